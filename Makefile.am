@@ -1,0 +1,29 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -I$(top_srcdir) -D_GNU_SOURCE -DTS_MODULE_DIR='"$(pkglibdir)"' $(LUA_CFLAGS)
+AM_CFLAGS = -std=c11 -Wall -Wextra -Wshadow -Wno-missing-field-initializers \
+	-fno-semantic-interposition
+AM_LDFLAGS =
+if WERROR
+AM_CFLAGS += -Werror
+endif
+if SANITIZE
+AM_CFLAGS += -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+endif
+
+# The engine, which goes into both the program and the module for stock Lua.
+noinst_LTLIBRARIES = libengine.la
+libengine_la_SOURCES =
+libengine_la_LIBADD = -lm
+
+# Modules are loaded at first use, and call back into whichever of the two loaded them.
+MODULE_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version
+pkglib_LTLIBRARIES =
+
+EXTRA_DIST = README.md dev
+CLEANFILES =
+
+include tensor/Makefile.inc
+include gpu/Makefile.inc
+include lua/Makefile.inc
+include shell/Makefile.inc

@@ -1,0 +1,49 @@
+AC_PREREQ([2.69])
+AC_INIT([tshell], [0.1.0])
+AC_CONFIG_SRCDIR([shell/main.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+AC_OPENMP
+
+# The program itself needs only these.
+PKG_CHECK_MODULES([LUA], [lua5.4], [],
+  [PKG_CHECK_MODULES([LUA], [lua >= 5.4 lua < 5.5], [],
+    [AC_MSG_ERROR([Lua 5.4 is missing: install liblua5.4-dev])])])
+AC_PATH_PROGS([LUA], [lua5.4 lua54 lua])
+AS_IF([test -z "$LUA"], [AC_MSG_ERROR([the Lua 5.4 interpreter is missing: install lua5.4])])
+PKG_CHECK_MODULES([READLINE], [readline >= 7], [],
+  [AC_MSG_ERROR([GNU Readline is missing: install libreadline-dev])])
+AC_SEARCH_LIBS([dlopen], [dl])
+AC_SEARCH_LIBS([pthread_create], [pthread])
+
+TS_MODULE([openmp], [OPENMP], [threads], [a compiler with OpenMP],
+  [test -n "$OPENMP_CFLAGS" && ts_found=yes])
+TS_MODULE([dnnl], [DNNL], [fast convolution], [libdnnl-dev],
+  [AC_CHECK_HEADER([oneapi/dnnl/dnnl.h], [AC_CHECK_LIB([dnnl], [dnnl_sgemm], [ts_found=yes])])])
+TS_PKG_MODULE([lapack], [LAPACK], [linear algebra], [liblapacke-dev], [lapacke])
+TS_PKG_MODULE([fftw], [FFTW], [Fourier transforms], [libfftw3-dev], [fftw3 fftw3f])
+TS_PKG_MODULE([hdf5], [HDF5], [HDF5 files], [libhdf5-dev], [hdf5 >= 1.10])
+TS_PKG_MODULE([zip], [ZIP], [npz files], [libzip-dev], [libzip])
+
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+AM_CONDITIONAL([X86], [test "$host_cpu" = x86_64])
+AM_COND_IF([X86], [AC_DEFINE([TS_HAVE_X86_LOOPS], [1], [Loops are also built for AVX2 and AVX-512.])])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
+AM_CONDITIONAL([WERROR], [test "x$enable_werror" = xyes])
+AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
+AM_CONDITIONAL([SANITIZE], [test "x$enable_sanitizers" = xyes])
+AM_COND_IF([SANITIZE], [AC_DEFINE([TS_SANITIZE], [1], [Freed tensor memory is not cached.])])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+AS_IF([test -n "$ts_left_out"], [AC_MSG_NOTICE([building without:$ts_left_out])])

@@ -1,0 +1,32 @@
+noinst_LTLIBRARIES += libbind.la
+libbind_la_SOURCES = \
+	lua/bind/arguments.c lua/bind/bind.h lua/bind/box.c lua/bind/compute.c lua/bind/create.c \
+	lua/bind/index.c lua/bind/interrupt.c lua/bind/layers.c lua/bind/library.c \
+	lua/bind/library.h lua/bind/literal.c lua/bind/ops.c lua/bind/raise.c lua/bind/shape.c \
+	lua/bind/signature.c lua/bind/system.c lua/bind/tuple.c
+nodist_libbind_la_SOURCES = generated/library_chunks.c
+
+library_lua = \
+	lua/tshell/format/elements.lua lua/tshell/format/summary.lua lua/tshell/format/tensor.lua \
+	lua/tshell/format/value.lua lua/tshell/gpu.lua lua/tshell/help.lua lua/tshell/init.lua \
+	lua/tshell/names.lua lua/tshell/nn/module.lua lua/tshell/nn/state.lua \
+	lua/tshell/system.lua lua/tshell/tensor/common.lua lua/tshell/tensor/convert.lua \
+	lua/tshell/tensor/create.lua lua/tshell/tensor/elementwise.lua lua/tshell/tensor/fft.lua \
+	lua/tshell/tensor/gather.lua lua/tshell/tensor/histogram.lua lua/tshell/tensor/join.lua \
+	lua/tshell/tensor/layers.lua lua/tshell/tensor/linalg.lua lua/tshell/tensor/moments.lua \
+	lua/tshell/tensor/norm.lua lua/tshell/tensor/products.lua lua/tshell/tensor/quantile.lua \
+	lua/tshell/tensor/random.lua lua/tshell/tensor/reduce.lua lua/tshell/tensor/shape.lua \
+	lua/tshell/tensor/sort.lua lua/tshell/text.lua
+EXTRA_DIST += lua/embed.lua $(library_lua)
+CLEANFILES += generated/library_chunks.c
+
+EMBED = $(LUA) $(srcdir)/lua/embed.lua
+generated/library_chunks.c: lua/embed.lua $(library_lua)
+	$(AM_V_GEN)$(MKDIR_P) generated && $(EMBED) $@ tsl_library_chunks $(srcdir) $(library_lua)
+
+# For `require "tshell"` in stock Lua, which supplies Lua itself.
+luamoduledir = $(libdir)/lua/5.4
+luamodule_LTLIBRARIES = tshell.la
+tshell_la_SOURCES =
+tshell_la_LDFLAGS = $(MODULE_LDFLAGS)
+tshell_la_LIBADD = libbind.la libengine.la

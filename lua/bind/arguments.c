@@ -1,0 +1,84 @@
+// Arguments other than tensors.
+#include <string.h>
+
+#include "lua/bind/bind.h"
+#include "tensor/copy.h"
+
+static int64_t whole_number(lua_State *L, int index, const char *what) {
+    int whole;
+    int64_t value = lua_tointegerx(L, index, &whole);
+    if (!whole || lua_type(L, index) != LUA_TNUMBER)
+        tsl_error(L, "%s must be an integer or a list of integers, but has %s", what, tsl_type_phrase(L, index));
+    return value;
+}
+
+ts_shape tsl_integers(lua_State *L, int index, const char *what) {
+    ts_shape list = {0};
+    const ts_tensor *x = tsl_test_tensor(L, index);
+    if (x && ts_dtype_is_integer(x->dtype) && x->shape.rank <= 1 && x->size <= TS_MAX_RANK) {
+        list.rank = (int)x->size;
+        tsl_check(L, ts_read(x, TS_INT64, list.dims));
+    } else if (lua_istable(L, index)) {
+        if (!tsl_push_tuple_items(L, index))
+            lua_pushvalue(L, index);
+        for (lua_Integer i = 1, count = (lua_Integer)lua_rawlen(L, -1); i <= count; i++) {
+            lua_rawgeti(L, -1, i);
+            tsl_check(L, ts_shape_append(&list, whole_number(L, -1, what)));
+            lua_pop(L, 1);
+        }
+        lua_pop(L, 1);
+    } else if (!lua_isnoneornil(L, index)) {
+        list = *TS_SHAPE(whole_number(L, index, what));
+    }
+    return list;
+}
+
+const ts_shape *tsl_optional_integers(lua_State *L, int index, const char *what, ts_shape *storage) {
+    *storage = tsl_integers(L, index, what);
+    return lua_isnoneornil(L, index) ? NULL : storage;
+}
+
+const char *tsl_name(lua_State *L, int index, const char *what) {
+    if (lua_type(L, index) != LUA_TSTRING)
+        tsl_error(L, "%s must be a string, not %s", what, tsl_type_phrase(L, index));
+    const char *name = lua_tostring(L, index);
+    if (strlen(name) != lua_rawlen(L, index))
+        tsl_error(L, "%s holds a zero byte", what);
+    return name;
+}
+
+ts_dtype tsl_dtype(lua_State *L, int index, ts_dtype otherwise) {
+    if (!lua_isnoneornil(L, index))
+        tsl_check(L, ts_dtype_parse(tsl_name(L, index, "a dtype"), &otherwise));
+    return otherwise;
+}
+
+ts_device *tsl_device(lua_State *L, int index) {
+    ts_device *device = &ts_cpu;
+    if (!lua_isnoneornil(L, index))
+        tsl_check(L, ts_device_parse(tsl_name(L, index, "a device"), &device));
+    return device;
+}
+
+const ts_tensor *const *tsl_tensor_list(lua_State *L, int index, int *count) {
+    if (!lua_istable(L, index) || lua_rawlen(L, index) > INT32_MAX)
+        tsl_error(L, "expected a list of tensors, not %s", tsl_type_phrase(L, index));
+    *count = (int)lua_rawlen(L, index);
+    const ts_tensor **list = lua_newuserdatauv(L, (size_t)*count * sizeof(ts_tensor *), 1);
+    lua_createtable(L, *count, 0);
+    for (int i = 0; i < *count; i++) {
+        lua_rawgeti(L, index, i + 1);
+        list[i] = tsl_tensor(L, -1);
+        lua_rawseti(L, -2, i + 1);
+    }
+    lua_setiuservalue(L, -2, 1);
+    return list;
+}
+
+bool tsl_is_options(lua_State *L, int index) {
+    if (!lua_istable(L, index) || lua_rawlen(L, index) > 0)
+        return false;
+    bool is_object = lua_getmetatable(L, index);
+    lua_pop(L, is_object);
+    return !is_object;
+}

@@ -1,0 +1,134 @@
+// What the bindings share.
+//
+// Lua's errors are longjmps, so no C local owns anything across a Lua call: a binding checks its
+// arguments, pushes an empty userdata that has __gc, fills it, and only then raises.
+#ifndef TSL_BIND_H
+#define TSL_BIND_H
+
+#include <lauxlib.h>
+#include <lua.h>
+
+#include "tensor/device.h"
+#include "tensor/index.h"
+
+// raise.c
+
+// Raises the engine's message, after the user's file and line and the function that they called.
+_Noreturn void tsl_raise(lua_State *L);
+#define tsl_error(L, ...) (ts_error_set(__VA_ARGS__), tsl_raise(L))
+
+static inline void tsl_check(lua_State *L, ts_status status) {
+    if (status != TS_OK)
+        tsl_raise(L);
+}
+
+// Makes a closure that errors will name, with `count` more upvalues, which follow TSL_NAME_UPVALUES.
+// They and the name, below them, are popped.
+enum { TSL_NAME_UPVALUES = 2 };
+void tsl_push_named(lua_State *L, lua_CFunction function, int count);
+
+// "a table", "a tensor", "nil"
+const char *tsl_type_phrase(lua_State *L, int index);
+
+// box.c
+
+// The tensor at `index`, or NULL for any other value. Raises if it was freed.
+ts_tensor *tsl_test_tensor(lua_State *L, int index);
+
+// Pushes a userdata that will own a tensor, and gives its slot.
+ts_tensor **tsl_push_slot(lua_State *L);
+
+// Puts a result in the slot that is on top of the stack; raises when it is NULL. Returns 1.
+int tsl_fill(lua_State *L, ts_tensor *x);
+
+// Pushes the tensor that an engine call makes, or raises. Returns 1.
+#define TSL_PUSH(L, call) (tsl_push_slot(L), tsl_fill(L, call))
+
+// Replaces a tensor of rank 0 at `index` by the Lua value that it holds, if there is one.
+void tsl_unwrap(lua_State *L, int index);
+
+// Pushes the elements as nested tables, or a lone element as itself.
+void tsl_push_values(lua_State *L, const ts_tensor *x);
+
+// literal.c
+
+// Replaces the value at `index` by a tensor. A Lua number or boolean becomes a weak scalar; a table
+// of floats takes the dtype `floats`. Raises when the value cannot be one.
+ts_tensor *tsl_operand(lua_State *L, int index, ts_dtype floats);
+
+static inline ts_tensor *tsl_tensor(lua_State *L, int index) {
+    return tsl_operand(L, index, TS_FLOAT32);
+}
+
+static inline ts_tensor *tsl_optional_tensor(lua_State *L, int index) {
+    return lua_isnoneornil(L, index) ? NULL : tsl_tensor(L, index);
+}
+
+// The dtype that a table of floats should take beside the tensors at [first, last].
+ts_dtype tsl_float_dtype(lua_State *L, int first, int last);
+
+// Pushes a new host tensor of the value at `index`. `dtype` may be TS_NO_DTYPE.
+ts_tensor *tsl_push_literal(lua_State *L, int index, ts_dtype dtype, int calendar);
+
+// arguments.c
+
+// An integer, or a list of them: a table, a shape or a tensor. Nil gives an empty list.
+ts_shape tsl_integers(lua_State *L, int index, const char *what);
+
+// The same, in `storage`; but nil gives NULL.
+const ts_shape *tsl_optional_integers(lua_State *L, int index, const char *what, ts_shape *storage);
+
+ts_dtype tsl_dtype(lua_State *L, int index, ts_dtype otherwise);
+ts_device *tsl_device(lua_State *L, int index);
+
+// Pushes a userdata that holds the tensors of the list at `index`, and gives them.
+const ts_tensor *const *tsl_tensor_list(lua_State *L, int index, int *count);
+
+// A string without zero bytes.
+const char *tsl_name(lua_State *L, int index, const char *what);
+
+// Whether the value is a table of named options, and not a list or an object.
+bool tsl_is_options(lua_State *L, int index);
+
+// tuple.c
+
+// Replaces the list on top of the stack by a tuple: read-only, and counted from 0.
+void tsl_make_tuple(lua_State *L);
+void tsl_push_shape(lua_State *L, const ts_shape *shape);
+
+// Pushes the list behind a tuple and returns true; pushes nothing for other values.
+bool tsl_push_tuple_items(lua_State *L, int index);
+
+// index.c
+
+// Reads a Lua key. Tensors that it needs are left on the stack.
+void tsl_index(lua_State *L, int key, ts_index *index);
+int tsl_tensor_get(lua_State *L);
+int tsl_tensor_set(lua_State *L);
+
+// ops.c
+
+// Pushes the public function of a row of the op table.
+void tsl_push_op(lua_State *L, const char *name);
+
+// interrupt.c
+
+// Called when an error is raised with Ctrl-C pending: lets __close handlers run while it unwinds.
+void tsl_interrupt_unwind(lua_State *L);
+
+// Each adds its functions to the table on top of the stack, which becomes "tshell.core".
+void tsl_open_raise(lua_State *L);
+void tsl_open_signature(lua_State *L);
+void tsl_open_box(lua_State *L);
+void tsl_open_tuple(lua_State *L);
+void tsl_open_index(lua_State *L);
+void tsl_open_ops(lua_State *L);
+void tsl_open_create(lua_State *L);
+void tsl_open_shape(lua_State *L);
+void tsl_open_compute(lua_State *L);
+void tsl_open_layers(lua_State *L);
+void tsl_open_system(lua_State *L);
+void tsl_open_store(lua_State *L);
+void tsl_open_model(lua_State *L);
+
+#endif

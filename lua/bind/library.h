@@ -1,0 +1,36 @@
+// What a host program needs of the Lua layer.
+#ifndef TSL_LIBRARY_H
+#define TSL_LIBRARY_H
+
+#include <lua.h>
+#include <stdbool.h>
+
+// Pushes the table `ts`. This is what `require "tshell"` calls.
+int luaopen_tshell(lua_State *L);
+
+// A compiled Lua module. embed.lua writes arrays of these, which end with a NULL name.
+typedef struct {
+    const char *name;
+    const unsigned char *code;
+    size_t size;
+} tsl_chunk;
+
+// How the source names of embedded modules start.
+#define TSL_CHUNK_PREFIX "=tshell"
+
+// Lets `require` find the modules.
+void tsl_preload(lua_State *L, const tsl_chunk *chunks);
+
+// Whether a frame, got with "Sl", runs Lua code that is not tshell's own.
+bool tsl_is_user_frame(const lua_Debug *frame);
+
+// Makes Ctrl-C able to stop this state, also inside coroutines.
+void tsl_interrupt_install(lua_State *L);
+
+// Sets the engine's flag and makes running Lua code raise. Safe in a signal handler.
+void tsl_interrupt_request(void);
+
+// Clears the flag. Only the host does this, so no pcall in a user's loop can swallow Ctrl-C.
+void tsl_interrupt_clear(lua_State *L);
+
+#endif

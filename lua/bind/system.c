@@ -1,0 +1,135 @@
+// The process and its machine: time, memory, threads, the terminal, notices.
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "gpu/probe.h"
+#include "lua/bind/bind.h"
+#include "tensor/cpu/loops.h"
+#include "tensor/heap.h"
+#include "tensor/module.h"
+#include "tensor/threads.h"
+
+static int now(lua_State *L) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    lua_pushnumber(L, (double)time.tv_sec + 1e-9 * (double)time.tv_nsec);
+    return 1;
+}
+
+// memory(device): the bytes live and cached
+static int memory(lua_State *L) {
+    const ts_device *device = tsl_device(L, 1);
+    lua_pushinteger(L, (lua_Integer)device->live);
+    lua_pushinteger(L, (lua_Integer)device->cached);
+    return 2;
+}
+
+static int empty_cache(lua_State *L) {
+    lua_gc(L, LUA_GCCOLLECT);
+    ts_cpu.empty_cache(&ts_cpu);
+    return 0;
+}
+
+static int threads(lua_State *L) {
+    if (!lua_isnoneornil(L, 1))
+        tsl_check(L, ts_threads_set_count(luaL_checkinteger(L, 1)));
+    lua_pushinteger(L, ts_threads_count());
+    return 1;
+}
+
+static int instruction_set(lua_State *L) {
+    const ts_loops *loops = ts_cpu_loops();
+    if (!loops)
+        tsl_raise(L);
+    lua_pushstring(L, loops->name);
+    return 1;
+}
+
+static int has_module(lua_State *L) {
+    lua_pushboolean(L, ts_module_exists(luaL_checkstring(L, 1)));
+    return 1;
+}
+
+// gpu_absence(): why no GPU can be used
+static int gpu_absence(lua_State *L) {
+    lua_pushstring(L, ts_gpu_absence());
+    return 1;
+}
+
+static int terminal_width(lua_State *L) {
+    struct winsize size;
+    const char *columns = getenv("COLUMNS");
+    long width = ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+    if (width <= 0 && columns)
+        width = strtol(columns, NULL, 10);
+    lua_pushinteger(L, width > 0 ? width : 100);
+    return 1;
+}
+
+static int format_bytes(lua_State *L) {
+    lua_pushstring(L, ts_bytes_format(luaL_checknumber(L, 1)).text);
+    return 1;
+}
+
+static bool quiet;
+
+// Notices come from deep in the engine, where Lua cannot be called.
+static void show_notice(const char *text) {
+    if (!quiet)
+        fprintf(stderr, "tshell: %s\n", text);
+}
+
+static int notice(lua_State *L) {
+    ts_notice("%s", luaL_checkstring(L, 1));
+    return 0;
+}
+
+static int show_notices(lua_State *L) {
+    quiet = !lua_toboolean(L, 1);
+    return 0;
+}
+
+// A young collection looks at little of the heap, but at every table that has changed, so it waits
+// for a debt in proportion to the heap.
+static bool collect(void *context, size_t debt, bool full) {
+    lua_State *L = context;
+    if (lua_gc(L, LUA_GCISRUNNING) != 1 || (!full && debt / 1024 < 2 * (size_t)lua_gc(L, LUA_GCCOUNT)))
+        return false;
+    lua_gc(L, full ? LUA_GCCOLLECT : LUA_GCSTEP, 0);
+    return true;
+}
+
+static int forget_collector(lua_State *L) {
+    (void)L;
+    ts_storage_set_collector(NULL, NULL);
+    return 0;
+}
+
+// The engine must not call on a state that has been closed, so a sentinel's __gc ends the link.
+static void link_collector(lua_State *L) {
+    lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+    ts_storage_set_collector(collect, lua_tothread(L, -1));
+    lua_newuserdatauv(L, 0, 0);
+    lua_createtable(L, 0, 1);
+    lua_pushcfunction(L, forget_collector);
+    lua_setfield(L, -2, "__gc");
+    lua_setmetatable(L, -2);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &quiet);
+    lua_pop(L, 1);
+}
+
+void tsl_open_system(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"now", now}, {"memory", memory}, {"empty_cache", empty_cache}, {"threads", threads},
+        {"instruction_set", instruction_set}, {"has_module", has_module}, {"gpu_absence", gpu_absence},
+        {"terminal_width", terminal_width}, {"format_bytes", format_bytes}, {"notice", notice},
+        {"show_notices", show_notices}, {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
+    lua_pushliteral(L, PACKAGE_VERSION);
+    lua_setfield(L, -2, "version");
+    ts_notice_set_handler(show_notice);
+    link_collector(L);
+}

@@ -1,0 +1,115 @@
+-- Help, from the annotations of the library and the rows of the op table.
+local core = require("tshell.core")
+local names = require("tshell.names")
+local text = require("tshell.text")
+
+---@class ts
+local M = {}
+
+local OVERVIEW = [[
+tshell is Lua 5.4 with the library `ts`. Arrays count from 0, and options come last, in a table.
+
+  x = ts.rand({3, 4})   x["0, 1:3"]   x:mean(0)      tensors, under NumPy's names
+  ds = ts.open("data.h5")   ds.images["0:64"]        HDF5, npz and npy files; also ts.save
+  m = ts.open("model.onnx")   y = m(x)               ONNX models
+  ts.nn.class   ts.gpu.fn                            stateful modules and GPU functions
+
+  help("sum") or ?sum   one function       help("ts"), help("linalg"), help("Model")   lists
+  .help                 the prompt's own commands]]
+
+local function op_entry(name, row)
+  local operands = row.on_floats and { "{0.25, 0.5}", "2", "3" } or { "{1, 6}", "3" }
+  local entry = { text = row.help, parameters = {}, result = "Tensor", in_place = true }
+  for i = 1, row.arity do
+    entry.parameters[i] = { name = string.char(96 + i), type = "Tensor", about = "" }
+  end
+  entry.examples = { ("ts.%s(%s)"):format(name, table.concat(operands, ", ", 1, row.arity)) }
+  return entry
+end
+
+local entries
+
+-- Every entry, under a path such as "ts.linalg.solve" or "Model:run".
+function M.entries()
+  if not entries then
+    entries = require("tshell.manual")
+    for name, row in pairs((core.op_tables())) do
+      entries["ts." .. name] = entries["ts." .. name] or op_entry(name, row)
+    end
+  end
+  return entries
+end
+
+local function wrap(words, indent)
+  local lines, width = { "" }, math.min(core.terminal_width(), 100) - #indent
+  for word in words:gmatch("%S+") do
+    if lines[#lines] ~= "" and text.width(lines[#lines] .. word) >= width then
+      table.insert(lines, "")
+    end
+    lines[#lines] = lines[#lines] .. (lines[#lines] == "" and "" or " ") .. word
+  end
+  return indent .. table.concat(lines, "\n" .. indent)
+end
+
+local function page(path, entry)
+  local listed, rows = {}, {}
+  for i, parameter in ipairs(entry.parameters) do
+    listed[i] = parameter.name .. (parameter.optional and "?" or "")
+    rows[#rows + 1] = parameter.about ~= "" and { parameter.name, parameter.about } or nil
+  end
+  local lines = { ("%s(%s)"):format(path, table.concat(listed, ", ")), wrap(entry.text, "  ") }
+  table.move(text.columns(rows, "    "), 1, #rows, #lines + 1, lines)
+  if entry.in_place then
+    table.insert(lines, ("  Takes {out = y}. a:%s_(...) works in place."):format(path:sub(4)))
+  end
+  for _, example in ipairs(entry.examples) do
+    table.insert(lines, "  > " .. example:gsub(" %-%-> ", "\n  "))
+  end
+  return table.concat(lines, "\n")
+end
+
+local function listing(keep)
+  local paths = {}
+  for _, path in ipairs(text.sorted_keys(M.entries())) do
+    paths[#paths + 1] = keep(path) and path or nil
+  end
+  return paths
+end
+
+local function look_up(topic)
+  local name = topic:gsub("^ts%.", "")
+  for _, form in ipairs({ name, name:match("(.*)_$") or name .. "_" }) do
+    local path = M.entries()[form] and form or "ts." .. (names.aliases[form] or form)
+    if M.entries()[path] then
+      return page(path, M.entries()[path])
+    end
+  end
+  local ending = name:match("[^.:]*$")
+  local matches = listing(function(path)
+    return path:match("[^.:]*$") == ending
+  end)
+  if #matches == 1 then
+    return page(matches[1], M.entries()[matches[1]])
+  end
+  matches = listing(function(path)
+    return (path .. " " .. M.entries()[path].text):lower():find(name:lower(), 1, true)
+  end)
+  if #matches == 0 then
+    return ("no help for '%s'%s"):format(topic, text.hint(name, names.within("ts.")))
+  end
+  return wrap(table.concat(matches, " "), "")
+end
+
+--- Prints a function's signature, what it does and an example. Any other word is searched for.
+---@param topic? any a name or a function
+---@usage type(ts.help) --> function
+function M.help(topic)
+  if type(topic) == "function" then
+    topic = core.name_of(topic) or text.fail("that function is not one of tshell's")
+  elseif topic ~= nil and type(topic) ~= "string" then
+    topic = core.is_tensor(topic) and "ts" or core.type_phrase(topic):gsub("^a ", "")
+  end
+  print(topic and look_up(topic) or OVERVIEW)
+end
+
+return M

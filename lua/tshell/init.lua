@@ -1,0 +1,68 @@
+-- The table `ts`. A function's module is loaded when it is first named, so start-up runs almost
+-- no Lua.
+local core = require("tshell.core")
+
+local ts = {
+  version = core.version,
+  pi = math.pi,
+  e = math.exp(1),
+  inf = math.huge,
+  nan = math.abs(0 / 0),
+  newaxis = "None",
+}
+
+local function names()
+  return require("tshell.names")
+end
+
+local function make_lazy(space, prefix)
+  return setmetatable(space, {
+    __name = "library",
+    __index = function(_, name)
+      local found = type(name) == "string" and names().resolve(prefix .. name) or nil
+      if found then
+        rawset(space, name, found)
+      end
+      return found
+    end,
+    __pairs = function()
+      for _, name in ipairs(names().within(prefix)) do
+        space[name] = space[name]
+      end
+      return next, space
+    end,
+  })
+end
+
+for _, name in ipairs({ "linalg", "fft", "nn", "gpu" }) do
+  ts[name] = make_lazy({}, "ts." .. name .. ".")
+end
+
+setmetatable(core.tensor_methods, {
+  __index = function(methods, name)
+    methods[name] = names().method(name)
+    return methods[name]
+  end,
+})
+
+local tensor = core.tensor_metatable
+tensor.counts_from_zero = true
+
+function tensor.__tostring(x)
+  return require("tshell.format.tensor").show(x)
+end
+
+function tensor.__concat(a, b)
+  return tostring(a) .. tostring(b)
+end
+
+function tensor.__pairs(x)
+  local length = #x
+  return function(_, i)
+    if i + 1 < length then
+      return i + 1, x[i + 1]
+    end
+  end, x, -1
+end
+
+return make_lazy(ts, "ts.")

@@ -1,0 +1,102 @@
+-- The states of one module, and the journal that lets a call change them only if it succeeds.
+--
+-- A call works on a new `slots` table whose tensors are borrowed from the old one, and are copied
+-- when first read. So even a change made in place leaves the old table whole, ready to be put back.
+local core = require("tshell.core")
+
+local M = {}
+
+local States = {}
+States.__index = States
+
+-- The innermost call of each coroutine.
+local calls = setmetatable({}, { __mode = "k" })
+
+---@return table states with `names` in order, `defaults`, and `batch` while they are kept
+function M.new()
+  return setmetatable({ names = {}, defaults = {}, slots = {} }, States)
+end
+
+function States:journal()
+  local call = calls[coroutine.running()]
+  if call and not call.undo[self] then
+    call.undo[self], self.slots = self.slots, self:borrow()
+  end
+end
+
+-- New slots over the same tensors.
+function States:borrow()
+  local slots = {}
+  for name, slot in pairs(self.slots) do
+    slots[name] = { value = slot.value, borrowed = true }
+  end
+  return slots
+end
+
+function States:get(name)
+  self:journal()
+  local slot = self.slots[name]
+  if slot.borrowed and core.is_tensor(slot.value) then
+    slot.value, slot.borrowed = core.copy(slot.value), false
+  end
+  return slot.value
+end
+
+function States:set(name, value, borrowed)
+  self:journal()
+  self.slots[name] = { value = value, borrowed = borrowed }
+end
+
+function States:reset_one(name)
+  local value = self.defaults[name]
+  if value and self.batch then
+    value = core.broadcast_to(value, { self.batch, value.shape:unpack() })
+  end
+  self:set(name, value, true)
+end
+
+function States:reset()
+  for _, name in ipairs(self.names) do
+    self:reset_one(name)
+  end
+end
+
+function States:register(name, default)
+  if not self.slots[name] then
+    table.insert(self.names, name)
+  end
+  self.defaults[name] = default
+  self:reset_one(name)
+end
+
+local Call = {}
+Call.__index = Call
+
+function Call:succeed(...)
+  self.succeeded = true
+  return ...
+end
+
+-- What a call keeps, the call around it may still have to undo.
+function Call:__close()
+  calls[self.thread] = self.outer
+  for states, slots in pairs(self.undo) do
+    if not (self.succeeded and states.batch) then
+      for name, slot in pairs(slots) do
+        states.slots[name] = slot
+      end
+    elseif self.outer then
+      self.outer.undo[states] = self.outer.undo[states] or slots
+    end
+  end
+end
+
+--- Starts a call. The result must be closed, after `succeed` if the changes are to stay.
+---@return table
+function M.begin()
+  local thread = coroutine.running()
+  calls[thread] = setmetatable({ thread = thread, outer = calls[thread], undo = {} }, Call)
+  return calls[thread]
+end
+
+return M

@@ -1,0 +1,35 @@
+-- The process: its clock, memory and threads.
+local core = require("tshell.core")
+
+---@class ts
+local M = {}
+
+--- Seconds on a clock that never goes back.
+---@return number
+---@usage ts.now() > 0 --> true
+M.now = core.now
+
+--- The bytes of tensors that are `live`, and those `cached` for reuse, under each device's name.
+---@return table
+---@usage ts.memory().cpu.live >= 0 --> true
+function M.memory()
+  local live, cached = core.memory("cpu")
+  return { cpu = { live = live, cached = cached } }
+end
+
+--- Collects unreachable tensors, and gives cached memory back to the system.
+---@usage ts.empty_cache()
+M.empty_cache = core.empty_cache
+
+--- The number of threads that kernels use, after setting it if a count is given.
+---@param count? integer
+---@return integer
+---@usage ts.threads() >= 1 --> true
+M.threads = core.threads
+
+--- The vector instructions in use: "base", "avx2" or "avx512".
+---@return string
+---@usage type(ts.instruction_set()) --> string
+M.instruction_set = core.instruction_set
+
+return M

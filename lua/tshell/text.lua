@@ -1,0 +1,163 @@
+-- Small helpers for messages and listings.
+local core = require("tshell.core")
+
+local M = {}
+
+--- Raises a formatted message, after the user's line and the function that they called.
+---@param format string
+function M.fail(format, ...)
+  core.fail(format:format(...))
+end
+
+--- Numbers come first, then the other keys in the order of their text.
+---@param set table
+---@return any[]
+function M.sorted_keys(set)
+  local keys = {}
+  for key in pairs(set) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys, function(a, b)
+    if (type(a) == "number") ~= (type(b) == "number") then
+      return type(a) == "number"
+    end
+    return type(a) == "number" and a < b or type(a) ~= "number" and tostring(a) < tostring(b)
+  end)
+  return keys
+end
+
+local function edit_distance(a, b)
+  local row = {}
+  for j = 0, #b do
+    row[j] = j
+  end
+  for i = 1, #a do
+    local diagonal = row[0]
+    row[0] = i
+    for j = 1, #b do
+      local replaced = diagonal + (a:byte(i) == b:byte(j) and 0 or 1)
+      diagonal, row[j] = row[j], math.min(replaced, row[j] + 1, row[j - 1] + 1)
+    end
+  end
+  return row[#b]
+end
+
+--- " (did you mean 'x'?)" when one of `known` is close to `name`; otherwise "".
+---@param name string
+---@param known string[]
+---@return string
+function M.hint(name, known)
+  local best, least = nil, (#name + 4) // 3
+  for _, candidate in ipairs(known) do
+    local distance = edit_distance(name:lower(), candidate:lower())
+    if distance < least or (distance == least and not best and #name > 3) then
+      best, least = candidate, distance
+    end
+  end
+  return best and (" (did you mean '%s'?)"):format(best) or ""
+end
+
+--- Raises on a key of `options` that is not among `known`.
+---@param options table?
+---@param known string[]
+---@return table options or an empty table for nil
+function M.check_options(options, known)
+  if options ~= nil and type(options) ~= "table" then
+    M.fail("options must be a table, not %s", core.type_phrase(options))
+  end
+  local allowed = {}
+  for _, name in ipairs(known) do
+    allowed[name] = true
+  end
+  for name in pairs(options or {}) do
+    if not allowed[name] then
+      local hint = M.hint(tostring(name), known)
+      local all = (" (the options are: %s)"):format(#known > 0 and table.concat(known, ", ") or "none")
+      M.fail("unknown option '%s'%s", name, hint ~= "" and hint or all)
+    end
+  end
+  return options or {}
+end
+
+--- Raises unless `value` is a key of `choices`, and gives what is under it.
+---@param what string
+---@param value any
+---@param choices table
+---@return any
+function M.choose(what, value, choices)
+  if choices[value] == nil then
+    M.fail("%s must be one of %s, not '%s'", what, table.concat(M.sorted_keys(choices), ", "), value)
+  end
+  return choices[value]
+end
+
+local ESCAPES = { ["\n"] = "\\n", ["\t"] = "\\t", ["\r"] = "\\r" }
+
+local function escape(byte)
+  return ESCAPES[byte] or ("\\x%02x"):format(byte:byte())
+end
+
+--- Text from a file, made safe for a terminal: control characters and stray bytes are escaped.
+---@param text string
+---@return string
+function M.printable(text)
+  local unsafe = utf8.len(text) and "[\0-\31\127]" or "[\0-\31\127-\255]"
+  return (text:gsub(unsafe, escape):gsub("\194[\128-\159]", function(control)
+    return (control:gsub(".", escape))
+  end))
+end
+
+---@param text string
+---@return string
+function M.quote(text)
+  return '"' .. M.printable((text:gsub('["\\]', "\\%0"))) .. '"'
+end
+
+---@param text string
+---@return integer
+function M.width(text)
+  return utf8.len(text) or #text
+end
+
+--- Cuts text to a width, and marks the cut.
+---@param text string
+---@param width integer
+---@return string
+function M.shorten(text, width)
+  if M.width(text) <= width then
+    return text
+  end
+  local keep = math.max(width - 3, 1)
+  return text:sub(1, utf8.len(text) and utf8.offset(text, keep + 1) - 1 or keep) .. "..."
+end
+
+--- Rows of cells as lines with aligned columns.
+---@param rows string[][]
+---@param indent string
+---@return string[]
+function M.columns(rows, indent)
+  local widths, lines = {}, {}
+  for _, row in ipairs(rows) do
+    for i, cell in ipairs(row) do
+      widths[i] = math.max(widths[i] or 0, M.width(cell))
+    end
+  end
+  for r, row in ipairs(rows) do
+    local cells = {}
+    for i, cell in ipairs(row) do
+      cells[i] = widths[i] > 0 and cell .. (" "):rep(widths[i] - M.width(cell) + 2) or ""
+    end
+    lines[r] = indent .. table.concat(cells):gsub(" +$", "")
+  end
+  return lines
+end
+
+--- "1 node", "3 nodes"
+---@param count integer
+---@param noun string
+---@return string
+function M.count(count, noun)
+  return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
+end
+
+return M

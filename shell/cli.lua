@@ -1,0 +1,101 @@
+-- The command line. Gives a function from its words to the exit status.
+local evaluator = require("tshell.shell.evaluator")
+local host = require("tshell.shell.host")
+local options = require("tshell.shell.options")
+local ts = require("tshell")
+
+local HELP = [[
+tshell is a shell for tensors and models.
+
+  tshell [FILE...]             the prompt; each file is opened as a global named after it
+  tshell SCRIPT.lua [ARG...]   run a script; - is standard input
+  tshell -e CODE [FILE...]     run CODE, and print the values of an expression
+  tshell run MODEL ...         run an ONNX model; see tshell run --help
+
+  -i             stay at the prompt after a script or -e
+  -q             no greeting
+  --threads N    threads for kernels; by default, the cores that the process may use
+  --device D     cpu or cuda[:N]
+  --log LEVEL    debug, info, warning, error or critical; the last two hide notices
+  --no-rc        do not run ~/.config/tshell/init.lua before the prompt
+  --version, --help
+
+Exit status: 0 success, 1 error, 2 wrong usage, 130 interrupted.]]
+
+local KINDS = {
+  ["-e"] = "value", ["-i"] = "flag", ["-q"] = "flag", ["--no-rc"] = "flag",
+  ["--version"] = "flag", ["--help"] = "flag", ["-h"] = "flag",
+}
+
+local SUBCOMMANDS = { run = "tshell.shell.run" }
+
+-- A pipe is taken for a script, since no dataset or model can be read from one.
+local function is_script(path)
+  if path == "-" or path:find("%.lua$") or host.file_kind(path) == "pipe" then
+    return true
+  end
+  local file <close> = host.file_kind(path) and io.open(path, "rb") or nil
+  return file and (file:read(5) or ""):gsub("^\239\187\191", ""):find("^#!")
+end
+
+local function ends_options(word, parsed)
+  return #parsed == 0 and (SUBCOMMANDS[word] and #parsed["-e"] == 0 or is_script(word))
+end
+
+local function run_script(words, at)
+  _G.arg = table.move(words, 0, #words, -at, {})
+  evaluator.load_file(words[at] ~= "-" and words[at] or nil)(table.unpack(words, at + 1))
+end
+
+local function open_files(paths, at_prompt)
+  _G.files = {}
+  if #paths > 0 then
+    require("tshell.shell.files").open_all(paths, at_prompt)
+  end
+end
+
+local function run_batch(parsed, words, script)
+  open_files(parsed, false)
+  for _, code in ipairs(parsed["-e"]) do
+    evaluator.show(evaluator.run(code, "-e"))
+  end
+  if script then
+    run_script(words, script)
+  end
+end
+
+-- Gives the exit status, or the options for the prompt.
+local function dispatch(words)
+  local parsed, stop = options.parse(words, 1, KINDS, ends_options)
+  if parsed["--help"] or parsed["-h"] or parsed["--version"] then
+    print(parsed["--version"] and "tshell " .. ts.version or HELP)
+    return 0
+  elseif stop and SUBCOMMANDS[words[stop]] then
+    return require(SUBCOMMANDS[words[stop]])(words, stop + 1)
+  end
+  local session = { quiet = parsed["-q"], rc = not parsed["--no-rc"], paths = {} }
+  if not stop and #parsed["-e"] == 0 then
+    session.paths, _G.files = parsed, {}
+    return session
+  elseif not parsed["-i"] then
+    run_batch(parsed, words, stop)
+    return 0
+  end
+  evaluator.attempt("tshell: ", run_batch, parsed, words, stop)
+  return session
+end
+
+return function(words)
+  _G.ts = ts
+  function _G.help(topic)
+    ts.help(topic)
+  end
+  local outcome, result = host.guard(dispatch, words)
+  if outcome == "error" and options.is_usage(result.error) then
+    io.stderr:write("tshell: ", result.error.message, "; see tshell --help\n")
+    return 2
+  elseif outcome ~= "ok" then
+    return evaluator.report("tshell: ", outcome, result)
+  end
+  return type(result) == "table" and require("tshell.shell.prompt")(result) or result
+end

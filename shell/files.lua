@@ -1,0 +1,51 @@
+-- Files of the command line and of .open, as globals named after them.
+local evaluator = require("tshell.shell.evaluator")
+local ts = require("tshell")
+
+local M = {}
+
+local function global_name(path)
+  local base = path:gsub("/+$", ""):match("[^/]*$")
+  local stem = (base:match("(.+)%.") or base):gsub(utf8.len(base) and utf8.charpattern or ".", function(char)
+    return char:match("^[A-Za-z0-9_]$") or "_"
+  end)
+  if load("local " .. stem) and _G[stem] == nil and stem ~= "_" and stem ~= "_ENV" then
+    return stem
+  end
+  local name, number = "f_" .. stem, 1
+  while _G[name] ~= nil do
+    number = number + 1
+    name = "f_" .. stem .. number
+  end
+  return name
+end
+
+---@param path string
+---@param announce boolean
+---@param place? integer its position in `files`; the next one by default
+function M.open(path, announce, place)
+  local value, name = ts.open(path), global_name(path)
+  _G[name], _G.files[place or #_G.files + 1] = value, value
+  if announce then
+    print(("%s = %s"):format(name, require("tshell.format.value").brief(value)))
+  end
+end
+
+--- At the prompt, a file that cannot be opened is reported, and the others are still opened.
+---@param paths string[]
+---@param at_prompt boolean
+---@param announce? boolean
+---@return integer status
+function M.open_all(paths, at_prompt, announce)
+  local status = 0
+  for place, path in ipairs(paths) do
+    if at_prompt then
+      status = math.max(status, evaluator.attempt("error: ", M.open, path, announce, place))
+    else
+      M.open(path, false)
+    end
+  end
+  return status
+end
+
+return M

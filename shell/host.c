@@ -1,0 +1,71 @@
+#include "shell/host.h"
+
+#include <lauxlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "lua/bind/library.h"
+#include "tensor/interrupt.h"
+
+enum { MOST_FRAMES = 12, MOST_LEVELS = 200 };
+
+// Gives the error with a list of the user's own calls that led to it, innermost first.
+static int trace(lua_State *L) {
+    lua_createtable(L, 0, 1);
+    lua_pushvalue(L, 1);
+    lua_setfield(L, -2, "error");
+    lua_Debug frame;
+    for (int level = 1, count = 0; count < MOST_FRAMES && level < MOST_LEVELS && lua_getstack(L, level, &frame); level++) {
+        lua_getinfo(L, "Sln", &frame);
+        if (!tsl_is_user_frame(&frame))
+            continue;
+        lua_pushfstring(L, frame.name ? "%s:%d, in %s" : "%s:%d", frame.short_src, frame.currentline, frame.name);
+        lua_rawseti(L, -2, ++count);
+    }
+    return 1;
+}
+
+// guard(f, ...): "ok" and the results; "error" and a trace; or "interrupted". The only place where
+// Ctrl-C ends.
+static int guard(lua_State *L) {
+    lua_pushcfunction(L, trace);
+    lua_insert(L, 1);
+    int status = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1);
+    luaL_checkstack(L, 2, NULL);
+    lua_pushstring(L, ts_interrupt_pending() ? "interrupted" : status == LUA_OK ? "ok" : "error");
+    lua_replace(L, 1);
+    tsl_interrupt_clear(L);
+    return lua_gettop(L);
+}
+
+// is_terminal(descriptor)
+static int is_terminal(lua_State *L) {
+    lua_pushboolean(L, isatty((int)luaL_checkinteger(L, 1)));
+    return 1;
+}
+
+// file_kind(path): "file", "pipe", or nil for anything else
+static int file_kind(lua_State *L) {
+    struct stat status;
+    mode_t mode = stat(luaL_checkstring(L, 1), &status) == 0 ? status.st_mode : 0;
+    lua_pushstring(L, S_ISREG(mode) ? "file" : S_ISFIFO(mode) ? "pipe" : NULL);
+    return 1;
+}
+
+// Lua's ipairs counts from 1 and cannot be told otherwise, so it would skip element 0 in silence.
+static int checked_ipairs(lua_State *L) {
+    if (luaL_getmetafield(L, 1, "counts_from_zero") != LUA_TNIL)
+        return luaL_error(L, "ipairs counts from 1, but shapes and tensors count from 0: use pairs");
+    luaL_checkany(L, 1);
+    return lua_tocfunction(L, lua_upvalueindex(1))(L);
+}
+
+int tsh_open_host(lua_State *L) {
+    static const luaL_Reg functions[] = {{"guard", guard}, {"is_terminal", is_terminal}, {"file_kind", file_kind}, {NULL, NULL}};
+    lua_getglobal(L, "ipairs");
+    lua_pushcclosure(L, checked_ipairs, 1);
+    lua_setglobal(L, "ipairs");
+    luaL_newlib(L, functions);
+    tsh_open_editor(L);
+    return 1;
+}

@@ -1,0 +1,12 @@
+// What the shell's Lua code gets from the program, as the module "tshell.shell.host".
+#ifndef TSH_HOST_H
+#define TSH_HOST_H
+
+#include <lua.h>
+
+int tsh_open_host(lua_State *L);
+
+// Adds the line editor's functions to the table on top of the stack.
+void tsh_open_editor(lua_State *L);
+
+#endif

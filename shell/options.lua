@@ -1,0 +1,91 @@
+-- Words of the command line as options.
+local M = {}
+
+local Usage = {}
+
+--- Raises the error that makes tshell exit with status 2.
+---@param format string
+function M.refuse(format, ...)
+  error(setmetatable({ message = format:format(...) }, Usage))
+end
+
+---@param problem any
+---@return boolean
+function M.is_usage(problem)
+  return getmetatable(problem) == Usage
+end
+
+local LEVELS = { debug = true, info = true, warning = true, error = false, critical = false }
+
+-- The options that every command takes. Each acts at once.
+local COMMON = {
+  ["--threads"] = function(value)
+    local count = math.tointeger(tonumber(value))
+    if not count or count < 1 then
+      M.refuse("--threads takes a positive integer, not '%s'", value)
+    end
+    require("tshell.core").threads(count)
+  end,
+  ["--device"] = function(value)
+    if value ~= "cpu" and value ~= "cuda" and not value:find("^cuda:%d+$") then
+      M.refuse("--device takes cpu or cuda[:N], not '%s'", value)
+    end
+    require("tshell.core").zeros(0, nil, value)
+  end,
+  ["--log"] = function(value)
+    if LEVELS[value:lower()] == nil then
+      M.refuse("--log takes debug, info, warning, error or critical, not '%s'", value)
+    end
+    require("tshell.core").show_notices(LEVELS[value:lower()])
+  end,
+}
+
+local function read_option(words, at, kinds, parsed)
+  local name, attached = words[at]:match("^(%-%-[^=]+)=(.*)")
+  name = name or words[at]
+  if kinds[name] == "flag" and not attached then
+    parsed[name] = true
+    return at
+  elseif kinds[name] ~= "value" and not COMMON[name] then
+    local text = require("tshell.text")
+    local hint = text.hint(name, text.sorted_keys(kinds)) .. text.hint(name, text.sorted_keys(COMMON))
+    M.refuse("unknown option '%s'%s", words[at], hint)
+  end
+  local value = attached or words[at + 1] or M.refuse("%s needs a value", name)
+  if COMMON[name] then
+    COMMON[name](value)
+  else
+    table.insert(parsed[name], value)
+  end
+  return attached and at or at + 1
+end
+
+--- Gives the plain words as a list, true under each flag that is set, and a list under each option
+--- that takes values. Reading stops at a word that `ends` accepts, whose place is the second result.
+---@param words string[]
+---@param first integer
+---@param kinds table<string, "flag"|"value">
+---@param ends? fun(word: string, parsed: table): boolean
+---@return table
+---@return integer?
+function M.parse(words, first, kinds, ends)
+  local parsed, at, literal = {}, first, false
+  for name, kind in pairs(kinds) do
+    parsed[name] = kind == "value" and {} or nil
+  end
+  while words[at] do
+    if words[at] == "--" and not literal then
+      literal = true
+    elseif words[at]:find("^%-.") and not literal then
+      at = read_option(words, at, kinds, parsed)
+    elseif ends and ends(words[at], parsed) then
+      return parsed, at
+    else
+      table.insert(parsed, words[at])
+    end
+    at = at + 1
+  end
+  return parsed
+end
+
+return M

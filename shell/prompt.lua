@@ -1,0 +1,87 @@
+-- The loop that reads entries, from Readline on a terminal and from plain lines off one.
+local commands = require("tshell.shell.commands")
+local evaluator = require("tshell.shell.evaluator")
+local host = require("tshell.shell.host")
+local ts = require("tshell")
+
+local on_terminal = host.is_terminal(0)
+
+local function user_file(variable, fallback, name)
+  local folder, home = os.getenv(variable), os.getenv("HOME")
+  if not folder or not folder:find("^/") then
+    folder = home and home .. "/" .. fallback
+  end
+  return folder and folder .. "/tshell/" .. name
+end
+
+local function read_line(prompt)
+  io.stdout:flush()
+  return on_terminal and host.read_line(prompt) or not on_terminal and io.read("l") or nil
+end
+
+local function read_entry()
+  local entry = read_line("ts> ")
+  while entry and not commands.is_command(entry) and evaluator.is_unfinished(entry) do
+    local more = read_line("..> ")
+    if not more then
+      break
+    end
+    entry = entry .. "\n" .. more
+  end
+  return entry
+end
+
+local function keep_and_show(silent, ...)
+  if select("#", ...) > 0 then
+    _G._ = ...
+  end
+  if not silent then
+    evaluator.show(...)
+  end
+end
+
+local function run_entry(entry)
+  if on_terminal and entry:find("%S") then
+    host.remember(entry)
+  end
+  if commands.is_command(entry) then
+    return commands.run(entry)
+  end
+  keep_and_show(entry:find(";%s*$"), evaluator.run(entry, "stdin"))
+end
+
+local function greet(session)
+  host.start_editor(user_file("XDG_STATE_HOME", ".local/state", "history"))
+  evaluator.headings = true
+  if not session.quiet then
+    print(("tshell %s. Type help() to begin, and Ctrl-D to leave."):format(ts.version))
+  end
+  local rc = session.rc and user_file("XDG_CONFIG_HOME", ".config", "init.lua")
+  if rc and host.file_kind(rc) then
+    evaluator.attempt("error: ", function()
+      evaluator.load_file(rc)()
+    end)
+  end
+end
+
+-- Off a terminal, the status tells of any entry that failed, and Ctrl-C ends the input.
+return function(session)
+  if on_terminal then
+    greet(session)
+  end
+  local status = require("tshell.shell.files").open_all(session.paths, true, on_terminal)
+  while not commands.finished and (on_terminal or status ~= 130) do
+    local outcome, entry = host.guard(read_entry)
+    if outcome == "ok" and entry then
+      status = math.max(status, evaluator.attempt("error: ", run_entry, entry))
+    elseif outcome == "interrupted" then
+      status = 130
+    else
+      break
+    end
+  end
+  if on_terminal and not commands.finished then
+    print()
+  end
+  return on_terminal and 0 or status
+end

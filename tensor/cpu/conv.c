@@ -1,0 +1,49 @@
+// Sends float32 convolutions to oneDNN, and the rest through matrix products.
+#include "tensor/conv.h"
+
+#include "tensor/copy.h"
+#include "tensor/cpu/kernels.h"
+#include "tensor/interrupt.h"
+#include "tensor/module.h"
+#include "tensor/threads.h"
+#include "tensor/view.h"
+
+static ts_module module = {.name = "dnnl", .package = "libdnnl-dev"};
+
+static const ts_library_kernel *library(void) {
+    static atomic_bool missing;
+    const ts_library_kernel *kernel = missing ? NULL : ts_module_load(&module);
+    if (!kernel && !atomic_exchange(&missing, true))
+        ts_notice("convolutions will be several times slower: %s", ts_error_message());
+    return kernel;
+}
+
+// A library call cannot be interrupted, so a large batch goes in equal parts of some 50 ms.
+static int64_t images_at_once(const ts_call *call) {
+    int64_t batch = call->out[0]->shape.dims[0];
+    double work = (double)call->out[0]->size * (double)call->in[1]->size / (double)call->in[1]->shape.dims[0];
+    int64_t images = TS_MAX((int64_t)TS_MIN((double)batch, (double)batch * 2e9 * ts_threads_count() / work), 1);
+    while (batch % images)
+        images--;
+    return images;
+}
+
+static ts_status run_part(const ts_library_kernel *kernel, ts_call call, int64_t first, int64_t images) {
+    ts_temps t = {0};
+    call.out[0] = ts_temp(&t, ts_narrow(call.out[0], 0, first, images));
+    call.in[0] = ts_temp(&t, ts_channels_last(ts_temp(&t, ts_narrow(call.in[0], 0, first, images)), TS_FLOAT32));
+    return ts_temps_end_status(&t, call.out[0] && call.in[0] ? kernel->run(&call) : TS_FAILED);
+}
+
+ts_status ts_cpu_conv(const ts_call *call) {
+    TS_TRY(ts_threads_share());
+    const ts_library_kernel *kernel = call->out[0]->dtype == TS_FLOAT32 ? library() : NULL;
+    if (!kernel)
+        return ts_conv_by_matmul(call);
+    int64_t images = images_at_once(call);
+    for (int64_t first = 0; first < call->out[0]->shape.dims[0]; first += images) {
+        TS_TRY(ts_interrupt_check());
+        TS_TRY(run_part(kernel, *call, first, images));
+    }
+    return TS_OK;
+}

@@ -1,0 +1,175 @@
+#include "tensor/datetime.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { LAST_YEAR = 290000, GREGORIAN_START = -141427 /* 1582-10-15, in days */ };
+
+static const struct {
+    const char *name, *alias;
+} calendars[] = {
+    [TS_PROLEPTIC_GREGORIAN] = {"proleptic_gregorian", ""},
+    [TS_STANDARD] = {"standard", "gregorian"},
+    [TS_JULIAN] = {"julian", ""},
+    [TS_NOLEAP] = {"noleap", "365_day"},
+    [TS_ALL_LEAP] = {"all_leap", "366_day"},
+    [TS_360_DAY] = {"360_day", ""},
+};
+
+const char *ts_calendar_name(ts_calendar calendar) {
+    return calendars[calendar].name;
+}
+
+ts_status ts_calendar_parse(const char *name, ts_calendar *calendar) {
+    for (int i = 0; *name && i < TS_COUNT(calendars); i++) {
+        if (!strcasecmp(name, calendars[i].name) || !strcasecmp(name, calendars[i].alias)) {
+            *calendar = (ts_calendar)i;
+            return TS_OK;
+        }
+    }
+    return ts_fail("unknown calendar '%s': use proleptic_gregorian, standard, julian, noleap, "
+                   "all_leap or 360_day",
+                   name);
+}
+
+ts_status ts_calendar_require_comparable(ts_calendar a, ts_calendar b) {
+    if (a == b || (a <= TS_STANDARD && b <= TS_STANDARD))
+        return TS_OK;
+    return ts_fail("times in the %s and %s calendars do not mix", ts_calendar_name(a),
+                   ts_calendar_name(b));
+}
+
+static int64_t floor_divide(int64_t a, int64_t b) {
+    return a / b - (a % b < 0);
+}
+
+// Days from the start of year 0 to the start of `year`. Not for the standard calendar.
+static int64_t year_start(ts_calendar calendar, int64_t year) {
+    if (calendar >= TS_NOLEAP)
+        return year * (calendar == TS_NOLEAP ? 365 : calendar == TS_ALL_LEAP ? 366 : 360);
+    int64_t days = 365 * year + floor_divide(year + 3, 4);
+    if (calendar == TS_JULIAN)
+        return days;
+    return days - floor_divide(year + 99, 100) + floor_divide(year + 399, 400);
+}
+
+// Days from 1970-01-01 to the start of a month; month 13 starts the next year.
+static int64_t month_start(ts_calendar calendar, int64_t year, int month) {
+    static const int before[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
+    int64_t start = year_start(calendar, year), length = year_start(calendar, year + 1) - start;
+    int within = length == 360 ? 30 * (month - 1) : before[month - 1] + (month > 2 && length == 366);
+    return start - year_start(calendar, 1970) + within;
+}
+
+// Julian 1970-01-01 fell 13 days after the Gregorian one, from which the standard calendar counts.
+enum { JULIAN_LAG = 13 };
+
+ts_status ts_datetime_of_date(ts_calendar calendar, int64_t year, int month, int day,
+                              int64_t *time) {
+    bool valid = llabs(year) <= LAST_YEAR && month >= 1 && month <= 12 && day >= 1 && day <= 31;
+    bool early = valid && calendar == TS_STANDARD && year * 10000 + month * 100L + day < 15821015;
+    ts_calendar rule = early ? TS_JULIAN : calendar == TS_STANDARD ? TS_PROLEPTIC_GREGORIAN : calendar;
+    int64_t days = valid ? month_start(rule, year, month) + day - 1 : 0;
+    if (!valid || days >= month_start(rule, year, month + 1) ||
+        (early && days + JULIAN_LAG >= GREGORIAN_START))
+        return ts_fail("the %s calendar has no date %04" PRId64 "-%02d-%02d",
+                       ts_calendar_name(calendar), year, month, day);
+    *time = (days + (early ? JULIAN_LAG : 0)) * TS_DAY;
+    return TS_OK;
+}
+
+static bool read_digits(const char **at, int most, int *value) {
+    int count = 0;
+    for (*value = 0; count < most && isdigit((unsigned char)**at); count++)
+        *value = *value * 10 + *(*at)++ - '0';
+    return count > 0;
+}
+
+static bool skip(const char **at, const char *one_of) {
+    if (!**at || !strchr(one_of, **at))
+        return false;
+    ++*at;
+    return true;
+}
+
+static int64_t read_fraction(const char **at) {
+    int64_t tenths = 0; // of a microsecond, for rounding
+    for (int64_t scale = TS_SECOND; isdigit((unsigned char)**at); scale /= 10)
+        tenths += (*(*at)++ - '0') * scale;
+    return (tenths + 5) / 10;
+}
+
+static bool read_zone(const char **at, int64_t *time) {
+    int sign = **at == '-' ? -1 : 1, hours, minutes = 0;
+    if (skip(at, "Zz") || !skip(at, "+-"))
+        return true;
+    if (!read_digits(at, 2, &hours))
+        return false;
+    skip(at, ":");
+    read_digits(at, 2, &minutes);
+    *time -= sign * (hours * 60L + minutes) * 60 * TS_SECOND;
+    return hours < 24 && minutes < 60;
+}
+
+static bool read_clock(const char **at, int64_t *time) {
+    int hour, minute = 0, second = 0;
+    if (!read_digits(at, 2, &hour) || (skip(at, ":") && !read_digits(at, 2, &minute)) ||
+        (skip(at, ":") && !read_digits(at, 2, &second)))
+        return false;
+    *time = ((hour * 60L + minute) * 60 + second) * TS_SECOND;
+    if (skip(at, ".,"))
+        *time += read_fraction(at);
+    return hour < 24 && minute < 60 && second < 60 && read_zone(at, time);
+}
+
+ts_status ts_datetime_parse(ts_calendar calendar, const char *text, int64_t *time) {
+    if (!*text || strcasecmp(text, "NaT") == 0) {
+        *time = TS_NOT_A_TIME;
+        return TS_OK;
+    }
+    const char *at = text;
+    int sign = *at == '-' ? -1 : 1, year, month = 1, day = 1;
+    int64_t clock = 0;
+    skip(&at, "+-");
+    if (!read_digits(&at, 6, &year) || (skip(&at, "-") && !read_digits(&at, 2, &month)) ||
+        (skip(&at, "-") && !read_digits(&at, 2, &day)) ||
+        (skip(&at, "Tt ") && !read_clock(&at, &clock)) || *at)
+        return ts_fail("'%.60s' is not a time of the form 2020-06-01 or 2020-06-01T12:30:00", text);
+    TS_TRY(ts_datetime_of_date(calendar, (int64_t)sign * year, month, day, time));
+    *time += clock;
+    return TS_OK;
+}
+
+static int format_date(char *text, size_t size, ts_calendar calendar, int64_t days) {
+    if (calendar == TS_STANDARD && days < GREGORIAN_START)
+        return format_date(text, size, TS_JULIAN, days - JULIAN_LAG);
+    ts_calendar rule = calendar == TS_STANDARD ? TS_PROLEPTIC_GREGORIAN : calendar;
+    int64_t year = 1970 + floor_divide(days * 400, year_start(rule, 400)) - 1;
+    while (month_start(rule, year + 1, 1) <= days)
+        year++;
+    int month = 1;
+    while (month_start(rule, year, month + 1) <= days)
+        month++;
+    return snprintf(text, size, "%s%04lld-%02d-%02d", year < 0 ? "-" : "", llabs(year), month,
+                    (int)(days - month_start(rule, year, month)) + 1);
+}
+
+ts_datetime_text ts_datetime_format(ts_calendar calendar, int64_t time) {
+    ts_datetime_text result = {"NaT"};
+    if (time == TS_NOT_A_TIME)
+        return result;
+    int64_t clock = time % TS_DAY + (time % TS_DAY < 0 ? TS_DAY : 0);
+    int seconds = (int)(clock / TS_SECOND), fraction = (int)(clock % TS_SECOND);
+    char *at = result.text, *end = at + sizeof result.text;
+    at += format_date(at, sizeof result.text, calendar, floor_divide(time, TS_DAY));
+    at += snprintf(at, (size_t)(end - at), "T%02d:%02d:%02d", seconds / 3600, seconds / 60 % 60,
+                   seconds % 60);
+    if (fraction)
+        snprintf(at, (size_t)(end - at), fraction % 1000 ? ".%06d" : ".%03d",
+                 fraction % 1000 ? fraction : fraction / 1000);
+    return result;
+}

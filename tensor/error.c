@@ -1,0 +1,44 @@
+#include "tensor/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char message[TS_MESSAGE_SIZE];
+static void (*notice_handler)(const char *text);
+
+void ts_error_set(const char *format, ...) {
+    char text[TS_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    memcpy(message, text, strlen(text) + 1);
+}
+
+void ts_error_prefix(const char *format, ...) {
+    char context[TS_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(context, sizeof context, format, arguments);
+    va_end(arguments);
+    ts_error_set("%s: %s", context, message);
+}
+
+const char *ts_error_message(void) {
+    return message;
+}
+
+void ts_notice(const char *format, ...) {
+    char text[TS_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (notice_handler)
+        notice_handler(text);
+}
+
+void ts_notice_set_handler(void (*handler)(const char *text)) {
+    notice_handler = handler;
+}

@@ -1,0 +1,44 @@
+// Failures and notices. Nothing below the Lua bindings exits, longjmps or prints: a function that
+// fails leaves a message for its thread and returns TS_FAILED or NULL.
+#ifndef TS_ERROR_H
+#define TS_ERROR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define TS_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#define TS_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define TS_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define TS_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+enum { TS_MESSAGE_SIZE = 2048 };
+
+typedef enum { TS_OK = 0, TS_FAILED = -1 } ts_status;
+
+// Replaces this thread's message. The old message may be among the arguments.
+void ts_error_set(const char *format, ...) TS_PRINTF(1, 2);
+
+// Puts "context: " before this thread's message.
+void ts_error_prefix(const char *format, ...) TS_PRINTF(1, 2);
+
+// This thread's last message, valid until its next failure.
+const char *ts_error_message(void);
+
+// Macros, so that the compiler and the analyser see which value comes back.
+#define ts_fail(...) (ts_error_set(__VA_ARGS__), TS_FAILED)
+#define ts_fail_null(...) (ts_error_set(__VA_ARGS__), NULL)
+#define ts_fail_within(...) (ts_error_prefix(__VA_ARGS__), TS_FAILED)
+
+// Returns at once on failure. Only for functions that own nothing at that point.
+#define TS_TRY(call) \
+    do { \
+        if ((call) != TS_OK) \
+            return TS_FAILED; \
+    } while (0)
+
+// A notice is something that the user should know, though the work goes on. The host decides how
+// to show it; without a handler it is dropped.
+void ts_notice(const char *format, ...) TS_PRINTF(1, 2);
+void ts_notice_set_handler(void (*handler)(const char *text));
+
+#endif

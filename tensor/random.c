@@ -1,0 +1,60 @@
+#include "tensor/random.h"
+
+#include <sys/random.h>
+#include <time.h>
+
+#include "tensor/copy.h"
+#include "tensor/map.h"
+
+static ts_generator shared;
+static bool seeded;
+
+void ts_random_seed(uint64_t seed) {
+    shared = (ts_generator){.seed = seed};
+    seeded = true;
+}
+
+ts_generator *ts_random_default(void) {
+    uint64_t seed;
+    if (!seeded)
+        ts_random_seed(getentropy(&seed, sizeof seed) == 0 ? seed : (uint64_t)time(NULL));
+    return &shared;
+}
+
+static ts_tensor *draw(ts_generator *generator, ts_random_parameters p, ts_tensor *out) {
+    p.generator = *generator;
+    out = ts_call_fill(out, (ts_call){TS_KERNEL_RANDOM, .parameters = &p});
+    if (out)
+        generator->counter += (uint64_t)out->size; // no element takes more than one step
+    return out;
+}
+
+// Rounding to 16 bits could reach 1, so the digits that would be lost are cut off first.
+static ts_tensor *truncated(const ts_tensor *x, ts_dtype dtype) {
+    ts_temps t = {0};
+    double steps = dtype == TS_FLOAT16 ? 0x1p11 : 0x1p8;
+    ts_tensor *whole = ts_temp(&t, ts_unary(TS_OP_floor, ts_temp(&t, ts_with_float(TS_OP_multiply, x, steps))));
+    return ts_temps_end(&t, ts_with_float(TS_OP_divide, whole, steps));
+}
+
+ts_tensor *ts_random_floats(ts_generator *generator, ts_distribution distribution, ts_device *device,
+                            ts_dtype dtype, const ts_shape *shape) {
+    if (ts_dtype_kind(dtype) != TS_KIND_FLOAT)
+        return ts_fail_null("needs a float dtype, not %s", ts_dtype_name(dtype));
+    ts_tensor *x = draw(generator, (ts_random_parameters){.distribution = distribution},
+                        ts_tensor_new(device, ts_dtype_computed(dtype), shape));
+    if (distribution == TS_UNIFORM && ts_dtype_size(dtype) == 2)
+        ts_tensor_replace(&x, truncated(x, dtype));
+    ts_tensor_replace(&x, ts_cast(x, dtype));
+    return x;
+}
+
+ts_tensor *ts_random_integers(ts_generator *generator, int64_t low, int64_t high, ts_device *device,
+                              ts_dtype dtype, const ts_shape *shape) {
+    if (high <= low || !ts_dtype_is_integer(dtype) || !ts_dtype_holds(dtype, low) || !ts_dtype_holds(dtype, high - 1))
+        return ts_fail_null("cannot draw %s from %" PRId64 " up to %" PRId64, ts_dtype_name(dtype), low, high);
+    ts_random_parameters p = {.distribution = TS_INTEGERS, .low = low, .range = (uint64_t)high - (uint64_t)low};
+    ts_tensor *x = draw(generator, p, ts_tensor_new(device, TS_INT64, shape));
+    ts_tensor_replace(&x, ts_cast(x, dtype));
+    return x;
+}

@@ -1,0 +1,40 @@
+// A run of bytes on a device, shared by the tensors that view it, and the policy that keeps a
+// garbage collector abreast of bytes that it cannot see.
+#ifndef TS_STORAGE_H
+#define TS_STORAGE_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "tensor/error.h"
+
+typedef struct ts_device ts_device;
+typedef struct ts_text_owner ts_text_owner;
+
+typedef struct ts_storage {
+    atomic_int references;
+    bool read_only;
+    ts_device *device;
+    char *base;
+    size_t bytes;
+    void (*destroy)(struct ts_storage *storage);
+    ts_text_owner *text; // for strings: what the elements point into
+} ts_storage;
+
+// New memory, not cleared. When the device is full: collects, empties the cache, and tries again.
+ts_storage *ts_storage_new(ts_device *device, size_t bytes);
+
+// Read-only host memory that belongs to something else, such as a mapped file.
+ts_storage *ts_storage_wrap(void *base, size_t bytes, void (*destroy)(ts_storage *storage));
+
+ts_storage *ts_storage_retain(ts_storage *storage);
+void ts_storage_release(ts_storage *storage);
+
+// A collector frees unreachable tensors. It is called with the bytes made since it last ran, and
+// returns false if those are too few to be worth a collection; when `full` it must collect all.
+typedef bool (*ts_collector)(void *context, size_t debt, bool full);
+
+// Sets the collector for allocations made on this thread.
+void ts_storage_set_collector(ts_collector collector, void *context);
+
+#endif
