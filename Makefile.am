@@ -25,5 +25,7 @@ CLEANFILES =
 
 include tensor/Makefile.inc
 include gpu/Makefile.inc
+include io/Makefile.inc
+include graph/Makefile.inc
 include lua/Makefile.inc
 include shell/Makefile.inc

@@ -6,6 +6,8 @@ AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+# The inner loops rely on the vectoriser, which -O2 holds back.
+: ${CFLAGS="-O3 -g1"}
 AC_PROG_CC
 AM_PROG_AR
 LT_INIT([disable-static])

@@ -1,15 +1,19 @@
 noinst_LTLIBRARIES += libbind.la
 libbind_la_SOURCES = \
 	lua/bind/arguments.c lua/bind/bind.h lua/bind/box.c lua/bind/compute.c lua/bind/create.c \
-	lua/bind/index.c lua/bind/interrupt.c lua/bind/layers.c lua/bind/library.c \
-	lua/bind/library.h lua/bind/literal.c lua/bind/ops.c lua/bind/raise.c lua/bind/shape.c \
-	lua/bind/signature.c lua/bind/system.c lua/bind/tuple.c
+	lua/bind/handle.c lua/bind/index.c lua/bind/interrupt.c lua/bind/layers.c \
+	lua/bind/library.c lua/bind/library.h lua/bind/literal.c lua/bind/model.c lua/bind/ops.c \
+	lua/bind/raise.c lua/bind/shape.c lua/bind/signature.c lua/bind/store.c lua/bind/system.c \
+	lua/bind/tuple.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \
-	lua/tshell/format/elements.lua lua/tshell/format/summary.lua lua/tshell/format/tensor.lua \
-	lua/tshell/format/value.lua lua/tshell/gpu.lua lua/tshell/help.lua lua/tshell/init.lua \
-	lua/tshell/names.lua lua/tshell/nn/module.lua lua/tshell/nn/state.lua \
+	lua/tshell/format/dataset.lua lua/tshell/format/elements.lua lua/tshell/format/model.lua \
+	lua/tshell/format/summary.lua lua/tshell/format/tensor.lua lua/tshell/format/value.lua \
+	lua/tshell/gpu.lua lua/tshell/help.lua lua/tshell/init.lua lua/tshell/io/attributes.lua \
+	lua/tshell/io/dataset.lua lua/tshell/io/open.lua lua/tshell/io/save.lua \
+	lua/tshell/io/source.lua lua/tshell/io/variable.lua lua/tshell/names.lua \
+	lua/tshell/nn/module.lua lua/tshell/nn/state.lua lua/tshell/onnx/model.lua \
 	lua/tshell/system.lua lua/tshell/tensor/common.lua lua/tshell/tensor/convert.lua \
 	lua/tshell/tensor/create.lua lua/tshell/tensor/elementwise.lua lua/tshell/tensor/fft.lua \
 	lua/tshell/tensor/gather.lua lua/tshell/tensor/histogram.lua lua/tshell/tensor/join.lua \

@@ -30,7 +30,8 @@ static int next_key(FILE *input) {
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGINT);
     for (;;) {
-        sigprocmask(SIG_BLOCK, &blocked, &usual); // or it could slip in between the test and the wait
+        sigprocmask(SIG_BLOCK, &blocked,
+                    &usual); // or it could slip in between the test and the wait
         bool signalled = rl_pending_signal() || ts_interrupt_pending();
         int found = signalled ? -1 : ppoll(&ready, 1, NULL, &usual);
         bool broken = !signalled && found < 0 && errno != EINTR;
@@ -84,7 +85,8 @@ static int read_line(lua_State *L) {
     return 1;
 }
 
-// remember(entry). It is appended at once, so that several shells share a file and a crash loses none.
+// remember(entry). It is appended at once, so that several shells share a file and a crash loses
+// none.
 static int remember(lua_State *L) {
     const char *entry = luaL_checkstring(L, 1);
     const HIST_ENTRY *last = history_get(history_base + history_length - 1);
@@ -97,7 +99,9 @@ static int remember(lua_State *L) {
 }
 
 void tsh_open_editor(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"start_editor", start_editor}, {"read_line", read_line}, {"remember", remember}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"start_editor", start_editor},
+                                         {"read_line", read_line},
+                                         {"remember", remember},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

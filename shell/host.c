@@ -15,11 +15,13 @@ static int trace(lua_State *L) {
     lua_pushvalue(L, 1);
     lua_setfield(L, -2, "error");
     lua_Debug frame;
-    for (int level = 1, count = 0; count < MOST_FRAMES && level < MOST_LEVELS && lua_getstack(L, level, &frame); level++) {
+    for (int level = 1, count = 0;
+         count < MOST_FRAMES && level < MOST_LEVELS && lua_getstack(L, level, &frame); level++) {
         lua_getinfo(L, "Sln", &frame);
         if (!tsl_is_user_frame(&frame))
             continue;
-        lua_pushfstring(L, frame.name ? "%s:%d, in %s" : "%s:%d", frame.short_src, frame.currentline, frame.name);
+        lua_pushfstring(L, frame.name ? "%s:%d, in %s" : "%s:%d", frame.short_src,
+                        frame.currentline, frame.name);
         lua_rawseti(L, -2, ++count);
     }
     return 1;
@@ -55,13 +57,15 @@ static int file_kind(lua_State *L) {
 // Lua's ipairs counts from 1 and cannot be told otherwise, so it would skip element 0 in silence.
 static int checked_ipairs(lua_State *L) {
     if (luaL_getmetafield(L, 1, "counts_from_zero") != LUA_TNIL)
-        return luaL_error(L, "ipairs counts from 1, but shapes and tensors count from 0: use pairs");
+        return luaL_error(L,
+                          "ipairs counts from 1, but shapes and tensors count from 0: use pairs");
     luaL_checkany(L, 1);
     return lua_tocfunction(L, lua_upvalueindex(1))(L);
 }
 
 int tsh_open_host(lua_State *L) {
-    static const luaL_Reg functions[] = {{"guard", guard}, {"is_terminal", is_terminal}, {"file_kind", file_kind}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"guard", guard}, {"is_terminal", is_terminal}, {"file_kind", file_kind}, {NULL, NULL}};
     lua_getglobal(L, "ipairs");
     lua_pushcclosure(L, checked_ipairs, 1);
     lua_setglobal(L, "ipairs");

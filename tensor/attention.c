@@ -33,11 +33,14 @@ static ts_tensor *match_heads(const ts_tensor *x, int64_t heads, ts_dtype dtype)
 }
 
 static ts_tensor *hide(ts_temps *t, const ts_tensor *scores, const ts_tensor *visible) {
-    return ts_temp(t, ts_ternary(TS_OP_where, visible, scores, ts_temp(t, ts_weak_float(-INFINITY))));
+    return ts_temp(t,
+                   ts_ternary(TS_OP_where, visible, scores, ts_temp(t, ts_weak_float(-INFINITY))));
 }
 
-static ts_tensor *not_later(ts_temps *t, ts_device *device, int64_t start, int64_t count, int64_t keys) {
-    ts_tensor *own = ts_temp(t, ts_with_integer(TS_OP_add, ts_temp(t, ts_positions(device, count)), start));
+static ts_tensor *not_later(ts_temps *t, ts_device *device, int64_t start, int64_t count,
+                            int64_t keys) {
+    ts_tensor *own =
+        ts_temp(t, ts_with_integer(TS_OP_add, ts_temp(t, ts_positions(device, count)), start));
     return ts_temp(t, ts_binary(TS_OP_less_equal, ts_temp(t, ts_positions(device, keys)),
                                 ts_temp(t, ts_reshape(own, TS_SHAPE(count, 1)))));
 }
@@ -45,24 +48,30 @@ static ts_tensor *not_later(ts_temps *t, ts_device *device, int64_t start, int64
 static ts_tensor *attend(const operands *o, int64_t start, int64_t count) {
     ts_temps t = {0};
     int64_t keys = from_end(o->value, 2);
-    ts_tensor *scores = ts_temp(&t, ts_matmul(ts_temp(&t, ts_narrow(o->query, -2, start, count)), o->keys_transposed));
+    ts_tensor *scores = ts_temp(
+        &t, ts_matmul(ts_temp(&t, ts_narrow(o->query, -2, start, count)), o->keys_transposed));
     const ts_tensor *mask = o->mask;
     if (mask && from_end(mask, 2) > 1)
         mask = ts_temp(&t, ts_narrow(mask, -2, start, count));
     if (o->mask)
-        scores = o->mask->dtype == TS_BOOL ? hide(&t, scores, mask) : ts_temp(&t, ts_binary(TS_OP_add, scores, mask));
+        scores = o->mask->dtype == TS_BOOL ? hide(&t, scores, mask)
+                                           : ts_temp(&t, ts_binary(TS_OP_add, scores, mask));
     if (o->causal)
         scores = hide(&t, scores, not_later(&t, ts_tensor_device(o->query), start, count, keys));
-    ts_tensor *result = ts_temp(&t, ts_matmul(ts_temp(&t, ts_softmax(scores, -1, false)), o->value));
+    ts_tensor *result =
+        ts_temp(&t, ts_matmul(ts_temp(&t, ts_softmax(scores, -1, false)), o->value));
     if (!o->mask || keys == 0)
         return ts_temps_end(&t, ts_tensor_retain(result));
-    ts_tensor *best = ts_temp(&t, ts_reduce(TS_REDUCE_max, scores, (ts_over){TS_SHAPE(-1), true}, TS_NO_DTYPE));
-    return ts_temps_end(&t, ts_ternary(TS_OP_where, ts_temp(&t, ts_with_float(TS_OP_equal, best, -INFINITY)),
+    ts_tensor *best =
+        ts_temp(&t, ts_reduce(TS_REDUCE_max, scores, (ts_over){TS_SHAPE(-1), true}, TS_NO_DTYPE));
+    return ts_temps_end(&t, ts_ternary(TS_OP_where,
+                                       ts_temp(&t, ts_with_float(TS_OP_equal, best, -INFINITY)),
                                        ts_temp(&t, ts_weak_integer(0)), result));
 }
 
 // Writes a block of results into *out, which the first block's shape lets it make.
-static ts_status attend_into(const operands *o, int64_t start, int64_t count, ts_dtype dtype, ts_tensor **out) {
+static ts_status attend_into(const operands *o, int64_t start, int64_t count, ts_dtype dtype,
+                             ts_tensor **out) {
     ts_temps t = {0};
     ts_tensor *block = ts_temp(&t, attend(o, start, count));
     if (block && !*out) {
@@ -70,17 +79,22 @@ static ts_status attend_into(const operands *o, int64_t start, int64_t count, ts
         shape.dims[shape.rank - 2] = from_end(o->query, 2);
         *out = ts_tensor_new(ts_tensor_device(block), dtype, &shape);
     }
-    return ts_temps_end_status(&t, ts_copy_into(ts_temp(&t, ts_narrow(*out, -2, start, count)), block));
+    return ts_temps_end_status(&t,
+                               ts_copy_into(ts_temp(&t, ts_narrow(*out, -2, start, count)), block));
 }
 
 static ts_status check(const ts_tensor *const *in, const ts_tensor *mask, ts_dtype *dtype) {
     TS_TRY(ts_result_dtype(in, 3, dtype));
-    bool fits = ts_dtype_kind(*dtype) == TS_KIND_FLOAT && from_end(in[0], 1) == from_end(in[1], 1) &&
+    bool fits = ts_dtype_kind(*dtype) == TS_KIND_FLOAT &&
+                from_end(in[0], 1) == from_end(in[1], 1) &&
                 from_end(in[1], 2) == from_end(in[2], 2);
     if (!fits || in[0]->shape.rank < 2 || in[1]->shape.rank < 2 || in[2]->shape.rank < 2)
-        return ts_fail("needs floats shaped (..., queries, depth), (..., keys, depth) and (..., keys, width), not %s, %s and %s",
-                       ts_tensor_describe(in[0]).text, ts_tensor_describe(in[1]).text, ts_tensor_describe(in[2]).text);
-    if (mask && ((from_end(mask, 2) != 1 && from_end(mask, 2) != from_end(in[0], 2)) || ts_dtype_is_integer(mask->dtype)))
+        return ts_fail("needs floats shaped (..., queries, depth), (..., keys, depth) and (..., "
+                       "keys, width), not %s, %s and %s",
+                       ts_tensor_describe(in[0]).text, ts_tensor_describe(in[1]).text,
+                       ts_tensor_describe(in[2]).text);
+    if (mask && ((from_end(mask, 2) != 1 && from_end(mask, 2) != from_end(in[0], 2)) ||
+                 ts_dtype_is_integer(mask->dtype)))
         return ts_fail("the mask must be bool or floats, with a row for each query of %s, not %s",
                        ts_shape_format(&in[0]->shape).text, ts_tensor_describe(mask).text);
     return TS_OK;
@@ -89,15 +103,17 @@ static ts_status check(const ts_tensor *const *in, const ts_tensor *mask, ts_dty
 ts_tensor *ts_attention(const ts_tensor *query, const ts_tensor *key, const ts_tensor *value,
                         ts_attention_options options) {
     ts_dtype dtype;
-    if (!query || !key || !value || check((const ts_tensor *[]){query, key, value}, options.mask, &dtype))
+    if (!query || !key || !value ||
+        check((const ts_tensor *[]){query, key, value}, options.mask, &dtype))
         return NULL;
     ts_temps t = {0};
     ts_dtype working = ts_dtype_computed(dtype);
     int64_t heads = from_end(query, 3), length = from_end(query, 2);
     double scale = isnan(options.scale) ? 1 / sqrt((double)from_end(query, 1)) : options.scale;
-    operands o = {ts_temp(&t, ts_with_float(TS_OP_multiply, ts_temp(&t, ts_cast(query, working)), scale)),
-                  ts_temp(&t, ts_move_axis(ts_temp(&t, match_heads(key, heads, working)), -1, -2)),
-                  ts_temp(&t, match_heads(value, heads, working)), options.mask, options.causal};
+    operands o = {
+        ts_temp(&t, ts_with_float(TS_OP_multiply, ts_temp(&t, ts_cast(query, working)), scale)),
+        ts_temp(&t, ts_move_axis(ts_temp(&t, match_heads(key, heads, working)), -1, -2)),
+        ts_temp(&t, match_heads(value, heads, working)), options.mask, options.causal};
     if (!o.query || !o.keys_transposed || !o.value)
         return ts_temps_end(&t, NULL);
     int64_t batches = TS_MAX(ts_shape_span(&query->shape, 0, query->shape.rank - 2), 1);

@@ -10,9 +10,9 @@ typedef struct {
     double scale;          // NaN for 1 / sqrt(depth)
 } ts_attention_options;
 
-// Each is (..., heads, length, depth). Keys and values may have fewer heads, each serving a group of
-// query heads. Queries go in blocks, so the scores of a long sequence are never all held at once.
-// A query that may see no key gives zeros.
+// Each is (..., heads, length, depth). Keys and values may have fewer heads, each serving a group
+// of query heads. Queries go in blocks, so the scores of a long sequence are never all held at
+// once. A query that may see no key gives zeros.
 ts_tensor *ts_attention(const ts_tensor *query, const ts_tensor *key, const ts_tensor *value,
                         ts_attention_options options);
 

@@ -8,8 +8,8 @@
 ts_status ts_conv_init(ts_conv_parameters *p, const ts_tensor *x, const ts_tensor *weights,
                        ts_window_lists lists) {
     if (x->shape.rank != weights->shape.rank)
-        return ts_fail("the input %s and the weights %s differ in rank", ts_shape_format(&x->shape).text,
-                       ts_shape_format(&weights->shape).text);
+        return ts_fail("the input %s and the weights %s differ in rank",
+                       ts_shape_format(&x->shape).text, ts_shape_format(&weights->shape).text);
     lists.size.rank = 0;
     TS_TRY(ts_shape_extend(&lists.size, &weights->shape, 2, weights->shape.rank));
     return ts_window_init(&p->window, &x->shape, &lists);
@@ -27,14 +27,17 @@ static ts_status check(convolution *c) {
     if (!x || !weights || ts_result_dtype(c->in, bias ? 3 : 2, &c->dtype))
         return TS_FAILED;
     if (ts_dtype_kind(c->dtype) != TS_KIND_FLOAT)
-        return ts_fail("needs floats, not %s and %s", ts_tensor_describe(x).text, ts_tensor_describe(weights).text);
+        return ts_fail("needs floats, not %s and %s", ts_tensor_describe(x).text,
+                       ts_tensor_describe(weights).text);
     int64_t filters = weights->shape.dims[0], channels = x->shape.dims[1], groups = c->p.groups;
-    if (groups < 1 || channels == 0 || channels % groups || filters % groups || channels / groups != weights->shape.dims[1])
-        return ts_fail("the channels of the input %s do not fit the weights %s in %" PRId64 " group(s)",
-                       ts_shape_format(&x->shape).text, ts_shape_format(&weights->shape).text, groups);
+    if (groups < 1 || channels == 0 || channels % groups || filters % groups ||
+        channels / groups != weights->shape.dims[1])
+        return ts_fail(
+            "the channels of the input %s do not fit the weights %s in %" PRId64 " group(s)",
+            ts_shape_format(&x->shape).text, ts_shape_format(&weights->shape).text, groups);
     if (bias && !ts_shape_equal(&bias->shape, TS_SHAPE(filters)))
-        return ts_fail("the bias %s does not fit the weights %s", ts_shape_format(&bias->shape).text,
-                       ts_shape_format(&weights->shape).text);
+        return ts_fail("the bias %s does not fit the weights %s",
+                       ts_shape_format(&bias->shape).text, ts_shape_format(&weights->shape).text);
     TS_TRY(ts_window_resolve(&c->p.window, &x->shape, &c->shape));
     c->shape.dims[1] = filters;
     return TS_OK;

@@ -1,7 +1,7 @@
 // Convolution, as neural networks mean it: the kernel is not flipped.
 //
-// TS_KERNEL_CONV: out[0] is channels last; in[0] is the input, in[1] the weights, and in[2] the bias
-// or NULL, in any layout. All are float32 or all float64.
+// TS_KERNEL_CONV: out[0] is channels last; in[0] is the input, in[1] the weights, and in[2] the
+// bias or NULL, in any layout. All are float32 or all float64.
 #ifndef TS_CONV_H
 #define TS_CONV_H
 

@@ -51,7 +51,8 @@ ts_status ts_conv_by_matmul(const ts_call *call) {
     ts_temps t = {0};
     ts_tensor *padded = ts_temp(&t, padded_input(call->in[0], &p->window));
     ts_status status = padded ? TS_OK : TS_FAILED;
-    for (int64_t cell = 0; !status && cell < ts_shape_span(&weights->shape, 2, weights->shape.rank); cell++)
+    for (int64_t cell = 0; !status && cell < ts_shape_span(&weights->shape, 2, weights->shape.rank);
+         cell++)
         status = add_cell(call, padded, cell);
     if (!status && call->in[2])
         status = add_to(ts_temp(&t, ts_move_axis(out, 1, -1)), call->in[2], false);

@@ -29,8 +29,8 @@ ts_status ts_copy_into(const ts_tensor *to, const ts_tensor *from) {
         from = ts_temp(&t, ts_copy(from));
     if (from && !ts_shape_equal(&from->shape, &to->shape))
         from = ts_temp(&t, ts_broadcast_to(from, &to->shape));
-    return ts_temps_end_status(
-        &t, run_copy(ts_temp(&t, as_number(to)), ts_temp(&t, as_number(from))));
+    return ts_temps_end_status(&t,
+                               run_copy(ts_temp(&t, as_number(to)), ts_temp(&t, as_number(from))));
 }
 
 static ts_status check_literal(const ts_tensor *value, ts_dtype dtype) {
@@ -40,8 +40,9 @@ static ts_status check_literal(const ts_tensor *value, ts_dtype dtype) {
     double number;
     TS_TRY(ts_read(value, TS_INT64, &integer));
     TS_TRY(ts_read(value, TS_FLOAT64, &number));
-    bool fits = number >= -0x1p63 && number < 0x1p63 ? ts_dtype_holds(dtype, integer)
-                                                     : dtype == TS_UINT64 && number > 0 && number < 0x1p64;
+    bool fits = number >= -0x1p63 && number < 0x1p63
+                    ? ts_dtype_holds(dtype, integer)
+                    : dtype == TS_UINT64 && number > 0 && number < 0x1p64;
     if (value->dtype == TS_INT64 ? ts_dtype_holds(dtype, integer) : fits)
         return TS_OK;
     return ts_fail("%.19g is out of range for %s", number, ts_dtype_name(dtype));
@@ -56,7 +57,8 @@ ts_tensor *ts_assignable(const ts_tensor *to, const ts_tensor *value, int rank) 
         return ts_fail_null("cannot assign %s to %s: convert it with astype first",
                             ts_tensor_describe(value).text, ts_tensor_describe(to).text);
     ts_shape extra = {0};
-    for (; value->shape.rank - extra.rank > rank && value->shape.dims[extra.rank] == 1; extra.rank++)
+    for (; value->shape.rank - extra.rank > rank && value->shape.dims[extra.rank] == 1;
+         extra.rank++)
         extra.dims[extra.rank] = extra.rank;
     return extra.rank ? ts_squeeze(value, &extra) : ts_tensor_retain(value);
 }

@@ -9,7 +9,8 @@
 ts_tensor *ts_zeros(ts_device *device, ts_dtype dtype, const ts_shape *shape);
 
 // `value` is broadcast and cast.
-ts_tensor *ts_full(ts_device *device, ts_dtype dtype, const ts_shape *shape, const ts_tensor *value);
+ts_tensor *ts_full(ts_device *device, ts_dtype dtype, const ts_shape *shape,
+                   const ts_tensor *value);
 
 // Element i is start + i * step, worked out in int64 when `whole`, else in float64.
 typedef struct {

@@ -61,7 +61,8 @@ static int64_t year_start(ts_calendar calendar, int64_t year) {
 static int64_t month_start(ts_calendar calendar, int64_t year, int month) {
     static const int before[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
     int64_t start = year_start(calendar, year), length = year_start(calendar, year + 1) - start;
-    int within = length == 360 ? 30 * (month - 1) : before[month - 1] + (month > 2 && length == 366);
+    int within =
+        length == 360 ? 30 * (month - 1) : before[month - 1] + (month > 2 && length == 366);
     return start - year_start(calendar, 1970) + within;
 }
 
@@ -72,7 +73,9 @@ ts_status ts_datetime_of_date(ts_calendar calendar, int64_t year, int month, int
                               int64_t *time) {
     bool valid = llabs(year) <= LAST_YEAR && month >= 1 && month <= 12 && day >= 1 && day <= 31;
     bool early = valid && calendar == TS_STANDARD && year * 10000 + month * 100L + day < 15821015;
-    ts_calendar rule = early ? TS_JULIAN : calendar == TS_STANDARD ? TS_PROLEPTIC_GREGORIAN : calendar;
+    ts_calendar rule = early                     ? TS_JULIAN
+                       : calendar == TS_STANDARD ? TS_PROLEPTIC_GREGORIAN
+                                                 : calendar;
     int64_t days = valid ? month_start(rule, year, month) + day - 1 : 0;
     if (!valid || days >= month_start(rule, year, month + 1) ||
         (early && days + JULIAN_LAG >= GREGORIAN_START))

@@ -39,9 +39,10 @@ ts_status ts_dtype_parse(const char *name, ts_dtype *dtype) {
             return TS_OK;
         }
     }
-    return ts_fail("unknown dtype '%s': the usual ones are bool, int8 to int64, uint8 to uint64, "
-                   "float16, bfloat16, float32, float64, complex64, complex128, string and datetime",
-                   name);
+    return ts_fail(
+        "unknown dtype '%s': the usual ones are bool, int8 to int64, uint8 to uint64, "
+        "float16, bfloat16, float32, float64, complex64, complex128, string and datetime",
+        name);
 }
 
 ts_dtype ts_dtype_of(ts_kind kind, int size) {

@@ -60,14 +60,18 @@ static ts_status add_term(problem *p, const char *at, const char *end, const ts_
     TS_TRY(parse_labels(at, end, 0, &letters));
     TS_TRY(parse_labels(at, end, TS_MAX(x->shape.rank - letters.rank, 0), &t->labels));
     if (t->labels.rank != x->shape.rank)
-        return ts_fail("'%.*s' does not fit shape %s", (int)(end - at), at, ts_shape_format(&x->shape).text);
+        return ts_fail("'%.*s' does not fit shape %s", (int)(end - at), at,
+                       ts_shape_format(&x->shape).text);
     p->spread = TS_MAX(p->spread, x->shape.rank - letters.rank);
     for (int i = 0; i < t->labels.rank; i++) {
         int64_t label = t->labels.dims[i], length = x->shape.dims[i], *known = &p->lengths[label];
-        bool broadcasts = (length == 1 || *known == 1) && x->shape.dims[find(&t->labels, label)] == length;
+        bool broadcasts =
+            (length == 1 || *known == 1) && x->shape.dims[find(&t->labels, label)] == length;
         if (p->uses[label]++ && length != *known && !broadcasts)
-            return ts_fail("subscript '%c' has length %" PRId64 " in shape %s, and %" PRId64 " before it",
-                           label < TS_MAX_RANK ? '.' : (int)label, length, ts_shape_format(&x->shape).text, *known);
+            return ts_fail("subscript '%c' has length %" PRId64 " in shape %s, and %" PRId64
+                           " before it",
+                           label < TS_MAX_RANK ? '.' : (int)label, length,
+                           ts_shape_format(&x->shape).text, *known);
         if (p->uses[label] == 1 || length != 1)
             *known = length;
     }
@@ -86,17 +90,20 @@ static ts_status parse_output(problem *p, const char *text) {
     TS_TRY(parse_labels(text, text + strlen(text), p->spread, &p->output));
     for (int i = 0; i < p->output.rank; i++)
         if (!p->uses[p->output.dims[i]] || find(&p->output, p->output.dims[i]) != i)
-            return ts_fail("the output's subscript '%c' is repeated or in no operand", (int)p->output.dims[i]);
+            return ts_fail("the output's subscript '%c' is repeated or in no operand",
+                           (int)p->output.dims[i]);
     return TS_OK;
 }
 
-static ts_status parse(problem *p, const char *equation, const ts_tensor *const *operands, int count) {
+static ts_status parse(problem *p, const char *equation, const ts_tensor *const *operands,
+                       int count) {
     const char *arrow = strstr(equation, "->"), *end = arrow ? arrow : equation + strlen(equation);
     int terms = 1;
     for (const char *at = equation; at < end; at++)
         terms += *at == ',';
     if (terms != count || count > MAX_OPERANDS)
-        return ts_fail("it has %d operands, and %d were given (at most %d)", terms, count, MAX_OPERANDS);
+        return ts_fail("it has %d operands, and %d were given (at most %d)", terms, count,
+                       MAX_OPERANDS);
     for (const char *at = equation; p->count < count;) {
         const char *stop = p->count + 1 < count ? strchr(at, ',') : end;
         TS_TRY(add_term(p, at, stop, operands[p->count]));
@@ -105,8 +112,8 @@ static ts_status parse(problem *p, const char *equation, const ts_tensor *const 
     return parse_output(p, arrow ? arrow + 2 : NULL);
 }
 
-// Views the term with just these labels, in this order, at their full lengths. Adding up the strides
-// of a repeated label takes its diagonal.
+// Views the term with just these labels, in this order, at their full lengths. Adding up the
+// strides of a repeated label takes its diagonal.
 static ts_status relabel(const problem *p, term *t, const ts_shape *labels) {
     ts_shape shape = *labels;
     int64_t strides[TS_MAX_RANK] = {0};
@@ -144,7 +151,8 @@ static ts_status simplify(const problem *p, term *t, ts_dtype dtype) {
     t->labels = kept;
     if (axes.rank == 0)
         return TS_OK;
-    return ts_tensor_replace(&t->tensor, ts_reduce(TS_REDUCE_sum, t->tensor, (ts_over){&axes, false}, dtype));
+    return ts_tensor_replace(&t->tensor,
+                             ts_reduce(TS_REDUCE_sum, t->tensor, (ts_over){&axes, false}, dtype));
 }
 
 // The labels of a pair, by the part that they play in a batched matrix product.
@@ -175,14 +183,17 @@ static ts_status list_labels(const pairing *pair, part second, part third, ts_sh
     return ts_shape_extend(labels, &pair->labels[third], 0, pair->labels[third].rank);
 }
 
-static ts_status as_matrices(const problem *p, term *t, const pairing *pair, part rows, part columns) {
+static ts_status as_matrices(const problem *p, term *t, const pairing *pair, part rows,
+                             part columns) {
     ts_shape labels;
     TS_TRY(list_labels(pair, rows, columns, &labels));
     TS_TRY(relabel(p, t, &labels));
     int first = pair->labels[BATCH].rank, second = first + pair->labels[rows].rank;
     const ts_shape *s = &t->tensor->shape;
-    return ts_tensor_replace(&t->tensor, ts_reshape(t->tensor, TS_SHAPE(ts_shape_span(s, 0, first),
-                             ts_shape_span(s, first, second), ts_shape_span(s, second, s->rank))));
+    return ts_tensor_replace(
+        &t->tensor,
+        ts_reshape(t->tensor, TS_SHAPE(ts_shape_span(s, 0, first), ts_shape_span(s, first, second),
+                                       ts_shape_span(s, second, s->rank))));
 }
 
 // Leaves the product in `a`.
@@ -194,8 +205,9 @@ static ts_status contract(const problem *p, term *a, term *b) {
     ts_shape shape = a->labels;
     for (int i = 0; i < shape.rank; i++)
         shape.dims[i] = p->lengths[a->labels.dims[i]];
-    ts_tensor_replace(&a->tensor, pair.sizes[INNER] == 1 ? ts_binary(TS_OP_multiply, a->tensor, b->tensor)
-                                                         : ts_matmul(a->tensor, b->tensor));
+    ts_tensor_replace(&a->tensor, pair.sizes[INNER] == 1
+                                      ? ts_binary(TS_OP_multiply, a->tensor, b->tensor)
+                                      : ts_matmul(a->tensor, b->tensor));
     return ts_tensor_replace(&a->tensor, ts_reshape(a->tensor, &shape));
 }
 

@@ -30,9 +30,9 @@ const char *ts_error_message(void);
 #define ts_fail_within(...) (ts_error_prefix(__VA_ARGS__), TS_FAILED)
 
 // Returns at once on failure. Only for functions that own nothing at that point.
-#define TS_TRY(call) \
-    do { \
-        if ((call) != TS_OK) \
+#define TS_TRY(call)          \
+    do {                      \
+        if ((call) != TS_OK)  \
             return TS_FAILED; \
     } while (0)
 

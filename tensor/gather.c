@@ -25,9 +25,11 @@ static ts_tensor *combine(const ts_tensor *x, int count, const int *axes,
     ts_tensor *offsets = ts_weak_integer(0);
     for (int i = 0; i < count; i++) {
         ts_temps t = {0};
-        ts_tensor *wrapped = ts_temp(&t, ts_with_integer(TS_OP_remainder, positions[i], x->shape.dims[axes[i]]));
+        ts_tensor *wrapped =
+            ts_temp(&t, ts_with_integer(TS_OP_remainder, positions[i], x->shape.dims[axes[i]]));
         ts_tensor *stride = ts_temp(&t, ts_weak_integer(x->strides[axes[i]]));
-        ts_tensor_replace(&offsets, ts_temps_end(&t, ts_ternary(TS_OP_multiply_add, wrapped, stride, offsets)));
+        ts_tensor_replace(
+            &offsets, ts_temps_end(&t, ts_ternary(TS_OP_multiply_add, wrapped, stride, offsets)));
     }
     return offsets;
 }
@@ -50,7 +52,8 @@ static ts_status spread(ts_selection *s, const ts_tensor *x, ts_axes indexed, in
         others++;
     }
     bool weak = s->positions->weak;
-    TS_TRY(ts_tensor_replace(&s->positions, ts_tensor_view(s->positions, 0, &shape, position_strides)));
+    TS_TRY(ts_tensor_replace(&s->positions,
+                             ts_tensor_view(s->positions, 0, &shape, position_strides)));
     s->positions->weak = weak;
     return ts_tensor_replace(&s->base, ts_tensor_view(x, 0, &shape, strides));
 }
@@ -76,8 +79,9 @@ void ts_selection_clear(ts_selection *selection) {
 
 ts_tensor *ts_selection_get(const ts_selection *s) {
     ts_gather_parameters p = {s->length, s->stride, TS_OVERWRITE};
-    return ts_call_fill(ts_tensor_new_like(s->base, &s->base->shape),
-                        (ts_call){TS_KERNEL_GATHER, .in = {s->base, s->positions}, .parameters = &p});
+    return ts_call_fill(
+        ts_tensor_new_like(s->base, &s->base->shape),
+        (ts_call){TS_KERNEL_GATHER, .in = {s->base, s->positions}, .parameters = &p});
 }
 
 static ts_status check_merge(ts_op merge, ts_dtype dtype) {
@@ -148,7 +152,8 @@ ts_tensor *ts_take_along_axis(const ts_tensor *x, const ts_tensor *indices, int6
 ts_status ts_put_along_axis(const ts_tensor *x, const ts_tensor *indices, const ts_tensor *values,
                             int64_t axis, ts_op merge) {
     ts_selection s = {0};
-    ts_status status = select_along(&s, x, indices, axis) ? TS_FAILED : ts_selection_set(&s, x, values, merge);
+    ts_status status =
+        select_along(&s, x, indices, axis) ? TS_FAILED : ts_selection_set(&s, x, values, merge);
     ts_selection_clear(&s);
     return status;
 }
@@ -159,10 +164,12 @@ ts_tensor *ts_flat_nonzero(const ts_tensor *x) {
     ts_temps t = {0};
     ts_tensor *mask = ts_temp(&t, ts_arrange(x, TS_BOOL, NULL));
     int64_t count;
-    if (ts_read(ts_temp(&t, ts_reduce(TS_REDUCE_count_nonzero, mask, (ts_over){0}, TS_NO_DTYPE)), TS_INT64, &count))
+    if (ts_read(ts_temp(&t, ts_reduce(TS_REDUCE_count_nonzero, mask, (ts_over){0}, TS_NO_DTYPE)),
+                TS_INT64, &count))
         return ts_temps_end(&t, NULL);
-    return ts_temps_end(&t, ts_call_fill(ts_tensor_new(ts_tensor_device(x), TS_INT64, TS_SHAPE(count)),
-                                         (ts_call){TS_KERNEL_NONZERO, .in = {mask}}));
+    return ts_temps_end(&t,
+                        ts_call_fill(ts_tensor_new(ts_tensor_device(x), TS_INT64, TS_SHAPE(count)),
+                                     (ts_call){TS_KERNEL_NONZERO, .in = {mask}}));
 }
 
 ts_status ts_nonzero(const ts_tensor *x, ts_tensor **coordinates) {
@@ -171,7 +178,9 @@ ts_status ts_nonzero(const ts_tensor *x, ts_tensor **coordinates) {
     ts_tensor *rest = ts_flat_nonzero(x);
     for (int axis = rest ? x->shape.rank - 1 : 0; axis > 0 && rest; axis--) {
         coordinates[axis] = ts_with_integer(TS_OP_remainder, rest, x->shape.dims[axis]);
-        ts_tensor_replace(&rest, coordinates[axis] ? ts_with_integer(TS_OP_floor_divide, rest, x->shape.dims[axis]) : NULL);
+        ts_tensor_replace(&rest, coordinates[axis] ? ts_with_integer(TS_OP_floor_divide, rest,
+                                                                     x->shape.dims[axis])
+                                                   : NULL);
     }
     coordinates[0] = rest;
     return rest ? TS_OK : TS_FAILED;

@@ -63,7 +63,8 @@ static ts_status emit_mask(resolver *r, const ts_tensor *mask) {
     for (int i = 0; i < mask->shape.rank; i++)
         if (mask->shape.dims[i] != r->shape->dims[r->axis + i])
             return ts_fail("a mask of shape %s does not match shape %s from axis %d",
-                           ts_shape_format(&mask->shape).text, ts_shape_format(r->shape).text, r->axis);
+                           ts_shape_format(&mask->shape).text, ts_shape_format(r->shape).text,
+                           r->axis);
     ts_tensor *coordinates[TS_MAX_RANK] = {0};
     ts_status status = ts_nonzero(mask, coordinates);
     for (int i = 0; i < mask->shape.rank; i++) {
@@ -78,8 +79,8 @@ static ts_status emit_mask(resolver *r, const ts_tensor *mask) {
 static ts_status emit_integer(resolver *r, int64_t position) {
     int64_t length = r->shape->dims[r->axis];
     if (position < -length || position >= length)
-        return ts_fail("index %" PRId64 " is out of range for axis %d of shape %s", position, r->axis,
-                       ts_shape_format(r->shape).text);
+        return ts_fail("index %" PRId64 " is out of range for axis %d of shape %s", position,
+                       r->axis, ts_shape_format(r->shape).text);
     position += position < 0 ? length : 0;
     return emit(r, (ts_index_item){TS_INDEX_INTEGER, {position, position + 1, 1}, .count = 1});
 }
@@ -199,7 +200,8 @@ static ts_status fill_masked(const ts_tensor *x, const ts_tensor *mask, const ts
     ts_temps t = {0};
     ts_tensor *checked = ts_temp(&t, ts_assignable(x, value, 0));
     const ts_tensor *operands[] = {mask, ts_temp(&t, ts_cast(checked, x->dtype)), x};
-    return ts_temps_end_status(&t, ts_temp(&t, ts_map(TS_OP_where, operands, x)) ? TS_OK : TS_FAILED);
+    return ts_temps_end_status(&t,
+                               ts_temp(&t, ts_map(TS_OP_where, operands, x)) ? TS_OK : TS_FAILED);
 }
 
 static ts_status set_resolved(const ts_tensor *x, const ts_resolved_index *resolved,

@@ -39,7 +39,8 @@ typedef struct {
 } ts_resolved_index;
 
 // `resolved` must be cleared afterwards, even on failure.
-ts_status ts_index_resolve(const ts_index *index, const ts_shape *shape, ts_resolved_index *resolved);
+ts_status ts_index_resolve(const ts_index *index, const ts_shape *shape,
+                           ts_resolved_index *resolved);
 void ts_resolved_clear(ts_resolved_index *resolved);
 
 // A view, or a copy when the index has a tensor.

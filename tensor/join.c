@@ -15,8 +15,10 @@ static ts_status joined_shape(const ts_tensor *const *parts, int count, int axis
         other.dims[axis] = shape->dims[axis];
         if (!ts_shape_equal(&other, shape))
             return ts_fail("shapes %s and %s differ on an axis other than %d",
-                           ts_shape_format(&parts[0]->shape).text, ts_shape_format(&parts[i]->shape).text, axis);
-        if (__builtin_add_overflow(shape->dims[axis], parts[i]->shape.dims[axis], &shape->dims[axis]))
+                           ts_shape_format(&parts[0]->shape).text,
+                           ts_shape_format(&parts[i]->shape).text, axis);
+        if (__builtin_add_overflow(shape->dims[axis], parts[i]->shape.dims[axis],
+                                   &shape->dims[axis]))
             return ts_fail("the joined axis is too long");
     }
     return TS_OK;
@@ -43,7 +45,8 @@ ts_tensor *ts_concat(const ts_tensor *const *parts, int count, int64_t axis) {
         joined_shape(parts, count, at, &shape) || ts_result_dtype(parts, count, &dtype))
         return NULL;
     ts_layout_order(parts[0], order);
-    ts_tensor *out = ts_tensor_new_ordered(device, dtype, &shape, ts_layout_is_broadcast(parts[0]) ? NULL : order);
+    ts_tensor *out = ts_tensor_new_ordered(device, dtype, &shape,
+                                           ts_layout_is_broadcast(parts[0]) ? NULL : order);
     if (out)
         out->calendar = parts[0]->calendar;
     int64_t start = 0;
@@ -81,12 +84,14 @@ static ts_tensor *pad_by_repeating(const ts_tensor *x, int axis, int64_t before,
     ts_tensor *table = ts_temp(&t, ts_tensor_new(&ts_cpu, TS_INT64, TS_SHAPE(count)));
     for (int64_t i = 0; table && i < count; i++)
         ((int64_t *)(void *)table->data)[i] = source_position(mode, i - before, length);
-    return ts_temps_end(&t, ts_take(x, ts_temp(&t, ts_to_device(table, ts_tensor_device(x))), axis));
+    return ts_temps_end(&t,
+                        ts_take(x, ts_temp(&t, ts_to_device(table, ts_tensor_device(x))), axis));
 }
 
 static ts_tensor *pad_with_value(const ts_tensor *x, const ts_shape *shape, const int64_t *before,
                                  const ts_tensor *value) {
-    ts_tensor *out = value ? ts_tensor_new_like(x, shape) : ts_zeros(ts_tensor_device(x), x->dtype, shape);
+    ts_tensor *out =
+        value ? ts_tensor_new_like(x, shape) : ts_zeros(ts_tensor_device(x), x->dtype, shape);
     if (!out || (value && ts_assign(out, value)))
         return ts_tensor_checked(out, TS_FAILED);
     out->calendar = x->calendar;
@@ -110,12 +115,14 @@ ts_tensor *ts_pad(const ts_tensor *x, const int64_t *before, const int64_t *afte
         bool sane = before[i] > -far && before[i] < far && after[i] > -far && after[i] < far;
         int64_t kept = sane ? shape.dims[i] + TS_MIN(before[i], 0) + TS_MIN(after[i], 0) : -1;
         if (kept < 0)
-            return ts_tensor_checked(y, ts_fail("cannot pad axis %d of shape %s by %" PRId64 " and %" PRId64,
-                                                i, ts_shape_format(&x->shape).text, before[i], after[i]));
+            return ts_tensor_checked(
+                y, ts_fail("cannot pad axis %d of shape %s by %" PRId64 " and %" PRId64, i,
+                           ts_shape_format(&x->shape).text, before[i], after[i]));
         shape.dims[i] += before[i] + after[i];
         ts_tensor_replace(&y, ts_narrow(y, i, TS_MAX(-before[i], 0), kept));
         if (y && mode != TS_PAD_CONSTANT && shape.dims[i] > kept)
-            ts_tensor_replace(&y, pad_by_repeating(y, i, TS_MAX(before[i], 0), shape.dims[i], mode));
+            ts_tensor_replace(&y,
+                              pad_by_repeating(y, i, TS_MAX(before[i], 0), shape.dims[i], mode));
     }
     if (y && (mode == TS_PAD_CONSTANT || y->storage == x->storage))
         ts_tensor_replace(&y, pad_with_value(y, &shape, before, value));
@@ -128,7 +135,8 @@ static ts_tensor *tile_axis(const ts_tensor *x, int axis, int64_t repeats) {
         ts_shape_extend(&spread, &x->shape, axis, x->shape.rank))
         return NULL;
     ts_temps t = {0};
-    ts_tensor *copies = ts_temp(&t, ts_broadcast_to(ts_temp(&t, ts_expand_dims(x, TS_SHAPE(axis))), &spread));
+    ts_tensor *copies =
+        ts_temp(&t, ts_broadcast_to(ts_temp(&t, ts_expand_dims(x, TS_SHAPE(axis))), &spread));
     if (copies)
         shape.dims[axis] *= repeats;
     return ts_temps_end(&t, ts_reshape(ts_temp(&t, ts_copy(copies)), &shape));
@@ -140,7 +148,8 @@ ts_tensor *ts_tile(const ts_tensor *x, const ts_shape *repeats) {
         ts_tensor_replace(&y, ts_expand_dims(y, TS_SHAPE(0)));
     for (int i = 1; y && i <= repeats->rank; i++)
         if (repeats->dims[repeats->rank - i] != 1)
-            ts_tensor_replace(&y, tile_axis(y, y->shape.rank - i, repeats->dims[repeats->rank - i]));
+            ts_tensor_replace(&y,
+                              tile_axis(y, y->shape.rank - i, repeats->dims[repeats->rank - i]));
     if (y && y->storage == x->storage)
         ts_tensor_replace(&y, ts_copy(y));
     return y;

@@ -6,7 +6,13 @@
 
 ts_tensor *ts_concat(const ts_tensor *const *parts, int count, int64_t axis);
 
-typedef enum { TS_PAD_CONSTANT, TS_PAD_EDGE, TS_PAD_REFLECT, TS_PAD_SYMMETRIC, TS_PAD_WRAP } ts_pad_mode;
+typedef enum {
+    TS_PAD_CONSTANT,
+    TS_PAD_EDGE,
+    TS_PAD_REFLECT,
+    TS_PAD_SYMMETRIC,
+    TS_PAD_WRAP
+} ts_pad_mode;
 
 ts_status ts_pad_mode_parse(const char *name, ts_pad_mode *mode);
 

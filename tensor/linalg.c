@@ -18,8 +18,12 @@ static ts_status describe(const ts_tensor *a, ts_dtype dtype, bool square, stack
     int rank = a->shape.rank;
     TS_TRY(ts_dtype_require_number(dtype));
     if (rank < 2 || (square && a->shape.dims[rank - 1] != a->shape.dims[rank - 2]))
-        return ts_fail("needs %smatrices, not shape %s", square ? "square " : "", ts_shape_format(&a->shape).text);
-    *s = (stack){ts_tensor_device(a), a->shape, a->shape.dims[rank - 2], a->shape.dims[rank - 1],
+        return ts_fail("needs %smatrices, not shape %s", square ? "square " : "",
+                       ts_shape_format(&a->shape).text);
+    *s = (stack){ts_tensor_device(a),
+                 a->shape,
+                 a->shape.dims[rank - 2],
+                 a->shape.dims[rank - 1],
                  ts_dtype_promote(dtype, TS_FLOAT64),
                  ts_dtype_is_inexact(dtype) && ts_dtype_real(dtype) != TS_FLOAT64};
     s->batch.rank -= 2;
@@ -48,7 +52,8 @@ static ts_tensor *values_new(const stack *s, ts_dtype dtype) {
 
 // Gives how many outputs the job has.
 static int make_outputs(ts_linalg_job job, const stack *s, ts_vectors vectors, ts_tensor **out) {
-    int64_t least = TS_MIN(s->rows, s->columns), left = vectors == TS_VECTORS_FULL ? s->rows : least;
+    int64_t least = TS_MIN(s->rows, s->columns),
+            left = vectors == TS_VECTORS_FULL ? s->rows : least;
     switch (job) {
     case TS_LOG_DETERMINANT:
         out[0] = ts_tensor_new(s->device, s->dtype, &s->batch);
@@ -75,7 +80,11 @@ static int make_outputs(ts_linalg_job job, const stack *s, ts_vectors vectors, t
 static ts_tensor *rounded(const stack *s, const ts_tensor *x) {
     if (!x)
         return NULL;
-    return ts_arrange(x, !s->single ? x->dtype : x->dtype == TS_FLOAT64 ? TS_FLOAT32 : TS_COMPLEX64, NULL);
+    return ts_arrange(x,
+                      !s->single               ? x->dtype
+                      : x->dtype == TS_FLOAT64 ? TS_FLOAT32
+                                               : TS_COMPLEX64,
+                      NULL);
 }
 
 ts_status ts_factorize(ts_linalg_job job, const ts_tensor *a, ts_vectors vectors,
@@ -84,7 +93,8 @@ ts_status ts_factorize(ts_linalg_job job, const ts_tensor *a, ts_vectors vectors
     if (!a || describe(a, a->dtype, job != TS_QR && job != TS_SVD, &s))
         return TS_FAILED;
     if (vectors == TS_VECTORS_FULL && s.rows != s.columns && (s.rows == 0 || s.columns == 0))
-        return ts_fail("there are no full factors of the empty shape %s", ts_shape_format(&a->shape).text);
+        return ts_fail("there are no full factors of the empty shape %s",
+                       ts_shape_format(&a->shape).text);
     if (job == TS_EIG)
         s.dtype = TS_COMPLEX128;
     ts_tensor *work = matrices_from(&s, a), *out[TS_CALL_OUTPUTS] = {0};
@@ -105,24 +115,28 @@ ts_status ts_factorize(ts_linalg_job job, const ts_tensor *a, ts_vectors vectors
 static ts_tensor *solve_matrices(const ts_tensor *a, const ts_tensor *b, stack *s) {
     ts_shape batch = b->shape;
     batch.rank -= 2;
-    if (batch.rank < 0 || b->shape.dims[batch.rank] != s->rows || ts_shape_broadcast(&s->batch, &batch))
-        return ts_fail_null("the right-hand side %s does not fit the matrix %s", ts_shape_format(&b->shape).text,
-                            ts_shape_format(&a->shape).text);
+    if (batch.rank < 0 || b->shape.dims[batch.rank] != s->rows ||
+        ts_shape_broadcast(&s->batch, &batch))
+        return ts_fail_null("the right-hand side %s does not fit the matrix %s",
+                            ts_shape_format(&b->shape).text, ts_shape_format(&a->shape).text);
     ts_temps t = {0};
     ts_linalg_job job = TS_SOLVE;
     ts_tensor *work = ts_temp(&t, matrices_from(s, a));
-    ts_tensor *x = ts_call_fill(work ? matrices_from(s, b) : NULL, (ts_call){TS_KERNEL_LINALG, .in = {work}, .parameters = &job});
+    ts_tensor *x = ts_call_fill(work ? matrices_from(s, b) : NULL,
+                                (ts_call){TS_KERNEL_LINALG, .in = {work}, .parameters = &job});
     return ts_temps_end(&t, rounded(s, ts_temp(&t, x)));
 }
 
 ts_tensor *ts_solve(const ts_tensor *a, const ts_tensor *b) {
     stack s;
     ts_dtype dtype;
-    if (!a || !b || ts_result_dtype((const ts_tensor *[]){a, b}, 2, &dtype) || describe(a, dtype, true, &s))
+    if (!a || !b || ts_result_dtype((const ts_tensor *[]){a, b}, 2, &dtype) ||
+        describe(a, dtype, true, &s))
         return NULL;
     if (b->shape.rank != 1 || b->shape.dims[0] != s.rows)
         return solve_matrices(a, b, &s);
     ts_temps t = {0};
     ts_tensor *column = ts_temp(&t, ts_expand_dims(b, TS_SHAPE(1)));
-    return ts_temps_end(&t, column ? ts_squeeze(ts_temp(&t, solve_matrices(a, column, &s)), TS_SHAPE(-1)) : NULL);
+    return ts_temps_end(
+        &t, column ? ts_squeeze(ts_temp(&t, solve_matrices(a, column, &s)), TS_SHAPE(-1)) : NULL);
 }

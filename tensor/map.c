@@ -9,11 +9,11 @@
 #include "tensor/table.h"
 
 const ts_op_info ts_ops[TS_OP_COUNT] = {
-#define OP(name, arity, rule, on_bool, on_integer, on_float, on_complex, help) \
-    {#name, \
-     help, \
-     arity, \
-     TS_RULE_##rule, \
+#define OP(name, arity, rule, on_bool, on_integer, on_float, on_complex, help)           \
+    {#name,                                                                              \
+     help,                                                                               \
+     arity,                                                                              \
+     TS_RULE_##rule,                                                                     \
      {TS_GIVEN(on_bool), TS_GIVEN(on_integer), TS_GIVEN(on_integer), TS_GIVEN(on_float), \
       TS_GIVEN(on_complex)}},
 #include "tensor/ops.def"
@@ -66,7 +66,8 @@ static bool has_weak_float(const ts_tensor *const *in, int count) {
 }
 
 // The dtype to which the operands are brought.
-static ts_status working_dtype(const ts_op_info *info, const ts_tensor *const *in, ts_dtype *dtype) {
+static ts_status working_dtype(const ts_op_info *info, const ts_tensor *const *in,
+                               ts_dtype *dtype) {
     int first = info->rule == TS_RULE_SELECT, count = info->arity - first;
     bool inexact = info->rule == TS_RULE_INEXACT && !has_weak_float(in, count);
     TS_TRY(promote_all(in + first, count, inexact, dtype));
@@ -85,7 +86,8 @@ static ts_status working_dtype(const ts_op_info *info, const ts_tensor *const *i
 
 static bool is_defined(ts_op op, ts_dtype dtype) {
     if (dtype == TS_STRING)
-        return op == TS_OP_add || op == TS_OP_where || (op >= TS_OP_equal && op <= TS_OP_greater_equal);
+        return op == TS_OP_add || op == TS_OP_where ||
+               (op >= TS_OP_equal && op <= TS_OP_greater_equal);
     if (op == TS_OP_nextafter && ts_dtype_size(dtype) == 2) // a float32 step would round away
         return false;
     return !ts_dtype_is_number(dtype) || ts_ops[op].on_kind[ts_dtype_kind(dtype)];
@@ -176,7 +178,8 @@ static ts_tensor *run(ts_op op, const ts_tensor *const *in, ts_dtype dtype, cons
 
 // Whether the kernel can write straight to `out` and round just as it would for a new result.
 static bool writes_directly(ts_dtype dtype, const ts_tensor *out) {
-    return !out || (dtype != TS_STRING && (dtype == out->dtype || dtype == ts_dtype_computed(dtype)));
+    return !out ||
+           (dtype != TS_STRING && (dtype == out->dtype || dtype == ts_dtype_computed(dtype)));
 }
 
 ts_tensor *ts_map(ts_op op, const ts_tensor *const *in, const ts_tensor *out) {

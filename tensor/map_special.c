@@ -53,8 +53,9 @@ static ts_tensor *simple_power(ts_op op, const ts_tensor *const *in) {
 // Choosing moves bits, so storage formats need no arithmetic for it.
 static ts_tensor *choose_bytes(ts_op op, const ts_tensor *const *in) {
     ts_temps t = {0};
-    ts_tensor *bytes = ts_temp(&t, ts_ternary(op, in[0], ts_temp(&t, ts_reinterpret(in[1], TS_UINT8)),
-                                              ts_temp(&t, ts_reinterpret(in[2], TS_UINT8))));
+    ts_tensor *bytes =
+        ts_temp(&t, ts_ternary(op, in[0], ts_temp(&t, ts_reinterpret(in[1], TS_UINT8)),
+                               ts_temp(&t, ts_reinterpret(in[2], TS_UINT8))));
     return ts_temps_end(&t, ts_reinterpret(bytes, in[1]->dtype));
 }
 
@@ -79,6 +80,7 @@ ts_status ts_map_check_values(ts_op op, const ts_tensor *const *in, ts_dtype dty
     int64_t least, most;
     TS_TRY(ts_integer_range(in[1], &least, &most));
     if (least < 0)
-        return ts_fail("an integer to the negative power %" PRId64 " is no integer: use floats", least);
+        return ts_fail("an integer to the negative power %" PRId64 " is no integer: use floats",
+                       least);
     return TS_OK;
 }

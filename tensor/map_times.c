@@ -41,11 +41,13 @@ static ts_tensor *either(scope *s, const ts_tensor *a, const ts_tensor *b) {
 
 static ts_tensor *shift(scope *s, ts_op op, const ts_tensor *time, const ts_tensor *seconds) {
     ts_tensor *counts = counts_of(s, time), *wide = keep(s, ts_cast(seconds, TS_FLOAT64));
-    ts_tensor *micro = keep(s, ts_unary(TS_OP_rint, keep(s, ts_with_float(TS_OP_multiply, wide, TS_SECOND))));
+    ts_tensor *micro =
+        keep(s, ts_unary(TS_OP_rint, keep(s, ts_with_float(TS_OP_multiply, wide, TS_SECOND))));
     ts_tensor *moved = keep(s, ts_binary(op, counts, keep(s, ts_cast(micro, TS_INT64))));
     // What leaves the dtype's range of some 290,000 years is missing, and does not wrap.
     ts_tensor *reach = keep(s, ts_unary(TS_OP_abs, keep(s, ts_binary(op, counts, micro))));
-    ts_tensor *beyond = keep(s, ts_unary(TS_OP_logical_not, keep(s, ts_with_float(TS_OP_less, reach, 9.2e18))));
+    ts_tensor *beyond =
+        keep(s, ts_unary(TS_OP_logical_not, keep(s, ts_with_float(TS_OP_less, reach, 9.2e18))));
     return times_of(s, keep(s, ts_ternary(TS_OP_where, either(s, missing(s, counts), beyond),
                                           keep(s, ts_weak_integer(TS_NOT_A_TIME)), moved)));
 }
@@ -87,7 +89,8 @@ static ts_tensor *dispatch(scope *s, ts_op op, const ts_tensor *const *in) {
     if (op == TS_OP_add && is_seconds(in[0]))
         return shift(s, op, in[1], in[0]);
     if (op == TS_OP_where && !is_time(in[0]) && is_time(in[1]) && is_time(in[2]))
-        return times_of(s, keep(s, ts_ternary(op, in[0], counts_of(s, in[1]), counts_of(s, in[2]))));
+        return times_of(s,
+                        keep(s, ts_ternary(op, in[0], counts_of(s, in[1]), counts_of(s, in[2]))));
     return ts_tensor_checked(NULL, ts_map_refuse(in, ts_ops[op].arity, "not defined for"));
 }
 

@@ -36,7 +36,8 @@ static ts_tensor *real_product(const ts_tensor *a, const ts_tensor *b, const ts_
     ts_shape left = matrices(batch, from_end(a, 2), k), right = matrices(batch, k, n);
     ts_call call = {TS_KERNEL_MATMUL, .in = {ts_temp(&t, ts_broadcast_to(a, &left)),
                                              ts_temp(&t, ts_broadcast_to(b, &right))}};
-    return ts_temps_end(&t, call.in[0] && call.in[1] ? ts_call_fill(ts_tensor_new_like(a, shape), call) : NULL);
+    return ts_temps_end(
+        &t, call.in[0] && call.in[1] ? ts_call_fill(ts_tensor_new_like(a, shape), call) : NULL);
 }
 
 static ts_status write_part(const ts_tensor *out, bool imaginary, const ts_tensor *a,
@@ -44,8 +45,9 @@ static ts_status write_part(const ts_tensor *out, bool imaginary, const ts_tenso
     ts_temps t = {0};
     const ts_tensor *terms[3] = {0};
     for (int i = 0; i < 2; i++)
-        terms[i] = ts_temp(&t, real_product(ts_temp(&t, ts_complex_part(a, i)),
-                                            ts_temp(&t, ts_complex_part(b, i != imaginary)), &out->shape));
+        terms[i] =
+            ts_temp(&t, real_product(ts_temp(&t, ts_complex_part(a, i)),
+                                     ts_temp(&t, ts_complex_part(b, i != imaginary)), &out->shape));
     ts_tensor *part = ts_temp(&t, ts_complex_part(out, imaginary));
     bool done = part && ts_temp(&t, ts_map(imaginary ? TS_OP_add : TS_OP_subtract, terms, part));
     return ts_temps_end_status(&t, done ? TS_OK : TS_FAILED);
@@ -63,7 +65,8 @@ static ts_status product_shape(const ts_tensor *a, const ts_tensor *b, ts_shape 
     batch.rank -= 2;
     other.rank -= 2;
     if (from_end(a, 1) != from_end(b, 2))
-        return ts_fail("the inner lengths %" PRId64 " and %" PRId64 " differ", from_end(a, 1), from_end(b, 2));
+        return ts_fail("the inner lengths %" PRId64 " and %" PRId64 " differ", from_end(a, 1),
+                       from_end(b, 2));
     if (ts_shape_broadcast(&batch, &other))
         return ts_fail("their leading axes do not broadcast");
     *shape = matrices(batch, from_end(a, 2), from_end(b, 1));
@@ -85,7 +88,8 @@ static ts_tensor *matrix_product(const ts_tensor *a, const ts_tensor *b, const t
 ts_tensor *ts_matmul(const ts_tensor *a, const ts_tensor *b) {
     ts_dtype dtype;
     const ts_tensor *both[] = {a, b};
-    if (!a || !b || !ts_device_common(both, 2) || ts_result_dtype(both, 2, &dtype) || ts_dtype_require_number(dtype))
+    if (!a || !b || !ts_device_common(both, 2) || ts_result_dtype(both, 2, &dtype) ||
+        ts_dtype_require_number(dtype))
         return NULL;
     ts_temps t = {0};
     ts_shape shape, added = {0};
@@ -99,7 +103,8 @@ ts_tensor *ts_matmul(const ts_tensor *a, const ts_tensor *b) {
     }
     if (!a || !b)
         return ts_temps_end(&t, NULL);
-    if (!a->shape.rank || !b->shape.rank ? ts_fail("one has no axes") : product_shape(a, b, &shape)) {
+    if (!a->shape.rank || !b->shape.rank ? ts_fail("one has no axes")
+                                         : product_shape(a, b, &shape)) {
         ts_error_prefix("cannot multiply shapes %s and %s", ts_shape_format(&both[0]->shape).text,
                         ts_shape_format(&both[1]->shape).text);
         return ts_temps_end(&t, NULL);

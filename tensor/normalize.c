@@ -9,14 +9,16 @@ static ts_dtype result_dtype(const ts_tensor *x) {
 }
 
 // Gives the kernel's dtype, so that callers round to float16 only once.
-static ts_tensor *normalize_rows(const ts_tensor *rows, ts_affine affine, ts_normalize_parameters p) {
+static ts_tensor *normalize_rows(const ts_tensor *rows, ts_affine affine,
+                                 ts_normalize_parameters p) {
     if (!rows)
         return NULL;
     if (ts_dtype_kind(rows->dtype) > TS_KIND_FLOAT)
         return ts_fail_null("not defined for %s", ts_dtype_name(rows->dtype));
     ts_temps t = {0};
     ts_dtype dtype = ts_dtype_computed(result_dtype(rows));
-    ts_call call = {TS_KERNEL_NORMALIZE, .in = {rows, affine.weight, affine.bias}, .parameters = &p};
+    ts_call call = {TS_KERNEL_NORMALIZE, .in = {rows, affine.weight, affine.bias},
+                    .parameters = &p};
     for (int i = 0; i < 3; i++)
         if (call.in[i] && !(call.in[i] = ts_temp(&t, ts_arrange(call.in[i], dtype, NULL))))
             return ts_temps_end(&t, NULL);
@@ -43,10 +45,12 @@ ts_tensor *ts_layer_norm(const ts_tensor *x, int64_t axis, ts_affine affine,
     int at;
     ts_shape row = {0};
     ts_temps t = {0};
-    if (!x || ts_shape_axis(&x->shape, axis, &at) || ts_shape_extend(&row, &x->shape, at, x->shape.rank) ||
+    if (!x || ts_shape_axis(&x->shape, axis, &at) ||
+        ts_shape_extend(&row, &x->shape, at, x->shape.rank) ||
         spread_over_row(&t, &affine.weight, &row) || spread_over_row(&t, &affine.bias, &row))
         return ts_temps_end(&t, NULL);
-    ts_tensor *rows = ts_temp(&t, ts_reshape(x, TS_SHAPE(ts_shape_span(&x->shape, 0, at), ts_shape_span(&row, 0, row.rank))));
+    ts_tensor *rows = ts_temp(&t, ts_reshape(x, TS_SHAPE(ts_shape_span(&x->shape, 0, at),
+                                                         ts_shape_span(&row, 0, row.rank))));
     ts_tensor *y = ts_temp(&t, ts_reshape(ts_temp(&t, normalize_rows(rows, affine, p)), &x->shape));
     return ts_temps_end(&t, ts_cast(y, result_dtype(x)));
 }
@@ -55,8 +59,9 @@ ts_tensor *ts_along_axis(const ts_tensor *vector, const ts_tensor *x, int axis) 
     if (!vector || !x)
         return NULL;
     if (x->shape.rank <= axis || !ts_shape_equal(&vector->shape, TS_SHAPE(x->shape.dims[axis])))
-        return ts_fail_null("shape %s does not give one value for each position on axis %d of shape %s",
-                            ts_shape_format(&vector->shape).text, axis, ts_shape_format(&x->shape).text);
+        return ts_fail_null(
+            "shape %s does not give one value for each position on axis %d of shape %s",
+            ts_shape_format(&vector->shape).text, axis, ts_shape_format(&x->shape).text);
     ts_shape shape = vector->shape;
     while (shape.rank < x->shape.rank - axis)
         shape.dims[shape.rank++] = 1;
@@ -67,27 +72,33 @@ static ts_tensor *apply_to_channels(const ts_tensor *x, ts_affine affine, ts_dty
     ts_temps t = {0};
     const ts_tensor *parts[] = {affine.weight, affine.bias};
     for (int i = 0; i < 2; i++)
-        parts[i] = ts_temp(&t, parts[i] ? ts_cast(ts_temp(&t, ts_along_axis(parts[i], x, 1)), ts_dtype_computed(dtype))
+        parts[i] = ts_temp(&t, parts[i] ? ts_cast(ts_temp(&t, ts_along_axis(parts[i], x, 1)),
+                                                  ts_dtype_computed(dtype))
                                         : ts_weak_integer(1 - i));
-    return ts_temps_end(&t, ts_cast(ts_temp(&t, ts_ternary(TS_OP_multiply_add, x, parts[0], parts[1])), dtype));
+    return ts_temps_end(
+        &t, ts_cast(ts_temp(&t, ts_ternary(TS_OP_multiply_add, x, parts[0], parts[1])), dtype));
 }
 
 ts_tensor *ts_group_norm(const ts_tensor *x, int64_t groups, ts_affine affine, double epsilon) {
     if (!x)
         return NULL;
     if (x->shape.rank < 2 || groups < 1 || x->shape.dims[1] % groups)
-        return ts_fail_null("cannot split the channels of shape %s into %" PRId64 " groups", ts_shape_format(&x->shape).text, groups);
+        return ts_fail_null("cannot split the channels of shape %s into %" PRId64 " groups",
+                            ts_shape_format(&x->shape).text, groups);
     ts_temps t = {0};
     int64_t length = ts_shape_span(&x->shape, 1, x->shape.rank) / groups;
     ts_tensor *y = ts_temp(&t, ts_reshape(x, TS_SHAPE(x->shape.dims[0], groups, length)));
-    y = ts_temp(&t, normalize_rows(y, (ts_affine){0}, (ts_normalize_parameters){TS_LAYER_NORM, epsilon}));
-    return ts_temps_end(&t, apply_to_channels(ts_temp(&t, ts_reshape(y, &x->shape)), affine, result_dtype(x)));
+    y = ts_temp(
+        &t, normalize_rows(y, (ts_affine){0}, (ts_normalize_parameters){TS_LAYER_NORM, epsilon}));
+    return ts_temps_end(
+        &t, apply_to_channels(ts_temp(&t, ts_reshape(y, &x->shape)), affine, result_dtype(x)));
 }
 
 ts_status ts_batch_norm_fold(const ts_tensor *mean, const ts_tensor *variance, ts_affine affine,
                              double epsilon, ts_tensor **scale, ts_tensor **shift) {
     ts_temps t = {0};
-    ts_tensor *spread = ts_temp(&t, ts_with_float(TS_OP_add, ts_temp(&t, ts_cast(variance, TS_FLOAT64)), epsilon));
+    ts_tensor *spread =
+        ts_temp(&t, ts_with_float(TS_OP_add, ts_temp(&t, ts_cast(variance, TS_FLOAT64)), epsilon));
     const ts_tensor *weight = affine.weight ? affine.weight : ts_temp(&t, ts_weak_integer(1));
     const ts_tensor *bias = affine.bias ? affine.bias : ts_temp(&t, ts_weak_integer(0));
     *scale = ts_binary(TS_OP_divide, weight, ts_temp(&t, ts_unary(TS_OP_sqrt, spread)));

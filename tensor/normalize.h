@@ -22,7 +22,8 @@ typedef struct {
 } ts_affine;
 
 // Layer or RMS normalisation over `axis` and all the axes after it.
-ts_tensor *ts_layer_norm(const ts_tensor *x, int64_t axis, ts_affine affine, ts_normalize_parameters p);
+ts_tensor *ts_layer_norm(const ts_tensor *x, int64_t axis, ts_affine affine,
+                         ts_normalize_parameters p);
 
 // `x` is (batch, channels, ...), and the affine is for each channel. With a group for each channel
 // this is instance normalisation.

@@ -33,12 +33,13 @@ static ts_tensor *draw(ts_generator *generator, ts_random_parameters p, ts_tenso
 static ts_tensor *truncated(const ts_tensor *x, ts_dtype dtype) {
     ts_temps t = {0};
     double steps = dtype == TS_FLOAT16 ? 0x1p11 : 0x1p8;
-    ts_tensor *whole = ts_temp(&t, ts_unary(TS_OP_floor, ts_temp(&t, ts_with_float(TS_OP_multiply, x, steps))));
+    ts_tensor *whole =
+        ts_temp(&t, ts_unary(TS_OP_floor, ts_temp(&t, ts_with_float(TS_OP_multiply, x, steps))));
     return ts_temps_end(&t, ts_with_float(TS_OP_divide, whole, steps));
 }
 
-ts_tensor *ts_random_floats(ts_generator *generator, ts_distribution distribution, ts_device *device,
-                            ts_dtype dtype, const ts_shape *shape) {
+ts_tensor *ts_random_floats(ts_generator *generator, ts_distribution distribution,
+                            ts_device *device, ts_dtype dtype, const ts_shape *shape) {
     if (ts_dtype_kind(dtype) != TS_KIND_FLOAT)
         return ts_fail_null("needs a float dtype, not %s", ts_dtype_name(dtype));
     ts_tensor *x = draw(generator, (ts_random_parameters){.distribution = distribution},
@@ -51,9 +52,12 @@ ts_tensor *ts_random_floats(ts_generator *generator, ts_distribution distributio
 
 ts_tensor *ts_random_integers(ts_generator *generator, int64_t low, int64_t high, ts_device *device,
                               ts_dtype dtype, const ts_shape *shape) {
-    if (high <= low || !ts_dtype_is_integer(dtype) || !ts_dtype_holds(dtype, low) || !ts_dtype_holds(dtype, high - 1))
-        return ts_fail_null("cannot draw %s from %" PRId64 " up to %" PRId64, ts_dtype_name(dtype), low, high);
-    ts_random_parameters p = {.distribution = TS_INTEGERS, .low = low, .range = (uint64_t)high - (uint64_t)low};
+    if (high <= low || !ts_dtype_is_integer(dtype) || !ts_dtype_holds(dtype, low) ||
+        !ts_dtype_holds(dtype, high - 1))
+        return ts_fail_null("cannot draw %s from %" PRId64 " up to %" PRId64, ts_dtype_name(dtype),
+                            low, high);
+    ts_random_parameters p = {
+        .distribution = TS_INTEGERS, .low = low, .range = (uint64_t)high - (uint64_t)low};
     ts_tensor *x = draw(generator, p, ts_tensor_new(device, TS_INT64, shape));
     ts_tensor_replace(&x, ts_cast(x, dtype));
     return x;

@@ -26,8 +26,8 @@ ts_generator *ts_random_default(void);
 void ts_random_seed(uint64_t seed);
 
 // Floats in [0, 1), or standard normal ones. Advances the generator.
-ts_tensor *ts_random_floats(ts_generator *generator, ts_distribution distribution, ts_device *device,
-                            ts_dtype dtype, const ts_shape *shape);
+ts_tensor *ts_random_floats(ts_generator *generator, ts_distribution distribution,
+                            ts_device *device, ts_dtype dtype, const ts_shape *shape);
 
 // Integers in [low, high).
 ts_tensor *ts_random_integers(ts_generator *generator, int64_t low, int64_t high, ts_device *device,

@@ -17,8 +17,9 @@ const ts_reduction_info ts_reductions[TS_REDUCTION_COUNT] = {
 
 ts_dtype ts_reduce_accumulator(ts_reduction reduction, ts_dtype loop) {
     static const ts_dtype wide[] = {
-        [TS_KIND_BOOL] = TS_INT64,    [TS_KIND_UNSIGNED] = TS_UINT64,    [TS_KIND_SIGNED] = TS_INT64,
-        [TS_KIND_FLOAT] = TS_FLOAT64, [TS_KIND_COMPLEX] = TS_COMPLEX128,
+        [TS_KIND_BOOL] = TS_INT64,         [TS_KIND_UNSIGNED] = TS_UINT64,
+        [TS_KIND_SIGNED] = TS_INT64,       [TS_KIND_FLOAT] = TS_FLOAT64,
+        [TS_KIND_COMPLEX] = TS_COMPLEX128,
     };
     ts_fold_rule rule = ts_reductions[reduction].rule;
     return rule == TS_FOLD_WIDE || rule == TS_FOLD_COUNT ? wide[ts_dtype_kind(loop)] : loop;
@@ -60,7 +61,8 @@ static ts_shape reduced_shape(const ts_shape *shape, ts_axes axes, bool keepdims
 }
 
 static ts_status refuse_empty(const ts_tensor *x) {
-    return ts_fail("there is no element to pick along an empty axis of %s", ts_tensor_describe(x).text);
+    return ts_fail("there is no element to pick along an empty axis of %s",
+                   ts_tensor_describe(x).text);
 }
 
 // With a `correction` that is not NaN, divides by the count less that.
@@ -91,8 +93,10 @@ static ts_tensor *ranked_counts(ts_temps *t, const ts_tensor *times, bool nat_gr
 static ts_tensor *pick_time(ts_reduction reduction, const ts_tensor *x, ts_over over) {
     ts_temps t = {0};
     bool wrapped = reduction == TS_REDUCE_max || reduction == TS_REDUCE_nanmin;
-    ts_tensor *picked = ts_temp(&t, fold(reduction, ranked_counts(&t, x, wrapped), over, TS_NO_DTYPE, NAN));
-    ts_tensor *times = ts_reinterpret(ts_temp(&t, ts_with_integer(TS_OP_add, picked, wrapped)), TS_DATETIME);
+    ts_tensor *picked =
+        ts_temp(&t, fold(reduction, ranked_counts(&t, x, wrapped), over, TS_NO_DTYPE, NAN));
+    ts_tensor *times =
+        ts_reinterpret(ts_temp(&t, ts_with_integer(TS_OP_add, picked, wrapped)), TS_DATETIME);
     if (times)
         times->calendar = x->calendar;
     return ts_temps_end(&t, times);
@@ -123,7 +127,8 @@ ts_tensor *ts_variance(const ts_tensor *x, ts_over over, double correction) {
     ts_tensor *distance = ts_temp(&t, ts_binary(TS_OP_subtract, x, mean));
     if (ts_dtype_kind(dtype) == TS_KIND_COMPLEX)
         distance = ts_temp(&t, ts_unary(TS_OP_abs, distance));
-    return ts_temps_end(&t, fold(TS_REDUCE_sum_squares, distance, over, ts_dtype_real(dtype), correction));
+    return ts_temps_end(
+        &t, fold(TS_REDUCE_sum_squares, distance, over, ts_dtype_real(dtype), correction));
 }
 
 ts_tensor *ts_around_axis(const ts_tensor *x, int64_t axis) {
@@ -131,8 +136,9 @@ ts_tensor *ts_around_axis(const ts_tensor *x, int64_t axis) {
     if (!x || ts_shape_axis(&x->shape, axis, &at))
         return NULL;
     ts_tensor *dense = ts_contiguous(x);
-    ts_tensor_replace(&dense, ts_reshape(dense, TS_SHAPE(ts_shape_span(&x->shape, 0, at), x->shape.dims[at],
-                                                         ts_shape_span(&x->shape, at + 1, x->shape.rank))));
+    ts_tensor_replace(&dense,
+                      ts_reshape(dense, TS_SHAPE(ts_shape_span(&x->shape, 0, at), x->shape.dims[at],
+                                                 ts_shape_span(&x->shape, at + 1, x->shape.rank))));
     return dense;
 }
 
@@ -168,7 +174,8 @@ ts_tensor *ts_scan(ts_reduction reduction, const ts_tensor *x, int64_t axis, ts_
 }
 
 static ts_status read_pick(ts_reduction reduction, const ts_tensor *x, int64_t *value) {
-    ts_tensor *picked = x->size == 1 ? ts_tensor_retain(x) : ts_reduce(reduction, x, (ts_over){0}, TS_NO_DTYPE);
+    ts_tensor *picked =
+        x->size == 1 ? ts_tensor_retain(x) : ts_reduce(reduction, x, (ts_over){0}, TS_NO_DTYPE);
     ts_status status = ts_read(picked, TS_INT64, value);
     ts_tensor_release(picked);
     if (status == TS_OK && x->dtype == TS_UINT64 && *value < 0)

@@ -12,15 +12,22 @@ static ts_status choose(const char *what, const char *name, const char *const *n
     for (*chosen = 0; names[*chosen]; ++*chosen)
         if (strcmp(name, names[*chosen]) == 0)
             return TS_OK;
-    return ts_fail("the %s '%s' is not supported: try %s, %s or %s", what, name, names[0], names[1], names[2]);
+    return ts_fail("the %s '%s' is not supported: try %s, %s or %s", what, name, names[0], names[1],
+                   names[2]);
 }
 
 ts_status ts_resize_parse(ts_resize_options *options, const char *mode, const char *grid,
                           const char *rounding) {
     static const char *const modes[] = {"nearest", "linear", "cubic", NULL};
-    static const char *const grids[] = {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                                        "align_corners", "asymmetric", "tf_half_pixel_for_nn", NULL};
-    static const char *const roundings[] = {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", NULL};
+    static const char *const grids[] = {"half_pixel",
+                                        "half_pixel_symmetric",
+                                        "pytorch_half_pixel",
+                                        "align_corners",
+                                        "asymmetric",
+                                        "tf_half_pixel_for_nn",
+                                        NULL};
+    static const char *const roundings[] = {"round_prefer_floor", "round_prefer_ceil", "floor",
+                                            "ceil", NULL};
     int chosen[3];
     TS_TRY(choose("mode", mode, modes, &chosen[0]));
     TS_TRY(choose("coordinate transformation", grid, grids, &chosen[1]));
@@ -51,7 +58,9 @@ static double source_place(const resampling *r, int64_t cell) {
     case TS_GRID_HALF_PIXEL_SYMMETRIC:
         return (from - to / r->scale) / 2 + (at + 0.5) / r->scale - 0.5;
     default:
-        return r->options->grid == TS_GRID_PYTORCH_HALF_PIXEL && r->to == 1 ? 0 : (at + 0.5) / r->scale - 0.5;
+        return r->options->grid == TS_GRID_PYTORCH_HALF_PIXEL && r->to == 1
+                   ? 0
+                   : (at + 0.5) / r->scale - 0.5;
     }
 }
 
@@ -76,12 +85,16 @@ static double filter(const ts_resize_options *options, double distance) {
 // Fills column `cell` of two (taps, to) tables.
 static void fill_cell(const resampling *r, int64_t cell, int64_t *positions, double *weights) {
     double place = source_place(r, cell), total = 0;
-    int64_t first = r->taps == 1 ? (int64_t)nearest(r->options->rounding, place) : (int64_t)floor(place) + 1 - r->taps / 2;
+    int64_t first = r->taps == 1 ? (int64_t)nearest(r->options->rounding, place)
+                                 : (int64_t)floor(place) + 1 - r->taps / 2;
     for (int64_t tap = 0; tap < r->taps; tap++) {
         int64_t at = first + tap, inside = TS_MAX(0, TS_MIN(at, r->from - 1));
-        double weight = at != inside && r->options->exclude_outside ? 0 : filter(r->options, ((double)at - place) / r->stretch);
+        double weight = at != inside && r->options->exclude_outside
+                            ? 0
+                            : filter(r->options, ((double)at - place) / r->stretch);
         // A cell without weight is not read, in case it holds NaN.
-        positions[tap * r->to + cell] = weight != 0 ? inside : TS_MAX(0, TS_MIN((int64_t)rint(place), r->from - 1));
+        positions[tap * r->to + cell] =
+            weight != 0 ? inside : TS_MAX(0, TS_MIN((int64_t)rint(place), r->from - 1));
         total += weights[tap * r->to + cell] = weight;
     }
     for (int64_t tap = 0; tap < r->taps; tap++)
@@ -99,14 +112,17 @@ static ts_tensor *add_tap(const ts_tensor *x, int axis, const ts_tensor *positio
     ts_shape column = {.rank = x->shape.rank - axis};
     for (int i = 0; i < column.rank; i++)
         column.dims[i] = i ? 1 : -1;
-    ts_tensor *weight = ts_temp(&t, ts_reshape(ts_temp(&t, ts_narrow(weights, 0, tap, 1)), &column));
+    ts_tensor *weight =
+        ts_temp(&t, ts_reshape(ts_temp(&t, ts_narrow(weights, 0, tap, 1)), &column));
     const ts_tensor *operands[] = {taken, weight, sum};
     return ts_temps_end(&t, ts_map(sum ? TS_OP_multiply_add : TS_OP_multiply, operands, taken));
 }
 
 static ts_tensor *resize_axis(const ts_tensor *x, int axis, resampling r) {
     r.stretch = r.options->antialias && r.scale < 1 ? 1 / r.scale : 1;
-    r.taps = r.options->mode == TS_RESIZE_NEAREST ? 1 : 2 * (int64_t)ceil(r.stretch * (r.options->mode == TS_RESIZE_CUBIC ? 2 : 1));
+    r.taps = r.options->mode == TS_RESIZE_NEAREST
+                 ? 1
+                 : 2 * (int64_t)ceil(r.stretch * (r.options->mode == TS_RESIZE_CUBIC ? 2 : 1));
     ts_temps t = {0};
     ts_tensor *positions = ts_temp(&t, ts_tensor_new(&ts_cpu, TS_INT64, TS_SHAPE(r.taps, r.to)));
     ts_tensor *weights = ts_temp(&t, ts_tensor_new(&ts_cpu, TS_FLOAT64, TS_SHAPE(r.taps, r.to)));
@@ -114,7 +130,8 @@ static ts_tensor *resize_axis(const ts_tensor *x, int axis, resampling r) {
         fill_cell(&r, cell, (void *)positions->data, (void *)weights->data);
     positions = ts_temp(&t, ts_to_device(positions, ts_tensor_device(x)));
     if (r.taps > 1)
-        weights = ts_temp(&t, ts_to_device(ts_temp(&t, ts_cast(weights, x->dtype)), ts_tensor_device(x)));
+        weights =
+            ts_temp(&t, ts_to_device(ts_temp(&t, ts_cast(weights, x->dtype)), ts_tensor_device(x)));
     ts_tensor *sum = NULL;
     for (int64_t tap = 0; positions && weights && tap < r.taps; tap++)
         if (ts_tensor_replace(&sum, add_tap(x, axis, positions, weights, tap, sum)))
@@ -129,9 +146,10 @@ static ts_tensor *restore_dtype(const ts_tensor *y, ts_dtype dtype) {
     ts_temps t = {0};
     bool is_signed = ts_dtype_kind(dtype) == TS_KIND_SIGNED;
     double past = ldexp(1, 8 * ts_dtype_size(dtype) - is_signed);
-    ts_tensor *kept = ts_temp(&t, ts_ternary(TS_OP_clip, ts_temp(&t, ts_unary(TS_OP_rint, y)),
-                                             ts_temp(&t, ts_weak_float(is_signed ? -past : 0)),
-                                             ts_temp(&t, ts_weak_float(floor(nextafter(past, 0))))));
+    ts_tensor *kept =
+        ts_temp(&t, ts_ternary(TS_OP_clip, ts_temp(&t, ts_unary(TS_OP_rint, y)),
+                               ts_temp(&t, ts_weak_float(is_signed ? -past : 0)),
+                               ts_temp(&t, ts_weak_float(floor(nextafter(past, 0))))));
     return ts_temps_end(&t, ts_cast(kept, dtype));
 }
 
@@ -140,7 +158,8 @@ static ts_status working_dtype(const ts_tensor *x, const ts_shape *shape, ts_res
     int64_t size;
     TS_TRY(ts_shape_size(shape, &size));
     if (shape->rank != x->shape.rank || (size && !x->size))
-        return ts_fail("cannot resize shape %s to %s", ts_shape_format(&x->shape).text, ts_shape_format(shape).text);
+        return ts_fail("cannot resize shape %s to %s", ts_shape_format(&x->shape).text,
+                       ts_shape_format(shape).text);
     *dtype = mode == TS_RESIZE_NEAREST ? x->dtype : ts_dtype_computed(ts_dtype_inexact(x->dtype));
     return mode == TS_RESIZE_NEAREST ? TS_OK : ts_dtype_require_number(x->dtype);
 }

@@ -17,7 +17,12 @@ typedef enum {
     TS_GRID_TF_HALF_PIXEL_FOR_NN,
 } ts_resize_grid;
 
-typedef enum { TS_ROUND_HALF_DOWN, TS_ROUND_HALF_UP, TS_ROUND_DOWN, TS_ROUND_UP } ts_resize_rounding;
+typedef enum {
+    TS_ROUND_HALF_DOWN,
+    TS_ROUND_HALF_UP,
+    TS_ROUND_DOWN,
+    TS_ROUND_UP
+} ts_resize_rounding;
 
 typedef struct {
     ts_resize_mode mode;

@@ -24,7 +24,7 @@
 #define SOFTPLUS(a) (LARGER(a, (T)0) + log1p(exp(-fabs(a))))
 
 // The schoolbook product, as in NumPy. C's own calls a slow routine to recover infinities.
-#define COMPLEX_PRODUCT(a, b) \
+#define COMPLEX_PRODUCT(a, b)                                    \
     __builtin_complex(creal(a) * creal(b) - cimag(a) * cimag(b), \
                       creal(a) * cimag(b) + cimag(a) * creal(b))
 

@@ -1,10 +1,9 @@
 // Ordering. NaN and NaT count as the greatest values; complex numbers go by real part, then by
 // imaginary part; equal elements keep their order.
 //
-// TS_KERNEL_SORT: in[0] is contiguous (..., n) and out[0] is contiguous (..., k): the first k values
-// in order, or their positions.
-// TS_KERNEL_SEARCH: in[0] is sorted, of rank 1; in[1] has its dtype; both are contiguous. out[0] is
-// int64, where each of in[1] would go.
+// TS_KERNEL_SORT: in[0] is contiguous (..., n) and out[0] is contiguous (..., k): the first k
+// values in order, or their positions. TS_KERNEL_SEARCH: in[0] is sorted, of rank 1; in[1] has its
+// dtype; both are contiguous. out[0] is int64, where each of in[1] would go.
 #ifndef TS_SORT_H
 #define TS_SORT_H
 

@@ -36,7 +36,8 @@ ts_tensor *ts_tensor_new_like(const ts_tensor *like, const ts_shape *shape);
 ts_tensor *ts_tensor_from(ts_dtype dtype, const ts_shape *shape, const void *values);
 
 // A row-major view of `storage`, which must hold that many elements from byte `offset` on.
-ts_tensor *ts_tensor_over(ts_storage *storage, size_t offset, ts_dtype dtype, const ts_shape *shape);
+ts_tensor *ts_tensor_over(ts_storage *storage, size_t offset, ts_dtype dtype,
+                          const ts_shape *shape);
 
 // A view of the storage of `x`, from `offset` elements after its first. The caller vouches for the
 // strides.

@@ -155,7 +155,8 @@ ts_status ts_slice_resolve(ts_slice *slice, int64_t length, int64_t *count) {
         return ts_fail("a slice's step cannot be 0");
     bool backward = slice->step < 0;
     int64_t first = backward ? length - 1 : 0, past = backward ? -1 : length;
-    slice->start = slice->start == TS_SLICE_OPEN ? first : clamp_end(slice->start, length, backward);
+    slice->start =
+        slice->start == TS_SLICE_OPEN ? first : clamp_end(slice->start, length, backward);
     slice->stop = slice->stop == TS_SLICE_OPEN ? past : clamp_end(slice->stop, length, backward);
     int64_t distance = slice->stop - slice->start;
     bool empty = backward ? distance >= 0 : distance <= 0;

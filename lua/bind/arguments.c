@@ -8,7 +8,8 @@ static int64_t whole_number(lua_State *L, int index, const char *what) {
     int whole;
     int64_t value = lua_tointegerx(L, index, &whole);
     if (!whole || lua_type(L, index) != LUA_TNUMBER)
-        tsl_error(L, "%s must be an integer or a list of integers, but has %s", what, tsl_type_phrase(L, index));
+        tsl_error(L, "%s must be an integer or a list of integers, but has %s", what,
+                  tsl_type_phrase(L, index));
     return value;
 }
 
@@ -33,7 +34,8 @@ ts_shape tsl_integers(lua_State *L, int index, const char *what) {
     return list;
 }
 
-const ts_shape *tsl_optional_integers(lua_State *L, int index, const char *what, ts_shape *storage) {
+const ts_shape *tsl_optional_integers(lua_State *L, int index, const char *what,
+                                      ts_shape *storage) {
     *storage = tsl_integers(L, index, what);
     return lua_isnoneornil(L, index) ? NULL : storage;
 }

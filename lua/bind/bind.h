@@ -22,8 +22,8 @@ static inline void tsl_check(lua_State *L, ts_status status) {
         tsl_raise(L);
 }
 
-// Makes a closure that errors will name, with `count` more upvalues, which follow TSL_NAME_UPVALUES.
-// They and the name, below them, are popped.
+// Makes a closure that errors will name, with `count` more upvalues, which follow
+// TSL_NAME_UPVALUES. They and the name, below them, are popped.
 enum { TSL_NAME_UPVALUES = 2 };
 void tsl_push_named(lua_State *L, lua_CFunction function, int count);
 
@@ -90,6 +90,30 @@ const char *tsl_name(lua_State *L, int index, const char *what);
 // Whether the value is a table of named options, and not a list or an object.
 bool tsl_is_options(lua_State *L, int index);
 
+// Each sets a field of the table on top of the stack. NULL gives nil.
+static inline void tsl_set_text(lua_State *L, const char *field, const char *text) {
+    lua_pushstring(L, text);
+    lua_setfield(L, -2, field);
+}
+
+static inline void tsl_set_integer(lua_State *L, const char *field, lua_Integer value) {
+    lua_pushinteger(L, value);
+    lua_setfield(L, -2, field);
+}
+
+// handle.c
+
+typedef struct {
+    const char *name;
+    void (*destroy)(void *object);
+} tsl_handle_kind;
+
+// Pushes a userdata that will own an object of that kind, and gives its slot.
+void **tsl_push_handle(lua_State *L, const tsl_handle_kind *kind);
+
+// The slot of the handle at `index`. Raises if it has been closed.
+void **tsl_handle(lua_State *L, int index, const tsl_handle_kind *kind);
+
 // tuple.c
 
 // Replaces the list on top of the stack by a tuple: read-only, and counted from 0.
@@ -128,6 +152,7 @@ void tsl_open_shape(lua_State *L);
 void tsl_open_compute(lua_State *L);
 void tsl_open_layers(lua_State *L);
 void tsl_open_system(lua_State *L);
+void tsl_open_handle(lua_State *L);
 void tsl_open_store(lua_State *L);
 void tsl_open_model(lua_State *L);
 

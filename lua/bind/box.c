@@ -48,9 +48,12 @@ int tsl_fill(lua_State *L, ts_tensor *x) {
 
 // The dtype in which elements are read for Lua.
 static ts_dtype readable(ts_dtype dtype) {
-    if (dtype != TS_UINT64 && (ts_dtype_is_integer(dtype) || (dtype >= TS_INT4 && dtype <= TS_UINT2)))
+    if (dtype != TS_UINT64 &&
+        (ts_dtype_is_integer(dtype) || (dtype >= TS_INT4 && dtype <= TS_UINT2)))
         return TS_INT64;
-    return ts_dtype_kind(dtype) == TS_KIND_FLOAT || ts_dtype_kind(dtype) == TS_KIND_NARROW ? TS_FLOAT64 : dtype;
+    return ts_dtype_kind(dtype) == TS_KIND_FLOAT || ts_dtype_kind(dtype) == TS_KIND_NARROW
+               ? TS_FLOAT64
+               : dtype;
 }
 
 // Returns false for an element that no Lua value can hold.
@@ -58,13 +61,15 @@ static bool push_plain(lua_State *L, const ts_tensor *x, const void *element) {
     if (x->dtype == TS_BOOL)
         lua_pushboolean(L, *(const uint8_t *)element);
     else if (x->dtype == TS_FLOAT32 || x->dtype == TS_FLOAT64)
-        lua_pushnumber(L, x->dtype == TS_FLOAT32 ? *(const float *)element : *(const double *)element);
+        lua_pushnumber(L,
+                       x->dtype == TS_FLOAT32 ? *(const float *)element : *(const double *)element);
     else if (x->dtype == TS_INT64 || (x->dtype == TS_UINT64 && *(const int64_t *)element >= 0))
         lua_pushinteger(L, *(const int64_t *)element);
     else if (x->dtype == TS_DATETIME)
         lua_pushstring(L, ts_datetime_format(x->calendar, *(const int64_t *)element).text);
     else if (x->dtype == TS_STRING)
-        lua_pushlstring(L, ts_text_bytes(*(ts_text *const *)element), ts_text_length(*(ts_text *const *)element));
+        lua_pushlstring(L, ts_text_bytes(*(ts_text *const *)element),
+                        ts_text_length(*(ts_text *const *)element));
     else
         return false;
     return true;
@@ -190,10 +195,11 @@ static int refuse_order(lua_State *L) {
 
 static void add_operators(lua_State *L) {
     static const char *const operators[][2] = {
-        {"__add", "add"},         {"__sub", "subtract"},     {"__mul", "multiply"},   {"__div", "divide"},
-        {"__idiv", "floor_divide"}, {"__mod", "remainder"},  {"__pow", "power"},      {"__unm", "negative"},
-        {"__band", "bitwise_and"}, {"__bor", "bitwise_or"},  {"__bxor", "bitwise_xor"}, {"__bnot", "invert"},
-        {"__shl", "left_shift"},  {"__shr", "right_shift"}};
+        {"__add", "add"},        {"__sub", "subtract"},      {"__mul", "multiply"},
+        {"__div", "divide"},     {"__idiv", "floor_divide"}, {"__mod", "remainder"},
+        {"__pow", "power"},      {"__unm", "negative"},      {"__band", "bitwise_and"},
+        {"__bor", "bitwise_or"}, {"__bxor", "bitwise_xor"},  {"__bnot", "invert"},
+        {"__shl", "left_shift"}, {"__shr", "right_shift"}};
     for (int i = 0; i < TS_COUNT(operators); i++) {
         tsl_push_op(L, operators[i][1]);
         lua_setfield(L, -2, operators[i][0]);
@@ -201,10 +207,17 @@ static void add_operators(lua_State *L) {
 }
 
 void tsl_open_box(lua_State *L) {
-    static const luaL_Reg functions[] = {{"free", release}, {"totable", to_table}, {"is_tensor", is_tensor},
-                                         {"is_freed", is_freed}, {NULL, NULL}};
-    static const luaL_Reg events[] = {{"__gc", release},        {"__close", release},   {"__len", length},
-                                      {"__newindex", tsl_tensor_set}, {"__lt", refuse_order}, {"__le", refuse_order},
+    static const luaL_Reg functions[] = {{"free", release},
+                                         {"totable", to_table},
+                                         {"is_tensor", is_tensor},
+                                         {"is_freed", is_freed},
+                                         {NULL, NULL}};
+    static const luaL_Reg events[] = {{"__gc", release},
+                                      {"__close", release},
+                                      {"__len", length},
+                                      {"__newindex", tsl_tensor_set},
+                                      {"__lt", refuse_order},
+                                      {"__le", refuse_order},
                                       {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     lua_createtable(L, 0, 32);

@@ -125,9 +125,18 @@ static int summary(lua_State *L) {
 }
 
 void tsl_open_compute(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"mean", mean}, {"variance", variance}, {"extreme", extreme}, {"sort", sort},
-        {"top_positions", top_positions}, {"search", search}, {"matmul", matmul}, {"solve", solve},
-        {"einsum", einsum}, {"factorize", factorize}, {"fft", fft}, {"summary", summary}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"mean", mean},
+                                         {"variance", variance},
+                                         {"extreme", extreme},
+                                         {"sort", sort},
+                                         {"top_positions", top_positions},
+                                         {"search", search},
+                                         {"matmul", matmul},
+                                         {"solve", solve},
+                                         {"einsum", einsum},
+                                         {"factorize", factorize},
+                                         {"fft", fft},
+                                         {"summary", summary},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -10,6 +10,7 @@
 
 // tensor(values, dtype, device, calendar)
 static int tensor(lua_State *L) {
+    lua_settop(L, 4);
     ts_dtype dtype = tsl_dtype(L, 2, TS_NO_DTYPE);
     ts_device *device = lua_isnoneornil(L, 3) ? NULL : tsl_device(L, 3);
     ts_calendar calendar = TS_PROLEPTIC_GREGORIAN;
@@ -44,9 +45,11 @@ static int full(lua_State *L) {
 // ramp(count, start, step, dtype, device)
 static int ramp(lua_State *L) {
     int64_t count = luaL_checkinteger(L, 1);
-    ts_ramp_parameters p = {false, .start.number = luaL_checknumber(L, 2), .step.number = luaL_checknumber(L, 3)};
+    ts_ramp_parameters p = {false, .start.number = luaL_checknumber(L, 2),
+                            .step.number = luaL_checknumber(L, 3)};
     if (lua_isinteger(L, 2) && lua_isinteger(L, 3))
-        p = (ts_ramp_parameters){true, .start.integer = lua_tointeger(L, 2), .step.integer = lua_tointeger(L, 3)};
+        p = (ts_ramp_parameters){true, .start.integer = lua_tointeger(L, 2),
+                                 .step.integer = lua_tointeger(L, 3)};
     ts_dtype dtype = tsl_dtype(L, 4, p.whole ? TS_INT64 : TS_FLOAT32);
     ts_device *device = tsl_device(L, 5);
     return TSL_PUSH(L, ts_ramp(device, dtype, count, p));
@@ -107,14 +110,16 @@ static int result_type(lua_State *L) {
     int count;
     const ts_tensor *const *operands = tsl_tensor_list(L, 1, &count);
     ts_dtype dtype;
-    tsl_check(L, count ? ts_result_dtype(operands, count, &dtype) : ts_fail("needs at least one dtype or tensor"));
+    tsl_check(L, count ? ts_result_dtype(operands, count, &dtype)
+                       : ts_fail("needs at least one dtype or tensor"));
     lua_pushstring(L, ts_dtype_name(dtype));
     return 1;
 }
 
 // dtype_info(name): its kind, its size in bytes, and for a storage format its largest value
 static int dtype_info(lua_State *L) {
-    static const char *const kinds[] = {"bool", "unsigned", "signed", "float", "complex", "narrow", "string", "datetime"};
+    static const char *const kinds[] = {"bool",    "unsigned", "signed", "float",
+                                        "complex", "narrow",   "string", "datetime"};
     ts_dtype dtype;
     tsl_check(L, ts_dtype_parse(tsl_name(L, 1, "a dtype"), &dtype));
     lua_pushstring(L, kinds[ts_dtype_kind(dtype)]);
@@ -126,9 +131,19 @@ static int dtype_info(lua_State *L) {
 }
 
 void tsl_open_create(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"tensor", tensor}, {"zeros", zeros}, {"full", full}, {"ramp", ramp}, {"seed", seed},
-        {"rand", uniform}, {"randn", normal}, {"randint", integers}, {"copy", copy}, {"cast", cast},
-        {"to", to_device}, {"result_type", result_type}, {"dtype_info", dtype_info}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"tensor", tensor},
+                                         {"zeros", zeros},
+                                         {"full", full},
+                                         {"ramp", ramp},
+                                         {"seed", seed},
+                                         {"rand", uniform},
+                                         {"randn", normal},
+                                         {"randint", integers},
+                                         {"copy", copy},
+                                         {"cast", cast},
+                                         {"to", to_device},
+                                         {"result_type", result_type},
+                                         {"dtype_info", dtype_info},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -29,11 +29,13 @@ static void add_entry(lua_State *L, int at, ts_index *index) {
     }
     if (type == LUA_TTABLE && is_range(L, at))
         item = (ts_index_item){TS_INDEX_SLICE, .slice = {range_end(L, at, "start", TS_SLICE_OPEN),
-                               range_end(L, at, "stop", TS_SLICE_OPEN), range_end(L, at, "step", 1)}};
+                                                         range_end(L, at, "stop", TS_SLICE_OPEN),
+                                                         range_end(L, at, "step", 1)}};
     else if (type == LUA_TTABLE || tsl_test_tensor(L, at))
         item = (ts_index_item){TS_INDEX_TENSOR, .tensor = tsl_tensor(L, at)};
     else if (!whole)
-        tsl_error(L, "an index is an integer, a string, a ts.range, a tensor or a list, not %s", tsl_type_phrase(L, at));
+        tsl_error(L, "an index is an integer, a string, a ts.range, a tensor or a list, not %s",
+                  tsl_type_phrase(L, at));
     tsl_check(L, ts_index_append(index, item));
 }
 
@@ -72,7 +74,8 @@ int tsl_tensor_set(lua_State *L) {
     const ts_tensor *x = tsl_tensor(L, 1);
     // A table, or a time as text, is read with the range checks that ts.tensor makes.
     bool literal = lua_istable(L, 3) || (lua_type(L, 3) == LUA_TSTRING && x->dtype == TS_DATETIME);
-    const ts_tensor *value = literal ? tsl_push_literal(L, 3, x->dtype, x->calendar) : tsl_tensor(L, 3);
+    const ts_tensor *value =
+        literal ? tsl_push_literal(L, 3, x->dtype, x->calendar) : tsl_tensor(L, 3);
     ts_index index;
     tsl_index(L, 2, &index);
     tsl_check(L, ts_index_set(x, &index, value));

@@ -13,7 +13,8 @@
 
 // Reads stride, padding and dilation from `first` on.
 static ts_window_lists window_lists(lua_State *L, int first, ts_window *window) {
-    ts_window_lists lists = {.stride = tsl_integers(L, first, "stride"), .dilation = tsl_integers(L, first + 2, "dilation")};
+    ts_window_lists lists = {.stride = tsl_integers(L, first, "stride"),
+                             .dilation = tsl_integers(L, first + 2, "dilation")};
     const char *padding = lua_type(L, first + 1) == LUA_TSTRING ? lua_tostring(L, first + 1) : NULL;
     if (!padding)
         lists.pads = tsl_integers(L, first + 1, "padding");
@@ -25,7 +26,8 @@ static ts_window_lists window_lists(lua_State *L, int first, ts_window *window) 
 }
 
 static int conv(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1), *weights = tsl_tensor(L, 2), *bias = tsl_optional_tensor(L, 3);
+    const ts_tensor *x = tsl_tensor(L, 1), *weights = tsl_tensor(L, 2),
+                    *bias = tsl_optional_tensor(L, 3);
     ts_conv_parameters p = {.groups = luaL_optinteger(L, 7, 1)};
     tsl_check(L, ts_conv_init(&p, x, weights, window_lists(L, 4, &p.window)));
     return TSL_PUSH(L, ts_conv(x, weights, bias, p));
@@ -47,19 +49,25 @@ static int max_pool(lua_State *L) {
 }
 
 static int avg_pool(lua_State *L) {
-    return pool(L, (ts_pool_parameters){.average = true, .count_padding = lua_isnoneornil(L, 7) || lua_toboolean(L, 7)});
+    return pool(
+        L, (ts_pool_parameters){.average = true,
+                                .count_padding = lua_isnoneornil(L, 7) || lua_toboolean(L, 7)});
 }
 
 static int resize(lua_State *L) {
     const ts_tensor *x = tsl_tensor(L, 1);
     ts_shape size = tsl_integers(L, 2, "size"), shape = x->shape;
     if (size.rank > shape.rank)
-        tsl_error(L, "size %s has more axes than shape %s", ts_shape_format(&size).text, ts_shape_format(&shape).text);
+        tsl_error(L, "size %s has more axes than shape %s", ts_shape_format(&size).text,
+                  ts_shape_format(&shape).text);
     memcpy(shape.dims + shape.rank - size.rank, size.dims, (size_t)size.rank * sizeof *size.dims);
     // PyTorch's choices, which for antialiasing are Pillow's.
     bool antialias = lua_toboolean(L, 5);
-    ts_resize_options options = {.cubic_coefficient = antialias ? -0.5 : -0.75, .antialias = antialias, .exclude_outside = antialias};
-    tsl_check(L, ts_resize_parse(&options, luaL_optstring(L, 3, "linear"), lua_toboolean(L, 4) ? "align_corners" : "half_pixel", "floor"));
+    ts_resize_options options = {.cubic_coefficient = antialias ? -0.5 : -0.75,
+                                 .antialias = antialias,
+                                 .exclude_outside = antialias};
+    tsl_check(L, ts_resize_parse(&options, luaL_optstring(L, 3, "linear"),
+                                 lua_toboolean(L, 4) ? "align_corners" : "half_pixel", "floor"));
     if (options.mode == TS_RESIZE_NEAREST)
         options = (ts_resize_options){TS_RESIZE_NEAREST, TS_GRID_ASYMMETRIC, TS_ROUND_DOWN};
     return TSL_PUSH(L, ts_resize(x, &shape, NULL, &options));
@@ -86,7 +94,8 @@ static ts_affine affine_from(lua_State *L, int first) {
 static int normalize_last(lua_State *L, ts_normalization kind) {
     const ts_tensor *x = tsl_tensor(L, 1);
     ts_affine affine = affine_from(L, 2);
-    int64_t axis = luaL_optinteger(L, 4, affine.weight ? -TS_MAX(affine.weight->shape.rank, 1) : -1);
+    int64_t axis =
+        luaL_optinteger(L, 4, affine.weight ? -TS_MAX(affine.weight->shape.rank, 1) : -1);
     ts_normalize_parameters p = {kind, luaL_optnumber(L, 5, DEFAULT_EPSILON)};
     return TSL_PUSH(L, ts_layer_norm(x, axis, affine, p));
 }
@@ -116,14 +125,23 @@ static int batch_norm(lua_State *L) {
 
 static int attention(lua_State *L) {
     const ts_tensor *query = tsl_tensor(L, 1), *key = tsl_tensor(L, 2), *value = tsl_tensor(L, 3);
-    ts_attention_options options = {tsl_optional_tensor(L, 4), lua_toboolean(L, 5), luaL_optnumber(L, 6, NAN)};
+    ts_attention_options options = {tsl_optional_tensor(L, 4), lua_toboolean(L, 5),
+                                    luaL_optnumber(L, 6, NAN)};
     return TSL_PUSH(L, ts_attention(query, key, value, options));
 }
 
 void tsl_open_layers(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"conv", conv}, {"max_pool", max_pool}, {"avg_pool", avg_pool}, {"resize", resize},
-        {"softmax", softmax}, {"log_softmax", log_softmax}, {"layer_norm", layer_norm}, {"rms_norm", rms_norm},
-        {"group_norm", group_norm}, {"batch_norm", batch_norm}, {"attention", attention}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"conv", conv},
+                                         {"max_pool", max_pool},
+                                         {"avg_pool", avg_pool},
+                                         {"resize", resize},
+                                         {"softmax", softmax},
+                                         {"log_softmax", log_softmax},
+                                         {"layer_norm", layer_norm},
+                                         {"rms_norm", rms_norm},
+                                         {"group_norm", group_norm},
+                                         {"batch_norm", batch_norm},
+                                         {"attention", attention},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -9,11 +9,11 @@
 typedef struct {
     lua_State *L;
     ts_shape shape;
-    ts_shape place;        // of the value being looked at
+    ts_shape place; // of the value being looked at
     bool seen[LUA_NUMTYPES], floats;
     ts_dtype among_tensors; // the promoted dtype of the tensors inside
     ts_dtype dtype;
-    ts_tensor *staged;     // takes the elements on the second pass; NULL on the first
+    ts_tensor *staged; // takes the elements on the second pass; NULL on the first
     int64_t next;
 } literal;
 
@@ -62,11 +62,12 @@ static void visit_tensor(literal *l, const ts_tensor *x) {
     ts_shape rest = {0};
     ts_shape_extend(&rest, &l->shape, l->place.rank, l->shape.rank);
     if (!ts_shape_equal(&rest, &x->shape))
-        tsl_error(l->L, "the table is ragged: row %s has shape %s, and the first has %s", place_text(l),
-                  ts_shape_format(&x->shape).text, ts_shape_format(&rest).text);
+        tsl_error(l->L, "the table is ragged: row %s has shape %s, and the first has %s",
+                  place_text(l), ts_shape_format(&x->shape).text, ts_shape_format(&rest).text);
     ts_dtype met = l->seen[LUA_TUSERDATA] ? ts_dtype_promote(l->among_tensors, x->dtype) : x->dtype;
     if (met == TS_NO_DTYPE)
-        tsl_error(l->L, "the table mixes %s and %s", ts_dtype_name(l->among_tensors), ts_dtype_name(x->dtype));
+        tsl_error(l->L, "the table mixes %s and %s", ts_dtype_name(l->among_tensors),
+                  ts_dtype_name(x->dtype));
     l->among_tensors = met;
     l->seen[LUA_TUSERDATA] = true;
 }
@@ -93,7 +94,8 @@ static int64_t integer_element(const literal *l) {
     if (!whole && number > -0x1p63 && number < 0x1p63)
         integer = (int64_t)number, whole = true;
     if (!whole || !ts_dtype_holds(l->dtype, integer))
-        tsl_error(L, "%s is out of range for %s", luaL_tolstring(L, -1, NULL), ts_dtype_name(l->dtype));
+        tsl_error(L, "%s is out of range for %s", luaL_tolstring(L, -1, NULL),
+                  ts_dtype_name(l->dtype));
     return integer;
 }
 
@@ -105,7 +107,8 @@ static void store_element(literal *l) {
         const char *text = lua_tolstring(L, -1, &length);
         tsl_check(L, ts_text_set(l->staged, l->next, text, length));
     } else if (l->staged->dtype == TS_FLOAT64) {
-        ((double *)data)[l->next] = lua_isboolean(L, -1) ? lua_toboolean(L, -1) : lua_tonumber(L, -1);
+        ((double *)data)[l->next] =
+            lua_isboolean(L, -1) ? lua_toboolean(L, -1) : lua_tonumber(L, -1);
     } else {
         ((int64_t *)data)[l->next] = integer_element(l);
     }
@@ -118,9 +121,11 @@ static void visit_element(literal *l) {
     if (!plain || l->place.rank < l->shape.rank) {
         const char *found = tsl_type_phrase(l->L, -1);
         if (plain || (type == LUA_TTABLE && l->place.rank))
-            tsl_error(l->L, "the table is ragged: row %s is %s, unlike the first", place_text(l), found);
+            tsl_error(l->L, "the table is ragged: row %s is %s, unlike the first", place_text(l),
+                      found);
         if (l->place.rank)
-            tsl_error(l->L, "element %s is %s, not a number, boolean or string", place_text(l), found);
+            tsl_error(l->L, "element %s is %s, not a number, boolean or string", place_text(l),
+                      found);
         tsl_error(l->L, "expected a tensor, a number or a list, not %s", found);
     }
     l->seen[type] = true;
@@ -134,8 +139,9 @@ static void visit(literal *l) {
     if (depth < l->shape.rank && open_list(L)) {
         int64_t length = (int64_t)lua_rawlen(L, -1);
         if (length != l->shape.dims[depth])
-            tsl_error(L, "the table is ragged: row %s has length %" PRId64 ", and the first has %" PRId64,
-                      place_text(l), length, l->shape.dims[depth]);
+            tsl_error(
+                L, "the table is ragged: row %s has length %" PRId64 ", and the first has %" PRId64,
+                place_text(l), length, l->shape.dims[depth]);
         l->place.rank++;
         for (int64_t i = 0; i < length; i++) {
             l->place.dims[depth] = i;
@@ -180,7 +186,8 @@ static ts_tensor *push_converted(lua_State *L, const ts_tensor *x, ts_dtype dtyp
     return *result;
 }
 
-static ts_tensor *push_table(lua_State *L, int index, ts_dtype dtype, ts_dtype floats, int calendar) {
+static ts_tensor *push_table(lua_State *L, int index, ts_dtype dtype, ts_dtype floats,
+                             int calendar) {
     luaL_checkstack(L, TS_MAX_RANK + LUA_MINSTACK, NULL);
     literal l = {L};
     measure(&l, index);
@@ -225,7 +232,8 @@ ts_tensor *tsl_operand(lua_State *L, int index, ts_dtype floats) {
     index = lua_absindex(L, index);
     realize(L, index);
     if (lua_type(L, index) == LUA_TNUMBER)
-        TSL_PUSH(L, lua_isinteger(L, index) ? ts_weak_integer(lua_tointeger(L, index)) : ts_weak_float(lua_tonumber(L, index)));
+        TSL_PUSH(L, lua_isinteger(L, index) ? ts_weak_integer(lua_tointeger(L, index))
+                                            : ts_weak_float(lua_tonumber(L, index)));
     else if (tsl_test_tensor(L, index))
         lua_pushvalue(L, index);
     else if (lua_isnone(L, index))

@@ -16,7 +16,8 @@ static bool read_operands(lua_State *L, int arity, const ts_tensor **in) {
         if (in[i] || lua_istable(L, i + 1))
             literals = false;
         if (!in[i])
-            in[i] = tsl_operand(L, i + 1, lua_istable(L, i + 1) ? tsl_float_dtype(L, 1, arity) : TS_FLOAT32);
+            in[i] = tsl_operand(L, i + 1,
+                                lua_istable(L, i + 1) ? tsl_float_dtype(L, 1, arity) : TS_FLOAT32);
     }
     return literals;
 }
@@ -27,7 +28,8 @@ static const ts_tensor *read_out(lua_State *L, int arity) {
     if (lua_isnoneornil(L, arity + 1) || (arity == 1 && lua_rawequal(L, 1, 2)))
         return NULL;
     if (!tsl_is_options(L, arity + 1))
-        tsl_error(L, "takes %d operand%s and a table of options, but got %s too", arity, arity > 1 ? "s" : "", tsl_type_phrase(L, arity + 1));
+        tsl_error(L, "takes %d operand%s and a table of options, but got %s too", arity,
+                  arity > 1 ? "s" : "", tsl_type_phrase(L, arity + 1));
     for (lua_pushnil(L); lua_next(L, arity + 1); lua_pop(L, 1))
         if (lua_type(L, -2) != LUA_TSTRING || strcmp(lua_tostring(L, -2), "out") != 0)
             tsl_error(L, "unknown option '%s' (the options are: out)", luaL_tolstring(L, -2, NULL));
@@ -61,7 +63,8 @@ static int apply_in_place(lua_State *L) {
     ts_op op = (ts_op)lua_tointeger(L, OP_UPVALUE);
     const ts_tensor *in[3], *out = tsl_test_tensor(L, 1);
     if (!out || lua_gettop(L) > ts_ops[op].arity)
-        tsl_error(L, "takes %d operand%s, of which the first is the tensor to change", ts_ops[op].arity, ts_ops[op].arity > 1 ? "s" : "");
+        tsl_error(L, "takes %d operand%s, of which the first is the tensor to change",
+                  ts_ops[op].arity, ts_ops[op].arity > 1 ? "s" : "");
     read_operands(L, ts_ops[op].arity, in);
     write_result(L, op, in, out);
     lua_settop(L, 1);
@@ -72,7 +75,8 @@ static int apply_in_place(lua_State *L) {
 void tsl_push_op(lua_State *L, const char *name) {
     for (int op = 0; op < TS_OP_COUNT; op++) {
         size_t length = *name == *ts_ops[op].name ? strlen(ts_ops[op].name) : 0;
-        if (!length || strncmp(name, ts_ops[op].name, length) != 0 || (name[length] && strcmp(name + length, "_") != 0))
+        if (!length || strncmp(name, ts_ops[op].name, length) != 0 ||
+            (name[length] && strcmp(name + length, "_") != 0))
             continue;
         lua_pushstring(L, name);
         lua_pushinteger(L, op);
@@ -103,7 +107,8 @@ static void add_row(lua_State *L, const char *name, const char *help, int arity,
 static int op_tables(lua_State *L) {
     lua_newtable(L);
     for (int op = 0; op < TS_OP_COUNT; op++)
-        add_row(L, ts_ops[op].name, ts_ops[op].help, ts_ops[op].arity, ts_ops[op].on_kind[TS_KIND_FLOAT]);
+        add_row(L, ts_ops[op].name, ts_ops[op].help, ts_ops[op].arity,
+                ts_ops[op].on_kind[TS_KIND_FLOAT]);
     lua_newtable(L);
     for (int i = 0; i < TS_REDUCTION_COUNT; i++)
         add_row(L, ts_reductions[i].name, ts_reductions[i].help, 1, true);
@@ -116,7 +121,8 @@ static int reduce(lua_State *L) {
     ts_shape axes;
     ts_over over = {tsl_optional_integers(L, 2, "axis", &axes), lua_toboolean(L, 3)};
     ts_dtype dtype = tsl_dtype(L, 4, TS_NO_DTYPE);
-    return TSL_PUSH(L, ts_reduce((ts_reduction)lua_tointeger(L, lua_upvalueindex(1)), x, over, dtype));
+    return TSL_PUSH(L,
+                    ts_reduce((ts_reduction)lua_tointeger(L, lua_upvalueindex(1)), x, over, dtype));
 }
 
 // scan(x, axis, dtype)
@@ -124,7 +130,8 @@ static int scan(lua_State *L) {
     const ts_tensor *x = tsl_tensor(L, 1);
     int64_t axis = luaL_checkinteger(L, 2);
     ts_dtype dtype = tsl_dtype(L, 3, TS_NO_DTYPE);
-    return TSL_PUSH(L, ts_scan((ts_reduction)lua_tointeger(L, lua_upvalueindex(1)), x, axis, dtype));
+    return TSL_PUSH(L,
+                    ts_scan((ts_reduction)lua_tointeger(L, lua_upvalueindex(1)), x, axis, dtype));
 }
 
 static void add_for_each_reduction(lua_State *L, const char *field, lua_CFunction function) {

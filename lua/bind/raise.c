@@ -24,7 +24,8 @@ static const char *name_of(lua_State *L) {
 }
 
 bool tsl_is_user_frame(const lua_Debug *frame) {
-    return frame->currentline > 0 && strncmp(frame->source, TSL_CHUNK_PREFIX, strlen(TSL_CHUNK_PREFIX)) != 0;
+    return frame->currentline > 0 &&
+           strncmp(frame->source, TSL_CHUNK_PREFIX, strlen(TSL_CHUNK_PREFIX)) != 0;
 }
 
 void tsl_raise(lua_State *L) {
@@ -80,6 +81,7 @@ static int public_name(lua_State *L) {
 }
 
 void tsl_open_raise(lua_State *L) {
-    static const luaL_Reg functions[] = {{"fail", fail}, {"type_phrase", type_phrase}, {"name_of", public_name}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"fail", fail}, {"type_phrase", type_phrase}, {"name_of", public_name}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

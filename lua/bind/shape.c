@@ -45,13 +45,15 @@ static int flatten(lua_State *L) {
 static int slice(lua_State *L) {
     const ts_tensor *x = tsl_tensor(L, 1);
     int64_t axis = luaL_checkinteger(L, 2);
-    ts_slice s = {luaL_optinteger(L, 3, TS_SLICE_OPEN), luaL_optinteger(L, 4, TS_SLICE_OPEN), luaL_optinteger(L, 5, 1)};
+    ts_slice s = {luaL_optinteger(L, 3, TS_SLICE_OPEN), luaL_optinteger(L, 4, TS_SLICE_OPEN),
+                  luaL_optinteger(L, 5, 1)};
     return TSL_PUSH(L, ts_slice_axis(x, axis, s));
 }
 
 static int diagonal(lua_State *L) {
     const ts_tensor *x = tsl_tensor(L, 1);
-    int64_t offset = luaL_optinteger(L, 2, 0), first = luaL_optinteger(L, 3, 0), second = luaL_optinteger(L, 4, 1);
+    int64_t offset = luaL_optinteger(L, 2, 0), first = luaL_optinteger(L, 3, 0),
+            second = luaL_optinteger(L, 4, 1);
     return TSL_PUSH(L, ts_diagonal(x, offset, first, second));
 }
 
@@ -100,7 +102,8 @@ static int pad(lua_State *L) {
     return TSL_PUSH(L, ts_pad(x, before.dims, after.dims, mode, value));
 }
 
-static int with_indices(lua_State *L, ts_tensor *(*function)(const ts_tensor *, const ts_tensor *, int64_t)) {
+static int with_indices(lua_State *L,
+                        ts_tensor *(*function)(const ts_tensor *, const ts_tensor *, int64_t)) {
     const ts_tensor *x = tsl_tensor(L, 1), *indices = tsl_tensor(L, 2);
     int64_t axis = luaL_optinteger(L, 3, -1);
     return TSL_PUSH(L, function(x, indices, axis));
@@ -117,7 +120,8 @@ static int take_along_axis(lua_State *L) {
 // put_along_axis(x, indices, values, axis, reduce), which gives x
 static int put_along_axis(lua_State *L) {
     static const char *const names[] = {"none", "add", "multiply", "max", "min", NULL};
-    static const ts_op merges[] = {TS_OVERWRITE, TS_OP_add, TS_OP_multiply, TS_OP_maximum, TS_OP_minimum};
+    static const ts_op merges[] = {TS_OVERWRITE, TS_OP_add, TS_OP_multiply, TS_OP_maximum,
+                                   TS_OP_minimum};
     const ts_tensor *x = tsl_tensor(L, 1), *indices = tsl_tensor(L, 2), *values = tsl_tensor(L, 3);
     ts_op merge = merges[luaL_checkoption(L, 5, "none", names)];
     tsl_check(L, ts_put_along_axis(x, indices, values, luaL_optinteger(L, 4, -1), merge));
@@ -131,12 +135,25 @@ static int flatnonzero(lua_State *L) {
 }
 
 void tsl_open_shape(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"reshape", reshape}, {"transpose", transpose}, {"broadcast_to", broadcast_to}, {"squeeze", squeeze},
-        {"expand_dims", expand_dims}, {"tile", tile}, {"flatten", flatten}, {"slice", slice},
-        {"diagonal", diagonal}, {"view", view}, {"complex_part", complex_part}, {"axis", axis_position},
-        {"broadcast_shapes", broadcast_shapes}, {"concat", concat}, {"pad", pad}, {"take", take},
-        {"take_along_axis", take_along_axis}, {"put_along_axis", put_along_axis}, {"flatnonzero", flatnonzero},
-        {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"reshape", reshape},
+                                         {"transpose", transpose},
+                                         {"broadcast_to", broadcast_to},
+                                         {"squeeze", squeeze},
+                                         {"expand_dims", expand_dims},
+                                         {"tile", tile},
+                                         {"flatten", flatten},
+                                         {"slice", slice},
+                                         {"diagonal", diagonal},
+                                         {"view", view},
+                                         {"complex_part", complex_part},
+                                         {"axis", axis_position},
+                                         {"broadcast_shapes", broadcast_shapes},
+                                         {"concat", concat},
+                                         {"pad", pad},
+                                         {"take", take},
+                                         {"take_along_axis", take_along_axis},
+                                         {"put_along_axis", put_along_axis},
+                                         {"flatnonzero", flatnonzero},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

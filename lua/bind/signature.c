@@ -28,7 +28,8 @@ typedef struct {
 // The options go to slot count + 1 while they are spread, and `out` stays there.
 static bool ends_in_options(lua_State *L, const signature *s) {
     int top = lua_gettop(L);
-    if (top == 0 || (top <= s->count && s->parameters[top - 1].type == 't') || !tsl_is_options(L, top))
+    if (top == 0 || (top <= s->count && s->parameters[top - 1].type == 't') ||
+        !tsl_is_options(L, top))
         return false;
     lua_pushnil(L);
     if (!lua_next(L, top))
@@ -47,7 +48,8 @@ static _Noreturn void refuse_option(lua_State *L, const signature *s, const char
     if (s->result != '-')
         luaL_addstring(&known, luaL_bufflen(&known) ? ", out" : "out");
     luaL_pushresult(&known);
-    tsl_error(L, "unknown option '%s' (the options are: %s)", name, lua_rawlen(L, -1) ? lua_tostring(L, -1) : "none");
+    tsl_error(L, "unknown option '%s' (the options are: %s)", name,
+              lua_rawlen(L, -1) ? lua_tostring(L, -1) : "none");
 }
 
 static int slot_of(lua_State *L, const signature *s, const char *name) {
@@ -65,7 +67,8 @@ static void arrange(lua_State *L, const signature *s) {
     int given = lua_gettop(L) - options;
     for (; given > s->count; given--) {
         if (!lua_isnil(L, given))
-            tsl_error(L, "takes at most %d argument%s and a table of options, but got %d", s->count, s->count == 1 ? "" : "s", given);
+            tsl_error(L, "takes at most %d argument%s and a table of options, but got %d", s->count,
+                      s->count == 1 ? "" : "s", given);
         lua_remove(L, given);
     }
     lua_settop(L, s->count + 1 + options);
@@ -106,9 +109,11 @@ static void check_arguments(lua_State *L, const signature *s) {
             if (!p->optional)
                 tsl_error(L, "argument %d (%s) is missing", slot, p->name);
         } else if (p->type == 'T') {
-            tsl_operand(L, slot, lua_istable(L, slot) ? tsl_float_dtype(L, 1, s->count) : TS_FLOAT32);
+            tsl_operand(L, slot,
+                        lua_istable(L, slot) ? tsl_float_dtype(L, 1, s->count) : TS_FLOAT32);
         } else if (unmet_type(L, slot, p->type)) {
-            tsl_error(L, "%s must be %s, not %s", p->name, unmet_type(L, slot, p->type), tsl_type_phrase(L, slot));
+            tsl_error(L, "%s must be %s, not %s", p->name, unmet_type(L, slot, p->type),
+                      tsl_type_phrase(L, slot));
         }
     }
 }
@@ -150,7 +155,8 @@ static int call(lua_State *L) {
     return finish(L, LUA_OK, 0);
 }
 
-// The text is the result's letter, then for each parameter a space, its letter, ? or =, and its name.
+// The text is the result's letter, then for each parameter a space, its letter, ? or =, and its
+// name.
 static void parse(const char *text, signature *s) {
     *s = (signature){.result = *text, .variadic = strstr(text, "...") != NULL};
     while ((text = strchr(text, ' ')) && s->count < MOST_PARAMETERS) {

@@ -96,7 +96,8 @@ static int show_notices(lua_State *L) {
 // for a debt in proportion to the heap.
 static bool collect(void *context, size_t debt, bool full) {
     lua_State *L = context;
-    if (lua_gc(L, LUA_GCISRUNNING) != 1 || (!full && debt / 1024 < 2 * (size_t)lua_gc(L, LUA_GCCOUNT)))
+    if (lua_gc(L, LUA_GCISRUNNING) != 1 ||
+        (!full && debt / 1024 < 2 * (size_t)lua_gc(L, LUA_GCCOUNT)))
         return false;
     lua_gc(L, full ? LUA_GCCOLLECT : LUA_GCSTEP, 0);
     return true;
@@ -122,11 +123,18 @@ static void link_collector(lua_State *L) {
 }
 
 void tsl_open_system(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"now", now}, {"memory", memory}, {"empty_cache", empty_cache}, {"threads", threads},
-        {"instruction_set", instruction_set}, {"has_module", has_module}, {"gpu_absence", gpu_absence},
-        {"terminal_width", terminal_width}, {"format_bytes", format_bytes}, {"notice", notice},
-        {"show_notices", show_notices}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"now", now},
+                                         {"memory", memory},
+                                         {"empty_cache", empty_cache},
+                                         {"threads", threads},
+                                         {"instruction_set", instruction_set},
+                                         {"has_module", has_module},
+                                         {"gpu_absence", gpu_absence},
+                                         {"terminal_width", terminal_width},
+                                         {"format_bytes", format_bytes},
+                                         {"notice", notice},
+                                         {"show_notices", show_notices},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     lua_pushliteral(L, PACKAGE_VERSION);
     lua_setfield(L, -2, "version");

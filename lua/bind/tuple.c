@@ -35,7 +35,8 @@ static lua_Integer open(lua_State *L, int index) {
     if (tsl_push_tuple_items(L, index))
         lua_replace(L, index);
     if (!lua_istable(L, index))
-        tsl_error(L, "expected a shape, not %s: methods are called with a colon", tsl_type_phrase(L, index));
+        tsl_error(L, "expected a shape, not %s: methods are called with a colon",
+                  tsl_type_phrase(L, index));
     return (lua_Integer)lua_rawlen(L, index);
 }
 
@@ -83,7 +84,8 @@ static int get(lua_State *L) {
     if (!whole || at < -count || at >= count) {
         const char *index = tsl_type_phrase(L, 2);
         to_string(L);
-        tsl_error(L, "index %s is out of range for %s, which counts from 0", index, lua_tostring(L, -1));
+        tsl_error(L, "index %s is out of range for %s, which counts from 0", index,
+                  lua_tostring(L, -1));
     }
     lua_rawgeti(L, 1, (at < 0 ? at + count : at) + 1);
     return 1;
@@ -152,8 +154,13 @@ static int integers(lua_State *L) {
 void tsl_open_tuple(lua_State *L) {
     static const luaL_Reg functions[] = {{"tuple", tuple}, {"integers", integers}, {NULL, NULL}};
     static const luaL_Reg methods[] = {{"unpack", unpack}, {"totable", to_table}, {NULL, NULL}};
-    static const luaL_Reg events[] = {{"__newindex", refuse_change}, {"__len", length}, {"__eq", equal},
-                                      {"__pairs", pairs}, {"__tostring", to_string}, {"__concat", concatenate}, {NULL, NULL}};
+    static const luaL_Reg events[] = {{"__newindex", refuse_change},
+                                      {"__len", length},
+                                      {"__eq", equal},
+                                      {"__pairs", pairs},
+                                      {"__tostring", to_string},
+                                      {"__concat", concatenate},
+                                      {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     luaL_newlib(L, events);
     luaL_newlib(L, methods);

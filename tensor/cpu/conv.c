@@ -21,17 +21,21 @@ static const ts_library_kernel *library(void) {
 // A library call cannot be interrupted, so a large batch goes in equal parts of some 50 ms.
 static int64_t images_at_once(const ts_call *call) {
     int64_t batch = call->out[0]->shape.dims[0];
-    double work = (double)call->out[0]->size * (double)call->in[1]->size / (double)call->in[1]->shape.dims[0];
-    int64_t images = TS_MAX((int64_t)TS_MIN((double)batch, (double)batch * 2e9 * ts_threads_count() / work), 1);
+    double work =
+        (double)call->out[0]->size * (double)call->in[1]->size / (double)call->in[1]->shape.dims[0];
+    int64_t images =
+        TS_MAX((int64_t)TS_MIN((double)batch, (double)batch * 2e9 * ts_threads_count() / work), 1);
     while (batch % images)
         images--;
     return images;
 }
 
-static ts_status run_part(const ts_library_kernel *kernel, ts_call call, int64_t first, int64_t images) {
+static ts_status run_part(const ts_library_kernel *kernel, ts_call call, int64_t first,
+                          int64_t images) {
     ts_temps t = {0};
     call.out[0] = ts_temp(&t, ts_narrow(call.out[0], 0, first, images));
-    call.in[0] = ts_temp(&t, ts_channels_last(ts_temp(&t, ts_narrow(call.in[0], 0, first, images)), TS_FLOAT32));
+    call.in[0] = ts_temp(
+        &t, ts_channels_last(ts_temp(&t, ts_narrow(call.in[0], 0, first, images)), TS_FLOAT32));
     return ts_temps_end_status(&t, call.out[0] && call.in[0] ? kernel->run(&call) : TS_FAILED);
 }
 

@@ -19,24 +19,15 @@ static ts_status fft(const ts_call *call) {
 }
 
 static const ts_kernel_fn kernels[TS_KERNEL_COUNT] = {
-    [TS_KERNEL_COPY] = ts_cpu_copy,
-    [TS_KERNEL_MAP] = ts_cpu_map,
-    [TS_KERNEL_REDUCE] = ts_cpu_reduce,
-    [TS_KERNEL_EXTREME] = ts_cpu_extreme,
-    [TS_KERNEL_SCAN] = ts_cpu_scan,
-    [TS_KERNEL_RAMP] = ts_cpu_fill,
-    [TS_KERNEL_RANDOM] = ts_cpu_fill,
-    [TS_KERNEL_GATHER] = ts_cpu_gather,
-    [TS_KERNEL_SCATTER] = ts_cpu_scatter,
-    [TS_KERNEL_NONZERO] = ts_cpu_nonzero,
-    [TS_KERNEL_SORT] = ts_cpu_sort,
-    [TS_KERNEL_SEARCH] = ts_cpu_search,
-    [TS_KERNEL_MATMUL] = ts_cpu_matmul,
-    [TS_KERNEL_CONV] = ts_cpu_conv,
-    [TS_KERNEL_POOL] = ts_cpu_pool,
-    [TS_KERNEL_NORMALIZE] = ts_cpu_normalize,
-    [TS_KERNEL_LINALG] = linalg,
-    [TS_KERNEL_FFT] = fft,
+    [TS_KERNEL_COPY] = ts_cpu_copy,       [TS_KERNEL_MAP] = ts_cpu_map,
+    [TS_KERNEL_REDUCE] = ts_cpu_reduce,   [TS_KERNEL_EXTREME] = ts_cpu_extreme,
+    [TS_KERNEL_SCAN] = ts_cpu_scan,       [TS_KERNEL_RAMP] = ts_cpu_fill,
+    [TS_KERNEL_RANDOM] = ts_cpu_fill,     [TS_KERNEL_GATHER] = ts_cpu_gather,
+    [TS_KERNEL_SCATTER] = ts_cpu_scatter, [TS_KERNEL_NONZERO] = ts_cpu_nonzero,
+    [TS_KERNEL_SORT] = ts_cpu_sort,       [TS_KERNEL_SEARCH] = ts_cpu_search,
+    [TS_KERNEL_MATMUL] = ts_cpu_matmul,   [TS_KERNEL_CONV] = ts_cpu_conv,
+    [TS_KERNEL_POOL] = ts_cpu_pool,       [TS_KERNEL_NORMALIZE] = ts_cpu_normalize,
+    [TS_KERNEL_LINALG] = linalg,          [TS_KERNEL_FFT] = fft,
 };
 
 ts_device ts_cpu = {

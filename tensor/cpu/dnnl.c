@@ -79,9 +79,11 @@ static ts_status describe(plan *p, int slot, const ts_shape *shape, dnnl_format_
 
 static ts_status describe_all(plan *p, const ts_call *call, int64_t groups) {
     static const dnnl_format_tag_t channels_last[] = {[3] = dnnl_nwc, dnnl_nhwc, dnnl_ndhwc};
-    static const dnnl_format_tag_t row_major[] = {[3] = dnnl_abc, dnnl_abcd, dnnl_abcde, dnnl_abcdef};
+    static const dnnl_format_tag_t row_major[] = {
+        [3] = dnnl_abc, dnnl_abcd, dnnl_abcde, dnnl_abcdef};
     const ts_shape *given = &call->in[1]->shape;
-    ts_shape weights = groups > 1 ? *TS_SHAPE(groups, given->dims[0] / groups) : *TS_SHAPE(given->dims[0]);
+    ts_shape weights =
+        groups > 1 ? *TS_SHAPE(groups, given->dims[0] / groups) : *TS_SHAPE(given->dims[0]);
     TS_TRY(ts_shape_extend(&weights, given, 1, given->rank));
     TS_TRY(describe(p, SOURCE, &call->in[0]->shape, channels_last[given->rank]));
     TS_TRY(describe(p, RESULT, &call->out[0]->shape, channels_last[given->rank]));
@@ -93,11 +95,13 @@ static ts_status describe_all(plan *p, const ts_call *call, int64_t groups) {
 static ts_status add_steps(plan *p) {
     CHECK(dnnl_post_ops_create(&p->steps));
 #if DNNL_VERSION_MAJOR >= 3
-    CHECK(p->accumulate ? dnnl_post_ops_append_sum(p->steps, 1, 0, dnnl_data_type_undef) : dnnl_success);
+    CHECK(p->accumulate ? dnnl_post_ops_append_sum(p->steps, 1, 0, dnnl_data_type_undef)
+                        : dnnl_success);
     CHECK(p->relu ? dnnl_post_ops_append_eltwise(p->steps, dnnl_eltwise_relu, 0, 0) : dnnl_success);
 #else
     CHECK(p->accumulate ? dnnl_post_ops_append_sum(p->steps, 1) : dnnl_success);
-    CHECK(p->relu ? dnnl_post_ops_append_eltwise(p->steps, 1, dnnl_eltwise_relu, 0, 0) : dnnl_success);
+    CHECK(p->relu ? dnnl_post_ops_append_eltwise(p->steps, 1, dnnl_eltwise_relu, 0, 0)
+                  : dnnl_success);
 #endif
     CHECK(dnnl_primitive_attr_create(&p->attributes));
     return check(dnnl_primitive_attr_set_post_ops(p->attributes, p->steps));
@@ -107,13 +111,16 @@ static ts_status choose(plan *p, const ts_window *window) {
     dnnl_dims_t strides = {0}, gaps = {0}, before = {0}, after = {0};
     for (int i = 0; i < window->rank; i++) {
         const ts_window_axis *a = &window->axes[i];
-        strides[i] = a->stride, gaps[i] = a->dilation - 1, before[i] = a->before, after[i] = a->after;
+        strides[i] = a->stride, gaps[i] = a->dilation - 1, before[i] = a->before,
+        after[i] = a->after;
     }
-#define CONVOLUTION \
-    dnnl_forward_inference, dnnl_convolution_direct, DESCRIPTION(p->slots[SOURCE]), DESCRIPTION(p->slots[WEIGHTS]), \
-        p->bias ? DESCRIPTION(p->slots[BIAS]) : NULL, DESCRIPTION(p->slots[RESULT]), strides, gaps, before, after
+#define CONVOLUTION                                                                   \
+    dnnl_forward_inference, dnnl_convolution_direct, DESCRIPTION(p->slots[SOURCE]),   \
+        DESCRIPTION(p->slots[WEIGHTS]), p->bias ? DESCRIPTION(p->slots[BIAS]) : NULL, \
+        DESCRIPTION(p->slots[RESULT]), strides, gaps, before, after
 #if DNNL_VERSION_MAJOR >= 3
-    return check(dnnl_convolution_forward_primitive_desc_create(&p->choice, engine, CONVOLUTION, p->attributes));
+    return check(dnnl_convolution_forward_primitive_desc_create(&p->choice, engine, CONVOLUTION,
+                                                                p->attributes));
 #else
     dnnl_convolution_desc_t convolution;
     CHECK(dnnl_dilated_convolution_forward_desc_init(&convolution, CONVOLUTION));
@@ -121,7 +128,8 @@ static ts_status choose(plan *p, const ts_window *window) {
 #endif
 }
 
-static ts_status execute(const plan *p, dnnl_primitive_t primitive, const dnnl_exec_arg_t *arguments, int count) {
+static ts_status execute(const plan *p, dnnl_primitive_t primitive,
+                         const dnnl_exec_arg_t *arguments, int count) {
     CHECK(dnnl_primitive_execute(primitive, p->stream, count, arguments));
     return check(dnnl_stream_wait(p->stream));
 }
@@ -129,9 +137,13 @@ static ts_status execute(const plan *p, dnnl_primitive_t primitive, const dnnl_e
 static ts_status reorder(const plan *p, description to) {
     dnnl_primitive_desc_t choice;
     dnnl_primitive_t primitive = NULL;
-    CHECK(dnnl_reorder_primitive_desc_create(&choice, DESCRIPTION(p->slots[GIVEN_WEIGHTS]), engine, to, engine, NULL));
-    dnnl_exec_arg_t arguments[] = {{DNNL_ARG_FROM, p->memories[GIVEN_WEIGHTS]}, {DNNL_ARG_TO, p->memories[WEIGHTS]}};
-    ts_status status = check(dnnl_primitive_create(&primitive, choice)) ? TS_FAILED : execute(p, primitive, arguments, 2);
+    CHECK(dnnl_reorder_primitive_desc_create(&choice, DESCRIPTION(p->slots[GIVEN_WEIGHTS]), engine,
+                                             to, engine, NULL));
+    dnnl_exec_arg_t arguments[] = {{DNNL_ARG_FROM, p->memories[GIVEN_WEIGHTS]},
+                                   {DNNL_ARG_TO, p->memories[WEIGHTS]}};
+    ts_status status = check(dnnl_primitive_create(&primitive, choice))
+                           ? TS_FAILED
+                           : execute(p, primitive, arguments, 2);
     dnnl_primitive_destroy(primitive);
     dnnl_primitive_desc_destroy(choice);
     return status;
@@ -148,7 +160,8 @@ static ts_status pack_weights(plan *p, const ts_tensor *weights) {
         return TS_FAILED;
     CHECK(dnnl_memory_create(&p->memories[WEIGHTS], packed, engine, p->packed->base));
     ts_tensor *dense = ts_contiguous(weights);
-    ts_status status = !dense || attach(p, GIVEN_WEIGHTS, dense->data) ? TS_FAILED : reorder(p, packed);
+    ts_status status =
+        !dense || attach(p, GIVEN_WEIGHTS, dense->data) ? TS_FAILED : reorder(p, packed);
     ts_tensor_release(dense);
     return status;
 }
@@ -174,15 +187,18 @@ static ts_status plan_init(plan *p, const ts_call *call) {
 
 static bool plan_fits(const plan *p, const ts_call *call) {
     const ts_conv_parameters *parameters = call->parameters;
-    return p && ts_shape_equal(&p->input, &call->in[0]->shape) && p->threads == ts_threads_count() &&
-           p->accumulate == parameters->accumulate && p->relu == parameters->relu;
+    return p && ts_shape_equal(&p->input, &call->in[0]->shape) &&
+           p->threads == ts_threads_count() && p->accumulate == parameters->accumulate &&
+           p->relu == parameters->relu;
 }
 
 static ts_status plan_run(const plan *p, const ts_call *call) {
     CHECK(dnnl_memory_set_data_handle(p->memories[SOURCE], call->in[0]->data));
     CHECK(dnnl_memory_set_data_handle(p->memories[RESULT], call->out[0]->data));
-    dnnl_exec_arg_t arguments[] = {{DNNL_ARG_SRC, p->memories[SOURCE]}, {DNNL_ARG_DST, p->memories[RESULT]},
-                                   {DNNL_ARG_WEIGHTS, p->memories[WEIGHTS]}, {DNNL_ARG_BIAS, p->memories[BIAS]}};
+    dnnl_exec_arg_t arguments[] = {{DNNL_ARG_SRC, p->memories[SOURCE]},
+                                   {DNNL_ARG_DST, p->memories[RESULT]},
+                                   {DNNL_ARG_WEIGHTS, p->memories[WEIGHTS]},
+                                   {DNNL_ARG_BIAS, p->memories[BIAS]}};
     return execute(p, p->primitive, arguments, p->bias ? 4 : 3);
 }
 

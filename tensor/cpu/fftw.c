@@ -16,7 +16,7 @@ typedef struct {
 
 // The float or the double form of a function. Both take the same arguments, here as void pointers.
 #define EITHER(name, ...) (t->single ? fftwf_##name(__VA_ARGS__) : fftw_##name(__VA_ARGS__))
-#define PLAN(name, ...) \
+#define PLAN(name, ...)                                                           \
     (t->single ? (void *)fftwf_plan_guru64_##name(1, &axis, 0, NULL, __VA_ARGS__) \
                : (void *)fftw_plan_guru64_##name(1, &axis, 0, NULL, __VA_ARGS__))
 
@@ -29,7 +29,8 @@ static size_t row_bytes(const ts_tensor *x) {
 static void *make_plan(const transform *t) {
     fftw_iodim64 axis = {t->p->length, 1, 1};
     void *in = t->in->data, *out = t->out->data;
-    unsigned flags = FFTW_ESTIMATE | ((row_bytes(t->in) | row_bytes(t->out)) % 16 ? FFTW_UNALIGNED : 0);
+    unsigned flags =
+        FFTW_ESTIMATE | ((row_bytes(t->in) | row_bytes(t->out)) % 16 ? FFTW_UNALIGNED : 0);
     if (!t->p->real)
         return PLAN(dft, in, out, t->p->inverse ? FFTW_BACKWARD : FFTW_FORWARD, flags);
     return t->p->inverse ? PLAN(dft_c2r, in, out, flags) : PLAN(dft_r2c, in, out, flags);
@@ -38,7 +39,8 @@ static void *make_plan(const transform *t) {
 static ts_status run_rows(void *context, int64_t begin, int64_t end) {
     const transform *t = context;
     for (size_t row = (size_t)begin; row < (size_t)end; row++) {
-        void *in = t->in->data + row * row_bytes(t->in), *out = t->out->data + row * row_bytes(t->out);
+        void *in = t->in->data + row * row_bytes(t->in),
+             *out = t->out->data + row * row_bytes(t->out);
         if (!t->p->real)
             EITHER(execute_dft, t->plan, in, out);
         else if (t->p->inverse)
@@ -50,7 +52,8 @@ static ts_status run_rows(void *context, int64_t begin, int64_t end) {
 }
 
 static ts_status run(const ts_call *call) {
-    transform job = {call->parameters, call->in[0], call->out[0], ts_dtype_real(call->in[0]->dtype) == TS_FLOAT32, NULL};
+    transform job = {call->parameters, call->in[0], call->out[0],
+                     ts_dtype_real(call->in[0]->dtype) == TS_FLOAT32, NULL};
     transform *t = &job;
     pthread_mutex_lock(&planner);
     t->plan = make_plan(t);

@@ -18,13 +18,16 @@ typedef struct {
 } transfer;
 
 static inline char *picked(const transfer *t, const ts_plane *planes, int64_t i) {
-    int64_t position = *(const int64_t *)(const void *)(planes[POSITIONS].data + i * planes[POSITIONS].stride);
-    return planes[BASE].data + i * planes[BASE].stride + (position + (position < 0 ? t->length : 0)) * t->stride;
+    int64_t position =
+        *(const int64_t *)(const void *)(planes[POSITIONS].data + i * planes[POSITIONS].stride);
+    return planes[BASE].data + i * planes[BASE].stride +
+           (position + (position < 0 ? t->length : 0)) * t->stride;
 }
 
 // Inlined with a constant size, each memcpy is one move. The copies of the arguments tell the
 // compiler that the stores cannot change them.
-static inline void move_elements(const transfer *shared, const ts_plane *row, int64_t width, size_t size) {
+static inline void move_elements(const transfer *shared, const ts_plane *row, int64_t width,
+                                 size_t size) {
     const ts_plane planes[] = {row[0], row[1], row[2]};
     transfer t;
     t.length = shared->length, t.stride = shared->stride;
@@ -79,7 +82,8 @@ static ts_status transfer_patches(void *context, int64_t begin, int64_t end) {
             if (t->merge == TS_OVERWRITE)
                 move_row(t, planes, patch.width);
             for (int64_t i = 0; t->merge != TS_OVERWRITE && i < patch.width; i++)
-                merge_element(t, planes->dtype, picked(t, planes, i), planes->data + i * planes->stride);
+                merge_element(t, planes->dtype, picked(t, planes, i),
+                              planes->data + i * planes->stride);
             for (int k = PLAIN; k <= POSITIONS && row + 1 < patch.rows; k++)
                 planes[k].data += planes[k].row_stride;
         }
@@ -87,7 +91,8 @@ static ts_status transfer_patches(void *context, int64_t begin, int64_t end) {
     return TS_OK;
 }
 
-static ts_status transfer_init(transfer *t, const ts_call *call, const ts_tensor *plain, const ts_tensor *base) {
+static ts_status transfer_init(transfer *t, const ts_call *call, const ts_tensor *plain,
+                               const ts_tensor *base) {
     const ts_gather_parameters *p = call->parameters;
     t->length = p->length;
     t->stride = p->stride * ts_dtype_size(base->dtype);
@@ -142,8 +147,10 @@ static ts_status list_piece(void *context, int64_t begin, int64_t end) {
 
 ts_status ts_cpu_nonzero(const ts_call *call) {
     int64_t size = call->in[0]->size, pieces = ts_divide_up(size, MASK_PIECE);
-    listing l = {(void *)call->in[0]->data, (void *)call->out[0]->data, ts_heap_zeros((size_t)pieces + 1, sizeof(int64_t))};
-    ts_status status = l.starts && ts_cpu_loops() ? ts_parallel_for(size, MASK_PIECE, count_piece, &l) : TS_FAILED;
+    listing l = {(void *)call->in[0]->data, (void *)call->out[0]->data,
+                 ts_heap_zeros((size_t)pieces + 1, sizeof(int64_t))};
+    ts_status status =
+        l.starts && ts_cpu_loops() ? ts_parallel_for(size, MASK_PIECE, count_piece, &l) : TS_FAILED;
     for (int64_t i = 0; status == TS_OK && i < pieces; i++)
         l.starts[i + 1] += l.starts[i];
     if (status == TS_OK)

@@ -17,11 +17,12 @@ typedef struct {
 static lanes lanes_of(const ts_call *call) {
     const int64_t *dims = call->in[0]->shape.dims;
     return (lanes){ts_cpu_loops(), call->parameters, call->in[0], call->out[0],
-                   dims[0], dims[1], dims[2], ts_divide_up(dims[2], TS_PATCH)};
+                   dims[0],        dims[1],          dims[2],     ts_divide_up(dims[2], TS_PATCH)};
 }
 
 static ts_status run_tiles(lanes *l, ts_range_fn work) {
-    return ts_parallel_for(l->outer * l->tiles, ts_grain(l->n * TS_MIN(l->inner, TS_PATCH)), work, l);
+    return ts_parallel_for(l->outer * l->tiles, ts_grain(l->n * TS_MIN(l->inner, TS_PATCH)), work,
+                           l);
 }
 
 static char *element(const ts_tensor *x, int64_t index) {
@@ -68,7 +69,8 @@ ts_status ts_cpu_extreme(const ts_call *call) {
         return l.loops ? run_tiles(&l, extreme_tiles) : TS_FAILED;
     contest c = {.l = &l, .span = TS_MAX(ts_divide_up(l.n, SEGMENTS), 2 * ts_grain(1))};
     TS_TRY(ts_parallel_for(l.n, c.span, find_winner, &c));
-    *(int64_t *)(void *)l.out->data = c.positions[extreme_loops(&l)->row(ts_divide_up(l.n, c.span), c.values)];
+    *(int64_t *)(void *)l.out->data =
+        c.positions[extreme_loops(&l)->row(ts_divide_up(l.n, c.span), c.values)];
     return TS_OK;
 }
 
@@ -86,7 +88,8 @@ static ts_status scan_tile(const lanes *l, int64_t start, int64_t width) {
             fold->scan(count, &totals, &block);
         else
             fold->columns(1, count, &block, 0, &totals);
-        ts_array_cast(l->loops, element(l->out, at), l->out->dtype, l->inner == 1 ? &block : &totals, wide, count);
+        ts_array_cast(l->loops, element(l->out, at), l->out->dtype,
+                      l->inner == 1 ? &block : &totals, wide, count);
         if (i > TS_PATCH)
             TS_TRY(ts_interrupt_check());
     }
@@ -97,7 +100,8 @@ static ts_status scan_tiles(void *context, int64_t begin, int64_t end) {
     const lanes *l = context;
     for (int64_t task = begin; task < end; task++) {
         int64_t first = task % l->tiles * TS_PATCH;
-        TS_TRY(scan_tile(l, task / l->tiles * l->n * l->inner + first, TS_MIN(l->inner - first, TS_PATCH)));
+        TS_TRY(scan_tile(l, task / l->tiles * l->n * l->inner + first,
+                         TS_MIN(l->inner - first, TS_PATCH)));
     }
     return TS_OK;
 }

@@ -22,8 +22,9 @@ typedef struct {
 } matrix;
 
 // The real or the complex routine. They take the same arguments, here as void pointers.
-#define EITHER(real_name, complex_name, ...) \
-    (m->is_complex ? LAPACKE_##complex_name(LAPACK_COL_MAJOR, __VA_ARGS__) : LAPACKE_##real_name(LAPACK_COL_MAJOR, __VA_ARGS__))
+#define EITHER(real_name, complex_name, ...)                               \
+    (m->is_complex ? LAPACKE_##complex_name(LAPACK_COL_MAJOR, __VA_ARGS__) \
+                   : LAPACKE_##real_name(LAPACK_COL_MAJOR, __VA_ARGS__))
 
 static ts_status check(int info, const char *if_positive) {
     if (info == LAPACK_WORK_MEMORY_ERROR)
@@ -36,13 +37,15 @@ static int leading(int rows) {
 }
 
 static ts_status solve(const matrix *m) {
-    return check(EITHER(dgesv_work, zgesv_work, m->rows, m->out_columns, m->a, m->rows, m->scratch, m->out[0], m->rows),
+    return check(EITHER(dgesv_work, zgesv_work, m->rows, m->out_columns, m->a, m->rows, m->scratch,
+                        m->out[0], m->rows),
                  "the matrix is singular");
 }
 
 static ts_status log_determinant(const matrix *m) {
     const lapack_int *pivots = m->scratch;
-    int info = EITHER(dgetrf_work, zgetrf_work, m->rows, m->rows, m->a, leading(m->rows), m->scratch);
+    int info =
+        EITHER(dgetrf_work, zgetrf_work, m->rows, m->rows, m->a, leading(m->rows), m->scratch);
     double complex sign = info == 0;
     double logarithm = info == 0 ? 0 : -INFINITY;
     for (size_t i = 0; info == 0 && i < (size_t)m->rows; i++) {
@@ -63,15 +66,19 @@ static void copy_part(const matrix *m, char part, int rows, int columns, void *t
 
 static ts_status cholesky(const matrix *m) {
     copy_part(m, 'L', m->rows, m->rows, m->out[0], m->rows);
-    return check(EITHER(dpotrf, zpotrf, 'L', m->rows, m->out[0], m->rows), "the matrix is not positive definite");
+    return check(EITHER(dpotrf, zpotrf, 'L', m->rows, m->out[0], m->rows),
+                 "the matrix is not positive definite");
 }
 
 static ts_status qr(const matrix *m) {
     int least = TS_MIN(m->rows, m->columns);
-    TS_TRY(check(EITHER(dgeqrf, zgeqrf, m->rows, m->columns, m->a, m->rows, m->scratch), "QR failed"));
+    TS_TRY(
+        check(EITHER(dgeqrf, zgeqrf, m->rows, m->columns, m->a, m->rows, m->scratch), "QR failed"));
     copy_part(m, 'U', least, m->columns, m->out[1], m->out_columns);
     copy_part(m, 'A', m->rows, least, m->out[0], m->rows);
-    return check(EITHER(dorgqr, zungqr, m->rows, m->out_columns, least, m->out[0], m->rows, m->scratch), "QR failed");
+    return check(
+        EITHER(dorgqr, zungqr, m->rows, m->out_columns, least, m->out[0], m->rows, m->scratch),
+        "QR failed");
 }
 
 // LAPACK may loop for ever on an infinity.
@@ -86,14 +93,16 @@ static ts_status svd(const matrix *m, int right_rows) {
     bool full = m->out_columns == m->rows && right_rows == m->columns;
     char job = (char)(!m->out[1] ? 'N' : full ? 'A' : 'S');
     TS_TRY(require_finite(m));
-    return check(EITHER(dgesdd, zgesdd, job, m->rows, m->columns, m->a, m->rows, m->out[0], m->out[1], m->rows,
-                        m->out[2], leading(right_rows)), "the SVD did not converge");
+    return check(EITHER(dgesdd, zgesdd, job, m->rows, m->columns, m->a, m->rows, m->out[0],
+                        m->out[1], m->rows, m->out[2], leading(right_rows)),
+                 "the SVD did not converge");
 }
 
 static ts_status eigh(const matrix *m) {
     TS_TRY(require_finite(m));
-    TS_TRY(check(EITHER(dsyevd, zheevd, m->out[1] ? 'V' : 'N', 'L', m->rows, m->a, m->rows, m->out[0]),
-                 "the eigenvalues did not converge"));
+    TS_TRY(
+        check(EITHER(dsyevd, zheevd, m->out[1] ? 'V' : 'N', 'L', m->rows, m->a, m->rows, m->out[0]),
+              "the eigenvalues did not converge"));
     if (m->out[1])
         copy_part(m, 'A', m->rows, m->rows, m->out[1], m->rows);
     return TS_OK;
@@ -101,8 +110,9 @@ static ts_status eigh(const matrix *m) {
 
 static ts_status eig(const matrix *m) {
     TS_TRY(require_finite(m));
-    return check(LAPACKE_zgeev(LAPACK_COL_MAJOR, 'N', m->out[1] ? 'V' : 'N', m->rows, m->a, m->rows, m->out[0], NULL, 1,
-                               m->out[1], m->rows), "the eigenvalues did not converge");
+    return check(LAPACKE_zgeev(LAPACK_COL_MAJOR, 'N', m->out[1] ? 'V' : 'N', m->rows, m->a, m->rows,
+                               m->out[0], NULL, 1, m->out[1], m->rows),
+                 "the eigenvalues did not converge");
 }
 
 static int from_end(const ts_tensor *x, int place) {
@@ -111,8 +121,9 @@ static int from_end(const ts_tensor *x, int place) {
 
 static ts_status run_one(const ts_call *call, const matrix *m) {
     static ts_status (*const jobs[])(const matrix *) = {
-        [TS_SOLVE] = solve, [TS_LOG_DETERMINANT] = log_determinant, [TS_CHOLESKY] = cholesky,
-        [TS_QR] = qr, [TS_EIGH] = eigh, [TS_EIG] = eig};
+        [TS_SOLVE] = solve,       [TS_LOG_DETERMINANT] = log_determinant,
+        [TS_CHOLESKY] = cholesky, [TS_QR] = qr,
+        [TS_EIGH] = eigh,         [TS_EIG] = eig};
     ts_linalg_job job = *(const ts_linalg_job *)call->parameters;
     return job == TS_SVD ? svd(m, from_end(call->out[2], 2)) : jobs[job](m);
 }
@@ -125,8 +136,10 @@ static ts_status run(const ts_call *call) {
     const ts_tensor *a = call->in[0], *factor = call->out[call->out[0]->shape.rank < a->shape.rank];
     int64_t count = ts_shape_span(&a->shape, 0, a->shape.rank - 2);
     if (a->size / count > INT_MAX || (factor && factor->size / count > INT_MAX))
-        return ts_fail("shape %s is too large for LAPACK's 32-bit sizes", ts_shape_format(&a->shape).text);
-    matrix m = {a->dtype == TS_COMPLEX128, (size_t)ts_dtype_size(a->dtype), from_end(a, 2), from_end(a, 1),
+        return ts_fail("shape %s is too large for LAPACK's 32-bit sizes",
+                       ts_shape_format(&a->shape).text);
+    matrix m = {a->dtype == TS_COMPLEX128, (size_t)ts_dtype_size(a->dtype), from_end(a, 2),
+                from_end(a, 1),
                 .out_columns = factor && factor->shape.rank >= 2 ? from_end(factor, 1) : 0};
     m.scratch = ts_heap_alloc((size_t)m.rows, sizeof(double complex));
     ts_status status = m.scratch ? TS_OK : TS_FAILED;

@@ -5,11 +5,13 @@
 
 #include "tensor/module.h"
 
-static ts_module modules[] = {{.name = "loops-base"}, {.name = "loops-avx2"}, {.name = "loops-avx512"}};
+static ts_module modules[] = {
+    {.name = "loops-base"}, {.name = "loops-avx2"}, {.name = "loops-avx512"}};
 
 static int best_level(void) {
 #ifdef TS_HAVE_X86_LOOPS
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2"))
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !__builtin_cpu_supports("bmi2"))
         return 0;
     bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");

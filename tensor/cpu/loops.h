@@ -87,7 +87,8 @@ typedef struct {
     ts_status (*sort)(const ts_sort_row *row);
     void (*normalize)(ts_dtype dtype, const ts_normalize_rows *rows);
     // Elements [first, first + TS_PATCH) at most, where `first` is a multiple of TS_PATCH.
-    void (*random)(const ts_random_parameters *p, ts_dtype dtype, int64_t first, int64_t n, void *out);
+    void (*random)(const ts_random_parameters *p, ts_dtype dtype, int64_t first, int64_t n,
+                   void *out);
 } ts_loops;
 
 // TSHELL_ISA=base|avx2|avx512 caps the choice. NULL when no module can be loaded.

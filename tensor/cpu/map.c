@@ -53,7 +53,8 @@ static const void *load(const mapping *m, const ts_patch *patch, int operand, in
     const ts_plane *plane = &patch->planes[operand];
     if (ts_plane_is_dense(plane, m->p->loop_in, patch->rows, patch->width))
         return plane->data;
-    if (cache->source != plane->data || cache->rows != patch->rows || cache->width != patch->width) {
+    if (cache->source != plane->data || cache->rows != patch->rows ||
+        cache->width != patch->width) {
         ts_plane dense = ts_plane_dense(&cache->buffer, m->p->loop_in, patch->width);
         ts_plane_copy(m->walk.loops, &dense, plane, patch->rows, patch->width);
         cache->source = plane->data, cache->rows = patch->rows, cache->width = patch->width;
@@ -73,7 +74,8 @@ static ts_status map_patches(void *context, int64_t begin, int64_t end) {
         ts_walk_patch(&m->walk, i, &patch);
         for (int k = 1; k < m->walk.count; k++)
             in[k - 1] = load(m, &patch, k, &caches[k - 1]);
-        ts_plane *out = patch.planes, buffered = ts_plane_dense(&result, m->p->loop_out, patch.width);
+        ts_plane *out = patch.planes,
+                 buffered = ts_plane_dense(&result, m->p->loop_out, patch.width);
         bool direct = ts_plane_is_dense(out, m->p->loop_out, patch.rows, patch.width);
         m->loop(patch.rows * patch.width, direct ? out->data : buffered.data, in);
         if (!direct)

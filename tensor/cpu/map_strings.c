@@ -28,7 +28,8 @@ static ts_status apply(ts_op op, const ts_tensor *out, void *const *at) {
 
 ts_status ts_cpu_map_strings(const ts_call *call) {
     const ts_map_parameters *p = call->parameters;
-    const ts_tensor *operands[] = {call->out[0], call->in[0], call->in[1], call->in[call->in[2] ? 2 : 1]};
+    const ts_tensor *operands[] = {call->out[0], call->in[0], call->in[1],
+                                   call->in[call->in[2] ? 2 : 1]};
     ts_walk walk;
     TS_TRY(ts_walk_init(&walk, operands, TS_COUNT(operands), false));
     for (int64_t index = 0; index < walk.total; index++) {
@@ -38,7 +39,8 @@ ts_status ts_cpu_map_strings(const ts_call *call) {
             void *at[TS_COUNT(operands)];
             for (int k = 0; k < TS_COUNT(operands); k++) {
                 const ts_plane *plane = &patch.planes[k];
-                at[k] = plane->data + i / patch.width * plane->row_stride + i % patch.width * plane->stride;
+                at[k] = plane->data + i / patch.width * plane->row_stride +
+                        i % patch.width * plane->stride;
             }
             TS_TRY(apply(p->op, call->out[0], at));
         }

@@ -33,10 +33,21 @@ static ts_status run_blocks(void *context, int64_t begin, int64_t end) {
 
 static ts_gemm describe(const ts_tensor *a, const ts_tensor *b, const ts_tensor *c) {
     int rows = c->shape.rank - 2, columns = rows + 1;
-    ts_gemm g = {c->shape.dims[rows], c->shape.dims[columns], a->shape.dims[columns], a->data, b->data, c->data,
-                 a->strides[rows], a->strides[columns], b->strides[rows], b->strides[columns], c->shape.dims[columns], false};
+    ts_gemm g = {c->shape.dims[rows],
+                 c->shape.dims[columns],
+                 a->shape.dims[columns],
+                 a->data,
+                 b->data,
+                 c->data,
+                 a->strides[rows],
+                 a->strides[columns],
+                 b->strides[rows],
+                 b->strides[columns],
+                 c->shape.dims[columns],
+                 false};
     if (g.n == 1) // as its transpose, so that vectors run along the long side
-        g = (ts_gemm){1, g.m, g.k, g.b, g.a, g.c, g.b_column, g.b_row, g.a_column, g.a_row, g.m, false};
+        g = (ts_gemm){1,          g.m,     g.k,        g.b,     g.a, g.c,
+                      g.b_column, g.b_row, g.a_column, g.a_row, g.m, false};
     g.few_rows = g.m <= FEW_ROWS;
     return g;
 }
@@ -51,7 +62,8 @@ static void choose_blocks(product *p, int64_t batches) {
     bool worth_threads = (double)g->n * (double)g->k * (double)TS_MAX(g->m, 8) > 1e6;
     int64_t threads = worth_threads && batches < 4L * ts_threads_count() ? ts_threads_count() : 1;
     // With few rows nothing is packed, and long runs along the rows of b stream best.
-    int64_t across = g->few_rows ? piece(ts_divide_up(g->n, 2048), 1, threads) : ts_divide_up(g->n, p->loops->block_columns);
+    int64_t across = g->few_rows ? piece(ts_divide_up(g->n, 2048), 1, threads)
+                                 : ts_divide_up(g->n, p->loops->block_columns);
     int64_t down = ts_divide_up(g->m, MOST_ROWS);
     while (across * down % threads && across * down < 8 * threads) {
         if (g->m / down > g->n / across)
@@ -73,10 +85,13 @@ ts_status ts_cpu_matmul(const ts_call *call) {
     product p = {loops->gemm[c->dtype], describe(a, b, c), .size = ts_dtype_size(c->dtype)};
     bool swapped = c->shape.dims[c->shape.rank - 1] == 1;
     for (int i = 0; i < c->shape.rank - 2; i++)
-        ts_nest_add(&p.batch, (ts_walk_axis){c->shape.dims[i], {(swapped ? b : a)->strides[i] * p.size,
-                                             (swapped ? a : b)->strides[i] * p.size, c->strides[i] * p.size}});
+        ts_nest_add(&p.batch, (ts_walk_axis){c->shape.dims[i],
+                                             {(swapped ? b : a)->strides[i] * p.size,
+                                              (swapped ? a : b)->strides[i] * p.size,
+                                              c->strides[i] * p.size}});
     int64_t batches = ts_nest_size(&p.batch, p.batch.rank);
     choose_blocks(&p, batches);
-    int64_t cost = TS_MIN(p.columns, p.whole.n) * p.whole.k * ts_divide_up(TS_MIN(p.rows, p.whole.m), 16);
+    int64_t cost =
+        TS_MIN(p.columns, p.whole.n) * p.whole.k * ts_divide_up(TS_MIN(p.rows, p.whole.m), 16);
     return ts_parallel_for(batches * p.down * p.across, ts_grain(cost + 64), run_blocks, &p);
 }

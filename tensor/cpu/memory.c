@@ -71,7 +71,8 @@ static void *map(size_t bytes) {
     if (bytes >= CHECKED_FROM && bytes > ts_machine_free_memory())
         return NULL;
     size_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
-    char *start = mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *start =
+        mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED || !slack)
         return start == MAP_FAILED ? NULL : start;
     size_t skipped = -(uintptr_t)start % HUGE_PAGE;

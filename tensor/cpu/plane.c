@@ -3,7 +3,8 @@
 #include "tensor/half.h"
 #include "tensor/narrow.h"
 
-static void cast_narrow(const ts_loops *loops, void *out, ts_dtype to, const void *in, ts_dtype from, int64_t n) {
+static void cast_narrow(const ts_loops *loops, void *out, ts_dtype to, const void *in,
+                        ts_dtype from, int64_t n) {
     double wide[TS_PATCH];
     if (ts_dtype_kind(from) != TS_KIND_NARROW)
         ts_array_cast(loops, wide, TS_FLOAT64, in, from, n);
@@ -18,7 +19,8 @@ static void cast_narrow(const ts_loops *loops, void *out, ts_dtype to, const voi
 }
 
 // The 16-bit floats have loops only to and from float32.
-static void cast_half(const ts_loops *loops, void *out, ts_dtype to, const void *in, ts_dtype from, int64_t n) {
+static void cast_half(const ts_loops *loops, void *out, ts_dtype to, const void *in, ts_dtype from,
+                      int64_t n) {
     float single[TS_PATCH];
     if (ts_dtype_size(from) < 4) {
         ts_array_cast(loops, single, TS_FLOAT32, in, from, n);
@@ -31,7 +33,8 @@ static void cast_half(const ts_loops *loops, void *out, ts_dtype to, const void 
     ts_array_cast(loops, out, to, single, TS_FLOAT32, n);
 }
 
-void ts_array_cast(const ts_loops *loops, void *out, ts_dtype to, const void *in, ts_dtype from, int64_t n) {
+void ts_array_cast(const ts_loops *loops, void *out, ts_dtype to, const void *in, ts_dtype from,
+                   int64_t n) {
     if (to == from)
         memcpy(out, in, (size_t)(n * ts_dtype_size(to)));
     else if (ts_dtype_kind(to) == TS_KIND_NARROW || ts_dtype_kind(from) == TS_KIND_NARROW)

@@ -14,8 +14,10 @@ static inline bool ts_plane_has_rows(const ts_plane *plane, ts_dtype dtype, int6
     return plane->dtype == dtype && (plane->stride == ts_dtype_size(dtype) || width == 1);
 }
 
-static inline bool ts_plane_is_dense(const ts_plane *plane, ts_dtype dtype, int64_t rows, int64_t width) {
-    return ts_plane_has_rows(plane, dtype, width) && (rows == 1 || plane->row_stride == width * ts_dtype_size(dtype));
+static inline bool ts_plane_is_dense(const ts_plane *plane, ts_dtype dtype, int64_t rows,
+                                     int64_t width) {
+    return ts_plane_has_rows(plane, dtype, width) &&
+           (rows == 1 || plane->row_stride == width * ts_dtype_size(dtype));
 }
 
 // When the dtypes differ, rows * width is at most TS_PATCH.
@@ -23,6 +25,7 @@ void ts_plane_copy(const ts_loops *loops, const ts_plane *to, const ts_plane *fr
                    int64_t width);
 
 // Casts at most TS_PATCH contiguous numbers.
-void ts_array_cast(const ts_loops *loops, void *out, ts_dtype to, const void *in, ts_dtype from, int64_t n);
+void ts_array_cast(const ts_loops *loops, void *out, ts_dtype to, const void *in, ts_dtype from,
+                   int64_t n);
 
 #endif

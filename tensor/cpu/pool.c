@@ -27,25 +27,32 @@ static cover find_cover(const pooling *pool, int64_t pixel) {
         int64_t length = pool->in->shape.dims[2 + i], places = pool->out->shape.dims[2 + i];
         int64_t start = pixel % places * a->stride - a->before;
         int64_t skipped = start < 0 ? ts_divide_up(-start, a->dilation) : 0;
-        int64_t within = start < length ? TS_MIN(a->size, ts_divide_up(length - start, a->dilation)) : 0;
+        int64_t within =
+            start < length ? TS_MIN(a->size, ts_divide_up(length - start, a->dilation)) : 0;
         c.counts[slot] = TS_MAX(within - skipped, 0);
         c.steps[slot] = a->dilation * pool->in->strides[2 + i];
         c.offset += (start + skipped * a->dilation) * pool->in->strides[2 + i];
-        c.divisor *= (double)(pool->p->count_padding ? TS_MIN(a->size, ts_divide_up(length + a->after - start, a->dilation)) : c.counts[slot]);
+        c.divisor *=
+            (double)(pool->p->count_padding
+                         ? TS_MIN(a->size, ts_divide_up(length + a->after - start, a->dilation))
+                         : c.counts[slot]);
         pixel /= places;
     }
     c.offset += pixel * pool->in->strides[0];
     return c;
 }
 
-static void pool_channels(const pooling *pool, const cover *c, int64_t first, int64_t width, char *out) {
+static void pool_channels(const pooling *pool, const cover *c, int64_t first, int64_t width,
+                          char *out) {
     double sums[TS_PATCH];
     void *totals = pool->p->average ? (void *)sums : out;
     pool->fold->start(width, totals);
     for (int64_t i = 0; i < c->counts[0] && c->counts[2]; i++) {
         for (int64_t j = 0; j < c->counts[1]; j++) {
             int64_t at = c->offset + first + i * c->steps[0] + j * c->steps[1];
-            pool->fold->columns(c->counts[2], width, pool->in->data + at * ts_dtype_size(pool->in->dtype), c->steps[2], totals);
+            pool->fold->columns(c->counts[2], width,
+                                pool->in->data + at * ts_dtype_size(pool->in->dtype), c->steps[2],
+                                totals);
         }
     }
     if (!pool->p->average)
@@ -63,7 +70,8 @@ static ts_status pool_pixels(void *context, int64_t begin, int64_t end) {
         cover c = find_cover(pool, pixel);
         for (int64_t first = 0; first < channels; first += TS_PATCH)
             pool_channels(pool, &c, first, TS_MIN(channels - first, TS_PATCH),
-                          pool->out->data + (pixel * channels + first) * ts_dtype_size(pool->out->dtype));
+                          pool->out->data +
+                              (pixel * channels + first) * ts_dtype_size(pool->out->dtype));
     }
     return TS_OK;
 }
@@ -72,7 +80,8 @@ ts_status ts_cpu_pool(const ts_call *call) {
     pooling pool = {ts_cpu_loops(), call->parameters, call->in[0], call->out[0], NULL};
     if (!pool.loops)
         return TS_FAILED;
-    pool.fold = &pool.loops->reduce[pool.in->dtype]->folds[pool.p->average ? TS_REDUCE_sum : TS_REDUCE_max];
+    pool.fold =
+        &pool.loops->reduce[pool.in->dtype]->folds[pool.p->average ? TS_REDUCE_sum : TS_REDUCE_max];
     int64_t channels = pool.in->shape.dims[1], cost = channels + 32;
     for (int i = 0; i < pool.p->window.rank; i++)
         cost *= TS_MIN(pool.p->window.axes[i].size, pool.in->shape.dims[2 + i]);

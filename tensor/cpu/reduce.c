@@ -40,7 +40,8 @@ static tile find_tile(const reduction *r, int64_t index) {
 
 // Folds in up to `length` positions of the folded axis, and gives how many it took.
 static int64_t fold_run(const reduction *r, char *in, int64_t width, int64_t length, void *totals) {
-    const ts_walk_axis *inner = r->by_columns ? &r->tiled : &r->folded, *outer = r->by_columns ? &r->folded : &r->tiled;
+    const ts_walk_axis *inner = r->by_columns ? &r->tiled : &r->folded,
+                       *outer = r->by_columns ? &r->folded : &r->tiled;
     ts_plane plane = {in, outer->strides[IN], inner->strides[IN], r->in->dtype};
     bool direct = ts_plane_has_rows(&plane, r->p->loop, inner->length);
     length = TS_MIN(length, (direct ? RUN_ELEMENTS : TS_PATCH) / width);
@@ -51,12 +52,13 @@ static int64_t fold_run(const reduction *r, char *in, int64_t width, int64_t len
         ts_plane_copy(r->loops, &dense, &plane, rows, columns);
         plane = dense;
     }
-    (r->by_columns ? r->fold->columns : r->fold->rows)(rows, columns, plane.data,
-                                                       plane.row_stride / ts_dtype_size(r->p->loop), totals);
+    (r->by_columns ? r->fold->columns : r->fold->rows)(
+        rows, columns, plane.data, plane.row_stride / ts_dtype_size(r->p->loop), totals);
     return length;
 }
 
-static ts_status fold_range(const reduction *r, const tile *t, int64_t begin, int64_t end, void *totals) {
+static ts_status fold_range(const reduction *r, const tile *t, int64_t begin, int64_t end,
+                            void *totals) {
     r->fold->start(t->width, totals);
     for (int64_t at = begin; at < end;) {
         int64_t offsets[TS_WALK_OPERANDS] = {0};
@@ -73,7 +75,8 @@ static void store(const reduction *r, const tile *t, void *totals) {
     for (int64_t i = 0; r->p->divisor != 1 && i < t->width * ts_dtype_size(r->total_dtype) / 8; i++)
         ((double *)totals)[i] /= r->p->divisor;
     ts_plane from = ts_plane_dense(totals, r->total_dtype, t->width);
-    ts_plane_copy(r->loops, &(ts_plane){t->out, 0, r->tiled.strides[OUT], r->out->dtype}, &from, 1, t->width);
+    ts_plane_copy(r->loops, &(ts_plane){t->out, 0, r->tiled.strides[OUT], r->out->dtype}, &from, 1,
+                  t->width);
 }
 
 static char *partial(const reduction *r, int64_t task) {
@@ -89,7 +92,8 @@ static ts_status run_tasks(void *context, int64_t begin, int64_t end) {
         int64_t first = task / r->tiles * span;
         TS_TRY(fold_range(r, &t, first, TS_MIN(first + span, r->count), &totals));
         if (r->partials)
-            ts_array_cast(r->loops, partial(r, task), r->total_dtype, &totals, r->total_dtype, t.width);
+            ts_array_cast(r->loops, partial(r, task), r->total_dtype, &totals, r->total_dtype,
+                          t.width);
         else
             store(r, &t, &totals);
     }
@@ -123,8 +127,10 @@ static void split_axes(reduction *r) {
 }
 
 static void plan_tasks(reduction *r) {
-    r->by_columns = r->tiled.length > 1 && (r->count == 1 || llabs(r->tiled.strides[IN]) < llabs(r->folded.strides[IN]));
-    r->tile = TS_MIN(r->tiled.length, r->by_columns ? TS_PATCH : TS_MIN(ts_grain(r->count), TS_PATCH));
+    r->by_columns = r->tiled.length > 1 &&
+                    (r->count == 1 || llabs(r->tiled.strides[IN]) < llabs(r->folded.strides[IN]));
+    r->tile =
+        TS_MIN(r->tiled.length, r->by_columns ? TS_PATCH : TS_MIN(ts_grain(r->count), TS_PATCH));
     r->tiles_across = ts_divide_up(r->tiled.length, r->tile);
     r->tiles = ts_nest_size(&r->kept, r->kept.rank - 1) * r->tiles_across;
     r->segments = TS_MAX(TS_MIN(ENOUGH_TASKS / r->tiles, r->count * r->tile / RUN_ELEMENTS), 1);
@@ -140,9 +146,11 @@ ts_status ts_cpu_reduce(const ts_call *call) {
     split_axes(&r);
     plan_tasks(&r);
     int64_t tasks = r.tiles * r.segments;
-    if (r.segments > 1 && !(r.partials = ts_heap_alloc((size_t)(tasks * r.tile), (size_t)ts_dtype_size(r.total_dtype))))
+    if (r.segments > 1 && !(r.partials = ts_heap_alloc((size_t)(tasks * r.tile),
+                                                       (size_t)ts_dtype_size(r.total_dtype))))
         return TS_FAILED;
-    ts_status status = ts_parallel_for(tasks, ts_grain(r.tile * r.count / r.segments), run_tasks, &r);
+    ts_status status =
+        ts_parallel_for(tasks, ts_grain(r.tile * r.count / r.segments), run_tasks, &r);
     if (status == TS_OK && r.partials)
         merge_segments(&r);
     free(r.partials);

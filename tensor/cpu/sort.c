@@ -14,15 +14,18 @@ static inline bool float_precedes(double a, double b) {
 }
 
 static bool complex_precedes(double a, double a_imaginary, double b, double b_imaginary) {
-    int a_missing = 2 * (a != a) + (a_imaginary != a_imaginary), b_missing = 2 * (b != b) + (b_imaginary != b_imaginary);
+    int a_missing = 2 * (a != a) + (a_imaginary != a_imaginary),
+        b_missing = 2 * (b != b) + (b_imaginary != b_imaginary);
     if (a_missing != b_missing)
         return a_missing < b_missing;
-    return float_precedes(a, b) || (!float_precedes(b, a) && float_precedes(a_imaginary, b_imaginary));
+    return float_precedes(a, b) ||
+           (!float_precedes(b, a) && float_precedes(a_imaginary, b_imaginary));
 }
 
 #define AT(type, pointer, index) (((const type *)(pointer))[index])
 
-static inline __attribute__((always_inline)) bool precedes(ts_dtype dtype, const void *a, const void *b) {
+static inline __attribute__((always_inline)) bool precedes(ts_dtype dtype, const void *a,
+                                                           const void *b) {
     switch (dtype) {
     case TS_INT32:
         return AT(int32_t, a, 0) < AT(int32_t, b, 0);
@@ -41,7 +44,8 @@ static inline __attribute__((always_inline)) bool precedes(ts_dtype dtype, const
     case TS_COMPLEX64:
         return complex_precedes(AT(float, a, 0), AT(float, a, 1), AT(float, b, 0), AT(float, b, 1));
     case TS_COMPLEX128:
-        return complex_precedes(AT(double, a, 0), AT(double, a, 1), AT(double, b, 0), AT(double, b, 1));
+        return complex_precedes(AT(double, a, 0), AT(double, a, 1), AT(double, b, 0),
+                                AT(double, b, 1));
     default:
         return ts_text_compare(AT(ts_text *, a, 0), AT(ts_text *, b, 0)) < 0;
     }
@@ -58,7 +62,8 @@ static int compare_positions(const void *first, const void *second, void *contex
 }
 
 static ts_status sort_by_comparing(const ts_sort_row *row) {
-    int64_t *positions = ts_heap_alloc((size_t)row->n, sizeof *positions), size = ts_dtype_size(row->dtype);
+    int64_t *positions = ts_heap_alloc((size_t)row->n, sizeof *positions),
+            size = ts_dtype_size(row->dtype);
     if (!positions)
         return TS_FAILED;
     for (int64_t i = 0; i < row->n; i++)
@@ -67,7 +72,8 @@ static ts_status sort_by_comparing(const ts_sort_row *row) {
     if (row->how.positions)
         memcpy(row->out, positions, (size_t)row->k * sizeof *positions);
     for (int64_t i = 0; !row->how.positions && i < row->k; i++)
-        memcpy((char *)row->out + i * size, (const char *)row->in + positions[i] * size, (size_t)size);
+        memcpy((char *)row->out + i * size, (const char *)row->in + positions[i] * size,
+               (size_t)size);
     free(positions);
     return TS_OK;
 }
@@ -79,7 +85,8 @@ static int64_t row_length(const ts_tensor *x) {
 static ts_status sort_rows(void *context, int64_t begin, int64_t end) {
     const ts_call *call = context;
     const ts_tensor *in = call->in[0], *out = call->out[0];
-    ts_sort_row row = {*(const ts_sort_parameters *)call->parameters, in->dtype, .n = row_length(in), .k = row_length(out)};
+    ts_sort_row row = {*(const ts_sort_parameters *)call->parameters, in->dtype,
+                       .n = row_length(in), .k = row_length(out)};
     bool compared = in->dtype == TS_STRING || ts_dtype_kind(in->dtype) == TS_KIND_COMPLEX;
     for (int64_t i = begin; i < end; i++) {
         row.in = in->data + i * row.n * ts_dtype_size(in->dtype);
@@ -91,12 +98,16 @@ static ts_status sort_rows(void *context, int64_t begin, int64_t end) {
 
 ts_status ts_cpu_sort(const ts_call *call) {
     int64_t n = row_length(call->in[0]);
-    return ts_cpu_loops() ? ts_parallel_for(call->in[0]->size / n, ts_grain(4 * n), sort_rows, (void *)call) : TS_FAILED;
+    return ts_cpu_loops()
+               ? ts_parallel_for(call->in[0]->size / n, ts_grain(4 * n), sort_rows, (void *)call)
+               : TS_FAILED;
 }
 
-static inline __attribute__((always_inline)) void search_as(ts_dtype dtype, const ts_call *call, int64_t begin, int64_t end) {
+static inline __attribute__((always_inline)) void search_as(ts_dtype dtype, const ts_call *call,
+                                                            int64_t begin, int64_t end) {
     const char *sorted = call->in[0]->data;
-    int64_t *out = (void *)call->out[0]->data, size = ts_dtype_size(dtype), count = call->in[0]->size;
+    int64_t *out = (void *)call->out[0]->data, size = ts_dtype_size(dtype),
+            count = call->in[0]->size;
     bool right = ((const ts_search_parameters *)call->parameters)->right;
     for (int64_t i = begin; i < end; i++) {
         const char *value = call->in[1]->data + i * size;

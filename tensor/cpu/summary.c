@@ -35,7 +35,8 @@ static double half_range(const ts_summary *s) {
     return s->most > s->least ? s->most / 2 - s->least / 2 : 1;
 }
 
-static void add_spread(ts_summary *s, const ts_summary *known, const double *values, int64_t count) {
+static void add_spread(ts_summary *s, const ts_summary *known, const double *values,
+                       int64_t count) {
     double scale = fmin(0.5 / half_range(known), 0x1p1000), squares = 0;
     double low = known->least * scale, centre = known->mean * scale;
     for (int64_t i = 0; i < count; i++) {
@@ -92,7 +93,8 @@ ts_status ts_summarize(const ts_tensor *x, ts_summary *summary) {
         s.total.mean = s.total.mean / (double)s.total.finite / SUM_SCALE;
         s.spread = true;
         TS_TRY(ts_walk_run(&s.walk, survey_patches, &s));
-        s.total.deviation = sqrt(s.total.deviation / (double)s.total.finite) * 2 * half_range(&s.total);
+        s.total.deviation =
+            sqrt(s.total.deviation / (double)s.total.finite) * 2 * half_range(&s.total);
     }
     *summary = s.total;
     return TS_OK;

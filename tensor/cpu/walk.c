@@ -81,7 +81,8 @@ static int crossing_axis(const ts_walk *walk) {
     const ts_nest *nest = &walk->nest;
     for (int k = 1; k < walk->count; k++) {
         int size = ts_dtype_size(walk->operands[k]->dtype);
-        for (int i = 0; i < nest->rank - 1 && llabs(nest->axes[nest->rank - 1].strides[k]) > size; i++)
+        for (int i = 0; i < nest->rank - 1 && llabs(nest->axes[nest->rank - 1].strides[k]) > size;
+             i++)
             if (nest->axes[i].strides[k] == size)
                 return i;
     }
@@ -97,7 +98,8 @@ static int64_t choose_rows(ts_walk *walk) {
         return TS_PATCH / TS_MIN(nest->axes[rows].length, 32);
     }
     for (int i = rows - 1; i >= 0; i--)
-        if (nest->axes[rows].length * nest->axes[rows + 1].length < 64 && nest->axes[i].length > nest->axes[rows].length)
+        if (nest->axes[rows].length * nest->axes[rows + 1].length < 64 &&
+            nest->axes[i].length > nest->axes[rows].length)
             move_axis(nest, i, rows);
     return TS_PATCH;
 }

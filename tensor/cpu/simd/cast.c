@@ -10,7 +10,8 @@ static void widen_float16(int64_t n, void *out, const void *in) {
     int64_t i = 0;
 #ifdef __F16C__
     for (; i + 8 <= n; i += 8)
-        _mm256_storeu_ps((float *)out + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)((const uint16_t *)in + i))));
+        _mm256_storeu_ps((float *)out + i, _mm256_cvtph_ps(_mm_loadu_si128(
+                                               (const void *)((const uint16_t *)in + i))));
 #endif
     for (; i < n; i++)
         ((float *)out)[i] = ts_float16_widen(((const uint16_t *)in)[i]);
@@ -20,20 +21,22 @@ static void narrow_float16(int64_t n, void *out, const void *in) {
     int64_t i = 0;
 #ifdef __F16C__
     for (; i + 8 <= n; i += 8)
-        _mm_storeu_si128((void *)((uint16_t *)out + i), _mm256_cvtps_ph(_mm256_loadu_ps((const float *)in + i), _MM_FROUND_TO_NEAREST_INT));
+        _mm_storeu_si128(
+            (void *)((uint16_t *)out + i),
+            _mm256_cvtps_ph(_mm256_loadu_ps((const float *)in + i), _MM_FROUND_TO_NEAREST_INT));
 #endif
     for (; i < n; i++)
         ((uint16_t *)out)[i] = ts_float16_narrow(((const float *)in)[i]);
 }
 
 static void widen_bfloat16(int64_t n, void *out, const void *in) {
-    SIMD for (int64_t i = 0; i < n; i++)
-        ((float *)out)[i] = ts_bfloat16_widen(((const uint16_t *)in)[i]);
+    SIMD for (int64_t i = 0; i < n; i++)((float *)out)[i] =
+        ts_bfloat16_widen(((const uint16_t *)in)[i]);
 }
 
 static void narrow_bfloat16(int64_t n, void *out, const void *in) {
-    SIMD for (int64_t i = 0; i < n; i++)
-        ((uint16_t *)out)[i] = ts_bfloat16_narrow(((const float *)in)[i]);
+    SIMD for (int64_t i = 0; i < n; i++)((uint16_t *)out)[i] =
+        ts_bfloat16_narrow(((const float *)in)[i]);
 }
 
 #define TEMPLATE "tensor/cpu/simd/cast.inc"

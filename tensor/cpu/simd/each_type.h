@@ -1,5 +1,5 @@
-// Includes the file that TEMPLATE names once for each native dtype, with TYPE set to its name, C type,
-// class, widest type of that kind, and least and greatest values. simd.h gives these names.
+// Includes the file that TEMPLATE names once for each native dtype, with TYPE set to its name, C
+// type, class, widest type of that kind, and least and greatest values. simd.h gives these names.
 
 #define TYPE boolean, uint8_t, CLASS_BOOL, int64_t, 0, 1
 #include TEMPLATE

@@ -8,9 +8,9 @@ enum {
     TILE_ROWS = 6,
     TILE_VECTORS = VECTOR_BYTES == 64 ? 4 : 2, // 24 of 32 registers, or 12 of 16
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES,
-    DEPTH = 512,                                    // of a packed block
+    DEPTH = 512,                                   // of a packed block
     BLOCK_BYTES = VECTOR_BYTES == 64 ? 1024 : 512, // its width
-    STREAMS = 8,                                    // rows of b read side by side when it is not packed
+    STREAMS = 8, // rows of b read side by side when it is not packed
 };
 
 #define TYPE float32, float, TS_FLOAT32, ~

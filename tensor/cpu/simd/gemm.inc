@@ -14,14 +14,14 @@ typedef struct {
     bool add; // to what c holds
 } NAME(tile);
 
-INLINE void NAME(multiply_fixed)(const NAME(tile) *t, int rows, int vectors) {
+INLINE void NAME(multiply_fixed)(const NAME(tile) * t, int rows, int vectors) {
     V sums[TILE_ROWS][TILE_VECTORS] = {0};
     const T *a = t->a, *b = t->b;
     const int64_t a_row = t->a_row, b_row = t->b_row, depth = t->depth;
     for (int64_t p = 0; p < depth; p++, b += b_row) {
         UNROLL for (int i = 0; i < rows; i++) {
-            UNROLL for (int j = 0; j < vectors; j++)
-                sums[i][j] += a[i * a_row + p] * ((const V *)b)[j];
+            UNROLL for (int j = 0; j < vectors; j++) sums[i][j] +=
+                a[i * a_row + p] * ((const V *)b)[j];
         }
     }
     const NAME(tile) own = *t;
@@ -36,11 +36,10 @@ INLINE void NAME(multiply_fixed)(const NAME(tile) *t, int rows, int vectors) {
 }
 
 // Each size of tile gets code of its own, so that its sums are registers.
-static void NAME(multiply_vectors)(const NAME(tile) *t, int64_t rows, int64_t vectors) {
+static void NAME(multiply_vectors)(const NAME(tile) * t, int64_t rows, int64_t vectors) {
     UNROLL for (int i = 1; i <= TILE_ROWS; i++) {
-        UNROLL for (int j = 1; j <= TILE_VECTORS; j++)
-            if (rows == i && vectors == j)
-                NAME(multiply_fixed)(t, i, j);
+        UNROLL for (int j = 1; j <= TILE_VECTORS; j++) if (rows == i && vectors == j)
+            NAME(multiply_fixed)(t, i, j);
     }
 }
 
@@ -58,7 +57,8 @@ static void NAME(multiply)(NAME(tile) t, int64_t rows, int64_t width) {
             t.c[i * t.c_row + j] = t.add ? t.c[i * t.c_row + j] + edge[i][j] : edge[i][j];
 }
 
-static void NAME(copy_matrix)(T *to, int64_t to_row, const T *from, int64_t row, int64_t column, int64_t rows, int64_t width) {
+static void NAME(copy_matrix)(T *to, int64_t to_row, const T *from, int64_t row, int64_t column,
+                              int64_t rows, int64_t width) {
     ts_simd_move(&(ts_plane){(char *)to, to_row * SIZE, SIZE, DTYPE},
                  &(ts_plane){(char *)from, row * SIZE, column * SIZE, DTYPE}, rows, width);
 }
@@ -77,7 +77,8 @@ static void NAME(pack)(T *panels, const ts_gemm *g, int64_t first, int64_t depth
         int64_t width = TS_MIN(PANEL, g->n - j), padded = NAME(panel_width)(width);
         if (padded > width)
             memset(panels + j * depth, 0, (size_t)(depth * padded * SIZE));
-        NAME(copy_matrix)(panels + j * depth, padded, b + j * g->b_column, g->b_row, g->b_column, depth, width);
+        NAME(copy_matrix)
+        (panels + j * depth, padded, b + j * g->b_column, g->b_row, g->b_column, depth, width);
     }
 }
 
@@ -86,8 +87,12 @@ static void NAME(sweep)(const ts_gemm *g, const T *panels, int64_t first, int64_
     T gathered[TILE_ROWS * DEPTH];
     for (int64_t i = 0; i < g->m; i += TILE_ROWS) {
         int64_t rows = TS_MIN(TILE_ROWS, g->m - i);
-        NAME(tile) t = {.a = (const T *)g->a + i * g->a_row + first * g->a_column,
-                        .a_row = g->a_row, .c_row = g->c_row, .depth = depth, .add = first > 0};
+        NAME(tile)
+        t = {.a = (const T *)g->a + i * g->a_row + first * g->a_column,
+             .a_row = g->a_row,
+             .c_row = g->c_row,
+             .depth = depth,
+             .add = first > 0};
         if (g->a_column != 1) {
             NAME(copy_matrix)(gathered, DEPTH, t.a, g->a_row, g->a_column, rows, depth);
             t.a = gathered, t.a_row = DEPTH;
@@ -103,7 +108,8 @@ static void NAME(sweep)(const ts_gemm *g, const T *panels, int64_t first, int64_
 
 static ts_status NAME(run_packed)(const ts_gemm *g) {
     _Alignas(64) T small[32768 / sizeof(T)];
-    int64_t step = ts_divide_up(g->k, ts_divide_up(g->k, DEPTH)), count = step * ts_divide_up(g->n, LANES) * LANES;
+    int64_t step = ts_divide_up(g->k, ts_divide_up(g->k, DEPTH)),
+            count = step * ts_divide_up(g->n, LANES) * LANES;
     T *panels = count <= TS_COUNT(small) ? small : ts_heap_alloc((size_t)count, sizeof(T));
     for (int64_t first = 0; panels && first < g->k; first += step) {
         NAME(pack)(panels, g, first, TS_MIN(step, g->k - first));
@@ -132,13 +138,12 @@ INLINE void NAME(dots)(const T *a, const T *b, int64_t b_column, int64_t k, T *c
     while (p + LANES <= k) {
         V sums[4] = {0};
         for (int64_t end = TS_MIN(k, p + 8192); p + LANES <= end; p += LANES) {
-            UNROLL for (int j = 0; j < count; j++)
-                sums[j] += *(const V *)(a + p) * *(const V *)(b + j * b_column + p);
+            UNROLL for (int j = 0; j < count; j++) sums[j] +=
+                *(const V *)(a + p) * *(const V *)(b + j * b_column + p);
         }
         UNROLL for (int j = 0; j < count; j++) {
             T sum = 0;
-            UNROLL for (int l = 0; l < LANES; l++)
-                sum += sums[j][l];
+            UNROLL for (int l = 0; l < LANES; l++) sum += sums[j][l];
             totals[j] += sum;
         }
     }

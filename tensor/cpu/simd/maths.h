@@ -6,7 +6,7 @@
 #include "tensor/cpu/simd/simd.h"
 
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define VECTORIZED(name) \
+#define VECTORIZED(name)                                               \
     extern __typeof__(name) name __attribute__((simd("notinbranch"))); \
     extern __typeof__(name##f) name##f __attribute__((simd("notinbranch")));
 // clang-format off

@@ -19,7 +19,8 @@
 #undef TYPE
 
 void ts_simd_move(const ts_plane *to, const ts_plane *from, int64_t rows, int64_t width) {
-    static void (*const by_size[])(ts_plane, ts_plane, int64_t, int64_t) = {move_1, move_2, move_4, move_8, move_16};
+    static void (*const by_size[])(ts_plane, ts_plane, int64_t, int64_t) = {move_1, move_2, move_4,
+                                                                            move_8, move_16};
     int size = ts_dtype_size(to->dtype);
     int64_t row_bytes = width * size;
     if (to->stride == size && from->stride == size &&

@@ -34,8 +34,9 @@ static void NAME(move_rows)(ts_plane to, ts_plane from, int64_t rows, int64_t wi
 // Short rows are moved down their columns, where the loop is long.
 static void NAME(move_plainly)(ts_plane to, ts_plane from, int64_t rows, int64_t width) {
     if (width < 8 && rows > width)
-        NAME(move_rows)((ts_plane){to.data, to.stride, to.row_stride, to.dtype},
-                        (ts_plane){from.data, from.stride, from.row_stride, from.dtype}, width, rows);
+        NAME(move_rows)
+        ((ts_plane){to.data, to.stride, to.row_stride, to.dtype},
+         (ts_plane){from.data, from.stride, from.row_stride, from.dtype}, width, rows);
     else
         NAME(move_rows)(to, from, rows, width);
 }
@@ -47,12 +48,10 @@ typedef T NAME(vector) __attribute__((vector_size(TRANSPOSE_BYTES)));
 INLINE NAME(vector) NAME(interleave)(NAME(vector) a, NAME(vector) b, int half) {
     NAME(vector) result = {0};
 #ifdef __clang__
-    UNROLL for (int i = 0; i < SIDE; i++)
-        result[i] = (i % 2 ? b : a)[(i + half * SIDE) / 2];
+    UNROLL for (int i = 0; i < SIDE; i++) result[i] = (i % 2 ? b : a)[(i + half * SIDE) / 2];
     return result;
 #else
-    UNROLL for (int i = 0; i < SIDE; i++)
-        result[i] = (T)((i + half * SIDE) / 2 + i % 2 * SIDE);
+    UNROLL for (int i = 0; i < SIDE; i++) result[i] = (T)((i + half * SIDE) / 2 + i % 2 * SIDE);
     return __builtin_shuffle(a, b, result);
 #endif
 }
@@ -60,29 +59,28 @@ INLINE NAME(vector) NAME(interleave)(NAME(vector) a, NAME(vector) b, int half) {
 // Transposes a square in registers: log2(SIDE) perfect shuffles of its rows.
 INLINE void NAME(transpose)(char *to, int64_t to_stride, const char *from, int64_t from_stride) {
     NAME(vector) lines[SIDE], next[SIDE];
-    UNROLL for (int i = 0; i < SIDE; i++)
-        memcpy(&lines[i], from + i * from_stride, sizeof *lines);
+    UNROLL for (int i = 0; i < SIDE; i++) memcpy(&lines[i], from + i * from_stride, sizeof *lines);
     UNROLL for (int round = 1; round < SIDE; round *= 2) {
-        UNROLL for (int i = 0; i < SIDE; i++)
-            next[i] = NAME(interleave)(lines[i / 2], lines[i / 2 + SIDE / 2], i % 2);
-        UNROLL for (int i = 0; i < SIDE; i++)
-            lines[i] = next[i];
+        UNROLL for (int i = 0; i < SIDE; i++) next[i] =
+            NAME(interleave)(lines[i / 2], lines[i / 2 + SIDE / 2], i % 2);
+        UNROLL for (int i = 0; i < SIDE; i++) lines[i] = next[i];
     }
-    UNROLL for (int i = 0; i < SIDE; i++)
-        memcpy(to + i * to_stride, &lines[i], sizeof *lines);
+    UNROLL for (int i = 0; i < SIDE; i++) memcpy(to + i * to_stride, &lines[i], sizeof *lines);
 }
 #endif
 
 static void NAME(move)(ts_plane to, ts_plane from, int64_t rows, int64_t width) {
 #if TRANSPOSE_BYTES
     const int64_t size = sizeof(T);
-    if (to.stride == size && from.row_stride == size && from.stride != 0 && rows >= SIDE && width >= SIDE) {
+    if (to.stride == size && from.row_stride == size && from.stride != 0 && rows >= SIDE &&
+        width >= SIDE) {
         // The last square of each way overlaps the one before it, so no edge is left over.
         for (int64_t j = 0; j < width; j += SIDE) {
             for (int64_t i = 0; i < rows; i += SIDE) {
                 int64_t row = TS_MIN(i, rows - SIDE), column = TS_MIN(j, width - SIDE);
-                NAME(transpose)(to.data + row * to.row_stride + column * size, to.row_stride,
-                                from.data + column * from.stride + row * size, from.stride);
+                NAME(transpose)
+                (to.data + row * to.row_stride + column * size, to.row_stride,
+                 from.data + column * from.stride + row * size, from.stride);
             }
         }
         return;

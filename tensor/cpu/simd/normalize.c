@@ -1,8 +1,8 @@
 // Softmax and the normalisations, a row at a time while it is in the cache.
 #include "tensor/cpu/simd/maths.h"
 
-// Below the third field exp() would underflow, which sends the vector forms down a slow path; masked
-// scores are full of such values.
+// Below the third field exp() would underflow, which sends the vector forms down a slow path;
+// masked scores are full of such values.
 #define TYPE float32, float, -87.0F, ~
 #include "tensor/cpu/simd/normalize.inc"
 #undef TYPE

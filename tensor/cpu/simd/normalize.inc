@@ -1,24 +1,23 @@
 // The template of normalize.c.
 #define LEAST_EXPONENT FIELD(2, TYPE)
-#define FOLD(name) ts_simd_reduce[sizeof(T) == 4 ? TS_FLOAT32 : TS_FLOAT64]->folds[TS_REDUCE_##name].rows
+#define FOLD(name) \
+    ts_simd_reduce[sizeof(T) == 4 ? TS_FLOAT32 : TS_FLOAT64]->folds[TS_REDUCE_##name].rows
 
 static void NAME(softmax)(int64_t n, const T *in, T *out, bool logarithm) {
     T most = -INFINITY;
     double total = 0;
     FOLD(max)(1, n, in, 0, &most);
     // Separate loops, or the compiler would put exp() under the condition and not vectorise it.
-    SIMD for (int64_t i = 0; i < n; i++)
-        out[i] = in[i] - most < LEAST_EXPONENT ? LEAST_EXPONENT : in[i] - most;
-    SIMD for (int64_t i = 0; i < n; i++)
-        out[i] = exp(out[i]);
+    SIMD for (int64_t i = 0; i < n; i++) out[i] =
+        in[i] - most < LEAST_EXPONENT ? LEAST_EXPONENT : in[i] - most;
+    SIMD for (int64_t i = 0; i < n; i++) out[i] = exp(out[i]);
     FOLD(sum)(1, n, out, 0, &total);
     T scale = (T)(1 / total), shift = logarithm ? (T)log(total) : 0;
     if (logarithm) {
-        SIMD for (int64_t i = 0; i < n; i++)
-            out[i] = in[i] - most - shift;
+        SIMD for (int64_t i = 0; i < n; i++) out[i] = in[i] - most - shift;
     } else {
-        SIMD for (int64_t i = 0; i < n; i++)
-            out[i] = (in[i] - most < LEAST_EXPONENT ? 0 : out[i]) * scale;
+        SIMD for (int64_t i = 0; i < n; i++) out[i] =
+            (in[i] - most < LEAST_EXPONENT ? 0 : out[i]) * scale;
     }
 }
 
@@ -29,8 +28,7 @@ static void NAME(standardize)(const ts_normalize_rows *rows, const T *in, T *out
     if (rows->how.kind == TS_LAYER_NORM)
         FOLD(sum)(1, n, in, 0, &sum);
     T mean = (T)(sum / (double)n);
-    SIMD for (int64_t i = 0; i < n; i++)
-        out[i] = in[i] - mean;
+    SIMD for (int64_t i = 0; i < n; i++) out[i] = in[i] - mean;
     FOLD(sum_squares)(1, n, out, 0, &squares);
     T scale = (T)(1 / sqrt(squares / (double)n + rows->how.epsilon));
     for (int64_t i = 0; i < n; i++)

@@ -44,7 +44,8 @@ static T NAME(measure)(const T *keys, int64_t n, int *bits) {
     return least;
 }
 
-static void NAME(distribute)(LIST to, LIST from, int64_t n, T least, int shift, T mask, uint32_t *counts) {
+static void NAME(distribute)(LIST to, LIST from, int64_t n, T least, int shift, T mask,
+                             uint32_t *counts) {
     for (uint32_t digit = 0, start = 0; digit <= mask; digit++) {
         uint32_t count = counts[digit];
         counts[digit] = start;
@@ -113,7 +114,7 @@ static ts_status NAME(count_piece)(void *context, int64_t begin, int64_t end) {
 }
 
 // Joins neighbouring prefixes into buckets of about equal size, since floats crowd into few.
-static int NAME(choose_buckets)(NAME(split) *s, int64_t n, int pieces) {
+static int NAME(choose_buckets)(NAME(split) * s, int64_t n, int pieces) {
     int64_t target = TS_MAX(2 * n / MOST_BUCKETS + 1, IN_CACHE_UP_TO / 4), held = 0;
     int bucket = 0;
     for (int prefix = 0; prefix < 1 << PREFIX_BITS; prefix++) {
@@ -193,5 +194,6 @@ static ts_status NAME(sort)(LIST items, LIST spare, int64_t n) {
     T least = NAME(measure)(items.keys, n, &bits);
     if (bits == 0)
         return TS_OK;
-    return (n <= IN_CACHE_UP_TO ? NAME(sort_in_cache) : NAME(sort_by_splitting))(items, spare, n, least, bits);
+    return (n <= IN_CACHE_UP_TO ? NAME(sort_in_cache) : NAME(sort_by_splitting))(items, spare, n,
+                                                                                 least, bits);
 }

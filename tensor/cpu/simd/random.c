@@ -24,40 +24,44 @@ INLINE uint64_t long_word(const uint32_t *words, int64_t i) {
     return words[2 * i] | (uint64_t)words[2 * i + 1] << 32;
 }
 
-// Box and Muller's transform of pairs of uniform numbers. Sines and cosines have loops of their own,
-// or the compiler would join them into a call that it cannot vectorise.
-#define DEFINE_FLOATS(name, type, uniform) \
+// Box and Muller's transform of pairs of uniform numbers. Sines and cosines have loops of their
+// own, or the compiler would join them into a call that it cannot vectorise.
+#define DEFINE_FLOATS(name, type, uniform)                                              \
     static void name(bool normal, const uint32_t *words, int64_t count, type *values) { \
-        type radii[TS_PATCH / 2], sines[TS_PATCH / 2], cosines[TS_PATCH / 2]; \
-        SIMD for (int64_t i = 0; i < count; i++) \
-            values[i] = uniform; \
-        int64_t pairs = normal ? count / 2 : 0; \
-        SIMD for (int64_t i = 0; i < pairs; i++) { \
-            radii[i] = sqrt(-2 * log(1 - values[2 * i])); \
-            sines[i] = (type)(2 * M_PI) * values[2 * i + 1]; \
-            cosines[i] = cos(sines[i]); \
-        } \
-        SIMD for (int64_t i = 0; i < pairs; i++) { \
-            values[2 * i] = radii[i] * cosines[i]; \
-            values[2 * i + 1] = radii[i] * sin(sines[i]); \
-        } \
+        type radii[TS_PATCH / 2], sines[TS_PATCH / 2], cosines[TS_PATCH / 2];           \
+        SIMD for (int64_t i = 0; i < count; i++) values[i] = uniform;                   \
+        int64_t pairs = normal ? count / 2 : 0;                                         \
+        SIMD for (int64_t i = 0; i < pairs; i++) {                                      \
+            radii[i] = sqrt(-2 * log(1 - values[2 * i]));                               \
+            sines[i] = (type)(2 * M_PI) * values[2 * i + 1];                            \
+            cosines[i] = cos(sines[i]);                                                 \
+        }                                                                               \
+        SIMD for (int64_t i = 0; i < pairs; i++) {                                      \
+            values[2 * i] = radii[i] * cosines[i];                                      \
+            values[2 * i + 1] = radii[i] * sin(sines[i]);                               \
+        }                                                                               \
     }
 DEFINE_FLOATS(make_floats, float, (float)(int32_t)(words[i] >> 8) * 0x1p-24F)
 DEFINE_FLOATS(make_doubles, double, (double)(int64_t)(long_word(words, i) >> 11) * 0x1p-53)
 
 // The top of a 128-bit fraction times the range, whose bias is below 2^-64.
-static void make_integers(const ts_random_parameters *p, const uint32_t *words, int64_t count, uint64_t *values) {
+static void make_integers(const ts_random_parameters *p, const uint32_t *words, int64_t count,
+                          uint64_t *values) {
     for (int64_t i = 0; i < count; i++) {
         __uint128_t carry = (__uint128_t)long_word(words, 2 * i) * p->range >> 64;
-        values[i] = (uint64_t)p->low + (uint64_t)(((__uint128_t)long_word(words, 2 * i + 1) * p->range + carry) >> 64);
+        values[i] = (uint64_t)p->low +
+                    (uint64_t)(((__uint128_t)long_word(words, 2 * i + 1) * p->range + carry) >> 64);
     }
 }
 
-void ts_simd_random(const ts_random_parameters *p, ts_dtype dtype, int64_t first, int64_t n, void *out) {
+void ts_simd_random(const ts_random_parameters *p, ts_dtype dtype, int64_t first, int64_t n,
+                    void *out) {
     _Alignas(64) uint32_t words[4 * TS_PATCH];
     ts_patch_buffer values;
     // Whole vectors, so that an element does not depend on how many follow it.
-    int64_t count = (n + 2L * LANES - 1) & -2L * LANES, per_step = dtype == TS_FLOAT32 ? 4 : dtype == TS_FLOAT64 ? 2 : 1;
+    int64_t count = (n + 2L * LANES - 1) & -2L * LANES, per_step = dtype == TS_FLOAT32   ? 4
+                                                                   : dtype == TS_FLOAT64 ? 2
+                                                                                         : 1;
     philox(&p->generator, first / per_step, count / per_step, words);
     if (dtype == TS_FLOAT32)
         make_floats(p->distribution == TS_NORMAL, words, count, (void *)&values);

@@ -1,7 +1,8 @@
 // The loops for each row of reductions.def and each dtype, and those of argmax and argmin.
 #include "tensor/cpu/simd/simd.h"
 
-#define MISSING_OR(otherwise) (CLASS == CLASS_FLOAT ? (T)(CLASS == CLASS_FLOAT ? NAN : 0) : (T)(otherwise))
+#define MISSING_OR(otherwise) \
+    (CLASS == CLASS_FLOAT ? (T)(CLASS == CLASS_FLOAT ? NAN : 0) : (T)(otherwise))
 
 #define TOTAL_WIDE WIDEST
 #define TOTAL_COUNT WIDEST
@@ -9,7 +10,8 @@
 #define TOTAL_LOGIC T
 
 // Whether a row applies to the class of T.
-#define APPLIES(rule, on_complex) FIELD(CLASS, 1, NUMERIC_##rule, NUMERIC_##rule, TS_GIVEN(on_complex), ~)
+#define APPLIES(rule, on_complex) \
+    FIELD(CLASS, 1, NUMERIC_##rule, NUMERIC_##rule, TS_GIVEN(on_complex), ~)
 #define NUMERIC_WIDE 1
 #define NUMERIC_PICK 1
 #define NUMERIC_LOGIC 0

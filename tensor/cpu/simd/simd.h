@@ -48,9 +48,10 @@
 #define CLASS_COMPLEX 3
 
 // A table indexed by dtype, of what each instance of a template has named NAME(name).
-#define EACH_NATIVE(name) \
-    name##_boolean, name##_int8, name##_int16, name##_int32, name##_int64, name##_uint8, name##_uint16, \
-        name##_uint32, name##_uint64, name##_float32, name##_float64, name##_complex64, name##_complex128
+#define EACH_NATIVE(name)                                                                \
+    name##_boolean, name##_int8, name##_int16, name##_int32, name##_int64, name##_uint8, \
+        name##_uint16, name##_uint32, name##_uint64, name##_float32, name##_float64,     \
+        name##_complex64, name##_complex128
 
 extern const ts_map_loop *const ts_simd_map[];
 extern const ts_cast_loop *const ts_simd_cast[];
@@ -59,6 +60,7 @@ extern const ts_gemm_loops *const ts_simd_gemm[];
 void ts_simd_move(const ts_plane *to, const ts_plane *from, int64_t rows, int64_t width);
 ts_status ts_simd_sort(const ts_sort_row *row);
 void ts_simd_normalize(ts_dtype dtype, const ts_normalize_rows *rows);
-void ts_simd_random(const ts_random_parameters *p, ts_dtype dtype, int64_t first, int64_t n, void *out);
+void ts_simd_random(const ts_random_parameters *p, ts_dtype dtype, int64_t first, int64_t n,
+                    void *out);
 
 #endif

@@ -12,8 +12,7 @@ static void NAME(encode)(const ts_sort_row *row, int64_t first, int64_t n, T *ke
     const T *in = (const T *)row->in + first, flip = row->how.descending ? ~(T)0 : 0;
     const T offset = NAME(key_offset)(row->dtype);
     if (ts_dtype_kind(row->dtype) != TS_KIND_FLOAT) {
-        SIMD for (int64_t i = 0; i < n; i++)
-            keys[i] = (in[i] + offset) ^ flip;
+        SIMD for (int64_t i = 0; i < n; i++) keys[i] = (in[i] + offset) ^ flip;
         return;
     }
     // For positions, all NaNs tie and so do the zeros. Values must come back as they were.
@@ -55,7 +54,8 @@ static ts_status NAME(sort_whole)(const ts_sort_row *row, LIST items, LIST spare
     NAME(job) job = {row, items};
     TS_TRY(ts_parallel_for(row->n, 4 * ts_grain(1), NAME(encode_range), &job));
     TS_TRY(NAME(sort)(items, spare, row->n));
-    return row->how.positions ? TS_OK : ts_parallel_for(row->n, 4 * ts_grain(1), NAME(decode_range), &job);
+    return row->how.positions ? TS_OK
+                              : ts_parallel_for(row->n, 4 * ts_grain(1), NAME(decode_range), &job);
 }
 
 // Keeps only what beats the k-th best so far, and sorts whenever the `room` is full.
@@ -87,9 +87,11 @@ static ts_status NAME(select_first)(const ts_sort_row *row, LIST items, LIST spa
 static ts_status NAME(sort_row)(const ts_sort_row *row) {
     bool selects = row->k < row->n; // which is only ever asked of positions
     size_t room = (size_t)(selects ? TS_MIN(row->n, 2 * row->k) + 512 : row->n);
-    size_t position_lists = row->how.positions ? 1 + selects : 0, key_lists = 1 + row->how.positions;
+    size_t position_lists = row->how.positions ? 1 + selects : 0,
+           key_lists = 1 + row->how.positions;
     // As a storage, the scratch space comes from the cache of touched pages.
-    ts_storage *scratch = ts_storage_new(&ts_cpu, room * (position_lists * sizeof(int64_t) + key_lists * sizeof(T)));
+    ts_storage *scratch =
+        ts_storage_new(&ts_cpu, room * (position_lists * sizeof(int64_t) + key_lists * sizeof(T)));
     if (!scratch)
         return TS_FAILED;
     int64_t *positions = (void *)scratch->base;
@@ -97,7 +99,9 @@ static ts_status NAME(sort_row)(const ts_sort_row *row) {
     LIST spare = {keys, row->how.positions ? positions : NULL}, items = {row->out, NULL};
     if (row->how.positions)
         items = (LIST){keys + room, selects ? positions + room : row->out};
-    ts_status status = selects && items.positions ? NAME(select_first)(row, items, spare, (int64_t)room) : NAME(sort_whole)(row, items, spare);
+    ts_status status = selects && items.positions
+                           ? NAME(select_first)(row, items, spare, (int64_t)room)
+                           : NAME(sort_whole)(row, items, spare);
     ts_storage_release(scratch);
     return status;
 }

@@ -1,0 +1,6 @@
+libengine_la_SOURCES += \
+	graph/arguments.c graph/fold.c graph/fuse.c graph/model.c graph/model.h graph/names.c \
+	graph/names.h graph/operator.c graph/operator.h graph/ops/constant.c \
+	graph/ops/elementwise.c graph/ops/matmul.c graph/ops/normalize.c graph/ops/reduce.c \
+	graph/ops/resize.c graph/ops/select.c graph/ops/shape.c graph/ops/window.c graph/plan.c \
+	graph/plan.h graph/port.c graph/run.c graph/step.c

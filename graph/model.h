@@ -1,0 +1,70 @@
+// A model: its values numbered, and its nodes in an order in which they can run.
+#ifndef TS_MODEL_H
+#define TS_MODEL_H
+
+#include "graph/names.h"
+#include "io/onnx/proto.h"
+
+// In place of a value's number, for an optional input or output that is left out.
+enum { TS_NO_VALUE = -1 };
+
+typedef struct ts_operator ts_operator;
+
+typedef struct {
+    const ts_onnx_node *proto;
+    const char *name;      // its own, or one made from its operator and its place in the file
+    const ts_operator *op; // NULL when tshell has none for it
+    int opset;             // of its domain
+    int *inputs, *outputs;
+} ts_node;
+
+// A weight that is also an input is that input's default.
+typedef struct {
+    const char *name;
+    const ts_node *producer;
+    const ts_onnx_tensor *weight;
+    const ts_onnx_port *input;
+} ts_value;
+
+enum { TS_KEPT_PLANS = 4 };
+
+typedef struct {
+    const char *path;
+    ts_onnx_model *file;
+    bool optimize;
+    int value_count, node_count;
+    ts_value *values;
+    ts_node *nodes;
+    ts_names names;
+    struct ts_plan *plans[TS_KEPT_PLANS]; // the latest first
+} ts_model;
+
+// Reads the graph and no weights. Operators that tshell lacks are reported when they have to run.
+ts_model *ts_model_open(const char *path, bool optimize);
+void ts_model_close(ts_model *model);
+
+// The value's number, or TS_NO_VALUE.
+int ts_model_find(const ts_model *model, const char *name);
+
+// Values by number, and their tensors.
+typedef struct {
+    int count;
+    const int *values;
+    ts_tensor **tensors;
+} ts_bindings;
+
+// Computes what the results need, and no more. Any value may be fed, and any asked for. The results
+// are owned, contiguous, and share memory with nothing; after a failure none is set.
+ts_status ts_model_run(ts_model *model, ts_bindings feeds, ts_bindings results);
+
+// `x` in the dtype that the input declares; fails if its shape does not fit or a value would be
+// lost.
+ts_tensor *ts_port_admit(const ts_onnx_port *port, const ts_tensor *x);
+
+// "float32 (batch, 3, ?)"
+typedef struct {
+    char text[512];
+} ts_port_text;
+ts_port_text ts_port_describe(const ts_onnx_port *port);
+
+#endif

@@ -1,0 +1,23 @@
+#include "graph/names.h"
+
+#include <string.h>
+
+#include "tensor/heap.h"
+
+ts_status ts_names_init(ts_names *names, size_t most) {
+    size_t size = 2;
+    while (size <= 2 * most)
+        size *= 2;
+    *names = (ts_names){size - 1, ts_heap_zeros(size, sizeof *names->slots)};
+    return names->slots ? TS_OK : TS_FAILED;
+}
+
+struct ts_name_slot *ts_names_slot(const ts_names *names, const char *name) {
+    uint64_t hash = 14695981039346656037U; // FNV-1a
+    for (const char *at = name; *at; at++)
+        hash = (hash ^ (unsigned char)*at) * 1099511628211U;
+    size_t at = (hash ^ hash >> 32) & names->mask;
+    while (names->slots[at].name && strcmp(names->slots[at].name, name) != 0)
+        at = (at + 1) & names->mask;
+    return &names->slots[at];
+}

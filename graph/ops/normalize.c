@@ -1,0 +1,88 @@
+// Softmax and the normalisations.
+#include "tensor/normalize.h"
+
+#include "graph/operator.h"
+#include "tensor/copy.h"
+#include "tensor/join.h"
+#include "tensor/map.h"
+#include "tensor/view.h"
+
+#define DEFAULT_EPSILON 1e-5
+
+// Before opset 13, all the axes from `axis` on count as one.
+static ts_tensor *softmax(ts_invocation *c) {
+    const ts_shape *shape = &c->in[0]->shape;
+    int axis;
+    if (ts_shape_axis(shape, ts_attribute_int(c, "axis", c->opset < 13 ? 1 : -1), &axis))
+        return NULL;
+    if (c->opset >= 13)
+        return ts_softmax(c->in[0], axis, ts_variant(c));
+    ts_tensor *rows =
+        ts_keep(c, ts_reshape(c->in[0], TS_SHAPE(ts_shape_span(shape, 0, axis),
+                                                 ts_shape_span(shape, axis, shape->rank))));
+    return ts_reshape(ts_keep(c, ts_softmax(rows, 1, ts_variant(c))), shape);
+}
+
+double ts_batch_norm_epsilon(ts_invocation *c) {
+    ts_attribute_float(c, "momentum", 0); // for training
+    if (ts_attribute_int(c, "training_mode", 0) || !ts_attribute_int(c, "is_test", 1) ||
+        c->output_count > 1)
+        ts_refuse(c, "training mode is not supported");
+    if (!ts_attribute_int(c, "spatial", 1))
+        ts_refuse(c, "spatial = 0 is not supported");
+    return ts_attribute_float(c, "epsilon", DEFAULT_EPSILON);
+}
+
+static ts_tensor *batch_norm(ts_invocation *c) {
+    return ts_batch_norm(c->in[0], c->in[3], c->in[4], (ts_affine){c->in[1], c->in[2]},
+                         ts_batch_norm_epsilon(c));
+}
+
+static ts_tensor *instance_norm(ts_invocation *c) {
+    return ts_group_norm(c->in[0], c->in[1]->size, (ts_affine){c->in[1], c->in[2]},
+                         ts_attribute_float(c, "epsilon", DEFAULT_EPSILON));
+}
+
+static ts_tensor *layer_norm(ts_invocation *c) {
+    ts_attribute_int(c, "stash_type", 1); // statistics are never less exact than float32
+    ts_normalize_parameters p = {TS_LAYER_NORM, ts_attribute_float(c, "epsilon", DEFAULT_EPSILON)};
+    return ts_layer_norm(c->in[0], ts_attribute_int(c, "axis", -1),
+                         (ts_affine){c->in[1], ts_input(c, 2)}, p);
+}
+
+// The sum over `size` neighbouring channels.
+static ts_tensor *sum_nearby(ts_invocation *c, const ts_tensor *x, int64_t size) {
+    int64_t before[TS_MAX_RANK] = {0, (size - 1) / 2}, after[TS_MAX_RANK] = {0, size / 2};
+    ts_tensor *padded = ts_keep(c, ts_pad(x, before, after, TS_PAD_CONSTANT, NULL));
+    ts_tensor *total = padded ? ts_narrow(padded, 1, 0, x->shape.dims[1]) : NULL;
+    for (int64_t i = 1; total && i < size; i++) {
+        ts_tensor *shifted = ts_narrow(padded, 1, i, x->shape.dims[1]);
+        ts_tensor_replace(&total, ts_binary(TS_OP_add, total, shifted));
+        ts_tensor_release(shifted);
+    }
+    return total;
+}
+
+static ts_tensor *local_response_norm(ts_invocation *c) {
+    int64_t size = ts_attribute_needed_int(c, "size");
+    double alpha = ts_attribute_float(c, "alpha", 1e-4), beta = ts_attribute_float(c, "beta", 0.75),
+           bias = ts_attribute_float(c, "bias", 1);
+    if (c->in[0]->shape.rank < 2 || size < 1)
+        return ts_fail_null("it needs an axis of channels and a positive size");
+    ts_tensor *x = ts_keep(c, ts_cast(c->in[0], ts_dtype_computed(c->in[0]->dtype)));
+    ts_tensor *energy = ts_keep(c, sum_nearby(c, ts_keep(c, ts_unary(TS_OP_square, x)), size));
+    ts_tensor *level = ts_keep(c, ts_ternary(TS_OP_multiply_add, energy,
+                                             ts_keep(c, ts_weak_float(alpha / (double)size)),
+                                             ts_keep(c, ts_weak_float(bias))));
+    return ts_cast(
+        ts_keep(c, ts_binary(TS_OP_divide, x, ts_keep(c, ts_with_float(TS_OP_power, level, beta)))),
+        c->in[0]->dtype);
+}
+
+const ts_operator ts_normalize_operators[] = {{"BatchNormalization", 6, 5, 5, batch_norm},
+                                              {"InstanceNormalization", 1, 3, 3, instance_norm},
+                                              {"LayerNormalization", 1, 2, 3, layer_norm},
+                                              {"LogSoftmax", 1, 1, 1, softmax, true},
+                                              {"LRN", 1, 1, 1, local_response_norm},
+                                              {"Softmax", 1, 1, 1, softmax, false},
+                                              {0}};

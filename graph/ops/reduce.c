@@ -1,0 +1,137 @@
+// Operators that reduce or order along axes.
+#include "tensor/reduce.h"
+
+#include <math.h>
+
+#include "graph/operator.h"
+#include "tensor/copy.h"
+#include "tensor/create.h"
+#include "tensor/gather.h"
+#include "tensor/map.h"
+#include "tensor/sort.h"
+#include "tensor/view.h"
+
+typedef enum { SUM, PRODUCT, MAX, MIN, MEAN, SUM_SQUARE, L1, L2, LOG_SUM, LOG_SUM_EXP } reduction;
+
+static ts_tensor *sum(const ts_tensor *x, ts_over over) {
+    return ts_reduce(TS_REDUCE_sum, x, over, TS_NO_DTYPE);
+}
+
+// What ONNX gives for the largest or the smallest of nothing.
+static ts_tensor *extreme_of_none(ts_invocation *c, const ts_tensor *x, ts_over over,
+                                  bool largest) {
+    int unused = 64 - 8 * ts_dtype_size(x->dtype);
+    bool is_signed = ts_dtype_kind(x->dtype) == TS_KIND_SIGNED;
+    ts_tensor *value = ts_dtype_is_inexact(x->dtype) ? ts_weak_float(largest ? -INFINITY : INFINITY)
+                       : is_signed ? ts_weak_integer((largest ? INT64_MIN : INT64_MAX) >> unused)
+                                   : ts_weak_integer(largest ? 0 : -1);
+    const ts_tensor *filler = ts_keep(c, ts_cast(ts_keep(c, value), x->dtype)),
+                    *like = ts_keep(c, sum(x, over));
+    return filler && like ? ts_full(ts_tensor_device(x), x->dtype, &like->shape, filler) : NULL;
+}
+
+static ts_tensor *extreme(ts_invocation *c, const ts_tensor *x, ts_over over, bool largest) {
+    if (x && x->size == 0)
+        return extreme_of_none(c, x, over, largest);
+    return ts_reduce(largest ? TS_REDUCE_max : TS_REDUCE_min, x, over, TS_NO_DTYPE);
+}
+
+static ts_tensor *log_sum_exp(ts_invocation *c, const ts_tensor *x, ts_over over) {
+    ts_tensor *peak = ts_keep(c, extreme(c, x, (ts_over){over.axes, true}, true));
+    peak = ts_keep(c, ts_ternary(TS_OP_where, ts_keep(c, ts_unary(TS_OP_isfinite, peak)), peak,
+                                 ts_keep(c, ts_weak_integer(0))));
+    ts_tensor *total = ts_keep(
+        c,
+        sum(ts_keep(c, ts_unary(TS_OP_exp, ts_keep(c, ts_binary(TS_OP_subtract, x, peak)))), over));
+    return total ? ts_binary(TS_OP_add, ts_keep(c, ts_unary(TS_OP_log, total)),
+                             ts_keep(c, ts_reshape(peak, &total->shape)))
+                 : NULL;
+}
+
+static ts_tensor *reduce_over(ts_invocation *c, const ts_tensor *x, ts_over over) {
+    switch ((reduction)ts_variant(c)) {
+    case SUM:
+        return sum(x, over);
+    case PRODUCT:
+        return ts_reduce(TS_REDUCE_prod, x, over, TS_NO_DTYPE);
+    case MAX:
+    case MIN:
+        return extreme(c, x, over, ts_variant(c) == MAX);
+    case MEAN:
+        return ts_mean(x, over, TS_NO_DTYPE);
+    case SUM_SQUARE:
+        return ts_reduce(TS_REDUCE_sum_squares, x, over, TS_NO_DTYPE);
+    case L1:
+        return sum(ts_keep(c, ts_unary(TS_OP_abs, x)), over);
+    case L2:
+        return ts_unary(TS_OP_sqrt,
+                        ts_keep(c, ts_reduce(TS_REDUCE_sum_squares, x, over, TS_NO_DTYPE)));
+    case LOG_SUM:
+        return ts_unary(TS_OP_log, ts_keep(c, sum(x, over)));
+    default:
+        return log_sum_exp(
+            c, ts_dtype_is_inexact(c->in[0]->dtype) ? x : ts_keep(c, ts_cast(x, TS_FLOAT64)), over);
+    }
+}
+
+static ts_tensor *reduce(ts_invocation *c) {
+    ts_shape axes = ts_list_shape(c, ts_moved_list(c, "axes", ts_variant(c) == SUM ? 13 : 18, 1));
+    bool all = !ts_attribute_int(c, "noop_with_empty_axes", 0) && axes.rank == 0;
+    ts_over over = {all ? NULL : &axes, ts_attribute_int(c, "keepdims", 1)};
+    const ts_tensor *x = ts_variant(c) >= L2
+                             ? ts_keep(c, ts_cast(c->in[0], ts_dtype_computed(c->in[0]->dtype)))
+                             : c->in[0];
+    return ts_cast(ts_keep(c, reduce_over(c, x, over)), c->in[0]->dtype);
+}
+
+static ts_tensor *extreme_position(ts_invocation *c) {
+    const ts_tensor *x = c->in[0];
+    bool keepdims = ts_attribute_int(c, "keepdims", 1),
+         last = ts_attribute_int(c, "select_last_index", 0);
+    int axis;
+    if (ts_shape_axis(&x->shape, ts_attribute_int(c, "axis", 0), &axis))
+        return NULL;
+    if (!last)
+        return ts_extreme_position(x, axis, ts_variant(c) == MAX, keepdims);
+    ts_tensor *reversed =
+        ts_keep(c, ts_slice_axis(x, axis, (ts_slice){TS_SLICE_OPEN, TS_SLICE_OPEN, -1}));
+    ts_tensor *from_end =
+        ts_keep(c, ts_extreme_position(reversed, axis, ts_variant(c) == MAX, keepdims));
+    return ts_binary(TS_OP_subtract, ts_keep(c, ts_weak_integer(x->shape.dims[axis] - 1)),
+                     from_end);
+}
+
+static ts_tensor *global_pool(ts_invocation *c) {
+    ts_shape axes = {0};
+    for (int i = 2; i < c->in[0]->shape.rank; i++)
+        axes.dims[axes.rank++] = i;
+    return reduce_over(c, c->in[0], (ts_over){&axes, true});
+}
+
+static ts_tensor *top(ts_invocation *c) {
+    int64_t k = c->opset < 10 ? ts_attribute_needed_int(c, "k") : ts_input_int(c, 1, -1),
+            axis = ts_attribute_int(c, "axis", -1);
+    ts_attribute_int(c, "sorted", 1); // they always are
+    ts_tensor *positions =
+        ts_keep(c, ts_top_positions(c->in[0], k, axis, ts_attribute_int(c, "largest", 1)));
+    if (positions && c->output_count > 1)
+        c->out[1] = ts_tensor_retain(positions);
+    return ts_take_along_axis(c->in[0], positions, axis);
+}
+
+const ts_operator ts_reduce_operators[] = {{"ArgMax", 1, 1, 1, extreme_position, MAX},
+                                           {"ArgMin", 1, 1, 1, extreme_position, MIN},
+                                           {"GlobalAveragePool", 1, 1, 1, global_pool, MEAN},
+                                           {"GlobalMaxPool", 1, 1, 1, global_pool, MAX},
+                                           {"ReduceL1", 1, 1, 2, reduce, L1},
+                                           {"ReduceL2", 1, 1, 2, reduce, L2},
+                                           {"ReduceLogSum", 1, 1, 2, reduce, LOG_SUM},
+                                           {"ReduceLogSumExp", 1, 1, 2, reduce, LOG_SUM_EXP},
+                                           {"ReduceMax", 1, 1, 2, reduce, MAX},
+                                           {"ReduceMean", 1, 1, 2, reduce, MEAN},
+                                           {"ReduceMin", 1, 1, 2, reduce, MIN},
+                                           {"ReduceProd", 1, 1, 2, reduce, PRODUCT},
+                                           {"ReduceSum", 1, 1, 2, reduce, SUM},
+                                           {"ReduceSumSquare", 1, 1, 2, reduce, SUM_SQUARE},
+                                           {"TopK", 1, 1, 2, top},
+                                           {0}};

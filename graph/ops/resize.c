@@ -1,0 +1,113 @@
+// Resize, and Upsample, which it replaced.
+#include "tensor/resize.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "graph/operator.h"
+#include "tensor/copy.h"
+
+typedef struct {
+    int count, axes[TS_MAX_RANK];
+    double scales[TS_MAX_RANK]; // for every axis
+    ts_shape shape;
+} target;
+
+static ts_status read_axes(ts_invocation *c, target *t) {
+    ts_shape axes = ts_list_shape(c, ts_attribute_list(c, "axes"));
+    t->shape = c->in[0]->shape;
+    t->count = axes.rank ? axes.rank : t->shape.rank;
+    for (int i = 0; i < t->shape.rank; i++)
+        t->scales[i] = 1;
+    for (int i = 0; i < t->count; i++)
+        TS_TRY(ts_shape_axis(&t->shape, axes.rank ? axes.dims[i] : i, &t->axes[i]));
+    return TS_OK;
+}
+
+// In float32, as ONNX Runtime does: 10 times the float32 nearest to 0.7 is then 7, and not 6.
+static ts_status scale_by(target *t, const ts_tensor *given) {
+    float scales[TS_MAX_RANK];
+    if (given->size != t->count)
+        return ts_fail("it has %" PRId64 " scales for %d axes", given->size, t->count);
+    TS_TRY(ts_read(given, TS_FLOAT32, scales));
+    for (int i = 0; i < t->count; i++) {
+        float length = (float)t->shape.dims[t->axes[i]] * scales[i];
+        if (!(scales[i] > 0 && length < 0x1p62f))
+            return ts_fail("the scale %g is out of range", scales[i]);
+        t->scales[t->axes[i]] = scales[i];
+        t->shape.dims[t->axes[i]] = (int64_t)length;
+    }
+    return TS_OK;
+}
+
+static ts_status keep_aspect(target *t, const ts_shape *input, bool larger) {
+    double scale = t->scales[t->axes[0]];
+    for (int i = 0; i < t->count; i++)
+        scale = larger ? fmax(scale, t->scales[t->axes[i]]) : fmin(scale, t->scales[t->axes[i]]);
+    for (int i = 0; i < t->count; i++) {
+        t->scales[t->axes[i]] = scale;
+        t->shape.dims[t->axes[i]] =
+            (int64_t)fmin(round(scale * (double)input->dims[t->axes[i]]), 0x1p62);
+    }
+    return TS_OK;
+}
+
+static ts_status size_to(target *t, ts_list sizes, const char *policy) {
+    ts_shape input = t->shape;
+    if (sizes.count != t->count)
+        return ts_fail("it has %d sizes for %d axes", sizes.count, t->count);
+    for (int i = 0; i < t->count; i++) {
+        t->shape.dims[t->axes[i]] = sizes.items[i];
+        t->scales[t->axes[i]] = (double)sizes.items[i] / (double)TS_MAX(input.dims[t->axes[i]], 1);
+    }
+    if (strcmp(policy, "not_larger") == 0 || strcmp(policy, "not_smaller") == 0)
+        return keep_aspect(t, &input, strcmp(policy, "not_smaller") == 0);
+    return strcmp(policy, "stretch") == 0
+               ? TS_OK
+               : ts_fail("keep_aspect_ratio_policy '%s' is unknown", policy);
+}
+
+static ts_tensor *resize_by_scales(ts_invocation *c) {
+    const ts_onnx_attribute *a =
+        c->opset < 9 ? ts_attribute(c, "scales", TS_ATTRIBUTE_FLOATS) : NULL;
+    const ts_tensor *scales =
+        a ? ts_keep(c, ts_tensor_from(TS_FLOAT32, TS_SHAPE(a->count), a->floats)) : ts_input(c, 1);
+    const char *mode = ts_attribute_string(c, "mode", "nearest");
+    ts_resize_options options = {0};
+    target t;
+    if (!scales)
+        return ts_fail_null("its scales are missing");
+    if (read_axes(c, &t) || scale_by(&t, scales))
+        return NULL;
+    bool shrinks = false;
+    for (int i = 0; i < t.shape.rank; i++)
+        shrinks |= t.scales[i] < 1;
+    if (ts_resize_parse(&options, strcmp(mode, "bilinear") ? mode : "linear", "asymmetric",
+                        shrinks ? "ceil" : "floor"))
+        return NULL;
+    return ts_resize(c->in[0], &t.shape, t.scales, &options);
+}
+
+static ts_tensor *resize(ts_invocation *c) {
+    if (c->opset < 11)
+        return resize_by_scales(c);
+    ts_resize_options options = {.cubic_coefficient = ts_attribute_float(c, "cubic_coeff_a", -0.75),
+                                 .antialias = ts_attribute_int(c, "antialias", 0),
+                                 .exclude_outside = ts_attribute_int(c, "exclude_outside", 0)};
+    ts_attribute_float(c, "extrapolation_value",
+                       0); // like the second input, only for a grid that is refused
+    const char *policy = ts_attribute_string(c, "keep_aspect_ratio_policy", "stretch");
+    const ts_tensor *scales = ts_input(c, 2);
+    target t;
+    if (ts_resize_parse(&options, ts_attribute_string(c, "mode", "nearest"),
+                        ts_attribute_string(c, "coordinate_transformation_mode", "half_pixel"),
+                        ts_attribute_string(c, "nearest_mode", "round_prefer_floor")) ||
+        read_axes(c, &t))
+        return NULL;
+    if (scales && scales->size ? scale_by(&t, scales) : size_to(&t, ts_input_list(c, 3), policy))
+        return NULL;
+    return ts_resize(c->in[0], &t.shape, t.scales, &options);
+}
+
+const ts_operator ts_resize_operators[] = {
+    {"Resize", 10, 1, 4, resize}, {"Upsample", 7, 1, 2, resize_by_scales}, {0}};

@@ -1,0 +1,114 @@
+// Operators that take tensors apart and put them together.
+
+#include "graph/operator.h"
+#include "tensor/copy.h"
+#include "tensor/gather.h"
+#include "tensor/join.h"
+#include "tensor/threads.h"
+#include "tensor/view.h"
+
+static ts_tensor *concat(ts_invocation *c) {
+    return ts_concat(c->in, c->input_count, ts_attribute_needed_int(c, "axis"));
+}
+
+// The lengths that the node gives, as a contiguous host tensor of int64; NULL when it gives none.
+static const ts_tensor *given_lengths(ts_invocation *c) {
+    const ts_onnx_attribute *a = c->opset < 13 ? ts_attribute(c, "split", TS_ATTRIBUTE_INTS) : NULL;
+    if (!a && !ts_input(c, 1))
+        return NULL;
+    ts_tensor *lengths =
+        a ? ts_tensor_from(TS_INT64, TS_SHAPE(a->count), a->integers)
+          : ts_arrange(ts_keep(c, ts_to_device(c->in[1], &ts_cpu)), TS_INT64, NULL);
+    if (!ts_keep(c, lengths) || (lengths->size && lengths->size != c->output_count))
+        ts_refuse(c, "it needs a length for each of its %d outputs", c->output_count);
+    return c->failed || !lengths->size ? NULL : lengths;
+}
+
+static ts_tensor *split(ts_invocation *c) {
+    const ts_tensor *x = c->in[0], *lengths = given_lengths(c);
+    int axis;
+    if (ts_shape_axis(&x->shape, ts_attribute_int(c, "axis", 0), &axis))
+        return NULL;
+    int64_t total = x->shape.dims[axis], even = ts_divide_up(total, c->output_count), start = 0;
+    if (ts_attribute_int(c, "num_outputs", c->output_count) != c->output_count ||
+        (!lengths && c->opset < 18 && total % c->output_count))
+        return ts_fail_null("axis %d does not split into %d outputs", axis, c->output_count);
+    for (int i = 0; i < c->output_count; i++) {
+        int64_t length = lengths ? ((const int64_t *)(const void *)lengths->data)[i]
+                                 : TS_MIN(even, total - start);
+        if (length < 0 || length > total - start ||
+            (i + 1 == c->output_count && length != total - start))
+            return ts_keep(c, c->out[0]),
+                   ts_fail_null("the lengths do not add up to %" PRId64, total);
+        if (!(c->out[i] = ts_narrow(x, axis, start, length)))
+            return ts_keep(c, c->out[0]), NULL;
+        start += length;
+    }
+    return c->out[0];
+}
+
+static ts_tensor *slice(ts_invocation *c) {
+    ts_list starts = ts_moved_list(c, "starts", 10, 1), ends = ts_moved_list(c, "ends", 10, 2);
+    ts_list axes = ts_moved_list(c, "axes", 10, 3), steps = ts_input_list(c, 4);
+    if (ends.count != starts.count || (axes.given && axes.count != starts.count) ||
+        (steps.given && steps.count != starts.count))
+        return ts_fail_null("its starts, ends, axes and steps differ in length");
+    ts_tensor *result = ts_tensor_retain(c->in[0]);
+    for (int i = 0; i < starts.count; i++) {
+        ts_slice s = {TS_MAX(starts.items[i], -INT64_MAX), TS_MAX(ends.items[i], -INT64_MAX),
+                      steps.given ? TS_MAX(steps.items[i], -INT64_MAX) : 1};
+        ts_tensor_replace(&result, ts_slice_axis(result, axes.given ? axes.items[i] : i, s));
+    }
+    return result;
+}
+
+static ts_tensor *gather(ts_invocation *c) {
+    return ts_take(c->in[0], c->in[1], ts_attribute_int(c, "axis", 0));
+}
+
+// ONNX lets the indices be shorter than the data on the other axes, where NumPy broadcasts.
+static ts_tensor *gather_elements(ts_invocation *c) {
+    const ts_shape *wanted = &c->in[1]->shape;
+    int axis;
+    if (ts_shape_axis(&c->in[0]->shape, ts_attribute_int(c, "axis", 0), &axis))
+        return NULL;
+    const ts_tensor *x = c->in[0];
+    for (int i = 0; x && i < TS_MIN(wanted->rank, x->shape.rank); i++)
+        if (i != axis && wanted->dims[i] < x->shape.dims[i])
+            x = ts_keep(c, ts_narrow(x, i, 0, wanted->dims[i]));
+    return ts_take_along_axis(x, c->in[1], axis);
+}
+
+static ts_tensor *pad(ts_invocation *c) {
+    const ts_tensor *x = c->in[0],
+                    *value = c->opset < 11
+                                 ? ts_keep(c, ts_weak_float(ts_attribute_float(c, "value", 0)))
+                                 : ts_input(c, 2);
+    ts_list pads = ts_moved_list(c, "pads", 11, 1), axes = ts_input_list(c, 3);
+    int count = axes.given ? axes.count : x->shape.rank;
+    int64_t before[TS_MAX_RANK] = {0}, after[TS_MAX_RANK] = {0};
+    ts_pad_mode mode;
+    if (ts_pad_mode_parse(ts_attribute_string(c, "mode", "constant"), &mode))
+        return NULL;
+    if (pads.count != 2 * count)
+        return ts_fail_null("it has %d pads for %d axes", pads.count, count);
+    for (int i = 0, axis; i < count; i++) {
+        if (ts_shape_axis(&x->shape, axes.given ? axes.items[i] : i, &axis))
+            return NULL;
+        before[axis] = pads.items[i], after[axis] = pads.items[count + i];
+    }
+    if (value && value->size == 0)
+        value = NULL;
+    if (value &&
+        !(value = ts_keep(c, ts_reshape(ts_keep(c, ts_cast(value, x->dtype)), TS_SCALAR_SHAPE))))
+        return NULL;
+    return ts_pad(x, before, after, mode, value);
+}
+
+const ts_operator ts_select_operators[] = {{"Concat", 4, 1, TS_MANY, concat},
+                                           {"Gather", 1, 2, 2, gather},
+                                           {"GatherElements", 11, 2, 2, gather_elements},
+                                           {"Pad", 2, 1, 4, pad},
+                                           {"Slice", 1, 1, 5, slice},
+                                           {"Split", 2, 1, 2, split},
+                                           {0}};

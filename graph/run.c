@@ -1,0 +1,106 @@
+// The executor: a loop over a plan's steps, which frees each value at its last use.
+#include "graph/plan.h"
+#include "tensor/copy.h"
+#include "tensor/heap.h"
+#include "tensor/interrupt.h"
+#include "tensor/layout.h"
+
+typedef struct {
+    ts_tensor *tensor;
+    int uses; // so far
+} live_value;
+
+typedef struct {
+    ts_plan *plan;
+    live_value *values;
+    const ts_tensor **in;
+    ts_tensor **out;
+} execution;
+
+static const ts_tensor *value_at(const execution *e, int slot) {
+    return slot == TS_NO_VALUE      ? NULL
+           : e->values[slot].tensor ? e->values[slot].tensor
+                                    : e->plan->slots[slot].constant;
+}
+
+static bool is_last_use(const execution *e, int slot) {
+    return e->values[slot].uses + 1 == e->plan->slots[slot].uses;
+}
+
+// Whether nothing else can see the value's memory after this use.
+static bool is_expendable(const execution *e, int slot) {
+    const ts_tensor *x = e->values[slot].tensor;
+    return x && is_last_use(e, slot) && x->references == 1 && x->storage->references == 1 &&
+           !x->storage->read_only && !ts_layout_is_broadcast(x);
+}
+
+static void count_use(const execution *e, int slot) {
+    if (is_last_use(e, slot))
+        ts_tensor_replace(&e->values[slot].tensor, NULL);
+    e->values[slot].uses++;
+}
+
+static ts_status run_step(const execution *e, ts_step *step) {
+    TS_TRY(ts_interrupt_check());
+    for (int i = 0; i < step->input_count; i++)
+        e->in[i] = value_at(e, step->inputs[i]);
+    bool has_addend = step->fused && step->input_count > TS_CONV_ADDEND;
+    TS_TRY(ts_step_run(e->plan, step, e->in, e->out,
+                       has_addend && is_expendable(e, step->inputs[TS_CONV_ADDEND])));
+    for (int i = 0; i < step->node->proto->output_count; i++) {
+        if (step->outputs[i] != TS_NO_VALUE)
+            e->values[step->outputs[i]].tensor = e->out[i];
+        e->out[i] = NULL;
+    }
+    for (int i = 0; i < step->input_count; i++)
+        if (step->inputs[i] != TS_NO_VALUE)
+            count_use(e, step->inputs[i]);
+    return TS_OK;
+}
+
+static ts_status feed(const execution *e, int slot, const ts_tensor *x) {
+    const ts_onnx_port *port = e->plan->model->values[slot].input;
+    // A Lua number is weak, and nothing in a graph may be.
+    ts_tensor **fed = &e->values[slot].tensor;
+    TS_TRY(ts_tensor_replace(fed, x->weak ? ts_copy(x) : ts_tensor_retain(x)));
+    (*fed)->weak = false;
+    return port ? ts_tensor_replace(fed, ts_port_admit(port, *fed)) : TS_OK;
+}
+
+static ts_tensor *take_result(const execution *e, int slot) {
+    const ts_tensor *x = value_at(e, slot);
+    ts_tensor *result = is_expendable(e, slot) ? ts_contiguous(x) : ts_copy(x);
+    count_use(e, slot);
+    return result;
+}
+
+static ts_status execute(const execution *e, ts_bindings feeds, ts_bindings results) {
+    for (int i = 0; i < feeds.count; i++)
+        TS_TRY(feed(e, feeds.values[i], feeds.tensors[i]));
+    for (int i = 0; i < e->plan->step_count; i++)
+        TS_TRY(run_step(e, &e->plan->steps[i]));
+    for (int i = 0; i < results.count; i++)
+        TS_TRY(ts_tensor_replace(&results.tensors[i], take_result(e, results.values[i])));
+    return TS_OK;
+}
+
+static ts_status run_plan(ts_plan *plan, ts_bindings feeds, ts_bindings results) {
+    execution e = {plan, ts_heap_zeros((size_t)plan->slot_count, sizeof *e.values),
+                   ts_heap_zeros((size_t)plan->widest, sizeof(ts_tensor *)),
+                   ts_heap_zeros((size_t)plan->widest, sizeof(ts_tensor *))};
+    ts_status status = e.values && e.in && e.out ? execute(&e, feeds, results) : TS_FAILED;
+    for (int i = 0; e.values && i < plan->slot_count; i++)
+        ts_tensor_release(e.values[i].tensor);
+    for (int i = 0; status && i < results.count; i++)
+        ts_tensor_replace(&results.tensors[i], NULL);
+    free(e.values);
+    free(e.in);
+    free(e.out);
+    return status;
+}
+
+ts_status ts_model_run(ts_model *model, ts_bindings feeds, ts_bindings results) {
+    ts_plan *plan = ts_plan_for(model, feeds, results);
+    return plan && run_plan(plan, feeds, results) == TS_OK ? TS_OK
+                                                           : ts_fail_within("%s", model->path);
+}

@@ -1,0 +1,50 @@
+// Running one step.
+#include <stdio.h>
+
+#include "graph/plan.h"
+
+static ts_status fail_at(const ts_step *step, const ts_tensor *const *in) {
+    enum { MOST_SHOWN = 5 };
+    char given[MOST_SHOWN * (sizeof(ts_shape_text) + 2) + 16] = "", *at = given;
+    for (int i = 0, shown = 0; i < step->input_count && shown <= MOST_SHOWN; i++)
+        if (in[i]) {
+            at += sprintf(at, "%s%s", shown ? ", " : " of ",
+                          shown < MOST_SHOWN ? ts_tensor_describe(in[i]).text : "...");
+            shown++;
+        }
+    return ts_fail_within("node '%s' (%s%s)", step->node->name, step->node->proto->op, given);
+}
+
+static ts_status require_outputs(const ts_step *step, ts_tensor *const *out) {
+    for (int i = 0; i < step->node->proto->output_count; i++)
+        if (step->outputs[i] != TS_NO_VALUE && !out[i])
+            return ts_fail("output %d ('%s') is not supported", i, step->node->proto->outputs[i]);
+    return TS_OK;
+}
+
+// Everything after the first input, but for an addend.
+static bool has_constant_weights(const ts_plan *plan, const ts_step *step) {
+    for (int i = 1; i < TS_MIN(step->input_count, TS_CONV_ADDEND); i++)
+        if (step->inputs[i] != TS_NO_VALUE && !ts_plan_constant(plan, step->inputs[i]))
+            return false;
+    return !ts_plan_constant(plan, step->inputs[0]);
+}
+
+ts_status ts_step_run(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
+                      ts_tensor **out, bool addend_expendable) {
+    const ts_node *node = step->node;
+    ts_invocation c = {
+        node,
+        plan->model->file,
+        node->opset,
+        step->input_count,
+        node->proto->output_count,
+        in,
+        out,
+        {step->relu, addend_expendable, has_constant_weights(plan, step) ? &step->prepared : NULL}};
+    ts_status status = ts_invoke(&c) ? TS_FAILED : require_outputs(step, out);
+    for (int i = 0; i < c.output_count; i++)
+        if (status || step->outputs[i] == TS_NO_VALUE)
+            ts_tensor_replace(&out[i], NULL);
+    return status ? fail_at(step, in) : TS_OK;
+}

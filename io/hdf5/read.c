@@ -1,0 +1,130 @@
+// Reading elements.
+#include <string.h>
+
+#include "io/hdf5/h5.h"
+#include "tensor/copy.h"
+#include "tensor/heap.h"
+#include "tensor/interrupt.h"
+#include "tensor/text.h"
+#include "tensor/threads.h"
+
+// HDF5 cannot be interrupted, so a large read goes in pieces of about this many elements.
+enum { PIECE_SIZE = 4 << 20 };
+
+static size_t unpadded_length(const char *bytes, size_t width, H5T_str_t padding) {
+    if (padding == H5T_STR_NULLTERM)
+        return strnlen(bytes, width);
+    while (width && (!bytes[width - 1] || (padding == H5T_STR_SPACEPAD && bytes[width - 1] == ' ')))
+        width--;
+    return width;
+}
+
+static ts_status set_fixed_strings(const ts_tensor *x, const h5_type *type, const char *bytes) {
+    H5T_str_t padding = H5Tget_strpad(type->memory);
+    for (int64_t i = 0; i < x->size; i++, bytes += type->text_width)
+        TS_TRY(ts_text_set(x, i, bytes, unpadded_length(bytes, type->text_width, padding)));
+    return TS_OK;
+}
+
+// Frees the strings, also after a failure.
+static ts_status set_variable_strings(const ts_tensor *x, char **strings, ts_status status) {
+    for (int64_t i = 0; i < x->size; i++) {
+        if (strings[i] && status == TS_OK)
+            status = ts_text_set(x, i, strings[i], strlen(strings[i]));
+        H5free_memory(strings[i]);
+    }
+    return status;
+}
+
+ts_status h5_read_elements(const ts_tensor *x, const h5_type *type, h5_read_fn read,
+                           void *context) {
+    if (x->size == 0)
+        return TS_OK;
+    if (x->dtype != TS_STRING) {
+        TS_TRY(h5_check(read(context, type->memory, x->data)));
+        for (int64_t i = 0; x->dtype == TS_BOOL && i < x->size; i++)
+            x->data[i] = (char)(x->data[i] != 0);
+        return TS_OK;
+    }
+    void *buffer =
+        ts_heap_zeros((size_t)x->size, type->text_width ? type->text_width : sizeof(char *));
+    if (!buffer)
+        return TS_FAILED;
+    ts_status status = h5_check(read(context, type->memory, buffer));
+    if (!type->text_width)
+        status = set_variable_strings(x, buffer, status);
+    else if (status == TS_OK)
+        status = set_fixed_strings(x, type, buffer);
+    free(buffer);
+    return status;
+}
+
+typedef struct {
+    hid_t dataset, memory_space, file_space;
+} selection;
+
+static herr_t read_selection(void *context, hid_t memory_type, void *buffer) {
+    const selection *s = context;
+    return H5Dread(s->dataset, memory_type, s->memory_space, s->file_space, H5P_DEFAULT, buffer);
+}
+
+static ts_status select_slab(hid_t space, const ts_slab *slab) {
+    hsize_t start[TS_MAX_RANK], step[TS_MAX_RANK], count[TS_MAX_RANK];
+    for (int i = 0; i < slab->count.rank; i++)
+        start[i] = (hsize_t)slab->start[i], step[i] = (hsize_t)slab->step[i],
+        count[i] = (hsize_t)slab->count.dims[i];
+    return slab->count.rank
+               ? h5_check(H5Sselect_hyperslab(space, H5S_SELECT_SET, start, step, count, NULL))
+               : TS_OK;
+}
+
+static ts_status read_piece(hid_t dataset, const h5_type *type, const ts_slab *slab,
+                            const ts_tensor *x) {
+    h5_handles h = {0};
+    selection s = {dataset};
+    s.memory_space = h5_hold(&h, h5_space(&slab->count));
+    s.file_space = h5_hold(&h, H5Dget_space(dataset));
+    if (s.memory_space < 0 || s.file_space < 0 || select_slab(s.file_space, slab))
+        return h5_release(&h, TS_FAILED);
+    return h5_release(&h, h5_read_elements(x, type, read_selection, &s));
+}
+
+// How many entries of the first axis go in one piece: whole chunks, so that few are decoded twice.
+static int64_t rows_at_once(hid_t dataset, const ts_tensor *x) {
+    hsize_t chunk[H5S_MAX_RANK] = {1};
+    hid_t creation = H5Dget_create_plist(dataset);
+    if (H5Pget_layout(creation) == H5D_CHUNKED)
+        H5Pget_chunk(creation, H5S_MAX_RANK, chunk);
+    H5Pclose(creation);
+    int64_t unit = TS_MAX((int64_t)chunk[0], 1);
+    return ts_divide_up(ts_divide_up(PIECE_SIZE, x->size / x->shape.dims[0]), unit) * unit;
+}
+
+static ts_status read_in_pieces(hid_t dataset, const h5_type *type, const ts_slab *slab,
+                                const ts_tensor *x) {
+    if (x->size <= PIECE_SIZE)
+        return ts_interrupt_check() ? TS_FAILED : read_piece(dataset, type, slab, x);
+    int64_t rows = rows_at_once(dataset, x);
+    for (int64_t first = 0; first < x->shape.dims[0]; first += rows) {
+        ts_slab piece = *slab;
+        piece.start[0] += first * slab->step[0];
+        piece.count.dims[0] = TS_MIN(rows, x->shape.dims[0] - first);
+        ts_tensor *part = ts_interrupt_check() ? NULL : ts_narrow(x, 0, first, piece.count.dims[0]);
+        ts_status status = part ? read_piece(dataset, type, &piece, part) : TS_FAILED;
+        ts_tensor_release(part);
+        TS_TRY(status);
+    }
+    return TS_OK;
+}
+
+ts_tensor *h5_read_slab(hid_t dataset, const ts_slab *slab) {
+    h5_handles h = {0};
+    h5_type type;
+    if (h5_type_for_reading(&h, h5_hold(&h, H5Dget_type(dataset)), &type))
+        return h5_release_with(&h, NULL);
+    ts_tensor *x = ts_tensor_new(&ts_cpu, type.dtype, &slab->count);
+    ts_status status = x ? read_in_pieces(dataset, &type, slab, x) : TS_FAILED;
+    if (x && status)
+        h5_require_filters(dataset); // which knows a better reason, if it fails
+    return h5_release_with(&h, ts_tensor_checked(x, status));
+}

@@ -1,0 +1,148 @@
+// The elements of a TensorProto.
+#include <string.h>
+
+#include "io/onnx/proto.h"
+#include "tensor/device.h"
+#include "tensor/narrow.h"
+#include "tensor/text.h"
+#include "tensor/threads.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "weights are mapped as they are stored");
+
+enum {
+    FLOAT_DATA = 4,
+    INT32_DATA = 5,
+    STRING_DATA = 6,
+    INT64_DATA = 7,
+    RAW_DATA = 9,
+    DOUBLE_DATA = 10,
+    UINT64_DATA = 11,
+    DATA_LOCATION = 14
+};
+
+ts_status ts_onnx_dtype(int64_t number, ts_dtype *dtype) {
+    static const ts_dtype dtypes[] = {TS_FLOAT32,       TS_UINT8,
+                                      TS_INT8,          TS_UINT16,
+                                      TS_INT16,         TS_INT32,
+                                      TS_INT64,         TS_STRING,
+                                      TS_BOOL,          TS_FLOAT16,
+                                      TS_FLOAT64,       TS_UINT32,
+                                      TS_UINT64,        TS_COMPLEX64,
+                                      TS_COMPLEX128,    TS_BFLOAT16,
+                                      TS_FLOAT8_E4M3FN, TS_FLOAT8_E4M3FNUZ,
+                                      TS_FLOAT8_E5M2,   TS_FLOAT8_E5M2FNUZ,
+                                      TS_UINT4,         TS_INT4,
+                                      TS_FLOAT4_E2M1FN, TS_FLOAT8_E8M0FNU,
+                                      TS_UINT2,         TS_INT2};
+    if (number < 1 || number > TS_COUNT(dtypes))
+        return ts_fail("ONNX element type %" PRId64 " is unknown", number);
+    *dtype = dtypes[number - 1];
+    return TS_OK;
+}
+
+static int elements_per_byte(ts_dtype dtype) {
+    return ts_dtype_kind(dtype) == TS_KIND_NARROW ? 8 / ts_narrow_bits(dtype) : 1;
+}
+
+static size_t stored_bytes(const ts_onnx_tensor *t) {
+    int64_t size = ts_shape_span(&t->shape, 0, t->shape.rank);
+    return (size_t)ts_divide_up(size, elements_per_byte(t->dtype)) *
+           (size_t)ts_dtype_size(t->dtype);
+}
+
+static void *fail_count(const ts_onnx_tensor *t, size_t found, size_t needed, const char *unit) {
+    return ts_fail_null("it holds %zu %s, and %s %s needs %zu", found, unit,
+                        ts_dtype_name(t->dtype), ts_shape_format(&t->shape).text, needed);
+}
+
+// The stored bytes are at the start of `x`. Going backwards, none is overwritten before it is read.
+static ts_tensor *unpack(ts_tensor *x) {
+    int per_byte = elements_per_byte(x->dtype), bits = 8 / per_byte;
+    uint8_t *bytes = (uint8_t *)x->data;
+    for (int64_t i = x->size - 1; per_byte > 1 && i >= 0; i--)
+        bytes[i] = (uint8_t)(bytes[i / per_byte] >> (i % per_byte * bits) & ((1 << bits) - 1));
+    for (int64_t i = 0; x->dtype == TS_BOOL && i < x->size; i++)
+        bytes[i] = bytes[i] != 0;
+    return x;
+}
+
+static ts_tensor *from_bytes(const ts_onnx_tensor *t, ts_storage *file, ts_wire bytes) {
+    if (ts_wire_size(bytes) != stored_bytes(t))
+        return fail_count(t, ts_wire_size(bytes), stored_bytes(t), "bytes");
+    size_t offset = (size_t)((const char *)bytes.at - file->base);
+    if (offset % (size_t)ts_dtype_size(t->dtype) == 0 && elements_per_byte(t->dtype) == 1 &&
+        t->dtype != TS_BOOL)
+        return ts_tensor_over(file, offset, t->dtype, &t->shape);
+    ts_tensor *x = ts_tensor_new(&ts_cpu, t->dtype, &t->shape);
+    if (x)
+        memcpy(x->data, bytes.at, ts_wire_size(bytes));
+    return x ? unpack(x) : NULL;
+}
+
+static ts_wire_numbers numbers_of(const ts_onnx_tensor *t) {
+    ts_dtype part = ts_dtype_real(t->dtype);
+    if (part == TS_FLOAT32 || part == TS_FLOAT64)
+        return part == TS_FLOAT32 ? (ts_wire_numbers){t->message, FLOAT_DATA, TS_WIRE_FIXED32}
+                                  : (ts_wire_numbers){t->message, DOUBLE_DATA, TS_WIRE_FIXED64};
+    bool is_unsigned = part == TS_UINT32 || part == TS_UINT64;
+    return (ts_wire_numbers){t->message,
+                             part == TS_INT64 ? INT64_DATA
+                             : is_unsigned    ? UINT64_DATA
+                                              : INT32_DATA,
+                             TS_WIRE_VARINT};
+}
+
+// Each number holds the bits of one element, of one part of it, or of one packed byte.
+static ts_tensor *from_numbers(const ts_onnx_tensor *t, ts_storage *file) {
+    ts_wire_numbers numbers = numbers_of(t);
+    ts_field packed = ts_wire_find(t->message, numbers.number);
+    if (numbers.type != TS_WIRE_VARINT && packed.type == TS_WIRE_BYTES &&
+        ts_wire_count(t->message, numbers.number) == 1)
+        return from_bytes(t, file, packed.bytes);
+    size_t width = (size_t)ts_dtype_size(ts_dtype_real(t->dtype)), found = 0;
+    uint64_t value;
+    for (ts_wire_numbers counter = numbers; ts_wire_next_number(&counter, &value);)
+        found++;
+    if (found != stored_bytes(t) / width)
+        return fail_count(t, found, stored_bytes(t) / width, "numbers");
+    ts_tensor *x = ts_tensor_new(&ts_cpu, t->dtype, &t->shape);
+    for (size_t i = 0; x && ts_wire_next_number(&numbers, &value); i++)
+        memcpy(x->data + i * width, &value, width);
+    return x ? unpack(x) : NULL;
+}
+
+static ts_tensor *from_strings(const ts_onnx_tensor *t) {
+    ts_wire message = t->message;
+    int64_t found = ts_wire_count(message, STRING_DATA),
+            needed = ts_shape_span(&t->shape, 0, t->shape.rank), i = 0;
+    ts_tensor *x = found == needed ? ts_tensor_new(&ts_cpu, TS_STRING, &t->shape)
+                                   : fail_count(t, (size_t)found, (size_t)needed, "strings");
+    for (ts_field field; x && ts_wire_next(&message, &field);)
+        if (field.number == STRING_DATA)
+            x = ts_tensor_checked(
+                x, ts_text_set(x, i++, (const char *)field.bytes.at, ts_wire_size(field.bytes)));
+    return x;
+}
+
+static ts_tensor *load(ts_onnx_model *model, const ts_onnx_tensor *t) {
+    if (t->dtype == TS_STRING)
+        return from_strings(t);
+    if (stored_bytes(t) == 0)
+        return ts_tensor_new(&ts_cpu, t->dtype, &t->shape);
+    ts_wire bytes = ts_wire_find(t->message, RAW_DATA).bytes;
+    if (ts_wire_find(t->message, DATA_LOCATION).value == 0)
+        return ts_wire_size(bytes) ? from_bytes(t, model->file, bytes)
+                                   : from_numbers(t, model->file);
+    ts_storage *file = ts_onnx_external_data(model, t, stored_bytes(t), &bytes);
+    return file ? from_bytes(t, file, bytes) : NULL;
+}
+
+ts_tensor *ts_onnx_load(ts_onnx_model *model, const ts_onnx_tensor *tensor) {
+    ts_tensor *x = load(model, tensor);
+    if (!x) {
+        ts_error_prefix("weight '%s'", tensor->name);
+        return NULL;
+    }
+    x->storage->read_only = true;
+    return x;
+}

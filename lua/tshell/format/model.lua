@@ -1,0 +1,46 @@
+-- A model as text, without reading its weights.
+local core = require("tshell.core")
+local text = require("tshell.text")
+
+local MOST_PORTS = 16
+
+local function add_ports(rows, role, ports)
+  for i = 1, math.min(#ports, MOST_PORTS) do
+    local port = ports[i]
+    local shape = port.shape and text.printable(tostring(port.shape)) or ""
+    table.insert(rows, { role, text.printable(port.name), port.dtype or port.kind, shape })
+  end
+  if #ports > MOST_PORTS then
+    table.insert(rows, { role, ("... %d more"):format(#ports - MOST_PORTS) })
+  end
+end
+
+local function heading(m, facts)
+  local bytes = 0
+  for _, size in pairs(facts.weight_sizes) do
+    bytes = bytes + size
+  end
+  local parts = { text.count(facts.node_count, "node"), core.format_bytes(bytes) .. " of weights" }
+  parts[#parts + 1] = m.opset and "opset " .. m.opset
+  if facts.producer ~= "" then
+    parts[#parts + 1] = ("from %s %s"):format(facts.producer, facts.producer_version):gsub(" $", "")
+  end
+  return text.printable(("ONNX model %s: %s"):format(m.path, table.concat(parts, ", ")))
+end
+
+return function(m, facts)
+  local open, unsupported = pcall(core.model_unsupported, facts.handle)
+  if not open then
+    return ("ONNX model %s, closed"):format(text.printable(m.path))
+  end
+  local rows = {}
+  add_ports(rows, "input", m.inputs)
+  add_ports(rows, "output", m.outputs)
+  local lines = text.columns(rows, "  ")
+  table.insert(lines, 1, heading(m, facts))
+  if next(unsupported) then
+    local names = table.concat(text.sorted_keys(unsupported), ", ")
+    table.insert(lines, "  unsupported operators: " .. text.printable(names))
+  end
+  return table.concat(lines, "\n")
+end
