@@ -29,3 +29,11 @@ include io/Makefile.inc
 include graph/Makefile.inc
 include lua/Makefile.inc
 include shell/Makefile.inc
+include tests/Makefile.inc
+include examples/Makefile.inc
+include bench/Makefile.inc
+
+print-lint-flags:
+	@echo -std=c11 -I$(abs_top_srcdir) -D_GNU_SOURCE -DTS_MODULE_DIR='"."' -DPACKAGE_VERSION='"0"' \
+		$(LUA_CFLAGS) $(HDF5_CFLAGS) $(ZIP_CFLAGS) $(LAPACK_CFLAGS)
+.PHONY: print-lint-flags

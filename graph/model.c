@@ -7,7 +7,7 @@
 #include "graph/plan.h"
 #include "tensor/heap.h"
 
-enum { NEWEST_IR_VERSION = 13 };
+enum { NEWEST_IR_VERSION = 14 };
 
 int ts_model_find(const ts_model *model, const char *name) {
     const struct ts_name_slot *slot = ts_names_slot(&model->names, name);

@@ -34,7 +34,7 @@ struct ts_operator {
     int variant;                         // for operators that share a function
 };
 
-enum { TS_MANY = INT32_MAX, TS_NEWEST_OPSET = 27 };
+enum { TS_MANY = INT32_MAX, TS_NEWEST_OPSET = 29 };
 
 // Each family's table ends with an empty row.
 extern const ts_operator ts_elementwise_operators[], ts_reduce_operators[], ts_shape_operators[],

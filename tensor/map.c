@@ -7,6 +7,7 @@
 #include "tensor/layout.h"
 #include "tensor/map_special.h"
 #include "tensor/table.h"
+#include "tensor/view.h"
 
 const ts_op_info ts_ops[TS_OP_COUNT] = {
 #define OP(name, arity, rule, on_bool, on_integer, on_float, on_complex, help)           \
@@ -88,8 +89,6 @@ static bool is_defined(ts_op op, ts_dtype dtype) {
     if (dtype == TS_STRING)
         return op == TS_OP_add || op == TS_OP_where ||
                (op >= TS_OP_equal && op <= TS_OP_greater_equal);
-    if (op == TS_OP_nextafter && ts_dtype_size(dtype) == 2) // a float32 step would round away
-        return false;
     return !ts_dtype_is_number(dtype) || ts_ops[op].on_kind[ts_dtype_kind(dtype)];
 }
 
@@ -191,11 +190,15 @@ ts_tensor *ts_map(ts_op op, const ts_tensor *const *in, const ts_tensor *out) {
     ts_dtype dtype = TS_NO_DTYPE;
     if (!composite && (working_dtype(info, in, &dtype) || ts_map_check_values(op, in, dtype)))
         return NULL;
+    if (!composite && op == TS_OP_nextafter && dtype != ts_dtype_computed(dtype))
+        composite = ts_map_next_half;
     if (!composite && !is_defined(op, dtype))
         return ts_tensor_checked(NULL, ts_map_refuse(in, info->arity, "not defined for"));
     if (!composite && writes_directly(dtype, out))
         return run(op, in, dtype, out);
     ts_tensor *result = composite ? composite(op, in) : run(op, in, dtype, NULL);
+    if (out && result && result->size < out->size)
+        ts_tensor_replace(&result, ts_broadcast_to(result, &out->shape));
     if (out)
         ts_tensor_replace(&result, ts_deliver(result, out));
     return result;

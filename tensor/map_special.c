@@ -59,6 +59,24 @@ static ts_tensor *choose_bytes(ts_op op, const ts_tensor *const *in) {
     return ts_temps_end(&t, ts_reinterpret(bytes, in[1]->dtype));
 }
 
+// The float32 step gives the direction. Away from zero, the next float has the next bits.
+ts_tensor *ts_map_next_half(ts_op op, const ts_tensor *const *in) {
+    ts_temps t = {0};
+    ts_dtype dtype =
+        in[0]->dtype == TS_BFLOAT16 || in[1]->dtype == TS_BFLOAT16 ? TS_BFLOAT16 : TS_FLOAT16;
+    ts_tensor *from = ts_temp(&t, ts_cast(ts_temp(&t, ts_cast(in[0], dtype)), TS_FLOAT32));
+    ts_tensor *to = ts_temp(&t, ts_cast(ts_temp(&t, ts_cast(in[1], dtype)), TS_FLOAT32));
+    ts_tensor *nudged = ts_temp(&t, ts_binary(op, from, to));
+    ts_tensor *was = ts_temp(&t, ts_unary(TS_OP_abs, from)),
+              *is = ts_temp(&t, ts_unary(TS_OP_abs, nudged));
+    ts_tensor *start = ts_temp(&t, ts_cast(nudged, dtype));
+    ts_tensor *bits = ts_temp(&t, ts_reinterpret(start, TS_UINT16));
+    bits = ts_temp(&t, ts_binary(TS_OP_add, bits, ts_temp(&t, ts_binary(TS_OP_greater, is, was))));
+    bits =
+        ts_temp(&t, ts_binary(TS_OP_subtract, bits, ts_temp(&t, ts_binary(TS_OP_less, is, was))));
+    return ts_temps_end(&t, ts_reinterpret(bits, dtype));
+}
+
 ts_map_composite ts_map_special(ts_op op, const ts_tensor *const *in) {
     for (int i = 0; i < ts_ops[op].arity; i++)
         if (in[i]->dtype == TS_DATETIME)

@@ -20,6 +20,9 @@ static inline int64_t ts_weak_value(const ts_tensor *x) {
     return *(const int64_t *)(const void *)x->data;
 }
 
+// nextafter in float16 or bfloat16, where a step taken in float32 would round away.
+ts_tensor *ts_map_next_half(ts_op op, const ts_tensor *const *in);
+
 // Operations with a datetime among their operands.
 ts_tensor *ts_map_times(ts_op op, const ts_tensor *const *in);
 

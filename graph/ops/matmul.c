@@ -11,10 +11,12 @@ static ts_tensor *matmul(ts_invocation *c) {
 }
 
 static const ts_tensor *matrix(ts_invocation *c, int index, const char *transposed) {
-    if (c->in[index]->shape.rank != 2)
+    const ts_tensor *x = c->in[index];
+    if (x->shape.rank != 2 && (index > 0 || c->opset < 29))
         ts_refuse(c, "input %d must be a matrix", index);
-    return ts_attribute_int(c, transposed, 0) ? ts_keep(c, ts_transpose(c->in[index], NULL))
-                                              : c->in[index];
+    return ts_attribute_int(c, transposed, 0) && x->shape.rank > 1
+               ? ts_keep(c, ts_move_axis(x, -1, -2))
+               : x;
 }
 
 static const ts_tensor *scaled(ts_invocation *c, const ts_tensor *x, double factor) {

@@ -5,6 +5,7 @@
 #include "tensor/copy.h"
 #include "tensor/join.h"
 #include "tensor/map.h"
+#include "tensor/reduce.h"
 #include "tensor/view.h"
 
 #define DEFAULT_EPSILON 1e-5
@@ -43,11 +44,29 @@ static ts_tensor *instance_norm(ts_invocation *c) {
                          ts_attribute_float(c, "epsilon", DEFAULT_EPSILON));
 }
 
+// The mean and the inverse deviation, which training would use.
+static ts_status add_statistics(ts_invocation *c, int64_t first, double epsilon) {
+    const ts_tensor *x = ts_keep(c, ts_cast(c->in[0], TS_FLOAT32));
+    ts_shape axes = {0};
+    int axis;
+    TS_TRY(ts_shape_axis(&c->in[0]->shape, first, &axis));
+    while (axis < c->in[0]->shape.rank)
+        axes.dims[axes.rank++] = axis++;
+    TS_TRY(ts_tensor_replace(&c->out[1], ts_mean(x, (ts_over){&axes, true}, TS_NO_DTYPE)));
+    if (c->output_count == 2)
+        return TS_OK;
+    ts_tensor *variance = ts_keep(c, ts_variance(x, (ts_over){&axes, true}, 0));
+    return ts_tensor_replace(
+        &c->out[2], ts_unary(TS_OP_rsqrt, ts_keep(c, ts_with_float(TS_OP_add, variance, epsilon))));
+}
+
 static ts_tensor *layer_norm(ts_invocation *c) {
     ts_attribute_int(c, "stash_type", 1); // statistics are never less exact than float32
     ts_normalize_parameters p = {TS_LAYER_NORM, ts_attribute_float(c, "epsilon", DEFAULT_EPSILON)};
-    return ts_layer_norm(c->in[0], ts_attribute_int(c, "axis", -1),
-                         (ts_affine){c->in[1], ts_input(c, 2)}, p);
+    int64_t axis = ts_attribute_int(c, "axis", -1);
+    if (c->output_count > 1 && add_statistics(c, axis, p.epsilon))
+        return NULL;
+    return ts_layer_norm(c->in[0], axis, (ts_affine){c->in[1], ts_input(c, 2)}, p);
 }
 
 // The sum over `size` neighbouring channels.

@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     ts_store base;
-    hid_t file;
+    hid_t file, links;
     kept_object kept[KEPT_OBJECTS]; // the latest first
 } h5_store;
 
@@ -33,12 +33,13 @@ static void close_store(ts_store *store) {
     h5_store *s = (h5_store *)store;
     for (int i = 0; i < KEPT_OBJECTS; i++)
         forget(&s->kept[i]);
+    H5Pclose(s->links);
     H5Fclose(s->file);
     free(s);
 }
 
 static ts_status open_object(const h5_store *s, const char *path, kept_object *object) {
-    *object = (kept_object){NULL, H5Oopen(s->file, path, H5P_DEFAULT)};
+    *object = (kept_object){NULL, H5Oopen(s->file, path, s->links)};
     TS_TRY(h5_check(object->handle));
     object->path = ts_heap_format("%s", path);
     if (!object->path)
@@ -170,13 +171,15 @@ static ts_store *open_store(const char *path) {
     H5Pset_cache(access, 0, CACHE_SLOTS, CACHE_BYTES, 1.0);
     hid_t file = H5Fopen(path, H5F_ACC_RDONLY, access);
     h5_store *s = h5_check(file) ? NULL : ts_heap_zeros(1, sizeof *s);
-    H5Pclose(access);
-    if (s)
-        *s = (h5_store){{&methods}, file};
-    else if (file >= 0)
+    if (s) {
+        *s = (h5_store){{&methods}, file, H5Pcreate(H5P_LINK_ACCESS)};
+        H5Pset_elink_fapl(s->links, access); // else a linked file is opened with locks
+    } else if (file >= 0) {
         H5Fclose(file);
-    else if (!strstr(ts_error_message(), "cut off"))
+    } else if (!strstr(ts_error_message(), "cut off")) {
         ts_error_prefix("the file is cut off or damaged");
+    }
+    H5Pclose(access);
     return (ts_store *)s;
 }
 

@@ -35,10 +35,9 @@ static void NAME(move_rows)(ts_plane to, ts_plane from, int64_t rows, int64_t wi
 static void NAME(move_plainly)(ts_plane to, ts_plane from, int64_t rows, int64_t width) {
     if (width < 8 && rows > width)
         NAME(move_rows)
-        ((ts_plane){to.data, to.stride, to.row_stride, to.dtype},
-         (ts_plane){from.data, from.stride, from.row_stride, from.dtype}, width, rows);
-    else
-        NAME(move_rows)(to, from, rows, width);
+    ((ts_plane){to.data, to.stride, to.row_stride, to.dtype},
+     (ts_plane){from.data, from.stride, from.row_stride, from.dtype}, width, rows);
+    else NAME(move_rows)(to, from, rows, width);
 }
 
 #if TRANSPOSE_BYTES

@@ -1,0 +1,3 @@
+EXTRA_DIST += \
+	bench/arrays.py bench/main.py bench/models.py bench/process.py bench/timer.lua \
+	bench/timing.py

@@ -1,0 +1,33 @@
+local entries = require("tshell.help").entries()
+
+local function run(code)
+  local results = table.pack(assert(load("return " .. code) or load(code))())
+  for i = 1, results.n do
+    results[i] = tostring(results[i])
+  end
+  return table.concat(results, "\t"):gsub("%s+", " ")
+end
+
+describe("help", function()
+  for _, path in ipairs(require("tshell.text").sorted_keys(entries)) do
+    it("has a sentence and working examples for " .. path, function()
+      assert.matches("[.]$", entries[path].text)
+      for _, example in ipairs(entries[path].examples) do
+        local code, expected = example:match("^(.-) %-%-> (.*)")
+        local shown = run(code or example)
+        assert.is_true(not expected or expected:gsub("%s+", " ") == shown, ("%s gave %s"):format(example, shown))
+      end
+    end)
+  end
+
+  it("covers every public function", function()
+    local aliases = require("tshell.names").aliases
+    for prefix, space in pairs({ [""] = ts, ["linalg."] = ts.linalg, ["fft."] = ts.fft, ["gpu."] = ts.gpu }) do
+      for name, value in pairs(space) do
+        local path = prefix .. name
+        path = "ts." .. (aliases[path] or path)
+        assert.is_true(type(value) ~= "function" or (entries[path] or entries[path:sub(1, -2)]) ~= nil, path)
+      end
+    end
+  end)
+end)

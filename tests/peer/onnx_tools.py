@@ -1,0 +1,62 @@
+"""Builds small ONNX models, and runs them in tshell and in ONNX Runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from harness import tshell
+from onnx import helper, numpy_helper
+
+node = helper.make_node
+
+# ONNX Runtime's sigmoid is off by up to this much however small its result is.
+SIGMOID_STEP = 2**-22
+
+
+def port(name, x, shape=None):
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(x.dtype), shape or x.shape
+    )
+
+
+def model_of(nodes, inputs, outputs, weights=None, opset=17, shapes=None):
+    graph = helper.make_graph(
+        nodes,
+        "graph",
+        [port(name, x, (shapes or {}).get(name)) for name, x in inputs.items()],
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
+        [numpy_helper.from_array(np.asarray(x), name) for name, x in (weights or {}).items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+
+
+def saved(model, path="model.onnx"):
+    onnx.save(model, path)
+    return path
+
+
+def reference(path, inputs):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(str(path), options)
+    return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs)))
+
+
+def run(path, inputs, *flags):
+    np.savez("in.npz", **inputs)
+    done = tshell("run", path, "-i", "in.npz", "-o", "out.npz", *flags)
+    assert done.returncode == 0, done.stderr
+    return dict(np.load("out.npz"))
+
+
+def assert_agrees(path, inputs, tolerance=1e-4):
+    """Optimised and not, each output is within a share of its largest value."""
+    expected = reference(path, inputs)
+    for flags in ([], ["--no-optimize"]):
+        got = run(path, inputs, *flags)
+        assert got.keys() == expected.keys()
+        for name, x in expected.items():
+            limit = max(tolerance * abs(x).max(), SIGMOID_STEP) if x.dtype.kind == "f" else 0
+            np.testing.assert_allclose(
+                got[name], x, 0, limit, err_msg=f"{name} {flags}", strict=True
+            )
