@@ -20,7 +20,7 @@ libengine_la_LIBADD = -lm
 MODULE_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version
 pkglib_LTLIBRARIES =
 
-EXTRA_DIST = README.md dev
+EXTRA_DIST = dev pyproject.toml
 CLEANFILES =
 
 include tensor/Makefile.inc
@@ -32,6 +32,7 @@ include shell/Makefile.inc
 include tests/Makefile.inc
 include examples/Makefile.inc
 include bench/Makefile.inc
+include docs/Makefile.inc
 
 print-lint-flags:
 	@echo -std=c11 -I$(abs_top_srcdir) -D_GNU_SOURCE -DTS_MODULE_DIR='"."' -DPACKAGE_VERSION='"0"' \

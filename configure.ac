@@ -14,6 +14,15 @@ LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
 AC_OPENMP
 
+# GCC's partial redundancy elimination turns nested selections into branches, which it then cannot
+# vectorise: with it, clip is twenty times slower.
+AC_MSG_CHECKING([whether $CC takes -fno-tree-pre])
+ts_cflags=$CFLAGS CFLAGS="$CFLAGS -Werror -fno-tree-pre"
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([int x;])], [NO_PRE_CFLAGS=-fno-tree-pre])
+CFLAGS=$ts_cflags
+AC_MSG_RESULT([${NO_PRE_CFLAGS:-no}])
+AC_SUBST([NO_PRE_CFLAGS])
+
 # The program itself needs only these.
 PKG_CHECK_MODULES([LUA], [lua5.4], [],
   [PKG_CHECK_MODULES([LUA], [lua >= 5.4 lua < 5.5], [],

@@ -116,8 +116,15 @@ def tensors() -> None:
         heading("Tensors, 2 threads")
         contest.run("add 8 elements", *["small + small"] * 3)
         ratios = [contest.run(name, *OPERATIONS[name]) for name in chosen(OPERATIONS)]
-    for label, summary in [("geometric mean on 16M", statistics.geometric_mean), ("worst", min)]:
-        row(label, "", "", "", *(f"{summary(column):.2f}x" for column in zip(*ratios, strict=True)))
+    columns = list(zip(*ratios, strict=True))
+    row(
+        "geometric mean on 16M",
+        "",
+        "",
+        "",
+        *(f"{statistics.geometric_mean(x):.2f}x" for x in columns),
+    )
+    row("worst", "", "", "", *(f"{min(x):.2f}x" for x in columns))
 
 
 def matmul() -> None:

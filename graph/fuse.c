@@ -11,7 +11,7 @@
 enum { WEIGHTS = 1, BIAS = 2 };
 
 static bool is(const ts_step *step, const char *op) {
-    return step && step->node && strcmp(step->node->op->name, op) == 0;
+    return step->node && strcmp(step->node->op->name, op) == 0;
 }
 
 static bool is_plain(const ts_step *step, const char *op, int inputs) {
@@ -133,6 +133,8 @@ static ts_step *absorb(ts_plan *plan, ts_step *conv, ts_step *next, ts_step **re
 static ts_status extend(ts_plan *plan, ts_step *conv, ts_step **readers) {
     int result = conv->outputs[0];
     ts_step *next = plan->slots[result].uses == 1 && !conv->relu ? readers[result] : NULL;
+    if (!next)
+        return TS_OK;
     bool merged = false, has_addend = conv->input_count > TS_CONV_ADDEND;
     if (!has_addend)
         TS_TRY(merge_into_weights(plan, conv, next, &merged));

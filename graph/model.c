@@ -16,11 +16,12 @@ int ts_model_find(const ts_model *model, const char *name) {
 
 static ts_value *value_named(ts_model *m, const char *name) {
     struct ts_name_slot *slot = ts_names_slot(&m->names, name);
-    if (!slot->name) {
+    if (!slot->name)
         *slot = (struct ts_name_slot){name, m->value_count++};
-        m->values[slot->number].name = name;
-    }
-    return &m->values[slot->number];
+    ts_value *value = &m->values[slot->number];
+    value->name =
+        name; // NOLINT(clang-analyzer-core.NullDereference): number_values checks the array
+    return value;
 }
 
 static void *array_new(ts_model *m, size_t count, size_t size) {

@@ -15,9 +15,9 @@ libengine_la_SOURCES += \
 	tensor/machine.h tensor/map.c tensor/map.h tensor/map_special.c tensor/map_special.h \
 	tensor/map_times.c tensor/matmul.c tensor/matmul.h tensor/module.c tensor/module.h \
 	tensor/narrow.c tensor/narrow.h tensor/normalize.c tensor/normalize.h tensor/ops.def \
-	tensor/pool.c tensor/pool.h tensor/random.c tensor/random.h tensor/reduce.c \
-	tensor/reduce.h tensor/reductions.def tensor/resize.c tensor/resize.h tensor/scalar.h \
-	tensor/shape.c tensor/shape.h tensor/sort.c tensor/sort.h tensor/storage.c \
+	tensor/pool.c tensor/pool.h tensor/random.c tensor/random.h tensor/recycle.h \
+	tensor/reduce.c tensor/reduce.h tensor/reductions.def tensor/resize.c tensor/resize.h \
+	tensor/scalar.h tensor/shape.c tensor/shape.h tensor/sort.c tensor/sort.h tensor/storage.c \
 	tensor/storage.h tensor/table.h tensor/tensor.c tensor/tensor.h tensor/text.c \
 	tensor/text.h tensor/threads.c tensor/threads.h tensor/view.c tensor/view.h \
 	tensor/window.c tensor/window.h
@@ -32,7 +32,7 @@ loop_sources = \
 	tensor/cpu/simd/reduce.c tensor/cpu/simd/reduce.inc tensor/cpu/simd/simd.h \
 	tensor/cpu/simd/sort.c tensor/cpu/simd/sort.inc
 LOOP_CFLAGS = $(AM_CFLAGS) -fopenmp-simd -fwrapv -fno-math-errno -fno-trapping-math \
-	-ffp-contract=fast -fvisibility=hidden -Wno-type-limits
+	-ffp-contract=fast -fvisibility=hidden -Wno-type-limits $(NO_PRE_CFLAGS)
 AVX2_CFLAGS = -mavx2 -mfma -mf16c -mbmi2
 AVX512_CFLAGS = $(AVX2_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
 

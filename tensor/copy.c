@@ -36,8 +36,8 @@ ts_status ts_copy_into(const ts_tensor *to, const ts_tensor *from) {
 static ts_status check_literal(const ts_tensor *value, ts_dtype dtype) {
     if (!value->weak || !ts_dtype_is_integer(dtype))
         return TS_OK;
-    int64_t integer;
-    double number;
+    int64_t integer = 0;
+    double number = 0;
     TS_TRY(ts_read(value, TS_INT64, &integer));
     TS_TRY(ts_read(value, TS_FLOAT64, &number));
     bool fits = number >= -0x1p63 && number < 0x1p63

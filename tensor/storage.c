@@ -2,10 +2,12 @@
 
 #include "tensor/device.h"
 #include "tensor/heap.h"
+#include "tensor/recycle.h"
 #include "tensor/text.h"
 
 enum {
     INLINE_BYTES = 512,     // host data up to this size shares a malloc with its header
+    RECYCLED_BYTES = 128,   // and up to this size, a recycled block
     HEADER_BYTES = 64,      // where that data starts
     HANDLE_BYTES = 384,     // what a tensor costs besides its data
     STEP_BYTES = 1 << 20,   // how often the collector hears of new bytes
@@ -18,6 +20,8 @@ static _Thread_local struct {
     void *context;
     size_t debt, next_step;
 } collector;
+
+static _Thread_local ts_recycler small_storages;
 
 void ts_storage_set_collector(ts_collector collect, void *context) {
     collector.collect = collect;
@@ -71,10 +75,14 @@ static void destroy_allocated(ts_storage *storage) {
 }
 
 static ts_storage *header_new(ts_device *device, size_t bytes, size_t room) {
-    ts_storage *storage = malloc(HEADER_BYTES + room);
+    bool recycled = room > 0 && room <= RECYCLED_BYTES && TS_RECYCLED_BLOCKS > 0;
+    ts_storage *storage = recycled
+                              ? ts_recycler_take(&small_storages, HEADER_BYTES + RECYCLED_BYTES)
+                              : malloc(HEADER_BYTES + room);
     if (!storage)
         return ts_fail_null("out of memory");
-    *storage = (ts_storage){.references = 1, .device = device, .bytes = bytes};
+    *storage =
+        (ts_storage){.references = 1, .recycled = recycled, .device = device, .bytes = bytes};
     return storage;
 }
 
@@ -119,5 +127,8 @@ void ts_storage_release(ts_storage *storage) {
         ts_text_owner_free(storage->text);
     if (storage->destroy)
         storage->destroy(storage);
-    free(storage);
+    if (storage->recycled)
+        ts_recycler_give(&small_storages, storage);
+    else
+        free(storage);
 }

@@ -13,7 +13,7 @@ typedef struct ts_text_owner ts_text_owner;
 
 typedef struct ts_storage {
     atomic_int references;
-    bool read_only;
+    bool read_only, recycled;
     ts_device *device;
     char *base;
     size_t bytes;

@@ -5,13 +5,16 @@
 #include <string.h>
 
 #include "tensor/device.h"
+#include "tensor/recycle.h"
+
+static _Thread_local ts_recycler headers;
 
 // Takes over a reference to `storage`. The strides are left to the caller.
 static ts_tensor *header_new(ts_storage *storage, ts_dtype dtype, const ts_shape *shape,
                              int64_t size) {
     if (!storage)
         return NULL;
-    ts_tensor *x = malloc(sizeof *x);
+    ts_tensor *x = ts_recycler_take(&headers, sizeof *x);
     if (!x) {
         ts_storage_release(storage);
         return ts_fail_null("out of memory");
@@ -124,7 +127,7 @@ void ts_tensor_release(ts_tensor *x) {
     if (!x || (x->references != 1 && --x->references > 0))
         return;
     ts_storage_release(x->storage);
-    free(x);
+    ts_recycler_give(&headers, x);
 }
 
 ts_status ts_tensor_replace(ts_tensor **slot, ts_tensor *next) {

@@ -74,7 +74,7 @@ static ts_tensor *resize_by_scales(ts_invocation *c) {
         a ? ts_keep(c, ts_tensor_from(TS_FLOAT32, TS_SHAPE(a->count), a->floats)) : ts_input(c, 1);
     const char *mode = ts_attribute_string(c, "mode", "nearest");
     ts_resize_options options = {0};
-    target t;
+    target t = {0};
     if (!scales)
         return ts_fail_null("its scales are missing");
     if (read_axes(c, &t) || scale_by(&t, scales))
@@ -98,7 +98,7 @@ static ts_tensor *resize(ts_invocation *c) {
                        0); // like the second input, only for a grid that is refused
     const char *policy = ts_attribute_string(c, "keep_aspect_ratio_policy", "stretch");
     const ts_tensor *scales = ts_input(c, 2);
-    target t;
+    target t = {0};
     if (ts_resize_parse(&options, ts_attribute_string(c, "mode", "nearest"),
                         ts_attribute_string(c, "coordinate_transformation_mode", "half_pixel"),
                         ts_attribute_string(c, "nearest_mode", "round_prefer_floor")) ||

@@ -72,7 +72,7 @@ static ts_status map_patches(void *context, int64_t begin, int64_t end) {
         ts_patch patch;
         const void *in[TS_COUNT(caches)];
         ts_walk_patch(&m->walk, i, &patch);
-        for (int k = 1; k < m->walk.count; k++)
+        for (int k = 1; k < TS_MIN(m->walk.count, TS_WALK_OPERANDS); k++)
             in[k - 1] = load(m, &patch, k, &caches[k - 1]);
         ts_plane *out = patch.planes,
                  buffered = ts_plane_dense(&result, m->p->loop_out, patch.width);

@@ -1,11 +1,8 @@
 local entries = require("tshell.help").entries()
 
 local function run(code)
-  local results = table.pack(assert(load("return " .. code) or load(code))())
-  for i = 1, results.n do
-    results[i] = tostring(results[i])
-  end
-  return table.concat(results, "\t"):gsub("%s+", " ")
+  local first = assert(load("return " .. code) or load(code))()
+  return tostring(first):gsub("%s+", " ")
 end
 
 describe("help", function()

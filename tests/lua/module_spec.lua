@@ -92,7 +92,13 @@ describe("a GPU function", function()
 
   it("can be made in each form", function()
     local gpu = ts.gpu
-    for _, f in ipairs({ gpu.fn(pair), gpu.fn(pair, { size = "xlarge" }), gpu.fn(45)(pair), gpu.fn("xlarge")(pair), gpu.fn({ duration = math.abs })(pair) }) do
+    for _, f in ipairs({
+      gpu.fn(pair),
+      gpu.fn(pair, { size = "xlarge" }),
+      gpu.fn(45)(pair),
+      gpu.fn("xlarge")(pair),
+      gpu.fn({ duration = math.abs })(pair),
+    }) do
       assert.same({ 3, nil, "done", n = 3 }, table.pack(f(2)))
     end
     assert.equal(4, gpu.fn(Total())(4):item())

@@ -16,7 +16,7 @@ describe("the three rules:", function()
     assert.equal(2, x[{ 0, 2 }])
     assert.same({ { 3, 4, 5 }, { 0, 1, 2 } }, x[{ { 1, 0 } }]:totable())
     fails(function() return x[2] end, "index 2 is out of range for axis 0 of shape (2, 3)")
-    fails(function() for _ in ipairs(x.shape) do return end end, "pairs")
+    fails(function() return ipairs(x.shape)(x.shape, 0) end, "pairs")
   end)
 
   it("a failure names the operation and both operands", function()
@@ -66,14 +66,16 @@ describe("bad input:", function()
   end)
 
   it("no function crashes or fails obscurely on odd arguments", function()
-    local odd = table.pack(nil, -1, 0, 2, 2.5, "x", true, {}, { 1, { 2 } }, print, ts.ones({ 2, 2 }), ts.zeros({ 0, 3 }),
-      ts.tensor(1), ts.tensor({ "a" }), ts.tensor({ "2020" }, "datetime"), ts.zeros(2, "int4"), ts.arange(2))
+    local odd = table.pack(nil, -1, 0, 2, 2.5, "x", true, {}, { 1, { 2 } }, print, ts.ones({ 2, 2 }), ts.tensor(1),
+      ts.zeros({ 0, 3 }), ts.tensor({ "a" }), ts.tensor({ "2020" }, "datetime"), ts.zeros(2, "int4"), ts.arange(2))
     local skipped, obscure = { help = true, threads = true, free = true, save = true, empty_cache = true }, {}
     for _, space in ipairs({ ts, ts.linalg, ts.fft }) do
       for name, f in pairs(space) do
         for i = 0, type(f) == "function" and not skipped[name] and odd.n ^ 3 - 1 or -1 do
           local ok, message = pcall(f, odd[i % odd.n + 1], odd[i // odd.n % odd.n + 1], odd[i // odd.n ^ 2 + 1])
-          obscure[name] = obscure[name] or not ok and (message:find("attempt to") or message:find("bad argument")) and message or nil
+          if not ok and (message:find("attempt to") or message:find("bad argument")) then
+            obscure[name] = message
+          end
         end
       end
     end

@@ -20,14 +20,85 @@ PAIRS = [
     ((2, 3, 17), (3, 1)),
 ]
 
-EXACT_UNARY = """negative positive square conj floor ceil trunc rint isnan isinf isfinite
-logical_not invert real imag""".split()
-ROUNDED_UNARY = """abs sign sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh
-cosh tanh arcsinh arccosh arctanh cbrt deg2rad rad2deg signbit""".split()
-BINARY = """add subtract multiply divide equal not_equal logical_and logical_or logical_xor bitwise_and
-bitwise_or bitwise_xor left_shift right_shift""".split()
-REAL_BINARY = """floor_divide remainder fmod maximum minimum fmax fmin copysign nextafter logaddexp hypot
-arctan2 less less_equal greater greater_equal""".split()
+EXACT_UNARY = [
+    "negative",
+    "positive",
+    "square",
+    "conj",
+    "floor",
+    "ceil",
+    "trunc",
+    "rint",
+    "isnan",
+    "isinf",
+    "isfinite",
+    "logical_not",
+    "invert",
+    "real",
+    "imag",
+]
+ROUNDED_UNARY = [
+    "abs",
+    "sign",
+    "sqrt",
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sin",
+    "cos",
+    "tan",
+    "arcsin",
+    "arccos",
+    "arctan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "arcsinh",
+    "arccosh",
+    "arctanh",
+    "cbrt",
+    "deg2rad",
+    "rad2deg",
+    "signbit",
+]
+BINARY = [
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "equal",
+    "not_equal",
+    "logical_and",
+    "logical_or",
+    "logical_xor",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "left_shift",
+    "right_shift",
+]
+REAL_BINARY = [
+    "floor_divide",
+    "remainder",
+    "fmod",
+    "maximum",
+    "minimum",
+    "fmax",
+    "fmin",
+    "copysign",
+    "nextafter",
+    "logaddexp",
+    "hypot",
+    "arctan2",
+    "less",
+    "less_equal",
+    "greater",
+    "greater_equal",
+]
 
 
 @pytest.mark.parametrize("name", EXACT_UNARY + ROUNDED_UNARY)
@@ -231,7 +302,17 @@ def test_casts(cases):
     cases.run()
 
 
-NARROW = "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float4_e2m1fn int4 uint4 int2 uint2".split()
+NARROW = [
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float4_e2m1fn",
+    "int4",
+    "uint4",
+    "int2",
+    "uint2",
+]
 
 
 @pytest.mark.parametrize("name", [*NARROW, "float8_e8m0fnu", "float16", "bfloat16"])

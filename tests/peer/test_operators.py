@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 import onnx
 import pytest
-from harness import lua, output_of
+from harness import ROOT, lua, output_of
 from onnx.backend.test.case.node import collect_testcases
 
 OPERATORS = output_of(
@@ -88,3 +88,8 @@ def test_operator(cases, examples, op):
 def test_cases_that_are_not_judged(examples, pattern):
     names = [x.name for group in examples.values() for x in group if re.search(pattern, x.name)]
     pytest.skip(f"{len(names)} cases like {pattern}: {NOT_JUDGED[pattern]}")
+
+
+def test_the_manual_lists_the_operators():
+    listed = (ROOT / "docs/models.md").read_text().split("<!-- operators -->")[1].split("<!--")[0]
+    assert listed.replace(",", " ").split() == sorted(OPERATORS)

@@ -41,7 +41,28 @@ def exactly(name):
 
 @pytest.mark.parametrize(
     "name",
-    "sum nansum prod nanprod mean nanmean var std nanvar nanstd any all count_nonzero max min nanmax nanmin ptp median nanmedian".split(),
+    [
+        "sum",
+        "nansum",
+        "prod",
+        "nanprod",
+        "mean",
+        "nanmean",
+        "var",
+        "std",
+        "nanvar",
+        "nanstd",
+        "any",
+        "all",
+        "count_nonzero",
+        "max",
+        "min",
+        "nanmax",
+        "nanmin",
+        "ptp",
+        "median",
+        "nanmedian",
+    ],
 )
 def test_reduction(cases, name):
     orders = name.endswith(("max", "min", "ptp", "median"))
@@ -61,7 +82,8 @@ def test_reduction(cases, name):
 
 
 @pytest.mark.parametrize(
-    "name", "argmax argmin nanargmax nanargmin cumsum cumprod nancumsum nancumprod".split()
+    "name",
+    ["argmax", "argmin", "nanargmax", "nanargmin", "cumsum", "cumprod", "nancumsum", "nancumprod"],
 )
 def test_along_one_axis(cases, name):
     for dtype, (shape, axis) in itertools.product(REALS if "arg" in name else NUMBERS, OVER):

@@ -171,3 +171,15 @@ def test_the_prompt_outlives_bad_files_and_bad_shapes():
     )
     assert prompt.enter("digits(ts.zeros({1, 8, 8}, 'uint8')).shape") == "(1, 10)"
     prompt.leave()
+
+
+def test_stock_lua_gets_the_same_library():
+    build = Path(TSHELL).parent
+    runtime = re.search(r"/\S*libasan\S*", output_of("io.open('/proc/self/maps'):read('a')"))
+    env = {
+        "LUA_CPATH": f"{build}/.libs/?.so",
+        "TSHELL_MODULE_DIR": f"{build}/modules/.libs",
+        "LD_PRELOAD": runtime[0] if runtime else "",
+    }
+    code = f"local ts = require 'tshell'; print(ts.open('{EXAMPLES}/digits.h5').labels['0:3']:astype('float32'):exp().size)"
+    assert subprocess.check_output(["lua5.4", "-e", code], env=os.environ | env, text=True) == "3\n"

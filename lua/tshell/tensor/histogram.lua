@@ -37,7 +37,7 @@ end
 local function even_edges(x, count, range)
   local low, high = 0, 1
   if range then
-    low, high = table.unpack(core.totable(core.tensor(range, "float64")))
+    low, high = table.unpack(core.totable(core.flatten(core.tensor(range, "float64"))))
   elseif x.size > 0 then
     low, high = core.totable(core.reduce.min(x)), core.totable(core.reduce.max(x))
   end

@@ -102,7 +102,7 @@ function M.roll(x, shift, axis)
     return core.reshape(M.roll(core.flatten(x), shift, 0), x.shape)
   end
   local shifts, axes = core.integers(shift, "shift"), core.integers(axis, "axis")
-  if #shifts ~= #axes and #shifts ~= 1 and #axes ~= 1 then
+  if #shifts ~= #axes and (#shifts == 0 or #shifts ~= 1 and #axes ~= 1) then
     fail("%d shifts do not fit %d axes", #shifts, #axes)
   end
   for i = 1, #axes > 0 and math.max(#shifts, #axes) or 0 do

@@ -15,6 +15,9 @@ local M = {}
 ---@usage ts.linalg.vector_norm({3, -4}, {ord = 1}) --> 7.0
 function M.vector_norm(x, axis, keepdims, ord)
   x, ord = common.inexact(x), ord or 2
+  if type(ord) ~= "number" then
+    fail("ord for a vector is a number, not %s", core.type_phrase(ord))
+  end
   x = (ord ~= 2 or common.kind(x) == "complex") and op.abs(x) or x
   if ord == 2 then
     return core.cast(op.sqrt(reduce.sum_squares(x, axis, keepdims, "float64")), x.dtype)

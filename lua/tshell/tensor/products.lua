@@ -24,6 +24,9 @@ end
 
 local function paired_axes(a, b, axes)
   if math.type(axes) ~= "integer" then
+    if type(axes) ~= "table" then
+      fail("axes must be an integer or two lists, not %s", core.type_phrase(axes))
+    end
     return common.axes(a, axes[1] or {}), (common.axes(b, axes[2] or {}))
   end
   local of_a, of_b = {}, {}

@@ -164,7 +164,11 @@ end
 function M.array_split(x, sections, axis)
   axis = core.axis(x, axis or 0)
   if type(sections) ~= "number" then
-    return cut(x, core.totable(core.flatten(sections)), axis)
+    local ends = core.flatten(sections)
+    if ends.size > 0 and common.kind(ends) ~= "signed" and common.kind(ends) ~= "unsigned" then
+      fail("places to cut must be integers, not %s", ends.dtype)
+    end
+    return cut(x, core.totable(ends), axis)
   elseif sections < 1 then
     fail("cannot split into %s parts", sections)
   end

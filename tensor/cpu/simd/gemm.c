@@ -5,6 +5,7 @@
 #include "tensor/threads.h"
 
 enum {
+    CACHE_LINE = 64,
     TILE_ROWS = 6,
     TILE_VECTORS = VECTOR_BYTES == 64 ? 4 : 2, // 24 of 32 registers, or 12 of 16
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES,

@@ -18,6 +18,10 @@ INLINE void NAME(multiply_fixed)(const NAME(tile) * t, int rows, int vectors) {
     V sums[TILE_ROWS][TILE_VECTORS] = {0};
     const T *a = t->a, *b = t->b;
     const int64_t a_row = t->a_row, b_row = t->b_row, depth = t->depth;
+    UNROLL for (int i = 0; i < rows; i++) {
+        for (int line = 0; line <= vectors * VECTOR_BYTES / CACHE_LINE; line++)
+            __builtin_prefetch((const char *)(t->c + i * t->c_row) + line * CACHE_LINE, 1);
+    }
     for (int64_t p = 0; p < depth; p++, b += b_row) {
         UNROLL for (int i = 0; i < rows; i++) {
             UNROLL for (int j = 0; j < vectors; j++) sums[i][j] +=
@@ -82,9 +86,19 @@ static void NAME(pack)(T *panels, const ts_gemm *g, int64_t first, int64_t depth
     }
 }
 
+// The rows of a that the next sweep reads would come from memory just when they are needed. Each
+// panel of this sweep asks for its share of them.
+INLINE void NAME(prefetch_share)(const T *next, int64_t a_row, int64_t begin, int64_t end) {
+    for (int64_t p = begin; p < end; p += CACHE_LINE / SIZE) {
+        UNROLL for (int i = 0; i < TILE_ROWS; i++) __builtin_prefetch(next + i * a_row + p, 0, 2);
+    }
+}
+
 // Adds `depth` steps of the inner axis, from `first`, to c. Without `panels`, b is read in place.
 static void NAME(sweep)(const ts_gemm *g, const T *panels, int64_t first, int64_t depth) {
     T gathered[TILE_ROWS * DEPTH];
+    const int64_t line = CACHE_LINE / SIZE,
+                  share = ts_divide_up(depth, ts_divide_up(g->n, PANEL) * line) * line;
     for (int64_t i = 0; i < g->m; i += TILE_ROWS) {
         int64_t rows = TS_MIN(TILE_ROWS, g->m - i);
         NAME(tile)
@@ -97,7 +111,11 @@ static void NAME(sweep)(const ts_gemm *g, const T *panels, int64_t first, int64_
             NAME(copy_matrix)(gathered, DEPTH, t.a, g->a_row, g->a_column, rows, depth);
             t.a = gathered, t.a_row = DEPTH;
         }
-        for (int64_t j = 0; j < g->n; j += PANEL) {
+        bool has_next = g->a_column == 1 && i + 2 * TILE_ROWS <= g->m;
+        for (int64_t j = 0, asked = 0; j < g->n; j += PANEL, asked += share) {
+            if (has_next)
+                NAME(prefetch_share)
+            (t.a + TILE_ROWS * t.a_row, t.a_row, asked, TS_MIN(asked + share, depth));
             t.b = panels ? panels + j * depth : (const T *)g->b + first * g->b_row + j;
             t.b_row = panels ? NAME(panel_width)(g->n - j) : g->b_row;
             t.c = (T *)g->c + i * g->c_row + j;
@@ -118,6 +136,28 @@ static ts_status NAME(run_packed)(const ts_gemm *g) {
     if (panels != small)
         free(panels);
     return panels ? TS_OK : TS_FAILED;
+}
+
+// One row of a: the rows of b are scaled and added up, several at a pass.
+static ts_status NAME(run_row)(const ts_gemm *g) {
+    T *c = (T *)g->c;
+    const T *a = (const T *)g->a, *b = (const T *)g->b;
+    const int64_t n = g->n, b_row = g->b_row;
+    memset(c, 0, (size_t)(n * SIZE));
+    int64_t p = 0;
+    for (; p + STREAMS <= g->k; p += STREAMS, b += STREAMS * b_row) {
+        T scales[STREAMS];
+        UNROLL for (int s = 0; s < STREAMS; s++) scales[s] = a[(p + s) * g->a_column];
+        SIMD for (int64_t j = 0; j < n; j++) {
+            T sum = 0;
+            UNROLL for (int s = 0; s < STREAMS; s++) sum += scales[s] * b[s * b_row + j];
+            c[j] += sum;
+        }
+    }
+    for (; p < g->k; p++, b += b_row) {
+        SIMD for (int64_t j = 0; j < n; j++) c[j] += a[p * g->a_column] * b[j];
+    }
+    return TS_OK;
 }
 
 // With few rows, packing b would cost as much as using it. Columns past the last whole vector
@@ -170,7 +210,9 @@ static ts_status NAME(run_dots)(const ts_gemm *g) {
 static ts_status NAME(run)(const ts_gemm *g) {
     if (g->few_rows && g->b_row == 1 && g->a_column == 1 && g->k >= 4 * LANES)
         return NAME(run_dots)(g);
-    return g->few_rows && g->b_column == 1 ? NAME(run_streamed)(g) : NAME(run_packed)(g);
+    if (!g->few_rows || g->b_column != 1)
+        return NAME(run_packed)(g);
+    return g->m == 1 ? NAME(run_row)(g) : NAME(run_streamed)(g);
 }
 
 static const ts_gemm_loops NAME(loops) = {NAME(run), TILE_ROWS, BLOCK_BYTES / SIZE};

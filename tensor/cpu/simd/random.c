@@ -3,6 +3,9 @@
 
 enum { LANES = 16 };
 
+// The analyser cannot see that philox fills all the words that are read.
+// NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult,bugprone-macro-parentheses)
+
 // The four words of each of `steps` counters.
 static void philox(const ts_generator *generator, int64_t first, int64_t steps, uint32_t *words) {
     const uint64_t start = generator->counter + (uint64_t)first, seed = generator->seed;
@@ -53,6 +56,8 @@ static void make_integers(const ts_random_parameters *p, const uint32_t *words, 
                     (uint64_t)(((__uint128_t)long_word(words, 2 * i + 1) * p->range + carry) >> 64);
     }
 }
+
+// NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult,bugprone-macro-parentheses)
 
 void ts_simd_random(const ts_random_parameters *p, ts_dtype dtype, int64_t first, int64_t n,
                     void *out) {

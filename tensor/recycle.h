@@ -1,0 +1,39 @@
+// Small blocks, kept for reuse by the thread that frees them. The collector frees thousands of
+// tensors at once, which overflows malloc's own caches and makes each new one slow.
+#ifndef TS_RECYCLE_H
+#define TS_RECYCLE_H
+
+#include <stdlib.h>
+
+#ifdef TS_SANITIZE // AddressSanitizer must see every free
+enum { TS_RECYCLED_BLOCKS = 0 };
+#else
+enum { TS_RECYCLED_BLOCKS = 4096 };
+#endif
+
+// Of blocks of one size, which is at least that of a pointer.
+typedef struct {
+    void *first;
+    int count;
+} ts_recycler;
+
+static inline void *ts_recycler_take(ts_recycler *r, size_t size) {
+    void *block = r->first;
+    if (!block)
+        return malloc(size);
+    r->first = *(void **)block;
+    r->count--;
+    return block;
+}
+
+static inline void ts_recycler_give(ts_recycler *r, void *block) {
+    if (r->count == TS_RECYCLED_BLOCKS) {
+        free(block);
+        return;
+    }
+    *(void **)block = r->first;
+    r->first = block;
+    r->count++;
+}
+
+#endif
