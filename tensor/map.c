@@ -37,8 +37,6 @@ static int category(ts_dtype dtype) {
 }
 
 static ts_status promote_all(const ts_tensor *const *in, int count, bool inexact, ts_dtype *dtype) {
-    if (count == 2 && in[0]->dtype == in[1]->dtype && !inexact)
-        return *dtype = in[0]->dtype, TS_OK;
     ts_dtype met[2] = {TS_NO_DTYPE, TS_NO_DTYPE}; // among the strong, and among the weak
     for (int i = 0; i < count; i++) {
         ts_dtype own = inexact ? ts_dtype_inexact(in[i]->dtype) : in[i]->dtype;

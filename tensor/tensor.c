@@ -65,6 +65,16 @@ ts_tensor *ts_tensor_new_like(const ts_tensor *like, const ts_shape *shape) {
     return x;
 }
 
+ts_tensor *ts_tensor_new_twin(const ts_tensor *like) {
+    ts_tensor *x = header_new(ts_storage_new(ts_tensor_device(like), ts_tensor_bytes(like)),
+                              like->dtype, &like->shape, like->size);
+    if (x) {
+        x->calendar = like->calendar;
+        memcpy(x->strides, like->strides, sizeof x->strides);
+    }
+    return x;
+}
+
 ts_tensor *ts_tensor_from(ts_dtype dtype, const ts_shape *shape, const void *values) {
     ts_tensor *x = ts_tensor_new(&ts_cpu, dtype, shape);
     if (x && x->size)

@@ -32,6 +32,9 @@ ts_tensor *ts_tensor_new_ordered(ts_device *device, ts_dtype dtype, const ts_sha
 // The same, with the device, dtype and calendar of `like`.
 ts_tensor *ts_tensor_new_like(const ts_tensor *like, const ts_shape *shape);
 
+// The same, with the shape and the strides too. `like` must be dense.
+ts_tensor *ts_tensor_new_twin(const ts_tensor *like);
+
 // A host tensor holding a copy of row-major `values`.
 ts_tensor *ts_tensor_from(ts_dtype dtype, const ts_shape *shape, const void *values);
 

@@ -1,8 +1,10 @@
 // The Lua functions of the op table's rows. They skip signature.c, since small operations are bound
 // by the cost of the call.
+#include <math.h>
 #include <string.h>
 
 #include "lua/bind/bind.h"
+#include "tensor/cpu/plain.h"
 #include "tensor/map.h"
 #include "tensor/reduce.h"
 
@@ -45,8 +47,24 @@ static void write_result(lua_State *L, ts_op op, const ts_tensor **in, const ts_
         tsl_raise(L);
 }
 
+// Gives 0 when the operands need the general path.
+static int apply_plainly(lua_State *L, ts_op op) {
+    int arity = ts_ops[op].arity;
+    const ts_tensor *a = lua_gettop(L) == arity ? tsl_test_tensor(L, 1) : NULL;
+    const ts_tensor *b = a && arity == 2 ? tsl_test_tensor(L, 2) : NULL;
+    bool takes_number = a && !b && arity == 2;
+    double number = takes_number && lua_type(L, 2) == LUA_TNUMBER ? lua_tonumber(L, 2) : 0;
+    // A long integer would be rounded twice on its way to float32.
+    if (!a || (takes_number && (lua_type(L, 2) != LUA_TNUMBER || fabs(number) > 0x1p53)) ||
+        !ts_plain_serves(op, a, b))
+        return 0;
+    return TSL_PUSH(L, ts_plain_map(op, a, b, number));
+}
+
 static int apply(lua_State *L) {
     ts_op op = (ts_op)lua_tointeger(L, OP_UPVALUE);
+    if (apply_plainly(L, op))
+        return 1;
     const ts_tensor *in[3], *out = read_out(L, ts_ops[op].arity);
     bool literals = read_operands(L, ts_ops[op].arity, in);
     if (out) {
