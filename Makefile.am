@@ -36,5 +36,5 @@ include docs/Makefile.inc
 
 print-lint-flags:
 	@echo -std=c11 -I$(abs_top_srcdir) -D_GNU_SOURCE -DTS_MODULE_DIR='"."' -DPACKAGE_VERSION='"0"' \
-		$(LUA_CFLAGS) $(HDF5_CFLAGS) $(ZIP_CFLAGS) $(LAPACK_CFLAGS)
+		$(LUA_CFLAGS) $(HDF5_CFLAGS) $(ZIP_CFLAGS) $(LAPACK_CFLAGS) $(CUDA_MODULE_CFLAGS)
 .PHONY: print-lint-flags

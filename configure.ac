@@ -42,6 +42,7 @@ TS_PKG_MODULE([lapack], [LAPACK], [linear algebra], [liblapacke-dev], [lapacke])
 TS_PKG_MODULE([fftw], [FFTW], [Fourier transforms], [libfftw3-dev], [fftw3 fftw3f])
 TS_PKG_MODULE([hdf5], [HDF5], [HDF5 files], [libhdf5-dev], [hdf5 >= 1.10])
 TS_PKG_MODULE([zip], [ZIP], [npz files], [libzip-dev], [libzip])
+TS_MODULE([cuda], [CUDA], [GPUs], [the CUDA toolkit], [TS_FIND_CUDA])
 
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])

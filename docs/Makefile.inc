@@ -1,2 +1,2 @@
-dist_doc_DATA = README.md docs/architecture.md docs/files.md docs/models.md docs/modules.md \
+dist_doc_DATA = README.md docs/architecture.md docs/files.md docs/gpu.md docs/models.md docs/modules.md \
 	docs/shell.md docs/speed.md docs/tensors.md

@@ -150,6 +150,7 @@ ts_model *ts_model_open(const char *path, bool optimize) {
     ts_model *m = ts_heap_zeros(1, sizeof *m);
     if (m && load(m, path) == TS_OK) {
         m->optimize = optimize;
+        m->device = &ts_cpu;
         return m;
     }
     ts_model_close(m);
@@ -157,11 +158,23 @@ ts_model *ts_model_open(const char *path, bool optimize) {
     return NULL;
 }
 
+static void forget_plans(ts_model *model) {
+    for (int i = 0; i < TS_KEPT_PLANS; i++) {
+        ts_plan_free(model->plans[i]);
+        model->plans[i] = NULL;
+    }
+}
+
+void ts_model_move(ts_model *model, ts_device *device) {
+    if (device != model->device)
+        forget_plans(model);
+    model->device = device;
+}
+
 void ts_model_close(ts_model *model) {
     if (!model)
         return;
-    for (int i = 0; i < TS_KEPT_PLANS; i++)
-        ts_plan_free(model->plans[i]);
+    forget_plans(model);
     free(model->names.slots);
     ts_onnx_close(model->file);
     free(model);

@@ -32,6 +32,7 @@ typedef struct {
     const char *path;
     ts_onnx_model *file;
     bool optimize;
+    ts_device *device;
     int value_count, node_count;
     ts_value *values;
     ts_node *nodes;
@@ -42,6 +43,9 @@ typedef struct {
 // Reads the graph and no weights. Operators that tshell lacks are reported when they have to run.
 ts_model *ts_model_open(const char *path, bool optimize);
 void ts_model_close(ts_model *model);
+
+// Later runs are on that device, and so are their results.
+void ts_model_move(ts_model *model, ts_device *device);
 
 // The value's number, or TS_NO_VALUE.
 int ts_model_find(const ts_model *model, const char *name);

@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     const ts_node *node;
     ts_onnx_model *file;
+    ts_device *device; // the model's
     int opset, input_count, output_count;
     const ts_tensor *const *in; // NULL for one that is left out
     ts_tensor **out;            // the operator sets those after the first, if it has any
@@ -32,7 +33,12 @@ struct ts_operator {
     int least_inputs, most_inputs;       // the least must all be given
     ts_tensor *(*run)(ts_invocation *c); // gives the first output
     int variant;                         // for operators that share a function
+    int data_inputs; // if not 0: the inputs after so many are lists or numbers, read on the host
 };
+
+// On a card, tensors of up to this size stay on the host until they meet one that is not: they are
+// mostly shapes, which an operator would have to wait for and read back.
+enum { TS_SHAPE_SIZED = 64 };
 
 enum { TS_MANY = INT32_MAX, TS_NEWEST_OPSET = 29 };
 

@@ -111,6 +111,7 @@ static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results
     if (model->optimize && (ts_fold_constants(plan) || ts_fuse_convolutions(plan)))
         return TS_FAILED;
     remove_gaps(plan);
+    plan->ready = true;
     return TS_OK;
 }
 
@@ -160,8 +161,10 @@ void ts_plan_free(ts_plan *plan) {
     for (int i = 0; i < plan->step_count; i++)
         if (plan->steps[i].prepared)
             plan->steps[i].prepared->destroy(plan->steps[i].prepared);
-    for (int i = 0; i < plan->slot_count; i++)
+    for (int i = 0; i < plan->slot_count; i++) {
         ts_tensor_release(plan->slots[i].constant);
+        ts_tensor_release(plan->slots[i].placed);
+    }
     ts_arena_free(&plan->arena);
     free(plan);
 }

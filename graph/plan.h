@@ -15,8 +15,9 @@ typedef struct {
 
 // The first slots are the model's values; the planner adds others for constants that it makes.
 typedef struct {
-    ts_tensor *constant;
-    int uses; // by steps, and as a result
+    ts_tensor *constant; // on the host
+    ts_tensor *placed;   // its copy on the model's card, once a step has needed it there
+    int uses;            // by steps, and as a result
     bool fed;
 } ts_slot;
 
@@ -27,6 +28,7 @@ typedef struct ts_plan {
     ts_step *steps;
     ts_slot *slots;
     ts_arena arena;
+    bool ready; // until then, steps are run only to fold them, on the host
 } ts_plan;
 
 // The model's plan for these values, which it keeps.

@@ -6,7 +6,7 @@
 #include "tensor/layout.h"
 
 typedef struct {
-    ts_tensor *tensor;
+    ts_tensor *tensor, *placed;
     int uses; // so far
 } live_value;
 
@@ -35,15 +35,53 @@ static bool is_expendable(const execution *e, int slot) {
 }
 
 static void count_use(const execution *e, int slot) {
-    if (is_last_use(e, slot))
+    if (is_last_use(e, slot)) {
         ts_tensor_replace(&e->values[slot].tensor, NULL);
+        ts_tensor_replace(&e->values[slot].placed, NULL);
+    }
     e->values[slot].uses++;
+}
+
+static int count_data_inputs(const ts_step *step) {
+    return step->node->op->data_inputs ? TS_MIN(step->node->op->data_inputs, step->input_count)
+                                       : step->input_count;
+}
+
+static bool belongs_on_card(const execution *e, const ts_step *step) {
+    bool belongs = false;
+    for (int i = 0; i < step->input_count; i++) {
+        const ts_tensor *x = e->in[i];
+        belongs |=
+            x &&
+            (ts_tensor_device(x) != &ts_cpu ||
+             (i < count_data_inputs(step) && x->size > TS_SHAPE_SIZED && x->dtype != TS_STRING));
+    }
+    return belongs;
+}
+
+// Brings the step's data to the card. A constant stays there, and any other value for this run.
+static ts_status place_inputs(const execution *e, const ts_step *step) {
+    for (int i = 0; i < count_data_inputs(step); i++) {
+        if (!e->in[i])
+            continue;
+        live_value *value = &e->values[step->inputs[i]];
+        ts_tensor **placed =
+            value->tensor ? &value->placed : &e->plan->slots[step->inputs[i]].placed;
+        if (ts_tensor_device(e->in[i]) != &ts_cpu)
+            continue;
+        if (!*placed)
+            TS_TRY(ts_tensor_replace(placed, ts_to_device(e->in[i], e->plan->model->device)));
+        e->in[i] = *placed;
+    }
+    return TS_OK;
 }
 
 static ts_status run_step(const execution *e, ts_step *step) {
     TS_TRY(ts_interrupt_check());
     for (int i = 0; i < step->input_count; i++)
         e->in[i] = value_at(e, step->inputs[i]);
+    if (e->plan->model->device != &ts_cpu && belongs_on_card(e, step))
+        TS_TRY(place_inputs(e, step));
     bool has_addend = step->fused && step->input_count > TS_CONV_ADDEND;
     TS_TRY(ts_step_run(e->plan, step, e->in, e->out,
                        has_addend && is_expendable(e, step->inputs[TS_CONV_ADDEND])));
@@ -64,13 +102,22 @@ static ts_status feed(const execution *e, int slot, const ts_tensor *x) {
     ts_tensor **fed = &e->values[slot].tensor;
     TS_TRY(ts_tensor_replace(fed, x->weak ? ts_copy(x) : ts_tensor_retain(x)));
     (*fed)->weak = false;
-    return port ? ts_tensor_replace(fed, ts_port_admit(port, *fed)) : TS_OK;
+    ts_device *own = ts_tensor_device(x), *device = e->plan->model->device;
+    if (own != &ts_cpu && own != device)
+        return ts_fail("'%s' is on %s, and the model on %s: move one with :to",
+                       e->plan->model->values[slot].name, own->name, device->name);
+    TS_TRY(port ? ts_tensor_replace(fed, ts_port_admit(port, *fed)) : TS_OK);
+    // Small integers may be lengths or axes, and are moved if an operator needs them on the card.
+    bool stays =
+        x->dtype == TS_STRING || (x->size <= TS_SHAPE_SIZED && !ts_dtype_is_inexact((*fed)->dtype));
+    return stays ? TS_OK : ts_tensor_replace(fed, ts_to_device(*fed, device));
 }
 
 static ts_tensor *take_result(const execution *e, int slot) {
     const ts_tensor *x = value_at(e, slot);
     ts_tensor *result = is_expendable(e, slot) ? ts_contiguous(x) : ts_copy(x);
     count_use(e, slot);
+    ts_tensor_replace(&result, ts_to_device(result, e->plan->model->device));
     return result;
 }
 
@@ -89,8 +136,10 @@ static ts_status run_plan(ts_plan *plan, ts_bindings feeds, ts_bindings results)
                    ts_heap_zeros((size_t)plan->widest, sizeof(ts_tensor *)),
                    ts_heap_zeros((size_t)plan->widest, sizeof(ts_tensor *))};
     ts_status status = e.values && e.in && e.out ? execute(&e, feeds, results) : TS_FAILED;
-    for (int i = 0; e.values && i < plan->slot_count; i++)
+    for (int i = 0; e.values && i < plan->slot_count; i++) {
         ts_tensor_release(e.values[i].tensor);
+        ts_tensor_release(e.values[i].placed);
+    }
     for (int i = 0; status && i < results.count; i++)
         ts_tensor_replace(&results.tensors[i], NULL);
     free(e.values);

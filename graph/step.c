@@ -36,6 +36,7 @@ ts_status ts_step_run(const ts_plan *plan, ts_step *step, const ts_tensor *const
     ts_invocation c = {
         node,
         plan->model->file,
+        plan->ready ? plan->model->device : &ts_cpu,
         node->opset,
         step->input_count,
         node->proto->output_count,

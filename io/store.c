@@ -32,6 +32,7 @@ static void bound_slice(ts_slab *slab, ts_index_item *item) {
 static ts_status bound_positions(ts_slab *slab, ts_index_item *item, int64_t length) {
     ts_tensor **positions = (ts_tensor **)&item->tensor;
     int64_t least, most;
+    TS_TRY(ts_tensor_replace(positions, ts_to_device(*positions, &ts_cpu)));
     TS_TRY(ts_tensor_replace(positions, ts_with_integer(TS_OP_remainder, *positions, length)));
     TS_TRY(ts_integer_range(*positions, &least, &most));
     slab->start[item->axis] = least <= most ? least : 0;

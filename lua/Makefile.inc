@@ -1,7 +1,7 @@
 noinst_LTLIBRARIES += libbind.la
 libbind_la_SOURCES = \
 	lua/bind/arguments.c lua/bind/bind.h lua/bind/box.c lua/bind/compute.c lua/bind/create.c \
-	lua/bind/handle.c lua/bind/index.c lua/bind/interrupt.c lua/bind/layers.c \
+	lua/bind/gpu.c lua/bind/handle.c lua/bind/index.c lua/bind/interrupt.c lua/bind/layers.c \
 	lua/bind/library.c lua/bind/library.h lua/bind/literal.c lua/bind/model.c lua/bind/ops.c \
 	lua/bind/raise.c lua/bind/shape.c lua/bind/signature.c lua/bind/store.c lua/bind/system.c \
 	lua/bind/tuple.c

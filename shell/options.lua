@@ -30,7 +30,7 @@ local COMMON = {
     if value ~= "cpu" and value ~= "cuda" and not value:find("^cuda:%d+$") then
       M.refuse("--device takes cpu or cuda[:N], not '%s'", value)
     end
-    require("tshell.core").zeros(0, nil, value)
+    require("tshell.core").default_device(value)
   end,
   ["--log"] = function(value)
     if LEVELS[value:lower()] == nil then

@@ -100,20 +100,68 @@ static ts_status check(const ts_tensor *const *in, const ts_tensor *mask, ts_dty
     return TS_OK;
 }
 
+static ts_status broadcast_batch(ts_shape *batch, const ts_tensor *x) {
+    ts_shape own = x->shape;
+    own.rank = TS_MAX(own.rank - 2, 0);
+    return ts_shape_broadcast(batch, &own);
+}
+
+static ts_shape with_matrix(ts_shape batch, int64_t rows, int64_t columns) {
+    batch.dims[batch.rank++] = rows;
+    batch.dims[batch.rank++] = columns;
+    return batch;
+}
+
+// `in` holds the query, the key, the value and the mask, with matching heads.
+static ts_tensor *attend_by_kernel(const ts_tensor *const *in, ts_attention_options options) {
+    ts_shape batch = {0};
+    int count = options.mask ? 4 : 3;
+    for (int i = 0; i < count; i++)
+        if (!in[i] || broadcast_batch(&batch, in[i]))
+            return NULL;
+    ts_temps t = {0};
+    ts_call call = {TS_KERNEL_ATTENTION, .parameters = &options};
+    for (int i = 0; i < count; i++) {
+        ts_shape shape = i < 3 ? with_matrix(batch, from_end(in[i], 2), from_end(in[i], 1))
+                               : with_matrix(batch, from_end(in[0], 2), from_end(in[1], 2));
+        if (!(call.in[i] = ts_temp(&t, ts_broadcast_to(in[i], &shape))))
+            return ts_temps_end(&t, NULL);
+    }
+    ts_shape shape = with_matrix(batch, from_end(in[0], 2), from_end(in[2], 1));
+    return ts_temps_end(&t, ts_call_fill(ts_tensor_new_like(in[0], &shape), call));
+}
+
+static ts_tensor *attend_at_once(const ts_tensor *query, const ts_tensor *key,
+                                 const ts_tensor *value, ts_attention_options options,
+                                 ts_dtype dtype) {
+    ts_temps t = {0};
+    ts_dtype working = ts_dtype_computed(dtype);
+    const ts_tensor *in[] = {ts_temp(&t, ts_cast(query, working)),
+                             ts_temp(&t, match_heads(key, from_end(query, 3), working)),
+                             ts_temp(&t, match_heads(value, from_end(query, 3), working)),
+                             options.mask};
+    if (options.mask && options.mask->dtype != TS_BOOL)
+        in[3] = ts_temp(&t, ts_cast(options.mask, working));
+    return ts_temps_end(&t, ts_cast(ts_temp(&t, attend_by_kernel(in, options)), dtype));
+}
+
 ts_tensor *ts_attention(const ts_tensor *query, const ts_tensor *key, const ts_tensor *value,
                         ts_attention_options options) {
     ts_dtype dtype;
     if (!query || !key || !value ||
         check((const ts_tensor *[]){query, key, value}, options.mask, &dtype))
         return NULL;
+    if (isnan(options.scale))
+        options.scale = 1 / sqrt((double)from_end(query, 1));
+    if (ts_device_has(ts_tensor_device(query), TS_KERNEL_ATTENTION))
+        return attend_at_once(query, key, value, options, dtype);
     ts_temps t = {0};
     ts_dtype working = ts_dtype_computed(dtype);
     int64_t heads = from_end(query, 3), length = from_end(query, 2);
-    double scale = isnan(options.scale) ? 1 / sqrt((double)from_end(query, 1)) : options.scale;
-    operands o = {
-        ts_temp(&t, ts_with_float(TS_OP_multiply, ts_temp(&t, ts_cast(query, working)), scale)),
-        ts_temp(&t, ts_move_axis(ts_temp(&t, match_heads(key, heads, working)), -1, -2)),
-        ts_temp(&t, match_heads(value, heads, working)), options.mask, options.causal};
+    operands o = {ts_temp(&t, ts_with_float(TS_OP_multiply, ts_temp(&t, ts_cast(query, working)),
+                                            options.scale)),
+                  ts_temp(&t, ts_move_axis(ts_temp(&t, match_heads(key, heads, working)), -1, -2)),
+                  ts_temp(&t, match_heads(value, heads, working)), options.mask, options.causal};
     if (!o.query || !o.keys_transposed || !o.value)
         return ts_temps_end(&t, NULL);
     int64_t batches = TS_MAX(ts_shape_span(&query->shape, 0, query->shape.rank - 2), 1);

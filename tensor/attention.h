@@ -1,4 +1,8 @@
 // Scaled dot-product attention.
+//
+// TS_KERNEL_ATTENTION: in[0] to in[3] are the query, the key, the value and the mask or NULL, all
+// with the leading axes of out[0], which is contiguous. They are float32 or float64, but a mask may
+// be bool. The parameters are a ts_attention_options with its scale set.
 #ifndef TS_ATTENTION_H
 #define TS_ATTENTION_H
 

@@ -154,11 +154,14 @@ ts_tensor *ts_convert_text(const ts_tensor *x, ts_dtype dtype, ts_calendar calen
     if (ts_tensor_device(x) == &ts_meta)
         return ts_tensor_new(&ts_meta, dtype, &x->shape);
     ts_temps t = {0};
-    ts_tensor *wide = ts_temp(&t, ts_arrange(x, widest(x->dtype), NULL));
+    ts_count_visit(ts_tensor_device(x), "converting strings");
+    ts_tensor *wide =
+        ts_temp(&t, ts_arrange(ts_temp(&t, ts_to_device(x, &ts_cpu)), widest(x->dtype), NULL));
     ts_tensor *out = wide ? ts_temp(&t, ts_tensor_new(&ts_cpu, widest(dtype), &x->shape)) : NULL;
     if (!out)
         return ts_temps_end(&t, NULL);
     out->calendar = (uint8_t)calendar;
     ts_status status = dtype == TS_STRING ? format_all(out, wide, x) : parse_all(out, wide, dtype);
-    return ts_temps_end(&t, status ? NULL : ts_cast(out, dtype));
+    return ts_temps_end(
+        &t, status ? NULL : ts_to_device(ts_temp(&t, ts_cast(out, dtype)), ts_tensor_device(x)));
 }

@@ -5,7 +5,7 @@
 #include "tensor/datetime.h"
 #include "tensor/tensor.h"
 
-// `x` as a host tensor of `dtype`, where one of the two is string. A float gets the fewest digits
+// `x` as a tensor of `dtype`, where one of the two is string. A float gets the fewest digits
 // that read back the same. Text that is not wholly a value of `dtype` fails.
 ts_tensor *ts_convert_text(const ts_tensor *x, ts_dtype dtype, ts_calendar calendar);
 

@@ -104,17 +104,6 @@ ts_tensor *ts_cast(const ts_tensor *x, ts_dtype dtype) {
     return result;
 }
 
-ts_tensor *ts_to_device(const ts_tensor *x, ts_device *device) {
-    if (!x || ts_tensor_device(x) == device)
-        return ts_tensor_retain(x);
-    if (ts_tensor_device(x) == &ts_meta)
-        return ts_fail_null("a tensor on meta has no values");
-    ts_tensor *moved = ts_tensor_new(device, x->dtype, &x->shape);
-    if (moved)
-        moved->calendar = x->calendar;
-    return moved;
-}
-
 ts_status ts_read(const ts_tensor *x, ts_dtype dtype, void *values) {
     ts_tensor *host = ts_to_device(x, &ts_cpu);
     TS_TRY(ts_tensor_replace(&host, ts_arrange(host, dtype, NULL)));

@@ -5,7 +5,7 @@
 #ifndef TS_COPY_H
 #define TS_COPY_H
 
-#include "tensor/device.h"
+#include "tensor/transfer.h"
 
 // Writes `from`, broadcast and cast, into a tensor that the caller has made. They may overlap.
 ts_status ts_copy_into(const ts_tensor *to, const ts_tensor *from);
@@ -23,7 +23,6 @@ ts_tensor *ts_copy(const ts_tensor *x);
 // Each gives `x` itself when that already is what was asked for.
 ts_tensor *ts_contiguous(const ts_tensor *x);
 ts_tensor *ts_cast(const ts_tensor *x, ts_dtype dtype);
-ts_tensor *ts_to_device(const ts_tensor *x, ts_device *device);
 
 // Dense, in `dtype`, with axis order[0] outermost; NULL is row-major.
 ts_tensor *ts_arrange(const ts_tensor *x, ts_dtype dtype, const int *order);

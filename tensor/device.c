@@ -1,29 +1,67 @@
 #include "tensor/device.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "tensor/module.h"
 #include "tensor/text.h"
+#include "tensor/transfer.h"
 
 ts_device ts_meta = {.name = "meta"};
+
+static ts_device *cards[TS_MAX_CARDS];
+
+const ts_backend *ts_cuda(void) {
+    static ts_module module = {.name = "cuda", .package = "the CUDA toolkit"};
+    const ts_backend *backend = ts_module_load(&module);
+    return backend && backend->count() > 0 ? backend : NULL;
+}
+
+ts_device *ts_device_opened(int index) {
+    return cards[index];
+}
+
+// -1 for a name that is not a card's.
+static long card_number(const char *name) {
+    if (strcmp(name, "cuda") == 0)
+        return 0;
+    bool numbered =
+        strncmp(name, "cuda:", 5) == 0 && name[5] && !name[5 + strspn(name + 5, "0123456789")];
+    return numbered ? strtol(name + 5, NULL, 10) : -1;
+}
+
+static ts_device *open_card(long number) {
+    if (number < TS_MAX_CARDS && cards[number])
+        return cards[number];
+    const ts_backend *cuda = ts_cuda();
+    if (cuda && number >= cuda->count())
+        return ts_fail_null("this machine has %d GPU%s, numbered from 0", cuda->count(),
+                            cuda->count() > 1 ? "s" : "");
+    return cuda ? cards[number] = cuda->open((int)number) : NULL;
+}
 
 ts_status ts_device_parse(const char *name, ts_device **device) {
     *device = strcmp(name, "cpu") == 0 ? &ts_cpu : strcmp(name, "meta") == 0 ? &ts_meta : NULL;
     if (*device)
         return TS_OK;
-    if (strncmp(name, "cuda", 4) == 0)
-        return ts_fail("device '%s' is not available: this tshell has no CUDA back end", name);
-    return ts_fail("unknown device '%s': use \"cpu\"", name);
+    if (card_number(name) < 0)
+        return ts_fail("unknown device '%s': use \"cpu\", \"cuda\" or \"cuda:N\"", name);
+    return (*device = open_card(card_number(name))) ? TS_OK : ts_fail_within("cannot use %s", name);
+}
+
+static ts_status fail_mixed(const ts_device *one, const ts_device *other) {
+    return ts_fail("one operand is on %s and another on %s: move one with :to", one->name,
+                   other->name);
 }
 
 ts_device *ts_device_common(const ts_tensor *const *operands, int count) {
     ts_device *device = NULL;
     for (int i = 0; i < count; i++) {
-        if (!operands[i] || operands[i]->weak)
+        if (!operands[i] || ts_tensor_is_literal(operands[i]))
             continue;
         ts_device *own = ts_tensor_device(operands[i]);
         if (device && own != device)
-            return ts_fail_null("one operand is on %s and another on %s: move one with :to",
-                                device->name, own->name);
+            return fail_mixed(device, own), NULL;
         device = own;
     }
     return device ? device : &ts_cpu;
@@ -32,8 +70,8 @@ ts_device *ts_device_common(const ts_tensor *const *operands, int count) {
 static ts_status check_devices(const ts_call *call, const ts_device *device) {
     for (int i = 0; i < TS_CALL_INPUTS; i++) {
         const ts_tensor *x = call->in[i];
-        if (x && ts_tensor_device(x) != device && !x->weak)
-            return ts_device_common((const ts_tensor *[]){call->out[0], x}, 2) ? TS_OK : TS_FAILED;
+        if (x && ts_tensor_device(x) != device && !ts_tensor_is_literal(x))
+            return fail_mixed(device, ts_tensor_device(x));
     }
     return TS_OK;
 }
@@ -48,6 +86,25 @@ static ts_status run_on_strings(const ts_call *call, ts_kernel_fn kernel) {
     return ts_text_compact(result);
 }
 
+static bool has_strings(const ts_call *call) {
+    for (int i = 0; i < TS_CALL_INPUTS; i++)
+        if (call->in[i] && call->in[i]->dtype == TS_STRING)
+            return true;
+    return call->out[0]->dtype == TS_STRING;
+}
+
+// Copies and elementwise operations take literals as they are; other kernels need them uploaded.
+static ts_status run_on_card(const ts_call *call, ts_device *device) {
+    if (has_strings(call))
+        return ts_visit_host(call, "work on strings");
+    ts_temps t = {0};
+    ts_call placed = *call;
+    for (int i = 0; i < TS_CALL_INPUTS && call->kernel > TS_KERNEL_MAP; i++)
+        if (call->in[i] && !(placed.in[i] = ts_temp(&t, ts_mirror(call->in[i], device))))
+            return ts_temps_end_status(&t, TS_FAILED);
+    return ts_temps_end_status(&t, device->kernels[call->kernel](&placed));
+}
+
 ts_status ts_call_run(const ts_call *call) {
     ts_device *device = ts_tensor_device(call->out[0]);
     if (device == &ts_meta)
@@ -55,6 +112,8 @@ ts_status ts_call_run(const ts_call *call) {
     TS_TRY(check_devices(call, device));
     if (call->out[0]->size == 0)
         return TS_OK;
+    if (device != &ts_cpu)
+        return run_on_card(call, device);
     ts_kernel_fn kernel = device->kernels[call->kernel];
     return call->out[0]->dtype == TS_STRING ? run_on_strings(call, kernel) : kernel(call);
 }

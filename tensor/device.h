@@ -25,6 +25,8 @@ typedef enum {
     TS_KERNEL_NORMALIZE, // normalize.h
     TS_KERNEL_LINALG,    // linalg.h
     TS_KERNEL_FFT,       // fft.h
+    TS_KERNEL_RESAMPLE,  // resize.h; optional
+    TS_KERNEL_ATTENTION, // attention.h; optional
     TS_KERNEL_COUNT,
 } ts_kernel;
 
@@ -48,6 +50,15 @@ struct ts_device {
     const ts_kernel_fn *kernels;
     atomic_size_t live, cached;
     atomic_size_t survivors; // the fewest live bytes since the last full collection
+
+    // The rest is for devices with memory of their own. Work is done in the order in which it is
+    // given, and only `download` and `synchronize` wait for it.
+    ts_status (*upload)(ts_device *device, void *to, const void *from, size_t bytes);
+    ts_status (*download)(ts_device *device, void *to, const void *from, size_t bytes);
+    ts_status (*clear)(ts_device *device, void *block, size_t bytes);
+    ts_status (*synchronize)(ts_device *device);
+    bool multiplies_halves; // TS_KERNEL_MATMUL takes float16 and bfloat16
+    atomic_size_t host_visits;
 };
 
 extern ts_device ts_cpu;
@@ -56,9 +67,36 @@ extern ts_device ts_cpu;
 // them is its shape rule alone.
 extern ts_device ts_meta;
 
+// The table of the cuda module.
+typedef struct {
+    int (*count)(void); // 0 with the reason as the error
+    ts_device *(*open)(int index);
+    void (*allow_tf32)(bool allowed);
+    const char *(*describe)(ts_device *device, size_t *total_bytes); // gives the card's name
+} ts_backend;
+
+enum { TS_MAX_CARDS = 64 };
+
+// NULL, with the reason, when no card can be used.
+const ts_backend *ts_cuda(void);
+
+// The card of that number if it has been used, else NULL.
+ts_device *ts_device_opened(int index);
+
+// "cpu", "meta", "cuda" or "cuda:N".
 ts_status ts_device_parse(const char *name, ts_device **device);
 
-// The device that the operands share; NULL entries and weak scalars go with any.
+static inline bool ts_device_has(const ts_device *device, ts_kernel kernel) {
+    return device->kernels && device->kernels[kernel];
+}
+
+// Whether `x` is a number from Lua, or a view of one. Those stay on the host, and go with any
+// device.
+static inline bool ts_tensor_is_literal(const ts_tensor *x) {
+    return x->weak || (x->storage->literal && x->storage->bytes == (size_t)ts_dtype_size(x->dtype));
+}
+
+// The device that the operands share; NULL entries and literals go with any.
 ts_device *ts_device_common(const ts_tensor *const *operands, int count);
 
 // Runs the call on the device of its first output.

@@ -19,6 +19,12 @@ ts_tensor *ts_checked_positions(const ts_tensor *indices, const ts_shape *shape,
     return ts_cast(indices, TS_INT64);
 }
 
+// Indices may be on any device. On the host, their range is checked without waiting for a card.
+static ts_tensor *beside(const ts_tensor *positions, const ts_tensor *x) {
+    return positions && positions->weak ? ts_tensor_retain(positions)
+                                        : ts_to_device(positions, ts_tensor_device(x));
+}
+
 // Several indices become one: the distance in elements from the start of `x`.
 static ts_tensor *combine(const ts_tensor *x, int count, const int *axes,
                           ts_tensor *const *positions) {
@@ -26,7 +32,8 @@ static ts_tensor *combine(const ts_tensor *x, int count, const int *axes,
     for (int i = 0; i < count; i++) {
         ts_temps t = {0};
         ts_tensor *wrapped =
-            ts_temp(&t, ts_with_integer(TS_OP_remainder, positions[i], x->shape.dims[axes[i]]));
+            ts_temp(&t, ts_with_integer(TS_OP_remainder, ts_temp(&t, beside(positions[i], x)),
+                                        x->shape.dims[axes[i]]));
         ts_tensor *stride = ts_temp(&t, ts_weak_integer(x->strides[axes[i]]));
         ts_tensor_replace(
             &offsets, ts_temps_end(&t, ts_ternary(TS_OP_multiply_add, wrapped, stride, offsets)));
@@ -65,7 +72,7 @@ ts_status ts_selection_init(ts_selection *s, const ts_tensor *x, int count, cons
         s->length = x->shape.dims[axes[0]];
         s->stride = x->strides[axes[0]];
     }
-    s->positions = count == 1 ? ts_tensor_retain(positions[0]) : combine(x, count, axes, positions);
+    s->positions = count == 1 ? beside(positions[0], x) : combine(x, count, axes, positions);
     ts_axes indexed = 0;
     for (int i = 0; i < count; i++)
         indexed |= 1U << axes[i];
@@ -137,6 +144,7 @@ static ts_status select_along(ts_selection *s, const ts_tensor *x, const ts_tens
                        ts_shape_format(&indices->shape).text, ts_shape_format(&x->shape).text, at);
     *s = (ts_selection){.length = x->shape.dims[at], .stride = x->strides[at]};
     s->positions = ts_checked_positions(indices, &x->shape, at);
+    TS_TRY(ts_tensor_replace(&s->positions, beside(s->positions, x)));
     TS_TRY(ts_tensor_replace(&s->positions, ts_broadcast_to(s->positions, &shape)));
     s->base = ts_tensor_view(x, 0, &lane, x->strides);
     return ts_tensor_replace(&s->base, ts_broadcast_to(s->base, &shape));

@@ -199,7 +199,8 @@ ts_tensor *ts_index_get(const ts_tensor *x, const ts_index *index) {
 static ts_status fill_masked(const ts_tensor *x, const ts_tensor *mask, const ts_tensor *value) {
     ts_temps t = {0};
     ts_tensor *checked = ts_temp(&t, ts_assignable(x, value, 0));
-    const ts_tensor *operands[] = {mask, ts_temp(&t, ts_cast(checked, x->dtype)), x};
+    const ts_tensor *operands[] = {ts_temp(&t, ts_to_device(mask, ts_tensor_device(x))),
+                                   ts_temp(&t, ts_cast(checked, x->dtype)), x};
     return ts_temps_end_status(&t,
                                ts_temp(&t, ts_map(TS_OP_where, operands, x)) ? TS_OK : TS_FAILED);
 }

@@ -6,6 +6,7 @@
 #include "tensor/copy.h"
 #include "tensor/gather.h"
 #include "tensor/layout.h"
+#include "tensor/reduce.h"
 #include "tensor/view.h"
 
 static ts_status choose(const char *what, const char *name, const char *const *names, int *chosen) {
@@ -118,6 +119,16 @@ static ts_tensor *add_tap(const ts_tensor *x, int axis, const ts_tensor *positio
     return ts_temps_end(&t, ts_map(sum ? TS_OP_multiply_add : TS_OP_multiply, operands, taken));
 }
 
+static ts_tensor *resample(const ts_tensor *x, int axis, const ts_tensor *positions,
+                           const ts_tensor *weights) {
+    ts_temps t = {0};
+    ts_shape shape = x->shape;
+    shape.dims[axis] = positions->shape.dims[1];
+    ts_call call = {TS_KERNEL_RESAMPLE,
+                    .in = {ts_temp(&t, ts_around_axis(x, axis)), positions, weights}};
+    return ts_temps_end(&t, ts_call_fill(ts_tensor_new_like(call.in[0], &shape), call));
+}
+
 static ts_tensor *resize_axis(const ts_tensor *x, int axis, resampling r) {
     r.stretch = r.options->antialias && r.scale < 1 ? 1 / r.scale : 1;
     r.taps = r.options->mode == TS_RESIZE_NEAREST
@@ -128,10 +139,14 @@ static ts_tensor *resize_axis(const ts_tensor *x, int axis, resampling r) {
     ts_tensor *weights = ts_temp(&t, ts_tensor_new(&ts_cpu, TS_FLOAT64, TS_SHAPE(r.taps, r.to)));
     for (int64_t cell = 0; positions && weights && cell < r.to; cell++)
         fill_cell(&r, cell, (void *)positions->data, (void *)weights->data);
-    positions = ts_temp(&t, ts_to_device(positions, ts_tensor_device(x)));
-    if (r.taps > 1)
+    if (r.taps > 1) {
+        positions = ts_temp(&t, ts_to_device(positions, ts_tensor_device(x)));
         weights =
             ts_temp(&t, ts_to_device(ts_temp(&t, ts_cast(weights, x->dtype)), ts_tensor_device(x)));
+    }
+    if (positions && weights && r.taps > 1 && ts_dtype_kind(x->dtype) == TS_KIND_FLOAT &&
+        ts_device_has(ts_tensor_device(x), TS_KERNEL_RESAMPLE))
+        return ts_temps_end(&t, resample(x, axis, positions, weights));
     ts_tensor *sum = NULL;
     for (int64_t tap = 0; positions && weights && tap < r.taps; tap++)
         if (ts_tensor_replace(&sum, add_tap(x, axis, positions, weights, tap, sum)))

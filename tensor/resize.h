@@ -1,5 +1,9 @@
 // Resampling onto another grid, with the meanings of ONNX's Resize. One axis is done at a time,
-// from a table of positions and weights, so it needs no kernel of its own.
+// from a table of positions and weights, by gathers unless the device has a kernel for it.
+//
+// TS_KERNEL_RESAMPLE: in[0] is contiguous (outer, from, inner), of float32 or float64; in[1] and
+// in[2] are the (taps, to) positions and weights; out[0] is contiguous, with `to` in place of
+// `from`.
 #ifndef TS_RESIZE_H
 #define TS_RESIZE_H
 

@@ -1,14 +1,23 @@
 // What the expressions of ops.def and reductions.def may use besides the C library. The macros are
-// written in terms of the element type T.
+// written in terms of the element type T. This is compiled both as C and as CUDA.
 #ifndef TS_SCALAR_H
 #define TS_SCALAR_H
 
+#ifndef __CUDACC_RTC__ // where gpu/kernels/complex.cuh provides these
 #include <complex.h>
 #include <math.h>
 #include <stdint.h>
 
+typedef double _Complex ts_complex;
+
 #ifndef CMPLX // glibc defines it for gcc alone
 #define CMPLX(real, imaginary) __builtin_complex((double)(real), (double)(imaginary))
+#endif
+
+// The schoolbook product, as in NumPy. C's own calls a slow routine to recover infinities.
+#define COMPLEX_PRODUCT(a, b)                                    \
+    __builtin_complex(creal(a) * creal(b) - cimag(a) * cimag(b), \
+                      creal(a) * cimag(b) + cimag(a) * creal(b))
 #endif
 
 #define SIGNED ((T)-1 < 0)
@@ -22,11 +31,6 @@
 
 #define SIGMOID(a) (1 / (1 + exp(-(a))))
 #define SOFTPLUS(a) (LARGER(a, (T)0) + log1p(exp(-fabs(a))))
-
-// The schoolbook product, as in NumPy. C's own calls a slow routine to recover infinities.
-#define COMPLEX_PRODUCT(a, b)                                    \
-    __builtin_complex(creal(a) * creal(b) - cimag(a) * cimag(b), \
-                      creal(a) * cimag(b) + cimag(a) * creal(b))
 
 static inline int64_t floor_divide_integers(int64_t a, int64_t b) {
     if (b == 0 || b == -1) // the processor traps on both
@@ -49,7 +53,7 @@ static inline uint64_t power_integers(uint64_t base, uint64_t exponent) {
 static inline double remainder_floats(double a, double b) {
     double rest = fmod(a, b);
     if (rest == 0)
-        return copysign(0, b);
+        return copysign(0.0, b);
     return (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
@@ -59,21 +63,21 @@ static inline double floor_divide_floats(double a, double b) {
         return a / b;
     double rest = fmod(a, b);
     double quotient = rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
-    return quotient == 0 ? copysign(0, a / b) : quotient;
+    return quotient == 0 ? copysign(0.0, a / b) : quotient;
 }
 
 // Small whole exponents are multiplied out, so that i ^ 2 is exactly -1.
-static inline double _Complex power_complex(double _Complex a, double _Complex b) {
+static inline ts_complex power_complex(ts_complex a, ts_complex b) {
     double exponent = creal(b);
     if (cimag(b) != 0 || !(fabs(exponent) < 100) || exponent != trunc(exponent))
         return a == 0 && exponent > 0 ? 0 : cpow(a, b);
-    double _Complex result = 1;
-    for (int n = (int)fabs(exponent); n; n >>= 1, a *= a)
+    ts_complex result = 1;
+    for (int n = (int)fabs(exponent); n; n >>= 1, a = a * a)
         result = n & 1 ? result * a : result;
     return exponent < 0 ? 1 / result : result;
 }
 
-static inline double _Complex expm1_complex(double _Complex a) {
+static inline ts_complex expm1_complex(ts_complex a) {
     double half = sin(cimag(a) / 2);
     return CMPLX(expm1(creal(a)) * cos(cimag(a)) - 2 * half * half, exp(creal(a)) * sin(cimag(a)));
 }

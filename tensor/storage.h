@@ -14,6 +14,7 @@ typedef struct ts_text_owner ts_text_owner;
 typedef struct ts_storage {
     atomic_int references;
     bool read_only, recycled;
+    bool literal; // a weak scalar has been viewed
     ts_device *device;
     char *base;
     size_t bytes;

@@ -51,7 +51,9 @@ ts_tensor *ts_tensor_new_ordered(ts_device *device, ts_dtype dtype, const ts_sha
     set_dense_strides(x, order);
     if (dtype == TS_STRING && device == &ts_cpu)
         memset(x->data, 0, bytes);
-    return x;
+    return dtype == TS_STRING && device->clear && bytes
+               ? ts_tensor_checked(x, device->clear(device, x->data, bytes))
+               : x;
 }
 
 ts_tensor *ts_tensor_new(ts_device *device, ts_dtype dtype, const ts_shape *shape) {
@@ -104,6 +106,8 @@ ts_tensor *ts_tensor_view(const ts_tensor *x, int64_t offset, const ts_shape *sh
     if (!view)
         return NULL;
     view->calendar = x->calendar;
+    if (x->weak)
+        x->storage->literal = true;
     view->data = size && x->data ? x->data + offset * ts_dtype_size(x->dtype) : x->data;
     for (int i = 0; i < shape->rank; i++)
         view->strides[i] = strides[i];

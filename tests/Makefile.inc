@@ -12,11 +12,36 @@ tests_engine_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
 tests_engine_LDADD = $(libengine_la_OBJECTS) $(libengine_la_LIBADD) $(CMOCKA_LIBS)
 endif
 
+# The simulated driver and its cuBLAS, under the real ones' names. They are never installed.
+if HAVE_CUDA
+check_LTLIBRARIES = sim/libcuda.la sim/libcublas.la
+SIM_CFLAGS = $(AM_CFLAGS) $(CUDA_CFLAGS) -fvisibility=hidden -frounding-math -Wno-type-limits
+sim_libcuda_la_SOURCES = \
+	tests/sim/access.c tests/sim/decode.c tests/sim/driver.c tests/sim/integer.c \
+	tests/sim/memory.c tests/sim/module.c tests/sim/parse.c tests/sim/parser.h tests/sim/ptx.h \
+	tests/sim/real.c tests/sim/run.c tests/sim/sim.h tests/sim/statement.c tests/sim/stream.c
+sim_libcuda_la_CFLAGS = $(SIM_CFLAGS)
+sim_libcuda_la_LDFLAGS = $(AM_LDFLAGS) -rpath /nowhere -version-number 1
+sim_libcuda_la_LIBADD = -lm
+sim_libcublas_la_SOURCES = tests/sim/cublas.c
+sim_libcublas_la_CFLAGS = $(SIM_CFLAGS)
+sim_libcublas_la_LDFLAGS = $(AM_LDFLAGS) -rpath /nowhere -avoid-version
+sim_libcublas_la_LIBADD = sim/libcuda.la
+endif
+
+simulator: $(check_LTLIBRARIES)
+bundle: all
+	$(srcdir)/tests/gpu/bundle.sh
+.PHONY: bundle simulator
+CLEANFILES += tshell-gpu.tar.xz
+
 EXTRA_DIST += \
-	tests/lua.test tests/lua/help_spec.lua tests/lua/module_spec.lua tests/lua/run.lua \
+	tests/gpu/bundle.sh tests/gpu/check.lua tests/gpu/run.sh tests/lua.test \
+	tests/lua/help_spec.lua tests/lua/module_spec.lua tests/lua/run.lua \
 	tests/lua/tensor_spec.lua tests/peer/cases.lua tests/peer/conftest.py \
-	tests/peer/harness.py tests/peer/onnx_tools.py tests/peer/test_elementwise.py \
-	tests/peer/test_files.py tests/peer/test_harness.py tests/peer/test_layers.py \
-	tests/peer/test_linalg.py tests/peer/test_models.py tests/peer/test_operators.py \
-	tests/peer/test_reductions.py tests/peer/test_shapes.py tests/peer/test_shell.py \
+	tests/peer/harness.py tests/peer/onnx_tools.py tests/peer/planted.py \
+	tests/peer/test_cuda.py tests/peer/test_elementwise.py tests/peer/test_files.py \
+	tests/peer/test_harness.py tests/peer/test_layers.py tests/peer/test_linalg.py \
+	tests/peer/test_models.py tests/peer/test_operators.py tests/peer/test_reductions.py \
+	tests/peer/test_shapes.py tests/peer/test_shell.py tests/peer/test_simulator.py \
 	tests/requirements/lint.txt tests/requirements/test.txt tests/requirements/torch.txt

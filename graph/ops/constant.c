@@ -36,13 +36,18 @@ static ts_tensor *constant(ts_invocation *c) {
     return ts_fail_null("it has no dense value");
 }
 
+static ts_device *device_for(const ts_invocation *c, const ts_shape *shape) {
+    int64_t size = 0;
+    return ts_shape_size(shape, &size) || size <= TS_SHAPE_SIZED ? &ts_cpu : c->device;
+}
+
 static ts_tensor *constant_of_shape(ts_invocation *c) {
     ts_shape shape = ts_list_shape(c, ts_input_list(c, 0));
     const ts_onnx_attribute *a = ts_attribute(c, "value", TS_ATTRIBUTE_TENSOR);
     if (!a)
-        return ts_zeros(&ts_cpu, TS_FLOAT32, &shape);
+        return ts_zeros(device_for(c, &shape), TS_FLOAT32, &shape);
     return ts_full(
-        &ts_cpu, a->tensor->dtype, &shape,
+        device_for(c, &shape), a->tensor->dtype, &shape,
         ts_keep(c, ts_reshape(ts_keep(c, ts_onnx_load(c->file, a->tensor)), TS_SCALAR_SHAPE)));
 }
 
@@ -74,7 +79,8 @@ static ts_tensor *range(ts_invocation *c) {
     }
     if (!isfinite(count) || count > 0x1p62)
         return ts_fail_null("the range has no end");
-    return ts_ramp(&ts_cpu, dtype, (int64_t)TS_MAX(count, 0), p);
+    int64_t length = (int64_t)TS_MAX(count, 0);
+    return ts_ramp(device_for(c, TS_SHAPE(length)), dtype, length, p);
 }
 
 const ts_operator ts_constant_operators[] = {

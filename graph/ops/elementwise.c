@@ -215,7 +215,7 @@ const ts_operator ts_elementwise_operators[] = {
     BINARY("Xor", 1, logical_xor),
     {"BitShift", 11, 2, 2, shift},
     {"Cast", 6, 1, 1, cast},
-    {"CastLike", 15, 2, 2, cast_like},
+    {"CastLike", 15, 2, 2, cast_like, .data_inputs = 1},
     {"Celu", 12, 1, 1, continuous_elu},
     {"Clip", 1, 1, 3, clip},
     {"Div", 1, 2, 2, divide, TS_OP_divide},

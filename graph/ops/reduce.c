@@ -119,19 +119,20 @@ static ts_tensor *top(ts_invocation *c) {
     return ts_take_along_axis(c->in[0], positions, axis);
 }
 
-const ts_operator ts_reduce_operators[] = {{"ArgMax", 1, 1, 1, extreme_position, MAX},
-                                           {"ArgMin", 1, 1, 1, extreme_position, MIN},
-                                           {"GlobalAveragePool", 1, 1, 1, global_pool, MEAN},
-                                           {"GlobalMaxPool", 1, 1, 1, global_pool, MAX},
-                                           {"ReduceL1", 1, 1, 2, reduce, L1},
-                                           {"ReduceL2", 1, 1, 2, reduce, L2},
-                                           {"ReduceLogSum", 1, 1, 2, reduce, LOG_SUM},
-                                           {"ReduceLogSumExp", 1, 1, 2, reduce, LOG_SUM_EXP},
-                                           {"ReduceMax", 1, 1, 2, reduce, MAX},
-                                           {"ReduceMean", 1, 1, 2, reduce, MEAN},
-                                           {"ReduceMin", 1, 1, 2, reduce, MIN},
-                                           {"ReduceProd", 1, 1, 2, reduce, PRODUCT},
-                                           {"ReduceSum", 1, 1, 2, reduce, SUM},
-                                           {"ReduceSumSquare", 1, 1, 2, reduce, SUM_SQUARE},
-                                           {"TopK", 1, 1, 2, top},
-                                           {0}};
+const ts_operator ts_reduce_operators[] = {
+    {"ArgMax", 1, 1, 1, extreme_position, MAX},
+    {"ArgMin", 1, 1, 1, extreme_position, MIN},
+    {"GlobalAveragePool", 1, 1, 1, global_pool, MEAN},
+    {"GlobalMaxPool", 1, 1, 1, global_pool, MAX},
+    {"ReduceL1", 1, 1, 2, reduce, L1, .data_inputs = 1},
+    {"ReduceL2", 1, 1, 2, reduce, L2, .data_inputs = 1},
+    {"ReduceLogSum", 1, 1, 2, reduce, LOG_SUM, .data_inputs = 1},
+    {"ReduceLogSumExp", 1, 1, 2, reduce, LOG_SUM_EXP, .data_inputs = 1},
+    {"ReduceMax", 1, 1, 2, reduce, MAX, .data_inputs = 1},
+    {"ReduceMean", 1, 1, 2, reduce, MEAN, .data_inputs = 1},
+    {"ReduceMin", 1, 1, 2, reduce, MIN, .data_inputs = 1},
+    {"ReduceProd", 1, 1, 2, reduce, PRODUCT, .data_inputs = 1},
+    {"ReduceSum", 1, 1, 2, reduce, SUM, .data_inputs = 1},
+    {"ReduceSumSquare", 1, 1, 2, reduce, SUM_SQUARE, .data_inputs = 1},
+    {"TopK", 1, 1, 2, top, .data_inputs = 1},
+    {0}};

@@ -110,4 +110,6 @@ static ts_tensor *resize(ts_invocation *c) {
 }
 
 const ts_operator ts_resize_operators[] = {
-    {"Resize", 10, 1, 4, resize}, {"Upsample", 7, 1, 2, resize_by_scales}, {0}};
+    {"Resize", 10, 1, 4, resize, .data_inputs = 1},
+    {"Upsample", 7, 1, 2, resize_by_scales, .data_inputs = 1},
+    {0}};

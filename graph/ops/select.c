@@ -102,13 +102,15 @@ static ts_tensor *pad(ts_invocation *c) {
     if (value &&
         !(value = ts_keep(c, ts_reshape(ts_keep(c, ts_cast(value, x->dtype)), TS_SCALAR_SHAPE))))
         return NULL;
+    if (value && !(value = ts_keep(c, ts_to_device(value, ts_tensor_device(x)))))
+        return NULL;
     return ts_pad(x, before, after, mode, value);
 }
 
 const ts_operator ts_select_operators[] = {{"Concat", 4, 1, TS_MANY, concat},
-                                           {"Gather", 1, 2, 2, gather},
+                                           {"Gather", 1, 2, 2, gather, .data_inputs = 1},
                                            {"GatherElements", 11, 2, 2, gather_elements},
-                                           {"Pad", 2, 1, 4, pad},
-                                           {"Slice", 1, 1, 5, slice},
-                                           {"Split", 2, 1, 2, split},
+                                           {"Pad", 2, 1, 4, pad, .data_inputs = 1},
+                                           {"Slice", 1, 1, 5, slice, .data_inputs = 1},
+                                           {"Split", 2, 1, 2, split, .data_inputs = 1},
                                            {0}};

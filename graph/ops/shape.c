@@ -124,14 +124,14 @@ static ts_tensor *space_to_depth(ts_invocation *c) {
 }
 
 const ts_operator ts_shape_operators[] = {{"DepthToSpace", 1, 1, 1, depth_to_space},
-                                          {"Dropout", 7, 1, 3, dropout},
-                                          {"Expand", 8, 2, 2, expand},
+                                          {"Dropout", 7, 1, 3, dropout, .data_inputs = 1},
+                                          {"Expand", 8, 2, 2, expand, .data_inputs = 1},
                                           {"Flatten", 1, 1, 1, flatten},
                                           {"Identity", 1, 1, 1, identity},
-                                          {"Reshape", 5, 2, 2, reshape},
+                                          {"Reshape", 5, 2, 2, reshape, .data_inputs = 1},
                                           {"SpaceToDepth", 1, 1, 1, space_to_depth},
-                                          {"Squeeze", 1, 1, 2, squeeze},
-                                          {"Tile", 6, 2, 2, tile},
+                                          {"Squeeze", 1, 1, 2, squeeze, .data_inputs = 1},
+                                          {"Tile", 6, 2, 2, tile, .data_inputs = 1},
                                           {"Transpose", 1, 1, 1, transpose},
-                                          {"Unsqueeze", 1, 1, 2, unsqueeze},
+                                          {"Unsqueeze", 1, 1, 2, unsqueeze, .data_inputs = 1},
                                           {0}};

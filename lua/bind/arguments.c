@@ -55,10 +55,22 @@ ts_dtype tsl_dtype(lua_State *L, int index, ts_dtype otherwise) {
     return otherwise;
 }
 
+ts_device *tsl_default_device = &ts_cpu;
+
 ts_device *tsl_device(lua_State *L, int index) {
-    ts_device *device = &ts_cpu;
+    ts_device *device = tsl_default_device;
     if (!lua_isnoneornil(L, index))
         tsl_check(L, ts_device_parse(tsl_name(L, index, "a device"), &device));
+    return device;
+}
+
+static ts_device *device_in_list(lua_State *L, int index, int count) {
+    ts_device *device = &ts_cpu;
+    for (int i = 1; i <= count && device == &ts_cpu; i++) {
+        lua_rawgeti(L, index, i);
+        device = tsl_test_tensor(L, -1) ? ts_tensor_device(tsl_test_tensor(L, -1)) : device;
+        lua_pop(L, 1);
+    }
     return device;
 }
 
@@ -68,9 +80,12 @@ const ts_tensor *const *tsl_tensor_list(lua_State *L, int index, int *count) {
     *count = (int)lua_rawlen(L, index);
     const ts_tensor **list = lua_newuserdatauv(L, (size_t)*count * sizeof(ts_tensor *), 1);
     lua_createtable(L, *count, 0);
+    ts_device *device = device_in_list(L, index, *count);
     for (int i = 0; i < *count; i++) {
         lua_rawgeti(L, index, i + 1);
+        bool given = tsl_test_tensor(L, -1);
         list[i] = tsl_tensor(L, -1);
+        list[i] = given ? list[i] : tsl_move(L, -1, device);
         lua_rawseti(L, -2, i + 1);
     }
     lua_setiuservalue(L, -2, 1);

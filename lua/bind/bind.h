@@ -64,6 +64,13 @@ static inline ts_tensor *tsl_optional_tensor(lua_State *L, int index) {
     return lua_isnoneornil(L, index) ? NULL : tsl_tensor(L, index);
 }
 
+// Of the values at [first, last], `made` marks by bits those that were not given as tensors. They
+// are moved to the device of those that were.
+void tsl_meet(lua_State *L, int first, int last, uint32_t made);
+
+// Replaces the tensor at `index` by one on that device. A weak scalar stays as it is.
+ts_tensor *tsl_move(lua_State *L, int index, ts_device *device);
+
 // The dtype that a table of floats should take beside the tensors at [first, last].
 ts_dtype tsl_float_dtype(lua_State *L, int first, int last);
 
@@ -79,7 +86,9 @@ ts_shape tsl_integers(lua_State *L, int index, const char *what);
 const ts_shape *tsl_optional_integers(lua_State *L, int index, const char *what, ts_shape *storage);
 
 ts_dtype tsl_dtype(lua_State *L, int index, ts_dtype otherwise);
+// Nil gives the default device.
 ts_device *tsl_device(lua_State *L, int index);
+extern ts_device *tsl_default_device;
 
 // Pushes a userdata that holds the tensors of the list at `index`, and gives them.
 const ts_tensor *const *tsl_tensor_list(lua_State *L, int index, int *count);
@@ -152,6 +161,7 @@ void tsl_open_shape(lua_State *L);
 void tsl_open_compute(lua_State *L);
 void tsl_open_layers(lua_State *L);
 void tsl_open_system(lua_State *L);
+void tsl_open_gpu(lua_State *L);
 void tsl_open_handle(lua_State *L);
 void tsl_open_store(lua_State *L);
 void tsl_open_model(lua_State *L);

@@ -12,7 +12,7 @@
 static int tensor(lua_State *L) {
     lua_settop(L, 4);
     ts_dtype dtype = tsl_dtype(L, 2, TS_NO_DTYPE);
-    ts_device *device = lua_isnoneornil(L, 3) ? NULL : tsl_device(L, 3);
+    ts_device *device = lua_isnoneornil(L, 3) && tsl_test_tensor(L, 1) ? NULL : tsl_device(L, 3);
     ts_calendar calendar = TS_PROLEPTIC_GREGORIAN;
     if (!lua_isnoneornil(L, 4)) {
         tsl_check(L, ts_calendar_parse(tsl_name(L, 4, "a calendar"), &calendar));

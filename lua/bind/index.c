@@ -74,8 +74,11 @@ int tsl_tensor_set(lua_State *L) {
     const ts_tensor *x = tsl_tensor(L, 1);
     // A table, or a time as text, is read with the range checks that ts.tensor makes.
     bool literal = lua_istable(L, 3) || (lua_type(L, 3) == LUA_TSTRING && x->dtype == TS_DATETIME);
+    bool given = tsl_test_tensor(L, 3);
     const ts_tensor *value =
         literal ? tsl_push_literal(L, 3, x->dtype, x->calendar) : tsl_tensor(L, 3);
+    if (!given)
+        value = tsl_move(L, literal ? -1 : 3, ts_tensor_device(x));
     ts_index index;
     tsl_index(L, 2, &index);
     tsl_check(L, ts_index_set(x, &index, value));

@@ -253,3 +253,23 @@ ts_dtype tsl_float_dtype(lua_State *L, int first, int last) {
     }
     return TS_FLOAT32;
 }
+
+ts_tensor *tsl_move(lua_State *L, int index, ts_device *device) {
+    index = lua_absindex(L, index);
+    const ts_tensor *x = tsl_test_tensor(L, index);
+    if (!x->weak && ts_tensor_device(x) != device) {
+        TSL_PUSH(L, ts_to_device(x, device));
+        lua_replace(L, index);
+    }
+    return tsl_test_tensor(L, index);
+}
+
+void tsl_meet(lua_State *L, int first, int last, uint32_t made) {
+    ts_device *device = &ts_cpu;
+    for (int i = first; made && i <= last && device == &ts_cpu; i++)
+        if (!(made >> (i - first) & 1) && tsl_test_tensor(L, i))
+            device = ts_tensor_device(tsl_test_tensor(L, i));
+    for (int i = first; device != &ts_cpu && i <= last; i++)
+        if (made >> (i - first) & 1)
+            tsl_move(L, i, device);
+}

@@ -24,6 +24,16 @@ static int model_open(lua_State *L) {
     return 1;
 }
 
+// model_move(model, device): the device's full name
+static int model_move(lua_State *L) {
+    ts_device *device = tsl_device(L, 2);
+    if (device == &ts_meta)
+        tsl_error(L, "a model cannot run on meta");
+    ts_model_move(check_model(L), device);
+    lua_pushstring(L, device->name);
+    return 1;
+}
+
 static void push_port_shape(lua_State *L, const ts_onnx_port *port) {
     lua_createtable(L, port->shape.rank, 0);
     for (int i = 0; i < port->shape.rank; i++) {
@@ -225,6 +235,7 @@ static int operators(lua_State *L) {
 
 void tsl_open_model(lua_State *L) {
     static const luaL_Reg functions[] = {{"model_open", model_open},
+                                         {"model_move", model_move},
                                          {"model_facts", model_facts},
                                          {"model_nodes", model_nodes},
                                          {"model_unsupported", model_unsupported},

@@ -13,14 +13,19 @@
 // Gives whether the operands were all Lua values.
 static bool read_operands(lua_State *L, int arity, const ts_tensor **in) {
     bool literals = true;
+    uint32_t made = 0;
     for (int i = 0; i < arity; i++) {
         in[i] = tsl_test_tensor(L, i + 1);
         if (in[i] || lua_istable(L, i + 1))
             literals = false;
+        made |= (uint32_t)(!in[i] && lua_type(L, i + 1) != LUA_TNUMBER) << i;
         if (!in[i])
             in[i] = tsl_operand(L, i + 1,
                                 lua_istable(L, i + 1) ? tsl_float_dtype(L, 1, arity) : TS_FLOAT32);
     }
+    tsl_meet(L, 1, arity, made);
+    for (int i = 0; made && i < arity; i++)
+        in[i] = tsl_test_tensor(L, i + 1);
     return literals;
 }
 

@@ -103,12 +103,14 @@ static const char *unmet_type(lua_State *L, int slot, char type) {
 }
 
 static void check_arguments(lua_State *L, const signature *s) {
+    uint32_t made = 0;
     for (int slot = 1; slot <= s->count; slot++) {
         const parameter *p = &s->parameters[slot - 1];
         if (lua_isnil(L, slot)) {
             if (!p->optional)
                 tsl_error(L, "argument %d (%s) is missing", slot, p->name);
         } else if (p->type == 'T') {
+            made |= (uint32_t)!tsl_test_tensor(L, slot) << (slot - 1);
             tsl_operand(L, slot,
                         lua_istable(L, slot) ? tsl_float_dtype(L, 1, s->count) : TS_FLOAT32);
         } else if (unmet_type(L, slot, p->type)) {
@@ -116,6 +118,7 @@ static void check_arguments(lua_State *L, const signature *s) {
                       tsl_type_phrase(L, slot));
         }
     }
+    tsl_meet(L, 1, s->count, made);
 }
 
 // `out` is in slot 1, and the results follow it.

@@ -5,7 +5,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "gpu/probe.h"
 #include "lua/bind/bind.h"
 #include "tensor/cpu/loops.h"
 #include "tensor/heap.h"
@@ -30,6 +29,9 @@ static int memory(lua_State *L) {
 static int empty_cache(lua_State *L) {
     lua_gc(L, LUA_GCCOLLECT);
     ts_cpu.empty_cache(&ts_cpu);
+    for (int i = 0; i < TS_MAX_CARDS; i++)
+        if (ts_device_opened(i))
+            ts_device_opened(i)->empty_cache(ts_device_opened(i));
     return 0;
 }
 
@@ -50,12 +52,6 @@ static int instruction_set(lua_State *L) {
 
 static int has_module(lua_State *L) {
     lua_pushboolean(L, ts_module_exists(luaL_checkstring(L, 1)));
-    return 1;
-}
-
-// gpu_absence(): why no GPU can be used
-static int gpu_absence(lua_State *L) {
-    lua_pushstring(L, ts_gpu_absence());
     return 1;
 }
 
@@ -129,7 +125,6 @@ void tsl_open_system(lua_State *L) {
                                          {"threads", threads},
                                          {"instruction_set", instruction_set},
                                          {"has_module", has_module},
-                                         {"gpu_absence", gpu_absence},
                                          {"terminal_width", terminal_width},
                                          {"format_bytes", format_bytes},
                                          {"notice", notice},

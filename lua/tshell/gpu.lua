@@ -1,4 +1,4 @@
--- GPU functions. With no GPU to use, they run on the CPU and say so once.
+-- GPU functions, and the state of the cards. With no GPU to use, functions run on the CPU.
 local core = require("tshell.core")
 local text = require("tshell.text")
 
@@ -40,7 +40,9 @@ local function enter(options, ...)
   end
   if not announced then
     announced = true
-    core.notice(("GPU functions run on the CPU: %s"):format(core.gpu_absence()))
+    local absence = core.gpu_absence()
+    core.notice(absence and "GPU functions run on the CPU: " .. absence
+      or 'GPU functions run where their tensors are: move those with :to("cuda")')
   end
 end
 
@@ -124,20 +126,40 @@ M.fn = decorator(run_function)
 ---@usage ts.gpu.generator(function(n) coroutine.yield(n) end)(3)() --> 3
 M.generator = decorator(run_generator)
 
---- Whether GPU functions run on a GPU; if not, also the reason.
+--- Whether there is a GPU that tshell can use; if not, also the reason.
 ---@return boolean
 ---@usage type(ts.gpu.available()) --> boolean
 function M.available()
   local reason = core.gpu_absence()
-  return reason == nil, reason
+  if reason then
+    return false, reason
+  end
+  return true
 end
 
---- A table that says whether a GPU is `available`, the `reason` if not, and the `devices` in use.
+--- A table that says whether a GPU is `available`, or the `reason` why not; their `count`; the
+--- `devices` in use; and how many operations had to visit the host, as `host_visits`.
 ---@return table
 ---@usage type(ts.gpu.status().devices) --> table
 function M.status()
   local available, reason = M.available()
-  return { available = available, reason = reason, devices = {} }
+  local status = { available = available, reason = reason, count = core.gpu_count(), devices = {}, host_visits = 0 }
+  for i, device in ipairs({ core.opened_cards() }) do
+    local card = core.describe_card(device)
+    card.live, card.cached = core.memory(device)
+    status.devices[i], status.host_visits = card, status.host_visits + card.host_visits
+  end
+  return status
 end
+
+--- Waits until the cards have done all that they were given. Only timing needs it.
+---@usage ts.gpu.synchronize()
+M.synchronize = core.synchronize
+
+--- Whether float32 products and convolutions on a card may round their operands to TF32's 10 bits,
+--- which is several times faster. They do not unless asked.
+---@param allowed boolean
+---@usage ts.gpu.allow_tf32(false)
+M.allow_tf32 = core.allow_tf32
 
 return M

@@ -13,8 +13,12 @@ M.now = core.now
 ---@return table
 ---@usage ts.memory().cpu.live >= 0 --> true
 function M.memory()
-  local live, cached = core.memory("cpu")
-  return { cpu = { live = live, cached = cached } }
+  local devices = {}
+  for _, name in ipairs({ "cpu", core.opened_cards() }) do
+    local live, cached = core.memory(name)
+    devices[name] = { live = live, cached = cached }
+  end
+  return devices
 end
 
 --- Collects unreachable tensors, and gives cached memory back to the system.

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "tensor/cpu/walk.h"
+#include "tensor/transfer.h"
 
 // Sums are scaled, so that values near the largest double do not overflow them.
 #define SUM_SCALE 0x1p-60
@@ -83,7 +84,7 @@ static ts_status survey_patches(void *context, int64_t begin, int64_t end) {
     return TS_OK;
 }
 
-ts_status ts_summarize(const ts_tensor *x, ts_summary *summary) {
+static ts_status summarize(const ts_tensor *x, ts_summary *summary) {
     survey s = {.total = {.least = INFINITY, .most = -INFINITY}, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (x->size) {
         TS_TRY(ts_walk_init(&s.walk, &x, 1, false));
@@ -98,4 +99,11 @@ ts_status ts_summarize(const ts_tensor *x, ts_summary *summary) {
     }
     *summary = s.total;
     return TS_OK;
+}
+
+ts_status ts_summarize(const ts_tensor *x, ts_summary *summary) {
+    ts_tensor *host = ts_to_device(x, &ts_cpu);
+    ts_status status = host ? summarize(host, summary) : TS_FAILED;
+    ts_tensor_release(host);
+    return status;
 }

@@ -8,10 +8,18 @@ function _G.get(name, dtype)
   return (dtype and x:view(dtype) or x):to(device)
 end
 
+-- For a case without operands. The others must find their device from those.
+function _G.make_on_device()
+  require("tshell.core").default_device(device)
+end
+
 local function keep(name, value)
   if not ts.is_tensor(value) then
     results[name] = value
     return "value"
+  end
+  if value.device:sub(1, #device) ~= device then
+    return "misplaced"
   end
   local foreign = value.dtype == "bfloat16" or value.dtype:find("^float[48]_") or value.dtype:find("int[24]$")
   results[name] = foreign and value:to("cpu"):view(value.dtype == "bfloat16" and "uint16" or "uint8") or value:to("cpu")
@@ -26,5 +34,6 @@ for line in io.lines("cases.txt") do
   end
   print((outcome[1] and "ok " or "error ") .. table.concat(outcome, " ", 2, outcome.n):gsub("\n", " "))
   number = number + 1
+  require("tshell.core").default_device("cpu")
 end
 ts.save("out.npz", results)

@@ -1,19 +1,52 @@
 import os
 import zlib
+from pathlib import Path
 
 import pytest
-from harness import CORPUS, Cases
+from harness import CORPUS, KERNEL_CACHE, TSHELL, Cases
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where the property tests put their tensors")
     parser.addoption("--seed", type=int, default=0, help="changes every random case")
+    parser.addoption("--sample", type=int, help="runs only so many of each test's smaller cases")
+
+
+def pytest_generate_tests(metafunc):
+    if "each_isa" in metafunc.fixturenames:
+        on_cpu = metafunc.config.getoption("device") == "cpu"
+        metafunc.parametrize(
+            "each_isa", ["base", "avx2", "avx512"] if on_cpu else [""], indirect=True
+        )
+
+
+@pytest.fixture
+def each_isa(request, monkeypatch):
+    """Runs a test with each set of vector instructions, up to what the processor has."""
+    monkeypatch.setenv("TSHELL_ISA", request.param)
+
+
+@pytest.fixture
+def device(request):
+    return request.config.getoption("device")
 
 
 @pytest.fixture
 def cases(request, tmp_path):
     seed = [zlib.crc32(request.node.name.encode()), request.config.getoption("seed")]
-    return Cases(tmp_path, request.config.getoption("device"), seed)
+    return Cases(
+        tmp_path, request.config.getoption("device"), seed, request.config.getoption("sample")
+    )
+
+
+@pytest.fixture
+def simulator(monkeypatch):
+    """Puts the simulated driver in place of any real one."""
+    folder = Path(TSHELL).parent / "sim" / ".libs"
+    if not (folder / "libcuda.so.1").exists():
+        pytest.skip("there is no simulated GPU, which needs the CUDA toolkit")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
+    monkeypatch.setenv("TSHELL_CUBLAS", str(folder / "libcublas.so"))
 
 
 @pytest.fixture
@@ -29,3 +62,4 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in [name for name in os.environ if name.startswith("XDG_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(KERNEL_CACHE))

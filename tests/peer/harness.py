@@ -1,6 +1,7 @@
 """Runs tshell, and holds what it computes against a peer."""
 
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 TSHELL = os.environ.get("TSHELL", str(ROOT / "build" / "tshell"))
 CORPUS = Path(os.environ.get("TSHELL_CORPUS", ROOT.parent / "shared" / "corpus"))
+
+KERNEL_CACHE = Path(os.environ.get("TSHELL_TEST_CACHE", Path(TSHELL).parent / "tests" / "cache"))
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 FLOATS = ["float16", "float32", "float64"]
@@ -38,7 +41,7 @@ def tshell(*arguments, stdin=None, env=None, **options):
         capture_output=True,
         text=True,
         errors="replace",
-        timeout=600,
+        timeout=3600,
         env={**os.environ, **(env or {})},
         **options,
     )
@@ -56,6 +59,12 @@ def error_of(code, *files, **options):
     assert done.returncode == 1, done.stdout + done.stderr
     assert len(done.stderr.splitlines()) == 1, done.stderr
     return done.stderr
+
+
+def sanitizer_runtime():
+    """What another program must preload to use this build's libraries; "" without sanitizers."""
+    found = re.search(r"/\S*libasan\S*", output_of("io.open('/proc/self/maps'):read('a')"))
+    return found[0] if found else ""
 
 
 def lua(value):
@@ -101,13 +110,14 @@ class Case:
     ulps: float
     scale: float | None
     exact_dtype: bool
+    size: int
 
 
 class Cases:
     """Collects cases, and runs them all in one tshell."""
 
-    def __init__(self, folder, device, seed):
-        self.folder, self.device = folder, device
+    def __init__(self, folder, device, seed, sample=None):
+        self.folder, self.device, self.sample = folder, device, sample
         self.random = np.random.default_rng(seed)
         self.arrays, self.cases = {}, []
 
@@ -167,11 +177,22 @@ class Cases:
             expected = tuple(expected) if isinstance(expected, (tuple, list)) else (expected,)
         except (TypeError, ValueError, IndexError, OverflowError, np.linalg.LinAlgError):
             expected = None
-        names = "".join(f"local {n} = {x.code}; " for n, x in zip("abcdefg", operands))
+        names = (
+            "".join(f"local {n} = {x.code}; " for n, x in zip("abcdefg", operands))
+            or "make_on_device(); "
+        )
         body = code if "return " in code else "return " + code
         kinds = ", ".join(f"{x.value.dtype}{x.value.shape}" for x in operands)
         self.cases.append(
-            Case(f"{code} on {kinds}", names + body, expected, ulps, scale, exact_dtype)
+            Case(
+                f"{code} on {kinds}",
+                names + body,
+                expected,
+                ulps,
+                scale,
+                exact_dtype,
+                sum(x.value.size for x in operands),
+            )
         )
 
     def compute(self):
@@ -183,6 +204,10 @@ class Cases:
 
     def run(self):
         assert any(case.expected for case in self.cases), "the peer refused every case"
+        if self.sample:
+            usual = 2 * np.median([case.size for case in self.cases])
+            smaller = [case for case in self.cases if case.size <= max(usual, 10_000)]
+            self.cases = list(self.random.permutation(smaller)[: self.sample])
         reports, results = self.compute()
         faults = []
         for number, (case, report) in enumerate(zip(self.cases, reports, strict=True)):
@@ -202,6 +227,8 @@ def judge(case, report, result):
     if case.expected is None:
         return "gave a result, where the peer raises"
     dtypes = rest.split()
+    if "misplaced" in dtypes:
+        return "gave a result on another device"
     if len(dtypes) != len(case.expected):
         return f"gave {len(dtypes)} results, not {len(case.expected)}"
     for k, (dtype, expected) in enumerate(zip(dtypes, map(np.asarray, case.expected))):

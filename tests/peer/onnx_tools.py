@@ -45,15 +45,15 @@ def reference(path, inputs):
 def run(path, inputs, *flags):
     np.savez("in.npz", **inputs)
     done = tshell("run", path, "-i", "in.npz", "-o", "out.npz", *flags)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "runs on the CPU" not in done.stderr, done.stderr
     return dict(np.load("out.npz"))
 
 
-def assert_agrees(path, inputs, tolerance=1e-4):
+def assert_agrees(path, inputs, tolerance=1e-4, device="cpu"):
     """Optimised and not, each output is within a share of its largest value."""
     expected = reference(path, inputs)
     for flags in ([], ["--no-optimize"]):
-        got = run(path, inputs, *flags)
+        got = run(path, inputs, "--device", device, *flags)
         assert got.keys() == expected.keys()
         for name, x in expected.items():
             limit = max(tolerance * abs(x).max(), SIGMOID_STEP) if x.dtype.kind == "f" else 0

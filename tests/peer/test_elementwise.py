@@ -257,9 +257,7 @@ def test_activations(cases):
     cases.run()
 
 
-@pytest.mark.parametrize("isa", ["base", "avx2", "avx512"])
-def test_maths_over_the_whole_range(cases, monkeypatch, isa):
-    monkeypatch.setenv("TSHELL_ISA", isa)
+def test_maths_over_the_whole_range(cases, each_isa):
     for dtype in FLOATS[1:]:
         bits = cases.random.integers(0, 256, 20000 * np.dtype(dtype).itemsize, "u1")
         anything = np.nan_to_num(bits.view(dtype), nan=np.nan, posinf=np.inf, neginf=-np.inf)

@@ -50,9 +50,7 @@ def test_matmul_shapes_and_dtypes(cases):
     cases.run()
 
 
-@pytest.mark.parametrize("isa", ["base", "avx2", "avx512"])
-def test_matmul_sizes(cases, monkeypatch, isa):
-    monkeypatch.setenv("TSHELL_ISA", isa)
+def test_matmul_sizes(cases, each_isa):
     lengths = [1, 2, 5, 12, 13, 31, 64, 97, 260, 530, 1100]
     for _ in range(60):
         m, k, n = (int(length) for length in cases.random.choice(lengths, 3))

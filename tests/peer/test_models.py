@@ -1,5 +1,6 @@
 """Whole models, against ONNX Runtime."""
 
+import functools
 import itertools
 import os
 from pathlib import Path
@@ -11,6 +12,12 @@ from harness import error_of, output_of, tshell
 from onnx_tools import assert_agrees, model_of, node, reference, run, saved
 
 RANDOM = np.random.default_rng(0)
+SLOW = pytest.mark.slow_to_simulate
+
+
+@pytest.fixture
+def agrees(device):
+    return functools.partial(assert_agrees, device=device)
 
 
 def noise(*shape):
@@ -29,20 +36,23 @@ REAL_MODELS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "port", "shape"), REAL_MODELS)
-def test_real_model(corpus, name, port, shape):
-    assert_agrees(corpus / "models" / name, {port: noise(*shape)})
+@pytest.mark.parametrize(
+    ("name", "port", "shape"),
+    [pytest.param(*row, marks=[] if "mnist" in row[0] else SLOW) for row in REAL_MODELS],
+)
+def test_real_model(agrees, corpus, name, port, shape):
+    agrees(corpus / "models" / name, {port: noise(*shape)})
 
 
-def test_real_model_of_integers(corpus):
-    assert_agrees(
-        corpus / "models/magika/model.onnx", {"bytes": RANDOM.integers(0, 256, (2, 2048), "i4")}
-    )
+@SLOW
+def test_real_model_of_integers(agrees, corpus):
+    agrees(corpus / "models/magika/model.onnx", {"bytes": RANDOM.integers(0, 256, (2, 2048), "i4")})
 
 
-def test_real_float16_model(corpus):
+@SLOW
+def test_real_float16_model(agrees, corpus):
     path = corpus / "models/Windows-Machine-Learning/SqueezeNet_fp16.onnx"
-    assert_agrees(path, {"data_0": noise(1, 3, 224, 224).astype("f2")}, 1e-2)
+    agrees(path, {"data_0": noise(1, 3, 224, 224).astype("f2")}, 1e-2)
 
 
 WINDOWS = [
@@ -56,7 +66,7 @@ WINDOWS = [
 
 
 @pytest.mark.parametrize("window", WINDOWS)
-def test_windows(window):
+def test_windows(agrees, window):
     nodes, weights = [], {}
     for groups, filters in [(1, 5), (2, 20), (6, 6), (6, 12)]:
         weights |= {
@@ -90,12 +100,10 @@ def test_windows(window):
                 )
             )
     inputs = {"x": noise(2, 6, 12, 9)}
-    assert_agrees(
-        saved(model_of(nodes, inputs, [n.output[0] for n in nodes], weights, 19)), inputs, 1e-5
-    )
+    agrees(saved(model_of(nodes, inputs, [n.output[0] for n in nodes], weights, 19)), inputs, 1e-5)
 
 
-def test_every_chain_after_a_convolution():
+def test_every_chain_after_a_convolution(agrees):
     """The planner merges some of these, and must not merge across a value that is also read."""
     weights = {
         "w": noise(4, 4, 3, 3),
@@ -120,10 +128,10 @@ def test_every_chain_after_a_convolution():
         nodes += [steps[step](names[i], names[i + 1]) for i, step in enumerate(chain)]
         outputs += [names[3], names[1]][: 1 + (number % 5 == 0)]
     inputs = {"x": noise(2, 4, 4, 4)}
-    assert_agrees(saved(model_of(nodes, inputs, outputs, weights)), inputs, 1e-5)
+    agrees(saved(model_of(nodes, inputs, outputs, weights)), inputs, 1e-5)
 
 
-def test_a_residual_overwrites_neither_an_input_nor_a_shared_value():
+def test_a_residual_overwrites_neither_an_input_nor_a_shared_value(agrees):
     nodes = [
         node("Conv", ["x", "w"], ["a"]),
         node("Add", ["a", "z"], ["b"]),
@@ -133,13 +141,13 @@ def test_a_residual_overwrites_neither_an_input_nor_a_shared_value():
         node("Mul", ["d", "alias"], ["y"]),
     ]
     inputs = {"x": noise(1, 3, 1, 1), "z": noise(1, 3, 1, 1)}
-    assert_agrees(saved(model_of(nodes, inputs, ["y"], {"w": noise(3, 3, 1, 1)})), inputs)
+    agrees(saved(model_of(nodes, inputs, ["y"], {"w": noise(3, 3, 1, 1)})), inputs)
     code = "local x, z = ts.rand({1, 3, 1, 1}), ts.ones({1, 3, 1, 1}); model(x, z); return z:sum()"
     assert output_of(code, "model.onnx") == "3.0"
 
 
 @pytest.mark.parametrize("opset", [9, 11, 13, 18])
-def test_meanings_that_changed_between_opsets(opset):
+def test_meanings_that_changed_between_opsets(agrees, opset):
     def listed(op, inputs, output, since, **lists):
         if opset < since:
             return node(op, inputs, [output], **lists)
@@ -159,20 +167,20 @@ def test_meanings_that_changed_between_opsets(opset):
         listed("Clip", ["x"], "clipped", 11, min=np.float32(-0.5), max=np.float32(0.25)),
     ]
     inputs = {"x": noise(2, 3, 4)}
-    assert_agrees(
+    agrees(
         saved(model_of(nodes, inputs, [n.output[0] for n in nodes], weights, opset)), inputs, 1e-6
     )
 
 
 @pytest.mark.parametrize("scale", [2, 1.5, 3, 0.7, 0.5, 1 / 3])
-def test_resizing(scale):
+def test_resizing(agrees, scale):
     weights, inputs = (
         {"s": np.float32([1, 1, scale, scale]), "none": np.zeros(0, "f4")},
         {"x": noise(1, 2, 10, 9)},
     )
     for op, opset in [("Resize", 10), ("Upsample", 9)][: 1 + (scale >= 1)]:
         nodes = [node(op, ["x", "s"], [mode], mode=mode) for mode in ("nearest", "linear")]
-        assert_agrees(saved(model_of(nodes, inputs, ["nearest", "linear"], weights, opset)), inputs)
+        agrees(saved(model_of(nodes, inputs, ["nearest", "linear"], weights, opset)), inputs)
     forms = [
         {"mode": "linear"},
         {"mode": "cubic"},
@@ -192,7 +200,7 @@ def test_resizing(scale):
         for grid in ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"]
         for form in forms
     ]
-    assert_agrees(saved(model_of(nodes, inputs, [n.output[0] for n in nodes], weights, 13)), inputs)
+    agrees(saved(model_of(nodes, inputs, [n.output[0] for n in nodes], weights, 13)), inputs)
 
 
 X = {"x": noise(2, 3)}
@@ -319,9 +327,9 @@ def with_external_weights(folder):
     return f"{folder}/m.onnx"
 
 
-def test_external_weights():
+def test_external_weights(agrees):
     path = with_external_weights("elsewhere")
-    assert_agrees(path, X)
+    agrees(path, X)
     os.makedirs("cache/snapshot")
     for name, blob in [("m.onnx", "1f"), ("m.data", "2e")]:
         os.rename(f"elsewhere/{name}", f"cache/{blob}")

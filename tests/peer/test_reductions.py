@@ -252,9 +252,7 @@ def descending(a, axis):
     return a.shape[axis] - 1 - np.flip(np.flip(a, axis).argsort(axis, stable=True), axis)
 
 
-@pytest.mark.parametrize("isa", ["base", "avx2", "avx512"])
-def test_sorting(cases, monkeypatch, isa):
-    monkeypatch.setenv("TSHELL_ISA", isa)
+def test_sorting(cases, each_isa):
     for dtype, (shape, axis) in itertools.product(
         NUMBERS, [((0,), 0), ((1,), 0), ((5, 37), 0), ((5, 37), 1), ((3, 700), -1), ((70_001,), 0)]
     ):
@@ -279,9 +277,7 @@ def test_sorting(cases, monkeypatch, isa):
     cases.run()
 
 
-@pytest.mark.parametrize("isa", ["avx2", "avx512"])
-def test_sorting_every_length_and_awkward_orders(cases, monkeypatch, isa):
-    monkeypatch.setenv("TSHELL_ISA", isa)
+def test_sorting_every_length_and_awkward_orders(cases, each_isa):
     for dtype in ["float32", "int32", "float64", "uint64"]:
         for length in [*range(1, 300, 7), 511, 513, 1025, 4099]:
             cases.check("a:sort()", np.sort, cases.values(dtype, (length,)), ulps=0)

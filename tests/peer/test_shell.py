@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pexpect
 import pytest
-from harness import ROOT, TSHELL, error_of, output_of, tshell
+from harness import ROOT, TSHELL, error_of, output_of, sanitizer_runtime, tshell
 from onnx_tools import reference
 
 EXAMPLES = ROOT / "examples"
@@ -175,11 +175,10 @@ def test_the_prompt_outlives_bad_files_and_bad_shapes():
 
 def test_stock_lua_gets_the_same_library():
     build = Path(TSHELL).parent
-    runtime = re.search(r"/\S*libasan\S*", output_of("io.open('/proc/self/maps'):read('a')"))
     env = {
         "LUA_CPATH": f"{build}/.libs/?.so",
         "TSHELL_MODULE_DIR": f"{build}/modules/.libs",
-        "LD_PRELOAD": runtime[0] if runtime else "",
+        "LD_PRELOAD": sanitizer_runtime(),
     }
     code = f"local ts = require 'tshell'; print(ts.open('{EXAMPLES}/digits.h5').labels['0:3']:astype('float32'):exp().size)"
     assert subprocess.check_output(["lua5.4", "-e", code], env=os.environ | env, text=True) == "3\n"

@@ -22,6 +22,7 @@ local function heading(m, facts)
   end
   local parts = { text.count(facts.node_count, "node"), core.format_bytes(bytes) .. " of weights" }
   parts[#parts + 1] = m.opset and "opset " .. m.opset
+  parts[#parts + 1] = m.device ~= "cpu" and "on " .. m.device or nil
   if facts.producer ~= "" then
     parts[#parts + 1] = ("from %s %s"):format(facts.producer, facts.producer_version):gsub(" $", "")
   end

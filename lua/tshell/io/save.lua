@@ -21,7 +21,7 @@ local function as_tensor(job, path, value)
   local usable = core.is_tensor(value) or kind == "number" or kind == "boolean" or kind == "string"
     or kind == "table" and (not getmetatable(value) or getmetatable(value).counts_from_zero)
   check(job, path, usable, "cannot save " .. core.type_phrase(value))
-  return core.is_tensor(value) and value or core.tensor(value, math.type(value) == "float" and "float64" or nil)
+  return core.is_tensor(value) and value or core.tensor(value, math.type(value) == "float" and "float64" or nil, "cpu")
 end
 
 local function add_attributes(job, path, attrs)

@@ -113,6 +113,27 @@ function Module:reset_states()
   return self
 end
 
+local function moved(value, device)
+  local can_move = core.is_tensor(value) or require("tshell.onnx.model").is_model(value)
+  return can_move and value:to(device) or value
+end
+
+--- Moves the tensors, models and states of the whole tree to a device, and gives the module back.
+---@param device string
+function Module:to(device)
+  for _, node in ipairs(tree(self)) do
+    for _, values in ipairs({ node.own.fields, node.states.defaults }) do
+      for name, value in pairs(values) do
+        values[name] = moved(value, device)
+      end
+    end
+    for name, slot in pairs(node.states.slots) do
+      node.states:set(name, moved(slot.value, device), slot.borrowed)
+    end
+  end
+  return self
+end
+
 --- Iterates over names and values: the module's own states, then its children's as "child.name".
 function Module:states()
   local list, at = all_states(self), 0

@@ -37,7 +37,7 @@ end
 local function as_input(m, name, value)
   local port = m.inputs[name] or m.optional_inputs[name]
   if type(value) == "table" and not getmetatable(value) and port and port.dtype == "float64" then
-    return core.tensor(value, "float64")
+    return core.tensor(value, "float64", "cpu")
   elseif type(value) == "function" or type(value) == "nil" then
     text.fail("%s: input '%s' must be a tensor, not %s", m.path, name, core.type_phrase(value))
   end
@@ -74,6 +74,14 @@ function methods:run(inputs, options)
     results[wanted[i]] = result
   end
   return results
+end
+
+--- Moves the model, and gives it back. Its weights go to a card at its first run there, and stay.
+---@param device string
+---@return table
+function methods:to(device)
+  self.device = core.model_move(this(self).handle, device)
+  return self
 end
 
 --- Frees the model's weights and plans. Tensors taken from it stay usable.
@@ -140,7 +148,6 @@ end
 ---@param options table
 ---@return table
 function M.open(path, options)
-  core.zeros(0, nil, options.device) -- raises for a device that cannot be used
   local handle = core.model_open(path, options.optimize ~= false)
   local own = core.model_facts(handle)
   local m = { [PRIVATE] = own, path = path, opset = own.opsets[""], opsets = own.opsets, producer = own.producer }
@@ -152,7 +159,7 @@ function M.open(path, options)
   end)
   m.outputs = port_list(own.outputs)
   own.handle, own.input_names, own.output_names = handle, names_of(m.inputs), names_of(m.outputs)
-  return setmetatable(m, Model)
+  return setmetatable(m, Model):to(options.device)
 end
 
 ---@param value any

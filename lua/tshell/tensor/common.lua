@@ -34,18 +34,25 @@ end
 
 --- A Lua number or list as a tensor that keeps all its digits.
 ---@param value any
+---@param device string
 ---@return Tensor
-function M.precise(value)
+function M.precise(value, device)
   if core.is_tensor(value) then
     return value
   end
-  local x = core.tensor(value)
-  return x.dtype == "float32" and core.tensor(value, "float64") or x
+  local x = core.tensor(value, nil, "cpu")
+  return core.to(x.dtype == "float32" and core.tensor(value, "float64", "cpu") or x, device)
 end
 
 ---@param value any
+---@param others? any[] a Lua value goes to the device of the first tensor among them
 ---@return Tensor
-function M.as_tensor(value)
+function M.as_tensor(value, others)
+  for _, other in ipairs(not core.is_tensor(value) and others or {}) do
+    if core.is_tensor(other) then
+      return core.tensor(value, nil, other.device)
+    end
+  end
   return core.is_tensor(value) and value or core.tensor(value)
 end
 

@@ -228,7 +228,7 @@ function M.meshgrid(...)
     return swap and i <= 2 and 3 - i or i
   end
   for i, vector in ipairs(vectors) do
-    vectors[i] = core.flatten(vector)
+    vectors[i] = core.flatten(common.as_tensor(vector, vectors))
     shape[axis_of(i)] = vectors[i].size
   end
   for i, vector in ipairs(vectors) do

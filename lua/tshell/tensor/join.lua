@@ -19,7 +19,7 @@ local function each(tensors, change)
   end
   local changed = {}
   for i, x in ipairs(tensors) do
-    changed[i] = change(common.as_tensor(x), i)
+    changed[i] = change(common.as_tensor(x, tensors), i)
   end
   return changed
 end

@@ -62,7 +62,7 @@ end
 
 local function by_share(whole, skip_nan)
   return function(x, q, axis, keepdims, method)
-    q = core.cast(common.precise(q), "float64")
+    q = core.cast(common.precise(q, x.device), "float64")
     if common.any(~(op.greater_equal(q, 0) & op.less_equal(q, whole))) then
       fail("q must lie between 0 and %d", whole)
     end

@@ -104,7 +104,7 @@ end
 function M.broadcast_arrays(...)
   local tensors, shape = { ... }, {}
   for i, x in ipairs(tensors) do
-    tensors[i] = common.as_tensor(x)
+    tensors[i] = common.as_tensor(x, tensors)
     shape = core.broadcast_shapes(shape, tensors[i].shape)
   end
   for i, x in ipairs(tensors) do

@@ -1,0 +1,66 @@
+#include "gpu/blas.h"
+
+#include <cublas_v2.h>
+
+#define BLAS_FUNCTIONS(X) \
+    X(cublasCreate)       \
+    X(cublasSetStream) X(cublasSetMathMode) X(cublasGetStatusString) X(cublasGemmStridedBatchedEx)
+
+static struct { BLAS_FUNCTIONS(TS_FUNCTION_FIELD) } blas;
+
+static bool tf32_allowed;
+
+void ts_blas_allow_tf32(bool allowed) {
+    tf32_allowed = allowed;
+}
+
+static ts_status check(cublasStatus_t status) {
+    return status == CUBLAS_STATUS_SUCCESS
+               ? TS_OK
+               : ts_fail("cuBLAS failed: %s", blas.cublasGetStatusString(status));
+}
+
+static ts_status start(ts_card *card) {
+    static const char *const names[] = {BLAS_FUNCTIONS(TS_FUNCTION_NAME) NULL};
+    if (!blas.cublasGemmStridedBatchedEx)
+        TS_TRY(ts_toolkit_load("cublas", "TSHELL_CUBLAS", names, &blas));
+    cublasHandle_t handle;
+    if (blas.cublasCreate(&handle) != CUBLAS_STATUS_SUCCESS) { // it needs memory of its own
+        ts_card_empty_cache(&card->device);
+        TS_TRY(check(blas.cublasCreate(&handle)));
+    }
+    TS_TRY(check(blas.cublasSetStream(handle, card->stream)));
+    // Else partial sums of float16 products may be rounded to float16.
+    TS_TRY(check(blas.cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)));
+    card->blas = handle;
+    return TS_OK;
+}
+
+static cublasOperation_t operation(ts_matrices x) {
+    return x.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
+// cuBLAS counts by columns, so it is asked for the transpose of c: that of b times that of a.
+ts_status ts_blas_multiply(ts_card *card, const ts_blas_product *p) {
+    static const cudaDataType types[TS_DTYPE_COUNT] = {[TS_FLOAT16] = CUDA_R_16F,
+                                                       [TS_BFLOAT16] = CUDA_R_16BF,
+                                                       [TS_FLOAT32] = CUDA_R_32F,
+                                                       [TS_FLOAT64] = CUDA_R_64F};
+    static const float singles[] = {0, 1};
+    static const double doubles[] = {0, 1};
+    TS_TRY(ts_card_enter(card));
+    TS_TRY(card->blas ? TS_OK : start(card));
+    bool wide = p->dtype == TS_FLOAT64;
+    const void *alpha = wide ? (const void *)&doubles[1] : &singles[1],
+               *beta = wide ? (const void *)&doubles[p->accumulate] : &singles[p->accumulate];
+    cublasComputeType_t compute = wide ? CUBLAS_COMPUTE_64F
+                                  : p->dtype == TS_FLOAT32 && tf32_allowed
+                                      ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                      : CUBLAS_COMPUTE_32F;
+    cudaDataType type = types[p->dtype];
+    return check(blas.cublasGemmStridedBatchedEx(
+        card->blas, operation(p->b), operation(p->a), (int)p->n, (int)p->m, (int)p->k, alpha,
+        p->b.data, type, (int)p->b.leading, p->b.batch_stride, p->a.data, type, (int)p->a.leading,
+        p->a.batch_stride, beta, p->c.data, type, (int)p->c.leading, p->c.batch_stride,
+        (int)p->batch, compute, CUBLAS_GEMM_DEFAULT));
+}

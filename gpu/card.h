@@ -1,0 +1,52 @@
+// A CUDA device. All its work goes into one stream, so memory that is freed can be given out again
+// at once: whatever uses it next is queued behind its last use.
+#ifndef TS_GPU_CARD_H
+#define TS_GPU_CARD_H
+
+#include "gpu/libraries.h"
+#include "tensor/device.h"
+
+enum { TS_SIZE_CLASSES = 64 * 16 };
+
+typedef struct {
+    ts_device device; // first, so that a device is its card
+    char name[16], model[128];
+    size_t total_bytes;
+    int architecture; // 90 for sm_90
+    int processors;
+    CUcontext context;
+    CUstream stream;
+
+    struct ts_free_block *free_blocks[TS_SIZE_CLASSES]; // memory.c
+    struct {
+        void *bytes;
+        CUevent free; // recorded after its last use
+    } staging[2];     // transfer.c
+    int next_staging;
+    struct ts_loaded_kernel **loaded; // launch.c
+    void *blas;                       // blas.c
+} ts_card;
+
+static inline ts_card *ts_card_of(const ts_tensor *x) {
+    return (ts_card *)ts_tensor_device(x);
+}
+
+static inline CUdeviceptr ts_address(const void *pointer) {
+    return (CUdeviceptr)(uintptr_t)pointer;
+}
+
+// Makes the card's context this thread's. It goes before any other call to the driver.
+static inline ts_status ts_card_enter(const ts_card *card) {
+    return CU(cuCtxSetCurrent(card->context));
+}
+
+void *ts_card_allocate(ts_device *device, size_t bytes);
+void ts_card_release(ts_device *device, void *block, size_t bytes);
+void ts_card_empty_cache(ts_device *device);
+
+ts_status ts_card_upload(ts_device *device, void *to, const void *from, size_t bytes);
+ts_status ts_card_download(ts_device *device, void *to, const void *from, size_t bytes);
+ts_status ts_card_clear(ts_device *device, void *block, size_t bytes);
+ts_status ts_card_synchronize(ts_device *device);
+
+#endif

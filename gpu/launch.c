@@ -1,0 +1,110 @@
+#include "gpu/launch.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "gpu/compile.h"
+#include "tensor/heap.h"
+
+enum { BUCKETS = 1024, MOST_BLOCKS_Y = 65535 };
+
+typedef struct ts_loaded_kernel {
+    struct ts_loaded_kernel *next;
+    ts_gpu_kernel kernel;
+    CUfunction function;
+} loaded_kernel;
+
+const char *ts_gpu_number(int number) {
+    static char texts[33][4];
+    if (!*texts[number])
+        snprintf(texts[number], sizeof texts[number], "%d", number % 100);
+    return texts[number];
+}
+
+const char *ts_gpu_type(ts_dtype dtype) {
+    static const char *const renamed[TS_DTYPE_COUNT] = {[TS_INT4] = "narrow_int4",
+                                                        [TS_UINT4] = "narrow_uint4",
+                                                        [TS_INT2] = "narrow_int2",
+                                                        [TS_UINT2] = "narrow_uint2",
+                                                        [TS_DATETIME] = "int64"};
+    return renamed[dtype] ? renamed[dtype] : ts_dtype_name(dtype);
+}
+
+const char *ts_gpu_word(int bytes) {
+    return ts_gpu_type(bytes == 16 ? TS_COMPLEX128 : ts_dtype_of(TS_KIND_UNSIGNED, bytes));
+}
+
+static char *write_program(const ts_gpu_kernel *kernel) {
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return ts_fail_null("out of memory");
+    fputs("#include \"gpu/kernels/common.cuh\"\n", out);
+    for (int i = 0; i < TS_COUNT(kernel->macros) && kernel->macros[i].name; i++)
+        if (kernel->macros[i].value)
+            fprintf(out, "#define %s %s\n", kernel->macros[i].name, kernel->macros[i].value);
+    fprintf(out, "#include \"gpu/kernels/%s\"\n", kernel->file);
+    if (fclose(out) == 0)
+        return text;
+    free(text);
+    return ts_fail_null("out of memory");
+}
+
+static ts_status load(const ts_card *card, const char *program, CUfunction *function) {
+    CUresult result = CUDA_ERROR_INVALID_IMAGE;
+    CUmodule module = NULL;
+    for (int fresh = 0;
+         fresh < 2 && (result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_INVALID_PTX);
+         fresh++) {
+        ts_gpu_code code = {0};
+        ts_status status = ts_gpu_compile(program, card->architecture, fresh, &code);
+        result = status ? result : ts_driver.cuModuleLoadData(&module, code.bytes);
+        free(code.bytes);
+        TS_TRY(status);
+    }
+    if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        return ts_fail("the NVIDIA driver is too old for NVRTC %d.%d: update it",
+                       ts_nvrtc.version / 1000, ts_nvrtc.version % 1000 / 10);
+    return ts_driver_check(result) ? TS_FAILED
+                                   : CU(cuModuleGetFunction(function, module, "kernel"));
+}
+
+static size_t bucket_of(const ts_gpu_kernel *kernel) {
+    uintptr_t hash = (uintptr_t)kernel->file;
+    for (int i = 0; i < TS_COUNT(kernel->macros); i++)
+        hash = hash * 31 + (uintptr_t)kernel->macros[i].value;
+    return (hash ^ hash >> 13) % BUCKETS;
+}
+
+static const loaded_kernel *find(ts_card *card, const ts_gpu_kernel *kernel) {
+    if (!card->loaded && !(card->loaded = ts_heap_zeros(BUCKETS, sizeof(loaded_kernel *))))
+        return NULL;
+    loaded_kernel **list = &card->loaded[bucket_of(kernel)];
+    for (const loaded_kernel *known = *list; known; known = known->next)
+        if (memcmp(&known->kernel, kernel, sizeof *kernel) == 0)
+            return known;
+    char *program = write_program(kernel);
+    CUfunction function = NULL;
+    loaded_kernel *added =
+        !program || load(card, program, &function) ? NULL : ts_heap_zeros(1, sizeof *added);
+    free(program);
+    if (!added)
+        return NULL;
+    *added = (loaded_kernel){*list, *kernel, function};
+    return *list = added;
+}
+
+// One packed buffer, whose size the driver checks against the kernel's.
+ts_status ts_gpu_launch(ts_card *card, const ts_gpu_kernel *kernel, ts_gpu_grid grid,
+                        const void *arguments, size_t size) {
+    if (grid.x > INT32_MAX || grid.y > MOST_BLOCKS_Y)
+        return ts_fail("the work is too large for one launch of %s", kernel->file);
+    const loaded_kernel *loaded = ts_card_enter(card) ? NULL : find(card, kernel);
+    if (!loaded || grid.x == 0)
+        return loaded ? TS_OK : TS_FAILED;
+    void *packed[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)arguments,
+                      CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+    return CU(cuLaunchKernel(loaded->function, (unsigned)grid.x, (unsigned)grid.y, 1, TS_GPU_BLOCK,
+                             1, 1, 0, card->stream, NULL, packed));
+}

@@ -1,0 +1,99 @@
+#include "gpu/libraries.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
+
+struct ts_driver_table ts_driver;
+struct ts_nvrtc_table ts_nvrtc;
+
+static ts_status fill_table(void *library, const char *what, const char *const *names,
+                            void *table) {
+    for (size_t i = 0; names[i]; i++) {
+        void *function = dlsym(library, names[i]);
+        if (!function)
+            return ts_fail("%s is too old: it has no %s", what, names[i]);
+        memcpy((char *)table + i * sizeof function, &function, sizeof function);
+    }
+    return TS_OK;
+}
+
+ts_status ts_driver_check(CUresult result) {
+    if (result == CUDA_SUCCESS)
+        return TS_OK;
+    const char *words = NULL;
+    ts_driver.cuGetErrorString(result, &words);
+    bool lasting = result >= CUDA_ERROR_ILLEGAL_ADDRESS && result <= CUDA_ERROR_LAUNCH_FAILED &&
+                   result != CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    return ts_fail("CUDA error %d: %s%s", result, words ? words : "unknown",
+                   lasting ? "; the GPU cannot be used again until tshell is restarted" : "");
+}
+
+ts_status ts_driver_load(void) {
+    static const char *const names[] = {TS_DRIVER_FUNCTIONS(TS_FUNCTION_NAME) NULL};
+    if (ts_driver.version)
+        return TS_OK;
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+    if (!library)
+        return ts_fail("no NVIDIA driver was found");
+    TS_TRY(fill_table(library, "the NVIDIA driver", names, &ts_driver));
+    int version = 0;
+    TS_TRY(CU(cuDriverGetVersion(&version)));
+    if (version < 1000 * OLDEST_MAJOR)
+        return ts_fail("the NVIDIA driver is too old: it runs CUDA %d.%d, and tshell needs %d.0",
+                       version / 1000, version % 1000 / 10, OLDEST_MAJOR);
+    CUresult result = ts_driver.cuInit(0);
+    if (result == CUDA_ERROR_NO_DEVICE)
+        return ts_fail("the NVIDIA driver sees no GPU");
+    TS_TRY(ts_driver_check(result));
+    ts_driver.version = version;
+    return TS_OK;
+}
+
+// Where the system looks, and then in the toolkit that tshell was built with.
+static void *open_major(const char *stem, int major) {
+    char name[64], path[PATH_MAX];
+    snprintf(name, sizeof name, "lib%s.so.%d", stem, major);
+    snprintf(path, sizeof path, "%s/%s", TS_CUDA_LIBRARY_DIR, name);
+    void *library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
+    return library ? library : dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+}
+
+static void *open_toolkit(const char *stem, const char *variable) {
+    const char *chosen = getenv(variable);
+    void *library = chosen && *chosen ? dlopen(chosen, RTLD_LAZY | RTLD_LOCAL) : NULL;
+    if (chosen && *chosen)
+        return library ? library
+                       : ts_fail_null("cannot load lib%s from %s: %s", stem, variable, dlerror());
+    int runs = ts_driver.version / 1000;
+    for (int major = TS_MIN(runs, NEWEST_MAJOR); major >= OLDEST_MAJOR; major--)
+        if ((library = open_major(stem, major)))
+            return library;
+    if (runs < NEWEST_MAJOR && open_major(stem, NEWEST_MAJOR))
+        return ts_fail_null("the NVIDIA driver is too old for the CUDA %d toolkit: update it, or "
+                            "install lib%s of CUDA %d",
+                            NEWEST_MAJOR, stem, runs);
+    return ts_fail_null("lib%s was not found: install the CUDA toolkit, or name the library in %s",
+                        stem, variable);
+}
+
+ts_status ts_toolkit_load(const char *stem, const char *variable, const char *const *names,
+                          void *table) {
+    void *library = open_toolkit(stem, variable);
+    return library ? fill_table(library, stem, names, table) : TS_FAILED;
+}
+
+ts_status ts_nvrtc_load(void) {
+    static const char *const names[] = {TS_NVRTC_FUNCTIONS(TS_FUNCTION_NAME) NULL};
+    if (ts_nvrtc.version)
+        return TS_OK;
+    TS_TRY(ts_toolkit_load("nvrtc", "TSHELL_NVRTC", names, &ts_nvrtc));
+    int major = 0, minor = 0;
+    ts_nvrtc.nvrtcVersion(&major, &minor);
+    ts_nvrtc.version = 1000 * major + 10 * minor;
+    return TS_OK;
+}

@@ -1,0 +1,59 @@
+// The driver, NVRTC and cuBLAS, loaded at first use, each behind a table of its functions.
+#ifndef TS_GPU_LIBRARIES_H
+#define TS_GPU_LIBRARIES_H
+
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include "tensor/error.h"
+
+// cuda.h renames some of these to their newer versions, in the table as at the calls.
+#define TS_DRIVER_FUNCTIONS(X)                                                                     \
+    X(cuInit)                                                                                      \
+    X(cuDriverGetVersion)                                                                          \
+    X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName)                      \
+        X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) X(cuCtxSetCurrent) \
+            X(cuStreamCreate) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord)             \
+                X(cuEventSynchronize) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc)                 \
+                    X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)                 \
+                        X(cuMemsetD8Async) X(cuModuleLoadData) X(cuModuleGetFunction)              \
+                            X(cuLaunchKernel)
+
+#define TS_NVRTC_FUNCTIONS(X)                                                            \
+    X(nvrtcVersion)                                                                      \
+    X(nvrtcGetErrorString)                                                               \
+    X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs) X(nvrtcCreateProgram)         \
+        X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize)          \
+            X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) X(nvrtcGetPTX) X(nvrtcGetCUBINSize) \
+                X(nvrtcGetCUBIN)
+
+#define TS_FUNCTION_FIELD(name) __typeof__(name) *name;
+
+// The second macro lets the first one's argument expand before it becomes a string.
+#define TS_FUNCTION_NAME(name) TS_QUOTED(name),
+#define TS_QUOTED(name) #name
+
+extern struct ts_driver_table {
+    TS_DRIVER_FUNCTIONS(TS_FUNCTION_FIELD)
+    int version; // 12040 for CUDA 12.4
+} ts_driver;
+
+extern struct ts_nvrtc_table {
+    TS_NVRTC_FUNCTIONS(TS_FUNCTION_FIELD)
+    int version;
+} ts_nvrtc;
+
+ts_status ts_driver_load(void);
+ts_status ts_nvrtc_load(void);
+
+// Fills `table` with the functions `names`, up to a NULL, of the toolkit's library libSTEM: the
+// file that the environment `variable` names, or else the newest version that the driver can run.
+ts_status ts_toolkit_load(const char *stem, const char *variable, const char *const *names,
+                          void *table);
+
+// Fails with the driver's words for `result`.
+ts_status ts_driver_check(CUresult result);
+
+#define CU(call) ts_driver_check(ts_driver.call)
+
+#endif

@@ -1,0 +1,75 @@
+// Copies between the host and a card. Large ones go through two pinned buffers, so that the host
+// fills or empties one while the card works on the other.
+#include <string.h>
+
+#include "gpu/card.h"
+#include "tensor/interrupt.h"
+
+enum {
+    STAGING_BYTES = 4 << 20,
+    DIRECT_BYTES = 64 << 10, // the driver takes a copy of so few itself, without waiting
+};
+
+static ts_status prepare(ts_card *card) {
+    for (int i = 0; i < TS_COUNT(card->staging); i++) {
+        if (!card->staging[i].free)
+            TS_TRY(CU(cuEventCreate(&card->staging[i].free, CU_EVENT_DISABLE_TIMING)));
+        if (!card->staging[i].bytes)
+            TS_TRY(CU(cuMemHostAlloc(&card->staging[i].bytes, STAGING_BYTES, 0)));
+    }
+    return TS_OK;
+}
+
+ts_status ts_card_upload(ts_device *device, void *to, const void *from, size_t bytes) {
+    ts_card *card = (ts_card *)device;
+    TS_TRY(ts_card_enter(card));
+    if (bytes <= DIRECT_BYTES)
+        return CU(cuMemcpyHtoDAsync(ts_address(to), from, bytes, card->stream));
+    TS_TRY(prepare(card));
+    for (size_t done = 0; done < bytes; done += STAGING_BYTES) {
+        size_t piece = TS_MIN(bytes - done, STAGING_BYTES);
+        int slot = card->next_staging ^= 1;
+        TS_TRY(ts_interrupt_check());
+        TS_TRY(CU(cuEventSynchronize(card->staging[slot].free)));
+        memcpy(card->staging[slot].bytes, (const char *)from + done, piece);
+        TS_TRY(CU(cuMemcpyHtoDAsync(ts_address(to) + done, card->staging[slot].bytes, piece,
+                                    card->stream)));
+        TS_TRY(CU(cuEventRecord(card->staging[slot].free, card->stream)));
+    }
+    return TS_OK;
+}
+
+static ts_status request(const ts_card *card, const void *from, size_t bytes, size_t done) {
+    int slot = (int)(done / STAGING_BYTES % 2);
+    if (done >= bytes)
+        return TS_OK;
+    TS_TRY(CU(cuMemcpyDtoHAsync(card->staging[slot].bytes, ts_address(from) + done,
+                                TS_MIN(bytes - done, STAGING_BYTES), card->stream)));
+    return CU(cuEventRecord(card->staging[slot].free, card->stream));
+}
+
+ts_status ts_card_download(ts_device *device, void *to, const void *from, size_t bytes) {
+    ts_card *card = (ts_card *)device;
+    TS_TRY(ts_card_enter(card));
+    TS_TRY(prepare(card));
+    TS_TRY(request(card, from, bytes, 0));
+    for (size_t done = 0; done < bytes; done += STAGING_BYTES) {
+        int slot = (int)(done / STAGING_BYTES % 2);
+        TS_TRY(done ? ts_interrupt_check() : TS_OK);
+        TS_TRY(request(card, from, bytes, done + STAGING_BYTES));
+        TS_TRY(CU(cuEventSynchronize(card->staging[slot].free)));
+        memcpy((char *)to + done, card->staging[slot].bytes, TS_MIN(bytes - done, STAGING_BYTES));
+    }
+    return TS_OK;
+}
+
+ts_status ts_card_clear(ts_device *device, void *block, size_t bytes) {
+    const ts_card *card = (ts_card *)device;
+    return ts_card_enter(card) ? TS_FAILED
+                               : CU(cuMemsetD8Async(ts_address(block), 0, bytes, card->stream));
+}
+
+ts_status ts_card_synchronize(ts_device *device) {
+    const ts_card *card = (ts_card *)device;
+    return ts_card_enter(card) ? TS_FAILED : CU(cuStreamSynchronize(card->stream));
+}

@@ -1,0 +1,21 @@
+# TS_FIND_CUDA
+#
+# Looks for the toolkit's headers under $CUDA_HOME, beside nvcc, and in the usual places. Sets
+# ts_found, CUDA_CFLAGS and CUDA_LIBRARY_DIR. Nothing is linked: its libraries are loaded at run time.
+AC_DEFUN([TS_FIND_CUDA], [
+  AC_ARG_VAR([CUDA_HOME], [where the CUDA toolkit is])
+  AC_MSG_CHECKING([for the CUDA toolkit])
+  ts_nvcc=$(command -v nvcc) && ts_nvcc=$(dirname "$(dirname "$(readlink -f "$ts_nvcc")")")
+  ts_cuda=no
+  for ts_home in ${CUDA_HOME:-$ts_nvcc /usr/local/cuda /opt/cuda /usr}; do
+    ts_headers=$ts_home/include
+    AS_IF([test -f "$ts_headers/cuda.h" && test -f "$ts_headers/nvrtc.h" && test -f "$ts_headers/cublas_v2.h"],
+      [ts_cuda=$ts_home; ts_found=yes; break])
+  done
+  AC_MSG_RESULT([$ts_cuda])
+  AS_IF([test "$ts_found" = yes && test "$ts_cuda" != /usr], [CUDA_CFLAGS="-isystem $ts_cuda/include"])
+  CUDA_LIBRARY_DIR=$ts_cuda/lib
+  AS_IF([test -d "$ts_cuda/lib64"], [CUDA_LIBRARY_DIR=$ts_cuda/lib64])
+  AC_SUBST([CUDA_CFLAGS])
+  AC_SUBST([CUDA_LIBRARY_DIR])
+])

@@ -1,0 +1,74 @@
+-- Holds a kernel of each kind against the CPU, which the other tests hold against NumPy. It needs no
+-- Python, so it runs on any GPU host, and under compute-sanitizer.
+--
+--   tshell check.lua EXAMPLES-FOLDER [small|large]
+local examples, size = ...
+local large = size == "large"
+local N = large and 1531 or 37
+
+ts.seed(1)
+local given = {
+  x = ts.randn({ N, 4 * N }),
+  row = ts.randn({ 4 * N }),
+  long = ts.randn({ 131 * N * (large and 20 or 1) }),
+  picks = ts.randint(-N, N, { 2 * N }),
+  image = ts.randn({ 2, 8, N // 8 + 5, 9 }),
+  filters = ts.randn({ 16, 8, 3, 3 }),
+  heads = ts.randn({ 2, 3, N // 4 + 30, 72 }),
+  digits = ts.open(examples .. "/digits.h5").images["0:4"],
+}
+
+local CHECKS = [[
+x + 1, x * row, x.T / x.T[0], x["::-1, 1:"] - 2, x:greater(0), ts.where(x:less(row), x, 0)
+x:exp(), x:tanh(), x:gelu(), x:clip(0, 1), (x * 1e6):sin(), x:astype("float64"):abs() ^ 1.5
+x:astype("float16") * 3, x:astype("bfloat16") + 1, x:astype("float8_e4m3fn"):astype("float32"), (x * 9):astype("int8") // 3
+x.T:copy(), x:astype("float16").T:copy(), ts.concat({x, x}, 1), x:pad(2, "reflect"), ts.complex(x, row):sqrt()
+x:sum(), x:sum(0), x:mean(1), x:max(0), x:min(1), x["::2, ::3"]:sum(), x:astype("float16"):sum(1), long:var()
+x:argmax(0), x:argmin(1), long:argmax(), x:greater(4):any(), x:cumsum(0), x:cumsum(1), long:cumsum()
+x[picks], row[picks], x[x:greater(1)], picks:abs():bincount(), x:take_along_axis(x:argsort(1), 1)
+x:scatter(picks["None"], row[{"None", ts.range(#picks)}], 1), row:scatter(picks, row[picks], 0, "max")
+x:sort(0), long:sort(), long:argsort(), x:topk(3), row:sort():searchsorted(x), picks:unique()
+x:matmul(x.T), x:matmul(row), heads:matmul(heads.mT), x:astype("float64").T:matmul(x), picks["None"].T:matmul(picks["None"])
+x:astype("float16"):matmul(x.T:astype("float16")), x:astype("bfloat16"):matmul(x.T:astype("bfloat16"))
+x:softmax(), long:log_softmax(), x:layer_norm(row, row), x:rms_norm(), image:group_norm(2)
+image:conv(filters, row[":16"], 2, 1), image:conv(filters[":, :, :1, :1"]), image:conv(filters[":, :1"], {groups = 8})
+image:max_pool(2), image:avg_pool(3, 1, 1), image:resize({11, 20}), image:resize({3, 20}, "nearest")
+ts.attention(heads, heads, heads), ts.attention(heads, heads, heads, {causal = true})
+ts.seed(2) or ts.rand({#long}, nil, x.device), ts.randn({99}, nil, x.device), ts.randint(0, 9, {99}, nil, x.device)
+ts.arange(0, 9, 0.1, nil, x.device), ts.open(examples .. "/digits.onnx", {device = x.device})(digits)]]
+
+local TOLERANCES = { float16 = 2e-3, bfloat16 = 2e-2, float32 = 2e-5, float64 = 1e-12, complex64 = 2e-5 }
+
+local function run_on(device, line)
+  local names = setmetatable({ examples = examples }, { __index = _G })
+  for name, x in pairs(given) do
+    names[name] = x:to(device)
+  end
+  return { assert(load("return " .. line, "=check", "t", names))() }
+end
+
+local function agree(got, expected)
+  if not ts.is_tensor(expected) then
+    return got == expected or math.type(expected) == "float" and math.abs(got - expected) <= 1e-5 * math.abs(expected)
+  end
+  local tolerance = TOLERANCES[expected.dtype] or 0
+  local limit = tolerance > 0 and tolerance * expected:abs():max() or 0
+  return got.device ~= "cpu" and got.dtype == expected.dtype and got.shape == expected.shape
+    and ts.allclose(got:to("cpu"), expected, 0, limit)
+end
+
+local passed, failed = 0, 0
+for line in CHECKS:gmatch("[^\n]+") do
+  local got = run_on("cuda", line)
+  for i, expected in ipairs(run_on("cpu", line)) do
+    if agree(got[i], expected) then
+      passed = passed + 1
+    else
+      failed = failed + 1
+      print(("result %d differs: %s"):format(i, line))
+    end
+  end
+end
+assert(ts.gpu.status().host_visits == 0, "some work was done on the host")
+print(("%s: %d passed, %d failed"):format(ts.gpu.status().devices[1].name, passed, failed))
+os.exit(failed == 0, true)

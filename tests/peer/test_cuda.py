@@ -1,0 +1,240 @@
+"""The CUDA back end's own behaviour, on the simulated driver. Its arithmetic is judged by the
+property tests, with --device cuda."""
+
+import os
+import re
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import HERE, KERNEL_CACHE, ROOT, TSHELL, error_of, output_of, tshell
+from onnx_tools import model_of, node, saved
+
+pytestmark = pytest.mark.usefixtures("simulator")
+
+ADD = "(ts.ones(3):to('cuda') + 1):sum()"
+
+
+def test_the_checks_that_go_in_the_bundle():
+    done = tshell(HERE.parent / "gpu/check.lua", ROOT / "examples")
+    assert done.returncode == 0 and done.stdout.endswith(" 0 failed\n"), done.stdout + done.stderr
+
+
+def test_transfers_of_every_size_and_layout():
+    code = """for _, n in ipairs{0, 1, 16384, 16385, 1 << 20, (3 << 20) + 5} do
+      local x, y = ts.randint(0, 1 << 30, {n}, "int32"), ts.randint(0, 99, {n}, "int32")
+      local there, other = x:to("cuda"), y:to("cuda")
+      assert(ts.array_equal(there:to("cpu"), x) and ts.array_equal(other:to("cpu"), y), n)
+    end
+    local x = ts.rand({5, 6, 7})
+    for _, view in ipairs{x.T, x["::-1, 1, ::2"], x[0]:broadcast_to({2, 6, 7})} do
+      assert(ts.array_equal(view:to("cuda"):to("cpu"), view))
+    end
+    return x:to("cuda").device"""
+    assert output_of(code) == "cuda:0"
+
+
+def test_devices_do_not_mix_but_lua_values_go_with_any():
+    two = {"TSHELL_SIM_DEVICES": "2"}
+    assert "one operand is on cuda:0 and another on cpu" in error_of(
+        "ts.ones(1):to('cuda') + ts.ones(1)"
+    )
+    assert "on cuda:0 and another on cuda:1" in error_of(
+        "ts.concat{ts.ones(1):to('cuda'), ts.ones(1):to('cuda:1')}", env=two
+    )
+    assert "cpu and another on cuda:0" in error_of("ts.ones(2)[':'] = ts.ones(2):to('cuda')")
+    code = """local a, b = ts.arange(3):to("cuda"), ts.arange(3):to("cuda:1")
+    b[{{0}}] = {5}
+    return ((a + {1, 1, 1}):to("cuda:1") * b)[ts.tensor({0, 2})]:sum(), ts.gpu.status().count, #ts.gpu.status().devices"""
+    assert output_of(code, env=two) == "11\t2\t2"
+
+
+def test_a_visit_to_the_host_is_said_once_and_counted():
+    done = tshell(
+        "-e",
+        "local x = ts.eye(2):to('cuda'); ts.linalg.inv(x); return ts.linalg.inv(x).device, ts.gpu.status().host_visits",
+    )
+    assert (done.stdout, done.stderr.count("linear algebra runs on the CPU")) == ("cuda:0\t2\n", 1)
+
+
+def test_tf32_only_on_request():
+    code = """local x = ts.full({1, 1}, 1 + 2^-20):to("cuda"); local exact = x:matmul(x):item()
+    ts.gpu.allow_tf32(true); return exact > 1, x:matmul(x):item()"""
+    assert output_of(code) == "true\t1.0"
+
+
+def test_modules_move_with_their_states():
+    code = """local Sum = ts.nn.class("Sum")
+    function Sum:init() self.step = ts.ones(2); self:register_state("total", ts.zeros(2)) end
+    function Sum:forward() self.total = self.total + self.step; return self.total end
+    local s = Sum():enable_statefulness(1); s(); s:to("cuda")
+    return s():sum(), s.total.device, s:reset_states().total.device"""
+    assert output_of(code) == "4.0\tcuda:0\tcuda:0"
+
+
+def test_a_model_keeps_its_weights_on_the_card_and_its_shapes_off_it(tmp_path):
+    nodes = [
+        node("Shape", ["x"], ["shape"]),
+        node("Gather", ["shape", "first"], ["rows"]),
+        node("Concat", ["rows", "rest"], ["wanted"], axis=0),
+        node("MatMul", ["x", "w"], ["product"]),
+        node("Reshape", ["product", "wanted"], ["y"]),
+    ]
+    weights = {"w": np.ones((3, 1000), "f4"), "first": np.array([0]), "rest": np.array([10, -1])}
+    saved(model_of(nodes, {"x": np.ones((2, 3), "f4")}, ["y"], weights))
+    code = """local y = model:to("cuda")(ts.ones({2, 3})); print(y.shape, y.device); y:free(); collectgarbage()
+    print(ts.memory()["cuda:0"].live); model:to("cpu"); print(ts.memory()["cuda:0"].live)"""
+    assert output_of(code, "model.onnx", env={"XDG_CACHE_HOME": str(tmp_path)}).split("\n") == [
+        "(2, 10, 100)\tcuda:0",
+        "12000",
+        "0",
+    ]
+    assert not kernels_in(tmp_path), "only cuBLAS had work to do"
+    assert "'x' is on cuda:0, and the model on cpu" in error_of(
+        "model(ts.ones({2, 3}):to('cuda'))", "model.onnx"
+    )
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ({"TSHELL_SIM_DEVICES": "0"}, "the NVIDIA driver sees no GPU"),
+        ({"TSHELL_SIM_DRIVER": "11080"}, "driver is too old: it runs CUDA 11.8"),
+        ({"TSHELL_SIM_ARCH": "61"}, "is sm_61, and tshell needs sm_75"),
+        ({"TSHELL_NVRTC": "/nowhere/libnvrtc.so"}, "cannot load libnvrtc from TSHELL_NVRTC"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used(env, message):
+    done = tshell(stdin=f"{ADD}\n'alive'\n", env=env)
+    assert message in done.stderr and done.stdout == "alive\n"
+
+
+def test_no_driver_and_a_wrong_number():
+    assert "cannot use cuda:3: this machine has 1 GPU" in error_of("ts.ones(1):to('cuda:3')")
+    assert "unknown device 'cuda:x'" in error_of("ts.ones(1):to('cuda:x')")
+    done = tshell("-e", ADD, env={"LD_LIBRARY_PATH": ""})
+    assert done.stdout == "6.0\n" or "no NVIDIA driver was found" in done.stderr
+
+
+def test_a_driver_older_than_the_toolkit():
+    done = tshell("-e", ADD, env={"TSHELL_SIM_DRIVER": "12040"})
+    assert done.stdout == "6.0\n" or "too old for the CUDA 13 toolkit" in done.stderr
+
+
+def test_full_memory_is_collected_before_it_is_an_error():
+    lines = """collectgarbage("generational"); x = ts.zeros({1 << 20})
+    for i = 1, 40 do local y = x[(":%d"):format((1 << 20) - i * 20000)]:to("cuda") end
+    kept = {}; for i = 1, 9 do kept[i] = x:to("cuda") end
+    #kept
+    kept = nil; return x:to("cuda").size"""
+    done = tshell(stdin=lines, env={"TSHELL_SIM_MEMORY_MB": "18"})
+    assert done.stdout == "4\n1048576\n"
+    assert (
+        done.stderr.count(
+            "out of memory on cuda:0: cannot allocate 4.19 MB (4194304 bytes), with 16.8 MB in use"
+        )
+        == 1
+    )
+
+
+def kernels_in(cache):
+    return sorted((cache / "tshell/kernels").glob("*"))
+
+
+def test_kernels_are_cached_and_a_damaged_cache_heals(tmp_path):
+    env = {"XDG_CACHE_HOME": str(tmp_path)}
+    assert output_of(ADD, env=env) == "6.0"
+    files = {path: (path.stat().st_ino, path.read_bytes()) for path in kernels_in(tmp_path)}
+    assert output_of(ADD.replace("3", "7"), env=env) == "14.0"
+    assert {
+        path: (path.stat().st_ino, path.read_bytes()) for path in kernels_in(tmp_path)
+    } == files, "a new size compiles nothing"
+    for damage in (
+        lambda b: b"",
+        lambda b: b[:-99],
+        lambda b: b.replace(b"add.f", b"sub.f"),
+        lambda b: b.replace(b"kernel 1", b"kernel 9"),
+    ):
+        for path, (_, content) in files.items():
+            path.write_bytes(damage(content))
+        assert output_of(ADD, env=env) == "6.0"
+        assert all(path.read_bytes() == content for path, (_, content) in files.items())
+
+
+def test_a_cache_that_cannot_be_written_is_said_once(tmp_path):
+    Path("file").touch()
+    done = tshell("-e", ADD, env={"XDG_CACHE_HOME": str(tmp_path / "file")})
+    assert (done.stdout, done.stderr.count("compiled at each start")) == ("6.0\n", 1)
+
+
+@pytest.mark.parametrize("architecture", ["75", "80", "90"])
+def test_a_known_card_gets_machine_code(tmp_path, architecture):
+    done = tshell("-e", ADD, env={"TSHELL_SIM_ARCH": architecture, "XDG_CACHE_HOME": str(tmp_path)})
+    key, code = kernels_in(tmp_path)[0].read_bytes().split(b"\0", 1)
+    assert f"=sm_{architecture}\n".encode() in key and code.startswith(b"\x7fELF")
+    assert "machine code cannot be simulated" in done.stderr
+
+
+def assemble(path, folder):
+    """What goes wrong when a cached kernel is made into machine code."""
+    key, ptx = path.read_bytes().decode().split("\0")[:2]
+    source = folder / f"{path.name}.ptx"
+    source.write_text(ptx)
+    for target in ("sm_80", "sm_90"):
+        done = subprocess.run(
+            ["ptxas", "-v", f"-arch={target}", source, "-o", source.with_suffix(".cubin")],
+            capture_output=True,
+            text=True,
+        )
+        spills = re.search(r"[1-9]\d* bytes spill", done.stderr)
+        if done.returncode or (spills and "complex" not in key):
+            return f"{key}\n{done.stderr}"
+    return None
+
+
+@pytest.mark.last
+def test_kernels_assemble_without_spills(request, tmp_path):
+    """NVRTC makes PTX without checking inline assembly or counting registers. This takes a kernel
+    of every kind, and those that the property tests have compiled."""
+    if not shutil.which("ptxas"):
+        pytest.skip("ptxas is not on the PATH")
+    tshell(HERE.parent / "gpu/check.lua", ROOT / "examples", env={"XDG_CACHE_HOME": str(tmp_path)})
+    hot = kernels_in(tmp_path)
+    version = hot[0].read_bytes().split(b"\n")[1]
+    others = [path for path in kernels_in(KERNEL_CACHE) if version in path.read_bytes()[:400]]
+    sample = request.config.getoption("sample")
+    if sample and len(others) > 10 * sample:
+        others = list(
+            np.random.default_rng(request.config.getoption("seed")).choice(
+                others, 10 * sample, False
+            )
+        )
+    with ThreadPoolExecutor() as pool:
+        faults = [
+            fault
+            for fault in pool.map(
+                lambda path: assemble(path, tmp_path), {p.name: p for p in hot + others}.values()
+            )
+            if fault
+        ]
+    assert not faults, f"{len(faults)} kernels, such as: {faults[0]}"
+
+
+@pytest.mark.full
+def test_the_bundle_runs_in_another_folder(tmp_path):
+    subprocess.run(["make", "-s", "-C", Path(TSHELL).parent, "bundle"], check=True)
+    archive = Path(TSHELL).parent / "tshell-gpu.tar.xz"
+    assert archive.stat().st_size < 64 << 20
+    subprocess.run(["tar", "xf", archive], check=True)
+    small = os.environ | {"SIZE": "small", "SIDE": "64"}
+    printed = subprocess.check_output(["tshell-gpu/run.sh", "check", "bench"], env=small, text=True)
+    assert printed.count(" 0 failed") == 2 and "exp of 8 elements" in printed
+    code = "ts.open('tshell-gpu/examples/digits.h5'); ts.linalg.inv({{1}}); ts.fft.fft({1}); return io.open('/proc/self/maps'):read('a')"
+    maps = subprocess.check_output(["tshell-gpu/bin/tshell", "-e", code], text=True)
+    outside = {
+        name for name in re.findall(r"/\S+\.so\S*", maps) if not name.startswith(str(tmp_path))
+    }
+    assert all(re.search(r"/(ld-|lib(c|m|mvec|resolv)\.so)", name) for name in outside), outside
