@@ -65,7 +65,7 @@ static inline ts_tensor *tsl_optional_tensor(lua_State *L, int index) {
 }
 
 // Of the values at [first, last], `made` marks by bits those that were not given as tensors. They
-// are moved to the device of those that were.
+// are moved to the device of the first that was, or else to the default one.
 void tsl_meet(lua_State *L, int first, int last, uint32_t made);
 
 // Replaces the tensor at `index` by one on that device. A weak scalar stays as it is.

@@ -108,7 +108,11 @@ void tsl_unwrap(lua_State *L, int index) {
     const ts_tensor *x = tsl_test_tensor(L, index);
     if (x->shape.rank == 0 && ts_tensor_device(x) != &ts_meta) {
         tsl_push_values(L, x);
-        lua_replace(L, index);
+        // An element that no Lua value can hold stays where it is.
+        if (test_box(L, -1) && ts_tensor_device(x) != &ts_cpu)
+            lua_pop(L, 1);
+        else
+            lua_replace(L, index);
     }
 }
 

@@ -265,10 +265,11 @@ ts_tensor *tsl_move(lua_State *L, int index, ts_device *device) {
 }
 
 void tsl_meet(lua_State *L, int first, int last, uint32_t made) {
-    ts_device *device = &ts_cpu;
-    for (int i = first; made && i <= last && device == &ts_cpu; i++)
-        if (!(made >> (i - first) & 1) && tsl_test_tensor(L, i))
-            device = ts_tensor_device(tsl_test_tensor(L, i));
+    ts_device *device = tsl_default_device;
+    for (int i = last; made && i >= first; i--) {
+        const ts_tensor *x = made >> (i - first) & 1 ? NULL : tsl_test_tensor(L, i);
+        device = x && !x->weak ? ts_tensor_device(x) : device;
+    }
     for (int i = first; device != &ts_cpu && i <= last; i++)
         if (made >> (i - first) & 1)
             tsl_move(L, i, device);
