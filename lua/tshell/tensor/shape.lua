@@ -169,7 +169,7 @@ function M.array_split(x, sections, axis)
       fail("places to cut must be integers, not %s", ends.dtype)
     end
     return cut(x, core.totable(ends), axis)
-  elseif sections < 1 then
+  elseif sections < 1 or not math.tointeger(sections) then
     fail("cannot split into %s parts", sections)
   end
   local ends, length = {}, x.shape[axis]
