@@ -31,7 +31,7 @@ local SUBCOMMANDS = { run = "tshell.shell.run" }
 
 -- A pipe is taken for a script, since no dataset or model can be read from one.
 local function is_script(path)
-  if path == "-" or path:find("%.lua$") or host.file_kind(path) == "pipe" then
+  if path == "-" or path:lower():find("%.lua$") or host.file_kind(path) == "pipe" then
     return true
   end
   local file <close> = host.file_kind(path) and io.open(path, "rb") or nil
