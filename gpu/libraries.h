@@ -8,24 +8,21 @@
 #include "tensor/error.h"
 
 // cuda.h renames some of these to their newer versions, in the table as at the calls.
-#define TS_DRIVER_FUNCTIONS(X)                                                               \
-    X(cuInit)                                                                                \
-    X(cuDriverGetVersion)                                                                    \
-    X(cuGetErrorString)                                                                      \
-    X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)            \
-        X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) X(cuCtxSetCurrent) X(cuStreamCreate) \
-            X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) X(cuEventSynchronize)   \
-                X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemcpyHtoDAsync)            \
-                    X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuMemsetD8Async)             \
-                        X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel)
+// clang-format off
+#define TS_DRIVER_FUNCTIONS(X)                                                                     \
+    X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet)         \
+    X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain)     \
+    X(cuCtxSetCurrent) X(cuStreamCreate) X(cuStreamSynchronize) X(cuEventCreate)                   \
+    X(cuEventRecord) X(cuEventSynchronize) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc)            \
+    X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuMemsetD8Async)              \
+    X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel)
 
-#define TS_NVRTC_FUNCTIONS(X)                                                                     \
-    X(nvrtcVersion)                                                                               \
-    X(nvrtcGetErrorString)                                                                        \
-    X(nvrtcGetNumSupportedArchs)                                                                  \
-    X(nvrtcGetSupportedArchs) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) \
-        X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetPTXSize) X(nvrtcGetPTX)         \
-            X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+#define TS_NVRTC_FUNCTIONS(X)                                                                      \
+    X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs)                            \
+    X(nvrtcGetSupportedArchs) X(nvrtcCreateProgram) X(nvrtcDestroyProgram)                         \
+    X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetPTXSize)      \
+    X(nvrtcGetPTX) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+// clang-format on
 
 #define TS_FUNCTION_FIELD(name) __typeof__(name) *name;
 

@@ -9,13 +9,16 @@
 enum { TS_NO_VALUE = -1 };
 
 typedef struct ts_operator ts_operator;
+typedef struct ts_model ts_model;
 
 typedef struct {
     const ts_onnx_node *proto;
     const char *name;      // its own, or one made from its operator and its place in the file
     const ts_operator *op; // NULL when tshell has none for it
     int opset;             // of its domain
+    int input_count;       // its own, and then what each of its bodies captures
     int *inputs, *outputs;
+    ts_model **bodies; // for each attribute: its graph, or NULL
 } ts_node;
 
 // A weight that is also an input is that input's default.
@@ -28,8 +31,12 @@ typedef struct {
 
 enum { TS_KEPT_PLANS = 4 };
 
-typedef struct {
+// A subgraph is a model too, which borrows its file.
+struct ts_model {
     const char *path;
+    const ts_onnx_graph *graph;
+    bool nested;
+    int first_capture; // the values from this one on come from the graphs around it
     ts_onnx_model *file;
     bool optimize;
     ts_device *device;
@@ -38,7 +45,7 @@ typedef struct {
     ts_node *nodes;
     ts_names names;
     struct ts_plan *plans[TS_KEPT_PLANS]; // the latest first
-} ts_model;
+};
 
 // Reads the graph and no weights. Operators that tshell lacks are reported when they have to run.
 ts_model *ts_model_open(const char *path, bool optimize);
@@ -58,7 +65,8 @@ typedef struct {
 } ts_bindings;
 
 // Computes what the results need, and no more. Any value may be fed, and any asked for. The results
-// are owned, contiguous, and share memory with nothing; after a failure none is set.
+// are owned, contiguous, and share memory with nothing; after a failure none is set. Those of a
+// subgraph are only owned.
 ts_status ts_model_run(ts_model *model, ts_bindings feeds, ts_bindings results);
 
 // `x` in the dtype that the input declares; fails if its shape does not fit or a value would be

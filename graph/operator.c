@@ -4,9 +4,10 @@
 #include <string.h>
 
 static const ts_operator *const families[] = {
-    ts_elementwise_operators, ts_shape_operators,  ts_window_operators,
-    ts_constant_operators,    ts_select_operators, ts_matmul_operators,
-    ts_normalize_operators,   ts_reduce_operators, ts_resize_operators};
+    ts_elementwise_operators, ts_shape_operators,   ts_window_operators,    ts_constant_operators,
+    ts_select_operators,      ts_matmul_operators,  ts_normalize_operators, ts_reduce_operators,
+    ts_resize_operators,      ts_control_operators, ts_recurrent_operators, ts_scatter_operators,
+    ts_quantize_operators,    ts_mask_operators};
 
 const ts_operator *ts_operator_find(const char *domain, const char *name, int opset) {
     for (int i = 0; i < TS_COUNT(families) && !*domain; i++)

@@ -40,12 +40,15 @@ struct ts_operator {
 // mostly shapes, which an operator would have to wait for and read back.
 enum { TS_SHAPE_SIZED = 64 };
 
-enum { TS_MANY = INT32_MAX, TS_NEWEST_OPSET = 29 };
+// For `most_inputs`: any number, which must all be given, or of which some may be left out.
+enum { TS_MANY = INT32_MAX, TS_ANY = INT32_MAX - 1 };
+enum { TS_NEWEST_OPSET = 29 };
 
 // Each family's table ends with an empty row.
 extern const ts_operator ts_elementwise_operators[], ts_reduce_operators[], ts_shape_operators[],
     ts_select_operators[], ts_constant_operators[], ts_window_operators[], ts_normalize_operators[],
-    ts_matmul_operators[], ts_resize_operators[];
+    ts_matmul_operators[], ts_resize_operators[], ts_control_operators[], ts_recurrent_operators[],
+    ts_scatter_operators[], ts_quantize_operators[], ts_mask_operators[];
 
 const ts_operator *ts_operator_find(const char *domain, const char *name, int opset);
 
@@ -101,6 +104,10 @@ ts_shape ts_list_shape(ts_invocation *c, ts_list list);
 // The one element of an input.
 int64_t ts_input_int(ts_invocation *c, int index, int64_t otherwise);
 double ts_input_float(ts_invocation *c, int index, double otherwise);
+
+// Convolves by the node's attributes, and adds `addend` if there is one.
+ts_tensor *ts_convolve(ts_invocation *c, const ts_tensor *x, const ts_tensor *weights,
+                       const ts_tensor *bias, const ts_tensor *addend);
 
 // Reads the attributes of a BatchNormalization node.
 double ts_batch_norm_epsilon(ts_invocation *c);

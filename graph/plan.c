@@ -25,17 +25,17 @@ static bool is_needed(const ts_plan *plan, const ts_node *node) {
 
 static ts_status step_init(ts_plan *plan, ts_step *step, const ts_node *node) {
     const ts_onnx_node *proto = node->proto;
-    *step = (ts_step){node, proto->input_count};
-    step->inputs = copy_numbers(plan, node->inputs, proto->input_count, TS_CONV_ADDEND + 1);
+    *step = (ts_step){node, node->input_count};
+    step->inputs = copy_numbers(plan, node->inputs, node->input_count, TS_CONV_ADDEND + 1);
     step->outputs = copy_numbers(plan, node->outputs, proto->output_count, 1);
     if (!step->inputs || !step->outputs)
         return TS_FAILED;
-    plan->widest = TS_MAX(plan->widest, TS_MAX(proto->input_count, proto->output_count));
+    plan->widest = TS_MAX(plan->widest, TS_MAX(node->input_count, proto->output_count));
     for (int i = 0; i < proto->output_count; i++)
         if (node->outputs[i] != TS_NO_VALUE &&
             (plan->slots[node->outputs[i]].fed || !plan->slots[node->outputs[i]].uses))
             step->outputs[i] = TS_NO_VALUE;
-    for (int i = 0; i < proto->input_count; i++)
+    for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] != TS_NO_VALUE)
             plan->slots[node->inputs[i]].uses++;
     return TS_OK;

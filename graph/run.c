@@ -97,7 +97,8 @@ static ts_status run_step(const execution *e, ts_step *step) {
 }
 
 static ts_status feed(const execution *e, int slot, const ts_tensor *x) {
-    const ts_onnx_port *port = e->plan->model->values[slot].input;
+    // What a subgraph declares need not hold from one round of a loop to the next.
+    const ts_onnx_port *port = e->plan->model->nested ? NULL : e->plan->model->values[slot].input;
     // A Lua number is weak, and nothing in a graph may be.
     ts_tensor **fed = &e->values[slot].tensor;
     TS_TRY(ts_tensor_replace(fed, x->weak ? ts_copy(x) : ts_tensor_retain(x)));
@@ -114,10 +115,14 @@ static ts_status feed(const execution *e, int slot, const ts_tensor *x) {
 }
 
 static ts_tensor *take_result(const execution *e, int slot) {
+    const ts_model *model = e->plan->model;
     const ts_tensor *x = value_at(e, slot);
-    ts_tensor *result = is_expendable(e, slot) ? ts_contiguous(x) : ts_copy(x);
+    ts_tensor *result = model->nested            ? ts_tensor_retain(x)
+                        : is_expendable(e, slot) ? ts_contiguous(x)
+                                                 : ts_copy(x);
     count_use(e, slot);
-    ts_tensor_replace(&result, ts_to_device(result, e->plan->model->device));
+    if (!model->nested)
+        ts_tensor_replace(&result, ts_to_device(result, model->device));
     return result;
 }
 

@@ -29,6 +29,11 @@ ts_tensor *ts_conv(const ts_tensor *x, const ts_tensor *weights, const ts_tensor
 ts_tensor *ts_conv_add(const ts_tensor *x, const ts_tensor *weights, const ts_tensor *bias,
                        ts_conv_parameters p, const ts_tensor *addend, bool expendable);
 
+// The transpose of a convolution. `weights` is (channels, filters / groups, ...), and the window's
+// padding is cut off the result, or if negative added to it.
+ts_tensor *ts_conv_transpose(const ts_tensor *x, const ts_tensor *weights, const ts_tensor *bias,
+                             ts_conv_parameters p);
+
 // TS_KERNEL_CONV as matrix products, for a device or dtype that has nothing better.
 ts_status ts_conv_by_matmul(const ts_call *call);
 

@@ -4,9 +4,11 @@
 #include <string.h>
 
 #include "graph/operator.h"
+#include "graph/ops/terms.h"
 #include "tensor/copy.h"
 #include "tensor/map.h"
 #include "tensor/narrow.h"
+#include "tensor/view.h"
 
 static ts_tensor *unary(ts_invocation *c) {
     return ts_unary((ts_op)ts_variant(c), c->in[0]);
@@ -125,6 +127,36 @@ static ts_tensor *thresholded_relu(ts_invocation *c) {
     return ts_ternary(TS_OP_where, above, c->in[0], number(c, 0));
 }
 
+static ts_tensor *shrink(ts_invocation *c) {
+    ts_temps *t = &c->temps;
+    const ts_tensor *x = c->in[0];
+    ts_tensor *beyond = ts_term2(t, TS_OP_greater, ts_term1(t, TS_OP_abs, x),
+                                 number(c, ts_attribute_float(c, "lambd", 0.5)));
+    ts_tensor *pull = ts_term2(t, TS_OP_multiply, ts_term1(t, TS_OP_sign, x),
+                               number(c, ts_attribute_float(c, "bias", 0)));
+    return ts_cast(
+        ts_term3(t, TS_OP_where, beyond, ts_term2(t, TS_OP_subtract, x, pull), number(c, 0)),
+        x->dtype);
+}
+
+static ts_tensor *swish(ts_invocation *c) {
+    double alpha = ts_attribute_float(c, "alpha", 1);
+    if (alpha == 1)
+        return ts_unary(TS_OP_silu, c->in[0]);
+    return ts_binary(TS_OP_multiply, c->in[0],
+                     ts_term1(&c->temps, TS_OP_sigmoid,
+                              ts_keep(c, ts_with_float(TS_OP_multiply, c->in[0], alpha))));
+}
+
+static ts_tensor *bit_cast(ts_invocation *c) {
+    ts_dtype dtype;
+    if (ts_onnx_dtype(ts_attribute_needed_int(c, "to"), &dtype))
+        return NULL;
+    return ts_dtype_size(dtype) == ts_dtype_size(c->in[0]->dtype)
+               ? ts_reinterpret(c->in[0], dtype)
+               : ts_fail_null("%s has another width", ts_dtype_name(dtype));
+}
+
 static ts_tensor *hard_sigmoid(ts_invocation *c) {
     return ts_ternary(TS_OP_hardsigmoid, c->in[0], number(c, ts_attribute_float(c, "alpha", 0.2)),
                       number(c, ts_attribute_float(c, "beta", 0.5)));
@@ -213,6 +245,7 @@ const ts_operator ts_elementwise_operators[] = {
     BINARY("Or", 1, logical_or),
     BINARY("Sub", 1, subtract),
     BINARY("Xor", 1, logical_xor),
+    {"BitCast", 26, 1, 1, bit_cast},
     {"BitShift", 11, 2, 2, shift},
     {"Cast", 6, 1, 1, cast},
     {"CastLike", 15, 2, 2, cast_like, .data_inputs = 1},
@@ -231,6 +264,8 @@ const ts_operator ts_elementwise_operators[] = {
     {"Pow", 1, 2, 2, power},
     {"PRelu", 7, 2, 2, parametric_relu, TS_OP_leaky_relu},
     {"Selu", 6, 1, 1, scaled_elu},
+    {"Shrink", 9, 1, 1, shrink},
+    {"Swish", 24, 1, 1, swish},
     {"Sum", 1, 1, TS_MANY, variadic, TS_OP_add},
     {"ThresholdedRelu", 10, 1, 1, thresholded_relu},
     {"Where", 9, 3, 3, where},

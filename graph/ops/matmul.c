@@ -3,6 +3,7 @@
 
 #include "graph/operator.h"
 #include "tensor/copy.h"
+#include "tensor/linalg.h"
 #include "tensor/map.h"
 #include "tensor/view.h"
 
@@ -38,5 +39,18 @@ static ts_tensor *einsum(ts_invocation *c) {
     return ts_einsum(ts_attribute_string(c, "equation", ""), c->in, c->input_count);
 }
 
-const ts_operator ts_matmul_operators[] = {
-    {"Einsum", 12, 1, TS_MANY, einsum}, {"Gemm", 7, 2, 3, gemm}, {"MatMul", 1, 2, 2, matmul}, {0}};
+static ts_tensor *determinant(ts_invocation *c) {
+    ts_tensor *parts[TS_CALL_OUTPUTS];
+    if (ts_factorize(TS_LOG_DETERMINANT, ts_keep(c, ts_cast(c->in[0], TS_FLOAT64)), TS_VALUES_ONLY,
+                     parts))
+        return NULL;
+    ts_tensor *sign = ts_keep(c, parts[0]),
+              *magnitude = ts_keep(c, ts_unary(TS_OP_exp, ts_keep(c, parts[1])));
+    return ts_cast(ts_keep(c, ts_binary(TS_OP_multiply, sign, magnitude)), c->in[0]->dtype);
+}
+
+const ts_operator ts_matmul_operators[] = {{"Det", 11, 1, 1, determinant},
+                                           {"Einsum", 12, 1, TS_MANY, einsum},
+                                           {"Gemm", 7, 2, 3, gemm},
+                                           {"MatMul", 1, 2, 2, matmul},
+                                           {0}};

@@ -2,6 +2,7 @@
 #include "tensor/normalize.h"
 
 #include "graph/operator.h"
+#include "graph/ops/terms.h"
 #include "tensor/copy.h"
 #include "tensor/join.h"
 #include "tensor/map.h"
@@ -69,6 +70,57 @@ static ts_tensor *layer_norm(ts_invocation *c) {
     return ts_layer_norm(c->in[0], axis, (ts_affine){c->in[1], ts_input(c, 2)}, p);
 }
 
+static ts_tensor *rms_norm(ts_invocation *c) {
+    ts_attribute_int(c, "stash_type", 1);
+    ts_normalize_parameters p = {TS_RMS_NORM, ts_attribute_float(c, "epsilon", DEFAULT_EPSILON)};
+    return ts_layer_norm(c->in[0], ts_attribute_int(c, "axis", -1), (ts_affine){c->in[1]}, p);
+}
+
+// Before opset 21, the scale and the bias have an entry for each group, not for each channel.
+static ts_tensor *group_norm(ts_invocation *c) {
+    const ts_tensor *x = c->in[0], *parts[] = {c->in[1], c->in[2]};
+    int64_t groups = ts_attribute_needed_int(c, "num_groups");
+    ts_attribute_int(c, "stash_type", 1);
+    for (int i = 0; i < 2 && c->opset < 21 && groups > 0 && x->shape.rank > 1; i++) {
+        ts_tensor *column = ts_keep(c, ts_reshape(parts[i], TS_SHAPE(groups, 1)));
+        if (!(parts[i] = ts_keep(
+                  c,
+                  ts_flatten(ts_keep(
+                      c, ts_broadcast_to(column, TS_SHAPE(groups, x->shape.dims[1] / groups)))))))
+            return NULL;
+    }
+    return ts_group_norm(x, groups, (ts_affine){parts[0], parts[1]},
+                         ts_attribute_float(c, "epsilon", DEFAULT_EPSILON));
+}
+
+// A vector of zeros stays so.
+static ts_tensor *unit_length(ts_invocation *c) {
+    ts_temps *t = &c->temps;
+    ts_over over = {TS_SHAPE(ts_attribute_int(c, "axis", -1)), true};
+    int64_t p = ts_attribute_int(c, "p", 2);
+    if (p != 1 && p != 2)
+        return ts_fail_null("p must be 1 or 2");
+    ts_tensor *length = ts_keep(c, ts_reduce(p == 1 ? TS_REDUCE_sum : TS_REDUCE_sum_squares,
+                                             ts_term1(t, TS_OP_abs, c->in[0]), over, TS_NO_DTYPE));
+    length = ts_term3(t, TS_OP_where, length, p == 1 ? length : ts_term1(t, TS_OP_sqrt, length),
+                      ts_term_of(t, 1));
+    return ts_binary(TS_OP_divide, c->in[0], length);
+}
+
+static ts_tensor *standardize(ts_invocation *c) {
+    ts_temps *t = &c->temps;
+    ts_list given = ts_attribute_list(c, "axes");
+    ts_shape axes = given.given ? ts_list_shape(c, given) : *TS_SHAPE(0, 2, 3);
+    ts_tensor *centred =
+        ts_term2(t, TS_OP_subtract, c->in[0],
+                 ts_keep(c, ts_mean(c->in[0], (ts_over){&axes, true}, TS_NO_DTYPE)));
+    ts_tensor *spread =
+        ts_term1(t, TS_OP_sqrt, ts_keep(c, ts_variance(c->in[0], (ts_over){&axes, true}, 0)));
+    return ts_binary(
+        TS_OP_divide, centred,
+        ts_term2(t, TS_OP_add, spread, ts_term_of(t, ts_attribute_float(c, "epsilon", 1e-9))));
+}
+
 // The sum over `size` neighbouring channels.
 static ts_tensor *sum_nearby(ts_invocation *c, const ts_tensor *x, int64_t size) {
     int64_t before[TS_MAX_RANK] = {0, (size - 1) / 2}, after[TS_MAX_RANK] = {0, size / 2};
@@ -99,6 +151,11 @@ static ts_tensor *local_response_norm(ts_invocation *c) {
 }
 
 const ts_operator ts_normalize_operators[] = {{"BatchNormalization", 6, 5, 5, batch_norm},
+                                              {"GroupNormalization", 18, 3, 3, group_norm},
+                                              {"LpNormalization", 1, 1, 1, unit_length},
+                                              {"MeanVarianceNormalization", 9, 1, 1, standardize},
+                                              {"RMSNormalization", 23, 2, 2, rms_norm},
+                                              {"SimplifiedLayerNormalization", 1, 2, 2, rms_norm},
                                               {"InstanceNormalization", 1, 3, 3, instance_norm},
                                               {"LayerNormalization", 1, 2, 3, layer_norm},
                                               {"LogSoftmax", 1, 1, 1, softmax, true},

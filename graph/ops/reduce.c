@@ -7,6 +7,7 @@
 #include "tensor/copy.h"
 #include "tensor/create.h"
 #include "tensor/gather.h"
+#include "tensor/join.h"
 #include "tensor/map.h"
 #include "tensor/sort.h"
 #include "tensor/view.h"
@@ -101,11 +102,44 @@ static ts_tensor *extreme_position(ts_invocation *c) {
                      from_end);
 }
 
-static ts_tensor *global_pool(ts_invocation *c) {
+static ts_shape spatial_axes(const ts_tensor *x) {
     ts_shape axes = {0};
-    for (int i = 2; i < c->in[0]->shape.rank; i++)
+    for (int i = 2; i < x->shape.rank; i++)
         axes.dims[axes.rank++] = i;
+    return axes;
+}
+
+static ts_tensor *global_pool(ts_invocation *c) {
+    ts_shape axes = spatial_axes(c->in[0]);
     return reduce_over(c, c->in[0], (ts_over){&axes, true});
+}
+
+static ts_tensor *global_norm_pool(ts_invocation *c) {
+    double p = (double)ts_attribute_int(c, "p", 2);
+    ts_shape axes = spatial_axes(c->in[0]);
+    ts_tensor *powers =
+        ts_keep(c, ts_with_float(TS_OP_power, ts_keep(c, ts_unary(TS_OP_abs, c->in[0])), p));
+    return ts_with_float(TS_OP_power, ts_keep(c, sum(powers, (ts_over){&axes, true})), 1 / p);
+}
+
+// Running sums or products, which may leave out their own element, and may run backwards.
+static ts_tensor *accumulate(ts_invocation *c) {
+    const ts_tensor *x = c->in[0];
+    ts_slice order = {TS_SLICE_OPEN, TS_SLICE_OPEN, ts_attribute_int(c, "reverse", 0) ? -1 : 1};
+    bool exclusive = ts_attribute_int(c, "exclusive", 0), multiplies = ts_variant(c) == PRODUCT;
+    int axis;
+    if (ts_shape_axis(&x->shape, ts_input_int(c, 1, 0), &axis))
+        return NULL;
+    ts_tensor *y = ts_keep(c, ts_slice_axis(x, axis, order));
+    if (exclusive && x->size) {
+        int64_t before[TS_MAX_RANK] = {0}, after[TS_MAX_RANK] = {0};
+        before[axis] = 1, after[axis] = -1;
+        y = ts_keep(
+            c, ts_pad(y, before, after, TS_PAD_CONSTANT, ts_keep(c, ts_weak_integer(multiplies))));
+    }
+    return ts_slice_axis(
+        ts_keep(c, ts_scan(multiplies ? TS_REDUCE_prod : TS_REDUCE_sum, y, axis, x->dtype)), axis,
+        order);
 }
 
 static ts_tensor *top(ts_invocation *c) {
@@ -123,6 +157,9 @@ const ts_operator ts_reduce_operators[] = {
     {"ArgMax", 1, 1, 1, extreme_position, MAX},
     {"ArgMin", 1, 1, 1, extreme_position, MIN},
     {"GlobalAveragePool", 1, 1, 1, global_pool, MEAN},
+    {"CumProd", 26, 2, 2, accumulate, PRODUCT, 1},
+    {"CumSum", 11, 2, 2, accumulate, SUM, 1},
+    {"GlobalLpPool", 2, 1, 1, global_norm_pool},
     {"GlobalMaxPool", 1, 1, 1, global_pool, MAX},
     {"ReduceL1", 1, 1, 2, reduce, L1, .data_inputs = 1},
     {"ReduceL2", 1, 1, 2, reduce, L2, .data_inputs = 1},

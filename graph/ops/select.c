@@ -66,19 +66,6 @@ static ts_tensor *gather(ts_invocation *c) {
     return ts_take(c->in[0], c->in[1], ts_attribute_int(c, "axis", 0));
 }
 
-// ONNX lets the indices be shorter than the data on the other axes, where NumPy broadcasts.
-static ts_tensor *gather_elements(ts_invocation *c) {
-    const ts_shape *wanted = &c->in[1]->shape;
-    int axis;
-    if (ts_shape_axis(&c->in[0]->shape, ts_attribute_int(c, "axis", 0), &axis))
-        return NULL;
-    const ts_tensor *x = c->in[0];
-    for (int i = 0; x && i < TS_MIN(wanted->rank, x->shape.rank); i++)
-        if (i != axis && wanted->dims[i] < x->shape.dims[i])
-            x = ts_keep(c, ts_narrow(x, i, 0, wanted->dims[i]));
-    return ts_take_along_axis(x, c->in[1], axis);
-}
-
 static ts_tensor *pad(ts_invocation *c) {
     const ts_tensor *x = c->in[0],
                     *value = c->opset < 11
@@ -107,10 +94,8 @@ static ts_tensor *pad(ts_invocation *c) {
     return ts_pad(x, before, after, mode, value);
 }
 
-const ts_operator ts_select_operators[] = {{"Concat", 4, 1, TS_MANY, concat},
-                                           {"Gather", 1, 2, 2, gather, .data_inputs = 1},
-                                           {"GatherElements", 11, 2, 2, gather_elements},
-                                           {"Pad", 2, 1, 4, pad, .data_inputs = 1},
-                                           {"Slice", 1, 1, 5, slice, .data_inputs = 1},
-                                           {"Split", 2, 1, 2, split, .data_inputs = 1},
-                                           {0}};
+const ts_operator ts_select_operators[] = {
+    {"Concat", 4, 1, TS_MANY, concat},           {"Gather", 1, 2, 2, gather, .data_inputs = 1},
+
+    {"Pad", 2, 1, 4, pad, .data_inputs = 1},     {"Slice", 1, 1, 5, slice, .data_inputs = 1},
+    {"Split", 2, 1, 2, split, .data_inputs = 1}, {0}};

@@ -3,6 +3,7 @@
 
 #include "graph/plan.h"
 #include "tensor/conv.h"
+#include "tensor/map.h"
 #include "tensor/pool.h"
 
 static ts_shape list_named(ts_invocation *c, const char *name) {
@@ -23,14 +24,13 @@ static ts_window_lists read_window(ts_invocation *c, ts_window *window) {
     return lists;
 }
 
-static ts_tensor *convolution(ts_invocation *c) {
-    const ts_tensor *x = c->in[0], *weights = c->in[1], *bias = ts_input(c, 2),
-                    *addend = ts_input(c, TS_CONV_ADDEND);
+ts_tensor *ts_convolve(ts_invocation *c, const ts_tensor *x, const ts_tensor *weights,
+                       const ts_tensor *bias, const ts_tensor *addend) {
     ts_conv_parameters p = {.groups = ts_attribute_int(c, "group", 1),
                             .relu = c->fusion.relu,
                             .prepared = c->fusion.prepared};
     ts_window_lists lists = read_window(c, &p.window);
-    if (ts_conv_init(&p, x, weights, lists))
+    if (!x || !weights || ts_conv_init(&p, x, weights, lists))
         return NULL;
     for (int i = 0; i < lists.size.rank; i++)
         if (lists.size.rank != p.window.rank || lists.size.dims[i] != p.window.axes[i].size)
@@ -38,6 +38,10 @@ static ts_tensor *convolution(ts_invocation *c) {
                                 ts_shape_format(&lists.size).text);
     return addend ? ts_conv_add(x, weights, bias, p, addend, c->fusion.addend_expendable)
                   : ts_conv(x, weights, bias, p);
+}
+
+static ts_tensor *convolution(ts_invocation *c) {
+    return ts_convolve(c, c->in[0], c->in[1], ts_input(c, 2), ts_input(c, TS_CONV_ADDEND));
 }
 
 static ts_tensor *pool(ts_invocation *c) {
@@ -53,7 +57,70 @@ static ts_tensor *pool(ts_invocation *c) {
     return ts_window_init(&p.window, &c->in[0]->shape, &lists) ? NULL : ts_pool_window(c->in[0], p);
 }
 
-const ts_operator ts_window_operators[] = {{"AveragePool", 1, 1, 1, pool, true},
+// The sum over a window is its mean, padding counted, times its size. Cells past the padding are
+// not counted, so a window that hangs over gets padding for them.
+static ts_tensor *norm_pool(ts_invocation *c) {
+    ts_pool_parameters p = {.average = true, .count_padding = true};
+    ts_window_lists lists = read_window(c, &p.window);
+    double power = (double)ts_attribute_int(c, "p", 2), cells = 1;
+    p.window.ceil_mode = ts_attribute_int(c, "ceil_mode", 0);
+    ts_shape shape;
+    if (ts_window_init(&p.window, &c->in[0]->shape, &lists) ||
+        ts_window_resolve(&p.window, &c->in[0]->shape, &shape))
+        return NULL;
+    for (int i = 0; i < p.window.rank; i++) {
+        ts_window_axis *a = &p.window.axes[i];
+        a->after = TS_MAX((shape.dims[2 + i] - 1) * a->stride + (a->size - 1) * a->dilation + 1 -
+                              a->before - c->in[0]->shape.dims[2 + i],
+                          0);
+        cells *= (double)a->size;
+    }
+    p.window.padding = TS_PADDING_GIVEN, p.window.ceil_mode = false;
+    ts_tensor *means = ts_keep(
+        c,
+        ts_pool_window(ts_keep(c, ts_with_float(TS_OP_power,
+                                                ts_keep(c, ts_unary(TS_OP_abs, c->in[0])), power)),
+                       p));
+    return ts_with_float(TS_OP_power, ts_keep(c, ts_with_float(TS_OP_multiply, means, cells)),
+                         1 / power);
+}
+
+// How much of the full result is cut off at each end.
+static ts_status crop_transposed(ts_invocation *c, ts_window *window, const ts_shape *input) {
+    ts_list extra = ts_attribute_list(c, "output_padding"),
+            wanted = ts_attribute_list(c, "output_shape");
+    if ((extra.given && extra.count != window->rank) ||
+        (wanted.given && wanted.count < window->rank))
+        return ts_fail("output_padding and output_shape need an entry for each spatial axis");
+    for (int i = 0; i < window->rank; i++) {
+        ts_window_axis *a = &window->axes[i];
+        int64_t length = wanted.given ? wanted.items[wanted.count - window->rank + i]
+                                      : input->dims[2 + i] * a->stride;
+        if (length < 0 || length > INT32_MAX || extra.items[i] < 0 || extra.items[i] > INT32_MAX)
+            return ts_fail("output_padding or output_shape is out of range");
+        int64_t excess = (input->dims[2 + i] - 1) * a->stride + (a->size - 1) * a->dilation + 1 +
+                         extra.items[i] - length;
+        if (wanted.given || window->padding != TS_PADDING_GIVEN) {
+            a->before = TS_MAX(
+                window->padding == TS_PADDING_SAME_UPPER ? excess / 2 : excess - excess / 2, 0);
+            a->after = excess - a->before;
+        }
+        a->after -= extra.items[i];
+    }
+    return TS_OK;
+}
+
+static ts_tensor *transposed_convolution(ts_invocation *c) {
+    ts_conv_parameters p = {.groups = ts_attribute_int(c, "group", 1)};
+    if (ts_conv_init(&p, c->in[0], c->in[1], read_window(c, &p.window)) ||
+        crop_transposed(c, &p.window, &c->in[0]->shape))
+        return NULL;
+    return ts_conv_transpose(c->in[0], c->in[1], ts_input(c, 2), p);
+}
+
+const ts_operator ts_window_operators[] = {{"ConvTranspose", 1, 2, 3, transposed_convolution},
+                                           {"LpPool", 2, 1, 1, norm_pool},
+                                           {"AveragePool", 1, 1, 1, pool, true},
                                            {"Conv", 1, 2, 3, convolution},
                                            {"MaxPool", 1, 1, 1, pool, false},
                                            {0}};

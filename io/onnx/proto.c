@@ -103,6 +103,20 @@ static ts_attribute_type attribute_type(ts_wire message) {
     return (ts_attribute_type)TS_MIN(type, 255);
 }
 
+static ts_status parse_graph(ts_arena *arena, ts_wire message, ts_onnx_graph *graph);
+
+static ts_status parse_subgraph(ts_arena *arena, ts_wire message, ts_onnx_attribute *a) {
+    enum { DEEPEST = 64 };
+    static _Thread_local int depth;
+    if (depth == DEEPEST)
+        return ts_fail("the model has graphs inside graphs over %d deep", DEEPEST);
+    depth++;
+    a->graph = list_new(arena, 1, sizeof *a->graph, &a->count);
+    ts_status status = a->graph ? parse_graph(arena, message, a->graph) : TS_FAILED;
+    depth--;
+    return status;
+}
+
 static ts_status parse_attribute(ts_arena *arena, ts_wire message, void *item) {
     enum { NAME = 1 };
     ts_onnx_attribute *a = item;
@@ -129,6 +143,8 @@ static ts_status parse_attribute(ts_arena *arena, ts_wire message, void *item) {
         a->tensor = list_new(arena, 1, sizeof *a->tensor, &a->count);
         return a->tensor ? parse_tensor(arena, ts_wire_find(message, number).bytes, a->tensor)
                          : TS_FAILED;
+    case TS_ATTRIBUTE_GRAPH:
+        return parse_subgraph(arena, ts_wire_find(message, number).bytes, a);
     default:
         return TS_OK; // no operator reads it, so its node will be refused
     }

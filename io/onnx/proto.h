@@ -35,6 +35,7 @@ typedef struct {
         float *floats;
         const char **strings;
         ts_onnx_tensor *tensor;
+        struct ts_onnx_graph *graph;
     };
 } ts_onnx_attribute;
 
@@ -56,7 +57,7 @@ typedef struct {
     const char *symbols[TS_MAX_RANK];
 } ts_onnx_port;
 
-typedef struct {
+typedef struct ts_onnx_graph {
     int node_count, weight_count, input_count, output_count;
     ts_onnx_node *nodes;
     ts_onnx_tensor *weights;

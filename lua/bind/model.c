@@ -158,13 +158,21 @@ static int model_nodes(lua_State *L) {
     return 1;
 }
 
+static void add_unsupported(lua_State *L, const ts_model *model) {
+    for (const ts_node *node = model->nodes; node != model->nodes + model->node_count; node++) {
+        if (!node->op)
+            tsl_set_integer(L, node->proto->op, true);
+        for (int i = 0; i < node->proto->attribute_count; i++)
+            if (node->bodies[i])
+                add_unsupported(L, node->bodies[i]);
+    }
+}
+
 // model_unsupported(model): the set of operators that tshell lacks
 static int model_unsupported(lua_State *L) {
     const ts_model *model = check_model(L);
     lua_newtable(L);
-    for (int i = 0; i < model->node_count; i++)
-        if (!model->nodes[i].op)
-            tsl_set_integer(L, model->nodes[i].proto->op, true);
+    add_unsupported(L, model);
     return 1;
 }
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import error_of, output_of, tshell
-from onnx_tools import assert_agrees, model_of, node, reference, run, saved
+from onnx_tools import assert_agrees, model_of, node, port, reference, run, saved
 
 RANDOM = np.random.default_rng(0)
 SLOW = pytest.mark.slow_to_simulate
@@ -37,11 +37,11 @@ REAL_MODELS = [
 
 
 @pytest.mark.parametrize(
-    ("name", "port", "shape"),
+    ("name", "given", "shape"),
     [pytest.param(*row, marks=[] if "mnist" in row[0] else SLOW) for row in REAL_MODELS],
 )
-def test_real_model(agrees, corpus, name, port, shape):
-    agrees(corpus / "models" / name, {port: noise(*shape)})
+def test_real_model(agrees, corpus, name, given, shape):
+    agrees(corpus / "models" / name, {given: noise(*shape)})
 
 
 @SLOW
@@ -372,3 +372,155 @@ def test_run_takes_inputs_in_each_form():
     assert "given twice" in tshell("run", path, "-i", "x=x.npy", "-i", "x=x.npy").stderr
     assert "not a model" in tshell("run", "x.npy").stderr
     assert tshell("run").returncode == 2
+
+
+@pytest.mark.parametrize("name", ["silero_vad.onnx", "silero_vad_16k_op15.onnx"])
+def test_real_model_with_branches(agrees, corpus, name):
+    for rate, length in [(16000, 576), (8000, 288)][: 1 + ("16k" not in name)]:
+        inputs = {"input": noise(2, length), "state": noise(2, 2, 128), "sr": np.array(rate)}
+        agrees(corpus / "models/silero-vad" / name, inputs)
+
+
+def test_real_recurrent_model(agrees, corpus):
+    agrees(
+        corpus / "models/DTLN/model_1.onnx",
+        {"input_2": abs(noise(1, 1, 257)), "input_3": noise(1, 2, 128, 2)},
+    )
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_recurrent_options(agrees, op, gates):
+    options = {
+        "RNN": [{"activations": ["Relu", "Softsign"]}],
+        "GRU": [{"linear_before_reset": 1}],
+        "LSTM": [
+            {"input_forget": 1},
+            {
+                "activations": ["HardSigmoid", "LeakyRelu", "Tanh"] * 2,
+                "activation_alpha": [0.3, 0.1, 0.2, 0.5],
+                "activation_beta": [0.4, 0.6],
+            },
+        ],
+    }
+    weights = {
+        "w": noise(2, gates * 4, 3),
+        "r": noise(2, gates * 4, 4) / 2,
+        "b": noise(2, gates * 8),
+        "n": np.int32([5, 2, 4]),
+        "h": noise(2, 3, 4),
+    }
+    weights |= {"c": noise(2, 3, 4), "p": noise(2, 12)} if op == "LSTM" else {}
+    nodes = [
+        node(
+            op,
+            ["x", *weights],
+            [f"{name}{i}" for name in "yst"[: 2 + (op == "LSTM")]],
+            hidden_size=4,
+            direction="bidirectional",
+            **more,
+        )
+        for i, more in enumerate([{}, {"clip": 0.7}, *options[op]])
+    ]
+    inputs = {"x": noise(5, 3, 3)}
+    agrees(
+        saved(model_of(nodes, inputs, [name for n in nodes for name in n.output], weights)),
+        inputs,
+        1e-5,
+    )
+
+
+def test_transposed_convolutions_and_other_layers(agrees):
+    forms = [
+        {},
+        {"strides": [2, 3], "pads": [1, 0, 0, 2], "output_padding": [1, 2]},
+        {"dilations": [2, 1], "group": 2},
+        {"strides": [2, 2], "auto_pad": "SAME_UPPER"},
+        {"strides": [2, 2], "auto_pad": "SAME_LOWER"},
+        {"strides": [2, 2], "output_shape": [10, 11]},
+    ]
+    nodes = [
+        node("ConvTranspose", ["x", "w", f"b{form.get('group', 1)}"], [f"y{i}"], **form)
+        for i, form in enumerate(forms)
+    ]
+    nodes += [
+        node("GlobalLpPool", ["x"], ["pooled"], p=3),
+        node("SimplifiedLayerNormalization", ["x", "b2"], ["normed"], epsilon=0.1),
+    ]
+    inputs, weights = (
+        {"x": noise(2, 4, 5, 6)},
+        {"w": noise(4, 3, 3, 3), "b1": noise(3), "b2": noise(6)},
+    )
+    agrees(saved(model_of(nodes, inputs, [n.output[0] for n in nodes], weights)), inputs, 1e-5)
+
+
+def graph_of(nodes, inputs, outputs):
+    return onnx.helper.make_graph(
+        nodes, "inner", [port(*x) for x in inputs.items()], [port(*x) for x in outputs.items()]
+    )
+
+
+def nested_model():
+    """A loop that stops itself, whose body has a branch that reads values from two graphs out."""
+    vector, truth = np.zeros(3, "f4"), np.array(True)
+    doubled = graph_of([node("Add", ["total", "negated"], ["a"])], {}, {"a": vector})
+    halved = graph_of([node("Mul", ["total", "x"], ["b"])], {}, {"b": vector})
+    body = [
+        node("Less", ["i", "two"], ["early"]),
+        node("If", ["early"], ["next"], then_branch=doubled, else_branch=halved),
+        node("Less", ["i", "last"], ["more"]),
+        node("Abs", ["next"], ["seen"]),
+    ]
+    body = graph_of(
+        body,
+        {"i": np.array(0), "go": truth, "total": vector},
+        {"more": truth, "next": vector, "seen": vector},
+    )
+    nodes = [
+        node("Neg", ["x"], ["negated"]),
+        node("Loop", ["rounds", "start", "x"], ["y", "all"], body=body),
+    ]
+    inputs = {"x": noise(3), "rounds": np.array(9), "start": truth}
+    return model_of(nodes, inputs, ["y", "all"], {"two": np.array(2), "last": np.array(4)}), inputs
+
+
+def test_graphs_inside_graphs(agrees):
+    model, inputs = nested_model()
+    for rounds in (9, 3):
+        agrees(saved(model), inputs | {"rounds": np.array(rounds)}, 1e-6)
+    expected = reference("model.onnx", inputs)["y"]
+    assert run("model.onnx", inputs | {"start": np.array(False)})["all"].shape == (0, 3)
+    model.graph.node.reverse()
+    np.testing.assert_allclose(run(saved(model), inputs)["y"], expected, 1e-6)
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_model_that_onnx_runtime_has_quantised(agrees, static):
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        left = 3
+
+        def get_next(self):
+            self.left -= 1
+            return inputs if self.left else None
+
+    nodes = [node("Conv", ["x", "w", "b"], ["c"], pads=[1] * 4), node("MatMul", ["c", "m"], ["y"])]
+    inputs = {"x": noise(1, 3, 5, 300)}
+    model = onnx.shape_inference.infer_shapes(
+        model_of(nodes, inputs, ["y"], {"w": noise(4, 3, 3, 3), "b": noise(4), "m": noise(300, 7)})
+    )
+    unsigned = {"weight_type": quantization.QuantType.QUInt8}
+    if static:
+        quantization.quantize_static(
+            saved(model),
+            "q.onnx",
+            Samples(),
+            quantization.QuantFormat.QOperator,
+            per_channel=True,
+            extra_options={"WeightSymmetric": True},
+            activation_type=unsigned["weight_type"],
+            **unsigned,
+        )
+    else:
+        quantization.quantize_dynamic(saved(model), "q.onnx", **unsigned)
+    agrees("q.onnx", inputs)

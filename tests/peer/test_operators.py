@@ -15,13 +15,18 @@ OPERATORS = output_of(
 ).split()
 
 # Forms of an operator that tshell does not have. They must raise, and not give a wrong number.
-REFUSED = "training_(mode|dropout)(?!_zero)|with_argmax|tf_crop_and_resize|to_FLOAT8E8M0|pad_negative_pads"
+REFUSED = "training_(mode|dropout)(?!_zero)|with_argmax|tf_crop_and_resize|to_FLOAT8E8M0|pad_negative_pads|test_scan_sum$|FLOAT6E|scatter.*_mean"
 
 NOT_JUDGED = {
     "FLOAT(16)?_to_U?INT[24]": "ONNX leaves a cast out of range undefined",
     "large_count_include_pad_is_1_ceil_mode_is_True": "ONNX Runtime, which tshell follows, differs",
     "small_log_probability_float64": "LogSoftmax gives 0 for -8e-18",
 }
+
+
+def operators_in(graph):
+    inner = [operators_in(a.g) for n in graph.node for a in n.attribute]
+    return {None if n.domain else n.op_type for n in graph.node}.union(*inner)
 
 
 @pytest.fixture(scope="module")
@@ -31,13 +36,13 @@ def examples():
         warnings.simplefilter("ignore")
         for case in collect_testcases(None):
             ports = [*case.model.graph.input, *case.model.graph.output]
-            ops = {n.op_type if not n.domain else None for n in case.model.graph.node}
+            ops = operators_in(case.model.graph)
             if (
                 "expanded" not in case.name
                 and ops <= {*OPERATORS}
                 and all(p.type.HasField("tensor_type") for p in ports)
             ):
-                found[min(ops)].append(case)
+                found[case.model.graph.node[-1].op_type].append(case)
     return found
 
 
@@ -76,7 +81,11 @@ def add(cases, example):
     )
 
 
-@pytest.mark.parametrize("op", sorted(OPERATORS))
+# The package has no cases for these; test_models.py holds them against ONNX Runtime.
+WITHOUT_CASES = {"GlobalLpPool", "SimplifiedLayerNormalization"}
+
+
+@pytest.mark.parametrize("op", sorted({*OPERATORS} - WITHOUT_CASES))
 def test_operator(cases, examples, op):
     for example in examples[op]:
         if not re.search("|".join(NOT_JUDGED), example.name):

@@ -14,18 +14,16 @@
 #define UNSIGNED_64 a
 #endif
 
-#define TARGETS(X)                                                             \
-    X(BOOL, uint8_t, a != 0)                                                   \
-    X(INT8, int8_t, VIA_32)                                                    \
-    X(INT16, int16_t, VIA_32)                                                  \
-    X(INT32, int32_t, VIA_32)                                                  \
-    X(INT64, int64_t, VIA_64)                                                  \
-    X(UINT8, uint8_t, VIA_32)                                                  \
-    X(UINT16, uint16_t, VIA_32)                                                \
-    X(UINT32, uint32_t, VIA_64)                                                \
-    X(UINT64, uint64_t, UNSIGNED_64)                                           \
-    X(FLOAT32, float, a) X(FLOAT64, double, a) X(COMPLEX64, float _Complex, a) \
-        X(COMPLEX128, double _Complex, a)
+// clang-format off
+#define TARGETS(X)                                                                                 \
+    X(BOOL, uint8_t, a != 0)                                                                       \
+    X(INT8, int8_t, VIA_32) X(INT16, int16_t, VIA_32) X(INT32, int32_t, VIA_32)                    \
+    X(INT64, int64_t, VIA_64)                                                                      \
+    X(UINT8, uint8_t, VIA_32) X(UINT16, uint16_t, VIA_32) X(UINT32, uint32_t, VIA_64)              \
+    X(UINT64, uint64_t, UNSIGNED_64)                                                               \
+    X(FLOAT32, float, a) X(FLOAT64, double, a)                                                     \
+    X(COMPLEX64, float _Complex, a) X(COMPLEX128, double _Complex, a)
+// clang-format on
 
 #define LOOP(dtype, type, expression)                                    \
     static void NAME(to_##dtype)(int64_t n, void *out, const void *in) { \

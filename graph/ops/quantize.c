@@ -1,0 +1,173 @@
+// Quantised operators. Products of integers are made in floats that hold them exactly.
+#include <math.h>
+
+#include "graph/operator.h"
+#include "graph/ops/terms.h"
+#include "tensor/gather.h"
+#include "tensor/matmul.h"
+#include "tensor/narrow.h"
+#include "tensor/normalize.h"
+#include "tensor/reduce.h"
+
+static bool is_whole(ts_dtype dtype) {
+    return ts_dtype_is_integer(dtype) || (dtype >= TS_INT4 && dtype <= TS_UINT2);
+}
+
+// A scale or a zero point, as it applies to `x`: one for all, for each entry of an axis, or for
+// each block along it.
+static ts_tensor *spread(ts_invocation *c, const ts_tensor *parameter, const ts_tensor *x,
+                         ts_dtype dtype) {
+    int64_t given = ts_attribute_int(c, "axis", 1), block = ts_attribute_int(c, "block_size", 0);
+    parameter = ts_term_as(&c->temps, parameter, dtype);
+    int axis;
+    if (parameter && parameter->size == 1)
+        return ts_keep(c, ts_reshape(parameter, TS_SCALAR_SHAPE));
+    if (ts_shape_axis(&x->shape, given, &axis))
+        return NULL;
+    if (block < 1)
+        return ts_keep(c, ts_along_axis(parameter, x, axis));
+    ts_tensor *blocks =
+        ts_keep(c, ts_with_integer(TS_OP_floor_divide,
+                                   ts_keep(c, ts_positions(&ts_cpu, x->shape.dims[axis])), block));
+    return ts_keep(c, ts_take(parameter, blocks, axis));
+}
+
+// `scaled` plus the zero point, which may be NULL, brought into `dtype`.
+static ts_tensor *settle(ts_temps *t, const ts_tensor *scaled, const ts_tensor *zero,
+                         ts_dtype dtype, bool saturate) {
+    bool is_narrow = ts_dtype_kind(dtype) == TS_KIND_NARROW,
+         is_signed = ts_dtype_kind(dtype) == TS_KIND_SIGNED || dtype == TS_INT4 || dtype == TS_INT2;
+    double most =
+        is_narrow ? ts_narrow_largest(dtype) : ldexp(1, 8 * ts_dtype_size(dtype) - is_signed) - 1;
+    double least = !is_whole(dtype) ? -most : is_signed ? -most - 1 : 0;
+    const ts_tensor *y = ts_term_as(t, scaled, ts_dtype_size(dtype) > 2 ? TS_FLOAT64 : TS_FLOAT32);
+    y = is_whole(dtype) ? ts_term1(t, TS_OP_rint, y) : y;
+    y = zero ? ts_term2(t, TS_OP_add, y, zero) : y;
+    return ts_cast(saturate || is_whole(dtype)
+                       ? ts_term3(t, TS_OP_clip, y, ts_term_of(t, least), ts_term_of(t, most))
+                       : y,
+                   dtype);
+}
+
+static ts_status chosen_dtype(ts_invocation *c, const char *attribute, ts_dtype *dtype) {
+    int64_t number = ts_attribute_int(c, attribute, 0);
+    return number ? ts_onnx_dtype(number, dtype) : TS_OK;
+}
+
+static ts_tensor *quantize(ts_invocation *c) {
+    const ts_tensor *x = c->in[0], *zero = ts_input(c, 2);
+    ts_dtype dtype = zero ? zero->dtype : TS_UINT8,
+             precision = ts_dtype_is_inexact(c->in[1]->dtype) ? c->in[1]->dtype : TS_FLOAT32;
+    if (chosen_dtype(c, "output_dtype", &dtype) || chosen_dtype(c, "precision", &precision) ||
+        (zero && !(zero = spread(c, zero, x, TS_FLOAT32))))
+        return NULL;
+    ts_tensor *scaled = ts_term2(&c->temps, TS_OP_divide, ts_term_as(&c->temps, x, precision),
+                                 spread(c, c->in[1], x, precision));
+    return settle(&c->temps, scaled, zero, dtype, ts_attribute_int(c, "saturate", 1));
+}
+
+static ts_tensor *dequantize(ts_invocation *c) {
+    ts_temps *t = &c->temps;
+    const ts_tensor *x = c->in[0];
+    ts_dtype dtype = ts_dtype_is_inexact(c->in[1]->dtype) ? c->in[1]->dtype : TS_FLOAT32;
+    ts_tensor *steps = ts_term_as(t, x, TS_FLOAT32);
+    if (ts_input(c, 2))
+        steps = ts_term2(t, TS_OP_subtract, steps, spread(c, c->in[2], x, TS_FLOAT32));
+    return chosen_dtype(c, "output_dtype", &dtype)
+               ? NULL
+               : ts_cast(ts_term2(t, TS_OP_multiply, steps, spread(c, c->in[1], x, TS_FLOAT32)),
+                         dtype);
+}
+
+// The range always has zero in it. All zeros get a scale of 1, as in ONNX Runtime.
+static ts_tensor *quantize_dynamically(ts_invocation *c) {
+    ts_temps *t = &c->temps;
+    const ts_tensor *x = c->in[0], *zero = ts_term_of(t, 0);
+    ts_tensor *most = ts_term2(
+        t, TS_OP_maximum, ts_keep(c, ts_reduce(TS_REDUCE_max, x, (ts_over){0}, TS_NO_DTYPE)), zero);
+    ts_tensor *least = ts_term2(
+        t, TS_OP_minimum, ts_keep(c, ts_reduce(TS_REDUCE_min, x, (ts_over){0}, TS_NO_DTYPE)), zero);
+    ts_tensor *scale =
+        ts_term2(t, TS_OP_divide, ts_term2(t, TS_OP_subtract, most, least), ts_term_of(t, 255));
+    scale = ts_term3(t, TS_OP_where, scale, scale, ts_term_of(t, 1));
+    ts_tensor *point =
+        ts_keep(c, settle(t, ts_term2(t, TS_OP_divide, ts_term1(t, TS_OP_negative, least), scale),
+                          NULL, TS_UINT8, true));
+    if (!point || c->output_count != 3)
+        return point ? ts_fail_null("it must have three outputs") : NULL;
+    c->out[1] = ts_tensor_retain(scale), c->out[2] = ts_tensor_retain(point);
+    return settle(t, ts_term2(t, TS_OP_divide, x, scale), point, TS_UINT8, true);
+}
+
+// A parameter with an entry for each place on `axis` of `x`, or one that already broadcasts.
+static const ts_tensor *along(ts_invocation *c, const ts_tensor *parameter, const ts_tensor *x,
+                              int axis) {
+    if (!parameter || !x || parameter->shape.rank != 1)
+        return parameter;
+    return ts_keep(c, parameter->size == 1 ? ts_reshape(parameter, TS_SCALAR_SHAPE)
+                                           : ts_along_axis(parameter, x, TS_MAX(axis, 0)));
+}
+
+static ts_tensor *centred(ts_invocation *c, int index, int zero, int axis, ts_dtype dtype) {
+    ts_tensor *x = ts_term_as(&c->temps, c->in[index], dtype);
+    return ts_input(c, zero)
+               ? ts_term2(&c->temps, TS_OP_subtract, x, along(c, c->in[zero], x, axis))
+               : x;
+}
+
+// The numbers of the inputs: the two operands and their zero points.
+typedef struct {
+    int a, a_zero, b, b_zero;
+} roles;
+static const roles PLAIN = {0, 2, 1, 3}, SCALED = {0, 2, 3, 5};
+
+static ts_tensor *multiply_whole(ts_invocation *c, roles r) {
+    return ts_keep(c, ts_matmul(centred(c, r.a, r.a_zero, c->in[r.a]->shape.rank - 2, TS_FLOAT64),
+                                centred(c, r.b, r.b_zero, c->in[r.b]->shape.rank - 1, TS_FLOAT64)));
+}
+
+static ts_tensor *convolve_whole(ts_invocation *c, roles r, const ts_tensor *bias) {
+    c->fusion.prepared = NULL; // the weights are made anew, from a zero point that may be fed
+    return ts_keep(c, ts_convolve(c, centred(c, r.a, r.a_zero, 1, TS_FLOAT64),
+                                  centred(c, r.b, r.b_zero, 0, TS_FLOAT64), bias, NULL));
+}
+
+static ts_tensor *matmul_integer(ts_invocation *c) {
+    return ts_cast(multiply_whole(c, PLAIN), TS_INT32);
+}
+
+static ts_tensor *conv_integer(ts_invocation *c) {
+    return ts_cast(convolve_whole(c, PLAIN, NULL), TS_INT32);
+}
+
+static ts_tensor *requantize(ts_invocation *c, const ts_tensor *sums, int a_axis, int b_axis) {
+    enum { A_SCALE = 1, B_SCALE = 4, SCALE = 6, ZERO = 7 };
+    ts_temps *t = &c->temps;
+    ts_tensor *factor = ts_term2(t, TS_OP_multiply,
+                                 ts_term_as(t, along(c, c->in[A_SCALE], sums, a_axis), TS_FLOAT32),
+                                 along(c, c->in[B_SCALE], sums, b_axis));
+    factor = ts_term2(t, TS_OP_divide, factor, along(c, c->in[SCALE], sums, a_axis));
+    const ts_tensor *zero = ts_term_as(t, along(c, c->in[ZERO], sums, a_axis), TS_FLOAT32);
+    return zero ? settle(t, ts_term2(t, TS_OP_multiply, ts_term_as(t, sums, TS_FLOAT32), factor),
+                         zero, c->in[ZERO]->dtype, true)
+                : NULL;
+}
+
+static ts_tensor *matmul_quantized(ts_invocation *c) {
+    ts_tensor *sums = multiply_whole(c, SCALED);
+    return sums ? requantize(c, sums, sums->shape.rank - 2, sums->shape.rank - 1) : NULL;
+}
+
+static ts_tensor *conv_quantized(ts_invocation *c) {
+    return requantize(c, convolve_whole(c, SCALED, ts_input(c, 8)), 1, 1);
+}
+
+const ts_operator ts_quantize_operators[] = {
+    {"ConvInteger", 10, 2, 4, conv_integer},
+    {"DequantizeLinear", 10, 2, 3, dequantize},
+    {"DynamicQuantizeLinear", 11, 1, 1, quantize_dynamically},
+    {"MatMulInteger", 10, 2, 4, matmul_integer},
+    {"QLinearConv", 10, 8, 9, conv_quantized},
+    {"QLinearMatMul", 10, 8, 8, matmul_quantized},
+    {"QuantizeLinear", 10, 2, 3, quantize},
+    {0}};

@@ -1,0 +1,252 @@
+// RNN, GRU and LSTM. The input's share of every gate is worked out for all steps in one product.
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "graph/operator.h"
+#include "graph/ops/terms.h"
+#include "tensor/interrupt.h"
+#include "tensor/matmul.h"
+
+// Each is its number of gates.
+enum { RNN = 1, GRU = 3, LSTM = 4 };
+enum { INPUT, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES, INPUTS };
+
+typedef struct {
+    const char *name;
+    ts_op op; // which takes alpha and beta if its arity has room for them
+    double alpha, beta;
+} activation;
+
+typedef struct {
+    int gates, directions;
+    int64_t width;
+    bool reverse, resets_late, couples;
+    double limit;
+    activation activations[6];
+    const ts_tensor *in[INPUTS]; // with steps or directions first, in the dtype of the work
+} network;
+
+// One direction, at one step.
+typedef struct {
+    const network *n;
+    const activation *activations;
+    const ts_tensor *recurrence, *late_bias, *peepholes;
+    ts_tensor *hidden, *cell; // owned
+} pass;
+
+static ts_tensor *activate(ts_temps *t, const pass *p, int which, const ts_tensor *x, bool clips) {
+    const activation *a = &p->activations[which];
+    ts_temps own = {0};
+    if (clips && p->n->limit < INFINITY)
+        x = ts_term3(&own, TS_OP_clip, x, ts_term_of(&own, -p->n->limit),
+                     ts_term_of(&own, p->n->limit));
+    int arity = ts_ops[a->op].arity;
+    return ts_temp(
+        t, ts_temps_end(&own, ts_ternary(a->op, x, arity > 1 ? ts_term_of(&own, a->alpha) : NULL,
+                                         arity > 2 ? ts_term_of(&own, a->beta) : NULL)));
+}
+
+static ts_tensor *gate(ts_temps *t, const pass *p, const ts_tensor *all, int first, int count) {
+    return ts_temp(t, ts_narrow(all, -1, first * p->n->width, count * p->n->width));
+}
+
+static ts_tensor *recur(ts_temps *t, const pass *p, const ts_tensor *hidden, int first, int count) {
+    return ts_temp(t, ts_matmul(hidden, gate(t, p, p->recurrence, first, count)));
+}
+
+static ts_tensor *lstm_gate(ts_temps *t, const pass *p, const ts_tensor *sums, int which,
+                            const ts_tensor *cell) {
+    ts_tensor *own = gate(t, p, sums, which, 1);
+    return activate(t, p, 0,
+                    p->peepholes ? ts_term3(t, TS_OP_multiply_add,
+                                            gate(t, p, p->peepholes, which, 1), cell, own)
+                                 : own,
+                    true);
+}
+
+static ts_tensor *lstm_step(ts_temps *t, const pass *p, const ts_tensor *given, ts_tensor **cell) {
+    enum { LET_IN, LET_OUT, KEEP, CANDIDATE };
+    ts_tensor *sums = ts_term2(t, TS_OP_add, given, recur(t, p, p->hidden, 0, LSTM)),
+              *let_in = lstm_gate(t, p, sums, LET_IN, p->cell);
+    ts_tensor *keep = p->n->couples ? ts_term2(t, TS_OP_subtract, ts_term_of(t, 1), let_in)
+                                    : lstm_gate(t, p, sums, KEEP, p->cell);
+    ts_tensor *added = ts_term2(t, TS_OP_multiply, let_in,
+                                activate(t, p, 1, gate(t, p, sums, CANDIDATE, 1), true));
+    *cell = ts_term3(t, TS_OP_multiply_add, keep, p->cell, added);
+    return ts_term2(t, TS_OP_multiply, lstm_gate(t, p, sums, LET_OUT, *cell),
+                    activate(t, p, 2, *cell, false));
+}
+
+static ts_tensor *gru_step(ts_temps *t, const pass *p, const ts_tensor *given) {
+    enum { KEEP, RESET, CANDIDATE };
+    ts_tensor *both = activate(
+        t, p, 0,
+        ts_term2(t, TS_OP_add, gate(t, p, given, KEEP, 2), recur(t, p, p->hidden, KEEP, 2)), true);
+    ts_tensor *reset = gate(t, p, both, RESET, 1);
+    ts_tensor *past =
+        recur(t, p, p->n->resets_late ? p->hidden : ts_term2(t, TS_OP_multiply, reset, p->hidden),
+              CANDIDATE, 1);
+    if (p->late_bias)
+        past = ts_term2(t, TS_OP_add, past, p->late_bias);
+    if (p->n->resets_late)
+        past = ts_term2(t, TS_OP_multiply, past, reset);
+    ts_tensor *candidate =
+        activate(t, p, 1, ts_term2(t, TS_OP_add, gate(t, p, given, CANDIDATE, 1), past), true);
+    return ts_term3(t, TS_OP_multiply_add, gate(t, p, both, KEEP, 1),
+                    ts_term2(t, TS_OP_subtract, p->hidden, candidate), candidate);
+}
+
+// A sequence that has ended, or backwards not yet begun, keeps its state and gives zeros.
+static ts_status step(pass *p, const ts_tensor *shares, const ts_tensor *results, int64_t at) {
+    ts_temps t = {0};
+    const ts_tensor *given = ts_term_at(&t, shares, 0, at), *lengths = p->n->in[LENGTHS];
+    ts_tensor *cell = p->cell;
+    ts_tensor *hidden =
+        p->n->gates == LSTM ? lstm_step(&t, p, given, &cell)
+        : p->n->gates == GRU
+            ? gru_step(&t, p, given)
+            : activate(&t, p, 0, ts_term2(&t, TS_OP_add, given, recur(&t, p, p->hidden, 0, 1)),
+                       true);
+    ts_tensor *shown = hidden;
+    if (lengths) {
+        ts_tensor *running = ts_term2(&t, TS_OP_greater, lengths, ts_term_whole(&t, at));
+        shown = ts_term3(&t, TS_OP_where, running, hidden, ts_term_of(&t, 0));
+        hidden = ts_term3(&t, TS_OP_where, running, hidden, p->hidden);
+        cell = ts_term3(&t, TS_OP_where, running, cell, p->cell);
+    }
+    bool done = !ts_tensor_replace(&p->hidden, ts_tensor_retain(hidden)) &&
+                !ts_tensor_replace(&p->cell, ts_tensor_retain(cell));
+    return ts_temps_end_status(&t, done ? ts_copy_into(ts_term_at(&t, results, 0, at), shown)
+                                        : TS_FAILED);
+}
+
+// The input's share of the gates, with all the bias that can be added before the recurrence.
+static ts_tensor *input_shares(ts_temps *t, pass *p, int direction) {
+    const network *n = p->n;
+    ts_tensor *shares = ts_temp(
+        t, ts_matmul(n->in[INPUT],
+                     ts_temp(t, ts_transpose(ts_term_at(t, n->in[WEIGHTS], 0, direction), NULL))));
+    if (!n->in[BIAS])
+        return shares;
+    ts_tensor *bias = ts_term_at(t, n->in[BIAS], 0, direction);
+    int early = n->gates == GRU ? 2 : n->gates;
+    shares = ts_term2(t, TS_OP_add, shares, gate(t, p, bias, 0, n->gates));
+    const ts_tensor *in[] = {gate(t, p, shares, 0, early), gate(t, p, bias, n->gates, early)};
+    if (n->gates == GRU && !(p->late_bias = gate(t, p, bias, 2 * GRU - 1, 1)))
+        return NULL;
+    return ts_temp(t, ts_map(TS_OP_add, in, in[0])) ? shares : NULL;
+}
+
+// `out` holds every step's result, and the hidden and the cell states, which start as the first
+// ones.
+static ts_status run_direction(const network *n, int direction, ts_tensor *const *out) {
+    ts_temps t = {0};
+    pass p = {n, n->activations + direction * (n->gates == RNN ? 1 : n->gates - 1),
+              ts_temp(&t, ts_transpose(ts_term_at(&t, n->in[RECURRENCE], 0, direction), NULL))};
+    const ts_tensor *states[] = {ts_term_at(&t, out[1], 0, direction),
+                                 ts_term_at(&t, out[2], 0, direction)};
+    const ts_tensor *shares = input_shares(&t, &p, direction),
+                    *results = ts_term_at(&t, out[0], 1, direction);
+    p.peepholes = ts_term_at(&t, n->in[PEEPHOLES], 0, direction);
+    p.hidden = ts_tensor_retain(states[0]), p.cell = ts_tensor_retain(states[1]);
+    ts_status status = shares && (p.peepholes || !n->in[PEEPHOLES]) ? TS_OK : TS_FAILED;
+    for (int64_t i = 0, steps = out[0]->shape.dims[0]; status == TS_OK && i < steps; i++)
+        status = ts_interrupt_check()
+                     ? TS_FAILED
+                     : step(&p, shares, results, n->reverse || direction ? steps - 1 - i : i);
+    ts_temp(&t, p.hidden), ts_temp(&t, p.cell);
+    return ts_temps_end_status(&t, status || ts_copy_into(states[0], p.hidden)
+                                       ? TS_FAILED
+                                       : ts_copy_into(states[1], p.cell));
+}
+
+static void read_activations(ts_invocation *c, network *n) {
+    static const activation known[] = {{"Sigmoid", TS_OP_sigmoid},
+                                       {"Tanh", TS_OP_tanh},
+                                       {"Relu", TS_OP_relu},
+                                       {"Affine", TS_OP_multiply_add, 1, 0},
+                                       {"LeakyRelu", TS_OP_leaky_relu, 0.01},
+                                       {"HardSigmoid", TS_OP_hardsigmoid, 0.2, 0.5},
+                                       {"Elu", TS_OP_elu, 1},
+                                       {"Softsign", TS_OP_softsign},
+                                       {"Softplus", TS_OP_softplus}};
+    const ts_onnx_attribute *names = ts_attribute(c, "activations", TS_ATTRIBUTE_STRINGS);
+    const ts_onnx_attribute *alphas = ts_attribute(c, "activation_alpha", TS_ATTRIBUTE_FLOATS),
+                            *betas = ts_attribute(c, "activation_beta", TS_ATTRIBUTE_FLOATS);
+    int each = n->gates == RNN ? 1 : n->gates - 1, alpha = 0, beta = 0;
+    for (int i = 0; i < each * n->directions; i++) {
+        const char *name =
+            names && i < names->count ? names->strings[i] : known[n->gates == RNN || i % each].name;
+        activation *a = &n->activations[i];
+        for (int k = 0; k < TS_COUNT(known); k++)
+            *a = strcasecmp(name, known[k].name) == 0 ? known[k] : *a;
+        if (!a->name)
+            ts_refuse(c, "the activation %s is not supported", name);
+        if (ts_ops[a->op].arity > 1 && alphas && alpha < alphas->count)
+            a->alpha = alphas->floats[alpha++];
+        if (ts_ops[a->op].arity > 2 && betas && beta < betas->count)
+            a->beta = betas->floats[beta++];
+    }
+}
+
+static ts_status read_attributes(ts_invocation *c, network *n) {
+    const char *direction = ts_attribute_string(c, "direction", "forward");
+    n->gates = ts_variant(c), n->reverse = strcmp(direction, "reverse") == 0,
+    n->directions = strcmp(direction, "bidirectional") == 0 ? 2 : 1;
+    if (n->directions == 1 && !n->reverse && strcmp(direction, "forward") != 0)
+        return ts_fail("the direction '%s' is unknown", direction);
+    const ts_shape *recurrence = &c->in[RECURRENCE]->shape;
+    n->width = ts_attribute_int(c, "hidden_size", recurrence->dims[2]);
+    if (c->in[INPUT]->shape.rank != 3 || recurrence->rank != 3 || n->width != recurrence->dims[2] ||
+        !ts_shape_equal(recurrence, TS_SHAPE(n->directions, n->gates * n->width, n->width)))
+        return ts_fail(
+            "its input and its recurrent weights do not fit its hidden size and direction");
+    n->limit = ts_attribute_float(c, "clip", INFINITY);
+    n->resets_late = n->gates == GRU && ts_attribute_int(c, "linear_before_reset", 0);
+    n->couples = n->gates == LSTM && ts_attribute_int(c, "input_forget", 0);
+    read_activations(c, n);
+    return c->failed ? TS_FAILED : TS_OK;
+}
+
+static ts_status read_inputs(ts_invocation *c, network *n, bool batch_first) {
+    for (int i = 0; i < INPUTS; i++) {
+        const ts_tensor *x = ts_input(c, i);
+        if (!x)
+            continue;
+        x = i == LENGTHS ? ts_keep(c, ts_reshape(x, TS_SHAPE(-1, 1)))
+                         : ts_term_as(&c->temps, x, ts_dtype_computed(c->in[INPUT]->dtype));
+        if (batch_first && (i == INPUT || i == FIRST_HIDDEN || i == FIRST_CELL))
+            x = ts_keep(c, ts_move_axis(x, 0, 1));
+        if (!(n->in[i] = x))
+            return TS_FAILED;
+    }
+    return TS_OK;
+}
+
+static ts_tensor *recurrent(ts_invocation *c) {
+    network n = {0};
+    bool batch_first = ts_attribute_int(c, "layout", 0);
+    if (read_attributes(c, &n) || read_inputs(c, &n, batch_first))
+        return NULL;
+    const ts_tensor *x = n.in[INPUT], *zero = ts_term_of(&c->temps, 0);
+    ts_tensor *out[3] = {ts_keep(c, ts_tensor_new_like(x, TS_SHAPE(x->shape.dims[0], n.directions,
+                                                                   x->shape.dims[1], n.width)))};
+    for (int i = 1; i < 3; i++)
+        out[i] = ts_keep(c, ts_full(ts_tensor_device(x), x->dtype,
+                                    TS_SHAPE(n.directions, x->shape.dims[1], n.width),
+                                    n.in[LENGTHS + i] ? n.in[LENGTHS + i] : zero));
+    for (int direction = 0; direction < n.directions; direction++)
+        if (!out[0] || !out[1] || !out[2] || run_direction(&n, direction, out))
+            return NULL;
+    for (int i = TS_MIN(c->output_count, n.gates == LSTM ? 3 : 2) - 1; i >= 0; i--)
+        if (!(c->out[i] = ts_cast(batch_first ? ts_keep(c, ts_move_axis(out[i], -2, 0)) : out[i],
+                                  c->in[INPUT]->dtype)))
+            return NULL;
+    return c->out[0];
+}
+
+const ts_operator ts_recurrent_operators[] = {{"GRU", 7, 3, 6, recurrent, GRU},
+                                              {"LSTM", 7, 3, 8, recurrent, LSTM},
+                                              {"RNN", 7, 3, 6, recurrent, RNN},
+                                              {0}};
