@@ -1,18 +1,22 @@
 // Finding and calling operators.
 #include "graph/operator.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static const ts_operator *const families[] = {
     ts_elementwise_operators, ts_shape_operators,   ts_window_operators,    ts_constant_operators,
     ts_select_operators,      ts_matmul_operators,  ts_normalize_operators, ts_reduce_operators,
     ts_resize_operators,      ts_control_operators, ts_recurrent_operators, ts_scatter_operators,
-    ts_quantize_operators,    ts_mask_operators};
+    ts_quantize_operators,    ts_mask_operators,    ts_attention_operators, ts_fused_operators};
 
 const ts_operator *ts_operator_find(const char *domain, const char *name, int opset) {
-    for (int i = 0; i < TS_COUNT(families) && !*domain; i++)
+    char full[128];
+    if (snprintf(full, sizeof full, "%s%s%s", domain, *domain ? "." : "", name) >= (int)sizeof full)
+        return NULL;
+    for (int i = 0; i < TS_COUNT(families); i++)
         for (const ts_operator *op = families[i]; op->name; op++)
-            if (*op->name == *name && op->since <= opset && strcmp(op->name, name) == 0)
+            if (*op->name == *full && op->since <= opset && strcmp(op->name, full) == 0)
                 return op;
     return NULL;
 }

@@ -28,9 +28,9 @@ typedef struct {
 } ts_invocation;
 
 struct ts_operator {
-    const char *name;
-    int since;                           // the first opset in which it means what `run` does
-    int least_inputs, most_inputs;       // the least must all be given
+    const char *name;              // after its domain and a dot, unless that is the default one
+    int since;                     // the first opset in which it means what `run` does
+    int least_inputs, most_inputs; // the least must all be given
     ts_tensor *(*run)(ts_invocation *c); // gives the first output
     int variant;                         // for operators that share a function
     int data_inputs; // if not 0: the inputs after so many are lists or numbers, read on the host
@@ -48,7 +48,8 @@ enum { TS_NEWEST_OPSET = 29 };
 extern const ts_operator ts_elementwise_operators[], ts_reduce_operators[], ts_shape_operators[],
     ts_select_operators[], ts_constant_operators[], ts_window_operators[], ts_normalize_operators[],
     ts_matmul_operators[], ts_resize_operators[], ts_control_operators[], ts_recurrent_operators[],
-    ts_scatter_operators[], ts_quantize_operators[], ts_mask_operators[];
+    ts_scatter_operators[], ts_quantize_operators[], ts_mask_operators[], ts_attention_operators[],
+    ts_fused_operators[];
 
 const ts_operator *ts_operator_find(const char *domain, const char *name, int opset);
 

@@ -24,25 +24,33 @@ static ts_status require_outputs(const ts_step *step, ts_tensor *const *out) {
 
 // Everything after the first input, but for an addend.
 static bool has_constant_weights(const ts_plan *plan, const ts_step *step) {
-    for (int i = 1; i < TS_MIN(step->input_count, TS_CONV_ADDEND); i++)
+    for (int i = 1;
+         i < (step->fused ? TS_MIN(step->input_count, TS_CONV_ADDEND) : step->input_count); i++)
         if (step->inputs[i] != TS_NO_VALUE && !ts_plan_constant(plan, step->inputs[i]))
             return false;
     return !ts_plan_constant(plan, step->inputs[0]);
 }
 
+// A step may run on the host for small inputs and on a card for large ones. What it prepares is
+// kept only for the model's own device.
+static ts_prepared **place_to_prepare(const ts_plan *plan, ts_step *step,
+                                      const ts_tensor *const *in) {
+    bool usual = step->input_count > 0 && in[0] && ts_tensor_device(in[0]) == plan->model->device;
+    return usual && has_constant_weights(plan, step) ? &step->prepared : NULL;
+}
+
 ts_status ts_step_run(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
                       ts_tensor **out, bool addend_expendable) {
     const ts_node *node = step->node;
-    ts_invocation c = {
-        node,
-        plan->model->file,
-        plan->ready ? plan->model->device : &ts_cpu,
-        node->opset,
-        step->input_count,
-        node->proto->output_count,
-        in,
-        out,
-        {step->relu, addend_expendable, has_constant_weights(plan, step) ? &step->prepared : NULL}};
+    ts_invocation c = {node,
+                       plan->model->file,
+                       plan->ready ? plan->model->device : &ts_cpu,
+                       node->opset,
+                       step->input_count,
+                       node->proto->output_count,
+                       in,
+                       out,
+                       {step->relu, addend_expendable, place_to_prepare(plan, step, in)}};
     ts_status status = ts_invoke(&c) ? TS_FAILED : require_outputs(step, out);
     for (int i = 0; i < c.output_count; i++)
         if (status || step->outputs[i] == TS_NO_VALUE)

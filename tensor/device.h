@@ -110,4 +110,10 @@ typedef struct ts_prepared {
     void (*destroy)(struct ts_prepared *prepared);
 } ts_prepared;
 
+// A new reference to the tensor that is kept there, or NULL. `kept` may be NULL.
+ts_tensor *ts_prepared_tensor(ts_prepared *const *kept);
+
+// Keeps `x` there, if there is such a place, and passes it on.
+ts_tensor *ts_prepared_keep(ts_prepared **kept, ts_tensor *x);
+
 #endif

@@ -44,4 +44,5 @@ EXTRA_DIST += \
 	tests/peer/test_harness.py tests/peer/test_layers.py tests/peer/test_linalg.py \
 	tests/peer/test_models.py tests/peer/test_operators.py tests/peer/test_reductions.py \
 	tests/peer/test_shapes.py tests/peer/test_shell.py tests/peer/test_simulator.py \
-	tests/requirements/lint.txt tests/requirements/test.txt tests/requirements/torch.txt
+	tests/peer/test_transformers.py tests/requirements/lint.txt tests/requirements/test.txt \
+	tests/requirements/torch.txt

@@ -4,7 +4,6 @@
 #include "gpu/ops/ops.h"
 #include "tensor/conv.h"
 #include "tensor/copy.h"
-#include "tensor/heap.h"
 #include "tensor/pool.h"
 #include "tensor/view.h"
 
@@ -44,29 +43,15 @@ ts_status ts_gpu_run_pool(const ts_call *call) {
     return launch(call->out[0], "AVERAGE", ts_gpu_number(p->average), &w);
 }
 
-typedef struct {
-    ts_prepared base;
-    ts_tensor *weights;
-} arranged;
-
-static void destroy_arranged(ts_prepared *prepared) {
-    ts_tensor_release(((arranged *)prepared)->weights);
-    free(prepared);
-}
-
 // As (filters, taps, channels), or for the direct kernel (taps, channels, filters).
 static ts_tensor *arrange_weights(const ts_tensor *weights, bool direct, ts_prepared **kept) {
-    if (kept && *kept)
-        return ts_tensor_retain(((arranged *)*kept)->weights);
-    ts_tensor *result = ts_move_axis(weights, 1, -1);
+    ts_tensor *result = ts_prepared_tensor(kept);
+    if (result)
+        return result;
+    result = ts_move_axis(weights, 1, -1);
     ts_tensor_replace(&result, ts_move_axis(result, 0, direct ? -1 : 0));
     ts_tensor_replace(&result, ts_contiguous(result));
-    arranged *a = kept && result ? ts_heap_zeros(1, sizeof *a) : NULL;
-    if (a) {
-        *a = (arranged){{destroy_arranged}, ts_tensor_retain(result)};
-        *kept = &a->base;
-    }
-    return result;
+    return ts_prepared_keep(kept, result);
 }
 
 static bool is_pointwise(const ts_gpu_window *w) {

@@ -1,7 +1,9 @@
+import functools
 import os
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from harness import CORPUS, KERNEL_CACHE, TSHELL, Cases
 
@@ -32,8 +34,21 @@ def device(request):
 
 
 @pytest.fixture
+def agrees(request, device):
+    """Holds a model against ONNX Runtime, and seeds the inputs that the test then draws."""
+    import onnx_tools  # the tests of tensors do without its packages
+
+    onnx_tools.RANDOM.bit_generator.state = np.random.PCG64(seed_of(request)).state
+    return functools.partial(onnx_tools.assert_agrees, device=device)
+
+
+def seed_of(request):
+    return [zlib.crc32(request.node.name.encode()), request.config.getoption("seed")]
+
+
+@pytest.fixture
 def cases(request, tmp_path):
-    seed = [zlib.crc32(request.node.name.encode()), request.config.getoption("seed")]
+    seed = seed_of(request)
     return Cases(
         tmp_path, request.config.getoption("device"), seed, request.config.getoption("sample")
     )

@@ -7,9 +7,14 @@ from harness import tshell
 from onnx import helper, numpy_helper
 
 node = helper.make_node
+RANDOM = np.random.default_rng(0)
 
 # ONNX Runtime's sigmoid is off by up to this much however small its result is.
 SIGMOID_STEP = 2**-22
+
+
+def noise(*shape):
+    return RANDOM.standard_normal(shape).astype("f4")
 
 
 def port(name, x, shape=None):
@@ -26,7 +31,11 @@ def model_of(nodes, inputs, outputs, weights=None, opset=17, shapes=None):
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         [numpy_helper.from_array(np.asarray(x), name) for name, x in (weights or {}).items()],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+    return helper.make_model(
+        graph,
+        opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)],
+        ir_version=8,
+    )
 
 
 def saved(model, path="model.onnx"):

@@ -1,6 +1,5 @@
 """Whole models, against ONNX Runtime."""
 
-import functools
 import itertools
 import os
 from pathlib import Path
@@ -9,19 +8,9 @@ import numpy as np
 import onnx
 import pytest
 from harness import error_of, output_of, tshell
-from onnx_tools import assert_agrees, model_of, node, port, reference, run, saved
+from onnx_tools import RANDOM, model_of, node, noise, port, reference, run, saved
 
-RANDOM = np.random.default_rng(0)
 SLOW = pytest.mark.slow_to_simulate
-
-
-@pytest.fixture
-def agrees(device):
-    return functools.partial(assert_agrees, device=device)
-
-
-def noise(*shape):
-    return RANDOM.standard_normal(shape).astype("f4")
 
 
 REAL_MODELS = [
@@ -517,7 +506,7 @@ def test_a_model_that_onnx_runtime_has_quantised(agrees, static):
             Samples(),
             quantization.QuantFormat.QOperator,
             per_channel=True,
-            extra_options={"WeightSymmetric": True},
+            reduce_range=True,  # else its own 16-bit sums overflow on AVX2
             activation_type=unsigned["weight_type"],
             **unsigned,
         )

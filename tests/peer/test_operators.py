@@ -85,7 +85,7 @@ def add(cases, example):
 WITHOUT_CASES = {"GlobalLpPool", "SimplifiedLayerNormalization"}
 
 
-@pytest.mark.parametrize("op", sorted({*OPERATORS} - WITHOUT_CASES))
+@pytest.mark.parametrize("op", sorted({op for op in OPERATORS if "." not in op} - WITHOUT_CASES))
 def test_operator(cases, examples, op):
     for example in examples[op]:
         if not re.search("|".join(NOT_JUDGED), example.name):

@@ -1,0 +1,34 @@
+// What the operators of transformers share. Results are owned by `t`.
+#ifndef TS_HEADS_H
+#define TS_HEADS_H
+
+#include "graph/ops/terms.h"
+
+// (batch, length, heads * width) as (batch, heads, length, width). Four axes are left as they are.
+const ts_tensor *ts_split_heads(ts_temps *t, const ts_tensor *x, int64_t heads);
+
+// The reverse.
+ts_tensor *ts_merge_heads(ts_temps *t, const ts_tensor *x);
+
+// `x` after `past`, which may be NULL, along their length.
+const ts_tensor *ts_after_past(ts_temps *t, const ts_tensor *past, const ts_tensor *x);
+
+// Turns pairs of the first elements of each head. The angles' cosines and sines are (batch, length,
+// pairs).
+ts_tensor *ts_rotate(ts_temps *t, const ts_tensor *x, const ts_tensor *cosines,
+                     const ts_tensor *sines, bool interleaved);
+
+// The same, with the angles at `positions` in two tables.
+ts_tensor *ts_rotate_at(ts_temps *t, const ts_tensor *x, const ts_tensor *const *tables,
+                        const ts_tensor *positions, bool interleaved);
+
+// `mask`, which is added to scores and may be NULL, plus `penalty` where `visible` is false.
+const ts_tensor *ts_hide(ts_temps *t, const ts_tensor *mask, const ts_tensor *visible,
+                         double penalty);
+
+// Whether each key is at most `before` places before a query, and `after` after; -1 is no limit.
+// Query i stands at place `first` + i.
+ts_tensor *ts_in_reach(ts_temps *t, const ts_tensor *query, const ts_tensor *key,
+                       const ts_tensor *first, int64_t before, int64_t after);
+
+#endif

@@ -1,0 +1,147 @@
+"""The operators of ONNX Runtime's own domain, against it."""
+
+import itertools
+
+import numpy as np
+import pytest
+from onnx_tools import RANDOM, model_of, node, noise, saved
+
+
+@pytest.fixture
+def check(agrees):
+    def one_node(op, given, outputs=1, fed=1, **attributes):
+        """The first `fed` of what is given are inputs, and the rest are weights. None is left out."""
+        names = [f"in{i}" if x is not None else "" for i, x in enumerate(given)]
+        arrays = [(name, x) for name, x in zip(names, given) if name]
+        results = [f"out{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs
+        nodes = [node(op, names, results, domain="com.microsoft", **attributes)]
+        inputs = dict(arrays[:fed])
+        agrees(
+            saved(model_of(nodes, inputs, filter(None, results), dict(arrays[fed:]))), inputs, 1e-5
+        )
+
+    return one_node
+
+
+def test_real_decoder(agrees, corpus):
+    for length, past in [(5, 0), (1, 5), (3, 4)]:
+        inputs = {
+            "input_ids": RANDOM.integers(0, 1000, (2, length), "i4"),
+            "position_ids": np.tile(np.arange(past, past + length, dtype="i4"), (2, 1)),
+            "attention_mask": np.ones((2, past + length), "i4"),
+            **{f"past_{i}": noise(2, 2, 4, past, 8) for i in range(5)},
+        }
+        inputs["attention_mask"][0, 1] = 0
+        agrees(corpus / "models/onnxruntime-genai/tiny-random-gpt2-fp32_past.onnx", inputs)
+
+
+def test_fused_operators(check):
+    x, row, sums = noise(2, 5, 24), noise(24), ["y", "", "", "sum"]
+    for op, given in {
+        "Gelu": [x],
+        "BiasGelu": [x, row],
+        "FastGelu": [x, row],
+        "QuickGelu": [x],
+    }.items():
+        check(op, given)
+    check(
+        "SkipLayerNormalization", [x, noise(2, 5, 24), row, noise(24), noise(24)], sums, epsilon=0.1
+    )
+    check("SkipSimplifiedLayerNormalization", [x, noise(5, 24), row], sums, epsilon=0.1)
+    check("FusedMatMul", [x, noise(2, 7, 24)], transB=1, alpha=0.5)
+    check("FusedMatMul", [noise(5, 2, 3), noise(5, 2, 4)], transA=1, transBatchA=1, transBatchB=1)
+    ids, mask = RANDOM.integers(0, 2, (2, 5), "i4"), np.int32([[1] * 5, [1, 1, 0, 0, 0]])
+    check(
+        "EmbedLayerNormalization",
+        [ids * 7, ids, noise(9, 24), noise(6, 24), noise(2, 24), row, noise(24), mask],
+        3,
+    )
+
+
+MASKS = [
+    None,
+    np.int32([5, 3]),
+    np.int32([5, 4, 1, 0]),
+    np.int32([[1, 1, 0, 1, 1], [1, 1, 1, 0, 0]]),
+]
+
+
+def test_attention(check):
+    x, weights = noise(2, 5, 12), [noise(12, 36) / 3, noise(36)]
+    for mask in MASKS:
+        check("Attention", [x, *weights, mask], num_heads=3)
+    check("Attention", [x, *weights, None, None, noise(1, 3, 5, 5)], num_heads=3, scale=0.2)
+    check("Attention", [x, noise(12, 30) / 3, noise(30)], num_heads=3, qkv_hidden_sizes=[12, 12, 6])
+    check("Attention", [x, *weights, None, noise(2, 2, 3, 4, 4)], 2, num_heads=3, unidirectional=1)
+
+
+def test_multi_head_attention(check):
+    q, k, v = noise(2, 3, 12), noise(2, 5, 12), noise(2, 5, 6)
+    for mask in (MASKS[0], MASKS[1], MASKS[3]):
+        check("MultiHeadAttention", [q, k, v, noise(30), mask, noise(2, 1, 3, 5)], num_heads=3)
+    check("MultiHeadAttention", [q, noise(2, 3, 5, 4), noise(2, 3, 5, 4), noise(36)], num_heads=3)
+    past = [noise(2, 3, 4, 4), noise(2, 3, 4, 4)]
+    check(
+        "MultiHeadAttention",
+        [q, q + 1, q * 2, None, None, None, *past],
+        3,
+        num_heads=3,
+        unidirectional=1,
+    )
+
+
+def angles(pairs):
+    x = noise(20, pairs)
+    return [np.cos(x), np.sin(x)]
+
+
+def test_rotary_positions(check):
+    places = RANDOM.integers(0, 20, (2, 5))
+    for interleaved in (0, 1):
+        check("RotaryEmbedding", [noise(2, 5, 24), places, *angles(4)], interleaved=interleaved)
+        check(
+            "RotaryEmbedding",
+            [noise(2, 3, 5, 8), np.array([7]), *angles(2)],
+            interleaved=interleaved,
+            rotary_embedding_dim=4,
+            num_heads=3,
+        )
+
+
+def test_grouped_attention(check):
+    forms = [
+        {},
+        {"local_window_size": 2},
+        {"do_rotary": 1},
+        {"do_rotary": 1, "rotary_interleaved": 1, "scale": 0.1},
+    ]
+    for (batch, length, past), packed, form in itertools.product(
+        [(2, 5, 0), (2, 1, 6), (1, 3, 4)], [False, True], forms
+    ):
+        new = (
+            [noise(batch, length, 128), None, None]
+            if packed
+            else [noise(batch, length, width) for width in (64, 32, 32)]
+        )
+        lengths = [np.full(batch, past + length - 1, "i4"), np.array(past + length, "i4")]
+        given = [
+            *new,
+            *noise(2, batch, 2, past, 16),
+            *lengths,
+            *(angles(8) if "do_rotary" in form else []),
+        ]
+        check("GroupQueryAttention", given, 3, fed=9, num_heads=4, kv_num_heads=2, **form)
+
+
+def test_packed_weights(check):
+    for bits, k in itertools.product([4, 8], [96, 80]):
+        packed, scales = RANDOM.integers(0, 256, (7, 3, 4 * bits), "u1"), noise(7, 3) / 9
+        for zeros in (None, RANDOM.integers(0, 256, (7, 2 if bits == 4 else 3), "u1")):
+            check(
+                "MatMulNBits",
+                [noise(2, 5, k), packed, scales, zeros, None, noise(7)],
+                K=k,
+                N=7,
+                bits=bits,
+                block_size=32,
+            )
