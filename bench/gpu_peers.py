@@ -71,7 +71,7 @@ def onnx_runtime(path: str) -> Iterator[tuple[str, float]]:
         return
     onnx.save(with_random_weights(LIGHT / "light_resnet50.onnx"), path)
     session = onnxruntime.InferenceSession(path, providers=[(provider, {"use_tf32": 0})])
-    feed = {session.get_inputs()[0].name: np.ones((1, 3, 224, 224), np.float32)}
+    feed: dict[str, object] = {session.get_inputs()[0].name: np.ones((1, 3, 224, 224), np.float32)}
     if provider in session.get_providers():
         yield "ResNet-50", seconds_for(lambda: session.run(None, feed), lambda: None)
 

@@ -21,14 +21,16 @@ local given = {
 local CHECKS = [[
 x + 1, x * row, x.T / x.T[0], x["::-1, 1:"] - 2, x:greater(0), ts.where(x:less(row), x, 0)
 x:exp(), x:tanh(), x:gelu(), x:clip(0, 1), (x * 1e6):sin(), x:astype("float64"):abs() ^ 1.5
-x:astype("float16") * 3, x:astype("bfloat16") + 1, x:astype("float8_e4m3fn"):astype("float32"), (x * 9):astype("int8") // 3
+x:astype("float16") * 3, x:astype("bfloat16") + 1, x:astype("float8_e4m3fn"):astype("float32")
+(x * 9):astype("int8") // 3
 x.T:copy(), x:astype("float16").T:copy(), ts.concat({x, x}, 1), x:pad(2, "reflect"), ts.complex(x, row):sqrt()
 x:sum(), x:sum(0), x:mean(1), x:max(0), x:min(1), x["::2, ::3"]:sum(), x:astype("float16"):sum(1), long:var()
 x:argmax(0), x:argmin(1), long:argmax(), x:greater(4):any(), x:cumsum(0), x:cumsum(1), long:cumsum()
 x[picks], row[picks], x[x:greater(1)], picks:abs():bincount(), x:take_along_axis(x:argsort(1), 1)
 x:scatter(picks["None"], row[{"None", ts.range(#picks)}], 1), row:scatter(picks, row[picks], 0, "max")
 x:sort(0), long:sort(), long:argsort(), x:topk(3), row:sort():searchsorted(x), picks:unique()
-x:matmul(x.T), x:matmul(row), heads:matmul(heads.mT), x:astype("float64").T:matmul(x), picks["None"].T:matmul(picks["None"])
+x:matmul(x.T), x:matmul(row), heads:matmul(heads.mT), x:astype("float64").T:matmul(x)
+picks["None"].T:matmul(picks["None"])
 x:astype("float16"):matmul(x.T:astype("float16")), x:astype("bfloat16"):matmul(x.T:astype("bfloat16"))
 x:softmax(), long:log_softmax(), x:layer_norm(row, row), x:rms_norm(), image:group_norm(2)
 image:conv(filters, row[":16"], 2, 1), image:conv(filters[":, :, :1, :1"]), image:conv(filters[":, :1"], {groups = 8})
