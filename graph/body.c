@@ -19,6 +19,8 @@ ts_status ts_body_init(ts_body *body, ts_invocation *c, const char *attribute) {
     ts_model *const *model = c->node->bodies;
     for (const ts_onnx_attribute *other = c->node->proto->attributes; other < a; other++)
         captured += capture_count(*model++);
+    if (!*model)
+        return ts_fail("the attribute '%s' has no graph", attribute);
     size_t total = (size_t)a->graph->input_count + (size_t)capture_count(*model) +
                    (size_t)a->graph->output_count;
     if (!(body->values = ts_heap_zeros(total, sizeof(int))) ||

@@ -210,12 +210,13 @@ static ts_status read_attributes(ts_invocation *c, network *n) {
 }
 
 static ts_status read_inputs(ts_invocation *c, network *n, bool batch_first) {
+    ts_dtype dtype = ts_dtype_computed(c->in[INPUT]->dtype);
     for (int i = 0; i < INPUTS; i++) {
         const ts_tensor *x = ts_input(c, i);
         if (!x)
             continue;
         x = i == LENGTHS ? ts_keep(c, ts_reshape(x, TS_SHAPE(-1, 1)))
-                         : ts_term_as(&c->temps, x, ts_dtype_computed(c->in[INPUT]->dtype));
+                         : ts_term_as(&c->temps, x, dtype);
         if (batch_first && (i == INPUT || i == FIRST_HIDDEN || i == FIRST_CELL))
             x = ts_keep(c, ts_move_axis(x, 0, 1));
         if (!(n->in[i] = x))

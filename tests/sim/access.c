@@ -85,13 +85,14 @@ static void put(char *bytes, uint64_t value, ptx_type type) {
 static CUresult load(warp *w, const instruction *in, uint32_t mask) {
     const uint64_t *base = operand(w, in, in->vector);
     uint64_t *results[4], last = 0;
-    for (int i = 0; i < in->vector; i++)
+    const int count = in->vector;
+    for (int i = 0; i < count; i++)
         results[i] = operand(w, in, i);
     char *bytes = NULL;
     EACH_LANE(lane, mask) {
         if (!bytes || base[lane] != last || in->space == LOCAL || in->space == GENERIC)
             SIM_TRY(locate(w, in, lane, last = base[lane], READ, &bytes));
-        for (int i = 0; i < in->vector; i++)
+        for (int i = 0; i < count; i++)
             results[i][lane] = get(bytes + i * in->type.bits / 8, in->type);
     }
     return CUDA_SUCCESS;

@@ -26,7 +26,8 @@ struct CUevent_st {
 };
 
 static CUresult advance(CUstream stream, uint64_t place) {
-    for (CUcontext context = stream->context; stream->done < place; stream->done++) {
+    for (CUcontext context = stream->context; stream->first && stream->done < place;
+         stream->done++) {
         task *t = stream->first;
         if (!(stream->first = t->next))
             stream->end = &stream->first;
