@@ -33,7 +33,10 @@ def model_of(nodes, inputs, outputs, weights=None, opset=17, shapes=None):
     )
     return helper.make_model(
         graph,
-        opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)],
+        opset_imports=[
+            helper.make_opsetid("", opset),
+            *(helper.make_opsetid(name, 1) for name in {n.domain for n in nodes} - {""}),
+        ],
         ir_version=8,
     )
 

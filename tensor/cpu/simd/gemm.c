@@ -2,6 +2,7 @@
 // of a, read where they lie, sweep over them while a tile of c is held in registers.
 #include "tensor/cpu/simd/simd.h"
 #include "tensor/heap.h"
+#include "tensor/interrupt.h"
 #include "tensor/threads.h"
 
 enum {

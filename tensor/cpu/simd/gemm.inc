@@ -129,13 +129,15 @@ static ts_status NAME(run_packed)(const ts_gemm *g) {
     int64_t step = ts_divide_up(g->k, ts_divide_up(g->k, DEPTH)),
             count = step * ts_divide_up(g->n, LANES) * LANES;
     T *panels = count <= TS_COUNT(small) ? small : ts_heap_alloc((size_t)count, sizeof(T));
-    for (int64_t first = 0; panels && first < g->k; first += step) {
+    ts_status status = panels ? TS_OK : TS_FAILED;
+    for (int64_t first = 0; status == TS_OK && first < g->k; first += step) {
         NAME(pack)(panels, g, first, TS_MIN(step, g->k - first));
         NAME(sweep)(g, panels, first, TS_MIN(step, g->k - first));
+        status = first + step < g->k ? ts_interrupt_check() : TS_OK;
     }
     if (panels != small)
         free(panels);
-    return panels ? TS_OK : TS_FAILED;
+    return status;
 }
 
 // One row of a: the rows of b are scaled and added up, several at a pass.
