@@ -23,7 +23,9 @@ local function interpolate(low, high, fraction)
   local gap = high - low
   local line = op.where(op.less(fraction, 0.5), low + gap * fraction, high - gap * (1 - fraction))
   local weighted = low * (1 - fraction) + high * fraction
-  return op.where(op.equal(low, high), low, op.where(op.isfinite(gap), line, weighted))
+  -- Halfway, the weighted form rounds only once, which matters for a median near zero.
+  local by_line = op.isfinite(gap) & op.not_equal(fraction, 0.5)
+  return op.where(op.equal(low, high), low, op.where(by_line, line, weighted))
 end
 
 -- NaN sorts last, so passing over it only shortens each row.
