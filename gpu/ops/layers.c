@@ -5,10 +5,6 @@
 
 enum { WIDEST_FOR_A_WARP = 1024 };
 
-static int64_t length(const ts_tensor *x, int from_end) {
-    return x->shape.dims[x->shape.rank - from_end];
-}
-
 ts_status ts_gpu_run_normalize(const ts_call *call) {
     static const char *const kinds[] = {[TS_SOFTMAX] = "SOFTMAX",
                                         [TS_LOG_SOFTMAX] = "LOG_SOFTMAX",
@@ -20,8 +16,8 @@ ts_status ts_gpu_run_normalize(const ts_call *call) {
                           call->in[0]->data,
                           ts_gpu_data(call->in[1]),
                           ts_gpu_data(call->in[2]),
-                          out->size / length(out, 1),
-                          length(out, 1),
+                          out->size / ts_gpu_length(out, 1),
+                          ts_gpu_length(out, 1),
                           p->epsilon};
     bool wide = n.width > WIDEST_FOR_A_WARP;
     ts_gpu_kernel kernel = {"normalize.cu",
@@ -34,10 +30,15 @@ ts_status ts_gpu_run_normalize(const ts_call *call) {
 
 ts_status ts_gpu_run_resample(const ts_call *call) {
     const ts_tensor *out = call->out[0], *in = call->in[0], *positions = call->in[1];
-    ts_gpu_resample r = {
-        out->data,           in->data,      call->in[2]->data,    (const void *)positions->data,
-        out->size,           length(in, 2), length(positions, 1), length(in, 1),
-        length(positions, 2)};
+    ts_gpu_resample r = {out->data,
+                         in->data,
+                         call->in[2]->data,
+                         (const void *)positions->data,
+                         out->size,
+                         ts_gpu_length(in, 2),
+                         ts_gpu_length(positions, 1),
+                         ts_gpu_length(in, 1),
+                         ts_gpu_length(positions, 2)};
     ts_gpu_kernel kernel = {"resample.cu", {{"ELEMENT", ts_gpu_type(out->dtype)}}};
     return TS_LAUNCH(ts_card_of(out), kernel, ts_gpu_threads(out->size), r);
 }
@@ -45,9 +46,12 @@ ts_status ts_gpu_run_resample(const ts_call *call) {
 ts_status ts_gpu_run_attention(const ts_call *call) {
     const ts_attention_options *p = call->parameters;
     const ts_tensor *out = call->out[0], *key = call->in[1], *mask = call->in[3];
-    ts_gpu_attention a = {out->data,      .queries = length(out, 2),
-                          length(key, 2), length(key, 1),
-                          length(out, 1), p->causal,
+    ts_gpu_attention a = {out->data,
+                          .queries = ts_gpu_length(out, 2),
+                          ts_gpu_length(key, 2),
+                          ts_gpu_length(key, 1),
+                          ts_gpu_length(out, 1),
+                          p->causal,
                           p->scale};
     for (int i = 0; i < TS_GPU_OPERANDS && call->in[i]; i++) {
         const int64_t *last = call->in[i]->strides + out->shape.rank - 1;

@@ -3,10 +3,6 @@
 #include "gpu/ops/ops.h"
 #include "tensor/copy.h"
 
-static int64_t length(const ts_tensor *x, int from_end) {
-    return x->shape.dims[x->shape.rank - from_end];
-}
-
 static int64_t stride(const ts_tensor *x, int from_end) {
     return x->strides[x->shape.rank - from_end];
 }
@@ -16,10 +12,11 @@ static bool describe(const ts_tensor *x, ts_matrices *result) {
     ts_gpu_nest batch;
     ts_gpu_nest_init(&batch, &x, 1, ts_axes_all(x->shape.rank - 2), false);
     for (int inner = 1; inner <= 2 && batch.rank == 1 && batch.axes[0].strides[0] >= 0; inner++) {
-        int64_t leading = length(x, 3 - inner) == 1 ? length(x, inner) : stride(x, 3 - inner);
+        int64_t leading =
+            ts_gpu_length(x, 3 - inner) == 1 ? ts_gpu_length(x, inner) : stride(x, 3 - inner);
         *result = (ts_matrices){x->data, leading, batch.axes[0].strides[0], inner == 2};
-        if ((stride(x, inner) == 1 || length(x, inner) == 1) && leading >= length(x, inner) &&
-            leading <= INT32_MAX)
+        if ((stride(x, inner) == 1 || ts_gpu_length(x, inner) == 1) &&
+            leading >= ts_gpu_length(x, inner) && leading <= INT32_MAX)
             return true;
     }
     return false;
@@ -31,8 +28,16 @@ static ts_status describe_or_copy(ts_temps *t, const ts_tensor *x, ts_matrices *
 }
 
 static ts_status multiply_plainly(const ts_tensor *a, const ts_tensor *b, const ts_tensor *c) {
-    ts_gpu_matmul p = {c->data,      a->data,      b->data,      length(a, 2), length(b, 1),
-                       length(a, 1), stride(a, 2), stride(a, 1), stride(b, 2), stride(b, 1)};
+    ts_gpu_matmul p = {c->data,
+                       a->data,
+                       b->data,
+                       ts_gpu_length(a, 2),
+                       ts_gpu_length(b, 1),
+                       ts_gpu_length(a, 1),
+                       stride(a, 2),
+                       stride(a, 1),
+                       stride(b, 2),
+                       stride(b, 1)};
     ts_gpu_nest_init(&p.nest, (const ts_tensor *[]){a, b}, 2, ts_axes_all(a->shape.rank - 2),
                      false);
     ts_gpu_kernel kernel = {
@@ -44,7 +49,7 @@ static ts_status multiply_plainly(const ts_tensor *a, const ts_tensor *b, const 
 
 ts_status ts_gpu_run_matmul(const ts_call *call) {
     const ts_tensor *a = call->in[0], *b = call->in[1], *c = call->out[0];
-    ts_blas_product p = {c->dtype, length(a, 2), length(b, 1), length(a, 1)};
+    ts_blas_product p = {c->dtype, ts_gpu_length(a, 2), ts_gpu_length(b, 1), ts_gpu_length(a, 1)};
     p.batch = c->size / p.m / p.n;
     p.c = (ts_matrices){c->data, p.n, p.m * p.n};
     if (c->dtype == TS_INT64 || TS_MAX(TS_MAX(p.m, p.n), TS_MAX(p.k, p.batch)) > INT32_MAX)

@@ -80,15 +80,12 @@ static ts_tensor *is_infinite(ts_invocation *c) {
     return ts_with_float(TS_OP_equal, c->in[0], positive ? INFINITY : negative ? -INFINITY : NAN);
 }
 
-static const ts_tensor *number(ts_invocation *c, double value) {
-    return ts_keep(c, ts_weak_float(value));
-}
-
 static ts_tensor *clip(ts_invocation *c) {
     const ts_tensor *x = c->in[0], *least = ts_input(c, 1), *most = ts_input(c, 2);
     if (c->opset < 11)
-        return ts_ternary(TS_OP_clip, x, number(c, ts_attribute_float(c, "min", -FLT_MAX)),
-                          number(c, ts_attribute_float(c, "max", FLT_MAX)));
+        return ts_ternary(TS_OP_clip, x,
+                          ts_term_of(&c->temps, ts_attribute_float(c, "min", -FLT_MAX)),
+                          ts_term_of(&c->temps, ts_attribute_float(c, "max", FLT_MAX)));
     if (!same_dtypes(c, 0))
         return NULL;
     if (least && most)
@@ -124,19 +121,19 @@ static ts_tensor *continuous_elu(ts_invocation *c) {
 static ts_tensor *thresholded_relu(ts_invocation *c) {
     ts_tensor *above =
         ts_keep(c, ts_with_float(TS_OP_greater, c->in[0], ts_attribute_float(c, "alpha", 1)));
-    return ts_ternary(TS_OP_where, above, c->in[0], number(c, 0));
+    return ts_ternary(TS_OP_where, above, c->in[0], ts_term_of(&c->temps, 0));
 }
 
 static ts_tensor *shrink(ts_invocation *c) {
     ts_temps *t = &c->temps;
     const ts_tensor *x = c->in[0];
     ts_tensor *beyond = ts_term2(t, TS_OP_greater, ts_term1(t, TS_OP_abs, x),
-                                 number(c, ts_attribute_float(c, "lambd", 0.5)));
+                                 ts_term_of(&c->temps, ts_attribute_float(c, "lambd", 0.5)));
     ts_tensor *pull = ts_term2(t, TS_OP_multiply, ts_term1(t, TS_OP_sign, x),
-                               number(c, ts_attribute_float(c, "bias", 0)));
-    return ts_cast(
-        ts_term3(t, TS_OP_where, beyond, ts_term2(t, TS_OP_subtract, x, pull), number(c, 0)),
-        x->dtype);
+                               ts_term_of(&c->temps, ts_attribute_float(c, "bias", 0)));
+    return ts_cast(ts_term3(t, TS_OP_where, beyond, ts_term2(t, TS_OP_subtract, x, pull),
+                            ts_term_of(&c->temps, 0)),
+                   x->dtype);
 }
 
 static ts_tensor *swish(ts_invocation *c) {
@@ -158,8 +155,9 @@ static ts_tensor *bit_cast(ts_invocation *c) {
 }
 
 static ts_tensor *hard_sigmoid(ts_invocation *c) {
-    return ts_ternary(TS_OP_hardsigmoid, c->in[0], number(c, ts_attribute_float(c, "alpha", 0.2)),
-                      number(c, ts_attribute_float(c, "beta", 0.5)));
+    return ts_ternary(TS_OP_hardsigmoid, c->in[0],
+                      ts_term_of(&c->temps, ts_attribute_float(c, "alpha", 0.2)),
+                      ts_term_of(&c->temps, ts_attribute_float(c, "beta", 0.5)));
 }
 
 static ts_tensor *gelu(ts_invocation *c) {
@@ -177,7 +175,7 @@ static ts_tensor *cast_to(ts_invocation *c, ts_dtype dtype) {
     if (saturate && dtype >= TS_FLOAT8_E4M3FN && dtype <= TS_FLOAT8_E5M2FNUZ) {
         double largest = ts_narrow_largest(dtype);
         x = ts_keep(c, ts_ternary(TS_OP_clip, ts_keep(c, ts_cast(x, TS_FLOAT64)),
-                                  number(c, -largest), number(c, largest)));
+                                  ts_term_of(&c->temps, -largest), ts_term_of(&c->temps, largest)));
     }
     return ts_cast(x, dtype);
 }

@@ -40,9 +40,7 @@ static ts_tensor *hardmax(ts_invocation *c) {
     int axis;
     if (ts_shape_axis(shape, ts_attribute_int(c, "axis", c->opset < 13 ? 1 : -1), &axis))
         return NULL;
-    if (c->opset < 13 &&
-        !(x = ts_keep(c, ts_reshape(x, TS_SHAPE(ts_shape_span(shape, 0, axis),
-                                                ts_shape_span(shape, axis, shape->rank))))))
+    if (c->opset < 13 && !(x = ts_term_matrix(&c->temps, x, axis)))
         return NULL;
     axis = c->opset < 13 ? 1 : axis;
     ts_tensor *best = ts_keep(c, ts_extreme_position(x, axis, true, true));

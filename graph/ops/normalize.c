@@ -19,9 +19,7 @@ static ts_tensor *softmax(ts_invocation *c) {
         return NULL;
     if (c->opset >= 13)
         return ts_softmax(c->in[0], axis, ts_variant(c));
-    ts_tensor *rows =
-        ts_keep(c, ts_reshape(c->in[0], TS_SHAPE(ts_shape_span(shape, 0, axis),
-                                                 ts_shape_span(shape, axis, shape->rank))));
+    ts_tensor *rows = ts_term_matrix(&c->temps, c->in[0], axis);
     return ts_reshape(ts_keep(c, ts_softmax(rows, 1, ts_variant(c))), shape);
 }
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "graph/operator.h"
+#include "graph/ops/terms.h"
 #include "tensor/create.h"
 #include "tensor/join.h"
 #include "tensor/view.h"
@@ -48,8 +49,7 @@ static ts_tensor *flatten(ts_invocation *c) {
     int axis = shape->rank;
     if (given != shape->rank && ts_shape_axis(shape, given, &axis))
         return NULL;
-    return ts_reshape(
-        c->in[0], TS_SHAPE(ts_shape_span(shape, 0, axis), ts_shape_span(shape, axis, shape->rank)));
+    return ts_tensor_retain(ts_term_matrix(&c->temps, c->in[0], axis));
 }
 
 static ts_tensor *squeeze(ts_invocation *c) {

@@ -32,6 +32,13 @@ static inline ts_tensor *ts_term_as(ts_temps *t, const ts_tensor *x, ts_dtype dt
     return ts_temp(t, ts_cast(x, dtype));
 }
 
+// `x` as a matrix, whose rows are the axes before `axis` and whose columns are the rest.
+static inline ts_tensor *ts_term_matrix(ts_temps *t, const ts_tensor *x, int axis) {
+    const ts_shape *shape = &x->shape;
+    return ts_temp(t, ts_reshape(x, TS_SHAPE(ts_shape_span(shape, 0, axis),
+                                             ts_shape_span(shape, axis, shape->rank))));
+}
+
 // Entry `index` of an axis, without that axis.
 static inline ts_tensor *ts_term_at(ts_temps *t, const ts_tensor *x, int64_t axis, int64_t index) {
     ts_tensor *entry = ts_narrow(x, axis, index, 1);
