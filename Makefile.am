@@ -28,6 +28,7 @@ include gpu/Makefile.inc
 include io/Makefile.inc
 include graph/Makefile.inc
 include lua/Makefile.inc
+include api/Makefile.inc
 include shell/Makefile.inc
 include tests/Makefile.inc
 include examples/Makefile.inc
@@ -35,6 +36,6 @@ include bench/Makefile.inc
 include docs/Makefile.inc
 
 print-lint-flags:
-	@echo -std=c11 -I$(abs_top_srcdir) -D_GNU_SOURCE -DTS_MODULE_DIR='"."' -DPACKAGE_VERSION='"0"' \
-		$(LUA_CFLAGS) $(HDF5_CFLAGS) $(ZIP_CFLAGS) $(LAPACK_CFLAGS) $(CUDA_MODULE_CFLAGS)
+	@echo -std=c11 -I$(abs_top_srcdir) -I$(abs_top_srcdir)/api -D_GNU_SOURCE -DTS_MODULE_DIR='"."' -DPACKAGE_VERSION='"0"' \
+		$(LUA_CFLAGS) $(HDF5_CFLAGS) $(ZIP_CFLAGS) $(UNICODE_CFLAGS) $(LAPACK_CFLAGS) $(CUDA_MODULE_CFLAGS)
 .PHONY: print-lint-flags

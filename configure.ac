@@ -42,6 +42,8 @@ TS_PKG_MODULE([lapack], [LAPACK], [linear algebra], [liblapacke-dev], [lapacke])
 TS_PKG_MODULE([fftw], [FFTW], [Fourier transforms], [libfftw3-dev], [fftw3 fftw3f])
 TS_PKG_MODULE([hdf5], [HDF5], [HDF5 files], [libhdf5-dev], [hdf5 >= 1.10])
 TS_PKG_MODULE([zip], [ZIP], [npz files], [libzip-dev], [libzip])
+TS_PKG_MODULE([unicode], [UNICODE], [patterns and letter case in text], [libpcre2-dev and libutf8proc-dev],
+  [libpcre2-8 libutf8proc])
 TS_MODULE([cuda], [CUDA], [GPUs], [the CUDA toolkit], [TS_FIND_CUDA])
 
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
@@ -56,6 +58,6 @@ AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with A
 AM_CONDITIONAL([SANITIZE], [test "x$enable_sanitizers" = xyes])
 AM_COND_IF([SANITIZE], [AC_DEFINE([TS_SANITIZE], [1], [Freed tensor memory is not cached.])])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile api/tshell.pc])
 AC_OUTPUT
 AS_IF([test -n "$ts_left_out"], [AC_MSG_NOTICE([building without:$ts_left_out])])

@@ -5,6 +5,7 @@
 
 #include "graph/operator.h"
 #include "tensor/copy.h"
+#include "tensor/text.h"
 
 void ts_refuse(ts_invocation *c, const char *format, ...) {
     if (c->failed)
@@ -16,18 +17,27 @@ void ts_refuse(ts_invocation *c, const char *format, ...) {
     c->failed = true;
 }
 
-const ts_onnx_attribute *ts_attribute(ts_invocation *c, const char *name, ts_attribute_type type) {
-    static const char *const types[] = {"",        "a float", "an integer", "a string", "a tensor",
-                                        "a graph", "floats",  "integers",   "strings"};
+// The attribute's place, or -1. It then counts as read.
+static int find(ts_invocation *c, const char *name, size_t length) {
     const ts_onnx_node *proto = c->node->proto;
-    for (int i = 0; i < TS_MIN(proto->attribute_count, 64); i++) {
-        if (strcmp(proto->attributes[i].name, name) != 0)
-            continue;
-        c->attributes_read |= UINT64_C(1) << i;
-        if (proto->attributes[i].type == type)
-            return &proto->attributes[i];
+    for (int i = 0; i < TS_MIN(proto->attribute_count, 64); i++)
+        if (strncmp(proto->attributes[i].name, name, length) == 0 &&
+            !proto->attributes[i].name[length]) {
+            c->attributes_read |= UINT64_C(1) << i;
+            return i;
+        }
+    return -1;
+}
+
+const ts_onnx_attribute *ts_attribute(ts_invocation *c, const char *name, ts_attribute_type type) {
+    static const char *const types[] = {
+        "",        "a float", "an integer", "a string", "a tensor",
+        "a graph", "floats",  "integers",   "strings",  [TS_ATTRIBUTE_TYPE] = "a type"};
+    int at = find(c, name, strlen(name));
+    if (at >= 0 && c->node->proto->attributes[at].type == type)
+        return &c->node->proto->attributes[at];
+    if (at >= 0)
         ts_refuse(c, "the attribute '%s' must be %s", name, types[type]);
-    }
     return NULL;
 }
 
@@ -50,6 +60,70 @@ double ts_attribute_float(ts_invocation *c, const char *name, double otherwise) 
 const char *ts_attribute_string(ts_invocation *c, const char *name, const char *otherwise) {
     const ts_onnx_attribute *a = ts_attribute(c, name, TS_ATTRIBUTE_STRING);
     return a ? a->strings[0] : otherwise;
+}
+
+// Moves past a word and its space.
+static const char *next_word(const char *words) {
+    words += strcspn(words, " ");
+    return words + (*words == ' ');
+}
+
+int ts_attribute_choice(ts_invocation *c, const char *name, const char *names) {
+    const char *given = ts_attribute_string(c, name, NULL);
+    int place = 0;
+    for (const char *word = names; given && *word; word = next_word(word), place++)
+        if (strlen(given) == strcspn(word, " ") && strncmp(word, given, strlen(given)) == 0)
+            return place;
+    if (given)
+        ts_refuse(c, "%s is '%.60s', and must be one of: %s", name, given, names);
+    return 0;
+}
+
+ts_dtype ts_attribute_dtype(ts_invocation *c, const char *name, ts_dtype otherwise) {
+    int64_t number = ts_attribute_int(c, name, 0);
+    if (number && ts_onnx_dtype(number, &otherwise))
+        ts_refuse(c, "%s: %s", name, ts_error_message());
+    return otherwise;
+}
+
+static ts_tensor *tensor_of(ts_onnx_model *file, const ts_onnx_attribute *a) {
+    const ts_shape *shape = a->type >= TS_ATTRIBUTE_FLOATS ? TS_SHAPE(a->count) : TS_SCALAR_SHAPE;
+    if (a->type == TS_ATTRIBUTE_TENSOR)
+        return ts_onnx_load(file, a->tensor);
+    if (a->type == TS_ATTRIBUTE_FLOAT || a->type == TS_ATTRIBUTE_FLOATS)
+        return ts_tensor_from(TS_FLOAT32, shape, a->floats);
+    if (a->type == TS_ATTRIBUTE_INT || a->type == TS_ATTRIBUTE_INTS)
+        return ts_tensor_from(TS_INT64, shape, a->integers);
+    if (a->type != TS_ATTRIBUTE_STRING && a->type != TS_ATTRIBUTE_STRINGS)
+        return ts_fail_null("the attribute '%s' must hold numbers or strings", a->name);
+    ts_tensor *x = ts_tensor_new(&ts_cpu, TS_STRING, shape);
+    for (int i = 0; x && i < x->size; i++)
+        x = ts_tensor_checked(x, ts_text_set(x, i, a->strings[i], strlen(a->strings[i])));
+    return x;
+}
+
+static const ts_tensor *kept_tensor(ts_invocation *c, int at) {
+    if (at >= 0 && !c->node->lists[at] &&
+        !(c->node->lists[at] = tensor_of(c->model->file, &c->node->proto->attributes[at])))
+        ts_refuse(c, "%s", ts_error_message());
+    return at >= 0 ? c->node->lists[at] : NULL;
+}
+
+const ts_tensor *ts_attribute_tensor(ts_invocation *c, const char *name) {
+    const ts_tensor *x = kept_tensor(c, find(c, name, strlen(name)));
+    return x && x->size ? x : NULL;
+}
+
+const ts_tensor *ts_attribute_needed_tensor(ts_invocation *c, const char *names) {
+    const ts_tensor *found = NULL;
+    for (const char *word = names; *word; word = next_word(word)) {
+        const ts_tensor *x = kept_tensor(c, find(c, word, strcspn(word, " ")));
+        found = x && (!found || !found->size) ? x : found;
+    }
+    if (!found)
+        ts_refuse(c, "it needs %s: %s",
+                  strchr(names, ' ') ? "one of the attributes" : "the attribute", names);
+    return found;
 }
 
 ts_list ts_attribute_list(ts_invocation *c, const char *name) {

@@ -12,31 +12,30 @@ static int feed_count(const ts_body *body) {
 
 ts_status ts_body_init(ts_body *body, ts_invocation *c, const char *attribute) {
     *body = (ts_body){0};
-    const ts_onnx_attribute *a = ts_attribute(c, attribute, TS_ATTRIBUTE_GRAPH);
-    if (!a)
+    const ts_onnx_attribute *a = attribute ? ts_attribute(c, attribute, TS_ATTRIBUTE_GRAPH) : NULL;
+    if (attribute && !a)
         return ts_fail("the attribute '%s' is missing", attribute);
     const ts_tensor *const *captured = c->in + c->node->proto->input_count;
     ts_model *const *model = c->node->bodies;
-    for (const ts_onnx_attribute *other = c->node->proto->attributes; other < a; other++)
+    while (a && model - c->node->bodies < a - c->node->proto->attributes)
         captured += capture_count(*model++);
-    if (!*model)
-        return ts_fail("the attribute '%s' has no graph", attribute);
-    size_t total = (size_t)a->graph->input_count + (size_t)capture_count(*model) +
-                   (size_t)a->graph->output_count;
+    const ts_onnx_graph *graph = (*model)->graph;
+    size_t total =
+        (size_t)graph->input_count + (size_t)capture_count(*model) + (size_t)graph->output_count;
     if (!(body->values = ts_heap_zeros(total, sizeof(int))) ||
         !(body->in = ts_heap_zeros(total, sizeof(ts_tensor *))))
         return TS_FAILED;
-    body->model = *model, body->input_count = a->graph->input_count,
-    body->output_count = a->graph->output_count;
+    body->model = *model, body->input_count = graph->input_count,
+    body->output_count = graph->output_count;
     body->out = body->in + feed_count(body);
     ts_model_move(*model, c->device);
     int at = 0;
     for (; at < body->input_count; at++)
-        body->values[at] = ts_model_find(*model, a->graph->inputs[at].name);
+        body->values[at] = ts_model_find(*model, graph->inputs[at].name);
     for (int value = (*model)->first_capture; value < (*model)->value_count; value++, at++)
         body->values[at] = value, body->in[at] = ts_tensor_retain(*captured++);
     for (int i = 0; i < body->output_count; i++)
-        body->values[at + i] = ts_model_find(*model, a->graph->outputs[i].name);
+        body->values[at + i] = ts_model_find(*model, graph->outputs[i].name);
     return TS_OK;
 }
 
@@ -55,4 +54,13 @@ ts_status ts_body_run(const ts_body *body) {
     return ts_model_run(
         body->model, (ts_bindings){feed_count(body), body->values, body->in},
         (ts_bindings){body->output_count, body->values + feed_count(body), body->out});
+}
+
+ts_tensor *ts_with_body(ts_invocation *c, const char *attribute,
+                        ts_status (*work)(ts_invocation *c, const ts_body *body)) {
+    ts_body body;
+    if (ts_body_init(&body, c, attribute) || work(c, &body))
+        ts_tensor_replace(&c->out[0], NULL);
+    ts_body_clear(&body);
+    return c->out[0];
 }

@@ -3,6 +3,7 @@
 #define TS_MODEL_H
 
 #include "graph/names.h"
+#include "io/onnx/collection.h"
 #include "io/onnx/proto.h"
 
 // In place of a value's number, for an optional input or output that is left out.
@@ -10,6 +11,7 @@ enum { TS_NO_VALUE = -1 };
 
 typedef struct ts_operator ts_operator;
 typedef struct ts_model ts_model;
+typedef struct ts_invocation ts_invocation;
 
 typedef struct {
     const ts_onnx_node *proto;
@@ -18,7 +20,9 @@ typedef struct {
     int opset;             // of its domain
     int input_count;       // its own, and then what each of its bodies captures
     int *inputs, *outputs;
-    ts_model **bodies; // for each attribute: its graph, or NULL
+    int body_count;
+    ts_model **bodies; // for each attribute its graph or NULL; or just the body of its function
+    ts_tensor **lists; // for each attribute: it as a tensor, once an operator has asked for that
 } ts_node;
 
 // A weight that is also an input is that input's default.
@@ -31,11 +35,23 @@ typedef struct {
 
 enum { TS_KEPT_PLANS = 4 };
 
-// A subgraph is a model too, which borrows its file.
+// How the caller takes part in a run. Either function may be NULL.
+typedef struct {
+    void *context;
+    ts_status (*supply)(void *context, ts_invocation *c); // runs a node that ts_model_supply marked
+    // Called after each node. Then every node that can run does, as the file has it.
+    ts_status (*observe)(void *context, const ts_invocation *c, double seconds);
+    bool inside; // the nodes of subgraphs and functions are observed too
+} ts_hooks;
+
+// A subgraph or a function's body is a model too, which borrows its file.
 struct ts_model {
     const char *path;
     const ts_onnx_graph *graph;
-    bool nested;
+    const ts_onnx_opsets *opsets;
+    ts_model *root;
+    const char *scope; // the nodes that it lies in, each followed by a slash
+    int depth;         // how many those are
     int first_capture; // the values from this one on come from the graphs around it
     ts_onnx_model *file;
     bool optimize;
@@ -45,11 +61,30 @@ struct ts_model {
     ts_node *nodes;
     ts_names names;
     struct ts_plan *plans[TS_KEPT_PLANS]; // the latest first
+    const ts_hooks *hooks;                // of the root, during a run
+    int64_t all_nodes;                    // of the root: with those of every body
 };
 
 // Reads the graph and no weights. Operators that tshell lacks are reported when they have to run.
-ts_model *ts_model_open(const char *path, bool optimize);
+// With `bytes`, the path only names the model in messages.
+ts_model *ts_model_open(const char *path, const ts_storage *bytes, bool optimize);
 void ts_model_close(ts_model *model);
+
+// Makes the values and nodes from the graph, for ts_model_open.
+ts_status ts_model_load(ts_model *model);
+
+// Calls `action` on every body in the model, and then on the model.
+void ts_model_visit(ts_model *model, void (*action)(ts_model *, void *), void *context);
+
+// From now on the hooks run the nodes of this operator.
+void ts_model_supply(ts_model *model, const char *domain, const char *op);
+
+// Whether the test holds for the node, or for any that runs inside it.
+bool ts_node_any(const ts_node *node, bool (*test)(const ts_node *));
+
+// `known` has a flag for each value. To those that are set, adds all that can be made from them.
+void ts_model_reach(const ts_model *model, bool *known);
+bool ts_node_can_run(const ts_node *node, const bool *known);
 
 // Later runs are on that device, and so are their results.
 void ts_model_move(ts_model *model, ts_device *device);
@@ -69,13 +104,13 @@ typedef struct {
 // subgraph are only owned.
 ts_status ts_model_run(ts_model *model, ts_bindings feeds, ts_bindings results);
 
-// `x` in the dtype that the input declares; fails if its shape does not fit or a value would be
-// lost.
+// `x`, a tensor or a carrier, in the dtype that the input declares; fails if its shape does not fit
+// or a value would be lost.
 ts_tensor *ts_port_admit(const ts_onnx_port *port, const ts_tensor *x);
 
 // "float32 (batch, 3, ?)"
 typedef struct {
-    char text[512];
+    char text[1024];
 } ts_port_text;
 ts_port_text ts_port_describe(const ts_onnx_port *port);
 

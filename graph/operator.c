@@ -4,11 +4,19 @@
 #include <stdio.h>
 #include <string.h>
 
-static const ts_operator *const families[] = {
-    ts_elementwise_operators, ts_shape_operators,   ts_window_operators,    ts_constant_operators,
-    ts_select_operators,      ts_matmul_operators,  ts_normalize_operators, ts_reduce_operators,
-    ts_resize_operators,      ts_control_operators, ts_recurrent_operators, ts_scatter_operators,
-    ts_quantize_operators,    ts_mask_operators,    ts_attention_operators, ts_fused_operators};
+// Each family has a file in ops/, and a table that ends with an empty row.
+// clang-format off
+#define FAMILIES(X) \
+    X(elementwise) X(shape) X(window) X(constant) X(select) X(matmul) X(normalize) X(reduce) \
+    X(resize) X(control) X(recurrent) X(scatter) X(quantize) X(mask) X(attention) X(fused) \
+    X(activation) X(cast) X(sequence) X(random) X(signal) X(sample) X(region) X(unique) X(loss) \
+    X(legacy) X(linear_attention) X(pack) X(gguf) X(text) X(ngram) X(unfold) \
+    X(microsoft_attention) X(quantized_fused) X(preprocess) X(lookup) X(linear) X(tree) X(training)
+// clang-format on
+#define DECLARE(family) extern const ts_operator ts_##family##_operators[];
+#define LIST(family) ts_##family##_operators,
+FAMILIES(DECLARE)
+static const ts_operator *const families[] = {FAMILIES(LIST)};
 
 const ts_operator *ts_operator_find(const char *domain, const char *name, int opset) {
     char full[128];
@@ -39,6 +47,9 @@ static ts_status check_inputs(const ts_invocation *c) {
     for (int i = 0; i < needed; i++)
         if (!ts_input(c, i))
             return ts_fail("input %d is missing", i);
+    for (int i = 0; i < c->input_count && !(op->traits & TS_COLLECTS); i++)
+        if (ts_collection_in(c->in[i]))
+            return ts_fail("input %d must be a tensor", i);
     return TS_OK;
 }
 
@@ -55,6 +66,39 @@ ts_status ts_require_understood(const ts_invocation *c) {
 
 ts_status ts_invoke(ts_invocation *c) {
     TS_TRY(check_inputs(c));
+    if (c->opset < 6 && !*c->node->proto->domain)
+        ts_attribute(c, "consumed_inputs", TS_ATTRIBUTE_INTS); // a hint about memory
     c->out[0] = ts_temps_end(&c->temps, c->node->op->run(c));
-    return c->out[0] || c->failed ? ts_require_understood(c) : TS_FAILED;
+    if (c->unkept)
+        c->unkept->destroy(c->unkept);
+    ts_status status = c->out[0] || c->failed ? ts_require_understood(c) : TS_FAILED;
+    // What is kept stands for attributes that were read once, and not again.
+    if (status && c->fusion.prepared && *c->fusion.prepared && c->node->op->traits & TS_ON_HOST)
+        (*c->fusion.prepared)->destroy(*c->fusion.prepared), *c->fusion.prepared = NULL;
+    return status;
 }
+
+const ts_prepared *ts_prepare(ts_invocation *c, ts_prepared *(*make)(ts_invocation *c)) {
+    ts_prepared **kept = c->fusion.prepared ? c->fusion.prepared : &c->unkept;
+    if (*kept)
+        c->attributes_read = UINT64_MAX;
+    return *kept ? *kept : (*kept = make(c));
+}
+
+ts_device *ts_device_for(const ts_invocation *c, const ts_shape *shape) {
+    int64_t size = 0;
+    return ts_shape_size(shape, &size) || size <= TS_SHAPE_SIZED ? &ts_cpu : c->device;
+}
+
+static ts_tensor *call_hook(ts_invocation *c) {
+    const ts_hooks *hooks = c->model->root->hooks;
+    c->attributes_read = UINT64_MAX;
+    if (!hooks || !hooks->supply)
+        return ts_fail_null("nothing supplies its operator");
+    if (hooks->supply(hooks->context, c))
+        ts_tensor_replace(&c->out[0], NULL);
+    return c->out[0];
+}
+
+const ts_operator ts_supplied_operator = {
+    "(supplied)", 0, 0, TS_ANY, call_hook, .traits = TS_COLLECTS | TS_VARIES};

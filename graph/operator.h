@@ -4,8 +4,9 @@
 
 #include "graph/model.h"
 #include "tensor/device.h"
+#include "tensor/window.h"
 
-// What the planner has merged into a convolution.
+// What the planner has merged into a convolution, and what a node may keep between runs.
 typedef struct {
     bool relu;
     bool addend_expendable; // nothing else will read the fourth input, which is added
@@ -13,9 +14,9 @@ typedef struct {
 } ts_fusion;
 
 // One run of a node.
-typedef struct {
+struct ts_invocation {
     const ts_node *node;
-    ts_onnx_model *file;
+    const ts_model *model;
     ts_device *device; // the model's
     int opset, input_count, output_count;
     const ts_tensor *const *in; // NULL for one that is left out
@@ -23,9 +24,16 @@ typedef struct {
     ts_fusion fusion;
     ts_temps temps;           // released after the run
     uint64_t attributes_read; // a bit each
+    ts_prepared *unkept;      // destroyed after the run
     bool failed;              // an attribute or a list could not be read
     char refusal[256];        // and why
-} ts_invocation;
+};
+
+enum {
+    TS_COLLECTS = 1, // its inputs may be sequences, maps or nothing
+    TS_ON_HOST = 2,  // it reads its inputs element by element, so they are brought to the host
+    TS_VARIES = 4,   // the same inputs may give another result
+};
 
 struct ts_operator {
     const char *name;              // after its domain and a dot, unless that is the default one
@@ -34,6 +42,7 @@ struct ts_operator {
     ts_tensor *(*run)(ts_invocation *c); // gives the first output
     int variant;                         // for operators that share a function
     int data_inputs; // if not 0: the inputs after so many are lists or numbers, read on the host
+    int traits;
 };
 
 // On a card, tensors of up to this size stay on the host until they meet one that is not: they are
@@ -44,12 +53,8 @@ enum { TS_SHAPE_SIZED = 64 };
 enum { TS_MANY = INT32_MAX, TS_ANY = INT32_MAX - 1 };
 enum { TS_NEWEST_OPSET = 29 };
 
-// Each family's table ends with an empty row.
-extern const ts_operator ts_elementwise_operators[], ts_reduce_operators[], ts_shape_operators[],
-    ts_select_operators[], ts_constant_operators[], ts_window_operators[], ts_normalize_operators[],
-    ts_matmul_operators[], ts_resize_operators[], ts_control_operators[], ts_recurrent_operators[],
-    ts_scatter_operators[], ts_quantize_operators[], ts_mask_operators[], ts_attention_operators[],
-    ts_fused_operators[];
+// For a call of one of the model's functions, and for a node that the hooks run.
+extern const ts_operator ts_function_operator, ts_supplied_operator;
 
 const ts_operator *ts_operator_find(const char *domain, const char *name, int opset);
 
@@ -75,6 +80,24 @@ static inline ts_tensor *ts_keep(ts_invocation *c, ts_tensor *x) {
     return ts_temp(&c->temps, x);
 }
 
+// Whether the node names that output.
+static inline bool ts_wants(const ts_invocation *c, int index) {
+    return index < c->output_count && *c->node->proto->outputs[index];
+}
+
+// Sets an output after the first to `x`, which is borrowed, if the node has it. Fails for NULL.
+static inline ts_status ts_give(ts_invocation *c, int index, const ts_tensor *x) {
+    if (x && index < c->output_count)
+        ts_tensor_replace(&c->out[index], ts_tensor_retain(x));
+    return x ? TS_OK : TS_FAILED;
+}
+
+// What `make` works out from the node's attributes, which is kept for later runs where it can be.
+const ts_prepared *ts_prepare(ts_invocation *c, ts_prepared *(*make)(ts_invocation *c));
+
+// Where a new tensor of that shape belongs.
+ts_device *ts_device_for(const ts_invocation *c, const ts_shape *shape);
+
 // The readers below never stop the operator: on a failure they set c->failed and give the default,
 // and the run fails with the first such message whatever the operator returns.
 void ts_refuse(ts_invocation *c, const char *format, ...) TS_PRINTF(2, 3);
@@ -86,6 +109,19 @@ int64_t ts_attribute_int(ts_invocation *c, const char *name, int64_t otherwise);
 int64_t ts_attribute_needed_int(ts_invocation *c, const char *name);
 double ts_attribute_float(ts_invocation *c, const char *name, double otherwise);
 const char *ts_attribute_string(ts_invocation *c, const char *name, const char *otherwise);
+
+// The place of the attribute's text among `names`, which are parted by spaces. The first is the
+// default.
+int ts_attribute_choice(ts_invocation *c, const char *name, const char *names);
+
+ts_dtype ts_attribute_dtype(ts_invocation *c, const char *name, ts_dtype otherwise);
+
+// A number, a text, a list of them or a tensor, as a host tensor that the node keeps. NULL when the
+// node does not have it, or it is an empty list.
+const ts_tensor *ts_attribute_tensor(ts_invocation *c, const char *name);
+
+// The first of several, parted by spaces, that the node has. It is refused if it has none.
+const ts_tensor *ts_attribute_needed_tensor(ts_invocation *c, const char *names);
 
 // Up to two numbers for each axis.
 typedef struct {
@@ -106,11 +142,16 @@ ts_shape ts_list_shape(ts_invocation *c, ts_list list);
 int64_t ts_input_int(ts_invocation *c, int index, int64_t otherwise);
 double ts_input_float(ts_invocation *c, int index, double otherwise);
 
+ts_window_lists ts_read_window(ts_invocation *c, ts_window *window);
+
+// The second output of a MaxPool node, which `c` owns.
+ts_tensor *ts_maximum_positions(ts_invocation *c, const ts_tensor *maxima, ts_window window);
+
 // Convolves by the node's attributes, and adds `addend` if there is one.
 ts_tensor *ts_convolve(ts_invocation *c, const ts_tensor *x, const ts_tensor *weights,
                        const ts_tensor *bias, const ts_tensor *addend);
 
-// Reads the attributes of a BatchNormalization node.
+// Reads the attributes of a BatchNormalization node, and refuses one that trains.
 double ts_batch_norm_epsilon(ts_invocation *c);
 
 #endif

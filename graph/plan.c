@@ -43,9 +43,18 @@ static ts_status step_init(ts_plan *plan, ts_step *step, const ts_node *node) {
 
 // Backwards, so that a node's readers are known before it is.
 static ts_status choose_steps(ts_plan *plan) {
+    const ts_model *model = plan->model;
+    bool *known = ts_arena_alloc(&plan->arena, (size_t)model->value_count, sizeof *known);
+    if (!known)
+        return TS_FAILED;
+    for (int i = 0; i < model->value_count; i++)
+        known[i] = plan->slots[i].fed;
+    if (plan->observed)
+        ts_model_reach(model, known);
     for (int i = plan->step_count - 1; i >= 0; i--)
-        if (is_needed(plan, &plan->model->nodes[i]))
-            TS_TRY(step_init(plan, &plan->steps[i], &plan->model->nodes[i]));
+        if (is_needed(plan, &model->nodes[i]) ||
+            (plan->observed && ts_node_can_run(&model->nodes[i], known)))
+            TS_TRY(step_init(plan, &plan->steps[i], &model->nodes[i]));
     return TS_OK;
 }
 
@@ -75,6 +84,10 @@ static ts_status load_sources(ts_plan *plan) {
         const ts_value *value = &plan->model->values[i];
         if (value->producer || plan->slots[i].fed || !plan->slots[i].uses)
             continue;
+        if (!value->weight && value->input->kind == TS_PORT_OPTIONAL) {
+            TS_TRY(ts_tensor_replace(&plan->slots[i].constant, ts_collection_new(TS_NOTHING, 0)));
+            continue;
+        }
         if (!value->weight)
             return ts_fail("input '%s' is missing: it takes %s", value->name,
                            ts_port_describe(value->input).text);
@@ -108,18 +121,25 @@ static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results
         plan->slots[results.values[i]].uses++;
     if (choose_steps(plan) || require_operators(plan) || load_sources(plan))
         return TS_FAILED;
-    if (model->optimize && (ts_fold_constants(plan) || ts_fuse_convolutions(plan)))
+    if (model->optimize && !plan->observed &&
+        (ts_fold_constants(plan) || ts_fuse_convolutions(plan)))
         return TS_FAILED;
     remove_gaps(plan);
     plan->ready = true;
     return TS_OK;
 }
 
+static bool is_observed(const ts_model *model) {
+    const ts_hooks *hooks = model->root->hooks;
+    return hooks && hooks->observe && (hooks->inside || !model->depth);
+}
+
 static ts_plan *plan_new(ts_model *model, ts_bindings feeds, ts_bindings results) {
     ts_plan *plan = ts_heap_zeros(1, sizeof *plan);
     if (!plan)
         return NULL;
-    *plan = (ts_plan){model, feeds.count, results.count, .widest = TS_CONV_ADDEND + 1};
+    *plan = (ts_plan){model, feeds.count, results.count, .widest = TS_CONV_ADDEND + 1,
+                      .observed = is_observed(model)};
     if (plan_init(plan, feeds, results) == TS_OK)
         return plan;
     ts_plan_free(plan);
@@ -128,7 +148,8 @@ static ts_plan *plan_new(ts_model *model, ts_bindings feeds, ts_bindings results
 
 // The feeds, which do not repeat, may come in any order.
 static bool serves(const ts_plan *plan, ts_bindings feeds, ts_bindings results) {
-    bool same = plan && plan->feed_count == feeds.count && plan->result_count == results.count;
+    bool same = plan && plan->feed_count == feeds.count && plan->result_count == results.count &&
+                plan->observed == is_observed(plan->model);
     for (int i = 0; same && i < feeds.count; i++)
         same = plan->slots[feeds.values[i]].fed;
     for (int i = 0; same && i < results.count; i++)

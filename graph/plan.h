@@ -28,7 +28,8 @@ typedef struct ts_plan {
     ts_step *steps;
     ts_slot *slots;
     ts_arena arena;
-    bool ready; // until then, steps are run only to fold them, on the host
+    bool observed; // every node that can run is a step, as the file has it
+    bool ready;    // until then, steps are run only to fold them, on the host
 } ts_plan;
 
 // The model's plan for these values, which it keeps.

@@ -1,17 +1,25 @@
 // What a model's inputs accept.
 #include <stdio.h>
-#include <string.h>
 
 #include "graph/model.h"
 #include "tensor/copy.h"
 #include "tensor/map.h"
 #include "tensor/reduce.h"
 
+static const char *dtype_text(const ts_onnx_port *port) {
+    return port->dtype == TS_NO_DTYPE ? "tensor" : ts_dtype_name(port->dtype);
+}
+
 ts_port_text ts_port_describe(const ts_onnx_port *port) {
     ts_port_text result;
     char *at = result.text;
-    at += sprintf(at, "%s%s", port->dtype == TS_NO_DTYPE ? port->kind : ts_dtype_name(port->dtype),
-                  port->ranked ? " (" : "");
+    for (; port->element; port = port->element)
+        at += sprintf(at,
+                      port->kind == TS_PORT_MAP        ? "map from %s to "
+                      : port->kind == TS_PORT_SEQUENCE ? "sequence of "
+                                                       : "optional ",
+                      dtype_text(port));
+    at += sprintf(at, "%s%s", dtype_text(port), port->ranked ? " (" : "");
     for (int i = 0; i < port->shape.rank; i++) {
         at += sprintf(at, "%s", i ? ", " : "");
         if (port->shape.dims[i] >= 0)
@@ -54,12 +62,15 @@ static bool converts(ts_dtype from, ts_dtype to) {
     return ts_dtype_is_inexact(from) ? ts_dtype_kind(from) <= ts_dtype_kind(to) : true;
 }
 
-ts_tensor *ts_port_admit(const ts_onnx_port *port, const ts_tensor *x) {
+static void *fail_unfit(const ts_onnx_port *port, const ts_tensor *x) {
+    return ts_fail_null("input '%s' takes %s, not %s", port->name, ts_port_describe(port).text,
+                        ts_value_describe(x).text);
+}
+
+static ts_tensor *admit_tensor(const ts_onnx_port *port, const ts_tensor *x) {
     ts_dtype dtype = port->dtype == TS_NO_DTYPE ? x->dtype : port->dtype;
-    if (strcmp(port->kind, "tensor") != 0 || !shape_fits(port, &x->shape) ||
-        (dtype != x->dtype && !converts(x->dtype, dtype)))
-        return ts_fail_null("input '%s' takes %s, not %s", port->name, ts_port_describe(port).text,
-                            ts_tensor_describe(x).text);
+    if (!shape_fits(port, &x->shape) || (dtype != x->dtype && !converts(x->dtype, dtype)))
+        return fail_unfit(port, x);
     ts_tensor *converted = ts_cast(x, dtype);
     if (converted && dtype != x->dtype && require_no_loss(x, converted)) {
         ts_tensor_replace(&converted, NULL);
@@ -67,4 +78,27 @@ ts_tensor *ts_port_admit(const ts_onnx_port *port, const ts_tensor *x) {
                         ts_dtype_name(x->dtype));
     }
     return converted;
+}
+
+static ts_tensor *admit_item(const ts_onnx_port *port, const ts_collection *given, int index) {
+    if (given->kind == TS_SEQUENCE)
+        return ts_port_admit(port->element, given->items[index]);
+    ts_onnx_port part = {port->name,
+                         .dtype = index == TS_KEYS ? port->dtype : port->element->dtype};
+    return admit_tensor(&part, given->items[index]);
+}
+
+ts_tensor *ts_port_admit(const ts_onnx_port *port, const ts_tensor *x) {
+    const ts_collection *given = ts_collection_in(x);
+    if (port->kind == TS_PORT_OPTIONAL)
+        return given && given->kind == TS_NOTHING ? ts_tensor_retain(x)
+                                                  : ts_port_admit(port->element, x);
+    if (port->kind == TS_PORT_TENSOR)
+        return given ? fail_unfit(port, x) : admit_tensor(port, x);
+    if (!given || given->kind != (port->kind == TS_PORT_MAP ? TS_MAP : TS_SEQUENCE))
+        return fail_unfit(port, x);
+    ts_tensor *admitted = ts_collection_new(given->kind, given->count);
+    for (int i = 0; admitted && i < given->count; i++)
+        ts_collection_set(&admitted, i, admit_item(port, given, i));
+    return admitted;
 }

@@ -4,6 +4,7 @@
 #include "tensor/heap.h"
 #include "tensor/interrupt.h"
 #include "tensor/layout.h"
+#include "tensor/transfer.h"
 
 typedef struct {
     ts_tensor *tensor, *placed;
@@ -59,18 +60,20 @@ static bool belongs_on_card(const execution *e, const ts_step *step) {
     return belongs;
 }
 
-// Brings the step's data to the card. A constant stays there, and any other value for this run.
-static ts_status place_inputs(const execution *e, const ts_step *step) {
-    for (int i = 0; i < count_data_inputs(step); i++) {
-        if (!e->in[i])
+// Brings the step's data to a device. A constant stays there, and any other value for this run.
+static ts_status place_inputs(const execution *e, const ts_step *step, ts_device *device) {
+    for (int i = 0; i < (device == &ts_cpu ? step->input_count : count_data_inputs(step)); i++) {
+        if (!e->in[i] || ts_collection_in(e->in[i]))
             continue;
         live_value *value = &e->values[step->inputs[i]];
         ts_tensor **placed =
             value->tensor ? &value->placed : &e->plan->slots[step->inputs[i]].placed;
-        if (ts_tensor_device(e->in[i]) != &ts_cpu)
+        if (ts_tensor_device(e->in[i]) == device)
             continue;
+        if (device == &ts_cpu)
+            ts_count_visit(e->plan->model->device, step->node->op->name);
         if (!*placed)
-            TS_TRY(ts_tensor_replace(placed, ts_to_device(e->in[i], e->plan->model->device)));
+            TS_TRY(ts_tensor_replace(placed, ts_to_device(e->in[i], device)));
         e->in[i] = *placed;
     }
     return TS_OK;
@@ -81,7 +84,8 @@ static ts_status run_step(const execution *e, ts_step *step) {
     for (int i = 0; i < step->input_count; i++)
         e->in[i] = value_at(e, step->inputs[i]);
     if (e->plan->model->device != &ts_cpu && belongs_on_card(e, step))
-        TS_TRY(place_inputs(e, step));
+        TS_TRY(place_inputs(
+            e, step, step->node->op->traits & TS_ON_HOST ? &ts_cpu : e->plan->model->device));
     bool has_addend = step->fused && step->input_count > TS_CONV_ADDEND;
     TS_TRY(ts_step_run(e->plan, step, e->in, e->out,
                        has_addend && is_expendable(e, step->inputs[TS_CONV_ADDEND])));
@@ -98,7 +102,7 @@ static ts_status run_step(const execution *e, ts_step *step) {
 
 static ts_status feed(const execution *e, int slot, const ts_tensor *x) {
     // What a subgraph declares need not hold from one round of a loop to the next.
-    const ts_onnx_port *port = e->plan->model->nested ? NULL : e->plan->model->values[slot].input;
+    const ts_onnx_port *port = e->plan->model->depth ? NULL : e->plan->model->values[slot].input;
     // A Lua number is weak, and nothing in a graph may be.
     ts_tensor **fed = &e->values[slot].tensor;
     TS_TRY(ts_tensor_replace(fed, x->weak ? ts_copy(x) : ts_tensor_retain(x)));
@@ -109,19 +113,19 @@ static ts_status feed(const execution *e, int slot, const ts_tensor *x) {
                        e->plan->model->values[slot].name, own->name, device->name);
     TS_TRY(port ? ts_tensor_replace(fed, ts_port_admit(port, *fed)) : TS_OK);
     // Small integers may be lengths or axes, and are moved if an operator needs them on the card.
-    bool stays =
-        x->dtype == TS_STRING || (x->size <= TS_SHAPE_SIZED && !ts_dtype_is_inexact((*fed)->dtype));
+    bool stays = x->dtype == TS_STRING || ts_collection_in(*fed) ||
+                 (x->size <= TS_SHAPE_SIZED && !ts_dtype_is_inexact((*fed)->dtype));
     return stays ? TS_OK : ts_tensor_replace(fed, ts_to_device(*fed, device));
 }
 
 static ts_tensor *take_result(const execution *e, int slot) {
     const ts_model *model = e->plan->model;
     const ts_tensor *x = value_at(e, slot);
-    ts_tensor *result = model->nested            ? ts_tensor_retain(x)
+    ts_tensor *result = model->depth             ? ts_tensor_retain(x)
                         : is_expendable(e, slot) ? ts_contiguous(x)
-                                                 : ts_copy(x);
+                                                 : ts_value_copy(x, model->device);
     count_use(e, slot);
-    if (!model->nested)
+    if (!model->depth && !ts_collection_in(result))
         ts_tensor_replace(&result, ts_to_device(result, model->device));
     return result;
 }

@@ -1,5 +1,6 @@
 // Running one step.
 #include <stdio.h>
+#include <time.h>
 
 #include "graph/plan.h"
 
@@ -9,7 +10,7 @@ static ts_status fail_at(const ts_step *step, const ts_tensor *const *in) {
     for (int i = 0, shown = 0; i < step->input_count && shown <= MOST_SHOWN; i++)
         if (in[i]) {
             at += sprintf(at, "%s%s", shown ? ", " : " of ",
-                          shown < MOST_SHOWN ? ts_tensor_describe(in[i]).text : "...");
+                          shown < MOST_SHOWN ? ts_value_describe(in[i]).text : "...");
             shown++;
         }
     return ts_fail_within("node '%s' (%s%s)", step->node->name, step->node->proto->op, given);
@@ -35,15 +36,35 @@ static bool has_constant_weights(const ts_plan *plan, const ts_step *step) {
 // kept only for the model's own device.
 static ts_prepared **place_to_prepare(const ts_plan *plan, ts_step *step,
                                       const ts_tensor *const *in) {
-    bool usual = step->input_count > 0 && in[0] && ts_tensor_device(in[0]) == plan->model->device;
+    if (step->node->op->traits & TS_VARIES)
+        return &step->prepared;
+    bool usual =
+        step->input_count > 0 && in[0] &&
+        (ts_tensor_device(in[0]) == plan->model->device || step->node->op->traits & TS_ON_HOST);
     return usual && has_constant_weights(plan, step) ? &step->prepared : NULL;
+}
+
+static ts_status settled_time(ts_device *device, double *seconds) {
+    TS_TRY(device->synchronize ? device->synchronize(device) : TS_OK);
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    *seconds = (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+    return TS_OK;
+}
+
+static ts_status invoke_observed(ts_invocation *c) {
+    const ts_hooks *hooks = c->model->root->hooks;
+    double start, end;
+    if (settled_time(c->device, &start) || ts_invoke(c) || settled_time(c->device, &end))
+        return TS_FAILED;
+    return hooks->observe(hooks->context, c, end - start);
 }
 
 ts_status ts_step_run(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
                       ts_tensor **out, bool addend_expendable) {
     const ts_node *node = step->node;
     ts_invocation c = {node,
-                       plan->model->file,
+                       plan->model,
                        plan->ready ? plan->model->device : &ts_cpu,
                        node->opset,
                        step->input_count,
@@ -51,8 +72,9 @@ ts_status ts_step_run(const ts_plan *plan, ts_step *step, const ts_tensor *const
                        in,
                        out,
                        {step->relu, addend_expendable, place_to_prepare(plan, step, in)}};
-    ts_status status = ts_invoke(&c) ? TS_FAILED : require_outputs(step, out);
-    for (int i = 0; i < c.output_count; i++)
+    ts_status status =
+        (plan->observed ? invoke_observed : ts_invoke)(&c) ? TS_FAILED : require_outputs(step, out);
+    for (int i = 0; i < TS_MAX(c.output_count, 1); i++)
         if (status || step->outputs[i] == TS_NO_VALUE)
             ts_tensor_replace(&out[i], NULL);
     return status ? fail_at(step, in) : TS_OK;

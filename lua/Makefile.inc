@@ -1,10 +1,10 @@
 noinst_LTLIBRARIES += libbind.la
 libbind_la_SOURCES = \
 	lua/bind/arguments.c lua/bind/bind.h lua/bind/box.c lua/bind/compute.c lua/bind/create.c \
-	lua/bind/gpu.c lua/bind/handle.c lua/bind/index.c lua/bind/interrupt.c lua/bind/layers.c \
-	lua/bind/library.c lua/bind/library.h lua/bind/literal.c lua/bind/model.c lua/bind/ops.c \
-	lua/bind/raise.c lua/bind/shape.c lua/bind/signature.c lua/bind/store.c lua/bind/system.c \
-	lua/bind/tuple.c
+	lua/bind/folders.c lua/bind/gpu.c lua/bind/handle.c lua/bind/index.c lua/bind/interrupt.c \
+	lua/bind/json.c lua/bind/layers.c lua/bind/library.c lua/bind/library.h lua/bind/literal.c \
+	lua/bind/model.c lua/bind/model.h lua/bind/model_run.c lua/bind/ops.c lua/bind/raise.c \
+	lua/bind/shape.c lua/bind/signature.c lua/bind/store.c lua/bind/system.c lua/bind/tuple.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \
@@ -12,8 +12,11 @@ library_lua = \
 	lua/tshell/format/summary.lua lua/tshell/format/tensor.lua lua/tshell/format/value.lua \
 	lua/tshell/gpu.lua lua/tshell/help.lua lua/tshell/init.lua lua/tshell/io/attributes.lua \
 	lua/tshell/io/dataset.lua lua/tshell/io/open.lua lua/tshell/io/save.lua \
-	lua/tshell/io/source.lua lua/tshell/io/variable.lua lua/tshell/names.lua \
-	lua/tshell/nn/module.lua lua/tshell/nn/state.lua lua/tshell/onnx/model.lua \
+	lua/tshell/io/source.lua lua/tshell/io/variable.lua lua/tshell/json.lua \
+	lua/tshell/names.lua lua/tshell/nn/module.lua lua/tshell/nn/state.lua \
+	lua/tshell/onnx/cases.lua lua/tshell/onnx/example.lua lua/tshell/onnx/graph.lua \
+	lua/tshell/onnx/judge.lua lua/tshell/onnx/model.lua lua/tshell/onnx/registry.lua \
+	lua/tshell/onnx/runner.lua lua/tshell/onnx/trace.lua lua/tshell/onnx/values.lua \
 	lua/tshell/system.lua lua/tshell/tensor/common.lua lua/tshell/tensor/convert.lua \
 	lua/tshell/tensor/create.lua lua/tshell/tensor/elementwise.lua lua/tshell/tensor/fft.lua \
 	lua/tshell/tensor/gather.lua lua/tshell/tensor/histogram.lua lua/tshell/tensor/join.lua \

@@ -1,4 +1,5 @@
 -- The command line. Gives a function from its words to the exit status.
+local core = require("tshell.core")
 local evaluator = require("tshell.shell.evaluator")
 local host = require("tshell.shell.host")
 local options = require("tshell.shell.options")
@@ -10,7 +11,7 @@ tshell is a shell for tensors and models.
   tshell [FILE...]             the prompt; each file is opened as a global named after it
   tshell SCRIPT.lua [ARG...]   run a script; - is standard input
   tshell -e CODE [FILE...]     run CODE, and print the values of an expression
-  tshell run MODEL ...         run an ONNX model; see tshell run --help
+  tshell run MODEL|FOLDER...   run and check ONNX models; see tshell run --help
 
   -i             stay at the prompt after a script or -e
   -q             no greeting
@@ -31,10 +32,10 @@ local SUBCOMMANDS = { run = "tshell.shell.run" }
 
 -- A pipe is taken for a script, since no dataset or model can be read from one.
 local function is_script(path)
-  if path == "-" or path:lower():find("%.lua$") or host.file_kind(path) == "pipe" then
+  if path == "-" or path:lower():find("%.lua$") or core.file_kind(path) == "pipe" then
     return true
   end
-  local file <close> = host.file_kind(path) and io.open(path, "rb") or nil
+  local file <close> = core.file_kind(path) == "file" and io.open(path, "rb") or nil
   return file and (file:read(5) or ""):gsub("^\239\187\191", ""):find("^#!")
 end
 

@@ -1,7 +1,6 @@
 #include "shell/host.h"
 
 #include <lauxlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "lua/bind/library.h"
@@ -46,14 +45,6 @@ static int is_terminal(lua_State *L) {
     return 1;
 }
 
-// file_kind(path): "file", "pipe", or nil for anything else
-static int file_kind(lua_State *L) {
-    struct stat status;
-    mode_t mode = stat(luaL_checkstring(L, 1), &status) == 0 ? status.st_mode : 0;
-    lua_pushstring(L, S_ISREG(mode) ? "file" : S_ISFIFO(mode) ? "pipe" : NULL);
-    return 1;
-}
-
 // Lua's ipairs counts from 1 and cannot be told otherwise, so it would skip element 0 in silence.
 static int checked_ipairs(lua_State *L) {
     if (luaL_getmetafield(L, 1, "counts_from_zero") != LUA_TNIL)
@@ -65,7 +56,7 @@ static int checked_ipairs(lua_State *L) {
 
 int tsh_open_host(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"guard", guard}, {"is_terminal", is_terminal}, {"file_kind", file_kind}, {NULL, NULL}};
+        {"guard", guard}, {"is_terminal", is_terminal}, {NULL, NULL}};
     lua_getglobal(L, "ipairs");
     lua_pushcclosure(L, checked_ipairs, 1);
     lua_setglobal(L, "ipairs");

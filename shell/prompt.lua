@@ -57,7 +57,7 @@ local function greet(session)
     print(("tshell %s. Type help() to begin, and Ctrl-D to leave."):format(ts.version))
   end
   local rc = session.rc and user_file("XDG_CONFIG_HOME", ".config", "init.lua")
-  if rc and host.file_kind(rc) then
+  if rc and require("tshell.core").file_kind(rc) == "file" then
     evaluator.attempt("error: ", function()
       evaluator.load_file(rc)()
     end)

@@ -1,102 +1,80 @@
--- tshell run: a model, from files of inputs to a file of outputs.
-local core = require("tshell.core")
-local dataset = require("tshell.io.dataset")
+-- tshell run: its options.
 local options = require("tshell.shell.options")
-local text = require("tshell.text")
-local ts = require("tshell")
 
 local HELP = [[
-tshell run MODEL [-i FILE | -i NAME=FILE]... [-o FILE]
+tshell run MODEL|FOLDER... [OPTION...]
 
-Runs an ONNX model, and prints a line about each output.
+Runs ONNX models. With no inputs, a model runs on plausible ones. A folder holds model.onnx and
+test_data_set_N/, or an inputs.json, and is checked against its expected outputs.
 
-  -i FILE        inputs from an npz or HDF5 file, by name; an npy file is the next input
-  -i NAME=FILE   one input, from a file that has one array or has that name
-  -o FILE        write the outputs, by name, to an .npz or .h5 file
-  --no-optimize  run each node as the file has it
+  -i FILE           inputs from a file of arrays, by name; a lone array is the next input
+  -i NAME=FILE      one input, from a file that has one array or has that name
+  --dim NAME=N      a named size, for inputs that are made up; also batch=N and INPUT:AXIS=N
+  -o FILE           write the outputs, by name
+  --expect FILE     compare the outputs with these arrays
+  --rtol R          relative tolerance (1e-3)
+  --atol A          absolute tolerance (1e-7)
+  -v 0|1|2|4        0: verdicts; 1: each node; 2: also save every output; 4: also in subgraphs
+  --dump DIR        where -v 2 saves (outputs/NAME/)
+  --graph json|dot  write the graph to standard output
+  --fail-fast       stop at unsupported operators, and at the first failure
+  --bench N         time N runs
+  --json            write the results as JSON
+  --no-optimize     run each node as the file has it
   --threads N, --device D]]
 
 local KINDS = {
-  ["-i"] = "value", ["-o"] = "value", ["--no-optimize"] = "flag", ["--help"] = "flag", ["-h"] = "flag",
+  ["-i"] = "value", ["-o"] = "value", ["-v"] = "value", ["--dim"] = "value", ["--expect"] = "value",
+  ["--rtol"] = "value", ["--atol"] = "value", ["--dump"] = "value", ["--graph"] = "value", ["--bench"] = "value",
+  ["--fail-fast"] = "flag", ["--json"] = "flag", ["--no-optimize"] = "flag", ["--help"] = "flag", ["-h"] = "flag",
 }
 
-local function fail(format, ...)
-  error(format:format(...), 0)
+-- The value of an option that may be given once, through `convert`, which gives nil for a wrong one.
+local function single(parsed, name, takes, convert)
+  local word = parsed[name][1]
+  if #parsed[name] > 1 then
+    options.refuse("run takes one %s", name)
+  end
+  return word and (not convert and word or convert(word) or options.refuse("%s takes %s, not '%s'", name, takes, word))
 end
 
--- A list of {name, array}. A lone tensor has no name.
-local function arrays_in(path)
-  local file, arrays = ts.open(path), {}
-  if core.is_tensor(file) then
-    return { { nil, file } }
-  elseif not dataset.is_dataset(file) then
-    fail("%s: that is a model, not a file of inputs", path)
-  end
-  for member, array in file:walk() do
-    table.insert(arrays, { member:sub(2), array })
-  end
-  return arrays
-end
-
-local function first_free(model, inputs)
-  for _, port in ipairs(model.inputs) do
-    if not inputs[port.name] then
-      return port.name
-    end
+local function at_least(least, convert)
+  return function(word)
+    local number = convert(tonumber(word))
+    return number and number >= least and number
   end
 end
 
--- numpy.savez calls arrays that have no names arr_0, arr_1 and so on.
-local function input_for(model, inputs, name, alone)
-  if model.inputs[name] or model.optional_inputs[name] then
-    return name
+local function among(choices)
+  return function(word)
+    return choices[word]
   end
-  local position = name and tonumber(name:match("^arr_(%d+)$"))
-  if position and model.inputs[position + 1] then
-    return model.inputs[position + 1].name
-  end
-  return (not name or alone and #model.inputs == 1) and first_free(model, inputs) or name
 end
 
-local function set(inputs, name, array, path)
-  if not name or inputs[name] then
-    fail("%s: %s", path, name and ("the input '%s' is given twice"):format(name) or "every input already has a value")
-  end
-  inputs[name] = array
+local function same(value)
+  return value
 end
 
-local function bind_one(inputs, name, path)
-  local arrays = arrays_in(path)
-  for _, entry in ipairs(arrays) do
-    if #arrays == 1 or entry[1] == name then
-      return set(inputs, name, entry[2], path)
-    end
-  end
-  fail("%s: it has %s, and none is named '%s'", path, text.count(#arrays, "array"), name)
-end
-
-local function read_inputs(model, words)
-  local inputs = {}
+local function read_sizes(words)
+  local sizes = {}
   for _, word in ipairs(words) do
-    local name, path = word:match("^(.-)=(.*)")
-    if name and not require("tshell.shell.host").file_kind(word) then
-      bind_one(inputs, name, path)
-    else
-      local arrays = arrays_in(word)
-      for _, entry in ipairs(arrays) do
-        set(inputs, input_for(model, inputs, entry[1], #arrays == 1), entry[2], word)
-      end
-    end
+    local name, length = word:match("^(.+)=(%d+)$")
+    sizes[name or options.refuse("--dim takes NAME=N, not '%s'", word)] = tonumber(length)
   end
-  return inputs
+  return sizes
 end
 
-local function report(model, outputs)
-  local rows = {}
-  for i, port in ipairs(model.outputs) do
-    rows[i] = { text.printable(port.name), require("tshell.format.value").brief(outputs[port.name]) }
+local function check_combination(parsed, settings)
+  if #parsed == 0 or #parsed > 1 and settings.output then
+    options.refuse(#parsed == 0 and "run needs a model or a folder" or "-o takes the outputs of one model")
+  elseif #settings.inputs > 0 and next(settings.sizes) then
+    options.refuse("--dim is for inputs that are made up, and -i gives real ones")
   end
-  print(table.concat(text.columns(rows, ""), "\n"))
+  for _, name in ipairs(#settings.inputs + #settings.expect + #parsed["--dim"] > 0 and parsed or {}) do
+    if require("tshell.core").file_kind(name) == "folder" then
+      options.refuse("%s is a folder, which brings its own inputs and outputs", name)
+    end
+  end
 end
 
 return function(words, first)
@@ -104,18 +82,18 @@ return function(words, first)
   if parsed["--help"] or parsed["-h"] then
     print(HELP)
     return 0
-  elseif #parsed ~= 1 or #parsed["-o"] > 1 then
-    options.refuse("run takes one %s", #parsed ~= 1 and "model" or "-o")
   end
-  local model = ts.open(parsed[1])
-  if not require("tshell.onnx.model").is_model(model) then
-    fail("%s: that is a file of arrays, not a model", parsed[1])
-  end
-  model = parsed["--no-optimize"] and ts.open(parsed[1], { optimize = false }) or model
-  local outputs = model:run(read_inputs(model, parsed["-i"]))
-  if parsed["-o"][1] then
-    ts.save(parsed["-o"][1], outputs)
-  end
-  report(model, outputs)
-  return 0
+  local settings = {
+    inputs = parsed["-i"], expect = parsed["--expect"], sizes = read_sizes(parsed["--dim"]),
+    output = single(parsed, "-o"), dump = single(parsed, "--dump"),
+    rtol = single(parsed, "--rtol", "a number that is not negative", at_least(0, same)),
+    atol = single(parsed, "--atol", "a number that is not negative", at_least(0, same)),
+    bench = single(parsed, "--bench", "a positive integer", at_least(1, math.tointeger)),
+    graph = single(parsed, "--graph", "json or dot", among({ json = "json", dot = "dot" })),
+    verbosity = single(parsed, "-v", "0, 1, 2 or 4", among({ ["0"] = 0, ["1"] = 1, ["2"] = 2, ["4"] = 4 })),
+    fail_fast = parsed["--fail-fast"], json = parsed["--json"], optimize = not parsed["--no-optimize"],
+  }
+  settings.verbosity = settings.verbosity or settings.dump and not settings.graph and 2 or 0
+  check_combination(parsed, settings)
+  return require("tshell.onnx.runner").run(parsed, settings) == 0 and 0 or 1
 end

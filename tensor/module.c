@@ -31,6 +31,8 @@ static bool find(char *path, const char *name) {
     if (realpath(host_library() ? host_library() : "/proc/self/exe", host)) {
         const char *folder = dirname(host);
         if (try_folder(path, folder, "/modules/.libs", name) ||
+            try_folder(path, folder, "/../modules/.libs", name) ||
+            try_folder(path, folder, "/tshell", name) ||
             try_folder(path, folder, "/../lib/tshell", name))
             return true;
     }

@@ -1,4 +1,4 @@
-// The float8, 4-bit and 2-bit formats that ONNX stores, one element to a byte.
+// The formats of 8 bits or fewer that ONNX stores, one element to a byte.
 #ifndef TS_NARROW_H
 #define TS_NARROW_H
 
@@ -10,7 +10,7 @@ double ts_narrow_decode(ts_dtype dtype, uint8_t bits);
 // has one, else NaN, else its largest value. Integers are truncated and wrap.
 uint8_t ts_narrow_encode(ts_dtype dtype, double value);
 
-// The bits that an element takes when packed in a file: 8, 4 or 2.
+// The bits that an element takes when packed in a file: 8, 6, 4 or 2.
 int ts_narrow_bits(ts_dtype dtype);
 
 // The largest finite value.

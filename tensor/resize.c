@@ -6,6 +6,7 @@
 #include "tensor/copy.h"
 #include "tensor/gather.h"
 #include "tensor/layout.h"
+#include "tensor/normalize.h"
 #include "tensor/reduce.h"
 #include "tensor/view.h"
 
@@ -20,13 +21,9 @@ static ts_status choose(const char *what, const char *name, const char *const *n
 ts_status ts_resize_parse(ts_resize_options *options, const char *mode, const char *grid,
                           const char *rounding) {
     static const char *const modes[] = {"nearest", "linear", "cubic", NULL};
-    static const char *const grids[] = {"half_pixel",
-                                        "half_pixel_symmetric",
-                                        "pytorch_half_pixel",
-                                        "align_corners",
-                                        "asymmetric",
-                                        "tf_half_pixel_for_nn",
-                                        NULL};
+    static const char *const grids[] = {
+        "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+        "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize", NULL};
     static const char *const roundings[] = {"round_prefer_floor", "round_prefer_ceil", "floor",
                                             "ceil", NULL};
     int chosen[3];
@@ -42,6 +39,7 @@ ts_status ts_resize_parse(ts_resize_options *options, const char *mode, const ch
 typedef struct {
     const ts_resize_options *options;
     int64_t from, to; // lengths
+    const double *box;
     double scale;
     double stretch; // of the filter
     int64_t taps;
@@ -52,6 +50,9 @@ static double source_place(const resampling *r, int64_t cell) {
     switch (r->options->grid) {
     case TS_GRID_ALIGN_CORNERS:
         return r->to > 1 ? at * (from - 1) / (to - 1) : 0;
+    case TS_GRID_CROP:
+        return (from - 1) *
+               (r->box[0] + (r->box[1] - r->box[0]) * (r->to > 1 ? at / (to - 1) : 0.5));
     case TS_GRID_ASYMMETRIC:
         return at / r->scale;
     case TS_GRID_TF_HALF_PIXEL_FOR_NN:
@@ -85,7 +86,7 @@ static double filter(const ts_resize_options *options, double distance) {
 
 // Fills column `cell` of two (taps, to) tables.
 static void fill_cell(const resampling *r, int64_t cell, int64_t *positions, double *weights) {
-    double place = source_place(r, cell), total = 0;
+    double place = fmin(fmax(source_place(r, cell), -1), (double)r->from), total = 0;
     int64_t first = r->taps == 1 ? (int64_t)nearest(r->options->rounding, place)
                                  : (int64_t)floor(place) + 1 - r->taps / 2;
     for (int64_t tap = 0; tap < r->taps; tap++) {
@@ -154,6 +155,23 @@ static ts_tensor *resize_axis(const ts_tensor *x, int axis, resampling r) {
     return ts_temps_end(&t, sum);
 }
 
+static ts_tensor *blank_outside(const ts_tensor *y, int axis, const resampling *r) {
+    ts_temps t = {0};
+    ts_tensor *inside = y ? ts_temp(&t, ts_tensor_new(&ts_cpu, TS_BOOL, TS_SHAPE(r->to))) : NULL;
+    if (!inside)
+        return NULL;
+    for (int64_t cell = 0; cell < r->to; cell++) {
+        float place = (float)source_place(r, cell);
+        TS_ELEMENTS(bool, inside)[cell] = place >= 0 && place <= (float)(r->from - 1);
+    }
+    inside =
+        ts_temp(&t, ts_along_axis(ts_temp(&t, ts_to_device(inside, ts_tensor_device(y))), y, axis));
+    return ts_temps_end(
+        &t, ts_cast(ts_temp(&t, ts_ternary(TS_OP_where, inside, y,
+                                           ts_temp(&t, ts_weak_float(r->options->outside)))),
+                    y->dtype));
+}
+
 // Interpolated integers are rounded, and kept in range because a cubic overshoots.
 static ts_tensor *restore_dtype(const ts_tensor *y, ts_dtype dtype) {
     if (!y || y->dtype == dtype || !ts_dtype_is_integer(dtype))
@@ -195,10 +213,14 @@ ts_tensor *ts_resize(const ts_tensor *x, const ts_shape *shape, const double *sc
     ts_tensor *y = ts_transpose(x, &forth);
     ts_tensor_replace(&y, ts_cast(y, dtype));
     for (int i = shape->rank - 1; y && i >= 0; i--) {
-        resampling r = {options, .from = x->shape.dims[order[i]], .to = shape->dims[order[i]]};
+        resampling r = {options, .from = x->shape.dims[order[i]], .to = shape->dims[order[i]],
+                        .box = options->box[order[i]]};
+        bool crops = options->grid == TS_GRID_CROP && (r.box[0] != 0 || r.box[1] != 1);
         r.scale = scales ? scales[order[i]] : (double)r.to / (double)r.from;
-        if (r.to != r.from || r.scale != 1)
+        if (r.to != r.from || r.scale != 1 || crops)
             ts_tensor_replace(&y, resize_axis(y, i, r));
+        if (crops)
+            ts_tensor_replace(&y, blank_outside(y, i, &r));
     }
     ts_tensor_replace(&y, y && y->storage == x->storage ? ts_copy(y) : restore_dtype(y, x->dtype));
     ts_tensor_replace(&y, ts_transpose(y, &back));

@@ -19,6 +19,7 @@ typedef enum {
     TS_GRID_ALIGN_CORNERS,
     TS_GRID_ASYMMETRIC,
     TS_GRID_TF_HALF_PIXEL_FOR_NN,
+    TS_GRID_CROP, // the corners of the result lie on those of a box
 } ts_resize_grid;
 
 typedef enum {
@@ -33,8 +34,10 @@ typedef struct {
     ts_resize_grid grid;
     ts_resize_rounding rounding; // for the nearest mode
     double cubic_coefficient;
-    bool antialias;       // widen the filter when shrinking
-    bool exclude_outside; // cells past the edge get no weight, and do not repeat the edge
+    bool antialias;             // widen the filter when shrinking
+    bool exclude_outside;       // cells past the edge get no weight, and do not repeat the edge
+    double box[TS_MAX_RANK][2]; // for a crop: its ends on each axis, from 0 to 1
+    double outside;             // and the value of what lies beyond the input
 } ts_resize_options;
 
 // Sets the first three options from ONNX's names for them.

@@ -64,6 +64,9 @@ static inline ts_device *ts_tensor_device(const ts_tensor *x) {
     return x->storage->device;
 }
 
+// The elements of a contiguous host tensor.
+#define TS_ELEMENTS(type, x) ((type *)(void *)(x)->data)
+
 static inline size_t ts_tensor_bytes(const ts_tensor *x) {
     return (size_t)x->size * (size_t)ts_dtype_size(x->dtype);
 }

@@ -49,6 +49,8 @@ typedef narrow<TS_NARROW_E5M2> float8_e5m2;
 typedef narrow<TS_NARROW_E5M2FNUZ> float8_e5m2fnuz;
 typedef narrow<TS_NARROW_E8M0FNU> float8_e8m0fnu;
 typedef narrow<TS_NARROW_E2M1FN> float4_e2m1fn;
+typedef narrow<TS_NARROW_E2M3FN> float6_e2m3fn;
+typedef narrow<TS_NARROW_E3M2FN> float6_e3m2fn;
 // CUDA has taken the names int2, int4, uint2 and uint4.
 typedef narrow<TS_NARROW_INT4> narrow_int4;
 typedef narrow<TS_NARROW_UINT4> narrow_uint4;

@@ -1,54 +1,24 @@
 // Operators that make a tensor from attributes or from a shape.
 #include <math.h>
-#include <string.h>
 
 #include "graph/operator.h"
 #include "tensor/copy.h"
 #include "tensor/create.h"
-#include "tensor/text.h"
 #include "tensor/view.h"
 
-static ts_tensor *from_attribute(const ts_onnx_attribute *a) {
-    const ts_shape *shape = a->type >= TS_ATTRIBUTE_FLOATS ? TS_SHAPE(a->count) : TS_SCALAR_SHAPE;
-    if (a->type == TS_ATTRIBUTE_FLOAT || a->type == TS_ATTRIBUTE_FLOATS)
-        return ts_tensor_from(TS_FLOAT32, shape, a->floats);
-    if (a->type == TS_ATTRIBUTE_INT || a->type == TS_ATTRIBUTE_INTS)
-        return ts_tensor_from(TS_INT64, shape, a->integers);
-    ts_tensor *x = ts_tensor_new(&ts_cpu, TS_STRING, shape);
-    for (int i = 0; x && i < x->size; i++)
-        x = ts_tensor_checked(x, ts_text_set(x, i, a->strings[i], strlen(a->strings[i])));
-    return x;
-}
-
 static ts_tensor *constant(ts_invocation *c) {
-    static const char *const names[] = {
-        [TS_ATTRIBUTE_FLOAT] = "value_float",    [TS_ATTRIBUTE_INT] = "value_int",
-        [TS_ATTRIBUTE_STRING] = "value_string",  [TS_ATTRIBUTE_TENSOR] = "value",
-        [TS_ATTRIBUTE_FLOATS] = "value_floats",  [TS_ATTRIBUTE_INTS] = "value_ints",
-        [TS_ATTRIBUTE_STRINGS] = "value_strings"};
-    for (int type = 0; type < TS_COUNT(names); type++) {
-        const ts_onnx_attribute *a =
-            names[type] ? ts_attribute(c, names[type], (ts_attribute_type)type) : NULL;
-        if (a)
-            return a->type == TS_ATTRIBUTE_TENSOR ? ts_onnx_load(c->file, a->tensor)
-                                                  : from_attribute(a);
-    }
-    return ts_fail_null("it has no dense value");
-}
-
-static ts_device *device_for(const ts_invocation *c, const ts_shape *shape) {
-    int64_t size = 0;
-    return ts_shape_size(shape, &size) || size <= TS_SHAPE_SIZED ? &ts_cpu : c->device;
+    return ts_tensor_retain(
+        ts_attribute_needed_tensor(c, "value value_float value_floats value_int value_ints "
+                                      "value_string value_strings sparse_value"));
 }
 
 static ts_tensor *constant_of_shape(ts_invocation *c) {
     ts_shape shape = ts_list_shape(c, ts_input_list(c, 0));
-    const ts_onnx_attribute *a = ts_attribute(c, "value", TS_ATTRIBUTE_TENSOR);
-    if (!a)
-        return ts_zeros(device_for(c, &shape), TS_FLOAT32, &shape);
-    return ts_full(
-        device_for(c, &shape), a->tensor->dtype, &shape,
-        ts_keep(c, ts_reshape(ts_keep(c, ts_onnx_load(c->file, a->tensor)), TS_SCALAR_SHAPE)));
+    const ts_tensor *value = ts_attribute_tensor(c, "value");
+    if (!value)
+        return ts_zeros(ts_device_for(c, &shape), TS_FLOAT32, &shape);
+    return ts_full(ts_device_for(c, &shape), value->dtype, &shape,
+                   ts_keep(c, ts_reshape(value, TS_SCALAR_SHAPE)));
 }
 
 static ts_tensor *shape_of(ts_invocation *c) {
@@ -80,7 +50,7 @@ static ts_tensor *range(ts_invocation *c) {
     if (!isfinite(count) || count > 0x1p62)
         return ts_fail_null("the range has no end");
     int64_t length = (int64_t)TS_MAX(count, 0);
-    return ts_ramp(device_for(c, TS_SHAPE(length)), dtype, length, p);
+    return ts_ramp(ts_device_for(c, TS_SHAPE(length)), dtype, length, p);
 }
 
 const ts_operator ts_constant_operators[] = {

@@ -1,23 +1,41 @@
-// If, Loop and Scan.
+// If, Loop, Scan, and calls of functions.
 #include "graph/body.h"
 #include "graph/ops/terms.h"
 #include "tensor/heap.h"
 #include "tensor/interrupt.h"
 #include "tensor/join.h"
 
+static ts_status run_branch(ts_invocation *c, const ts_body *body) {
+    if (body->output_count != c->output_count)
+        return ts_fail("its branch has %d outputs, and it has %d", body->output_count,
+                       c->output_count);
+    TS_TRY(c->failed ? TS_FAILED : ts_body_run(body));
+    for (int i = 0; i < c->output_count; i++)
+        c->out[i] = ts_tensor_retain(body->out[i]);
+    return TS_OK;
+}
+
 static ts_tensor *branch(ts_invocation *c) {
     bool condition = ts_input_float(c, 0, 0) != 0;
     ts_attribute(c, condition ? "else_branch" : "then_branch", TS_ATTRIBUTE_GRAPH);
-    ts_body body;
-    ts_status status = ts_body_init(&body, c, condition ? "then_branch" : "else_branch");
-    if (status == TS_OK && body.output_count != c->output_count)
-        status =
-            ts_fail("its branch has %d outputs, and it has %d", body.output_count, c->output_count);
-    status = status || c->failed ? TS_FAILED : ts_body_run(&body);
-    for (int i = 0; status == TS_OK && i < c->output_count; i++)
-        c->out[i] = ts_tensor_retain(body.out[i]);
-    ts_body_clear(&body);
-    return c->out[0];
+    return ts_with_body(c, condition ? "then_branch" : "else_branch", run_branch);
+}
+
+// The body has only the inputs and outputs that the node names.
+static ts_status run_function(ts_invocation *c, const ts_body *body) {
+    for (int i = 0, given = 0; i < c->node->proto->input_count; i++)
+        if (c->in[i])
+            body->in[given++] = ts_tensor_retain(c->in[i]);
+    TS_TRY(ts_body_run(body));
+    for (int i = 0, made = 0; i < c->output_count; i++)
+        if (ts_wants(c, i))
+            c->out[i] = ts_tensor_retain(body->out[made++]);
+    return c->out[0] ? TS_OK : ts_tensor_replace(&c->out[0], ts_collection_new(TS_NOTHING, 0));
+}
+
+static ts_tensor *call(ts_invocation *c) {
+    c->attributes_read = UINT64_MAX; // they are already in the body
+    return ts_with_body(c, NULL, run_function);
 }
 
 // What one output of a body gave in each round.
@@ -54,6 +72,8 @@ static ts_status run_round(const repetition *r, int skipped_inputs) {
     for (int i = 0; i < r->carried; i++)
         ts_tensor_replace(&r->body.in[skipped_inputs + i], ts_tensor_retain(out[i]));
     for (record *kept = r->records; kept < r->records + r->recorded; kept++) {
+        if (ts_collection_in(out[r->carried + (kept - r->records)]))
+            return ts_fail("only tensors can be stacked from round to round");
         ts_tensor **slot = ts_heap_append(&kept->rounds, &kept->count, sizeof(ts_tensor *));
         if (!slot || !(*slot = ts_expand_dims(out[r->carried + (kept - r->records)], TS_SHAPE(0))))
             return TS_FAILED;
@@ -135,10 +155,11 @@ static int64_t entry(const ts_onnx_attribute *list, int index) {
 
 static ts_status set_scanned(const repetition *r, int64_t round, int64_t *rounds) {
     const ts_onnx_attribute *axes = ts_attribute(r->c, "scan_input_axes", TS_ATTRIBUTE_INTS),
-                            *backward =
-                                ts_attribute(r->c, "scan_input_directions", TS_ATTRIBUTE_INTS);
+                            *backward = ts_attribute(
+                                r->c, r->c->opset < 9 ? "directions" : "scan_input_directions",
+                                TS_ATTRIBUTE_INTS);
     for (int i = r->carried, axis; i < r->body.input_count; i++) {
-        const ts_tensor *x = r->c->in[i];
+        const ts_tensor *x = r->c->in[i + (r->c->opset < 9)];
         TS_TRY(ts_shape_axis(&x->shape, entry(axes, i - r->carried), &axis));
         if (i > r->carried && x->shape.dims[axis] != *rounds)
             return ts_fail("the scanned inputs differ in length");
@@ -157,10 +178,10 @@ static ts_status run_scan(repetition *r) {
     ts_invocation *c = r->c;
     int64_t scanned = ts_attribute_needed_int(c, "num_scan_inputs"), rounds = 0;
     if (scanned < 1 || scanned > r->body.input_count ||
-        r->body.input_count != c->node->proto->input_count)
+        r->body.input_count != c->node->proto->input_count - (c->opset < 9))
         return ts_fail("its inputs do not match those of its body");
     r->carried = r->body.input_count - (int)scanned;
-    TS_TRY(repetition_init(r, 0, 0));
+    TS_TRY(repetition_init(r, 0, c->opset < 9));
     for (int64_t round = 0; round == 0 || round < rounds; round++) {
         TS_TRY(set_scanned(r, round, &rounds));
         TS_TRY(rounds ? run_round(r, 0) : TS_OK);
@@ -183,9 +204,73 @@ static ts_tensor *loop(ts_invocation *c) {
     return repeat(c, run_loop);
 }
 
-static ts_tensor *scan(ts_invocation *c) {
-    return repeat(c, run_scan);
+// In opset 8 the first input holds a length for each of a batch, and the rest have a batch axis.
+// This scans one of them, and puts its results into `results`.
+static ts_status scan_one(ts_invocation *c, int64_t at, int64_t length, int carried,
+                          ts_collection *results) {
+    ts_invocation one = *c;
+    one.temps.count = 0;
+    ts_tensor **in = results->items + c->output_count;
+    for (int i = 1; i < c->input_count; i++) {
+        bool own = i < c->node->proto->input_count;
+        ts_tensor *x = own ? ts_narrow(c->in[i], 0, at, 1) : ts_tensor_retain(c->in[i]);
+        if (own)
+            ts_tensor_replace(&x, ts_squeeze(x, TS_SHAPE(0)));
+        if (own && i > carried)
+            ts_tensor_replace(&x, ts_narrow(x, 0, 0, length));
+        TS_TRY(ts_tensor_replace(&in[i], x));
+    }
+    one.in = (const ts_tensor *const *)in;
+    ts_status status = repeat(&one, run_scan) && !one.failed ? TS_OK : TS_FAILED;
+    c->attributes_read = one.attributes_read;
+    for (int i = 0; i < c->output_count; i++) {
+        ts_tensor *part = ts_temp(&one.temps, ts_expand_dims(c->out[i], TS_SHAPE(0)));
+        int64_t before[TS_MAX_RANK] = {0},
+                after[TS_MAX_RANK] = {0,
+                                      i < carried ? 0 : c->in[carried + 1]->shape.dims[1] - length};
+        part = ts_temp(&one.temps, ts_pad(part, before, after, TS_PAD_CONSTANT, NULL));
+        if (status == TS_OK)
+            status = ts_tensor_replace(
+                &results->items[i],
+                at ? ts_concat((const ts_tensor *[]){results->items[i], part}, 2, 0)
+                   : ts_tensor_retain(part));
+        ts_tensor_replace(&c->out[i], ts_temps_end(&one.temps, NULL));
+    }
+    return status;
 }
 
-const ts_operator ts_control_operators[] = {
-    {"If", 1, 1, 1, branch}, {"Loop", 1, 0, TS_ANY, loop}, {"Scan", 9, 1, TS_MANY, scan}, {0}};
+static ts_tensor *scan_batch(ts_invocation *c) {
+    int64_t scanned = ts_attribute_needed_int(c, "num_scan_inputs");
+    if (scanned < 1 || scanned >= c->node->proto->input_count)
+        return ts_fail_null("it has fewer inputs than it scans");
+    int carried = c->node->proto->input_count - 1 - (int)scanned;
+    const ts_tensor *first = c->in[carried + 1],
+                    *lengths = ts_term_host(&c->temps, c->in[0], TS_INT64);
+    if (first->shape.rank < 2 || first->shape.dims[0] < 1 ||
+        (c->in[0] && (!lengths || lengths->size != first->shape.dims[0])))
+        return ts_fail_null("it needs a batch of sequences, and a length for each or for none");
+    ts_collection *results = ts_collection_in(
+        ts_keep(c, ts_collection_new(TS_SEQUENCE, (int64_t)c->output_count + c->input_count)));
+    for (int64_t at = 0; at < first->shape.dims[0]; at++)
+        if (!results ||
+            scan_one(c, at, lengths ? TS_ELEMENTS(int64_t, lengths)[at] : first->shape.dims[1],
+                     carried, results))
+            return NULL;
+    for (int i = 0; i < c->output_count; i++)
+        c->out[i] = ts_tensor_retain(results->items[i]);
+    return c->out[0];
+}
+
+static ts_tensor *scan(ts_invocation *c) {
+    for (int i = c->opset < 9; i < c->node->proto->input_count; i++)
+        if (!c->in[i] || ts_collection_in(c->in[i]))
+            return ts_fail_null("input %d must be a tensor", i);
+    return c->opset < 9 ? scan_batch(c) : repeat(c, run_scan);
+}
+
+const ts_operator ts_function_operator = {"(function)", 0, 0, TS_ANY, call, .traits = TS_COLLECTS};
+
+const ts_operator ts_control_operators[] = {{"If", 1, 1, 1, branch, .traits = TS_COLLECTS},
+                                            {"Loop", 1, 0, TS_ANY, loop, .traits = TS_COLLECTS},
+                                            {"Scan", 8, 0, TS_ANY, scan, .traits = TS_COLLECTS},
+                                            {0}};

@@ -75,66 +75,29 @@ static ts_tensor *fused_matmul(ts_invocation *c) {
     return ts_with_float(TS_OP_multiply, product, ts_attribute_float(c, "alpha", 1));
 }
 
-// The numbers of `bits` bits in each of `rows` rows of bytes, lowest first, as (rows, count).
-static ts_tensor *unpack(ts_temps *t, const ts_tensor *bytes, int64_t rows, int64_t bits) {
-    ts_tensor *shifts = ts_temp(t, ts_ramp(ts_tensor_device(bytes), TS_UINT8, 8 / bits,
-                                           (ts_ramp_parameters){true, .step.integer = bits}));
-    ts_tensor *shifted = ts_term2(t, TS_OP_right_shift,
-                                  ts_temp(t, ts_reshape(bytes, TS_SHAPE(rows, -1, 1))), shifts);
-    return ts_temp(
-        t, ts_reshape(ts_term2(t, TS_OP_bitwise_and, shifted, ts_term_whole(t, (1 << bits) - 1)),
-                      TS_SHAPE(rows, -1)));
-}
-
-typedef struct {
-    int64_t k, n, bits, block;
-} packing;
-
-// As (k, n), in the dtype of the scales.
-static ts_tensor *expand_weights(ts_invocation *c, packing p) {
-    ts_temps *t = &c->temps;
-    ts_tensor *scales = ts_keep(c, ts_reshape(c->in[2], TS_SHAPE(p.n, -1, 1)));
-    if (!scales)
-        return NULL;
-    int64_t blocks = scales->shape.dims[1];
-    const ts_tensor *zeros = ts_input(c, 3);
-    if (!zeros)
-        zeros = ts_term_whole(t, 1 << (p.bits - 1));
-    else
-        zeros = ts_keep(
-            c, ts_reshape(zeros->dtype == TS_UINT8
-                              ? ts_keep(c, ts_narrow(unpack(t, zeros, p.n, p.bits), 1, 0, blocks))
-                              : zeros,
-                          &scales->shape));
-    ts_tensor *steps = ts_term_as(
-        t, ts_keep(c, ts_reshape(unpack(t, c->in[1], p.n, p.bits), TS_SHAPE(p.n, blocks, p.block))),
-        scales->dtype);
-    ts_tensor *rows = ts_keep(
-        c,
-        ts_reshape(ts_term2(t, TS_OP_multiply, ts_term2(t, TS_OP_subtract, steps, zeros), scales),
-                   TS_SHAPE(p.n, -1)));
-    return ts_transpose(ts_keep(c, ts_narrow(rows, 1, 0, p.k)), NULL);
-}
-
-static ts_tensor *packed_matmul(ts_invocation *c) {
-    packing p = {ts_attribute_needed_int(c, "K"), ts_attribute_needed_int(c, "N"),
-                 ts_attribute_int(c, "bits", 4), ts_attribute_needed_int(c, "block_size")};
-    ts_attribute_int(c, "accuracy_level", 0); // the least that it asks for; this is the most
-    if ((p.bits != 2 && p.bits != 4 && p.bits != 8) || ts_input(c, 4))
-        return ts_fail_null("only weights of 2, 4 or 8 bits, in their own order, are supported");
-    ts_tensor *weights = ts_prepared_tensor(c->fusion.prepared);
-    weights =
-        ts_keep(c, weights ? weights : ts_prepared_keep(c->fusion.prepared, expand_weights(c, p)));
-    return ts_tensor_retain(plus_input(c, ts_keep(c, ts_matmul(c->in[0], weights)), 5));
+static ts_tensor *fused_convolution(ts_invocation *c) {
+    static const ts_op ops[] = {TS_OP_positive,   TS_OP_relu, TS_OP_tanh,       TS_OP_sigmoid,
+                                TS_OP_leaky_relu, TS_OP_clip, TS_OP_hardsigmoid};
+    ts_op op = ops[ts_attribute_choice(c, "activation",
+                                       "Identity Relu Tanh Sigmoid LeakyRelu Clip HardSigmoid")];
+    const ts_onnx_attribute *given = ts_attribute(c, "activation_params", TS_ATTRIBUTE_FLOATS);
+    const ts_tensor *in[3] = {
+        ts_keep(c, ts_convolve(c, c->in[0], c->in[1], ts_input(c, 2), ts_input(c, 3)))};
+    if ((given ? given->count : 0) != ts_ops[op].arity - 1)
+        return ts_fail_null("its activation takes %d parameters", ts_ops[op].arity - 1);
+    for (int i = 0; given && i < given->count; i++)
+        in[1 + i] = ts_term_of(&c->temps, given->floats[i]);
+    return ts_map(op, in, NULL);
 }
 
 const ts_operator ts_fused_operators[] = {
     {"com.microsoft.BiasGelu", 1, 2, 2, biased_gelu, TS_OP_gelu},
     {"com.microsoft.EmbedLayerNormalization", 1, 1, 9, embed_and_normalize},
     {"com.microsoft.FastGelu", 1, 1, 2, biased_gelu, TS_OP_gelu_tanh},
+    {"com.microsoft.FusedConv", 1, 2, 4, fused_convolution},
     {"com.microsoft.FusedMatMul", 1, 2, 2, fused_matmul},
     {"com.microsoft.Gelu", 1, 1, 1, biased_gelu, TS_OP_gelu},
-    {"com.microsoft.MatMulNBits", 1, 3, 6, packed_matmul},
+
     {"com.microsoft.QuickGelu", 1, 1, 1, quick_gelu},
     {"com.microsoft.SkipLayerNormalization", 1, 3, 5, skip_norm, TS_LAYER_NORM},
     {"com.microsoft.SkipSimplifiedLayerNormalization", 1, 3, 4, skip_norm, TS_RMS_NORM},

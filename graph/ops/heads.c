@@ -1,7 +1,12 @@
 #include "graph/ops/heads.h"
 
+#include <math.h>
+
+#include "tensor/attention.h"
 #include "tensor/gather.h"
 #include "tensor/join.h"
+#include "tensor/matmul.h"
+#include "tensor/normalize.h"
 
 const ts_tensor *ts_split_heads(ts_temps *t, const ts_tensor *x, int64_t heads) {
     if (!x || x->shape.rank == 4)
@@ -89,4 +94,64 @@ ts_tensor *ts_in_reach(ts_temps *t, const ts_tensor *query, const ts_tensor *key
     ts_tensor *not_late =
         ts_term2(&own, TS_OP_less_equal, ahead, ts_term_whole(&own, after < 0 ? INT64_MAX : after));
     return ts_temp(t, ts_temps_end(&own, ts_binary(TS_OP_logical_and, not_early, not_late)));
+}
+
+// Each head of `b` serves a group of those of `a`.
+static ts_tensor *grouped_product(const ts_tensor *a, const ts_tensor *b) {
+    if (!a || !b)
+        return NULL;
+    ts_temps t = {0};
+    const int64_t *d = a->shape.dims, groups = TS_MAX(b->shape.dims[1], 1);
+    ts_tensor *rows =
+        ts_temp(&t, ts_reshape(a, TS_SHAPE(d[0], groups, d[1] / groups * d[2], d[3])));
+    return ts_temps_end(&t, ts_reshape(ts_temp(&t, ts_matmul(rows, b)),
+                                       TS_SHAPE(d[0], d[1], d[2], b->shape.dims[3])));
+}
+
+// A row that may see nothing gives zeros.
+static ts_tensor *probabilities(const ts_tensor *scores, const ts_tensor *sinks) {
+    if (!scores)
+        return NULL;
+    ts_temps temps = {0}, *t = &temps;
+    const int64_t *d = scores->shape.dims;
+    const ts_tensor *all = scores;
+    if (sinks) {
+        ts_tensor *extra = ts_temp(t, ts_full(ts_tensor_device(scores), scores->dtype,
+                                              TS_SHAPE(d[0], d[1], d[2], 1),
+                                              ts_temp(t, ts_reshape(sinks, TS_SHAPE(-1, 1, 1)))));
+        all = ts_temp(t, ts_concat((const ts_tensor *[]){scores, extra}, 2, 3));
+    }
+    ts_tensor *sees = ts_temp(
+        t, ts_reduce(TS_REDUCE_any, ts_term2(t, TS_OP_not_equal, all, ts_term_of(t, -INFINITY)),
+                     (ts_over){TS_SHAPE(3), true}, TS_NO_DTYPE));
+    ts_tensor *shares = ts_temp(t, ts_narrow(ts_temp(t, ts_softmax(all, 3, false)), 3, 0, d[3]));
+    return ts_temps_end(t, ts_ternary(TS_OP_where, sees, shares, ts_term_of(t, 0)));
+}
+
+ts_tensor *ts_attend(ts_temps *t, const ts_tensor *const *heads, ts_scoring how) {
+    const ts_tensor *query = heads[TS_QUERY], *unused[TS_SCORE_STAGES],
+                    **stages = how.stages ? how.stages : unused;
+    if (!query || (how.cap <= 0 && !how.sinks && !how.stages))
+        return ts_temp(t, ts_attention(query, heads[TS_KEY], heads[TS_VALUE],
+                                       (ts_attention_options){how.bias, false, how.scale}));
+    ts_temps own = {0};
+    double scale = isnan(how.scale) ? 1 / sqrt((double)query->shape.dims[3]) : how.scale;
+    query = ts_term2(&own, TS_OP_multiply, ts_term_as(&own, query, ts_dtype_computed(query->dtype)),
+                     ts_term_of(&own, scale));
+    stages[0] = stages[1] =
+        ts_temp(t, grouped_product(query, ts_temp(&own, ts_move_axis(heads[TS_KEY], 3, 2))));
+    if (how.cap > 0)
+        stages[1] =
+            ts_term2(t, TS_OP_multiply,
+                     ts_term1(&own, TS_OP_tanh,
+                              ts_term2(&own, TS_OP_divide, stages[0], ts_term_of(&own, how.cap))),
+                     ts_term_of(&own, how.cap));
+    stages[2] = how.bias && stages[1]
+                    ? ts_term2(t, TS_OP_add, stages[1],
+                               ts_temp(&own, ts_broadcast_to(how.bias, &stages[1]->shape)))
+                    : stages[1];
+    stages[3] = ts_temp(t, probabilities(stages[2], how.sinks));
+    return ts_temp(
+        t, ts_temps_end(&own, ts_cast(ts_temp(&own, grouped_product(stages[3], heads[TS_VALUE])),
+                                      heads[TS_QUERY]->dtype)));
 }

@@ -4,6 +4,8 @@
 
 #include "graph/ops/terms.h"
 
+enum { TS_QUERY, TS_KEY, TS_VALUE };
+
 // (batch, length, heads * width) as (batch, heads, length, width). Four axes are left as they are.
 const ts_tensor *ts_split_heads(ts_temps *t, const ts_tensor *x, int64_t heads);
 
@@ -30,5 +32,18 @@ const ts_tensor *ts_hide(ts_temps *t, const ts_tensor *mask, const ts_tensor *vi
 // Query i stands at place `first` + i.
 ts_tensor *ts_in_reach(ts_temps *t, const ts_tensor *query, const ts_tensor *key,
                        const ts_tensor *first, int64_t before, int64_t after);
+
+// Scaled, capped, biased, and as probabilities.
+enum { TS_SCORE_STAGES = 4 };
+
+typedef struct {
+    const ts_tensor *bias;    // added to the scores, or NULL
+    double scale, cap;        // NaN for the usual scale, and 0 for no cap
+    const ts_tensor *sinks;   // for each head, the score of a key that has no value; or NULL
+    const ts_tensor **stages; // gets the scores at each stage, or is NULL
+} ts_scoring;
+
+// Attention on a query, a key and a value that are split into heads.
+ts_tensor *ts_attend(ts_temps *t, const ts_tensor *const *heads, ts_scoring how);
 
 #endif

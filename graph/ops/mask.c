@@ -24,10 +24,7 @@ static ts_tensor *triangle(ts_invocation *c) {
 }
 
 static ts_tensor *eye_like(ts_invocation *c) {
-    ts_dtype dtype = c->in[0]->dtype;
-    int64_t number = ts_attribute_int(c, "dtype", 0);
-    if (number && ts_onnx_dtype(number, &dtype))
-        return NULL;
+    ts_dtype dtype = ts_attribute_dtype(c, "dtype", c->in[0]->dtype);
     return ts_cast(ts_keep(c, ts_with_integer(TS_OP_equal, above_diagonal(c, c->in[0]),
                                               ts_attribute_int(c, "k", 0))),
                    dtype);
@@ -85,10 +82,12 @@ static ts_tensor *compress(ts_invocation *c) {
                    ts_keep(c, ts_flat_nonzero(c->in[1])), ts_attribute_int(c, "axis", 0));
 }
 
-const ts_operator ts_mask_operators[] = {{"Compress", 9, 2, 2, compress, .data_inputs = 1},
-                                         {"EyeLike", 9, 1, 1, eye_like},
-                                         {"Hardmax", 1, 1, 1, hardmax},
-                                         {"NonZero", 9, 1, 1, nonzero},
-                                         {"OneHot", 9, 3, 3, one_hot},
-                                         {"Trilu", 14, 1, 2, triangle, .data_inputs = 1},
-                                         {0}};
+const ts_operator ts_mask_operators[] = {
+    {"Compress", 9, 2, 2, compress, .data_inputs = 1},
+    {"EyeLike", 9, 1, 1, eye_like},
+    {"Hardmax", 1, 1, 1, hardmax},
+    {"NonZero", 9, 1, 1, nonzero},
+    {"OneHot", 9, 3, 3, one_hot},
+    {"Trilu", 14, 1, 2, triangle, .data_inputs = 1},
+    {"com.microsoft.Trilu", 1, 1, 2, triangle, .data_inputs = 1},
+    {0}};

@@ -2,7 +2,8 @@
 #include "tensor/matmul.h"
 
 #include "graph/operator.h"
-#include "tensor/copy.h"
+#include "graph/ops/terms.h"
+#include "tensor/gather.h"
 #include "tensor/linalg.h"
 #include "tensor/map.h"
 #include "tensor/view.h"
@@ -29,10 +30,47 @@ static ts_tensor *gemm(ts_invocation *c) {
                     *addend = ts_input(c, 2);
     const ts_tensor *y = scaled(c, ts_keep(c, ts_matmul(a, b)), ts_attribute_float(c, "alpha", 1));
     double beta = ts_attribute_float(c, "beta", 1);
+    if (c->opset < 7)
+        ts_attribute_int(c, "broadcast", 0); // it always does
     if (y && addend && beta != 0)
         y = ts_keep(c, ts_binary(TS_OP_add, y,
                                  ts_keep(c, ts_broadcast_to(scaled(c, addend, beta), &y->shape))));
     return ts_cast(y, c->in[0]->dtype);
+}
+
+// All the rows that chose a group go through its weights together.
+static ts_status multiply_group(ts_invocation *c, const ts_tensor *weights,
+                                const ts_tensor *choices, int64_t group, const ts_tensor *out) {
+    ts_temps temps = {0}, *t = &temps;
+    ts_tensor *places =
+        ts_temp(t, ts_flat_nonzero(ts_term2(t, TS_OP_equal, choices, ts_term_whole(t, group))));
+    ts_tensor *rows = ts_temp(t, ts_take(c->in[0],
+                                         ts_term2(t, TS_OP_floor_divide, places,
+                                                  ts_term_whole(t, choices->shape.dims[1])),
+                                         0));
+    ts_tensor *y = ts_temp(t, ts_matmul(rows, ts_term_at(t, weights, 0, group)));
+    if (ts_input(c, 3))
+        y = ts_term2(t, TS_OP_add, y, ts_term_beside(t, ts_term_at(t, c->in[3], 0, group), y));
+    return ts_temps_end_status(t, ts_put_along_axis(ts_term_matrix(t, out, 2),
+                                                    ts_temp(t, ts_expand_dims(places, TS_SHAPE(1))),
+                                                    y, 0, TS_OVERWRITE));
+}
+
+static ts_tensor *grouped_matmul(ts_invocation *c) {
+    const ts_tensor *weights =
+        ts_attribute_int(c, "transB", 0) ? ts_keep(c, ts_move_axis(c->in[1], -1, -2)) : c->in[1];
+    const ts_tensor *choices = ts_term_host(&c->temps, c->in[2], TS_INT64);
+    int64_t least, most;
+    if (!weights || !choices || ts_integer_range(choices, &least, &most))
+        return NULL;
+    if (weights->shape.rank != 3 || choices->shape.rank != 2 || least < 0 ||
+        most >= weights->shape.dims[0])
+        return ts_fail_null("it needs a stack of weights, and a matrix of choices among them");
+    ts_tensor *out = ts_tensor_new_like(
+        c->in[0], TS_SHAPE(choices->shape.dims[0], choices->shape.dims[1], weights->shape.dims[2]));
+    for (int64_t group = least; out && group <= most; group++)
+        out = ts_tensor_checked(out, multiply_group(c, weights, choices, group, out));
+    return out;
 }
 
 static ts_tensor *einsum(ts_invocation *c) {
@@ -49,8 +87,7 @@ static ts_tensor *determinant(ts_invocation *c) {
     return ts_cast(ts_keep(c, ts_binary(TS_OP_multiply, sign, magnitude)), c->in[0]->dtype);
 }
 
-const ts_operator ts_matmul_operators[] = {{"Det", 11, 1, 1, determinant},
-                                           {"Einsum", 12, 1, TS_MANY, einsum},
-                                           {"Gemm", 7, 2, 3, gemm},
-                                           {"MatMul", 1, 2, 2, matmul},
-                                           {0}};
+const ts_operator ts_matmul_operators[] = {
+    {"Det", 11, 1, 1, determinant}, {"Einsum", 12, 1, TS_MANY, einsum},
+    {"Gemm", 1, 2, 3, gemm},        {"GroupedMatMul", 29, 3, 4, grouped_matmul, .data_inputs = 2},
+    {"MatMul", 1, 2, 2, matmul},    {0}};

@@ -23,19 +23,52 @@ static ts_tensor *softmax(ts_invocation *c) {
     return ts_reshape(ts_keep(c, ts_softmax(rows, 1, ts_variant(c))), shape);
 }
 
+static bool trains(ts_invocation *c) {
+    bool tests = ts_attribute_int(c, "is_test", 1);
+    return ts_attribute_int(c, "training_mode", 0) || !tests || c->output_count > 1;
+}
+
 double ts_batch_norm_epsilon(ts_invocation *c) {
-    ts_attribute_float(c, "momentum", 0); // for training
-    if (ts_attribute_int(c, "training_mode", 0) || !ts_attribute_int(c, "is_test", 1) ||
-        c->output_count > 1)
-        ts_refuse(c, "training mode is not supported");
-    if (!ts_attribute_int(c, "spatial", 1))
-        ts_refuse(c, "spatial = 0 is not supported");
+    ts_attribute_float(c, "momentum", 0);
+    if (trains(c) || !ts_attribute_int(c, "spatial", 1))
+        ts_refuse(c, "it is not a fixed scale and shift of each channel");
     return ts_attribute_float(c, "epsilon", DEFAULT_EPSILON);
 }
 
+// Replaces the stored mean and variance by those of this batch, and gives their running averages.
+static ts_status measure_batch(ts_invocation *c, const ts_tensor *x, const ts_tensor **statistics,
+                               double momentum) {
+    ts_temps *t = &c->temps;
+    ts_shape axes = *TS_SHAPE(0);
+    for (int i = 2; x && i < x->shape.rank; i++)
+        axes.dims[axes.rank++] = i;
+    for (int i = 0; i < 2; i++) {
+        ts_tensor *now = ts_keep(c, i ? ts_variance(x, (ts_over){&axes}, 0)
+                                      : ts_mean(x, (ts_over){&axes}, TS_NO_DTYPE));
+        TS_TRY(
+            ts_give(c, 1 + i,
+                    ts_term3(t, TS_OP_multiply_add, ts_term2(t, TS_OP_subtract, statistics[i], now),
+                             ts_term_of(t, momentum), now)));
+        statistics[i] = now;
+    }
+    return TS_OK;
+}
+
+// When it is not `spatial`, each cell of an image counts as a channel.
 static ts_tensor *batch_norm(ts_invocation *c) {
-    return ts_batch_norm(c->in[0], c->in[3], c->in[4], (ts_affine){c->in[1], c->in[2]},
-                         ts_batch_norm_epsilon(c));
+    const ts_tensor *in[5];
+    bool spatial = ts_attribute_int(c, "spatial", 1) || c->in[0]->shape.rank < 2;
+    double momentum = ts_attribute_float(c, "momentum", 0.9);
+    for (int i = 0; i < 5; i++)
+        if (!(in[i] = spatial ? c->in[i]
+                      : i     ? ts_keep(c, ts_flatten(c->in[i]))
+                              : ts_term_matrix(&c->temps, c->in[0], 1)))
+            return NULL;
+    if (trains(c) && measure_batch(c, in[0], in + 3, momentum))
+        return NULL;
+    ts_tensor *y = ts_batch_norm(in[0], in[3], in[4], (ts_affine){in[1], in[2]},
+                                 ts_attribute_float(c, "epsilon", DEFAULT_EPSILON));
+    return spatial ? y : ts_reshape(ts_keep(c, y), &c->in[0]->shape);
 }
 
 static ts_tensor *instance_norm(ts_invocation *c) {
@@ -109,9 +142,13 @@ static ts_tensor *standardize(ts_invocation *c) {
     ts_temps *t = &c->temps;
     ts_list given = ts_attribute_list(c, "axes");
     ts_shape axes = given.given ? ts_list_shape(c, given) : *TS_SHAPE(0, 2, 3);
+    if (c->opset < 9 && ts_attribute_int(c, "across_channels", 0))
+        axes = *TS_SHAPE(0, 1, 2, 3);
     ts_tensor *centred =
         ts_term2(t, TS_OP_subtract, c->in[0],
                  ts_keep(c, ts_mean(c->in[0], (ts_over){&axes, true}, TS_NO_DTYPE)));
+    if (c->opset < 9 && !ts_attribute_int(c, "normalize_variance", 1))
+        return ts_tensor_retain(centred);
     ts_tensor *spread =
         ts_term1(t, TS_OP_sqrt, ts_keep(c, ts_variance(c->in[0], (ts_over){&axes, true}, 0)));
     return ts_binary(
@@ -148,10 +185,10 @@ static ts_tensor *local_response_norm(ts_invocation *c) {
         c->in[0]->dtype);
 }
 
-const ts_operator ts_normalize_operators[] = {{"BatchNormalization", 6, 5, 5, batch_norm},
+const ts_operator ts_normalize_operators[] = {{"BatchNormalization", 1, 5, 5, batch_norm},
                                               {"GroupNormalization", 18, 3, 3, group_norm},
                                               {"LpNormalization", 1, 1, 1, unit_length},
-                                              {"MeanVarianceNormalization", 9, 1, 1, standardize},
+                                              {"MeanVarianceNormalization", 1, 1, 1, standardize},
                                               {"RMSNormalization", 23, 2, 2, rms_norm},
                                               {"SimplifiedLayerNormalization", 1, 2, 2, rms_norm},
                                               {"InstanceNormalization", 1, 3, 3, instance_norm},

@@ -1,13 +1,12 @@
 // Quantised operators. Products of integers are made in floats that hold them exactly.
-#include <math.h>
+#include "graph/ops/quantize.h"
 
-#include "graph/operator.h"
-#include "graph/ops/terms.h"
 #include "tensor/gather.h"
 #include "tensor/matmul.h"
 #include "tensor/narrow.h"
 #include "tensor/normalize.h"
 #include "tensor/reduce.h"
+#include <math.h>
 
 static bool is_whole(ts_dtype dtype) {
     return ts_dtype_is_integer(dtype) || (dtype >= TS_INT4 && dtype <= TS_UINT2);
@@ -32,9 +31,8 @@ static ts_tensor *spread(ts_invocation *c, const ts_tensor *parameter, const ts_
     return ts_keep(c, ts_take(parameter, blocks, axis));
 }
 
-// `scaled` plus the zero point, which may be NULL, brought into `dtype`.
-static ts_tensor *settle(ts_temps *t, const ts_tensor *scaled, const ts_tensor *zero,
-                         ts_dtype dtype, bool saturate) {
+ts_tensor *ts_settle(ts_temps *t, const ts_tensor *scaled, const ts_tensor *zero, ts_dtype dtype,
+                     bool saturate) {
     bool is_narrow = ts_dtype_kind(dtype) == TS_KIND_NARROW,
          is_signed = ts_dtype_kind(dtype) == TS_KIND_SIGNED || dtype == TS_INT4 || dtype == TS_INT2;
     double most =
@@ -49,21 +47,17 @@ static ts_tensor *settle(ts_temps *t, const ts_tensor *scaled, const ts_tensor *
                    dtype);
 }
 
-static ts_status chosen_dtype(ts_invocation *c, const char *attribute, ts_dtype *dtype) {
-    int64_t number = ts_attribute_int(c, attribute, 0);
-    return number ? ts_onnx_dtype(number, dtype) : TS_OK;
-}
-
 static ts_tensor *quantize(ts_invocation *c) {
     const ts_tensor *x = c->in[0], *zero = ts_input(c, 2);
-    ts_dtype dtype = zero ? zero->dtype : TS_UINT8,
-             precision = ts_dtype_is_inexact(c->in[1]->dtype) ? c->in[1]->dtype : TS_FLOAT32;
-    if (chosen_dtype(c, "output_dtype", &dtype) || chosen_dtype(c, "precision", &precision) ||
-        (zero && !(zero = spread(c, zero, x, TS_FLOAT32))))
+    ts_dtype dtype = ts_attribute_dtype(c, "output_dtype", zero ? zero->dtype : TS_UINT8),
+             precision = ts_attribute_dtype(c, "precision",
+                                            ts_dtype_is_inexact(c->in[1]->dtype) ? c->in[1]->dtype
+                                                                                 : TS_FLOAT32);
+    if (zero && !(zero = spread(c, zero, x, TS_FLOAT32)))
         return NULL;
     ts_tensor *scaled = ts_term2(&c->temps, TS_OP_divide, ts_term_as(&c->temps, x, precision),
                                  spread(c, c->in[1], x, precision));
-    return settle(&c->temps, scaled, zero, dtype, ts_attribute_int(c, "saturate", 1));
+    return ts_settle(&c->temps, scaled, zero, dtype, ts_attribute_int(c, "saturate", 1));
 }
 
 static ts_tensor *dequantize(ts_invocation *c) {
@@ -73,30 +67,32 @@ static ts_tensor *dequantize(ts_invocation *c) {
     ts_tensor *steps = ts_term_as(t, x, TS_FLOAT32);
     if (ts_input(c, 2))
         steps = ts_term2(t, TS_OP_subtract, steps, spread(c, c->in[2], x, TS_FLOAT32));
-    return chosen_dtype(c, "output_dtype", &dtype)
-               ? NULL
-               : ts_cast(ts_term2(t, TS_OP_multiply, steps, spread(c, c->in[1], x, TS_FLOAT32)),
-                         dtype);
+    return ts_cast(ts_term2(t, TS_OP_multiply, steps, spread(c, c->in[1], x, TS_FLOAT32)),
+                   ts_attribute_dtype(c, "output_dtype", dtype));
 }
 
 // The range always has zero in it. All zeros get a scale of 1, as in ONNX Runtime.
-static ts_tensor *quantize_dynamically(ts_invocation *c) {
-    ts_temps *t = &c->temps;
-    const ts_tensor *x = c->in[0], *zero = ts_term_of(t, 0);
+ts_quantized ts_quantize_by_range(ts_temps *t, const ts_tensor *x) {
+    const ts_tensor *zero = ts_term_of(t, 0);
     ts_tensor *most = ts_term2(
-        t, TS_OP_maximum, ts_keep(c, ts_reduce(TS_REDUCE_max, x, (ts_over){0}, TS_NO_DTYPE)), zero);
+        t, TS_OP_maximum, ts_temp(t, ts_reduce(TS_REDUCE_max, x, (ts_over){0}, TS_NO_DTYPE)), zero);
     ts_tensor *least = ts_term2(
-        t, TS_OP_minimum, ts_keep(c, ts_reduce(TS_REDUCE_min, x, (ts_over){0}, TS_NO_DTYPE)), zero);
+        t, TS_OP_minimum, ts_temp(t, ts_reduce(TS_REDUCE_min, x, (ts_over){0}, TS_NO_DTYPE)), zero);
     ts_tensor *scale =
         ts_term2(t, TS_OP_divide, ts_term2(t, TS_OP_subtract, most, least), ts_term_of(t, 255));
     scale = ts_term3(t, TS_OP_where, scale, scale, ts_term_of(t, 1));
-    ts_tensor *point =
-        ts_keep(c, settle(t, ts_term2(t, TS_OP_divide, ts_term1(t, TS_OP_negative, least), scale),
-                          NULL, TS_UINT8, true));
-    if (!point || c->output_count != 3)
-        return point ? ts_fail_null("it must have three outputs") : NULL;
-    c->out[1] = ts_tensor_retain(scale), c->out[2] = ts_tensor_retain(point);
-    return settle(t, ts_term2(t, TS_OP_divide, x, scale), point, TS_UINT8, true);
+    ts_tensor *point = ts_temp(
+        t, ts_settle(t, ts_term2(t, TS_OP_divide, ts_term1(t, TS_OP_negative, least), scale), NULL,
+                     TS_UINT8, true));
+    return (ts_quantized){
+        point ? ts_temp(t, ts_settle(t, ts_term2(t, TS_OP_divide, x, scale), point, TS_UINT8, true))
+              : NULL,
+        scale, point};
+}
+
+static ts_tensor *quantize_dynamically(ts_invocation *c) {
+    ts_quantized q = ts_quantize_by_range(&c->temps, c->in[0]);
+    return ts_give(c, 1, q.scale) || ts_give(c, 2, q.zero) ? NULL : ts_tensor_retain(q.steps);
 }
 
 // A parameter with an entry for each place on `axis` of `x`, or one that already broadcasts.
@@ -148,8 +144,8 @@ static ts_tensor *requantize(ts_invocation *c, const ts_tensor *sums, int a_axis
                                  along(c, c->in[B_SCALE], sums, b_axis));
     factor = ts_term2(t, TS_OP_divide, factor, along(c, c->in[SCALE], sums, a_axis));
     const ts_tensor *zero = ts_term_as(t, along(c, c->in[ZERO], sums, a_axis), TS_FLOAT32);
-    return zero ? settle(t, ts_term2(t, TS_OP_multiply, ts_term_as(t, sums, TS_FLOAT32), factor),
-                         zero, c->in[ZERO]->dtype, true)
+    return zero ? ts_settle(t, ts_term2(t, TS_OP_multiply, ts_term_as(t, sums, TS_FLOAT32), factor),
+                            zero, c->in[ZERO]->dtype, true)
                 : NULL;
 }
 
@@ -170,4 +166,6 @@ const ts_operator ts_quantize_operators[] = {
     {"QLinearConv", 10, 8, 9, conv_quantized},
     {"QLinearMatMul", 10, 8, 8, matmul_quantized},
     {"QuantizeLinear", 10, 2, 3, quantize},
+    {"com.microsoft.DequantizeLinear", 1, 2, 3, dequantize},
+    {"com.microsoft.QuantizeLinear", 1, 2, 3, quantize},
     {0}};

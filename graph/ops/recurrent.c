@@ -16,7 +16,23 @@ typedef struct {
     const char *name;
     ts_op op; // which takes alpha and beta if its arity has room for them
     double alpha, beta;
+    enum { PLAIN, THRESHOLDED, SCALED } form; // the last two are no single op, and take one and two
 } activation;
+
+static int arity_of(const activation *a) {
+    return a->form == PLAIN ? ts_ops[a->op].arity : 1 + (int)a->form;
+}
+
+static ts_tensor *apply(ts_temps *t, const activation *a, const ts_tensor *x) {
+    ts_tensor *alpha = arity_of(a) > 1 ? ts_term_of(t, a->alpha) : NULL,
+              *beta = arity_of(a) > 2 ? ts_term_of(t, a->beta) : NULL;
+    if (a->form == THRESHOLDED)
+        return ts_ternary(TS_OP_where, ts_term2(t, TS_OP_greater, x, alpha), x, ts_term_of(t, 0));
+    if (a->form == SCALED)
+        return ts_binary(TS_OP_multiply, ts_term1(t, a->op, ts_term2(t, TS_OP_multiply, x, beta)),
+                         alpha);
+    return ts_ternary(a->op, x, alpha, beta);
+}
 
 typedef struct {
     int gates, directions;
@@ -41,10 +57,7 @@ static ts_tensor *activate(ts_temps *t, const pass *p, int which, const ts_tenso
     if (clips && p->n->limit < INFINITY)
         x = ts_term3(&own, TS_OP_clip, x, ts_term_of(&own, -p->n->limit),
                      ts_term_of(&own, p->n->limit));
-    int arity = ts_ops[a->op].arity;
-    return ts_temp(
-        t, ts_temps_end(&own, ts_ternary(a->op, x, arity > 1 ? ts_term_of(&own, a->alpha) : NULL,
-                                         arity > 2 ? ts_term_of(&own, a->beta) : NULL)));
+    return ts_temp(t, ts_temps_end(&own, apply(&own, a, x)));
 }
 
 static ts_tensor *gate(ts_temps *t, const pass *p, const ts_tensor *all, int first, int count) {
@@ -169,6 +182,8 @@ static void read_activations(ts_invocation *c, network *n) {
                                        {"LeakyRelu", TS_OP_leaky_relu, 0.01},
                                        {"HardSigmoid", TS_OP_hardsigmoid, 0.2, 0.5},
                                        {"Elu", TS_OP_elu, 1},
+                                       {"ThresholdedRelu", TS_OP_relu, 1, 0, THRESHOLDED},
+                                       {"ScaledTanh", TS_OP_tanh, 1, 1, SCALED},
                                        {"Softsign", TS_OP_softsign},
                                        {"Softplus", TS_OP_softplus}};
     const ts_onnx_attribute *names = ts_attribute(c, "activations", TS_ATTRIBUTE_STRINGS);
@@ -183,9 +198,9 @@ static void read_activations(ts_invocation *c, network *n) {
             *a = strcasecmp(name, known[k].name) == 0 ? known[k] : *a;
         if (!a->name)
             ts_refuse(c, "the activation %s is not supported", name);
-        if (ts_ops[a->op].arity > 1 && alphas && alpha < alphas->count)
+        if (arity_of(a) > 1 && alphas && alpha < alphas->count)
             a->alpha = alphas->floats[alpha++];
-        if (ts_ops[a->op].arity > 2 && betas && beta < betas->count)
+        if (arity_of(a) > 2 && betas && beta < betas->count)
             a->beta = betas->floats[beta++];
     }
 }

@@ -142,6 +142,23 @@ static ts_tensor *accumulate(ts_invocation *c) {
         order);
 }
 
+// Each round adds in what lies twice as far back as in the one before.
+static ts_tensor *running_log_sum_exp(ts_invocation *c) {
+    const ts_tensor *x = c->in[0];
+    int axis;
+    if (ts_shape_axis(&x->shape, ts_attribute_int(c, "axis", 0), &axis))
+        return NULL;
+    ts_tensor *y = ts_cast(x, TS_FLOAT64), *nothing = ts_keep(c, ts_weak_float(-INFINITY));
+    for (int64_t reach = 1; y && reach < x->shape.dims[axis]; reach *= 2) {
+        int64_t before[TS_MAX_RANK] = {0}, after[TS_MAX_RANK] = {0};
+        before[axis] = reach, after[axis] = -reach;
+        ts_tensor *earlier = ts_pad(y, before, after, TS_PAD_CONSTANT, nothing);
+        ts_tensor_replace(&y, ts_binary(TS_OP_logaddexp, y, earlier));
+        ts_tensor_release(earlier);
+    }
+    return ts_cast(ts_keep(c, y), x->dtype);
+}
+
 static ts_tensor *top(ts_invocation *c) {
     int64_t k = c->opset < 10 ? ts_attribute_needed_int(c, "k") : ts_input_int(c, 1, -1),
             axis = ts_attribute_int(c, "axis", -1);
@@ -161,6 +178,7 @@ const ts_operator ts_reduce_operators[] = {
     {"CumSum", 11, 2, 2, accumulate, SUM, 1},
     {"GlobalLpPool", 2, 1, 1, global_norm_pool},
     {"GlobalMaxPool", 1, 1, 1, global_pool, MAX},
+    {"LogCumSumExp", 29, 1, 1, running_log_sum_exp},
     {"ReduceL1", 1, 1, 2, reduce, L1, .data_inputs = 1},
     {"ReduceL2", 1, 1, 2, reduce, L2, .data_inputs = 1},
     {"ReduceLogSum", 1, 1, 2, reduce, LOG_SUM, .data_inputs = 1},

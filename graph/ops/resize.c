@@ -88,21 +88,33 @@ static ts_tensor *resize_by_scales(ts_invocation *c) {
     return ts_resize(c->in[0], &t.shape, t.scales, &options);
 }
 
+static ts_status read_box(const ts_tensor *given, const target *t, ts_resize_options *options) {
+    double ends[2 * TS_MAX_RANK];
+    if (!given || given->size != 2 * (int64_t)t->count)
+        return ts_fail("its box needs a start and an end for each axis");
+    TS_TRY(ts_read(given, TS_FLOAT64, ends));
+    for (int i = 0; i < t->shape.rank; i++)
+        options->box[i][1] = 1;
+    for (int i = 0; i < 2 * t->count; i++)
+        options->box[t->axes[i % t->count]][i / t->count] = ends[i];
+    return TS_OK;
+}
+
 static ts_tensor *resize(ts_invocation *c) {
     if (c->opset < 11)
         return resize_by_scales(c);
     ts_resize_options options = {.cubic_coefficient = ts_attribute_float(c, "cubic_coeff_a", -0.75),
                                  .antialias = ts_attribute_int(c, "antialias", 0),
-                                 .exclude_outside = ts_attribute_int(c, "exclude_outside", 0)};
-    ts_attribute_float(c, "extrapolation_value",
-                       0); // like the second input, only for a grid that is refused
+                                 .exclude_outside = ts_attribute_int(c, "exclude_outside", 0),
+                                 .outside = ts_attribute_float(c, "extrapolation_value", 0)};
     const char *policy = ts_attribute_string(c, "keep_aspect_ratio_policy", "stretch");
     const ts_tensor *scales = ts_input(c, 2);
     target t = {0};
     if (ts_resize_parse(&options, ts_attribute_string(c, "mode", "nearest"),
                         ts_attribute_string(c, "coordinate_transformation_mode", "half_pixel"),
                         ts_attribute_string(c, "nearest_mode", "round_prefer_floor")) ||
-        read_axes(c, &t))
+        read_axes(c, &t) ||
+        (options.grid == TS_GRID_CROP && read_box(ts_input(c, 1), &t, &options)))
         return NULL;
     if (scales && scales->size ? scale_by(&t, scales) : size_to(&t, ts_input_list(c, 3), policy))
         return NULL;

@@ -1,20 +1,33 @@
 // Operators that read or write at positions which tensors hold.
-#include <string.h>
-
 #include "graph/operator.h"
 #include "graph/ops/terms.h"
 #include "tensor/gather.h"
 
-static ts_op read_merge(ts_invocation *c) {
-    static const char *const names[] = {"none", "add", "mul", "max", "min"};
+// Writes `values` at the node's positions in `target`.
+typedef ts_status (*scatterer)(ts_invocation *c, const ts_tensor *target, const ts_tensor *values,
+                               ts_op merge);
+
+static ts_tensor *scatter_mean(ts_invocation *c, scatterer put) {
+    ts_temps *t = &c->temps;
+    const ts_tensor *x = c->in[0], *one = ts_term_whole(t, 1);
+    bool whole = ts_dtype_is_integer(x->dtype);
+    ts_dtype wide = !whole ? TS_FLOAT64 : ts_dtype_of(ts_dtype_kind(x->dtype), 8);
+    ts_tensor *sums = ts_keep(c, ts_full(ts_tensor_device(x), wide, &x->shape, x)),
+              *counts = ts_keep(c, ts_full(ts_tensor_device(x), wide, &x->shape, one));
+    if (!sums || !counts || put(c, sums, ts_term_as(t, c->in[2], wide), TS_OP_add) ||
+        put(c, counts, one, TS_OP_add))
+        return NULL;
+    return ts_cast(ts_term2(t, whole ? TS_OP_floor_divide : TS_OP_divide, sums, counts), x->dtype);
+}
+
+static ts_tensor *scatter(ts_invocation *c, scatterer put) {
     static const ts_op merges[] = {TS_OVERWRITE, TS_OP_add, TS_OP_multiply, TS_OP_maximum,
                                    TS_OP_minimum};
-    const char *name = ts_attribute_string(c, "reduction", "none");
-    for (int i = 0; i < TS_COUNT(names); i++)
-        if (strcmp(name, names[i]) == 0)
-            return merges[i];
-    ts_refuse(c, "the reduction '%s' is not supported", name);
-    return TS_OVERWRITE;
+    int chosen = ts_attribute_choice(c, "reduction", "none add mul max min mean");
+    if (chosen == TS_COUNT(merges))
+        return scatter_mean(c, put);
+    ts_tensor *result = ts_copy(c->in[0]);
+    return result ? ts_tensor_checked(result, put(c, result, c->in[2], merges[chosen])) : NULL;
 }
 
 // ONNX lets the indices be shorter than the data on the other axes, where NumPy broadcasts.
@@ -34,11 +47,14 @@ static ts_tensor *gather_elements(ts_invocation *c) {
     return ts_take_along_axis(reached_part(c, c->in[0], axis), c->in[1], axis);
 }
 
-static ts_tensor *scatter_elements(ts_invocation *c) {
+static ts_status put_elements(ts_invocation *c, const ts_tensor *target, const ts_tensor *values,
+                              ts_op merge) {
     int64_t axis = ts_attribute_int(c, "axis", 0);
-    ts_tensor *result = ts_copy(c->in[0]);
-    return ts_tensor_checked(result, ts_put_along_axis(reached_part(c, result, axis), c->in[1],
-                                                       c->in[2], axis, read_merge(c)));
+    return ts_put_along_axis(reached_part(c, target, axis), c->in[1], values, axis, merge);
+}
+
+static ts_tensor *scatter_elements(ts_invocation *c) {
+    return scatter(c, put_elements);
 }
 
 // The last axis of the indices holds coordinates, after `batch` axes that the two share.
@@ -70,14 +86,18 @@ static ts_tensor *gather_coordinates(ts_invocation *c) {
     return result;
 }
 
-static ts_tensor *scatter_coordinates(ts_invocation *c) {
+static ts_status put_coordinates(ts_invocation *c, const ts_tensor *target, const ts_tensor *values,
+                                 ts_op merge) {
     ts_selection s = {0};
-    ts_tensor *result = ts_copy(c->in[0]);
-    ts_status status = !result || select_coordinates(c, &s, result, 0)
+    ts_status status = select_coordinates(c, &s, target, 0)
                            ? TS_FAILED
-                           : ts_selection_set(&s, result, c->in[2], read_merge(c));
+                           : ts_selection_set(&s, target, values, merge);
     ts_selection_clear(&s);
-    return ts_tensor_checked(result, status);
+    return status;
+}
+
+static ts_tensor *scatter_coordinates(ts_invocation *c) {
+    return scatter(c, put_coordinates);
 }
 
 static ts_tensor *reverse_sequences(ts_invocation *c) {

@@ -48,8 +48,10 @@ static ts_tensor *split(ts_invocation *c) {
 }
 
 static ts_tensor *slice(ts_invocation *c) {
-    ts_list starts = ts_moved_list(c, "starts", 10, 1), ends = ts_moved_list(c, "ends", 10, 2);
-    ts_list axes = ts_moved_list(c, "axes", 10, 3), steps = ts_input_list(c, 4);
+    int since = ts_variant(c);
+    ts_list starts = ts_moved_list(c, "starts", since, 1),
+            ends = ts_moved_list(c, "ends", since, 2);
+    ts_list axes = ts_moved_list(c, "axes", since, 3), steps = ts_input_list(c, 4);
     if (ends.count != starts.count || (axes.given && axes.count != starts.count) ||
         (steps.given && steps.count != starts.count))
         return ts_fail_null("its starts, ends, axes and steps differ in length");
@@ -64,6 +66,13 @@ static ts_tensor *slice(ts_invocation *c) {
 
 static ts_tensor *gather(ts_invocation *c) {
     return ts_take(c->in[0], c->in[1], ts_attribute_int(c, "axis", 0));
+}
+
+// Cropping more than an axis has eats into the padding at its other end.
+static void limit_crop(int64_t length, int64_t *before, int64_t *after) {
+    int64_t *crop = *before < *after ? before : after, *other = crop == before ? after : before;
+    if (*crop<-length && * other> 0)
+        *other += *crop + length, *crop = -length;
 }
 
 static ts_tensor *pad(ts_invocation *c) {
@@ -83,6 +92,8 @@ static ts_tensor *pad(ts_invocation *c) {
         if (ts_shape_axis(&x->shape, axes.given ? axes.items[i] : i, &axis))
             return NULL;
         before[axis] = pads.items[i], after[axis] = pads.items[count + i];
+        if (mode == TS_PAD_CONSTANT)
+            limit_crop(x->shape.dims[axis], &before[axis], &after[axis]);
     }
     if (value && value->size == 0)
         value = NULL;
@@ -94,8 +105,27 @@ static ts_tensor *pad(ts_invocation *c) {
     return ts_pad(x, before, after, mode, value);
 }
 
-const ts_operator ts_select_operators[] = {
-    {"Concat", 4, 1, TS_MANY, concat},           {"Gather", 1, 2, 2, gather, .data_inputs = 1},
+static ts_tensor *crop_or_pad(ts_invocation *c) {
+    const ts_shape *shape = &c->in[0]->shape;
+    ts_list wanted = ts_input_list(c, 1), axes = ts_attribute_list(c, "axes");
+    int64_t before[TS_MAX_RANK] = {0}, after[TS_MAX_RANK] = {0};
+    if (wanted.count != (axes.given ? axes.count : shape->rank))
+        return ts_fail_null("it needs a length for each of its axes");
+    for (int i = 0, axis; i < wanted.count; i++) {
+        if (ts_shape_axis(shape, axes.given ? axes.items[i] : i, &axis))
+            return NULL;
+        int64_t added = TS_MAX(wanted.items[i], -1) - shape->dims[axis];
+        before[axis] = added / 2, after[axis] = added - added / 2;
+    }
+    return ts_pad(c->in[0], before, after, TS_PAD_CONSTANT, NULL);
+}
 
-    {"Pad", 2, 1, 4, pad, .data_inputs = 1},     {"Slice", 1, 1, 5, slice, .data_inputs = 1},
-    {"Split", 2, 1, 2, split, .data_inputs = 1}, {0}};
+const ts_operator ts_select_operators[] = {
+    {"Concat", 4, 1, TS_MANY, concat},
+    {"Gather", 1, 2, 2, gather, .data_inputs = 1},
+    {"Pad", 2, 1, 4, pad, .data_inputs = 1},
+    {"Slice", 1, 1, 5, slice, 10, .data_inputs = 1},
+    {"DynamicSlice", 1, 3, 4, slice, 0, .data_inputs = 1},
+    {"CenterCropPad", 18, 2, 2, crop_or_pad, .data_inputs = 1},
+    {"Split", 2, 1, 2, split, .data_inputs = 1},
+    {0}};

@@ -1,6 +1,4 @@
 // Operators that give the same elements another shape.
-#include <string.h>
-
 #include "graph/operator.h"
 #include "graph/ops/terms.h"
 #include "tensor/create.h"
@@ -9,20 +7,6 @@
 
 static ts_tensor *identity(ts_invocation *c) {
     return ts_tensor_retain(c->in[0]);
-}
-
-static ts_tensor *dropout(ts_invocation *c) {
-    ts_attribute_float(c, "ratio", 0), ts_attribute_int(c, "seed", 0); // for training
-    if (ts_input_int(c, 2, 0) && ts_input_float(c, 1, 0.5) != 0)
-        return ts_fail_null("training mode is not supported");
-    const ts_tensor *x = c->in[0];
-    if (c->output_count > 1) {
-        ts_tensor *kept =
-            ts_keep(c, ts_full(ts_tensor_device(x), c->opset < 10 ? x->dtype : TS_BOOL,
-                               TS_SCALAR_SHAPE, ts_keep(c, ts_weak_integer(1))));
-        c->out[1] = ts_broadcast_to(kept, &x->shape);
-    }
-    return ts_tensor_retain(x);
 }
 
 static ts_tensor *reshape(ts_invocation *c) {
@@ -88,11 +72,9 @@ static ts_tensor *regroup(ts_invocation *c, const ts_shape *parts, const ts_shap
 
 // Reads the size of a block, and whether channels go before the cells of a block.
 static ts_status read_blocks(ts_invocation *c, int64_t *size, bool *channels_first) {
-    const char *mode = ts_attribute_string(c, "mode", "DCR");
+
     *size = ts_attribute_needed_int(c, "blocksize");
-    *channels_first = strcmp(mode, "CRD") == 0;
-    if (!*channels_first && strcmp(mode, "DCR") != 0)
-        return ts_fail("the mode must be DCR or CRD, not '%s'", mode);
+    *channels_first = ts_attribute_choice(c, "mode", "DCR CRD");
     return c->in[0]->shape.rank == 4 && *size >= 1 && *size <= 1 << 15
                ? TS_OK
                : ts_fail("it needs 4 axes and a block size from 1 to 2^15");
@@ -124,10 +106,12 @@ static ts_tensor *space_to_depth(ts_invocation *c) {
 }
 
 const ts_operator ts_shape_operators[] = {{"DepthToSpace", 1, 1, 1, depth_to_space},
-                                          {"Dropout", 7, 1, 3, dropout, .data_inputs = 1},
+
                                           {"Expand", 8, 2, 2, expand, .data_inputs = 1},
                                           {"Flatten", 1, 1, 1, flatten},
-                                          {"Identity", 1, 1, 1, identity},
+                                          {"Identity", 1, 1, 1, identity, .traits = TS_COLLECTS},
+                                          {"MemcpyFromHost", 1, 1, 1, identity},
+                                          {"MemcpyToHost", 1, 1, 1, identity},
                                           {"Reshape", 5, 2, 2, reshape, .data_inputs = 1},
                                           {"SpaceToDepth", 1, 1, 1, space_to_depth},
                                           {"Squeeze", 1, 1, 2, squeeze, .data_inputs = 1},

@@ -5,6 +5,8 @@
 #include "tensor/copy.h"
 #include "tensor/create.h"
 #include "tensor/map.h"
+#include "tensor/reduce.h"
+#include "tensor/transfer.h"
 #include "tensor/view.h"
 
 static inline ts_tensor *ts_term_of(ts_temps *t, double value) {
@@ -30,6 +32,24 @@ static inline ts_tensor *ts_term3(ts_temps *t, ts_op op, const ts_tensor *a, con
 
 static inline ts_tensor *ts_term_as(ts_temps *t, const ts_tensor *x, ts_dtype dtype) {
     return ts_temp(t, ts_cast(x, dtype));
+}
+
+// Over those axes, or with NULL over all.
+static inline ts_tensor *ts_term_sum(ts_temps *t, const ts_tensor *x, const ts_shape *axes,
+                                     bool keepdims) {
+    return ts_temp(t, ts_reduce(TS_REDUCE_sum, x, (ts_over){axes, keepdims}, TS_NO_DTYPE));
+}
+
+// Contiguous and on the host, for TS_ELEMENTS.
+static inline ts_tensor *ts_term_host(ts_temps *t, const ts_tensor *x, ts_dtype dtype) {
+    ts_tensor *host = ts_to_device(x, &ts_cpu);
+    ts_tensor_replace(&host, ts_arrange(host, dtype, NULL));
+    return ts_temp(t, host);
+}
+
+// On the device of `other`.
+static inline ts_tensor *ts_term_beside(ts_temps *t, const ts_tensor *x, const ts_tensor *other) {
+    return other ? ts_temp(t, ts_to_device(x, ts_tensor_device(other))) : NULL;
 }
 
 // `x` as a matrix, whose rows are the axes before `axis` and whose columns are the rest.

@@ -10,7 +10,7 @@ static ts_shape list_named(ts_invocation *c, const char *name) {
     return ts_list_shape(c, ts_attribute_list(c, name));
 }
 
-static ts_window_lists read_window(ts_invocation *c, ts_window *window) {
+ts_window_lists ts_read_window(ts_invocation *c, ts_window *window) {
     ts_window_lists lists = {list_named(c, "kernel_shape"), list_named(c, "strides"),
                              list_named(c, "dilations"), list_named(c, "pads")};
     const char *padding = ts_attribute_string(c, "auto_pad", "NOTSET");
@@ -29,7 +29,7 @@ ts_tensor *ts_convolve(ts_invocation *c, const ts_tensor *x, const ts_tensor *we
     ts_conv_parameters p = {.groups = ts_attribute_int(c, "group", 1),
                             .relu = c->fusion.relu,
                             .prepared = c->fusion.prepared};
-    ts_window_lists lists = read_window(c, &p.window);
+    ts_window_lists lists = ts_read_window(c, &p.window);
     if (!x || !weights || ts_conv_init(&p, x, weights, lists))
         return NULL;
     for (int i = 0; i < lists.size.rank; i++)
@@ -46,7 +46,7 @@ static ts_tensor *convolution(ts_invocation *c) {
 
 static ts_tensor *pool(ts_invocation *c) {
     ts_pool_parameters p = {.average = ts_variant(c)};
-    ts_window_lists lists = read_window(c, &p.window);
+    ts_window_lists lists = ts_read_window(c, &p.window);
     p.window.ceil_mode = ts_attribute_int(c, "ceil_mode", 0);
     if (p.average)
         p.count_padding = ts_attribute_int(c, "count_include_pad", 0);
@@ -54,14 +54,18 @@ static ts_tensor *pool(ts_invocation *c) {
         ts_attribute_int(c, "storage_order", 0); // only for the second output
     if (lists.size.rank == 0)
         return ts_fail_null("the attribute 'kernel_shape' is missing");
-    return ts_window_init(&p.window, &c->in[0]->shape, &lists) ? NULL : ts_pool_window(c->in[0], p);
+    ts_tensor *y =
+        ts_window_init(&p.window, &c->in[0]->shape, &lists) ? NULL : ts_pool_window(c->in[0], p);
+    return !p.average && ts_wants(c, 1)
+               ? ts_tensor_checked(y, ts_give(c, 1, ts_maximum_positions(c, y, p.window)))
+               : y;
 }
 
 // The sum over a window is its mean, padding counted, times its size. Cells past the padding are
 // not counted, so a window that hangs over gets padding for them.
 static ts_tensor *norm_pool(ts_invocation *c) {
     ts_pool_parameters p = {.average = true, .count_padding = true};
-    ts_window_lists lists = read_window(c, &p.window);
+    ts_window_lists lists = ts_read_window(c, &p.window);
     double power = (double)ts_attribute_int(c, "p", 2), cells = 1;
     p.window.ceil_mode = ts_attribute_int(c, "ceil_mode", 0);
     ts_shape shape;
@@ -112,7 +116,7 @@ static ts_status crop_transposed(ts_invocation *c, ts_window *window, const ts_s
 
 static ts_tensor *transposed_convolution(ts_invocation *c) {
     ts_conv_parameters p = {.groups = ts_attribute_int(c, "group", 1)};
-    if (ts_conv_init(&p, c->in[0], c->in[1], read_window(c, &p.window)) ||
+    if (ts_conv_init(&p, c->in[0], c->in[1], ts_read_window(c, &p.window)) ||
         crop_transposed(c, &p.window, &c->in[0]->shape))
         return NULL;
     return ts_conv_transpose(c->in[0], c->in[1], ts_input(c, 2), p);

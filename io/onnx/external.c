@@ -46,6 +46,8 @@ static bool stays_inside(const char *location) {
 }
 
 static ts_storage *map_file(const ts_onnx_model *model, const char *location) {
+    if (!model->folder)
+        return ts_fail_null("it lies in '%s', and a model in memory has no folder", location);
     if (!stays_inside(location))
         return ts_fail_null("its location '%s' is outside the model's folder", location);
     char *path = ts_heap_format("%s/%s", model->folder, location);

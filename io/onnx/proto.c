@@ -12,10 +12,10 @@
 typedef ts_status (*parser)(ts_arena *arena, ts_wire message, void *item);
 
 static ts_status fail_damaged(const char *part) {
-    return ts_fail("the model is damaged, in %s", part);
+    return ts_fail("the file is damaged, in %s", part);
 }
 
-static ts_status require_well_formed(ts_wire message, const char *part) {
+ts_status ts_onnx_require_well_formed(ts_wire message, const char *part) {
     for (ts_field field; ts_wire_next(&message, &field);)
         continue;
     return message.missing ? fail_damaged(part) : TS_OK;
@@ -61,19 +61,33 @@ static void *parse_list(ts_arena *arena, ts_wire message, uint32_t number, parse
                ? TS_OK                                                                      \
                : TS_FAILED)
 
-static ts_status parse_tensor(ts_arena *arena, ts_wire message, void *item) {
+static ts_status parse_shape(ts_wire message, uint32_t number, ts_shape *shape) {
+    ts_wire_numbers dims = {message, number, TS_WIRE_VARINT};
+    for (uint64_t length; ts_wire_next_number(&dims, &length);)
+        TS_TRY(ts_shape_append(shape, (int64_t)length));
+    return ts_shape_size(shape, &(int64_t){0});
+}
+
+ts_status ts_onnx_parse_tensor(ts_arena *arena, ts_wire message, void *item) {
     enum { DIMS = 1, DATA_TYPE = 2, NAME = 8 };
     ts_onnx_tensor *tensor = item;
-    TS_TRY(require_well_formed(message, "a tensor"));
+    TS_TRY(ts_onnx_require_well_formed(message, "a tensor"));
     tensor->message = message;
     TS_TRY(find_text(arena, message, NAME, &tensor->name));
-    ts_wire_numbers dims = {message, DIMS, TS_WIRE_VARINT};
-    for (uint64_t length; ts_wire_next_number(&dims, &length);)
-        TS_TRY(ts_shape_append(&tensor->shape, (int64_t)length));
-    if (ts_shape_size(&tensor->shape, &(int64_t){0}) ||
+    if (parse_shape(message, DIMS, &tensor->shape) ||
         ts_onnx_dtype((int64_t)ts_wire_find(message, DATA_TYPE).value, &tensor->dtype))
         return ts_fail_within("tensor '%s'", tensor->name);
     return TS_OK;
+}
+
+static ts_status parse_sparse(ts_arena *arena, ts_wire message, void *item) {
+    enum { VALUES = 1, INDICES = 2, DIMS = 3 };
+    ts_onnx_tensor *tensor = item, *parts = ts_arena_alloc(arena, 2, sizeof *parts);
+    if (!parts || ts_onnx_parse_tensor(arena, ts_wire_find(message, VALUES).bytes, &parts[0]) ||
+        ts_onnx_parse_tensor(arena, ts_wire_find(message, INDICES).bytes, &parts[1]))
+        return TS_FAILED;
+    *tensor = (ts_onnx_tensor){parts[0].name, parts[0].dtype, .parts = parts};
+    return parse_shape(message, DIMS, &tensor->shape);
 }
 
 // A lone number that is absent is zero.
@@ -118,11 +132,12 @@ static ts_status parse_subgraph(ts_arena *arena, ts_wire message, ts_onnx_attrib
 }
 
 static ts_status parse_attribute(ts_arena *arena, ts_wire message, void *item) {
-    enum { NAME = 1 };
+    enum { NAME = 1, REFERENCE = 21, SPARSE_TENSOR = 22 };
     ts_onnx_attribute *a = item;
-    TS_TRY(require_well_formed(message, "an attribute"));
+    TS_TRY(ts_onnx_require_well_formed(message, "an attribute"));
     TS_TRY(find_text(arena, message, NAME, &a->name));
-    a->type = attribute_type(message);
+    TS_TRY(find_text(arena, message, REFERENCE, &a->reference));
+    a->type = *a->reference ? 0 : attribute_type(message);
     uint32_t number = a->type + 1;
     switch (a->type) {
     case TS_ATTRIBUTE_FLOAT:
@@ -141,8 +156,14 @@ static ts_status parse_attribute(ts_arena *arena, ts_wire message, void *item) {
         return TS_OK;
     case TS_ATTRIBUTE_TENSOR:
         a->tensor = list_new(arena, 1, sizeof *a->tensor, &a->count);
-        return a->tensor ? parse_tensor(arena, ts_wire_find(message, number).bytes, a->tensor)
-                         : TS_FAILED;
+        return a->tensor
+                   ? ts_onnx_parse_tensor(arena, ts_wire_find(message, number).bytes, a->tensor)
+                   : TS_FAILED;
+    case TS_ATTRIBUTE_SPARSE:
+        a->type = TS_ATTRIBUTE_TENSOR, a->tensor = list_new(arena, 1, sizeof *a->tensor, &a->count);
+        return a->tensor
+                   ? parse_sparse(arena, ts_wire_find(message, SPARSE_TENSOR).bytes, a->tensor)
+                   : TS_FAILED;
     case TS_ATTRIBUTE_GRAPH:
         return parse_subgraph(arena, ts_wire_find(message, number).bytes, a);
     default:
@@ -151,12 +172,13 @@ static ts_status parse_attribute(ts_arena *arena, ts_wire message, void *item) {
 }
 
 static ts_status parse_node(ts_arena *arena, ts_wire message, void *item) {
-    enum { INPUT = 1, OUTPUT = 2, NAME = 3, OP_TYPE = 4, ATTRIBUTE = 5, DOMAIN = 7 };
+    enum { INPUT = 1, OUTPUT = 2, NAME = 3, OP_TYPE = 4, ATTRIBUTE = 5, DOMAIN = 7, OVERLOAD = 8 };
     ts_onnx_node *node = item;
-    TS_TRY(require_well_formed(message, "a node"));
+    TS_TRY(ts_onnx_require_well_formed(message, "a node"));
     TS_TRY(find_text(arena, message, NAME, &node->name));
     TS_TRY(find_text(arena, message, OP_TYPE, &node->op));
     TS_TRY(find_domain(arena, message, DOMAIN, &node->domain));
+    TS_TRY(find_text(arena, message, OVERLOAD, &node->overload));
     PARSE_LIST(INPUT, parse_text, node->inputs, node->input_count);
     PARSE_LIST(OUTPUT, parse_text, node->outputs, node->output_count);
     PARSE_LIST(ATTRIBUTE, parse_attribute, node->attributes, node->attribute_count);
@@ -177,37 +199,73 @@ static ts_status parse_port_shape(ts_arena *arena, ts_wire message, ts_onnx_port
     return TS_OK;
 }
 
+// A sparse tensor is taken as a dense one.
+static ts_status parse_type(ts_arena *arena, ts_wire type, ts_onnx_port *port, int depth) {
+    enum {
+        TENSOR = 1,
+        SEQUENCE = 4,
+        MAP = 5,
+        SPARSE = 8,
+        OPTIONAL = 9,
+        ELEMENT = 1,
+        SHAPE = 2,
+        MAP_VALUE = 2,
+        DEEPEST = 8
+    };
+    static const uint32_t fields[] = {TENSOR, SEQUENCE, MAP, OPTIONAL};
+    for (int kind = 0; kind < TS_COUNT(fields); kind++)
+        port->kind = ts_wire_count(type, fields[kind]) ? (ts_port_kind)kind : port->kind;
+    ts_wire message =
+        ts_wire_find(type, ts_wire_count(type, SPARSE) ? SPARSE : fields[port->kind]).bytes;
+    ts_field element = ts_wire_find(message, ELEMENT), shape = ts_wire_find(message, SHAPE);
+    port->dtype = TS_NO_DTYPE;
+    if (element.type == TS_WIRE_VARINT && element.value)
+        TS_TRY(ts_onnx_dtype((int64_t)element.value, &port->dtype));
+    if (port->kind == TS_PORT_TENSOR) {
+        port->ranked = shape.number;
+        return parse_port_shape(arena, shape.bytes, port);
+    }
+    if (depth == DEEPEST)
+        return ts_fail("its type is nested over %d deep", DEEPEST);
+    if (!(port->element = ts_arena_alloc(arena, 1, sizeof *port)))
+        return TS_FAILED;
+    port->element->name = port->name;
+    return parse_type(arena,
+                      ts_wire_find(message, port->kind == TS_PORT_MAP ? MAP_VALUE : ELEMENT).bytes,
+                      port->element, depth + 1);
+}
+
 static ts_status parse_port(ts_arena *arena, ts_wire message, void *item) {
-    enum { NAME = 1, TYPE = 2, TENSOR_TYPE = 1, ELEM_TYPE = 1, SHAPE = 2 };
-    static const char *const kinds[] = {
-        [4] = "sequence", [5] = "map", [8] = "sparse tensor", [9] = "optional"};
+    enum { NAME = 1, TYPE = 2 };
     ts_onnx_port *port = item;
-    *port = (ts_onnx_port){.kind = "tensor", .dtype = TS_NO_DTYPE};
-    TS_TRY(require_well_formed(message, "an input or output"));
+    TS_TRY(ts_onnx_require_well_formed(message, "an input or output"));
     TS_TRY(find_text(arena, message, NAME, &port->name));
-    ts_wire type = ts_wire_find(message, TYPE).bytes,
-            tensor = ts_wire_find(type, TENSOR_TYPE).bytes;
-    for (int i = 0; i < TS_COUNT(kinds); i++)
-        port->kind = kinds[i] && ts_wire_count(type, (uint32_t)i) ? kinds[i] : port->kind;
-    int64_t element = (int64_t)ts_wire_find(tensor, ELEM_TYPE).value;
-    ts_field shape = ts_wire_find(tensor, SHAPE);
-    port->ranked = shape.number;
-    if ((element && ts_onnx_dtype(element, &port->dtype)) ||
-        parse_port_shape(arena, shape.bytes, port))
-        return ts_fail_within("'%s'", port->name);
+    return parse_type(arena, ts_wire_find(message, TYPE).bytes, port, 0)
+               ? ts_fail_within("'%s'", port->name)
+               : TS_OK;
+}
+
+static ts_status add_sparse_weights(ts_arena *arena, ts_wire message, ts_onnx_graph *graph) {
+    enum { SPARSE_INITIALIZER = 15 };
+    ts_onnx_tensor *sparse, *dense = graph->weights;
+    int sparse_count, dense_count = graph->weight_count;
+    PARSE_LIST(SPARSE_INITIALIZER, parse_sparse, sparse, sparse_count);
+    if (sparse_count && !(graph->weights = list_new(arena, (int64_t)dense_count + sparse_count,
+                                                    sizeof *dense, &graph->weight_count)))
+        return TS_FAILED;
+    for (int i = 0; sparse_count && i < graph->weight_count; i++)
+        graph->weights[i] = i < dense_count ? dense[i] : sparse[i - dense_count];
     return TS_OK;
 }
 
 static ts_status parse_graph(ts_arena *arena, ts_wire message, ts_onnx_graph *graph) {
-    enum { NODE = 1, INITIALIZER = 5, INPUT = 11, OUTPUT = 12, SPARSE_INITIALIZER = 15 };
-    TS_TRY(require_well_formed(message, "its graph"));
-    if (ts_wire_count(message, SPARSE_INITIALIZER))
-        return ts_fail("the model has sparse weights, which tshell cannot read");
+    enum { NODE = 1, INITIALIZER = 5, INPUT = 11, OUTPUT = 12 };
+    TS_TRY(ts_onnx_require_well_formed(message, "its graph"));
     PARSE_LIST(NODE, parse_node, graph->nodes, graph->node_count);
-    PARSE_LIST(INITIALIZER, parse_tensor, graph->weights, graph->weight_count);
+    PARSE_LIST(INITIALIZER, ts_onnx_parse_tensor, graph->weights, graph->weight_count);
     PARSE_LIST(INPUT, parse_port, graph->inputs, graph->input_count);
     PARSE_LIST(OUTPUT, parse_port, graph->outputs, graph->output_count);
-    return TS_OK;
+    return add_sparse_weights(arena, message, graph);
 }
 
 static ts_status parse_opset(ts_arena *arena, ts_wire message, void *item) {
@@ -217,13 +275,46 @@ static ts_status parse_opset(ts_arena *arena, ts_wire message, void *item) {
     return find_domain(arena, message, DOMAIN, &opset->domain);
 }
 
+static ts_status parse_function(ts_arena *arena, ts_wire message, void *item) {
+    enum {
+        NAME = 1,
+        INPUT = 4,
+        OUTPUT = 5,
+        NODE = 7,
+        OPSETS = 9,
+        DOMAIN = 10,
+        DEFAULTS = 11,
+        OVERLOAD = 13
+    };
+    ts_onnx_function *f = item;
+    TS_TRY(ts_onnx_require_well_formed(message, "a function"));
+    TS_TRY(find_text(arena, message, NAME, &f->name));
+    TS_TRY(find_domain(arena, message, DOMAIN, &f->domain));
+    TS_TRY(find_text(arena, message, OVERLOAD, &f->overload));
+    PARSE_LIST(INPUT, parse_text, f->inputs, f->input_count);
+    PARSE_LIST(OUTPUT, parse_text, f->outputs, f->output_count);
+    PARSE_LIST(DEFAULTS, parse_attribute, f->defaults, f->default_count);
+    PARSE_LIST(NODE, parse_node, f->nodes, f->node_count);
+    PARSE_LIST(OPSETS, parse_opset, f->opsets.items, f->opsets.count);
+    return TS_OK;
+}
+
+static ts_status parse_property(ts_arena *arena, ts_wire message, void *item) {
+    enum { KEY = 1, VALUE = 2 };
+    ts_onnx_property *property = item;
+    TS_TRY(find_text(arena, message, KEY, &property->key));
+    return find_text(arena, message, VALUE, &property->value);
+}
+
 enum {
     IR_VERSION = 1,
     PRODUCER_NAME = 2,
     PRODUCER_VERSION = 3,
     MODEL_VERSION = 5,
     GRAPH = 7,
-    OPSET_IMPORT = 8
+    OPSET_IMPORT = 8,
+    METADATA = 14,
+    FUNCTIONS = 25
 };
 
 static ts_status require_whole(ts_wire message) {
@@ -243,13 +334,14 @@ static ts_status require_whole(ts_wire message) {
 
 static ts_status parse_model(ts_onnx_model *model) {
     ts_arena *arena = &model->arena;
-    ts_wire message = {(const uint8_t *)model->file->base,
-                       (const uint8_t *)model->file->base + model->file->bytes};
+    ts_wire message = ts_onnx_contents(model);
     TS_TRY(require_whole(message));
     model->ir_version = (int64_t)ts_wire_find(message, IR_VERSION).value;
     TS_TRY(find_text(arena, message, PRODUCER_NAME, &model->producer));
     TS_TRY(find_text(arena, message, PRODUCER_VERSION, &model->producer_version));
-    PARSE_LIST(OPSET_IMPORT, parse_opset, model->opsets, model->opset_count);
+    PARSE_LIST(OPSET_IMPORT, parse_opset, model->opsets.items, model->opsets.count);
+    PARSE_LIST(FUNCTIONS, parse_function, model->functions, model->function_count);
+    PARSE_LIST(METADATA, parse_property, model->properties, model->property_count);
     return parse_graph(arena, ts_wire_find(message, GRAPH).bytes, &model->graph);
 }
 
@@ -278,10 +370,19 @@ bool ts_onnx_probe(const uint8_t *bytes, size_t size) {
            type == (number == MODEL_VERSION ? TS_WIRE_VARINT : TS_WIRE_BYTES);
 }
 
-ts_onnx_model *ts_onnx_open(const char *path) {
+ts_onnx_model *ts_onnx_map(const char *path, const ts_storage *bytes) {
     ts_onnx_model *model = ts_heap_zeros(1, sizeof *model);
-    if (model && (model->file = ts_file_map(path)) && !find_folder(model, path) &&
-        !parse_model(model))
+    if (model)
+        model->file = bytes ? ts_storage_retain((ts_storage *)bytes) : ts_file_map(path);
+    if (model && model->file && (bytes || !find_folder(model, path)))
+        return model;
+    ts_onnx_close(model);
+    return NULL;
+}
+
+ts_onnx_model *ts_onnx_open(const char *path, const ts_storage *bytes) {
+    ts_onnx_model *model = ts_onnx_map(path, bytes);
+    if (model && !parse_model(model))
         return model;
     ts_onnx_close(model);
     return NULL;

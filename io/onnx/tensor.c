@@ -2,10 +2,12 @@
 #include <string.h>
 
 #include "io/onnx/proto.h"
-#include "tensor/device.h"
+#include "tensor/create.h"
+#include "tensor/gather.h"
+#include "tensor/matmul.h"
 #include "tensor/narrow.h"
 #include "tensor/text.h"
-#include "tensor/threads.h"
+#include "tensor/view.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "weights are mapped as they are stored");
 
@@ -20,34 +22,44 @@ enum {
     DATA_LOCATION = 14
 };
 
+// By their numbers, from 1.
+static const ts_dtype dtypes[] = {TS_FLOAT32,       TS_UINT8,
+                                  TS_INT8,          TS_UINT16,
+                                  TS_INT16,         TS_INT32,
+                                  TS_INT64,         TS_STRING,
+                                  TS_BOOL,          TS_FLOAT16,
+                                  TS_FLOAT64,       TS_UINT32,
+                                  TS_UINT64,        TS_COMPLEX64,
+                                  TS_COMPLEX128,    TS_BFLOAT16,
+                                  TS_FLOAT8_E4M3FN, TS_FLOAT8_E4M3FNUZ,
+                                  TS_FLOAT8_E5M2,   TS_FLOAT8_E5M2FNUZ,
+                                  TS_UINT4,         TS_INT4,
+                                  TS_FLOAT4_E2M1FN, TS_FLOAT8_E8M0FNU,
+                                  TS_UINT2,         TS_INT2,
+                                  TS_FLOAT6_E2M3FN, TS_FLOAT6_E3M2FN};
+
+int ts_onnx_dtype_number(ts_dtype dtype) {
+    for (int i = 0; i < TS_COUNT(dtypes); i++)
+        if (dtypes[i] == dtype)
+            return i + 1;
+    return 0;
+}
+
 ts_status ts_onnx_dtype(int64_t number, ts_dtype *dtype) {
-    static const ts_dtype dtypes[] = {TS_FLOAT32,       TS_UINT8,
-                                      TS_INT8,          TS_UINT16,
-                                      TS_INT16,         TS_INT32,
-                                      TS_INT64,         TS_STRING,
-                                      TS_BOOL,          TS_FLOAT16,
-                                      TS_FLOAT64,       TS_UINT32,
-                                      TS_UINT64,        TS_COMPLEX64,
-                                      TS_COMPLEX128,    TS_BFLOAT16,
-                                      TS_FLOAT8_E4M3FN, TS_FLOAT8_E4M3FNUZ,
-                                      TS_FLOAT8_E5M2,   TS_FLOAT8_E5M2FNUZ,
-                                      TS_UINT4,         TS_INT4,
-                                      TS_FLOAT4_E2M1FN, TS_FLOAT8_E8M0FNU,
-                                      TS_UINT2,         TS_INT2};
     if (number < 1 || number > TS_COUNT(dtypes))
         return ts_fail("ONNX element type %" PRId64 " is unknown", number);
     *dtype = dtypes[number - 1];
     return TS_OK;
 }
 
-static int elements_per_byte(ts_dtype dtype) {
-    return ts_dtype_kind(dtype) == TS_KIND_NARROW ? 8 / ts_narrow_bits(dtype) : 1;
+static int packed_bits(ts_dtype dtype) {
+    return ts_dtype_kind(dtype) == TS_KIND_NARROW ? ts_narrow_bits(dtype) : 8;
 }
 
 static size_t stored_bytes(const ts_onnx_tensor *t) {
-    int64_t size = ts_shape_span(&t->shape, 0, t->shape.rank);
-    return (size_t)ts_divide_up(size, elements_per_byte(t->dtype)) *
-           (size_t)ts_dtype_size(t->dtype);
+    size_t size = (size_t)ts_shape_span(&t->shape, 0, t->shape.rank),
+           bits = (size_t)packed_bits(t->dtype);
+    return (size / 8 * bits + (size % 8 * bits + 7) / 8) * (size_t)ts_dtype_size(t->dtype);
 }
 
 static void *fail_count(const ts_onnx_tensor *t, size_t found, size_t needed, const char *unit) {
@@ -56,11 +68,12 @@ static void *fail_count(const ts_onnx_tensor *t, size_t found, size_t needed, co
 }
 
 // The stored bytes are at the start of `x`. Going backwards, none is overwritten before it is read.
-static ts_tensor *unpack(ts_tensor *x) {
-    int per_byte = elements_per_byte(x->dtype), bits = 8 / per_byte;
+static ts_tensor *unpack(ts_tensor *x, int bits) {
     uint8_t *bytes = (uint8_t *)x->data;
-    for (int64_t i = x->size - 1; per_byte > 1 && i >= 0; i--)
-        bytes[i] = (uint8_t)(bytes[i / per_byte] >> (i % per_byte * bits) & ((1 << bits) - 1));
+    for (int64_t i = x->size - 1; bits < 8 && i >= 0; i--) {
+        int pair = bytes[i * bits / 8] | bytes[(i * bits + bits - 1) / 8] << 8;
+        bytes[i] = (uint8_t)(pair >> (i * bits % 8) & ((1 << bits) - 1));
+    }
     for (int64_t i = 0; x->dtype == TS_BOOL && i < x->size; i++)
         bytes[i] = bytes[i] != 0;
     return x;
@@ -70,13 +83,13 @@ static ts_tensor *from_bytes(const ts_onnx_tensor *t, ts_storage *file, ts_wire 
     if (ts_wire_size(bytes) != stored_bytes(t))
         return fail_count(t, ts_wire_size(bytes), stored_bytes(t), "bytes");
     size_t offset = (size_t)((const char *)bytes.at - file->base);
-    if (offset % (size_t)ts_dtype_size(t->dtype) == 0 && elements_per_byte(t->dtype) == 1 &&
+    if (offset % (size_t)ts_dtype_size(t->dtype) == 0 && packed_bits(t->dtype) == 8 &&
         t->dtype != TS_BOOL)
         return ts_tensor_over(file, offset, t->dtype, &t->shape);
     ts_tensor *x = ts_tensor_new(&ts_cpu, t->dtype, &t->shape);
     if (x)
         memcpy(x->data, bytes.at, ts_wire_size(bytes));
-    return x ? unpack(x) : NULL;
+    return x ? unpack(x, packed_bits(t->dtype)) : NULL;
 }
 
 static ts_wire_numbers numbers_of(const ts_onnx_tensor *t) {
@@ -103,12 +116,15 @@ static ts_tensor *from_numbers(const ts_onnx_tensor *t, ts_storage *file) {
     uint64_t value;
     for (ts_wire_numbers counter = numbers; ts_wire_next_number(&counter, &value);)
         found++;
-    if (found != stored_bytes(t) / width)
-        return fail_count(t, found, stored_bytes(t) / width, "numbers");
+    bool packs = 8 % packed_bits(t->dtype) == 0;
+    size_t needed =
+        packs ? stored_bytes(t) / width : (size_t)ts_shape_span(&t->shape, 0, t->shape.rank);
+    if (found != needed)
+        return fail_count(t, found, needed, "numbers");
     ts_tensor *x = ts_tensor_new(&ts_cpu, t->dtype, &t->shape);
     for (size_t i = 0; x && ts_wire_next_number(&numbers, &value); i++)
         memcpy(x->data + i * width, &value, width);
-    return x ? unpack(x) : NULL;
+    return x ? unpack(x, packs ? packed_bits(t->dtype) : 8) : NULL;
 }
 
 static ts_tensor *from_strings(const ts_onnx_tensor *t) {
@@ -124,7 +140,27 @@ static ts_tensor *from_strings(const ts_onnx_tensor *t) {
     return x;
 }
 
+static ts_tensor *load(ts_onnx_model *model, const ts_onnx_tensor *t);
+
+// The indices are flat positions, or rows of coordinates.
+static ts_tensor *from_sparse(ts_onnx_model *model, const ts_onnx_tensor *sparse) {
+    ts_temps t = {0};
+    ts_tensor *values = ts_temp(&t, load(model, &sparse->parts[0])),
+              *at = ts_temp(&t, load(model, &sparse->parts[1]));
+    ts_tensor *dense = values && at ? ts_zeros(&ts_cpu, sparse->dtype, &sparse->shape) : NULL;
+    if (dense && at->shape.rank == 2)
+        at = ts_temp(&t,
+                     ts_matmul(at, ts_temp(&t, ts_tensor_from(TS_INT64, TS_SHAPE(dense->shape.rank),
+                                                              dense->strides))));
+    if (dense)
+        dense = ts_tensor_checked(
+            dense, ts_put_along_axis(ts_temp(&t, ts_flatten(dense)), at, values, 0, TS_OVERWRITE));
+    return ts_temps_end(&t, dense);
+}
+
 static ts_tensor *load(ts_onnx_model *model, const ts_onnx_tensor *t) {
+    if (t->parts)
+        return from_sparse(model, t);
     if (t->dtype == TS_STRING)
         return from_strings(t);
     if (stored_bytes(t) == 0)
@@ -140,7 +176,7 @@ static ts_tensor *load(ts_onnx_model *model, const ts_onnx_tensor *t) {
 ts_tensor *ts_onnx_load(ts_onnx_model *model, const ts_onnx_tensor *tensor) {
     ts_tensor *x = load(model, tensor);
     if (!x) {
-        ts_error_prefix("weight '%s'", tensor->name);
+        ts_error_prefix("%s '%s'", model->graph.nodes ? "weight" : "tensor", tensor->name);
         return NULL;
     }
     x->storage->read_only = true;

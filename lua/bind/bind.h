@@ -165,5 +165,8 @@ void tsl_open_gpu(lua_State *L);
 void tsl_open_handle(lua_State *L);
 void tsl_open_store(lua_State *L);
 void tsl_open_model(lua_State *L);
+void tsl_open_model_run(lua_State *L);
+void tsl_open_folders(lua_State *L);
+void tsl_open_json(lua_State *L);
 
 #endif

@@ -34,7 +34,7 @@ local function make_lazy(space, prefix)
   })
 end
 
-for _, name in ipairs({ "linalg", "fft", "nn", "gpu" }) do
+for _, name in ipairs({ "linalg", "fft", "nn", "gpu", "onnx" }) do
   ts[name] = make_lazy({}, "ts." .. name .. ".")
 end
 

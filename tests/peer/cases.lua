@@ -21,7 +21,7 @@ local function keep(name, value)
   if value.device:sub(1, #device) ~= device then
     return "misplaced"
   end
-  local foreign = value.dtype == "bfloat16" or value.dtype:find("^float[48]_") or value.dtype:find("int[24]$")
+  local foreign = value.dtype == "bfloat16" or value.dtype:find("^float[468]_") or value.dtype:find("int[24]$")
   results[name] = foreign and value:to("cpu"):view(value.dtype == "bfloat16" and "uint16" or "uint8") or value:to("cpu")
   return value.dtype
 end

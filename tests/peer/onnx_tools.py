@@ -1,5 +1,7 @@
 """Builds small ONNX models, and runs them in tshell and in ONNX Runtime."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -54,21 +56,40 @@ def reference(path, inputs):
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs)))
 
 
-def run(path, inputs, *flags):
+def run(path, inputs, *flags, on_host=False):
     np.savez("in.npz", **inputs)
     done = tshell("run", path, "-i", "in.npz", "-o", "out.npz", *flags)
-    assert done.returncode == 0 and "runs on the CPU" not in done.stderr, done.stderr
+    assert done.returncode == 0 and (on_host or "runs on the CPU" not in done.stderr), done.stderr
     return dict(np.load("out.npz"))
 
 
-def assert_agrees(path, inputs, tolerance=1e-4, device="cpu"):
+def assert_agrees(path, inputs, tolerance=1e-4, device="cpu", on_host=False):
     """Optimised and not, each output is within a share of its largest value."""
     expected = reference(path, inputs)
     for flags in ([], ["--no-optimize"]):
-        got = run(path, inputs, "--device", device, *flags)
+        got = run(path, inputs, "--device", device, *flags, on_host=on_host)
         assert got.keys() == expected.keys()
         for name, x in expected.items():
-            limit = max(tolerance * abs(x).max(), SIGMOID_STEP) if x.dtype.kind == "f" else 0
+            if x.dtype == object:
+                assert got[name].tolist() == x.tolist(), name
+                continue
+            limit = (
+                max(tolerance * abs(x).max(initial=0), SIGMOID_STEP) if x.dtype.kind == "f" else 0
+            )
             np.testing.assert_allclose(
                 got[name], x, 0, limit, err_msg=f"{name} {flags}", strict=True
             )
+
+
+def write_tensor(path, name, x):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    onnx.save_tensor(numpy_helper.from_array(np.asarray(x), name), path)
+
+
+def folder_of(name, model, inputs, outputs, number=0):
+    """A folder in the layout of ONNX's test data."""
+    for kind, arrays in [("input", inputs), ("output", outputs)]:
+        for i, (key, x) in enumerate(arrays.items()):
+            write_tensor(f"{name}/test_data_set_{number}/{kind}_{i}.pb", key, x)
+    saved(model, f"{name}/model.onnx")
+    return name

@@ -306,6 +306,8 @@ NARROW = [
     "float8_e5m2",
     "float8_e5m2fnuz",
     "float4_e2m1fn",
+    "float6_e2m3fn",
+    "float6_e3m2fn",
     "int4",
     "uint4",
     "int2",
@@ -323,7 +325,7 @@ def test_every_value_of_a_small_dtype(cases, name):
     points = points[np.isfinite(points)]
     halves = points[1:] / 2 + points[:-1] / 2
     nearby = np.concatenate([halves, np.nextafter(halves, np.inf), np.nextafter(halves, -np.inf)])
-    beyond = [] if "int" in name or "float4" in name else [np.inf, -np.inf, np.nan, 1e30, -1e-30]
+    beyond = [] if "int" in name or name[5] in "46" else [np.inf, -np.inf, np.nan, 1e30, -1e-30]
     x = points if "e8m0" in name else np.concatenate([points, nearby, np.array(beyond, "f4")])
     cases.check(f"a:astype('{name}')", lambda a: a.astype(dtype), x, ulps=0)
     cases.run()

@@ -145,3 +145,87 @@ def test_packed_weights(check):
                 bits=bits,
                 block_size=32,
             )
+
+
+@pytest.mark.parametrize("extra", ["softcap", "smooth", "sinks", "bias"])
+def test_grouped_attention_with_extras(check, extra):
+    given = [
+        noise(1, 3, 32),
+        noise(1, 3, 16),
+        noise(1, 3, 16),
+        noise(1, 2, 0, 8),
+        noise(1, 2, 0, 8),
+        np.int32([2]),
+        np.int32(3),
+        None,
+        None,
+        None,
+    ]
+    given += [
+        noise(1, 4, 3, 3) if extra == "bias" else None,
+        noise(4) if extra == "sinks" else None,
+    ]
+    options = {"softcap": {"softcap": 0.5}, "smooth": {"smooth_softmax": 1}}.get(extra, {})
+    check("GroupQueryAttention", given, 3, 5, num_heads=4, kv_num_heads=2, **options)
+
+
+def steps(*shape, most=256):
+    return RANDOM.integers(0, most, shape, "u1")
+
+
+def test_fused_quantised_products(check):
+    b, scales, zeros = steps(6, 5, most=64), abs(noise(5)), steps(5, most=64)
+    check("DynamicQuantizeMatMul", [noise(2, 3, 6), b, scales, zeros, noise(5)])
+    check(
+        "MatMulIntegerToFloat",
+        [steps(3, 6), b, np.float32(0.1), scales, np.uint8(9), zeros, noise(5)],
+    )
+    check(
+        "QGemm",
+        [steps(3, 6), np.float32(0.1), np.uint8(9), b.T, scales, zeros, np.int32([1, 2, 3, 4, 5])],
+        transB=1,
+        alpha=0.5,
+    )
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+def test_rows_of_a_packed_table(check, zeros):
+    check(
+        "GatherBlockQuantized",
+        [steps(5, 32), np.int64([[4, 0, 4]]), noise(5, 4), steps(5, 2) if zeros else None],
+        fed=2,
+        block_size=16,
+    )
+
+
+def test_operators_on_steps(check):
+    x, other, out = (
+        [steps(2, 3, 5, 5), np.float32(scale), np.uint8(zero)]
+        for scale, zero in [(0.0313, 120), (0.0171, 90), (0.0537, 100)]
+    )
+    check("QLinearAdd", [*x, *other, *out[1:]])
+    check("QLinearMul", [*x, *other, *out[1:]])
+    check("QLinearSigmoid", [*x, *out[1:]])
+    check("QLinearLeakyRelu", [*x, *out[1:]], alpha=0.2)
+    check("QLinearGlobalAveragePool", [*x, *out[1:]], channels_last=0)
+    check("QLinearAveragePool", [*x, *out[1:]], kernel_shape=[3, 3])
+    check("QLinearConcat", [*out[1:], *x, *other], fed=3, axis=1)
+    check("QLinearSoftmax", [*x, np.float32(1 / 256), np.uint8(0)], axis=-1, opset=13)
+
+
+def test_fused_convolution(check):
+    given = [noise(1, 2, 5, 5), noise(3, 2, 3, 3), noise(3), noise(1, 3, 3, 3)]
+    check("FusedConv", given, activation="Clip", activation_params=[-1.0, 1.0])
+
+
+def test_tokenizer(agrees):
+    inputs = {"x": np.array([["a bc,, déf", ""], ["xyz", ",é q"]])}
+    options = [
+        {"separators": [" ", ",+"]},
+        {"separators": [""]},
+        {"tokenexp": "[a-z]|[a-z]+"},
+        {"separators": [" "], "mincharnum": 2, "mark": 1},
+    ]
+    common = {"domain": "com.microsoft", "mark": 0, "mincharnum": 1, "pad_value": "#"}
+    nodes = [node("Tokenizer", ["x"], [f"y{i}"], **common | each) for i, each in enumerate(options)]
+    agrees(saved(model_of(nodes, inputs, [n.output[0] for n in nodes])), inputs)

@@ -8,7 +8,7 @@ local function add_ports(rows, role, ports)
   for i = 1, math.min(#ports, MOST_PORTS) do
     local port = ports[i]
     local shape = port.shape and text.printable(tostring(port.shape)) or ""
-    table.insert(rows, { role, text.printable(port.name), port.dtype or port.kind, shape })
+    table.insert(rows, { role, text.printable(port.name), port.type or port.dtype or port.kind, shape })
   end
   if #ports > MOST_PORTS then
     table.insert(rows, { role, ("... %d more"):format(#ports - MOST_PORTS) })
@@ -17,8 +17,8 @@ end
 
 local function heading(m, facts)
   local bytes = 0
-  for _, size in pairs(facts.weight_sizes) do
-    bytes = bytes + size
+  for _, weight in pairs(facts.weights) do
+    bytes = bytes + weight.bytes
   end
   local parts = { text.count(facts.node_count, "node"), core.format_bytes(bytes) .. " of weights" }
   parts[#parts + 1] = m.opset and "opset " .. m.opset
@@ -30,8 +30,7 @@ local function heading(m, facts)
 end
 
 return function(m, facts)
-  local open, unsupported = pcall(core.model_unsupported, facts.handle)
-  if not open then
+  if facts.closed then
     return ("ONNX model %s, closed"):format(text.printable(m.path))
   end
   local rows = {}
@@ -39,8 +38,8 @@ return function(m, facts)
   add_ports(rows, "output", m.outputs)
   local lines = text.columns(rows, "  ")
   table.insert(lines, 1, heading(m, facts))
-  if next(unsupported) then
-    local names = table.concat(text.sorted_keys(unsupported), ", ")
+  if #m.unsupported > 0 then
+    local names = table.concat(m.unsupported, ", ")
     table.insert(lines, "  unsupported operators: " .. text.printable(names))
   end
   return table.concat(lines, "\n")

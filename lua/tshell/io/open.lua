@@ -22,7 +22,7 @@ function OPENERS.tensor(path, engine, options)
 end
 
 function OPENERS.model(path, _, options)
-  text.check_options(options, { "engine", "optimize", "device" })
+  text.check_options(options, { "engine", "optimize", "device", "fail_fast" })
   return require("tshell.onnx.model").open(path, options)
 end
 

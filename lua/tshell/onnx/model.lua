@@ -33,26 +33,60 @@ local function value_number(m, name, role, declared)
   )
 end
 
--- A table is read in the dtype of its input, so that no digits are lost on the way.
+-- The model's own facts, once it knows of every operator that has been registered.
+local function idle(m)
+  local own, registry = this(m), package.loaded["tshell.onnx.registry"]
+  if own.running then
+    text.fail("%s: the model is in the middle of a run", m.path)
+  end
+  while registry and own.registered < #registry.entries and not own.closed do
+    own.registered, own.supply = own.registered + 1, registry.supply
+    core.model_supply(own.handle, table.unpack(registry.entries[own.registered]))
+    rawset(m, "nodes", nil)
+  end
+  return own
+end
+
 local function as_input(m, name, value)
   local port = m.inputs[name] or m.optional_inputs[name]
-  if type(value) == "table" and not getmetatable(value) and port and port.dtype == "float64" then
-    return core.tensor(value, "float64", "cpu")
-  elseif type(value) == "function" or type(value) == "nil" then
-    text.fail("%s: input '%s' must be a tensor, not %s", m.path, name, core.type_phrase(value))
+  if port and port.element or type(value) == "table" then
+    value = require("tshell.onnx.values").for_port(value, port)
+  end
+  if type(value) == "function" or type(value) == "nil" then
+    text.fail("%s: input '%s' must be %s, not %s", m.path, name, port and port.type or "a tensor", core.type_phrase(value))
   end
   return value
 end
 
-local function run(m, names, values, wanted)
-  local fed, tensors, results = {}, {}, {}
+local Running = {
+  __close = function(own)
+    own.running = false
+  end,
+}
+
+local function run(m, names, values, wanted, observe, inside)
+  local own, fed, tensors, results = idle(m), {}, {}, {}
   for i, name in ipairs(names) do
     fed[i], tensors[i] = value_number(m, name, "input", m.inputs), as_input(m, name, values[i])
   end
   for i, name in ipairs(wanted) do
     results[i] = value_number(m, name, "output", m.outputs)
   end
-  return core.model_run(this(m).handle, fed, tensors, results)
+  local _ <close> = own
+  own.running = true
+  return core.model_run(own.handle, fed, tensors, results, own.supply, observe, inside)
+end
+
+local function run_by_name(m, inputs, wanted, observe, inside)
+  local names, values, results = {}, {}, {}
+  for name, value in pairs(inputs) do
+    names[#names + 1], values[#names + 1] = name, value
+  end
+  local list = { run(m, names, values, wanted, observe, inside) }
+  for i, name in ipairs(wanted) do
+    results[name] = list[i]
+  end
+  return results
 end
 
 --- Runs the model on a table of name = tensor, and gives such a table. Any inner value may be fed,
@@ -66,27 +100,40 @@ function methods:run(inputs, options)
   if type(inputs) ~= "table" and inputs ~= nil or rawlen(inputs or {}) > 0 then
     text.fail("%s: run takes a table of name = tensor; m(a, b) goes by position", self.path)
   end
-  local names, values, results = {}, {}, {}
-  for name, value in pairs(inputs or {}) do
-    names[#names + 1], values[#names + 1] = name, value
-  end
-  for i, result in ipairs({ run(self, names, values, wanted) }) do
-    results[wanted[i]] = result
-  end
-  return results
+  return run_by_name(self, inputs or {}, wanted)
+end
+
+--- Plausible inputs, as name = value: masks of ones, valid ids, empty caches, and otherwise the same
+--- noise each time. `sizes` sets lengths by the model's names for them, by "INPUT:AXIS", or as `batch`.
+---@param sizes? table
+---@return table
+function methods:example_inputs(sizes)
+  this(self)
+  return require("tshell.onnx.example").inputs(self, sizes or {})
+end
+
+--- The graph as text.
+---@param format? string "dot" (the default) or "json"
+---@return string
+function methods:graph(format)
+  idle(self)
+  local graph = require("tshell.onnx.graph")
+  return text.choose("the format", format or "dot", graph.FORMATS)(graph.describe(self))
 end
 
 --- Moves the model, and gives it back. Its weights go to a card at its first run there, and stay.
 ---@param device string
 ---@return table
 function methods:to(device)
-  self.device = core.model_move(this(self).handle, device)
+  self.device = core.model_move(idle(self).handle, device)
   return self
 end
 
 --- Frees the model's weights and plans. Tensors taken from it stay usable.
 function methods:close()
-  core.close(this(self).handle)
+  local own = idle(self)
+  own.closed = true
+  core.close(own.handle)
 end
 
 local fields = {}
@@ -98,10 +145,10 @@ end
 -- Each weight is read when it is named.
 function fields.weights(own)
   local function get(_, name)
-    return own.weight_sizes[name] and core.model_weight(own.handle, name)
+    return own.weights[name] and core.model_weight(own.handle, name)
   end
   local function all()
-    local names, at = text.sorted_keys(own.weight_sizes), 0
+    local names, at = text.sorted_keys(own.weights), 0
     return function()
       at = at + 1
       return names[at], get(nil, names[at])
@@ -111,7 +158,9 @@ function fields.weights(own)
 end
 
 function Model.__index(m, key)
-  if fields[key] then
+  if key == "unsupported" then
+    return text.sorted_keys(core.model_unsupported(idle(m).handle))
+  elseif fields[key] then
     rawset(m, key, fields[key](this(m)))
     return rawget(m, key)
   end
@@ -149,17 +198,59 @@ end
 ---@return table
 function M.open(path, options)
   local handle = core.model_open(path, options.optimize ~= false)
-  local own = core.model_facts(handle)
+  local own = setmetatable(core.model_facts(handle), Running)
+  own.weights, own.registered = core.model_weight_facts(handle), 0
   local m = { [PRIVATE] = own, path = path, opset = own.opsets[""], opsets = own.opsets, producer = own.producer }
+  m.metadata = own.metadata
   m.inputs = port_list(own.inputs, function(name)
-    return not own.weight_sizes[name]
+    return not own.weights[name]
   end)
   m.optional_inputs = port_list(own.inputs, function(name)
-    return own.weight_sizes[name]
+    return own.weights[name]
   end)
   m.outputs = port_list(own.outputs)
   own.handle, own.input_names, own.output_names = handle, names_of(m.inputs), names_of(m.outputs)
-  return setmetatable(m, Model):to(options.device)
+  setmetatable(m, Model)
+  if options.fail_fast and #m.unsupported > 0 then
+    text.fail("%s: unsupported operators: %s", path, text.printable(table.concat(m.unsupported, ", ")))
+  end
+  return m:to(options.device)
+end
+
+--- Opens a file that must be a model.
+---@param path string
+---@param optimize? boolean
+---@return table
+function M.require(path, optimize)
+  if select(2, core.engine_for(path)) ~= "model" then
+    text.fail("%s: that is a file of arrays, not a model", path)
+  end
+  return M.open(path, { optimize = optimize })
+end
+
+--- Runs every node that can run, as the file has it, and calls `watcher:observe` after each.
+---@param m table
+---@param inputs table
+---@param wanted string[]
+---@param watcher table
+---@param inside boolean also after the nodes of subgraphs and functions
+---@return table
+function M.watch(m, inputs, wanted, watcher, inside)
+  return run_by_name(m, inputs, wanted, function(...)
+    watcher:observe(...)
+  end, inside)
+end
+
+---@param m table
+---@return userdata
+function M.handle(m)
+  return idle(m).handle
+end
+
+---@param m table
+---@return table
+function M.weight_facts(m)
+  return this(m).weights
 end
 
 ---@param value any

@@ -1,0 +1,99 @@
+-- JSON, to and from Lua values.
+local core = require("tshell.core")
+local text = require("tshell.text")
+
+local M = {}
+
+local List = {}
+
+M.null = setmetatable({}, { __name = "null", __tostring = function() return "null" end })
+
+--- Marks a table as a list, which matters when it is empty.
+---@param items? table
+---@return table
+function M.list(items)
+  return setmetatable(items or {}, List)
+end
+
+---@param value any
+---@return boolean
+function M.is_list(value)
+  return getmetatable(value) == List
+end
+
+---@param value any
+---@return boolean
+function M.is_object(value)
+  return type(value) == "table" and not getmetatable(value)
+end
+
+---@param source string
+---@param name string for messages
+---@return any
+function M.decode(source, name)
+  return core.json_decode(source, name, M.null, List)
+end
+
+---@param path string
+---@return any
+function M.read(path)
+  local file <close>, problem = io.open(path, "rb")
+  local source, reason = (file or text.fail("%s", problem)):read("a")
+  return M.decode(source or text.fail("%s: %s", path, reason), path)
+end
+
+local ESCAPES = { ['"'] = '\\"', ["\\"] = "\\\\", ["\n"] = "\\n", ["\t"] = "\\t", ["\r"] = "\\r" }
+
+local function escape(byte)
+  return ESCAPES[byte] or ("\\u%04x"):format(byte:byte())
+end
+
+-- Bytes that are not UTF-8 are taken for Latin-1.
+local function quote(value)
+  return '"' .. value:gsub(utf8.len(value) and '[\0-\31"\\\127]' or '[\0-\31"\\\127-\255]', escape) .. '"'
+end
+
+local function number(value, style)
+  if math.type(value) == "integer" then
+    return tostring(value)
+  elseif value ~= value or math.abs(value) == math.huge then
+    local name = value ~= value and "NaN" or value > 0 and "Infinity" or "-Infinity"
+    return style.bare_nonfinite and name or quote(name)
+  end
+  local digits = ("%.15g"):format(value)
+  digits = tonumber(digits) == value and digits or ("%.17g"):format(value)
+  return digits:find("[.e]") and digits or digits .. ".0"
+end
+
+local function encode(value, style, depth)
+  if type(value) == "string" then
+    return quote(value)
+  elseif type(value) == "number" then
+    return number(value, style)
+  elseif type(value) == "boolean" or value == nil or rawequal(value, M.null) then
+    return tostring(value or value == false and "false" or "null")
+  elseif core.is_tensor(value) and value.dtype:find("complex") then
+    return encode(value:astype("string"), style, depth)
+  elseif (getmetatable(value) or {}).counts_from_zero then
+    local plain = value:totable()
+    plain = type(plain) == "table" and M.list(plain) or plain
+    return core.is_tensor(plain) and tostring(plain) or encode(plain, style, depth)
+  elseif type(value) ~= "table" or depth > 200 then
+    text.fail("JSON cannot hold %s", depth > 200 and "a table that contains itself" or core.type_phrase(value))
+  end
+  local parts, is_list = {}, M.is_list(value) or #value > 0 and #value == #text.sorted_keys(value)
+  for i, key in ipairs(is_list and value or text.sorted_keys(value)) do
+    parts[i] = is_list and encode(key, style, depth + 1) or quote(tostring(key)) .. ": " .. encode(value[key], style, depth + 1)
+  end
+  return (is_list and "[%s]" or "{%s}"):format(table.concat(parts, ", "))
+end
+
+--- One line, with keys in order. NaN and infinities are strings, or with `bare_nonfinite` as Python writes them.
+---@param value any
+---@param style? table
+---@return string
+function M.encode(value, style)
+  return encode(value, style or {}, 0)
+end
+
+return M

@@ -1,0 +1,169 @@
+-- Plausible inputs for a model, from what it declares and what its inputs are called.
+local text = require("tshell.text")
+local ts = require("tshell")
+
+local M = {}
+
+local TOKENS, PIXELS, SAMPLES, SAMPLE_RATE = 8, 224, 512, 16000
+
+local function has(name, ...)
+  for _, pattern in ipairs({ ... }) do
+    if name:lower():find(pattern) then
+      return true
+    end
+  end
+  return false
+end
+
+local function is_rate(name)
+  return has(name, "^sr$", "sampl.*rate")
+end
+
+local function is_cache(name)
+  return has(name, "past", "cache", "state$", "^state", "^[hc]%d*$", "^[hc]_?in$") and not has(name, "hidden_state")
+end
+
+local function is_batch(symbol, axis, port)
+  local first = axis == (port.shape[0] ~= symbol and is_cache(port.name) and 1 or 0)
+  return has(symbol, "batch") or first and #port.shape > 1 and not has(symbol, "seq", "time", "len")
+end
+
+-- For a length that nobody has chosen.
+local function usual_length(plan, symbol, axis, port)
+  if is_batch(symbol, axis, port) then
+    return plan.take("batch") or 1
+  elseif has(symbol, "^total") or has(symbol, "past.*%+") then
+    return plan.length("past_sequence_length", 0) + plan.length("sequence_length", TOKENS)
+  elseif has(symbol, "past") or has(port.name, "past") then
+    return plan.length("past_sequence_length", 0)
+  elseif has(symbol, "channel") or #port.shape == 4 and axis == 1 and port.shape[3] ~= 3 and port.shape[3] ~= 1 then
+    return 3
+  elseif has(symbol, "height", "width") or #port.shape == 4 then
+    return PIXELS
+  end
+  return plan.listens and SAMPLES or has(symbol, "seq") and plan.length("sequence_length", TOKENS) or TOKENS
+end
+
+local function shape_of(plan, port)
+  local shape = {}
+  for axis, length in pairs(port.shape or { [0] = 1 }) do
+    local symbol = type(length) == "string" and length
+    shape[axis + 1] = not symbol and length
+      or plan.take(("%s:%d"):format(port.name, axis)) or plan.take(symbol) or usual_length(plan, symbol, axis, port)
+  end
+  return shape
+end
+
+-- The same every time, and without drawing on the user's generator.
+local function noise(shape)
+  local counts = ts.arange(ts.zeros(shape, { dtype = "bool", device = "cpu" }).size, { dtype = "float64", device = "cpu" })
+  return (((counts + 1) * 12.9898):sin() * 43758.5453 % 1):reshape(shape)
+end
+
+-- The fewest rows of a table that these ids are looked up in, after any changes of shape.
+local function rows_for(m, name)
+  local reached, rows = { [name] = true }, nil
+  for _, node in ipairs(m.nodes) do
+    if reached[node.inputs[1]] and has(node.op, "^reshape", "^cast", "squeeze$", "^identity", "^flatten", "^transpose") then
+      reached[node.outputs[1]] = true
+    elseif has(node.op, "^gather$", "^gatherblock") and reached[node.inputs[2]] and m.weights[node.inputs[1]] then
+      rows = math.min(rows or math.huge, m.weights[node.inputs[1]].shape[0])
+    end
+  end
+  return rows
+end
+
+local function whole_numbers(plan, port, shape)
+  local name, here = port.name, { dtype = "int64", device = "cpu" }
+  if is_rate(name) or has(name, "length", "lens?$") then
+    return ts.full(shape, is_rate(name) and SAMPLE_RATE or plan.length("sequence_length", TOKENS), here)
+  elseif has(name, "position") and #shape > 0 then
+    return ts.zeros(shape, here) + ts.arange(shape[#shape], here) + plan.length("past_sequence_length", 0)
+  elseif has(name, "type_ids", "segment") then
+    return ts.zeros(shape, here)
+  end
+  return ts.floor(noise(shape) * (rows_for(plan.model, name) or port.dtype == "uint8" and 256 or 2))
+end
+
+local function tensor_for(plan, port, name)
+  local shape, dtype = shape_of(plan, port), port.dtype or "float32"
+  local function filled(value)
+    return ts.full(shape, value, { dtype = dtype, device = "cpu" })
+  end
+  if dtype == "string" then
+    return filled("text")
+  elseif has(name, "use_cache") then
+    return filled(plan.length("past_sequence_length", 0) > 0)
+  elseif has(name, "mask") or dtype == "bool" then
+    return filled(true)
+  elseif dtype:find("int") then
+    return ts.tensor(whole_numbers(plan, port, shape), { dtype = dtype, device = "cpu" })
+  end
+  return is_cache(name) and filled(0) or ts.tensor(noise(shape), { dtype = dtype, device = "cpu" })
+end
+
+local function value_for(plan, port, name)
+  port = setmetatable({ name = name }, { __index = port })
+  if port.kind == "map" then
+    return { [port.key_dtype == "string" and "text" or 0] = port.element.dtype == "string" and "text" or 1 }
+  elseif port.element then
+    local inner = value_for(plan, port.element, name)
+    return port.kind == "sequence" and { inner } or inner
+  end
+  return tensor_for(plan, port, name)
+end
+
+local function symbols_of(m)
+  local symbols = { batch = true }
+  for _, port in ipairs(m.inputs) do
+    local inner = port
+    while inner.element do
+      inner = inner.element
+    end
+    for axis, length in pairs(inner.shape or {}) do
+      if type(length) == "string" then
+        symbols[length == "?" and ("%s:%d"):format(port.name, axis) or length] = true
+        symbols[("%s:%d"):format(port.name, axis)] = symbols[("%s:%d"):format(port.name, axis)] or false
+      end
+    end
+  end
+  return symbols
+end
+
+local function check_sizes(m, sizes)
+  local symbols, known = symbols_of(m), {}
+  for _, symbol in ipairs(text.sorted_keys(symbols)) do
+    known[#known + 1] = symbols[symbol] and symbol or nil
+  end
+  for name, length in pairs(sizes) do
+    if symbols[name] == nil then
+      local hint = text.hint(tostring(name), known)
+      text.fail("%s: no size is named '%s'%s (the sizes are: %s)", m.path, name, hint, table.concat(known, ", "))
+    elseif not math.tointeger(length) or length < 0 then
+      text.fail("the size '%s' must be a whole number, not %s", name, length)
+    end
+  end
+end
+
+---@param m table
+---@param sizes table<string, integer>
+---@return table
+function M.inputs(m, sizes)
+  check_sizes(m, sizes)
+  local plan, inputs = { model = m }, {}
+  function plan.take(symbol)
+    return math.tointeger(sizes[symbol])
+  end
+  function plan.length(symbol, usual)
+    return plan.take(symbol) or plan.take((symbol:gsub("sequence_length", "seq_len"))) or usual
+  end
+  for _, port in ipairs(m.inputs) do
+    plan.listens = plan.listens or is_rate(port.name)
+  end
+  for _, port in ipairs(m.inputs) do
+    inputs[port.name] = value_for(plan, port, port.name)
+  end
+  return inputs
+end
+
+return M

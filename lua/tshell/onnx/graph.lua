@@ -1,0 +1,91 @@
+-- A model's graph as JSON or DOT: a node for each operator and each value, and edges between them.
+local core = require("tshell.core")
+local json = require("tshell.json")
+local text = require("tshell.text")
+
+local M = {}
+
+local MOST_SHOWN = 16
+
+local function plain_attributes(attributes)
+  local plain = {}
+  for name, value in pairs(attributes) do
+    local large = core.is_tensor(value) and value.size > MOST_SHOWN
+    plain[name] = large and require("tshell.onnx.values").describe(value) or type(value) == "table" and json.list(table.move(value, 1, #value, 1, {})) or value
+  end
+  return plain
+end
+
+local function value_node(m, name, seen)
+  local declared = m.inputs[name] or m.optional_inputs[name] or m.outputs[name]
+  local weight = require("tshell.onnx.model").weight_facts(m)[name]
+  local facts = seen[name] or weight or declared or {}
+  local role = m.inputs[name] and "input" or m.outputs[name] and "output" or weight and "weight" or "inner"
+  return { name = name, node_type = "InputOutput", role = role, dtype = facts.dtype, shape = facts.shape }
+end
+
+--- Edges name nodes by their place in the list, from 0, since an operator and a value may share a name.
+---@param m table
+---@param seen? table the dtype and shape that each value had in a run
+---@return table
+function M.describe(m, seen)
+  local nodes, edges, places = json.list(), json.list(), {}
+  local function place_of(name)
+    if not places[name] then
+      places[name] = #nodes
+      table.insert(nodes, value_node(m, name, seen or {}))
+    end
+    return places[name]
+  end
+  for _, port in ipairs(m.inputs) do
+    place_of(port.name)
+  end
+  for _, node in ipairs(m.nodes) do
+    local at = #nodes
+    table.insert(nodes, {
+      name = node.name, node_type = "Operator", op = node.op, domain = node.domain, supported = node.supported,
+      attributes = plain_attributes(node.attributes),
+    })
+    for _, names in ipairs({ node.inputs, node.captures, node.outputs }) do
+      for _, name in ipairs(names) do
+        if name ~= "" then
+          table.insert(edges, names == node.outputs and { at, place_of(name), "output" } or { place_of(name), at, "input" })
+        end
+      end
+    end
+  end
+  return { nodes = nodes, edges = edges }
+end
+
+local function label(...)
+  local lines = {}
+  for i, line in ipairs({ ... }) do
+    lines[i] = text.shorten(text.printable(line), 60):gsub('["\\]', "\\%0")
+  end
+  return '"' .. table.concat(lines, "\\n") .. '"'
+end
+
+local COLOURS = { input = "palegreen", output = "lightblue", weight = "gray92", inner = "white" }
+
+local function dot_node(node)
+  if node.node_type == "Operator" then
+    return ("label=%s, shape=box, fillcolor=%s"):format(label(node.op, node.name), node.supported and "wheat" or "tomato")
+  end
+  local facts = node.dtype and ("%s %s"):format(node.dtype, node.shape or "")
+  return ("label=%s, fillcolor=%s"):format(label(node.name, facts or nil), COLOURS[node.role])
+end
+
+local function to_dot(graph)
+  local lines = { "digraph model {", '  node [style=filled, fontname="sans-serif", fontsize=10];' }
+  for i, node in ipairs(graph.nodes) do
+    table.insert(lines, ("  n%d [%s];"):format(i - 1, dot_node(node)))
+  end
+  for _, edge in ipairs(graph.edges) do
+    table.insert(lines, ("  n%d -> n%d;"):format(edge[1], edge[2]))
+  end
+  return table.concat(lines, "\n") .. "\n}"
+end
+
+M.FORMATS = { json = json.encode, dot = to_dot }
+
+return M

@@ -1,0 +1,40 @@
+-- Operators written in Lua.
+local text = require("tshell.text")
+local values = require("tshell.onnx.values")
+
+---@class ts.onnx
+local M = {}
+
+-- Every registration, in order, so that a model can catch up on those that it has not seen.
+M.entries = {}
+
+local by_name = {}
+
+--- Supplies an operator, for models that are open and those to come. Its function gets a table of
+--- the node's attributes and then its inputs, and returns its outputs. It replaces any of that name.
+---@param domain string "" for the default one
+---@param name string
+---@param operator function
+---@usage ts.onnx.register("my.domain", "Twice", function(attributes, x) return x * 2 end)
+function M.register(domain, name, operator)
+  if type(operator) ~= "function" and not (getmetatable(operator) or {}).__call then
+    text.fail("the operator must be a function, not %s", require("tshell.core").type_phrase(operator))
+  end
+  domain = domain == "ai.onnx" and "" or domain
+  by_name[domain .. "\0" .. name] = operator
+  table.insert(M.entries, { domain, name })
+end
+
+local function supply(node, attributes, ...)
+  local results = table.pack(by_name[node.domain .. "\0" .. node.op](attributes, ...))
+  for i = 1, math.max(#node.outputs, 1) do
+    if results[i] == nil and i > results.n and node.outputs[i] ~= "" then
+      error(("its function gave %s, and it has %d"):format(text.count(results.n, "output"), #node.outputs), 0)
+    end
+    results[i] = values.from_operator(results[i])
+  end
+  return table.unpack(results, 1, math.max(#node.outputs, 1))
+end
+M.supply = supply
+
+return M

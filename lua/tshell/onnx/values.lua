@@ -1,0 +1,71 @@
+-- Lua values on their way into a model.
+local core = require("tshell.core")
+local text = require("tshell.text")
+
+local M = {}
+
+local function is_plain(value)
+  return type(value) == "table" and not getmetatable(value)
+end
+
+-- A table is read in a dtype that loses none of its digits, and that an empty one cannot tell.
+local function as_tensor(value, dtype)
+  local exact = is_plain(value) and (dtype == "float64" or #value == 0)
+  return core.is_tensor(value) and value or core.tensor(value, exact and dtype or nil, "cpu")
+end
+
+local function as_map(value, port)
+  local keys, values = text.sorted_keys(value), {}
+  for i, key in ipairs(keys) do
+    values[i] = value[key]
+  end
+  return core.carrier("map", { as_tensor(keys, port.key_dtype), as_tensor(values, port.element.dtype) })
+end
+
+--- A list, a table or nil as the sequence, map or optional that the port declares.
+---@param value any
+---@param port table?
+---@return any
+function M.for_port(value, port)
+  local kind = port and port.kind
+  if kind == "optional" then
+    return value == nil and core.carrier("nothing", {}) or M.for_port(value, port.element)
+  elseif not is_plain(value) or not kind then
+    return value
+  elseif kind == "map" then
+    return as_map(value, port)
+  elseif kind == "tensor" then
+    return as_tensor(value, port.dtype)
+  end
+  local items = {}
+  for i, item in ipairs(value) do
+    items[i] = M.for_port(item, port.element)
+    items[i] = type(items[i]) == "number" and core.tensor(item, port.element.dtype, "cpu") or items[i]
+  end
+  return core.carrier("sequence", items)
+end
+
+--- What a Lua operator gave: a list of tensors is a sequence.
+---@param value any
+---@return any
+function M.from_operator(value)
+  if is_plain(value) and (#value == 0 or core.is_tensor(value[1])) then
+    return core.carrier("sequence", value)
+  end
+  return value == nil and core.carrier("nothing", {}) or as_tensor(value)
+end
+
+--- "float32 (2, 3)", "a sequence of 4"
+---@param value any
+---@return string
+function M.describe(value)
+  if core.is_tensor(value) then
+    return ("%s %s"):format(value.dtype, value.shape)
+  elseif is_plain(value) then
+    local count = #text.sorted_keys(value)
+    return (#value == count and type(value[1]) ~= "number" and "a sequence of %d" or "a map of %d"):format(count)
+  end
+  return value == nil and "nothing" or tostring(value)
+end
+
+return M

@@ -1,0 +1,166 @@
+"""Pretrained models from Hugging Face as ONNX files, made once and then kept."""
+
+import os
+import shutil
+import warnings
+from pathlib import Path
+
+from harness import KERNEL_CACHE
+
+FOLDER = Path(os.environ.get("TSHELL_MODEL_CACHE", KERNEL_CACHE / "models"))
+
+
+def pretrained(kind, name):
+    import transformers
+
+    return getattr(transformers, kind).from_pretrained(name, cache_dir=FOLDER / "hub").eval()
+
+
+def export(path, model, call, inputs, outputs, axes=None, **options):
+    """Writes call(model, *inputs) as a graph. `axes` names the lengths that are left open."""
+    import torch
+
+    class Wrapper(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def forward(self, *given):
+            return call(self.model, *given)
+
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        given = tuple(torch.as_tensor(x) for x in inputs.values())
+        options = {"dynamo": False, "opset_version": 17, "dynamic_axes": axes} | options
+        torch.onnx.export(
+            Wrapper().eval(), given, path, input_names=list(inputs), output_names=outputs, **options
+        )
+
+
+def minilm(path):
+    from huggingface_hub import hf_hub_download
+
+    shutil.copy(
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", cache_dir=FOLDER / "hub"),
+        path,
+    )
+
+
+def minilm_int8(path):
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    # Without VNNI, ONNX Runtime's products of full-range bytes saturate.
+    quantize_dynamic(path_of("minilm"), path, weight_type=QuantType.QInt8, reduce_range=True)
+
+
+def classifier(name, **options):
+    def make(path):
+        import torch
+
+        model = pretrained("AutoModelForImageClassification", name)
+        export(
+            path,
+            model,
+            lambda m, x: m(x).logits,
+            {"pixel_values": torch.rand(2, 3, 224, 224)},
+            ["logits"],
+            {"pixel_values": {0: "batch_size"}},
+            **options,
+        )
+
+    return make
+
+
+def distilgpt2(path):
+    import torch
+    from transformers import DynamicCache
+
+    def call(model, ids, mask, positions, *past):
+        cache = DynamicCache()
+        for layer in range(6):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        out = model(ids, attention_mask=mask, position_ids=positions, past_key_values=cache)
+        return out.logits, *(
+            x for layer in out.past_key_values.layers for x in (layer.keys, layer.values)
+        )
+
+    parts = [f"{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
+    inputs = {
+        "input_ids": torch.ones(2, 3).long(),
+        "attention_mask": torch.ones(2, 7).long(),
+        "position_ids": torch.ones(2, 3).long(),
+    }
+    axes = {name: {0: "batch_size", 1: "sequence_length"} for name in inputs}
+    axes["attention_mask"][1] = "total_sequence_length"
+    for part in parts:
+        inputs[f"past_key_values.{part}"] = torch.rand(2, 12, 4, 64)
+        axes[f"past_key_values.{part}"] = {0: "batch_size", 2: "past_sequence_length"}
+    model = pretrained("AutoModelForCausalLM", "distilbert/distilgpt2")
+    export(path, model, call, inputs, ["logits", *(f"present.{part}" for part in parts)], axes)
+
+
+def whisper_encoder(path):
+    import torch
+
+    model = pretrained("WhisperForConditionalGeneration", "openai/whisper-tiny").model.encoder
+    export(
+        path,
+        model,
+        lambda m, x: m(x).last_hidden_state,
+        {"input_features": torch.rand(1, 80, 3000)},
+        ["last_hidden_state"],
+        {"input_features": {0: "batch_size"}},
+    )
+
+
+def whisper_decoder(path):
+    import torch
+
+    def call(model, ids, heard):
+        mask = torch.ones_like(ids)
+        return model.proj_out(model.model.decoder(ids, mask, heard, use_cache=False)[0])
+
+    inputs = {
+        "input_ids": torch.ones(2, 3).long(),
+        "encoder_hidden_states": torch.rand(2, 1500, 384),
+    }
+    axes = {
+        "input_ids": {0: "batch_size", 1: "sequence_length"},
+        "encoder_hidden_states": {0: "batch_size"},
+    }
+    export(
+        path,
+        pretrained("WhisperForConditionalGeneration", "openai/whisper-tiny"),
+        call,
+        inputs,
+        ["logits"],
+        axes,
+    )
+
+
+MAKERS = {
+    "minilm": minilm,
+    "minilm_int8": minilm_int8,
+    "resnet50": classifier("microsoft/resnet-50"),
+    "vit": classifier("google/vit-base-patch16-224"),
+    "dinov2_by_dynamo": classifier(
+        "facebook/dinov2-small",
+        dynamo=True,
+        dynamic_axes=None,
+        opset_version=23,
+        external_data=False,
+    ),
+    "distilgpt2": distilgpt2,
+    "whisper_encoder": whisper_encoder,
+    "whisper_decoder": whisper_decoder,
+}
+
+
+def path_of(name):
+    path = FOLDER / f"{name}.onnx"
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        draft = FOLDER / f"{name}.{os.getpid()}.onnx"
+        MAKERS[name](str(draft))
+        draft.rename(path)
+    return path
