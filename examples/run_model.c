@@ -1,4 +1,4 @@
-// Runs a model that takes and gives float32, on ones, and then checks any folders of test data.
+// Runs a model that gives float32, on ones, and then checks any folders of test data.
 //
 //   cc run_model.c $(pkg-config --cflags --libs tshell) -o run_model
 //   ./run_model digits.onnx [FOLDER...]
@@ -6,16 +6,17 @@
 #include <stdlib.h>
 #include <tshell.h>
 
+// They are converted to the dtype that the model declares.
 static int fill_with_ones(tshell_tensor *x) {
     size_t count = 1;
     for (int i = 0; i < x->rank; i++) {
         x->shape[i] = x->shape[i] < 0 ? 1 : x->shape[i];
         count *= (size_t)x->shape[i];
     }
-    float *values = malloc(count * sizeof *values);
+    uint8_t *values = malloc(count * sizeof *values);
     for (size_t i = 0; values && i < count; i++)
         values[i] = 1;
-    x->dtype = TSHELL_FLOAT32, x->data = values, x->bytes = count * sizeof *values;
+    x->dtype = TSHELL_UINT8, x->data = values, x->bytes = count * sizeof *values;
     return values ? TSHELL_OK : TSHELL_ERROR;
 }
 

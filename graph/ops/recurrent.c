@@ -262,7 +262,39 @@ static ts_tensor *recurrent(ts_invocation *c) {
     return c->out[0];
 }
 
-const ts_operator ts_recurrent_operators[] = {{"GRU", 7, 3, 6, recurrent, GRU},
-                                              {"LSTM", 7, 3, 8, recurrent, LSTM},
-                                              {"RNN", 7, 3, 6, recurrent, RNN},
-                                              {0}};
+// Its weights are stored transposed, with a scale and a zero point for each direction or each
+// gate's row.
+static ts_tensor *float_weights(const ts_tensor *steps, const ts_tensor *scale,
+                                const ts_tensor *zero) {
+    if (!scale || !zero || steps->shape.rank != 3)
+        return ts_fail_null("its weights need three axes, a scale and a zero point");
+    ts_temps t = {0};
+    const ts_shape *spread = TS_SHAPE(steps->shape.dims[0], 1, -1);
+    ts_tensor *centred = ts_term2(&t, TS_OP_subtract, ts_term_as(&t, steps, TS_FLOAT32),
+                                  ts_temp(&t, ts_reshape(zero, spread)));
+    return ts_temps_end(&t, ts_move_axis(ts_term2(&t, TS_OP_multiply, centred,
+                                                  ts_temp(&t, ts_reshape(scale, spread))),
+                                         2, 1));
+}
+
+// ONNX Runtime also rounds the activations to 8 bits, which is not done here.
+static ts_tensor *quantized_lstm(ts_invocation *c) {
+    const ts_tensor *in[INPUTS], *const *given = c->in;
+    for (int i = 0; i < INPUTS; i++)
+        in[i] = ts_input(c, i);
+    for (int i = WEIGHTS; i <= RECURRENCE; i++)
+        if (!(in[i] = ts_keep(c, float_weights(in[i], ts_input(c, INPUTS + 2 * (i - WEIGHTS)),
+                                               ts_input(c, INPUTS + 2 * (i - WEIGHTS) + 1)))))
+            return NULL;
+    c->in = in;
+    ts_tensor *result = recurrent(c);
+    c->in = given;
+    return result;
+}
+
+const ts_operator ts_recurrent_operators[] = {
+    {"com.microsoft.DynamicQuantizeLSTM", 1, 3, 12, quantized_lstm, LSTM},
+    {"GRU", 7, 3, 6, recurrent, GRU},
+    {"LSTM", 7, 3, 8, recurrent, LSTM},
+    {"RNN", 7, 3, 6, recurrent, RNN},
+    {0}};

@@ -84,9 +84,10 @@ static ts_tensor *fourier(ts_invocation *c) {
     return transform(c, from_parts(&c->temps, c->in[0]), axis, p);
 }
 
+// In float32, a faint bin can cancel to exactly 0, and models that take its phase divide by it.
 static ts_tensor *short_time_fourier(ts_invocation *c) {
-    const ts_tensor *given = c->in[0], *taper = ts_input(c, 2);
-    const ts_tensor *x = given->shape.rank == 2 ? given : from_parts(&c->temps, given);
+    const ts_tensor *given = ts_term_as(&c->temps, c->in[0], TS_FLOAT64), *taper = ts_input(c, 2);
+    const ts_tensor *x = !given || given->shape.rank == 2 ? given : from_parts(&c->temps, given);
     if (!x)
         return NULL;
     int64_t step = ts_input_int(c, 1, 1), total = x->shape.dims[1],

@@ -44,6 +44,7 @@ typedef struct {
     ts_shape input;
     int threads;
     bool accumulate, relu;
+    bool declined; // matrix products do the work
     dnnl_memory_desc_t slots[SLOTS];
     dnnl_memory_t memories[SLOTS];
     dnnl_post_ops_t steps;
@@ -166,6 +167,14 @@ static ts_status pack_weights(plan *p, const ts_tensor *weights) {
     return status;
 }
 
+// oneDNN 2.6 falls back on its SSE4.1 code for very long rows, and that crashes on a dilated
+// convolution that accumulates.
+static bool is_unsafe(const_dnnl_primitive_desc_t choice) {
+    const char *name = NULL;
+    dnnl_primitive_desc_query(choice, dnnl_query_impl_info_str, 0, (void *)&name);
+    return name && strstr(name, "sse41");
+}
+
 static ts_status plan_init(plan *p, const ts_call *call) {
     const ts_conv_parameters *parameters = call->parameters;
     p->base.destroy = plan_destroy;
@@ -178,6 +187,8 @@ static ts_status plan_init(plan *p, const ts_call *call) {
     TS_TRY(describe_all(p, call, parameters->groups));
     TS_TRY(add_steps(p));
     TS_TRY(choose(p, &parameters->window));
+    if ((p->declined = is_unsafe(p->choice)))
+        return TS_OK;
     CHECK(dnnl_primitive_create(&p->primitive, p->choice));
     TS_TRY(attach(p, SOURCE, DNNL_MEMORY_NONE));
     TS_TRY(attach(p, RESULT, DNNL_MEMORY_NONE));
@@ -193,6 +204,8 @@ static bool plan_fits(const plan *p, const ts_call *call) {
 }
 
 static ts_status plan_run(const plan *p, const ts_call *call) {
+    if (p->declined)
+        return ts_conv_by_matmul(call);
     CHECK(dnnl_memory_set_data_handle(p->memories[SOURCE], call->in[0]->data));
     CHECK(dnnl_memory_set_data_handle(p->memories[RESULT], call->out[0]->data));
     dnnl_exec_arg_t arguments[] = {{DNNL_ARG_SRC, p->memories[SOURCE]},

@@ -55,7 +55,7 @@ def test_the_examples(prefix, api):
     assert built.returncode == 0, built.stderr
     model = api.Model(str(DIGITS))
     declared = model.inputs[0]
-    ones = np.ones([abs(n) for n in declared.shape[: declared.rank]], "f4")
+    ones = np.ones([abs(n) for n in declared.shape[: declared.rank]], "u1")
     expected = next(iter(reference(DIGITS, {declared.name.decode(): ones}).values()))
     for command in ["./run_model", f"{sys.executable} {ROOT}/examples/run_model.py"]:
         done = shell(f"{command} {DIGITS}", env=env)

@@ -29,7 +29,7 @@ CLASSIFIERS = [
     *(svm.SVC(kernel=kernel) for kernel in ["linear", "poly", "rbf", "sigmoid"]),
     svm.NuSVC(probability=True, random_state=0),
     tree.DecisionTreeClassifier(random_state=0),
-    ensemble.RandomForestClassifier(15, random_state=0),
+    ensemble.RandomForestClassifier(15, max_depth=3, random_state=0),
     ensemble.GradientBoostingClassifier(n_estimators=10, random_state=0),
     ensemble.AdaBoostClassifier(n_estimators=5, random_state=0),
 ]
@@ -113,8 +113,8 @@ def test_text(agrees, options):
 
 @pytest.mark.parametrize("name", ["rf_iris", "logreg_iris"])
 def test_real_models_give_a_table_for_each_row(corpus, name):
-    path, x = corpus / f"models/sklearn-onnx/{name}.onnx", 3 + 2 * noise(3, 4)
-    x = x[: int(output_of(f"tonumber(ts.open({lua(str(path))}).inputs[1].shape[0]) or 3"))]
+    path = corpus / f"models/sklearn-onnx/{name}.onnx"
+    x = 3 + 2 * noise(5, int(output_of(f"ts.open({lua(str(path))}).inputs[1].shape[1]")))
     np.save("x.npy", x)
     code = f"m = ts.open({lua(str(path))}); print(require('tshell.json').encode({{m.inputs[1].name, m(ts.open('x.npy'))}}))"
     given, labels, rows = json.loads(output_of(code))
@@ -161,7 +161,12 @@ def stump(**changes):
     "options",
     [
         *({"post_transform": t} for t in ["SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]),
-        {"post_transform": "PROBIT", "base_values": [0.1] * 3},
+        {
+            "post_transform": "PROBIT",
+            "n_targets": 1,
+            "target_ids": [0] * 3,
+            "target_weights": [0.2, 0.7, 0],
+        },
         *({"aggregate_function": f} for f in ["AVERAGE", "MIN", "MAX"]),
     ],
     ids=str,

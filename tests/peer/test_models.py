@@ -293,7 +293,7 @@ def test_what_is_not_understood_is_refused():
     assert "unsupported operators: my.ops.Twist, Spin" in error_of(
         "model(ts.ones({2, 3}))", saved(model)
     )
-    assert "unsupported operators: Spin, Twist" in output_of("model", "model.onnx")
+    assert "unsupported operators: Spin, my.ops.Twist" in output_of("model", "model.onnx")
 
 
 def test_a_reshape_that_fixes_the_batch_is_named():
@@ -513,3 +513,13 @@ def test_a_model_that_onnx_runtime_has_quantised(agrees, static):
     else:
         quantization.quantize_dynamic(saved(model), "q.onnx", **unsigned)
     agrees("q.onnx", inputs)
+
+
+@SLOW
+def test_a_residual_over_a_long_dilated_convolution(agrees):
+    nodes = [
+        node("Conv", ["x", "w", "b"], ["c"], dilations=[2], pads=[2, 2]),
+        node("Add", ["c", "x"], ["y"]),
+    ]
+    inputs = {"x": noise(1, 32, 29440)}
+    agrees(saved(model_of(nodes, inputs, ["y"], {"w": noise(32, 32, 3), "b": noise(32)})), inputs)

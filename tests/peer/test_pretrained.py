@@ -20,11 +20,20 @@ def made_up(path, sizes):
     return dict(np.load("made.npz"))
 
 
+def sound():
+    """A spectrogram. On plain noise, float32 itself puts Whisper off by more than the tolerance."""
+    from transformers import WhisperFeatureExtractor
+
+    time = np.arange(80000) / 16000
+    chirp = np.sin(2000 * time**2) * np.sin(7 * time) ** 2
+    return dict(WhisperFeatureExtractor()(chirp, sampling_rate=16000, return_tensors="np"))
+
+
 @pytest.mark.parametrize("name", [name for name in hub.MAKERS if name != "minilm_int8"])
 def test_pretrained(agrees, name):
     path = hub.path_of(name)
     for sizes in SIZES.get(name, [""]):
-        agrees(path, made_up(path, sizes))
+        agrees(path, made_up(path, sizes) | (sound() if name == "whisper_encoder" else {}))
 
 
 def test_quantised():

@@ -15,7 +15,7 @@ def check(agrees):
         arrays = [(name, x) for name, x in zip(names, given) if name]
         results = [f"out{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs
         nodes = [node(op, names, results, domain="com.microsoft", **attributes)]
-        inputs = dict(arrays[:fed])
+        inputs = {name: np.asarray(x) for name, x in arrays[:fed]}
         agrees(
             saved(model_of(nodes, inputs, filter(None, results), dict(arrays[fed:]))), inputs, 1e-5
         )
@@ -229,3 +229,32 @@ def test_tokenizer(agrees):
     common = {"domain": "com.microsoft", "mark": 0, "mincharnum": 1, "pad_value": "#"}
     nodes = [node("Tokenizer", ["x"], [f"y{i}"], **common | each) for i, each in enumerate(options)]
     agrees(saved(model_of(nodes, inputs, [n.output[0] for n in nodes])), inputs)
+
+
+def test_a_quantised_lstm_is_near_onnx_runtimes(agrees):
+    inputs, scale, zero = (
+        {"x": noise(4, 2, 6)},
+        np.full((2, 20), 0.01, "f4"),
+        np.full((2, 20), 32, "u1"),
+    )
+    weights = {
+        "w": steps(2, 6, 20, most=64),
+        "r": steps(2, 5, 20, most=64),
+        "b": noise(2, 40),
+        "s": scale,
+        "z": zero,
+    }
+    given = ["x", "w", "r", "b", "", "", "", "", "s", "z", "s", "z"]
+    nodes = [
+        node(
+            "DynamicQuantizeLSTM",
+            given,
+            ["y"],
+            domain="com.microsoft",
+            hidden_size=5,
+            direction="bidirectional",
+        )
+    ]
+    agrees(
+        saved(model_of(nodes, inputs, ["y"], weights)), inputs, 4 / 255
+    )  # the peer's own rounding
