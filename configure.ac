@@ -41,7 +41,13 @@ TS_MODULE([dnnl], [DNNL], [fast convolution], [libdnnl-dev],
 TS_PKG_MODULE([lapack], [LAPACK], [linear algebra], [liblapacke-dev], [lapacke])
 TS_PKG_MODULE([fftw], [FFTW], [Fourier transforms], [libfftw3-dev], [fftw3 fftw3f])
 TS_PKG_MODULE([hdf5], [HDF5], [HDF5 files], [libhdf5-dev], [hdf5 >= 1.10])
-TS_PKG_MODULE([zip], [ZIP], [npz files], [libzip-dev], [libzip])
+TS_PKG_MODULE([zip], [ZIP], [npz files and zipped Zarr], [libzip-dev], [libzip >= 1.6])
+TS_PKG_MODULE([codecs], [CODECS], [compressed chunks],
+  [libdeflate-dev, libzstd-dev, libblosc-dev, liblzf-dev and liblz4-dev],
+  [libdeflate libzstd blosc liblzf liblz4])
+TS_PKG_MODULE([http], [HTTP], [URLs], [libcurl4-openssl-dev], [libcurl])
+TS_PKG_MODULE([image], [IMAGE], [pictures], [libpng-dev and libjpeg-dev], [libpng libjpeg])
+TS_PKG_MODULE([sound], [SOUND], [sound], [libsndfile1-dev], [sndfile])
 TS_PKG_MODULE([unicode], [UNICODE], [patterns and letter case in text], [libpcre2-dev and libutf8proc-dev],
   [libpcre2-8 libutf8proc])
 TS_MODULE([cuda], [CUDA], [GPUs], [the CUDA toolkit], [TS_FIND_CUDA])

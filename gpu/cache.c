@@ -9,28 +9,22 @@
 #include <unistd.h>
 
 #include "gpu/compile.h"
+#include "tensor/hash.h"
 #include "tensor/heap.h"
 
 enum { FORMAT_VERSION = 1, LARGEST_FILE = 64 << 20, HEADING_SIZE = 64 };
-
-static uint64_t hash(const char *bytes, size_t size) {
-    uint64_t value = 14695981039346656037U; // FNV-1a
-    for (size_t i = 0; i < size; i++)
-        value = (value ^ (unsigned char)bytes[i]) * 1099511628211U;
-    return value;
-}
 
 static bool find_path(char *path, const char *key) {
     const char *root = getenv("XDG_CACHE_HOME"), *below = "";
     if (!root || *root != '/')
         root = getenv("HOME"), below = "/.cache";
     return root && snprintf(path, PATH_MAX, "%s%s/tshell/kernels/%016" PRIx64, root, below,
-                            hash(key, strlen(key))) < PATH_MAX;
+                            ts_hash(key, strlen(key))) < PATH_MAX;
 }
 
 static size_t format_heading(char *heading, ts_gpu_code code) {
     return (size_t)snprintf(heading, HEADING_SIZE, "tshell kernel %d %016" PRIx64 "\n",
-                            FORMAT_VERSION, hash(code.bytes, code.size));
+                            FORMAT_VERSION, ts_hash(code.bytes, code.size));
 }
 
 static ts_gpu_code read_file(const char *path) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "tensor/hash.h"
 #include "tensor/heap.h"
 
 ts_status ts_names_init(ts_names *names, size_t most) {
@@ -13,9 +14,7 @@ ts_status ts_names_init(ts_names *names, size_t most) {
 }
 
 struct ts_name_slot *ts_names_slot(const ts_names *names, const char *name) {
-    uint64_t hash = 14695981039346656037U; // FNV-1a
-    for (const char *at = name; *at; at++)
-        hash = (hash ^ (unsigned char)*at) * 1099511628211U;
+    uint64_t hash = ts_hash_text(name);
     size_t at = (hash ^ hash >> 32) & names->mask;
     while (names->slots[at].name && strcmp(names->slots[at].name, name) != 0)
         at = (at + 1) & names->mask;

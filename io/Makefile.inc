@@ -1,32 +1,65 @@
 libengine_la_SOURCES += \
-	io/arena.c io/arena.h io/engine.c io/engine.h io/file.c io/file.h io/foreign.c \
-	io/foreign.h io/npy/decode.c io/npy/encode.c io/npy/file.c io/npy/header.c io/npy/npy.h \
-	io/onnx/collection.c io/onnx/collection.h io/onnx/external.c io/onnx/proto.c \
-	io/onnx/proto.h io/onnx/tensor.c io/onnx/value.c io/onnx/wire.c io/onnx/wire.h io/store.c \
-	io/store.h io/unicode.h io/utf8.c io/utf8.h io/writer.c io/writer.h
+	io/arena.c io/arena.h io/blob.c io/blob.h io/cf.h io/cf_time.c io/cf_unpack.c io/chunks.c \
+	io/chunks.h io/codec.c io/codec.h io/csv.c io/csv.h io/draft.c io/draft.h io/elements.c \
+	io/elements.h io/file.c io/file.h io/gather.c io/hdf5.h io/media.h io/onnx/collection.c \
+	io/onnx/collection.h io/onnx/external.c io/onnx/proto.c io/onnx/proto.h io/onnx/tensor.c \
+	io/onnx/value.c io/onnx/wire.c io/onnx/wire.h io/slab.c io/slab.h io/unicode.h io/utf8.c \
+	io/utf8.h io/zip.h
 
 if HAVE_HDF5
 pkglib_LTLIBRARIES += modules/hdf5.la
 modules_hdf5_la_SOURCES = \
-	io/hdf5/attributes.c io/hdf5/h5.h io/hdf5/handles.c io/hdf5/needs.c io/hdf5/read.c \
-	io/hdf5/store.c io/hdf5/types.c io/hdf5/write.c
+	io/hdf5/attributes.c io/hdf5/chunks.c io/hdf5/driver.c io/hdf5/file.c io/hdf5/h5.h \
+	io/hdf5/handles.c io/hdf5/needs.c io/hdf5/read.c io/hdf5/types.c io/hdf5/write.c
 modules_hdf5_la_CFLAGS = $(AM_CFLAGS) $(HDF5_CFLAGS)
 modules_hdf5_la_LDFLAGS = $(MODULE_LDFLAGS)
-modules_hdf5_la_LIBADD = $(HDF5_LIBS)
+modules_hdf5_la_LIBADD = $(HDF5_LIBS) -lhdf5_hl
 endif
 
-if HAVE_ZIP
-pkglib_LTLIBRARIES += modules/npz.la
-modules_npz_la_SOURCES = io/npy/npz.h io/npy/npz_read.c io/npy/npz_write.c
-modules_npz_la_CFLAGS = $(AM_CFLAGS) $(ZIP_CFLAGS)
-modules_npz_la_LDFLAGS = $(MODULE_LDFLAGS)
-modules_npz_la_LIBADD = $(ZIP_LIBS)
+if HAVE_CODECS
+pkglib_LTLIBRARIES += modules/codecs.la
+modules_codecs_la_SOURCES = io/libraries/codecs.c
+modules_codecs_la_CFLAGS = $(AM_CFLAGS) $(CODECS_CFLAGS)
+modules_codecs_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_codecs_la_LIBADD = $(CODECS_LIBS)
+endif
+
+if HAVE_HTTP
+pkglib_LTLIBRARIES += modules/http.la
+modules_http_la_SOURCES = io/libraries/http.c
+modules_http_la_CFLAGS = $(AM_CFLAGS) $(HTTP_CFLAGS)
+modules_http_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_http_la_LIBADD = $(HTTP_LIBS)
+endif
+
+if HAVE_IMAGE
+pkglib_LTLIBRARIES += modules/image.la
+modules_image_la_SOURCES = io/libraries/image.c
+modules_image_la_CFLAGS = $(AM_CFLAGS) $(IMAGE_CFLAGS)
+modules_image_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_image_la_LIBADD = $(IMAGE_LIBS)
+endif
+
+if HAVE_SOUND
+pkglib_LTLIBRARIES += modules/sound.la
+modules_sound_la_SOURCES = io/libraries/sound.c
+modules_sound_la_CFLAGS = $(AM_CFLAGS) $(SOUND_CFLAGS)
+modules_sound_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_sound_la_LIBADD = $(SOUND_LIBS)
 endif
 
 if HAVE_UNICODE
 pkglib_LTLIBRARIES += modules/unicode.la
-modules_unicode_la_SOURCES = io/unicode/unicode.c
+modules_unicode_la_SOURCES = io/libraries/unicode.c
 modules_unicode_la_CFLAGS = $(AM_CFLAGS) $(UNICODE_CFLAGS)
 modules_unicode_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_unicode_la_LIBADD = $(UNICODE_LIBS)
+endif
+
+if HAVE_ZIP
+pkglib_LTLIBRARIES += modules/zip.la
+modules_zip_la_SOURCES = io/libraries/zip.c
+modules_zip_la_CFLAGS = $(AM_CFLAGS) $(ZIP_CFLAGS)
+modules_zip_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_zip_la_LIBADD = $(ZIP_LIBS)
 endif

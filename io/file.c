@@ -60,18 +60,6 @@ ts_status ts_file_read(int descriptor, int64_t offset, void *bytes, size_t size)
     return TS_OK;
 }
 
-ts_status ts_file_write(int descriptor, const void *bytes, size_t size) {
-    for (size_t done = 0; done < size;) {
-        TS_TRY(ts_interrupt_check());
-        ssize_t put =
-            write(descriptor, (const char *)bytes + done, TS_MIN(size - done, PIECE_BYTES));
-        if (put < 0 && errno != EINTR)
-            return ts_file_fail_system();
-        done += (size_t)TS_MAX(put, 0);
-    }
-    return TS_OK;
-}
-
 static void unmap(ts_storage *storage) {
     munmap(storage->base, storage->bytes);
 }
@@ -88,9 +76,4 @@ ts_storage *ts_file_map(const char *path) {
         munmap(base, (size_t)size);
     close(descriptor);
     return storage;
-}
-
-const char *ts_path_extension(const char *path) {
-    const char *dot = strrchr(path, '.');
-    return dot && !strchr(dot, '/') ? dot : "";
 }

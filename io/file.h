@@ -13,14 +13,10 @@ ts_status ts_file_fail_cut(int64_t size, int64_t needed);
 // A descriptor for reading a regular file that is not empty, or -1.
 int ts_file_open(const char *path, int64_t *size);
 
-// Each moves all the bytes, and polls Ctrl-C on the way.
+// Reads all the bytes, and polls Ctrl-C on the way.
 ts_status ts_file_read(int descriptor, int64_t offset, void *bytes, size_t size);
-ts_status ts_file_write(int descriptor, const void *bytes, size_t size);
 
 // The whole file, mapped read-only.
 ts_storage *ts_file_map(const char *path);
-
-// ".npy", or "" when the last part of the path has no dot.
-const char *ts_path_extension(const char *path);
 
 #endif

@@ -1,17 +1,32 @@
 noinst_LTLIBRARIES += libbind.la
 libbind_la_SOURCES = \
-	lua/bind/arguments.c lua/bind/bind.h lua/bind/box.c lua/bind/compute.c lua/bind/create.c \
-	lua/bind/folders.c lua/bind/gpu.c lua/bind/handle.c lua/bind/index.c lua/bind/interrupt.c \
-	lua/bind/json.c lua/bind/layers.c lua/bind/library.c lua/bind/library.h lua/bind/literal.c \
-	lua/bind/model.c lua/bind/model.h lua/bind/model_run.c lua/bind/ops.c lua/bind/raise.c \
-	lua/bind/shape.c lua/bind/signature.c lua/bind/store.c lua/bind/system.c lua/bind/tuple.c
+	lua/bind/arguments.c lua/bind/bind.h lua/bind/blob.c lua/bind/box.c lua/bind/chunks.c \
+	lua/bind/compute.c lua/bind/create.c lua/bind/elements.c lua/bind/folders.c \
+	lua/bind/formats.c lua/bind/gpu.c lua/bind/handle.c lua/bind/hdf5.c lua/bind/index.c \
+	lua/bind/interrupt.c lua/bind/io.c lua/bind/io.h lua/bind/json.c lua/bind/layers.c \
+	lua/bind/library.c lua/bind/library.h lua/bind/literal.c lua/bind/model.c lua/bind/model.h \
+	lua/bind/model_run.c lua/bind/ops.c lua/bind/raise.c lua/bind/shape.c lua/bind/signature.c \
+	lua/bind/system.c lua/bind/tuple.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \
 	lua/tshell/format/dataset.lua lua/tshell/format/elements.lua lua/tshell/format/model.lua \
 	lua/tshell/format/summary.lua lua/tshell/format/tensor.lua lua/tshell/format/value.lua \
-	lua/tshell/gpu.lua lua/tshell/help.lua lua/tshell/init.lua lua/tshell/io/attributes.lua \
-	lua/tshell/io/dataset.lua lua/tshell/io/open.lua lua/tshell/io/save.lua \
+	lua/tshell/gpu.lua lua/tshell/help.lua lua/tshell/init.lua lua/tshell/io/array.lua \
+	lua/tshell/io/attributes.lua lua/tshell/io/build.lua lua/tshell/io/cf/decode.lua \
+	lua/tshell/io/cf/encode.lua lua/tshell/io/change.lua lua/tshell/io/dataset.lua \
+	lua/tshell/io/diff.lua lua/tshell/io/elements.lua lua/tshell/io/engines.lua \
+	lua/tshell/io/formats/csv.lua lua/tshell/io/formats/csv_write.lua \
+	lua/tshell/io/formats/foreign.lua lua/tshell/io/formats/hdf5.lua \
+	lua/tshell/io/formats/hdf5_write.lua lua/tshell/io/formats/image.lua \
+	lua/tshell/io/formats/netcdf3.lua lua/tshell/io/formats/netcdf3_write.lua \
+	lua/tshell/io/formats/npy.lua lua/tshell/io/formats/npz.lua \
+	lua/tshell/io/formats/safetensors.lua lua/tshell/io/formats/sound.lua \
+	lua/tshell/io/formats/tensorproto.lua lua/tshell/io/formats/zarr.lua \
+	lua/tshell/io/formats/zarr_chunks.lua lua/tshell/io/formats/zarr_keys.lua \
+	lua/tshell/io/formats/zarr_metadata.lua lua/tshell/io/formats/zarr_write.lua \
+	lua/tshell/io/join.lua lua/tshell/io/node.lua lua/tshell/io/open.lua \
+	lua/tshell/io/output.lua lua/tshell/io/plan.lua lua/tshell/io/save.lua \
 	lua/tshell/io/source.lua lua/tshell/io/variable.lua lua/tshell/json.lua \
 	lua/tshell/names.lua lua/tshell/nn/module.lua lua/tshell/nn/state.lua \
 	lua/tshell/onnx/cases.lua lua/tshell/onnx/example.lua lua/tshell/onnx/graph.lua \

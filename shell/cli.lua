@@ -11,6 +11,8 @@ tshell is a shell for tensors and models.
   tshell [FILE...]             the prompt; each file is opened as a global named after it
   tshell SCRIPT.lua [ARG...]   run a script; - is standard input
   tshell -e CODE [FILE...]     run CODE, and print the values of an expression
+  tshell info FILE... [--json] what is in a dataset or a model
+  tshell diff A B              how two datasets differ
   tshell run MODEL|FOLDER...   run and check ONNX models; see tshell run --help
 
   -i             stay at the prompt after a script or -e
@@ -28,7 +30,7 @@ local KINDS = {
   ["--version"] = "flag", ["--help"] = "flag", ["-h"] = "flag",
 }
 
-local SUBCOMMANDS = { run = "tshell.shell.run" }
+local SUBCOMMANDS = { run = "tshell.shell.run", info = "tshell.shell.info", diff = "tshell.shell.diff" }
 
 -- A pipe is taken for a script, since no dataset or model can be read from one.
 local function is_script(path)

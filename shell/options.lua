@@ -88,4 +88,27 @@ function M.parse(words, first, kinds, ends)
   return parsed
 end
 
+--- The value of an option that may be given once, through `convert`, which gives nil for a wrong one.
+---@param parsed table
+---@param name string
+---@param takes? string
+---@param convert? function
+---@return any
+function M.single(parsed, name, takes, convert)
+  local word = parsed[name][1]
+  if #parsed[name] > 1 then
+    M.refuse("%s is given twice", name)
+  end
+  return word and (not convert and word or convert(word) or M.refuse("%s takes %s, not '%s'", name, takes, word))
+end
+
+---@param parsed table
+---@param name string
+---@return number?
+function M.tolerance(parsed, name)
+  return M.single(parsed, name, "a number that is not negative", function(word)
+    return (tonumber(word) or -1) >= 0 and tonumber(word)
+  end)
+end
+
 return M

@@ -29,30 +29,16 @@ local KINDS = {
   ["--fail-fast"] = "flag", ["--json"] = "flag", ["--no-optimize"] = "flag", ["--help"] = "flag", ["-h"] = "flag",
 }
 
--- The value of an option that may be given once, through `convert`, which gives nil for a wrong one.
-local function single(parsed, name, takes, convert)
-  local word = parsed[name][1]
-  if #parsed[name] > 1 then
-    options.refuse("run takes one %s", name)
-  end
-  return word and (not convert and word or convert(word) or options.refuse("%s takes %s, not '%s'", name, takes, word))
-end
+local single = options.single
 
-local function at_least(least, convert)
-  return function(word)
-    local number = convert(tonumber(word))
-    return number and number >= least and number
-  end
+local function positive(word)
+  return word:find("^%d+$") and tonumber(word) > 0 and math.tointeger(tonumber(word))
 end
 
 local function among(choices)
   return function(word)
     return choices[word]
   end
-end
-
-local function same(value)
-  return value
 end
 
 local function read_sizes(words)
@@ -86,9 +72,9 @@ return function(words, first)
   local settings = {
     inputs = parsed["-i"], expect = parsed["--expect"], sizes = read_sizes(parsed["--dim"]),
     output = single(parsed, "-o"), dump = single(parsed, "--dump"),
-    rtol = single(parsed, "--rtol", "a number that is not negative", at_least(0, same)),
-    atol = single(parsed, "--atol", "a number that is not negative", at_least(0, same)),
-    bench = single(parsed, "--bench", "a positive integer", at_least(1, math.tointeger)),
+    rtol = options.tolerance(parsed, "--rtol"),
+    atol = options.tolerance(parsed, "--atol"),
+    bench = single(parsed, "--bench", "a positive integer", positive),
     graph = single(parsed, "--graph", "json or dot", among({ json = "json", dot = "dot" })),
     verbosity = single(parsed, "-v", "0, 1, 2 or 4", among({ ["0"] = 0, ["1"] = 1, ["2"] = 2, ["4"] = 4 })),
     fail_fast = parsed["--fail-fast"], json = parsed["--json"], optimize = not parsed["--no-optimize"],

@@ -4,6 +4,7 @@
 
 #include "io/hdf5/h5.h"
 #include "tensor/device.h"
+#include "tensor/heap.h"
 #include "tensor/text.h"
 
 static herr_t add_name(hid_t object, const char *name, const H5A_info_t *info, void *names) {
@@ -26,14 +27,17 @@ ts_tensor *h5_attribute(hid_t object, const char *name) {
     hid_t attribute = h5_hold(&h, H5Aopen(object, name, H5P_DEFAULT));
     h5_type type;
     ts_shape shape;
-    if (h5_type_for_reading(&h, h5_hold(&h, H5Aget_type(attribute)), &type) ||
-        h5_shape(h5_hold(&h, H5Aget_space(attribute)), &shape))
+    if (h5_type_for_reading(&h, h5_hold(&h, H5Aget_type(attribute)), NULL, &type) ||
+        h5_shape(h5_hold(&h, H5Aget_space(attribute)), &shape) ||
+        ts_shape_extend(&shape, &type.inner, 0, type.inner.rank))
         return h5_release_with(&h, NULL);
-    ts_tensor *x = type.dtype == TS_NO_DTYPE ? ts_fail_null("cannot read %s", type.note)
-                                             : ts_tensor_new(&ts_cpu, type.dtype, &shape);
+    ts_tensor *x = type.dtype == TS_NO_DTYPE || type.form == TS_RAGGED
+                       ? ts_fail_null("cannot read %s",
+                                      type.form == TS_RAGGED ? "rows of varying length" : type.note)
+                       : ts_tensor_new(&ts_cpu, type.dtype, &shape);
     return h5_release_with(
-        &h,
-        x ? ts_tensor_checked(x, h5_read_elements(x, &type, read_attribute, &attribute)) : NULL);
+        &h, x ? ts_tensor_checked(x, h5_read_elements(x, &type, read_attribute, &attribute, object))
+              : NULL);
 }
 
 static ts_status set_last_part(const ts_tensor *names, int axis, const char *path) {
@@ -41,7 +45,24 @@ static ts_status set_last_part(const ts_tensor *names, int axis, const char *pat
     return ts_text_set(names, axis, name, strlen(name));
 }
 
-static ts_status name_by_scales(hid_t dataset, const ts_tensor *names) {
+// NULL if it has none. References mean something else in a linked file, so those are not kept.
+static const char *name_of(ts_h5_file *file, hid_t dataset, const hobj_ref_t *reference,
+                           char *path) {
+    hid_t home = H5Iget_file_id(dataset);
+    bool keeps = home == file->handle;
+    H5Idec_ref(home);
+    for (int i = 0; keeps && i < file->name_count; i++)
+        if (file->names[i].reference == *reference)
+            return file->names[i].name;
+    if (H5Rget_name(dataset, H5R_OBJECT, reference, path, PATH_MAX) <= 0)
+        return NULL;
+    struct h5_known_name *known = keeps ? TS_APPEND(file->names, file->name_count) : NULL;
+    if (known)
+        *known = (struct h5_known_name){*reference, ts_heap_text(path, strlen(path))};
+    return path;
+}
+
+static ts_status name_by_scales(ts_h5_file *file, hid_t dataset, const ts_tensor *names) {
     h5_handles h = {0};
     hid_t attribute = h5_hold(&h, H5Aopen(dataset, "DIMENSION_LIST", H5P_DEFAULT));
     hid_t space = h5_hold(&h, H5Aget_space(attribute)),
@@ -53,9 +74,9 @@ static ts_status name_by_scales(hid_t dataset, const ts_tensor *names) {
         return h5_release(&h, TS_OK);
     for (int i = 0; i < names->size; i++) {
         char path[PATH_MAX];
-        if (status == TS_OK && scales[i].len &&
-            H5Rget_name(dataset, H5R_OBJECT, scales[i].p, path, sizeof path) > 0)
-            status = set_last_part(names, i, path);
+        const char *name = scales[i].len ? name_of(file, dataset, scales[i].p, path) : NULL;
+        if (status == TS_OK && name)
+            status = set_last_part(names, i, name);
         H5free_memory(scales[i].p);
     }
     return h5_release(&h, status);
@@ -69,7 +90,7 @@ static bool is_scale(hid_t dataset) {
     return found;
 }
 
-ts_tensor *h5_axis_names(hid_t dataset) {
+ts_tensor *h5_axis_names(ts_h5_file *file, hid_t dataset) {
     h5_handles h = {0};
     ts_shape shape;
     if (h5_release(&h, h5_shape(h5_hold(&h, H5Dget_space(dataset)), &shape)))
@@ -77,7 +98,7 @@ ts_tensor *h5_axis_names(hid_t dataset) {
     ts_tensor *names = ts_tensor_new(&ts_cpu, TS_STRING, TS_SHAPE(shape.rank));
     char path[PATH_MAX];
     if (names && H5Aexists(dataset, "DIMENSION_LIST") > 0)
-        return ts_tensor_checked(names, name_by_scales(dataset, names));
+        return ts_tensor_checked(names, name_by_scales(file, dataset, names));
     if (names && shape.rank > 0 && is_scale(dataset) && H5Iget_name(dataset, path, sizeof path) > 0)
         return ts_tensor_checked(names, set_last_part(names, 0, path));
     return names;

@@ -4,13 +4,36 @@
 
 #include <hdf5.h>
 
-#include "io/store.h"
-#include "io/writer.h"
+#include "io/hdf5.h"
+
+enum { H5_CACHE_BYTES = 64 << 20, H5_KEPT_OBJECTS = 4 };
+
+// An open dataset holds its decoded chunks, which the next slice will often need.
+typedef struct {
+    char *path;
+    hid_t handle;
+    bool sources_found;
+} h5_kept_object;
+
+struct ts_h5_file {
+    hid_t handle, links;
+    bool is_local;
+    h5_kept_object kept[H5_KEPT_OBJECTS]; // the latest first
+    // HDF5 searches the whole file for the name of what a reference points to, so names are kept.
+    int name_count;
+    struct h5_known_name {
+        hobj_ref_t reference;
+        char *name;
+    } * names;
+};
+
+// Borrowed for the next few calls, or negative.
+hid_t h5_find(ts_h5_file *file, const char *path);
 
 // The handles of one function, closed together.
 typedef struct {
     int count;
-    hid_t items[16];
+    hid_t items[64];
 } h5_handles;
 
 // Takes over a handle and gives it back. One that is not valid sets the error message, unless an
@@ -22,12 +45,17 @@ ts_tensor *h5_release_with(h5_handles *handles, ts_tensor *result);
 // Fails with the innermost reason on HDF5's error stack.
 ts_status h5_fail(void);
 
+// For a callback that has failed: has the next h5_fail give its message, and not HDF5's. Gives -1.
+herr_t h5_pass_on(void);
+
 static inline ts_status h5_check(int64_t result) {
     return result < 0 ? h5_fail() : TS_OK;
 }
 
 // A new access list for files, after the library has been made ready.
 hid_t h5_file_access(void);
+void h5_register_filters(void);
+hid_t h5_open_blob(ts_blob *blob, hid_t access);
 
 // How stored elements are brought into memory.
 typedef struct {
@@ -35,9 +63,18 @@ typedef struct {
     const char *note; // then: what they are
     hid_t memory;
     size_t text_width; // of a fixed string; 0 for a variable one
+    ts_element_form form;
+    bool refers; // they are references to objects, which are read as their paths
+    ts_shape inner;
+    hid_t element; // the stored type, without the records, arrays and rows that it lies in
 } h5_type;
 
-ts_status h5_type_for_reading(h5_handles *handles, hid_t stored, h5_type *type);
+// `field` may be NULL.
+ts_status h5_type_for_reading(h5_handles *handles, hid_t stored, const char *field, h5_type *type);
+
+// The names of an enumeration or of the fields of records, and the values of the former.
+ts_tensor *h5_labels(const h5_type *type);
+ts_tensor *h5_enum_values(const h5_type *type);
 
 // The type that is stored for a dtype, and that has its layout in memory. Strings are variable.
 hid_t h5_type_for_writing(h5_handles *handles, ts_dtype dtype);
@@ -49,17 +86,25 @@ hid_t h5_space(const ts_shape *shape);
 
 // Fills `x` by one call of `read`, which is H5Dread or H5Aread in effect.
 typedef herr_t (*h5_read_fn)(void *context, hid_t memory_type, void *buffer);
-ts_status h5_read_elements(const ts_tensor *x, const h5_type *type, h5_read_fn read, void *context);
+ts_status h5_read_elements(const ts_tensor *x, const h5_type *type, h5_read_fn read, void *context,
+                           hid_t near);
 
-ts_tensor *h5_read_slab(hid_t dataset, const ts_slab *slab);
+ts_tensor *h5_read_slab(hid_t dataset, const char *field, const ts_slab *slab, ts_tensor **lengths);
+
+// Fills `x` on all threads, unless the dataset is not of a kind for that, and sets whether it did.
+ts_status h5_read_chunks(hid_t dataset, hid_t memory, const ts_slab *slab, const ts_tensor *x,
+                         bool *done);
+
+// Sets the chunks and the compression.
+void h5_describe_storage(hid_t creation, ts_entry *entry);
 
 // Fails if HDF5 would give fill values for, or cannot decode, what the dataset stores.
-ts_status h5_require_sources(hid_t dataset);
+ts_status h5_require_sources(hid_t dataset, bool is_local);
 ts_status h5_require_filters(hid_t dataset);
 
 ts_tensor *h5_attribute_names(hid_t object);
 ts_tensor *h5_attribute(hid_t object, const char *name);
-ts_tensor *h5_axis_names(hid_t dataset);
+ts_tensor *h5_axis_names(ts_h5_file *file, hid_t dataset);
 
 // Names that HDF5 hands to a callback.
 typedef struct {
@@ -72,6 +117,18 @@ herr_t h5_names_add(h5_names *names, const char *name);
 // Frees the names, and gives them as a tensor when `status` is TS_OK.
 ts_tensor *h5_names_end(h5_names *names, ts_status status);
 
-ts_writer *h5_create(const char *path, const ts_write_options *options);
+hid_t h5_creation_list(hid_t class);
+
+// The functions of ts_hdf5 that write.
+ts_status h5_add_group(ts_h5_file *file, const char *path);
+ts_status h5_add_array(ts_h5_file *file, const char *path, const ts_entry *entry,
+                       const ts_tensor *fill);
+ts_status h5_add_attribute(ts_h5_file *file, const char *path, const char *name,
+                           const ts_tensor *value, bool fixed);
+ts_status h5_write(ts_h5_file *file, const char *path, const int64_t *start, const ts_tensor *x);
+ts_status h5_resize(ts_h5_file *file, const char *path, const ts_shape *shape);
+ts_status h5_make_scale(ts_h5_file *file, const char *path, const char *name);
+ts_status h5_attach_scale(ts_h5_file *file, const char *path, int axis, const char *scale);
+ts_status h5_flush(ts_h5_file *file);
 
 #endif

@@ -1,4 +1,5 @@
 // HDF5's handles, errors and dataspaces, in the engine's terms.
+#include <stdio.h>
 #include <string.h>
 
 #include "io/file.h"
@@ -47,7 +48,19 @@ static herr_t take_reason(unsigned depth, const H5E_error2_t *error, void *conte
     return 0;
 }
 
+static _Thread_local char passed_on[512];
+
+herr_t h5_pass_on(void) {
+    snprintf(passed_on, sizeof passed_on, "%s", ts_error_message());
+    return -1;
+}
+
 ts_status h5_fail(void) {
+    if (*passed_on) {
+        ts_error_set("%s", passed_on);
+        *passed_on = 0;
+        return TS_FAILED;
+    }
     ts_error_set("HDF5 failed, and gave no reason");
     H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, take_reason, NULL);
     return TS_FAILED;
@@ -55,11 +68,15 @@ ts_status h5_fail(void) {
 
 hid_t h5_file_access(void) {
     // HDF5's own exit handler crashes on a file that could not be closed, as on a full disk.
+    static bool ready;
     H5dont_atexit();
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    if (!ready)
+        h5_register_filters();
+    ready = true;
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
 #if H5_VERSION_GE(1, 12, 1) || (H5_VERS_MINOR == 10 && H5_VERS_RELEASE >= 7)
-    // Nothing is changed in place, and many shared file systems have no locks.
+    // Many shared file systems have no locks.
     H5Pset_file_locking(access, false, true);
 #endif
     return access;

@@ -39,25 +39,28 @@ static bool has_source(const char *parent, const char *file, const char *path) {
     return has_dataset(beside, path) || has_dataset(file, path);
 }
 
-static ts_status require_source(hid_t dataset, hid_t creation, size_t index) {
+static ts_status require_source(hid_t dataset, hid_t creation, size_t index, bool is_local) {
     char parent[PATH_MAX], file[PATH_MAX], path[PATH_MAX];
     TS_TRY(h5_check(H5Fget_name(dataset, parent, sizeof parent)));
     TS_TRY(h5_check(H5Pget_virtual_filename(creation, index, file, sizeof file)));
     TS_TRY(h5_check(H5Pget_virtual_dsetname(creation, index, path, sizeof path)));
+    if (!is_local && strcmp(file, ".") != 0)
+        return ts_fail(
+            "it is a virtual dataset, and its source %s can be found only from a local file", file);
     // A name with %b stands for as many sources as there are.
-    if (strstr(file, "%b") || strstr(path, "%b") || has_source(parent, file, path))
+    if (!is_local || strstr(file, "%b") || strstr(path, "%b") || has_source(parent, file, path))
         return TS_OK;
     return ts_fail("it is a virtual dataset, and its source %s in %s is missing", path, file);
 }
 
-ts_status h5_require_sources(hid_t dataset) {
+ts_status h5_require_sources(hid_t dataset, bool is_local) {
     hid_t creation = H5Dget_create_plist(dataset);
     size_t count = 0;
     ts_status status = H5Pget_layout(creation) == H5D_VIRTUAL
                            ? h5_check(H5Pget_virtual_count(creation, &count))
                            : TS_OK;
     for (size_t i = 0; i < count && status == TS_OK; i++)
-        status = require_source(dataset, creation, i);
+        status = require_source(dataset, creation, i, is_local);
     H5Pclose(creation);
     return status;
 }

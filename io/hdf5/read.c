@@ -1,4 +1,5 @@
 // Reading elements.
+#include <limits.h>
 #include <string.h>
 
 #include "io/hdf5/h5.h"
@@ -20,7 +21,7 @@ static size_t unpadded_length(const char *bytes, size_t width, H5T_str_t padding
 }
 
 static ts_status set_fixed_strings(const ts_tensor *x, const h5_type *type, const char *bytes) {
-    H5T_str_t padding = H5Tget_strpad(type->memory);
+    H5T_str_t padding = H5Tget_strpad(type->element);
     for (int64_t i = 0; i < x->size; i++, bytes += type->text_width)
         TS_TRY(ts_text_set(x, i, bytes, unpadded_length(bytes, type->text_width, padding)));
     return TS_OK;
@@ -36,8 +37,17 @@ static ts_status set_variable_strings(const ts_tensor *x, char **strings, ts_sta
     return status;
 }
 
-ts_status h5_read_elements(const ts_tensor *x, const h5_type *type, h5_read_fn read,
-                           void *context) {
+// A reference to nothing gives an empty string.
+static ts_status set_paths(const ts_tensor *x, const hobj_ref_t *references, hid_t near) {
+    char path[PATH_MAX];
+    for (int64_t i = 0; i < x->size; i++)
+        if (references[i] && H5Rget_name(near, H5R_OBJECT, &references[i], path, sizeof path) > 0)
+            TS_TRY(ts_text_set(x, i, path, strlen(path)));
+    return TS_OK;
+}
+
+ts_status h5_read_elements(const ts_tensor *x, const h5_type *type, h5_read_fn read, void *context,
+                           hid_t near) {
     if (x->size == 0)
         return TS_OK;
     if (x->dtype != TS_STRING) {
@@ -51,7 +61,9 @@ ts_status h5_read_elements(const ts_tensor *x, const h5_type *type, h5_read_fn r
     if (!buffer)
         return TS_FAILED;
     ts_status status = h5_check(read(context, type->memory, buffer));
-    if (!type->text_width)
+    if (type->refers)
+        status = status ? TS_FAILED : set_paths(x, buffer, near);
+    else if (!type->text_width)
         status = set_variable_strings(x, buffer, status);
     else if (status == TS_OK)
         status = set_fixed_strings(x, type, buffer);
@@ -78,15 +90,51 @@ static ts_status select_slab(hid_t space, const ts_slab *slab) {
                : TS_OK;
 }
 
+static ts_status selection_init(h5_handles *h, selection *s, hid_t dataset, const ts_slab *slab) {
+    *s = (selection){dataset, h5_hold(h, h5_space(&slab->count))};
+    s->file_space = h5_hold(h, H5Dget_space(dataset));
+    if (s->memory_space < 0 || s->file_space < 0)
+        return TS_FAILED;
+    return H5Sget_simple_extent_ndims(s->file_space) == slab->count.rank
+               ? select_slab(s->file_space, slab)
+               : ts_fail("it has another number of axes");
+}
+
 static ts_status read_piece(hid_t dataset, const h5_type *type, const ts_slab *slab,
                             const ts_tensor *x) {
     h5_handles h = {0};
-    selection s = {dataset};
-    s.memory_space = h5_hold(&h, h5_space(&slab->count));
-    s.file_space = h5_hold(&h, H5Dget_space(dataset));
-    if (s.memory_space < 0 || s.file_space < 0 || select_slab(s.file_space, slab))
-        return h5_release(&h, TS_FAILED);
-    return h5_release(&h, h5_read_elements(x, type, read_selection, &s));
+    selection s;
+    return h5_release(&h, selection_init(&h, &s, dataset, slab)
+                              ? TS_FAILED
+                              : h5_read_elements(x, type, read_selection, &s, dataset));
+}
+
+static ts_tensor *join_rows(const hvl_t *rows, const ts_tensor *lengths, ts_dtype dtype) {
+    int64_t total = 0;
+    for (int64_t i = 0; i < lengths->size; i++)
+        total += TS_ELEMENTS(int64_t, lengths)[i] = (int64_t)rows[i].len;
+    ts_tensor *x = ts_tensor_new(&ts_cpu, dtype, TS_SHAPE(total));
+    for (int64_t i = 0, at = 0; x && i < lengths->size; at += (int64_t)rows[i++].len)
+        if (rows[i].len)
+            memcpy(x->data + at * ts_dtype_size(dtype), rows[i].p,
+                   rows[i].len * (size_t)ts_dtype_size(dtype));
+    return x;
+}
+
+static ts_tensor *read_rows(h5_handles *h, hid_t dataset, const h5_type *type, const ts_slab *slab,
+                            ts_tensor **lengths) {
+    selection s;
+    if (selection_init(h, &s, dataset, slab) ||
+        ts_tensor_replace(lengths, ts_tensor_new(&ts_cpu, TS_INT64, &slab->count)))
+        return NULL;
+    hvl_t *rows = ts_heap_zeros((size_t)(*lengths)->size, sizeof *rows);
+    ts_tensor *x = rows && h5_check(read_selection(&s, type->memory, rows)) == TS_OK
+                       ? join_rows(rows, *lengths, type->dtype)
+                       : NULL;
+    for (int64_t i = 0; rows && i < (*lengths)->size; i++)
+        H5free_memory(rows[i].p);
+    free(rows);
+    return x;
 }
 
 // How many entries of the first axis go in one piece: whole chunks, so that few are decoded twice.
@@ -102,7 +150,7 @@ static int64_t rows_at_once(hid_t dataset, const ts_tensor *x) {
 
 static ts_status read_in_pieces(hid_t dataset, const h5_type *type, const ts_slab *slab,
                                 const ts_tensor *x) {
-    if (x->size <= PIECE_SIZE)
+    if (x->size <= PIECE_SIZE || slab->count.rank == 0)
         return ts_interrupt_check() ? TS_FAILED : read_piece(dataset, type, slab, x);
     int64_t rows = rows_at_once(dataset, x);
     for (int64_t first = 0; first < x->shape.dims[0]; first += rows) {
@@ -117,14 +165,23 @@ static ts_status read_in_pieces(hid_t dataset, const h5_type *type, const ts_sla
     return TS_OK;
 }
 
-ts_tensor *h5_read_slab(hid_t dataset, const ts_slab *slab) {
+ts_tensor *h5_read_slab(hid_t dataset, const char *field, const ts_slab *slab,
+                        ts_tensor **lengths) {
     h5_handles h = {0};
     h5_type type;
-    if (h5_type_for_reading(&h, h5_hold(&h, H5Dget_type(dataset)), &type))
+    ts_shape shape = slab->count;
+    if (h5_type_for_reading(&h, h5_hold(&h, H5Dget_type(dataset)), field, &type) ||
+        ts_shape_extend(&shape, &type.inner, 0, type.inner.rank))
         return h5_release_with(&h, NULL);
-    ts_tensor *x = ts_tensor_new(&ts_cpu, type.dtype, &slab->count);
-    ts_status status = x ? read_in_pieces(dataset, &type, slab, x) : TS_FAILED;
-    if (x && status)
+    if (type.dtype == TS_NO_DTYPE || type.form == TS_RAGGED)
+        return h5_release_with(&h, type.dtype == TS_NO_DTYPE
+                                       ? ts_fail_null("cannot read %s", type.note)
+                                       : read_rows(&h, dataset, &type, slab, lengths));
+    ts_tensor *x =
+        ts_tensor_new(&ts_cpu, type.text_width == 1 ? type.dtype = TS_UINT8 : type.dtype, &shape);
+    bool done = false;
+    ts_status status = x ? h5_read_chunks(dataset, type.memory, slab, x, &done) : TS_FAILED;
+    if (status == TS_OK && !done && (status = read_in_pieces(dataset, &type, slab, x)))
         h5_require_filters(dataset); // which knows a better reason, if it fails
     return h5_release_with(&h, ts_tensor_checked(x, status));
 }

@@ -1,7 +1,9 @@
 // HDF5's types as dtypes and back, by h5py's conventions for bool, complex and float16.
+#include <stdio.h>
 #include <string.h>
 
 #include "io/hdf5/h5.h"
+#include "tensor/device.h"
 
 static hid_t half_type(size_t exponent_bits) {
     size_t mantissa_bits = 15 - exponent_bits;
@@ -43,8 +45,7 @@ hid_t h5_type_for_writing(h5_handles *handles, ts_dtype dtype) {
         [TS_INT32] = H5T_NATIVE_INT32,   [TS_INT64] = H5T_NATIVE_INT64,
         [TS_UINT8] = H5T_NATIVE_UINT8,   [TS_UINT16] = H5T_NATIVE_UINT16,
         [TS_UINT32] = H5T_NATIVE_UINT32, [TS_UINT64] = H5T_NATIVE_UINT64,
-        [TS_FLOAT32] = H5T_NATIVE_FLOAT, [TS_FLOAT64] = H5T_NATIVE_DOUBLE,
-        [TS_DATETIME] = H5T_NATIVE_INT64};
+        [TS_FLOAT32] = H5T_NATIVE_FLOAT, [TS_FLOAT64] = H5T_NATIVE_DOUBLE};
     if (plain[dtype])
         return plain[dtype];
     if (dtype == TS_FLOAT16 || dtype == TS_BFLOAT16)
@@ -101,35 +102,125 @@ static void choose_string(h5_handles *handles, hid_t stored, h5_type *type) {
 }
 
 static const char *describe_class(H5T_class_t class) {
-    static const char *const notes[H5T_NCLASSES] = {[H5T_INTEGER] = "integers of over 64 bits",
-                                                    [H5T_FLOAT] = "floats of over 64 bits",
-                                                    [H5T_OPAQUE] = "opaque bytes",
-                                                    [H5T_COMPOUND] = "records with named fields",
-                                                    [H5T_REFERENCE] = "references",
-                                                    [H5T_VLEN] = "rows of varying length",
-                                                    [H5T_ARRAY] = "elements that are arrays"};
+    static const char *const notes[H5T_NCLASSES] = {
+        [H5T_INTEGER] = "integers of over 64 bits",
+        [H5T_FLOAT] = "floats of over 64 bits",
+
+        [H5T_COMPOUND] = "records with named fields",
+        [H5T_REFERENCE] = "references to regions",
+        [H5T_VLEN] = "rows of varying length that do not hold numbers"};
     return class >= 0 && class < H5T_NCLASSES && notes[class] ? notes[class]
                                                               : "elements of an unknown type";
 }
 
-ts_status h5_type_for_reading(h5_handles *handles, hid_t stored, h5_type *type) {
-    if (stored < 0)
-        return TS_FAILED;
+static ts_status choose_element(h5_handles *handles, hid_t stored, h5_type *type) {
     H5T_class_t class = H5Tget_class(stored);
-    *type = (h5_type){TS_NO_DTYPE, describe_class(class)};
-    if (class == H5T_STRING)
+    type->note = describe_class(class), type->element = stored;
+    if (class == H5T_STRING) {
         choose_string(handles, stored, type);
-    else if (class == H5T_COMPOUND)
+    } else if (class == H5T_COMPOUND) {
         choose_complex(handles, stored, type);
-    else if (class == H5T_FLOAT)
+        type->form = type->dtype == TS_NO_DTYPE ? TS_RECORDS : TS_PLAIN;
+    } else if (class == H5T_FLOAT) {
         type->dtype = float_dtype(stored);
-    else if (class == H5T_ENUM && is_bool(stored))
+    } else if (class == H5T_ENUM && is_bool(stored)) {
         type->dtype = TS_BOOL;
-    else if (class == H5T_INTEGER || class == H5T_ENUM || class == H5T_BITFIELD)
-        type->dtype = integer_dtype(stored);
+    } else if (class == H5T_INTEGER || class == H5T_ENUM || class == H5T_BITFIELD) {
+        type->dtype = integer_dtype(stored), type->form = class == H5T_ENUM ? TS_ENUM : TS_PLAIN;
+    } else if (class == H5T_OPAQUE) {
+        type->dtype = TS_UINT8, type->memory = stored;
+        TS_TRY(ts_shape_append(&type->inner, (int64_t)H5Tget_size(stored)));
+    } else if (H5Tequal(stored, H5T_STD_REF_OBJ) > 0) {
+        type->dtype = TS_STRING, type->memory = H5T_STD_REF_OBJ, type->refers = true;
+    }
     if (class == H5T_BITFIELD && type->dtype != TS_NO_DTYPE)
         type->memory = h5_hold(handles, H5Tget_native_type(stored, H5T_DIR_ASCEND));
     if (!type->memory && type->dtype != TS_NO_DTYPE)
         type->memory = h5_type_for_writing(handles, type->dtype);
     return type->memory < 0 ? TS_FAILED : TS_OK;
+}
+
+static ts_status choose(h5_handles *handles, hid_t stored, const char *field, h5_type *type);
+
+// In memory it is a record with that one field.
+static ts_status choose_field(h5_handles *handles, hid_t stored, const char *field, h5_type *type) {
+    char name[256];
+    size_t length = strcspn(field, "\n");
+    snprintf(name, sizeof name, "%.*s", (int)length, field);
+    int member = H5Tget_member_index(stored, name);
+    TS_TRY(h5_check(member));
+    TS_TRY(choose(handles, h5_hold(handles, H5Tget_member_type(stored, (unsigned)member)),
+                  field[length] ? field + length + 1 : NULL, type));
+    if (type->dtype == TS_NO_DTYPE)
+        return TS_OK;
+    hid_t inner = type->memory;
+    type->memory = h5_hold(handles, H5Tcreate(H5T_COMPOUND, H5Tget_size(inner)));
+    return h5_check(H5Tinsert(type->memory, name, 0, inner));
+}
+
+static ts_status choose_array(h5_handles *handles, hid_t stored, const char *field, h5_type *type) {
+    hsize_t dims[H5S_MAX_RANK];
+    int rank = H5Tget_array_dims2(stored, dims);
+    for (int i = 0; i < rank; i++)
+        TS_TRY(ts_shape_append(&type->inner, (int64_t)dims[i]));
+    TS_TRY(choose(handles, h5_hold(handles, H5Tget_super(stored)), field, type));
+    if (type->form == TS_RAGGED)
+        type->dtype = TS_NO_DTYPE, type->note = "arrays of rows of varying length";
+    if (type->dtype != TS_NO_DTYPE)
+        type->memory = h5_hold(handles, H5Tarray_create2(type->memory, (unsigned)rank, dims));
+    return type->memory < 0 ? TS_FAILED : TS_OK;
+}
+
+static ts_status choose_rows(h5_handles *handles, hid_t stored, h5_type *type) {
+    TS_TRY(choose_element(handles, h5_hold(handles, H5Tget_super(stored)), type));
+    if (type->dtype == TS_NO_DTYPE || type->dtype == TS_STRING || type->inner.rank) {
+        *type = (h5_type){TS_NO_DTYPE, describe_class(H5T_VLEN)};
+        return TS_OK;
+    }
+    type->form = TS_RAGGED, type->memory = h5_hold(handles, H5Tvlen_create(type->memory));
+    return type->memory < 0 ? TS_FAILED : TS_OK;
+}
+
+static ts_status choose(h5_handles *handles, hid_t stored, const char *field, h5_type *type) {
+    if (stored < 0 || handles->count > TS_COUNT(handles->items) / 3)
+        return stored < 0 ? TS_FAILED : ts_fail("its type is nested too deeply");
+    H5T_class_t class = H5Tget_class(stored);
+    if (class == H5T_ARRAY)
+        return choose_array(handles, stored, field, type);
+    if (field)
+        return choose_field(handles, stored, field, type);
+    return class == H5T_VLEN ? choose_rows(handles, stored, type)
+                             : choose_element(handles, stored, type);
+}
+
+ts_status h5_type_for_reading(h5_handles *handles, hid_t stored, const char *field, h5_type *type) {
+    *type = (h5_type){TS_NO_DTYPE};
+    return choose(handles, stored, field, type);
+}
+
+ts_tensor *h5_labels(const h5_type *type) {
+    h5_names names = {0};
+    ts_status status = TS_OK;
+    for (int i = 0; status == TS_OK && i < H5Tget_nmembers(type->element); i++) {
+        char *name = H5Tget_member_name(type->element, (unsigned)i);
+        status = !name ? h5_fail() : h5_names_add(&names, name) ? TS_FAILED : TS_OK;
+        H5free_memory(name);
+    }
+    return h5_names_end(&names, status);
+}
+
+ts_tensor *h5_enum_values(const h5_type *type) {
+    h5_handles h = {0};
+    hid_t base = h5_hold(&h, H5Tget_super(type->element));
+    ts_tensor *values =
+        base < 0 || H5Tget_size(base) > 8
+            ? ts_fail_null("it is no enumeration")
+            : ts_tensor_new(&ts_cpu, TS_INT64, TS_SHAPE(H5Tget_nmembers(type->element)));
+    for (int i = 0; values && i < values->size; i++) {
+        int64_t *value = &TS_ELEMENTS(int64_t, values)[i];
+        H5Tget_member_value(type->element, (unsigned)i, value);
+        values = ts_tensor_checked(
+            values, h5_check(H5Tconvert(base, H5T_NATIVE_INT64, 1, value, NULL, H5P_DEFAULT)));
+    }
+    return h5_release_with(&h, values);
 }

@@ -1,132 +1,165 @@
 // Writing an HDF5 file.
+#include <hdf5_hl.h>
 #include <string.h>
 
 #include "io/hdf5/h5.h"
-#include "tensor/copy.h"
-#include "tensor/datetime.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
+#include "tensor/device.h"
 #include "tensor/text.h"
 
-enum { CHUNK_BYTES = 1 << 20, DEFLATE_LEVEL = 4 };
-
-typedef struct {
-    ts_writer base;
-    hid_t file, links;
-    bool compress;
-} h5_writer;
-
-// Row-major on the host, with strings as the addresses of their bytes, which `t` keeps alive.
+// Strings as the addresses of their bytes, which `t` keeps alive.
 static const void *elements(ts_temps *t, const ts_tensor *x) {
-    x = ts_temp(t, ts_contiguous(ts_temp(t, ts_to_device(x, &ts_cpu))));
-    if (!x || x->dtype != TS_STRING)
-        return x ? x->size ? x->data : "" : NULL;
+    if (x->dtype != TS_STRING)
+        return x->size ? x->data : "";
     ts_tensor *table = ts_temp(t, ts_tensor_new(&ts_cpu, TS_UINT64, TS_SHAPE(x->size + 1)));
     for (int64_t i = 0; table && i < x->size; i++) {
         const ts_text *text = ts_text_at(x, i);
         if (strlen(ts_text_bytes(text)) != ts_text_length(text))
             return ts_fail_null("an HDF5 string cannot hold a zero byte");
-        ((const char **)(void *)table->data)[i] = ts_text_bytes(text);
+        TS_ELEMENTS(const char *, table)[i] = ts_text_bytes(text);
     }
     return table ? table->data : NULL;
 }
 
-static ts_status add_group(ts_writer *writer, const char *path) {
-    const h5_writer *w = (h5_writer *)writer;
-    h5_handles h = {0};
-    return h5_release(&h,
-                      h5_hold(&h, H5Gcreate2(w->file, path, w->links, H5P_DEFAULT, H5P_DEFAULT)) < 0
-                          ? TS_FAILED
-                          : TS_OK);
+// netCDF changes only files that keep the order in which things were made. Without times, the same
+// arrays give the same file.
+hid_t h5_creation_list(hid_t class) {
+    hid_t list = H5Pcreate(class);
+    if (class != H5P_DATASET_CREATE)
+        H5Pset_link_creation_order(list, H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED);
+    H5Pset_attr_creation_order(list, H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED);
+    H5Pset_obj_track_times(list, false);
+    return list;
 }
 
-static ts_status add_attribute(ts_writer *writer, const char *path, const char *name,
-                               const ts_tensor *value) {
+static hid_t link_list(h5_handles *h) {
+    hid_t list = h5_hold(h, H5Pcreate(H5P_LINK_CREATE));
+    H5Pset_create_intermediate_group(list, true);
+    H5Pset_char_encoding(list, H5T_CSET_UTF8);
+    return list;
+}
+
+static ts_status end_with(h5_handles *h, hid_t made) {
+    return h5_release(h, h5_hold(h, made) < 0 ? TS_FAILED : TS_OK);
+}
+
+ts_status h5_add_group(ts_h5_file *file, const char *path) {
+    h5_handles h = {0};
+    hid_t creation = h5_hold(&h, h5_creation_list(H5P_GROUP_CREATE));
+    return end_with(&h, H5Gcreate2(file->handle, path, link_list(&h), creation, H5P_DEFAULT));
+}
+
+static hid_t text_type(h5_handles *h, size_t length) {
+    hid_t type = h5_hold(h, H5Tcopy(H5T_C_S1));
+    H5Tset_size(type, TS_MAX(length, 1));
+    return type;
+}
+
+ts_status h5_add_attribute(ts_h5_file *file, const char *path, const char *name,
+                           const ts_tensor *value, bool fixed) {
     h5_handles h = {0};
     ts_temps t = {0};
-    hid_t type = h5_type_for_writing(&h, value->dtype), attribute = -1;
-    const void *buffer = type < 0 ? NULL : elements(&t, value);
-    if (buffer) {
-        hid_t space = h5_hold(&h, h5_space(&value->shape));
-        attribute = h5_hold(&h, H5Acreate_by_name(((h5_writer *)writer)->file, path, name, type,
-                                                  space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT));
-    }
+    fixed &= value->dtype == TS_STRING && value->shape.rank == 0;
+    hid_t type = fixed ? text_type(&h, ts_text_length(ts_text_at(value, 0)))
+                       : h5_type_for_writing(&h, value->dtype),
+          attribute = -1;
+    const void *buffer = type < 0 ? NULL
+                         : fixed  ? ts_text_bytes(ts_text_at(value, 0))
+                                  : elements(&t, value);
+    hid_t object = buffer ? h5_find(file, path) : -1;
+    if (object >= 0)
+        attribute = h5_hold(&h, H5Acreate2(object, name, type, h5_hold(&h, h5_space(&value->shape)),
+                                           H5P_DEFAULT, H5P_DEFAULT));
     return h5_release(
         &h, ts_temps_end_status(&t, attribute < 0 ? TS_FAILED
                                                   : h5_check(H5Awrite(attribute, type, buffer))));
 }
 
-static ts_status add_text(ts_writer *writer, const char *path, const char *name, const char *text) {
-    ts_tensor *value = ts_text_scalar(text, strlen(text));
-    ts_status status = value ? add_attribute(writer, path, name, value) : TS_FAILED;
-    ts_tensor_release(value);
-    return status;
+static void to_sizes(const int64_t *numbers, int count, hsize_t *sizes) {
+    for (int i = 0; i < count; i++)
+        sizes[i] = (hsize_t)numbers[i];
 }
 
-// Chunks are cut from the first axes, since batches are read along those.
-static void set_compression(hid_t creation, const ts_tensor *x) {
+static ts_status set_storage(hid_t creation, const ts_entry *e) {
     hsize_t chunk[TS_MAX_RANK];
-    int64_t room = CHUNK_BYTES / ts_dtype_size(x->dtype);
-    for (int i = x->shape.rank - 1; i >= 0; i--) {
-        chunk[i] = (hsize_t)TS_MIN(x->shape.dims[i], room);
-        room /= (int64_t)chunk[i];
-    }
-    H5Pset_chunk(creation, x->shape.rank, chunk);
-    H5Pset_shuffle(creation);
-    H5Pset_deflate(creation, DEFLATE_LEVEL);
+    to_sizes(e->chunks.dims, e->chunks.rank, chunk);
+    TS_TRY(e->chunks.rank ? h5_check(H5Pset_chunk(creation, e->chunks.rank, chunk)) : TS_OK);
+    TS_TRY(e->shuffled ? h5_check(H5Pset_shuffle(creation)) : TS_OK);
+    return e->level ? h5_check(H5Pset_deflate(creation, (unsigned)e->level)) : TS_OK;
 }
 
-static ts_status write_dataset(const h5_writer *w, const char *path, const ts_tensor *x,
-                               const void *buffer) {
+ts_status h5_add_array(ts_h5_file *file, const char *path, const ts_entry *e,
+                       const ts_tensor *fill) {
     h5_handles h = {0};
-    hid_t type = h5_type_for_writing(&h, x->dtype);
+    hsize_t dims[TS_MAX_RANK], most[TS_MAX_RANK];
+    for (int i = 0; i < e->shape.rank; i++)
+        dims[i] = (hsize_t)e->shape.dims[i],
+        most[i] = ts_axes_has(e->unlimited, i) ? H5S_UNLIMITED : dims[i];
+    hid_t type = e->form == TS_CHARACTERS ? text_type(&h, 1) : h5_type_for_writing(&h, e->dtype);
     if (type < 0)
         return h5_release(&h, TS_FAILED);
-    hid_t space = h5_hold(&h, h5_space(&x->shape)),
-          creation = h5_hold(&h, H5Pcreate(H5P_DATASET_CREATE));
-    H5Pset_obj_track_times(creation, false); // so that the same arrays give the same file
-    if (w->compress && x->size > 1 && x->dtype != TS_STRING)
-        set_compression(creation, x);
-    hid_t dataset =
-        h5_hold(&h, H5Dcreate2(w->file, path, type, space, w->links, creation, H5P_DEFAULT));
-    if (dataset < 0 || h5_check(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, buffer)))
+    hid_t creation = h5_hold(&h, h5_creation_list(H5P_DATASET_CREATE)),
+          space = h5_hold(&h, e->shape.rank ? H5Screate_simple(e->shape.rank, dims, most)
+                                            : H5Screate(H5S_SCALAR));
+    if (set_storage(creation, e) ||
+        (fill && fill->dtype == e->dtype && e->dtype != TS_STRING && fill->size == 1 &&
+         h5_check(H5Pset_fill_value(creation, type, fill->data))))
         return h5_release(&h, TS_FAILED);
-    return h5_release(&h, h5_check(H5Dflush(dataset)));
+    return end_with(
+        &h, H5Dcreate2(file->handle, path, type, space, link_list(&h), creation, H5P_DEFAULT));
 }
 
-static ts_status add_array(ts_writer *writer, const char *path, const ts_tensor *x) {
+// HDF5 converts no string of varying length to a fixed one, nor between character sets.
+static hid_t memory_type(h5_handles *h, hid_t dataset, ts_dtype dtype) {
+    hid_t stored = h5_hold(h, H5Dget_type(dataset));
+    if (H5Tget_class(stored) != H5T_STRING)
+        return H5Tget_class(stored) == H5T_ENUM &&
+                       H5Tget_size(stored) == (size_t)ts_dtype_size(dtype)
+                   ? h5_hold(h, H5Tget_native_type(stored, H5T_DIR_ASCEND))
+                   : h5_type_for_writing(h, dtype);
+    if (dtype == TS_STRING ? H5Tis_variable_str(stored) > 0
+                           : dtype == TS_UINT8 && H5Tget_size(stored) == 1)
+        return stored;
+    return ts_fail("strings of a fixed width cannot be changed");
+}
+
+ts_status h5_write(ts_h5_file *file, const char *path, const int64_t *start, const ts_tensor *x) {
+    h5_handles h = {0};
     ts_temps t = {0};
-    const void *buffer = ts_interrupt_check() ? NULL : elements(&t, x);
-    TS_TRY(ts_temps_end_status(&t, buffer ? write_dataset((h5_writer *)writer, path, x, buffer)
-                                          : TS_FAILED));
-    if (x->dtype != TS_DATETIME)
-        return TS_OK;
-    TS_TRY(add_text(writer, path, "units", "microseconds since 1970-01-01 00:00:00"));
-    return add_text(writer, path, "calendar", ts_calendar_name(x->calendar));
+    hsize_t first[TS_MAX_RANK], count[TS_MAX_RANK];
+    to_sizes(start, x->shape.rank, first), to_sizes(x->shape.dims, x->shape.rank, count);
+    hid_t dataset = h5_find(file, path),
+          type = dataset < 0 ? -1 : memory_type(&h, dataset, x->dtype);
+    if (type < 0)
+        return h5_release(&h, TS_FAILED);
+    hid_t place = h5_hold(&h, H5Dget_space(dataset)), shape = h5_hold(&h, h5_space(&x->shape));
+    const void *buffer = H5Sget_simple_extent_ndims(place) == x->shape.rank
+                             ? elements(&t, x)
+                             : ts_fail_null("it has another number of axes");
+    bool failed = !buffer ||
+                  (x->shape.rank && h5_check(H5Sselect_hyperslab(place, H5S_SELECT_SET, first, NULL,
+                                                                 count, NULL))) ||
+                  h5_check(H5Dwrite(dataset, type, shape, place, H5P_DEFAULT, buffer)) ||
+                  h5_check(H5Dflush(dataset));
+    return h5_release(&h, ts_temps_end_status(&t, failed ? TS_FAILED : TS_OK));
 }
 
-static ts_status close_writer(ts_writer *writer, bool keep) {
-    h5_writer *w = (h5_writer *)writer;
-    H5Pclose(w->links);
-    ts_status status = H5Fclose(w->file) < 0 && keep ? h5_fail() : TS_OK;
-    free(w);
-    return status;
+ts_status h5_resize(ts_h5_file *file, const char *path, const ts_shape *shape) {
+    hsize_t dims[H5S_MAX_RANK] = {0};
+    to_sizes(shape->dims, shape->rank, dims);
+    hid_t dataset = h5_find(file, path);
+    return dataset < 0 ? TS_FAILED : h5_check(H5Dset_extent(dataset, dims));
 }
 
-ts_writer *h5_create(const char *path, const ts_write_options *options) {
-    static const ts_writer_methods methods = {add_group, add_attribute, add_array, close_writer};
-    hid_t access = h5_file_access();
-    // The format of HDF5 1.8 is the oldest that takes attributes of over 64 kB.
-    H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18);
-    hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
-    h5_writer *w = h5_check(file) ? NULL : ts_heap_zeros(1, sizeof *w);
-    H5Pclose(access);
-    if (!w) {
-        H5Fclose(file);
-        return NULL;
-    }
-    *w = (h5_writer){{&methods}, file, H5Pcreate(H5P_LINK_CREATE), options->compress};
-    H5Pset_create_intermediate_group(w->links, true);
-    H5Pset_char_encoding(w->links, H5T_CSET_UTF8);
-    return &w->base;
+ts_status h5_make_scale(ts_h5_file *file, const char *path, const char *name) {
+    hid_t dataset = h5_find(file, path);
+    return dataset < 0 ? TS_FAILED : h5_check(H5DSset_scale(dataset, name));
+}
+
+ts_status h5_attach_scale(ts_h5_file *file, const char *path, int axis, const char *scale) {
+    hid_t dataset = h5_find(file, path), other = dataset < 0 ? -1 : h5_find(file, scale);
+    return other < 0 ? TS_FAILED : h5_check(H5DSattach_scale(dataset, other, (unsigned)axis));
+}
+
+ts_status h5_flush(ts_h5_file *file) {
+    return h5_check(H5Fflush(file->handle, H5F_SCOPE_LOCAL));
 }

@@ -1,10 +1,13 @@
-// Folders and the names in them.
+// Folders, the names in them, and drafts.
 #include <dirent.h>
 #include <errno.h>
+#include <glob.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "lua/bind/bind.h"
+#include "io/draft.h"
+#include "lua/bind/io.h"
+#include "tensor/heap.h"
 
 // file_kind(path): "file", "folder", "pipe", or nil for anything else
 static int file_kind(lua_State *L) {
@@ -53,10 +56,71 @@ static int make_folder(lua_State *L) {
     return 0;
 }
 
+// file_stamp(path): a text that changes when the file does, and its size; or nil
+static int file_stamp(lua_State *L) {
+    struct stat s;
+    if (stat(luaL_checkstring(L, 1), &s))
+        return 0;
+    lua_pushfstring(L, "%I:%I.%I", (lua_Integer)s.st_size, (lua_Integer)s.st_mtim.tv_sec,
+                    (lua_Integer)s.st_mtim.tv_nsec);
+    lua_pushinteger(L, s.st_size);
+    return 2;
+}
+
+static void free_matches(void *matches) {
+    globfree(matches);
+    free(matches);
+}
+
+// glob(pattern): the paths, in no order
+static int match_pattern(lua_State *L) {
+    static const tsl_handle_kind matches_kind = {"matches", free_matches};
+    const char *pattern = tsl_name(L, 1, "the pattern");
+    void **slot = tsl_push_handle(L, &matches_kind);
+    glob_t *matches = *slot = ts_heap_zeros(1, sizeof *matches);
+    tsl_require(L, matches);
+    if (glob(pattern, GLOB_NOSORT | GLOB_BRACE, NULL, matches) == GLOB_NOSPACE)
+        tsl_error(L, "out of memory");
+    lua_createtable(L, (int)matches->gl_pathc, 0);
+    for (size_t i = 0; i < matches->gl_pathc; i++) {
+        lua_pushstring(L, matches->gl_pathv[i]);
+        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+    return 1;
+}
+
+static void free_draft(void *draft) {
+    ts_draft_free(draft);
+}
+
+static const tsl_handle_kind draft_kind = {"draft", free_draft};
+
+// draft_new(target, "file", "folder" or "copy"): the draft, which is removed when it is closed, and
+// its path
+static int draft_new(lua_State *L) {
+    enum { AS_FILE, AS_FOLDER, AS_COPY };
+    const char *target = tsl_name(L, 1, "the path");
+    int kind = luaL_checkoption(L, 2, NULL, (const char *[]){"file", "folder", "copy", NULL});
+    void **slot = tsl_push_handle(L, &draft_kind);
+    tsl_require(L, *slot = ts_draft_new(target, kind == AS_FOLDER));
+    if (kind == AS_COPY && ts_draft_copy_target(*slot)) {
+        ts_draft_free(*slot), *slot = NULL;
+        tsl_raise_reason(L);
+    }
+    lua_pushstring(L, ((ts_draft *)*slot)->path);
+    return 2;
+}
+
+static int draft_publish(lua_State *L) {
+    tsl_require(L, ts_draft_publish(*tsl_handle(L, 1, &draft_kind)) == TS_OK);
+    return 0;
+}
+
 void tsl_open_folders(lua_State *L) {
-    static const luaL_Reg functions[] = {{"file_kind", file_kind},
-                                         {"list_folder", list_folder},
-                                         {"make_folder", make_folder},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"file_kind", file_kind},         {"list_folder", list_folder},
+        {"make_folder", make_folder},     {"file_stamp", file_stamp},
+        {"glob", match_pattern},          {"draft_new", draft_new},
+        {"draft_publish", draft_publish}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -11,12 +11,13 @@ ts_model *tsl_model(lua_State *L) {
     return *tsl_handle(L, 1, &model_kind);
 }
 
-// model_open(path, optimize)
+// model_open(path, optimize, its bytes or nil)
 static int model_open(lua_State *L) {
     const char *path = tsl_name(L, 1, "the path");
     bool optimize = lua_toboolean(L, 2);
+    const ts_tensor *bytes = tsl_test_tensor(L, 3);
     void **slot = tsl_push_handle(L, &model_kind);
-    if (!(*slot = ts_model_open(path, NULL, optimize)))
+    if (!(*slot = ts_model_open(path, bytes ? bytes->storage : NULL, optimize)))
         tsl_raise(L);
     return 1;
 }

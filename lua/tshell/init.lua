@@ -9,6 +9,7 @@ local ts = {
   inf = math.huge,
   nan = math.abs(0 / 0),
   newaxis = "None",
+  missing = setmetatable({}, { __name = "missing value", __tostring = function() return "ts.missing" end }),
 }
 
 local function names()
@@ -34,7 +35,7 @@ local function make_lazy(space, prefix)
   })
 end
 
-for _, name in ipairs({ "linalg", "fft", "nn", "gpu", "onnx" }) do
+for _, name in ipairs({ "linalg", "fft", "nn", "gpu", "onnx", "io" }) do
   ts[name] = make_lazy({}, "ts." .. name .. ".")
 end
 

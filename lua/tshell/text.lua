@@ -9,6 +9,16 @@ function M.fail(format, ...)
   core.fail(format:format(...))
 end
 
+--- What an object of a class keeps under a private key. Raises for any other value.
+---@param object any
+---@param class table its metatable
+---@param key table
+---@return table
+function M.own(object, class, key)
+  return getmetatable(object) == class and rawget(object, key)
+    or M.fail("expected a %s, not %s: methods are called with a colon", class.__name, core.type_phrase(object))
+end
+
 --- Numbers come first, then the other keys in the order of their text.
 ---@param set table
 ---@return any[]
@@ -139,7 +149,7 @@ function M.columns(rows, indent)
   local widths, lines = {}, {}
   for _, row in ipairs(rows) do
     for i, cell in ipairs(row) do
-      widths[i] = math.max(widths[i] or 0, M.width(cell))
+      widths[i] = math.max(widths[i] or 0, (i < #row or i > 3) and M.width(cell) or math.min(#cell, 1))
     end
   end
   for r, row in ipairs(rows) do

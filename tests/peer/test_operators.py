@@ -145,7 +145,7 @@ def test_every_operator_of_the_standard_is_there():
         for s in onnx.defs.get_all_schemas_with_history()
         if s.domain in ("", "ai.onnx.ml")
     }
-    assert standard - {*operators()} == {"ImageDecoder"}
+    assert standard - {*operators()} == set()
 
 
 def test_the_manual_lists_the_operators():

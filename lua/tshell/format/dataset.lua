@@ -1,4 +1,4 @@
--- Datasets and variables as text, from their metadata alone.
+-- Datasets and variables as text, from their metadata and the ends of their time axes.
 local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
 local text = require("tshell.text")
@@ -9,22 +9,49 @@ local M = {}
 
 local MOST_MEMBERS, MOST_ATTRIBUTES = 60, 20
 
-local function shape_text(v)
+local function shape_text(spec)
   local parts = {}
-  for axis, name in pairs(v.dims) do
-    parts[axis + 1] = (name ~= "dim_" .. axis and text.printable(name) .. ": " or "") .. v.shape[axis]
+  for axis, name in ipairs(spec.dims) do
+    parts[axis] = (variable.is_named(spec, axis) and text.printable(name) .. ": " or "") .. spec.array.shape[axis]
   end
   return "(" .. table.concat(parts, ", ") .. ")"
 end
 
--- The dtype, the shape, and the size or why it cannot be read.
-local function cells(v)
-  local entry = variable.origin(v)
-  local note = text.printable(entry.kind == "damaged" and "cannot read " .. entry.note or entry.note)
-  if entry.kind ~= "array" then
-    return "-", "", note
+--- The first and the last of a vector of times, or nil.
+---@param v table
+---@return string?
+---@return string?
+function M.time_range(v)
+  if v.dtype == "datetime" and v.ndim <= 1 and v.size > 0 then
+    return v[v.ndim == 0 and "..." or 0], v[v.ndim == 0 and "..." or -1]
   end
-  return v.dtype or "-", shape_text(v), v.dtype == "string" and "" or v.dtype and core.format_bytes(v.nbytes) or note
+end
+
+local function time_text(v)
+  local done, first, last = pcall(M.time_range, v)
+  local span = done and first and (first == last and first or first .. " to " .. last):gsub("T00:00:00%f[^%d.]", "") or ""
+  local usual = v.calendar == "standard" or v.calendar == "proleptic_gregorian"
+  return not done and "cannot be read" or usual and span or (span .. " (" .. v.calendar .. ")"):gsub("^ ", "")
+end
+
+local function meaning(v, spec)
+  local units = type(v.attrs.units) == "string" and v.attrs.units or ""
+  return spec.note and (spec.note:find("^it") and "cannot read " or "") .. spec.note or spec.fields and table.concat(spec.fields, ", ")
+    or v.dtype == "datetime" and time_text(v) or units
+end
+
+local function storage(v)
+  local encoding, parts = v.encoding, {}
+  parts[#parts + 1] = encoding.scale_factor and encoding.dtype and "packed in " .. encoding.dtype or nil
+  parts[#parts + 1] = encoding.chunks and "chunks " .. table.concat(getmetatable(encoding.chunks) and encoding.chunks:totable() or encoding.chunks, "x") or nil
+  parts[#parts + 1] = type(encoding.compression) == "string" and encoding.compression or nil
+  return table.concat(parts, ", ")
+end
+
+local function cells(v)
+  local spec = variable.spec(v)
+  local size = v.nbytes and v.dtype ~= "string" and core.format_bytes(v.nbytes) or ""
+  return v.dtype or "-", (v.dtype or v.ndim > 0) and shape_text(spec) or "", size, text.printable(meaning(v, spec)), storage(v)
 end
 
 local function attribute_text(attribute)
@@ -34,18 +61,18 @@ local function attribute_text(attribute)
   return math.type(attribute) == "float" and ("%.8g"):format(attribute) or value.brief(attribute)
 end
 
-local function add_attributes(lines, attrs)
+local function add_attributes(lines, attrs, most)
   local names = text.sorted_keys(attrs)
-  for i = 1, math.min(#names, MOST_ATTRIBUTES) do
+  for i = 1, math.min(#names, most) do
     table.insert(lines, ("  @%s = %s"):format(text.printable(names[i]), attribute_text(attrs[names[i]])))
   end
-  if #names > MOST_ATTRIBUTES then
-    table.insert(lines, ("  ... and %d more in .attrs"):format(#names - MOST_ATTRIBUTES))
+  if #names > most then
+    table.insert(lines, ("  ... and %d more in .attrs"):format(#names - most))
   end
 end
 
-local function finish(lines)
-  for i = 2, #lines do
+local function finish(lines, whole)
+  for i = 2, whole and 0 or #lines do
     lines[i] = text.shorten(lines[i], core.terminal_width())
   end
   return table.concat(lines, "\n")
@@ -54,47 +81,59 @@ end
 ---@param v table
 ---@return string
 function M.variable(v)
-  local _, file = variable.origin(v)
-  local heading = ("variable %s in %s"):format(text.printable(v.path), text.printable(file.path))
-  if not file.store then
+  local file = variable.spec(v).source
+  local heading = "variable " .. text.printable(v.path) .. (file and " in " .. text.printable(file.name) or "")
+  if file and file.closed then
     return heading .. ", closed"
   end
-  local lines = { (("%s: %s %s %s"):format(heading, cells(v)):gsub(" +$", "")) }
-  add_attributes(lines, v.attrs)
+  local lines = { (("%s: %s %s  %s  %s  %s"):format(heading, cells(v)):gsub("   +", "  "):gsub(" +$", "")) }
+  local names = table.concat(text.sorted_keys(v.coords), ", ")
+  lines[#lines + 1] = names ~= "" and "  coordinates: " .. text.printable(names) or nil
+  add_attributes(lines, v.attrs, MOST_ATTRIBUTES)
   return finish(lines)
 end
 
-local function member_rows(ds, top)
-  local rows = {}
-  for path, member, above in dataset.descendants(ds) do
-    if #rows == MOST_MEMBERS then
-      return rows, true
+-- Of a large group, the first few members stand for the rest. Coordinates are starred.
+local function add_rows(rows, ds, indent, room)
+  local names, shown = dataset.keys(ds), 0
+  local coords = #names <= 1000 and ds.coords or {}
+  for name, member in pairs(ds) do
+    if shown >= room.each or room.left <= 0 then
+      table.insert(rows, { ("%s... %d more"):format(indent, #names - shown) })
+      room.folded = true
+      break
     end
-    local name = text.printable(path:sub(#top + 2))
+    shown, room.left, name = shown + 1, room.left - 1, indent .. text.printable(name)
     if variable.is_variable(member) then
-      table.insert(rows, { name, cells(member) })
-    elseif above or not pairs(member)() then
-      table.insert(rows, { name .. "/", "-", "", above and "a link back to " .. text.printable(above) or "empty" })
+      table.insert(rows, { name .. (coords[member.name] and " *" or ""), cells(member) })
+    else
+      local above = dataset.leads_back(member)
+      table.insert(rows, { name .. "/", "", above and "a link back to " .. text.printable(above) or nil })
+      if not above then
+        add_rows(rows, member, indent .. "  ", room)
+      end
     end
   end
-  return rows, false
 end
 
+--- With `generous`, it shows many more members, and cuts no lines.
 ---@param ds table
+---@param generous? boolean
 ---@return string
-function M.dataset(ds)
-  local path, file = dataset.origin(ds)
+function M.dataset(ds, generous)
+  local path, root = dataset.origin(ds)
   local group = path == "/" and "" or ("group %s of "):format(text.printable(path))
-  local heading = ("%s%s %s"):format(group, file.description, text.printable(file.path))
-  if not file.store then
+  local heading = ("%s%s %s"):format(group, root.description, text.printable(root.name))
+  if root.closed then
     return heading .. ", closed"
   end
-  local rows, more = member_rows(ds, (path:gsub("^/$", "")))
+  local most = generous and 8 * MOST_MEMBERS or MOST_MEMBERS
+  local rows, room = {}, { left = most, each = most * 2 // 3 }
+  add_rows(rows, ds, "", room)
   local lines = text.columns(rows, "  ")
-  table.insert(lines, 1, ("%s: %s%s"):format(heading, more and "over " or "", text.count(#rows, "member")))
-  lines[#lines + 1] = more and "  ... :walk() gives them all" or nil
-  add_attributes(lines, ds.attrs)
-  return finish(lines)
+  table.insert(lines, 1, ("%s: %s%s"):format(heading, room.folded and "over " or "", text.count(most - room.left, "member")))
+  add_attributes(lines, ds.attrs, generous and most or MOST_ATTRIBUTES)
+  return finish(lines, generous)
 end
 
 return M

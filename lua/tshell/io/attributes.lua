@@ -3,12 +3,6 @@ local core = require("tshell.core")
 
 local M = {}
 
--- How HDF5's dimension scales and netCDF keep their books.
-local HIDDEN = {
-  DIMENSION_LIST = true, REFERENCE_LIST = true, _NCProperties = true, _nc3_strict = true,
-  _Netcdf4Coordinates = true, _Netcdf4Dimid = true,
-}
-
 local Unreadable = { __name = "value of an unsupported type" }
 
 function Unreadable:__tostring()
@@ -19,41 +13,66 @@ end
 local stored = setmetatable({}, { __mode = "k" })
 
 local function plain(x)
-  return x.size == 1 and core.totable(core.reshape(x, {})) or x
+  if x.size == 1 then
+    return core.totable(core.reshape(x, {}))
+  end
+  return x.size == 0 and x.dtype == "string" and "" or x
 end
 
 --- An attribute of one element is a Lua value.
----@param file table
----@param path string
----@return table
-function M.read(file, path)
-  local attrs, tensors = {}, {}
-  for _, name in ipairs(file:call(core.store_attribute_names, path)) do
-    if not HIDDEN[name] then
-      local x, reason = file:try(core.store_attribute, path, name)
-      attrs[name], tensors[name] = setmetatable({ reason = reason }, Unreadable), x
-      if x then
-        attrs[name] = plain(x)
-      end
-    end
-  end
-  if attrs.CLASS == "DIMENSION_SCALE" then
-    attrs.CLASS, attrs.NAME = nil, nil
-  end
-  stored[attrs] = tensors
-  return attrs
+---@param attrs table
+---@param name string
+---@param x Tensor
+function M.store(attrs, name, x)
+  stored[attrs] = stored[attrs] or {}
+  attrs[name], stored[attrs][name] = plain(x), x
 end
 
---- What to write for an attribute: the stored tensor, if the value has not been changed.
+---@param reason string
+---@return table
+function M.unreadable(reason)
+  return setmetatable({ reason = reason }, Unreadable)
+end
+
+---@param value any
+---@return boolean
+function M.is_unreadable(value)
+  return getmetatable(value) == Unreadable
+end
+
+--- The stored tensor, if the value has not been changed; otherwise the value.
 ---@param attrs table
 ---@param name string
 ---@return any
-function M.to_write(attrs, name)
+function M.typed(attrs, name)
   local value, x = attrs[name], stored[attrs] and stored[attrs][name]
-  if x and (plain(x) == value or value ~= value and plain(x) ~= plain(x)) then
+  if x and (rawequal(plain(x), value) or value ~= value and plain(x) ~= plain(x)) then
     return x
   end
   return value
+end
+
+--- Copies one attribute, with its dtype.
+---@param from table
+---@param to table
+---@param name string
+function M.carry(from, to, name)
+  local typed = M.typed(from, name)
+  if core.is_tensor(typed) and not core.is_tensor(from[name]) then
+    M.store(to, name, typed)
+  else
+    to[name] = from[name]
+  end
+end
+
+---@param attrs table?
+---@return table
+function M.copy(attrs)
+  local copy = {}
+  for name in pairs(attrs or {}) do
+    M.carry(attrs, copy, name)
+  end
+  return copy
 end
 
 return M

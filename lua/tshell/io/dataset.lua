@@ -1,5 +1,4 @@
--- A group in a file: its variables and the groups below it, by name.
-local attributes = require("tshell.io.attributes")
+-- A group of variables and the groups below it, by name. It is made from a group as node.lua gives it.
 local core = require("tshell.core")
 local text = require("tshell.text")
 local variable = require("tshell.io.variable")
@@ -15,52 +14,43 @@ local Dataset = { __name = "dataset" }
 local methods = {}
 
 local function this(ds)
-  return getmetatable(ds) == Dataset and rawget(ds, PRIVATE)
-    or text.fail("expected a dataset, not %s: methods are called with a colon", core.type_phrase(ds))
+  return text.own(ds, Dataset, PRIVATE)
 end
 
 local function new(own)
-  own.members = {}
-  return setmetatable({ [PRIVATE] = own }, Dataset)
+  own.members, own.dataset = {}, setmetatable({ [PRIVATE] = own }, Dataset)
+  own.root = own.parent and own.parent.root or own
+  return own.dataset
 end
 
-local function listing(own)
-  if not own.names then
-    own.names, own.has = own.file:call(core.store_list, own.path), {}
-    for _, name in ipairs(own.names) do
-      own.has[name] = true
-    end
-  end
-  return own.names, own.has
-end
-
--- A member that cannot even be described is listed, and raises when it is read.
-local function describe(file, path)
-  local entry, reason = file:try(core.store_describe, path)
-  return entry or { kind = "damaged", note = "it: " .. reason, shape = core.tuple({}), chunks = {} }
+local function fail(own, reason)
+  text.fail("%s: %s%s", own.root.name, own.path == "/" and "" or text.printable(own.path) .. ": ", reason)
 end
 
 local function member(own, name)
-  if not own.members[name] and select(2, listing(own))[name] then
+  local found = not own.members[name] and name ~= "" and not name:find("\0") and own.group.member(name)
+  if found then
     local path = own.path:gsub("^/$", "") .. "/" .. name
-    local entry, hidden = describe(own.file, path), methods[name]
-    own.members[name] = entry.kind ~= "group" and variable.new(own.file, path, name, entry, hidden)
-      or new({ file = own.file, path = path, identity = entry.identity, parent = own, hidden_method = hidden })
+    own.members[name] = found.names and new({ group = found, path = path, parent = own, hidden_method = methods[name] })
+      or variable.new(found.path == path and found or variable.derive(found, { name = name, path = path }), own.dataset, methods[name])
   end
   return own.members[name]
 end
 
-local function root_of(own)
-  return own.parent and root_of(own.parent) or own
+-- The coordinate of a dimension, from the nearest group above that has one.
+local function inherited(own, name)
+  local found = own.parent and (member(own.parent, name) or inherited(own.parent, name))
+  return variable.is_variable(found) and variable.is_index(variable.spec(found)) and found or nil
 end
 
 -- A whole key is tried as a name first, since the names in an archive may have slashes.
 local function find(own, key)
-  local found, first, rest = member(own, key), key:match("^([^/]*)/(.*)")
+  local first, rest = key:match("^([^/]*)/(.*)")
+  local found = member(own, key) or not first and inherited(own, key)
   if found or not first then
-    return found, own, key
+    return found or nil, own, key
   end
-  local below = first == "" and root_of(own).dataset or member(own, first)
+  local below = first == "" and own.root.dataset or member(own, first)
   if getmetatable(below) ~= Dataset then
     return nil, own, first
   elseif rest == "" then
@@ -70,44 +60,53 @@ local function find(own, key)
 end
 
 local function require_member(own, key)
-  local found, group, name = find(own, key)
+  local found, holder, name = find(own, key)
   if not found then
-    local names = listing(group)
+    local names = holder.group.names()
     local hint = text.hint(name, names)
     hint = hint ~= "" and hint or (" (it has: %s)"):format(#names > 0 and table.concat(names, ", ") or "nothing")
-    group.file:fail(group.path, ("nothing is named '%s'%s"):format(name, text.shorten(text.printable(hint), 200)))
+    fail(holder, ("nothing is named '%s'%s"):format(name, text.shorten(text.printable(hint), 200)))
   end
   return found
 end
 
-local function leads_back(own)
-  local ancestor = own.parent
-  while ancestor and ancestor.identity ~= own.identity do
+--- The path of a group above that this one is a link back to, or nil.
+---@param ds table
+---@return string?
+function M.leads_back(ds)
+  local own = this(ds)
+  local ancestor = own.group.identity and own.parent
+  while ancestor and ancestor.group.identity ~= own.group.identity do
     ancestor = ancestor.parent
   end
-  return ancestor
+  return ancestor and ancestor.path
+end
+
+local function each_member(ds)
+  local own, at = this(ds), 0
+  local names = own.group.names()
+  return function()
+    repeat
+      at = at + 1
+    until not names[at] or member(own, names[at])
+    return names[at], names[at] and member(own, names[at])
+  end
 end
 
 --- An iterator over the path and the member of everything below a dataset, depth first. A link back
---- to a group above is not followed: the third value is then that group's path.
+--- to a group above is not followed.
 ---@param ds table
 ---@return function
 function M.descendants(ds)
-  local stack = { { own = this(ds), at = 0 } }
+  local stack = { each_member(ds) }
   return function()
     while #stack > 0 do
-      local top = stack[#stack]
-      top.at = top.at + 1
-      local name = listing(top.own)[top.at]
-      if name then
-        local found = member(top.own, name)
-        if variable.is_variable(found) then
-          return found.path, found
-        end
-        local own = this(found)
-        local above = leads_back(own)
-        stack[#stack + 1] = not above and { own = own, at = 0 } or nil
-        return own.path, found, above and above.path
+      local _, found = stack[#stack]()
+      if variable.is_variable(found) then
+        return found.path, found
+      elseif found then
+        stack[#stack + 1] = not M.leads_back(found) and each_member(found) or nil
+        return this(found).path, found
       end
       stack[#stack] = nil
     end
@@ -120,17 +119,27 @@ function methods:walk()
   local step = M.descendants(self)
   return function()
     for path, found in step do
-      if variable.is_variable(found) and variable.origin(found).kind ~= "type" then
+      if variable.is_variable(found) and not variable.spec(found).is_type then
         return path, found
       end
     end
   end
 end
 
+--- This group and all those below it, as a table by their paths.
+---@return table
+function methods:groups()
+  local groups = { [this(self).path] = self }
+  for path, found in M.descendants(self) do
+    groups[path] = M.is_dataset(found) and found or nil
+  end
+  return groups
+end
+
 --- The names of the members, as a list.
 ---@return string[]
 function methods:keys()
-  local names = listing(this(self))
+  local names = this(self).group.names()
   return table.move(names, 1, #names, 1, {})
 end
 
@@ -143,41 +152,76 @@ end
 
 --- Closes the file. Tensors that were read stay usable.
 function methods:close()
-  this(self).file:close()
+  local root = this(self).root
+  root.closed = true
+  for _, file in ipairs(root.files) do
+    (M.is_dataset(file) and methods.close or file.close)(file)
+  end
+end
+
+--- The specs of a group's own variables, in order.
+---@param ds table
+---@return table[]
+function M.specs(ds)
+  local specs = {}
+  for _, found in each_member(ds) do
+    specs[#specs + 1] = variable.is_variable(found) and not variable.spec(found).is_type and variable.spec(found) or nil
+  end
+  return specs
 end
 
 local fields = {}
 
-function fields.attrs(own)
-  return attributes.read(own.file, own.path)
-end
-
-function fields.encoding(own)
-  return { source = own.file.path }
-end
-
-local function each_variable(own, action)
-  local result = {}
-  for _, name in ipairs((listing(own))) do
-    if variable.is_variable(member(own, name)) then
-      action(result, member(own, name))
+local function read_attributes(own)
+  if not own.attrs then
+    own.attrs = own.group.attrs()
+    if own.root.decodes and type(own.attrs.coordinates) == "string" then
+      own.coordinates, own.attrs.coordinates = own.attrs.coordinates, nil
     end
   end
-  return result
+  return own.attrs
+end
+
+fields.attrs = read_attributes
+
+function fields.encoding(own)
+  local unlimited = {}
+  for _, spec in ipairs(M.specs(own.dataset)) do
+    for _, dim in ipairs(spec.encoding.unlimited or {}) do
+      unlimited[dim] = true
+    end
+  end
+  return { source = own.root.name, engine = own.root.engine, unlimited = text.sorted_keys(unlimited) }
 end
 
 function fields.dims(own)
-  return each_variable(own, function(dims, v)
-    for axis, name in pairs(v.dims) do
-      dims[name] = name ~= "dim_" .. axis and v.shape[axis] or nil
+  local dims = own.group.dims and own.group.dims() or {}
+  for _, spec in ipairs(M.specs(own.dataset)) do
+    for axis, name in ipairs(spec.dims) do
+      dims[name] = variable.is_named(spec, axis) and spec.array.shape[axis] or dims[name]
     end
-  end)
+  end
+  for name, length in pairs(own.parent and own.parent.dataset.dims or {}) do
+    dims[name] = dims[name] or length
+  end
+  return dims
 end
 
 function fields.coords(own)
-  return each_variable(own, function(coords, v)
-    coords[v.name] = v.dims == { v.name } and v or nil
-  end)
+  local coords, named = {}, { read_attributes(own) and own.coordinates or "" }
+  for name in pairs(own.parent and own.parent.dataset.coords or {}) do
+    local found = not member(own, name) and inherited(own, name)
+    coords[name] = found and found.size == own.dataset.dims[name] and found or nil
+  end
+  for _, spec in ipairs(M.specs(own.dataset)) do
+    coords[spec.name] = (variable.is_index(spec) or (own.group.coords or {})[spec.name]) and member(own, spec.name) or nil
+    named[#named + 1] = not own.group.coords and spec.encoding.coordinates or nil
+  end
+  for name in table.concat(named, " "):gmatch("%S+") do
+    local found = find(own, name)
+    coords[variable.is_variable(found) and found.name or name] = variable.is_variable(found) and found or nil
+  end
+  return coords
 end
 
 function Dataset.__index(ds, key)
@@ -187,24 +231,17 @@ function Dataset.__index(ds, key)
   elseif fields[key] then
     rawset(ds, key, fields[key](own))
     return rawget(ds, key)
-  elseif methods[key] and not own.file.store then
+  elseif methods[key] and own.root.closed then
     return methods[key]
   end
   return methods[key] and (member(own, key) or methods[key]) or require_member(own, key)
 end
 
 function Dataset.__newindex(ds)
-  this(ds).file:fail(this(ds).path, "a dataset cannot be changed: put its variables in a table for ts.save")
+  fail(this(ds), "a dataset cannot be changed: make another with ts.dataset")
 end
 
-function Dataset.__pairs(ds)
-  local own, at = this(ds), 0
-  return function()
-    at = at + 1
-    local name = listing(own)[at]
-    return name, name and member(own, name)
-  end
-end
+Dataset.__pairs = each_member
 
 function Dataset.__call(ds, ...)
   return (this(ds).hidden_method or text.fail("a dataset cannot be called"))(...)
@@ -216,14 +253,19 @@ end
 
 Dataset.__close = methods.close
 
----@param file table
----@param group? string
+-- For callers that must not depend on what the variables are named.
+M.keys, M.close = methods.keys, methods.close
+
+--- `root` has its `name`, `description` and `engine`, whether it `decodes`, and the `files` to close.
+---@param group table
+---@param root table
+---@param below? string the path of the group to give
 ---@return table
-function M.open(file, group)
-  local own = { file = file, path = "/", identity = file:call(core.store_describe, "/").identity }
-  own.dataset = new(own)
-  local found = group and require_member(own, group) or own.dataset
-  return getmetatable(found) == Dataset and found or file:fail(found.path, "that is not a group")
+function M.new(group, root, below)
+  root.group, root.path = group, "/"
+  local found = new(root)
+  found = below and require_member(root, below) or found
+  return getmetatable(found) == Dataset and found or fail(root, ("'%s' is not a group"):format(below))
 end
 
 ---@param value any
@@ -232,12 +274,20 @@ function M.is_dataset(value)
   return getmetatable(value) == Dataset
 end
 
---- The path of the group, and its file.
+--- The path of the group, and its root as `new` took it.
 ---@param ds table
 ---@return string
 ---@return table
 function M.origin(ds)
-  return this(ds).path, this(ds).file
+  return this(ds).path, this(ds).root
+end
+
+--- The members by name, without any that a method hides or that is inherited.
+---@param ds table
+---@param name string
+---@return any
+function M.member(ds, name)
+  return member(this(ds), name)
 end
 
 return M

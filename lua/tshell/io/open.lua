@@ -1,5 +1,6 @@
--- ts.open: from a path to a dataset, a tensor or a model.
+-- ts.open: from a path, a URL, bytes, a glob or a list, to a dataset, a tensor or a model.
 local core = require("tshell.core")
+local engines = require("tshell.io.engines")
 local source = require("tshell.io.source")
 local text = require("tshell.text")
 
@@ -8,28 +9,110 @@ local M = {}
 
 local OPENERS = {}
 
-function OPENERS.dataset(path, engine, options, description)
-  text.check_options(options, { "engine", "group", "decode" })
-  local file = source.open(path, engine, description)
-  file.raw = options.decode == false
-  return require("tshell.io.dataset").open(file, options.group)
+local function check(options, own, reader)
+  return text.check_options(options, { "engine", table.unpack(table.move(reader and reader.OPTIONS or {}, 1, 9, #own + 1, own)) })
 end
 
-function OPENERS.tensor(path, engine, options)
-  text.check_options(options, { "engine" })
-  local file <close> = source.open(path, engine)
-  return file:call(core.store_read, "/")
+function OPENERS.dataset(file, engine, options)
+  local reader, nodes = require(engine.reader), require("tshell.io.node")
+  check(options, { "group", "decode", "drop_variables" }, reader)
+  local node, description, name = file:call("/", reader.open, file, options)
+  local group = nodes.group(file, node, { decode = options.decode, dropped = nodes.name_set(options.drop_variables, "drop_variables") })
+  local root = {
+    name = file.name, description = description or engine.description, engine = name or engine.name,
+    files = { file }, decodes = options.decode ~= false,
+  }
+  return require("tshell.io.dataset").new(group, root, options.group)
 end
 
-function OPENERS.model(path, _, options)
-  text.check_options(options, { "engine", "optimize", "device", "fail_fast" })
-  return require("tshell.onnx.model").open(path, options)
+function OPENERS.tensor(file, engine, options)
+  local _ <close>, reader = file, require(engine.reader)
+  local results = { file:call("/", reader.open, file, check(options, {}, reader)) }
+  if not core.is_tensor(results[1]) then
+    results[1] = require("tshell.io.variable").new(require("tshell.io.node").lone(file, results[1])):read()
+  end
+  return table.unpack(results)
 end
 
---- Opens a file by its content. HDF5 and npz give a dataset, whose arrays are read only when they
---- are indexed; npy gives a tensor; ONNX gives a model.
----@param path string
----@param options? table `engine`; for a dataset `group`, `decode`; for a model `optimize`, `device`
+-- A lone array as a dataset, so that it need not be read.
+local function open_lone(file, engine)
+  local nodes, node = require("tshell.io.node"), file:call("/", require(engine.reader).open, file, {})
+  node = core.is_tensor(node) and require("tshell.io.array").of_tensor(node) or node
+  local group = nodes.group(file, nodes.listed({ "__values__" }, { __values__ = node }), { decode = false, dropped = {} })
+  return require("tshell.io.dataset").new(group, { name = file.name, description = engine.description, engine = engine.name, files = { file } })
+end
+
+function OPENERS.model(file, _, options)
+  local _ <close> = file
+  check(options, { "optimize", "device", "fail_fast" })
+  local bytes = not file.path and core.from_string(file:call("/", file.read, file)) or nil
+  return require("tshell.onnx.model").open(file.name, options, bytes)
+end
+
+local function open_registered(file, engine, options)
+  local function read(offset, size)
+    return file:call("/", file.read, file, offset, size)
+  end
+  local opened = engine.open(file.location, options, read)
+  if type(opened) ~= "table" or getmetatable(opened) then
+    return opened or file:fail("/", ("the engine '%s' gave nothing"):format(engine.name))
+  end
+  local root = { name = file.name, description = engine.description, engine = engine.name, files = { file } }
+  return require("tshell.io.build").open(opened, root, options)
+end
+
+local function open_one(given, options, shares)
+  local file = source.new(given, shares)
+  local failed <close> = setmetatable({ file }, { __close = function(held, problem)
+    return problem and held[1]:close()
+  end })
+  local engine = engines.for_reading(failed[1], options.engine)
+  return (engine.open and open_registered or OPENERS[engine.holds])(file, engine, options)
+end
+
+-- In the order of their numbers, so that 2 comes before 10.
+local function matches(pattern)
+  local paths, keys = core.glob(pattern), {}
+  for _, path in ipairs(paths) do
+    keys[path] = path:gsub("%d+", function(digits)
+      return ("0"):rep(24 - #digits) .. digits
+    end) .. path
+  end
+  table.sort(paths, function(a, b)
+    return keys[a] < keys[b]
+  end)
+  return #paths > 0 and paths or text.fail("%s: no such file, and none matches it as a pattern", pattern)
+end
+
+local function is_pattern(given)
+  return type(given) == "string" and given:find("[*?[{]") and not source.is_url(given) and not core.file_kind(source.expand(given))
+end
+
+local function is_list(given)
+  return type(given) == "table" and given.bytes == nil and not getmetatable(given)
+end
+
+-- The same nesting, with each pattern replaced by what it matches.
+local function spell_out(given)
+  if is_pattern(given) then
+    return matches(source.expand(given))
+  elseif not is_list(given) then
+    local usable = type(given) == "string" or type(given) == "table" and type(rawget(given, "bytes")) == "string"
+    return usable and given or text.fail("expected a path, a list of paths or {bytes = ...}, not %s", core.type_phrase(given))
+  end
+  local list = {}
+  for _, entry in ipairs(#given > 0 and given or text.fail("the list of files is empty")) do
+    local inner = is_pattern(entry) and spell_out(entry) or { spell_out(entry) }
+    table.move(inner, 1, #inner, #list + 1, list)
+  end
+  return list
+end
+
+--- Opens a file by its content. Files of many arrays give a dataset, whose arrays are read only when
+--- they are indexed; npy, pictures and sound give a tensor; ONNX gives a model. A glob or a list gives
+--- one dataset, joined by its coordinates.
+---@param path any a path, a URL, a glob, a list of them, or `{bytes = s}`
+---@param options? table `engine`; for a dataset `group`, `decode`, `drop_variables`, `concat_dim`, `preprocess`; for a model `optimize`, `device`, `fail_fast`
 ---@return any
 ---@usage ts.save("x.npy", ts.arange(3)); return ts.open("x.npy"):sum() --> 3
 function M.open(path, options)
@@ -37,9 +120,21 @@ function M.open(path, options)
   if type(options) ~= "table" then
     text.fail("options must be a table, not %s", core.type_phrase(options))
   end
-  path = source.expand(path)
-  local engine, content, description = core.engine_for(path, options.engine)
-  return OPENERS[content](path, engine, options, description)
+  local given = spell_out(path)
+  if is_list(given) or options.concat_dim or options.preprocess then
+    return require("tshell.io.join")(is_list(given) and given or { given }, options, open_one, type(path) == "string" and path)
+  end
+  return open_one(given, options)
+end
+
+-- For tshell info: a dataset or a model.
+function M.describe(path)
+  local file = not is_pattern(path) and source.new(path)
+  local engine = file and engines.for_reading(file)
+  if engine then
+    return (engine.holds == "tensor" and open_lone or engine.open and open_registered or OPENERS[engine.holds])(file, engine, {})
+  end
+  return M.open(path)
 end
 
 return M

@@ -1,110 +1,66 @@
--- ts.save: tensors, variables, datasets and tables of them, to a file.
-local attributes = require("tshell.io.attributes")
+-- ts.save: tensors, variables, datasets and tables of them, to a file or a string.
 local core = require("tshell.core")
-local dataset = require("tshell.io.dataset")
+local engines = require("tshell.io.engines")
 local source = require("tshell.io.source")
 local text = require("tshell.text")
-local variable = require("tshell.io.variable")
 
 ---@class ts
 local M = {}
 
-local function check(job, path, done, reason)
-  if not done then
-    text.fail("%s: %s%s", job.path, path == "/" and "" or text.printable(path) .. ": ", reason)
+-- A lone value becomes a dataset too. A variable brings its coordinates.
+local function as_dataset(value, file)
+  local build = require("tshell.io.build")
+  local whole = require("tshell.io.dataset").is_dataset(value) or build.is_group(value)
+  local name = not whole and (require("tshell.io.variable").is_variable(value) and value.name or "__values__")
+  if value == nil then
+    file:fail("/", "there is nothing to save")
   end
+  return file:call("/", build.dataset, whole and value or { [name] = value }), name
 end
 
--- A lone Lua float keeps all its digits.
-local function as_tensor(job, path, value)
-  local kind = type(value)
-  local usable = core.is_tensor(value) or kind == "number" or kind == "boolean" or kind == "string"
-    or kind == "table" and (not getmetatable(value) or getmetatable(value).counts_from_zero)
-  check(job, path, usable, "cannot save " .. core.type_phrase(value))
-  return core.is_tensor(value) and value or core.tensor(value, math.type(value) == "float" and "float64" or nil, "cpu")
+local function write(ds, lone, file, engine, options)
+  local writer = require(engine.writer)
+  local target = file:call("/", writer.target, engine.name, file.name, options)
+  local top = require("tshell.io.plan").of(ds, file, target, options)
+  top.chosen = lone
+  local draft <close>, path = file:call("/", core.draft_new, file.path, target.is_folder and "folder" or "file")
+  file:call("/", writer.write, path, top, options, target)
+  if top.has_attributes and not target.conventions and not target.has_attributes then
+    core.notice(("%s was written without attributes, which its format cannot hold"):format(file.name))
+  end
+  if file.is_string then
+    return core.fetch(path)
+  end
+  file:call("/", core.draft_publish, draft)
 end
 
-local function add_attributes(job, path, attrs)
-  if not job.has_attributes then
-    job.dropped = job.dropped or next(attrs) ~= nil
-    return
+local function target_file(path)
+  if path ~= nil and type(path) ~= "string" or path and source.is_url(path) then
+    text.fail("the path must name a local file, or be nil for a string; not %s", type(path) == "string" and "a URL" or core.type_phrase(path))
   end
-  for _, name in ipairs(text.sorted_keys(attrs)) do
-    local label = ("%s, attribute '%s'"):format(path, name)
-    local value = as_tensor(job, label, attributes.to_write(attrs, name))
-    check(job, label, core.writer_attribute(job.writer, path, name, value))
-  end
-end
-
-local function add_variable(job, path, v)
-  if variable.origin(v).kind ~= "type" then
-    local x <close> = v:read()
-    check(job, path, core.writer_add(job.writer, path, x))
-    add_attributes(job, path, v.attrs)
-  end
-end
-
-local function add_group(job, path)
-  if path ~= "" then
-    check(job, path, core.writer_add(job.writer, path))
-  end
-end
-
-local function add_dataset(job, path, ds)
-  add_group(job, path)
-  add_attributes(job, path == "" and "/" or path, ds.attrs)
-  local top = dataset.origin(ds):gsub("^/$", "")
-  for inner, member, above in dataset.descendants(ds) do
-    local place = path .. inner:sub(#top + 1)
-    check(job, place, not above, "cannot save a link back to a group above")
-    if variable.is_variable(member) then
-      add_variable(job, place, member)
-    else
-      add_group(job, place)
-      add_attributes(job, place, member.attrs)
-    end
-  end
-end
-
-local function is_group(value)
-  return type(value) == "table" and not getmetatable(value) and #value == 0
-end
-
-local function add(job, path, value)
-  if variable.is_variable(value) then
-    add_variable(job, path, value)
-  elseif dataset.is_dataset(value) then
-    add_dataset(job, path, value)
-  elseif is_group(value) then
-    check(job, path, not job.open[value], "the table contains itself")
-    job.open[value] = true
-    add_group(job, path)
-    for _, name in ipairs(text.sorted_keys(value)) do
-      check(job, path .. "/", type(name) == "string" and name ~= "", "a table to save needs names for keys")
-      add(job, path .. "/" .. name, value[name])
-    end
-    job.open[value] = nil
-  else
-    check(job, path, core.writer_add(job.writer, path, as_tensor(job, path, value)))
-  end
+  local file = source.new(path and path:gsub("(.)/+$", "%1") or (os.getenv("TMPDIR") or "/tmp") .. "/.tshell-string")
+  file.is_string, file.name = not path, path and file.name or "(bytes)"
+  return file
 end
 
 --- Writes a tensor, a variable, a dataset or a table of name = value, in the format that the
---- extension names: .h5, .hdf5, .npy or .npz. An older file is replaced only by a whole new one.
----@param path string
+--- extension names. An older file is replaced only by a whole new one. With nil for a path, it gives
+--- the file as a string.
+---@param path? string
 ---@param value any
----@param compress? boolean deflate the arrays of an HDF5 or npz file
+---@param options? table `engine`, `compress`, `level`, `chunks`, `unlimited`, `encoding`, `append`, `region`, and those of the format
+---@return string?
 ---@usage ts.save("x.h5", {a = ts.ones({2, 3})}); return ts.open("x.h5").a.shape --> (2, 3)
-function M.save(path, value, compress)
-  local job = { path = source.expand(path), open = {} }
-  job.writer, job.has_attributes = core.writer_new(job.path, compress)
-  local _ <close> = job.writer
-  local name = variable.is_variable(value) and value.name or "__values__"
-  add(job, (is_group(value) or dataset.is_dataset(value)) and "" or "/" .. name, value)
-  check(job, "/", core.writer_finish(job.writer))
-  if job.dropped then
-    core.notice(("%s was written without attributes, which its format cannot hold"):format(job.path))
+function M.save(path, value, options)
+  options = type(options) == "boolean" and { compress = options } or options or {}
+  local file = target_file(path)
+  local engine = engines.for_writing(path, type(options) == "table" and options.engine or nil)
+  text.check_options(options, { "engine", table.unpack(require(engine.writer).SAVE_OPTIONS or {}) })
+  local ds, lone = as_dataset(value, file)
+  if options.region or options.append and path and core.file_kind(file.path) then
+    return require("tshell.io.change")(ds, file, options)
   end
+  return write(ds, lone, file, engine, options)
 end
 
 return M

@@ -1,33 +1,148 @@
--- An open file of arrays, which its dataset and variables share.
+-- Where a dataset comes from: a path, a URL or bytes, and whatever has been opened on it.
+-- Formats raise bare reasons, and `call` puts the file and the member before them.
 local core = require("tshell.core")
 local text = require("tshell.text")
 
 local M = {}
 
+local HEAD_BYTES, MOST_SHARING = 2048, 16
+
 local Source = {}
 Source.__index = Source
+
+-- Of the sources that take turns at being open, those that are, with the time of their last use.
+local sharing, clock = setmetatable({}, { __mode = "k" }), 0
+
+---@param path string
+---@return boolean
+function M.is_url(path)
+  return path:lower():find("^https?://") ~= nil
+end
 
 --- Gives a leading ~ its meaning, unless a file has that very name.
 ---@param path string
 ---@return string
 function M.expand(path)
-  local home = path:find("^~/") and os.getenv("HOME")
-  local literal <close> = home and io.open(path) or nil
-  return home and not literal and home .. path:sub(2) or path
+  local home = (path == "~" or path:find("^~/")) and os.getenv("HOME")
+  return home and not core.file_kind(path) and home .. path:sub(2) or path
 end
 
----@param path string
----@param engine string
----@param description? string
+--- Raises a reason, for `call` to complete.
+---@param format string
+function M.refuse(format, ...)
+  error(format:format(...), 0)
+end
+
+--- An error's message without the line and the function that it was raised in.
+---@param problem any
+---@return string
+function M.reason(problem)
+  return (tostring(problem):gsub("^[^\n:]*:%d+: ", ""):gsub("^save: ", ""):gsub("^open: ", ""))
+end
+
+--- With `shares`, it is closed while many others are in use, and opened again when it is needed.
+---@param given string|table a path, a URL or {bytes = s}
+---@param shares? boolean
 ---@return table
-function M.open(path, engine, description)
-  local store, reason = core.store_open(path, engine)
-  if not store and reason:find("[Tt]oo many open files") then
-    collectgarbage()
-    store, reason = core.store_open(path, engine)
+function M.new(given, shares)
+  local self = setmetatable({ held = {}, shares = shares }, Source)
+  if type(given) == "table" then
+    self.bytes, self.name = given.bytes, "(bytes)"
+  else
+    self.location = M.expand(given)
+    self.path = not M.is_url(given) and self.location or nil
+    -- What follows a question mark, or stands before an at sign, is often a secret.
+    self.name = self.path or given:gsub("%?.*", ""):gsub("//[^/@]*@", "//")
   end
-  store = store or text.fail("%s: %s", path, reason)
-  return setmetatable({ path = path, description = description, store = store }, Source)
+  return self
+end
+
+local function take_turn(self)
+  local oldest, count = nil, 0
+  clock = clock + 1
+  sharing[self] = clock
+  for other, used in pairs(sharing) do
+    count, oldest = count + 1, oldest and sharing[oldest] < used and oldest or other
+  end
+  if count > MOST_SHARING then
+    oldest:release()
+  end
+  local stamp = not next(self.held) and self.path and core.file_kind(self.path) == "file" and core.file_stamp(self.path)
+  if stamp and stamp ~= (self.stamp or stamp) then
+    M.refuse("the file has changed since it was opened")
+  end
+  self.stamp = stamp or self.stamp
+end
+
+--- What `open` gives, which is kept under that name until the source is closed.
+---@param name string
+---@param open function
+---@return any
+function Source:hold(name, open)
+  if self.shares then
+    take_turn(self)
+  end
+  if not self.held[name] then
+    local done, opened = pcall(open)
+    if not done and tostring(opened):find("[Tt]oo many open files") then
+      collectgarbage()
+      done, opened = pcall(open)
+    end
+    self.held[name] = done and opened or error(opened, 0)
+  end
+  return self.held[name]
+end
+
+---@return userdata
+function Source:blob()
+  return self:hold("blob", function()
+    return self.bytes and core.blob_in_memory(self.bytes) or core.blob_open(self.location)
+  end)
+end
+
+---@return integer
+function Source:size()
+  return core.blob_size(self:blob())
+end
+
+--- All the bytes by default.
+---@param offset? integer
+---@param size? integer
+---@return string
+function Source:read(offset, size)
+  return core.fetch(self:blob(), offset, size)
+end
+
+---@return string
+function Source:head()
+  return self:read(0, math.min(self:size(), HEAD_BYTES))
+end
+
+--- The place of each member of a zip archive by its name, and the names in order.
+---@return table
+---@return string[]
+function Source:archive()
+  self:hold("archive", function()
+    local archive
+    archive, self.names = core.zip_open(self:blob())
+    self.places = {}
+    for place, name in ipairs(self.names) do
+      self.places[name] = place
+    end
+    return archive
+  end)
+  return self.places, self.names
+end
+
+--- A member of the archive as a blob, and whether it is compressed; or nil.
+---@param name string
+---@return userdata?
+---@return boolean?
+function Source:member(name)
+  local place = self:archive()[name]
+  if place then
+    return core.zip_member(self.held.archive, place)
+  end
 end
 
 --- Raises a message about a member.
@@ -35,34 +150,39 @@ end
 ---@param reason string
 function Source:fail(member, reason)
   local where = member == "/" and "" or text.printable(member) .. ": "
-  text.fail("%s: %s%s", self.path, where, reason)
+  text.fail("%s: %s%s", self.name, where, M.reason(reason))
 end
 
---- Calls one of the core's store functions. It gives nil and a reason when the file fails.
----@param action function
----@param member string
----@return any
-function Source:try(action, member, ...)
-  return action(self.store or self:fail(member, "the file has been closed"), member, ...)
+local function checked(self, member, done, ...)
+  return select(done and 1 or self:fail(member, tostring(...)), ...)
 end
 
---- The same, but raises.
----@param action function
+--- Calls a function of a format.
 ---@param member string
+---@param action function
 ---@return any
-function Source:call(action, member, ...)
-  local result, reason = self:try(action, member, ...)
-  if result == nil then
-    self:fail(member, reason)
+function Source:call(member, action, ...)
+  if self.closed then
+    self:fail(member, "the file has been closed")
   end
-  return result
+  return checked(self, member, pcall(action, ...))
+end
+
+--- Closes what has been opened under that name, or all.
+---@param name? string
+function Source:release(name)
+  for key, handle in pairs(self.held) do
+    if key == (name or key) then
+      self.held[key] = nil
+      core.close(handle)
+    end
+  end
+  sharing[self] = name and sharing[self] or nil
 end
 
 function Source:close()
-  if self.store then
-    core.close(self.store)
-    self.store = false
-  end
+  self.closed = true
+  self:release()
 end
 
 Source.__close = Source.close

@@ -1,13 +1,19 @@
--- An array in a file. Nothing is read until it is indexed.
-local attributes = require("tshell.io.attributes")
+-- A named array. Nothing is read until it is indexed.
+--
+-- It is made from a spec: `name`, `path`, `dims` (a list), `attrs`, `encoding`, and a lazy `array`.
+-- Records have `fields` and `field(name)`, a spec; ragged rows have `rows(slab)`; what cannot be read
+-- has a `note`. Those arrays have only a shape.
+local array = require("tshell.io.array")
 local core = require("tshell.core")
 local names = require("tshell.names")
 local text = require("tshell.text")
 
 local M = {}
 
--- The key of a variable's file, its entry, and the method that it hides, if any.
+-- The key of a variable's spec, its dataset, and the method that it hides, if any.
 local PRIVATE = {}
+
+local Variable = { __name = "variable", counts_from_zero = true }
 
 ---@class Variable
 local methods = {}
@@ -15,98 +21,150 @@ local methods = {}
 local fields = {}
 
 local function this(v)
-  return type(v) == "table" and rawget(v, PRIVATE)
-    or text.fail("expected a variable, not %s: methods are called with a colon", core.type_phrase(v))
+  return text.own(v, Variable, PRIVATE)
 end
 
-local CF_ATTRIBUTES = { "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned" }
+---@param spec table
+---@param reason string
+function M.fail(spec, reason, ...)
+  text.fail("%s%s: %s", spec.source and spec.source.name .. ": " or "", text.printable(spec.path), reason:format(...))
+end
 
--- Packed numbers look like data, so they are not handed over without a word.
-local function warn_if_encoded(v, own)
-  if own.warned or own.file.raw then
-    return
+local function lua_value(x)
+  if x.ndim == 0 then
+    return core.totable(x)
   end
-  own.warned = true
-  for _, name in ipairs(CF_ATTRIBUTES) do
-    local value = v.attrs[name]
-    if value ~= nil and value == value then
-      local message = "%s: %s is read as stored, without applying its %s; {decode = false} asks for that"
-      return core.notice(message:format(own.file.path, text.printable(v.path), name))
+  return x
+end
+
+local function with_rows(numbers, rows)
+  if type(numbers) ~= "table" then
+    return rows[numbers]
+  end
+  for i, number in ipairs(numbers) do
+    numbers[i] = with_rows(number, rows)
+  end
+  return numbers
+end
+
+-- Rows are numbered as they are read, and their numbers are what is indexed.
+local function read_ragged(spec, key)
+  local rows = {}
+  local function read(slab)
+    local values, lengths = spec.rows(slab)
+    local first, at = #rows + 1, 0
+    for _, length in ipairs(core.flatten(lengths):totable()) do
+      rows[#rows + 1], at = values[{ ("%d:%d"):format(at, at + length) }], at + length
     end
+    return core.reshape(require("tshell").arange(first, #rows + 1, { device = "cpu" }), slab.count)
   end
+  return with_rows(core.totable(array.index({ shape = spec.array.shape, dtype = "int64", read = read }, key or "...")), rows)
 end
 
-local function read(v, ...)
-  local own = this(v)
-  if not v.dtype then
-    own.file:fail(v.path, "cannot read " .. own.entry.note)
+local function read(spec, key)
+  if spec.fields then
+    local record = {}
+    for _, name in ipairs(spec.fields) do
+      record[name] = read(spec.field(name), key)
+    end
+    return record
+  elseif spec.rows then
+    return read_ragged(spec, key)
+  elseif spec.note then
+    M.fail(spec, "cannot read %s", spec.note)
+  elseif key == nil then
+    return array.whole(spec.array)
   end
-  warn_if_encoded(v, own)
-  return own.file:call(core.store_read, v.path, ...)
+  return lua_value(array.index(spec.array, key))
 end
 
---- Reads the whole array. Indexing a variable reads just a part.
+--- Reads the whole array. Indexing a variable reads just a part. Records give a table of their
+--- fields, and ragged rows a list of tensors.
 ---@return Tensor
 function methods:read()
-  return read(self)
+  return read(this(self).spec)
 end
 
-function fields.attrs(v, own)
-  return own.entry.kind == "array" and attributes.read(own.file, v.path) or {}
+function fields.dims(_, own)
+  return core.tuple(array.copy(own.spec.dims))
 end
 
-function fields.dims(v, own)
-  local dims = own.entry.kind == "array" and own.file:call(core.store_axis_names, v.path) or {}
-  for axis = 1, v.ndim do
-    dims[axis] = dims[axis] ~= "" and dims[axis] or "dim_" .. axis - 1
+function fields.coords(_, own)
+  local coords = {}
+  for name, coordinate in pairs(own.dataset and own.dataset.coords or {}) do
+    coords[name] = M.lies_along(this(coordinate).spec, own.spec) and coordinate or nil
   end
-  return core.tuple(dims)
-end
-
-function fields.encoding(v, own)
-  return { dtype = v.dtype, chunks = #own.entry.chunks > 0 and own.entry.chunks or nil }
+  return coords
 end
 
 function fields.ndim(v)
   return #v.shape
 end
 
-function fields.size(v)
-  local size = 1
-  for _, length in pairs(v.shape) do
-    size = size * length
-  end
-  return size
+function fields.size(_, own)
+  return array.size(own.spec.array.shape)
 end
 
-function fields.nbytes(v)
-  return v.dtype and v.size * select(2, core.dtype_info(v.dtype))
+function fields.nbytes(v, own)
+  return own.spec.array.dtype and v.size * array.width(v.dtype)
 end
 
-function fields.dtype()
-  return nil -- of a member that cannot be read; the others have theirs
+function fields.dtype(_, own)
+  return own.spec.fields and "record" or own.spec.rows and "ragged" or own.spec.array.dtype
 end
 
-local Variable = { __name = "variable", __tensor = methods.read, counts_from_zero = true }
+function fields.calendar(_, own)
+  return own.spec.array.calendar
+end
+
+function fields.fields(_, own)
+  return own.spec.fields and array.copy(own.spec.fields)
+end
+
+function fields.enum(_, own)
+  return own.spec.encoding.enum
+end
 
 local function is_name(key)
   return type(key) == "string" and key:find("^[%a_][%w_]*$") and key ~= "None" and key ~= "newaxis"
 end
 
+-- A field of records wins over a method, and "/name" reaches one that a property hides.
+local function field_named(own, key)
+  local name = type(key) == "string" and not fields[key] and not methods[key] and key:gsub("^/", "")
+  for _, field in ipairs(name and own.spec.fields or {}) do
+    if field == name then
+      return M.new(own.spec.field(name), own.dataset)
+    end
+  end
+end
+
 function Variable.__index(v, key)
-  if not is_name(key) then
-    return read(v, key)
+  local own = this(v)
+  local field = own.spec.fields and field_named(own, key)
+  if field then
+    return field
+  elseif not is_name(key) then
+    return read(own.spec, key == nil and text.fail("a variable cannot be indexed by nil") or key)
   elseif fields[key] then
-    rawset(v, key, fields[key](v, this(v)))
+    rawset(v, key, fields[key](v, own))
     return rawget(v, key)
   end
   return methods[key] or names.resolve("ts." .. key) or text.fail(
-    "a variable has no field '%s'%s", key, text.hint(key, { "read", "shape", "dims", "dtype", "attrs" })
+    "a variable has no field '%s'%s", key, text.hint(key, own.spec.fields or { "read", "shape", "dims", "dtype", "attrs" })
   )
 end
 
 function Variable.__newindex(v)
-  this(v).file:fail(v.path, "a variable cannot be changed: change what :read() gives, and use ts.save")
+  M.fail(this(v).spec, "a variable cannot be changed: change what :read() gives, and use ts.save")
+end
+
+function Variable.__tensor(v)
+  local spec = this(v).spec
+  if spec.fields or spec.rows then
+    M.fail(spec, "it has %s, and is no one tensor", spec.rows and "ragged rows" or "the fields " .. table.concat(spec.fields, ", "))
+  end
+  return read(spec)
 end
 
 function Variable.__len(v)
@@ -126,19 +184,18 @@ for _, event in ipairs({ "__add", "__sub", "__mul", "__div", "__idiv", "__mod", 
   Variable[event] = core.tensor_metatable[event]
 end
 
----@param file table
----@param path string
----@param name string
----@param entry table from core.store_describe
+---@param spec table
+---@param dataset? table
 ---@param hidden_method? function
 ---@return table
-function M.new(file, path, name, entry, hidden_method)
+function M.new(spec, dataset, hidden_method)
   return setmetatable({
-    [PRIVATE] = { file = file, entry = entry, hidden_method = hidden_method },
-    name = name,
-    path = path,
-    shape = entry.shape,
-    dtype = entry.dtype,
+    [PRIVATE] = { spec = spec, dataset = dataset, hidden_method = hidden_method },
+    name = spec.name,
+    path = spec.path,
+    shape = core.tuple(array.copy(spec.array.shape)),
+    attrs = spec.attrs,
+    encoding = spec.encoding,
   }, Variable)
 end
 
@@ -148,12 +205,63 @@ function M.is_variable(value)
   return getmetatable(value) == Variable
 end
 
---- The entry that the file has for it, and the file.
+--- With the attributes and the encoding that the variable has now.
 ---@param v table
 ---@return table
+function M.spec(v)
+  local spec = this(v).spec
+  spec.attrs, spec.encoding = rawget(v, "attrs") or {}, rawget(v, "encoding") or {}
+  return spec
+end
+
+--- A spec like another, with its own attributes and encoding.
+---@param spec table
+---@param changes table
 ---@return table
-function M.origin(v)
-  return this(v).entry, this(v).file
+function M.derive(spec, changes)
+  local attributes = require("tshell.io.attributes")
+  changes.attrs, changes.encoding = changes.attrs or attributes.copy(spec.attrs), changes.encoding or attributes.copy(spec.encoding)
+  return setmetatable(changes, { __index = spec })
+end
+
+--- The axis, from 1, that has that name.
+---@param spec table
+---@param dim string
+---@return integer?
+function M.axis_of(spec, dim)
+  for axis, name in ipairs(spec.dims) do
+    if name == dim then
+      return axis
+    end
+  end
+end
+
+--- Whether an axis, from 1, has a name of its own.
+---@param spec table
+---@param axis integer
+---@return boolean
+function M.is_named(spec, axis)
+  return spec.dims[axis] ~= "dim_" .. axis - 1
+end
+
+--- Whether it is the coordinate of the dimension that it is named after.
+---@param spec table
+---@return boolean
+function M.is_index(spec)
+  return #spec.dims == 1 and spec.dims[1] == spec.name
+end
+
+--- Whether all the dimensions of a coordinate are among those of another variable.
+---@param coordinate table
+---@param spec table
+---@return boolean
+function M.lies_along(coordinate, spec)
+  for axis, dim in ipairs(coordinate.dims) do
+    if spec.array.shape[M.axis_of(spec, dim)] ~= coordinate.array.shape[axis] then
+      return false
+    end
+  end
+  return true
 end
 
 return M

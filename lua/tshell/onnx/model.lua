@@ -13,8 +13,7 @@ local Model = { __name = "model" }
 local methods = {}
 
 local function this(m)
-  return getmetatable(m) == Model and rawget(m, PRIVATE)
-    or text.fail("expected a model, not %s: methods are called with a colon", core.type_phrase(m))
+  return text.own(m, Model, PRIVATE)
 end
 
 local function names_of(ports)
@@ -195,9 +194,10 @@ end
 
 ---@param path string
 ---@param options table
+---@param bytes? Tensor its contents, if it is not a local file
 ---@return table
-function M.open(path, options)
-  local handle = core.model_open(path, options.optimize ~= false)
+function M.open(path, options, bytes)
+  local handle = core.model_open(path, options.optimize ~= false, bytes)
   local own = setmetatable(core.model_facts(handle), Running)
   own.weights, own.registered = core.model_weight_facts(handle), 0
   local m = { [PRIVATE] = own, path = path, opset = own.opsets[""], opsets = own.opsets, producer = own.producer }
@@ -222,10 +222,11 @@ end
 ---@param optimize? boolean
 ---@return table
 function M.require(path, optimize)
-  if select(2, core.engine_for(path)) ~= "model" then
+  local file <close> = require("tshell.io.source").new(path)
+  if require("tshell.io.engines").for_reading(file).holds ~= "model" then
     text.fail("%s: that is a file of arrays, not a model", path)
   end
-  return M.open(path, { optimize = optimize })
+  return require("tshell.io.open").open(path, { optimize = optimize, engine = "onnx" })
 end
 
 --- Runs every node that can run, as the file has it, and calls `watcher:observe` after each.

@@ -28,12 +28,7 @@ end
 ---@param path string
 ---@param contents string
 function M.write(path, contents)
-  local file, problem = io.open(path, "wb")
-  local written, reason = (file or text.fail("%s", problem)):write(contents, "\n")
-  local closed, late = file:close()
-  if not (written and closed) then
-    text.fail("%s: %s", path, reason or late)
-  end
+  require("tshell.io.source").new(path):call("/", require("tshell.io.output").put, path, contents .. "\n")
 end
 
 --- Adds a value to a table of name = tensor. A sequence or a map gives an entry for each item.

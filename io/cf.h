@@ -1,0 +1,33 @@
+// The arithmetic of the CF conventions. Tensors are contiguous and on the host.
+#ifndef TS_CF_H
+#define TS_CF_H
+
+#include "tensor/datetime.h"
+#include "tensor/tensor.h"
+
+typedef struct {
+    const ts_tensor *fills; // in the stored dtype; they become NaN
+    bool scales;
+    double scale, offset; // applied in the dtype of the result, as NumPy would
+} ts_packing;
+
+// In one pass. `out`, of float32 or float64, may be `stored` itself.
+ts_status ts_unpack(const ts_tensor *stored, ts_packing packing, const ts_tensor *out);
+
+// A count stands for origin + count * length / parts microseconds, or else for so many months after
+// January 1970.
+typedef struct {
+    ts_calendar calendar;
+    int64_t origin, length, parts, months;
+} ts_time_unit;
+
+// Reads "hours since 1-1-1 00:00:0.0" as UDUNITS does. The calendar must be set.
+ts_status ts_time_unit_parse(const char *text, ts_time_unit *unit);
+
+// From int64 or float64 counts, to the nearest microsecond. NaN and the least int64 are NaT.
+ts_tensor *ts_times_from_counts(const ts_tensor *counts, ts_time_unit unit);
+
+// The reverse. To int64, it fails on a time that is not a whole count.
+ts_tensor *ts_counts_from_times(const ts_tensor *times, ts_time_unit unit, ts_dtype dtype);
+
+#endif

@@ -1,0 +1,116 @@
+// The codecs module: libdeflate, Zstandard, Blosc, LZF and LZ4.
+#include <blosc.h>
+#include <errno.h>
+#include <libdeflate.h>
+#include <lz4.h>
+#include <lzf.h>
+#include <string.h>
+#include <zstd.h>
+#include <zstd_errors.h>
+
+#include "io/codec.h"
+#include "tensor/module.h"
+
+typedef enum { DONE, NEEDS_ROOM, DAMAGED } outcome;
+
+static outcome inflate(const ts_codec *codec, ts_bytes in, ts_bytes *out) {
+    struct libdeflate_decompressor *state = libdeflate_alloc_decompressor();
+    if (!state)
+        return DAMAGED;
+    enum libdeflate_result result =
+        (codec->kind == TS_CODEC_GZIP ? libdeflate_gzip_decompress : libdeflate_zlib_decompress)(
+            state, in.data, in.size, out->data, out->size, &out->size);
+    libdeflate_free_decompressor(state);
+    return result == LIBDEFLATE_SUCCESS              ? DONE
+           : result == LIBDEFLATE_INSUFFICIENT_SPACE ? NEEDS_ROOM
+                                                     : DAMAGED;
+}
+
+static outcome expand_zstd(ts_bytes in, ts_bytes *out) {
+    out->size = ZSTD_decompress(out->data, out->size, in.data, in.size);
+    return !ZSTD_isError(out->size)                                      ? DONE
+           : ZSTD_getErrorCode(out->size) == ZSTD_error_dstSize_tooSmall ? NEEDS_ROOM
+                                                                         : DAMAGED;
+}
+
+static outcome expand_blosc(ts_bytes in, ts_bytes *out) {
+    size_t size;
+    if (blosc_cbuffer_validate(in.data, in.size, &size) < 0)
+        return DAMAGED;
+    if (size > out->size)
+        return NEEDS_ROOM;
+    return blosc_decompress_ctx(in.data, out->data, out->size = size, 1) == (int)size ? DONE
+                                                                                      : DAMAGED;
+}
+
+static outcome expand_lzf(ts_bytes in, ts_bytes *out) {
+    errno = 0;
+    out->size =
+        in.size ? lzf_decompress(in.data, (unsigned)in.size, out->data, (unsigned)out->size) : 0;
+    return out->size ? DONE : errno == E2BIG ? NEEDS_ROOM : DAMAGED;
+}
+
+// As numcodecs has it: the size, and then one block.
+static outcome expand_lz4(ts_bytes in, ts_bytes *out) {
+    int32_t size = -1;
+    memcpy(&size, in.data, TS_MIN(in.size, 4));
+    if (size < 0 || in.size > INT32_MAX)
+        return DAMAGED;
+    if ((size_t)size > out->size)
+        return NEEDS_ROOM;
+    out->size = (size_t)size;
+    return LZ4_decompress_safe(in.data + 4, out->data, (int)in.size - 4, size) == size ? DONE
+                                                                                       : DAMAGED;
+}
+
+static ts_status expand(const ts_codec *codec, ts_bytes in, ts_bytes *out) {
+    outcome result = codec->kind == TS_CODEC_ZSTD    ? expand_zstd(in, out)
+                     : codec->kind == TS_CODEC_BLOSC ? expand_blosc(in, out)
+                     : codec->kind == TS_CODEC_LZF   ? expand_lzf(in, out)
+                     : codec->kind == TS_CODEC_LZ4   ? expand_lz4(in, out)
+                                                     : inflate(codec, in, out);
+    out->size = result == NEEDS_ROOM ? SIZE_MAX : out->size;
+    return result == DAMAGED ? ts_fail("its %s data is damaged", ts_codec_names[codec->kind])
+                             : TS_OK;
+}
+
+// Each gives the size, or 0.
+static size_t deflate(const ts_codec *codec, ts_bytes in, ts_bytes out) {
+    struct libdeflate_compressor *state =
+        libdeflate_alloc_compressor(codec->level < 0 ? 6 : codec->level);
+    size_t size = state ? (codec->kind == TS_CODEC_GZIP ? libdeflate_gzip_compress
+                                                        : libdeflate_zlib_compress)(
+                              state, in.data, in.size, out.data, out.size)
+                        : 0;
+    libdeflate_free_compressor(state);
+    return size;
+}
+
+static size_t compress_lz4(ts_bytes in, ts_bytes out) {
+    int32_t size = (int32_t)TS_MIN(in.size, INT32_MAX);
+    memcpy(out.data, &size, 4);
+    int made =
+        LZ4_compress_default(in.data, out.data + 4, size, (int)TS_MIN(out.size - 4, INT32_MAX));
+    return made > 0 ? (size_t)made + 4 : 0;
+}
+
+static ts_status compress(const ts_codec *codec, ts_bytes in, ts_bytes *out) {
+    if (codec->kind == TS_CODEC_ZSTD) {
+        out->size = ZSTD_compress(out->data, out->size, in.data, in.size, codec->level);
+        out->size = ZSTD_isError(out->size) ? 0 : out->size;
+    } else if (codec->kind == TS_CODEC_BLOSC) {
+        int size = blosc_compress_ctx(codec->level, codec->shuffle, (size_t)TS_MAX(codec->width, 1),
+                                      in.size, in.data, out->data, out->size,
+                                      codec->compressor ? codec->compressor : "lz4", 0, 1);
+        out->size = (size_t)TS_MAX(size, 0);
+    } else {
+        out->size = codec->kind == TS_CODEC_LZ4   ? compress_lz4(in, *out)
+                    : codec->kind == TS_CODEC_LZF ? 0
+                                                  : deflate(codec, in, *out);
+    }
+    return out->size ? TS_OK
+                     : ts_fail("cannot compress with %s at level %d", ts_codec_names[codec->kind],
+                               codec->level);
+}
+
+TS_MODULE_EXPORT(ts_compressors) = {expand, compress};

@@ -1,0 +1,160 @@
+// The image module: libpng and libjpeg. Both report a failure by a longjmp, so all that a reading
+// owns lies in a struct outside the function that they jump to.
+#include <png.h>
+#include <setjmp.h>
+#include <stdio.h>
+#include <string.h>
+// clang-format off
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
+
+#include "io/media.h"
+#include "tensor/device.h"
+
+typedef struct {
+    const char *at, *end;
+    png_structp png;
+    png_infop info;
+    ts_tensor *picture;
+} png_reading;
+
+static void fail_png(png_structp png, const char *reason) {
+    ts_error_set("PNG: %s", reason);
+    png_longjmp(png, 1);
+}
+
+static void ignore_png(png_structp png, const char *warning) {
+    (void)png, (void)warning;
+}
+
+static void take_bytes(png_structp png, png_bytep bytes, size_t size) {
+    png_reading *r = png_get_io_ptr(png);
+    if (size > (size_t)(r->end - r->at))
+        png_error(png, "the file is cut off: copy or download it again");
+    memcpy(bytes, r->at, size);
+    r->at += size;
+}
+
+static ts_status read_png(png_reading *r) {
+    if (setjmp(png_jmpbuf(r->png)))
+        return TS_FAILED;
+    png_set_read_fn(r->png, r, take_bytes);
+    png_read_info(r->png, r->info);
+    if (png_get_color_type(r->png, r->info) == PNG_COLOR_TYPE_PALETTE)
+        png_set_palette_to_rgb(r->png);
+    else if (png_get_bit_depth(r->png, r->info) < 8)
+        png_set_expand_gray_1_2_4_to_8(r->png);
+    png_set_swap(r->png);
+    int passes = png_set_interlace_handling(r->png);
+    png_read_update_info(r->png, r->info);
+    int64_t height = png_get_image_height(r->png, r->info);
+    r->picture = ts_tensor_new(
+        &ts_cpu, png_get_bit_depth(r->png, r->info) == 16 ? TS_UINT16 : TS_UINT8,
+        TS_SHAPE(height, png_get_image_width(r->png, r->info), png_get_channels(r->png, r->info)));
+    if (!r->picture)
+        return TS_FAILED;
+    for (int64_t row = 0; row < passes * height; row++)
+        png_read_row(r->png,
+                     (png_bytep)r->picture->data +
+                         (size_t)(row % height) * png_get_rowbytes(r->png, r->info),
+                     NULL);
+    return TS_OK;
+}
+
+static ts_tensor *decode_png(const char *bytes, size_t size) {
+    png_reading r = {bytes, bytes + size,
+                     png_create_read_struct(PNG_LIBPNG_VER_STRING, NULL, fail_png, ignore_png)};
+    r.info = r.png ? png_create_info_struct(r.png) : NULL;
+    ts_status status = r.info ? read_png(&r) : ts_fail("out of memory");
+    png_destroy_read_struct(&r.png, &r.info, NULL);
+    return ts_tensor_checked(r.picture, status);
+}
+
+static ts_status put_rows(png_structp png, png_infop info, FILE *file, const ts_tensor *x) {
+    static const int kinds[] = {PNG_COLOR_TYPE_GRAY, PNG_COLOR_TYPE_GRAY_ALPHA, PNG_COLOR_TYPE_RGB,
+                                PNG_COLOR_TYPE_RGBA};
+    if (setjmp(png_jmpbuf(png)))
+        return TS_FAILED;
+    png_init_io(png, file);
+    png_set_IHDR(png, info, (png_uint_32)x->shape.dims[1], (png_uint_32)x->shape.dims[0],
+                 8 * ts_dtype_size(x->dtype), kinds[x->shape.dims[2] - 1], PNG_INTERLACE_NONE,
+                 PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    png_write_info(png, info);
+    png_set_swap(png);
+    for (int64_t row = 0; row < x->shape.dims[0]; row++)
+        png_write_row(png, (png_bytep)x->data + (size_t)row * png_get_rowbytes(png, info));
+    png_write_end(png, NULL);
+    return TS_OK;
+}
+
+static ts_status write_png(FILE *file, const ts_tensor *x) {
+    if (x->shape.rank != 3 || x->size == 0 || x->size > INT32_MAX || x->shape.dims[2] > 4 ||
+        (x->dtype != TS_UINT8 && x->dtype != TS_UINT16))
+        return ts_fail(
+            "a picture is uint8 or uint16, of (height, width) or with 1 to 4 channels last, not %s",
+            ts_tensor_describe(x).text);
+    png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, NULL, fail_png, ignore_png);
+    png_infop info = png ? png_create_info_struct(png) : NULL;
+    ts_status status = info ? put_rows(png, info, file, x) : ts_fail("out of memory");
+    png_destroy_write_struct(&png, &info);
+    return status;
+}
+
+typedef struct {
+    struct jpeg_decompress_struct jpeg;
+    struct jpeg_error_mgr errors;
+    jmp_buf escape;
+    ts_tensor *picture;
+} jpeg_reading;
+
+static void fail_jpeg(j_common_ptr jpeg) {
+    char reason[JMSG_LENGTH_MAX];
+    jpeg->err->format_message(jpeg, reason);
+    ts_error_set("the JPEG is cut off or damaged: %s", reason);
+    longjmp(((jpeg_reading *)jpeg)->escape, 1);
+}
+
+// Where data is missing, libjpeg only warns, and paints the rest grey.
+static void check_warning(j_common_ptr jpeg, int level) {
+    int code = jpeg->err->msg_code;
+    if (level < 0 && code != JWRN_EXTRANEOUS_DATA && code != JWRN_JFIF_MAJOR &&
+        code != JWRN_ADOBE_XFORM && code != JWRN_NOT_SEQUENTIAL)
+        fail_jpeg(jpeg);
+}
+
+static ts_status read_jpeg(jpeg_reading *r, const char *bytes, size_t size) {
+    if (setjmp(r->escape))
+        return TS_FAILED;
+    jpeg_create_decompress(&r->jpeg);
+    jpeg_mem_src(&r->jpeg, (const unsigned char *)bytes, size);
+    jpeg_read_header(&r->jpeg, TRUE);
+    if (r->jpeg.out_color_space == JCS_CMYK)
+        return ts_fail("the JPEG is in CMYK: convert it to RGB");
+    jpeg_start_decompress(&r->jpeg);
+    if (!(r->picture = ts_tensor_new(
+              &ts_cpu, TS_UINT8,
+              TS_SHAPE(r->jpeg.output_height, r->jpeg.output_width, r->jpeg.output_components))))
+        return TS_FAILED;
+    while (r->jpeg.output_scanline < r->jpeg.output_height)
+        jpeg_read_scanlines(&r->jpeg,
+                            &(JSAMPROW){(JSAMPROW)r->picture->data +
+                                        r->jpeg.output_scanline * r->picture->strides[0]},
+                            1);
+    return TS_OK;
+}
+
+static ts_tensor *decode(const char *bytes, size_t size) {
+    if (size >= 4 && memcmp(bytes, "\211PNG", 4) == 0)
+        return decode_png(bytes, size);
+    if (size < 2 || memcmp(bytes, "\377\330", 2) != 0)
+        return ts_fail_null("only PNG and JPEG images can be decoded");
+    jpeg_reading r = {0};
+    r.jpeg.err = jpeg_std_error(&r.errors);
+    r.errors.error_exit = fail_jpeg, r.errors.emit_message = check_warning;
+    ts_status status = read_jpeg(&r, bytes, size);
+    jpeg_destroy_decompress(&r.jpeg);
+    return ts_tensor_checked(r.picture, status);
+}
+
+TS_MODULE_EXPORT(ts_images) = {decode, write_png};

@@ -1,0 +1,199 @@
+// Slabs of lazy arrays, chunks and codecs.
+#include "io/chunks.h"
+
+#include "lua/bind/io.h"
+#include "tensor/heap.h"
+#include "tensor/threads.h"
+
+// The arguments of lazy_index.
+enum { SHAPE = 1, LIKE, READ, KEY };
+
+static int call_reader(lua_State *L) {
+    const ts_slab *slab = lua_touserdata(L, 2);
+    lua_settop(L, 1);
+    lua_createtable(L, 0, 3);
+    const char *const names[] = {"start", "count", "step"};
+    const int64_t *const lists[] = {slab->start, slab->count.dims, slab->step};
+    for (int i = 0; i < 3; i++) {
+        tsl_push_integers(L, lists[i], slab->count.rank);
+        lua_setfield(L, -2, names[i]);
+    }
+    lua_call(L, 1, 1);
+    const ts_tensor *x = tsl_tensor(L, 1);
+    if (!ts_shape_equal(&x->shape, &slab->count))
+        tsl_error(L, "a read of %s gave %s", ts_shape_format(&slab->count).text,
+                  ts_tensor_describe(x).text);
+    return 1;
+}
+
+// After an error in Lua, it stays on the stack.
+static ts_tensor *read_through_lua(void *L, const ts_slab *slab) {
+    lua_pushcfunction(L, call_reader);
+    lua_pushvalue(L, READ);
+    lua_pushlightuserdata(L, (void *)slab);
+    if (lua_pcall(L, 2, 1, 0) != LUA_OK)
+        return NULL;
+    ts_tensor *x = ts_tensor_retain(tsl_test_tensor(L, -1));
+    lua_pop(L, 1);
+    return x;
+}
+
+// lazy_index(shape, a tensor of its dtype, read, key): what indexing gives. read(slab) gives a
+// tensor.
+static int lazy_index(lua_State *L) {
+    ts_index index = {0};
+    ts_lazy_array array = {tsl_integers(L, SHAPE, "the shape"), tsl_tensor(L, LIKE),
+                           read_through_lua, L};
+    tsl_index(L, KEY, &index);
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
+    ts_tensor **result = tsl_push_slot(L);
+    int top = lua_gettop(L);
+    if (!(*result = ts_lazy_index(&array, &index)) && lua_gettop(L) > top)
+        return lua_error(L);
+    if (!*result)
+        tsl_raise(L);
+    return 1;
+}
+
+// From a list of {name, level, width, shuffle, compressor}, which must outlive the result.
+static ts_codecs read_codecs(lua_State *L, int index) {
+    ts_codecs codecs = {(int)luaL_len(L, index)};
+    if (codecs.count > TS_COUNT(codecs.steps))
+        ts_error_set("it has too many codecs"), tsl_raise_reason(L);
+    for (int i = 0, top = lua_gettop(L); i < codecs.count; i++, lua_settop(L, top)) {
+        lua_geti(L, index, i + 1), lua_getfield(L, top + 1, "name"),
+            lua_getfield(L, top + 1, "compressor");
+        codecs.steps[i] =
+            (ts_codec){(ts_codec_kind)luaL_checkoption(L, top + 2, NULL, ts_codec_names),
+                       (int)tsl_field_integer(L, top + 1, "level"),
+                       (int)tsl_field_integer(L, top + 1, "width"),
+                       (int)tsl_field_integer(L, top + 1, "shuffle"),
+                       lua_isstring(L, top + 3) ? lua_tostring(L, top + 3) : NULL};
+    }
+    return codecs;
+}
+
+static ts_shape read_chunk(lua_State *L, int index, const ts_slab *slab) {
+    ts_shape chunk = tsl_integers(L, index, "the chunk");
+    int64_t size;
+    tsl_require(L, ts_shape_size(&chunk, &size) == TS_OK &&
+                       ts_shape_size(&slab->count, &(int64_t){0}) == TS_OK);
+    luaL_argcheck(L, size > 0 && chunk.rank == slab->count.rank, index, "does not fit the slab");
+    return chunk;
+}
+
+// chunk_places(slab, chunk): for each chunk that it touches, the list of its numbers in the grid
+static int chunk_places(lua_State *L) {
+    ts_slab slab = tsl_slab(L, 1);
+    ts_shape chunk = read_chunk(L, 2, &slab), place;
+    lua_newtable(L);
+    for (int64_t i = 0, count = ts_chunks_touched(&slab, &chunk); i < count; i++) {
+        ts_chunk_place(&slab, &chunk, i, place.dims);
+        tsl_push_integers(L, place.dims, chunk.rank);
+        lua_rawseti(L, -2, i + 1);
+    }
+    return 1;
+}
+
+typedef struct {
+    ts_blob *blob;
+    const char *location;
+    int64_t offset, size;
+} whereabouts;
+
+static ts_status fetch(void *all, int64_t number, const int64_t *place, ts_bytes *bytes,
+                       ts_codecs *codecs) {
+    (void)place, (void)codecs;
+    const whereabouts *w = (const whereabouts *)all + number;
+    return w->blob       ? ts_blob_load(w->blob, w->offset, w->size, bytes)
+           : w->location ? ts_fetch(w->location, w->offset, w->size, bytes)
+                         : TS_OK;
+}
+
+static whereabouts *push_whereabouts(lua_State *L, int index, int64_t count) {
+    luaL_argcheck(L, luaL_len(L, index) == count, index, "needs an entry for each chunk");
+    whereabouts *all = lua_newuserdatauv(L, (size_t)count * sizeof *all, 0);
+    for (int64_t i = 0, top = lua_gettop(L); i < count; i++, lua_settop(L, (int)top)) {
+        lua_geti(L, index, i + 1), lua_geti(L, -1, 1), lua_geti(L, -2, 2), lua_geti(L, -3, 3);
+        all[i] = (whereabouts){tsl_test_blob(L, -3),
+                               lua_type(L, -3) == LUA_TSTRING ? lua_tostring(L, -3) : NULL,
+                               lua_tointeger(L, -2), luaL_optinteger(L, -1, -1)};
+    }
+    return all;
+}
+
+// read_chunks(slab, chunk, order, fill, codecs, whereabouts): stored elements. The fill is one of
+// them. Each of the whereabouts is {blob or location, offset, size}, or {} for a chunk that is
+// missing.
+static int read_chunks(lua_State *L) {
+    ts_slab slab = tsl_slab(L, 1);
+    ts_shape order = tsl_integers(L, 3, "the order"), shape = slab.count;
+    ts_chunk_reading r = {&slab, read_chunk(L, 2, &slab), order.dims, .codecs = read_codecs(L, 5),
+                          fetch};
+    r.fill = luaL_checklstring(L, 4, &r.width);
+    ts_axes axes;
+    tsl_require(L, !ts_shape_axes(&r.chunk, &order, &axes) &&
+                       !ts_shape_append(&shape, (int64_t)r.width));
+    luaL_argcheck(L,
+                  order.rank == r.chunk.rank && r.width > 0 &&
+                      r.width < (size_t)(INT64_MAX / ts_shape_span(&r.chunk, 0, r.chunk.rank)),
+                  3, "does not fit the chunk");
+    for (int i = 0; i < order.rank; i++)
+        order.dims[i] += order.dims[i] < 0 ? order.rank : 0;
+    r.context = push_whereabouts(L, 6, ts_chunks_touched(&slab, &r.chunk));
+    TSL_GIVE(L, ts_tensor_new(&ts_cpu, TS_UINT8, &shape));
+    r.out = tsl_test_tensor(L, -1)->data;
+    tsl_require(L, ts_chunks_read(&r) == TS_OK);
+    return 1;
+}
+
+// decode(string, codecs, the size to expect or nil)
+static int decode(lua_State *L) {
+    size_t size, expected = (size_t)luaL_optinteger(L, 3, 0);
+    const char *given = luaL_checklstring(L, 1, &size);
+    ts_codecs codecs = read_codecs(L, 2);
+    ts_bytes *bytes = tsl_push_bytes(L, 1);
+    *bytes = (ts_bytes){ts_heap_text(given, size), size};
+    tsl_require(L, bytes->data && ts_decode(&codecs, bytes, expected) == TS_OK);
+    tsl_push_and_free(L, bytes);
+    return 1;
+}
+
+typedef struct {
+    ts_codecs codecs;
+    ts_bytes *all;
+} encoding;
+
+static ts_status encode_some(void *context, int64_t begin, int64_t end) {
+    const encoding *e = context;
+    for (; begin < end; begin++)
+        TS_TRY(ts_encode(&e->codecs, &e->all[begin]));
+    return TS_OK;
+}
+
+// encode(tensors, codecs): a string for each, made on all threads
+static int encode(lua_State *L) {
+    int count = (int)luaL_len(L, 1);
+    encoding e = {read_codecs(L, 2), tsl_push_bytes(L, count)};
+    for (int i = 0; i < count; i++, lua_pop(L, 1)) {
+        lua_geti(L, 1, i + 1);
+        const ts_tensor *x = tsl_dense(L, lua_gettop(L));
+        e.all[i] = (ts_bytes){ts_heap_text(x->data, ts_tensor_bytes(x)), ts_tensor_bytes(x)};
+        tsl_require(L, e.all[i].data);
+    }
+    tsl_require(L, ts_parallel_for(count, 1, encode_some, &e) == TS_OK);
+    lua_createtable(L, count, 0);
+    for (int i = 0; i < count; i++) {
+        tsl_push_and_free(L, &e.all[i]);
+        lua_rawseti(L, -2, i + 1);
+    }
+    return 1;
+}
+
+void tsl_open_chunks(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"lazy_index", lazy_index},   {"chunk_places", chunk_places},
+        {"read_chunks", read_chunks}, {"decode", decode},
+        {"encode", encode},           {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
+}

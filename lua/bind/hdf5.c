@@ -1,0 +1,169 @@
+// HDF5 files. Each function but the first starts with (file, path).
+#include "io/hdf5.h"
+
+#include "lua/bind/io.h"
+#include "tensor/module.h"
+
+static const ts_hdf5 *hdf5;
+
+static void close_file(void *file) {
+    hdf5->close(file);
+}
+
+static const tsl_handle_kind file_kind = {"file", close_file};
+
+// h5_open(path or blob, "read", "change" or "create")
+static int h5_open(lua_State *L) {
+    static ts_module module = {.name = "hdf5", .package = "libhdf5-dev"};
+    ts_blob *blob = tsl_test_blob(L, 1);
+    const char *path = blob ? NULL : tsl_name(L, 1, "the path");
+    ts_h5_mode mode = (ts_h5_mode)luaL_checkoption(
+        L, 2, "read", (const char *[]){"read", "change", "create", NULL});
+    void **slot = tsl_push_handle(L, &file_kind);
+    tsl_require(L, (hdf5 = ts_module_load(&module)) && (*slot = hdf5->open(path, blob, mode)));
+    return 1;
+}
+
+static ts_h5_file *file_of(lua_State *L) {
+    return *tsl_handle(L, 1, &file_kind);
+}
+
+static const char *path_of(lua_State *L) {
+    return tsl_name(L, 2, "a name");
+}
+
+// The third argument is a field or nil.
+static ts_h5_place place_of(lua_State *L) {
+    return (ts_h5_place){path_of(L), luaL_optstring(L, 3, NULL)};
+}
+
+static const char *const FORMS[] = {"plain", "characters", "enum", "records", "ragged", NULL};
+
+static void set_integers(lua_State *L, const char *name, const ts_shape *list) {
+    tsl_push_integers(L, list->dims, list->rank);
+    lua_setfield(L, -2, name);
+}
+
+static int h5_describe(lua_State *L) {
+    static const char *const kinds[] = {"group", "array", "dangling", "type"};
+    ts_h5_file *file = file_of(L);
+    ts_entry entry;
+    tsl_require(L, hdf5->describe(file, place_of(L), &entry) == TS_OK);
+    lua_createtable(L, 0, 12);
+    tsl_set_text(L, "kind", kinds[entry.kind]);
+    tsl_set_text(L, "form", FORMS[entry.form]);
+    tsl_set_text(L, "identity", entry.identity);
+    tsl_set_text(L, "note", entry.note);
+    tsl_set_text(L, "dtype", entry.dtype == TS_NO_DTYPE ? NULL : ts_dtype_name(entry.dtype));
+    tsl_set_text(L, "compression", *entry.compression ? entry.compression : NULL);
+    tsl_set_integer(L, "level", entry.level);
+    tsl_set_integer(L, "shuffled", entry.shuffled);
+    tsl_set_integer(L, "unlimited", entry.unlimited);
+    set_integers(L, "shape", &entry.shape), set_integers(L, "chunks", &entry.chunks),
+        set_integers(L, "inner", &entry.inner);
+    return 1;
+}
+
+// h5_list(file, path, field, what): a list
+static int h5_list(lua_State *L) {
+    ts_h5_list what = (ts_h5_list)luaL_checkoption(
+        L, 4, NULL, (const char *[]){"members", "attributes", "axes", "labels", "values", NULL});
+    ts_h5_file *file = file_of(L);
+    ts_h5_place place = place_of(L);
+    TSL_GIVE(L, hdf5->list(file, place, what));
+    tsl_push_values(L, tsl_test_tensor(L, -1));
+    return 1;
+}
+
+// h5_attribute(file, path, name)
+static int h5_attribute(lua_State *L) {
+    ts_h5_file *file = file_of(L);
+    const char *path = path_of(L), *name = tsl_name(L, 3, "a name");
+    return TSL_GIVE(L, hdf5->attribute(file, path, name));
+}
+
+// h5_read(file, path, field, slab): the elements, and for ragged rows their lengths
+static int h5_read(lua_State *L) {
+    ts_h5_file *file = file_of(L);
+    ts_h5_place place = place_of(L);
+    ts_slab slab = tsl_slab(L, 4);
+    ts_tensor **x = tsl_push_slot(L), **lengths = tsl_push_slot(L);
+    tsl_require(L, *x = hdf5->read(file, place, &slab, lengths));
+    lua_pop(L, !*lengths);
+    return 1 + (*lengths != NULL);
+}
+
+static int succeed(lua_State *L, ts_status status) {
+    tsl_require(L, status == TS_OK);
+    return 0;
+}
+
+static int h5_add_group(lua_State *L) {
+    return succeed(L, hdf5->add_group(file_of(L), path_of(L)));
+}
+
+// h5_add_array(file, path, an entry as h5_describe gives it, fill or nil)
+static int h5_add_array(lua_State *L) {
+    const ts_tensor *fill = lua_isnoneornil(L, 4) ? NULL : tsl_dense(L, 4);
+    lua_getfield(L, 3, "form"), lua_getfield(L, 3, "dtype");
+    ts_entry entry = {TS_ENTRY_ARRAY,
+                      (ts_element_form)luaL_checkoption(L, -2, "plain", FORMS),
+                      tsl_dtype(L, -1, TS_FLOAT32),
+                      tsl_field_integers(L, 3, "shape"),
+                      tsl_field_integers(L, 3, "chunks"),
+                      .unlimited = (ts_axes)tsl_field_integer(L, 3, "unlimited"),
+                      (int)tsl_field_integer(L, 3, "level"),
+                      tsl_field_integer(L, 3, "shuffled")};
+    return succeed(L, hdf5->add_array(file_of(L), path_of(L), &entry, fill));
+}
+
+// h5_add_attribute(file, path, name, value, fixed)
+static int h5_add_attribute(lua_State *L) {
+    return succeed(L, hdf5->add_attribute(file_of(L), path_of(L), tsl_name(L, 3, "a name"),
+                                          tsl_dense(L, 4), lua_toboolean(L, 5)));
+}
+
+// h5_write(file, path, start, x)
+static int h5_write(lua_State *L) {
+    ts_shape start = tsl_integers(L, 3, "the start");
+    return succeed(L, hdf5->write(file_of(L), path_of(L), start.dims, tsl_dense(L, 4)));
+}
+
+// h5_resize(file, path, shape)
+static int h5_resize(lua_State *L) {
+    ts_shape shape = tsl_integers(L, 3, "the shape");
+    return succeed(L, hdf5->resize(file_of(L), path_of(L), &shape));
+}
+
+// h5_make_scale(file, path, name)
+static int h5_make_scale(lua_State *L) {
+    return succeed(L, hdf5->make_scale(file_of(L), path_of(L), tsl_name(L, 3, "a name")));
+}
+
+// h5_attach_scale(file, path, axis, the path of the scale)
+static int h5_attach_scale(lua_State *L) {
+    return succeed(L, hdf5->attach_scale(file_of(L), path_of(L), (int)luaL_checkinteger(L, 3),
+                                         tsl_name(L, 4, "a name")));
+}
+
+static int h5_flush(lua_State *L) {
+    return succeed(L, hdf5->flush(file_of(L)));
+}
+
+void tsl_open_hdf5(lua_State *L) {
+    static const luaL_Reg functions[] = {{"h5_open", h5_open},
+                                         {"h5_describe", h5_describe},
+                                         {"h5_list", h5_list},
+                                         {"h5_attribute", h5_attribute},
+                                         {"h5_read", h5_read},
+                                         {"h5_add_group", h5_add_group},
+                                         {"h5_add_array", h5_add_array},
+                                         {"h5_add_attribute", h5_add_attribute},
+                                         {"h5_write", h5_write},
+                                         {"h5_resize", h5_resize},
+                                         {"h5_make_scale", h5_make_scale},
+                                         {"h5_attach_scale", h5_attach_scale},
+                                         {"h5_flush", h5_flush},
+                                         {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
+}

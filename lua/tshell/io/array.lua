@@ -1,0 +1,225 @@
+-- Lazy arrays. One has a `shape` (a list), a `dtype`, perhaps a `calendar`, and `read`, which gives a
+-- tensor for a slab: {start, count, step}, each a list with an entry for each axis. No count is 0.
+local core = require("tshell.core")
+local ts = require("tshell")
+
+local M = {}
+
+local BLOCK_BYTES = 32 << 20
+
+---@param list any[]
+---@return any[]
+function M.copy(list)
+  return table.move(list, 1, #list, 1, {})
+end
+
+---@param shape integer[]
+---@return number
+function M.size(shape)
+  local size = 1.0
+  for _, length in ipairs(shape) do
+    size = size * length
+  end
+  return math.tointeger(size) or size
+end
+
+---@param dtype string
+---@return integer
+function M.width(dtype)
+  return (select(2, core.dtype_info(dtype)))
+end
+
+---@param shape integer[]
+---@param start? integer[]
+---@return table
+function M.slab(shape, start)
+  local slab = { start = {}, count = M.copy(shape), step = {} }
+  for axis = 1, #shape do
+    slab.start[axis], slab.step[axis] = start and start[axis] or 0, 1
+  end
+  return slab
+end
+
+--- A copy of the slab, with another part of one axis; or without that axis, when no start is given.
+---@param slab table
+---@param axis integer from 1
+---@param start? integer
+---@param count? integer
+---@return table
+function M.along(slab, axis, start, count)
+  local other = { start = M.copy(slab.start), count = M.copy(slab.count), step = M.copy(slab.step) }
+  if start then
+    other.start[axis], other.count[axis], other.step[axis] = start, count, other.step[axis] or 1
+  end
+  for _, list in pairs(start and {} or other) do
+    table.remove(list, axis)
+  end
+  return other
+end
+
+--- The index that picks a slab from a tensor.
+---@param slab table
+---@return table
+function M.key(slab)
+  local key = {}
+  for axis, start in ipairs(slab.start) do
+    key[axis] = ("%d:%d:%d"):format(start, start + (slab.count[axis] - 1) * slab.step[axis] + 1, slab.step[axis])
+  end
+  return { table.concat(key, ",") .. (#key > 0 and ",..." or "...") }
+end
+
+--- A view of a slab, which stays a tensor at rank 0.
+---@param x Tensor
+---@param slab table
+---@return Tensor
+function M.part(x, slab)
+  return #slab.start > 0 and x[M.key(slab)] or x
+end
+
+--- The entries of one axis of a slab that lie in [from, to): the first one's number, and how many.
+---@param slab table
+---@param axis integer
+---@param from integer
+---@param to integer
+---@return integer
+---@return integer
+function M.overlap(slab, axis, from, to)
+  local start, step = slab.start[axis], slab.step[axis]
+  local first = math.max(-((start - from) // step), 0)
+  return first, math.min(-((start - to) // step), slab.count[axis]) - first
+end
+
+--- A host tensor of an array's dtype, whose elements are zero or empty.
+---@param array table
+---@param shape integer[]
+---@return Tensor
+function M.blank(array, shape)
+  if array.dtype == "datetime" then
+    return core.copy(core.broadcast_to(core.tensor("NaT", "datetime", "cpu", array.calendar), shape))
+  end
+  return ts.zeros(shape, { dtype = array.dtype, device = "cpu" })
+end
+
+---@param array table
+---@return Tensor
+function M.whole(array)
+  return M.size(array.shape) == 0 and M.blank(array, array.shape) or array.read(M.slab(array.shape))
+end
+
+--- What indexing gives, but a tensor also at rank 0.
+---@param array table
+---@param key any
+---@return Tensor
+function M.index(array, key)
+  array.like = array.like or M.blank(array, { 0 })
+  return core.lazy_index(array.shape, array.like, array.read, key)
+end
+
+---@param x Tensor
+---@return table
+function M.of_tensor(x)
+  local function read(slab)
+    return core.copy(M.part(x, slab))
+  end
+  return { shape = x.shape:totable(), dtype = x.dtype, calendar = x.calendar, read = read, tensor = x }
+end
+
+--- The slab, for a caller that only looks at it.
+---@param array table
+---@param slab table
+---@return Tensor
+function M.peek(array, slab)
+  return array.tensor and M.part(array.tensor, slab):to("cpu") or array.read(slab)
+end
+
+--- An array of the same shape whose elements have been through `convert`.
+---@param array table
+---@param dtype string
+---@param convert fun(x: Tensor): Tensor
+---@return table
+function M.map(array, dtype, convert)
+  local function read(slab)
+    return convert(M.peek(array, slab))
+  end
+  return { shape = array.shape, dtype = dtype, calendar = dtype == "datetime" and array.calendar or nil, read = read }
+end
+
+--- An iterator over slabs that cover a shape in row-major order. Each is whole chunks, and some 32 MB.
+---@param shape integer[]
+---@param width integer of an element
+---@param chunks? integer[]
+---@return fun(): table?
+function M.blocks(shape, width, chunks)
+  local block, start = {}, M.size(shape) > 0 and M.slab(shape).start
+  local room = BLOCK_BYTES // width // M.size(chunks or {})
+  for axis = #shape, 1, -1 do
+    local unit = chunks and chunks[axis] or 1
+    local units = math.max(math.min(-(-shape[axis] // unit), math.floor(room)), 1)
+    block[axis], room = units * unit, units * unit < shape[axis] and 1 or room // units
+  end
+  return function()
+    local slab, axis = start and M.slab(block, start), #shape
+    for i = 1, slab and #shape or 0 do
+      slab.count[i] = math.min(block[i], shape[i] - start[i])
+    end
+    while slab and axis > 0 and start[axis] + block[axis] >= shape[axis] do
+      start[axis], axis = 0, axis - 1
+    end
+    if slab and axis > 0 then
+      start[axis] = start[axis] + block[axis]
+    else
+      start = nil
+    end
+    return slab or nil
+  end
+end
+
+--- Arrays end to end along an axis, from 1. They have one dtype, and agree on the other axes.
+---@param parts table[]
+---@param axis integer
+---@return table
+function M.concat(parts, axis)
+  local joined = { shape = M.copy(parts[1].shape), dtype = parts[1].dtype, calendar = parts[1].calendar }
+  local ends = { [0] = 0 }
+  for i, part in ipairs(parts) do
+    ends[i] = ends[i - 1] + part.shape[axis]
+  end
+  joined.shape[axis] = ends[#parts]
+  function joined.read(slab)
+    local result
+    for i, part in ipairs(parts) do
+      local first, count = M.overlap(slab, axis, ends[i - 1], ends[i])
+      if count > 0 then
+        local x = part.read(M.along(slab, axis, slab.start[axis] + first * slab.step[axis] - ends[i - 1], count))
+        if count == slab.count[axis] then
+          return x
+        end
+        result = result or M.blank(joined, slab.count)
+        result[M.key(M.along(M.slab(slab.count), axis, first, count))] = x
+        x:free()
+      end
+    end
+    return result
+  end
+  return joined
+end
+
+--- The array with a new first axis of length 1.
+---@param array table
+---@return table
+function M.with_first_axis(array)
+  local function read(slab)
+    return core.reshape(array.read(M.along(slab, 1)), slab.count)
+  end
+  return { shape = { 1, table.unpack(array.shape) }, dtype = array.dtype, calendar = array.calendar, read = read }
+end
+
+--- An array that has one value everywhere.
+---@param x Tensor of rank 0
+---@param shape integer[]
+---@return table
+function M.filled(x, shape)
+  return M.of_tensor(core.broadcast_to(x, shape))
+end
+
+return M

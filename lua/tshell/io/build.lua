@@ -1,0 +1,222 @@
+-- ts.dataset: a dataset from Lua values.
+local array = require("tshell.io.array")
+local attributes = require("tshell.io.attributes")
+local core = require("tshell.core")
+local dataset = require("tshell.io.dataset")
+local text = require("tshell.text")
+local ts = require("tshell")
+local variable = require("tshell.io.variable")
+
+---@class ts
+local M = {}
+
+local function is_plain(value)
+  return type(value) == "table" and (not getmetatable(value) or require("tshell.json").is_list(value))
+end
+
+local function fail(path, format, ...)
+  text.fail("%s: %s", text.printable(path), format:format(...))
+end
+
+local function survey(value, kinds, path, depth)
+  if not is_plain(value) then
+    local kind = rawequal(value, ts.missing) and "missing" or math.type(value) or core.is_tensor(value) and "tensor" or type(value)
+    kinds[kind] = true
+    return
+  end
+  for key in pairs(depth < 16 and value or fail(path, "the list is nested too deeply")) do
+    if math.type(key) ~= "integer" or key < 1 or key > #value or value[key - 1] == nil and key > 1 then
+      fail(path, "the list has a hole or a name in it: write ts.missing for a value that is missing")
+    end
+    survey(value[key], kinds, path, depth + 1)
+  end
+end
+
+local function without_missing(value, filler)
+  if not is_plain(value) then
+    return rawequal(value, ts.missing) and filler or math.type(filler) and type(value) == "boolean" and (value and 1 or 0) or value
+  end
+  local list = {}
+  for i, item in ipairs(value) do
+    list[i] = without_missing(item, filler)
+  end
+  return list
+end
+
+-- Lua's floats keep all their digits.
+local function as_tensor(value, path, dtype)
+  if core.is_tensor(value) or type(value) == "table" and (getmetatable(value) or {}).counts_from_zero then
+    return core.is_tensor(value) and (not dtype or dtype == value.dtype) and value or core.tensor(value, dtype, "cpu")
+  end
+  local kinds = {}
+  survey(value, kinds, path, 0)
+  local found = { (kinds.integer or kinds.float) and "numbers" or nil }
+  for _, kind in ipairs({ "string", "boolean", "function", "table", "userdata", "thread" }) do
+    found[#found + 1] = kinds[kind] and (kind == "string" or kind == "boolean" or fail(path, "cannot save a %s", kind)) and kind .. "s" or nil
+  end
+  if #found > 1 then
+    fail(path, "it mixes %s: make them all one kind", table.concat(found, " and "))
+  end
+  dtype = dtype or not kinds.string and not kinds.tensor and (kinds.float or kinds.missing or #found == 0) and "float64" or nil
+  local done, x = pcall(core.tensor, without_missing(value, kinds.string and "" or 0 / 0), dtype, "cpu")
+  return done and x or fail(path, "%s", x)
+end
+
+local function is_names(value)
+  return type(value) == "string" or type(value) == "table" and (getmetatable(value) or {}).counts_from_zero and type(value[0]) == "string"
+    and not variable.is_variable(value) or is_plain(value) and (#value == 0 or type(value[1]) == "string")
+end
+
+-- {dims = ..., data = ...}, or as in xarray {dims, data, attrs, encoding}. Nil for any other value.
+local function described(value)
+  if not is_plain(value) then
+    return nil
+  elseif value.dims and (value.data ~= nil or value.read) then
+    return text.check_options(value, { "dims", "data", "attrs", "encoding", "dtype", "shape", "read" })
+  end
+  local data = value[2]
+  local holds_data = core.is_tensor(data) or variable.is_variable(data) or type(value[1]) == "table" and type(data) ~= "table" and data ~= nil
+    or is_plain(data) and (type(value[1]) == "string" or type(data[1]) ~= "string" or #value[1] ~= #data)
+  return #value <= 4 and is_names(value[1]) and holds_data
+    and { dims = value[1], data = data, attrs = value[3] or value.attrs, encoding = value[4] or value.encoding } or nil
+end
+
+local function lazy_array(given, path)
+  local shape = require("tshell.io.elements").check_shape(given.shape, "shape")
+  local function read(slab)
+    return core.reshape(core.tensor(given.read(slab.start, slab.count, slab.step), given.dtype, "cpu"), slab.count)
+  end
+  return { shape = shape, dtype = given.dtype or fail(path, "with a read function, it needs a dtype"), read = read }
+end
+
+local function spec_of(value, name, path, is_coordinate)
+  local given = described(value) or { data = value }
+  local spec = variable.is_variable(given.data) and variable.derive(variable.spec(given.data), {})
+    or { array = given.read and lazy_array(given, path) or array.of_tensor(as_tensor(given.data, path, given.dtype)), attrs = {}, encoding = {} }
+  local dims = type(given.dims) == "string" and { given.dims } or given.dims and (getmetatable(given.dims) and given.dims:totable() or given.dims)
+  local rank = #spec.array.shape
+  if dims and #dims ~= rank then
+    fail(path, "it has %s, and %d axes", text.count(#dims, "dimension"), rank)
+  end
+  spec.name, spec.path, spec.dims = name, path, array.copy(dims or spec.dims or is_coordinate and rank == 1 and { name } or {})
+  for axis = 1, rank do
+    spec.dims[axis] = spec.dims[axis] or "dim_" .. axis - 1
+  end
+  spec.attrs = given.attrs and attributes.copy(given.attrs) or spec.attrs
+  spec.encoding = given.encoding and attributes.copy(given.encoding) or spec.encoding
+  return spec
+end
+
+local function check_lengths(names, members)
+  local first = {}
+  for _, name in ipairs(names) do
+    for axis, dim in ipairs(members[name].dims or {}) do
+      local spec = members[name]
+      local other = variable.is_named(spec, axis) and first[dim] or { spec.array.shape[axis], spec.path }
+      if other[1] ~= spec.array.shape[axis] then
+        fail(spec.path, "its dimension '%s' has length %d, and %d in %s", dim, spec.array.shape[axis], other[1], other[2])
+      end
+      first[dim] = other
+    end
+  end
+end
+
+local function group_of_dataset(ds)
+  local group = { coords = {} }
+  for name in pairs(ds.coords) do
+    group.coords[name] = true
+  end
+  function group.names()
+    local names = dataset.keys(ds)
+    for _, name in ipairs(text.sorted_keys(group.coords)) do
+      names[#names + 1] = not dataset.member(ds, name) and name or nil
+    end
+    return names
+  end
+  function group.member(name)
+    local found = dataset.member(ds, name) or ds.coords[name]
+    if dataset.is_dataset(found) and dataset.leads_back(found) then
+      fail(dataset.origin(found), "cannot copy a link back to a group above")
+    end
+    return found and (dataset.is_dataset(found) and group_of_dataset(found) or variable.spec(found))
+  end
+  function group.attrs()
+    return attributes.copy(ds.attrs)
+  end
+  return group
+end
+
+local function is_group(value)
+  return is_plain(value) and #value == 0 and not described(value) and not require("tshell.json").is_list(value)
+end
+
+local group_of
+
+local function add_members(made, given, path, is_coordinate, open)
+  for _, name in ipairs(text.sorted_keys(given or {})) do
+    local value, place = given[name], path .. "/" .. tostring(name)
+    if type(name) ~= "string" or name == "" then
+      fail(path .. "/", "a table to save needs names for keys")
+    elseif not (given == made.whole and is_group(value) and (name == "coords" or name == "attrs" or name == "data_vars")) then
+      made.names[#made.names + 1] = not made.members[name] and name or nil
+      made.members[name] = (is_group(value) or dataset.is_dataset(value)) and group_of(value, place, open) or spec_of(value, name, place, is_coordinate)
+      made.coords[name] = is_coordinate or made.coords[name]
+    end
+  end
+end
+
+function group_of(given, path, open)
+  if dataset.is_dataset(given) then
+    return group_of_dataset(given)
+  end
+  open[given] = open[given] and fail(path, "the table contains itself") or true
+  local made = { names = {}, members = {}, coords = {}, whole = given }
+  local parts = { is_group(given.data_vars) and given.data_vars or {}, given }
+  add_members(made, is_group(given.coords) and given.coords, path, true, open)
+  for _, part in ipairs(parts) do
+    add_members(made, part, path, nil, open)
+  end
+  for _, part in ipairs(parts) do
+    for _, value in pairs(part) do
+      for name, coordinate in pairs(variable.is_variable(value) and value.coords or {}) do
+        add_members(made, { [name] = not made.members[name] and coordinate or nil }, path, true, open)
+      end
+    end
+  end
+  check_lengths(made.names, made.members)
+  open[given] = nil
+  local group = require("tshell.io.node").listed(made.names, made.members, attributes.copy(is_group(given.attrs) and given.attrs or nil))
+  group.coords = made.coords
+  return group
+end
+
+--- A dataset from a table of name = value, with `coords` and `attrs` beside them. A value is a tensor, a
+--- list, a variable, a table for a group, or `{dims = ..., data = ..., attrs = ..., encoding = ...}`.
+---@param contents table
+---@return table
+---@usage ts.dataset{t = {dims = {"x"}, data = {1.5, ts.missing}}, coords = {x = {10, 20}}}.t.coords.x[1] --> 20
+function M.dataset(contents)
+  if not is_group(contents) and not dataset.is_dataset(contents) then
+    text.fail("expected a table of name = value, not %s", core.type_phrase(contents))
+  end
+  return M.open(contents, { name = "(in memory)", description = "dataset", files = {} }, {})
+end
+
+local function open(contents, root, options)
+  local group, kept = group_of(contents, "", {}), {}
+  local dropped, member = require("tshell.io.node").name_set(options.drop_variables, "drop_variables"), group.member
+  for _, name in ipairs(group.names()) do
+    kept[#kept + 1] = not dropped[name] and name or nil
+  end
+  function group.names()
+    return kept
+  end
+  function group.member(name)
+    return not dropped[name] and member(name) or nil
+  end
+  return dataset.new(group, root, options.group)
+end
+
+M.open, M.is_group, M.as_tensor = open, is_group, as_tensor
+
+return M

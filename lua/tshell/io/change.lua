@@ -1,0 +1,124 @@
+-- Appending to a file along a dimension, and writing a region of it. All is checked, and every value
+-- is converted once, before anything is written.
+local array = require("tshell.io.array")
+local core = require("tshell.core")
+local dataset = require("tshell.io.dataset")
+local encode = require("tshell.io.cf.encode")
+local plan = require("tshell.io.plan")
+local refuse = require("tshell.io.source").refuse
+local text = require("tshell.text")
+local ts = require("tshell")
+local variable = require("tshell.io.variable")
+
+local function specs_by_path(ds)
+  local specs, order = {}, {}
+  for path, member in dataset.descendants(ds) do
+    specs[path] = variable.is_variable(member) and not variable.spec(member).is_type and variable.spec(member) or nil
+    order[#order + 1] = specs[path] and path
+  end
+  return specs, order
+end
+
+local function region_start(range, dim, old_length, length)
+  local is_range = getmetatable(range) and getmetatable(range).__name == "range" and (range.step or 1) == 1
+  if not is_range and math.type(range) ~= "integer" then
+    refuse("the region of '%s' must be a ts.range of positions, or the first of them", dim)
+  end
+  local first, past = is_range and (range.start or 0) or range, is_range and (range.stop or old_length)
+  first = first < 0 and first + old_length or first
+  past = not past and first + length or past < 0 and past + old_length or past
+  if first < 0 or past > old_length or past - first ~= length then
+    refuse("%d entries of '%s' do not fit the region %d:%d of %d", length, dim, first, past, old_length)
+  end
+  return first
+end
+
+-- Where the new values go, and the shape that the variable then has. Nil if the change does not touch it.
+local function locate(old, new, options)
+  local start, shape, touched = {}, array.copy(old.array.shape), false
+  for axis, dim in ipairs(#new.dims == #old.dims and old.dims or refuse("it has %d axes, and in the file %d", #new.dims, #old.dims)) do
+    local length, range = new.array.shape[axis], options.region and options.region[dim]
+    if variable.is_named(new, axis) and new.dims[axis] ~= dim then
+      refuse("its dimensions are (%s), and in the file (%s)", table.concat(new.dims, ", "), table.concat(old.dims, ", "))
+    elseif dim == options.append then
+      start[axis], shape[axis], touched = shape[axis], shape[axis] + length, true
+    elseif range then
+      start[axis], touched = region_start(range, dim, shape[axis], length), true
+    else
+      start[axis] = length == shape[axis] and 0 or refuse("its dimension '%s' has length %d, and in the file %d", dim, length, shape[axis])
+    end
+  end
+  return touched and start, shape
+end
+
+local function require_same(old, new, packed)
+  for slab in array.blocks(new.array.shape, 8) do
+    local before, now = old.array.read(slab), array.peek(new.array, slab)
+    local convert = packed.convert or core.copy
+    if not ts.array_equal(convert(before), convert(now), { equal_nan = old.array.dtype ~= "string" }) then
+      refuse("it differs from the one in the file, and does not lie along what is written")
+    end
+  end
+end
+
+-- The new values as the file has the variable: its dtype, its packing, its units of time.
+local function as_in_file(old, new)
+  local dtype = old.array.dtype or refuse("cannot change %s", old.note or "records or ragged rows")
+  if new.attrs.units and old.attrs.units and new.attrs.units ~= old.attrs.units then
+    refuse("it is in %s, and in the file in %s", new.attrs.units, old.attrs.units)
+  end
+  local values = array.map(new.array, dtype, function(x)
+    return dtype == "datetime" and x.dtype == "string" and core.tensor(x, dtype, "cpu", old.array.calendar) or encode.cast(x, dtype)
+  end)
+  values.calendar = old.array.calendar
+  return variable.derive(old, { array = values })
+end
+
+local function prepare(old, new, options)
+  local start, shape = locate(old or refuse("the file has no such variable"), new, options)
+  local spec = as_in_file(old, new)
+  local packed = encode.plan(spec, { exists = true })
+  if not start then
+    return require_same(old, spec, packed)
+  end
+  local stored = plan.stored(spec, packed)
+  start[#shape + 1], shape[#shape + 1] = stored.characters and 0, stored.characters
+  plan.each_block(stored, function() end)
+  local grows = require("tshell.io.node").name_set(old.encoding.unlimited, "unlimited")[options.append or ""]
+  return { stored = stored, start = start, shape = shape, old = old, can_grow = grows }
+end
+
+-- Each change has the `stored` variable of new values, where they `start`, and the `shape` to come.
+local function changes_for(existing, ds, file, options)
+  local changes, olds, old_order = {}, specs_by_path(existing)
+  local news, order = specs_by_path(ds)
+  local unused = options.append and { [options.append] = true } or require("tshell.io.attributes").copy(options.region)
+  for _, path in ipairs(old_order) do
+    for _, dim in ipairs(olds[path].dims) do
+      unused[dim] = nil
+      if dim == options.append and not news[path] then
+        file:fail(path, ("it lies along '%s' too, and was not given"):format(dim))
+      end
+    end
+  end
+  if next(unused) then
+    file:fail("/", ("it has no dimension '%s'"):format(next(unused)))
+  end
+  for _, path in ipairs(order) do
+    changes[#changes + 1] = file:call(path, prepare, olds[path], news[path], options)
+  end
+  return changes
+end
+
+---@param ds table
+---@param file table
+---@param options table `append`, a dimension; or `region`, a table of dimension = range
+return function(ds, file, options)
+  if options.append and options.region or type(options.append or "") ~= "string" or type(options.region or {}) ~= "table" then
+    text.fail("give either append = DIMENSION or region = {DIMENSION = ts.range(...)}")
+  end
+  local existing <close> = require("tshell.io.open").open(file.path)
+  local engine = require("tshell.io.engines").for_writing(file.path, existing.encoding.engine)
+  local change = require(engine.writer).change or file:fail("/", "its format cannot be changed, only written anew")
+  file:call("/", change, file.path, changes_for(existing, ds, file, options), options.append, existing)
+end

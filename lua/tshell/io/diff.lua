@@ -1,0 +1,138 @@
+-- How two datasets differ, in structure and in values.
+local array = require("tshell.io.array")
+local core = require("tshell.core")
+local dataset = require("tshell.io.dataset")
+local text = require("tshell.text")
+local ts = require("tshell")
+local variable = require("tshell.io.variable")
+
+local M = {}
+
+local function is_exact(x)
+  return x.dtype == "string" or x.dtype == "datetime" or x.dtype == "bool"
+end
+
+-- Which elements differ, and by how much. NaN equals only NaN.
+local function differences(a, b, tolerance)
+  if a.dtype == "datetime" then
+    a, b, tolerance = a:view("int64"), b:view("int64"), { rtol = 0, atol = 0 }
+  end
+  if is_exact(a) or is_exact(b) then
+    return a:not_equal(b), a:not_equal(b)
+  end
+  local wide = (a.dtype .. b.dtype):find("complex") and "complex128" or "float64"
+  local x, y = a:astype(wide), b:astype(wide)
+  local whole = a.dtype:find("int%d%d") and b.dtype:find("int%d%d") and tolerance.rtol + tolerance.atol == 0
+  local wrong = whole and a:not_equal(b) or ts.isclose(x, y, { rtol = tolerance.rtol, atol = tolerance.atol, equal_nan = true }):logical_not()
+  return wrong, ts.where(wrong, (x - y):abs(), -1)
+end
+
+local function place_text(slab, flat)
+  local place = {}
+  for axis = #slab.count, 1, -1 do
+    place[axis], flat = slab.start[axis] + flat % slab.count[axis], flat // slab.count[axis]
+  end
+  return "[" .. table.concat(place, ", ") .. "]"
+end
+
+local function value_text(value)
+  return math.type(value) == "float" and ("%.9g"):format(value) or require("tshell.format.value").brief(value)
+end
+
+local function values_fault(one, other, tolerance)
+  local count, worst, example = 0, -1, nil
+  for slab in array.blocks(one.array.shape, 32, one.encoding.chunks and #one.encoding.chunks == #one.dims and one.encoding.chunks:totable() or nil) do
+    local a, b = core.reshape(one.array.read(slab), { -1 }), core.reshape(other.array.read(slab), { -1 })
+    local wrong, sizes = differences(a, b, tolerance)
+    local at = sizes:argmax()
+    local size = math.type(sizes[at]) and sizes[at] or 1
+    count = count + wrong:sum()
+    if wrong[at] and worst == worst and not (size <= worst) then
+      worst, example = size, ("at %s, is %s against %s"):format(place_text(slab, at), value_text(a[at]), value_text(b[at]))
+    end
+  end
+  return count > 0 and ("%d of %d values differ; the worst, %s"):format(count, array.size(one.array.shape), example) or nil
+end
+
+local function same_value(a, b)
+  if core.is_tensor(a) or core.is_tensor(b) then
+    local done, same = pcall(ts.array_equal, a, b, { equal_nan = tostring(core.is_tensor(a) and a.dtype):find("float") ~= nil })
+    return done and same
+  elseif type(a) ~= "table" or type(b) ~= "table" then
+    return a == b or a ~= a and b ~= b
+  end
+  for _, key in ipairs(#text.sorted_keys(a) > #text.sorted_keys(b) and text.sorted_keys(a) or text.sorted_keys(b)) do
+    if not same_value(a[key], b[key]) then
+      return false
+    end
+  end
+  return true
+end
+
+local function compare_attributes(path, a, b, report)
+  local names = require("tshell.io.attributes").copy(a)
+  for name in pairs(b) do
+    names[name] = true
+  end
+  for _, name in ipairs(text.sorted_keys(names)) do
+    if not same_value(a[name], b[name]) then
+      report(path, ("attribute '%s' is %s against %s"):format(name, a[name] == nil and "absent" or value_text(a[name]), b[name] == nil and "absent" or value_text(b[name])))
+    end
+  end
+end
+
+local function kind_of(v)
+  return v.dtype == "string" and "text" or v.dtype == "datetime" and v.calendar:gsub("proleptic_gregorian", "standard") or v.fields and "records"
+    or v.dtype == "ragged" and v.dtype or "numbers"
+end
+
+local function compare_variables(path, a, b, tolerance, report)
+  for _, key in ipairs({ "dtype", "dims", "shape", "calendar" }) do
+    if a[key] ~= b[key] and (key ~= "calendar" or kind_of(a) ~= kind_of(b)) then
+      report(path, ("%s %s against %s"):format(key, a[key], b[key]))
+    end
+  end
+  compare_attributes(path, a.attrs, b.attrs, report)
+  local one, other = variable.spec(a), variable.spec(b)
+  if one.note or other.note then
+    report(path, (one.note ~= other.note or one.array.dtype or #one.dims > 0) and "not compared: cannot read " .. (one.note or other.note) or nil)
+  elseif a.shape == b.shape and kind_of(a) == kind_of(b) then
+    report(path, not one.array.dtype and not same_value(a:read(), b:read()) and "its values differ" or one.array.dtype and values_fault(one, other, tolerance) or nil)
+  end
+end
+
+local function members_of(ds)
+  local members = { ["/"] = ds }
+  for path, member in dataset.descendants(ds) do
+    members[path] = member
+  end
+  return members
+end
+
+--- A list of {path, text}, which is empty when they are the same.
+---@param first table
+---@param second table
+---@param tolerance table `rtol`, `atol`
+---@return table[]
+function M.datasets(first, second, tolerance)
+  local found, ones, others = {}, members_of(first), members_of(second)
+  local function report(path, difference)
+    found[#found + 1] = difference and { path = path, difference = difference }
+  end
+  for _, path in ipairs(text.sorted_keys(ones)) do
+    local a, b = ones[path], others[path]
+    if not b or variable.is_variable(a) ~= variable.is_variable(b) then
+      report(path, b and "a variable in one, and a group in the other" or "only in the first")
+    elseif variable.is_variable(a) then
+      compare_variables(path, a, b, tolerance, report)
+    else
+      compare_attributes(path, a.attrs, b.attrs, report)
+    end
+  end
+  for _, path in ipairs(text.sorted_keys(others)) do
+    report(path, not ones[path] and "only in the second" or nil)
+  end
+  return found
+end
+
+return M

@@ -1,0 +1,189 @@
+-- Writing HDF5 and netCDF-4. Both name their dimensions as netCDF does, with dimension scales.
+local attributes = require("tshell.io.attributes")
+local core = require("tshell.core")
+local hdf5 = require("tshell.io.formats.hdf5")
+local plan = require("tshell.io.plan")
+local refuse = require("tshell.io.source").refuse
+local text = require("tshell.text")
+
+local M = {}
+
+-- A file up to this size is changed in a copy, since HDF5 does not survive a kill while it writes.
+local MOST_COPIED = 256 << 20
+
+local DEFLATE_LEVEL = 4
+
+M.SAVE_OPTIONS = { "compress", "level", "chunks", "unlimited", "encoding", "append", "region" }
+
+---@param engine string
+---@return table
+function M.target(engine)
+  local netcdf = engine == "netcdf4"
+  return { conventions = true, netcdf = netcdf, needs_dims = netcdf, no_bool = netcdf }
+end
+
+local function is_foreign_to_netcdf(dtype)
+  return dtype:find("complex") or dtype:find("float16")
+end
+
+--- An attribute as a tensor. What has no such form is stored as JSON.
+---@param attrs table
+---@param name string
+---@param netcdf? boolean
+---@return Tensor
+function M.attribute_tensor(attrs, name, netcdf)
+  local value = attributes.typed(attrs, name)
+  local done, x = pcall(require("tshell.io.build").as_tensor, value, name)
+  x = done and x or core.tensor(require("tshell.json").encode(value), "string", "cpu")
+  x = x.dtype == "datetime" and x:astype("string") or netcdf and x.dtype == "bool" and x:astype("int8") or x
+  if netcdf and (is_foreign_to_netcdf(x.dtype) or x.ndim > 1) then
+    refuse("netCDF cannot hold the attribute '%s', which is %s %s", name, x.dtype, x.shape)
+  end
+  return netcdf and x.dtype ~= "string" and core.reshape(x, { -1 }) or x
+end
+
+local function add_attributes(file, path, attrs, target)
+  for _, name in ipairs(text.sorted_keys(attrs)) do
+    if attributes.is_unreadable(attrs[name]) then
+      core.notice(text.printable(("%s: the attribute '%s' cannot be read, and is left out"):format(path, name)))
+    else
+      core.h5_add_attribute(file, path, name, M.attribute_tensor(attrs, name, target.netcdf), target.netcdf)
+    end
+  end
+end
+
+local function deflate_level(stored)
+  local named = stored.compression
+  if named and named ~= true and named ~= "zlib" and named ~= "gzip" and not stored.inherits then
+    refuse("HDF5 and netCDF are compressed with zlib, not %s", named)
+  end
+  local level = (named == true or named == "zlib" or named == "gzip") and stored.level or DEFLATE_LEVEL
+  return named and stored.dtype ~= "string" and #stored.shape > 0 and level or 0
+end
+
+local function is_coordinate(stored)
+  return #stored.dims == 1 and stored.dims[1] == stored.name and stored.holders[1] ~= nil
+end
+
+local function add_variable(file, stored, group, target)
+  if target.netcdf and (is_foreign_to_netcdf(stored.dtype) or stored.name:find("/")) then
+    refuse(stored.name:find("/") and "a name in netCDF cannot hold a slash" or "netCDF has no %s: convert it with :astype first", stored.dtype)
+  end
+  local level = deflate_level(stored)
+  stored.place = group.lengths[stored.name] and not is_coordinate(stored) and group.path .. "/" .. hdf5.NOT_A_COORDINATE .. stored.name or stored.path
+  core.h5_add_array(file, stored.place, {
+    dtype = stored.dtype, form = stored.characters and "characters" or "plain", shape = stored.shape, chunks = stored.chunks,
+    unlimited = stored.unlimited, level = level, shuffled = level > 0 and stored.shuffle and 1 or 0,
+  }, stored.fill)
+  if is_coordinate(stored) then
+    core.h5_make_scale(file, stored.place, stored.name)
+  end
+  add_attributes(file, stored.place, stored.attrs, target)
+end
+
+local function add_placeholder(file, group, dim)
+  local path = group.path .. "/" .. dim.name
+  core.h5_add_array(file, path, { dtype = "float32", shape = { dim.length }, chunks = dim.unlimited and { 1024 }, unlimited = dim.unlimited and 1 })
+  core.h5_make_scale(file, path, ("%s%10d"):format(hdf5.PLACEHOLDER, dim.length))
+end
+
+local function write_values(file, path, stored, origin)
+  plan.each_block(stored, function(slab, x)
+    for axis, offset in ipairs(origin or {}) do
+      slab.start[axis] = slab.start[axis] + offset
+    end
+    core.h5_write(file, path, slab.start, x)
+  end)
+end
+
+local function write_group(file, group, target)
+  local coordinates = {}
+  add_attributes(file, group.path == "" and "/" or group.path, group.attrs, target)
+  for _, stored in ipairs(group.variables) do
+    coordinates[stored.name] = is_coordinate(stored)
+    plan.about(stored, add_variable, file, stored, group, target)
+  end
+  for _, dim in ipairs(group.dims) do
+    if not coordinates[dim.name] then
+      add_placeholder(file, group, dim)
+    end
+  end
+  for _, stored in ipairs(group.variables) do
+    for axis, holder in ipairs(is_coordinate(stored) and {} or stored.holders) do
+      core.h5_attach_scale(file, stored.place, axis - 1, holder.path .. "/" .. stored.dims[axis])
+    end
+    plan.about(stored, write_values, file, stored.place, stored)
+  end
+end
+
+---@param path string
+---@param top table
+---@param target table
+function M.write(path, top, _, target)
+  local file <close>, has_dims = core.h5_open(path, "create"), false
+  for group in plan.groups(top) do
+    if group.parent then
+      core.h5_add_group(file, group.path)
+    end
+    write_group(file, group, target)
+    has_dims = has_dims or #group.dims > 0
+  end
+  if target.netcdf or has_dims then
+    core.h5_add_attribute(file, "/", "_NCProperties", "version=2,tshell=" .. core.version, true)
+  end
+  core.h5_flush(file)
+end
+
+local function place_of(file, path)
+  local renamed = path:gsub("[^/]*$", hdf5.NOT_A_COORDINATE .. "%0", 1)
+  return pcall(core.h5_describe, file, renamed) and renamed or path
+end
+
+-- A dimension without a coordinate has its length in a dataset of its own.
+local function grow_placeholder(file, change, dim)
+  local folder, length = change.old.path, change.shape[require("tshell.io.variable").axis_of(change.old, dim)]
+  while folder ~= "" do
+    folder = folder:gsub("/[^/]*$", "")
+    local found, name = pcall(core.h5_attribute, file, folder .. "/" .. dim, "NAME")
+    if found then
+      return name.dtype == "string" and name:item():find(hdf5.PLACEHOLDER, 1, true) and core.h5_resize(file, folder .. "/" .. dim, { length })
+    end
+  end
+end
+
+local function apply(path, changes, dim)
+  local file <close> = core.h5_open(path, "change")
+  for _, change in ipairs(changes) do
+    local place = place_of(file, change.old.path)
+    if dim or core.tuple(core.h5_describe(file, place).shape) ~= change.shape then
+      core.h5_resize(file, place, change.shape)
+    end
+    plan.about(change.stored, write_values, file, place, change.stored, change.start)
+    if dim then
+      grow_placeholder(file, change, dim)
+    end
+  end
+  core.h5_flush(file)
+end
+
+--- As change.lua calls it.
+---@param path string
+---@param changes table[]
+---@param dim? string the dimension that grows
+---@param existing table
+function M.change(path, changes, dim, existing)
+  for _, change in ipairs(changes) do
+    if dim and not change.can_grow then
+      refuse("%s: it cannot grow, since it was not saved with unlimited = \"%s\"", change.old.path, dim)
+    end
+  end
+  require("tshell.io.dataset").close(existing)
+  if select(2, core.file_stamp(path)) > MOST_COPIED then
+    return apply(path, changes, dim)
+  end
+  local draft <close>, copy = core.draft_new(path, "copy")
+  apply(copy, changes, dim)
+  core.draft_publish(draft)
+end
+
+return M

@@ -1,0 +1,164 @@
+-- Writing classic netCDF, in version 2, which has 64-bit offsets.
+local array = require("tshell.io.array")
+local core = require("tshell.core")
+local elements = require("tshell.io.elements")
+local netcdf3 = require("tshell.io.formats.netcdf3")
+local plan = require("tshell.io.plan")
+local refuse = require("tshell.io.source").refuse
+local text = require("tshell.text")
+
+local M = {}
+
+local NUMBERS = { int8 = 1, int16 = 3, int32 = 4, float32 = 5, float64 = 6 }
+local NARROWS = { int64 = "int32", uint8 = "int16", uint16 = "int32", uint32 = "int32", uint64 = "int32", float16 = "float32" }
+
+M.SAVE_OPTIONS = { "unlimited", "encoding", "append", "region" }
+
+---@return table
+function M.target()
+  return { conventions = true, needs_dims = true, no_bool = true, no_strings = true, narrows = NARROWS }
+end
+
+local function counted(bytes, count)
+  return string.pack(">I4", count or #bytes) .. bytes .. ("\0"):rep(-#bytes % 4)
+end
+
+local function list(tag, entries)
+  return string.pack(">I4I4", #entries > 0 and tag or 0, #entries) .. table.concat(entries)
+end
+
+local function type_number(dtype)
+  return NUMBERS[dtype] or refuse("classic netCDF has no %s: convert it with :astype first", dtype)
+end
+
+local function attribute_list(attrs)
+  local entries = {}
+  for i, name in ipairs(text.sorted_keys(attrs)) do
+    local x = require("tshell.io.formats.hdf5_write").attribute_tensor(attrs, name, true)
+    x = require("tshell.io.cf.encode").cast(x, NARROWS[x.dtype] or x.dtype)
+    local number = x.dtype == "string" and x.size == 1 and netcdf3.TEXT or type_number(x.dtype)
+    local value = number == netcdf3.TEXT and counted(x:item()) or counted(core.to_string(elements.encode(x, elements.parse(netcdf3.TYPES[number]))), x.size)
+    entries[i] = counted(name) .. string.pack(">I4", number) .. value
+  end
+  return list(netcdf3.ATTRIBUTES, entries)
+end
+
+-- Its entry in the header, but for its place; and what netcdf3.read_header gives of it.
+local function describe(stored, numbers, growing)
+  local number, entry = stored.characters and netcdf3.TEXT or type_number(stored.dtype), counted(stored.name) .. string.pack(">I4", #stored.dims)
+  local v = { type = elements.parse(netcdf3.TYPES[number]), shape = stored.shape, by_records = growing and stored.dims[1] == growing.name }
+  for axis, dim in ipairs(stored.dims) do
+    entry = entry .. string.pack(">I4", axis > 1 and growing and dim == growing.name and refuse("the unlimited dimension must be the first") or numbers[dim])
+  end
+  v.row_size = elements.bytes(v.type, { table.unpack(v.shape, 2) })
+  v.size = v.by_records and v.row_size or elements.bytes(v.type, v.shape)
+  v.entry = entry .. attribute_list(stored.attrs) .. string.pack(">I4I4", number, v.size < 0xfffffffc and v.size + -v.size % 4 or refuse("it is over 4 GB: save as netCDF-4"))
+  return v
+end
+
+local function checked(done, reason)
+  return done or refuse("%s", reason:lower())
+end
+
+-- Each run of the slab that is unbroken in the file is written by itself.
+local function put_slab(file, v, start, x)
+  local stored, strides, axis = elements.encode(x, v.type), {}, #start
+  for i = #start, 1, -1 do
+    strides[i] = i == 1 and v.first_stride or i == #start and v.type.width or strides[i + 1] * v.shape[i + 1]
+  end
+  while axis > 1 and x.shape[axis - 1] == v.shape[axis] do
+    axis = axis - 1
+  end
+  local outer = { table.unpack(x.shape:totable(), 1, axis == 1 and v.first_stride and 1 or axis - 1) }
+  stored = core.reshape(stored, { array.size(outer), -1 })
+  for run = 0, stored.shape[0] - 1 do
+    local at, rest = v.offset, run
+    for i = #start, 1, -1 do
+      at, rest = at + (start[i] + (outer[i] and rest % outer[i] or 0)) * strides[i], rest // (outer[i] or 1)
+    end
+    checked(file:seek("set", at))
+    core.write_tensor(file, stored[run])
+  end
+end
+
+local function put_values(file, v, stored, origin)
+  plan.each_block(setmetatable({ chunks = false }, { __index = stored }), function(slab, x)
+    for axis, offset in ipairs(origin or {}) do
+      slab.start[axis] = slab.start[axis] + offset
+    end
+    put_slab(file, v, slab.start, x)
+  end)
+end
+
+local function extend(file, size)
+  local missing = size - checked(file:seek("end"))
+  checked(file:write(("\0"):rep(missing)))
+end
+
+local function dimension_list(top)
+  local entries, numbers, growing = {}, {}, nil
+  for i, dim in ipairs(#top.groups == 0 and top.dims or refuse("classic netCDF has no groups")) do
+    if dim.unlimited or dim.length == 0 then
+      growing = growing and refuse("classic netCDF has one dimension that is unlimited or empty, at most") or dim
+    end
+    entries[i], numbers[dim.name] = counted(dim.name) .. string.pack(">I4", dim == growing and 0 or dim.length), i - 1
+  end
+  return list(netcdf3.DIMENSIONS, entries), numbers, growing
+end
+
+---@param path string
+---@param top table
+function M.write(path, top)
+  local dims, numbers, growing = dimension_list(top)
+  local header = "CDF\2" .. string.pack(">I4", growing and growing.length or 0) .. dims .. attribute_list(top.attrs)
+  local all, entries, sizes, at = {}, {}, {}, #header + 8
+  for i, stored in ipairs(top.variables) do
+    all[i] = plan.about(stored, describe, stored, numbers, growing)
+    at, sizes[#sizes + 1] = at + #all[i].entry + 8, all[i].by_records and all[i].size or nil
+  end
+  local first_record
+  for _, by_records in ipairs({ false, true }) do
+    first_record = at
+    for i, v in ipairs(all) do
+      if (v.by_records or false) == by_records then
+        v.offset, v.first_stride, entries[i] = at, by_records and netcdf3.record_size(sizes), v.entry .. string.pack(">i8", at)
+        at = at + v.size + -v.size % 4
+      end
+    end
+  end
+  require("tshell.io.output").write(path, function(put, file)
+    put(header, list(netcdf3.VARIABLES, entries))
+    for i, stored in ipairs(top.variables) do
+      plan.about(stored, put_values, file, all[i], stored)
+    end
+    extend(file, first_record + netcdf3.record_size(sizes) * (growing and growing.length or 0))
+  end)
+end
+
+--- As change.lua calls it. The number of records is written last, so an append that fails is not seen.
+---@param path string
+---@param changes table[]
+---@param dim? string
+function M.change(path, changes, dim)
+  local source <close> = require("tshell.io.source").new(path)
+  local layout, by_path, first_record = netcdf3.read_header(source), {}, math.maxinteger
+  for _, v in ipairs(layout.variables) do
+    v.first_stride, by_path["/" .. v.name] = v.by_records and layout.record_size, v
+    first_record = v.by_records and math.min(first_record, v.offset) or first_record
+  end
+  for _, change in ipairs(dim and changes or {}) do
+    change.can_grow = change.can_grow or refuse('%s: it cannot grow, since it was not saved with unlimited = "%s"', change.old.path, dim)
+  end
+  local file <close> = checked(io.open(path, "r+b"))
+  for _, change in ipairs(changes) do
+    plan.about(change.stored, put_values, file, by_path[change.old.path], change.stored, change.start)
+  end
+  if dim and #changes > 0 then
+    extend(file, first_record + layout.record_size * changes[1].shape[1])
+    checked(file:seek("set", 4))
+    checked(file:write(string.pack(netcdf3.number_formats(layout.version), changes[1].shape[1])))
+  end
+  checked(file:flush())
+end
+
+return M

@@ -1,0 +1,88 @@
+-- safetensors: a JSON header, and then the arrays' bytes.
+local array = require("tshell.io.array")
+local elements = require("tshell.io.elements")
+local json = require("tshell.json")
+local refuse = require("tshell.io.source").refuse
+local text = require("tshell.text")
+
+local M = {}
+
+local MOST_HEADER = 100 * 1000 * 1000
+
+local DTYPES = {
+  BOOL = "bool", U8 = "uint8", I8 = "int8", U16 = "uint16", I16 = "int16", U32 = "uint32", I32 = "int32", U64 = "uint64",
+  I64 = "int64", F16 = "float16", BF16 = "bfloat16", F32 = "float32", F64 = "float64", C64 = "complex64",
+  F8_E4M3 = "float8_e4m3fn", F8_E5M2 = "float8_e5m2", F8_E8M0 = "float8_e8m0fnu", F8_E4M3FNUZ = "float8_e4m3fnuz",
+  F8_E5M2FNUZ = "float8_e5m2fnuz",
+}
+
+local function node_of(file, entry, start)
+  local span = elements.check_shape(json.is_object(entry) and entry.data_offsets and { entry.data_offsets[1] } , "place")
+  local dtype, shape = DTYPES[entry.dtype], elements.check_shape(entry.shape, "shape")
+  local type = dtype and { dtype = dtype, width = array.width(dtype) } or { width = 1, note = "elements of type " .. tostring(entry.dtype) }
+  if not span[1] or math.type(entry.data_offsets[2]) ~= "integer" or dtype and entry.data_offsets[2] - span[1] ~= elements.bytes(type, shape) then
+    refuse("its header is damaged: an array's place does not fit its shape")
+  end
+  elements.require_size(file:size(), start + entry.data_offsets[2])
+  return elements.node(type, shape, function(slab)
+    return elements.gather(file:blob(), { type = type, shape = shape, offset = start + span[1] }, slab)
+  end)
+end
+
+---@param file table
+---@return table
+function M.open(file)
+  local size = string.unpack("<i8", file:read(0, 8))
+  local header = size >= 0 and size < MOST_HEADER and json.decode(file:read(8, size), "its header")
+  if not json.is_object(header) then
+    refuse("its header is damaged")
+  end
+  local metadata, members = header.__metadata__, {}
+  header.__metadata__ = nil
+  for name, entry in pairs(header) do
+    members[name] = node_of(file, entry, 8 + size)
+  end
+  return require("tshell.io.node").listed(text.sorted_keys(members), members, json.is_object(metadata) and metadata or nil)
+end
+
+---@return table
+function M.target()
+  return { has_attributes = true }
+end
+
+local function code_of(stored)
+  for code, dtype in pairs(DTYPES) do
+    if dtype == stored.dtype then
+      return code
+    end
+  end
+  refuse("%s: safetensors has no %s: convert it with :astype first", stored.path, stored.dtype)
+end
+
+-- The widest elements go first, so that all are aligned.
+---@param path string
+---@param top table
+function M.write(path, top)
+  local plan = require("tshell.io.plan")
+  local all, header, at = plan.variables(top), { __metadata__ = next(top.attrs) and {} }, 0
+  table.sort(all, function(a, b)
+    local wider = array.width(a.dtype) - array.width(b.dtype)
+    return wider > 0 or wider == 0 and a.path < b.path
+  end)
+  for _, stored in ipairs(all) do
+    local past = at + array.size(stored.shape) * array.width(stored.dtype)
+    header[stored.path:sub(2)], at = { dtype = code_of(stored), shape = json.list(stored.shape), data_offsets = { at, past } }, past
+  end
+  for name, value in pairs(top.attrs) do
+    header.__metadata__[name] = type(value) == "string" and value or json.encode(value)
+  end
+  require("tshell.io.output").write(path, function(put)
+    local encoded = json.encode(header)
+    put(string.pack("<s8", encoded .. (" "):rep(-#encoded % 8)))
+    for _, stored in ipairs(all) do
+      plan.each_run(stored, put)
+    end
+  end)
+end
+
+return M

@@ -1,0 +1,172 @@
+-- Zarr, of version 2 or 3: its tree of groups and arrays, and xarray's conventions for it.
+local array = require("tshell.io.array")
+local attributes = require("tshell.io.attributes")
+local chunks = require("tshell.io.formats.zarr_chunks")
+local core = require("tshell.core")
+local elements = require("tshell.io.elements")
+local json = require("tshell.json")
+local metadata = require("tshell.io.formats.zarr_metadata")
+local refuse = require("tshell.io.source").refuse
+local text = require("tshell.text")
+
+local M = {}
+
+local function parse(keys, key)
+  local source = keys:get(key)
+  local document = source and json.decode(source, key)
+  return document and (json.is_object(document) and document or refuse("%s is damaged", key))
+end
+
+-- The consolidated copy may be stale, so where the real one costs no request, that comes first.
+local function document(store, key)
+  local copied = store.consolidated and store.consolidated[key]
+  if store.consolidated and store.keys.is_remote then
+    return json.is_object(copied) and copied or nil
+  end
+  return parse(store.keys, key) or json.is_object(copied) and copied or nil
+end
+
+--- The metadata under a prefix, whether it is an array's, and the attributes; or nil.
+---@param store table
+---@param prefix string
+---@return table?
+---@return boolean?
+---@return table?
+function M.describe(store, prefix)
+  local meta = document(store, prefix .. (store.version == 3 and "zarr.json" or ".zarray"))
+  local is_array = meta and (store.version == 2 or meta.node_type == "array")
+  meta = meta or store.version == 2 and document(store, prefix .. ".zgroup")
+  local attrs = meta and (store.version == 3 and meta.attributes or store.version == 2 and document(store, prefix .. ".zattrs"))
+  return meta, is_array, json.is_object(attrs) and attrs or {}
+end
+
+-- A list of numbers or of strings is a tensor, as in other formats.
+local function plain_attributes(given)
+  local attrs = {}
+  for name, value in pairs(given) do
+    if json.is_list(value) then
+      local done, x = pcall(require("tshell.io.build").as_tensor, value, name)
+      attrs[name] = done and x or value
+    elseif not rawequal(value, json.null) and not name:lower():find("^_nczarr") then
+      attrs[name] = value
+    end
+  end
+  return attrs
+end
+
+local SPAN_UNITS = { D = "days", h = "hours", m = "minutes", s = "seconds", ms = "milliseconds", us = "microseconds", ns = "nanoseconds" }
+
+-- In version 2, xarray keeps _FillValue only as the fill value. But 0 is also what Zarr has there unasked.
+local function fill_attribute(meta, layout, attrs, has_dims)
+  local dtype = layout.type.dtype or ""
+  if meta.zarr_format == 3 and type(attrs._FillValue) == "string" and dtype:find("float") then
+    local bytes = metadata.from_base64(attrs._FillValue)
+    attrs._FillValue = #bytes == 8 and #attrs._FillValue == 12 and string.unpack("<d", bytes) or attrs._FillValue
+  elseif meta.zarr_format ~= 3 and has_dims and attrs._FillValue == nil and dtype:find("t%d+$") and layout.fill:find("[^\0]") then
+    attributes.store(attrs, "_FillValue", elements.decode(core.from_string(layout.fill), layout.type))
+  end
+end
+
+local function encoding_of(layout)
+  local encoding = { chunks = #layout.chunk > 0 and core.tuple(array.copy(layout.chunk)) or nil, compression = false }
+  encoding.shards = layout.shard and core.tuple(array.copy(layout.shard.shape))
+  for _, codec in ipairs(layout.codecs) do
+    if codec.name ~= "shuffle" and codec.name ~= "crc32c" then
+      encoding.compression, encoding.complevel = codec.name, codec.level > 0 and codec.level <= 9 and codec.level or nil
+    end
+  end
+  return encoding
+end
+
+local function array_node(store, prefix, meta, given)
+  local layout, attrs = metadata.layout(meta), plain_attributes(given)
+  local names, dims = meta.dimension_names or given._ARRAY_DIMENSIONS, {}
+  for axis = 1, #layout.shape do
+    dims[axis] = json.is_list(names) and type(names[axis]) == "string" and names[axis] or ""
+  end
+  local characters = layout.type.dtype == "string" and layout.type.width == 1
+  local node = elements.node(characters and elements.parse("|u1") or layout.type, layout.shape, function(slab)
+    return chunks.read_stored(store.keys, prefix, layout, slab)
+  end)
+  node.read = layout.counted and function(slab)
+    return chunks.read_strings(store.keys, prefix, layout, slab)
+  end or node.read
+  node.note, node.encoding, node.characters = layout.note or node.note, encoding_of(layout), characters
+  attrs._ARRAY_DIMENSIONS, attrs.units = nil, attrs.units or SPAN_UNITS[layout.span_unit] or layout.span_unit
+  fill_attribute(meta, layout, attrs, json.is_list(names))
+  function node.dims()
+    return array.copy(dims)
+  end
+  function node.attrs()
+    return attrs
+  end
+  return node
+end
+
+local function candidates(store, prefix)
+  if not store.consolidated or not store.keys.is_remote then
+    return store.keys:list(prefix)
+  end
+  local found = {}
+  for key in pairs(store.consolidated) do
+    found[key:sub(1, #prefix) == prefix and key:match("^([^/]+)/[^/]+$", #prefix + 1) or ""] = true
+  end
+  found[""] = nil
+  return text.sorted_keys(found)
+end
+
+local function group_node(store, prefix, given)
+  local node, members = {}, {}
+  function node.member(name)
+    if members[name] == nil and not name:find("/") and name ~= "." and name ~= ".." then
+      local meta, is_array, attrs = M.describe(store, prefix .. name .. "/")
+      members[name] = meta and (is_array and array_node(store, prefix .. name .. "/", meta, attrs) or group_node(store, prefix .. name .. "/", attrs)) or false
+    end
+    return members[name] or nil
+  end
+  function node.names()
+    local names = {}
+    for _, name in ipairs(candidates(store, prefix)) do
+      local sound, found = pcall(node.member, name)
+      names[#names + 1] = (found or not sound) and name or nil
+    end
+    return names
+  end
+  function node.attrs()
+    return plain_attributes(given)
+  end
+  return node
+end
+
+--- Its `keys`, its `version`, and any `consolidated` metadata by key, which is part of `summary`.
+---@param file table
+---@return table
+function M.store(file)
+  local keys = require("tshell.io.formats.zarr_keys").new(file)
+  local root = parse(keys, "zarr.json")
+  local store = { keys = keys, version = root and 3 or 2, summary = root or parse(keys, ".zmetadata") }
+  local copies = root and json.is_object(root.consolidated_metadata) and root.consolidated_metadata.metadata or not root and (store.summary or {}).metadata
+  if json.is_object(copies) then
+    store.consolidated = root and { ["zarr.json"] = root } or copies
+    for path, meta in pairs(root and copies or {}) do
+      store.consolidated[path .. "/zarr.json"] = meta
+    end
+  end
+  return store
+end
+
+--- A lone array is a dataset with the one variable `__values__`.
+---@param file table
+---@return table
+---@return string
+function M.open(file)
+  local store = M.store(file)
+  local meta, is_array, attrs = M.describe(store, "")
+  if not meta then
+    refuse(file.path and "that is a folder, and not a Zarr store" or "the server has no such file (404)")
+  end
+  local lone = is_array and { __values__ = array_node(store, "", meta, attrs) }
+  return lone and require("tshell.io.node").listed({ "__values__" }, lone) or group_node(store, "", attrs), ("Zarr %d store"):format(store.version)
+end
+
+return M

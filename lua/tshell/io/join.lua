@@ -1,0 +1,305 @@
+-- Many files as one dataset. Each is decoded by its own conventions first, and read only when needed.
+local array = require("tshell.io.array")
+local attributes = require("tshell.io.attributes")
+local core = require("tshell.core")
+local dataset = require("tshell.io.dataset")
+local listed = require("tshell.io.node").listed
+local text = require("tshell.text")
+local ts = require("tshell")
+local variable = require("tshell.io.variable")
+
+-- A step between two files that is this many times the usual one is a gap.
+local GAP = 1.5
+
+-- A part is a group that has been looked through, so that its file can be closed: `file`, `names`, `attrs`,
+-- the set `coords`, and `members`, which are specs or parts. The values of index coordinates are in memory.
+local function part_of(ds, file)
+  local part = { file = file, names = {}, members = {}, coords = {}, attrs = ds.attrs }
+  local function add(name, found)
+    local spec = variable.is_variable(found) and variable.spec(found)
+    if spec and spec.array.dtype and not spec.note and variable.is_index(spec) then
+      spec = variable.derive(spec, { array = array.of_tensor(found:read()) })
+    end
+    part.members[name] = spec or not dataset.leads_back(found) and part_of(found, file) or nil
+    part.names[#part.names + 1] = part.members[name] and name
+  end
+  for name, found in pairs(ds) do
+    add(name, found)
+  end
+  for _, name in ipairs(text.sorted_keys(ds.coords)) do
+    part.coords[name] = part.members[name] and true or add(name, ds.coords[name]) or true
+  end
+  return part
+end
+
+local function same(a, b)
+  return a.shape == b.shape and (a.dtype == "string") == (b.dtype == "string") and (a.dtype == "datetime") == (b.dtype == "datetime")
+    and ts.array_equal(a, b, { equal_nan = a.dtype ~= "string" })
+end
+
+local function fail(parts, i, spec, format, ...)
+  text.fail("cannot join %s and %s: %s: %s", parts[1].file, parts[i].file, text.printable(spec.path), format:format(...))
+end
+
+-- It must be the same in every file. That is checked on the values that are read, when they are.
+local function shared(parts, specs)
+  local first = specs[1].array
+  local function read(slab)
+    local x = first.read(slab)
+    for i = 2, #specs do
+      if not same(x, specs[i].array.read(slab)) then
+        fail(parts, i, specs[1], "its values differ: leave it out with drop_variables, or join along it")
+      end
+    end
+    return x
+  end
+  for i, spec in ipairs(specs) do
+    if core.tuple(array.copy(spec.array.shape)) ~= first.shape then
+      fail(parts, i, spec, "its shapes differ")
+    end
+  end
+  local checked = { shape = first.shape, dtype = first.dtype, calendar = first.calendar, read = read }
+  return variable.derive(specs[1], { array = first.tensor and array.of_tensor(array.whole(checked)) or checked })
+end
+
+local function common_dtype(parts, specs)
+  local blanks = {}
+  for i, spec in ipairs(specs) do
+    local first, own = specs[1].array, spec.array
+    local mixes = own.dtype ~= first.dtype and (own.dtype == "string" or first.dtype == "string" or own.calendar or first.calendar)
+    if mixes or own.calendar and not pcall(ts.equal, array.blank(own, { 0 }), array.blank(first, { 0 })) then
+      fail(parts, i, spec, "it is %s %s and %s %s", first.calendar or "of", first.dtype, own.calendar or "of", own.dtype)
+    elseif tostring(spec.attrs.units) ~= tostring(specs[1].attrs.units) then
+      core.notice(("%s is in %s in %s, and in %s in %s"):format(spec.path, specs[1].attrs.units, parts[1].file, spec.attrs.units, parts[i].file))
+    end
+    blanks[own.dtype] = array.blank(own, { 0 })
+  end
+  local dtypes = text.sorted_keys(blanks)
+  for i = 2, #dtypes do
+    blanks[dtypes[1]] = ts.concat({ blanks[dtypes[1]], blanks[dtypes[i]] })
+  end
+  return blanks[dtypes[1]].dtype
+end
+
+-- Packing that is not the same in every file would not fit the whole.
+local function common_encoding(specs)
+  local encoding, keys = attributes.copy(specs[1].encoding), require("tshell.io.cf.encode").PACKING
+  for _, spec in ipairs(specs) do
+    for _, key in ipairs(keys) do
+      for _, stale in ipairs(("%s"):format(spec.encoding[key]) ~= ("%s"):format(specs[1].encoding[key]) and keys or {}) do
+        encoding[stale] = nil
+      end
+    end
+  end
+  return encoding
+end
+
+local function end_to_end(parts, specs, dim)
+  local axis, arrays, dtype = variable.axis_of(specs[1], dim), {}, common_dtype(parts, specs)
+  for i, spec in ipairs(specs) do
+    local expected = array.copy(specs[1].array.shape)
+    expected[axis or #expected + 1] = spec.array.shape[axis or #expected + 1]
+    if core.tuple(expected) ~= spec.array.shape or core.tuple(array.copy(spec.dims)) ~= specs[1].dims then
+      fail(parts, i, spec, "its dimensions other than '%s' differ", dim)
+    end
+    arrays[i] = spec.array.dtype == dtype and spec.array or array.map(spec.array, dtype, function(x)
+      return core.cast(x, dtype)
+    end)
+    arrays[i] = axis and arrays[i] or array.with_first_axis(arrays[i])
+  end
+  local spec = variable.derive(specs[1], { array = array.concat(arrays, axis or 1), encoding = common_encoding(specs), source = false })
+  spec.dims, spec.encoding.chunks = axis and spec.dims or { dim, table.unpack(spec.dims) }, axis and spec.encoding.chunks or nil
+  spec.array = variable.is_index(spec) and array.of_tensor(array.whole(spec.array)) or spec.array
+  return spec
+end
+
+local function has_dim(part, dim)
+  for _, member in pairs(part.members) do
+    if member.members and has_dim(member, dim) or member.dims and variable.axis_of(member, dim) then
+      return true
+    end
+  end
+end
+
+-- Along a new dimension, all but the coordinates that have axes are stacked.
+local function concat(parts, dim, is_new)
+  local first = parts[1]
+  local joined = { file = first.file, names = first.names, members = {}, coords = first.coords, attrs = first.attrs }
+  for i, part in ipairs(parts) do
+    for _, names in ipairs({ first.names, part.names }) do
+      for _, name in ipairs(names) do
+        local one, other = first.members[name], part.members[name]
+        if not one or not other or not one.members ~= not other.members then
+          fail(parts, i, { path = name }, "only one of them has it: leave it out with drop_variables")
+        end
+      end
+    end
+  end
+  for _, name in ipairs(first.names) do
+    local each, one = {}, first.members[name]
+    for i, part in ipairs(parts) do
+      each[i] = part.members[name]
+    end
+    local stacks = is_new and not one.members and (not first.coords[name] or #one.dims == 0)
+    joined.members[name] = one.members and concat(each, dim, is_new)
+      or (not one.array.dtype or one.note) and { name = name, path = one.path, dims = {}, attrs = {}, encoding = {}, array = { shape = {} }, note = "it from joined files" }
+      or (stacks or variable.axis_of(one, dim)) and end_to_end(parts, each, dim) or shared(parts, each)
+  end
+  return joined
+end
+
+-- All their members together.
+local function merge(parts)
+  local merged = { file = parts[1].file, names = {}, members = {}, coords = {}, attrs = parts[1].attrs }
+  for _, part in ipairs(parts) do
+    for _, name in ipairs(part.names) do
+      local before, own = merged.members[name], part.members[name]
+      merged.names[#merged.names + 1], merged.coords[name] = not before and name or nil, merged.coords[name] or part.coords[name]
+      merged.members[name] = not before and own or own.members and merge({ before, own }) or shared({ merged, part }, { before, own })
+    end
+  end
+  return merged
+end
+
+local function index_of(part, dim)
+  local spec = part.members[dim]
+  return spec and spec.dims and variable.is_index(spec) and spec.array.tensor or nil
+end
+
+local function as_numbers(x)
+  return x.dtype ~= "string" and (x.dtype == "datetime" and x:view("int64") or x):astype("float64")
+end
+
+local function usual_step(steps)
+  return steps.size > 0 and ts.median(steps) or 0
+end
+
+-- Overlaps are errors where the order was worked out from these very values.
+local function report_seams(parts, joined, dim, ordered)
+  local index = index_of(joined, dim)
+  local values = index and as_numbers(index)
+  if not values or values.size < 2 then
+    return
+  end
+  local steps, at = values["1:"] - values[":-1"], 0
+  local usual, gaps = usual_step(steps), {}
+  for i = 2, #parts do
+    at = at + (index_of(parts[i - 1], dim) or { size = 1 }).size
+    local step = at > 0 and at <= steps.size and steps[at - 1] / usual or 1
+    local seam = step ~= 1 and ("%s goes from %s in %s to %s in %s"):format(dim, index[at - 1], parts[i - 1].file, index[at], parts[i].file)
+    if (step <= 0 or step ~= step) and ordered then
+      text.fail("the files overlap: %s. Give concat_dim to join them all the same", seam)
+    end
+    gaps[#gaps + 1] = (step <= 0 or step ~= step) and "the files overlap: " .. seam or step > GAP and "there is a gap: " .. seam or nil
+  end
+  for i = 1, math.min(#gaps, 3) do
+    core.notice(gaps[i] .. (i == 3 and #gaps > 3 and (", and %d more"):format(#gaps - 3) or ""))
+  end
+end
+
+local function along(parts, dim, ordered)
+  local joined = concat(parts, dim, not has_dim(parts[1], dim))
+  report_seams(parts, joined, dim, ordered)
+  return joined
+end
+
+local function grouped(parts, key_of)
+  local groups, by_key = {}, {}
+  for _, part in ipairs(parts) do
+    local key = key_of(part)
+    if not by_key[key] then
+      by_key[key] = {}
+      table.insert(groups, by_key[key])
+    end
+    table.insert(by_key[key], part)
+  end
+  return groups
+end
+
+local function sort_along(parts, dim)
+  local first, falls = {}, false
+  for _, part in ipairs(parts) do
+    local values = as_numbers(index_of(part, dim)) or index_of(part, dim)
+    first[part] = values.size > 0 and values[0] == values[0] and values[0] or text.fail("%s: its %s has no first value to sort by", part.file, dim)
+    falls = falls or values.size > 1 and values[-1] < values[0]
+  end
+  table.sort(parts, function(a, b)
+    return first[falls and b or a] < first[falls and a or b]
+  end)
+  return parts
+end
+
+-- Parts that agree on the first coordinate that varies are joined first, along the others.
+local function by_coordinates(parts)
+  for _, dim in ipairs(#parts > 1 and parts[1].names or {}) do
+    local groups = index_of(parts[1], dim) and grouped(parts, function(part)
+      local index = index_of(part, dim) or text.fail("%s: it has no coordinate '%s'", part.file, dim)
+      return core.to_string(as_numbers(index) or core.strings_counted(index))
+    end)
+    if groups and #groups > 1 then
+      for i, group in ipairs(groups) do
+        groups[i] = by_coordinates(group)
+      end
+      return along(sort_along(groups, dim), dim, true)
+    end
+  end
+  return #parts == 1 and parts[1]
+    or text.fail("%s and %s have the same coordinates, so the files overlap: name the dimension to join them along in concat_dim", parts[1].file, parts[2].file)
+end
+
+local function by_nesting(tree, dims, depth)
+  local parts = {}
+  for i, entry in ipairs(tree) do
+    if not entry.members ~= (depth < #dims) then
+      text.fail("concat_dim needs a dimension for each level of the list, and has %d", #dims)
+    end
+    parts[i] = entry.members and entry or by_nesting(entry, dims, depth + 1)
+  end
+  return dims[depth] and along(parts, dims[depth]) or merge(parts)
+end
+
+local function group_of(part)
+  local members = {}
+  for name, member in pairs(part.members) do
+    members[name] = member.members and group_of(member) or member
+  end
+  local group = listed(part.names, members, attributes.copy(part.attrs))
+  group.coords = part.coords
+  return group
+end
+
+local function open_all(list, options, open, files, flat)
+  local tree, own = {}, attributes.copy(options)
+  own.concat_dim, own.preprocess = nil, nil
+  for i, entry in ipairs(list) do
+    if type(entry) == "table" and not entry.bytes then
+      tree[i] = open_all(entry, options, open, files, flat)
+    else
+      local ds = open(entry, own, true)
+      table.insert(files, dataset.is_dataset(ds) and ds or text.fail("%s: only datasets can be joined", entry))
+      local prepared = options.preprocess and ts.dataset(options.preprocess(ds)) or ds
+      tree[i] = part_of(prepared, select(2, dataset.origin(ds)).name)
+      table.insert(flat, tree[i])
+    end
+  end
+  return tree
+end
+
+---@param list table paths, or lists of them
+---@param options table
+---@param open function opens one
+---@param pattern? string
+---@return table
+return function(list, options, open, pattern)
+  local files, flat, dims = {}, {}, options.concat_dim
+  local tree = open_all(list, options, open, files, flat)
+  local kinds = not dims and grouped(flat, function(part)
+    return table.concat(text.sorted_keys(part.members), "\0")
+  end)
+  for i, parts in ipairs(kinds or {}) do
+    kinds[i] = by_coordinates(parts)
+  end
+  local joined = kinds and merge(kinds) or by_nesting(tree, type(dims) == "table" and dims or { dims }, 1)
+  local root = { name = pattern or flat[1].file .. (#flat > 1 and ", ..." or ""), description = text.count(#flat, "joined file"), files = files }
+  return dataset.new(group_of(joined), root)
+end

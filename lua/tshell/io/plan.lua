@@ -1,0 +1,291 @@
+-- A dataset as a format is to store it.
+--
+-- A group has `path`, `attrs`, `dims` (those that it defines, each {name, length, unlimited}), `variables`
+-- and `groups`. A variable has `name`, `path`, `dims`, `shape`, `dtype`, `attrs`, `read(slab)`, how to
+-- chunk and compress it, and what cf/encode.lua adds.
+local array = require("tshell.io.array")
+local attributes = require("tshell.io.attributes")
+local core = require("tshell.core")
+local dataset = require("tshell.io.dataset")
+local encode = require("tshell.io.cf.encode")
+local name_set = require("tshell.io.node").name_set
+local refuse = require("tshell.io.source").refuse
+local text = require("tshell.text")
+local variable = require("tshell.io.variable")
+
+local M = {}
+
+local CHUNK_BYTES, GROWING_CHUNK = 1 << 20, 1024
+
+-- Chunks are cut from the first axes, since batches are read along those.
+local function usual_chunks(stored, grows)
+  local chunks, room = {}, CHUNK_BYTES // (stored.dtype == "string" and 64 or array.width(stored.dtype))
+  for axis = #stored.shape, 1, -1 do
+    local wanted = grows[axis] and #stored.shape == 1 and GROWING_CHUNK or 1
+    chunks[axis] = math.max(math.min(math.max(stored.shape[axis], wanted), room), 1)
+    room = room // chunks[axis]
+  end
+  return chunks
+end
+
+local function as_list(value)
+  return type(value) == "table" and getmetatable(value) and value:totable() or value
+end
+
+local function choose_chunks(stored, encoding, job)
+  local own, asked, grows = as_list(encoding.chunks or encoding.chunksizes), as_list(job.options.chunks) or {}, {}
+  own, stored.unlimited = #asked == #stored.shape and asked or own and #own >= #stored.dims - (stored.characters and 1 or 0) and own, 0
+  for axis, dim in ipairs(stored.dims) do
+    grows[axis], own = job.unlimited[dim], own or asked[dim] and {}
+    stored.unlimited = stored.unlimited | (grows[axis] and 1 << axis - 1 or 0)
+  end
+  if not (own or stored.unlimited > 0 or stored.compression or job.target.always_chunks) then
+    return nil
+  end
+  local chunks = usual_chunks(stored, grows)
+  for axis, dim in ipairs(stored.dims) do
+    local length = asked[dim] or own and own[axis] or chunks[axis]
+    length = math.tointeger(length) and length > 0 and math.tointeger(length) or refuse("a chunk's length must be a positive integer, not %s", length)
+    chunks[axis] = grows[axis] and length or math.max(math.min(length, stored.shape[axis]), 1)
+  end
+  return chunks
+end
+
+local function choose_storage(stored, encoding, job)
+  local asked = job.options.compress
+  if asked == nil then
+    asked = encoding.zlib or encoding.compression
+    stored.inherits = true
+  end
+  stored.compression = asked or asked == nil and job.target.compresses or nil
+  stored.level = job.options.level or encoding.complevel
+  stored.shuffle = encoding.shuffle ~= false
+  stored.chunks = choose_chunks(stored, encoding, job)
+end
+
+--- A variable, given how its values are converted.
+---@param spec table
+---@param conversion table from cf/encode.lua
+---@return table
+function M.stored(spec, conversion)
+  local stored, rank = setmetatable({ name = spec.name, path = spec.path }, { __index = conversion }), #spec.dims
+  stored.dims, stored.shape, stored.calendar = array.copy(spec.dims), array.copy(spec.array.shape), spec.array.calendar
+  stored.dims[rank + 1], stored.shape[rank + 1] = conversion.char_dim, conversion.characters
+  function stored.read(slab)
+    local x = array.peek(spec.array, conversion.characters and array.along(slab, rank + 1) or slab)
+    x = conversion.convert and conversion.convert(x) or x
+    return conversion.characters and x[("...,%d:%d"):format(slab.start[rank + 1], slab.start[rank + 1] + slab.count[rank + 1])] or x
+  end
+  return stored
+end
+
+-- False takes a key out of an encoding, or switches off what is otherwise on.
+local function with_overrides(spec, job)
+  local all = job.options.encoding or {}
+  local key = all[spec.path] and spec.path or spec.name
+  spec = all[key] and variable.derive(spec, {}) or spec
+  for name, value in pairs(all[key] or {}) do
+    spec.encoding[name], job.unused[key] = value, nil
+    if value == false and name ~= "shuffle" and name ~= "compression" then
+      spec.encoding[name] = nil
+    end
+  end
+  return spec
+end
+
+-- A dimension is that of a group above if it has the same name and length there.
+local function declare(group, name, length, job)
+  local holder = group
+  while holder and not holder.lengths[name] do
+    holder = holder.parent
+  end
+  if holder and holder.lengths[name] == length then
+    return holder
+  elseif holder ~= group then
+    group.lengths[name] = length
+    table.insert(group.dims, { name = name, length = length, unlimited = job.unlimited[name] })
+    return group
+  end
+end
+
+-- Axes without names share a dimension when they have one place and one length.
+local function place_dims(stored, group, job)
+  local unnamed = not stored.characters
+  for axis, dim in ipairs(stored.dims) do
+    unnamed = unnamed and dim == "dim_" .. axis - 1
+  end
+  stored.holders = {}
+  for axis, dim in ipairs(unnamed and not job.target.needs_dims and {} or stored.dims) do
+    local number, invented = 0, dim == "dim_" .. axis - 1
+    if stored.name == dim and #stored.dims == 1 and not group.lengths[dim] then
+      group.lengths[dim] = stored.shape[axis]
+      table.insert(group.dims, { name = dim, length = stored.shape[axis], unlimited = job.unlimited[dim] })
+    end
+    repeat
+      stored.dims[axis], number = number == 0 and dim or ("%s_%d"):format(dim, number), number + 1
+      stored.holders[axis] = declare(group, stored.dims[axis], stored.shape[axis], job)
+    until stored.holders[axis] or not invented and refuse("its dimension '%s' has another length elsewhere", dim)
+  end
+end
+
+local function plan_variable(spec, group, job)
+  if spec.note or spec.rows then
+    refuse("cannot save %s", spec.note or "ragged rows")
+  end
+  spec = with_overrides(spec, job)
+  local conventions = job.target.conventions
+  local stored = M.stored(spec, conventions and encode.plan(spec, job.target) or { dtype = spec.array.dtype, attrs = spec.attrs })
+  stored.path = group.path .. "/" .. spec.name
+  place_dims(stored, group, job)
+  choose_storage(stored, spec.encoding, job)
+  job.has_attributes = job.has_attributes or next(spec.attrs) ~= nil
+  return stored
+end
+
+-- Coordinates that are not those of a dimension are named by the variables that lie along them.
+local function name_coordinates(ds, specs, group)
+  local listed = {}
+  for i, spec in ipairs(specs) do
+    local names, own = {}, spec.encoding.coordinates and " " .. spec.encoding.coordinates .. " "
+    for _, name in ipairs(text.sorted_keys(ds.coords)) do
+      local other = variable.spec(ds.coords[name])
+      local applies = own and own:find(" " .. name .. " ", 1, true) or not own and not ds.coords[spec.name] and variable.lies_along(other, spec)
+      listed[name] = variable.is_index(other) or applies and true or listed[name] or false
+      names[#names + 1] = applies and (own or not variable.is_index(other)) and name or nil
+    end
+    group.variables[i].attrs.coordinates = group.variables[i].attrs.coordinates or #names > 0 and table.concat(names, " ") or nil
+  end
+  for _, name in ipairs(text.sorted_keys(listed)) do
+    group.attrs.coordinates = not listed[name] and (group.attrs.coordinates and group.attrs.coordinates .. " " or "") .. name or group.attrs.coordinates
+  end
+end
+
+local plan_group
+
+-- No format here is written with records, so their fields become the variables of a group.
+local function records_as_group(spec, job)
+  local contents = { attrs = spec.attrs }
+  for _, name in ipairs(spec.fields) do
+    contents[name] = variable.new(spec.field(name))
+  end
+  core.notice(("%s: the records of %s are saved as an array for each field"):format(job.file.name, text.printable(spec.path)))
+  return require("tshell").dataset(contents)
+end
+
+function plan_group(ds, job, parent, name)
+  local group = { name = name, path = parent and parent.path .. "/" .. name or "", parent = parent, attrs = attributes.copy(ds.attrs) }
+  group.dims, group.lengths, group.variables, group.groups = {}, {}, {}, {}
+  job.has_attributes = job.has_attributes or next(ds.attrs) ~= nil
+  for _, dim in ipairs(job.options.unlimited == nil and ds.encoding.unlimited or {}) do
+    job.unlimited[dim] = true
+  end
+  local specs, below = {}, {}
+  for member_name, member in pairs(ds) do
+    local spec = variable.is_variable(member) and variable.spec(member)
+    if not spec or spec.fields then
+      table.insert(below, { spec and records_as_group(spec, job) or member, member_name })
+    elseif not spec.is_type then
+      specs[#specs + 1] = spec
+      group.variables[#specs] = job.file:call(group.path .. "/" .. member_name, plan_variable, spec, group, job)
+    end
+  end
+  if job.target.conventions then
+    name_coordinates(ds, specs, group)
+  end
+  for i, entry in ipairs(below) do
+    group.groups[i] = plan_group(entry[1], job, group, entry[2])
+  end
+  return group
+end
+
+--- An iterator over a group and all those below it.
+---@param top table
+---@return function
+function M.groups(top)
+  local queue, at = { top }, 0
+  return function()
+    at = at + 1
+    for _, group in ipairs(queue[at] and queue[at].groups or {}) do
+      queue[#queue + 1] = group
+    end
+    return queue[at]
+  end
+end
+
+--- The variables of all groups, as one list.
+---@param top table
+---@return table[]
+function M.variables(top)
+  local all = {}
+  for group in M.groups(top) do
+    table.move(group.variables, 1, #group.variables, #all + 1, all)
+  end
+  return all
+end
+
+--- Calls `action` on a variable, and names that in any error.
+---@param stored table
+---@param action function
+---@return any
+function M.about(stored, action, ...)
+  local done, result = pcall(action, ...)
+  return done and result or not done and refuse("%s: %s", text.printable(stored.path), require("tshell.io.source").reason(result))
+end
+
+--- Calls action(slab, x) on each part of a variable, in row-major order of whole chunks.
+---@param stored table
+---@param action fun(slab: table, x: Tensor)
+function M.each_block(stored, action)
+  for slab in array.blocks(stored.shape, stored.dtype == "string" and 64 or array.width(stored.dtype), stored.chunks) do
+    action(slab, stored.read(slab))
+  end
+end
+
+--- The same for a format without chunks, whose parts follow one another in the file.
+---@param stored table
+---@param action fun(x: Tensor)
+function M.each_run(stored, action)
+  M.each_block(setmetatable({ chunks = false }, { __index = stored }), function(_, x)
+    action(x)
+  end)
+end
+
+--- The one variable of a format that holds no more.
+---@param top table
+---@param format string
+---@return table
+function M.only(top, format)
+  local all = {}
+  for _, stored in ipairs(M.variables(top)) do
+    all[#all + 1] = (stored.name == top.chosen or not top.chosen) and stored or nil
+  end
+  return #all == 1 and all[1] or refuse("%s holds one array, and %d were given", format, #all)
+end
+
+--- `target` tells of the format: whether it has `conventions`, `needs_dims`, `always_chunks` or `compresses`
+--- unasked, and what cf/encode.lua takes.
+---@param ds table
+---@param file table
+---@param target table
+---@param options table
+---@return table
+function M.of(ds, file, target, options)
+  local job = { file = file, target = target, options = options, unused = attributes.copy(options.encoding) }
+  job.unlimited = name_set(options.unlimited or options.append, "unlimited")
+  local asked, top = attributes.copy(job.unlimited), plan_group(ds, job)
+  for dim in pairs(as_list(options.chunks) or {}) do
+    asked[dim] = type(dim) == "string" or nil
+  end
+  for _, stored in ipairs(M.variables(top)) do
+    for _, dim in ipairs(stored.dims) do
+      asked[dim] = nil
+    end
+  end
+  if next(asked) or next(job.unused) then
+    file:fail("/", ("there is no %s named '%s'"):format(next(asked) and "dimension" or "variable", next(asked) or next(job.unused)))
+  end
+  top.has_attributes = job.has_attributes
+  return top
+end
+
+return M

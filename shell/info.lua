@@ -1,0 +1,74 @@
+-- tshell info: what is in files, from their metadata.
+local dataset = require("tshell.io.dataset")
+local evaluator = require("tshell.shell.evaluator")
+local format = require("tshell.format.dataset")
+local options = require("tshell.shell.options")
+local text = require("tshell.text")
+
+local HELP = [[
+tshell info FILE... [--json]
+
+Shows what is in each dataset or model. With --json, each file is a line, with nothing folded.]]
+
+local KINDS = { ["--json"] = "flag", ["--help"] = "flag", ["-h"] = "flag" }
+
+local function plain(attrs)
+  local copy = {}
+  for name, value in pairs(attrs) do
+    copy[name] = require("tshell.io.attributes").is_unreadable(value) and tostring(value) or value
+  end
+  return copy
+end
+
+local function variable_facts(v)
+  local facts = { dtype = v.dtype, shape = v.shape, dims = v.dims, attrs = plain(v.attrs), encoding = plain(v.encoding), fields = v.fields }
+  local done, first, last = pcall(format.time_range, v)
+  facts.calendar, facts.range = v.calendar, done and first and { first, last } or nil
+  facts.unreadable = require("tshell.io.variable").spec(v).note
+  return facts
+end
+
+local function group_facts(ds)
+  local facts = { attrs = plain(ds.attrs), dims = ds.dims, variables = {}, groups = {} }
+  facts.coords = require("tshell.json").list(text.sorted_keys(ds.coords))
+  for name, member in pairs(ds) do
+    local above = dataset.is_dataset(member) and dataset.leads_back(member)
+    facts.groups[name] = above and { link_to = above } or dataset.is_dataset(member) and group_facts(member) or nil
+    facts.variables[name] = not facts.groups[name] and variable_facts(member) or nil
+  end
+  return facts
+end
+
+local function model_facts(m)
+  local list = require("tshell.json").list
+  return {
+    inputs = list({ table.unpack(m.inputs) }), outputs = list({ table.unpack(m.outputs) }), opsets = m.opsets, producer = m.producer,
+    metadata = m.metadata, nodes = #m.nodes, unsupported = list(m.unsupported),
+  }
+end
+
+local function show(path, as_json)
+  local opened <close> = require("tshell.io.open").describe(path)
+  local is_dataset = dataset.is_dataset(opened)
+  if not as_json then
+    return print(is_dataset and format.dataset(opened, true) or tostring(opened))
+  end
+  local facts = is_dataset and group_facts(opened) or model_facts(opened)
+  facts.path, facts.engine = path, is_dataset and select(2, dataset.origin(opened)).engine or "onnx"
+  print(require("tshell.json").encode(facts))
+end
+
+return function(words, first)
+  local parsed, status = options.parse(words, first, KINDS), 0
+  if parsed["--help"] or parsed["-h"] then
+    print(HELP)
+    return 0
+  elseif #parsed == 0 then
+    options.refuse("info needs a file")
+  end
+  for i, path in ipairs(parsed) do
+    io.write(i > 1 and not parsed["--json"] and "\n" or "")
+    status = math.max(status, evaluator.attempt("tshell: ", show, path, parsed["--json"]))
+  end
+  return status
+end
