@@ -10,6 +10,8 @@ SUITES = {
     "startup": "process",
     "memory": "process",
     "models": "models",
+    "info": "files",
+    "reading": "files",
     "matmul": "arrays",
     "tensors": "arrays",
 }

@@ -1,5 +1,6 @@
 #include "io/chunks.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "tensor/threads.h"

@@ -21,7 +21,14 @@ local function plain(attrs)
 end
 
 local function variable_facts(v)
-  local facts = { dtype = v.dtype, shape = v.shape, dims = v.dims, attrs = plain(v.attrs), encoding = plain(v.encoding), fields = v.fields }
+  local facts = {
+    dtype = v.dtype,
+    shape = v.shape,
+    dims = v.dims,
+    attrs = plain(v.attrs),
+    encoding = plain(v.encoding),
+    fields = v.fields,
+  }
   local done, first, last = pcall(format.time_range, v)
   facts.calendar, facts.range = v.calendar, done and first and { first, last } or nil
   facts.unreadable = require("tshell.io.variable").spec(v).note
@@ -42,8 +49,13 @@ end
 local function model_facts(m)
   local list = require("tshell.json").list
   return {
-    inputs = list({ table.unpack(m.inputs) }), outputs = list({ table.unpack(m.outputs) }), opsets = m.opsets, producer = m.producer,
-    metadata = m.metadata, nodes = #m.nodes, unsupported = list(m.unsupported),
+    inputs = list({ table.unpack(m.inputs) }),
+    outputs = list({ table.unpack(m.outputs) }),
+    opsets = m.opsets,
+    producer = m.producer,
+    metadata = m.metadata,
+    nodes = #m.nodes,
+    unsupported = list(m.unsupported),
   }
 end
 

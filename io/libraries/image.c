@@ -1,5 +1,6 @@
 // The image module: libpng and libjpeg. Both report a failure by a longjmp, so all that a reading
 // owns lies in a struct outside the function that they jump to.
+#include <errno.h>
 #include <png.h>
 #include <setjmp.h>
 #include <stdio.h>
@@ -97,6 +98,8 @@ static ts_status write_png(FILE *file, const ts_tensor *x) {
     png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, NULL, fail_png, ignore_png);
     png_infop info = png ? png_create_info_struct(png) : NULL;
     ts_status status = info ? put_rows(png, info, file, x) : ts_fail("out of memory");
+    if (ferror(file))
+        status = ts_fail("%s", strerror(errno));
     png_destroy_write_struct(&png, &info);
     return status;
 }

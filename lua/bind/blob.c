@@ -35,7 +35,7 @@ static int blob_in_memory(lua_State *L) {
     void **slot = tsl_push_handle(L, &blob_kind);
     tsl_require(L, from ? ts_blob_load(from, 0, -1, &bytes) == TS_OK
                         : (bytes.data = ts_heap_text(text, bytes.size)) != NULL);
-    tsl_require(L, *slot = ts_blob_over(bytes));
+    tsl_require(L, (*slot = ts_blob_over(bytes)) != NULL);
     return 1;
 }
 
@@ -94,7 +94,7 @@ static int zip_member(lua_State *L) {
     int64_t index = luaL_checkinteger(L, 2) - 1;
     bool compressed;
     void **slot = tsl_push_handle(L, &blob_kind);
-    tsl_require(L, *slot = zip_module()->member(archive, index, &compressed));
+    tsl_require(L, (*slot = zip_module()->member(archive, index, &compressed)) != NULL);
     lua_pushboolean(L, compressed);
     return 2;
 }

@@ -102,7 +102,7 @@ static int draft_new(lua_State *L) {
     const char *target = tsl_name(L, 1, "the path");
     int kind = luaL_checkoption(L, 2, NULL, (const char *[]){"file", "folder", "copy", NULL});
     void **slot = tsl_push_handle(L, &draft_kind);
-    tsl_require(L, *slot = ts_draft_new(target, kind == AS_FOLDER));
+    tsl_require(L, (*slot = ts_draft_new(target, kind == AS_FOLDER)) != NULL);
     if (kind == AS_COPY && ts_draft_copy_target(*slot)) {
         ts_draft_free(*slot), *slot = NULL;
         tsl_raise_reason(L);

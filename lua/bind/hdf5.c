@@ -88,7 +88,7 @@ static int h5_read(lua_State *L) {
     ts_h5_place place = place_of(L);
     ts_slab slab = tsl_slab(L, 4);
     ts_tensor **x = tsl_push_slot(L), **lengths = tsl_push_slot(L);
-    tsl_require(L, *x = hdf5->read(file, place, &slab, lengths));
+    tsl_require(L, (*x = hdf5->read(file, place, &slab, lengths)) != NULL);
     lua_pop(L, !*lengths);
     return 1 + (*lengths != NULL);
 }

@@ -6,7 +6,12 @@ local M = {}
 
 local List = {}
 
-M.null = setmetatable({}, { __name = "null", __tostring = function() return "null" end })
+M.null = setmetatable({}, {
+  __name = "null",
+  __tostring = function()
+    return "null"
+  end,
+})
 
 --- Marks a table as a list, which matters when it is empty.
 ---@param items? table
@@ -83,7 +88,8 @@ local function encode(value, style, depth)
   end
   local parts, is_list = {}, M.is_list(value) or #value > 0 and #value == #text.sorted_keys(value)
   for i, key in ipairs(is_list and value or text.sorted_keys(value)) do
-    parts[i] = is_list and encode(key, style, depth + 1) or quote(tostring(key)) .. ": " .. encode(value[key], style, depth + 1)
+    parts[i] = is_list and encode(key, style, depth + 1)
+      or quote(tostring(key)) .. ": " .. encode(value[key], style, depth + 1)
   end
   return (is_list and "[%s]" or "{%s}"):format(table.concat(parts, ", "))
 end

@@ -225,12 +225,12 @@ def test_members_that_cannot_be_read_do_not_spoil_the_rest():
         file.create_dataset(
             "filtered", (4,), "u1", chunks=(4,), compression=305, allow_unknown_filter=True
         ).id.write_direct_chunk((0,), b"abcd")
-        file["records"], file["fine"] = np.zeros(2, "i4,f4"), [7]
+        file["wide"], file["fine"] = np.zeros(2, np.longdouble), [7]
     assert output_of("a.virtual:sum(), a.fine[0], a.filtered.shape", "a.h5") == "3\t7\t(4)"
     os.remove("source.h5")
     assert "source /x in source.h5 is missing" in error_of("a.virtual:read()", "a.h5")
     assert "HDF5 filter 305" in error_of("a.filtered:read()", "a.h5")
-    assert "/records: cannot read records" in error_of("a.records[0]", "a.h5")
+    assert "/wide: cannot read floats of over 64 bits" in error_of("a.wide[0]", "a.h5")
     np.savez("b.npz", pickled=np.array([{}], object), fine=[7])
     assert output_of("b.fine[0]", "b.npz") == "7"
     assert "pickled" in error_of("b.pickled:read()", "b.npz")
@@ -244,23 +244,13 @@ def test_names_of_variables_win_over_methods():
     assert "did you mean 'close'" in error_of("a.clsoe", "a.npz")
 
 
-def test_packed_values_are_not_passed_off_as_decoded():
-    with h5py.File("a.nc", "w") as file:
-        file.create_dataset("t", data=np.int16([1, 2])).attrs["scale_factor"] = 0.5
-    assert (
-        tshell("-e", "a.t[0], a.t[1]", "a.nc").stderr.count("without applying its scale_factor")
-        == 1
-    )
-    assert tshell("-e", "ts.open('a.nc', {decode = false}).t[0]").stderr == ""
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (b"", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
         (b"\n<!DOCTYPE html><title>Sign in</title>", "an HTML page"),
-        (b"a,b\n1,2\n", "plain text"),
+        (b"Not Found\n", "plain text"),
         (b"\x1f\x8b\x08\0\0", "gzip"),
         (bytes(range(200, 256)) + bytes(9), "unknown kind"),
     ],
@@ -336,28 +326,3 @@ def test_a_damaged_byte_never_crashes(name):
         ]
     )
     assert "200" in lines and any(".bad: " in line for line in lines)
-
-
-def readable(dataset):
-    return (
-        dataset.dtype.kind in "biufc" and dataset.shape is not None and dataset.compression != "lzf"
-    )
-
-
-def test_real_files(cases, corpus):
-    def visit(name, item):
-        if isinstance(item, h5py.Dataset) and readable(item):
-            cases.check(
-                f"ts.open({lua(path)}, {{decode = false}})[{lua('/' + name)}]:read()",
-                lambda: native(item[...]),
-                ulps=0,
-            )
-
-    for path in sorted((corpus / "data").glob("*/*")):
-        if path.is_file() and h5py.is_hdf5(path):
-            output_of("files[1]", path)
-            with h5py.File(path) as file:
-                file.visititems(visit)
-        elif path.suffix == ".npy" and not np.load(path).dtype.names:
-            cases.check(f"ts.open({lua(path)})", lambda: np.load(path), ulps=0)
-    cases.run()

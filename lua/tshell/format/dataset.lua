@@ -29,21 +29,26 @@ end
 
 local function time_text(v)
   local done, first, last = pcall(M.time_range, v)
-  local span = done and first and (first == last and first or first .. " to " .. last):gsub("T00:00:00%f[^%d.]", "") or ""
+  local span = done and first and (first == last and first or first .. " to " .. last):gsub("T00:00:00%f[^%d.]", "")
+    or ""
   local usual = v.calendar == "standard" or v.calendar == "proleptic_gregorian"
   return not done and "cannot be read" or usual and span or (span .. " (" .. v.calendar .. ")"):gsub("^ ", "")
 end
 
 local function meaning(v, spec)
   local units = type(v.attrs.units) == "string" and v.attrs.units or ""
-  return spec.note and (spec.note:find("^it") and "cannot read " or "") .. spec.note or spec.fields and table.concat(spec.fields, ", ")
-    or v.dtype == "datetime" and time_text(v) or units
+  return spec.note and (spec.note:find("^it") and "cannot read " or "") .. spec.note
+    or spec.fields and table.concat(spec.fields, ", ")
+    or v.dtype == "datetime" and time_text(v)
+    or units
 end
 
 local function storage(v)
   local encoding, parts = v.encoding, {}
   parts[#parts + 1] = encoding.scale_factor and encoding.dtype and "packed in " .. encoding.dtype or nil
-  parts[#parts + 1] = encoding.chunks and "chunks " .. table.concat(getmetatable(encoding.chunks) and encoding.chunks:totable() or encoding.chunks, "x") or nil
+  parts[#parts + 1] = encoding.chunks
+      and "chunks " .. table.concat(getmetatable(encoding.chunks) and encoding.chunks:totable() or encoding.chunks, "x")
+    or nil
   parts[#parts + 1] = type(encoding.compression) == "string" and encoding.compression or nil
   return table.concat(parts, ", ")
 end
@@ -51,7 +56,11 @@ end
 local function cells(v)
   local spec = variable.spec(v)
   local size = v.nbytes and v.dtype ~= "string" and core.format_bytes(v.nbytes) or ""
-  return v.dtype or "-", (v.dtype or v.ndim > 0) and shape_text(spec) or "", size, text.printable(meaning(v, spec)), storage(v)
+  return v.dtype or "-",
+    (v.dtype or v.ndim > 0) and shape_text(spec) or "",
+    size,
+    text.printable(meaning(v, spec)),
+    storage(v)
 end
 
 local function attribute_text(attribute)
@@ -131,7 +140,11 @@ function M.dataset(ds, generous)
   local rows, room = {}, { left = most, each = most * 2 // 3 }
   add_rows(rows, ds, "", room)
   local lines = text.columns(rows, "  ")
-  table.insert(lines, 1, ("%s: %s%s"):format(heading, room.folded and "over " or "", text.count(most - room.left, "member")))
+  table.insert(
+    lines,
+    1,
+    ("%s: %s%s"):format(heading, room.folded and "over " or "", text.count(most - room.left, "member"))
+  )
   add_attributes(lines, ds.attrs, generous and most or MOST_ATTRIBUTES)
   return finish(lines, generous)
 end

@@ -5,7 +5,7 @@ local ts = require("tshell")
 
 local M = {}
 
-local BLOCK_BYTES = 32 << 20
+local BLOCK_BYTES = 16 << 20
 
 ---@param list any[]
 ---@return any[]
@@ -144,7 +144,7 @@ function M.map(array, dtype, convert)
   return { shape = array.shape, dtype = dtype, calendar = dtype == "datetime" and array.calendar or nil, read = read }
 end
 
---- An iterator over slabs that cover a shape in row-major order. Each is whole chunks, and some 32 MB.
+--- An iterator over slabs that cover a shape in row-major order. Each is whole chunks, and some 16 MB.
 ---@param shape integer[]
 ---@param width integer of an element
 ---@param chunks? integer[]

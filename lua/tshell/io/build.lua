@@ -18,23 +18,56 @@ local function fail(path, format, ...)
   text.fail("%s: %s", text.printable(path), format:format(...))
 end
 
+local function counts_from_zero(value)
+  return type(value) == "table" and (getmetatable(value) or {}).counts_from_zero
+end
+
+local function kind_of(value)
+  if rawequal(value, ts.missing) then
+    return "missing"
+  end
+  return math.type(value) or core.is_tensor(value) and "tensor" or type(value)
+end
+
+-- Adds the kinds of a nested list's items to a set.
 local function survey(value, kinds, path, depth)
   if not is_plain(value) then
-    local kind = rawequal(value, ts.missing) and "missing" or math.type(value) or core.is_tensor(value) and "tensor" or type(value)
-    kinds[kind] = true
-    return
+    kinds[kind_of(value)] = true
+    return kinds
+  elseif depth >= 16 then
+    fail(path, "the list is nested too deeply")
   end
-  for key in pairs(depth < 16 and value or fail(path, "the list is nested too deeply")) do
-    if math.type(key) ~= "integer" or key < 1 or key > #value or value[key - 1] == nil and key > 1 then
+  for key in pairs(value) do
+    if math.type(key) ~= "integer" or key < 1 or key > 1 and value[key - 1] == nil then
       fail(path, "the list has a hole or a name in it: write ts.missing for a value that is missing")
     end
     survey(value[key], kinds, path, depth + 1)
   end
+  return kinds
 end
 
+local function require_one_kind(kinds, path)
+  for _, kind in ipairs({ "function", "table", "userdata", "thread" }) do
+    if kinds[kind] then
+      fail(path, "cannot save a %s", kind)
+    end
+  end
+  local found = { (kinds.integer or kinds.float) and "numbers" or nil }
+  found[#found + 1] = kinds.string and "strings"
+  found[#found + 1] = kinds.boolean and "booleans"
+  if #found > 1 then
+    fail(path, "it mixes %s: make them all one kind", table.concat(found, " and "))
+  end
+end
+
+-- Booleans beside a NaN become numbers.
 local function without_missing(value, filler)
-  if not is_plain(value) then
-    return rawequal(value, ts.missing) and filler or math.type(filler) and type(value) == "boolean" and (value and 1 or 0) or value
+  if rawequal(value, ts.missing) then
+    return filler
+  elseif type(value) == "boolean" then
+    return value and 1 or 0
+  elseif not is_plain(value) then
+    return value
   end
   local list = {}
   for i, item in ipairs(value) do
@@ -45,26 +78,38 @@ end
 
 -- Lua's floats keep all their digits.
 local function as_tensor(value, path, dtype)
-  if core.is_tensor(value) or type(value) == "table" and (getmetatable(value) or {}).counts_from_zero then
-    return core.is_tensor(value) and (not dtype or dtype == value.dtype) and value or core.tensor(value, dtype, "cpu")
+  if core.is_tensor(value) and (dtype or value.dtype) == value.dtype then
+    return value
+  elseif core.is_tensor(value) or counts_from_zero(value) then
+    return core.tensor(value, dtype, "cpu")
   end
-  local kinds = {}
-  survey(value, kinds, path, 0)
-  local found = { (kinds.integer or kinds.float) and "numbers" or nil }
-  for _, kind in ipairs({ "string", "boolean", "function", "table", "userdata", "thread" }) do
-    found[#found + 1] = kinds[kind] and (kind == "string" or kind == "boolean" or fail(path, "cannot save a %s", kind)) and kind .. "s" or nil
+  local kinds = survey(value, {}, path, 0)
+  require_one_kind(kinds, path)
+  if not (kinds.string or kinds.tensor) and (kinds.float or kinds.missing or not next(kinds)) then
+    dtype = dtype or "float64"
   end
-  if #found > 1 then
-    fail(path, "it mixes %s: make them all one kind", table.concat(found, " and "))
+  if kinds.missing then
+    value = without_missing(value, kinds.string and "" or 0 / 0)
   end
-  dtype = dtype or not kinds.string and not kinds.tensor and (kinds.float or kinds.missing or #found == 0) and "float64" or nil
-  local done, x = pcall(core.tensor, without_missing(value, kinds.string and "" or 0 / 0), dtype, "cpu")
+  local done, x = pcall(core.tensor, value, dtype, "cpu")
   return done and x or fail(path, "%s", x)
 end
 
 local function is_names(value)
-  return type(value) == "string" or type(value) == "table" and (getmetatable(value) or {}).counts_from_zero and type(value[0]) == "string"
-    and not variable.is_variable(value) or is_plain(value) and (#value == 0 or type(value[1]) == "string")
+  if counts_from_zero(value) then
+    return not variable.is_variable(value) and (#value == 0 or type(value[0]) == "string")
+  end
+  return type(value) == "string" or is_plain(value) and (#value == 0 or type(value[1]) == "string")
+end
+
+-- Whether what follows the names of dimensions is data. Two lists of strings of one length are rows.
+local function is_data(data, dims)
+  if core.is_tensor(data) or variable.is_variable(data) then
+    return true
+  elseif is_plain(data) then
+    return type(dims) == "string" or type(data[1]) ~= "string" or #dims ~= #data
+  end
+  return type(dims) == "table" and data ~= nil and type(data) ~= "table"
 end
 
 -- {dims = ..., data = ...}, or as in xarray {dims, data, attrs, encoding}. Nil for any other value.
@@ -73,12 +118,9 @@ local function described(value)
     return nil
   elseif value.dims and (value.data ~= nil or value.read) then
     return text.check_options(value, { "dims", "data", "attrs", "encoding", "dtype", "shape", "read" })
+  elseif #value <= 4 and is_names(value[1]) and is_data(value[2], value[1]) then
+    return { dims = value[1], data = value[2], attrs = value[3] or value.attrs, encoding = value[4] or value.encoding }
   end
-  local data = value[2]
-  local holds_data = core.is_tensor(data) or variable.is_variable(data) or type(value[1]) == "table" and type(data) ~= "table" and data ~= nil
-    or is_plain(data) and (type(value[1]) == "string" or type(data[1]) ~= "string" or #value[1] ~= #data)
-  return #value <= 4 and is_names(value[1]) and holds_data
-    and { dims = value[1], data = data, attrs = value[3] or value.attrs, encoding = value[4] or value.encoding } or nil
 end
 
 local function lazy_array(given, path)
@@ -91,14 +133,19 @@ end
 
 local function spec_of(value, name, path, is_coordinate)
   local given = described(value) or { data = value }
-  local spec = variable.is_variable(given.data) and variable.derive(variable.spec(given.data), {})
-    or { array = given.read and lazy_array(given, path) or array.of_tensor(as_tensor(given.data, path, given.dtype)), attrs = {}, encoding = {} }
-  local dims = type(given.dims) == "string" and { given.dims } or given.dims and (getmetatable(given.dims) and given.dims:totable() or given.dims)
+  local spec, dims = { attrs = {}, encoding = {} }, given.dims
+  if variable.is_variable(given.data) then
+    spec = variable.derive(variable.spec(given.data), {})
+  else
+    spec.array = given.read and lazy_array(given, path) or array.of_tensor(as_tensor(given.data, path, given.dtype))
+  end
+  dims = type(dims) == "string" and { dims } or counts_from_zero(dims) and dims:totable() or dims
   local rank = #spec.array.shape
   if dims and #dims ~= rank then
     fail(path, "it has %s, and %d axes", text.count(#dims, "dimension"), rank)
   end
-  spec.name, spec.path, spec.dims = name, path, array.copy(dims or spec.dims or is_coordinate and rank == 1 and { name } or {})
+  spec.name, spec.path, spec.dims =
+    name, path, array.copy(dims or spec.dims or is_coordinate and rank == 1 and { name } or {})
   for axis = 1, rank do
     spec.dims[axis] = spec.dims[axis] or "dim_" .. axis - 1
   end
@@ -114,31 +161,41 @@ local function check_lengths(names, members)
       local spec = members[name]
       local other = variable.is_named(spec, axis) and first[dim] or { spec.array.shape[axis], spec.path }
       if other[1] ~= spec.array.shape[axis] then
-        fail(spec.path, "its dimension '%s' has length %d, and %d in %s", dim, spec.array.shape[axis], other[1], other[2])
+        fail(
+          spec.path,
+          "its dimension '%s' has length %d, and %d in %s",
+          dim,
+          spec.array.shape[axis],
+          other[1],
+          other[2]
+        )
       end
       first[dim] = other
     end
   end
 end
 
-local function group_of_dataset(ds)
-  local group = { coords = {} }
-  for name in pairs(ds.coords) do
-    group.coords[name] = true
+-- The top group brings along the coordinates that it inherits. Those below go on inheriting them.
+local function group_of_dataset(ds, is_below)
+  local group, names = { coords = {} }, dataset.keys(ds)
+  for _, name in ipairs(text.sorted_keys(ds.coords)) do
+    local own = dataset.member(ds, name)
+    if own or not is_below then
+      group.coords[name] = true
+      names[#names + 1] = not own and name or nil
+    end
   end
   function group.names()
-    local names = dataset.keys(ds)
-    for _, name in ipairs(text.sorted_keys(group.coords)) do
-      names[#names + 1] = not dataset.member(ds, name) and name or nil
-    end
     return names
   end
   function group.member(name)
-    local found = dataset.member(ds, name) or ds.coords[name]
-    if dataset.is_dataset(found) and dataset.leads_back(found) then
+    local found = dataset.member(ds, name) or group.coords[name] and ds.coords[name]
+    if not dataset.is_dataset(found) then
+      return found and variable.spec(found)
+    elseif dataset.leads_back(found) then
       fail(dataset.origin(found), "cannot copy a link back to a group above")
     end
-    return found and (dataset.is_dataset(found) and group_of_dataset(found) or variable.spec(found))
+    return group_of_dataset(found, true)
   end
   function group.attrs()
     return attributes.copy(ds.attrs)
@@ -157,9 +214,12 @@ local function add_members(made, given, path, is_coordinate, open)
     local value, place = given[name], path .. "/" .. tostring(name)
     if type(name) ~= "string" or name == "" then
       fail(path .. "/", "a table to save needs names for keys")
-    elseif not (given == made.whole and is_group(value) and (name == "coords" or name == "attrs" or name == "data_vars")) then
+    elseif
+      not (given == made.whole and is_group(value) and (name == "coords" or name == "attrs" or name == "data_vars"))
+    then
       made.names[#made.names + 1] = not made.members[name] and name or nil
-      made.members[name] = (is_group(value) or dataset.is_dataset(value)) and group_of(value, place, open) or spec_of(value, name, place, is_coordinate)
+      made.members[name] = (is_group(value) or dataset.is_dataset(value)) and group_of(value, place, open)
+        or spec_of(value, name, place, is_coordinate)
       made.coords[name] = is_coordinate or made.coords[name]
     end
   end
@@ -185,7 +245,11 @@ function group_of(given, path, open)
   end
   check_lengths(made.names, made.members)
   open[given] = nil
-  local group = require("tshell.io.node").listed(made.names, made.members, attributes.copy(is_group(given.attrs) and given.attrs or nil))
+  local group = require("tshell.io.node").listed(
+    made.names,
+    made.members,
+    attributes.copy(is_group(given.attrs) and given.attrs or nil)
+  )
   group.coords = made.coords
   return group
 end

@@ -36,16 +36,23 @@ end
 -- Where the new values go, and the shape that the variable then has. Nil if the change does not touch it.
 local function locate(old, new, options)
   local start, shape, touched = {}, array.copy(old.array.shape), false
-  for axis, dim in ipairs(#new.dims == #old.dims and old.dims or refuse("it has %d axes, and in the file %d", #new.dims, #old.dims)) do
+  for axis, dim in
+    ipairs(#new.dims == #old.dims and old.dims or refuse("it has %d axes, and in the file %d", #new.dims, #old.dims))
+  do
     local length, range = new.array.shape[axis], options.region and options.region[dim]
     if variable.is_named(new, axis) and new.dims[axis] ~= dim then
-      refuse("its dimensions are (%s), and in the file (%s)", table.concat(new.dims, ", "), table.concat(old.dims, ", "))
+      refuse(
+        "its dimensions are (%s), and in the file (%s)",
+        table.concat(new.dims, ", "),
+        table.concat(old.dims, ", ")
+      )
     elseif dim == options.append then
       start[axis], shape[axis], touched = shape[axis], shape[axis] + length, true
     elseif range then
       start[axis], touched = region_start(range, dim, shape[axis], length), true
     else
-      start[axis] = length == shape[axis] and 0 or refuse("its dimension '%s' has length %d, and in the file %d", dim, length, shape[axis])
+      start[axis] = length == shape[axis] and 0
+        or refuse("its dimension '%s' has length %d, and in the file %d", dim, length, shape[axis])
     end
   end
   return touched and start, shape
@@ -68,7 +75,8 @@ local function as_in_file(old, new)
     refuse("it is in %s, and in the file in %s", new.attrs.units, old.attrs.units)
   end
   local values = array.map(new.array, dtype, function(x)
-    return dtype == "datetime" and x.dtype == "string" and core.tensor(x, dtype, "cpu", old.array.calendar) or encode.cast(x, dtype)
+    return dtype == "datetime" and x.dtype == "string" and core.tensor(x, dtype, "cpu", old.array.calendar)
+      or encode.cast(x, dtype)
   end)
   values.calendar = old.array.calendar
   return variable.derive(old, { array = values })
@@ -114,7 +122,11 @@ end
 ---@param file table
 ---@param options table `append`, a dimension; or `region`, a table of dimension = range
 return function(ds, file, options)
-  if options.append and options.region or type(options.append or "") ~= "string" or type(options.region or {}) ~= "table" then
+  if
+    options.append and options.region
+    or type(options.append or "") ~= "string"
+    or type(options.region or {}) ~= "table"
+  then
     text.fail("give either append = DIMENSION or region = {DIMENSION = ts.range(...)}")
   end
   local existing <close> = require("tshell.io.open").open(file.path)

@@ -32,7 +32,11 @@ local function member(own, name)
   if found then
     local path = own.path:gsub("^/$", "") .. "/" .. name
     own.members[name] = found.names and new({ group = found, path = path, parent = own, hidden_method = methods[name] })
-      or variable.new(found.path == path and found or variable.derive(found, { name = name, path = path }), own.dataset, methods[name])
+      or variable.new(
+        found.path == path and found or variable.derive(found, { name = name, path = path }),
+        own.dataset,
+        methods[name]
+      )
   end
   return own.members[name]
 end
@@ -214,7 +218,8 @@ function fields.coords(own)
     coords[name] = found and found.size == own.dataset.dims[name] and found or nil
   end
   for _, spec in ipairs(M.specs(own.dataset)) do
-    coords[spec.name] = (variable.is_index(spec) or (own.group.coords or {})[spec.name]) and member(own, spec.name) or nil
+    coords[spec.name] = (variable.is_index(spec) or (own.group.coords or {})[spec.name]) and member(own, spec.name)
+      or nil
     named[#named + 1] = not own.group.coords and spec.encoding.coordinates or nil
   end
   for name in table.concat(named, " "):gmatch("%S+") do

@@ -23,7 +23,8 @@ local function differences(a, b, tolerance)
   local wide = (a.dtype .. b.dtype):find("complex") and "complex128" or "float64"
   local x, y = a:astype(wide), b:astype(wide)
   local whole = a.dtype:find("int%d%d") and b.dtype:find("int%d%d") and tolerance.rtol + tolerance.atol == 0
-  local wrong = whole and a:not_equal(b) or ts.isclose(x, y, { rtol = tolerance.rtol, atol = tolerance.atol, equal_nan = true }):logical_not()
+  local wrong = whole and a:not_equal(b)
+    or ts.isclose(x, y, { rtol = tolerance.rtol, atol = tolerance.atol, equal_nan = true }):logical_not()
   return wrong, ts.where(wrong, (x - y):abs(), -1)
 end
 
@@ -36,27 +37,33 @@ local function place_text(slab, flat)
 end
 
 local function value_text(value)
+  if value == nil then
+    return "absent"
+  end
   return math.type(value) == "float" and ("%.9g"):format(value) or require("tshell.format.value").brief(value)
 end
 
 local function values_fault(one, other, tolerance)
   local count, worst, example = 0, -1, nil
-  for slab in array.blocks(one.array.shape, 32, one.encoding.chunks and #one.encoding.chunks == #one.dims and one.encoding.chunks:totable() or nil) do
+  for slab in array.blocks(one.array.shape, 32, variable.chunks(one)) do
     local a, b = core.reshape(one.array.read(slab), { -1 }), core.reshape(other.array.read(slab), { -1 })
     local wrong, sizes = differences(a, b, tolerance)
     local at = sizes:argmax()
     local size = math.type(sizes[at]) and sizes[at] or 1
     count = count + wrong:sum()
-    if wrong[at] and worst == worst and not (size <= worst) then
-      worst, example = size, ("at %s, is %s against %s"):format(place_text(slab, at), value_text(a[at]), value_text(b[at]))
+    if wrong[at] and worst == worst and (size > worst or size ~= size) then
+      worst, example =
+        size, ("at %s, is %s against %s"):format(place_text(slab, at), value_text(a[at]), value_text(b[at]))
     end
   end
-  return count > 0 and ("%d of %d values differ; the worst, %s"):format(count, array.size(one.array.shape), example) or nil
+  return count > 0 and ("%d of %d values differ; the worst, %s"):format(count, array.size(one.array.shape), example)
+    or nil
 end
 
 local function same_value(a, b)
   if core.is_tensor(a) or core.is_tensor(b) then
-    local done, same = pcall(ts.array_equal, a, b, { equal_nan = tostring(core.is_tensor(a) and a.dtype):find("float") ~= nil })
+    local done, same =
+      pcall(ts.array_equal, a, b, { equal_nan = tostring(core.is_tensor(a) and a.dtype):find("float") ~= nil })
     return done and same
   elseif type(a) ~= "table" or type(b) ~= "table" then
     return a == b or a ~= a and b ~= b
@@ -76,14 +83,17 @@ local function compare_attributes(path, a, b, report)
   end
   for _, name in ipairs(text.sorted_keys(names)) do
     if not same_value(a[name], b[name]) then
-      report(path, ("attribute '%s' is %s against %s"):format(name, a[name] == nil and "absent" or value_text(a[name]), b[name] == nil and "absent" or value_text(b[name])))
+      report(path, ("attribute '%s' is %s against %s"):format(name, value_text(a[name]), value_text(b[name])))
     end
   end
 end
 
 local function kind_of(v)
-  return v.dtype == "string" and "text" or v.dtype == "datetime" and v.calendar:gsub("proleptic_gregorian", "standard") or v.fields and "records"
-    or v.dtype == "ragged" and v.dtype or "numbers"
+  return v.dtype == "string" and "text"
+    or v.dtype == "datetime" and v.calendar:gsub("proleptic_gregorian", "standard")
+    or v.fields and "records"
+    or v.dtype == "ragged" and v.dtype
+    or "numbers"
 end
 
 local function compare_variables(path, a, b, tolerance, report)
@@ -95,9 +105,16 @@ local function compare_variables(path, a, b, tolerance, report)
   compare_attributes(path, a.attrs, b.attrs, report)
   local one, other = variable.spec(a), variable.spec(b)
   if one.note or other.note then
-    report(path, (one.note ~= other.note or one.array.dtype or #one.dims > 0) and "not compared: cannot read " .. (one.note or other.note) or nil)
+    local has_values = one.array.dtype or #one.dims > 0
+    if has_values or one.note ~= other.note then
+      report(path, "not compared: cannot read " .. (one.note or other.note))
+    end
   elseif a.shape == b.shape and kind_of(a) == kind_of(b) then
-    report(path, not one.array.dtype and not same_value(a:read(), b:read()) and "its values differ" or one.array.dtype and values_fault(one, other, tolerance) or nil)
+    if one.array.dtype then
+      report(path, values_fault(one, other, tolerance))
+    elseif not same_value(a:read(), b:read()) then
+      report(path, "its values differ")
+    end
   end
 end
 

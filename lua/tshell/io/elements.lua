@@ -9,30 +9,64 @@ local M = {}
 local NUMBERS = { b = "bool", i = "int", u = "uint", f = "float", c = "complex" }
 
 local KNOWN = {
-  b1 = true, i1 = true, i2 = true, i4 = true, i8 = true, u1 = true, u2 = true, u4 = true, u8 = true,
-  f2 = true, f4 = true, f8 = true, c8 = true, c16 = true,
+  b1 = true,
+  i1 = true,
+  i2 = true,
+  i4 = true,
+  i8 = true,
+  u1 = true,
+  u2 = true,
+  u4 = true,
+  u8 = true,
+  f2 = true,
+  f4 = true,
+  f8 = true,
+  c8 = true,
+  c16 = true,
 }
 
 local NOTES = {
-  O = "pickled Python objects", m = "spans of time", f = "floats of over 64 bits", c = "floats of over 64 bits",
+  O = "pickled Python objects",
+  m = "spans of time",
+  f = "floats of over 64 bits",
+  c = "floats of over 64 bits",
 }
 
 local SECOND = 1000000
 
 -- In microseconds, over so many parts; or in months.
 local UNITS = {
-  Y = { 1, 1, 12 }, M = { 1, 1, 1 }, W = { 604800 * SECOND, 1 }, D = { 86400 * SECOND, 1 }, h = { 3600 * SECOND, 1 },
-  m = { 60 * SECOND, 1 }, s = { SECOND, 1 }, ms = { 1000, 1 }, us = { 1, 1 }, ns = { 1, 1000 }, ps = { 1, SECOND },
+  Y = { 1, 1, 12 },
+  M = { 1, 1, 1 },
+  W = { 604800 * SECOND, 1 },
+  D = { 86400 * SECOND, 1 },
+  h = { 3600 * SECOND, 1 },
+  m = { 60 * SECOND, 1 },
+  s = { SECOND, 1 },
+  ms = { 1000, 1 },
+  us = { 1, 1 },
+  ns = { 1, 1000 },
+  ps = { 1, SECOND },
   [""] = { 1, 1 },
 }
 
 local function time_type(bracket, swapped)
   local times, name = bracket:match("^%[?(%d?%d?%d?%d?)(%a*)%]?$")
   local unit, count = UNITS[name], math.max(tonumber(times) or 1, 1)
-  return unit and {
-    dtype = "datetime", width = 8, word = swapped and 8,
-    unit = { calendar = "proleptic_gregorian", origin = 0, length = unit[1] * count, parts = unit[2], months = (unit[3] or 0) * count },
-  } or { width = 8, note = "times in units of " .. bracket }
+  return unit
+      and {
+        dtype = "datetime",
+        width = 8,
+        word = swapped and 8,
+        unit = {
+          calendar = "proleptic_gregorian",
+          origin = 0,
+          length = unit[1] * count,
+          parts = unit[2],
+          months = (unit[3] or 0) * count,
+        },
+      }
+    or { width = 8, note = "times in units of " .. bracket }
 end
 
 local function parse_code(descr)
@@ -44,11 +78,17 @@ local function parse_code(descr)
     local dtype = code == "b" and "bool" or NUMBERS[code] .. 8 * size
     return { dtype = dtype, width = size, word = swapped and (code == "c" and size // 2 or size) }
   elseif code == "S" or code == "a" or code == "U" then
-    return { dtype = "string", width = code == "U" and 4 * size or size, wide = code == "U", word = swapped and code == "U" and 4 }
+    return {
+      dtype = "string",
+      width = code == "U" and 4 * size or size,
+      wide = code == "U",
+      word = swapped and code == "U" and 4,
+    }
   elseif code == "V" then
     return { dtype = "uint8", width = 1, inner = { size } }
   end
-  return code == "M" and size == 8 and time_type(rest, swapped) or { width = size, note = NOTES[code] or "elements of type " .. descr }
+  return code == "M" and size == 8 and time_type(rest, swapped)
+    or { width = size, note = NOTES[code] or "elements of type " .. descr }
 end
 
 --- A list of lengths, once it is known to be one.
@@ -110,7 +150,8 @@ function M.decode(stored, type)
   if type.dtype == "string" then
     return core.strings_from_padded(stored, type.wide)
   end
-  local x = core.squeeze(core.view(stored, type.unit and "int64" or type.dtype == "bool" and "uint8" or type.dtype), { -1 })
+  local x =
+    core.squeeze(core.view(stored, type.unit and "int64" or type.dtype == "bool" and "uint8" or type.dtype), { -1 })
   return type.unit and core.times_from_counts(x, type.unit) or type.dtype == "bool" and core.cast(x, "bool") or x
 end
 
@@ -119,7 +160,9 @@ end
 ---@param type table
 ---@return Tensor
 function M.encode(x, type)
-  x = type.unit and core.counts_from_times(x, type.unit.months == 0 and type.unit or refuse("months cannot be written"), true) or x
+  x = type.unit
+      and core.counts_from_times(x, type.unit.months == 0 and type.unit or refuse("months cannot be written"), true)
+    or x
   x = type.dtype == "string" and core.strings_padded(x, type.wide, type.width) or core.expand_dims(x, { -1 })
   local stored = core.view(core.is_dense(x) and not type.word and x or core.copy(x), "uint8")
   return type.word and core.swap_words(stored, type.word) or stored
@@ -128,15 +171,16 @@ end
 -- The same reader, for elements that are arrays: their axes come after the others.
 local function with_inner(shape, type, read_stored)
   local whole = table.move(type.inner, 1, #type.inner, #shape + 1, array.copy(shape))
-  return whole, function(slab)
-    local outer, rest = slab, array.slab(slab.count)
-    for axis = #whole, #shape + 1, -1 do
-      outer, rest.start[axis], rest.step[axis] = array.along(outer, axis), slab.start[axis], slab.step[axis]
+  return whole,
+    function(slab)
+      local outer, rest = slab, array.slab(slab.count)
+      for axis = #whole, #shape + 1, -1 do
+        outer, rest.start[axis], rest.step[axis] = array.along(outer, axis), slab.start[axis], slab.step[axis]
+      end
+      local parts = table.move(type.inner, 1, #type.inner, #shape + 1, array.copy(outer.count))
+      table.insert(parts, type.width)
+      return array.part(core.reshape(read_stored(outer), parts), rest)
     end
-    local parts = table.move(type.inner, 1, #type.inner, #shape + 1, array.copy(outer.count))
-    table.insert(parts, type.width)
-    return array.part(core.reshape(read_stored(outer), parts), rest)
-  end
 end
 
 --- The node of an array whose stored elements `read_stored` gives.
@@ -148,7 +192,13 @@ function M.node(type, shape, read_stored)
   if type.inner and #type.inner > 0 then
     shape, read_stored = with_inner(shape, type, read_stored)
   end
-  local node = { shape = shape, dtype = type.dtype, calendar = type.unit and type.unit.calendar, note = type.note, fields = type.fields }
+  local node = {
+    shape = shape,
+    dtype = type.dtype,
+    calendar = type.unit and type.unit.calendar,
+    note = type.note,
+    fields = type.fields,
+  }
   function node.read(slab)
     return M.decode(read_stored(slab), type)
   end
@@ -179,7 +229,8 @@ function M.gather(blob, place, slab)
   counts[#counts + 1], strides[#counts + 1] = stride, 1
   for axis = #slab.count, 1, -1 do
     stride = axis == 1 and place.first_stride or stride
-    offset, strides[axis], stride = offset + slab.start[axis] * stride, slab.step[axis] * stride, stride * place.shape[axis]
+    offset, strides[axis], stride =
+      offset + slab.start[axis] * stride, slab.step[axis] * stride, stride * place.shape[axis]
   end
   return core.blob_gather(blob, offset, counts, strides)
 end

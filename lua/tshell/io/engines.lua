@@ -48,8 +48,13 @@ end
 local function engine(name, description, holds, probe, reader, writer, extensions)
   local prefix = "tshell.io.formats."
   return {
-    name = name, description = description, holds = holds, probe = probe, extensions = extensions or {},
-    reader = reader and prefix .. reader, writer = writer and prefix .. writer,
+    name = name,
+    description = description,
+    holds = holds,
+    probe = probe,
+    extensions = extensions or {},
+    reader = reader and prefix .. reader,
+    writer = writer and prefix .. writer,
   }
 end
 
@@ -64,7 +69,15 @@ local engines = {
   engine("jpeg", "JPEG image", "tensor", starts("\255\216\255"), "image"),
   engine("wav", "WAV sound", "tensor", starts("R[IF][F6][FX4]....WAVE"), "sound", "sound", { "wav" }),
   engine("flac", "FLAC sound", "tensor", starts("fLaC"), "sound", "sound", { "flac" }),
-  engine("safetensors", "safetensors file", "dataset", starts("....\0\0\0\0{"), "safetensors", "safetensors", { "safetensors" }),
+  engine(
+    "safetensors",
+    "safetensors file",
+    "dataset",
+    starts("....\0\0\0\0{"),
+    "safetensors",
+    "safetensors",
+    { "safetensors" }
+  ),
   engine("hdf5", "HDF5 file", "dataset", is_hdf5, "hdf5", "hdf5_write", { "h5", "hdf5", "he5" }),
   engine("netcdf4", "netCDF-4 file", "dataset", is_hdf5, "hdf5", "hdf5_write", { "nc", "nc4" }),
   engine("onnx", "ONNX model", "model", is_onnx("model")),
@@ -117,7 +130,7 @@ local function named(name)
   text.fail("unknown engine '%s' (the engines are: %s)", name, table.concat(names, ", "))
 end
 
--- A URL has no folders to tell a Zarr store by, so that is tried when it names no file.
+-- A URL has no folders to tell a Zarr store by, so that is tried when it names no file and has no extension.
 local function is_store(file)
   if file.path or file.bytes then
     return file.path and core.file_kind(file.path) == "folder"
@@ -127,6 +140,8 @@ local function is_store(file)
   end
   if (file.name .. "/"):find("%.zarr/") or file.name:find("/$") then
     return true
+  elseif file.name:find("%.%a%w*$") then
+    return false
   end
   local opened, reason = pcall(file.hold, file, "blob", open)
   return not opened and (reason == "(404)" or error(reason, 0))
@@ -158,7 +173,9 @@ local function for_writing(path, name)
     end
   end
   table.sort(endings)
-  local row = named(name or text.fail("%s: name an engine, or end the name in %s", path or "(bytes)", table.concat(endings, ", ")))
+  local row = named(
+    name or text.fail("%s: name an engine, or end the name in %s", path or "(bytes)", table.concat(endings, ", "))
+  )
   return row.writer and row or text.fail("%s: the engine '%s' only reads", path or "(bytes)", name)
 end
 

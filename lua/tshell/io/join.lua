@@ -33,12 +33,20 @@ local function part_of(ds, file)
 end
 
 local function same(a, b)
-  return a.shape == b.shape and (a.dtype == "string") == (b.dtype == "string") and (a.dtype == "datetime") == (b.dtype == "datetime")
+  return a.shape == b.shape
+    and (a.dtype == "string") == (b.dtype == "string")
+    and (a.dtype == "datetime") == (b.dtype == "datetime")
     and ts.array_equal(a, b, { equal_nan = a.dtype ~= "string" })
 end
 
 local function fail(parts, i, spec, format, ...)
-  text.fail("cannot join %s and %s: %s: %s", parts[1].file, parts[i].file, text.printable(spec.path), format:format(...))
+  text.fail(
+    "cannot join %s and %s: %s: %s",
+    parts[1].file,
+    parts[i].file,
+    text.printable(spec.path),
+    format:format(...)
+  )
 end
 
 -- It must be the same in every file. That is checked on the values that are read, when they are.
@@ -66,11 +74,29 @@ local function common_dtype(parts, specs)
   local blanks = {}
   for i, spec in ipairs(specs) do
     local first, own = specs[1].array, spec.array
-    local mixes = own.dtype ~= first.dtype and (own.dtype == "string" or first.dtype == "string" or own.calendar or first.calendar)
+    local mixes = own.dtype ~= first.dtype
+      and (own.dtype == "string" or first.dtype == "string" or own.calendar or first.calendar)
     if mixes or own.calendar and not pcall(ts.equal, array.blank(own, { 0 }), array.blank(first, { 0 })) then
-      fail(parts, i, spec, "it is %s %s and %s %s", first.calendar or "of", first.dtype, own.calendar or "of", own.dtype)
+      fail(
+        parts,
+        i,
+        spec,
+        "it is %s %s and %s %s",
+        first.calendar or "of",
+        first.dtype,
+        own.calendar or "of",
+        own.dtype
+      )
     elseif tostring(spec.attrs.units) ~= tostring(specs[1].attrs.units) then
-      core.notice(("%s is in %s in %s, and in %s in %s"):format(spec.path, specs[1].attrs.units, parts[1].file, spec.attrs.units, parts[i].file))
+      core.notice(
+        ("%s is in %s in %s, and in %s in %s"):format(
+          spec.path,
+          specs[1].attrs.units,
+          parts[1].file,
+          spec.attrs.units,
+          parts[i].file
+        )
+      )
     end
     blanks[own.dtype] = array.blank(own, { 0 })
   end
@@ -86,7 +112,8 @@ local function common_encoding(specs)
   local encoding, keys = attributes.copy(specs[1].encoding), require("tshell.io.cf.encode").PACKING
   for _, spec in ipairs(specs) do
     for _, key in ipairs(keys) do
-      for _, stale in ipairs(("%s"):format(spec.encoding[key]) ~= ("%s"):format(specs[1].encoding[key]) and keys or {}) do
+      local differs = tostring(spec.encoding[key]) ~= tostring(specs[1].encoding[key])
+      for _, stale in ipairs(differs and keys or {}) do
         encoding[stale] = nil
       end
     end
@@ -102,13 +129,18 @@ local function end_to_end(parts, specs, dim)
     if core.tuple(expected) ~= spec.array.shape or core.tuple(array.copy(spec.dims)) ~= specs[1].dims then
       fail(parts, i, spec, "its dimensions other than '%s' differ", dim)
     end
-    arrays[i] = spec.array.dtype == dtype and spec.array or array.map(spec.array, dtype, function(x)
-      return core.cast(x, dtype)
-    end)
+    arrays[i] = spec.array.dtype == dtype and spec.array
+      or array.map(spec.array, dtype, function(x)
+        return core.cast(x, dtype)
+      end)
     arrays[i] = axis and arrays[i] or array.with_first_axis(arrays[i])
   end
-  local spec = variable.derive(specs[1], { array = array.concat(arrays, axis or 1), encoding = common_encoding(specs), source = false })
-  spec.dims, spec.encoding.chunks = axis and spec.dims or { dim, table.unpack(spec.dims) }, axis and spec.encoding.chunks or nil
+  local spec = variable.derive(
+    specs[1],
+    { array = array.concat(arrays, axis or 1), encoding = common_encoding(specs), source = false }
+  )
+  spec.dims, spec.encoding.chunks =
+    axis and spec.dims or { dim, table.unpack(spec.dims) }, axis and spec.encoding.chunks or nil
   spec.array = variable.is_index(spec) and array.of_tensor(array.whole(spec.array)) or spec.array
   return spec
 end
@@ -121,31 +153,46 @@ local function has_dim(part, dim)
   end
 end
 
--- Along a new dimension, all but the coordinates that have axes are stacked.
-local function concat(parts, dim, is_new)
-  local first = parts[1]
-  local joined = { file = first.file, names = first.names, members = {}, coords = first.coords, attrs = first.attrs }
+local function require_same_members(parts)
   for i, part in ipairs(parts) do
-    for _, names in ipairs({ first.names, part.names }) do
+    for _, names in ipairs({ parts[1].names, part.names }) do
       for _, name in ipairs(names) do
-        local one, other = first.members[name], part.members[name]
-        if not one or not other or not one.members ~= not other.members then
+        local one, other = parts[1].members[name], part.members[name]
+        if not one or not other or (one.members == nil) ~= (other.members == nil) then
           fail(parts, i, { path = name }, "only one of them has it: leave it out with drop_variables")
         end
       end
     end
   end
+end
+
+local function unjoinable(spec)
+  return variable.derive(
+    {},
+    { name = spec.name, path = spec.path, dims = {}, array = { shape = {} }, note = "it from joined files" }
+  )
+end
+
+-- Along a new dimension, all but the coordinates that have axes are stacked.
+local function concat(parts, dim, is_new)
+  require_same_members(parts)
+  local first, members = parts[1], {}
   for _, name in ipairs(first.names) do
     local each, one = {}, first.members[name]
     for i, part in ipairs(parts) do
       each[i] = part.members[name]
     end
-    local stacks = is_new and not one.members and (not first.coords[name] or #one.dims == 0)
-    joined.members[name] = one.members and concat(each, dim, is_new)
-      or (not one.array.dtype or one.note) and { name = name, path = one.path, dims = {}, attrs = {}, encoding = {}, array = { shape = {} }, note = "it from joined files" }
-      or (stacks or variable.axis_of(one, dim)) and end_to_end(parts, each, dim) or shared(parts, each)
+    if one.members then
+      members[name] = concat(each, dim, is_new)
+    elseif one.note or not one.array.dtype then
+      members[name] = unjoinable(one)
+    elseif variable.axis_of(one, dim) or is_new and (not first.coords[name] or #one.dims == 0) then
+      members[name] = end_to_end(parts, each, dim)
+    else
+      members[name] = shared(parts, each)
+    end
   end
-  return joined
+  return { file = first.file, names = first.names, members = members, coords = first.coords, attrs = first.attrs }
 end
 
 -- All their members together.
@@ -154,8 +201,11 @@ local function merge(parts)
   for _, part in ipairs(parts) do
     for _, name in ipairs(part.names) do
       local before, own = merged.members[name], part.members[name]
-      merged.names[#merged.names + 1], merged.coords[name] = not before and name or nil, merged.coords[name] or part.coords[name]
-      merged.members[name] = not before and own or own.members and merge({ before, own }) or shared({ merged, part }, { before, own })
+      merged.names[#merged.names + 1], merged.coords[name] =
+        not before and name or nil, merged.coords[name] or part.coords[name]
+      merged.members[name] = not before and own
+        or own.members and merge({ before, own })
+        or shared({ merged, part }, { before, own })
     end
   end
   return merged
@@ -170,36 +220,37 @@ local function as_numbers(x)
   return x.dtype ~= "string" and (x.dtype == "datetime" and x:view("int64") or x):astype("float64")
 end
 
-local function usual_step(steps)
-  return steps.size > 0 and ts.median(steps) or 0
-end
-
 -- Overlaps are errors where the order was worked out from these very values.
-local function report_seams(parts, joined, dim, ordered)
-  local index = index_of(joined, dim)
+local function find_seams(parts, index, dim, ordered, seams)
   local values = index and as_numbers(index)
   if not values or values.size < 2 then
     return
   end
   local steps, at = values["1:"] - values[":-1"], 0
-  local usual, gaps = usual_step(steps), {}
+  local usual = ts.median(steps)
   for i = 2, #parts do
     at = at + (index_of(parts[i - 1], dim) or { size = 1 }).size
     local step = at > 0 and at <= steps.size and steps[at - 1] / usual or 1
-    local seam = step ~= 1 and ("%s goes from %s in %s to %s in %s"):format(dim, index[at - 1], parts[i - 1].file, index[at], parts[i].file)
-    if (step <= 0 or step ~= step) and ordered then
-      text.fail("the files overlap: %s. Give concat_dim to join them all the same", seam)
+    local overlaps = step <= 0 or step ~= step
+    if overlaps or step > GAP then
+      local seam = ("%s goes from %s in %s to %s in %s"):format(
+        dim,
+        index[at - 1],
+        parts[i - 1].file,
+        index[at],
+        parts[i].file
+      )
+      if overlaps and ordered then
+        text.fail("the files overlap: %s. Give concat_dim to join them all the same", seam)
+      end
+      table.insert(seams, (overlaps and "the files overlap: " or "there is a gap: ") .. seam)
     end
-    gaps[#gaps + 1] = (step <= 0 or step ~= step) and "the files overlap: " .. seam or step > GAP and "there is a gap: " .. seam or nil
-  end
-  for i = 1, math.min(#gaps, 3) do
-    core.notice(gaps[i] .. (i == 3 and #gaps > 3 and (", and %d more"):format(#gaps - 3) or ""))
   end
 end
 
-local function along(parts, dim, ordered)
+local function along(parts, dim, seams, ordered)
   local joined = concat(parts, dim, not has_dim(parts[1], dim))
-  report_seams(parts, joined, dim, ordered)
+  find_seams(parts, index_of(joined, dim), dim, ordered, seams)
   return joined
 end
 
@@ -220,7 +271,8 @@ local function sort_along(parts, dim)
   local first, falls = {}, false
   for _, part in ipairs(parts) do
     local values = as_numbers(index_of(part, dim)) or index_of(part, dim)
-    first[part] = values.size > 0 and values[0] == values[0] and values[0] or text.fail("%s: its %s has no first value to sort by", part.file, dim)
+    first[part] = values.size > 0 and values[0] == values[0] and values[0]
+      or text.fail("%s: its %s has no first value to sort by", part.file, dim)
     falls = falls or values.size > 1 and values[-1] < values[0]
   end
   table.sort(parts, function(a, b)
@@ -230,32 +282,61 @@ local function sort_along(parts, dim)
 end
 
 -- Parts that agree on the first coordinate that varies are joined first, along the others.
-local function by_coordinates(parts)
+local function by_coordinates(parts, seams)
   for _, dim in ipairs(#parts > 1 and parts[1].names or {}) do
-    local groups = index_of(parts[1], dim) and grouped(parts, function(part)
-      local index = index_of(part, dim) or text.fail("%s: it has no coordinate '%s'", part.file, dim)
-      return core.to_string(as_numbers(index) or core.strings_counted(index))
-    end)
+    local groups = index_of(parts[1], dim)
+      and grouped(parts, function(part)
+        local index = index_of(part, dim) or text.fail("%s: it has no coordinate '%s'", part.file, dim)
+        return core.to_string(as_numbers(index) or core.strings_counted(index))
+      end)
     if groups and #groups > 1 then
       for i, group in ipairs(groups) do
-        groups[i] = by_coordinates(group)
+        groups[i] = by_coordinates(group, seams)
       end
-      return along(sort_along(groups, dim), dim, true)
+      return along(sort_along(groups, dim), dim, seams, true)
     end
   end
   return #parts == 1 and parts[1]
-    or text.fail("%s and %s have the same coordinates, so the files overlap: name the dimension to join them along in concat_dim", parts[1].file, parts[2].file)
+    or text.fail(
+      "%s and %s have the same coordinates, so the files overlap: name the dimension to join them along in concat_dim",
+      parts[1].file,
+      parts[2].file
+    )
 end
 
-local function by_nesting(tree, dims, depth)
+local function name_only_in(part, other)
+  for _, name in ipairs(part.names) do
+    if not other.members[name] then
+      return ("'%s' is in %s, and not in %s"):format(name, part.file, other.file)
+    end
+  end
+end
+
+-- Files with the same members are joined, and what those give is merged.
+local function by_kinds(parts, seams)
+  local kinds = grouped(parts, function(part)
+    return table.concat(text.sorted_keys(part.members), "\0")
+  end)
+  for i, kind in ipairs(kinds) do
+    kinds[i] = by_coordinates(kind, seams)
+  end
+  local done, merged = pcall(merge, kinds)
+  if not done then
+    local odd = name_only_in(kinds[1], kinds[2]) or name_only_in(kinds[2], kinds[1])
+    error(("%s; %s, so those were joined apart"):format(merged, odd), 0)
+  end
+  return merged
+end
+
+local function by_nesting(tree, dims, depth, seams)
   local parts = {}
   for i, entry in ipairs(tree) do
-    if not entry.members ~= (depth < #dims) then
+    if (entry.members == nil) ~= (depth < #dims) then
       text.fail("concat_dim needs a dimension for each level of the list, and has %d", #dims)
     end
-    parts[i] = entry.members and entry or by_nesting(entry, dims, depth + 1)
+    parts[i] = entry.members and entry or by_nesting(entry, dims, depth + 1, seams)
   end
-  return dims[depth] and along(parts, dims[depth]) or merge(parts)
+  return dims[depth] and along(parts, dims[depth], seams) or merge(parts)
 end
 
 local function group_of(part)
@@ -293,13 +374,16 @@ end
 return function(list, options, open, pattern)
   local files, flat, dims = {}, {}, options.concat_dim
   local tree = open_all(list, options, open, files, flat)
-  local kinds = not dims and grouped(flat, function(part)
-    return table.concat(text.sorted_keys(part.members), "\0")
-  end)
-  for i, parts in ipairs(kinds or {}) do
-    kinds[i] = by_coordinates(parts)
+  local seams = {}
+  local joined = dims and by_nesting(tree, type(dims) == "table" and dims or { dims }, 1, seams)
+    or by_kinds(flat, seams)
+  for i = 1, math.min(#seams, 3) do
+    core.notice(seams[i] .. (i == 3 and #seams > 3 and (", and %d more"):format(#seams - 3) or ""))
   end
-  local joined = kinds and merge(kinds) or by_nesting(tree, type(dims) == "table" and dims or { dims }, 1)
-  local root = { name = pattern or flat[1].file .. (#flat > 1 and ", ..." or ""), description = text.count(#flat, "joined file"), files = files }
+  local root = {
+    name = pattern or flat[1].file .. (#flat > 1 and ", ..." or ""),
+    description = text.count(#flat, "joined file"),
+    files = files,
+  }
   return dataset.new(group_of(joined), root)
 end

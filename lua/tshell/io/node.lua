@@ -22,11 +22,24 @@ local function raw_spec(source, node, path, name)
     dims[axis] = dims[axis] ~= "" and dims[axis] or "dim_" .. axis - 1
   end
   local spec = {
-    name = name, path = path, source = source, dims = dims, encoding = node.encoding or {},
+    name = name,
+    path = path,
+    source = source,
+    dims = dims,
+    encoding = node.encoding or {},
     attrs = node.attrs and source:call(path, node.attrs) or {},
-    characters = node.characters, default_fill = node.default_fill, is_type = node.is_type,
-    note = node.note, fields = node.fields, rows = guarded(source, path, node.rows),
-    array = { shape = node.shape, dtype = node.dtype, calendar = node.calendar, read = guarded(source, path, node.read) },
+    characters = node.characters,
+    default_fill = node.default_fill,
+    is_type = node.is_type,
+    note = node.note,
+    fields = node.fields,
+    rows = guarded(source, path, node.rows),
+    array = {
+      shape = node.shape,
+      dtype = node.dtype,
+      calendar = node.calendar,
+      read = guarded(source, path, node.read),
+    },
   }
   spec.encoding.dtype = node.dtype
   function spec.field(field)
@@ -100,9 +113,15 @@ end
 ---@return table
 function M.listed(names, members, attrs)
   return {
-    names = function() return names end,
-    member = function(name) return members[name] end,
-    attrs = function() return attrs or {} end,
+    names = function()
+      return names
+    end,
+    member = function(name)
+      return members[name]
+    end,
+    attrs = function()
+      return attrs or {}
+    end,
   }
 end
 

@@ -10,17 +10,27 @@ local M = {}
 local OPENERS = {}
 
 local function check(options, own, reader)
-  return text.check_options(options, { "engine", table.unpack(table.move(reader and reader.OPTIONS or {}, 1, 9, #own + 1, own)) })
+  return text.check_options(
+    options,
+    { "engine", table.unpack(table.move(reader and reader.OPTIONS or {}, 1, 9, #own + 1, own)) }
+  )
 end
 
 function OPENERS.dataset(file, engine, options)
   local reader, nodes = require(engine.reader), require("tshell.io.node")
   check(options, { "group", "decode", "drop_variables" }, reader)
   local node, description, name = file:call("/", reader.open, file, options)
-  local group = nodes.group(file, node, { decode = options.decode, dropped = nodes.name_set(options.drop_variables, "drop_variables") })
+  local group = nodes.group(
+    file,
+    node,
+    { decode = options.decode, dropped = nodes.name_set(options.drop_variables, "drop_variables") }
+  )
   local root = {
-    name = file.name, description = description or engine.description, engine = name or engine.name,
-    files = { file }, decodes = options.decode ~= false,
+    name = file.name,
+    description = description or engine.description,
+    engine = name or engine.name,
+    files = { file },
+    decodes = options.decode ~= false,
   }
   return require("tshell.io.dataset").new(group, root, options.group)
 end
@@ -38,8 +48,12 @@ end
 local function open_lone(file, engine)
   local nodes, node = require("tshell.io.node"), file:call("/", require(engine.reader).open, file, {})
   node = core.is_tensor(node) and require("tshell.io.array").of_tensor(node) or node
-  local group = nodes.group(file, nodes.listed({ "__values__" }, { __values__ = node }), { decode = false, dropped = {} })
-  return require("tshell.io.dataset").new(group, { name = file.name, description = engine.description, engine = engine.name, files = { file } })
+  local group =
+    nodes.group(file, nodes.listed({ "__values__" }, { __values__ = node }), { decode = false, dropped = {} })
+  return require("tshell.io.dataset").new(
+    group,
+    { name = file.name, description = engine.description, engine = engine.name, files = { file } }
+  )
 end
 
 function OPENERS.model(file, _, options)
@@ -63,9 +77,11 @@ end
 
 local function open_one(given, options, shares)
   local file = source.new(given, shares)
-  local failed <close> = setmetatable({ file }, { __close = function(held, problem)
-    return problem and held[1]:close()
-  end })
+  local failed <close> = setmetatable({ file }, {
+    __close = function(held, problem)
+      return problem and held[1]:close()
+    end,
+  })
   local engine = engines.for_reading(failed[1], options.engine)
   return (engine.open and open_registered or OPENERS[engine.holds])(file, engine, options)
 end
@@ -85,7 +101,10 @@ local function matches(pattern)
 end
 
 local function is_pattern(given)
-  return type(given) == "string" and given:find("[*?[{]") and not source.is_url(given) and not core.file_kind(source.expand(given))
+  return type(given) == "string"
+    and given:find("[*?[{]")
+    and not source.is_url(given)
+    and not core.file_kind(source.expand(given))
 end
 
 local function is_list(given)
@@ -98,7 +117,8 @@ local function spell_out(given)
     return matches(source.expand(given))
   elseif not is_list(given) then
     local usable = type(given) == "string" or type(given) == "table" and type(rawget(given, "bytes")) == "string"
-    return usable and given or text.fail("expected a path, a list of paths or {bytes = ...}, not %s", core.type_phrase(given))
+    return usable and given
+      or text.fail("expected a path, a list of paths or {bytes = ...}, not %s", core.type_phrase(given))
   end
   local list = {}
   for _, entry in ipairs(#given > 0 and given or text.fail("the list of files is empty")) do
@@ -110,9 +130,10 @@ end
 
 --- Opens a file by its content. Files of many arrays give a dataset, whose arrays are read only when
 --- they are indexed; npy, pictures and sound give a tensor; ONNX gives a model. A glob or a list gives
---- one dataset, joined by its coordinates.
+--- one dataset, joined by its coordinates. A dataset takes the options `group`, `decode`,
+--- `drop_variables`, `concat_dim` and `preprocess`; a model `optimize`, `device` and `fail_fast`.
 ---@param path any a path, a URL, a glob, a list of them, or `{bytes = s}`
----@param options? table `engine`; for a dataset `group`, `decode`, `drop_variables`, `concat_dim`, `preprocess`; for a model `optimize`, `device`, `fail_fast`
+---@param options? table `engine`, and those of the format
 ---@return any
 ---@usage ts.save("x.npy", ts.arange(3)); return ts.open("x.npy"):sum() --> 3
 function M.open(path, options)
@@ -122,7 +143,12 @@ function M.open(path, options)
   end
   local given = spell_out(path)
   if is_list(given) or options.concat_dim or options.preprocess then
-    return require("tshell.io.join")(is_list(given) and given or { given }, options, open_one, type(path) == "string" and path)
+    return require("tshell.io.join")(
+      is_list(given) and given or { given },
+      options,
+      open_one,
+      type(path) == "string" and path
+    )
   end
   return open_one(given, options)
 end
@@ -132,7 +158,11 @@ function M.describe(path)
   local file = not is_pattern(path) and source.new(path)
   local engine = file and engines.for_reading(file)
   if engine then
-    return (engine.holds == "tensor" and open_lone or engine.open and open_registered or OPENERS[engine.holds])(file, engine, {})
+    return (engine.holds == "tensor" and open_lone or engine.open and open_registered or OPENERS[engine.holds])(
+      file,
+      engine,
+      {}
+    )
   end
   return M.open(path)
 end

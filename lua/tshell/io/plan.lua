@@ -6,7 +6,6 @@
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
 local core = require("tshell.core")
-local dataset = require("tshell.io.dataset")
 local encode = require("tshell.io.cf.encode")
 local name_set = require("tshell.io.node").name_set
 local refuse = require("tshell.io.source").refuse
@@ -32,20 +31,38 @@ local function as_list(value)
   return type(value) == "table" and getmetatable(value) and value:totable() or value
 end
 
-local function choose_chunks(stored, encoding, job)
-  local own, asked, grows = as_list(encoding.chunks or encoding.chunksizes), as_list(job.options.chunks) or {}, {}
-  own, stored.unlimited = #asked == #stored.shape and asked or own and #own >= #stored.dims - (stored.characters and 1 or 0) and own, 0
+-- By axis, and perhaps with holes. `chunks` is a list, or has lengths by the names of dimensions.
+local function asked_chunks(stored, chunks, rank)
+  local lengths = {}
+  chunks = as_list(chunks) or {}
   for axis, dim in ipairs(stored.dims) do
-    grows[axis], own = job.unlimited[dim], own or asked[dim] and {}
+    lengths[axis] = chunks[dim] or #chunks == rank and chunks[axis] or nil
+  end
+  return lengths
+end
+
+-- What was asked for this variable comes first, then what was asked for all, then what it had.
+local function choose_chunks(stored, encoding, job)
+  local rank, lengths, grows = #stored.dims - (stored.characters and 1 or 0), {}, {}
+  for _, chunks in ipairs({ encoding.chunks or {}, job.options.chunks or {}, encoding.asked_chunks }) do
+    for axis, length in pairs(asked_chunks(stored, chunks, rank)) do
+      lengths[axis] = math.tointeger(length)
+      if not lengths[axis] or length < 1 then
+        refuse("a chunk's length must be a positive integer, not %s", length)
+      end
+    end
+  end
+  stored.unlimited = 0
+  for axis, dim in ipairs(stored.dims) do
+    grows[axis] = job.unlimited[dim]
     stored.unlimited = stored.unlimited | (grows[axis] and 1 << axis - 1 or 0)
   end
-  if not (own or stored.unlimited > 0 or stored.compression or job.target.always_chunks) then
+  if not (next(lengths) or stored.unlimited > 0 or stored.compression or job.target.always_chunks) then
     return nil
   end
   local chunks = usual_chunks(stored, grows)
-  for axis, dim in ipairs(stored.dims) do
-    local length = asked[dim] or own and own[axis] or chunks[axis]
-    length = math.tointeger(length) and length > 0 and math.tointeger(length) or refuse("a chunk's length must be a positive integer, not %s", length)
+  for axis, usual in ipairs(chunks) do
+    local length = lengths[axis] or usual
     chunks[axis] = grows[axis] and length or math.max(math.min(length, stored.shape[axis]), 1)
   end
   return chunks
@@ -74,7 +91,9 @@ function M.stored(spec, conversion)
   function stored.read(slab)
     local x = array.peek(spec.array, conversion.characters and array.along(slab, rank + 1) or slab)
     x = conversion.convert and conversion.convert(x) or x
-    return conversion.characters and x[("...,%d:%d"):format(slab.start[rank + 1], slab.start[rank + 1] + slab.count[rank + 1])] or x
+    return conversion.characters
+        and x[("...,%d:%d"):format(slab.start[rank + 1], slab.start[rank + 1] + slab.count[rank + 1])]
+      or x
   end
   return stored
 end
@@ -85,6 +104,7 @@ local function with_overrides(spec, job)
   local key = all[spec.path] and spec.path or spec.name
   spec = all[key] and variable.derive(spec, {}) or spec
   for name, value in pairs(all[key] or {}) do
+    name = (name == "chunks" or name == "chunksizes") and "asked_chunks" or name
     spec.encoding[name], job.unused[key] = value, nil
     if value == false and name ~= "shuffle" and name ~= "compression" then
       spec.encoding[name] = nil
@@ -134,7 +154,8 @@ local function plan_variable(spec, group, job)
   end
   spec = with_overrides(spec, job)
   local conventions = job.target.conventions
-  local stored = M.stored(spec, conventions and encode.plan(spec, job.target) or { dtype = spec.array.dtype, attrs = spec.attrs })
+  local stored =
+    M.stored(spec, conventions and encode.plan(spec, job.target) or { dtype = spec.array.dtype, attrs = spec.attrs })
   stored.path = group.path .. "/" .. spec.name
   place_dims(stored, group, job)
   choose_storage(stored, spec.encoding, job)
@@ -149,14 +170,19 @@ local function name_coordinates(ds, specs, group)
     local names, own = {}, spec.encoding.coordinates and " " .. spec.encoding.coordinates .. " "
     for _, name in ipairs(text.sorted_keys(ds.coords)) do
       local other = variable.spec(ds.coords[name])
-      local applies = own and own:find(" " .. name .. " ", 1, true) or not own and not ds.coords[spec.name] and variable.lies_along(other, spec)
+      local applies = own and own:find(" " .. name .. " ", 1, true)
+        or not own and not ds.coords[spec.name] and variable.lies_along(other, spec)
       listed[name] = variable.is_index(other) or applies and true or listed[name] or false
       names[#names + 1] = applies and (own or not variable.is_index(other)) and name or nil
     end
-    group.variables[i].attrs.coordinates = group.variables[i].attrs.coordinates or #names > 0 and table.concat(names, " ") or nil
+    group.variables[i].attrs.coordinates = group.variables[i].attrs.coordinates
+      or #names > 0 and table.concat(names, " ")
+      or nil
   end
   for _, name in ipairs(text.sorted_keys(listed)) do
-    group.attrs.coordinates = not listed[name] and (group.attrs.coordinates and group.attrs.coordinates .. " " or "") .. name or group.attrs.coordinates
+    group.attrs.coordinates = not listed[name]
+        and (group.attrs.coordinates and group.attrs.coordinates .. " " or "") .. name
+      or group.attrs.coordinates
   end
 end
 
@@ -168,12 +194,19 @@ local function records_as_group(spec, job)
   for _, name in ipairs(spec.fields) do
     contents[name] = variable.new(spec.field(name))
   end
-  core.notice(("%s: the records of %s are saved as an array for each field"):format(job.file.name, text.printable(spec.path)))
+  core.notice(
+    ("%s: the records of %s are saved as an array for each field"):format(job.file.name, text.printable(spec.path))
+  )
   return require("tshell").dataset(contents)
 end
 
 function plan_group(ds, job, parent, name)
-  local group = { name = name, path = parent and parent.path .. "/" .. name or "", parent = parent, attrs = attributes.copy(ds.attrs) }
+  local group = {
+    name = name,
+    path = parent and parent.path .. "/" .. name or "",
+    parent = parent,
+    attrs = attributes.copy(ds.attrs),
+  }
   group.dims, group.lengths, group.variables, group.groups = {}, {}, {}, {}
   job.has_attributes = job.has_attributes or next(ds.attrs) ~= nil
   for _, dim in ipairs(job.options.unlimited == nil and ds.encoding.unlimited or {}) do
@@ -229,7 +262,8 @@ end
 ---@return any
 function M.about(stored, action, ...)
   local done, result = pcall(action, ...)
-  return done and result or not done and refuse("%s: %s", text.printable(stored.path), require("tshell.io.source").reason(result))
+  return done and result
+    or not done and refuse("%s: %s", text.printable(stored.path), require("tshell.io.source").reason(result))
 end
 
 --- Calls action(slab, x) on each part of a variable, in row-major order of whole chunks.
@@ -282,7 +316,10 @@ function M.of(ds, file, target, options)
     end
   end
   if next(asked) or next(job.unused) then
-    file:fail("/", ("there is no %s named '%s'"):format(next(asked) and "dimension" or "variable", next(asked) or next(job.unused)))
+    file:fail(
+      "/",
+      ("there is no %s named '%s'"):format(next(asked) and "dimension" or "variable", next(asked) or next(job.unused))
+    )
   end
   top.has_attributes = job.has_attributes
   return top

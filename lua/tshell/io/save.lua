@@ -36,7 +36,10 @@ end
 
 local function target_file(path)
   if path ~= nil and type(path) ~= "string" or path and source.is_url(path) then
-    text.fail("the path must name a local file, or be nil for a string; not %s", type(path) == "string" and "a URL" or core.type_phrase(path))
+    text.fail(
+      "the path must name a local file, or be nil for a string; not %s",
+      type(path) == "string" and "a URL" or core.type_phrase(path)
+    )
   end
   local file = source.new(path and path:gsub("(.)/+$", "%1") or (os.getenv("TMPDIR") or "/tmp") .. "/.tshell-string")
   file.is_string, file.name = not path, path and file.name or "(bytes)"
@@ -45,10 +48,11 @@ end
 
 --- Writes a tensor, a variable, a dataset or a table of name = value, in the format that the
 --- extension names. An older file is replaced only by a whole new one. With nil for a path, it gives
---- the file as a string.
+--- the file as a string. HDF5, netCDF and Zarr take the options `compress`, `level`, `chunks`,
+--- `unlimited`, `encoding`, `append` and `region`.
 ---@param path? string
 ---@param value any
----@param options? table `engine`, `compress`, `level`, `chunks`, `unlimited`, `encoding`, `append`, `region`, and those of the format
+---@param options? table `engine`, and those of the format
 ---@return string?
 ---@usage ts.save("x.h5", {a = ts.ones({2, 3})}); return ts.open("x.h5").a.shape --> (2, 3)
 function M.save(path, value, options)

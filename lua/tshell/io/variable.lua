@@ -58,7 +58,10 @@ local function read_ragged(spec, key)
     end
     return core.reshape(require("tshell").arange(first, #rows + 1, { device = "cpu" }), slab.count)
   end
-  return with_rows(core.totable(array.index({ shape = spec.array.shape, dtype = "int64", read = read }, key or "...")), rows)
+  return with_rows(
+    core.totable(array.index({ shape = spec.array.shape, dtype = "int64", read = read }, key or "...")),
+    rows
+  )
 end
 
 local function read(spec, key)
@@ -150,9 +153,13 @@ function Variable.__index(v, key)
     rawset(v, key, fields[key](v, own))
     return rawget(v, key)
   end
-  return methods[key] or names.resolve("ts." .. key) or text.fail(
-    "a variable has no field '%s'%s", key, text.hint(key, own.spec.fields or { "read", "shape", "dims", "dtype", "attrs" })
-  )
+  return methods[key]
+    or names.resolve("ts." .. key)
+    or text.fail(
+      "a variable has no field '%s'%s",
+      key,
+      text.hint(key, own.spec.fields or { "read", "shape", "dims", "dtype", "attrs" })
+    )
 end
 
 function Variable.__newindex(v)
@@ -162,7 +169,11 @@ end
 function Variable.__tensor(v)
   local spec = this(v).spec
   if spec.fields or spec.rows then
-    M.fail(spec, "it has %s, and is no one tensor", spec.rows and "ragged rows" or "the fields " .. table.concat(spec.fields, ", "))
+    M.fail(
+      spec,
+      "it has %s, and is no one tensor",
+      spec.rows and "ragged rows" or "the fields " .. table.concat(spec.fields, ", ")
+    )
   end
   return read(spec)
 end
@@ -220,8 +231,17 @@ end
 ---@return table
 function M.derive(spec, changes)
   local attributes = require("tshell.io.attributes")
-  changes.attrs, changes.encoding = changes.attrs or attributes.copy(spec.attrs), changes.encoding or attributes.copy(spec.encoding)
+  changes.attrs, changes.encoding =
+    changes.attrs or attributes.copy(spec.attrs), changes.encoding or attributes.copy(spec.encoding)
   return setmetatable(changes, { __index = spec })
+end
+
+--- The shape of its chunks as a list, or nil.
+---@param spec table
+---@return integer[]?
+function M.chunks(spec)
+  local chunks = spec.encoding.chunks
+  return chunks and #chunks == #spec.dims and (getmetatable(chunks) and chunks:totable() or chunks) or nil
 end
 
 --- The axis, from 1, that has that name.

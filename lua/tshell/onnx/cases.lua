@@ -22,13 +22,17 @@ local function numbered(folder, pattern)
   return paths
 end
 
--- A file is bound by the name stored inside it. Without one, or if `by_place` and that name means nothing, it goes by its place.
+-- A file is bound by the name stored inside it. Without one, or if `by_place` and that name means
+-- nothing, it goes by its place.
 local function read_values(m, paths, ports, by_place)
   local handle, list, taken = require("tshell.onnx.model").handle(m), {}, {}
   for i, path in ipairs(paths) do
     local value, name = core.model_read_value(handle, path, function(stored)
-      local known = ports[stored] or m.optional_inputs[stored] or not by_place and not stored:find("\0") and core.model_find(handle, stored)
-      return known and stored or (stored == "" or by_place) and ports[i] and ports[i].name
+      local known = ports[stored]
+        or m.optional_inputs[stored]
+        or not by_place and not stored:find("\0") and core.model_find(handle, stored)
+      return known and stored
+        or (stored == "" or by_place) and ports[i] and ports[i].name
         or fail("%s: the model has nothing named '%s'", path, text.printable(stored))
     end)
     list[i], taken[name] = { name, value }, taken[name] and fail("%s: '%s' is given twice", path, name) or true
@@ -51,7 +55,8 @@ end
 local function listed_files(folder, listing, key)
   local paths = {}
   for i, path in ipairs(json.is_list(listing[key]) and listing[key] or { false }) do
-    paths[i] = type(path) == "string" and within(folder, path) or fail("%s/inputs.json: '%s' must be a list of paths", folder, key)
+    paths[i] = type(path) == "string" and within(folder, path)
+      or fail("%s/inputs.json: '%s' must be a list of paths", folder, key)
   end
   return paths
 end
@@ -62,7 +67,11 @@ local function listed_folder(folder)
     fail("%s/inputs.json: it needs the keys modelpath, inputs and outputs", folder)
   end
   local files = { inputs = listed_files(folder, listing, "inputs"), outputs = listed_files(folder, listing, "outputs") }
-  return within(folder, listing.modelpath), { function(m) return read_case(m, files) end }
+  return within(folder, listing.modelpath), {
+    function(m)
+      return read_case(m, files)
+    end,
+  }
 end
 
 --- The path of a folder's model, and for each of its cases a function from the model to that case.
@@ -145,8 +154,13 @@ local function read_arrays(m, words, ports)
     local arrays = (not name or core.file_kind(word)) and arrays_in(m, word) or { bind_one(m, given, name, path) }
     for _, entry in ipairs(arrays) do
       local known = entry[1] and core.model_find(require("tshell.onnx.model").handle(m), entry[1])
-      set(given, known and (ports[entry[1]] or #arrays > 1 or m.optional_inputs[entry[1]] or ports == m.outputs) and entry[1]
-        or port_for(ports, given, entry[1], #arrays == 1), entry[2], word)
+      set(
+        given,
+        known and (ports[entry[1]] or #arrays > 1 or m.optional_inputs[entry[1]] or ports == m.outputs) and entry[1]
+          or port_for(ports, given, entry[1], #arrays == 1),
+        entry[2],
+        word
+      )
     end
   end
   return given

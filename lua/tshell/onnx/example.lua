@@ -49,14 +49,17 @@ local function shape_of(plan, port)
   for axis, length in pairs(port.shape or { [0] = 1 }) do
     local symbol = type(length) == "string" and length
     shape[axis + 1] = not symbol and length
-      or plan.take(("%s:%d"):format(port.name, axis)) or plan.take(symbol) or usual_length(plan, symbol, axis, port)
+      or plan.take(("%s:%d"):format(port.name, axis))
+      or plan.take(symbol)
+      or usual_length(plan, symbol, axis, port)
   end
   return shape
 end
 
 -- The same every time, and without drawing on the user's generator.
 local function noise(shape)
-  local counts = ts.arange(ts.zeros(shape, { dtype = "bool", device = "cpu" }).size, { dtype = "float64", device = "cpu" })
+  local counts =
+    ts.arange(ts.zeros(shape, { dtype = "bool", device = "cpu" }).size, { dtype = "float64", device = "cpu" })
   return (((counts + 1) * 12.9898):sin() * 43758.5453 % 1):reshape(shape)
 end
 
@@ -64,7 +67,9 @@ end
 local function rows_for(m, name)
   local reached, rows = { [name] = true }, nil
   for _, node in ipairs(m.nodes) do
-    if reached[node.inputs[1]] and has(node.op, "^reshape", "^cast", "squeeze$", "^identity", "^flatten", "^transpose") then
+    if
+      reached[node.inputs[1]] and has(node.op, "^reshape", "^cast", "squeeze$", "^identity", "^flatten", "^transpose")
+    then
       reached[node.outputs[1]] = true
     elseif has(node.op, "^gather$", "^gatherblock") and reached[node.inputs[2]] and m.weights[node.inputs[1]] then
       rows = math.min(rows or math.huge, m.weights[node.inputs[1]].shape[0])

@@ -11,7 +11,9 @@ local function plain_attributes(attributes)
   local plain = {}
   for name, value in pairs(attributes) do
     local large = core.is_tensor(value) and value.size > MOST_SHOWN
-    plain[name] = large and require("tshell.onnx.values").describe(value) or type(value) == "table" and json.list(table.move(value, 1, #value, 1, {})) or value
+    plain[name] = large and require("tshell.onnx.values").describe(value)
+      or type(value) == "table" and json.list(table.move(value, 1, #value, 1, {}))
+      or value
   end
   return plain
 end
@@ -43,13 +45,20 @@ function M.describe(m, seen)
   for _, node in ipairs(m.nodes) do
     local at = #nodes
     table.insert(nodes, {
-      name = node.name, node_type = "Operator", op = node.op, domain = node.domain, supported = node.supported,
+      name = node.name,
+      node_type = "Operator",
+      op = node.op,
+      domain = node.domain,
+      supported = node.supported,
       attributes = plain_attributes(node.attributes),
     })
     for _, names in ipairs({ node.inputs, node.captures, node.outputs }) do
       for _, name in ipairs(names) do
         if name ~= "" then
-          table.insert(edges, names == node.outputs and { at, place_of(name), "output" } or { place_of(name), at, "input" })
+          table.insert(
+            edges,
+            names == node.outputs and { at, place_of(name), "output" } or { place_of(name), at, "input" }
+          )
         end
       end
     end
@@ -69,7 +78,10 @@ local COLOURS = { input = "palegreen", output = "lightblue", weight = "gray92", 
 
 local function dot_node(node)
   if node.node_type == "Operator" then
-    return ("label=%s, shape=box, fillcolor=%s"):format(label(node.op, node.name), node.supported and "wheat" or "tomato")
+    return ("label=%s, shape=box, fillcolor=%s"):format(
+      label(node.op, node.name),
+      node.supported and "wheat" or "tomato"
+    )
   end
   local facts = node.dtype and ("%s %s"):format(node.dtype, node.shape or "")
   return ("label=%s, fillcolor=%s"):format(label(node.name, facts or nil), COLOURS[node.role])

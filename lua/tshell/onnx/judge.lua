@@ -24,15 +24,21 @@ local function compare(got, expected, tolerance)
     return wrong, dtype:find("int") and (got:astype("float64") - expected):abs() + wrong or wrong
   end
   local wide = dtype:find("complex") and "complex128" or "float64"
-  local rtol = tolerance.rtol or (dtype == "bool" or dtype:find("int")) and 0 or dtype == "bfloat16" and BFLOAT16_RTOL or RTOL
+  local rtol = tolerance.rtol
+    or (dtype == "bool" or dtype:find("int")) and 0
+    or dtype == "bfloat16" and BFLOAT16_RTOL
+    or RTOL
   got, expected = got:astype(wide), expected:astype(wide)
-  local wrong = ts.isclose(got, expected, { rtol = rtol, atol = tolerance.atol or ATOL, equal_nan = true }):logical_not()
+  local wrong = ts.isclose(got, expected, { rtol = rtol, atol = tolerance.atol or ATOL, equal_nan = true })
+    :logical_not()
   return wrong, ts.where(wrong, (got - expected):abs(), -1)
 end
 
 local function element_text(x, flat)
   local element = x[flat]
-  return type(element) == "string" and text.quote(element) or math.type(element) == "float" and ("%.8g"):format(element) or tostring(element)
+  return type(element) == "string" and text.quote(element)
+    or math.type(element) == "float" and ("%.8g"):format(element)
+    or tostring(element)
 end
 
 local function tensor_fault(got, expected, tolerance)
@@ -45,7 +51,12 @@ local function tensor_fault(got, expected, tolerance)
   end
   local worst = badness:argmax()
   return ("%d of %d wrong; the worst, at %s, is %s and should be %s"):format(
-    count, got.size, place_text(worst, shape), element_text(got, worst), element_text(expected, worst))
+    count,
+    got.size,
+    place_text(worst, shape),
+    element_text(got, worst),
+    element_text(expected, worst)
+  )
 end
 
 --- What is wrong with a value, or nil.

@@ -26,10 +26,16 @@ end
 
 local function value_number(m, name, role, declared)
   local handle = this(m).handle
-  return core.model_find(handle, name) or text.fail(
-    "%s: there is no %s '%s'%s (the %ss are: %s)", m.path, role, name,
-    text.hint(name, core.model_value_names(handle)), role, text.shorten(table.concat(names_of(declared), ", "), 300)
-  )
+  return core.model_find(handle, name)
+    or text.fail(
+      "%s: there is no %s '%s'%s (the %ss are: %s)",
+      m.path,
+      role,
+      name,
+      text.hint(name, core.model_value_names(handle)),
+      role,
+      text.shorten(table.concat(names_of(declared), ", "), 300)
+    )
 end
 
 -- The model's own facts, once it knows of every operator that has been registered.
@@ -52,7 +58,13 @@ local function as_input(m, name, value)
     value = require("tshell.onnx.values").for_port(value, port)
   end
   if type(value) == "function" or type(value) == "nil" then
-    text.fail("%s: input '%s' must be %s, not %s", m.path, name, port and port.type or "a tensor", core.type_phrase(value))
+    text.fail(
+      "%s: input '%s' must be %s, not %s",
+      m.path,
+      name,
+      port and port.type or "a tensor",
+      core.type_phrase(value)
+    )
   end
   return value
 end

@@ -59,14 +59,20 @@ local function time_runs(job, case, names)
     times[i] = ts.now() - start
   end
   table.sort(times)
-  return { runs = #times, median = (times[(#times + 1) // 2] + times[#times // 2 + 1]) / 2, least = times[1], most = times[#times] }
+  return {
+    runs = #times,
+    median = (times[(#times + 1) // 2] + times[#times // 2 + 1]) / 2,
+    least = times[1],
+    most = times[#times],
+  }
 end
 
 local function summarize(names, given)
   local list = json.list()
   for i, name in ipairs(names) do
     local x = given[name]
-    list[i] = core.is_tensor(x) and { name = name, dtype = x.dtype, shape = x.shape } or { name = name, holds = values.describe(x) }
+    list[i] = core.is_tensor(x) and { name = name, dtype = x.dtype, shape = x.shape }
+      or { name = name, holds = values.describe(x) }
   end
   return list
 end
@@ -134,11 +140,20 @@ end
 local function say_values(job)
   local rows = {}
   for _, port in ipairs(job.inputs and job.model.inputs or {}) do
-    io.stderr:write(text.printable(("made-up input %s: %s"):format(port.name, values.describe(job.inputs[port.name]))), "\n")
+    io.stderr:write(
+      text.printable(("made-up input %s: %s"):format(port.name, values.describe(job.inputs[port.name]))),
+      "\n"
+    )
   end
   for _, port in ipairs(job.outputs and not job.judged and job.result.outputs or {}) do
     local value = job.outputs[port.name]
-    table.insert(rows, { text.printable(port.name), core.is_tensor(value) and require("tshell.format.value").brief(value) or values.describe(value) })
+    table.insert(
+      rows,
+      {
+        text.printable(port.name),
+        core.is_tensor(value) and require("tshell.format.value").brief(value) or values.describe(value),
+      }
+    )
   end
   for _, line in ipairs(text.columns(rows, "")) do
     job.say(line)
@@ -152,13 +167,25 @@ local function report(job, alone)
     say_values(job)
   end
   if job.judged or not alone then
-    job.say(("%s %s%s"):format(result.passed and "PASS" or "FAIL", text.printable(result.name), result.passed and "" or ": " .. problems))
+    job.say(
+      ("%s %s%s"):format(
+        result.passed and "PASS" or "FAIL",
+        text.printable(result.name),
+        result.passed and "" or ": " .. problems
+      )
+    )
   elseif not result.passed then
     io.stderr:write("tshell: ", problems, "\n")
   end
   if bench then
-    job.say(("%s: median %s, least %s, most %s"):format(
-      text.count(bench.runs, "run"), trace.duration(bench.median), trace.duration(bench.least), trace.duration(bench.most)))
+    job.say(
+      ("%s: median %s, least %s, most %s"):format(
+        text.count(bench.runs, "run"),
+        trace.duration(bench.median),
+        trace.duration(bench.least),
+        trace.duration(bench.most)
+      )
+    )
   end
 end
 

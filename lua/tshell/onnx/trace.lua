@@ -37,7 +37,8 @@ end
 ---@param value any
 function M.flatten(arrays, name, value)
   if type(value) ~= "table" then
-    local foreign = core.is_tensor(value) and (value.dtype:find("^bfloat16") or value.dtype:find("^float%d_") or value.dtype:find("int[24]$"))
+    local foreign = core.is_tensor(value)
+      and (value.dtype:find("^bfloat16") or value.dtype:find("^float%d_") or value.dtype:find("int[24]$"))
     arrays[name] = foreign and value:astype(value.dtype:find("int") and "int8" or "float32") or value
     return
   end
@@ -84,7 +85,11 @@ function Trace:observe(node, seconds, inputs, outputs)
   end
   if self.say then
     local given, made = describe_all(node.inputs, inputs), describe_all(node.outputs, outputs)
-    self.say(text.printable(("%10s  %s%s  %s(%s) -> %s"):format(M.duration(seconds), node.scope, node.name, node.op, given, made)))
+    self.say(
+      text.printable(
+        ("%10s  %s%s  %s(%s) -> %s"):format(M.duration(seconds), node.scope, node.name, node.op, given, made)
+      )
+    )
   end
   if self.folder then
     self:save(node, outputs)

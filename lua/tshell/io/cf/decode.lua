@@ -8,8 +8,9 @@ local variable = require("tshell.io.variable")
 
 local M = {}
 
--- What netCDF leaves in float cells that were never written.
-local DEFAULT_FILL = 9.9692099683868690e36
+-- What netCDF leaves in cells that were never written. An integer may be meant, unless it is a time.
+local UNWRITTEN = { float32 = 9.9692099683868690e36, float64 = 9.9692099683868690e36 }
+local UNWRITTEN_TIME = { int32 = -2147483647, int64 = -9223372036854775806 }
 
 local function take(spec, name)
   local value = attributes.typed(spec.attrs, name)
@@ -34,15 +35,22 @@ function M.plain(raw)
   if not raw.characters then
     return raw
   end
-  return variable.derive(raw, { array = array.map(raw.array, "string", function(x)
-    return core.strings_from_padded(core.expand_dims(x, { -1 }))
-  end) })
+  return variable.derive(
+    raw,
+    {
+      array = array.map(raw.array, "string", function(x)
+        return core.strings_from_padded(core.expand_dims(x, { -1 }))
+      end),
+    }
+  )
 end
 
 -- A dimension counts characters if it has no coordinate, and is only ever the last of such arrays.
 local function counts_characters(dim, group)
   for _, other in ipairs(siblings(group)) do
-    if other.name == dim or variable.axis_of(other, dim) and not (other.characters and other.dims[#other.dims] == dim) then
+    if
+      other.name == dim or variable.axis_of(other, dim) and not (other.characters and other.dims[#other.dims] == dim)
+    then
       return false
     end
   end
@@ -54,16 +62,31 @@ local function join_characters(spec, group)
   if rank == 0 or not variable.is_named(spec, rank) or not counts_characters(spec.dims[rank], group) then
     return M.plain(spec)
   end
-  local width = stored.shape[rank]
+  local width, chunks = stored.shape[rank], spec.encoding.chunks
   local function read(slab)
-    return width == 0 and array.blank(spec.array, slab.count) or core.strings_from_padded(stored.read(array.along(slab, rank, 0, width)))
+    return width == 0 and array.blank(spec.array, slab.count)
+      or core.strings_from_padded(stored.read(array.along(slab, rank, 0, width)))
   end
   take(spec, "_Encoding")
   spec.encoding.char_dim_name, spec.encoding.char_width, spec.encoding.dtype = spec.dims[rank], width, "string"
-  spec.encoding.chunks = spec.encoding.chunks and { table.unpack(spec.encoding.chunks, 1, rank - 1) }
+  spec.encoding.chunks = rank > 1 and chunks and core.tuple({ table.unpack(chunks:totable(), 1, rank - 1) }) or nil
   spec.dims = { table.unpack(spec.dims, 1, rank - 1) }
   spec.array = { shape = { table.unpack(stored.shape, 1, rank - 1) }, dtype = "string", read = read }
   return spec
+end
+
+-- A missing string is an empty one, which needs no fill value when it is written.
+local function mask_strings(spec)
+  for _, name in ipairs({ "_FillValue", "missing_value" }) do
+    local fill = spec.attrs[name]
+    if type(fill) == "string" then
+      spec.attrs[name] = nil
+      spec.array = fill == "" and spec.array
+        or array.map(spec.array, "string", function(x)
+          return core.tensor(ts.where(x:equal(fill), "", x))
+        end)
+    end
+  end
 end
 
 local function set_sign(spec)
@@ -87,28 +110,39 @@ local function numbers_in(value)
   return { type(value) == "number" and value or nil }
 end
 
--- The values that stand for missing ones, of those that the dtype can hold with either sign.
-local function take_fills(spec)
+-- With _Unsigned, a fill value may have been written with either sign.
+local function fits(whole, dtype, either_sign)
+  local bits, unsigned = tonumber(dtype:match("%d+")), dtype:find("^u")
+  local least = unsigned and not either_sign and 0 or -(1 << bits - 1)
+  return bits == 64 or whole >= least and whole < 1 << ((unsigned or either_sign) and bits or bits - 1)
+end
+
+-- The values that stand for missing ones, of those that the dtype can hold.
+local function take_fills(spec, is_time)
   local dtype, fills = spec.array.dtype, {}
-  local bits = tonumber(dtype:match("int(%d+)$"))
-  if spec.default_fill and spec.attrs._FillValue == nil and (dtype == "float32" or dtype == "float64") then
-    fills[1] = DEFAULT_FILL
+  local is_integer = dtype:find("int")
+  if spec.default_fill and spec.attrs._FillValue == nil then
+    fills[1] = UNWRITTEN[dtype] or is_time and UNWRITTEN_TIME[dtype] or nil
   end
   for _, name in ipairs({ "_FillValue", "missing_value" }) do
     for _, fill in ipairs(numbers_in(take(spec, name))) do
       local whole = type(fill) == "number" and math.tointeger(fill)
-      local fits = whole and (bits == 64 or bits and whole >= -(1 << bits - 1) and whole < 1 << bits)
-      local signless = fits and (bits == 64 or spec.encoding._Unsigned or (dtype:find("^u") and whole >= 0 or dtype:find("^i") and whole < 1 << bits - 1))
-      fills[#fills + 1] = signless and whole or not bits and type(fill) == "number" and fill == fill and fill + 0.0 or nil
+      if is_integer and whole and fits(whole, dtype, spec.encoding._Unsigned) then
+        table.insert(fills, whole)
+      elseif not is_integer and type(fill) == "number" and fill == fill then
+        table.insert(fills, fill + 0.0)
+      end
     end
   end
-  return core.cast(core.tensor(fills, bits and "int64" or "float64", "cpu"), dtype)
+  return core.cast(core.tensor(fills, is_integer and "int64" or "float64", "cpu"), dtype)
 end
 
 local function take_factor(spec, name)
   local value = spec.attrs[name] ~= nil and numbers_in(spec.attrs[name])
   if value and (#value ~= 1 or type(value[1]) ~= "number") then
-    core.notice(("%s: %s: its %s is not one number, and is not applied"):format(spec.source.name, text.printable(spec.path), name))
+    core.notice(
+      ("%s: %s: its %s is not one number, and is not applied"):format(spec.source.name, text.printable(spec.path), name)
+    )
   elseif value then
     local typed = take(spec, name)
     return value[1], core.is_tensor(typed) and typed.dtype == "float32" and "float32" or "float64"
@@ -117,7 +151,8 @@ end
 
 local function unpacked_dtype(stored, scale_dtype, offset_dtype)
   if offset_dtype then
-    return scale_dtype == "float32" and offset_dtype == "float32" and not stored:find("int32") and "float32" or "float64"
+    return scale_dtype == "float32" and offset_dtype == "float32" and not stored:find("int32") and "float32"
+      or "float64"
   end
   return scale_dtype or (stored == "float32" or array.width(stored) <= 2) and "float32" or "float64"
 end
@@ -140,7 +175,8 @@ local function unpacked(stored, chunks, dtype, fills, scale, offset)
     local each = out.nbytes < 1 << 24 and rows or math.max(-(-rows // (8 * unit)) * unit, 1)
     for first = 0, rows - 1, each do
       local count = math.min(each, rows - first)
-      local x <close> = stored.read(count == rows and slab or array.along(slab, 1, slab.start[1] + first * slab.step[1], count))
+      local x <close> =
+        stored.read(count == rows and slab or array.along(slab, 1, slab.start[1] + first * slab.step[1], count))
       unpack(x, count == rows and out or out[{ ("%d:%d"):format(first, first + count) }])
     end
     return out
@@ -156,7 +192,8 @@ local function inherit_units(spec, group)
   group.bounded = group.bounded or {}
   for _, other in ipairs(group.bounded[true] and {} or siblings(group)) do
     local bounds = other.attrs.bounds or other.attrs.climatology
-    group.bounded[type(bounds) == "string" and tostring(other.attrs.units):lower():find(" since ") and bounds or true] = other.attrs
+    group.bounded[type(bounds) == "string" and tostring(other.attrs.units):lower():find(" since ") and bounds or true] =
+      other.attrs
   end
   local owner = group.bounded[spec.name]
   if owner then
@@ -186,7 +223,12 @@ local function as_times(spec, unit, fills)
     for i = 0, whole and fills.size - 1 or -1 do
       wide = core.op("where")(core.op("equal")(x, fills[{ i .. ":" .. i + 1 }]:reshape({})), math.mininteger, wide)
     end
-    return spec.source:call(spec.path, core.times_from_counts, core.tensor(wide, whole and "int64" or "float64", "cpu"), unit)
+    return spec.source:call(
+      spec.path,
+      core.times_from_counts,
+      core.tensor(wide, whole and "int64" or "float64", "cpu"),
+      unit
+    )
   end)
   spec.array.calendar = unit.calendar
 end
@@ -194,12 +236,16 @@ end
 local function decode_numbers(spec, group)
   set_sign(spec)
   inherit_units(spec, group)
-  local stored, fills, unit = spec.array, take_fills(spec), take_time_unit(spec)
+  local stored, unit = spec.array, take_time_unit(spec)
+  local fill = spec.attrs._FillValue or spec.attrs.missing_value
+  local fills = take_fills(spec, unit)
+  -- An integer with a fill value becomes a float even if no element can have that value.
+  local masks = fills.size > 0 or fill ~= nil and fill == fill and stored.dtype:find("int")
   local scale, scale_dtype = take_factor(spec, "scale_factor")
   local offset, offset_dtype = take_factor(spec, "add_offset")
-  if scale or offset or fills.size > 0 and not (unit and stored.dtype:find("int")) then
+  if scale or offset or masks and not (unit and stored.dtype:find("int")) then
     local dtype = unit and "float64" or unpacked_dtype(stored.dtype, scale_dtype, offset_dtype)
-    spec.array = unpacked(stored, spec.encoding.chunks, dtype, fills, (scale or offset) and (scale or 1), offset or 0)
+    spec.array = unpacked(stored, variable.chunks(spec), dtype, fills, (scale or offset) and (scale or 1), offset or 0)
   end
   if unit then
     as_times(spec, unit, fills)
@@ -219,12 +265,12 @@ function M.variable(raw, group)
   if type(spec.attrs.coordinates) == "string" then
     take(spec, "coordinates")
   end
-  if raw.characters then
-    return join_characters(spec, group)
-  end
-  local kind = raw.array.dtype and not raw.note and core.dtype_info(raw.array.dtype)
+  spec = raw.characters and join_characters(spec, group) or spec
+  local kind = spec.array.dtype and not spec.note and core.dtype_info(spec.array.dtype)
   if kind == "signed" or kind == "unsigned" or kind == "float" then
     decode_numbers(spec, group)
+  elseif kind and spec.array.dtype == "string" then
+    mask_strings(spec)
   end
   return spec
 end

@@ -11,7 +11,17 @@ local M = {}
 local FEW = 1 << 20
 
 --- The keys of an encoding that tell how values are packed.
-M.PACKING = { "dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units", "calendar", "char_width" }
+M.PACKING = {
+  "dtype",
+  "scale_factor",
+  "add_offset",
+  "_FillValue",
+  "missing_value",
+  "_Unsigned",
+  "units",
+  "calendar",
+  "char_width",
+}
 
 local function as_tensor(value, dtype)
   return ts.tensor(value, { dtype = dtype, device = "cpu" })
@@ -34,7 +44,10 @@ function M.cast(x, dtype)
   local y = core.cast(x, dtype)
   local rounds = dtype:find("float") and not x.dtype:find("complex") or dtype:find("complex")
   if any(rounds and ts.not_equal(ts.isfinite(x), ts.isfinite(y)) or ts.not_equal(x, y)) then
-    refuse("a value %s", any(ts.isnan(x)) and "is missing, and " .. dtype .. " has no _FillValue for it" or "does not fit in " .. dtype)
+    refuse(
+      "a value %s",
+      any(ts.isnan(x)) and "is missing, and " .. dtype .. " has no _FillValue for it" or "does not fit in " .. dtype
+    )
   end
   return y
 end
@@ -51,10 +64,22 @@ local function meant_dtype(encoding, stored)
   return bits and (sign == "true" and "uint" .. bits or sign == "false" and "int" .. bits) or stored
 end
 
+-- A fill value as an element, or nil if no element can have it. It may have either dtype's sign.
+local function as_filler(fill, meant, stored)
+  if not stored:find("int") then
+    return core.cast(as_tensor(fill, "float64"), meant)
+  end
+  local wide = math.tointeger(fill) and as_tensor(fill, "int64")
+  local function holds(dtype)
+    return core.cast(core.cast(wide, dtype), "int64"):item() == fill
+  end
+  return wide and (holds(meant) or holds(stored)) and core.cast(wide, meant) or nil
+end
+
 local function packer(encoding, stored)
   local scale, offset, fill = tonumber(encoding.scale_factor), tonumber(encoding.add_offset), first_fill(encoding)
   local meant, whole = meant_dtype(encoding, stored), stored:find("int")
-  local filler = fill and (not whole or math.tointeger(fill)) and core.cast(as_tensor(fill, whole and "int64" or "float64"), meant)
+  local filler = fill and as_filler(fill, meant, stored)
   return function(x, missing)
     local shape = x.shape
     x = core.reshape(x, { -1 })
@@ -73,10 +98,12 @@ end
 local function time_packer(encoding, stored, calendar)
   local unit, reason = core.time_unit(encoding.units, calendar)
   local pack, whole = packer(encoding, stored), stored:find("int") and not encoding.scale_factor
-  return unit and function(x)
-    local counts = core.counts_from_times(x, unit, whole)
-    return pack(counts, whole and core.tensor(ts.equal(counts, math.mininteger)) or nil)
-  end or refuse("its units '%s' cannot be used: %s", encoding.units, reason)
+  return unit
+      and function(x)
+        local counts = core.counts_from_times(x, unit, whole)
+        return pack(counts, whole and core.tensor(ts.equal(counts, math.mininteger)) or nil)
+      end
+    or refuse("its units '%s' cannot be used: %s", encoding.units, reason)
 end
 
 -- The encoding's own units if they are exact; otherwise seconds, or microseconds.
@@ -85,8 +112,16 @@ local function choose_units(spec, encoding, calendar, has_int64)
   local function exact(candidate)
     local stored = candidate.dtype or "int64"
     local done, counts = pcall(time_packer(candidate, stored, calendar), times)
-    return done and (stored ~= "float32" or candidate._FillValue or candidate.missing_value or ts.array_equal(
-      core.times_from_counts(counts:astype("float64"), core.time_unit(candidate.units, calendar)):view("int64"), times:view("int64")))
+    return done
+      and (
+        stored ~= "float32"
+        or candidate._FillValue
+        or candidate.missing_value
+        or ts.array_equal(
+          core.times_from_counts(counts:astype("float64"), core.time_unit(candidate.units, calendar)):view("int64"),
+          times:view("int64")
+        )
+      )
   end
   if encoding.units and (not times or exact(encoding)) then
     return encoding
@@ -101,7 +136,8 @@ end
 
 local function plan_times(spec, plan, target)
   local calendar = spec.array.calendar
-  local own = spec.encoding.dtype == "datetime" and {} or spec.encoding
+  local own = spec.encoding.dtype == "datetime" and {} or attributes.copy(spec.encoding)
+  own.dtype = target.narrows and target.narrows[own.dtype or "int64"] or own.dtype
   local encoding = target.exists and spec.encoding or choose_units(spec, own, calendar, not target.narrows)
   plan.dtype, plan.encoding = encoding.dtype or "int64", encoding
   plan.convert = plan.dtype ~= "datetime" and time_packer(encoding, plan.dtype, calendar) or nil
@@ -117,8 +153,10 @@ local function longest(strings)
 end
 
 local function plan_characters(spec, plan, target)
-  local width = target.exists and spec.encoding.char_width or math.max(spec.encoding.char_width or 1, longest(spec.array))
-  plan.dtype, plan.characters, plan.attrs._Encoding = "uint8", width, spec.encoding._Encoding or spec.encoding.char_width == nil and "utf-8" or nil
+  local width = target.exists and spec.encoding.char_width
+    or math.max(spec.encoding.char_width or 1, longest(spec.array))
+  plan.dtype, plan.characters, plan.attrs._Encoding =
+    "uint8", width, spec.encoding._Encoding or spec.encoding.char_width == nil and "utf-8" or nil
   plan.char_dim = width == spec.encoding.char_width and spec.encoding.char_dim_name or "string" .. width
   function plan.convert(x)
     return core.strings_padded(x, false, width)
@@ -147,7 +185,9 @@ end
 -- CF's way of naming values, which every format can hold.
 local function name_values(spec, plan)
   local names, numbers = require("tshell.text").sorted_keys(spec.encoding.enum), {}
-  table.sort(names, function(a, b) return spec.encoding.enum[a] < spec.encoding.enum[b] end)
+  table.sort(names, function(a, b)
+    return spec.encoding.enum[a] < spec.encoding.enum[b]
+  end)
   for i, name in ipairs(names) do
     numbers[i], names[i] = spec.encoding.enum[name], name:gsub("%s", "_")
   end
@@ -175,7 +215,9 @@ function M.plan(spec, target)
     plan.convert = packer({}, plan.dtype)
   else
     plan.dtype = target.narrows and target.narrows[plan.dtype] or plan.dtype
-    local packs = encoding.scale_factor or encoding.add_offset or first_fill(encoding) == first_fill(encoding) and first_fill(encoding)
+    local packs = encoding.scale_factor
+      or encoding.add_offset
+      or first_fill(encoding) == first_fill(encoding) and first_fill(encoding)
     plan.convert = (packs or plan.dtype ~= dtype) and packer(encoding, plan.dtype) or nil
   end
   if encoding.enum and is_number(plan.dtype) then

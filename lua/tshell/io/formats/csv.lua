@@ -59,7 +59,10 @@ local function read_text(file, encoding)
   content = (encoding or is_utf16(content)) and core.recode(content, encoding or "UTF-16") or content
   local valid, at = utf8.len(content)
   if not valid then
-    refuse('line %d is not UTF-8: give the encoding, as in {encoding = "cp1252"}', select(2, content:sub(1, at):gsub("\n", "")) + 1)
+    refuse(
+      'line %d is not UTF-8: give the encoding, as in {encoding = "cp1252"}',
+      select(2, content:sub(1, at):gsub("\n", "")) + 1
+    )
   end
   return content:sub(content:find("^\239\187\191") and 4 or 1, content:find("\26$") and -2 or -1)
 end
@@ -89,7 +92,8 @@ local function count_titles(cells, widths)
     filled = math.max(filled, row[1]:find("^#") and 0 or count_filled(row))
   end
   for i, row in ipairs(rows) do
-    local lone = filled > 1 and count_filled(row) == 1 and row[1] ~= "" or filled > 4 and count_filled(row) <= 2 and widths[i - 1] < width
+    local lone = filled > 1 and count_filled(row) == 1 and row[1] ~= ""
+      or filled > 4 and count_filled(row) <= 2 and widths[i - 1] < width
     if not (lone or row[1]:find("^#") and widths[i - 1] ~= width) or i == #rows then
       break
     end
@@ -102,7 +106,8 @@ local function column_names(header, count)
   local names, taken = {}, {}
   for i = 1, count do
     local wanted = header and header[i] ~= "" and header[i] or "column_" .. i - 1
-    names[i], taken[wanted] = taken[wanted] and ("%s.%d"):format(wanted, taken[wanted]) or wanted, (taken[wanted] or 0) + 1
+    names[i], taken[wanted] =
+      taken[wanted] and ("%s.%d"):format(wanted, taken[wanted]) or wanted, (taken[wanted] or 0) + 1
   end
   return names
 end
@@ -129,10 +134,15 @@ local function settle(all, columns, delimiter, lines)
   end
   for i, found in ipairs(all) do
     local doubt = #found == 2 and found[1].marked + found[2].marked > 0
-    local mark = shown["."] ~= shown[","] and (shown["."] and "." or ",") or doubt and found[1].grouped == 0 and delimiter ~= ";" and "."
+    local mark = shown["."] ~= shown[","] and (shown["."] and "." or ",")
+      or doubt and found[1].grouped == 0 and delimiter ~= ";" and "."
     if doubt and not mark then
       local row = found[1].values:not_equal(found[2].values):logical_and(found[1].values:isfinite()):argmax()
-      refuse("line %d: '%s' may have decimals or thousands: give {decimal = \".\"} or {decimal = \",\"}", lines[row], columns[i][row])
+      refuse(
+        'line %d: \'%s\' may have decimals or thousands: give {decimal = "."} or {decimal = ","}',
+        lines[row],
+        columns[i][row]
+      )
     end
     all[i] = found[doubt and mark == "," and 2 or 1] or false
   end
@@ -156,7 +166,16 @@ local function convert(file, columns, names, lines, delimiter, decimal)
   for i, found in ipairs(settle(all, columns, delimiter, lines)) do
     if not found and nearest[i].numbers > nearest[i].others then
       local row = nearest[i].first_other
-      core.notice(text.printable(("%s: line %d: '%s' is no number, so the column '%s' is text"):format(file.name, lines[row], columns[i][row], names[i])))
+      core.notice(
+        text.printable(
+          ("%s: line %d: '%s' is no number, so the column '%s' is text"):format(
+            file.name,
+            lines[row],
+            columns[i][row],
+            names[i]
+          )
+        )
+      )
     end
     columns[i] = found and found.values or as_text_or_other(columns[i])
   end
@@ -168,16 +187,26 @@ local function check_widths(file, cells, lines, widths, count)
   if extra and extra:any() then
     refuse("line %d has %d cells, and the header has %d", lines[extra:argmax()], widths[extra:argmax()], count)
   elseif widths.size > 0 and widths:min() < count then
-    core.notice(("%s: line %d has %d of %d cells, and the rest are missing"):format(file.name, lines[widths:argmin()], widths:min(), count))
+    core.notice(
+      ("%s: line %d has %d of %d cells, and the rest are missing"):format(
+        file.name,
+        lines[widths:argmin()],
+        widths:min(),
+        count
+      )
+    )
   end
 end
 
 -- Gives the delimiter, the header or nil, the rows before the data, and what is above the header.
 local function find_table(content, options)
   local declared = content:match('^"?sep=(.)"?[\r\n]')
-  local delimiter, skip = options.delimiter or declared or guess_delimiter(content) or ",", options.skip or declared and 1 or 0
+  local delimiter, skip =
+    options.delimiter or declared or guess_delimiter(content) or ",", options.skip or declared and 1 or 0
   local cells, lines, widths = core.csv_read(content, delimiter, skip, ROWS_TO_LOOK_AT)
-  local titles = cells.shape[0] == 0 and refuse("the table has no rows") or options.skip and 0 or count_titles(cells, widths)
+  local titles = cells.shape[0] == 0 and refuse("the table has no rows")
+    or options.skip and 0
+    or count_titles(cells, widths)
   local first = cells[{ titles, ":" .. widths[titles] }]
   local has_header = options.header or options.header == nil and not is_numeric(first)
   if titles > 0 and not has_header and options.header == nil and not cells[{ 0, 0 }]:find("^#") then
@@ -208,7 +237,8 @@ function M.open(file, options)
   local count, names, columns, members, last = header and #header or cells.shape[1], {}, {}, {}, 0
   local wanted = column_names(header, count)
   for i = 1, count do
-    local column = i <= cells.shape[1] and core.copy(cells[{ ":", i - 1 }]) or array.blank({ dtype = "string" }, { cells.shape[0] })
+    local column = i <= cells.shape[1] and core.copy(cells[{ ":", i - 1 }])
+      or array.blank({ dtype = "string" }, { cells.shape[0] })
     if not header or header[i] ~= "" or column:not_equal(""):any() then
       names[#names + 1], columns[#columns + 1], last = wanted[i], column, i
     end

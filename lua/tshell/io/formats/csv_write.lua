@@ -17,14 +17,18 @@ M.SAVE_OPTIONS = { "delimiter", "raw" }
 ---@return table
 function M.target(_, name, options)
   local delimiter = options.delimiter or name:lower():find("%.tsv$") and "\t" or ","
-  return delimiter:find('^[^%w"\r\n.+-]$') and { mark = delimiter, name = name } or refuse("the delimiter must be one character of punctuation")
+  return delimiter:find('^[^%w"\r\n.+-]$') and { mark = delimiter, name = name }
+    or refuse("the delimiter must be one character of punctuation")
 end
 
 local function text_cell(cell, job)
   if not job.raw and cell:find("^[=+@\t\r-]") and not tonumber(cell) then
     cell, job.guarded = "'" .. cell, (job.guarded or 0) + 1
   end
-  local plain = not cell:find('[,;|"\t\r\n]') and not cell:find(job.mark, 1, true) and not cell:find("^[ #]") and not cell:find(" $")
+  local plain = not cell:find('[,;|"\t\r\n]')
+    and not cell:find(job.mark, 1, true)
+    and not cell:find("^[ #]")
+    and not cell:find(" $")
   return plain and cell or '"' .. cell:gsub('"', '""') .. '"'
 end
 
@@ -60,7 +64,8 @@ end
 local function spread(stored, slab)
   local own, shape, order = array.slab(stored.shape), array.slab(slab.count).step, {}
   for axis, place in ipairs(stored.axes) do
-    own.start[axis], own.count[axis], shape[place], order[axis] = slab.start[place], slab.count[place], slab.count[place], axis - 1
+    own.start[axis], own.count[axis], shape[place], order[axis] =
+      slab.start[place], slab.count[place], slab.count[place], axis - 1
   end
   table.sort(order, function(a, b)
     return stored.axes[a + 1] < stored.axes[b + 1]
@@ -110,10 +115,15 @@ function M.write(path, top, options, target)
   local columns, job = plan.variables(top), { mark = target.mark, raw = options.raw }
   local matrix = #columns == 1 and top.chosen and columns[1].dims[2] == "dim_1" and #columns[1].dims == 2
   require("tshell.io.output").write(path, function(put)
-    (matrix and write_matrix or write_columns)(put, matrix and columns[1] or #columns > 0 and columns or refuse("there is nothing to save"), job)
+    (matrix and write_matrix or write_columns)(
+      put,
+      matrix and columns[1] or #columns > 0 and columns or refuse("there is nothing to save"),
+      job
+    )
   end)
   if job.guarded then
-    local message = "%s: %s that a spreadsheet would take for a formula got an apostrophe in front; {raw = true} keeps text as it is"
+    local message =
+      "%s: %s that a spreadsheet would take for a formula got an apostrophe in front; {raw = true} keeps text as it is"
     core.notice(message:format(target.name, require("tshell.text").count(job.guarded, "cell")))
   end
 end

@@ -11,9 +11,16 @@ M.PLACEHOLDER, M.NOT_A_COORDINATE = "This is a netCDF dimension but not a netCDF
 
 -- How HDF5's dimension scales and netCDF keep their books.
 local HIDDEN = {
-  DIMENSION_LIST = true, DIMENSION_LABELS = true, REFERENCE_LIST = true, _NCProperties = true, _nc3_strict = true,
-  _Netcdf4Coordinates = true, _Netcdf4Dimid = true,
+  DIMENSION_LIST = true,
+  DIMENSION_LABELS = true,
+  REFERENCE_LIST = true,
+  _NCProperties = true,
+  _nc3_strict = true,
+  _Netcdf4Coordinates = true,
+  _Netcdf4Dimid = true,
 }
+
+local MEMBERS_TO_LOOK_AT = 256
 
 local function handle(file)
   return file:hold("hdf5", function()
@@ -68,7 +75,8 @@ end
 
 local function stored_names(group)
   if not group.stored then
-    group.stored, group.has = core.h5_list(handle(group.file), group.path == "" and "/" or group.path, nil, "members"), {}
+    group.stored, group.has =
+      core.h5_list(handle(group.file), group.path == "" and "/" or group.path, nil, "members"), {}
     for _, name in ipairs(group.stored) do
       group.has[name] = true
     end
@@ -96,10 +104,12 @@ end
 
 local function dims_of(group, facts)
   local dims, hidden = array.copy(facts.axes), facts.hidden
+  local numbers, labels = as_list(hidden.is_scale and hidden._Netcdf4Coordinates), as_list(hidden.DIMENSION_LABELS)
   for axis, dim in ipairs(dims) do
-    local label = as_list(hidden.DIMENSION_LABELS)[axis]
-    dims[axis] = dim ~= "" and dim or hidden.is_scale and hidden._Netcdf4Coordinates and dimension_numbered(group, as_list(hidden._Netcdf4Coordinates)[axis])
-      or type(label) == "string" and label or ""
+    if dim == "" then
+      local label = type(labels[axis]) == "string" and labels[axis] or ""
+      dims[axis] = numbers[axis] and dimension_numbered(group, numbers[axis]) or label
+    end
   end
   return dims
 end
@@ -114,7 +124,10 @@ local function unlimited_length(group, dim)
       end
     end)
   end
-  return math.max(group.lengths[dim] or 0, not select(2, stored_names(group))[dim] and group.parent and unlimited_length(group.parent, dim) or 0)
+  return math.max(
+    group.lengths[dim] or 0,
+    not select(2, stored_names(group))[dim] and group.parent and unlimited_length(group.parent, dim) or 0
+  )
 end
 
 local function encoding_of(facts, dims)
@@ -140,8 +153,12 @@ end
 
 local function elements_node(file, path, field, facts)
   local rank, form = #facts.shape, facts.form
-  local node = { shape = table.move(facts.inner, 1, #facts.inner, rank + 1, array.copy(facts.shape)), characters = form == "characters" }
-  node.dtype, node.note = form ~= "ragged" and facts.dtype or nil, not facts.dtype and form ~= "records" and facts.note or nil
+  local node = {
+    shape = table.move(facts.inner, 1, #facts.inner, rank + 1, array.copy(facts.shape)),
+    characters = form == "characters",
+  }
+  node.dtype, node.note =
+    form ~= "ragged" and facts.dtype or nil, not facts.dtype and form ~= "records" and facts.note or nil
   function node.read(slab)
     local outer, rest = slab, array.slab(slab.count)
     for axis = #node.shape, rank + 1, -1 do
@@ -163,8 +180,16 @@ local function elements_node(file, path, field, facts)
 end
 
 local DEFAULT_FILLS = {
-  int8 = -127, uint8 = 255, int16 = -32767, uint16 = 65535, int32 = -2147483647, uint32 = 4294967295,
-  int64 = -9223372036854775806, uint64 = -2, float32 = 9.969209968386869e36, float64 = 9.969209968386869e36,
+  int8 = -127,
+  uint8 = 255,
+  int16 = -32767,
+  uint16 = 65535,
+  int32 = -2147483647,
+  uint32 = 4294967295,
+  int64 = -9223372036854775806,
+  uint64 = -2,
+  float32 = 9.969209968386869e36,
+  float64 = 9.969209968386869e36,
 }
 
 -- netCDF gives fill values where a variable is shorter than its dimension.
@@ -172,8 +197,10 @@ local function lengthen(node, axis, length, fill)
   local shape = array.copy(node.shape)
   shape[axis] = length - shape[axis]
   local value = not node.characters and (type(fill) == "number" and fill or DEFAULT_FILLS[node.dtype])
-  value = value and core.cast(core.tensor(value, math.type(value) == "float" and "float64" or "int64", "cpu"), node.dtype)
-  local longer = array.concat({ { shape = node.shape, dtype = node.dtype, read = node.read }, array.filled(value or array.blank(node, {}), shape) }, axis)
+  value = value
+    and core.cast(core.tensor(value, math.type(value) == "float" and "float64" or "int64", "cpu"), node.dtype)
+  local written = { shape = node.shape, dtype = node.dtype, read = node.read }
+  local longer = array.concat({ written, array.filled(value or array.blank(node, {}), shape) }, axis)
   node.shape, node.read = longer.shape, longer.read
 end
 
@@ -207,7 +234,9 @@ local function group_node(file, path, parent, is_netcdf, identity)
   function node.names()
     local names = {}
     for _, name in ipairs((stored_names(group))) do
-      names[#names + 1] = not is_hidden(group, name) and (is_netcdf and name:gsub("^" .. M.NOT_A_COORDINATE, "") or name) or nil
+      names[#names + 1] = not is_hidden(group, name)
+          and (is_netcdf and name:gsub("^" .. M.NOT_A_COORDINATE, "") or name)
+        or nil
     end
     return names
   end
@@ -218,7 +247,13 @@ local function group_node(file, path, parent, is_netcdf, identity)
     if facts and facts.kind == "group" then
       return group_node(file, facts.path, group, is_netcdf, facts.identity)
     end
-    return facts and (facts.kind == "array" and array_node(group, facts) or { shape = {}, note = facts.note, is_type = facts.kind == "type" }) or nil
+    return facts
+        and (facts.kind == "array" and array_node(group, facts) or {
+          shape = {},
+          note = facts.note,
+          is_type = facts.kind == "type",
+        })
+      or nil
   end
   function node.attrs()
     return (read_attributes(file, path == "" and "/" or path))
@@ -226,22 +261,30 @@ local function group_node(file, path, parent, is_netcdf, identity)
   function node.dims()
     local dims = {}
     each_array(is_netcdf and group or { stored = {} }, function(facts)
-      dims[facts.name] = facts.hidden.is_scale and #facts.shape > 0 and math.max(facts.shape[1], unlimited_length(group, facts.name)) or nil
+      dims[facts.name] = facts.hidden.is_scale
+          and #facts.shape > 0
+          and math.max(facts.shape[1], unlimited_length(group, facts.name))
+        or nil
     end)
     return dims
   end
   return node
 end
 
--- Files from before netCDF 4.4 have no mark but their dimensions.
+-- Files from before netCDF 4.4 have no mark but their dimensions, and the oldest only their names.
 local function has_netcdf_marks(file)
-  local _, hidden = read_attributes(file, "/")
-  local root, found = { file = file, path = "", facts = {} }, hidden._NCProperties or hidden._nc3_strict
-  for i, name in ipairs(found and {} or stored_names(root)) do
-    local facts = not found and i <= 256 and sound_facts(root, name)
-    found = found or facts and facts.hidden and (facts.hidden._Netcdf4Dimid or is_placeholder(facts.hidden))
+  local _, marks = read_attributes(file, "/")
+  if marks._NCProperties or marks._nc3_strict then
+    return true
   end
-  return found and true or false
+  local root, named_so = { file = file, path = "", facts = {} }, file.name:find("%.nc4?$")
+  for i, name in ipairs((stored_names(root))) do
+    local hidden = (i <= MEMBERS_TO_LOOK_AT and sound_facts(root, name) or {}).hidden or {}
+    if hidden._Netcdf4Dimid or is_placeholder(hidden) or named_so and hidden.is_scale then
+      return true
+    end
+  end
+  return false
 end
 
 --- With `engine = "hdf5"`, a netCDF file shows the members that HDF5 has.

@@ -67,13 +67,25 @@ end
 
 local function add_variable(file, stored, group, target)
   if target.netcdf and (is_foreign_to_netcdf(stored.dtype) or stored.name:find("/")) then
-    refuse(stored.name:find("/") and "a name in netCDF cannot hold a slash" or "netCDF has no %s: convert it with :astype first", stored.dtype)
+    refuse(
+      stored.name:find("/") and "a name in netCDF cannot hold a slash"
+        or "netCDF has no %s: convert it with :astype first",
+      stored.dtype
+    )
   end
   local level = deflate_level(stored)
-  stored.place = group.lengths[stored.name] and not is_coordinate(stored) and group.path .. "/" .. hdf5.NOT_A_COORDINATE .. stored.name or stored.path
+  stored.place = group.lengths[stored.name]
+      and not is_coordinate(stored)
+      and group.path .. "/" .. hdf5.NOT_A_COORDINATE .. stored.name
+    or stored.path
   core.h5_add_array(file, stored.place, {
-    dtype = stored.dtype, form = stored.characters and "characters" or "plain", shape = stored.shape, chunks = stored.chunks,
-    unlimited = stored.unlimited, level = level, shuffled = level > 0 and stored.shuffle and 1 or 0,
+    dtype = stored.dtype,
+    form = stored.characters and "characters" or "plain",
+    shape = stored.shape,
+    chunks = stored.chunks,
+    unlimited = stored.unlimited,
+    level = level,
+    shuffled = level > 0 and stored.shuffle and 1 or 0,
   }, stored.fill)
   if is_coordinate(stored) then
     core.h5_make_scale(file, stored.place, stored.name)
@@ -83,7 +95,11 @@ end
 
 local function add_placeholder(file, group, dim)
   local path = group.path .. "/" .. dim.name
-  core.h5_add_array(file, path, { dtype = "float32", shape = { dim.length }, chunks = dim.unlimited and { 1024 }, unlimited = dim.unlimited and 1 })
+  core.h5_add_array(
+    file,
+    path,
+    { dtype = "float32", shape = { dim.length }, chunks = dim.unlimited and { 1024 }, unlimited = dim.unlimited and 1 }
+  )
   core.h5_make_scale(file, path, ("%s%10d"):format(hdf5.PLACEHOLDER, dim.length))
 end
 
@@ -146,7 +162,9 @@ local function grow_placeholder(file, change, dim)
     folder = folder:gsub("/[^/]*$", "")
     local found, name = pcall(core.h5_attribute, file, folder .. "/" .. dim, "NAME")
     if found then
-      return name.dtype == "string" and name:item():find(hdf5.PLACEHOLDER, 1, true) and core.h5_resize(file, folder .. "/" .. dim, { length })
+      return name.dtype == "string"
+        and name:item():find(hdf5.PLACEHOLDER, 1, true)
+        and core.h5_resize(file, folder .. "/" .. dim, { length })
     end
   end
 end
@@ -174,7 +192,7 @@ end
 function M.change(path, changes, dim, existing)
   for _, change in ipairs(changes) do
     if dim and not change.can_grow then
-      refuse("%s: it cannot grow, since it was not saved with unlimited = \"%s\"", change.old.path, dim)
+      refuse('%s: it cannot grow, since it was not saved with unlimited = "%s"', change.old.path, dim)
     end
   end
   require("tshell.io.dataset").close(existing)

@@ -19,7 +19,9 @@ end
 -- Floats run from 0 to 1.
 local function as_bytes(x)
   if x.size > 0 and not (x:min() >= 0 and x:max() <= (x.dtype:find("int") and 255 or 1)) then
-    require("tshell.io.source").refuse("a picture's floats run from 0 to 1, and its integers to 255: scale or clip it first")
+    require("tshell.io.source").refuse(
+      "a picture's floats run from 0 to 1, and its integers to 255: scale or clip it first"
+    )
   end
   return (x.dtype:find("int") and x or (x:astype("float32") * 255):rint()):astype("uint8")
 end
@@ -28,7 +30,8 @@ end
 ---@param top table
 function M.write(path, top)
   local x = array.whole(require("tshell.io.plan").only(top, "a PNG file"))
-  x = (x.dtype == "uint8" or x.dtype == "uint16" or x.ndim < 2) and x or as_bytes(x.dtype == "bool" and x:astype("float32") or x)
+  x = (x.dtype == "uint8" or x.dtype == "uint16" or x.ndim < 2) and x
+    or as_bytes(x.dtype == "bool" and x:astype("float32") or x)
   require("tshell.io.output").write(path, function(_, file)
     core.png_write(file, x.ndim == 2 and core.expand_dims(x, { 2 }) or x)
   end)

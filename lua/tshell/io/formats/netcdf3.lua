@@ -58,8 +58,12 @@ function Header:attributes()
     local type, is_text = self:type()
     local count = self:number()
     local bytes = self:padded(count * type.width)
-    attributes.store(attrs, name, is_text and core.tensor((bytes:gsub("%z+$", "")), "string", "cpu")
-      or elements.decode(core.reshape(core.from_string(bytes), { count, type.width }), type))
+    attributes.store(
+      attrs,
+      name,
+      is_text and core.tensor((bytes:gsub("%z+$", "")), "string", "cpu")
+        or elements.decode(core.reshape(core.from_string(bytes), { count, type.width }), type)
+    )
   end)
   return attrs
 end
@@ -98,7 +102,10 @@ function M.read_header(file)
   layout.records = header:number()
   header:each(M.DIMENSIONS, function(name)
     local length = header:number()
-    table.insert(layout.dims, { name = name, length = length == 0 and layout.records or length, unlimited = length == 0 })
+    table.insert(
+      layout.dims,
+      { name = name, length = length == 0 and layout.records or length, unlimited = length == 0 }
+    )
   end)
   layout.attrs = header:attributes()
   header:each(M.VARIABLES, function(name)
@@ -113,11 +120,15 @@ end
 local function node_of(file, v, layout)
   v.first_stride = v.by_records and layout.record_size or nil
   local rows = v.shape[1] or 1
-  elements.require_size(file:size(), rows > 0 and v.offset + (rows - 1.0) * (v.first_stride or v.row_size) + v.row_size or 0)
+  elements.require_size(
+    file:size(),
+    rows > 0 and v.offset + (rows - 1.0) * (v.first_stride or v.row_size) + v.row_size or 0
+  )
   local node = elements.node(v.type, v.shape, function(slab)
     return elements.gather(file:blob(), v, slab)
   end)
-  node.characters, node.default_fill, node.encoding = v.characters, true, { unlimited = v.by_records and { v.dims[1] } or nil }
+  node.characters, node.default_fill, node.encoding =
+    v.characters, true, { unlimited = v.by_records and { v.dims[1] } or nil }
   function node.dims()
     return { table.unpack(v.dims) }
   end

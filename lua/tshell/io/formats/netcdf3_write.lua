@@ -10,7 +10,8 @@ local text = require("tshell.text")
 local M = {}
 
 local NUMBERS = { int8 = 1, int16 = 3, int32 = 4, float32 = 5, float64 = 6 }
-local NARROWS = { int64 = "int32", uint8 = "int16", uint16 = "int32", uint32 = "int32", uint64 = "int32", float16 = "float32" }
+local NARROWS =
+  { int64 = "int32", uint8 = "int16", uint16 = "int32", uint32 = "int32", uint64 = "int32", float16 = "float32" }
 
 M.SAVE_OPTIONS = { "unlimited", "encoding", "append", "region" }
 
@@ -37,7 +38,8 @@ local function attribute_list(attrs)
     local x = require("tshell.io.formats.hdf5_write").attribute_tensor(attrs, name, true)
     x = require("tshell.io.cf.encode").cast(x, NARROWS[x.dtype] or x.dtype)
     local number = x.dtype == "string" and x.size == 1 and netcdf3.TEXT or type_number(x.dtype)
-    local value = number == netcdf3.TEXT and counted(x:item()) or counted(core.to_string(elements.encode(x, elements.parse(netcdf3.TYPES[number]))), x.size)
+    local value = number == netcdf3.TEXT and counted(x:item())
+      or counted(core.to_string(elements.encode(x, elements.parse(netcdf3.TYPES[number]))), x.size)
     entries[i] = counted(name) .. string.pack(">I4", number) .. value
   end
   return list(netcdf3.ATTRIBUTES, entries)
@@ -45,14 +47,31 @@ end
 
 -- Its entry in the header, but for its place; and what netcdf3.read_header gives of it.
 local function describe(stored, numbers, growing)
-  local number, entry = stored.characters and netcdf3.TEXT or type_number(stored.dtype), counted(stored.name) .. string.pack(">I4", #stored.dims)
-  local v = { type = elements.parse(netcdf3.TYPES[number]), shape = stored.shape, by_records = growing and stored.dims[1] == growing.name }
+  local number, entry =
+    stored.characters and netcdf3.TEXT or type_number(stored.dtype),
+    counted(stored.name) .. string.pack(">I4", #stored.dims)
+  local v = {
+    type = elements.parse(netcdf3.TYPES[number]),
+    shape = stored.shape,
+    by_records = growing and stored.dims[1] == growing.name,
+  }
   for axis, dim in ipairs(stored.dims) do
-    entry = entry .. string.pack(">I4", axis > 1 and growing and dim == growing.name and refuse("the unlimited dimension must be the first") or numbers[dim])
+    entry = entry
+      .. string.pack(
+        ">I4",
+        axis > 1 and growing and dim == growing.name and refuse("the unlimited dimension must be the first")
+          or numbers[dim]
+      )
   end
   v.row_size = elements.bytes(v.type, { table.unpack(v.shape, 2) })
   v.size = v.by_records and v.row_size or elements.bytes(v.type, v.shape)
-  v.entry = entry .. attribute_list(stored.attrs) .. string.pack(">I4I4", number, v.size < 0xfffffffc and v.size + -v.size % 4 or refuse("it is over 4 GB: save as netCDF-4"))
+  v.entry = entry
+    .. attribute_list(stored.attrs)
+    .. string.pack(
+      ">I4I4",
+      number,
+      v.size < 0xfffffffc and v.size + -v.size % 4 or refuse("it is over 4 GB: save as netCDF-4")
+    )
   return v
 end
 
@@ -121,7 +140,8 @@ function M.write(path, top)
     first_record = at
     for i, v in ipairs(all) do
       if (v.by_records or false) == by_records then
-        v.offset, v.first_stride, entries[i] = at, by_records and netcdf3.record_size(sizes), v.entry .. string.pack(">i8", at)
+        v.offset, v.first_stride, entries[i] =
+          at, by_records and netcdf3.record_size(sizes), v.entry .. string.pack(">i8", at)
         at = at + v.size + -v.size % 4
       end
     end
@@ -147,7 +167,8 @@ function M.change(path, changes, dim)
     first_record = v.by_records and math.min(first_record, v.offset) or first_record
   end
   for _, change in ipairs(dim and changes or {}) do
-    change.can_grow = change.can_grow or refuse('%s: it cannot grow, since it was not saved with unlimited = "%s"', change.old.path, dim)
+    change.can_grow = change.can_grow
+      or refuse('%s: it cannot grow, since it was not saved with unlimited = "%s"', change.old.path, dim)
   end
   local file <close> = checked(io.open(path, "r+b"))
   for _, change in ipairs(changes) do

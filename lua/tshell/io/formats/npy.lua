@@ -41,7 +41,12 @@ local function read_header(blob)
   if type(header) ~= "table" or type(header.fortran_order) ~= "boolean" then
     refuse("its header is damaged")
   end
-  return { type = elements.parse(header.descr), shape = elements.check_shape(header.shape, "shape"), offset = offset - 1 + size }, header.fortran_order
+  return {
+    type = elements.parse(header.descr),
+    shape = elements.check_shape(header.shape, "shape"),
+    offset = offset - 1 + size,
+  },
+    header.fortran_order
 end
 
 local function reversed(list)
@@ -66,7 +71,8 @@ function M.node(blob, blob_for)
   place.shape = fortran and reversed(shape) or shape
   return elements.node(place.type, shape, function(slab)
     local whole = array.size(slab.count) == array.size(shape)
-    local stored = fortran and { start = reversed(slab.start), count = reversed(slab.count), step = reversed(slab.step) }
+    local stored = fortran
+      and { start = reversed(slab.start), count = reversed(slab.count), step = reversed(slab.step) }
     local x = elements.gather(blob_for(whole), place, stored or slab)
     return fortran and core.transpose(x, order) or x
   end)
@@ -95,7 +101,9 @@ local function code_of(stored)
   if stored.dtype == "datetime" and stored.calendar ~= "standard" and stored.calendar ~= "proleptic_gregorian" then
     refuse("NumPy has no %s calendar: save as netCDF, Zarr or HDF5", stored.calendar)
   end
-  return stored.dtype == "string" and string_code(stored) or stored.dtype == "datetime" and "<M8[us]" or elements.code_for(stored.dtype)
+  return stored.dtype == "string" and string_code(stored)
+    or stored.dtype == "datetime" and "<M8[us]"
+    or elements.code_for(stored.dtype)
     or refuse("NumPy's format has no %s: convert it with :astype first", stored.dtype)
 end
 
@@ -104,7 +112,8 @@ end
 ---@param stored table
 function M.write_array(path, stored)
   local code, shape = code_of(stored), table.concat(stored.shape, ", ") .. (#stored.shape == 1 and "," or "")
-  local header, type = ("{'descr': '%s', 'fortran_order': False, 'shape': (%s), }"):format(code, shape), elements.parse(code)
+  local header, type =
+    ("{'descr': '%s', 'fortran_order': False, 'shape': (%s), }"):format(code, shape), elements.parse(code)
   require("tshell.io.output").write(path, function(put)
     put(MAGIC .. "\1\0" .. string.pack("<s2", header .. (" "):rep(-(#header + 11) % ALIGNMENT) .. "\n"))
     require("tshell.io.plan").each_run(stored, function(x)

@@ -8,16 +8,17 @@ local M = {}
 -- A compressed member can only be read from its start, so the last one that was sliced is kept.
 local function member_node(file, name)
   local blob <close>, compressed = file:member(name)
-  return blob and npy.node(blob, function(whole)
-    if file.kept_name ~= name or not file.held.kept then
-      file:release("kept")
-      file.kept_name = name
-    end
-    return file:hold("kept", function()
-      local member = file:member(name)
-      return compressed and not whole and core.blob_in_memory(member) or member
+  return blob
+    and npy.node(blob, function(whole)
+      if file.kept_name ~= name or not file.held.kept then
+        file:release("kept")
+        file.kept_name = name
+      end
+      return file:hold("kept", function()
+        local member = file:member(name)
+        return compressed and not whole and core.blob_in_memory(member) or member
+      end)
     end)
-  end)
 end
 
 ---@param file table
@@ -29,12 +30,20 @@ function M.open(file)
   end
   local listing = #names == 0 and #all > 0 and table.concat(all, "\n")
   if listing then
-    refuse("the file is %s", listing:find("data%.pkl") and "a PyTorch checkpoint: export the model to ONNX, or its weights to safetensors"
-      or listing:find("xl/workbook") and "an Excel workbook: save it as CSV" or "a zip archive without NumPy arrays")
+    refuse(
+      "the file is %s",
+      listing:find("data%.pkl") and "a PyTorch checkpoint: export the model to ONNX, or its weights to safetensors"
+        or listing:find("xl/workbook") and "an Excel workbook: save it as CSV"
+        or "a zip archive without NumPy arrays"
+    )
   end
   return {
-    names = function() return names end,
-    member = function(name) return member_node(file, name .. ".npy") end,
+    names = function()
+      return names
+    end,
+    member = function(name)
+      return member_node(file, name .. ".npy")
+    end,
   }
 end
 

@@ -10,17 +10,37 @@ local M = {}
 local MOST_HEADER = 100 * 1000 * 1000
 
 local DTYPES = {
-  BOOL = "bool", U8 = "uint8", I8 = "int8", U16 = "uint16", I16 = "int16", U32 = "uint32", I32 = "int32", U64 = "uint64",
-  I64 = "int64", F16 = "float16", BF16 = "bfloat16", F32 = "float32", F64 = "float64", C64 = "complex64",
-  F8_E4M3 = "float8_e4m3fn", F8_E5M2 = "float8_e5m2", F8_E8M0 = "float8_e8m0fnu", F8_E4M3FNUZ = "float8_e4m3fnuz",
+  BOOL = "bool",
+  U8 = "uint8",
+  I8 = "int8",
+  U16 = "uint16",
+  I16 = "int16",
+  U32 = "uint32",
+  I32 = "int32",
+  U64 = "uint64",
+  I64 = "int64",
+  F16 = "float16",
+  BF16 = "bfloat16",
+  F32 = "float32",
+  F64 = "float64",
+  C64 = "complex64",
+  F8_E4M3 = "float8_e4m3fn",
+  F8_E5M2 = "float8_e5m2",
+  F8_E8M0 = "float8_e8m0fnu",
+  F8_E4M3FNUZ = "float8_e4m3fnuz",
   F8_E5M2FNUZ = "float8_e5m2fnuz",
 }
 
 local function node_of(file, entry, start)
-  local span = elements.check_shape(json.is_object(entry) and entry.data_offsets and { entry.data_offsets[1] } , "place")
+  local span = elements.check_shape(json.is_object(entry) and entry.data_offsets and { entry.data_offsets[1] }, "place")
   local dtype, shape = DTYPES[entry.dtype], elements.check_shape(entry.shape, "shape")
-  local type = dtype and { dtype = dtype, width = array.width(dtype) } or { width = 1, note = "elements of type " .. tostring(entry.dtype) }
-  if not span[1] or math.type(entry.data_offsets[2]) ~= "integer" or dtype and entry.data_offsets[2] - span[1] ~= elements.bytes(type, shape) then
+  local type = dtype and { dtype = dtype, width = array.width(dtype) }
+    or { width = 1, note = "elements of type " .. tostring(entry.dtype) }
+  if
+    not span[1]
+    or math.type(entry.data_offsets[2]) ~= "integer"
+    or dtype and entry.data_offsets[2] - span[1] ~= elements.bytes(type, shape)
+  then
     refuse("its header is damaged: an array's place does not fit its shape")
   end
   elements.require_size(file:size(), start + entry.data_offsets[2])
@@ -42,7 +62,11 @@ function M.open(file)
   for name, entry in pairs(header) do
     members[name] = node_of(file, entry, 8 + size)
   end
-  return require("tshell.io.node").listed(text.sorted_keys(members), members, json.is_object(metadata) and metadata or nil)
+  return require("tshell.io.node").listed(
+    text.sorted_keys(members),
+    members,
+    json.is_object(metadata) and metadata or nil
+  )
 end
 
 ---@return table
@@ -71,7 +95,8 @@ function M.write(path, top)
   end)
   for _, stored in ipairs(all) do
     local past = at + array.size(stored.shape) * array.width(stored.dtype)
-    header[stored.path:sub(2)], at = { dtype = code_of(stored), shape = json.list(stored.shape), data_offsets = { at, past } }, past
+    header[stored.path:sub(2)], at =
+      { dtype = code_of(stored), shape = json.list(stored.shape), data_offsets = { at, past } }, past
   end
   for name, value in pairs(top.attrs) do
     header.__metadata__[name] = type(value) == "string" and value or json.encode(value)

@@ -34,7 +34,8 @@ M.SAVE_OPTIONS = { "sample_rate" }
 ---@return table
 function M.target(engine, _, options)
   local rate = math.tointeger(options.sample_rate)
-  return rate and rate > 0 and rate < 1 << 31 and { rate = rate, flac = engine == "flac" } or refuse("a sound needs its sample_rate, in Hz")
+  return rate and rate > 0 and rate < 1 << 31 and { rate = rate, flac = engine == "flac" }
+    or refuse("a sound needs its sample_rate, in Hz")
 end
 
 ---@param path string
@@ -43,7 +44,7 @@ end
 function M.write(path, top, _, target)
   local x = array.whole(require("tshell.io.plan").only(top, "a sound file"))
   x = x.dtype:find("float") and x:astype("float32") or x
-  if target.flac and x.dtype == "float32" and x.size > 0 and not (x:abs():max() <= 1) then
+  if target.flac and x.dtype == "float32" and not x:abs():less_equal(1):all() then
     refuse("FLAC holds samples from -1 to 1: scale or clip the sound first")
   end
   core.sound_write(path, x.ndim == 1 and core.expand_dims(x, { 1 }) or x, target.rate, target.flac)

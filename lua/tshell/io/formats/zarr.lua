@@ -36,7 +36,8 @@ function M.describe(store, prefix)
   local meta = document(store, prefix .. (store.version == 3 and "zarr.json" or ".zarray"))
   local is_array = meta and (store.version == 2 or meta.node_type == "array")
   meta = meta or store.version == 2 and document(store, prefix .. ".zgroup")
-  local attrs = meta and (store.version == 3 and meta.attributes or store.version == 2 and document(store, prefix .. ".zattrs"))
+  local attrs = meta
+    and (store.version == 3 and meta.attributes or store.version == 2 and document(store, prefix .. ".zattrs"))
   return meta, is_array, json.is_object(attrs) and attrs or {}
 end
 
@@ -54,7 +55,15 @@ local function plain_attributes(given)
   return attrs
 end
 
-local SPAN_UNITS = { D = "days", h = "hours", m = "minutes", s = "seconds", ms = "milliseconds", us = "microseconds", ns = "nanoseconds" }
+local SPAN_UNITS = {
+  D = "days",
+  h = "hours",
+  m = "minutes",
+  s = "seconds",
+  ms = "milliseconds",
+  us = "microseconds",
+  ns = "nanoseconds",
+}
 
 -- In version 2, xarray keeps _FillValue only as the fill value. But 0 is also what Zarr has there unasked.
 local function fill_attribute(meta, layout, attrs, has_dims)
@@ -62,7 +71,13 @@ local function fill_attribute(meta, layout, attrs, has_dims)
   if meta.zarr_format == 3 and type(attrs._FillValue) == "string" and dtype:find("float") then
     local bytes = metadata.from_base64(attrs._FillValue)
     attrs._FillValue = #bytes == 8 and #attrs._FillValue == 12 and string.unpack("<d", bytes) or attrs._FillValue
-  elseif meta.zarr_format ~= 3 and has_dims and attrs._FillValue == nil and dtype:find("t%d+$") and layout.fill:find("[^\0]") then
+  elseif
+    meta.zarr_format ~= 3
+    and has_dims
+    and attrs._FillValue == nil
+    and dtype:find("t%d+$")
+    and layout.fill:find("[^\0]")
+  then
     attributes.store(attrs, "_FillValue", elements.decode(core.from_string(layout.fill), layout.type))
   end
 end
@@ -120,7 +135,13 @@ local function group_node(store, prefix, given)
   function node.member(name)
     if members[name] == nil and not name:find("/") and name ~= "." and name ~= ".." then
       local meta, is_array, attrs = M.describe(store, prefix .. name .. "/")
-      members[name] = meta and (is_array and array_node(store, prefix .. name .. "/", meta, attrs) or group_node(store, prefix .. name .. "/", attrs)) or false
+      members[name] = meta
+          and (is_array and array_node(store, prefix .. name .. "/", meta, attrs) or group_node(
+            store,
+            prefix .. name .. "/",
+            attrs
+          ))
+        or false
     end
     return members[name] or nil
   end
@@ -145,7 +166,8 @@ function M.store(file)
   local keys = require("tshell.io.formats.zarr_keys").new(file)
   local root = parse(keys, "zarr.json")
   local store = { keys = keys, version = root and 3 or 2, summary = root or parse(keys, ".zmetadata") }
-  local copies = root and json.is_object(root.consolidated_metadata) and root.consolidated_metadata.metadata or not root and (store.summary or {}).metadata
+  local copies = root and json.is_object(root.consolidated_metadata) and root.consolidated_metadata.metadata
+    or not root and (store.summary or {}).metadata
   if json.is_object(copies) then
     store.consolidated = root and { ["zarr.json"] = root } or copies
     for path, meta in pairs(root and copies or {}) do
@@ -166,7 +188,8 @@ function M.open(file)
     refuse(file.path and "that is a folder, and not a Zarr store" or "the server has no such file (404)")
   end
   local lone = is_array and { __values__ = array_node(store, "", meta, attrs) }
-  return lone and require("tshell.io.node").listed({ "__values__" }, lone) or group_node(store, "", attrs), ("Zarr %d store"):format(store.version)
+  return lone and require("tshell.io.node").listed({ "__values__" }, lone) or group_node(store, "", attrs),
+    ("Zarr %d store"):format(store.version)
 end
 
 return M

@@ -1,4 +1,5 @@
--- Reading and writing the chunks of a Zarr array. Its `layout` is from zarr_metadata.lua, and its keys start with `prefix`.
+-- Reading and writing the chunks of a Zarr array. Its `layout` is from zarr_metadata.lua, and its keys
+-- start with `prefix`.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local elements = require("tshell.io.elements")
@@ -35,7 +36,9 @@ local function whereabouts(keys, prefix, layout, place, known)
     return {}
   end
   local offset, size = string.unpack(layout.shard.index_format, index, number * INDEX_ENTRY + 1)
-  return offset == -1 and {} or offset >= 0 and size >= 0 and { shard, offset, size } or refuse("a shard's index is damaged")
+  return offset == -1 and {}
+    or offset >= 0 and size >= 0 and { shard, offset, size }
+    or refuse("a shard's index is damaged")
 end
 
 -- The part of a slab that lies in a chunk: where it is in the slab, and where in the chunk.
@@ -97,7 +100,12 @@ local function merged_chunk(keys, prefix, layout, place, part, in_chunk)
   for axis, at in ipairs(place) do
     origin[axis] = at * layout.chunk[axis]
   end
-  local chunk = (layout.counted and M.read_strings or M.read_stored)(keys, prefix, layout, array.slab(layout.chunk, origin))
+  local chunk = (layout.counted and M.read_strings or M.read_stored)(
+    keys,
+    prefix,
+    layout,
+    array.slab(layout.chunk, origin)
+  )
   chunk[array.key(in_chunk)] = part
   return chunk
 end

@@ -32,9 +32,13 @@ function Keys:locate(key)
     return self.file.path .. "/" .. key
   end
   local base, query = self.file.location:match("^([^?]-)/*(%?.*)$")
-  return ("%s/%s%s"):format(base or self.file.location:gsub("/+$", ""), key:gsub("[^%w/._~-]", function(byte)
-    return ("%%%02X"):format(byte:byte())
-  end), query or "")
+  return ("%s/%s%s"):format(
+    base or self.file.location:gsub("/+$", ""),
+    key:gsub("[^%w/._~-]", function(byte)
+      return ("%%%02X"):format(byte:byte())
+    end),
+    query or ""
+  )
 end
 
 ---@param key string
@@ -64,14 +68,16 @@ local function names_on_page(self, folder)
       return string.char(tonumber(digits, 16))
     end)
   end
-  return #names > 0 and names or refuse("the store has no consolidated metadata, and its server lists no folders: ask for members by name")
+  return #names > 0 and names
+    or refuse("the store has no consolidated metadata, and its server lists no folders: ask for members by name")
 end
 
 --- The names directly under a prefix, which is "" or ends in a slash, that may be members.
 ---@param folder string
 ---@return string[]
 function Keys:list(folder)
-  local names = self.prefix and names_in_archive(self, folder) or self.file.path and core.list_folder(self.file.path .. "/" .. folder)
+  local names = self.prefix and names_in_archive(self, folder)
+    or self.file.path and core.list_folder(self.file.path .. "/" .. folder)
     or names_on_page(self, folder)
   table.sort(names)
   return names
@@ -80,7 +86,10 @@ end
 ---@param file table
 ---@return table
 function M.new(file)
-  local zipped = file.bytes or file.held.archive or file.path and core.file_kind(file.path) ~= "folder" or not file.path and file.name:find("%.zip$")
+  local zipped = file.bytes
+    or file.held.archive
+    or file.path and core.file_kind(file.path) ~= "folder"
+    or not file.path and file.name:find("%.zip$")
   local prefix = zipped and (M.root_in_archive(file) or refuse("the archive holds no Zarr store"))
   return setmetatable({ file = file, prefix = prefix, is_remote = not prefix and not file.path }, Keys)
 end

@@ -27,14 +27,16 @@ end
 ---@param bytes string
 ---@return string
 function M.to_base64(bytes)
-  return (bytes:gsub("..?.?", function(three)
-    local bits, encoded = string.unpack(">I3", three .. "\0\0"), ""
-    for i = 0, 3 do
-      local digit = (bits >> 18 - 6 * i & 63) + 1
-      encoded = encoded .. (i > #three and "=" or DIGITS:sub(digit, digit))
-    end
-    return encoded
-  end))
+  return (
+    bytes:gsub("..?.?", function(three)
+      local bits, encoded = string.unpack(">I3", three .. "\0\0"), ""
+      for i = 0, 3 do
+        local digit = (bits >> 18 - 6 * i & 63) + 1
+        encoded = encoded .. (i > #three and "=" or DIGITS:sub(digit, digit))
+      end
+      return encoded
+    end)
+  )
 end
 
 local SHUFFLES = { noshuffle = 0, shuffle = 1, bitshuffle = 2 }
@@ -53,7 +55,9 @@ local function add_codec(layout, codecs, name, settings)
     layout.counted = true
   elseif BYTE_CODECS[name] then
     table.insert(codecs, {
-      name = name, level = integer(settings.level or settings.clevel, 1), compressor = tostring(settings.cname or "lz4"),
+      name = name,
+      level = integer(settings.level or settings.clevel, 1),
+      compressor = tostring(settings.cname or "lz4"),
       width = integer(settings.elementsize or settings.typesize, name == "shuffle" and 4 or layout.type.width),
       shuffle = SHUFFLES[settings.shuffle] or math.abs(integer(settings.shuffle, 1)),
     })
@@ -72,11 +76,17 @@ local function number_bytes(value, dtype)
   if dtype:find("int") then
     value = math.tointeger(value) or math.tointeger(math.min(value - 2.0 ^ 64, -1)) or 0
   end
-  return core.to_string(core.cast(core.tensor(value ~= value and math.abs(value) or value, dtype:find("int") and "int64" or "float64", "cpu"), dtype))
+  return core.to_string(
+    core.cast(
+      core.tensor(value ~= value and math.abs(value) or value, dtype:find("int") and "int64" or "float64", "cpu"),
+      dtype
+    )
+  )
 end
 
 local function fill_bytes(value, element)
-  local width, bytes = elements.bytes(element, {}), ""
+  local width = elements.bytes(element, {})
+  local bytes
   if element.dtype == "string" or element.fields or element.inner or element.note then
     value = type(value) == "string" and value or ""
     bytes = element.wide and core.to_string(core.strings_padded(core.tensor(value), true)) or M.from_base64(value)
@@ -140,7 +150,9 @@ end
 
 local function descr_of(data_type, order)
   local name, settings = named(data_type)
-  local length, unit = integer(settings.length_bytes, 0), ("[%s%s]"):format(settings.scale_factor == 1 and "" or settings.scale_factor, settings.unit)
+  local length, unit =
+    integer(settings.length_bytes, 0),
+    ("[%s%s]"):format(settings.scale_factor == 1 and "" or settings.scale_factor, settings.unit)
   if name == "structured" or name == "struct" then
     local fields = {}
     for i, field in ipairs(settings.fields) do
@@ -149,8 +161,14 @@ local function descr_of(data_type, order)
     return fields
   end
   local codes = {
-    ["numpy.datetime64"] = "M8" .. unit, ["numpy.timedelta64"] = "m8" .. unit, fixed_length_utf32 = "U" .. length // 4,
-    null_terminated_bytes = "S" .. length, raw_bytes = "V" .. length, string = "O", bytes = "O", variable_length_bytes = "O",
+    ["numpy.datetime64"] = "M8" .. unit,
+    ["numpy.timedelta64"] = "m8" .. unit,
+    fixed_length_utf32 = "U" .. length // 4,
+    null_terminated_bytes = "S" .. length,
+    raw_bytes = "V" .. length,
+    string = "O",
+    bytes = "O",
+    variable_length_bytes = "O",
   }
   local code = codes[name] or (elements.code_for(name) or " "):sub(2)
   return code ~= "" and order .. code or nil
@@ -194,9 +212,12 @@ local function parse_version_3(meta, layout)
   local descr, name = descr_of(meta.data_type, byte_order(meta.codecs)), named(meta.data_type)
   parse_type(layout, descr or "|u1")
   layout.type = name == "bfloat16" and { dtype = name, width = 2 } or layout.type
-  layout.note = not descr and name ~= "bfloat16" and "elements of type " .. tostring(name) or grid ~= "regular" and "a grid of chunks that is not regular"
-    or #(meta.storage_transformers or {}) > 0 and "chunks behind a storage transformer" or nil
-  layout.chunk = grid == "regular" and chunk_shape(grid_settings.chunk_shape, #layout.shape) or array.slab(layout.shape).step
+  layout.note = not descr and name ~= "bfloat16" and "elements of type " .. tostring(name)
+    or grid ~= "regular" and "a grid of chunks that is not regular"
+    or #(meta.storage_transformers or {}) > 0 and "chunks behind a storage transformer"
+    or nil
+  layout.chunk = grid == "regular" and chunk_shape(grid_settings.chunk_shape, #layout.shape)
+    or array.slab(layout.shape).step
   layout.order = plain_order(#layout.shape)
   layout.key = key_function(scheme ~= "v2" and "c", key_settings.separator or scheme == "v2" and "." or "/")
   add_codecs(layout, meta.codecs)
@@ -208,9 +229,12 @@ function M.layout(meta)
   local layout = { shape = elements.check_shape(meta.shape, "shape"), codecs = {} }
   local done, problem = pcall(meta.zarr_format == 3 and parse_version_3 or parse_version_2, meta, layout)
   if not done then
-    refuse("%s", tostring(problem):find("^tshell") and "its metadata is damaged" or problem)
+    -- Lua's own errors come from entries of the wrong type.
+    local from_lua = problem:find("^[^\n:]*:%d+: ") or problem:find("^attempt to ")
+    refuse("%s", from_lua and "its metadata is damaged" or problem)
   elseif layout.counted then
-    layout.type, layout.fill = { dtype = "string", width = 8 }, type(meta.fill_value) == "string" and meta.fill_value or ""
+    layout.type, layout.fill =
+      { dtype = "string", width = 8 }, type(meta.fill_value) == "string" and meta.fill_value or ""
   else
     layout.fill = fill_bytes(meta.fill_value, layout.type)
   end

@@ -32,7 +32,14 @@ function M.target(_, name, options)
   elseif is_folder and core.file_kind(name) == "folder" and not is_store(name) then
     refuse("that folder is not a Zarr store, and is left as it is")
   end
-  return { conventions = true, needs_dims = true, always_chunks = true, compresses = true, is_folder = is_folder, version = version }
+  return {
+    conventions = true,
+    needs_dims = true,
+    always_chunks = true,
+    compresses = true,
+    is_folder = is_folder,
+    version = version,
+  }
 end
 
 local function plain_attributes(attrs)
@@ -45,9 +52,15 @@ end
 
 local function compressor(stored, version)
   local name = stored.compression == "zlib" and "gzip" or stored.compression
-  name = name and (LEVELS[name] and name or (name == true or stored.inherits) and "zstd" or refuse("Zarr is compressed with zstd, gzip or blosc, not %s", name))
+  name = name
+    and (
+      LEVELS[name] and name
+      or (name == true or stored.inherits) and "zstd"
+      or refuse("Zarr is compressed with zstd, gzip or blosc, not %s", name)
+    )
   local level, shuffle = name and (stored.level or LEVELS[name]), stored.shuffle and 1 or 0
-  local settings = name == "blosc" and { cname = "zstd", clevel = level, blocksize = 0, shuffle = shuffle } or { level = level }
+  local settings = name == "blosc" and { cname = "zstd", clevel = level, blocksize = 0, shuffle = shuffle }
+    or { level = level }
   if name and version == 3 then
     settings.shuffle = settings.shuffle and (stored.shuffle and "shuffle" or "noshuffle")
     settings.typesize = name == "blosc" and select(2, core.dtype_info(stored.dtype)) or nil
@@ -59,11 +72,15 @@ end
 local function fill_value(stored)
   local fill = stored.fill and (stored.dtype == "uint64" and stored.fill or stored.fill:item())
   fill = fill or stored.dtype:find("float") and 0 / 0 or nil
-  return type(fill) == "number" and (fill ~= fill and "NaN" or math.abs(fill) == math.huge and json.encode(fill):sub(2, -2)) or fill
+  return type(fill) == "number"
+      and (fill ~= fill and "NaN" or math.abs(fill) == math.huge and json.encode(fill):sub(2, -2))
+    or fill
 end
 
 local function code_of(stored)
-  return stored.dtype == "string" and "|O" or elements.code_for(stored.dtype) or refuse("Zarr has no %s: convert it with :astype first", stored.dtype)
+  return stored.dtype == "string" and "|O"
+    or elements.code_for(stored.dtype)
+    or refuse("Zarr has no %s: convert it with :astype first", stored.dtype)
 end
 
 local function version_2(stored, attrs)
@@ -72,24 +89,35 @@ local function version_2(stored, attrs)
   attrs.missing_value = attrs.missing_value or stored.fill and attrs._FillValue == 0 and 0 or nil
   attrs._FillValue = not stored.fill and attrs._FillValue or nil
   return {
-    zarr_format = 2, shape = json.list(stored.shape), chunks = json.list(stored.chunks), dtype = code_of(stored), order = "C",
-    fill_value = fill_value(stored) or json.null, compressor = name and settings or json.null,
+    zarr_format = 2,
+    shape = json.list(stored.shape),
+    chunks = json.list(stored.chunks),
+    dtype = code_of(stored),
+    order = "C",
+    fill_value = fill_value(stored) or json.null,
+    compressor = name and settings or json.null,
     filters = stored.dtype == "string" and { { id = "vlen-utf8" } } or json.null,
   }
 end
 
 local function version_3(stored, attrs)
   local name, settings = compressor(stored, 3)
-  local first = code_of(stored) == "|O" and { name = "vlen-utf8", configuration = {} } or { name = "bytes", configuration = { endian = "little" } }
+  local first = code_of(stored) == "|O" and { name = "vlen-utf8", configuration = {} }
+    or { name = "bytes", configuration = { endian = "little" } }
   local blanks = { string = "", bool = false, complex64 = { 0, 0 }, complex128 = { 0, 0 } }
   if stored.fill and stored.dtype:find("float") then
     attrs._FillValue = metadata.to_base64(string.pack("<d", stored.fill:item()))
   end
   local meta = {
-    zarr_format = 3, node_type = "array", shape = json.list(stored.shape), data_type = stored.dtype, attributes = attrs,
+    zarr_format = 3,
+    node_type = "array",
+    shape = json.list(stored.shape),
+    data_type = stored.dtype,
+    attributes = attrs,
     chunk_grid = { name = "regular", configuration = { chunk_shape = json.list(stored.chunks) } },
     chunk_key_encoding = { name = "default", configuration = { separator = "/" } },
-    codecs = { first, name and { name = name, configuration = settings } or nil }, dimension_names = json.list(stored.dims),
+    codecs = { first, name and { name = name, configuration = settings } or nil },
+    dimension_names = json.list(stored.dims),
   }
   meta.fill_value = fill_value(stored) or blanks[stored.dtype] == nil and 0 or blanks[stored.dtype]
   return meta
@@ -104,12 +132,22 @@ local function put_values(keys, prefix, layout, stored, origin)
     for axis, offset in ipairs(origin or {}) do
       slab.start[axis] = slab.start[axis] + offset
     end
-    chunks.write(keys, prefix, layout, slab, stored.characters and core.strings_from_padded(core.expand_dims(x, { -1 })) or x, origin ~= nil)
+    chunks.write(
+      keys,
+      prefix,
+      layout,
+      slab,
+      stored.characters and core.strings_from_padded(core.expand_dims(x, { -1 })) or x,
+      origin ~= nil
+    )
   end)
 end
 
 local function prefix_of(item)
-  if item.name and (item.name:find("/") or item.name:find("^%.%.?$") or item.name:find("^%.z") or item.name == "zarr.json") then
+  if
+    item.name
+    and (item.name:find("/") or item.name:find("^%.%.?$") or item.name:find("^%.z") or item.name == "zarr.json")
+  then
     refuse("'%s' cannot be a name in Zarr", item.name)
   end
   return (item.path .. "/"):sub(2)
@@ -133,13 +171,15 @@ local function fill_folder(folder, top, version)
   end
   for group in plan.groups(top) do
     local attrs = plain_attributes(group.attrs)
-    job.add(prefix_of(group), ".zgroup", { zarr_format = version, node_type = version == 3 and "group" or nil, attributes = version == 3 and attrs or nil }, attrs)
+    local meta = version == 3 and { zarr_format = 3, node_type = "group", attributes = attrs } or { zarr_format = 2 }
+    job.add(prefix_of(group), ".zgroup", meta, attrs)
     for _, stored in ipairs(group.variables) do
       plan.about(stored, add_array, job, stored)
     end
   end
   local summary = version == 3 and copies[""] or { zarr_consolidated_format = 1, metadata = copies }
-  copies[""], summary.consolidated_metadata = nil, version == 3 and { kind = "inline", must_understand = false, metadata = copies } or nil
+  copies[""], summary.consolidated_metadata =
+    nil, version == 3 and { kind = "inline", must_understand = false, metadata = copies } or nil
   put_json(folder, version == 3 and "zarr.json" or ".zmetadata", summary)
 end
 
@@ -161,7 +201,8 @@ end
 ---@param dim? string
 function M.change(path, changes, dim)
   local zarr = require("tshell.io.formats.zarr")
-  local store = core.file_kind(path) == "folder" and zarr.store(source.new(path)) or refuse("a zipped store cannot be changed")
+  local store = core.file_kind(path) == "folder" and zarr.store(source.new(path))
+    or refuse("a zipped store cannot be changed")
   local name, lone = store.version == 3 and "zarr.json" or ".zarray", select(2, zarr.describe(store, ""))
   for _, change in ipairs(changes) do
     change.prefix = lone and "" or change.old.path:sub(2) .. "/"

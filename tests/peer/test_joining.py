@@ -1,0 +1,123 @@
+"""Many files as one dataset, against xarray."""
+
+import resource
+
+import numpy as np
+import pytest
+import xarray as xr
+from data_tools import assert_dataset, read, read_by
+from harness import error_of, output_of, tshell
+
+
+def whole(days=6):
+    values = np.random.default_rng(0).normal(size=(days, 4, 2))
+    return xr.Dataset(
+        {"t": (("time", "lat", "lon"), values), "mask": ("lat", [1, 0, 1, 1])},
+        {
+            "time": xr.date_range("2000-01-01", periods=days),
+            "lat": [60.0, 30, 0, -30],
+            "lon": [0, 1],
+        },
+    )
+
+
+def split(ds, size=2):
+    for i in range(0, ds.sizes["time"], size):
+        ds.isel(time=slice(i, i + size)).to_netcdf(f"p{i}.nc")
+
+
+def test_joining_by_coordinates():
+    ds, names = whole(), iter("fbdaec")
+    for i in range(0, 6, 2):
+        for j in range(0, 4, 2):
+            ds.isel(time=slice(i, i + 2), lat=slice(j, j + 2)).to_netcdf(next(names) + ".nc")
+    assert_dataset(read("*.nc"), ds)
+    assert (
+        float(output_of("('%.17g'):format(ts.open('*.nc').t['::-2, 1:3'][{1, 1, 1}])"))
+        == ds.t[3, 2, 1]
+    )
+
+
+def test_a_file_for_each_variable():
+    ds = whole().assign(u=whole().t * 2)
+    for name in "tu":
+        for i in (0, 3):
+            ds[[name]].isel(time=slice(i, i + 3)).to_netcdf(f"{name}{i}.nc")
+    assert_dataset(read("*.nc"), ds[["t", "u"]])
+
+
+def test_joining_along_named_dimensions():
+    ds = whole(12)
+    for member in range(2):
+        for i in range(12):
+            (ds[["t"]] + member).isel(time=i).to_netcdf(f"m{member}_{i}.nc")
+    assert_dataset(read("m0_*.nc", concat_dim="time"), ds[["t"]])
+    got = read([["m0_*.nc"], ["m1_*.nc"]], concat_dim=["member", "time"])
+    assert_dataset(got, xr.concat([ds[["t"]], ds[["t"]] + 1], "member"))
+
+
+def test_preprocess():
+    split(whole())
+    code = "ts.open('p*.nc', {preprocess = function(ds) return {warm = ds.t} end})"
+    assert_dataset(read_by(code), whole()[["t"]].rename(t="warm"))
+    assert set(read_by(code)) == {"/warm", "/time", "/lat", "/lon"}
+
+
+def test_each_file_has_its_own_packing():
+    for i in range(3):
+        part = whole()[["t"]].isel(time=slice(2 * i, 2 * i + 2)) * 100**i
+        packing = {
+            "dtype": "i2",
+            "scale_factor": 100**i / 1000,
+            "add_offset": float(i),
+            "_FillValue": -32767,
+        }
+        part.to_netcdf(f"p{i}.nc", encoding={"t": packing})
+    expected = xr.open_mfdataset("p*.nc").load()
+    assert_dataset(read("p*.nc"), expected)
+    output_of("ts.save('all.nc', ts.open('p*.nc'))")
+    xr.testing.assert_allclose(xr.load_dataset("all.nc"), expected, 1e-14)
+
+
+def test_gaps_and_overlaps():
+    split(whole(8))
+    assert tshell("-e", "ts.open('p*.nc').dims.time").stderr == ""
+    done = tshell("-e", "ts.open{'p0.nc', 'p2.nc', 'p6.nc'}.dims.time")
+    assert (
+        done.stdout == "6\n"
+        and "gap: time goes from 2000-01-04" in done.stderr
+        and "p6.nc" in done.stderr
+    )
+    whole().isel(time=slice(1, 3)).to_netcdf("q.nc")
+    assert "overlap" in error_of("ts.open{'p0.nc', 'q.nc'}")
+    assert "overlap" in error_of("ts.open{'p0.nc', 'p0.nc'}")
+    done = tshell("-e", "ts.open({'p0.nc', 'q.nc'}, {concat_dim = 'time'}).dims.time")
+    assert done.stdout == "4\n" and "overlap" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda ds: ds.assign(mask=ds.mask * 2), "/mask: its values differ"),
+        (lambda ds: ds.assign_coords(lon=[5, 6]), "/lon: its values differ"),
+        (lambda ds: ds.convert_calendar("noleap"), "noleap"),
+        (lambda ds: ds.drop_vars("mask"), "'mask' is in p0.nc, and not in p2.nc"),
+    ],
+)
+def test_files_that_do_not_belong_together(change, message):
+    split(whole())
+    change(xr.load_dataset("p2.nc")).to_netcdf("p2.nc")
+    error = error_of("for _, v in ts.open('p*.nc'):walk() do v:read() end")
+    assert message in error and "p2.nc" in error
+
+
+def test_only_a_few_files_are_open():
+    ds = whole(150)
+    split(ds, 1)
+    got = read_by(
+        "ts.open('p*.nc')", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+    )
+    assert_dataset(got, ds)
+    assert "has changed since" in error_of(
+        "local ds = ts.open('p*.nc'); os.rename('p1.nc', 'p0.nc'); ds.t:read()"
+    )

@@ -1,0 +1,158 @@
+"""URLs, on a loopback server that fails on purpose."""
+
+import http.server
+import re
+import threading
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from data_tools import assert_dataset, assert_same, read
+from harness import error_of, output_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, body=b"", headers=(), cut=False):
+        self.send_response(status)
+        for header in [("Content-Length", len(body)), *headers]:
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(body[: len(body) // 2] if cut else body)
+        self.server.sent += len(body)
+        self.close_connection = cut
+
+    def do_GET(self):
+        self.server.times.append(time.monotonic())
+        fault, path = self.server.fault(self.path), Path(self.path[1:].partition("?")[0])
+        if fault == "hang up":
+            self.close_connection = True
+        elif isinstance(fault, int) or not path.is_file():
+            self.answer(fault if isinstance(fault, int) else 404)
+        else:
+            self.send_file(path.read_bytes(), fault == "cut")
+
+    def send_file(self, body, cut):
+        asked = self.server.ranges and re.match(r"bytes=(\d*)-(\d*)", self.headers["Range"] or "")
+        if not asked:
+            return self.answer(200, body, cut=cut)
+        first = int(asked[1]) if asked[1] else max(len(body) - int(asked[2]), 0)
+        last = min(int(asked[2]), len(body) - 1) if asked[1] and asked[2] else len(body) - 1
+        self.answer(
+            206,
+            body[first : last + 1],
+            [("Content-Range", f"bytes {first}-{last}/{len(body)}")],
+            cut,
+        )
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("TSHELL_RETRY_MS", "1")
+    monkeypatch.setenv("no_proxy", "*")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
+        made.times, made.sent, made.ranges, made.fault = [], 0, True, lambda path: None
+        made.url = f"http://127.0.0.1:{made.server_port}/"
+        threading.Thread(target=made.serve_forever, args=[0.01]).start()
+        yield made
+        made.shutdown()
+
+
+def failing(*faults):
+    left = list(faults)
+    return lambda path: left.pop(0) if left else None
+
+
+def saved(how):
+    values = np.random.default_rng(0).normal(size=(40, 100, 100))
+    ds = xr.Dataset(
+        {"t": (("time", "y", "x"), values)}, {"time": xr.date_range("2000-01-01", periods=40)}
+    )
+    if how in ("zarr2", "zarr3", "shards"):
+        layout = {"chunks": (1, 100, 100)} | ({"shards": (20, 100, 100)} if how == "shards" else {})
+        ds.to_zarr("store", zarr_format=2 if how == "zarr2" else 3, encoding={"t": layout})
+        return ds, "store"
+    ds.to_netcdf(
+        "a.nc",
+        format=how,
+        encoding={"t": {"chunksizes": (1, 100, 100), "zlib": True}} if how == "NETCDF4" else {},
+    )
+    return ds, "a.nc"
+
+
+each_format = pytest.mark.parametrize(
+    "how", ["NETCDF4", "NETCDF3_CLASSIC", "zarr2", "zarr3", "shards"]
+)
+
+
+@each_format
+def test_only_ranges_are_read(server, how):
+    ds, name = saved(how)
+    assert (
+        float(output_of(f"('%.17g'):format(ts.open('{server.url}{name}?key=[1]').t[{{30, 5, 6}}])"))
+        == ds.t[30, 5, 6]
+    )
+    assert server.sent < ds.nbytes / 8
+    assert_dataset(read(server.url + name), ds)
+
+
+@each_format
+def test_a_server_without_ranges(server, how):
+    ds, name = saved(how)
+    server.ranges = False
+    assert_dataset(read(server.url + name), ds)
+
+
+@each_format
+def test_passing_failures(server, how):
+    ds, name = saved(how)
+    server.fault = failing(*[503, "cut", None, "hang up", 429, None, None, 500, None] * 9)
+    assert_dataset(read(server.url + name), ds)
+
+
+def test_the_waits_double_from_half_a_second(server, monkeypatch):
+    monkeypatch.delenv("TSHELL_RETRY_MS")
+    np.save("a.npy", [7])
+    server.fault = failing(503, 502)
+    assert output_of(f"ts.open('{server.url}a.npy')[0]") == "7"
+    assert all(np.diff(server.times) >= [0.5, 1])
+
+
+@pytest.mark.parametrize(("status", "requests"), [(503, 7), (403, 1)])
+def test_lasting_failures(server, status, requests):
+    server.fault = lambda path: status
+    message = output_of(f"select(2, pcall(ts.open, '{server.url}a.nc?token=secret'))")
+    assert f"a.nc: the server answered {status}" in message and "secret" not in message
+    assert len(server.times) == requests
+
+
+def test_a_404_is_not_retried(server):
+    asked = []
+    server.fault = asked.append
+    assert "404" in error_of(f"ts.open('{server.url}a.nc')")
+    assert asked == ["/a.nc"]
+
+
+def test_a_chunk_that_fails_is_not_a_missing_one(server):
+    zarr.create_array("a.zarr", data=np.int8([1, 1, 5, 5]), chunks=(2,), fill_value=5)
+    assert_same(read(server.url + "a.zarr")["/__values__"].values, np.int8([1, 1, 5, 5]))
+    server.fault = lambda path: 403 if "/c/" in path else None
+    assert "403" in read(server.url + "a.zarr")["/__values__"].values
+
+
+def test_a_file_that_changes_on_its_server(server):
+    with h5py.File("a.h5", "w") as file, h5py.File("b.h5", "w") as other:
+        file["x"], other["x"] = np.arange(100_000), np.arange(200_000)
+    assert "has changed on its server" in error_of(
+        f"local x = ts.open('{server.url}a.h5').x; os.rename('b.h5', 'a.h5'); x:read()"
+    )
