@@ -50,9 +50,8 @@ class Model:
 
     def __call__(self, *arrays: NDArray[Any]) -> list[NDArray[Any]]:
         dense = [np.asarray(x, order="C") for x in arrays]
-        inputs = (Tensor * len(dense))(
-            *((None, NUMBERS[x.dtype], x.ndim, x.shape, x.ctypes.data, x.nbytes) for x in dense)
-        )
+        fields = [(None, NUMBERS[x.dtype], x.ndim, x.shape, x.ctypes.data, x.nbytes) for x in dense]
+        inputs = (Tensor * len(dense))(*(Tensor(*each) for each in fields))
         outputs = (Tensor * library.tshell_model_output_count(self.handle))()
         arguments = self.handle, inputs, len(inputs), outputs, len(outputs)
         # With no room given, a first run tells the shapes. A caller who knows them needs only one.
@@ -71,6 +70,8 @@ class Model:
 
 if __name__ == "__main__":
     model = Model(sys.argv[1])
-    ones = [np.ones([abs(n) for n in x.shape[: x.rank]], DTYPES[x.dtype]) for x in model.inputs]
+    ones: list[NDArray[Any]] = [
+        np.ones([abs(n) for n in x.shape[: x.rank]], DTYPES[x.dtype]) for x in model.inputs
+    ]
     print(*model(*ones)[0].ravel(), sep="\n")
     model.close()

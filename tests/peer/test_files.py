@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from harness import NUMBERS, error_of, lua, output_of, tshell
+from harness import NUMBERS, error_of, output_of
 from onnx_tools import model_of, node, saved
 from test_shapes import random_index
 
