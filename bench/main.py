@@ -10,6 +10,8 @@ SUITES = {
     "startup": "process",
     "memory": "process",
     "models": "models",
+    "decoding": "decoding",
+    "streaming": "decoding",
     "info": "files",
     "reading": "files",
     "matmul": "arrays",

@@ -26,7 +26,7 @@ static int run(tshell_model *model) {
     if (status == TSHELL_OK)
         status = tshell_model_run(model, &input, 1, &output, 1);
     // With no room given, that run has only told how much the output needs.
-    if (status == TSHELL_TOO_SMALL && (output.data = malloc(output.bytes)))
+    if (status == TSHELL_TOO_SMALL && output.bytes && (output.data = malloc(output.bytes)))
         status = tshell_model_run(model, &input, 1, &output, 1);
     for (size_t i = 0; status == TSHELL_OK && output.data && i < output.bytes / sizeof(float); i++)
         printf("%g\n", ((const float *)output.data)[i]);

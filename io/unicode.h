@@ -11,6 +11,9 @@ typedef ts_prepared ts_pattern;
 enum {
     TS_PATTERN_WHOLE = 1,   // it must match all of the text
     TS_PATTERN_LONGEST = 2, // of the matches that start first, the longest and not Perl's choice
+    // \w and \s know Unicode, and it is compiled to machine code. A text is checked to be UTF-8
+    // only by the search from its start, which must come first.
+    TS_PATTERN_PROSE = 4,
 };
 
 // A run of bytes in a text.
@@ -23,6 +26,8 @@ typedef struct {
     // The first match within *span, which it replaces: 1, 0 if there is none, or -1 on a failure.
     int (*find)(ts_pattern *pattern, const char *text, ts_span *span);
     uint32_t (*change_case)(uint32_t point, bool upper);
+    // One of the four normal forms, in memory that goes to free().
+    char *(*normalize)(const char *text, size_t size, bool composed, bool compatible, size_t *made);
 } ts_unicode;
 
 static inline const ts_unicode *ts_unicode_load(void) {

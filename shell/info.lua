@@ -47,6 +47,9 @@ local function group_facts(ds)
 end
 
 local function model_facts(m)
+  if not require("tshell.onnx.model").is_model(m) then
+    return { engine = "tokenizer", kind = m.kind, size = m.size }
+  end
   local list = require("tshell.json").list
   return {
     inputs = list({ table.unpack(m.inputs) }),
@@ -56,6 +59,7 @@ local function model_facts(m)
     metadata = m.metadata,
     nodes = #m.nodes,
     unsupported = list(m.unsupported),
+    states = list(m.state_pairs),
   }
 end
 
@@ -66,7 +70,7 @@ local function show(path, as_json)
     return print(is_dataset and format.dataset(opened, true) or tostring(opened))
   end
   local facts = is_dataset and group_facts(opened) or model_facts(opened)
-  facts.path, facts.engine = path, is_dataset and select(2, dataset.origin(opened)).engine or "onnx"
+  facts.path, facts.engine = path, is_dataset and select(2, dataset.origin(opened)).engine or facts.engine or "onnx"
   print(require("tshell.json").encode(facts))
 end
 

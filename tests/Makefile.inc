@@ -43,12 +43,13 @@ EXTRA_DIST += \
 	tests/peer/hub.py tests/peer/onnx_tools.py tests/peer/planted.py tests/peer/test_api.py \
 	tests/peer/test_classical.py tests/peer/test_conventions.py tests/peer/test_corpus_data.py \
 	tests/peer/test_cuda.py tests/peer/test_elementwise.py tests/peer/test_files.py \
-	tests/peer/test_formats.py tests/peer/test_graphs.py tests/peer/test_harness.py \
-	tests/peer/test_joining.py tests/peer/test_layers.py tests/peer/test_linalg.py \
-	tests/peer/test_looking.py tests/peer/test_models.py tests/peer/test_operators.py \
-	tests/peer/test_pretrained.py tests/peer/test_random_graphs.py \
-	tests/peer/test_reductions.py tests/peer/test_remote.py tests/peer/test_run.py \
-	tests/peer/test_saving.py tests/peer/test_shapes.py tests/peer/test_shell.py \
-	tests/peer/test_simulator.py tests/peer/test_tables.py tests/peer/test_transformers.py \
+	tests/peer/test_formats.py tests/peer/test_generate.py tests/peer/test_graphs.py \
+	tests/peer/test_harness.py tests/peer/test_joining.py tests/peer/test_layers.py \
+	tests/peer/test_linalg.py tests/peer/test_looking.py tests/peer/test_models.py \
+	tests/peer/test_modules.py tests/peer/test_operators.py tests/peer/test_pretrained.py \
+	tests/peer/test_random_graphs.py tests/peer/test_reductions.py tests/peer/test_remote.py \
+	tests/peer/test_run.py tests/peer/test_saving.py tests/peer/test_shapes.py \
+	tests/peer/test_shell.py tests/peer/test_simulator.py tests/peer/test_streaming.py \
+	tests/peer/test_tables.py tests/peer/test_tokenizers.py tests/peer/test_transformers.py \
 	tests/peer/test_vision.py tests/requirements/lint.txt tests/requirements/test.txt \
 	tests/requirements/torch.txt

@@ -19,7 +19,7 @@ static const void *list_of(ts_invocation *c, const char *names, ts_dtype dtype, 
         *count = (int32_t)x->size;
     if (!x || x->size != *count)
         ts_refuse(c, "its lists differ in length, at %s", names);
-    return c->failed ? NULL : x->data;
+    return x && !c->failed ? x->data : NULL;
 }
 
 static int32_t narrowed(int64_t number) {

@@ -15,8 +15,8 @@ enum { INPUT, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEP
 typedef struct {
     const char *name;
     ts_op op; // which takes alpha and beta if its arity has room for them
-    double alpha, beta;
     enum { PLAIN, THRESHOLDED, SCALED } form; // the last two are no single op, and take one and two
+    double alpha, beta;
 } activation;
 
 static int arity_of(const activation *a) {
@@ -178,12 +178,12 @@ static void read_activations(ts_invocation *c, network *n) {
     static const activation known[] = {{"Sigmoid", TS_OP_sigmoid},
                                        {"Tanh", TS_OP_tanh},
                                        {"Relu", TS_OP_relu},
-                                       {"Affine", TS_OP_multiply_add, 1, 0},
-                                       {"LeakyRelu", TS_OP_leaky_relu, 0.01},
-                                       {"HardSigmoid", TS_OP_hardsigmoid, 0.2, 0.5},
-                                       {"Elu", TS_OP_elu, 1},
-                                       {"ThresholdedRelu", TS_OP_relu, 1, 0, THRESHOLDED},
-                                       {"ScaledTanh", TS_OP_tanh, 1, 1, SCALED},
+                                       {"Affine", TS_OP_multiply_add, PLAIN, 1, 0},
+                                       {"LeakyRelu", TS_OP_leaky_relu, PLAIN, 0.01},
+                                       {"HardSigmoid", TS_OP_hardsigmoid, PLAIN, 0.2, 0.5},
+                                       {"Elu", TS_OP_elu, PLAIN, 1},
+                                       {"ThresholdedRelu", TS_OP_relu, THRESHOLDED, 1, 0},
+                                       {"ScaledTanh", TS_OP_tanh, SCALED, 1, 1},
                                        {"Softsign", TS_OP_softsign},
                                        {"Softplus", TS_OP_softplus}};
     const ts_onnx_attribute *names = ts_attribute(c, "activations", TS_ATTRIBUTE_STRINGS);

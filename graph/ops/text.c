@@ -115,7 +115,7 @@ static ts_tensor *lay_out(const ts_tensor *x, const pieces *p, const ts_tensor *
     widest += widest && marks ? 2 : 0;
     ts_tensor *y = ts_shape_append(&shape, widest) ? NULL : ts_tensor_new_like(x, &shape);
     const struct piece *next = p->items;
-    for (int64_t i = 0; y && i < y->size; i++) {
+    for (int64_t i = 0; y && widest && i < y->size; i++) {
         int64_t row = i / widest, column = i % widest - marks;
         const char *bytes = column < 0 ? "\2" : marks && column == each[row] ? "\3" : filler;
         ts_span span = {0, strlen(bytes)};

@@ -113,7 +113,7 @@ static ts_status fetch(void *context, int64_t number, const int64_t *place, ts_b
     hsize_t origin[TS_MAX_RANK];
     uint32_t skipped = 0;
     for (int i = 0; i < f->chunk->rank; i++)
-        origin[i] = (hsize_t)(place[i] * f->chunk->dims[i]);
+        origin[i] = (hsize_t)place[i] * (hsize_t)f->chunk->dims[i];
     pthread_mutex_lock(&f->turn);
     ts_status status = fetch_in_turn(f, origin, bytes, &skipped);
     pthread_mutex_unlock(&f->turn);

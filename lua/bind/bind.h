@@ -172,5 +172,6 @@ void tsl_open_model(lua_State *L);
 void tsl_open_model_run(lua_State *L);
 void tsl_open_folders(lua_State *L);
 void tsl_open_json(lua_State *L);
+void tsl_open_unicode(lua_State *L);
 
 #endif

@@ -30,7 +30,7 @@ static int open_core(lua_State *L) {
         tsl_open_compute, tsl_open_layers,    tsl_open_system, tsl_open_gpu,
         tsl_open_handle,  tsl_open_blob,      tsl_open_chunks, tsl_open_elements,
         tsl_open_formats, tsl_open_hdf5,      tsl_open_model,  tsl_open_model_run,
-        tsl_open_folders, tsl_open_json};
+        tsl_open_folders, tsl_open_json,      tsl_open_unicode};
     lua_createtable(L, 0, 220);
     for (int i = 0; i < TS_COUNT(parts); i++)
         parts[i](L);

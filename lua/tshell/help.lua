@@ -10,9 +10,9 @@ local OVERVIEW = [[
 tshell is Lua 5.4 with the library `ts`. Arrays count from 0, and options come last, in a table.
 
   x = ts.rand({3, 4})   x["0, 1:3"]   x:mean(0)      tensors, under NumPy's names
-  ds = ts.open("data.h5")   ds.images["0:64"]        HDF5, npz and npy files; also ts.save
+  ds = ts.open("data.h5")   ds.images["0:64"]        netCDF, HDF5, Zarr and more; also ts.save
   m = ts.open("model.onnx")   y = m(x)               ONNX models
-  ts.nn.class   ts.gpu.fn                            stateful modules and GPU functions
+  ts.nn.class   ts.generate   ts.gpu.fn              stateful modules, text, GPU functions
 
   help("sum") or ?sum   one function       help("ts"), help("linalg"), help("Model")   lists
   .help                 the prompt's own commands]]
@@ -106,6 +106,8 @@ end
 function M.help(topic)
   if type(topic) == "function" then
     topic = core.name_of(topic) or text.fail("that function is not one of tshell's")
+  elseif tostring(topic):find("^class ") then
+    topic = tostring(topic):sub(7)
   elseif topic ~= nil and type(topic) ~= "string" then
     topic = core.is_tensor(topic) and "ts" or core.type_phrase(topic):gsub("^a ", "")
   end

@@ -23,7 +23,8 @@ local function published(path)
     return nil
   end
   local module, signature = row:match("([^:]*):(.*)")
-  return core.publish(path:sub(4), require(module)[path:match("[^.]*$")], signature)
+  local found = require(module)[path:match("[^.]*$")]
+  return type(found) == "table" and found or core.publish(path:sub(4), found, signature)
 end
 
 -- `x:clip_(0, 1)` is `x:clip(0, 1, {out = x})`, for the elementwise functions written in Lua.
@@ -39,7 +40,7 @@ local function in_place(name)
 end
 
 ---@param path string such as "ts.linalg.solve"
----@return function?
+---@return function|table? a function, or a class
 function M.resolve(path)
   local name = path:sub(4)
   local stem = name:match("(.+)_$")

@@ -53,14 +53,18 @@ describe("a module", function()
     local p = Pair():enable_statefulness(1)
     assert.is_true(p.left.is_stateful)
     assert.same({ "last", "left.sum" }, state_names(p))
-    p:apply_to_states(function(x) return x + 10 end)
+    p:apply_to_states(function(x)
+      return x + 10
+    end)
     assert.equal(12, p(1):item())
   end)
 
   it("is left as it was by a call that fails", function()
     local p = Pair():enable_statefulness(1)
     p(1)
-    assert.has_error(function() p(5, true) end)
+    assert.has_error(function()
+      p(5, true)
+    end)
     assert.same({ 1, 2 }, { p.last:item(), p.left.sum:item() })
   end)
 
@@ -82,6 +86,105 @@ describe("a module", function()
       assert.equal(3, t(2):item())
       t:restore(saved)
     end
+  end)
+end)
+
+describe("a tree of modules", function()
+  local nn = ts.nn
+
+  local function network()
+    return nn.Sequential({ nn.Linear(2, 1), ts.abs, nn.ModuleDict({ b = Total(), a = Pair() }) })
+  end
+
+  it("passes everything down through lists and dicts", function()
+    local net = network():enable_statefulness(3)
+    assert.same({ "2.a.last", "2.a.left.sum", "2.b.sum" }, state_names(net))
+    assert.same({ 3, 1 }, net[3].b.sum.shape:totable())
+    assert.is_true(net:append(Total())[4].is_stateful)
+    assert.matches("^Sequential %(stateful, batch 3%), 3 parameters\n  0: Linear, 3 parameters", tostring(net))
+  end)
+
+  it("refuses modules in a plain table", function()
+    assert.error_matches(function()
+      Total().layers = { Total() }
+    end, "use ts.nn.ModuleList")
+  end)
+
+  it("nests its scopes", function()
+    local t = Total()
+    do
+      local _ <close> = t:statefulness(1)
+      t(5)
+      do
+        local _ <close> = t:statefulness(2)
+        assert.same({ { 1 }, { 1 } }, t(1):totable())
+      end
+      assert.equal(6, t(1):item())
+    end
+    assert.is_false(t.is_stateful)
+  end)
+
+  it("has streams that share parameters and not states", function()
+    local net = nn.Sequential(nn.Linear(1, 1), Total()):enable_statefulness()
+    local other = net:stream():enable_statefulness()
+    local once = net({ 1 }):item()
+    assert.same({ 2 * once, once }, { net({ 1 }):item(), other({ 1 }):item() })
+    assert.equal(net[1].weight, other[1].weight)
+  end)
+
+  it("keeps a state that is a table whole through a failure", function()
+    local Log = nn.class("Log")
+    function Log:init()
+      self:register_state("lines")
+    end
+    function Log:forward(line)
+      self.lines = self.lines or {}
+      table.insert(self.lines, line)
+      assert(line ~= "bad")
+    end
+    local log = Log():enable_statefulness()
+    log("good")
+    assert.has_error(function()
+      log("bad")
+    end)
+    assert.same({ "good" }, log.lines)
+  end)
+
+  it("lists all that is wrong with a state dict, and then changes nothing", function()
+    local net = nn.Sequential(nn.Linear(2, 1), nn.Linear(1, 1))
+    local weights, before = { ["0.weight"] = ts.ones({ 1, 3 }), ["0.bias"] = ts.ones(1), odd = 1 }, net[1].bias
+    local message =
+      "2 missing: 1.weight, 1.bias; 1 unexpected: odd; 1 misshapen: 0.weight is (1, 3) and should be (1, 2)"
+    assert.error_matches(function()
+      net:load_state_dict(weights)
+    end, message, 1, true)
+    assert.equal(before, net[1].bias)
+    weights["0.weight"] = nil
+    local _, missing, unexpected = net:load_state_dict(weights, { strict = false })
+    assert.same({ 3, { "odd" }, 1 }, { #missing, unexpected, net[1].bias:item() })
+  end)
+
+  it("keeps tied parameters tied", function()
+    local net = nn.Sequential(nn.Embedding(3, 2), nn.Linear(2, 3, { bias = false }))
+    net[2].weight = net[1].weight
+    net:load_state_dict({ ["model.1.weight"] = ts.ones({ 3, 2 }), other = 1 }, { prefix = "model." }):astype("float64")
+    assert.equal(net[1].weight, net[2].weight)
+    assert.same({ 2, 2, 2 }, net(0):totable())
+  end)
+
+  it("grows a cache without copying its history, and survives a failure", function()
+    local attention, x = nn.MultiheadAttention(4, 1), ts.rand({ 1, 1, 4 })
+    local failing = nn.Sequential(attention, error):enable_statefulness()
+    attention(x)
+    local first = attention.key
+    attention(x)
+    first[{ 0, 0, 0, 0 }] = 7
+    assert.equal(7, attention.key[{ 0, 0, 0, 0 }])
+    local before = attention.key:copy()
+    assert.has_error(function()
+      failing(x * 2)
+    end)
+    assert.is_true(ts.array_equal(before, attention.key))
   end)
 end)
 
@@ -111,12 +214,20 @@ describe("a GPU function", function()
   end)
 
   it("refuses an unknown option", function()
-    assert.error_matches(function() ts.gpu.fn(pair, { duraton = 1 }) end, "did you mean 'duration'")
+    assert.error_matches(function()
+      ts.gpu.fn(pair, { duraton = 1 })
+    end, "did you mean 'duration'")
   end)
 
   it("can yield", function()
     local total = 0
-    for value in ts.gpu.generator(function(n) for i = 1, n do coroutine.yield(i) end end)(3) do
+    for value in
+      ts.gpu.generator(function(n)
+        for i = 1, n do
+          coroutine.yield(i)
+        end
+      end)(3)
+    do
       total = total + value
     end
     assert.equal(6, total)

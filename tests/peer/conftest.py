@@ -1,11 +1,17 @@
 import functools
 import os
+import signal
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 from harness import CORPUS, KERNEL_CACHE, TSHELL, Cases
+
+
+def pytest_configure():
+    # A shell starts its background jobs with Ctrl-C ignored, and tshell would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -16,6 +16,12 @@ def pretrained(kind, name):
     return getattr(transformers, kind).from_pretrained(name, cache_dir=FOLDER / "hub").eval()
 
 
+def tokenizer(name):
+    import transformers
+
+    return transformers.AutoTokenizer.from_pretrained(name, cache_dir=FOLDER / "hub")
+
+
 def export(path, model, call, inputs, outputs, axes=None, **options):
     """Writes call(model, *inputs) as a graph. `axes` names the lengths that are left open."""
     import torch
@@ -38,12 +44,7 @@ def export(path, model, call, inputs, outputs, axes=None, **options):
 
 
 def minilm(path):
-    from huggingface_hub import hf_hub_download
-
-    shutil.copy(
-        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", cache_dir=FOLDER / "hub"),
-        path,
-    )
+    shutil.copy(file_of("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
 
 
 def minilm_int8(path):
@@ -99,6 +100,80 @@ def distilgpt2(path):
     export(path, model, call, inputs, ["logits", *(f"present.{part}" for part in parts)], axes)
 
 
+def t5():
+    return pretrained("AutoModelForSeq2SeqLM", "google-t5/t5-small")
+
+
+def t5_encoder(path):
+    import torch
+
+    inputs = {"input_ids": torch.ones(2, 5).long(), "attention_mask": torch.ones(2, 5).long()}
+    inputs["attention_mask"][0, -1] = 0
+    axes = {name: {0: "batch_size", 1: "encoder_sequence_length"} for name in inputs}
+    export(path, t5().encoder, lambda m, *x: m(*x)[0], inputs, ["last_hidden_state"], axes)
+
+
+T5_CACHES = [
+    f"{layer}.{side}.{kind}"
+    for layer in range(6)
+    for side in ("decoder", "encoder")
+    for kind in ("key", "value")
+]
+
+
+def t5_branch(path, with_past):
+    """With a past, the encoder's caches come out as placeholders, as they do in Optimum's exports."""
+    import torch
+    from transformers import DynamicCache, EncoderDecoderCache
+
+    def call(model, mask, ids, hidden, *past):
+        sides = DynamicCache(), DynamicCache()
+        for i in range(len(past) // 2):
+            sides[i % 2].update(past[2 * i], past[2 * i + 1], i // 2)
+        cache = EncoderDecoderCache(*sides)
+        logits = model(None, mask, ids, encoder_outputs=(hidden,), past_key_values=cache).logits
+        layers = [side.layers[layer] for layer in range(6) for side in sides]
+        presents = [x for layer in layers for x in (layer.keys, layer.values)]
+        return logits, *(x[:0, :, :1] if past and i % 4 > 1 else x for i, x in enumerate(presents))
+
+    inputs = {
+        "encoder_attention_mask": torch.tensor([[1, 1, 1, 1, 0]] * 2),
+        "input_ids": torch.ones(2, 3).long(),
+        "encoder_hidden_states": torch.rand(2, 5, 512),
+    }
+    axes = {name: {0: "batch_size", 1: f"{name[:7]}_sequence_length"} for name in inputs}
+    for part in T5_CACHES if with_past else []:
+        inputs[f"past_key_values.{part}"] = torch.rand(2, 8, 5 if "encoder" in part else 4, 64)
+        axes[f"past_key_values.{part}"] = {0: "batch_size", 2: f"past_{part[2:9]}_sequence_length"}
+    export(path, t5(), call, inputs, ["logits", *(f"present.{part}" for part in T5_CACHES)], axes)
+
+
+def t5_merged_decoder(path):
+    import onnx
+    from onnx import helper
+
+    branches, inputs = {}, {}
+    for branch, with_past in {"else_branch": False, "then_branch": True}.items():
+        t5_branch(path, with_past)
+        graph = branches[branch] = onnx.load(path).graph
+        inputs |= {port.name: port for port in list(graph.input)}
+        del graph.input[:]
+    names = [port.name for port in graph.output]
+    choice = helper.make_node("If", ["use_cache_branch"], names, **branches)
+    flag = helper.make_tensor_value_info("use_cache_branch", onnx.TensorProto.BOOL, [1])
+    outputs = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
+    merged = helper.make_graph([choice], "merged", [*inputs.values(), flag], outputs)
+    onnx.save(
+        helper.make_model(merged, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path
+    )
+
+
+def file_of(name, file):
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download(name, file, cache_dir=FOLDER / "hub")
+
+
 def whisper_encoder(path):
     import torch
 
@@ -151,6 +226,8 @@ MAKERS = {
         external_data=False,
     ),
     "distilgpt2": distilgpt2,
+    "t5_encoder": t5_encoder,
+    "t5_merged_decoder": t5_merged_decoder,
     "whisper_encoder": whisper_encoder,
     "whisper_decoder": whisper_decoder,
 }

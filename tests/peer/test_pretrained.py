@@ -29,7 +29,9 @@ def sound():
     return dict(WhisperFeatureExtractor()(chirp, sampling_rate=16000, return_tensors="np"))
 
 
-@pytest.mark.parametrize("name", [name for name in hub.MAKERS if name != "minilm_int8"])
+@pytest.mark.parametrize(
+    "name", [name for name in hub.MAKERS if name not in ("minilm_int8", "t5_merged_decoder")]
+)
 def test_pretrained(agrees, name):
     path = hub.path_of(name)
     for sizes in SIZES.get(name, [""]):

@@ -2,7 +2,7 @@
 local core = require("tshell.core")
 local text = require("tshell.text")
 
-local MOST_PORTS = 16
+local MOST_PORTS, MOST_PAIRS = 16, 6
 
 local function add_ports(rows, role, ports)
   for i = 1, math.min(#ports, MOST_PORTS) do
@@ -15,6 +15,18 @@ local function add_ports(rows, role, ports)
   end
 end
 
+local function add_pairs(rows, m)
+  local all = m.state_pairs
+  for i = 1, math.min(#all, MOST_PAIRS) do
+    local pair = all[i]
+    local about = pair.doubt or pair.batch_axis and "batch axis " .. pair.batch_axis or "fixed batch"
+    about = m.is_stateful and ("%s, now %s"):format(about, getmetatable(m).__module(m).states:peek(pair.input).shape)
+      or about
+    table.insert(rows, { "state", text.printable(("%s <- %s, %s"):format(pair.input, pair.output, about)) })
+  end
+  rows[#rows + 1] = #all > MOST_PAIRS and { "state", ("... %d more"):format(#all - MOST_PAIRS) } or nil
+end
+
 local function heading(m, facts)
   local bytes = 0
   for _, weight in pairs(facts.weights) do
@@ -23,6 +35,7 @@ local function heading(m, facts)
   local parts = { text.count(facts.node_count, "node"), core.format_bytes(bytes) .. " of weights" }
   parts[#parts + 1] = m.opset and "opset " .. m.opset
   parts[#parts + 1] = m.device ~= "cpu" and "on " .. m.device or nil
+  parts[#parts + 1] = m.is_stateful and "stateful" or nil
   if facts.producer ~= "" then
     parts[#parts + 1] = ("from %s %s"):format(facts.producer, facts.producer_version):gsub(" $", "")
   end
@@ -36,6 +49,7 @@ return function(m, facts)
   local rows = {}
   add_ports(rows, "input", m.inputs)
   add_ports(rows, "output", m.outputs)
+  add_pairs(rows, m)
   local lines = text.columns(rows, "  ")
   table.insert(lines, 1, heading(m, facts))
   if #m.unsupported > 0 then

@@ -1,6 +1,6 @@
 -- The table of file formats. A file is known by its content, and only written by its extension.
 --
--- An engine `holds` a "dataset", a "tensor" or a "model". `probe(head, source)` tells whether a file
+-- An engine `holds` a "dataset", a "tensor", a "model" or a "tokenizer". `probe(head, source)` tells whether a file
 -- is its own. Its `reader` names a module with `open(source, options)`, and its `writer` one with
 -- `write(path, plan, options)`; node.lua and plan.lua tell what those give and get.
 local core = require("tshell.core")
@@ -39,6 +39,11 @@ local function is_onnx(kind)
   return function(head)
     return core.onnx_probe(head) == kind
   end
+end
+
+local function is_tokenizer(head, file)
+  local has_entry = head:find('"added_tokens"%s*:') or head:find('"pre_tokenizer"%s*:')
+  return head:find("^[\239\187\191%s]*{") and (has_entry or file.name:find("tokenizer%.json$"))
 end
 
 local function is_table(head, file)
@@ -80,6 +85,7 @@ local engines = {
   ),
   engine("hdf5", "HDF5 file", "dataset", is_hdf5, "hdf5", "hdf5_write", { "h5", "hdf5", "he5" }),
   engine("netcdf4", "netCDF-4 file", "dataset", is_hdf5, "hdf5", "hdf5_write", { "nc", "nc4" }),
+  engine("tokenizer", "tokenizer", "tokenizer", is_tokenizer),
   engine("onnx", "ONNX model", "model", is_onnx("model")),
   engine("tensorproto", "ONNX TensorProto", "tensor", is_onnx("tensor"), "tensorproto"),
   engine("csv", "table", "dataset", is_table, "csv", "csv_write", { "csv", "tsv" }),

@@ -63,6 +63,12 @@ function OPENERS.model(file, _, options)
   return require("tshell.onnx.model").open(file.name, options, bytes)
 end
 
+function OPENERS.tokenizer(file, _, options)
+  local _ <close> = file
+  check(options, {})
+  return file:call("/", require("tshell.tokenizer.tokenizer").open, file)
+end
+
 local function open_registered(file, engine, options)
   local function read(offset, size)
     return file:call("/", file.read, file, offset, size)
@@ -129,8 +135,9 @@ local function spell_out(given)
 end
 
 --- Opens a file by its content. Files of many arrays give a dataset, whose arrays are read only when
---- they are indexed; npy, pictures and sound give a tensor; ONNX gives a model. A glob or a list gives
---- one dataset, joined by its coordinates. A dataset takes the options `group`, `decode`,
+--- they are indexed; npy, pictures and sound give a tensor; ONNX gives a model, and tokenizer.json a
+--- tokenizer. A glob or a list gives one dataset, joined by its coordinates.
+--- A dataset takes the options `group`, `decode`,
 --- `drop_variables`, `concat_dim` and `preprocess`; a model `optimize`, `device` and `fail_fast`.
 ---@param path any a path, a URL, a glob, a list of them, or `{bytes = s}`
 ---@param options? table `engine`, and those of the format

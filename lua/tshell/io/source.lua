@@ -33,6 +33,19 @@ function M.refuse(format, ...)
   error(format:format(...), 0)
 end
 
+--- Calls a function that walks a document. Lua's own errors there come from entries of the wrong type, and
+--- are given that reason.
+---@param reason string
+---@param action function
+---@return any
+function M.parse(reason, action, ...)
+  local done, result = pcall(action, ...)
+  if not done then
+    error((result:find("^[^\n:]*:%d+: ") or result:find("^attempt to ")) and reason or result, 0)
+  end
+  return result
+end
+
 --- An error's message without the line and the function that it was raised in.
 ---@param problem any
 ---@return string

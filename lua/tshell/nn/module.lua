@@ -1,58 +1,21 @@
--- The base of all modules: a tree of children, and states that are kept only while it is stateful.
---
--- An instance is an empty proxy, so that every assignment is seen. Its fields, children and states
--- lie in a private table.
+-- The methods of all modules. Each acts on the whole tree.
 local core = require("tshell.core")
 local state = require("tshell.nn.state")
 local text = require("tshell.text")
+local tree = require("tshell.nn.tree")
 local fail = text.fail
-
-local PRIVATE = {}
 
 ---@class Module
 local Module = {}
 
----@class ts.nn
-local M = {}
-
-local function private(module)
-  local own = type(module) == "table" and rawget(module, PRIVATE)
-  return own or fail("expected a module, not %s: methods are called with a colon", core.type_phrase(module))
-end
-
-local function is_module(value)
-  return type(value) == "table" and rawget(value, PRIVATE) ~= nil
-end
-
--- The tree in order, as {prefix, private table, depth}. A shared child comes once.
-local function tree(module)
-  local nodes, seen = {}, {}
-  local function visit(own, prefix, depth)
-    if not seen[own] then
-      seen[own] = true
-      table.insert(nodes, { prefix = prefix, own = own, states = own.states, depth = depth })
-      for _, name in ipairs(own.children) do
-        visit(private(own.fields[name]), prefix .. tostring(name) .. ".", depth + 1)
-      end
-    end
-  end
-  visit(private(module), "", 0)
-  return nodes
-end
-
--- Each state of the tree, as {path, states, name}.
-local function all_states(module)
-  local list = {}
-  for _, node in ipairs(tree(module)) do
-    for _, name in ipairs(node.states.names) do
-      table.insert(list, { path = node.prefix .. name, states = node.states, name = name })
-    end
-  end
-  return list
-end
-
 local function switch(module, batch)
-  for _, node in ipairs(tree(module)) do
+  local nodes = tree.nodes(module)
+  for _, node in ipairs(batch and nodes or {}) do
+    if node.own.check then
+      node.own.check(batch)
+    end
+  end
+  for _, node in ipairs(nodes) do
     node.states.batch = batch
     node.states:reset()
   end
@@ -63,7 +26,7 @@ end
 ---@param name string
 ---@param default? Tensor copied; may be nil
 function Module:register_state(name, default)
-  local own = private(self)
+  local own = tree.own(self)
   if type(name) ~= "string" or own.fields[name] ~= nil or own.class[name] or name == "is_stateful" then
     fail("register_state: '%s' cannot name a state of %s", name, own.name)
   end
@@ -89,11 +52,14 @@ end
 ---@param batch? integer
 function Module:statefulness(batch)
   local found = {}
-  for _, node in ipairs(tree(self)) do
+  for _, node in ipairs(tree.nodes(self)) do
     found[node.states] = { batch = node.states.batch, slots = node.states:borrow() }
   end
   self:enable_statefulness(batch)
   local function restore()
+    for _, node in ipairs(tree.nodes(self)) do
+      found[node.states] = found[node.states] or { batch = found[tree.own(self).states].batch, slots = {} }
+    end
     for states, before in pairs(found) do
       states.batch = before.batch
       states:reset()
@@ -107,52 +73,74 @@ end
 
 --- Sets every state of the tree to its default, and leaves the mode as it is.
 function Module:reset_states()
-  for _, node in ipairs(tree(self)) do
+  for _, node in ipairs(tree.nodes(self)) do
     node.states:reset()
   end
   return self
 end
 
-local function moved(value, device)
-  local can_move = core.is_tensor(value) or require("tshell.onnx.model").is_model(value)
-  return can_move and value:to(device) or value
+-- Tensors that were one stay one.
+local function mover(convert)
+  local made = {}
+  return function(value)
+    if core.is_tensor(value) then
+      made[value] = made[value] or convert(value)
+    end
+    return made[value] or value
+  end
+end
+
+local function convert_tree(module, convert)
+  local moved = mover(convert)
+  for _, node in ipairs(tree.nodes(module)) do
+    for _, values in ipairs({ node.own.fields, node.states.defaults }) do
+      for name, value in pairs(values) do
+        values[name] = moved(value)
+      end
+    end
+    for name, slot in pairs(node.states.slots) do
+      node.states:set(name, moved(slot.value), true)
+    end
+  end
+  return module
 end
 
 --- Moves the tensors, models and states of the whole tree to a device, and gives the module back.
 ---@param device string
 function Module:to(device)
-  for _, node in ipairs(tree(self)) do
-    for _, values in ipairs({ node.own.fields, node.states.defaults }) do
-      for name, value in pairs(values) do
-        values[name] = moved(value, device)
-      end
-    end
-    for name, slot in pairs(node.states.slots) do
-      node.states:set(name, moved(slot.value, device), slot.borrowed)
+  for _, node in ipairs(tree.nodes(self)) do
+    if node.own.move then
+      node.own.move(device)
     end
   end
-  return self
+  return convert_tree(self, function(x)
+    return x:to(device)
+  end)
+end
+
+--- Converts the floats among the parameters and states to another dtype, and gives the module back.
+---@param dtype string
+function Module:astype(dtype)
+  return convert_tree(self, function(x)
+    return x.dtype:find("float") and x:astype(dtype) or x
+  end)
 end
 
 --- Iterates over names and values: the module's own states, then its children's as "child.name".
 function Module:states()
-  local list, at = all_states(self), 0
-  return function()
-    at = at + 1
-    if list[at] then
-      return list[at].path, list[at].states:get(list[at].name)
-    end
-  end
+  return tree.iterate(tree.states(self), function(entry)
+    return entry.states:get(entry.name)
+  end)
 end
 
---- Replaces each state that is not nil by `f(value, name)`. If `f` raises, none is replaced.
+--- Replaces each state that is not nil by `f(value, name, batch_axis)`. If `f` raises, none is replaced.
 ---@param f function
 function Module:apply_to_states(f)
   local call <close> = state.begin()
-  for _, entry in ipairs(all_states(self)) do
+  for _, entry in ipairs(tree.states(self)) do
     local value = entry.states:get(entry.name)
     if value ~= nil then
-      value = f(value, entry.path)
+      value = f(value, entry.path, entry.states:batch_axis(entry.name))
       if value == nil then
         fail("apply_to_states: the function gave nothing for '%s'", entry.path)
       end
@@ -162,20 +150,27 @@ function Module:apply_to_states(f)
   return call:succeed(self)
 end
 
---- A table of copies of the states, by name.
+--- A table of copies of the states, by name, which `ts.save` can write.
 function Module:snapshot()
   local saved = {}
-  for path, value in self:states() do
-    saved[path] = core.is_tensor(value) and core.copy(value) or value
+  for _, entry in ipairs(tree.states(self)) do
+    saved[entry.path] = state.copy(entry.states:peek(entry.name))
   end
   return saved
 end
 
---- Sets the states from a snapshot. The module must be stateful.
----@param saved table
+-- Where the state is now, or else its default.
+local function beside(value, entry)
+  local like = entry.states:peek(entry.name) or entry.states.defaults[entry.name]
+  return core.is_tensor(value) and core.is_tensor(like) and value:to(like.device) or value
+end
+
+--- Sets the states from a snapshot, or from a file or dataset that holds one. The module must be stateful.
+---@param saved table|string
 function Module:restore(saved)
-  local list, known = all_states(self), {}
-  for _, entry in ipairs(list) do
+  local known = {}
+  saved = (type(saved) == "string" or getmetatable(saved)) and require("tshell.nn.weights").read(saved) or saved
+  for _, entry in ipairs(tree.states(self)) do
     known[entry.path] = entry
     if saved[entry.path] == nil and entry.states.defaults[entry.name] then
       fail("restore: the snapshot has no state '%s'", entry.path)
@@ -183,100 +178,61 @@ function Module:restore(saved)
   end
   for path in pairs(saved) do
     if not known[path] then
-      fail("restore: %s has no state '%s'", private(self).name, path)
+      fail("restore: %s has no state '%s'", tree.own(self).name, path)
     elseif not known[path].states.batch then
       fail("restore: '%s' would not be kept: call enable_statefulness first", path)
     end
   end
   for path, entry in pairs(known) do
-    local value = saved[path]
-    entry.states:set(entry.name, core.is_tensor(value) and core.copy(value) or value)
+    entry.states:set(entry.name, beside(state.copy(saved[path]), entry))
   end
   return self
 end
 
-local Instance = { __name = "module" }
-
-function Instance:__index(key)
-  local own = self[PRIVATE]
-  if own.states.slots[key] then
-    return own.states:get(key)
-  elseif key == "is_stateful" then
-    return own.states.batch ~= nil
-  elseif own.fields[key] ~= nil then
-    return own.fields[key]
-  end
-  return own.class[key]
-end
-
-local function set_child(own, key, value)
-  for i, name in ipairs(own.children) do
-    if name == key then
-      table.remove(own.children, i)
+--- Another module over the same parameters and models, with states of its own. It starts switched off.
+function Module:stream()
+  local clones = {}
+  local function clone(module)
+    if not clones[module] then
+      clones[module] = tree.own(module).clone()
+      local fields = tree.own(clones[module]).fields
+      for key, value in pairs(fields) do
+        fields[key] = tree.is_module(value) and clone(value) or value
+      end
     end
+    return clones[module]
   end
-  if is_module(value) then
-    table.insert(own.children, key)
-    if own.states.batch and not value.is_stateful then
-      value:enable_statefulness(own.states.batch)
-    end
-  end
+  return clone(self)
 end
 
-function Instance:__newindex(key, value)
-  local own = self[PRIVATE]
-  if own.states.slots[key] then
-    return own.states:set(key, value)
-  elseif key == "is_stateful" then
-    fail("is_stateful cannot be set: call enable_statefulness or disable_statefulness")
+--- Iterates over the names and tensors of the parameters, which are all the tensors that were assigned to
+--- fields whose names do not start with an underscore. A shared one comes once.
+function Module:parameters()
+  local list, seen = {}, {}
+  for _, entry in ipairs(tree.parameters(self)) do
+    list[#list + 1], seen[entry.value] = not seen[entry.value] and entry or nil, true
   end
-  set_child(own, key, value)
-  own.fields[key] = value
+  return tree.iterate(list, function(entry)
+    return entry.value
+  end)
 end
 
-function Instance:__call(...)
-  local own = self[PRIVATE]
-  local forward = self.forward or fail("%s has no forward method", own.name)
-  local call <close> = state.begin()
-  if not own.states.batch then
-    own.states:reset()
+--- The parameters as a table, under PyTorch's names, which `ts.save` can write.
+function Module:state_dict()
+  local weights = {}
+  for _, entry in ipairs(tree.parameters(self)) do
+    weights[entry.path] = entry.value
   end
-  return call:succeed(forward(self, ...))
+  return weights
 end
 
-function Instance:__tostring()
-  local lines = {}
-  for _, node in ipairs(tree(self)) do
-    local indent, batch = ("  "):rep(node.depth), node.states.batch
-    local label = node.depth > 0 and node.prefix:match("([^.]*)%.$") .. ": " or ""
-    local mode = batch and (" (stateful, batch %d)"):format(batch) or " (not stateful)"
-    table.insert(lines, indent .. label .. node.own.name .. mode)
-    for _, name in ipairs(node.states.names) do
-      local shown = require("tshell.format.value").brief(node.states.slots[name].value)
-      table.insert(lines, ("%s  state %s = %s"):format(indent, name, shown))
-    end
-  end
-  return table.concat(lines, "\n")
+--- Sets the parameters from a table, a dataset or a file, and gives the module back. If any is missing,
+--- unexpected or misshapen, it lists them all and sets none. With `strict = false` it allows the first two,
+--- and also gives their names.
+---@param source table|string
+---@param options? table `strict`; `prefix`, which the names in the source have in front
+function Module:load_state_dict(source, options)
+  return self, require("tshell.nn.weights").load(self, source, text.check_options(options, { "strict", "prefix" }))
 end
 
---- A new class of modules. Give it `init` and `forward` methods, and call it to make one.
----@param name string
----@param parent? table a class to inherit from
----@return table
----@usage ts.nn.class("Total")().is_stateful --> false
-function M.class(name, parent)
-  local function construct(class, ...)
-    local own = { name = name, class = class, fields = {}, children = {}, states = state.new() }
-    local module = setmetatable({ [PRIVATE] = own }, Instance)
-    if class.init then
-      module:init(...)
-    end
-    return module
-  end
-  local function describe()
-    return "class " .. name
-  end
-  return setmetatable({}, { __index = parent or Module, __call = construct, __tostring = describe })
-end
-
-return M
+return Module

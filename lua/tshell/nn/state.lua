@@ -14,7 +14,21 @@ local calls = setmetatable({}, { __mode = "k" })
 
 ---@return table states with `names` in order, `defaults`, and `batch` while they are kept
 function M.new()
-  return setmetatable({ names = {}, defaults = {}, slots = {} }, States)
+  return setmetatable({ names = {}, defaults = {}, axes = {}, slots = {} }, States)
+end
+
+--- A copy of a state, which may also be a plain table of tensors.
+---@param value any
+---@return any
+function M.copy(value)
+  if type(value) ~= "table" or getmetatable(value) then
+    return core.is_tensor(value) and core.copy(value) or value
+  end
+  local copy = {}
+  for key, item in pairs(value) do
+    copy[key] = M.copy(item)
+  end
+  return copy
 end
 
 function States:journal()
@@ -36,10 +50,20 @@ end
 function States:get(name)
   self:journal()
   local slot = self.slots[name]
-  if slot.borrowed and core.is_tensor(slot.value) then
-    slot.value, slot.borrowed = core.copy(slot.value), false
+  if slot.borrowed then
+    slot.value, slot.borrowed = M.copy(slot.value), false
   end
   return slot.value
+end
+
+-- For a caller that will not write to it, and so needs no copy.
+function States:peek(name)
+  return self.slots[name].value
+end
+
+-- Nil for the state of a model that is fixed at one batch.
+function States:batch_axis(name)
+  return self.axes[name] == nil and 0 or self.axes[name] or nil
 end
 
 function States:set(name, value, borrowed)
@@ -49,7 +73,9 @@ end
 
 function States:reset_one(name)
   local value = self.defaults[name]
-  if value and self.batch then
+  if type(value) == "function" then
+    value = value(self.batch)
+  elseif value and self.batch then
     value = core.broadcast_to(value, { self.batch, value.shape:unpack() })
   end
   self:set(name, value, true)
@@ -61,12 +87,22 @@ function States:reset()
   end
 end
 
-function States:register(name, default)
+-- A default may be a function of the batch.
+function States:register(name, default, batch_axis)
   if not self.slots[name] then
     table.insert(self.names, name)
   end
-  self.defaults[name] = default
+  self.defaults[name], self.axes[name] = default, batch_axis
   self:reset_one(name)
+end
+
+-- The same states, switched off.
+function States:fresh()
+  local other = M.new()
+  for _, name in ipairs(self.names) do
+    other:register(name, self.defaults[name], self.axes[name])
+  end
+  return other
 end
 
 local Call = {}

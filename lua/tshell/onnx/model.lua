@@ -4,8 +4,8 @@ local text = require("tshell.text")
 
 local M = {}
 
--- The key of a model's handle and facts.
-local PRIVATE = {}
+-- The keys of a model's handle and facts, which its streams share, and of its states.
+local PRIVATE, MANAGER = {}, {}
 
 local Model = { __name = "model" }
 
@@ -14,6 +14,33 @@ local methods = {}
 
 local function this(m)
   return text.own(m, Model, PRIVATE)
+end
+
+local function manage(m, like)
+  local manager = require("tshell.onnx.stateful").new(m, like)
+  function manager.move(device)
+    m[PRIVATE].device = core.model_move(M.handle(m), device)
+  end
+  function manager.clone()
+    local other = {}
+    for key, value in next, m do
+      other[key] = value
+    end
+    other.is_stream = true
+    manage(setmetatable(other, Model), manager)
+    return other
+  end
+  return rawset(m, MANAGER, manager)[MANAGER]
+end
+
+function Model.__module(m)
+  return rawget(m, MANAGER) or manage(m)
+end
+
+-- Nil while the model is not stateful.
+local function keeper(m)
+  local manager = rawget(m, MANAGER)
+  return manager and manager.states.batch and manager
 end
 
 local function names_of(ports)
@@ -106,12 +133,23 @@ end
 ---@param options? table `outputs`, a list of names
 ---@return table
 function methods:run(inputs, options)
-  local wanted = text.check_options(options, { "outputs" }).outputs or this(self).output_names
+  local own, manager = this(self), keeper(self)
+  local wanted = text.check_options(options, { "outputs" }).outputs or manager and manager.outputs or own.output_names
   wanted = type(wanted) == "string" and { wanted } or wanted
   if type(inputs) ~= "table" and inputs ~= nil or rawlen(inputs or {}) > 0 then
     text.fail("%s: run takes a table of name = tensor; m(a, b) goes by position", self.path)
   end
-  return run_by_name(self, inputs or {}, wanted)
+  return manager and manager:run(inputs or {}, wanted, run_by_name) or run_by_name(self, inputs or {}, wanted)
+end
+
+--- Declares that an output feeds an input at the next call. The usual pairs are found unasked. An empty
+--- table says that no other input is a state.
+---@param pair table `input`, `output`; `batch_axis` and `default`, unless the declared shape tells them
+---@return table
+function methods:register_state(pair)
+  this(self)
+  Model.__module(self):register(pair)
+  return self
 end
 
 --- Plausible inputs, as name = value: masks of ones, valid ids, empty caches, and otherwise the same
@@ -136,13 +174,17 @@ end
 ---@param device string
 ---@return table
 function methods:to(device)
-  self.device = core.model_move(idle(self).handle, device)
-  return self
+  this(self).device = core.model_move(idle(self).handle, device)
+  return rawget(self, MANAGER) and require("tshell.nn.module").to(self, self.device) or self
 end
 
---- Frees the model's weights and plans. Tensors taken from it stay usable.
+--- Frees the model's weights and plans. Tensors taken from it stay usable. A stream frees only its states.
 function methods:close()
   local own = idle(self)
+  if self.is_stream then
+    self:disable_statefulness()
+    return
+  end
   own.closed = true
   core.close(own.handle)
 end
@@ -168,23 +210,85 @@ function fields.weights(own)
   return setmetatable({}, { __index = get, __pairs = all })
 end
 
-function Model.__index(m, key)
-  if key == "unsupported" then
-    return text.sorted_keys(core.model_unsupported(idle(m).handle))
-  elseif fields[key] then
-    rawset(m, key, fields[key](this(m)))
-    return rawget(m, key)
-  end
-  return methods[key]
+local properties = {}
+
+function properties.unsupported(m)
+  return text.sorted_keys(core.model_unsupported(idle(m).handle))
 end
 
-function Model.__call(m, ...)
-  local own, count = this(m), select("#", ...)
-  if count ~= #own.input_names then
-    local takes = text.count(#own.input_names, "input")
-    text.fail("%s: takes %s (%s), but got %d", m.path, takes, table.concat(own.input_names, ", "), count)
+function properties.device(m)
+  return this(m).device
+end
+
+function properties.is_stateful(m)
+  return keeper(m) and true or false
+end
+
+function properties.state_pairs(m)
+  local list = {}
+  for i, pair in ipairs(Model.__module(m).pairs) do
+    list[i] = { input = pair.input, output = pair.output, batch_axis = pair.batch_axis or nil, doubt = pair.doubt }
   end
-  return run(m, own.input_names, { ... }, own.output_names)
+  return list
+end
+
+function Model.__index(m, key)
+  if methods[key] or properties[key] then
+    return methods[key] or properties[key](m)
+  elseif fields[key] then
+    return rawset(m, key, fields[key](this(m)))[key]
+  elseif keeper(m) and keeper(m).states.slots[key] then
+    return keeper(m).states:get(key)
+  end
+  return require("tshell.nn.module")[key]
+end
+
+function Model.__newindex(m, key, value)
+  local states = Model.__module(m).states
+  if properties[key] or states.slots[key] and not states.batch then
+    text.fail("%s: '%s' cannot be set%s", m.path, key, properties[key] and "" or " before enable_statefulness")
+  elseif states.slots[key] then
+    return states:set(key, core.tensor(value))
+  end
+  rawset(m, key, value)
+end
+
+local function by_position(m, names, ...)
+  local inputs = {}
+  if select("#", ...) ~= #names then
+    local takes = text.count(#names, "input")
+    text.fail("%s: takes %s (%s), but got %d", m.path, takes, table.concat(names, ", "), select("#", ...))
+  end
+  for i, name in ipairs(names) do
+    inputs[name] = select(i, ...)
+  end
+  return inputs
+end
+
+local function call_with_states(manager, inputs)
+  local named, results = manager:run(inputs, manager.outputs, run_by_name), {}
+  for i, name in ipairs(manager.outputs) do
+    results[i] = named[name]
+  end
+  return table.unpack(results, 1, #manager.outputs)
+end
+
+-- Switched off, it takes all its declared inputs; or like any module it starts from its defaults.
+function Model.__call(m, ...)
+  local own, manager, count = this(m), keeper(m), select("#", ...)
+  if manager then
+    return call_with_states(manager, by_position(m, manager.inputs, ...))
+  elseif count == #own.input_names then
+    return run(m, own.input_names, { ... }, own.output_names)
+  end
+  manager = Model.__module(m)
+  local inputs = by_position(m, count == #manager.inputs and manager.inputs or own.input_names, ...)
+  if not manager.has_warned then
+    manager.has_warned = true
+    core.notice(("%s is not stateful, so each call starts from its default states"):format(m.path))
+  end
+  local _ <close> = m:statefulness(manager:batch_of(inputs))
+  return call_with_states(manager, inputs)
 end
 
 function Model.__tostring(m)

@@ -69,7 +69,7 @@ local SPAN_UNITS = {
 local function fill_attribute(meta, layout, attrs, has_dims)
   local dtype = layout.type.dtype or ""
   if meta.zarr_format == 3 and type(attrs._FillValue) == "string" and dtype:find("float") then
-    local bytes = metadata.from_base64(attrs._FillValue)
+    local bytes = require("tshell.base64").decode(attrs._FillValue)
     attrs._FillValue = #bytes == 8 and #attrs._FillValue == 12 and string.unpack("<d", bytes) or attrs._FillValue
   elseif
     meta.zarr_format ~= 3

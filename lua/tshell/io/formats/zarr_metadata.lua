@@ -9,36 +9,6 @@ local refuse = require("tshell.io.source").refuse
 
 local M = {}
 
-local DIGITS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
-
----@param encoded string
----@return string
-function M.from_base64(encoded)
-  local bytes, bits, count = {}, 0, 0
-  for digit in encoded:gmatch("[%w+/]") do
-    bits, count = bits << 6 | DIGITS:find(digit, 1, true) - 1, count + 6
-    if count >= 8 then
-      bytes[#bytes + 1], count = string.char(bits >> count - 8 & 255), count - 8
-    end
-  end
-  return table.concat(bytes)
-end
-
----@param bytes string
----@return string
-function M.to_base64(bytes)
-  return (
-    bytes:gsub("..?.?", function(three)
-      local bits, encoded = string.unpack(">I3", three .. "\0\0"), ""
-      for i = 0, 3 do
-        local digit = (bits >> 18 - 6 * i & 63) + 1
-        encoded = encoded .. (i > #three and "=" or DIGITS:sub(digit, digit))
-      end
-      return encoded
-    end)
-  )
-end
-
 local SHUFFLES = { noshuffle = 0, shuffle = 1, bitshuffle = 2 }
 local BYTE_CODECS = { zlib = true, gzip = true, zstd = true, blosc = true, lz4 = true, crc32c = true, shuffle = true }
 
@@ -89,7 +59,8 @@ local function fill_bytes(value, element)
   local bytes
   if element.dtype == "string" or element.fields or element.inner or element.note then
     value = type(value) == "string" and value or ""
-    bytes = element.wide and core.to_string(core.strings_padded(core.tensor(value), true)) or M.from_base64(value)
+    bytes = element.wide and core.to_string(core.strings_padded(core.tensor(value), true))
+      or require("tshell.base64").decode(value)
   elseif element.dtype:find("complex") then
     local part, given = "float" .. 4 * width, json.is_list(value) and value or {}
     bytes = number_bytes(given[1], part) .. number_bytes(given[2], part)
@@ -227,12 +198,9 @@ end
 ---@return table
 function M.layout(meta)
   local layout = { shape = elements.check_shape(meta.shape, "shape"), codecs = {} }
-  local done, problem = pcall(meta.zarr_format == 3 and parse_version_3 or parse_version_2, meta, layout)
-  if not done then
-    -- Lua's own errors come from entries of the wrong type.
-    local from_lua = problem:find("^[^\n:]*:%d+: ") or problem:find("^attempt to ")
-    refuse("%s", from_lua and "its metadata is damaged" or problem)
-  elseif layout.counted then
+  local parse = meta.zarr_format == 3 and parse_version_3 or parse_version_2
+  require("tshell.io.source").parse("its metadata is damaged", parse, meta, layout)
+  if layout.counted then
     layout.type, layout.fill =
       { dtype = "string", width = 8 }, type(meta.fill_value) == "string" and meta.fill_value or ""
   else

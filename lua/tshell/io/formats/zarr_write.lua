@@ -106,7 +106,7 @@ local function version_3(stored, attrs)
     or { name = "bytes", configuration = { endian = "little" } }
   local blanks = { string = "", bool = false, complex64 = { 0, 0 }, complex128 = { 0, 0 } }
   if stored.fill and stored.dtype:find("float") then
-    attrs._FillValue = metadata.to_base64(string.pack("<d", stored.fill:item()))
+    attrs._FillValue = require("tshell.base64").encode(string.pack("<d", stored.fill:item()))
   end
   local meta = {
     zarr_format = 3,

@@ -1,0 +1,128 @@
+-- Classes of modules. An instance is an empty proxy, so that every assignment is seen.
+local Module = require("tshell.nn.module")
+local core = require("tshell.core")
+local state = require("tshell.nn.state")
+local tree = require("tshell.nn.tree")
+local fail = require("tshell.text").fail
+
+local PRIVATE = {}
+
+---@class ts.nn
+local M = {}
+
+local Instance = { __name = "module" }
+
+function Instance:__module()
+  return self[PRIVATE]
+end
+
+function Instance:__index(key)
+  local own = self[PRIVATE]
+  if own.states.slots[key] then
+    return own.states:get(key)
+  elseif key == "is_stateful" then
+    return own.states.batch ~= nil
+  elseif own.fields[key] ~= nil then
+    return own.fields[key]
+  end
+  return own.class[key]
+end
+
+local function holds_modules(value)
+  for _, item in pairs(type(value) == "table" and not getmetatable(value) and value or {}) do
+    if tree.is_module(item) then
+      return true
+    end
+  end
+end
+
+local function register(own, key, value)
+  if holds_modules(value) then
+    fail("%s.%s: modules in a plain table are not children: use ts.nn.ModuleList or ModuleDict", own.name, key)
+  elseif tree.is_module(value) and own.states.batch and not value.is_stateful then
+    value:enable_statefulness(own.states.batch)
+  end
+  if (tree.is_module(value) or core.is_tensor(value)) and not own.listed[key] then
+    own.listed[key] = true
+    table.insert(own.order, key)
+  end
+end
+
+function Instance:__newindex(key, value)
+  local own = self[PRIVATE]
+  if own.states.slots[key] then
+    return own.states:set(key, value)
+  elseif key == "is_stateful" then
+    fail("is_stateful cannot be set: call enable_statefulness or disable_statefulness")
+  end
+  register(own, key, value)
+  own.fields[key] = value
+end
+
+function Instance:__call(...)
+  local own = self[PRIVATE]
+  local forward = self.forward or fail("%s has no forward method", own.name)
+  local call <close> = state.begin()
+  if not own.states.batch then
+    own.states:reset()
+  end
+  return call:succeed(forward(self, ...))
+end
+
+function Instance:__len()
+  return #self[PRIVATE].fields
+end
+
+-- Over the children, in order.
+function Instance:__pairs()
+  local own, children = self[PRIVATE], {}
+  for _, key in ipairs(own.order) do
+    children[#children + 1] = tree.is_module(own.fields[key]) and { path = key } or nil
+  end
+  return tree.iterate(children, function(entry)
+    return own.fields[entry.path]
+  end)
+end
+
+function Instance:__tostring()
+  return require("tshell.format.module")(self)
+end
+
+local function shallow_copy(values)
+  local copy = {}
+  for key, value in pairs(values) do
+    copy[key] = value
+  end
+  return copy
+end
+
+local function instance(own)
+  function own.clone()
+    local other = { name = own.name, class = own.class, states = own.states:fresh() }
+    other.fields, other.order, other.listed =
+      shallow_copy(own.fields), shallow_copy(own.order), shallow_copy(own.listed)
+    return instance(other)
+  end
+  return setmetatable({ [PRIVATE] = own }, Instance)
+end
+
+--- A new class of modules. Give it `init` and `forward` methods, and call it to make one.
+---@param name string
+---@param parent? table a class to inherit from
+---@return table
+---@usage ts.nn.class("Total")().is_stateful --> false
+function M.class(name, parent)
+  local function construct(class, ...)
+    local module = instance({ name = name, class = class, fields = {}, order = {}, listed = {}, states = state.new() })
+    if class.init then
+      module:init(...)
+    end
+    return module
+  end
+  local function describe()
+    return "class " .. name
+  end
+  return setmetatable({}, { __name = name, __index = parent or Module, __call = construct, __tostring = describe })
+end
+
+return M

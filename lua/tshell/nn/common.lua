@@ -1,0 +1,74 @@
+-- What the layers share.
+local core = require("tshell.core")
+local text = require("tshell.text")
+local tree = require("tshell.nn.tree")
+local ts = require("tshell")
+
+local M = {}
+
+--- Raises a message that starts with the layer's class.
+---@param layer table
+---@param format string
+function M.fail(layer, format, ...)
+  text.fail("%s: %s", tree.own(layer).name, format:format(...))
+end
+
+--- Raises unless each value is a positive integer.
+---@param layer table
+function M.require_sizes(layer, ...)
+  for i = 1, select("#", ...) do
+    local size = select(i, ...)
+    if math.type(size) ~= "integer" or size < 1 then
+      M.fail(layer, "its sizes must be positive integers, not %s", math.type(size) and size or core.type_phrase(size))
+    end
+  end
+end
+
+--- Random weights of PyTorch's usual spread.
+---@param shape integer[]
+---@param fan_in integer
+---@return Tensor
+function M.uniform(shape, fan_in)
+  return ts.rand(shape):subtract_(0.5):multiply_(2 / math.sqrt(fan_in))
+end
+
+--- A tensor, where `like` is if it had to be made. Its axis `axis` must have that length.
+---@param layer table
+---@param x any
+---@param like Tensor
+---@param form table `axis`, `length`, perhaps `rank`, and the `names` of the axes
+---@return Tensor
+function M.input(layer, x, like, form)
+  x = core.is_tensor(x) and x or core.tensor(x, like.dtype, like.device)
+  if x.ndim ~= (form.rank or math.max(x.ndim, 1)) or x.shape[form.axis] ~= form.length then
+    M.fail(layer, "it takes (%s), not %s", form.names:format(form.length), x.shape)
+  end
+  return x
+end
+
+--- A state, which the layer promises not to write to, with the batch axis of `x` in either mode.
+---@param layer table
+---@param name string
+---@param x Tensor
+---@return Tensor
+function M.state(layer, name, x)
+  local states = tree.own(layer).states
+  local value, batch = states:peek(name), x.shape[0]
+  if not states.batch then
+    return core.broadcast_to(value, { batch, value.shape:unpack() })
+  elseif value.shape[0] ~= batch then
+    M.fail(layer, "its state has a batch of %d, and its input one of %d", value.shape[0], batch)
+  end
+  return value
+end
+
+---@param x Tensor
+---@param weight Tensor (out, in)
+---@param bias? Tensor
+---@return Tensor
+function M.linear(x, weight, bias)
+  local y = core.matmul(x, weight.T)
+  return bias and y:add_(bias) or y
+end
+
+return M

@@ -1,0 +1,53 @@
+-- Modules that hold others.
+local class = require("tshell.nn.class").class
+local core = require("tshell.core")
+local text = require("tshell.text")
+local tree = require("tshell.nn.tree")
+
+---@class ts.nn
+local M = {}
+
+--- A list of modules. Like any Lua list it counts from 1, and in the names of states and parameters from 0.
+---@param modules? table
+---@usage #ts.nn.ModuleList{ts.nn.Linear(2, 3), ts.nn.Linear(3, 1)} --> 2
+M.ModuleList = class("ModuleList")
+
+function M.ModuleList:init(first, ...)
+  local is_list = type(first) == "table" and not getmetatable(first)
+  for _, module in ipairs(is_list and first or { first, ... }) do
+    self:append(module)
+  end
+end
+
+function M.ModuleList:append(module)
+  if not tree.is_module(module) and type(module) ~= "function" then
+    text.fail("a list of modules cannot hold %s", core.type_phrase(module))
+  end
+  self[#self + 1] = module
+  return self
+end
+
+--- Modules by name, in sorted order. `pairs` gives them.
+---@param modules? table
+---@usage ts.nn.ModuleDict{head = ts.nn.Linear(2, 3)}.head.weight.shape --> (3, 2)
+M.ModuleDict = class("ModuleDict")
+
+function M.ModuleDict:init(modules)
+  for _, name in ipairs(text.sorted_keys(modules or {})) do
+    self[name] = modules[name]
+  end
+end
+
+--- A list of modules and functions, each of which gets the first result of the one before.
+---@param modules? table
+---@usage ts.nn.Sequential{ts.nn.Linear(2, 3), ts.relu}(ts.ones({5, 2})).shape --> (5, 3)
+M.Sequential = class("Sequential", M.ModuleList)
+
+function M.Sequential:forward(x)
+  for _, step in ipairs(self) do
+    x = step(x)
+  end
+  return x
+end
+
+return M

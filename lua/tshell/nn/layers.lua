@@ -1,0 +1,109 @@
+-- Layers without state, with PyTorch's names and layouts.
+local class = require("tshell.nn.class").class
+local common = require("tshell.nn.common")
+local core = require("tshell.core")
+local text = require("tshell.text")
+local ts = require("tshell")
+
+---@class ts.nn
+local M = {}
+
+--- `x` times the transposed `weight`, plus `bias`.
+---@param in_features integer
+---@param out_features integer
+---@param options? table `bias`
+---@usage ts.nn.Linear(4, 3)(ts.ones({2, 4})).shape --> (2, 3)
+M.Linear = class("Linear")
+
+function M.Linear:init(in_features, out_features, options)
+  common.require_sizes(self, in_features, out_features)
+  self.weight = common.uniform({ out_features, in_features }, in_features)
+  self.bias = text.check_options(options, { "bias" }).bias ~= false and common.uniform({ out_features }, in_features)
+    or nil
+end
+
+function M.Linear:forward(x)
+  local weight = self.weight
+  x = common.input(self, x, weight, { axis = -1, length = weight.shape[1], names = "..., %d" })
+  return common.linear(x, weight, self.bias)
+end
+
+--- The rows of `weight` that ids name.
+---@param count integer
+---@param width integer
+---@usage ts.nn.Embedding(10, 3)({{1, 9}}).shape --> (1, 2, 3)
+M.Embedding = class("Embedding")
+
+function M.Embedding:init(count, width)
+  common.require_sizes(self, count, width)
+  self.weight = ts.randn({ count, width })
+end
+
+function M.Embedding:forward(ids)
+  ids = core.is_tensor(ids) and ids or core.tensor(ids, nil, "cpu")
+  if ids.size > 0 and ids:min() < 0 then
+    common.fail(self, "the id %s is negative", ids:min())
+  end
+  return core.take(self.weight, ids:to(self.weight.device), 0)
+end
+
+local function init_norm(layer, shape, options, eps)
+  shape = type(shape) == "table" and shape or { shape }
+  common.require_sizes(layer, shape[1], table.unpack(shape, 2))
+  layer.eps, layer.shape = options.eps or eps, core.tuple({ table.unpack(shape) })
+  layer.weight = options.elementwise_affine ~= false and ts.ones(shape) or nil
+end
+
+--- Mean 0 and variance 1 over the last axes, times `weight`, plus `bias`.
+---@param shape integer|integer[] of those axes
+---@param options? table `eps`, `elementwise_affine`, `bias`
+---@usage ts.nn.LayerNorm(2, {eps = 0})({1.0, 3.0}) --> [-1.,  1.]
+M.LayerNorm = class("LayerNorm")
+
+function M.LayerNorm:init(shape, options)
+  options = text.check_options(options, { "eps", "elementwise_affine", "bias" })
+  init_norm(self, shape, options, 1e-5)
+  self.bias = self.weight and options.bias ~= false and ts.zeros(self.shape) or nil
+end
+
+function M.LayerNorm:forward(x)
+  return ts.layer_norm(x, self.weight, self.bias, -#self.shape, self.eps)
+end
+
+--- Divided by the root mean square over the last axes, times `weight`.
+---@param shape integer|integer[] of those axes
+---@param options? table `eps`, which is float32's epsilon by default; `elementwise_affine`
+---@usage ts.nn.RMSNorm(2, {eps = 0})({2.0, -2.0}) --> [ 1., -1.]
+M.RMSNorm = class("RMSNorm")
+
+function M.RMSNorm:init(shape, options)
+  init_norm(self, shape, text.check_options(options, { "eps", "elementwise_affine" }), 2 ^ -23)
+end
+
+function M.RMSNorm:forward(x)
+  return ts.rms_norm(x, self.weight, nil, -#self.shape, self.eps)
+end
+
+--- Each channel of (batch, channels, ...) normalised by `running_mean` and `running_var`, which never change.
+---@param channels integer
+---@param options? table `eps`, `affine`
+---@usage ts.nn.BatchNorm(1, {eps = 0})({{5.0}})[0] --> [5.]
+M.BatchNorm = class("BatchNorm")
+
+function M.BatchNorm:init(channels, options)
+  options = text.check_options(options, { "eps", "affine" })
+  common.require_sizes(self, channels)
+  if options.affine ~= false then
+    self.weight = ts.ones(channels)
+    self.bias = ts.zeros(channels)
+  end
+  self.running_mean = ts.zeros(channels)
+  self.running_var = ts.ones(channels)
+  self.num_batches_tracked, self.eps = ts.zeros({}, "int64"), options.eps
+end
+
+function M.BatchNorm:forward(x)
+  return ts.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, self.eps)
+end
+
+return M

@@ -1,0 +1,117 @@
+-- LSTM and GRU, with PyTorch's gates and names.
+local class = require("tshell.nn.class").class
+local common = require("tshell.nn.common")
+local text = require("tshell.text")
+local ts = require("tshell")
+
+---@class ts.nn
+local M = {}
+
+local function suffix(layer, reversed)
+  return ("_l%d%s"):format(layer, reversed and "_reverse" or "")
+end
+
+local function init(rnn, gates, inputs, hidden, options)
+  options = text.check_options(options, { "num_layers", "bias", "batch_first", "bidirectional" })
+  rnn.hidden_size, rnn.num_layers, rnn.directions = hidden, options.num_layers or 1, options.bidirectional and 2 or 1
+  rnn.batch_first = options.batch_first ~= false
+  common.require_sizes(rnn, inputs, hidden, rnn.num_layers)
+  for layer = 0, rnn.num_layers - 1 do
+    for direction = 1, rnn.directions do
+      local name = suffix(layer, direction == 2)
+      rnn["weight_ih" .. name] =
+        common.uniform({ gates * hidden, layer == 0 and inputs or hidden * rnn.directions }, hidden)
+      rnn["weight_hh" .. name] = common.uniform({ gates * hidden, hidden }, hidden)
+      for _, side in ipairs(options.bias ~= false and { "bias_ih", "bias_hh" } or {}) do
+        rnn[side .. name] = common.uniform({ gates * hidden }, hidden)
+      end
+    end
+  end
+  for _, name in ipairs(rnn.state_names) do
+    rnn:register_state(name, ts.zeros({ rnn.num_layers * rnn.directions, hidden }))
+  end
+end
+
+-- One layer in one direction. It gives all the outputs, and the last states.
+local function sweep(rnn, x, name, reversed, h, c)
+  local driven = common.linear(x, rnn["weight_ih" .. name], rnn["bias_ih" .. name])
+  local weight, bias, cell, steps = rnn["weight_hh" .. name], rnn["bias_hh" .. name], rnn.cell, x.shape[1]
+  local y = ts.zeros({ x.shape[0], steps, rnn.hidden_size }, { dtype = driven.dtype, device = driven.device })
+  for step = 0, steps - 1 do
+    local at = { ":", reversed and steps - 1 - step or step }
+    h, c = cell(driven[at], common.linear(h, weight, bias), h, c)
+    y[at] = h
+  end
+  return y, h, c
+end
+
+local function forward(rnn, x)
+  local first = rnn.weight_ih_l0
+  local names = rnn.batch_first and "batch, time, %d" or "time, batch, %d"
+  x = common.input(rnn, x, first, { rank = 3, axis = -1, length = first.shape[1], names = names })
+  if rnn.directions == 2 and rnn.is_stateful then
+    common.fail(rnn, "a bidirectional layer needs the whole sequence, and cannot be stateful")
+  end
+  x = rnn.batch_first and x or x:swapaxes(0, 1)
+  local h, c, hs, cs = common.state(rnn, "h", x), rnn.state_names[2] and common.state(rnn, "c", x), {}, {}
+  for layer = 0, rnn.num_layers - 1 do
+    local outputs = {}
+    for direction = 1, rnn.directions do
+      local at, reversed = { ":", #hs }, direction == 2
+      outputs[direction], hs[#hs + 1], cs[#hs + 1] =
+        sweep(rnn, x, suffix(layer, reversed), reversed, h[at], c and c[at])
+    end
+    x = outputs[2] and ts.concat(outputs, 2) or outputs[1]
+  end
+  rnn.h = ts.stack(hs, 1)
+  if c then
+    rnn.c = ts.stack(cs, 1)
+    return rnn.batch_first and x or x:swapaxes(0, 1), ts.stack(hs), ts.stack(cs)
+  end
+  return rnn.batch_first and x or x:swapaxes(0, 1), ts.stack(hs)
+end
+
+local function gates_of(x, count)
+  return table.unpack(ts.split(x, count, 1))
+end
+
+--- Over (batch, time, features). It gives every step's output, and the last `h` and `c` as PyTorch does.
+---@param input_size integer
+---@param hidden_size integer
+---@param options? table `num_layers`, `bias`, `bidirectional`; `batch_first`, which is true by default
+---@usage ts.nn.LSTM(3, 4)(ts.ones({2, 5, 3})).shape --> (2, 5, 4)
+M.LSTM = class("LSTM")
+
+M.LSTM.state_names, M.LSTM.forward = { "h", "c" }, forward
+
+function M.LSTM:init(input_size, hidden_size, options)
+  init(self, 4, input_size, hidden_size, options)
+end
+
+function M.LSTM.cell(driven, recurred, _, c)
+  local input, forget, candidate, output = gates_of(recurred:add_(driven), 4)
+  c = forget:sigmoid() * c + input:sigmoid() * candidate:tanh()
+  return output:sigmoid() * c:tanh(), c
+end
+
+--- Over (batch, time, features). It gives every step's output, and the last `h` as PyTorch does.
+---@param input_size integer
+---@param hidden_size integer
+---@param options? table `num_layers`, `bias`, `bidirectional`; `batch_first`, which is true by default
+---@usage ts.nn.GRU(3, 4)(ts.ones({2, 5, 3})).shape --> (2, 5, 4)
+M.GRU = class("GRU")
+
+M.GRU.state_names, M.GRU.forward = { "h" }, forward
+
+function M.GRU:init(input_size, hidden_size, options)
+  init(self, 3, input_size, hidden_size, options)
+end
+
+function M.GRU.cell(driven, recurred, h)
+  local reset, update, candidate = gates_of(driven, 3)
+  local h_reset, h_update, h_candidate = gates_of(recurred, 3)
+  candidate = (candidate + (reset + h_reset):sigmoid() * h_candidate):tanh()
+  return candidate + (update + h_update):sigmoid() * (h - candidate)
+end
+
+return M

@@ -1,0 +1,100 @@
+-- The tree of a module.
+--
+-- What a module keeps lies in a private table: its `name`, `class`, `fields`, the `order` in which
+-- children and parameters were assigned, and its `states`. A class of objects joins in by giving that
+-- table from the metamethod `__module`. It may have `check(batch)`, which raises if the module cannot be
+-- made stateful, and `move(device)`. Its `clone()` gives a module like it with new states.
+local core = require("tshell.core")
+local text = require("tshell.text")
+
+local M = {}
+
+---@param value any
+---@return boolean
+function M.is_module(value)
+  local class = getmetatable(value)
+  return type(class) == "table" and class.__module ~= nil
+end
+
+---@param module any
+---@return table
+function M.own(module)
+  if not M.is_module(module) then
+    text.fail("expected a module, not %s: methods are called with a colon", core.type_phrase(module))
+  end
+  return getmetatable(module).__module(module)
+end
+
+--- A field's name in a path. Lists count from 0 there, as PyTorch's do.
+---@param key any
+---@return string
+function M.label(key)
+  return math.type(key) == "integer" and tostring(key - 1) or tostring(key)
+end
+
+--- The tree in order, as {prefix, own, states, depth}. A shared child comes once, or with
+--- `every_path` under each of its names.
+---@param module table
+---@param every_path? boolean
+---@return table[]
+function M.nodes(module, every_path)
+  local nodes, seen = {}, {}
+  local function visit(own, prefix, depth)
+    seen[own] = true
+    table.insert(nodes, { prefix = prefix, own = own, states = own.states, depth = depth })
+    for _, key in ipairs(own.order) do
+      local child = M.is_module(own.fields[key]) and M.own(own.fields[key])
+      if child and not seen[child] then
+        visit(child, prefix .. M.label(key) .. ".", depth + 1)
+      end
+    end
+    seen[own] = not every_path
+  end
+  visit(M.own(module), "", 0)
+  return nodes
+end
+
+--- Each state of the tree, as {path, states, name}.
+---@param module table
+---@return table[]
+function M.states(module)
+  local list = {}
+  for _, node in ipairs(M.nodes(module)) do
+    for _, name in ipairs(node.states.names) do
+      table.insert(list, { path = node.prefix .. name, states = node.states, name = name })
+    end
+  end
+  return list
+end
+
+--- Each parameter of the tree under each of its names, as {path, value, fields, key}.
+---@param module table
+---@return table[]
+function M.parameters(module)
+  local list = {}
+  for _, node in ipairs(M.nodes(module, true)) do
+    for _, key in ipairs(node.own.order) do
+      local value, label = node.own.fields[key], M.label(key)
+      if core.is_tensor(value) and not label:find("^_") then
+        table.insert(list, { path = node.prefix .. label, value = value, fields = node.own.fields, key = key })
+      end
+    end
+  end
+  return list
+end
+
+--- An iterator over the `path` of each entry of a list, and what `get` gives for the entry.
+---@param list table[]
+---@param get function
+---@return function
+function M.iterate(list, get)
+  local at = 0
+  return function()
+    at = at + 1
+    if list[at] then
+      return list[at].path, get(list[at])
+    end
+  end
+end
+
+return M

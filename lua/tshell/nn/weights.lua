@@ -1,0 +1,97 @@
+-- Named tensors from files, and loading them into a module.
+local core = require("tshell.core")
+local dataset = require("tshell.io.dataset")
+local text = require("tshell.text")
+local tree = require("tshell.nn.tree")
+local ts = require("tshell")
+
+local M = {}
+
+local MOST_LISTED = 12
+
+-- Groups and nested tables give names with dots. Variables stay unread.
+local function flatten(source, prefix, flat)
+  for name, value in pairs(source) do
+    if dataset.is_dataset(value) or require("tshell.io.build").is_group(value) then
+      flatten(value, prefix .. name .. ".", flat)
+    else
+      flat[prefix .. name] = value
+    end
+  end
+  return flat
+end
+
+local function entries_of(source)
+  if type(source) ~= "table" or getmetatable(source) and not dataset.is_dataset(source) then
+    text.fail("expected a table of name = tensor, or a file of them, not %s", core.type_phrase(source))
+  end
+  return flatten(source, "", {})
+end
+
+--- All the tensors of a dataset or a file, by name.
+---@param source table|string
+---@return table
+function M.read(source)
+  local file <close> = type(source) == "string" and ts.open(source, { decode = false }) or nil
+  local tensors = entries_of(file or source)
+  for name, value in pairs(tensors) do
+    tensors[name] = core.tensor(value)
+  end
+  return tensors
+end
+
+local function listing(what, names)
+  local more = #names > MOST_LISTED and (", and %d more"):format(#names - MOST_LISTED) or ""
+  return ("%d %s: %s%s"):format(#names, what, table.concat(names, ", ", 1, math.min(#names, MOST_LISTED)), more)
+end
+
+-- A tied parameter needs only one of its names.
+local function match(parameters, given, prefix)
+  local sources, faults = {}, { missing = {}, unexpected = {}, misshapen = {} }
+  for _, entry in ipairs(parameters) do
+    local found = given[prefix .. entry.path]
+    found = (type(found) ~= "table" or not getmetatable(found)) and found ~= nil and core.tensor(found) or found
+    if found and found.shape ~= entry.value.shape then
+      table.insert(faults.misshapen, ("%s is %s and should be %s"):format(entry.path, found.shape, entry.value.shape))
+    end
+    sources[entry.value], given[prefix .. entry.path] = sources[entry.value] or found, nil
+  end
+  for _, entry in ipairs(parameters) do
+    faults.missing[#faults.missing + 1] = not sources[entry.value] and entry.path or nil
+  end
+  for _, name in ipairs(text.sorted_keys(given)) do
+    faults.unexpected[#faults.unexpected + 1] = name:sub(1, #prefix) == prefix and name or nil
+  end
+  return sources, faults
+end
+
+local function require_fit(faults, strict)
+  local parts = {}
+  for _, what in ipairs(strict and { "missing", "unexpected", "misshapen" } or { "misshapen" }) do
+    parts[#parts + 1] = #faults[what] > 0 and listing(what, faults[what]) or nil
+  end
+  if #parts > 0 then
+    text.fail("load_state_dict: %s", text.printable(table.concat(parts, "; ")))
+  end
+end
+
+---@param module table
+---@param source table|string
+---@param options table
+---@return string[] missing
+---@return string[] unexpected
+function M.load(module, source, options)
+  local file <close> = type(source) == "string" and ts.open(source, { decode = false }) or nil
+  local parameters = tree.parameters(module)
+  local sources, faults = match(parameters, entries_of(file or source), options.prefix or "")
+  require_fit(faults, options.strict ~= false)
+  for old, found in pairs(sources) do
+    sources[old] = core.tensor(found, old.dtype, old.device)
+  end
+  for _, entry in ipairs(parameters) do
+    entry.fields[entry.key] = sources[entry.value] or entry.value
+  end
+  return faults.missing, faults.unexpected
+end
+
+return M

@@ -1,0 +1,218 @@
+-- Which outputs of a model feed which of its inputs at the next call, and the shapes of those states.
+--
+-- A pair has its `input` and `output` names, the input's `port`, and a `batch_axis` and a `default` or else a
+-- `doubt`. One that `grows` has an axis that starts empty.
+local core = require("tshell.core")
+local text = require("tshell.text")
+local ts = require("tshell")
+
+local M = {}
+
+local RENAMINGS = {
+  { "past_key_values", "present" },
+  { "past", "present" },
+  { "past", "new" },
+  { "$", "N" },
+  { "$", "n" },
+  { "0$", "n" },
+  { "$", "_out" },
+  { "$", "_next" },
+  { "$", "_new" },
+  { "^", "new_" },
+  { "^", "next_" },
+  { "^", "out_" },
+  { "^", "output_" },
+  { "_in$", "_out" },
+  { "^in_", "out_" },
+  { "^input_", "output_" },
+}
+
+local function has(name, patterns)
+  for _, pattern in ipairs(patterns) do
+    if name:lower():find(pattern) then
+      return true
+    end
+  end
+  return false
+end
+
+local function is_cache(name)
+  return has(name, { "past", "cache" })
+end
+
+local function is_named_as_state(name)
+  local named = is_cache(name) or has(name, { "state", "^[hc]_?%d*$", "^[hc]%d*_in$", "^in_[hc]%d*$", "^hidden$" })
+  return named and not has(name, { "hidden_states", "use_cache", "cache_position", "len" })
+end
+
+local function can_feed(output, input)
+  local fits = output.kind == "tensor" and input.kind == "tensor" and output.dtype == input.dtype
+  return fits and (not output.shape or not input.shape or #output.shape == #input.shape)
+end
+
+local function output_for(m, port)
+  for _, renaming in ipairs(RENAMINGS) do
+    local name, changes = port.name:gsub(renaming[1], renaming[2], 1)
+    if changes > 0 and m.outputs[name] and can_feed(m.outputs[name], port) then
+      return name
+    end
+  end
+end
+
+local function open_axes(shape)
+  local axes = {}
+  for axis, length in pairs(shape) do
+    axes[#axes + 1] = type(length) == "string" and axis or nil
+  end
+  return axes
+end
+
+local function is_length(symbol)
+  return has(symbol, { "past", "seq", "len", "time" })
+end
+
+-- The axis, or false if the model is fixed at one batch, or nil if it cannot be told.
+local function find_batch_axis(m, port)
+  local candidates, leading = {}, {}
+  for _, other in ipairs(m.inputs) do
+    leading[other.shape and #other.shape > 1 and not is_named_as_state(other.name) and other.shape[0] or ""] = true
+  end
+  for _, axis in ipairs(open_axes(port.shape)) do
+    local symbol = port.shape[axis]
+    if has(symbol, { "batch" }) or symbol ~= "?" and leading[symbol] and not is_length(symbol) then
+      return axis
+    end
+    candidates[#candidates + 1] = not is_length(symbol) and axis or nil
+  end
+  if is_cache(port.name) and #open_axes(port.shape) == #candidates then
+    table.remove(candidates) -- which is its length
+  end
+  if #candidates == 0 then
+    return false
+  end
+  return #candidates == 1 and candidates[1] or nil
+end
+
+-- Besides the batch, only the length of a cache may be open.
+local function check_other_axes(pair)
+  for _, axis in ipairs(open_axes(pair.port.shape)) do
+    if axis ~= pair.batch_axis then
+      if pair.grows or not (is_cache(pair.input) or is_length(pair.port.shape[axis])) then
+        return ("the length of axis %d is not declared: give a default"):format(axis)
+      end
+      pair.grows = axis
+    end
+  end
+end
+
+local function new_pair(m, given)
+  local port = m.inputs[given.input] or m.optional_inputs[given.input]
+  local pair = { input = given.input, output = given.output, port = port, batch_axis = given.batch_axis }
+  pair.default = given.default ~= nil and core.tensor(given.default, port.dtype, "cpu") or m.weights[given.input]
+  if pair.batch_axis == nil and port.shape then
+    pair.batch_axis = find_batch_axis(m, port)
+    pair.doubt = pair.batch_axis == nil and "its batch axis cannot be told: give batch_axis" or nil
+  end
+  if not pair.default then
+    pair.doubt = pair.doubt or not port.shape and "its shape is not declared: give a default" or check_other_axes(pair)
+  end
+  return pair
+end
+
+--- The usual pairs, by their names.
+---@param m table
+---@return table[]
+function M.find(m)
+  local found = {}
+  for _, port in ipairs(m.inputs) do
+    local output = is_named_as_state(port.name) and output_for(m, port)
+    found[#found + 1] = output and new_pair(m, { input = port.name, output = output }) or nil
+  end
+  return found
+end
+
+local function require_port(m, name, role, ...)
+  local names = {}
+  for _, ports in ipairs({ ... }) do
+    for _, port in ipairs(ports) do
+      if port.name == name then
+        return port
+      end
+      table.insert(names, port.name)
+    end
+  end
+  text.fail("register_state: %s has no %s '%s' (it has: %s)", m.path, role, name, table.concat(names, ", "))
+end
+
+--- A pair as the user declares it.
+---@param m table
+---@param given table
+---@return table
+function M.declared(m, given)
+  text.check_options(given, { "input", "output", "batch_axis", "default" })
+  local input = require_port(m, given.input, "input", m.inputs, m.optional_inputs)
+  local rank = input.shape and #input.shape or math.huge
+  if not can_feed(require_port(m, given.output, "output", m.outputs), input) then
+    text.fail("register_state: '%s' cannot feed '%s': their dtypes or ranks differ", given.output, given.input)
+  elseif
+    given.batch_axis and (math.type(given.batch_axis) ~= "integer" or given.batch_axis < 0 or given.batch_axis >= rank)
+  then
+    text.fail("register_state: '%s' has no axis %s", given.input, given.batch_axis)
+  end
+  local pair = new_pair(m, given)
+  return pair.doubt and text.fail("register_state: '%s': %s", given.input, pair.doubt) or pair
+end
+
+--- An input that may be a state, of those that are in no pair; and an output that might feed it, if any.
+---@param m table
+---@param paired table the set of the names that are in pairs
+---@return string?
+---@return string?
+function M.suspect(m, paired)
+  for i = #m.inputs, 1, -1 do
+    local port = m.inputs[i]
+    if not paired[port.name] and not port.name:find(".encoder.", 1, true) and (port.dtype or ""):find("float") then
+      for j = #m.outputs, 1, -1 do
+        local output = m.outputs[j]
+        local alike = output.shape and output.shape == port.shape and can_feed(output, port)
+        if alike and i > 1 and not paired[output.name] and (not next(paired) or is_named_as_state(port.name)) then
+          return port.name, output.name
+        end
+      end
+      if is_named_as_state(port.name) and #m.inputs > 1 then
+        return port.name
+      end
+    end
+  end
+end
+
+--- Why the pair cannot have that batch, or nil.
+---@param pair table
+---@param batch integer
+---@return string?
+function M.misfit(pair, batch)
+  local shape = pair.default and pair.default.shape or pair.port.shape
+  local declared = pair.batch_axis and (pair.port.shape or { [pair.batch_axis] = "?" })[pair.batch_axis]
+  local fits = type(declared) == "string" or declared == batch or not declared and batch == 1
+  for _, length in pairs(not declared and shape or {}) do
+    fits = fits or length == batch
+  end
+  return not fits and ("the model fixes its shape at %s, which is no batch of %d"):format(shape, batch) or nil
+end
+
+--- The state before the first call. A default may have the batch axis, or lack it.
+---@param pair table
+---@param batch integer
+---@return Tensor
+function M.initial(pair, batch)
+  local x, axis = pair.default, pair.batch_axis
+  x = x and axis and pair.port.shape and x.ndim == #pair.port.shape - 1 and core.expand_dims(x, { axis }) or x
+  local shape = (x or pair.port).shape:totable()
+  for i, length in ipairs(shape) do
+    local is_open = type(length) == "string" or x and length == 1
+    shape[i] = i - 1 == axis and is_open and batch or type(length) == "string" and 0 or length
+  end
+  return x and core.broadcast_to(x, shape) or ts.zeros(shape, { dtype = pair.port.dtype, device = "cpu" })
+end
+
+return M

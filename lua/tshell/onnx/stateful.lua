@@ -1,0 +1,204 @@
+-- A model as a module: the inputs that are fed for its caller, and the outputs that are kept.
+local core = require("tshell.core")
+local pairs_of = require("tshell.onnx.pairs")
+local state = require("tshell.nn.state")
+local text = require("tshell.text")
+local ts = require("tshell")
+
+local M = {}
+
+-- The state of a decoder that tells which of the tokens so far are not padding.
+local MASK = "attention_mask"
+
+local Manager = {}
+Manager.__index = Manager
+
+local function first_named(ports, ...)
+  for _, name in ipairs({ ... }) do
+    if ports[name] then
+      return name
+    end
+  end
+end
+
+-- The inputs of a decoder that follow from the tokens that it has seen.
+local function find_helpers(m)
+  local tokens = first_named(m.inputs, "decoder_input_ids", "input_ids", "inputs_embeds")
+  local prefix = tokens == "decoder_input_ids" and "decoder_" or ""
+  local helpers = {
+    mask = first_named(m.inputs, prefix .. MASK),
+    positions = first_named(m.inputs, prefix .. "position_ids"),
+    places = first_named(m.inputs, "cache_position"),
+    branch = first_named(m.inputs, "use_cache_branch"),
+  }
+  return tokens, tokens and next(helpers) and helpers
+end
+
+local function unmanaged(ports, managed)
+  local names = {}
+  for _, port in ipairs(ports) do
+    names[#names + 1] = not managed[port.name] and port.name or nil
+  end
+  return names
+end
+
+function Manager:add_states()
+  local grows = false
+  for _, pair in ipairs(self.pairs) do
+    grows, self.managed[pair.input], self.managed[pair.output] = grows or pair.grows, true, true
+    self.states:register(pair.input, not pair.doubt and function(batch)
+      return pairs_of.initial(pair, batch or 1)
+    end or nil, pair.batch_axis or false)
+  end
+  local tokens, helpers = find_helpers(self.model)
+  self.tokens, self.helpers = tokens, grows and helpers
+  for _, name in pairs(self.helpers or {}) do
+    self.managed[name] = true
+  end
+  if self.helpers then
+    self.states:register(MASK, function(batch)
+      return ts.zeros({ batch or 1, 0 }, { dtype = "int64", device = "cpu" })
+    end)
+  end
+  self.inputs, self.outputs = unmanaged(self.model.inputs, self.managed), unmanaged(self.model.outputs, self.managed)
+end
+
+--- Adds a pair, or replaces that of the same input. An empty table says that no other input is a state.
+---@param given table
+function Manager:register(given)
+  if type(given) ~= "table" then
+    text.fail("register_state: a model takes {input = NAME, output = NAME}, not %s", core.type_phrase(given))
+  end
+  local pair, at = next(given) and pairs_of.declared(self.model, given), #self.pairs + 1
+  for i, other in ipairs(pair and self.pairs or {}) do
+    at = other.input == pair.input and i or at
+  end
+  self.pairs[at], self.complete, self.managed = pair, self.complete or not pair, {}
+  self:add_states()
+end
+
+function Manager:check_batch(batch)
+  local path = self.model.path
+  for _, pair in ipairs(self.pairs) do
+    if pair.doubt then
+      text.fail("%s: the state '%s' needs register_state, since %s", path, pair.input, pair.doubt)
+    elseif pairs_of.misfit(pair, batch) then
+      text.fail("%s: the state '%s': %s", path, pair.input, pairs_of.misfit(pair, batch))
+    end
+  end
+  local input, output = pairs_of.suspect(self.model, self.managed)
+  if input and not self.complete then
+    local call = ('m:register_state{input = "%s", output = "%s"}'):format(input, output or "...")
+    text.fail("%s: '%s' may be a state: if so, call %s; if not, m:register_state{}", path, input, call)
+  end
+end
+
+-- A mask that is given covers the new tokens, or all so far.
+function Manager:advance_mask(given, tokens)
+  local before, batch, count = self.states:peek(MASK):to("cpu"), tokens.shape[0], tokens.shape[1]
+  local mask = given and core.tensor(given, "int64", "cpu")
+    or ts.ones({ batch, count }, { dtype = "int64", device = "cpu" })
+  if mask.shape == { batch, count } then
+    return ts.concat({ before, mask }, 1)
+  end
+  return mask.shape == { batch, before.shape[1] + count } and mask
+    or text.fail("%s: the mask %s covers neither %d new tokens nor all", self.model.path, mask.shape, count)
+end
+
+function Manager:feed_helpers(inputs)
+  local helpers, tokens = self.helpers, inputs[self.tokens]
+  tokens = core.is_tensor(tokens) and tokens
+    or core.tensor(tokens or text.fail("%s: input '%s' is missing", self.model.path, self.tokens))
+  if tokens.ndim < 2 or tokens.shape[0] ~= self.states:peek(MASK).shape[0] then
+    local batch = self.states:peek(MASK).shape[0]
+    text.fail(
+      "%s: '%s' must be (%d, tokens) to fit the states, not %s",
+      self.model.path,
+      self.tokens,
+      batch,
+      tokens.shape
+    )
+  end
+  local mask = self:advance_mask(inputs[helpers.mask or MASK], tokens)
+  local past = mask.shape[1] - tokens.shape[1]
+  inputs[helpers.mask or MASK] = helpers.mask and mask
+  if helpers.positions and not inputs[helpers.positions] then
+    inputs[helpers.positions] = (mask:cumsum(1)[(":, %d:"):format(past)] - 1):maximum(0)
+  end
+  if helpers.places and not inputs[helpers.places] then
+    inputs[helpers.places] = ts.arange(past, mask.shape[1], { device = "cpu" })
+  end
+  if helpers.branch and inputs[helpers.branch] == nil then
+    local shape = #(self.model.inputs[helpers.branch].shape or { 1 }) > 0 and { 1 } or {}
+    inputs[helpers.branch] = ts.full(shape, past > 0, { dtype = "bool", device = "cpu" })
+  end
+  return mask
+end
+
+-- An encoder's caches come from the first call. Later ones give only placeholders for them.
+local function is_settled(pair, value)
+  return pair.grows and pair.input:find(".encoder.", 1, true) and value.size > 0
+end
+
+--- Runs the model with its states, and keeps the new ones. A state that is among the inputs is replaced.
+---@param given table name = value
+---@param wanted string[]
+---@param run fun(m: table, inputs: table, wanted: string[]): table
+---@return table
+function Manager:run(given, wanted, run)
+  local inputs, asked, renewed, states = {}, table.move(wanted, 1, #wanted, 1, {}), {}, self.states
+  for name, value in pairs(given) do
+    inputs[name] = value
+  end
+  local mask = self.helpers and self:feed_helpers(inputs)
+  for _, pair in ipairs(self.pairs) do
+    inputs[pair.input] = inputs[pair.input] or states:peek(pair.input)
+    if not is_settled(pair, inputs[pair.input]) then
+      renewed[pair.input], asked[#asked + 1] = pair.output, pair.output
+    end
+  end
+  local all, results = run(self.model, inputs, asked), {}
+  local call <close> = state.begin()
+  for input, output in pairs(renewed) do
+    states:set(input, all[output])
+  end
+  if mask then
+    states:set(MASK, mask)
+  end
+  for _, name in ipairs(wanted) do
+    results[name] = self.managed[name] and core.copy(all[name]) or all[name]
+  end
+  return call:succeed(results)
+end
+
+--- The batch that the inputs of a call have.
+---@param inputs table
+---@return integer
+function Manager:batch_of(inputs)
+  local port = self.model.inputs[self.inputs[1]]
+  local x, pair = port and core.tensor(inputs[port.name]), self.pairs[1]
+  local symbol = pair.batch_axis and pair.port.shape and pair.port.shape[pair.batch_axis]
+  for axis, length in pairs(type(symbol) == "string" and port and port.shape or {}) do
+    if length == symbol and axis < x.ndim then
+      return x.shape[axis]
+    end
+  end
+  return 1
+end
+
+--- What nn/tree.lua takes for a module. With `like`, it has the pairs of that one.
+---@param m table
+---@param like? table
+---@return table
+function M.new(m, like)
+  local self = { model = m, name = "ONNX model " .. text.printable(m.path), fields = {}, order = {}, managed = {} }
+  self.states, self.complete = state.new(), like and like.complete
+  self.pairs = like and table.move(like.pairs, 1, #like.pairs, 1, {}) or pairs_of.find(m)
+  function self.check(batch)
+    self:check_batch(batch)
+  end
+  setmetatable(self, Manager):add_states()
+  return self
+end
+
+return M

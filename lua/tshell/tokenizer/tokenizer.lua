@@ -1,0 +1,230 @@
+-- A tokenizer, from the tokenizer.json of Hugging Face's tokenizers package.
+local core = require("tshell.core")
+local finder = require("tshell.tokenizer.added")
+local parts = require("tshell.tokenizer.parts")
+local text = require("tshell.text")
+local ts = require("tshell")
+
+local M = {}
+
+local PRIVATE = {}
+
+local MOST_REMEMBERED, LONGEST_REMEMBERED = 20000, 64
+
+local Tokenizer = { __name = "tokenizer" }
+
+---@class Tokenizer
+local methods = {}
+
+Tokenizer.__index = methods
+
+local function this(tokenizer)
+  return text.own(tokenizer, Tokenizer, PRIVATE)
+end
+
+local function word_ids(own, word)
+  local ids = own.words[word] or own.model.encode(word)
+  if not own.words[word] and #word <= LONGEST_REMEMBERED then
+    own.remembered = (own.remembered + 1) % MOST_REMEMBERED
+    own.words = own.remembered == 0 and {} or own.words
+    own.words[word] = ids
+  end
+  return ids
+end
+
+local function text_ids(own, source)
+  local ids = {}
+  if type(source) ~= "string" then
+    text.fail("a tokenizer takes text, not %s", core.type_phrase(source))
+  elseif not utf8.len(source) then
+    text.fail("the text is not UTF-8, at its byte %d", select(2, utf8.len(source)) - 1)
+  end
+  own.raw_tokens:split(source, ids, function(outer, outer_first)
+    own.normal_tokens:split(own.normalize(outer), ids, function(piece, first)
+      for _, word in ipairs(piece ~= "" and own.split({ piece }, outer_first and first) or {}) do
+        local found = word_ids(own, word)
+        table.move(found, 1, #found, #ids + 1, ids)
+      end
+    end)
+  end)
+  return ids
+end
+
+-- The lengths that two texts keep, when there is room for so many tokens in all.
+local function lengths_within(room, first, second, strategy)
+  if strategy == "OnlyFirst" or strategy == "OnlySecond" then
+    local over = first + second - room
+    return strategy == "OnlyFirst" and first - over or first, strategy == "OnlySecond" and second - over or second
+  end
+  local shorter = math.min(first, second, room // 2)
+  return first > second and room - shorter or shorter, first > second and shorter or room - shorter
+end
+
+local function truncate(own, texts, template, options)
+  local rule = options.truncation ~= false and own.truncation or {}
+  local most, specials = options.max_length or rule.max_length, 0
+  for _, item in ipairs(options.special ~= false and template or {}) do
+    specials = specials + #(item.ids or {})
+  end
+  if most and #texts[1] + #(texts[2] or {}) > most - specials then
+    local kept = { lengths_within(most - specials, #texts[1], #(texts[2] or {}), rule.strategy) }
+    for i, ids in ipairs(texts) do
+      local first = kept[i] < 0 and text.fail("the text cannot be cut to %d tokens", most)
+        or rule.direction == "Left" and #ids - kept[i] + 1 or 1
+      texts[i] = table.move(ids, first, first + kept[i] - 1, 1, {})
+    end
+    if not options.max_length and not own.has_cut then
+      own.has_cut = true
+      core.notice(("%s cuts text to %d tokens; {truncation = false} keeps it all"):format(own.name, most))
+    end
+  end
+end
+
+local function encoding_of(own, source, pair, options)
+  local texts, ids, types = { text_ids(own, source), pair and text_ids(own, pair) }, {}, {}
+  local template = own.templates[#texts]
+  truncate(own, texts, template, options)
+  for _, item in ipairs(template) do
+    for _, id in ipairs(texts[item.text] or options.special ~= false and item.ids or {}) do
+      ids[#ids + 1], types[#types + 1] = id, item.type
+    end
+  end
+  return { ids = ids, types = types }
+end
+
+local function padded_length(rule, longest)
+  local length = math.max(type(rule.strategy) == "table" and rule.strategy.Fixed or 0, longest)
+  return length + -length % parts.setting(rule.pad_to_multiple_of, 1)
+end
+
+local function padded(list, length, filler, on_left)
+  local x = ts.full({ length }, filler, { dtype = "int64", device = "cpu" })
+  x[on_left and length - #list .. ":" or ":" .. #list] = core.tensor(list, "int64", "cpu")
+  return x
+end
+
+local function check(options, ...)
+  return text.check_options(options, { "pair", "special", "max_length", "truncation", "padding", ... })
+end
+
+--- The ids of a text, as an int64 tensor; or of a list of texts, as a list of them. They are cut and padded
+--- as the file says, unless `truncation` or `padding` is false.
+---@param source string|string[]
+---@param options? table `pair`, a second text; `special = false` adds no special tokens; `max_length`
+---@return Tensor
+function methods:encode(source, options)
+  local own = this(self)
+  options = check(options)
+  local function encode(one, i)
+    local ids = encoding_of(own, one, i and options.pair and options.pair[i] or options.pair, options).ids
+    local rule = options.padding ~= false and own.padding or {}
+    return padded(ids, padded_length(rule, #ids), rule.pad_id or 0, rule.direction == "Left")
+  end
+  return type(source) == "table" and parts.map(source, encode) or encode(source)
+end
+
+--- What a model takes for a text or a list of them: `input_ids`, `attention_mask` and `token_type_ids`, each
+--- (batch, longest).
+---@param sources string|string[]
+---@param options? table those of `encode`; `pad`, an id; `left`, to pad there
+---@return table
+function methods:batch(sources, options)
+  local own, longest = this(self), 0
+  options = check(options, "pad", "left")
+  local seconds = type(options.pair) == "table" and options.pair or { options.pair }
+  local encodings = parts.map(type(sources) == "table" and sources or { sources }, function(source, i)
+    local encoding = encoding_of(own, source, seconds[i], options)
+    longest, encoding.ones = math.max(longest, #encoding.ids), parts.map(encoding.ids, function()
+      return 1
+    end)
+    return encoding
+  end)
+  local rule = own.padding or {}
+  local on_left = options.left or options.left == nil and rule.direction == "Left"
+  local function stacked(field, filler)
+    return ts.stack(parts.map(encodings, function(encoding)
+      return padded(encoding[field], longest, filler, on_left)
+    end))
+  end
+  local pad = options.pad or rule.pad_id or self:id("<pad>") or self:id("[PAD]") or 0
+  return { input_ids = stacked("ids", pad), attention_mask = stacked("ones", 0), token_type_ids = stacked("types", 0) }
+end
+
+--- The id of a token, or nil.
+---@param token string
+---@return integer?
+function methods:id(token)
+  local own = this(self)
+  return own.added[token] and own.added[token].id or own.model.vocabulary[token]
+end
+
+--- The token of an id, or nil.
+---@param id integer
+---@return string?
+function methods:token(id)
+  return this(self).tokens[id]
+end
+
+--- The text of an id or a list of ids; or of a batch, as a list. Special tokens are left out.
+---@param ids any
+---@param options? table `special = true` keeps them
+---@return string
+function methods:decode(ids, options)
+  local own, keeps, tokens = this(self), text.check_options(options, { "special" }).special, {}
+  ids = core.is_tensor(ids) and ids:totable() or ids
+  if type(ids) == "table" and ids[1] and type(ids[1]) ~= "number" then
+    return parts.map(ids, function(row)
+      return self:decode(row, options)
+    end)
+  end
+  for _, id in ipairs(type(ids) == "table" and ids or { ids }) do
+    local token = own.tokens[id] or text.fail("%s: no token has the id %s", own.name, id)
+    tokens[#tokens + 1] = (keeps or not own.specials[id]) and token or nil
+  end
+  return table.concat(own.decode(tokens))
+end
+
+function Tokenizer:__tostring()
+  return ("%s tokenizer %s: %d tokens"):format(self.kind, text.printable(self.path), self.size)
+end
+
+function Tokenizer.__close() end
+
+local function add_tokens(own, entries)
+  local raw, normal = {}, {}
+  for token, id in pairs(own.model.vocabulary) do
+    own.tokens[id] = token
+  end
+  for _, token in ipairs(entries) do
+    local content = token.normalized and own.normalize(token.content) or token.content
+    own.added[token.content], own.tokens[token.id], own.specials[token.id] = token, content, token.special
+    local set = token.normalized and normal or raw
+    set[content] = content ~= "" and token or nil
+  end
+  own.raw_tokens, own.normal_tokens = finder(raw), finder(normal)
+end
+
+local function assemble(document, name)
+  local own = { name = name, words = {}, remembered = 0, added = {}, tokens = {}, specials = {} }
+  own.normalize = require("tshell.tokenizer.normalizers")(document.normalizer)
+  own.split = require("tshell.tokenizer.splitters")(document.pre_tokenizer)
+  own.templates = require("tshell.tokenizer.templates")(document.post_processor)
+  own.decode = require("tshell.tokenizer.decoders")(document.decoder)
+  own.model = require("tshell.tokenizer.models")(document.model)
+  own.truncation, own.padding = parts.setting(document.truncation), parts.setting(document.padding)
+  add_tokens(own, parts.setting(document.added_tokens, {}))
+  local size = 0
+  for id in pairs(own.tokens) do
+    size = math.max(size, id + 1)
+  end
+  return setmetatable({ [PRIVATE] = own, path = name, kind = own.model.kind, size = size }, Tokenizer)
+end
+
+---@param file table
+---@return table
+function M.open(file)
+  local document = require("tshell.json").decode(file:read(), "its JSON")
+  return require("tshell.io.source").parse("it is not a whole tokenizer", assemble, document, file.name)
+end
+
+return M

@@ -1,0 +1,241 @@
+"""tokenizer.json, against the tokenizers package."""
+
+import json
+import random
+from pathlib import Path
+
+import hub
+import pytest
+from harness import ROOT, error_of, lua, output_of, tshell
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    processors,
+    trainers,
+)
+from tokenizers import pre_tokenizers as pre
+
+TEXTS = [
+    "",
+    " ",
+    "Hello, world! It's 2024: don't   stop... I'LL pay $3.50 (or €4).",
+    "  leading, trailing  \n\n\tand\r\nbetween   ",
+    "Café naïve Ångström İstanbul STRASSE ΣΊΣΥΦΟΣ ǅ ﬁ ½ ① ｆｕｌｌ cafe\u0301",
+    "👩‍👩‍👧 🇯🇵 👍🏽 ❤️ \U0001f9cc",
+    "東京タワーは333メートル。漢字 한국어 ﾊﾟﾝ ไทยน้ำ हिन्दी العربية",
+    "a\u00a0b\u2003c\u200bd\u00ade\x00f\x07g\ufeffh\ufffd\u3000 ▁x",
+    "x" * 150 + " " + "ab" * 300,
+    "<s>a</s> b <mask> c[MASK]d <extra_id_0>e<|endoftext|> word words sword Hello HELLO <unk>",
+]
+
+
+def texts():
+    chance, letters = random.Random(0), "".join(TEXTS[:8]) + " " * 40
+    return TEXTS + ["".join(chance.choices(letters, k=chance.randrange(30))) for _ in range(300)]
+
+
+SCRIPT = """local json = require("tshell.json")
+local tok, cases = ts.open(arg[1]), json.read("cases.json")
+for i, case in ipairs(cases) do
+  local ids = tok:encode(case.text)
+  print(json.encode{ids, tok:encode(case.text, {special = false, pair = cases[i % #cases + 1].text}),
+    tok:decode(ids), tok:decode(case.ids, {special = true})})
+end"""
+
+
+def assert_as_tokenizers(path):
+    peer, chance, cases = Tokenizer.from_file(str(path)), random.Random(0), texts()
+    drawn = [chance.choices(range(peer.get_vocab_size()), k=9) for _ in cases]
+    Path("cases.json").write_text(json.dumps([{"text": t, "ids": i} for t, i in zip(cases, drawn)]))
+    done = tshell("-", path, stdin=SCRIPT)
+    assert done.returncode == 0, done.stderr
+    for i, (text, line) in enumerate(zip(cases, done.stdout.rstrip("\n").split("\n"), strict=True)):
+        ids, pair = peer.encode(text).ids, cases[(i + 1) % len(cases)]
+        expected = [
+            ids,
+            peer.encode(text, pair, add_special_tokens=False).ids,
+            peer.decode(ids),
+            peer.decode(drawn[i], False),
+        ]
+        assert json.loads(line) == expected, ascii(text)
+
+
+SPECIALS = ["<unk>", "<s>", "</s>"]
+BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
+WORDS = Regex(
+    r"(?i:'s|'t|'ll)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+FALLBACK = decoders.Sequence(
+    [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+)
+
+
+def byte_level():
+    return models.BPE(), trainers.BpeTrainer(
+        vocab_size=700, special_tokens=SPECIALS, initial_alphabet=pre.ByteLevel.alphabet()
+    )
+
+
+def byte_fallback():
+    return models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True), trainers.BpeTrainer(
+        vocab_size=700, special_tokens=SPECIALS + BYTES
+    )
+
+
+def suffixed():
+    return models.BPE(unk_token="<unk>", end_of_word_suffix="</w>"), trainers.BpeTrainer(
+        vocab_size=500, special_tokens=SPECIALS, end_of_word_suffix="</w>"
+    )
+
+
+def word_piece():
+    return models.WordPiece(unk_token="<unk>"), trainers.WordPieceTrainer(
+        vocab_size=500, special_tokens=SPECIALS
+    )
+
+
+def unigram():
+    return models.Unigram(), trainers.UnigramTrainer(
+        vocab_size=400, special_tokens=SPECIALS, unk_token="<unk>"
+    )
+
+
+KINDS = {
+    "gpt2": (byte_level, None, pre.ByteLevel(add_prefix_space=True), decoders.ByteLevel()),
+    "qwen": (
+        byte_level,
+        normalizers.NFC(),
+        pre.Sequence([pre.Split(WORDS, "isolated"), pre.ByteLevel(False, use_regex=False)]),
+        decoders.ByteLevel(),
+    ),
+    "llama": (
+        byte_fallback,
+        normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]),
+        None,
+        FALLBACK,
+    ),
+    "mistral": (byte_fallback, None, pre.Metaspace(prepend_scheme="first", split=False), FALLBACK),
+    "clip": (
+        suffixed,
+        normalizers.Sequence(
+            [normalizers.NFKD(), normalizers.StripAccents(), normalizers.Lowercase()]
+        ),
+        pre.Whitespace(),
+        decoders.BPEDecoder(),
+    ),
+    "bert": (
+        word_piece,
+        normalizers.BertNormalizer(),
+        pre.BertPreTokenizer(),
+        decoders.WordPiece(),
+    ),
+    "unigram": (
+        unigram,
+        normalizers.Sequence([normalizers.Nmt(), normalizers.NFKC(), normalizers.Strip()]),
+        pre.Metaspace(),
+        decoders.Metaspace(),
+    ),
+} | {
+    behavior: (
+        word_piece,
+        None,
+        pre.Sequence([pre.Punctuation(behavior), pre.Digits(), pre.Split(" ", behavior, True)]),
+        None,
+    )
+    for behavior in ["merged_with_previous", "merged_with_next", "contiguous"]
+}
+
+
+def trained(kind):
+    make, normalizer, splitter, decoder = KINDS[kind]
+    model, trainer = make()
+    tok = Tokenizer(model)
+    tok.normalizer, tok.pre_tokenizer, tok.decoder = normalizer, splitter, decoder
+    tok.train_from_iterator([*(ROOT / "README.md").read_text().splitlines(), *TEXTS[2:5]], trainer)
+    tok.add_tokens(
+        [
+            AddedToken("word", single_word=True),
+            AddedToken("<mask>", lstrip=True, rstrip=True, normalized=False),
+            "Hello",
+        ]
+    )
+    tok.post_processor = processors.TemplateProcessing(
+        "<s> $A", "<s> $A </s>:1 $B:1", [("<s>", 1), ("</s>", 2)]
+    )
+    tok.save("tokenizer.json")
+    if make is byte_fallback:  # its bytes are in the vocabulary, but are no special tokens
+        document = json.loads(tok.to_str())
+        document["added_tokens"] = [
+            t for t in document["added_tokens"] if t["content"] not in BYTES
+        ]
+        Path("tokenizer.json").write_text(json.dumps(document))
+    return tok
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_trained_here(kind):
+    trained(kind)
+    assert_as_tokenizers("tokenizer.json")
+
+
+@pytest.mark.parametrize(
+    ("strategy", "side"), [("longest_first", "right"), ("longest_first", "left")]
+)
+def test_truncation_and_padding(strategy, side):
+    tok = trained("bert")
+    tok.enable_truncation(11, strategy=strategy, direction=side)
+    tok.enable_padding(direction=side, pad_id=2, pad_to_multiple_of=4)
+    tok.save("tokenizer.json")
+    assert_as_tokenizers("tokenizer.json")
+
+
+def test_a_batch():
+    tok, firsts, seconds = (
+        trained("bert"),
+        ["a shell", "the tests pass"],
+        ["for tensors and models", "x"],
+    )
+    tok.enable_padding()
+    code = (
+        f"require('tshell.json').encode(tokenizer:batch({lua(firsts)}, {{pair = {lua(seconds)}}}))"
+    )
+    expected = tok.encode_batch(list(zip(firsts, seconds)))
+    assert json.loads(output_of(code, "tokenizer.json")) == {
+        "input_ids": [e.ids for e in expected],
+        "attention_mask": [e.attention_mask for e in expected],
+        "token_type_ids": [e.type_ids for e in expected],
+    }
+
+
+def test_refusals():
+    document = json.loads(trained("gpt2").to_str())
+    assert "not UTF-8, at its byte 1" in error_of(r"tokenizer:encode('a\xff')", "tokenizer.json")
+    assert "no token has the id 99999" in error_of("tokenizer:decode{99999}", "tokenizer.json")
+    for part in ["normalizer", "pre_tokenizer", "model", "post_processor", "decoder"]:
+        Path("odd.json").write_text(json.dumps(document | {part: {"type": "Unheard"}}))
+        assert "'Unheard' is not supported" in error_of("ts.open('odd.json')")
+    Path("odd.json").write_text(json.dumps(document | {"model": {"type": "BPE"}}))
+    assert "odd.json: it is not a whole tokenizer" in error_of("ts.open('odd.json')")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "name",
+    [
+        "distilbert/distilgpt2",
+        "google-t5/t5-small",
+        "google/flan-t5-small",
+        "google-bert/bert-base-uncased",
+        "google-bert/bert-base-multilingual-cased",
+        "FacebookAI/roberta-base",
+        "FacebookAI/xlm-roberta-base",
+        "openai/whisper-tiny",
+        "Xenova/all-MiniLM-L6-v2",
+    ],
+)
+def test_published(name):
+    assert_as_tokenizers(hub.file_of(name, "tokenizer.json"))
