@@ -12,6 +12,8 @@ SUITES = {
     "models": "models",
     "decoding": "decoding",
     "streaming": "decoding",
+    "fused": "functions",
+    "lease": "functions",
     "info": "files",
     "reading": "files",
     "matmul": "arrays",

@@ -1,10 +1,14 @@
+libengine_la_SOURCES += \
+	gpu/lease/claims.c gpu/lease/claims.h gpu/lease/lease.c gpu/lease/lease.h gpu/lease/queue.c
+
 kernel_sources = \
-	gpu/kernels/arguments.h gpu/kernels/attention.cu gpu/kernels/common.cuh \
-	gpu/kernels/complex.cuh gpu/kernels/fold.cuh gpu/kernels/gather.cu gpu/kernels/key.cuh \
-	gpu/kernels/map.cu gpu/kernels/matmul.cu gpu/kernels/nonzero.cu gpu/kernels/normalize.cu \
-	gpu/kernels/ramp.cu gpu/kernels/random.cu gpu/kernels/reduce.cu gpu/kernels/resample.cu \
-	gpu/kernels/scan.cu gpu/kernels/search.cu gpu/kernels/sort.cu gpu/kernels/transpose.cu \
-	gpu/kernels/window.cu tensor/narrow_codec.h tensor/scalar.h
+	gpu/kernels/arguments.h gpu/kernels/attention.cu gpu/kernels/chain.cu \
+	gpu/kernels/chain.cuh gpu/kernels/common.cuh gpu/kernels/complex.cuh gpu/kernels/fold.cuh \
+	gpu/kernels/gather.cu gpu/kernels/key.cuh gpu/kernels/map.cu gpu/kernels/matmul.cu \
+	gpu/kernels/nonzero.cu gpu/kernels/normalize.cu gpu/kernels/ramp.cu gpu/kernels/random.cu \
+	gpu/kernels/reduce.cu gpu/kernels/resample.cu gpu/kernels/scan.cu gpu/kernels/search.cu \
+	gpu/kernels/sort.cu gpu/kernels/transpose.cu gpu/kernels/window.cu tensor/narrow_codec.h \
+	tensor/scalar.h
 EXTRA_DIST += gpu/embed.lua $(kernel_sources)
 CLEANFILES += generated/kernel_sources.c
 
@@ -17,9 +21,10 @@ if HAVE_CUDA
 pkglib_LTLIBRARIES += modules/cuda.la
 modules_cuda_la_SOURCES = \
 	gpu/blas.c gpu/blas.h gpu/cache.c gpu/card.c gpu/card.h gpu/compile.c gpu/compile.h \
-	gpu/launch.c gpu/launch.h gpu/libraries.c gpu/libraries.h gpu/memory.c gpu/ops/fill.c \
-	gpu/ops/gather.c gpu/ops/layers.c gpu/ops/map.c gpu/ops/matmul.c gpu/ops/nest.c \
-	gpu/ops/ops.h gpu/ops/reduce.c gpu/ops/sort.c gpu/ops/window.c gpu/transfer.c
+	gpu/launch.c gpu/launch.h gpu/libraries.c gpu/libraries.h gpu/memory.c gpu/ops/chain.c \
+	gpu/ops/fill.c gpu/ops/gather.c gpu/ops/layers.c gpu/ops/map.c gpu/ops/matmul.c \
+	gpu/ops/nest.c gpu/ops/ops.h gpu/ops/reduce.c gpu/ops/sort.c gpu/ops/window.c \
+	gpu/transfer.c
 nodist_modules_cuda_la_SOURCES = generated/kernel_sources.c
 modules_cuda_la_CFLAGS = $(AM_CFLAGS) $(CUDA_MODULE_CFLAGS) -fvisibility=hidden
 modules_cuda_la_LDFLAGS = $(MODULE_LDFLAGS)

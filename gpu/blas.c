@@ -4,6 +4,7 @@
 
 #define BLAS_FUNCTIONS(X) \
     X(cublasCreate)       \
+    X(cublasDestroy)      \
     X(cublasSetStream) X(cublasSetMathMode) X(cublasGetStatusString) X(cublasGemmStridedBatchedEx)
 
 static struct { BLAS_FUNCTIONS(TS_FUNCTION_FIELD) } blas;
@@ -34,6 +35,12 @@ static ts_status start(ts_card *card) {
     TS_TRY(check(blas.cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)));
     card->blas = handle;
     return TS_OK;
+}
+
+void ts_blas_drop(ts_card *card) {
+    if (card->blas)
+        blas.cublasDestroy(card->blas);
+    card->blas = NULL;
 }
 
 static cublasOperation_t operation(ts_matrices x) {

@@ -2,8 +2,10 @@
 #include "gpu/card.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "gpu/blas.h"
+#include "gpu/compile.h"
 #include "gpu/ops/ops.h"
 #include "tensor/heap.h"
 #include "tensor/module.h"
@@ -40,6 +42,7 @@ static const ts_kernel_fn kernels[TS_KERNEL_COUNT] = {
     [TS_KERNEL_FFT] = fft,
     [TS_KERNEL_RESAMPLE] = ts_gpu_run_resample,
     [TS_KERNEL_ATTENTION] = ts_gpu_run_attention,
+    [TS_KERNEL_FUSED] = ts_gpu_run_chain,
 };
 
 static int count_cards(void) {
@@ -51,36 +54,81 @@ static int count_cards(void) {
     return TS_MIN(count, TS_MAX_CARDS);
 }
 
-static ts_status inspect(ts_card *card, CUdevice handle) {
+static ts_status inspect(int index, ts_card_facts *facts) {
     int major, minor;
-    TS_TRY(CU(cuDeviceGetName(card->model, sizeof card->model, handle)));
-    TS_TRY(CU(cuDeviceTotalMem(&card->total_bytes, handle)));
+    CUdevice handle;
+    CUuuid uuid;
+    TS_TRY(CU(cuDeviceGet(&handle, index)));
+    TS_TRY(CU(cuDeviceGetName(facts->name, sizeof facts->name, handle)));
+    TS_TRY(CU(cuDeviceGetUuid_v2(&uuid, handle))); // which tells the instances of a MIG card apart
+    memcpy(facts->uuid, uuid.bytes, sizeof facts->uuid);
+    TS_TRY(CU(cuDeviceTotalMem(&facts->total_bytes, handle)));
     TS_TRY(CU(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)));
     TS_TRY(CU(cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)));
-    card->architecture = 10 * major + minor;
-    if (card->architecture < OLDEST_ARCHITECTURE)
-        return ts_fail("the %s is sm_%d, and tshell needs sm_%d or later", card->model,
-                       card->architecture, OLDEST_ARCHITECTURE);
+    facts->architecture = 10 * major + minor;
     return CU(
-        cuDeviceGetAttribute(&card->processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle));
+        cuDeviceGetAttribute(&facts->processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle));
 }
 
-static ts_status start(ts_card *card, int index) {
-    CUdevice handle;
-    TS_TRY(CU(cuDeviceGet(&handle, index)));
-    TS_TRY(inspect(card, handle));
-    TS_TRY(CU(cuDevicePrimaryCtxRetain(&card->context, handle)));
-    TS_TRY(ts_card_enter(card));
-    return CU(cuStreamCreate(&card->stream, CU_STREAM_NON_BLOCKING));
+static void drop_context(ts_card *card) {
+    ts_driver.cuDevicePrimaryCtxRelease(card->handle);
+    ts_driver.cuCtxSetCurrent(NULL);
+    card->context = NULL;
+}
+
+static ts_status make_context(ts_card *card) {
+    if (card->facts.architecture < OLDEST_ARCHITECTURE)
+        return ts_fail("the %s is sm_%d, and tshell needs sm_%d or later", card->facts.name,
+                       card->facts.architecture, OLDEST_ARCHITECTURE);
+    TS_TRY(CU(cuDevicePrimaryCtxRetain(&card->context, card->handle)));
+    if (ts_card_enter(card) == TS_OK &&
+        CU(cuStreamCreate(&card->stream, CU_STREAM_NON_BLOCKING)) == TS_OK)
+        return TS_OK;
+    drop_context(card);
+    return TS_FAILED;
+}
+
+ts_status ts_card_take_turn(ts_card *card, bool wake) {
+    pthread_mutex_lock(&card->turn);
+    return card->context ? ts_card_enter(card) : wake ? make_context(card) : TS_OK;
+}
+
+static ts_status wake(ts_device *device) {
+    return ts_card_end_turn((ts_card *)device, ts_card_take_turn((ts_card *)device, true));
+}
+
+static void rest(ts_device *device) {
+    ts_card *card = (ts_card *)device;
+    ts_card_take_turn(card, false);
+    ts_card_empty_cache(device);
+    if (card->context && card->held_bytes == 0) {
+        ts_driver.cuStreamSynchronize(card->stream);
+        ts_blas_drop(card);
+        ts_card_drop_kernels(card);
+        ts_card_drop_staging(card);
+        ts_driver.cuStreamDestroy(card->stream);
+        drop_context(card);
+    }
+    ts_card_end_turn(card, TS_OK);
+}
+
+static bool is_awake(ts_device *device) {
+    ts_card *card = (ts_card *)device;
+    ts_card_take_turn(card, false);
+    bool awake = card->context;
+    ts_card_end_turn(card, TS_OK);
+    return awake;
 }
 
 static ts_device *open_card(int index) {
     ts_card *card = ts_heap_zeros(1, sizeof *card);
-    if (!card || start(card, index)) {
+    if (!card || inspect(index, &card->facts) || CU(cuDeviceGet(&card->handle, index)) ||
+        make_context(card)) {
         free(card);
         return NULL;
     }
     snprintf(card->name, sizeof card->name, "cuda:%d", index % TS_MAX_CARDS);
+    card->turn = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     card->device = (ts_device){card->name,
                                ts_card_allocate,
                                ts_card_release,
@@ -90,13 +138,20 @@ static ts_device *open_card(int index) {
                                .download = ts_card_download,
                                .clear = ts_card_clear,
                                .synchronize = ts_card_synchronize,
-                               .multiplies_halves = true};
+                               .multiplies_halves = true,
+                               .total = card->facts.total_bytes};
     return &card->device;
 }
 
-static const char *describe(ts_device *device, size_t *total_bytes) {
-    *total_bytes = ((ts_card *)device)->total_bytes;
-    return ((ts_card *)device)->model;
+static ts_status check(const char *program) {
+    ts_card_facts facts;
+    ts_gpu_code code = {0};
+    ts_status status =
+        inspect(0, &facts) ? TS_FAILED : ts_gpu_compile(program, facts.architecture, false, &code);
+    free(code.bytes);
+    return status;
 }
 
-TS_MODULE_EXPORT(ts_backend) = {count_cards, open_card, ts_blas_allow_tf32, describe};
+TS_MODULE_EXPORT(ts_backend) = {
+    count_cards,        inspect, open_card,          wake, rest, is_awake,
+    ts_blas_allow_tf32, check,   ts_gpu_launch_users};

@@ -3,6 +3,8 @@
 #ifndef TS_GPU_CARD_H
 #define TS_GPU_CARD_H
 
+#include <pthread.h>
+
 #include "gpu/libraries.h"
 #include "tensor/device.h"
 
@@ -10,12 +12,15 @@ enum { TS_SIZE_CLASSES = 64 * 16 };
 
 typedef struct {
     ts_device device; // first, so that a device is its card
-    char name[16], model[128];
-    size_t total_bytes;
-    int architecture; // 90 for sm_90
-    int processors;
-    CUcontext context;
+    char name[16];
+    ts_card_facts facts;
+    CUdevice handle;
+    // The lease's keeper frees and copies from its own thread, so the allocator and the transfers
+    // take turns. All else needs memory in use, which keeps the context.
+    pthread_mutex_t turn;
+    CUcontext context; // NULL while it rests
     CUstream stream;
+    size_t held_bytes; // in use or cached
 
     struct ts_free_block *free_blocks[TS_SIZE_CLASSES]; // memory.c
     struct {
@@ -39,6 +44,19 @@ static inline CUdeviceptr ts_address(const void *pointer) {
 static inline ts_status ts_card_enter(const ts_card *card) {
     return CU(cuCtxSetCurrent(card->context));
 }
+
+// Takes the card's turn, and with `wake` gives it a context. Only ts_card_end_turn may follow a
+// failure.
+ts_status ts_card_take_turn(ts_card *card, bool wake);
+
+static inline ts_status ts_card_end_turn(ts_card *card, ts_status status) {
+    pthread_mutex_unlock(&card->turn);
+    return status;
+}
+
+// Each frees what its part keeps in the context.
+void ts_card_drop_staging(ts_card *card);
+void ts_card_drop_kernels(ts_card *card);
 
 void *ts_card_allocate(ts_device *device, size_t bytes);
 void ts_card_release(ts_device *device, void *block, size_t bytes);

@@ -10,6 +10,9 @@ enum { MOST_SOURCES = 64, MOST_ARCHITECTURES = 128, OLDEST_ARCHITECTURE = 75 };
 
 #define OPTIONS "--std=c++17", "--device-as-default-execution-space"
 
+// For users' kernels. tshell's own need none of the toolkit's headers.
+#define HEADERS "--include-path=" TS_CUDA_LIBRARY_DIR "/../include"
+
 static ts_status check(nvrtcResult result) {
     return result == NVRTC_SUCCESS
                ? TS_OK
@@ -32,6 +35,8 @@ static ts_status fail_with_log(nvrtcProgram program, nvrtcResult result) {
     char *log = ts_heap_zeros(size + 1, 1);
     if (log) {
         ts_nvrtc.nvrtcGetProgramLog(program, log);
+        for (size_t length = strlen(log); length > 0 && log[length - 1] == '\n';)
+            log[--length] = '\0';
         ts_error_set("NVRTC failed: %s: %s", ts_nvrtc.nvrtcGetErrorString(result), log);
     }
     free(log);
@@ -39,7 +44,7 @@ static ts_status fail_with_log(nvrtcProgram program, nvrtcResult result) {
 }
 
 static ts_status translate(nvrtcProgram program, const char *target, ts_gpu_code *code) {
-    const char *options[] = {OPTIONS, target};
+    const char *options[] = {OPTIONS, HEADERS, target};
     nvrtcResult result = ts_nvrtc.nvrtcCompileProgram(program, TS_COUNT(options), options);
     if (result != NVRTC_SUCCESS)
         return fail_with_log(program, result);

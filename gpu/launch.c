@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "gpu/compile.h"
+#include "tensor/hash.h"
 #include "tensor/heap.h"
 
 enum { BUCKETS = 1024, MOST_BLOCKS_Y = 65535 };
@@ -11,6 +12,7 @@ enum { BUCKETS = 1024, MOST_BLOCKS_Y = 65535 };
 typedef struct ts_loaded_kernel {
     struct ts_loaded_kernel *next;
     ts_gpu_kernel kernel;
+    CUmodule module;
     CUfunction function;
 } loaded_kernel;
 
@@ -34,13 +36,32 @@ const char *ts_gpu_word(int bytes) {
     return ts_gpu_type(bytes == 16 ? TS_COMPLEX128 : ts_dtype_of(TS_KIND_UNSIGNED, bytes));
 }
 
+const char *ts_gpu_intern(const char *text) {
+    static struct interned {
+        struct interned *next;
+        char text[];
+    } * known[BUCKETS];
+    struct interned **list = &known[ts_hash_text(text) % BUCKETS], *found = *list;
+    while (found && strcmp(found->text, text) != 0)
+        found = found->next;
+    if (!found && (found = ts_heap_zeros(1, sizeof *found + strlen(text) + 1))) {
+        memcpy(found->text, text, strlen(text) + 1);
+        found->next = *list, *list = found;
+    }
+    return found ? found->text : NULL;
+}
+
 static char *write_program(const ts_gpu_kernel *kernel) {
+    if (kernel->program)
+        return ts_heap_format("%s", kernel->program);
     char *text = NULL;
     size_t size;
     FILE *out = open_memstream(&text, &size);
     if (!out)
         return ts_fail_null("out of memory");
     fputs("#include \"gpu/kernels/common.cuh\"\n", out);
+    if (kernel->chain)
+        fprintf(out, "#include \"gpu/kernels/chain.cuh\"\n%s", kernel->chain);
     for (int i = 0; i < TS_COUNT(kernel->macros) && kernel->macros[i].name; i++)
         if (kernel->macros[i].value)
             fprintf(out, "#define %s %s\n", kernel->macros[i].name, kernel->macros[i].value);
@@ -51,27 +72,29 @@ static char *write_program(const ts_gpu_kernel *kernel) {
     return ts_fail_null("out of memory");
 }
 
-static ts_status load(const ts_card *card, const char *program, CUfunction *function) {
+static ts_status load(const ts_card *card, const char *program, loaded_kernel *loaded) {
     CUresult result = CUDA_ERROR_INVALID_IMAGE;
-    CUmodule module = NULL;
     for (int fresh = 0;
          fresh < 2 && (result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_INVALID_PTX);
          fresh++) {
         ts_gpu_code code = {0};
-        ts_status status = ts_gpu_compile(program, card->architecture, fresh, &code);
-        result = status ? result : ts_driver.cuModuleLoadData(&module, code.bytes);
+        ts_status status = ts_gpu_compile(program, card->facts.architecture, fresh, &code);
+        result = status ? result : ts_driver.cuModuleLoadData(&loaded->module, code.bytes);
         free(code.bytes);
         TS_TRY(status);
     }
     if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
         return ts_fail("the NVIDIA driver is too old for NVRTC %d.%d: update it",
                        ts_nvrtc.version / 1000, ts_nvrtc.version % 1000 / 10);
-    return ts_driver_check(result) ? TS_FAILED
-                                   : CU(cuModuleGetFunction(function, module, "kernel"));
+    return ts_driver_check(result)
+               ? TS_FAILED
+               : CU(cuModuleGetFunction(&loaded->function, loaded->module,
+                                        loaded->kernel.entry ? loaded->kernel.entry : "kernel"));
 }
 
 static size_t bucket_of(const ts_gpu_kernel *kernel) {
-    uintptr_t hash = (uintptr_t)kernel->file;
+    uintptr_t hash =
+        (uintptr_t)kernel->file + (uintptr_t)kernel->chain + (uintptr_t)kernel->program;
     for (int i = 0; i < TS_COUNT(kernel->macros); i++)
         hash = hash * 31 + (uintptr_t)kernel->macros[i].value;
     return (hash ^ hash >> 13) % BUCKETS;
@@ -85,26 +108,60 @@ static const loaded_kernel *find(ts_card *card, const ts_gpu_kernel *kernel) {
         if (memcmp(&known->kernel, kernel, sizeof *kernel) == 0)
             return known;
     char *program = write_program(kernel);
-    CUfunction function = NULL;
-    loaded_kernel *added =
-        !program || load(card, program, &function) ? NULL : ts_heap_zeros(1, sizeof *added);
+    loaded_kernel made = {*list, *kernel}, *added = !program || load(card, program, &made)
+                                                        ? NULL
+                                                        : ts_heap_zeros(1, sizeof *added);
     free(program);
+    if (!added && made.module)
+        ts_driver.cuModuleUnload(made.module);
     if (!added)
         return NULL;
-    *added = (loaded_kernel){*list, *kernel, function};
+    *added = made;
     return *list = added;
 }
 
+void ts_card_drop_kernels(ts_card *card) {
+    for (int i = 0; card->loaded && i < BUCKETS; i++)
+        while (card->loaded[i]) {
+            loaded_kernel *first = card->loaded[i];
+            card->loaded[i] = first->next;
+            ts_driver.cuModuleUnload(first->module);
+            free(first);
+        }
+}
+
 // One packed buffer, whose size the driver checks against the kernel's.
+static ts_status start(ts_card *card, const ts_gpu_kernel *kernel, const ts_user_launch *l) {
+    const loaded_kernel *loaded = ts_card_enter(card) ? NULL : find(card, kernel);
+    const int64_t *grid = l->grid.dims, *block = l->block.dims;
+    if (!loaded || grid[0] == 0)
+        return loaded ? TS_OK : TS_FAILED;
+    size_t size = l->size;
+    void *packed[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)l->arguments,
+                      CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+    card->device.launches++;
+    return CU(cuLaunchKernel(loaded->function, (unsigned)grid[0], (unsigned)grid[1],
+                             (unsigned)grid[2], (unsigned)block[0], (unsigned)block[1],
+                             (unsigned)block[2], (unsigned)l->shared_bytes, card->stream, NULL,
+                             packed));
+}
+
 ts_status ts_gpu_launch(ts_card *card, const ts_gpu_kernel *kernel, ts_gpu_grid grid,
                         const void *arguments, size_t size) {
     if (grid.x > INT32_MAX || grid.y > MOST_BLOCKS_Y)
         return ts_fail("the work is too large for one launch of %s", kernel->file);
-    const loaded_kernel *loaded = ts_card_enter(card) ? NULL : find(card, kernel);
-    if (!loaded || grid.x == 0)
-        return loaded ? TS_OK : TS_FAILED;
-    void *packed[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)arguments,
-                      CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
-    return CU(cuLaunchKernel(loaded->function, (unsigned)grid.x, (unsigned)grid.y, 1, TS_GPU_BLOCK,
-                             1, 1, 0, card->stream, NULL, packed));
+    return start(
+        card, kernel,
+        &(ts_user_launch){
+            .grid = {3, {grid.x, grid.y, 1}}, {3, {TS_GPU_BLOCK, 1, 1}}, 0, arguments, size});
+}
+
+// It may have no tensors that would keep the context, so it keeps the turn.
+ts_status ts_gpu_launch_users(ts_device *device, const ts_user_launch *launch) {
+    ts_card *card = (ts_card *)device;
+    ts_gpu_kernel kernel = {.program = ts_gpu_intern(launch->program),
+                            ts_gpu_intern(launch->entry)};
+    bool failed = ts_card_take_turn(card, true) || !kernel.program || !kernel.entry ||
+                  start(card, &kernel, launch);
+    return ts_card_end_turn(card, failed ? TS_FAILED : TS_OK);
 }

@@ -7,12 +7,15 @@
 #include "tensor/threads.h"
 
 // A file of gpu/kernels/, and the macros to compile it with, up to a NULL name. A macro without a
-// value is left undefined. All the strings are static: a loaded kernel is found by their addresses.
+// value is left undefined. All the strings are static or interned: a loaded kernel is found by
+// their addresses.
 typedef struct {
     const char *file;
     struct {
         const char *name, *value;
     } macros[10];
+    const char *chain;           // the source of a fused chain, which comes before the file
+    const char *program, *entry; // a user's whole source, in place of all that
 } ts_gpu_kernel;
 
 // Blocks of TS_GPU_BLOCK threads.
@@ -28,6 +31,11 @@ ts_status ts_gpu_launch(ts_card *card, const ts_gpu_kernel *kernel, ts_gpu_grid 
                         const void *arguments, size_t size);
 #define TS_LAUNCH(card, kernel, grid, arguments) \
     ts_gpu_launch(card, &(kernel), grid, &(arguments), sizeof(arguments))
+
+ts_status ts_gpu_launch_users(ts_device *device, const ts_user_launch *launch);
+
+// A lasting copy of the text, which is at one address for equal texts.
+const char *ts_gpu_intern(const char *text);
 
 // For macros: a number up to 32, the type of a dtype, and a type that only moves that many bytes.
 const char *ts_gpu_number(int number);

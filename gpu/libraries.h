@@ -15,7 +15,9 @@
     X(cuCtxSetCurrent) X(cuStreamCreate) X(cuStreamSynchronize) X(cuEventCreate)                   \
     X(cuEventRecord) X(cuEventSynchronize) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc)            \
     X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuMemsetD8Async)              \
-    X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel)
+    X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuDeviceGetUuid_v2)             \
+    X(cuDevicePrimaryCtxRelease) X(cuStreamDestroy) X(cuEventDestroy) X(cuMemFreeHost)             \
+    X(cuModuleUnload)
 
 #define TS_NVRTC_FUNCTIONS(X)                                                                      \
     X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs)                            \

@@ -28,39 +28,58 @@ static void *take_first(ts_device *device, struct ts_free_block **list) {
     return block.base;
 }
 
-void *ts_card_allocate(ts_device *device, size_t bytes) {
-    ts_card *card = (ts_card *)device;
+// The limit counts cached blocks too. The caller empties the cache, and tries again.
+static void *allocate(ts_card *card, size_t bytes) {
+    ts_device *device = &card->device;
     struct ts_free_block **list = &card->free_blocks[size_class(&bytes)];
+    size_t needed = card->held_bytes + (*list ? 0 : bytes);
+    if (device->limit && needed > device->limit)
+        return NULL;
     if (*list)
         return take_first(device, list);
     CUdeviceptr base = 0;
-    if (ts_card_enter(card) || CU(cuMemAlloc(&base, bytes)))
+    if (CU(cuMemAlloc(&base, bytes)))
         return NULL;
+    card->held_bytes = needed;
     return (void *)(uintptr_t)base;
 }
 
-static void give_back(const ts_card *card, void *base) {
+void *ts_card_allocate(ts_device *device, size_t bytes) {
+    ts_card *card = (ts_card *)device;
+    void *base = ts_card_take_turn(card, true) ? NULL : allocate(card, bytes);
+    ts_card_end_turn(card, TS_OK);
+    return base;
+}
+
+static void give_back(ts_card *card, void *base, size_t bytes) {
     ts_driver.cuCtxSetCurrent(card->context);
     ts_driver.cuStreamSynchronize(card->stream);
     ts_driver.cuMemFree(ts_address(base));
+    card->held_bytes -= bytes;
 }
 
 void ts_card_release(ts_device *device, void *block, size_t bytes) {
     ts_card *card = (ts_card *)device;
     struct ts_free_block **list = &card->free_blocks[size_class(&bytes)],
                          *kept = malloc(sizeof *kept);
-    if (!kept) {
-        give_back(card, block);
-        return;
+    pthread_mutex_lock(&card->turn);
+    if (kept) {
+        *kept = (struct ts_free_block){*list, block, bytes};
+        *list = kept;
+        device->cached += bytes;
+    } else {
+        give_back(card, block, bytes);
     }
-    *kept = (struct ts_free_block){*list, block, bytes};
-    *list = kept;
-    device->cached += bytes;
+    ts_card_end_turn(card, TS_OK);
 }
 
 void ts_card_empty_cache(ts_device *device) {
     ts_card *card = (ts_card *)device;
+    pthread_mutex_lock(&card->turn);
     for (int i = 0; i < TS_SIZE_CLASSES; i++)
-        while (card->free_blocks[i])
-            give_back(card, take_first(device, &card->free_blocks[i]));
+        while (card->free_blocks[i]) {
+            size_t bytes = card->free_blocks[i]->bytes;
+            give_back(card, take_first(device, &card->free_blocks[i]), bytes);
+        }
+    ts_card_end_turn(card, TS_OK);
 }

@@ -20,9 +20,17 @@ static ts_status prepare(ts_card *card) {
     return TS_OK;
 }
 
-ts_status ts_card_upload(ts_device *device, void *to, const void *from, size_t bytes) {
-    ts_card *card = (ts_card *)device;
-    TS_TRY(ts_card_enter(card));
+void ts_card_drop_staging(ts_card *card) {
+    for (int i = 0; i < TS_COUNT(card->staging); i++) {
+        if (card->staging[i].free)
+            ts_driver.cuEventDestroy(card->staging[i].free);
+        if (card->staging[i].bytes)
+            ts_driver.cuMemFreeHost(card->staging[i].bytes);
+    }
+    memset(card->staging, 0, sizeof card->staging);
+}
+
+static ts_status upload(ts_card *card, void *to, const void *from, size_t bytes) {
     if (bytes <= DIRECT_BYTES)
         return CU(cuMemcpyHtoDAsync(ts_address(to), from, bytes, card->stream));
     TS_TRY(prepare(card));
@@ -48,9 +56,7 @@ static ts_status request(const ts_card *card, const void *from, size_t bytes, si
     return CU(cuEventRecord(card->staging[slot].free, card->stream));
 }
 
-ts_status ts_card_download(ts_device *device, void *to, const void *from, size_t bytes) {
-    ts_card *card = (ts_card *)device;
-    TS_TRY(ts_card_enter(card));
+static ts_status download(ts_card *card, void *to, const void *from, size_t bytes) {
     TS_TRY(prepare(card));
     TS_TRY(request(card, from, bytes, 0));
     for (size_t done = 0; done < bytes; done += STAGING_BYTES) {
@@ -63,6 +69,18 @@ ts_status ts_card_download(ts_device *device, void *to, const void *from, size_t
     return TS_OK;
 }
 
+ts_status ts_card_upload(ts_device *device, void *to, const void *from, size_t bytes) {
+    ts_card *card = (ts_card *)device;
+    return ts_card_end_turn(card, ts_card_take_turn(card, true) ? TS_FAILED
+                                                                : upload(card, to, from, bytes));
+}
+
+ts_status ts_card_download(ts_device *device, void *to, const void *from, size_t bytes) {
+    ts_card *card = (ts_card *)device;
+    return ts_card_end_turn(card, ts_card_take_turn(card, true) ? TS_FAILED
+                                                                : download(card, to, from, bytes));
+}
+
 ts_status ts_card_clear(ts_device *device, void *block, size_t bytes) {
     const ts_card *card = (ts_card *)device;
     return ts_card_enter(card) ? TS_FAILED
@@ -70,6 +88,8 @@ ts_status ts_card_clear(ts_device *device, void *block, size_t bytes) {
 }
 
 ts_status ts_card_synchronize(ts_device *device) {
-    const ts_card *card = (ts_card *)device;
-    return ts_card_enter(card) ? TS_FAILED : CU(cuStreamSynchronize(card->stream));
+    ts_card *card = (ts_card *)device;
+    ts_status status = ts_card_take_turn(card, false);
+    return ts_card_end_turn(card, status || !card->context ? status
+                                                           : CU(cuStreamSynchronize(card->stream)));
 }

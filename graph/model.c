@@ -52,6 +52,43 @@ static void forget_plans(ts_model *model, void *unused) {
     }
 }
 
+static void forget_away_plans(ts_model *model, void *unused) {
+    (void)unused;
+    for (int i = 0; i < TS_KEPT_PLANS; i++) {
+        ts_plan_free(model->away.plans[i]);
+        model->away.plans[i] = NULL;
+    }
+}
+
+// The model is listed only between its runs.
+static void evict(void *model) {
+    ts_model_visit(model, forget_away_plans, NULL);
+}
+
+static void change_places(ts_model *model, void *device) {
+    struct ts_plan *own[TS_KEPT_PLANS];
+    memcpy(own, model->plans, sizeof own);
+    memcpy(model->plans, model->away.plans, sizeof own);
+    memcpy(model->away.plans, own, sizeof own);
+    model->device = device;
+}
+
+static void come_home(ts_model *model) {
+    ts_resident_remove(&model->away.resident);
+    evict(model);
+}
+
+ts_status ts_model_run_away(ts_model *model, ts_device *card, ts_bindings feeds,
+                            ts_bindings results) {
+    ts_resident_remove(&model->away.resident);
+    ts_model_visit(model, change_places, card);
+    ts_status status = ts_model_run(model, feeds, results);
+    ts_model_visit(model, change_places, &ts_cpu);
+    model->away.resident = (ts_resident){evict, model};
+    ts_resident_add(&model->away.resident);
+    return status;
+}
+
 static void move(ts_model *model, void *device) {
     forget_plans(model, NULL);
     model->device = device;
@@ -71,6 +108,7 @@ static void supply(ts_model *model, void *names) {
 }
 
 void ts_model_supply(ts_model *model, const char *domain, const char *op) {
+    come_home(model);
     ts_model_visit(model, supply, (const char *[]){domain, op});
 }
 
@@ -115,6 +153,7 @@ static void clear(ts_model *model, void *unused) {
 void ts_model_close(ts_model *model) {
     if (!model)
         return;
+    come_home(model);
     ts_model_visit(model, clear, NULL);
     ts_onnx_close(model->file);
     free(model);

@@ -5,6 +5,7 @@
 #include "graph/names.h"
 #include "io/onnx/collection.h"
 #include "io/onnx/proto.h"
+#include "tensor/residence.h"
 
 // In place of a value's number, for an optional input or output that is left out.
 enum { TS_NO_VALUE = -1 };
@@ -61,8 +62,12 @@ struct ts_model {
     ts_node *nodes;
     ts_names names;
     struct ts_plan *plans[TS_KEPT_PLANS]; // the latest first
-    const ts_hooks *hooks;                // of the root, during a run
-    int64_t all_nodes;                    // of the root: with those of every body
+    struct {
+        struct ts_plan *plans[TS_KEPT_PLANS];
+        ts_resident resident; // of the root
+    } away; // for runs on a leased card; during one, these and the model's own change places
+    const ts_hooks *hooks; // of the root, during a run
+    int64_t all_nodes;     // of the root: with those of every body
 };
 
 // Reads the graph and no weights. Operators that tshell lacks are reported when they have to run.
@@ -103,6 +108,11 @@ typedef struct {
 // are owned, contiguous, and share memory with nothing; after a failure none is set. Those of a
 // subgraph are only owned.
 ts_status ts_model_run(ts_model *model, ts_bindings feeds, ts_bindings results);
+
+// The same on a leased card, for a model of the host. Its weights stay there until they are
+// evicted.
+ts_status ts_model_run_away(ts_model *model, ts_device *card, ts_bindings feeds,
+                            ts_bindings results);
 
 // `x`, a tensor or a carrier, in the dtype that the input declares; fails if its shape does not fit
 // or a value would be lost.

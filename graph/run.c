@@ -74,6 +74,8 @@ static ts_status place_inputs(const execution *e, const ts_step *step, ts_device
             ts_count_visit(e->plan->model->device, step->node->op->name);
         if (!*placed)
             TS_TRY(ts_tensor_replace(placed, ts_to_device(e->in[i], device)));
+        if (!value->tensor) // it is the plan's, and must not go home with a GPU function's results
+            (*placed)->storage->epoch = 0;
         e->in[i] = *placed;
     }
     return TS_OK;

@@ -1,55 +1,57 @@
 noinst_LTLIBRARIES += libbind.la
 libbind_la_SOURCES = \
 	lua/bind/arguments.c lua/bind/bind.h lua/bind/blob.c lua/bind/box.c lua/bind/chunks.c \
-	lua/bind/compute.c lua/bind/create.c lua/bind/elements.c lua/bind/folders.c \
-	lua/bind/formats.c lua/bind/gpu.c lua/bind/handle.c lua/bind/hdf5.c lua/bind/index.c \
-	lua/bind/interrupt.c lua/bind/io.c lua/bind/io.h lua/bind/json.c lua/bind/layers.c \
-	lua/bind/library.c lua/bind/library.h lua/bind/literal.c lua/bind/model.c lua/bind/model.h \
-	lua/bind/model_run.c lua/bind/ops.c lua/bind/raise.c lua/bind/shape.c lua/bind/signature.c \
-	lua/bind/system.c lua/bind/tuple.c lua/bind/unicode.c
+	lua/bind/compile.c lua/bind/compute.c lua/bind/create.c lua/bind/elements.c \
+	lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c lua/bind/handle.c lua/bind/hdf5.c \
+	lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c lua/bind/io.h lua/bind/json.c \
+	lua/bind/layers.c lua/bind/lease.c lua/bind/library.c lua/bind/library.h \
+	lua/bind/literal.c lua/bind/model.c lua/bind/model.h lua/bind/model_run.c lua/bind/ops.c \
+	lua/bind/raise.c lua/bind/shape.c lua/bind/signature.c lua/bind/system.c lua/bind/tuple.c \
+	lua/bind/unicode.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \
-	lua/tshell/base64.lua lua/tshell/format/dataset.lua lua/tshell/format/elements.lua \
-	lua/tshell/format/model.lua lua/tshell/format/module.lua lua/tshell/format/summary.lua \
-	lua/tshell/format/tensor.lua lua/tshell/format/value.lua lua/tshell/generate/beams.lua \
-	lua/tshell/generate/decoder.lua lua/tshell/generate/generate.lua \
-	lua/tshell/generate/sample.lua lua/tshell/gpu.lua lua/tshell/help.lua lua/tshell/init.lua \
-	lua/tshell/io/array.lua lua/tshell/io/attributes.lua lua/tshell/io/build.lua \
-	lua/tshell/io/cf/decode.lua lua/tshell/io/cf/encode.lua lua/tshell/io/change.lua \
-	lua/tshell/io/dataset.lua lua/tshell/io/diff.lua lua/tshell/io/elements.lua \
-	lua/tshell/io/engines.lua lua/tshell/io/formats/csv.lua \
-	lua/tshell/io/formats/csv_write.lua lua/tshell/io/formats/foreign.lua \
-	lua/tshell/io/formats/hdf5.lua lua/tshell/io/formats/hdf5_write.lua \
-	lua/tshell/io/formats/image.lua lua/tshell/io/formats/netcdf3.lua \
-	lua/tshell/io/formats/netcdf3_write.lua lua/tshell/io/formats/npy.lua \
-	lua/tshell/io/formats/npz.lua lua/tshell/io/formats/safetensors.lua \
-	lua/tshell/io/formats/sound.lua lua/tshell/io/formats/tensorproto.lua \
-	lua/tshell/io/formats/zarr.lua lua/tshell/io/formats/zarr_chunks.lua \
-	lua/tshell/io/formats/zarr_keys.lua lua/tshell/io/formats/zarr_metadata.lua \
-	lua/tshell/io/formats/zarr_write.lua lua/tshell/io/join.lua lua/tshell/io/node.lua \
-	lua/tshell/io/open.lua lua/tshell/io/output.lua lua/tshell/io/plan.lua \
-	lua/tshell/io/save.lua lua/tshell/io/source.lua lua/tshell/io/variable.lua \
-	lua/tshell/json.lua lua/tshell/names.lua lua/tshell/nn/attention.lua \
-	lua/tshell/nn/cache.lua lua/tshell/nn/class.lua lua/tshell/nn/common.lua \
-	lua/tshell/nn/containers.lua lua/tshell/nn/convolution.lua lua/tshell/nn/layers.lua \
-	lua/tshell/nn/module.lua lua/tshell/nn/recurrent.lua lua/tshell/nn/state.lua \
-	lua/tshell/nn/tree.lua lua/tshell/nn/weights.lua lua/tshell/onnx/cases.lua \
-	lua/tshell/onnx/example.lua lua/tshell/onnx/graph.lua lua/tshell/onnx/judge.lua \
-	lua/tshell/onnx/model.lua lua/tshell/onnx/pairs.lua lua/tshell/onnx/registry.lua \
-	lua/tshell/onnx/runner.lua lua/tshell/onnx/stateful.lua lua/tshell/onnx/trace.lua \
-	lua/tshell/onnx/values.lua lua/tshell/system.lua lua/tshell/tensor/common.lua \
-	lua/tshell/tensor/convert.lua lua/tshell/tensor/create.lua \
-	lua/tshell/tensor/elementwise.lua lua/tshell/tensor/fft.lua lua/tshell/tensor/gather.lua \
-	lua/tshell/tensor/histogram.lua lua/tshell/tensor/join.lua lua/tshell/tensor/layers.lua \
-	lua/tshell/tensor/linalg.lua lua/tshell/tensor/moments.lua lua/tshell/tensor/norm.lua \
-	lua/tshell/tensor/products.lua lua/tshell/tensor/quantile.lua lua/tshell/tensor/random.lua \
-	lua/tshell/tensor/reduce.lua lua/tshell/tensor/shape.lua lua/tshell/tensor/sort.lua \
-	lua/tshell/text.lua lua/tshell/tokenizer/added.lua lua/tshell/tokenizer/bpe.lua \
-	lua/tshell/tokenizer/decoders.lua lua/tshell/tokenizer/models.lua \
-	lua/tshell/tokenizer/normalizers.lua lua/tshell/tokenizer/parts.lua \
-	lua/tshell/tokenizer/splitters.lua lua/tshell/tokenizer/templates.lua \
-	lua/tshell/tokenizer/tokenizer.lua
+	lua/tshell/base64.lua lua/tshell/compile.lua lua/tshell/format/dataset.lua \
+	lua/tshell/format/elements.lua lua/tshell/format/model.lua lua/tshell/format/module.lua \
+	lua/tshell/format/summary.lua lua/tshell/format/tensor.lua lua/tshell/format/value.lua \
+	lua/tshell/generate/beams.lua lua/tshell/generate/decoder.lua \
+	lua/tshell/generate/generate.lua lua/tshell/generate/sample.lua \
+	lua/tshell/gpu/decorators.lua lua/tshell/gpu/kernel.lua lua/tshell/gpu/signature.lua \
+	lua/tshell/gpu/status.lua lua/tshell/help.lua lua/tshell/init.lua lua/tshell/io/array.lua \
+	lua/tshell/io/attributes.lua lua/tshell/io/build.lua lua/tshell/io/cf/decode.lua \
+	lua/tshell/io/cf/encode.lua lua/tshell/io/change.lua lua/tshell/io/dataset.lua \
+	lua/tshell/io/diff.lua lua/tshell/io/elements.lua lua/tshell/io/engines.lua \
+	lua/tshell/io/formats/csv.lua lua/tshell/io/formats/csv_write.lua \
+	lua/tshell/io/formats/foreign.lua lua/tshell/io/formats/hdf5.lua \
+	lua/tshell/io/formats/hdf5_write.lua lua/tshell/io/formats/image.lua \
+	lua/tshell/io/formats/netcdf3.lua lua/tshell/io/formats/netcdf3_write.lua \
+	lua/tshell/io/formats/npy.lua lua/tshell/io/formats/npz.lua \
+	lua/tshell/io/formats/safetensors.lua lua/tshell/io/formats/sound.lua \
+	lua/tshell/io/formats/tensorproto.lua lua/tshell/io/formats/zarr.lua \
+	lua/tshell/io/formats/zarr_chunks.lua lua/tshell/io/formats/zarr_keys.lua \
+	lua/tshell/io/formats/zarr_metadata.lua lua/tshell/io/formats/zarr_write.lua \
+	lua/tshell/io/join.lua lua/tshell/io/node.lua lua/tshell/io/open.lua \
+	lua/tshell/io/output.lua lua/tshell/io/plan.lua lua/tshell/io/save.lua \
+	lua/tshell/io/source.lua lua/tshell/io/variable.lua lua/tshell/json.lua \
+	lua/tshell/names.lua lua/tshell/nn/attention.lua lua/tshell/nn/cache.lua \
+	lua/tshell/nn/class.lua lua/tshell/nn/common.lua lua/tshell/nn/containers.lua \
+	lua/tshell/nn/convolution.lua lua/tshell/nn/layers.lua lua/tshell/nn/module.lua \
+	lua/tshell/nn/recurrent.lua lua/tshell/nn/state.lua lua/tshell/nn/tree.lua \
+	lua/tshell/nn/weights.lua lua/tshell/onnx/cases.lua lua/tshell/onnx/example.lua \
+	lua/tshell/onnx/graph.lua lua/tshell/onnx/judge.lua lua/tshell/onnx/model.lua \
+	lua/tshell/onnx/pairs.lua lua/tshell/onnx/registry.lua lua/tshell/onnx/runner.lua \
+	lua/tshell/onnx/stateful.lua lua/tshell/onnx/trace.lua lua/tshell/onnx/values.lua \
+	lua/tshell/system.lua lua/tshell/tensor/common.lua lua/tshell/tensor/convert.lua \
+	lua/tshell/tensor/create.lua lua/tshell/tensor/elementwise.lua lua/tshell/tensor/fft.lua \
+	lua/tshell/tensor/gather.lua lua/tshell/tensor/histogram.lua lua/tshell/tensor/join.lua \
+	lua/tshell/tensor/layers.lua lua/tshell/tensor/linalg.lua lua/tshell/tensor/moments.lua \
+	lua/tshell/tensor/norm.lua lua/tshell/tensor/products.lua lua/tshell/tensor/quantile.lua \
+	lua/tshell/tensor/random.lua lua/tshell/tensor/reduce.lua lua/tshell/tensor/shape.lua \
+	lua/tshell/tensor/sort.lua lua/tshell/text.lua lua/tshell/tokenizer/added.lua \
+	lua/tshell/tokenizer/bpe.lua lua/tshell/tokenizer/decoders.lua \
+	lua/tshell/tokenizer/models.lua lua/tshell/tokenizer/normalizers.lua \
+	lua/tshell/tokenizer/parts.lua lua/tshell/tokenizer/splitters.lua \
+	lua/tshell/tokenizer/templates.lua lua/tshell/tokenizer/tokenizer.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)
 CLEANFILES += generated/library_chunks.c
 

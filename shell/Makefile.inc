@@ -7,7 +7,7 @@ tshell_LDADD = libbind.la libengine.la $(LUA_LIBS) $(READLINE_LIBS)
 
 shell_lua = \
 	shell/cli.lua shell/commands.lua shell/diff.lua shell/evaluator.lua shell/files.lua \
-	shell/info.lua shell/options.lua shell/prompt.lua shell/run.lua
+	shell/gpu.lua shell/info.lua shell/options.lua shell/prompt.lua shell/run.lua
 EXTRA_DIST += $(shell_lua)
 CLEANFILES += generated/shell_chunks.c
 

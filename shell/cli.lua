@@ -14,6 +14,7 @@ tshell is a shell for tensors and models.
   tshell info FILE... [--json] what is in a dataset or a model
   tshell diff A B              how two datasets differ
   tshell run MODEL|FOLDER...   run and check ONNX models; see tshell run --help
+  tshell gpu                   the cards, who holds them, and who waits
 
   -i             stay at the prompt after a script or -e
   -q             no greeting
@@ -31,6 +32,7 @@ local KINDS = {
 }
 
 local SUBCOMMANDS = { run = "tshell.shell.run", info = "tshell.shell.info", diff = "tshell.shell.diff" }
+SUBCOMMANDS.gpu = "tshell.shell.gpu"
 
 -- A pipe is taken for a script, since no dataset or model can be read from one.
 local function is_script(path)

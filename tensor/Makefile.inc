@@ -1,15 +1,16 @@
 libengine_la_SOURCES += \
 	tensor/attention.c tensor/attention.h tensor/conv.c tensor/conv.h tensor/conv_matmul.c \
 	tensor/conv_transpose.c tensor/convert.c tensor/convert.h tensor/copy.c tensor/copy.h \
-	tensor/cpu/conv.c tensor/cpu/device.c tensor/cpu/fill.c tensor/cpu/gather.c \
-	tensor/cpu/kernels.h tensor/cpu/lanes.c tensor/cpu/loops.c tensor/cpu/loops.h \
-	tensor/cpu/map.c tensor/cpu/map_strings.c tensor/cpu/matmul.c tensor/cpu/memory.c \
-	tensor/cpu/normalize.c tensor/cpu/plain.c tensor/cpu/plain.h tensor/cpu/plane.c \
-	tensor/cpu/plane.h tensor/cpu/pool.c tensor/cpu/reduce.c tensor/cpu/sort.c \
-	tensor/cpu/summary.c tensor/cpu/summary.h tensor/cpu/walk.c tensor/cpu/walk.h \
-	tensor/create.c tensor/create.h tensor/datetime.c tensor/datetime.h tensor/device.c \
-	tensor/device.h tensor/dtype.c tensor/dtype.h tensor/einsum.c tensor/error.c \
-	tensor/error.h tensor/fft.c tensor/fft.h tensor/gather.c tensor/gather.h tensor/half.h \
+	tensor/cpu/chain.c tensor/cpu/chain.h tensor/cpu/conv.c tensor/cpu/device.c \
+	tensor/cpu/fill.c tensor/cpu/gather.c tensor/cpu/kernels.h tensor/cpu/lanes.c \
+	tensor/cpu/loops.c tensor/cpu/loops.h tensor/cpu/map.c tensor/cpu/map_strings.c \
+	tensor/cpu/matmul.c tensor/cpu/memory.c tensor/cpu/normalize.c tensor/cpu/plain.c \
+	tensor/cpu/plain.h tensor/cpu/plane.c tensor/cpu/plane.h tensor/cpu/pool.c \
+	tensor/cpu/reduce.c tensor/cpu/sort.c tensor/cpu/summary.c tensor/cpu/summary.h \
+	tensor/cpu/walk.c tensor/cpu/walk.h tensor/create.c tensor/create.h tensor/datetime.c \
+	tensor/datetime.h tensor/deferred.c tensor/deferred.h tensor/device.c tensor/device.h \
+	tensor/dtype.c tensor/dtype.h tensor/einsum.c tensor/error.c tensor/error.h tensor/fft.c \
+	tensor/fft.h tensor/fused.c tensor/fused.h tensor/gather.c tensor/gather.h tensor/half.h \
 	tensor/hash.h tensor/heap.c tensor/heap.h tensor/index.c tensor/index.h \
 	tensor/index_parse.c tensor/interrupt.c tensor/interrupt.h tensor/join.c tensor/join.h \
 	tensor/layout.c tensor/layout.h tensor/linalg.c tensor/linalg.h tensor/machine.c \
@@ -18,11 +19,11 @@ libengine_la_SOURCES += \
 	tensor/narrow.c tensor/narrow.h tensor/narrow_codec.h tensor/normalize.c \
 	tensor/normalize.h tensor/ops.def tensor/pool.c tensor/pool.h tensor/prepared.c \
 	tensor/random.c tensor/random.h tensor/recycle.h tensor/reduce.c tensor/reduce.h \
-	tensor/reductions.def tensor/resize.c tensor/resize.h tensor/scalar.h tensor/shape.c \
-	tensor/shape.h tensor/sort.c tensor/sort.h tensor/storage.c tensor/storage.h \
-	tensor/table.h tensor/tensor.c tensor/tensor.h tensor/text.c tensor/text.h \
-	tensor/threads.c tensor/threads.h tensor/transfer.c tensor/transfer.h tensor/view.c \
-	tensor/view.h tensor/window.c tensor/window.h
+	tensor/reductions.def tensor/residence.c tensor/residence.h tensor/resize.c \
+	tensor/resize.h tensor/scalar.h tensor/shape.c tensor/shape.h tensor/sort.c tensor/sort.h \
+	tensor/storage.c tensor/storage.h tensor/table.h tensor/tensor.c tensor/tensor.h \
+	tensor/text.c tensor/text.h tensor/threads.c tensor/threads.h tensor/transfer.c \
+	tensor/transfer.h tensor/view.c tensor/view.h tensor/window.c tensor/window.h
 
 # The inner loops, built once for each instruction set and chosen at run time.
 loop_sources = \

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tensor/module.h"
+#include "tensor/residence.h"
 #include "tensor/text.h"
 #include "tensor/transfer.h"
 
@@ -42,7 +43,7 @@ static ts_device *open_card(long number) {
 
 ts_status ts_device_parse(const char *name, ts_device **device) {
     *device = strcmp(name, "cpu") == 0 ? &ts_cpu : strcmp(name, "meta") == 0 ? &ts_meta : NULL;
-    if (*device)
+    if (*device || (strcmp(name, "cuda") == 0 && (*device = ts_visit.card)))
         return TS_OK;
     if (card_number(name) < 0)
         return ts_fail("unknown device '%s': use \"cpu\", \"cuda\" or \"cuda:N\"", name);
@@ -54,26 +55,43 @@ static ts_status fail_mixed(const ts_device *one, const ts_device *other) {
                    other->name);
 }
 
+// Inside a GPU function, the host and its card go together.
+static bool may_meet(const ts_device *one, const ts_device *other) {
+    return one == other ||
+           (one == &ts_cpu ? other == ts_visit.card : one == ts_visit.card && other == &ts_cpu);
+}
+
 ts_device *ts_device_common(const ts_tensor *const *operands, int count) {
     ts_device *device = NULL;
     for (int i = 0; i < count; i++) {
         if (!operands[i] || ts_tensor_is_literal(operands[i]))
             continue;
         ts_device *own = ts_tensor_device(operands[i]);
-        if (device && own != device)
+        if (device && !may_meet(device, own))
             return fail_mixed(device, own), NULL;
-        device = own;
+        device = device && own == &ts_cpu ? device : own;
     }
     return device ? device : &ts_cpu;
 }
 
-static ts_status check_devices(const ts_call *call, const ts_device *device) {
-    for (int i = 0; i < TS_CALL_INPUTS; i++) {
-        const ts_tensor *x = call->in[i];
-        if (x && ts_tensor_device(x) != device && !ts_tensor_is_literal(x))
-            return fail_mixed(device, ts_tensor_device(x));
-    }
-    return TS_OK;
+// The first input that is on another device, or -1.
+static int stranger_in(const ts_call *call, const ts_device *device) {
+    for (int i = 0; i < TS_CALL_INPUTS; i++)
+        if (call->in[i] && ts_tensor_device(call->in[i]) != device &&
+            !ts_tensor_is_literal(call->in[i]))
+            return i;
+    return -1;
+}
+
+static ts_status run_with_copy(const ts_call *call, int input, ts_device *device) {
+    if (!may_meet(device, ts_tensor_device(call->in[input])))
+        return fail_mixed(device, ts_tensor_device(call->in[input]));
+    ts_call moved = *call;
+    ts_tensor *copy = ts_to_device(call->in[input], device);
+    moved.in[input] = copy;
+    ts_status status = copy ? ts_call_run(&moved) : TS_FAILED;
+    ts_tensor_release(copy);
+    return status;
 }
 
 // Kernels move strings as plain pointers, so the result must keep alive what those point into.
@@ -109,9 +127,12 @@ ts_status ts_call_run(const ts_call *call) {
     ts_device *device = ts_tensor_device(call->out[0]);
     if (device == &ts_meta)
         return TS_OK;
-    TS_TRY(check_devices(call, device));
+    if (stranger_in(call, device) >= 0)
+        return run_with_copy(call, stranger_in(call, device), device);
     if (call->out[0]->size == 0)
         return TS_OK;
+    for (int i = 0; i < TS_CALL_OUTPUTS && call->out[i] && call->kernel != TS_KERNEL_FUSED; i++)
+        TS_TRY(ts_storage_will_write(call->out[i]->storage));
     if (device != &ts_cpu)
         return run_on_card(call, device);
     ts_kernel_fn kernel = device->kernels[call->kernel];

@@ -27,6 +27,7 @@ typedef enum {
     TS_KERNEL_FFT,       // fft.h
     TS_KERNEL_RESAMPLE,  // resize.h; optional
     TS_KERNEL_ATTENTION, // attention.h; optional
+    TS_KERNEL_FUSED,     // fused.h
     TS_KERNEL_COUNT,
 } ts_kernel;
 
@@ -58,7 +59,8 @@ struct ts_device {
     ts_status (*clear)(ts_device *device, void *block, size_t bytes);
     ts_status (*synchronize)(ts_device *device);
     bool multiplies_halves; // TS_KERNEL_MATMUL takes float16 and bfloat16
-    atomic_size_t host_visits;
+    size_t total, limit;    // bytes; a limit that is not 0 binds `allocate`
+    atomic_size_t host_visits, launches;
 };
 
 extern ts_device ts_cpu;
@@ -67,12 +69,34 @@ extern ts_device ts_cpu;
 // them is its shape rule alone.
 extern ts_device ts_meta;
 
+typedef struct {
+    char name[128], uuid[16];
+    size_t total_bytes;
+    int architecture; // 90 for sm_90
+    int processors;
+} ts_card_facts;
+
+// A user's kernel. Its arguments are packed as a struct of them would be.
+typedef struct {
+    const char *program, *entry;
+    ts_shape grid, block;
+    int64_t shared_bytes;
+    const void *arguments;
+    size_t size;
+} ts_user_launch;
+
 // The table of the cuda module.
 typedef struct {
-    int (*count)(void); // 0 with the reason as the error
+    int (*count)(void);                                    // 0 with the reason as the error
+    ts_status (*inspect)(int index, ts_card_facts *facts); // which takes no context
     ts_device *(*open)(int index);
+    ts_status (*wake)(ts_device *device); // makes its context, as any allocation would
+    void (*rest)(
+        ts_device *device); // empties its cache, and drops its context if no memory is in use
+    bool (*is_awake)(ts_device *device);
     void (*allow_tf32)(bool allowed);
-    const char *(*describe)(ts_device *device, size_t *total_bytes); // gives the card's name
+    ts_status (*check)(const char *program); // compiles a user's source
+    ts_status (*launch)(ts_device *device, const ts_user_launch *launch);
 } ts_backend;
 
 enum { TS_MAX_CARDS = 64 };

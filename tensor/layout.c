@@ -47,25 +47,20 @@ bool ts_layout_is_broadcast(const ts_tensor *x) {
     return false;
 }
 
-typedef struct {
-    intptr_t low, high;
-} extent;
-
-static extent extent_of(const ts_tensor *x) {
-    int size = ts_dtype_size(x->dtype);
-    extent e = {(intptr_t)x->data, (intptr_t)x->data + size};
-    for (int i = 0; i < x->shape.rank; i++) {
-        int64_t reach = (x->shape.dims[i] - 1) * x->strides[i] * size;
-        *(reach < 0 ? &e.low : &e.high) += reach;
-    }
+ts_extent ts_layout_extent(const ts_tensor *x) {
+    size_t first = (size_t)(x->data - x->storage->base), size = (size_t)ts_dtype_size(x->dtype);
+    ts_extent e = {first, x->size ? first + size : first};
+    for (int i = 0; x->size && i < x->shape.rank; i++)
+        *(x->strides[i] < 0 ? &e.start : &e.end) +=
+            (size_t)((x->shape.dims[i] - 1) * x->strides[i]) * size;
     return e;
 }
 
 bool ts_layout_may_overlap(const ts_tensor *a, const ts_tensor *b) {
     if (a->storage != b->storage || a->size == 0 || b->size == 0)
         return false;
-    extent first = extent_of(a), second = extent_of(b);
-    return first.low < second.high && second.low < first.high;
+    ts_extent first = ts_layout_extent(a), second = ts_layout_extent(b);
+    return a->data && first.start < second.end && second.start < first.end;
 }
 
 bool ts_layout_same(const ts_tensor *a, const ts_tensor *b) {

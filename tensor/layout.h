@@ -18,6 +18,12 @@ void ts_layout_channels_last(int rank, int *order);
 // Whether an axis repeats one element, as after broadcasting.
 bool ts_layout_is_broadcast(const ts_tensor *x);
 
+// The bytes of its storage from the first that it shows to the last.
+typedef struct {
+    size_t start, end;
+} ts_extent;
+ts_extent ts_layout_extent(const ts_tensor *x);
+
 // False only when the two certainly share no byte.
 bool ts_layout_may_overlap(const ts_tensor *a, const ts_tensor *b);
 

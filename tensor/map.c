@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tensor/copy.h"
+#include "tensor/deferred.h"
 #include "tensor/layout.h"
 #include "tensor/map_special.h"
 #include "tensor/table.h"
@@ -113,7 +114,7 @@ ts_tensor *ts_deliver(const ts_tensor *result, const ts_tensor *out) {
 // The result is laid out like the first operand that has all its axes, so that a chain of
 // operations on a transposed or channels-last tensor never has to reorder it.
 static ts_tensor *result_new(const ts_tensor *const *in, int count, ts_dtype dtype,
-                             const ts_shape *shape) {
+                             const ts_shape *shape, bool unfilled) {
     ts_device *device = ts_device_common(in, count);
     bool weak = true;
     int order[TS_MAX_RANK], *chosen = NULL;
@@ -123,21 +124,29 @@ static ts_tensor *result_new(const ts_tensor *const *in, int count, ts_dtype dty
             !ts_layout_is_broadcast(in[i]))
             ts_layout_order(in[i], chosen = order);
     }
-    ts_tensor *result = device ? ts_tensor_new_ordered(device, dtype, shape, chosen) : NULL;
+    ts_tensor *result = device ? (unfilled ? ts_tensor_new_unfilled
+                                           : ts_tensor_new_ordered)(device, dtype, shape, chosen)
+                               : NULL;
     if (result)
         result->weak = weak;
     return result;
 }
 
+static ts_status common_shape(const ts_tensor *const *in, int count, ts_shape *shape) {
+    *shape = in[0]->shape;
+    for (int i = 1; i < count; i++)
+        TS_TRY(ts_shape_broadcast(shape, &in[i]->shape));
+    return TS_OK;
+}
+
 static ts_tensor *make_output(ts_op op, const ts_tensor *const *in, ts_dtype dtype,
                               const ts_tensor *out) {
     int count = ts_ops[op].arity;
-    ts_shape shape = in[0]->shape;
-    for (int i = 1; i < count; i++)
-        if (ts_shape_broadcast(&shape, &in[i]->shape))
-            return NULL;
+    ts_shape shape;
+    if (common_shape(in, count, &shape))
+        return NULL;
     if (!out)
-        return result_new(in, count, dtype, &shape);
+        return result_new(in, count, dtype, &shape, false);
     ts_shape wider = shape;
     if (ts_shape_broadcast(&wider, &out->shape) == TS_OK)
         shape = wider;
@@ -153,7 +162,7 @@ static const ts_tensor *prepare(const ts_tensor *x, ts_dtype dtype, const ts_ten
     // A literal is rounded to float16 before it is widened to float32, as in NumPy.
     if (dtype == TS_BOOL ? x->dtype != TS_BOOL : x->weak && dtype != ts_dtype_computed(dtype))
         return *made = ts_cast(x, dtype);
-    if (ts_layout_may_overlap(out, x) && !ts_layout_same(out, x))
+    if (out && ts_layout_may_overlap(out, x) && !ts_layout_same(out, x))
         return *made = ts_copy(x);
     return x;
 }
@@ -202,6 +211,56 @@ ts_tensor *ts_map(ts_op op, const ts_tensor *const *in, const ts_tensor *out) {
     if (out)
         ts_tensor_replace(&result, ts_deliver(result, out));
     return result;
+}
+
+// Whether it is one plain kernel on one device, that has no need to look at its operands first.
+static bool can_wait(ts_op op, const ts_tensor *const *in, ts_dtype *dtype) {
+    const ts_op_info *info = &ts_ops[op];
+    const ts_device *device = ts_device_common(in, info->arity);
+    bool plain = device && device != &ts_meta && !ts_map_special(op, in) &&
+                 working_dtype(info, in, dtype) == TS_OK && ts_dtype_is_number(*dtype) &&
+                 is_defined(op, *dtype) && op != TS_OP_nextafter &&
+                 (op != TS_OP_power || ts_dtype_kind(*dtype) != TS_KIND_SIGNED),
+         has_axes = false;
+    for (int i = 0; plain && i < info->arity; i++) {
+        bool wants_bool = *dtype == TS_BOOL || (info->rule == TS_RULE_SELECT && i == 0);
+        plain = in[i]->size > 0 && ts_dtype_is_number(in[i]->dtype) &&
+                (!wants_bool || in[i]->dtype == TS_BOOL) &&
+                (ts_tensor_device(in[i]) == device || ts_tensor_is_literal(in[i]));
+        has_axes |= in[i]->shape.rank > 0;
+    }
+    return plain && has_axes;
+}
+
+static ts_tensor *record(ts_op op, const ts_tensor *const *in, ts_dtype dtype) {
+    const ts_op_info *info = &ts_ops[op];
+    ts_temps t = {0};
+    ts_shape shape;
+    const ts_tensor *prepared[3];
+    bool ready = common_shape(in, info->arity, &shape) == TS_OK;
+    for (int i = 0; ready && i < info->arity; i++) {
+        ts_tensor *made = NULL;
+        ready = (prepared[i] = prepare(
+                     in[i], info->rule == TS_RULE_SELECT && i == 0 ? TS_BOOL : dtype, NULL, &made));
+        ts_temp(&t, made);
+    }
+    ts_dtype loop = ts_dtype_computed(dtype);
+    ts_tensor *outline =
+        ready ? result_new(in, info->arity, result_of(info->rule, dtype), &shape, true) : NULL;
+    return ts_temps_end(
+        &t, ts_deferred_record(outline, (ts_map_parameters){op, loop, result_of(info->rule, loop)},
+                               prepared, info->arity));
+}
+
+ts_tensor *ts_map_deferred(ts_op op, const ts_tensor *const *in) {
+    ts_dtype dtype;
+    op = ts_map_simpler(op, in);
+    if (can_wait(op, in, &dtype))
+        return record(op, in, dtype);
+    for (int i = 0; i < ts_ops[op].arity; i++)
+        if (ts_deferred_run(in[i]))
+            return NULL;
+    return ts_map(op, in, NULL);
 }
 
 ts_tensor *ts_unary(ts_op op, const ts_tensor *a) {

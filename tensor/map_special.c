@@ -45,9 +45,14 @@ static double weak_number(const ts_tensor *x) {
 }
 
 // pow() is slower and less exact than a product or a root.
+ts_op ts_map_simpler(ts_op op, const ts_tensor *const *in) {
+    if (op != TS_OP_power || !in[1]->weak || in[0]->weak || !ts_dtype_is_inexact(in[0]->dtype))
+        return op;
+    return weak_number(in[1]) == 2 ? TS_OP_square : weak_number(in[1]) == 0.5 ? TS_OP_sqrt : op;
+}
+
 static ts_tensor *simple_power(ts_op op, const ts_tensor *const *in) {
-    (void)op;
-    return ts_unary(weak_number(in[1]) == 2 ? TS_OP_square : TS_OP_sqrt, in[0]);
+    return ts_unary(ts_map_simpler(op, in), in[0]);
 }
 
 // Choosing moves bits, so storage formats need no arithmetic for it.
@@ -83,8 +88,7 @@ ts_map_composite ts_map_special(ts_op op, const ts_tensor *const *in) {
             return ts_map_times;
     if (is_comparison(op) && needs_exact_comparison(in[0], in[1]))
         return compare_exactly;
-    if (op == TS_OP_power && in[1]->weak && !in[0]->weak && ts_dtype_is_inexact(in[0]->dtype) &&
-        (weak_number(in[1]) == 2 || weak_number(in[1]) == 0.5))
+    if (ts_map_simpler(op, in) != op)
         return simple_power;
     if (op == TS_OP_where && in[1]->dtype == in[2]->dtype &&
         ts_dtype_kind(in[1]->dtype) == TS_KIND_NARROW)

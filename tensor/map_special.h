@@ -26,4 +26,7 @@ ts_tensor *ts_map_next_half(ts_op op, const ts_tensor *const *in);
 // Operations with a datetime among their operands.
 ts_tensor *ts_map_times(ts_op op, const ts_tensor *const *in);
 
+// An operation on the first operand alone that gives the same, or else `op`.
+ts_op ts_map_simpler(ts_op op, const ts_tensor *const *in);
+
 #endif

@@ -4,6 +4,7 @@
 
 #include "tensor/copy.h"
 #include "tensor/datetime.h"
+#include "tensor/deferred.h"
 #include "tensor/map.h"
 #include "tensor/table.h"
 #include "tensor/view.h"
@@ -77,8 +78,10 @@ static ts_tensor *fold(ts_reduction reduction, const ts_tensor *x, ts_over over,
     p.divisor = isnan(correction) ? 1 : fmax((double)count - correction, 0);
     ts_shape kept = reduced_shape(&x->shape, p.axes, true);
     ts_shape shape = reduced_shape(&x->shape, p.axes, over.keepdims);
-    ts_tensor *out = ts_call_fill(ts_tensor_new(ts_tensor_device(x), dtype, &kept),
-                                  (ts_call){TS_KERNEL_REDUCE, .in = {x}, .parameters = &p});
+    ts_tensor *out = ts_tensor_new(ts_tensor_device(x), dtype, &kept);
+    out = out && x->deferred
+              ? ts_tensor_checked(out, ts_deferred_reduce(x, &p, out))
+              : ts_call_fill(out, (ts_call){TS_KERNEL_REDUCE, .in = {x}, .parameters = &p});
     ts_tensor_replace(&out, ts_reshape(out, &shape));
     return out;
 }

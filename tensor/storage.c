@@ -1,8 +1,10 @@
 #include "tensor/storage.h"
 
+#include "tensor/deferred.h"
 #include "tensor/device.h"
 #include "tensor/heap.h"
 #include "tensor/recycle.h"
+#include "tensor/residence.h"
 #include "tensor/text.h"
 
 enum {
@@ -28,11 +30,15 @@ void ts_storage_set_collector(ts_collector collect, void *context) {
     collector.context = context;
 }
 
-static void collect_fully(ts_device *device) {
+void ts_storage_collect(void) {
     if (collector.collect)
         collector.collect(collector.context, collector.debt, true);
     collector.debt = 0;
     collector.next_step = STEP_BYTES;
+}
+
+static void collect_fully(ts_device *device) {
+    ts_storage_collect();
     device->survivors = device->live;
 }
 
@@ -57,11 +63,18 @@ static void *allocate(ts_device *device, size_t bytes) {
         return base;
     collect_fully(device);
     device->empty_cache(device);
-    base = device->allocate(device, bytes);
+    if (!(base = device->allocate(device, bytes)) && device != &ts_cpu) {
+        ts_residence_evict();
+        device->empty_cache(device);
+        base = device->allocate(device, bytes);
+    }
     if (!base)
-        ts_error_set("out of memory on %s: cannot allocate %s (%zu bytes), with %s in use",
-                     device->name, ts_bytes_format((double)bytes).text, bytes,
-                     ts_bytes_format((double)device->live).text);
+        ts_error_set(
+            "out of memory on %s: cannot allocate %s (%zu bytes), with %s in use%s", device->name,
+            ts_bytes_format((double)bytes).text, bytes, ts_bytes_format((double)device->live).text,
+            device->limit
+                ? "; a \"large\" GPU function has half of the card, and size = \"xlarge\" all of it"
+                : "");
     return base;
 }
 
@@ -81,8 +94,11 @@ static ts_storage *header_new(ts_device *device, size_t bytes, size_t room) {
                               : malloc(HEADER_BYTES + room);
     if (!storage)
         return ts_fail_null("out of memory");
-    *storage =
-        (ts_storage){.references = 1, .recycled = recycled, .device = device, .bytes = bytes};
+    *storage = (ts_storage){.references = 1,
+                            .recycled = recycled,
+                            .device = device,
+                            .bytes = bytes,
+                            .epoch = ts_visit.epoch};
     return storage;
 }
 
@@ -104,6 +120,25 @@ ts_storage *ts_storage_new(ts_device *device, size_t bytes) {
     return storage;
 }
 
+ts_storage *ts_storage_new_unfilled(ts_device *device, size_t bytes) {
+    make_room(device, 0);
+    return header_new(device, bytes, 0);
+}
+
+ts_status ts_storage_fill(ts_storage *storage) {
+    make_room(storage->device, storage->bytes);
+    if (!(storage->base = allocate(storage->device, storage->bytes)))
+        return TS_FAILED;
+    storage->destroy = destroy_allocated;
+    storage->device->live += storage->bytes;
+    return TS_OK;
+}
+
+ts_status ts_storage_will_write(ts_storage *storage) {
+    TS_TRY(storage->watchers ? ts_deferred_run_all() : TS_OK);
+    return storage->link ? ts_residence_will_write(storage) : TS_OK;
+}
+
 ts_storage *ts_storage_wrap(void *base, size_t bytes, void (*destroy)(ts_storage *storage)) {
     ts_storage *storage = header_new(&ts_cpu, bytes, 0);
     if (storage) {
@@ -123,6 +158,8 @@ void ts_storage_release(ts_storage *storage) {
     // The sole owner needs no locked instruction, and most tensors have one owner.
     if (!storage || (storage->references != 1 && --storage->references > 0))
         return;
+    if (storage->link)
+        ts_residence_forget(storage);
     if (storage->text)
         ts_text_owner_free(storage->text);
     if (storage->destroy)

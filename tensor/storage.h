@@ -19,11 +19,24 @@ typedef struct ts_storage {
     char *base;
     size_t bytes;
     void (*destroy)(struct ts_storage *storage);
-    ts_text_owner *text; // for strings: what the elements point into
+    ts_text_owner *text;  // for strings: what the elements point into
+    struct ts_link *link; // see residence.h
+    uint32_t epoch;       // of the GPU function in which it was made, or 0
+    int watchers;         // the deferred results that read it
 } ts_storage;
 
 // New memory, not cleared. When the device is full: collects, empties the cache, and tries again.
 ts_storage *ts_storage_new(ts_device *device, size_t bytes);
+
+// The same in two steps. Until the second, its base is NULL.
+ts_storage *ts_storage_new_unfilled(ts_device *device, size_t bytes);
+ts_status ts_storage_fill(ts_storage *storage);
+
+// Must come before each write to memory that others may have seen.
+ts_status ts_storage_will_write(ts_storage *storage);
+
+// Frees all tensors that are unreachable.
+void ts_storage_collect(void);
 
 // Read-only host memory that belongs to something else, such as a mapped file.
 ts_storage *ts_storage_wrap(void *base, size_t bytes, void (*destroy)(ts_storage *storage));

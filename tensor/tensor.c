@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tensor/deferred.h"
 #include "tensor/device.h"
 #include "tensor/recycle.h"
 
@@ -23,6 +24,7 @@ static ts_tensor *header_new(ts_storage *storage, ts_dtype dtype, const ts_shape
     x->dtype = dtype;
     x->calendar = 0;
     x->weak = false;
+    x->deferred = NULL;
     x->storage = storage;
     x->data = storage->base;
     x->size = size;
@@ -54,6 +56,19 @@ ts_tensor *ts_tensor_new_ordered(ts_device *device, ts_dtype dtype, const ts_sha
     return dtype == TS_STRING && device->clear && bytes
                ? ts_tensor_checked(x, device->clear(device, x->data, bytes))
                : x;
+}
+
+ts_tensor *ts_tensor_new_unfilled(ts_device *device, ts_dtype dtype, const ts_shape *shape,
+                                  const int *order) {
+    int64_t size;
+    if (ts_shape_size(shape, &size))
+        return NULL;
+    ts_tensor *x =
+        header_new(ts_storage_new_unfilled(device, (size_t)size * (size_t)ts_dtype_size(dtype)),
+                   dtype, shape, size);
+    if (x)
+        set_dense_strides(x, order);
+    return x;
 }
 
 ts_tensor *ts_tensor_new(ts_device *device, ts_dtype dtype, const ts_shape *shape) {
@@ -140,6 +155,8 @@ ts_tensor *ts_tensor_retain(const ts_tensor *x) {
 void ts_tensor_release(ts_tensor *x) {
     if (!x || (x->references != 1 && --x->references > 0))
         return;
+    if (x->deferred)
+        ts_deferred_forget(x);
     ts_storage_release(x->storage);
     ts_recycler_give(&headers, x);
 }

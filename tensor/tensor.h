@@ -16,7 +16,8 @@ typedef struct ts_tensor {
     uint8_t calendar; // for datetime: a ts_calendar
     bool weak;        // a literal, which takes the dtype of the tensor that it meets (NEP 50)
     ts_storage *storage;
-    char *data; // the element at index 0 of every axis
+    struct ts_deferred *deferred; // see deferred.h
+    char *data;                   // the element at index 0 of every axis
     int64_t size;
     ts_shape shape;
     int64_t strides[TS_MAX_RANK]; // in elements; may be zero or negative
@@ -29,7 +30,11 @@ ts_tensor *ts_tensor_new(ts_device *device, ts_dtype dtype, const ts_shape *shap
 ts_tensor *ts_tensor_new_ordered(ts_device *device, ts_dtype dtype, const ts_shape *shape,
                                  const int *order);
 
-// The same, with the device, dtype and calendar of `like`.
+// The same, for ts_deferred_record. It has no memory yet.
+ts_tensor *ts_tensor_new_unfilled(ts_device *device, ts_dtype dtype, const ts_shape *shape,
+                                  const int *order);
+
+// The same as ts_tensor_new, with the device, dtype and calendar of `like`.
 ts_tensor *ts_tensor_new_like(const ts_tensor *like, const ts_shape *shape);
 
 // The same, with the shape and the strides too. `like` must be dense.

@@ -11,6 +11,8 @@ enum {
     TS_GPU_WARP = 32,
     TS_GPU_AXES = 16,
     TS_GPU_OPERANDS = 4,
+    TS_GPU_CHAIN_INPUTS = 24,
+    TS_GPU_CHAIN_EACH = 4,   // elements of a chain that one thread computes
     TS_GPU_TILE = 32,        // the side of a square that is transposed
     TS_GPU_SORT_TILE = 1024, // elements that one block sorts
     TS_GPU_MERGED = 8,       // elements that one thread merges
@@ -58,6 +60,19 @@ typedef struct {
     double divisor;
     ts_gpu_nest kept, reduced;
 } ts_gpu_reduce;
+
+// For each input, a literal's bits or a tensor's address.
+typedef struct {
+    void *out;
+    int64_t size;
+    uint64_t numbers[TS_GPU_CHAIN_INPUTS][2];
+    ts_gpu_nest nests[2];
+} ts_gpu_chain;
+
+typedef struct {
+    ts_gpu_reduce reduce;
+    ts_gpu_chain chain;
+} ts_gpu_reduce_chained;
 
 // Each lane of (outer, length, inner) is cut into parts. Without `out`, only their totals are made.
 typedef struct {

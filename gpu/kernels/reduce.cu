@@ -51,34 +51,50 @@ template <class A> inline OUT finish(A total, double divisor) {
 }
 #endif
 
-inline const IN *element(const ts_gpu_reduce &p, const IN *first, int64 step) {
-    int64 offset;
-    seek<1>(p.reduced, step, &offset);
-    return first + offset;
+// After the source of a chain, that computes the elements.
+#ifdef STEP
+struct arguments : ts_gpu_reduce {
+    ts_gpu_chain inputs;
+};
+
+template <int COUNT> inline pack<IN, COUNT> load(const arguments &p, int64 offset) {
+    return {{chain(p.inputs, offset)}};
 }
 
+constexpr int LOADS = 2;
+#else
+typedef ts_gpu_reduce arguments;
+
+template <int COUNT> inline pack<IN, COUNT> load(const arguments &p, int64 offset) {
+    return *(const pack<IN, COUNT> *)((const IN *)p.in + offset);
+}
+
+constexpr int LOADS = VECTOR > 1 ? 4 : 8;
+#endif
+
 // Several loads are in flight before any is used, which hides the latency of memory.
-inline partial fold_elements(const ts_gpu_reduce &p, const IN *first, int64 step, int64 stride) {
-    constexpr int LOADS = VECTOR > 1 ? 4 : 8;
+inline partial fold_elements(const arguments &p, int64 first, int64 step, int64 stride) {
     const int64 whole = p.length / VECTOR, apart = stride * p.reduced.axes[0].strides[0];
     partial total = nothing();
     ROLLED for (; p.reduced.rank == 1 && step + (LOADS - 1) * stride < whole;
                 step += LOADS * stride) {
         pack<IN, VECTOR> loaded[LOADS];
         UNROLL for (int j = 0; j < LOADS; j++) loaded[j] =
-            *(const pack<IN, VECTOR> *)(first + step * p.reduced.axes[0].strides[0] + j * apart);
+            load<VECTOR>(p, first + step * p.reduced.axes[0].strides[0] + j * apart);
         UNROLL for (int j = 0; j < LOADS; j++) {
             UNROLL for (int i = 0; i < VECTOR; i++) total =
                 join(total, single(loaded[j].items[i], (step + j * stride) * VECTOR + i));
         }
     }
     ROLLED for (; step < whole; step += stride) {
-        const pack<IN, VECTOR> loaded = *(const pack<IN, VECTOR> *)element(p, first, step);
+        int64 offset;
+        seek<1>(p.reduced, step, &offset);
+        const pack<IN, VECTOR> loaded = load<VECTOR>(p, first + offset);
         UNROLL for (int i = 0; i < VECTOR; i++) total =
             join(total, single(loaded.items[i], step * VECTOR + i));
     }
     ROLLED for (int64 at = step * VECTOR; VECTOR > 1 && at < p.length; at++) total =
-        join(total, single(first[at], at));
+        join(total, single(load<1>(p, first + at).items[0], at));
     return total;
 }
 
@@ -88,7 +104,7 @@ inline partial fold_partials(const partial *partials, int64 count, int64 step, i
     return total;
 }
 
-KERNEL(ts_gpu_reduce) {
+KERNEL(arguments) {
     const uint32 members = 1U << p.team_bits, teams = TS_GPU_BLOCK >> p.team_bits;
     const uint32 member = p.by_columns ? threadIdx.x / teams : threadIdx.x % members;
     const int64 result =
@@ -100,8 +116,7 @@ KERNEL(ts_gpu_reduce) {
     if (exists && FINISH)
         total = fold_partials(partials + result * p.length, p.length, member, members);
     else if (exists)
-        total = fold_elements(p, (const IN *)p.in + at[0], blockIdx.y * members + member,
-                              gridDim.y * members);
+        total = fold_elements(p, at[0], blockIdx.y * members + member, gridDim.y * members);
     total = across((members - 1) * (p.by_columns ? teams : 1), total,
                    [](partial a, partial b) { return join(a, b); });
     if (exists && member == 0 && gridDim.y > 1)

@@ -75,7 +75,7 @@ ts_status ts_gpu_run_scatter(const ts_call *call) {
         return ts_visit_host(call, "a scatter that merges complex128");
     ts_gpu_kernel kernel = {"gather.cu",
                             {{"ELEMENT", ts_gpu_type(base->dtype)},
-                             {"EXPRESSION", ts_gpu_expression(merge, base->dtype)},
+                             {"EXPRESSION", ts_op_expression(merge, base->dtype)},
                              {"ADDS", ts_gpu_number(merge == TS_OP_add)}}};
     return TS_LAUNCH(ts_card_of(base), kernel, ts_gpu_threads(g.nest.size), g);
 }

@@ -5,16 +5,6 @@
 
 enum { VECTOR_BYTES = 16, LEAST_TRANSPOSED = 16 };
 
-const char *ts_gpu_expression(ts_op op, ts_dtype dtype) {
-    static const char *const expressions[TS_OP_COUNT][TS_KIND_COMPLEX + 1] = {
-#define OP(name, arity, rule, on_bool, on_integer, on_float, on_complex, help) \
-    {#on_bool, #on_integer, #on_integer, #on_float, #on_complex},
-#include "tensor/ops.def"
-#undef OP
-    };
-    return expressions[op][ts_dtype_kind(dtype)];
-}
-
 typedef struct {
     int count;                                  // of operands, the output first
     const ts_tensor *operands[TS_GPU_OPERANDS]; // NULL for a literal
@@ -84,7 +74,7 @@ ts_status ts_gpu_run_map(const ts_call *call) {
     const char *types[] = {ts_gpu_type(m.dtypes[0]), ts_gpu_type(m.dtypes[1]),
                            ts_gpu_type(m.dtypes[2]), ts_gpu_type(m.dtypes[3]),
                            ts_gpu_type(p->loop_in),  ts_gpu_type(p->loop_out)};
-    return launch(&m, types, ts_gpu_expression(p->op, p->loop_in));
+    return launch(&m, types, ts_op_expression(p->op, p->loop_in));
 }
 
 // The axis along which the input runs, if that is another than the output's and both are long.

@@ -3,7 +3,7 @@
 #define TS_GPU_OPS_H
 
 #include "gpu/launch.h"
-#include "tensor/map.h"
+#include "tensor/fused.h"
 
 ts_status ts_gpu_run_copy(const ts_call *call);
 ts_status ts_gpu_run_map(const ts_call *call);
@@ -23,8 +23,10 @@ ts_status ts_gpu_run_normalize(const ts_call *call);
 ts_status ts_gpu_run_resample(const ts_call *call);
 ts_status ts_gpu_run_attention(const ts_call *call);
 
-// The op table's expression for a dtype, as text.
-const char *ts_gpu_expression(ts_op op, ts_dtype dtype);
+ts_status ts_gpu_run_chain(const ts_call *call);
+
+// A reduction whose input has no data, and is computed by a chain with that source.
+ts_status ts_gpu_reduce_chain(const ts_call *call, const char *source, const ts_gpu_chain *chain);
 
 // Loops over the given axes of the first operand; the others broadcast to it, and may be NULL. Axes
 // are joined where they can be. With `reorder`, they go by the first operand's strides.

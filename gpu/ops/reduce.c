@@ -64,39 +64,54 @@ static ts_gpu_grid share_out(ts_gpu_reduce *r, int64_t steps, bool by_columns, i
     return (ts_gpu_grid){blocks, TS_MIN(TS_MAX(splits, 1), MOST_SPLITS)};
 }
 
-static ts_status launch_reduce(const ts_call *call, const ts_gpu_reduce *r, ts_gpu_grid grid,
-                               int vector, bool finish) {
+// The arguments after the reduction's own are only for the source of a chain.
+static ts_status launch_reduce(const ts_call *call, const char *source,
+                               const ts_gpu_reduce_chained *r, ts_gpu_grid grid, int vector,
+                               bool finish) {
     ts_gpu_kernel kernel = fold_kernel("reduce.cu", call);
+    kernel.chain = source;
     const char *names[] = {"POSITION", "VECTOR", "FINISH"};
     const int values[] = {call->kernel == TS_KERNEL_EXTREME, vector, finish};
     for (int i = 0; i < TS_COUNT(names); i++)
         kernel.macros[FOLD_MACROS + i].name = names[i],
                                     kernel.macros[FOLD_MACROS + i].value = ts_gpu_number(values[i]);
-    return TS_LAUNCH(ts_card_of(call->out[0]), kernel, grid, *r);
+    return ts_gpu_launch(ts_card_of(call->out[0]), &kernel, grid, r,
+                         source ? sizeof *r : sizeof r->reduce);
 }
 
-ts_status ts_gpu_run_reduce(const ts_call *call) {
+static ts_status reduce(const ts_call *call, const char *source, ts_gpu_reduce_chained *all) {
     const ts_reduce_parameters *p = call->parameters;
     const ts_tensor *in = call->in[0], *out = call->out[0];
     ts_axes axes = call->kernel == TS_KERNEL_EXTREME ? 1U << 1 : p->axes;
-    ts_gpu_reduce r = {out->data, .in = in->data, .divisor = p->divisor};
-    ts_gpu_nest_init(&r.kept, (const ts_tensor *[]){in, out}, 2, ~axes, true);
-    ts_gpu_nest_init(&r.reduced, &in, 1, axes, true);
-    r.length = r.reduced.size;
-    bool by_columns =
-        r.kept.size > 1 && llabs(r.kept.axes[0].strides[0]) < llabs(r.reduced.axes[0].strides[0]);
-    int vector = choose_vector(&r, in);
-    ts_gpu_nest_vectorize(&r.reduced, vector);
-    ts_gpu_grid grid = share_out(&r, r.reduced.size, by_columns, ts_card_of(out)->processors);
+    ts_gpu_reduce *r = &all->reduce;
+    *r = (ts_gpu_reduce){out->data, .in = in->data, .divisor = p->divisor};
+    ts_gpu_nest_init(&r->kept, (const ts_tensor *[]){in, out}, 2, ~axes, true);
+    ts_gpu_nest_init(&r->reduced, &in, 1, axes, true);
+    r->length = r->reduced.size;
+    bool by_columns = r->kept.size > 1 &&
+                      llabs(r->kept.axes[0].strides[0]) < llabs(r->reduced.axes[0].strides[0]);
+    int vector = source ? 1 : choose_vector(r, in);
+    ts_gpu_nest_vectorize(&r->reduced, vector);
+    ts_gpu_grid grid = share_out(r, r->reduced.size, by_columns, ts_card_of(out)->facts.processors);
     if (grid.y == 1)
-        return launch_reduce(call, &r, grid, vector, false);
+        return launch_reduce(call, source, all, grid, vector, false);
     ts_temps t = {0};
-    r.partials = ts_gpu_scratch(&t, out, r.kept.size * grid.y, PARTIAL_BYTES);
-    if (!r.partials || launch_reduce(call, &r, grid, vector, false))
+    r->partials = ts_gpu_scratch(&t, out, r->kept.size * grid.y, PARTIAL_BYTES);
+    if (!r->partials || launch_reduce(call, source, all, grid, vector, false))
         return ts_temps_end_status(&t, TS_FAILED);
-    r.length = grid.y;
-    return ts_temps_end_status(&t,
-                               launch_reduce(call, &r, share_out(&r, r.length, false, 0), 1, true));
+    r->length = grid.y;
+    return ts_temps_end_status(
+        &t, launch_reduce(call, NULL, all, share_out(r, r->length, false, 0), 1, true));
+}
+
+ts_status ts_gpu_run_reduce(const ts_call *call) {
+    ts_gpu_reduce_chained all;
+    return reduce(call, NULL, &all);
+}
+
+ts_status ts_gpu_reduce_chain(const ts_call *call, const char *source, const ts_gpu_chain *chain) {
+    ts_gpu_reduce_chained all = {.chain = *chain};
+    return reduce(call, source, &all);
 }
 
 ts_status ts_gpu_run_scan(const ts_call *call) {
@@ -105,7 +120,7 @@ ts_status ts_gpu_run_scan(const ts_call *call) {
     ts_gpu_scan s = {.in = in->data, in->shape.dims[0], in->shape.dims[1], in->shape.dims[2]};
     int team = s.inner == 1 && s.length > STEPS_PER_THREAD ? TS_GPU_WARP : 1;
     int64_t threads = s.outer * s.inner * team,
-            room = (int64_t)card->processors * BLOCKS_PER_PROCESSOR * TS_GPU_BLOCK / threads;
+            room = (int64_t)card->facts.processors * BLOCKS_PER_PROCESSOR * TS_GPU_BLOCK / threads;
     // Each part adds up the totals before it, so parts should be no more than they are long.
     int64_t most =
         TS_MIN(INT64_C(1) << bits_for(s.length, 62) / 2, s.length / team / STEPS_PER_THREAD);

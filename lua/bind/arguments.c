@@ -58,7 +58,7 @@ ts_dtype tsl_dtype(lua_State *L, int index, ts_dtype otherwise) {
 ts_device *tsl_default_device = &ts_cpu;
 
 ts_device *tsl_device(lua_State *L, int index) {
-    ts_device *device = tsl_default_device;
+    ts_device *device = tsl_usual_device();
     if (!lua_isnoneornil(L, index))
         tsl_check(L, ts_device_parse(tsl_name(L, index, "a device"), &device));
     return device;

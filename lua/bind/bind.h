@@ -10,6 +10,7 @@
 
 #include "tensor/device.h"
 #include "tensor/index.h"
+#include "tensor/residence.h"
 
 // raise.c
 
@@ -35,6 +36,12 @@ const char *tsl_type_phrase(lua_State *L, int index);
 // The tensor at `index`, or NULL for any other value. Raises if it was freed.
 ts_tensor *tsl_test_tensor(lua_State *L, int index);
 
+// The same, but it may be deferred.
+ts_tensor *tsl_test_lazy(lua_State *L, int index);
+
+// The same, but it may also not be where a GPU function has it: only its shape and dtype hold.
+ts_tensor *tsl_test_outline(lua_State *L, int index);
+
 // Pushes a userdata that will own a tensor, and gives its slot.
 ts_tensor **tsl_push_slot(lua_State *L);
 
@@ -58,6 +65,12 @@ ts_tensor *tsl_operand(lua_State *L, int index, ts_dtype floats);
 
 static inline ts_tensor *tsl_tensor(lua_State *L, int index) {
     return tsl_operand(L, index, TS_FLOAT32);
+}
+
+// The same, but it may be deferred.
+static inline ts_tensor *tsl_lazy_tensor(lua_State *L, int index) {
+    ts_tensor *x = tsl_test_lazy(L, index);
+    return x ? x : tsl_tensor(L, index);
 }
 
 static inline ts_tensor *tsl_optional_tensor(lua_State *L, int index) {
@@ -88,7 +101,11 @@ const ts_shape *tsl_optional_integers(lua_State *L, int index, const char *what,
 ts_dtype tsl_dtype(lua_State *L, int index, ts_dtype otherwise);
 // Nil gives the default device.
 ts_device *tsl_device(lua_State *L, int index);
-extern ts_device *tsl_default_device;
+extern ts_device *tsl_default_device; // outside a GPU function
+
+static inline ts_device *tsl_usual_device(void) {
+    return ts_visit.card ? ts_visit.card : tsl_default_device;
+}
 
 // Pushes a userdata that holds the tensors of the list at `index`, and gives them.
 const ts_tensor *const *tsl_tensor_list(lua_State *L, int index, int *count);
@@ -149,6 +166,32 @@ void tsl_push_op(lua_State *L, const char *name);
 // Called when an error is raised with Ctrl-C pending: lets __close handlers run while it unwinds.
 void tsl_interrupt_unwind(lua_State *L);
 
+// Makes running Lua code raise, for a GPU function that is overdue. Safe in a signal handler.
+void tsl_interrupt_overrun(void);
+
+// lease.c
+
+typedef struct {
+    uint32_t epoch; // of the lease whose code runs, or 0
+    bool on_host;
+} tsl_gpu_mode;
+
+typedef struct {
+    tsl_gpu_mode mode, resumers_mode;
+} tsl_gpu_switch;
+
+// They go before and after a coroutine is run.
+tsl_gpu_switch tsl_gpu_resume(const lua_State *coroutine);
+void tsl_gpu_return(lua_State *coroutine, tsl_gpu_switch saved);
+
+// Sets the message for a GPU function that is overdue.
+void tsl_gpu_describe_overrun(void);
+
+// compile.c
+
+// Whether elementwise operations are deferred.
+extern bool tsl_recording;
+
 // Each adds its functions to the table on top of the stack, which becomes "tshell.core".
 void tsl_open_raise(lua_State *L);
 void tsl_open_signature(lua_State *L);
@@ -173,5 +216,7 @@ void tsl_open_model_run(lua_State *L);
 void tsl_open_folders(lua_State *L);
 void tsl_open_json(lua_State *L);
 void tsl_open_unicode(lua_State *L);
+void tsl_open_lease(lua_State *L);
+void tsl_open_compile(lua_State *L);
 
 #endif

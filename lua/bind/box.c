@@ -2,9 +2,11 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "io/onnx/collection.h"
 #include "lua/bind/bind.h"
 #include "tensor/copy.h"
 #include "tensor/datetime.h"
+#include "tensor/deferred.h"
 #include "tensor/text.h"
 #include "tensor/view.h"
 
@@ -22,11 +24,46 @@ static box *test_box(lua_State *L, int index) {
     return b && lua_rawlen(L, index) == sizeof *b && b->tag == &tag ? b : NULL;
 }
 
-ts_tensor *tsl_test_tensor(lua_State *L, int index) {
+static box *live_box(lua_State *L, int index) {
     box *b = test_box(L, index);
     if (b && !b->tensor)
         tsl_error(L, "this tensor has been freed");
+    return b;
+}
+
+ts_tensor *tsl_test_outline(lua_State *L, int index) {
+    const box *b = live_box(L, index);
     return b ? b->tensor : NULL;
+}
+
+// Placing one operand may displace those before it, so then all on the stack are placed again.
+static void place(lua_State *L, box *b) {
+    enum { MOST_ROUNDS = 3 };
+    uint32_t before = ts_visit.retirements;
+    tsl_check(L, ts_collection_in(b->tensor) ? TS_OK : ts_residence_place(&b->tensor));
+    for (int round = 0; round < MOST_ROUNDS && before != ts_visit.retirements; round++) {
+        before = ts_visit.retirements;
+        for (int i = lua_gettop(L); i > 0; i--) {
+            box *other = test_box(L, i);
+            if (other && other->tensor && other->tensor->storage->link &&
+                ts_tensor_device(other->tensor) != &ts_cpu)
+                tsl_check(L, ts_residence_place(&other->tensor));
+        }
+    }
+}
+
+ts_tensor *tsl_test_lazy(lua_State *L, int index) {
+    box *b = live_box(L, index);
+    if (b && (ts_visit.card || b->tensor->storage->link))
+        place(L, b);
+    return b ? b->tensor : NULL;
+}
+
+ts_tensor *tsl_test_tensor(lua_State *L, int index) {
+    ts_tensor *x = tsl_test_lazy(L, index);
+    if (x && x->deferred)
+        tsl_check(L, ts_deferred_run(x));
+    return x;
 }
 
 ts_tensor **tsl_push_slot(lua_State *L) {
@@ -43,6 +80,8 @@ int tsl_fill(lua_State *L, ts_tensor *x) {
     ((box *)lua_touserdata(L, -1))->tensor = x;
     if (x->shape.rank > 0)
         x->weak = false;
+    if (ts_visit.card)
+        tsl_check(L, ts_residence_adopt(x));
     return 1;
 }
 
@@ -105,8 +144,9 @@ void tsl_push_values(lua_State *L, const ts_tensor *x) {
 
 void tsl_unwrap(lua_State *L, int index) {
     index = lua_absindex(L, index);
-    const ts_tensor *x = tsl_test_tensor(L, index);
+    const ts_tensor *x = tsl_test_outline(L, index);
     if (x->shape.rank == 0 && ts_tensor_device(x) != &ts_meta) {
+        x = x->storage->link || x->deferred ? tsl_test_tensor(L, index) : x;
         tsl_push_values(L, x);
         // An element that no Lua value can hold stays where it is.
         if (test_box(L, -1) && ts_tensor_device(x) != &ts_cpu)
@@ -139,7 +179,8 @@ static int is_freed(lua_State *L) {
     return 1;
 }
 
-static bool push_field(lua_State *L, const ts_tensor *x, const char *name) {
+static bool push_field(lua_State *L, const char *name) {
+    const ts_tensor *x = tsl_test_outline(L, 1);
     if (strcmp(name, "shape") == 0)
         tsl_push_shape(L, &x->shape);
     else if (strcmp(name, "dtype") == 0)
@@ -149,15 +190,15 @@ static bool push_field(lua_State *L, const ts_tensor *x, const char *name) {
     else if (strcmp(name, "size") == 0)
         lua_pushinteger(L, x->size);
     else if (strcmp(name, "device") == 0)
-        lua_pushstring(L, ts_tensor_device(x)->name);
+        lua_pushstring(L, ts_tensor_device(tsl_test_lazy(L, 1))->name);
     else if (strcmp(name, "nbytes") == 0)
         lua_pushinteger(L, (lua_Integer)ts_tensor_bytes(x));
     else if (strcmp(name, "calendar") == 0)
         lua_pushstring(L, x->dtype == TS_DATETIME ? ts_calendar_name(x->calendar) : NULL);
     else if (strcmp(name, "T") == 0)
-        TSL_PUSH(L, ts_transpose(x, NULL));
+        x = tsl_tensor(L, 1), TSL_PUSH(L, ts_transpose(x, NULL));
     else if (strcmp(name, "mT") == 0)
-        TSL_PUSH(L, ts_move_axis(x, -1, -2));
+        x = tsl_tensor(L, 1), TSL_PUSH(L, ts_move_axis(x, -1, -2));
     else
         return false;
     return true;
@@ -179,13 +220,13 @@ static int get(lua_State *L) {
     const char *key = lua_tostring(L, 2);
     if (!is_name(key))
         return tsl_tensor_get(L);
-    if (strcmp(key, "free") == 0 || !push_field(L, tsl_tensor(L, 1), key))
+    if (strcmp(key, "free") == 0 || !push_field(L, key))
         lua_getfield(L, lua_upvalueindex(1), key);
     return 1;
 }
 
 static int length(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_test_outline(L, 1);
     if (x->shape.rank == 0)
         tsl_error(L, "a tensor of rank 0 has no length");
     lua_pushinteger(L, x->shape.dims[0]);

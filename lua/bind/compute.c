@@ -9,7 +9,7 @@
 
 // mean(x, axis, keepdims, dtype)
 static int mean(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_lazy_tensor(L, 1);
     ts_shape axes;
     ts_over over = {tsl_optional_integers(L, 2, "axis", &axes), lua_toboolean(L, 3)};
     ts_dtype dtype = tsl_dtype(L, 4, TS_NO_DTYPE);

@@ -4,6 +4,7 @@
 #include "lua/bind/bind.h"
 #include "tensor/copy.h"
 #include "tensor/datetime.h"
+#include "tensor/deferred.h"
 #include "tensor/map.h"
 #include "tensor/narrow.h"
 #include "tensor/random.h"
@@ -92,9 +93,10 @@ static int copy(lua_State *L) {
 
 // cast(x, dtype), which shares the elements when the dtype is already that
 static int cast(lua_State *L) {
-    ts_tensor *x = tsl_tensor(L, 1);
+    ts_tensor *x = tsl_recording ? tsl_lazy_tensor(L, 1) : tsl_tensor(L, 1);
     ts_dtype dtype = tsl_dtype(L, 2, x->dtype);
-    return TSL_PUSH(L, x->weak ? ts_full(&ts_cpu, dtype, &x->shape, x) : ts_cast(x, dtype));
+    return TSL_PUSH(L,
+                    x->weak ? ts_full(&ts_cpu, dtype, &x->shape, x) : ts_cast_deferred(x, dtype));
 }
 
 // to(x, device)

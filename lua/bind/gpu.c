@@ -1,5 +1,7 @@
 // The cards.
+#include "gpu/lease/claims.h"
 #include "lua/bind/bind.h"
+#include "tensor/layout.h"
 
 // gpu_absence(): why no GPU can be used, or nil
 static int gpu_absence(lua_State *L) {
@@ -23,16 +25,75 @@ static int opened_cards(lua_State *L) {
     return lua_gettop(L);
 }
 
-static int describe_card(lua_State *L) {
-    ts_device *device = tsl_device(L, 1);
-    luaL_argcheck(L, device->synchronize, 1, "not a card");
-    size_t total;
+static const ts_backend *backend(lua_State *L) {
+    const ts_backend *cuda = ts_cuda();
+    tsl_check(L, cuda ? TS_OK : TS_FAILED);
+    return cuda;
+}
+
+static ts_device *card_at(lua_State *L, int index) {
+    ts_device *device = tsl_device(L, index);
+    luaL_argcheck(L, device->synchronize, index, "not a card");
+    return device;
+}
+
+// inspect_card(number)
+static int inspect_card(lua_State *L) {
+    ts_card_facts facts;
+    int number = (int)luaL_checkinteger(L, 1);
+    tsl_check(L, backend(L)->inspect(number, &facts));
     lua_createtable(L, 0, 6);
-    tsl_set_text(L, "device", device->name);
-    tsl_set_text(L, "name", ts_cuda()->describe(device, &total));
-    tsl_set_integer(L, "total", (lua_Integer)total);
-    tsl_set_integer(L, "host_visits", (lua_Integer)device->host_visits);
+    lua_pushfstring(L, "cuda:%d", number);
+    lua_setfield(L, -2, "device");
+    tsl_set_text(L, "name", facts.name);
+    tsl_set_integer(L, "total", (lua_Integer)facts.total_bytes);
+    tsl_set_integer(L, "key", ts_claims_key(&facts));
     return 1;
+}
+
+// card_use(device): its visits to the host, its launches, and whether it has a context
+static int card_use(lua_State *L) {
+    ts_device *device = card_at(L, 1);
+    lua_pushinteger(L, (lua_Integer)device->host_visits);
+    lua_pushinteger(L, (lua_Integer)device->launches);
+    lua_pushboolean(L, backend(L)->is_awake(device));
+    return 3;
+}
+
+// place(...): brings all the tensors to where they are used now
+static int place(lua_State *L) {
+    for (int i = 1; i <= lua_gettop(L); i++)
+        tsl_test_tensor(L, i);
+    tsl_meet(L, 1, TS_MIN(lua_gettop(L), 32), 0);
+    return 0;
+}
+
+// device_address(x, whether it will be written): nil unless it is contiguous
+static int device_address(lua_State *L) {
+    const ts_tensor *x = tsl_tensor(L, 1);
+    if (!ts_layout_is_contiguous(x))
+        return 0;
+    if (lua_toboolean(L, 2))
+        tsl_check(L, ts_layout_require_writable(x) ? TS_FAILED : ts_storage_will_write(x->storage));
+    lua_pushinteger(L, (lua_Integer)(uintptr_t)x->data);
+    return 1;
+}
+
+// check_kernel(program)
+static int check_kernel(lua_State *L) {
+    tsl_check(L, backend(L)->check(tsl_name(L, 1, "the source")));
+    return 0;
+}
+
+// launch_kernel(device, program, entry, grid, block, shared bytes, packed arguments)
+static int launch_kernel(lua_State *L) {
+    ts_user_launch launch = {tsl_name(L, 2, "the source"), tsl_name(L, 3, "the name"),
+                             tsl_integers(L, 4, "grid"), tsl_integers(L, 5, "block"),
+                             luaL_checkinteger(L, 6)};
+    launch.arguments = luaL_checklstring(L, 7, &launch.size);
+    if (backend(L)->launch(card_at(L, 1), &launch))
+        tsl_error(L, "kernel %s: %s", launch.entry, ts_error_message());
+    return 0;
 }
 
 static int synchronize(lua_State *L) {
@@ -55,10 +116,18 @@ static int default_device(lua_State *L) {
 }
 
 void tsl_open_gpu(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"gpu_absence", gpu_absence},       {"gpu_count", gpu_count},
-        {"opened_cards", opened_cards},     {"describe_card", describe_card},
-        {"synchronize", synchronize},       {"allow_tf32", allow_tf32},
-        {"default_device", default_device}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"gpu_absence", gpu_absence},
+                                         {"gpu_count", gpu_count},
+                                         {"opened_cards", opened_cards},
+                                         {"inspect_card", inspect_card},
+                                         {"card_use", card_use},
+                                         {"place", place},
+                                         {"device_address", device_address},
+                                         {"check_kernel", check_kernel},
+                                         {"launch_kernel", launch_kernel},
+                                         {"synchronize", synchronize},
+                                         {"allow_tf32", allow_tf32},
+                                         {"default_device", default_device},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -57,10 +57,16 @@ void tsl_index(lua_State *L, int key, ts_index *index) {
 }
 
 // index(x, key), which gives a tensor even at rank 0
+// A view of a host tensor is taken where that is, so that a GPU function moves no more than it
+// uses.
 static int select_tensor(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_test_outline(L, 1);
     ts_index index;
     tsl_index(L, 2, &index);
+    bool in_place = x && !x->deferred && ts_tensor_device(x) == &ts_cpu;
+    for (int i = 0; i < index.count; i++)
+        in_place &= index.items[i].kind != TS_INDEX_TENSOR;
+    x = in_place ? x : tsl_tensor(L, 1);
     return TSL_PUSH(L, ts_index_get(x, &index));
 }
 

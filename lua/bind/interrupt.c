@@ -31,10 +31,19 @@ void tsl_interrupt_unwind(lua_State *L) {
     lua_sethook(L, stop_if_caught, LUA_MASKRET, 0);
 }
 
-void tsl_interrupt_request(void) {
-    ts_interrupt_set(true);
+static void arm(void) {
     if (running)
         lua_sethook(running, stop, LUA_MASKCOUNT, 1);
+}
+
+void tsl_interrupt_request(void) {
+    ts_interrupt_set(true);
+    arm();
+}
+
+void tsl_interrupt_overrun(void) {
+    ts_interrupt_set_overdue(true);
+    arm();
 }
 
 void tsl_interrupt_clear(lua_State *L) {
@@ -49,9 +58,11 @@ static int enter(lua_State *L, lua_State *coroutine) {
     lua_insert(L, 1);
     running = coroutine ? coroutine : L;
     if (ts_interrupt_pending() && lua_gethook(L) == stop) // it came just before the switch
-        tsl_interrupt_request();
+        arm();
+    tsl_gpu_switch saved = tsl_gpu_resume(running);
     int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
     running = L;
+    tsl_gpu_return(coroutine, saved);
     if (ts_interrupt_pending())
         tsl_raise(L);
     return status == LUA_OK ? lua_gettop(L) : lua_error(L);
@@ -86,6 +97,8 @@ static void decorate(lua_State *L, const char *name, lua_CFunction decorator) {
 
 void tsl_interrupt_install(lua_State *L) {
     static const char *const names[TS_COUNT(catchers)] = {"pcall", "xpcall", "load"};
+    if (running)
+        return;
     for (int i = 0; i < TS_COUNT(catchers); i++) {
         lua_getglobal(L, names[i]);
         catchers[i] = lua_tocfunction(L, -1);

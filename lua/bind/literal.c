@@ -246,7 +246,7 @@ ts_tensor *tsl_operand(lua_State *L, int index, ts_dtype floats) {
 
 ts_dtype tsl_float_dtype(lua_State *L, int first, int last) {
     for (int index = first; index <= last; index++) {
-        const ts_tensor *x = tsl_test_tensor(L, index);
+        const ts_tensor *x = tsl_test_outline(L, index);
         if (x && !x->weak && ts_dtype_promote(x->dtype, TS_FLOAT32) != TS_NO_DTYPE &&
             ts_dtype_real(ts_dtype_promote(x->dtype, TS_FLOAT32)) == TS_FLOAT64)
             return TS_FLOAT64;
@@ -264,10 +264,22 @@ ts_tensor *tsl_move(lua_State *L, int index, ts_device *device) {
     return tsl_test_tensor(L, index);
 }
 
+// A host tensor that was made inside a GPU function goes to the card when it meets one from there.
+static void meet_on_card(lua_State *L, int first, int last) {
+    bool on_card = false;
+    for (int i = first; i <= last; i++)
+        on_card |= tsl_test_lazy(L, i) && ts_tensor_device(tsl_test_lazy(L, i)) == ts_visit.card;
+    for (int i = first; on_card && i <= last; i++)
+        if (tsl_test_outline(L, i) && ts_tensor_device(tsl_test_outline(L, i)) == &ts_cpu)
+            tsl_test_outline(L, i)->storage->epoch = 0;
+}
+
 void tsl_meet(lua_State *L, int first, int last, uint32_t made) {
-    ts_device *device = tsl_default_device;
+    ts_device *device = tsl_usual_device();
+    if (ts_visit.card)
+        meet_on_card(L, first, last);
     for (int i = last; made && i >= first; i--) {
-        const ts_tensor *x = made >> (i - first) & 1 ? NULL : tsl_test_tensor(L, i);
+        const ts_tensor *x = made >> (i - first) & 1 ? NULL : tsl_test_lazy(L, i);
         device = x && !x->weak ? ts_tensor_device(x) : device;
     }
     for (int i = first; device != &ts_cpu && i <= last; i++)

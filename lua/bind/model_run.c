@@ -142,7 +142,9 @@ static int model_run(lua_State *L) {
     for (int i = 0; i < results.count; i++)
         slots[i] = tsl_push_slot(L);
     model->hooks = &hooks;
-    ts_status status = ts_model_run(model, feeds, results);
+    ts_status status = ts_visit.card && model->device == &ts_cpu
+                           ? ts_model_run_away(model, ts_visit.card, feeds, results)
+                           : ts_model_run(model, feeds, results);
     model->hooks = NULL;
     tsl_check(L, status);
     for (int i = 0; i < results.count; i++)

@@ -5,6 +5,7 @@
 
 #include "lua/bind/bind.h"
 #include "tensor/cpu/plain.h"
+#include "tensor/deferred.h"
 #include "tensor/map.h"
 #include "tensor/reduce.h"
 
@@ -15,7 +16,7 @@ static bool read_operands(lua_State *L, int arity, const ts_tensor **in) {
     bool literals = true;
     uint32_t made = 0;
     for (int i = 0; i < arity; i++) {
-        in[i] = tsl_test_tensor(L, i + 1);
+        in[i] = tsl_test_lazy(L, i + 1);
         if (in[i] || lua_istable(L, i + 1))
             literals = false;
         made |= (uint32_t)(!in[i] && lua_type(L, i + 1) != LUA_TNUMBER) << i;
@@ -24,8 +25,8 @@ static bool read_operands(lua_State *L, int arity, const ts_tensor **in) {
                                 lua_istable(L, i + 1) ? tsl_float_dtype(L, 1, arity) : TS_FLOAT32);
     }
     tsl_meet(L, 1, arity, made);
-    for (int i = 0; made && i < arity; i++)
-        in[i] = tsl_test_tensor(L, i + 1);
+    for (int i = 0; (made || ts_visit.card) && i < arity; i++)
+        in[i] = tsl_test_lazy(L, i + 1);
     return literals;
 }
 
@@ -45,7 +46,13 @@ static const ts_tensor *read_out(lua_State *L, int arity) {
     return tsl_test_tensor(L, -1);
 }
 
+static void compute_operands(lua_State *L, ts_op op, const ts_tensor **in) {
+    for (int i = 0; i < ts_ops[op].arity; i++)
+        tsl_check(L, in[i]->deferred ? ts_deferred_run(in[i]) : TS_OK);
+}
+
 static void write_result(lua_State *L, ts_op op, const ts_tensor **in, const ts_tensor *out) {
+    compute_operands(L, op, in);
     ts_tensor *result = ts_map(op, in, out);
     ts_tensor_release(result);
     if (!result)
@@ -68,15 +75,17 @@ static int apply_plainly(lua_State *L, ts_op op) {
 
 static int apply(lua_State *L) {
     ts_op op = (ts_op)lua_tointeger(L, OP_UPVALUE);
-    if (apply_plainly(L, op))
+    if (!tsl_recording && apply_plainly(L, op))
         return 1;
     const ts_tensor *in[3], *out = read_out(L, ts_ops[op].arity);
     bool literals = read_operands(L, ts_ops[op].arity, in);
     if (out) {
-        write_result(L, op, in, out);
+        write_result(L, op, in, tsl_test_tensor(L, -1));
         return 1;
     }
-    TSL_PUSH(L, ts_map(op, in, NULL));
+    if (!tsl_recording)
+        compute_operands(L, op, in);
+    TSL_PUSH(L, tsl_recording ? ts_map_deferred(op, in) : ts_map(op, in, NULL));
     if (literals)
         tsl_unwrap(L, -1);
     return 1;
@@ -89,7 +98,7 @@ static int apply_in_place(lua_State *L) {
         tsl_error(L, "takes %d operand%s, of which the first is the tensor to change",
                   ts_ops[op].arity, ts_ops[op].arity > 1 ? "s" : "");
     read_operands(L, ts_ops[op].arity, in);
-    write_result(L, op, in, out);
+    write_result(L, op, in, in[0]);
     lua_settop(L, 1);
     return 1;
 }
@@ -140,7 +149,7 @@ static int op_tables(lua_State *L) {
 
 // reduce(x, axis, keepdims, dtype)
 static int reduce(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_lazy_tensor(L, 1);
     ts_shape axes;
     ts_over over = {tsl_optional_integers(L, 2, "axis", &axes), lua_toboolean(L, 3)};
     ts_dtype dtype = tsl_dtype(L, 4, TS_NO_DTYPE);

@@ -30,11 +30,14 @@ bool tsl_is_user_frame(const lua_Debug *frame) {
 
 void tsl_raise(lua_State *L) {
     luaL_checkstack(L, 4, NULL);
-    if (ts_interrupt_pending()) {
+    if (ts_interrupt_pending())
         tsl_interrupt_unwind(L);
+    if (ts_interrupt_requested()) {
         lua_pushliteral(L, "interrupted");
         lua_error(L);
     }
+    if (ts_interrupt_pending())
+        tsl_gpu_describe_overrun();
     const char *name = NULL;
     lua_Debug frame;
     bool found = false;

@@ -109,8 +109,8 @@ static void check_arguments(lua_State *L, const signature *s) {
         if (lua_isnil(L, slot)) {
             if (!p->optional)
                 tsl_error(L, "argument %d (%s) is missing", slot, p->name);
-        } else if (p->type == 'T') {
-            made |= (uint32_t)!tsl_test_tensor(L, slot) << (slot - 1);
+        } else if (p->type == 'T' && !tsl_test_outline(L, slot)) {
+            made |= 1U << (slot - 1);
             tsl_operand(L, slot,
                         lua_istable(L, slot) ? tsl_float_dtype(L, 1, s->count) : TS_FLOAT32);
         } else if (unmet_type(L, slot, p->type)) {
@@ -136,7 +136,7 @@ static int finish(lua_State *L, int status, lua_KContext context) {
     }
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     for (int slot = 2; s->result != '-' && slot <= lua_gettop(L); slot++) {
-        const ts_tensor *x = tsl_test_tensor(L, slot);
+        const ts_tensor *x = tsl_test_outline(L, slot);
         if (x && (x->weak || s->result == 'V'))
             tsl_unwrap(L, slot);
     }

@@ -89,13 +89,20 @@ static int show_notices(lua_State *L) {
 }
 
 // A young collection looks at little of the heap, but at every table that has changed, so it waits
-// for a debt in proportion to the heap.
+// for a debt in proportion to the heap. Lua never makes a step that is asked for a full collection,
+// so one is asked for here when the heap has grown by half.
 static bool collect(void *context, size_t debt, bool full) {
+    static _Thread_local int kilobytes_after_full;
     lua_State *L = context;
     if (lua_gc(L, LUA_GCISRUNNING) != 1 ||
         (!full && debt / 1024 < 2 * (size_t)lua_gc(L, LUA_GCCOUNT)))
         return false;
-    lua_gc(L, full ? LUA_GCCOLLECT : LUA_GCSTEP, 0);
+    if (!full)
+        lua_gc(L, LUA_GCSTEP, 0);
+    if (full || lua_gc(L, LUA_GCCOUNT) / 3 > kilobytes_after_full / 2) {
+        lua_gc(L, LUA_GCCOLLECT);
+        kilobytes_after_full = lua_gc(L, LUA_GCCOUNT);
+    }
     return true;
 }
 

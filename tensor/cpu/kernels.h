@@ -10,6 +10,7 @@ void ts_cpu_empty_cache(ts_device *device);
 
 ts_status ts_cpu_copy(const ts_call *call);
 ts_status ts_cpu_map(const ts_call *call);
+ts_status ts_cpu_fused(const ts_call *call);
 ts_status ts_cpu_map_strings(const ts_call *call);
 ts_status ts_cpu_reduce(const ts_call *call);
 ts_status ts_cpu_extreme(const ts_call *call);

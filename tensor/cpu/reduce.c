@@ -3,6 +3,7 @@
 // each is cut into segments, by size alone, so that results do not depend on the threads.
 #include <stdlib.h>
 
+#include "tensor/cpu/chain.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/walk.h"
 #include "tensor/heap.h"
@@ -16,6 +17,7 @@ typedef struct {
     const ts_fold_loops *fold;
     const ts_reduce_parameters *p;
     const ts_tensor *in, *out;
+    const ts_chain_plan *chain; // if not NULL, it computes `in`, which has no data
     ts_dtype total_dtype;
     ts_nest kept, reduced;
     ts_walk_axis tiled, folded; // the innermost axis of each
@@ -26,30 +28,44 @@ typedef struct {
 } reduction;
 
 typedef struct {
-    int64_t width;
-    char *in, *out;
+    int64_t width, in; // the second is in bytes
+    char *out;
 } tile;
 
 static tile find_tile(const reduction *r, int64_t index) {
     int64_t offsets[TS_WALK_OPERANDS] = {0}, first = index % r->tiles_across * r->tile;
     ts_nest_seek(&r->kept, r->kept.rank - 1, index / r->tiles_across, offsets);
     return (tile){TS_MIN(r->tile, r->tiled.length - first),
-                  r->in->data + offsets[IN] + first * r->tiled.strides[IN],
+                  offsets[IN] + first * r->tiled.strides[IN],
                   r->out->data + offsets[OUT] + first * r->tiled.strides[OUT]};
 }
 
+// The outline of a chain is dense, so the elements of each row follow one another.
+static void compute_rows(const reduction *r, int64_t in, int64_t row_stride, const ts_plane *to,
+                         int64_t rows, int64_t columns) {
+    int64_t size = ts_dtype_size(r->in->dtype), at_once = row_stride == columns * size ? rows : 1;
+    for (int64_t row = 0; row < rows; row += at_once)
+        ts_chain_evaluate(r->chain, (in + row * row_stride) / size, at_once * columns,
+                          to->data + row * to->row_stride, to->dtype);
+}
+
 // Folds in up to `length` positions of the folded axis, and gives how many it took.
-static int64_t fold_run(const reduction *r, char *in, int64_t width, int64_t length, void *totals) {
+static int64_t fold_run(const reduction *r, int64_t in, int64_t width, int64_t length,
+                        void *totals) {
     const ts_walk_axis *inner = r->by_columns ? &r->tiled : &r->folded,
                        *outer = r->by_columns ? &r->folded : &r->tiled;
-    ts_plane plane = {in, outer->strides[IN], inner->strides[IN], r->in->dtype};
-    bool direct = ts_plane_has_rows(&plane, r->p->loop, inner->length);
+    ts_plane plane = {r->chain ? NULL : r->in->data + in, outer->strides[IN], inner->strides[IN],
+                      r->in->dtype};
+    bool direct = !r->chain && ts_plane_has_rows(&plane, r->p->loop, inner->length);
     length = TS_MIN(length, (direct ? RUN_ELEMENTS : TS_PATCH) / width);
     int64_t rows = r->by_columns ? length : width, columns = r->by_columns ? width : length;
     ts_patch_buffer buffer;
     if (!direct) {
         ts_plane dense = ts_plane_dense(&buffer, r->p->loop, columns);
-        ts_plane_copy(r->loops, &dense, &plane, rows, columns);
+        if (r->chain)
+            compute_rows(r, in, plane.row_stride, &dense, rows, columns);
+        else
+            ts_plane_copy(r->loops, &dense, &plane, rows, columns);
         plane = dense;
     }
     (r->by_columns ? r->fold->columns : r->fold->rows)(
@@ -136,9 +152,9 @@ static void plan_tasks(reduction *r) {
     r->segments = TS_MAX(TS_MIN(ENOUGH_TASKS / r->tiles, r->count * r->tile / RUN_ELEMENTS), 1);
 }
 
-ts_status ts_cpu_reduce(const ts_call *call) {
-    const ts_reduce_parameters *p = call->parameters;
-    reduction r = {.loops = ts_cpu_loops(), .p = p, .in = call->in[0], .out = call->out[0]};
+static ts_status run(const ts_reduce_parameters *p, const ts_tensor *in, const ts_chain_plan *chain,
+                     const ts_tensor *out) {
+    reduction r = {.loops = ts_cpu_loops(), .p = p, .in = in, .out = out, .chain = chain};
     if (!r.loops)
         return TS_FAILED;
     r.fold = &r.loops->reduce[p->loop]->folds[p->reduction];
@@ -155,4 +171,12 @@ ts_status ts_cpu_reduce(const ts_call *call) {
         merge_segments(&r);
     free(r.partials);
     return status;
+}
+
+ts_status ts_cpu_reduce(const ts_call *call) {
+    return run(call->parameters, call->in[0], NULL, call->out[0]);
+}
+
+ts_status ts_cpu_reduce_chain(const ts_chain_plan *plan, const ts_tensor *out) {
+    return run(plan->chain->reduce, plan->chain->outline, plan, out);
 }

@@ -83,4 +83,5 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in [name for name in os.environ if name.startswith("XDG_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("TSHELL_LEASE_DIR", str(tmp_path / "leases"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(KERNEL_CACHE))

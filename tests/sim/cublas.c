@@ -132,6 +132,11 @@ SIM_EXPORT cublasStatus_t cublasGemmStridedBatchedEx(
                                                             : CUBLAS_STATUS_SUCCESS;
 }
 
+SIM_EXPORT cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+    handle->stream = NULL;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
 SIM_EXPORT cublasStatus_t cublasCreate(cublasHandle_t *handle) {
     static cublasHandle_t all;
     if (!(*handle = calloc(1, sizeof **handle)))

@@ -2,11 +2,13 @@
 //
 // TSHELL_SIM_DEVICES (1), TSHELL_SIM_MEMORY_MB (4096) and TSHELL_SIM_DRIVER (the header's version)
 // describe the machine. TSHELL_SIM_ARCH is by default newer than any NVRTC, which makes a program
-// fall back to PTX.
+// fall back to PTX. CUDA_VISIBLE_DEVICES takes a list of numbers. A line is added to the file that
+// TSHELL_SIM_LOG names whenever a context comes or goes: the process, the card, and 1 or 0.
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/sim/sim.h"
 
@@ -50,13 +52,25 @@ void *sim_append(void *array, int *count, size_t size) {
 
 CUresult sim_enter(CUcontext *context) {
     *context = current;
-    return current ? current->fault
-                   : sim_refuse(CUDA_ERROR_INVALID_CONTEXT, "the thread has no context");
+    return current && current->users
+               ? current->fault
+               : sim_refuse(CUDA_ERROR_INVALID_CONTEXT, "the thread has no context");
+}
+
+// The card that has that number in this process, or -1.
+static long card_of(CUdevice device) {
+    char *list = getenv("CUDA_VISIBLE_DEVICES");
+    long count = sim_setting("TSHELL_SIM_DEVICES", 1), card = list ? -1 : device;
+    for (int i = 0; list && i <= device && card < count; i++, list += *list == ',')
+        card = *list >= '0' && *list <= '9' ? strtol(list, &list, 10) : count;
+    return card < count ? card : -1;
 }
 
 static int device_count(void) {
-    long count = sim_setting("TSHELL_SIM_DEVICES", 1);
-    return count < MOST_DEVICES ? (int)count : MOST_DEVICES;
+    int count = 0;
+    while (count < MOST_DEVICES && card_of(count) >= 0)
+        count++;
+    return count;
 }
 
 static CUresult check_device(CUdevice device) {
@@ -122,9 +136,40 @@ SIM_EXPORT CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribut
     return check_device(device);
 }
 
+SIM_EXPORT CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
+    *uuid = (CUuuid){{'s', 'i', 'm', (char)card_of(device)}};
+    return check_device(device);
+}
+
+static void log_context(CUdevice device) {
+    FILE *log = getenv("TSHELL_SIM_LOG") ? fopen(getenv("TSHELL_SIM_LOG"), "ae") : NULL;
+    if (log) {
+        fprintf(log, "%d %ld %d\n", getpid(), card_of(device), contexts[device].users > 0);
+        fclose(log);
+    }
+}
+
 SIM_EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     SIM_TRY(check_device(device));
     *context = &contexts[device];
+    contexts[device].users++;
+    log_context(device);
+    return CUDA_SUCCESS;
+}
+
+// What was not freed would stay for as long as another library used the context.
+SIM_EXPORT CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+    SIM_TRY(check_device(device));
+    struct CUctx_st *context = &contexts[device];
+    if (context->users == 0 ||
+        (context->fault == CUDA_SUCCESS && (context->used_bytes || context->objects)))
+        return sim_refuse(
+            CUDA_ERROR_INVALID_CONTEXT,
+            "a context is released with %zu bytes and %d objects in it, by one of %d users",
+            context->used_bytes, context->objects, context->users);
+    if (--context->users == 0)
+        *context = (struct CUctx_st){.streams = context->streams};
+    log_context(device);
     return CUDA_SUCCESS;
 }
 

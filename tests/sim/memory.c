@@ -72,6 +72,11 @@ SIM_EXPORT CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
     return CUDA_SUCCESS;
 }
 
+static void remove_allocation(allocation *a) {
+    free(a->bytes);
+    memmove(a, a + 1, (size_t)(allocations + --count - a) * sizeof *a);
+}
+
 // It does not wait for the streams, as the documentation allows: work that still needs the memory
 // faults.
 SIM_EXPORT CUresult cuMemFree(CUdeviceptr address) {
@@ -83,8 +88,18 @@ SIM_EXPORT CUresult cuMemFree(CUdeviceptr address) {
                           address);
     context->used_bytes -= a->size;
     munmap((void *)(uintptr_t)address, a->size + GUARD_BYTES);
-    free(a->bytes);
-    memmove(a, a + 1, (size_t)(allocations + --count - a) * sizeof *a);
+    remove_allocation(a);
+    return CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuMemFreeHost(void *bytes) {
+    CUcontext context;
+    SIM_TRY(sim_enter(&context));
+    allocation *a = find((uintptr_t)bytes, 1);
+    if (!a || a->bytes != bytes)
+        return sim_refuse(CUDA_ERROR_INVALID_VALUE, "%p is freed, and is no pinned memory", bytes);
+    context->objects--;
+    remove_allocation(a);
     return CUDA_SUCCESS;
 }
 
@@ -93,6 +108,7 @@ SIM_EXPORT CUresult cuMemHostAlloc(void **bytes, size_t size, unsigned flags) {
     SIM_TRY(sim_enter(&context));
     *bytes = memset(sim_new(size, 1), 0xff, size);
     add((allocation){(uintptr_t)*bytes, size, *bytes, NULL});
+    context->objects++;
     return flags ? sim_refuse(CUDA_ERROR_NOT_SUPPORTED, "flags for pinned memory are not simulated")
                  : CUDA_SUCCESS;
 }

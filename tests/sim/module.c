@@ -19,10 +19,20 @@ SIM_EXPORT CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     CUmodule m = sim_new(1, sizeof *m);
     m->context = context, m->next = all;
     *module = all = m;
+    context->objects++;
     SIM_TRY(ptx_parse(m, image));
     if (m->shared_bytes > MOST_SHARED_BYTES || m->kernel.parameter_bytes > MOST_PARAMETER_BYTES)
         return sim_refuse(CUDA_ERROR_INVALID_PTX,
                           "the kernel has too much shared memory, or too many parameters");
+    return CUDA_SUCCESS;
+}
+
+// Work that is still queued then fails.
+SIM_EXPORT CUresult cuModuleUnload(CUmodule module) {
+    CUcontext context;
+    SIM_TRY(sim_enter(&context));
+    context->objects--;
+    module->context = NULL;
     return CUDA_SUCCESS;
 }
 

@@ -31,6 +31,8 @@ void *sim_append(void *array, int *count, size_t size);
 #define SIM_APPEND(array, count) sim_append(&(array), &(count), sizeof *(array))
 
 struct CUctx_st {
+    int users;
+    int objects; // streams, events, modules and pinned blocks
     size_t used_bytes;
     CUresult fault; // a kernel's; every later call gives it
     CUstream streams;

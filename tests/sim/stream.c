@@ -20,7 +20,7 @@ struct CUstream_st {
 };
 
 struct CUevent_st {
-    struct CUevent_st *next; // all are kept, since none is ever destroyed
+    struct CUevent_st *next; // all are kept, also once they are destroyed
     CUstream stream;
     uint64_t place;
 };
@@ -73,6 +73,15 @@ SIM_EXPORT CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     CUstream made = sim_new(1, sizeof *made);
     *made = (struct CUstream_st){context, context->streams, NULL, &made->first};
     *stream = context->streams = made;
+    context->objects++;
+    return CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuStreamDestroy(CUstream stream) {
+    SIM_TRY(check_stream(stream));
+    SIM_TRY(advance(stream, stream->given));
+    stream->context->objects--;
+    stream->context = NULL;
     return CUDA_SUCCESS;
 }
 
@@ -89,6 +98,15 @@ SIM_EXPORT CUresult cuEventCreate(CUevent *event, unsigned flags) {
     *event = sim_new(1, sizeof **event);
     (*event)->next = all;
     all = *event;
+    context->objects++;
+    return CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuEventDestroy(CUevent event) {
+    CUcontext context;
+    SIM_TRY(sim_enter(&context));
+    context->objects--;
+    event->stream = NULL;
     return CUDA_SUCCESS;
 }
 

@@ -144,6 +144,7 @@ end
 ---@return any
 ---@usage ts.save("x.npy", ts.arange(3)); return ts.open("x.npy"):sum() --> 3
 function M.open(path, options)
+  local _ <close> = core.on_host()
   options = options or {}
   if type(options) ~= "table" then
     text.fail("options must be a table, not %s", core.type_phrase(options))

@@ -56,6 +56,7 @@ end
 ---@return string?
 ---@usage ts.save("x.h5", {a = ts.ones({2, 3})}); return ts.open("x.h5").a.shape --> (2, 3)
 function M.save(path, value, options)
+  local _ <close> = core.on_host()
   options = type(options) == "boolean" and { compress = options } or options or {}
   local file = target_file(path)
   local engine = engines.for_writing(path, type(options) == "table" and options.engine or nil)

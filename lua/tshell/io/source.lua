@@ -175,6 +175,7 @@ end
 ---@param action function
 ---@return any
 function Source:call(member, action, ...)
+  local _ <close> = core.on_host()
   if self.closed then
     self:fail(member, "the file has been closed")
   end

@@ -65,6 +65,7 @@ local function read_ragged(spec, key)
 end
 
 local function read(spec, key)
+  local _ <close> = core.on_host()
   if spec.fields then
     local record = {}
     for _, name in ipairs(spec.fields) do

@@ -175,7 +175,7 @@ end
 ---@return table
 function methods:to(device)
   this(self).device = core.model_move(idle(self).handle, device)
-  return rawget(self, MANAGER) and require("tshell.nn.module").to(self, self.device) or self
+  return rawget(self, MANAGER) and require("tshell.nn.module").to(self, device) or self
 end
 
 --- Frees the model's weights and plans. Tensors taken from it stay usable. A stream frees only its states.
@@ -217,7 +217,7 @@ function properties.unsupported(m)
 end
 
 function properties.device(m)
-  return this(m).device
+  return this(m).device == "cpu" and core.leased_device() or this(m).device
 end
 
 function properties.is_stateful(m)

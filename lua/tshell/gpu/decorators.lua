@@ -1,15 +1,19 @@
--- GPU functions, and the state of the cards. With no GPU to use, functions run on the CPU.
+-- GPU functions and generators. With no GPU to use, they run on the CPU.
 local core = require("tshell.core")
 local text = require("tshell.text")
 
 ---@class ts.gpu
 local M = {}
 
-local DEFAULTS = { duration = 60, size = "large" }
+local DEFAULTS = { duration = 60, size = "large", wait = false }
+
+local HALVES, USUAL_WAIT = { large = 1, xlarge = 2 }, 600
 
 -- For each decorated function: the plain one, its options and its kind.
 local decorated = setmetatable({}, { __mode = "k" })
-local announced = false
+
+-- Nil until it has been looked for.
+local has_gpu
 
 local function is_callable(value)
   local meta = getmetatable(value)
@@ -26,52 +30,78 @@ local function read_options(given)
   if type(given) == "number" or type(given) == "string" then
     given = { [type(given) == "number" and "duration" or "size"] = given }
   end
-  given = text.check_options(given, { "duration", "size" })
+  given = text.check_options(given, { "duration", "size", "wait" })
   if given.duration ~= nil and not is_callable(given.duration) then
     check_duration(given.duration)
   end
-  text.choose("size", given.size or DEFAULTS.size, { large = true, xlarge = true })
+  if given.wait ~= nil and (type(given.wait) ~= "number" or given.wait < 0) then
+    text.fail("wait must be a number of seconds, not %s", core.type_phrase(given.wait))
+  end
+  text.choose("size", given.size or DEFAULTS.size, HALVES)
   return given
 end
 
-local function enter(options, ...)
-  if is_callable(options.duration) then
-    check_duration(options.duration(...))
-  end
-  if not announced then
-    announced = true
-    local absence = core.gpu_absence()
-    core.notice(absence and "GPU functions run on the CPU: " .. absence
-      or 'GPU functions run where their tensors are: move those with :to("cuda")')
+local function look_for_gpu()
+  local absence = core.gpu_absence()
+  has_gpu = not absence
+  if absence then
+    core.notice("GPU functions run on the CPU: " .. absence)
+  else
+    core.prepare_leases()
   end
 end
 
-local function run_function(f, options, ...)
-  enter(options, ...)
-  return f(...)
+-- What holds the lease until it is closed; nil without a GPU.
+local function lease(options, ...)
+  local seconds = options.duration
+  if type(seconds) ~= "number" then
+    seconds = seconds(...)
+    check_duration(seconds)
+  end
+  if has_gpu == nil then
+    look_for_gpu()
+  end
+  local wait = options.wait or tonumber(os.getenv("TSHELL_GPU_WAIT") or "") or USUAL_WAIT
+  return has_gpu and core.gpu_scope(seconds, HALVES[options.size], wait) or nil
+end
+
+local function run_function(gpu_function, options, ...)
+  local _ <close> = lease(options, ...)
+  return gpu_function(...)
+end
+
+-- An error from a coroutine has lost its calls by the time that the loop sees it.
+local function with_traceback(thread, problem)
+  local calls = type(problem) == "string" and debug.traceback(thread) or ""
+  for place, name in calls:gmatch("\n\t([^\n]-:%d+): in [^\n]-([%w_.:]*)'?%f[\n\0]") do
+    local is_users = not place:find("^tshell%.") and problem:sub(1, #place) ~= place
+    problem = is_users and ("%s\n  from %s%s"):format(problem, place, name ~= "" and ", in " .. name or "") or problem
+  end
+  return problem
 end
 
 -- The last result closes the coroutine when a `for` loop is left early.
 local function run_generator(f, options, ...)
-  enter(options, ...)
-  local thread, arguments = coroutine.create(f), table.pack(...)
+  local arguments = table.pack(...)
+  local thread = coroutine.create(function()
+    run_function(f, options, table.unpack(arguments, 1, arguments.n))
+  end)
   local function pass_on(resumed, ...)
     if not resumed then
+      local problem = with_traceback(thread, ...)
       coroutine.close(thread)
-      error(..., 0)
-    elseif coroutine.status(thread) ~= "dead" then
-      return ...
+      error(problem, 0)
     end
+    return ...
   end
   local function next_value()
-    local passed = arguments
-    arguments = { n = 0 }
     if coroutine.status(thread) ~= "dead" then
-      return pass_on(coroutine.resume(thread, table.unpack(passed, 1, passed.n)))
+      return pass_on(coroutine.resume(thread))
     end
   end
-  local function close()
-    assert(coroutine.close(thread))
+  local function close(_, unwinding)
+    local closed, problem = coroutine.close(thread)
+    return closed or unwinding or error(problem, 0)
   end
   return next_value, nil, nil, setmetatable({}, { __close = close })
 end
@@ -111,10 +141,10 @@ local function decorator(run)
   end
 end
 
---- Marks a function, or a module, as work for the GPU. Given only options (a table, a duration or a
---- size), it gives a decorator.
+--- Makes a function, or a module, hold a card for just as long as it runs. Its tensors go there, and
+--- its results come back. Given only options (a table, a duration or a size), it gives a decorator.
 ---@param f? any
----@param options? table `duration` in seconds, or a function of the arguments; `size`, "large" or "xlarge"
+---@param options? table `duration` in seconds, or a function of the arguments; `size`, "large" or "xlarge"; `wait`
 ---@return function
 ---@usage ts.gpu.fn(45)(function(x) return x + 1 end)(2) --> 3
 M.fn = decorator(run_function)
@@ -125,41 +155,5 @@ M.fn = decorator(run_function)
 ---@return function
 ---@usage ts.gpu.generator(function(n) coroutine.yield(n) end)(3)() --> 3
 M.generator = decorator(run_generator)
-
---- Whether there is a GPU that tshell can use; if not, also the reason.
----@return boolean
----@usage type(ts.gpu.available()) --> boolean
-function M.available()
-  local reason = core.gpu_absence()
-  if reason then
-    return false, reason
-  end
-  return true
-end
-
---- A table that says whether a GPU is `available`, or the `reason` why not; their `count`; the
---- `devices` in use; and how many operations had to visit the host, as `host_visits`.
----@return table
----@usage type(ts.gpu.status().devices) --> table
-function M.status()
-  local available, reason = M.available()
-  local status = { available = available, reason = reason, count = core.gpu_count(), devices = {}, host_visits = 0 }
-  for i, device in ipairs({ core.opened_cards() }) do
-    local card = core.describe_card(device)
-    card.live, card.cached = core.memory(device)
-    status.devices[i], status.host_visits = card, status.host_visits + card.host_visits
-  end
-  return status
-end
-
---- Waits until the cards have done all that they were given. Only timing needs it.
----@usage ts.gpu.synchronize()
-M.synchronize = core.synchronize
-
---- Whether float32 products and convolutions on a card may round their operands to TF32's 10 bits,
---- which is several times faster. They do not unless asked.
----@param allowed boolean
----@usage ts.gpu.allow_tf32(false)
-M.allow_tf32 = core.allow_tf32
 
 return M

@@ -1,0 +1,70 @@
+-- ts.compile.
+local core = require("tshell.core")
+local text = require("tshell.text")
+
+---@class ts
+local M = {}
+
+local Compiled = { __name = "compiled function" }
+
+---@class Compiled
+local methods = {}
+
+Compiled.__index = methods
+
+local function stop_recording()
+  core.record(false)
+end
+
+local RECORDING = setmetatable({}, { __close = stop_recording })
+
+-- Results that are anywhere else are computed when they are first used.
+local function compute(value, depth)
+  if core.is_tensor(value) and not core.is_freed(value) then
+    core.compute(value)
+  end
+  for _, item in pairs(type(value) == "table" and not getmetatable(value) and depth < 3 and value or {}) do
+    compute(item, depth + 1)
+  end
+end
+
+local function computed(...)
+  compute({ ... }, 0)
+  return ...
+end
+
+function Compiled:__call(...)
+  if core.record(true) then
+    return self.plain(...)
+  end
+  local _ <close> = RECORDING
+  return computed(self.plain(...))
+end
+
+--- Calls the function, and gives the source of the kernels that were made of it, in CUDA C++. On the CPU
+--- the same steps run over blocks.
+---@return string
+function methods:source(...)
+  core.watch_chains(true)
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      core.watch_chains(false)
+    end,
+  })
+  self(...)
+  return table.concat(core.watch_chains(false), "\n")
+end
+
+--- A function that does the same, but runs each chain of elementwise operations, and a reduction at its
+--- end, in one pass. It is recorded anew at each call, so it may branch, loop and read values.
+---@param f any a function or a module
+---@return table
+---@usage ts.compile(function(x, y) return (x * y + 1):sum() end)(ts.ones(3), 2) --> 9.0
+function M.compile(f)
+  if type(f) ~= "function" and not (type(getmetatable(f)) == "table" and getmetatable(f).__call) then
+    text.fail("expected a function, not %s", core.type_phrase(f))
+  end
+  return getmetatable(f) == Compiled and f or setmetatable({ plain = f }, Compiled)
+end
+
+return M
