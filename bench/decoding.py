@@ -1,27 +1,17 @@
 """Generating text beside a Python loop over ONNX Runtime, and the memory of a long stream."""
 
-import os
 import subprocess
-import sys
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from timing import HERE, TSHELL, duration, in_turn, python_timer, row, shell
+from timing import TSHELL, duration, in_turn, python_timer, row, shell
+from zoo import CORPUS, pretrained
 
 PROMPT, NEW_TOKENS = [464, 1266, 835, 284, 2193, 318], 32
-CORPUS = Path(os.environ.get("TSHELL_CORPUS", HERE.parent.parent / "shared" / "corpus"))
-
 STREAM = """local m, x = files[1]:enable_statefulness(), ts.rand({1, 576})
 for _ = 1, %d do m(x, 16000) end
 print(io.open("/proc/self/status"):read("a"):match("VmHWM:%%s*(%%d+)"))"""
-
-
-def pretrained(name: str) -> Path:
-    sys.path.append(str(HERE.parent / "tests" / "peer"))
-    return Path(import_module("hub").path_of(name))
 
 
 def greedy(session: Any) -> list[int]:

@@ -10,6 +10,8 @@ SUITES = {
     "startup": "process",
     "memory": "process",
     "models": "models",
+    "cold": "models",
+    "scaling": "models",
     "decoding": "decoding",
     "streaming": "decoding",
     "fused": "functions",

@@ -1,57 +1,153 @@
-"""Warm runs of a model, beside ONNX Runtime with all its optimisations."""
+"""Models beside ONNX Runtime fully optimised: warm, from a cold start, and as they grow."""
 
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
-from timing import duration, in_turn, python_timer, require_agreement, row, shell
+from timing import TSHELL, duration, in_turn, python_timer, row, shell
+from zoo import Case, cases, pretrained
 
-LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+LOAD = (
+    "m, given = ts.open('%s'), {}; "
+    "for name, v in pairs(ts.open('%s')) do given[name] = v:read() end"
+)
+
+# Each prints its peak memory in kB. Python's own, once it has imported, is taken off.
+FIRST_ANSWER = (
+    LOAD
+    + "; m:run(given); "
+    + "return tonumber(io.open('/proc/self/status'):read('a'):match('VmHWM:%%s*(%%d+)'))"
+)
+PYTHON_ANSWER = """import re, sys, numpy, onnxruntime
+def peak(): return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+options, before = onnxruntime.SessionOptions(), peak()
+options.log_severity_level = 3
+onnxruntime.InferenceSession(sys.argv[1], options).run(None, dict(numpy.load(sys.argv[2])))
+print(peak() - before)"""
+
+# ONNX Runtime's sigmoid is off by up to this much however small its result is.
+SIGMOID_STEP = 2**-22
 
 
-def with_random_weights(path: Path) -> onnx.ModelProto:
-    """A light model makes its weights with ConstantOfShape nodes; this stores random ones."""
-    model, random = onnx.load(path), np.random.default_rng(0)
-    graph = model.graph
-    stored = {x.name: x for x in graph.initializer}
-    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
-        shape = onnx.numpy_helper.to_array(stored[node.input[0]])
-        x = (
-            random.standard_normal(shape) / np.sqrt(shape[1:].prod())
-            if len(shape) > 1
-            else random.uniform(0.4, 0.6, shape)
-        )
-        graph.initializer.append(onnx.numpy_helper.from_array(x.astype(np.float32), node.output[0]))
-        graph.node.remove(node)
-    for port in [port for port in graph.input if port.name in stored]:
-        graph.input.remove(port)
-    model.ir_version = 7
-    return model
-
-
-def compare(name: str, model: onnx.ModelProto, threads: int) -> None:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    port = session.get_inputs()[0]
-    x = np.random.default_rng(1).standard_normal(port.shape, np.float32)
-    names = {"session": session, "feed": {port.name: x}}
-    with shell(threads) as ours:
-        onnx.save(model, ours.folder / "model.onnx")
-        ours.define({"x": x})
-        ours.ask("do model = ts.open('model.onnx')")
-        require_agreement(name, ours.value("model(x)"), session.run(None, names["feed"])[0])
-        times = in_turn([ours.timer("model(x)"), python_timer("session.run(None, feed)", names)])
-    row(
-        f"{name}, {threads} thread{'s' * (threads > 1)}",
-        *map(duration, times),
-        f"{times[0] / times[1]:.2f}",
+def require_agreement(case: Case, got: Any, expected: Any) -> None:
+    limit = max(case.tolerance * abs(expected).max(), SIGMOID_STEP)
+    assert got.shape == expected.shape and abs(got - expected).max() <= limit, (
+        f"{case.label} differs"
     )
 
 
+def warm_times(case: Case, threads: int) -> list[float]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(case.find(), options)
+    with shell(threads) as ours:
+        given = case.write_inputs(ours.folder / "in.npz")
+        ours.ask("do " + LOAD % (case.find(), "in.npz"))
+        for port, expected in zip(session.get_outputs(), session.run(None, given), strict=True):
+            if isinstance(expected, np.ndarray):
+                require_agreement(case, ours.value(f"m:run(given)['{port.name}']"), expected)
+        peer = python_timer("session.run(None, given)", {"session": session, "given": given})
+        return in_turn([ours.timer("m:run(given)"), peer])
+
+
+def summarize(ratios: list[list[float]]) -> None:
+    for label, combine in {"geometric mean": statistics.geometric_mean, "worst": max}.items():
+        row(
+            label,
+            *(
+                cell
+                for column in zip(*ratios, strict=True)
+                for cell in ["", "", f"{combine(column):.2f}"]
+            ),
+        )
+
+
+def compared(label: str, pairs: list[list[float]], texts: list[Any]) -> list[float]:
+    cells = [
+        cell
+        for (a, b), text in zip(pairs, texts, strict=True)
+        for cell in [text(a), text(b), f"{a / b:.2f}"]
+    ]
+    row(label, *cells)
+    return [a / b for a, b in pairs]
+
+
 def models() -> None:
-    row("Models", "tshell", "ORT", "time ratio")
-    model = with_random_weights(LIGHT / "light_resnet50.onnx")
-    for threads in (1, 2):
-        compare("ResNet-50", model, threads)
+    row("Warm", "1 thread", "ORT", "ratio", "2 threads", "ORT", "ratio")
+    summarize(
+        [
+            compared(case.label, [warm_times(case, n) for n in (1, 2)], [duration] * 2)
+            for case in cases()
+        ]
+    )
+
+
+def first_answer(command: list[Any]) -> list[float]:
+    """The least of three, in seconds and in bytes."""
+    runs = []
+    for _ in range(3):
+        start = time.perf_counter()
+        kilobytes = int(subprocess.check_output(command))
+        runs.append([time.perf_counter() - start, 1024.0 * kilobytes])
+    return [min(column) for column in zip(*runs, strict=True)]
+
+
+def cold() -> None:
+    row("To the first answer", "tshell", "Python", "ratio", "peak", "ORT's", "ratio")
+    ratios = []
+    with tempfile.TemporaryDirectory() as folder:
+        for case in cases():
+            paths = case.find(), Path(folder, "in.npz")
+            case.write_inputs(paths[1])
+            ours = first_answer([TSHELL, "-e", FIRST_ANSWER % paths])
+            theirs = first_answer([sys.executable, "-c", PYTHON_ANSWER, *paths])
+            pairs = [list(pair) for pair in zip(ours, theirs, strict=True)]
+            ratios.append(
+                compared(case.label, pairs, [duration, lambda size: f"{size / 1e6:.0f} MB"])
+            )
+    summarize(ratios)
+
+
+def long_model(path: Path, layers: int) -> None:
+    make, nodes = onnx.helper.make_node, []
+    for i in range(layers):
+        nodes += [
+            make("MatMul", [f"x{i}", "w"], [f"y{i}"]),
+            make("Add", [f"y{i}", f"x{i}"], [f"z{i}"]),
+            make("Tanh", [f"z{i}"], [f"x{i + 1}"]),
+        ]
+    ports = [
+        [onnx.helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, [4, 16])]
+        for i in (0, layers)
+    ]
+    weights = [onnx.numpy_helper.from_array(np.eye(16, dtype="f4"), "w")]
+    graph = onnx.helper.make_graph(nodes, "long", ports[0], ports[1], weights)
+    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)]), path)
+
+
+def scaling() -> None:
+    row("Ten times the work, loading too", "once", "ten times", "ratio")
+    with shell(2) as ours:
+        for layers in (3_000, 30_000):
+            long_model(ours.folder / f"{layers}.onnx", layers)
+        run = (
+            "(function() local m <close> = ts.open('%s'); return m:run(m:example_inputs{%s}) end)()"
+        )
+        for label, calls in {
+            "9,000 nodes": [run % (f"{n}.onnx", "") for n in (3_000, 30_000)],
+            "ResNet-50, a batch of 2": [
+                run % (pretrained("resnet50"), f"batch = {n}") for n in (2, 20)
+            ],
+            "MiniLM, a batch of 8": [
+                run % (pretrained("minilm"), f"batch = {n}, sequence_length = 128") for n in (8, 80)
+            ],
+        }.items():
+            once, tenfold = in_turn([ours.timer(call) for call in calls])
+            row(label, duration(once), duration(tenfold), f"{tenfold / once:.1f}")

@@ -72,20 +72,20 @@ def classifier(name, **options):
     return make
 
 
-def distilgpt2(path):
+def export_decoder(path, model, layers, heads):
     import torch
     from transformers import DynamicCache
 
     def call(model, ids, mask, positions, *past):
         cache = DynamicCache()
-        for layer in range(6):
+        for layer in range(layers):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
         out = model(ids, attention_mask=mask, position_ids=positions, past_key_values=cache)
         return out.logits, *(
             x for layer in out.past_key_values.layers for x in (layer.keys, layer.values)
         )
 
-    parts = [f"{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
+    parts = [f"{layer}.{kind}" for layer in range(layers) for kind in ("key", "value")]
     inputs = {
         "input_ids": torch.ones(2, 3).long(),
         "attention_mask": torch.ones(2, 7).long(),
@@ -94,10 +94,48 @@ def distilgpt2(path):
     axes = {name: {0: "batch_size", 1: "sequence_length"} for name in inputs}
     axes["attention_mask"][1] = "total_sequence_length"
     for part in parts:
-        inputs[f"past_key_values.{part}"] = torch.rand(2, 12, 4, 64)
+        inputs[f"past_key_values.{part}"] = torch.rand(2, heads, 4, 64)
         axes[f"past_key_values.{part}"] = {0: "batch_size", 2: "past_sequence_length"}
-    model = pretrained("AutoModelForCausalLM", "distilbert/distilgpt2")
     export(path, model, call, inputs, ["logits", *(f"present.{part}" for part in parts)], axes)
+
+
+def distilgpt2(path):
+    export_decoder(path, pretrained("AutoModelForCausalLM", "distilbert/distilgpt2"), 6, 12)
+
+
+def llama_4bit(path):
+    """With random weights."""
+    import onnx
+    import torch
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 6}
+    config = LlamaConfig(num_attention_heads=16, num_key_value_heads=4, **sizes)
+    export_decoder(path, LlamaForCausalLM(config).eval(), 6, 4)
+    quantizer = MatMulNBitsQuantizer(onnx.load(path), block_size=32, is_symmetric=True)
+    quantizer.process()
+    onnx.save(quantizer.model.model, path)
+
+
+def mobilenet_v2(path):
+    """With random weights, whose batch norms have seen one batch."""
+    import torch
+    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
+
+    torch.manual_seed(0)
+    model = MobileNetV2ForImageClassification(MobileNetV2Config(num_labels=1000, tf_padding=False))
+    for layer in model.modules():
+        layer.momentum = 1.0
+    model.train()(torch.rand(8, 3, 224, 224))
+    export(
+        path,
+        model.eval(),
+        lambda m, x: m(x).logits,
+        {"pixel_values": torch.rand(1, 3, 224, 224)},
+        ["logits"],
+    )
 
 
 def t5():
@@ -226,6 +264,8 @@ MAKERS = {
         external_data=False,
     ),
     "distilgpt2": distilgpt2,
+    "llama_4bit": llama_4bit,
+    "mobilenet_v2": mobilenet_v2,
     "t5_encoder": t5_encoder,
     "t5_merged_decoder": t5_merged_decoder,
     "whisper_encoder": whisper_encoder,

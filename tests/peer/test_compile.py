@@ -6,11 +6,35 @@ import numpy as np
 import pytest
 from harness import NUMBERS, lua, output_of
 
-UNARY = "abs negative square sqrt exp tanh sigmoid floor relu isnan sign logical_not gelu".split()
-BINARY = (
-    "add subtract multiply multiply divide maximum less equal power remainder bitwise_and".split()
-)
-REDUCTIONS = "sum mean max nanmin any count_nonzero std argmax".split()
+UNARY = [
+    "abs",
+    "negative",
+    "square",
+    "sqrt",
+    "exp",
+    "tanh",
+    "sigmoid",
+    "floor",
+    "relu",
+    "isnan",
+    "sign",
+    "logical_not",
+    "gelu",
+]
+BINARY = [
+    "add",
+    "subtract",
+    "multiply",
+    "multiply",
+    "divide",
+    "maximum",
+    "less",
+    "equal",
+    "power",
+    "remainder",
+    "bitwise_and",
+]
+REDUCTIONS = ["sum", "mean", "max", "nanmin", "any", "count_nonzero", "std", "argmax"]
 
 # Gives how many elements differ by more than a few roundings. An error must come from both.
 COMPARE = """local function f(a, b, c) %s end
@@ -36,7 +60,7 @@ def random_program(random, rank):
             f"ts.where({operand()}:real():greater(0), {operand()}, {other})",
             f"{operand()}:astype('{random.choice(['float16', 'float32', 'float64', 'bool'])}')",
             f"{operand()}['...'] + 1",
-            f"a:copy(); a['...'] = a:flip():copy()",
+            "a:copy(); a['...'] = a:flip():copy()",
         ]
         form = random.choice(forms, p=[0.25, 0.5, 0.08, 0.07, 0.05, 0.05])
         lines.append(

@@ -102,10 +102,13 @@ def test_files_and_generation_inside():
 def test_what_the_user_moved_stays_and_keeps_the_context():
     code = """local own = ts.ones(3):to("cuda:1"); local y = ts.gpu.fn(function() print(ts.ones(1).device); return own + 1 end)()
       pause(0.3); print(own.device, y.device, ts.gpu.status().devices[1].context, own:sum())"""
-    assert (
-        words(code, env={"TSHELL_GPU_IDLE": "0", "TSHELL_SIM_DEVICES": "2"})
-        == "cuda:1 cuda:1 cpu true 3.0".split()
-    )
+    assert words(code, env={"TSHELL_GPU_IDLE": "0", "TSHELL_SIM_DEVICES": "2"}) == [
+        "cuda:1",
+        "cuda:1",
+        "cpu",
+        "true",
+        "3.0",
+    ]
 
 
 def test_half_a_card_or_all():
@@ -171,7 +174,7 @@ def test_a_generator_holds_one_lease():
 def test_a_generator_that_is_left_waiting_loses_the_card():
     code = """local kept; local step = ts.gpu.generator(function() kept = ts.zeros(2); coroutine.yield(1); return 2 end, 0.5)()
       step(); pause(1); print(live(), kept:sum(), select(2, pcall(step)):match("overran"), ts.gpu.fn(ts.zeros)(1).device)"""
-    assert words(code, env={"TSHELL_GPU_IDLE": "0"}) == "0 0.0 overran cpu".split()
+    assert words(code, env={"TSHELL_GPU_IDLE": "0"}) == ["0", "0.0", "overran", "cpu"]
 
 
 def test_a_coroutine_that_fails_gives_the_lease_up():

@@ -1,0 +1,111 @@
+"""The models that are measured, and their inputs."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from timing import HERE, TSHELL
+
+LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+CORPUS = Path(os.environ.get("TSHELL_CORPUS", HERE.parent.parent / "shared" / "corpus"))
+
+
+def hub() -> Any:
+    sys.path.append(str(HERE.parent / "tests" / "peer"))
+    return import_module("hub")
+
+
+def pretrained(name: str) -> Path:
+    return Path(hub().path_of(name))
+
+
+def with_random_weights(path: Path) -> onnx.ModelProto:
+    """A light model makes its weights with ConstantOfShape nodes; this stores random ones."""
+    model, random = onnx.load(path), np.random.default_rng(0)
+    graph = model.graph
+    stored = {x.name: x for x in graph.initializer}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        shape = onnx.numpy_helper.to_array(stored[node.input[0]])
+        x = (
+            random.standard_normal(shape) / np.sqrt(shape[1:].prod())
+            if len(shape) > 1
+            else random.uniform(0.4, 0.6, shape)
+        )
+        graph.initializer.append(onnx.numpy_helper.from_array(x.astype(np.float32), node.output[0]))
+        graph.node.remove(node)
+    for port in [port for port in graph.input if port.name in stored]:
+        graph.input.remove(port)
+    model.ir_version = 7
+    return model
+
+
+def light(name: str) -> Path:
+    path = Path(hub().FOLDER, f"light_{name}.onnx")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        onnx.save(with_random_weights(LIGHT / path.name), path)
+    return path
+
+
+@dataclass
+class Case:
+    label: str
+    find: Callable[[], Path]
+    sizes: str = ""  # for example_inputs
+    tolerance: float = 1e-4  # of each output's largest value
+
+    def write_inputs(self, path: Path) -> dict[str, Any]:
+        code = f"ts.save('{path}', files[1]:example_inputs{{{self.sizes}}})"
+        subprocess.run([TSHELL, "-e", code, self.find()], check=True)
+        return dict(np.load(path))
+
+
+DECODING = "sequence_length = 1, past_sequence_length = 64"
+
+# Rounding to bytes or to halves spreads, so those agree less closely.
+CASES = [
+    Case("ResNet-50", partial(light, "resnet50")),
+    Case("MobileNetV2", partial(pretrained, "mobilenet_v2")),
+    Case("SqueezeNet", partial(light, "squeezenet")),
+    Case("ShuffleNet", partial(light, "shufflenet")),
+    Case("DenseNet-121", partial(light, "densenet121")),
+    Case("ViT-base", partial(pretrained, "vit")),
+    Case("MiniLM, 16 tokens", partial(pretrained, "minilm"), "sequence_length = 16"),
+    Case("MiniLM, 128 tokens", partial(pretrained, "minilm"), "sequence_length = 128"),
+    Case(
+        "MiniLM int8, 128 tokens", partial(pretrained, "minilm_int8"), "sequence_length = 128", 0.1
+    ),
+    Case("distilgpt2, 64 tokens", partial(pretrained, "distilgpt2"), "sequence_length = 64"),
+    Case("distilgpt2, 1 more", partial(pretrained, "distilgpt2"), DECODING),
+    Case("4-bit Llama, 1 more", partial(pretrained, "llama_4bit"), DECODING),
+    Case("whisper-tiny encoder", partial(pretrained, "whisper_encoder"), "", 1e-3),
+]
+
+CORPUS_SIZES = {
+    "cls": "['x:2'] = 48, ['x:3'] = 192",
+    "yunet_n_dynamic": "height = 320, width = 320",
+}
+
+
+def cases() -> Iterator[Case]:
+    found = sorted(CORPUS.glob("models/*/*.onnx"))
+    if not found:
+        print("skipped: the models under TSHELL_CORPUS")
+    small = [
+        Case(
+            f"{path.parent.name[:10]}/{path.stem[:20]}",
+            partial(Path, path),
+            CORPUS_SIZES.get(path.stem, ""),
+            1e-2 if "fp16" in path.stem else 1e-4,
+        )
+        for path in found
+    ]
+    return (case for case in CASES + small if os.environ.get("ONLY", "") in case.label)
