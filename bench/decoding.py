@@ -16,7 +16,7 @@ print(io.open("/proc/self/status"):read("a"):match("VmHWM:%%s*(%%d+)"))"""
 
 def greedy(session: Any) -> list[int]:
     caches = [port.name for port in session.get_inputs() if port.name.startswith("past")]
-    pasts = [np.zeros((1, 12, 0, 64), "f4")] * len(caches)
+    pasts: list[Any] = [np.zeros((1, 12, 0, 64), "f4")] * len(caches)
     ids, tokens = np.array([PROMPT]), list[int]()
     for total in range(len(PROMPT), len(PROMPT) + NEW_TOKENS):
         inputs = {

@@ -64,7 +64,7 @@ def onnx_runtime(path: str) -> Iterator[tuple[str, float]]:
     import numpy as np
     import onnx
     import onnxruntime
-    from models import LIGHT, with_random_weights
+    from zoo import LIGHT, with_random_weights
 
     provider = "CUDAExecutionProvider"
     if provider not in onnxruntime.get_available_providers():

@@ -58,7 +58,8 @@ def warm_times(case: Case, threads: int) -> list[float]:
 
 
 def summarize(ratios: list[list[float]]) -> None:
-    for label, combine in {"geometric mean": statistics.geometric_mean, "worst": max}.items():
+    ways: dict[str, Any] = {"geometric mean": statistics.geometric_mean, "worst": max}
+    for label, combine in ways.items():
         row(
             label,
             *(

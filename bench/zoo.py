@@ -65,6 +65,8 @@ class Case:
     def write_inputs(self, path: Path) -> dict[str, Any]:
         code = f"ts.save('{path}', files[1]:example_inputs{{{self.sizes}}})"
         subprocess.run([TSHELL, "-e", code, self.find()], check=True)
+        if "magika" in self.label:  # it normalises, so needs bytes that differ
+            np.savez(path, bytes=np.random.default_rng(0).integers(0, 256, (1, 2048), "i4"))
         return dict(np.load(path))
 
 

@@ -37,6 +37,14 @@ const ts_operator *ts_operator_at(int index) {
     return NULL;
 }
 
+static bool varies(const ts_node *node) {
+    return node->op && node->op->traits & TS_VARIES;
+}
+
+bool ts_node_varies(const ts_node *node) {
+    return ts_node_any(node, varies);
+}
+
 static ts_status check_inputs(const ts_invocation *c) {
     const ts_operator *op = c->node->op;
     if (c->node->proto->input_count > op->most_inputs)
@@ -69,8 +77,7 @@ ts_status ts_invoke(ts_invocation *c) {
     if (c->opset < 6 && !*c->node->proto->domain)
         ts_attribute(c, "consumed_inputs", TS_ATTRIBUTE_INTS); // a hint about memory
     c->out[0] = ts_temps_end(&c->temps, c->node->op->run(c));
-    if (c->unkept)
-        c->unkept->destroy(c->unkept);
+    ts_prepared_destroy(c->unkept);
     ts_status status = c->out[0] || c->failed ? ts_require_understood(c) : TS_FAILED;
     // What is kept stands for attributes that were read once, and not again.
     if (status && c->fusion.prepared && *c->fusion.prepared && c->node->op->traits & TS_ON_HOST)

@@ -2,15 +2,24 @@
 #ifndef TS_OPERATOR_H
 #define TS_OPERATOR_H
 
+#include <string.h>
+
 #include "graph/model.h"
 #include "tensor/device.h"
-#include "tensor/window.h"
+#include "tensor/packed.h"
 
-// What the planner has merged into a convolution, and what a node may keep between runs.
+// The inputs of a layer: a Conv, a MatMul or a Gemm. The planner may add the last two.
+enum { TS_LAYER_WEIGHTS = 1, TS_LAYER_BIAS, TS_LAYER_ADDEND };
+
+// What the planner has arranged for a node, and what it may keep between runs.
 typedef struct {
-    bool relu;
-    bool addend_expendable; // nothing else will read the fourth input, which is added
-    ts_prepared **prepared; // not NULL when the weights never change
+    ts_activation activation; // of a layer, after its addend
+    bool addend_expendable;   // nothing else will read it
+    ts_packed *packed;        // a layer's weights, whose input is then only an outline
+    bool defers;              // its result may be left recorded, for the next node of a chain
+    ts_prepared **prepared;   // not NULL when the weights never change
+    ts_prepared **kept;       // the same for any host node, which must itself look at
+    uint32_t constants;       // which of its first inputs never change
 } ts_fusion;
 
 // One run of a node.
@@ -33,6 +42,7 @@ enum {
     TS_COLLECTS = 1, // its inputs may be sequences, maps or nothing
     TS_ON_HOST = 2,  // it reads its inputs element by element, so they are brought to the host
     TS_VARIES = 4,   // the same inputs may give another result
+    TS_CHAINS = 8,   // its inputs may be deferred
 };
 
 struct ts_operator {
@@ -70,6 +80,13 @@ ts_status ts_require_understood(const ts_invocation *c);
 static inline const ts_tensor *ts_input(const ts_invocation *c, int index) {
     return index < c->input_count ? c->in[index] : NULL;
 }
+
+static inline bool ts_node_is(const ts_node *node, const char *op) {
+    return node->op && *node->op->name == *op && strcmp(node->op->name, op) == 0;
+}
+
+// Whether the node, or any inside it, may give another result for the same inputs.
+bool ts_node_varies(const ts_node *node);
 
 static inline int ts_variant(const ts_invocation *c) {
     return c->node->op->variant;

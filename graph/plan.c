@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "graph/passes/passes.h"
+#include "io/file.h"
 #include "tensor/heap.h"
-
-// Each convolution may gain new weights and a new bias.
-enum { NEW_SLOTS_PER_STEP = 2 };
+#include "tensor/layout.h"
 
 static int *copy_numbers(ts_plan *plan, const int *numbers, int count, int room) {
     int *copy = ts_arena_alloc(&plan->arena, (size_t)TS_MAX(count, room), sizeof *copy);
@@ -26,7 +26,7 @@ static bool is_needed(const ts_plan *plan, const ts_node *node) {
 static ts_status step_init(ts_plan *plan, ts_step *step, const ts_node *node) {
     const ts_onnx_node *proto = node->proto;
     *step = (ts_step){node, node->input_count};
-    step->inputs = copy_numbers(plan, node->inputs, node->input_count, TS_CONV_ADDEND + 1);
+    step->inputs = copy_numbers(plan, node->inputs, node->input_count, TS_LAYER_ADDEND + 1);
     step->outputs = copy_numbers(plan, node->outputs, proto->output_count, 1);
     if (!step->inputs || !step->outputs)
         return TS_FAILED;
@@ -109,9 +109,10 @@ static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results
     const ts_model *model = plan->model;
     plan->results = copy_numbers(plan, results.values, results.count, 0);
     plan->steps = ts_arena_alloc(&plan->arena, (size_t)model->node_count, sizeof *plan->steps);
-    plan->slots = ts_arena_alloc(
-        &plan->arena, (size_t)model->value_count + NEW_SLOTS_PER_STEP * (size_t)model->node_count,
-        sizeof *plan->slots);
+    plan->slots = ts_arena_alloc(&plan->arena,
+                                 (size_t)model->value_count +
+                                     TS_NEW_SLOTS_PER_STEP * (size_t)model->node_count,
+                                 sizeof *plan->slots);
     if (!plan->results || !plan->steps || !plan->slots)
         return TS_FAILED;
     plan->step_count = model->node_count, plan->slot_count = model->value_count;
@@ -121,9 +122,7 @@ static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results
         plan->slots[results.values[i]].uses++;
     if (choose_steps(plan) || require_operators(plan) || load_sources(plan))
         return TS_FAILED;
-    if (model->optimize && !plan->observed &&
-        (ts_fold_constants(plan) || ts_fuse_convolutions(plan)))
-        return TS_FAILED;
+    TS_TRY(model->optimize && !plan->observed ? ts_optimize(plan) : TS_OK);
     remove_gaps(plan);
     plan->ready = true;
     return TS_OK;
@@ -138,7 +137,7 @@ static ts_plan *plan_new(ts_model *model, ts_bindings feeds, ts_bindings results
     ts_plan *plan = ts_heap_zeros(1, sizeof *plan);
     if (!plan)
         return NULL;
-    *plan = (ts_plan){model, feeds.count, results.count, .widest = TS_CONV_ADDEND + 1,
+    *plan = (ts_plan){model, feeds.count, results.count, .widest = TS_LAYER_ADDEND + 1,
                       .observed = is_observed(model)};
     if (plan_init(plan, feeds, results) == TS_OK)
         return plan;
@@ -171,18 +170,39 @@ ts_plan *ts_plan_for(ts_model *model, ts_bindings feeds, ts_bindings results) {
     return model->plans[0] = plan;
 }
 
+void ts_plan_forget(const ts_tensor *x) {
+    if (x && x->storage->read_only && x->size > 0) {
+        ts_extent extent = ts_layout_extent(x);
+        ts_file_forget(x->storage, x->storage->base + extent.start, extent.end - extent.start);
+    }
+}
+
 void ts_plan_drop_use(ts_plan *plan, int slot) {
-    if (slot != TS_NO_VALUE && --plan->slots[slot].uses == 0)
-        ts_tensor_replace(&plan->slots[slot].constant, NULL);
+    if (slot == TS_NO_VALUE || --plan->slots[slot].uses > 0)
+        return;
+    ts_plan_forget(plan->slots[slot].constant);
+    ts_tensor_replace(&plan->slots[slot].constant, NULL);
+}
+
+static void clear_steps(const ts_step *steps, int count) {
+    for (const ts_step *step = steps; step != steps + count; step++) {
+        ts_prepared_destroy(step->prepared);
+        if (step->memo)
+            ts_tensor_release(step->memo->result);
+        if (!step->shortcut)
+            continue;
+        clear_steps(step->shortcut->parts, step->shortcut->part_count);
+        ts_prepared_destroy(ts_packed_base(step->shortcut->packed));
+        ts_tensor_release(step->shortcut->bias);
+    }
 }
 
 void ts_plan_free(ts_plan *plan) {
     if (!plan)
         return;
-    for (int i = 0; i < plan->step_count; i++)
-        if (plan->steps[i].prepared)
-            plan->steps[i].prepared->destroy(plan->steps[i].prepared);
+    clear_steps(plan->steps, plan->step_count);
     for (int i = 0; i < plan->slot_count; i++) {
+        ts_prepared_destroy(ts_packed_base(plan->slots[i].packed));
         ts_tensor_release(plan->slots[i].constant);
         ts_tensor_release(plan->slots[i].placed);
     }

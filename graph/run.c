@@ -81,24 +81,70 @@ static ts_status place_inputs(const execution *e, const ts_step *step, ts_device
     return TS_OK;
 }
 
-static ts_status run_step(const execution *e, ts_step *step) {
-    TS_TRY(ts_interrupt_check());
+static void count_uses(const execution *e, ts_slots slots) {
+    for (int i = 0; i < slots.count; i++)
+        if (slots.items[i] != TS_NO_VALUE)
+            count_use(e, slots.items[i]);
+}
+
+static ts_status gather_inputs(const execution *e, const ts_step *step) {
     for (int i = 0; i < step->input_count; i++)
         e->in[i] = value_at(e, step->inputs[i]);
-    if (e->plan->model->device != &ts_cpu && belongs_on_card(e, step))
-        TS_TRY(place_inputs(
-            e, step, step->node->op->traits & TS_ON_HOST ? &ts_cpu : e->plan->model->device));
-    bool has_addend = step->fused && step->input_count > TS_CONV_ADDEND;
+    if (e->plan->model->device == &ts_cpu || !belongs_on_card(e, step))
+        return TS_OK;
+    return place_inputs(e, step,
+                        step->node->op->traits & TS_ON_HOST ? &ts_cpu : e->plan->model->device);
+}
+
+static ts_status run_node(const execution *e, ts_step *step) {
+    TS_TRY(gather_inputs(e, step));
+    bool has_addend = step->fused && step->input_count > TS_LAYER_ADDEND;
     TS_TRY(ts_step_run(e->plan, step, e->in, e->out,
-                       has_addend && is_expendable(e, step->inputs[TS_CONV_ADDEND])));
+                       has_addend && is_expendable(e, step->inputs[TS_LAYER_ADDEND])));
     for (int i = 0; i < step->node->proto->output_count; i++) {
         if (step->outputs[i] != TS_NO_VALUE)
             e->values[step->outputs[i]].tensor = e->out[i];
         e->out[i] = NULL;
     }
+    return TS_OK;
+}
+
+static ts_status run_with_memo(const execution *e, ts_step *step) {
+    const ts_tensor *first = value_at(e, step->inputs[0]);
+    ts_tensor **result = &e->values[step->outputs[0]].tensor;
+    if ((*result = ts_memo_recall(e->plan, step, first)))
+        return TS_OK;
+    TS_TRY(run_node(e, step));
+    ts_memo_store(e->plan, step, first, *result);
+    return TS_OK;
+}
+
+static ts_status run_steps(const execution *e, ts_step *steps, int count);
+
+static ts_status run_shortcut(const execution *e, ts_step *step) {
+    ts_shortcut *shortcut = step->shortcut;
+    TS_TRY(gather_inputs(e, step));
+    bool fits = true;
     for (int i = 0; i < step->input_count; i++)
-        if (step->inputs[i] != TS_NO_VALUE)
-            count_use(e, step->inputs[i]);
+        fits &= !ts_collection_in(e->in[i]);
+    if (!fits || !shortcut->fits(shortcut, e->in))
+        return run_steps(e, shortcut->parts, shortcut->part_count);
+    if (!(e->values[step->outputs[0]].tensor = shortcut->run(shortcut, e->in)))
+        return ts_fail_within("the nodes up to '%s'", step->node->name);
+    count_uses(e, shortcut->reads);
+    return TS_OK;
+}
+
+static ts_status run_steps(const execution *e, ts_step *steps, int count) {
+    for (ts_step *step = steps; step != steps + count; step++) {
+        TS_TRY(ts_interrupt_check());
+        if (step->shortcut) {
+            TS_TRY(run_shortcut(e, step));
+            continue;
+        }
+        TS_TRY((step->memo && e->plan->runs == 1 ? run_with_memo : run_node)(e, step));
+        count_uses(e, (ts_slots){step->input_count, step->inputs});
+    }
     return TS_OK;
 }
 
@@ -135,8 +181,7 @@ static ts_tensor *take_result(const execution *e, int slot) {
 static ts_status execute(const execution *e, ts_bindings feeds, ts_bindings results) {
     for (int i = 0; i < feeds.count; i++)
         TS_TRY(feed(e, feeds.values[i], feeds.tensors[i]));
-    for (int i = 0; i < e->plan->step_count; i++)
-        TS_TRY(run_step(e, &e->plan->steps[i]));
+    TS_TRY(run_steps(e, e->plan->steps, e->plan->step_count));
     for (int i = 0; i < results.count; i++)
         TS_TRY(ts_tensor_replace(&results.tensors[i], take_result(e, results.values[i])));
     return TS_OK;
@@ -146,7 +191,9 @@ static ts_status run_plan(ts_plan *plan, ts_bindings feeds, ts_bindings results)
     execution e = {plan, ts_heap_zeros((size_t)plan->slot_count, sizeof *e.values),
                    ts_heap_zeros((size_t)plan->widest, sizeof(ts_tensor *)),
                    ts_heap_zeros((size_t)plan->widest, sizeof(ts_tensor *))};
+    plan->runs++;
     ts_status status = e.values && e.in && e.out ? execute(&e, feeds, results) : TS_FAILED;
+    plan->runs--;
     for (int i = 0; e.values && i < plan->slot_count; i++) {
         ts_tensor_release(e.values[i].tensor);
         ts_tensor_release(e.values[i].placed);

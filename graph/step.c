@@ -23,25 +23,22 @@ static ts_status require_outputs(const ts_step *step, ts_tensor *const *out) {
     return TS_OK;
 }
 
-// Everything after the first input, but for an addend.
-static bool has_constant_weights(const ts_plan *plan, const ts_step *step) {
-    for (int i = 1;
-         i < (step->fused ? TS_MIN(step->input_count, TS_CONV_ADDEND) : step->input_count); i++)
-        if (step->inputs[i] != TS_NO_VALUE && !ts_plan_constant(plan, step->inputs[i]))
-            return false;
-    return !ts_plan_constant(plan, step->inputs[0]);
-}
-
 // A step may run on the host for small inputs and on a card for large ones. What it prepares is
 // kept only for the model's own device.
-static ts_prepared **place_to_prepare(const ts_plan *plan, ts_step *step,
-                                      const ts_tensor *const *in) {
-    if (step->node->op->traits & TS_VARIES)
-        return &step->prepared;
-    bool usual =
-        step->input_count > 0 && in[0] &&
-        (ts_tensor_device(in[0]) == plan->model->device || step->node->op->traits & TS_ON_HOST);
-    return usual && has_constant_weights(plan, step) ? &step->prepared : NULL;
+static void offer_to_keep(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
+                          ts_fusion *fusion) {
+    int traits = step->node->op->traits;
+    bool usual = step->input_count > 0 && in[0] && !ts_plan_constant(plan, step->inputs[0]) &&
+                 (ts_tensor_device(in[0]) == plan->model->device || traits & TS_ON_HOST);
+    bool fixed = usual; // everything after the first input, but for an addend
+    for (int i = 1; usual && i < step->input_count; i++) {
+        bool constant = step->inputs[i] == TS_NO_VALUE || ts_plan_constant(plan, step->inputs[i]);
+        fixed &= constant || (step->fused && i == TS_LAYER_ADDEND);
+        fusion->constants |= constant && i < 32 ? 1u << i : 0;
+    }
+    fusion->prepared = fixed || traits & TS_VARIES ? &step->prepared : NULL;
+    fusion->kept =
+        usual && plan->model->optimize && plan->model->device == &ts_cpu ? &step->prepared : NULL;
 }
 
 static ts_status settled_time(ts_device *device, double *seconds) {
@@ -71,7 +68,10 @@ ts_status ts_step_run(const ts_plan *plan, ts_step *step, const ts_tensor *const
                        node->proto->output_count,
                        in,
                        out,
-                       {step->relu, addend_expendable, place_to_prepare(plan, step, in)}};
+                       {step->activation, addend_expendable, .defers = step->defers}};
+    offer_to_keep(plan, step, in, &c.fusion);
+    if (step->input_count > TS_LAYER_WEIGHTS && step->inputs[TS_LAYER_WEIGHTS] != TS_NO_VALUE)
+        c.fusion.packed = plan->slots[step->inputs[TS_LAYER_WEIGHTS]].packed;
     ts_status status =
         (plan->observed ? invoke_observed : ts_invoke)(&c) ? TS_FAILED : require_outputs(step, out);
     for (int i = 0; i < TS_MAX(c.output_count, 1); i++)

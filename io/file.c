@@ -77,3 +77,9 @@ ts_storage *ts_file_map(const char *path) {
     close(descriptor);
     return storage;
 }
+
+void ts_file_forget(const ts_storage *file, const void *start, size_t size) {
+    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), before = (uintptr_t)start % page;
+    if (file->destroy == unmap && size >= page)
+        madvise((char *)start - before, size + before, MADV_DONTNEED);
+}

@@ -21,10 +21,14 @@ static int64_t from_end(const ts_tensor *x, int place) {
     return x->shape.rank < place ? 1 : x->shape.dims[x->shape.rank - place];
 }
 
+static bool serves_groups(const ts_tensor *x, int64_t heads) {
+    return from_end(x, 3) > 1 && from_end(x, 3) < heads && heads % from_end(x, 3) == 0;
+}
+
 // Repeats each head of keys or values for the query heads that share it.
 static ts_tensor *match_heads(const ts_tensor *x, int64_t heads, ts_dtype dtype) {
     int64_t own = from_end(x, 3);
-    if (own <= 1 || own >= heads || heads % own)
+    if (!serves_groups(x, heads))
         return ts_cast(x, dtype);
     ts_temps t = {0};
     ts_tensor *sources = ts_temp(&t, ts_positions(ts_tensor_device(x), heads));
@@ -100,9 +104,11 @@ static ts_status check(const ts_tensor *const *in, const ts_tensor *mask, ts_dty
     return TS_OK;
 }
 
-static ts_status broadcast_batch(ts_shape *batch, const ts_tensor *x) {
+static ts_status broadcast_batch(ts_shape *batch, const ts_tensor *x, bool grouped) {
     ts_shape own = x->shape;
     own.rank = TS_MAX(own.rank - 2, 0);
+    if (grouped)
+        own.dims[own.rank - 1] = 1;
     return ts_shape_broadcast(batch, &own);
 }
 
@@ -112,18 +118,21 @@ static ts_shape with_matrix(ts_shape batch, int64_t rows, int64_t columns) {
     return batch;
 }
 
-// `in` holds the query, the key, the value and the mask, with matching heads.
+// `in` holds the query, the key, the value and the mask.
 static ts_tensor *attend_by_kernel(const ts_tensor *const *in, ts_attention_options options) {
     ts_shape batch = {0};
     int count = options.mask ? 4 : 3;
     for (int i = 0; i < count; i++)
-        if (!in[i] || broadcast_batch(&batch, in[i]))
+        if (!in[i] ||
+            broadcast_batch(&batch, in[i], i < 3 && serves_groups(in[i], from_end(in[0], 3))))
             return NULL;
     ts_temps t = {0};
     ts_call call = {TS_KERNEL_ATTENTION, .parameters = &options};
     for (int i = 0; i < count; i++) {
         ts_shape shape = i < 3 ? with_matrix(batch, from_end(in[i], 2), from_end(in[i], 1))
                                : with_matrix(batch, from_end(in[0], 2), from_end(in[1], 2));
+        if (i < 3 && serves_groups(in[i], from_end(in[0], 3)))
+            shape.dims[shape.rank - 3] = from_end(in[i], 3);
         if (!(call.in[i] = ts_temp(&t, ts_broadcast_to(in[i], &shape))))
             return ts_temps_end(&t, NULL);
     }
@@ -136,10 +145,10 @@ static ts_tensor *attend_at_once(const ts_tensor *query, const ts_tensor *key,
                                  ts_dtype dtype) {
     ts_temps t = {0};
     ts_dtype working = ts_dtype_computed(dtype);
+    int64_t heads = ts_tensor_device(query) == &ts_cpu ? 1 : from_end(query, 3);
     const ts_tensor *in[] = {ts_temp(&t, ts_cast(query, working)),
-                             ts_temp(&t, match_heads(key, from_end(query, 3), working)),
-                             ts_temp(&t, match_heads(value, from_end(query, 3), working)),
-                             options.mask};
+                             ts_temp(&t, match_heads(key, heads, working)),
+                             ts_temp(&t, match_heads(value, heads, working)), options.mask};
     if (options.mask && options.mask->dtype != TS_BOOL)
         in[3] = ts_temp(&t, ts_cast(options.mask, working));
     return ts_temps_end(&t, ts_cast(ts_temp(&t, attend_by_kernel(in, options)), dtype));
@@ -153,7 +162,9 @@ ts_tensor *ts_attention(const ts_tensor *query, const ts_tensor *key, const ts_t
         return NULL;
     if (isnan(options.scale))
         options.scale = 1 / sqrt((double)from_end(query, 1));
-    if (ts_device_has(ts_tensor_device(query), TS_KERNEL_ATTENTION))
+    if (ts_tensor_device(query) == &ts_cpu
+            ? dtype != TS_FLOAT64 && query->size && value->size
+            : ts_device_has(ts_tensor_device(query), TS_KERNEL_ATTENTION))
         return attend_at_once(query, key, value, options, dtype);
     ts_temps t = {0};
     ts_dtype working = ts_dtype_computed(dtype);

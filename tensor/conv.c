@@ -15,6 +15,22 @@ ts_status ts_conv_init(ts_conv_parameters *p, const ts_tensor *x, const ts_tenso
     return ts_window_init(&p->window, &x->shape, &lists);
 }
 
+ts_status ts_conv_shape(const ts_tensor *x, const ts_tensor *weights, const ts_tensor *bias,
+                        ts_conv_parameters *p, ts_shape *shape) {
+    int64_t filters = weights->shape.dims[0], channels = x->shape.dims[1], groups = p->groups;
+    if (groups < 1 || channels == 0 || channels % groups || filters % groups ||
+        channels / groups != weights->shape.dims[1])
+        return ts_fail(
+            "the channels of the input %s do not fit the weights %s in %" PRId64 " group(s)",
+            ts_shape_format(&x->shape).text, ts_shape_format(&weights->shape).text, groups);
+    if (bias && !ts_shape_equal(&bias->shape, TS_SHAPE(filters)))
+        return ts_fail("the bias %s does not fit the weights %s",
+                       ts_shape_format(&bias->shape).text, ts_shape_format(&weights->shape).text);
+    TS_TRY(ts_window_resolve(&p->window, &x->shape, shape));
+    shape->dims[1] = filters;
+    return TS_OK;
+}
+
 typedef struct {
     const ts_tensor *in[3];
     ts_conv_parameters p;
@@ -29,18 +45,7 @@ static ts_status check(convolution *c) {
     if (ts_dtype_kind(c->dtype) != TS_KIND_FLOAT)
         return ts_fail("needs floats, not %s and %s", ts_tensor_describe(x).text,
                        ts_tensor_describe(weights).text);
-    int64_t filters = weights->shape.dims[0], channels = x->shape.dims[1], groups = c->p.groups;
-    if (groups < 1 || channels == 0 || channels % groups || filters % groups ||
-        channels / groups != weights->shape.dims[1])
-        return ts_fail(
-            "the channels of the input %s do not fit the weights %s in %" PRId64 " group(s)",
-            ts_shape_format(&x->shape).text, ts_shape_format(&weights->shape).text, groups);
-    if (bias && !ts_shape_equal(&bias->shape, TS_SHAPE(filters)))
-        return ts_fail("the bias %s does not fit the weights %s",
-                       ts_shape_format(&bias->shape).text, ts_shape_format(&weights->shape).text);
-    TS_TRY(ts_window_resolve(&c->p.window, &x->shape, &c->shape));
-    c->shape.dims[1] = filters;
-    return TS_OK;
+    return ts_conv_shape(x, weights, bias, &c->p, &c->shape);
 }
 
 // Takes over `out`, which is NULL after a failure.

@@ -21,6 +21,10 @@ typedef struct {
 ts_status ts_conv_init(ts_conv_parameters *p, const ts_tensor *x, const ts_tensor *weights,
                        ts_window_lists lists);
 
+// Checks the operands, works out any automatic padding, and gives the shape of the result.
+ts_status ts_conv_shape(const ts_tensor *x, const ts_tensor *weights, const ts_tensor *bias,
+                        ts_conv_parameters *p, ts_shape *shape);
+
 // `weights` is (filters, channels / groups, ...); `bias` is (filters) or NULL.
 ts_tensor *ts_conv(const ts_tensor *x, const ts_tensor *weights, const ts_tensor *bias,
                    ts_conv_parameters p);

@@ -134,6 +134,11 @@ typedef struct ts_prepared {
     void (*destroy)(struct ts_prepared *prepared);
 } ts_prepared;
 
+static inline void ts_prepared_destroy(ts_prepared *prepared) {
+    if (prepared)
+        prepared->destroy(prepared);
+}
+
 // A new reference to the tensor that is kept there, or NULL. `kept` may be NULL.
 ts_tensor *ts_prepared_tensor(ts_prepared *const *kept);
 

@@ -170,6 +170,7 @@ typedef struct {
     const void *data[TS_GPU_OPERANDS];
     int64_t rows[TS_GPU_OPERANDS], columns[TS_GPU_OPERANDS]; // the strides of the last two axes
     int64_t queries, keys, depth, width, causal;
+    int64_t blind_gives_zeros, nan_gives_zeros;
     double scale;
     ts_gpu_nest nest;
 } ts_gpu_attention;

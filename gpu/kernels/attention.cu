@@ -102,7 +102,9 @@ KERNEL(ts_gpu_attention) {
             const int64 column = first_column + c * TS_GPU_WARP + lane_index();
             if (own + q < p.queries && column < p.width)
                 ((T *)p.out)[(batch * p.queries + own + q) * p.width + column] =
-                    total == 0 ? 0 : rows[q].sums[c] / total;
+                    (total == 0 ? p.blind_gives_zeros : total != total && p.nan_gives_zeros)
+                        ? 0
+                        : rows[q].sums[c] / total;
         }
     }
 }

@@ -52,6 +52,8 @@ ts_status ts_gpu_run_attention(const ts_call *call) {
                           ts_gpu_length(key, 1),
                           ts_gpu_length(out, 1),
                           p->causal,
+                          p->blind != TS_BLIND_GIVES_NAN,
+                          p->blind == TS_ANY_NAN_GIVES_ZEROS,
                           p->scale};
     for (int i = 0; i < TS_GPU_OPERANDS && call->in[i]; i++) {
         const int64_t *last = call->in[i]->strides + out->shape.rank - 1;

@@ -5,11 +5,29 @@
 #include "graph/operator.h"
 #include "graph/ops/terms.h"
 #include "tensor/copy.h"
-#include "tensor/map.h"
+#include "tensor/deferred.h"
 #include "tensor/view.h"
 
+// A chain begins where floats are too many for the nearest cache, or are on a card.
+static bool begins_chain(const ts_invocation *c, const ts_tensor *x) {
+    enum { WORTH_A_CHAIN = 1 << 14 };
+    return c->fusion.defers && x->dtype == TS_FLOAT32 && ts_tensor_device(x) == c->device &&
+           (c->device != &ts_cpu || x->size >= WORTH_A_CHAIN);
+}
+
+static ts_tensor *apply(const ts_invocation *c, ts_op op, const ts_tensor *const *in) {
+    bool chains = false;
+    for (int i = 0; i < ts_ops[op].arity; i++) {
+        if (!in[i])
+            return NULL;
+        chains |= in[i]->deferred || begins_chain(c, in[i]);
+    }
+    ts_tensor *y = chains ? ts_map_deferred(op, in) : ts_map(op, in, NULL);
+    return y && !c->fusion.defers ? ts_tensor_checked(y, ts_deferred_run(y)) : y;
+}
+
 static ts_tensor *unary(ts_invocation *c) {
-    return ts_unary((ts_op)ts_variant(c), c->in[0]);
+    return apply(c, (ts_op)ts_variant(c), c->in);
 }
 
 // NumPy would promote, and so hide a fault in the model.
@@ -38,7 +56,9 @@ static const ts_tensor *second(ts_invocation *c) {
 }
 
 static ts_tensor *binary(ts_invocation *c) {
-    return same_dtypes(c, 0) ? ts_binary((ts_op)ts_variant(c), c->in[0], second(c)) : NULL;
+    return same_dtypes(c, 0)
+               ? apply(c, (ts_op)ts_variant(c), (const ts_tensor *[]){c->in[0], second(c)})
+               : NULL;
 }
 
 static ts_tensor *variadic(ts_invocation *c) {
@@ -69,9 +89,21 @@ static ts_tensor *modulo(ts_invocation *c) {
 
 static ts_tensor *power(ts_invocation *c) {
     const ts_tensor *base = c->in[0], *exponent = second(c);
-    if (ts_dtype_is_inexact(base->dtype))
-        exponent = ts_keep(c, ts_cast(exponent, base->dtype));
-    return ts_cast(ts_keep(c, ts_binary(TS_OP_power, base, exponent)), base->dtype);
+    if (!exponent || ts_deferred_run(exponent))
+        return NULL;
+    if (!ts_dtype_is_inexact(base->dtype))
+        return ts_deferred_run(base)
+                   ? NULL
+                   : ts_cast(ts_keep(c, ts_binary(TS_OP_power, base, exponent)), base->dtype);
+    double number = 0;
+    bool squares = exponent->size == 1 && exponent->shape.rank <= base->shape.rank &&
+                   ts_tensor_device(exponent) == &ts_cpu &&
+                   ts_dtype_kind(exponent->dtype) <= TS_KIND_FLOAT &&
+                   ts_read(exponent, TS_FLOAT64, &number) == TS_OK && number == 2;
+    return squares
+               ? apply(c, TS_OP_square, &base)
+               : apply(c, TS_OP_power,
+                       (const ts_tensor *[]){base, ts_term_as(&c->temps, exponent, base->dtype)});
 }
 
 static ts_tensor *shift(ts_invocation *c) {
@@ -83,7 +115,7 @@ static ts_tensor *shift(ts_invocation *c) {
 }
 
 static ts_tensor *where(ts_invocation *c) {
-    return same_dtypes(c, 1) ? ts_map(TS_OP_where, c->in, NULL) : NULL;
+    return same_dtypes(c, 1) ? apply(c, TS_OP_where, c->in) : NULL;
 }
 
 static ts_tensor *is_infinite(ts_invocation *c) {
@@ -110,67 +142,68 @@ static ts_tensor *clip(ts_invocation *c) {
 }
 
 #define UNARY(name, since, op) \
-    { name, since, 1, 1, unary, TS_OP_##op }
+    { name, since, 1, 1, unary, TS_OP_##op, .traits = TS_CHAINS }
 #define BINARY(name, since, op) \
-    { name, since, 2, 2, binary, TS_OP_##op }
+    { name, since, 2, 2, binary, TS_OP_##op, .traits = TS_CHAINS }
 
-const ts_operator ts_elementwise_operators[] = {UNARY("Abs", 1, abs),
-                                                UNARY("Acos", 7, arccos),
-                                                UNARY("Acosh", 9, arccosh),
-                                                UNARY("Asin", 7, arcsin),
-                                                UNARY("Asinh", 9, arcsinh),
-                                                UNARY("Atan", 7, arctan),
-                                                UNARY("Atanh", 9, arctanh),
-                                                UNARY("BitwiseNot", 18, invert),
-                                                UNARY("Ceil", 1, ceil),
-                                                UNARY("Cos", 7, cos),
-                                                UNARY("Cosh", 9, cosh),
-                                                UNARY("Erf", 9, erf),
-                                                UNARY("Exp", 1, exp),
-                                                UNARY("Expm1", 29, expm1),
-                                                UNARY("Floor", 1, floor),
-                                                UNARY("HardSwish", 14, hardswish),
-                                                UNARY("IsNaN", 9, isnan),
-                                                UNARY("Log", 1, log),
-                                                UNARY("Log1p", 29, log1p),
-                                                UNARY("Mish", 18, mish),
-                                                UNARY("Neg", 1, negative),
-                                                UNARY("Not", 1, logical_not),
-                                                UNARY("Reciprocal", 1, reciprocal),
-                                                UNARY("Relu", 1, relu),
-                                                UNARY("Round", 11, rint),
-                                                UNARY("Sigmoid", 1, sigmoid),
-                                                UNARY("Sign", 9, sign),
-                                                UNARY("Sin", 7, sin),
-                                                UNARY("Sinh", 9, sinh),
-                                                UNARY("Softplus", 1, softplus),
-                                                UNARY("Softsign", 1, softsign),
-                                                UNARY("Sqrt", 1, sqrt),
-                                                UNARY("Tan", 7, tan),
-                                                UNARY("Tanh", 1, tanh),
-                                                BINARY("Add", 1, add),
-                                                BINARY("And", 1, logical_and),
-                                                BINARY("BitwiseAnd", 18, bitwise_and),
-                                                BINARY("BitwiseOr", 18, bitwise_or),
-                                                BINARY("BitwiseXor", 18, bitwise_xor),
-                                                BINARY("Equal", 1, equal),
-                                                BINARY("Greater", 1, greater),
-                                                BINARY("GreaterOrEqual", 12, greater_equal),
-                                                BINARY("Less", 1, less),
-                                                BINARY("LessOrEqual", 12, less_equal),
-                                                BINARY("Mul", 1, multiply),
-                                                BINARY("Or", 1, logical_or),
-                                                BINARY("Sub", 1, subtract),
-                                                BINARY("Xor", 1, logical_xor),
-                                                {"BitShift", 11, 2, 2, shift},
-                                                {"Clip", 1, 1, 3, clip},
-                                                {"Div", 1, 2, 2, divide, TS_OP_divide},
-                                                {"IsInf", 10, 1, 1, is_infinite},
-                                                {"Max", 1, 1, TS_MANY, variadic, TS_OP_maximum},
-                                                {"Mean", 1, 1, TS_MANY, mean, TS_OP_add},
-                                                {"Min", 1, 1, TS_MANY, variadic, TS_OP_minimum},
-                                                {"Mod", 10, 2, 2, modulo},
-                                                {"Pow", 1, 2, 2, power},
-                                                {"Sum", 1, 1, TS_MANY, variadic, TS_OP_add},
-                                                {"Where", 9, 3, 3, where},
-                                                {0}};
+const ts_operator ts_elementwise_operators[] = {
+    UNARY("Abs", 1, abs),
+    UNARY("Acos", 7, arccos),
+    UNARY("Acosh", 9, arccosh),
+    UNARY("Asin", 7, arcsin),
+    UNARY("Asinh", 9, arcsinh),
+    UNARY("Atan", 7, arctan),
+    UNARY("Atanh", 9, arctanh),
+    UNARY("BitwiseNot", 18, invert),
+    UNARY("Ceil", 1, ceil),
+    UNARY("Cos", 7, cos),
+    UNARY("Cosh", 9, cosh),
+    UNARY("Erf", 9, erf),
+    UNARY("Exp", 1, exp),
+    UNARY("Expm1", 29, expm1),
+    UNARY("Floor", 1, floor),
+    UNARY("HardSwish", 14, hardswish),
+    UNARY("IsNaN", 9, isnan),
+    UNARY("Log", 1, log),
+    UNARY("Log1p", 29, log1p),
+    UNARY("Mish", 18, mish),
+    UNARY("Neg", 1, negative),
+    UNARY("Not", 1, logical_not),
+    UNARY("Reciprocal", 1, reciprocal),
+    UNARY("Relu", 1, relu),
+    UNARY("Round", 11, rint),
+    UNARY("Sigmoid", 1, sigmoid),
+    UNARY("Sign", 9, sign),
+    UNARY("Sin", 7, sin),
+    UNARY("Sinh", 9, sinh),
+    UNARY("Softplus", 1, softplus),
+    UNARY("Softsign", 1, softsign),
+    UNARY("Sqrt", 1, sqrt),
+    UNARY("Tan", 7, tan),
+    UNARY("Tanh", 1, tanh),
+    BINARY("Add", 1, add),
+    BINARY("And", 1, logical_and),
+    BINARY("BitwiseAnd", 18, bitwise_and),
+    BINARY("BitwiseOr", 18, bitwise_or),
+    BINARY("BitwiseXor", 18, bitwise_xor),
+    BINARY("Equal", 1, equal),
+    BINARY("Greater", 1, greater),
+    BINARY("GreaterOrEqual", 12, greater_equal),
+    BINARY("Less", 1, less),
+    BINARY("LessOrEqual", 12, less_equal),
+    BINARY("Mul", 1, multiply),
+    BINARY("Or", 1, logical_or),
+    BINARY("Sub", 1, subtract),
+    BINARY("Xor", 1, logical_xor),
+    {"BitShift", 11, 2, 2, shift},
+    {"Clip", 1, 1, 3, clip},
+    {"Div", 1, 2, 2, divide, TS_OP_divide, .traits = TS_CHAINS},
+    {"IsInf", 10, 1, 1, is_infinite},
+    {"Max", 1, 1, TS_MANY, variadic, TS_OP_maximum},
+    {"Mean", 1, 1, TS_MANY, mean, TS_OP_add},
+    {"Min", 1, 1, TS_MANY, variadic, TS_OP_minimum},
+    {"Mod", 10, 2, 2, modulo},
+    {"Pow", 1, 2, 2, power, .traits = TS_CHAINS},
+    {"Sum", 1, 1, TS_MANY, variadic, TS_OP_add},
+    {"Where", 9, 3, 3, where, .traits = TS_CHAINS},
+    {0}};

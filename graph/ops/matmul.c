@@ -8,8 +8,14 @@
 #include "tensor/map.h"
 #include "tensor/view.h"
 
+static ts_finish finish_of(const ts_invocation *c) {
+    return (ts_finish){ts_input(c, TS_LAYER_BIAS), ts_input(c, TS_LAYER_ADDEND),
+                       c->fusion.activation};
+}
+
 static ts_tensor *matmul(ts_invocation *c) {
-    return ts_matmul(c->in[0], c->in[1]);
+    return c->fusion.packed ? ts_packed_product(c->in[0], c->fusion.packed, finish_of(c))
+                            : ts_finish_apart(ts_matmul(c->in[0], c->in[1]), finish_of(c));
 }
 
 static const ts_tensor *matrix(ts_invocation *c, int index, const char *transposed) {
@@ -28,14 +34,17 @@ static const ts_tensor *scaled(ts_invocation *c, const ts_tensor *x, double fact
 static ts_tensor *gemm(ts_invocation *c) {
     const ts_tensor *a = matrix(c, 0, "transA"), *b = matrix(c, 1, "transB"),
                     *addend = ts_input(c, 2);
-    const ts_tensor *y = scaled(c, ts_keep(c, ts_matmul(a, b)), ts_attribute_float(c, "alpha", 1));
-    double beta = ts_attribute_float(c, "beta", 1);
+    double alpha = ts_attribute_float(c, "alpha", 1), beta = ts_attribute_float(c, "beta", 1);
     if (c->opset < 7)
         ts_attribute_int(c, "broadcast", 0); // it always does
+    if (c->fusion.packed)
+        return ts_packed_product(a, c->fusion.packed, finish_of(c));
+    const ts_tensor *y = scaled(c, ts_keep(c, ts_matmul(a, b)), alpha);
     if (y && addend && beta != 0)
         y = ts_keep(c, ts_binary(TS_OP_add, y,
                                  ts_keep(c, ts_broadcast_to(scaled(c, addend, beta), &y->shape))));
-    return ts_cast(y, c->in[0]->dtype);
+    return ts_finish_apart(ts_cast(y, c->in[0]->dtype),
+                           (ts_finish){NULL, ts_input(c, TS_LAYER_ADDEND), c->fusion.activation});
 }
 
 // All the rows that chose a group go through its weights together.

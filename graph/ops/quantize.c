@@ -1,6 +1,9 @@
-// Quantised operators. Products of integers are made in floats that hold them exactly.
+// Quantised operators. Products of integers are exact: in int32 with packed weights, and else in
+// float64.
 #include "graph/ops/quantize.h"
 
+#include "graph/plan.h"
+#include "tensor/deferred.h"
 #include "tensor/gather.h"
 #include "tensor/matmul.h"
 #include "tensor/narrow.h"
@@ -10,6 +13,10 @@
 
 static bool is_whole(ts_dtype dtype) {
     return ts_dtype_is_integer(dtype) || (dtype >= TS_INT4 && dtype <= TS_UINT2);
+}
+
+static bool is_byte(const ts_tensor *x) {
+    return x->dtype == TS_INT8 || x->dtype == TS_UINT8;
 }
 
 // A scale or a zero point, as it applies to `x`: one for all, for each entry of an axis, or for
@@ -31,6 +38,26 @@ static ts_tensor *spread(ts_invocation *c, const ts_tensor *parameter, const ts_
     return ts_keep(c, ts_take(parameter, blocks, axis));
 }
 
+// One step of a chain, which is run as one kernel when that is worth it.
+static ts_tensor *chained(ts_temps *t, ts_op op, const ts_tensor *a, const ts_tensor *b,
+                          const ts_tensor *c) {
+    enum { WORTH_A_CHAIN = 1 << 12 };
+    const ts_tensor *in[] = {a, b, c};
+    for (int i = 0; i < ts_ops[op].arity; i++)
+        if (!in[i])
+            return NULL;
+    return ts_temp(t, a->deferred || a->size >= WORTH_A_CHAIN ? ts_map_deferred(op, in)
+                                                              : ts_map(op, in, NULL));
+}
+
+static ts_tensor *cast_chained(ts_temps *t, const ts_tensor *x, ts_dtype dtype) {
+    return x ? ts_temp(t, ts_cast_deferred(x, dtype)) : NULL;
+}
+
+static ts_tensor *computed(const ts_tensor *x) {
+    return x && ts_deferred_run(x) == TS_OK ? ts_tensor_retain(x) : NULL;
+}
+
 ts_tensor *ts_settle(ts_temps *t, const ts_tensor *scaled, const ts_tensor *zero, ts_dtype dtype,
                      bool saturate) {
     bool is_narrow = ts_dtype_kind(dtype) == TS_KIND_NARROW,
@@ -38,13 +65,13 @@ ts_tensor *ts_settle(ts_temps *t, const ts_tensor *scaled, const ts_tensor *zero
     double most =
         is_narrow ? ts_narrow_largest(dtype) : ldexp(1, 8 * ts_dtype_size(dtype) - is_signed) - 1;
     double least = !is_whole(dtype) ? -most : is_signed ? -most - 1 : 0;
-    const ts_tensor *y = ts_term_as(t, scaled, ts_dtype_size(dtype) > 2 ? TS_FLOAT64 : TS_FLOAT32);
-    y = is_whole(dtype) ? ts_term1(t, TS_OP_rint, y) : y;
-    y = zero ? ts_term2(t, TS_OP_add, y, zero) : y;
-    return ts_cast(saturate || is_whole(dtype)
-                       ? ts_term3(t, TS_OP_clip, y, ts_term_of(t, least), ts_term_of(t, most))
-                       : y,
-                   dtype);
+    const ts_tensor *y =
+        cast_chained(t, scaled, ts_dtype_size(dtype) > 2 ? TS_FLOAT64 : TS_FLOAT32);
+    y = is_whole(dtype) ? chained(t, TS_OP_rint, y, NULL, NULL) : y;
+    y = zero ? chained(t, TS_OP_add, y, zero, NULL) : y;
+    if (saturate || is_whole(dtype))
+        y = chained(t, TS_OP_clip, y, ts_term_of(t, least), ts_term_of(t, most));
+    return computed(cast_chained(t, y, dtype));
 }
 
 static ts_tensor *quantize(ts_invocation *c) {
@@ -55,8 +82,8 @@ static ts_tensor *quantize(ts_invocation *c) {
                                                                                  : TS_FLOAT32);
     if (zero && !(zero = spread(c, zero, x, TS_FLOAT32)))
         return NULL;
-    ts_tensor *scaled = ts_term2(&c->temps, TS_OP_divide, ts_term_as(&c->temps, x, precision),
-                                 spread(c, c->in[1], x, precision));
+    ts_tensor *scaled = chained(&c->temps, TS_OP_divide, ts_term_as(&c->temps, x, precision),
+                                spread(c, c->in[1], x, precision), NULL);
     return ts_settle(&c->temps, scaled, zero, dtype, ts_attribute_int(c, "saturate", 1));
 }
 
@@ -64,11 +91,12 @@ static ts_tensor *dequantize(ts_invocation *c) {
     ts_temps *t = &c->temps;
     const ts_tensor *x = c->in[0];
     ts_dtype dtype = ts_dtype_is_inexact(c->in[1]->dtype) ? c->in[1]->dtype : TS_FLOAT32;
-    ts_tensor *steps = ts_term_as(t, x, TS_FLOAT32);
+    const ts_tensor *steps =
+        is_byte(x) ? x : ts_term_as(t, x, TS_FLOAT32); // a byte promotes to that
     if (ts_input(c, 2))
-        steps = ts_term2(t, TS_OP_subtract, steps, spread(c, c->in[2], x, TS_FLOAT32));
-    return ts_cast(ts_term2(t, TS_OP_multiply, steps, spread(c, c->in[1], x, TS_FLOAT32)),
-                   ts_attribute_dtype(c, "output_dtype", dtype));
+        steps = chained(t, TS_OP_subtract, steps, spread(c, c->in[2], x, TS_FLOAT32), NULL);
+    steps = chained(t, TS_OP_multiply, steps, spread(c, c->in[1], x, TS_FLOAT32), NULL);
+    return computed(cast_chained(t, steps, ts_attribute_dtype(c, "output_dtype", dtype)));
 }
 
 // The range always has zero in it. All zeros get a scale of 1, as in ONNX Runtime.
@@ -84,10 +112,10 @@ ts_quantized ts_quantize_by_range(ts_temps *t, const ts_tensor *x) {
     ts_tensor *point = ts_temp(
         t, ts_settle(t, ts_term2(t, TS_OP_divide, ts_term1(t, TS_OP_negative, least), scale), NULL,
                      TS_UINT8, true));
-    return (ts_quantized){
-        point ? ts_temp(t, ts_settle(t, ts_term2(t, TS_OP_divide, x, scale), point, TS_UINT8, true))
-              : NULL,
-        scale, point};
+    return (ts_quantized){point ? ts_temp(t, ts_settle(t, chained(t, TS_OP_divide, x, scale, NULL),
+                                                       point, TS_UINT8, true))
+                                : NULL,
+                          scale, point};
 }
 
 static ts_tensor *quantize_dynamically(ts_invocation *c) {
@@ -104,28 +132,73 @@ static const ts_tensor *along(ts_invocation *c, const ts_tensor *parameter, cons
                                            : ts_along_axis(parameter, x, TS_MAX(axis, 0)));
 }
 
-static ts_tensor *centred(ts_invocation *c, int index, int zero, int axis, ts_dtype dtype) {
-    ts_tensor *x = ts_term_as(&c->temps, c->in[index], dtype);
-    return ts_input(c, zero)
-               ? ts_term2(&c->temps, TS_OP_subtract, x, along(c, c->in[zero], x, axis))
-               : x;
+static ts_tensor *centred(ts_invocation *c, const ts_tensor *x, const ts_tensor *zero, int axis,
+                          ts_dtype dtype) {
+    x = zero && is_byte(x) ? x : ts_term_as(&c->temps, x, dtype);
+    return zero ? ts_term2(&c->temps, TS_OP_subtract, x,
+                           ts_term_as(&c->temps, along(c, zero, x, axis), dtype))
+                : (ts_tensor *)x;
 }
 
-// The numbers of the inputs: the two operands and their zero points.
-typedef struct {
-    int a, a_zero, b, b_zero;
-} roles;
-static const roles PLAIN = {0, 2, 1, 3}, SCALED = {0, 2, 3, 5};
+static const ts_roles PLAIN = {0, 2, 1, 3}, SCALED = {0, 2, 3, 5};
 
-static ts_tensor *multiply_whole(ts_invocation *c, roles r) {
-    return ts_keep(c, ts_matmul(centred(c, r.a, r.a_zero, c->in[r.a]->shape.rank - 2, TS_FLOAT64),
-                                centred(c, r.b, r.b_zero, c->in[r.b]->shape.rank - 1, TS_FLOAT64)));
+// Whether the weights can be packed. Their results lie along `axis`.
+static bool suit_packing(const ts_invocation *c, ts_roles r, const ts_tensor *a,
+                         const ts_tensor *a_zero, int axis) {
+    const ts_tensor *b = c->in[r.b], *zero = ts_input(c, r.b_zero);
+    uint32_t needed = 1u << r.b | (zero ? 1u << r.b_zero : 0);
+    return c->fusion.kept && (c->fusion.constants & needed) == needed && a && is_byte(a) &&
+           is_byte(b) && (!a_zero || a_zero->dtype == a->dtype) && b->shape.rank > 1 &&
+           b->size > 0 && b->size / b->shape.dims[axis] <= TS_WHOLE_DEPTH &&
+           (!zero || (zero->dtype == b->dtype && zero->shape.rank <= 1 &&
+                      (zero->size == 1 || zero->size == b->shape.dims[axis])));
 }
 
-static ts_tensor *convolve_whole(ts_invocation *c, roles r, const ts_tensor *bias) {
-    c->fusion.prepared = NULL; // the weights are made anew, from a zero point that may be fed
-    return ts_keep(c, ts_convolve(c, centred(c, r.a, r.a_zero, 1, TS_FLOAT64),
-                                  centred(c, r.b, r.b_zero, 0, TS_FLOAT64), bias, NULL));
+// With 0 groups, for a matrix.
+static ts_packed *packed_weights(ts_invocation *c, ts_roles r, int64_t groups) {
+    const ts_tensor *b = c->in[r.b], *zero = ts_input(c, r.b_zero);
+    if (!*c->fusion.kept) {
+        *c->fusion.kept = ts_packed_base(groups ? ts_pack_whole_filters(b, zero, groups)
+                                                : ts_pack_whole_matrix(b, zero));
+        ts_plan_forget(b);
+    }
+    return (ts_packed *)*c->fusion.kept;
+}
+
+ts_tensor *ts_multiply_whole(ts_invocation *c, ts_roles r, const ts_tensor *a,
+                             const ts_tensor *a_zero) {
+    const ts_tensor *b = c->in[r.b];
+    if (!a)
+        return NULL;
+    if (b->shape.rank != 2 || !suit_packing(c, r, a, a_zero, 1))
+        return ts_keep(
+            c, ts_matmul(centred(c, a, a_zero, a->shape.rank - 2, TS_FLOAT64),
+                         centred(c, b, ts_input(c, r.b_zero), b->shape.rank - 1, TS_FLOAT64)));
+    ts_packed *packed = packed_weights(c, r, 0);
+    return packed ? ts_keep(c, ts_packed_product(centred(c, a, a_zero, a->shape.rank - 2, TS_INT16),
+                                                 packed, (ts_finish){0}))
+                  : NULL;
+}
+
+static ts_tensor *multiply_whole(ts_invocation *c, ts_roles r) {
+    return ts_multiply_whole(c, r, c->in[r.a], ts_input(c, r.a_zero));
+}
+
+static ts_tensor *convolve_whole(ts_invocation *c, ts_roles r, const ts_tensor *bias) {
+    const ts_tensor *x = c->in[r.a], *x_zero = ts_input(c, r.a_zero), *weights = c->in[r.b];
+    int64_t groups = ts_attribute_int(c, "group", 1);
+    c->fusion.prepared = NULL; // unless they are packed, the weights are made anew each time
+    if (!suit_packing(c, r, x, x_zero, 0) || groups < 1 || weights->shape.dims[0] % groups)
+        return ts_keep(c, ts_convolve(c, centred(c, x, x_zero, 1, TS_FLOAT64),
+                                      centred(c, weights, ts_input(c, r.b_zero), 0, TS_FLOAT64),
+                                      bias, NULL));
+    if (!(c->fusion.packed = packed_weights(c, r, groups)))
+        return NULL;
+    ts_tensor *sums =
+        ts_keep(c, ts_convolve(c, centred(c, x, x_zero, 1, TS_INT16), weights, NULL, NULL));
+    return bias
+               ? chained(&c->temps, TS_OP_add, sums, ts_keep(c, ts_along_axis(bias, sums, 1)), NULL)
+               : sums;
 }
 
 static ts_tensor *matmul_integer(ts_invocation *c) {
@@ -144,9 +217,11 @@ static ts_tensor *requantize(ts_invocation *c, const ts_tensor *sums, int a_axis
                                  along(c, c->in[B_SCALE], sums, b_axis));
     factor = ts_term2(t, TS_OP_divide, factor, along(c, c->in[SCALE], sums, a_axis));
     const ts_tensor *zero = ts_term_as(t, along(c, c->in[ZERO], sums, a_axis), TS_FLOAT32);
-    return zero ? ts_settle(t, ts_term2(t, TS_OP_multiply, ts_term_as(t, sums, TS_FLOAT32), factor),
-                            zero, c->in[ZERO]->dtype, true)
-                : NULL;
+    return zero
+               ? ts_settle(
+                     t, chained(t, TS_OP_multiply, cast_chained(t, sums, TS_FLOAT32), factor, NULL),
+                     zero, c->in[ZERO]->dtype, true)
+               : NULL;
 }
 
 static ts_tensor *matmul_quantized(ts_invocation *c) {

@@ -1,10 +1,12 @@
 // The quantised operators of ONNX Runtime's own domain, which its quantisers write.
 #include "graph/ops/quantize.h"
+#include "graph/plan.h"
 #include "tensor/gather.h"
 #include "tensor/join.h"
 #include "tensor/matmul.h"
 #include "tensor/normalize.h"
 #include "tensor/pool.h"
+#include "tensor/threads.h"
 
 static ts_tensor *with_bias(ts_invocation *c, const ts_tensor *x, int index) {
     return ts_input(c, index) ? ts_binary(TS_OP_add, x, c->in[index]) : ts_tensor_retain(x);
@@ -25,6 +27,13 @@ typedef struct {
     int64_t k, n, bits, block;
 } packing;
 
+static ts_tensor *block_zeros(ts_invocation *c, packing p, const ts_shape *scales) {
+    const ts_tensor *zeros = c->in[3];
+    if (zeros->dtype == TS_UINT8)
+        zeros = ts_keep(c, ts_narrow(unpack(&c->temps, zeros, p.n, p.bits), 1, 0, scales->dims[1]));
+    return ts_keep(c, ts_reshape(zeros, scales));
+}
+
 // As (k, n), in the dtype of the scales.
 static ts_tensor *expand_weights(ts_invocation *c, packing p) {
     ts_temps *t = &c->temps;
@@ -32,15 +41,8 @@ static ts_tensor *expand_weights(ts_invocation *c, packing p) {
     if (!scales)
         return NULL;
     int64_t blocks = scales->shape.dims[1];
-    const ts_tensor *zeros = ts_input(c, 3);
-    if (!zeros)
-        zeros = ts_term_whole(t, 1 << (p.bits - 1));
-    else
-        zeros = ts_keep(
-            c, ts_reshape(zeros->dtype == TS_UINT8
-                              ? ts_keep(c, ts_narrow(unpack(t, zeros, p.n, p.bits), 1, 0, blocks))
-                              : zeros,
-                          &scales->shape));
+    const ts_tensor *zeros =
+        ts_input(c, 3) ? block_zeros(c, p, &scales->shape) : ts_term_whole(t, 1 << (p.bits - 1));
     ts_tensor *steps = ts_term_as(
         t, ts_keep(c, ts_reshape(unpack(t, c->in[1], p.n, p.bits), TS_SHAPE(p.n, blocks, p.block))),
         scales->dtype);
@@ -51,12 +53,40 @@ static ts_tensor *expand_weights(ts_invocation *c, packing p) {
     return ts_transpose(ts_keep(c, ts_narrow(rows, 1, 0, p.k)), NULL);
 }
 
+// Whether the codes can be multiplied as they are. Shapes that are wrong are left for the other way
+// to report.
+static bool stays_coded(const ts_invocation *c, packing p) {
+    const ts_tensor *zeros = ts_input(c, 3);
+    uint32_t needed = zeros ? 14 : 6;
+    return c->fusion.kept && (c->fusion.constants & needed) == needed && p.k > 0 && p.n > 0 &&
+           p.block > 0 && p.block % 16 == 0 && c->in[1]->dtype == TS_UINT8 &&
+           c->in[2]->size % p.n == 0 && c->in[2]->size / p.n == ts_divide_up(p.k, p.block) &&
+           (double)c->in[1]->size * 8 == (double)c->in[2]->size * (double)p.block * (double)p.bits;
+}
+
+static ts_prepared *pack_codes(ts_invocation *c, packing p) {
+    ts_coded_matrix m = {p.k, p.bits, p.block, ts_keep(c, ts_reshape(c->in[1], TS_SHAPE(p.n, -1))),
+                         ts_keep(c, ts_reshape(c->in[2], TS_SHAPE(p.n, -1)))};
+    if (!m.codes || !m.scales ||
+        (ts_input(c, 3) && !(m.zeros = block_zeros(c, p, &m.scales->shape))))
+        return NULL;
+    ts_packed *packed = ts_pack_coded_matrix(m);
+    ts_plan_forget(c->in[1]), ts_plan_forget(c->in[2]);
+    return ts_packed_base(packed);
+}
+
 static ts_tensor *packed_matmul(ts_invocation *c) {
     packing p = {ts_attribute_needed_int(c, "K"), ts_attribute_needed_int(c, "N"),
                  ts_attribute_int(c, "bits", 4), ts_attribute_needed_int(c, "block_size")};
     ts_attribute_int(c, "accuracy_level", 0); // the least that it asks for; this is the most
     if ((p.bits != 2 && p.bits != 4 && p.bits != 8) || ts_input(c, 4))
         return ts_fail_null("only weights of 2, 4 or 8 bits, in their own order, are supported");
+    if (stays_coded(c, p)) {
+        if (!*c->fusion.kept && !(*c->fusion.kept = pack_codes(c, p)))
+            return NULL;
+        return ts_packed_product(c->in[0], (ts_packed *)*c->fusion.kept,
+                                 (ts_finish){ts_input(c, 5)});
+    }
     ts_tensor *weights = ts_prepared_tensor(c->fusion.prepared);
     weights =
         ts_keep(c, weights ? weights : ts_prepared_keep(c->fusion.prepared, expand_weights(c, p)));
@@ -122,18 +152,18 @@ static ts_tensor *dynamic_matmul(ts_invocation *c) {
     ts_quantized a = ts_quantize_by_range(&own, c->in[0]);
     return ts_temps_end(
         &own, with_bias(c,
-                        scaled_by(t, whole_product(t, a.steps, a.zero, c->in[1], ts_input(c, 3)),
+                        scaled_by(t, ts_multiply_whole(c, (ts_roles){.b = 1, 3}, a.steps, a.zero),
                                   a.scale, c->in[2]),
                         4));
 }
 
 static ts_tensor *matmul_to_float(ts_invocation *c) {
     ts_temps *t = &c->temps;
-    return with_bias(c,
-                     scaled_by(t,
-                               whole_product(t, c->in[0], ts_input(c, 4), c->in[1], ts_input(c, 5)),
-                               c->in[2], c->in[3]),
-                     6);
+    return with_bias(
+        c,
+        scaled_by(t, ts_multiply_whole(c, (ts_roles){.b = 1, 5}, c->in[0], ts_input(c, 4)),
+                  c->in[2], c->in[3]),
+        6);
 }
 
 // Each of these takes an input that is followed by its scale and its zero point.

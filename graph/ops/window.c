@@ -1,7 +1,7 @@
 // Operators that slide a window: convolution and pooling.
 #include <string.h>
 
-#include "graph/plan.h"
+#include "graph/operator.h"
 #include "tensor/conv.h"
 #include "tensor/map.h"
 #include "tensor/pool.h"
@@ -24,10 +24,19 @@ ts_window_lists ts_read_window(ts_invocation *c, ts_window *window) {
     return lists;
 }
 
+static ts_tensor *convolve_by_device(ts_invocation *c, const ts_tensor *x, const ts_tensor *weights,
+                                     ts_conv_parameters p, ts_finish finish) {
+    p.relu = finish.activation.given && finish.activation.op == TS_OP_relu;
+    ts_tensor *y = finish.addend ? ts_conv_add(x, weights, finish.bias, p, finish.addend,
+                                               c->fusion.addend_expendable)
+                                 : ts_conv(x, weights, finish.bias, p);
+    return p.relu ? y : ts_finish_apart(y, (ts_finish){.activation = finish.activation});
+}
+
 ts_tensor *ts_convolve(ts_invocation *c, const ts_tensor *x, const ts_tensor *weights,
                        const ts_tensor *bias, const ts_tensor *addend) {
     ts_conv_parameters p = {.groups = ts_attribute_int(c, "group", 1),
-                            .relu = c->fusion.relu,
+
                             .prepared = c->fusion.prepared};
     ts_window_lists lists = ts_read_window(c, &p.window);
     if (!x || !weights || ts_conv_init(&p, x, weights, lists))
@@ -36,12 +45,17 @@ ts_tensor *ts_convolve(ts_invocation *c, const ts_tensor *x, const ts_tensor *we
         if (lists.size.rank != p.window.rank || lists.size.dims[i] != p.window.axes[i].size)
             return ts_fail_null("kernel_shape %s is not that of the weights",
                                 ts_shape_format(&lists.size).text);
-    return addend ? ts_conv_add(x, weights, bias, p, addend, c->fusion.addend_expendable)
-                  : ts_conv(x, weights, bias, p);
+    ts_finish finish = {bias, addend, c->fusion.activation};
+    if (!c->fusion.packed)
+        return convolve_by_device(c, x, weights, p, finish);
+    ts_shape shape;
+    return ts_conv_shape(x, weights, bias, &p, &shape)
+               ? NULL
+               : ts_packed_conv(x, c->fusion.packed, &p.window, &shape, finish);
 }
 
 static ts_tensor *convolution(ts_invocation *c) {
-    return ts_convolve(c, c->in[0], c->in[1], ts_input(c, 2), ts_input(c, TS_CONV_ADDEND));
+    return ts_convolve(c, c->in[0], c->in[1], ts_input(c, 2), ts_input(c, TS_LAYER_ADDEND));
 }
 
 static ts_tensor *pool(ts_invocation *c) {

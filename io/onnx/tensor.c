@@ -1,6 +1,7 @@
 // The elements of a TensorProto.
 #include <string.h>
 
+#include "io/file.h"
 #include "io/onnx/proto.h"
 #include "tensor/create.h"
 #include "tensor/gather.h"
@@ -80,6 +81,7 @@ static ts_tensor *unpack(ts_tensor *x, int bits) {
 }
 
 static ts_tensor *from_bytes(const ts_onnx_tensor *t, ts_storage *file, ts_wire bytes) {
+    enum { STRETCH = 4 << 20 };
     if (ts_wire_size(bytes) != stored_bytes(t))
         return fail_count(t, ts_wire_size(bytes), stored_bytes(t), "bytes");
     size_t offset = (size_t)((const char *)bytes.at - file->base);
@@ -87,8 +89,11 @@ static ts_tensor *from_bytes(const ts_onnx_tensor *t, ts_storage *file, ts_wire 
         t->dtype != TS_BOOL)
         return ts_tensor_over(file, offset, t->dtype, &t->shape);
     ts_tensor *x = ts_tensor_new(&ts_cpu, t->dtype, &t->shape);
-    if (x)
-        memcpy(x->data, bytes.at, ts_wire_size(bytes));
+    for (size_t done = 0; x && done < ts_wire_size(bytes); done += STRETCH) {
+        size_t length = TS_MIN((size_t)STRETCH, ts_wire_size(bytes) - done);
+        memcpy(x->data + done, bytes.at + done, length);
+        ts_file_forget(file, bytes.at + done, length);
+    }
     return x ? unpack(x, packed_bits(t->dtype)) : NULL;
 }
 

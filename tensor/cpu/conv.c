@@ -1,10 +1,14 @@
 // Sends float32 convolutions to oneDNN, and the rest through matrix products.
 #include "tensor/conv.h"
 
+#include <string.h>
+
 #include "tensor/copy.h"
 #include "tensor/cpu/kernels.h"
+#include "tensor/cpu/loops.h"
 #include "tensor/interrupt.h"
 #include "tensor/module.h"
+#include "tensor/packed.h"
 #include "tensor/threads.h"
 #include "tensor/view.h"
 
@@ -16,6 +20,16 @@ static const ts_library_kernel *library(void) {
     if (!kernel && !atomic_exchange(&missing, true))
         ts_notice("convolutions will be several times slower: %s", ts_error_message());
     return kernel;
+}
+
+// Our own loops are tuned for AVX2, and the library's for wider vectors and other makes too.
+bool ts_library_convolves_better(void) {
+    const ts_loops *loops = ts_cpu_loops();
+#ifdef TS_HAVE_X86_LOOPS
+    if (loops && strcmp(loops->name, "avx512") != 0)
+        return false;
+#endif
+    return !loops || ts_module_load(&module);
 }
 
 // A library call cannot be interrupted, so a large batch goes in equal parts of some 50 ms.

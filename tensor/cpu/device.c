@@ -28,7 +28,7 @@ static const ts_kernel_fn kernels[TS_KERNEL_COUNT] = {
     [TS_KERNEL_MATMUL] = ts_cpu_matmul,   [TS_KERNEL_CONV] = ts_cpu_conv,
     [TS_KERNEL_POOL] = ts_cpu_pool,       [TS_KERNEL_NORMALIZE] = ts_cpu_normalize,
     [TS_KERNEL_LINALG] = linalg,          [TS_KERNEL_FFT] = fft,
-    [TS_KERNEL_FUSED] = ts_cpu_fused,
+    [TS_KERNEL_FUSED] = ts_cpu_fused,     [TS_KERNEL_ATTENTION] = ts_cpu_attention,
 };
 
 ts_device ts_cpu = {

@@ -23,6 +23,7 @@ ts_status ts_cpu_sort(const ts_call *call);
 ts_status ts_cpu_search(const ts_call *call);
 ts_status ts_cpu_matmul(const ts_call *call);
 ts_status ts_cpu_conv(const ts_call *call);
+ts_status ts_cpu_attention(const ts_call *call);
 ts_status ts_cpu_pool(const ts_call *call);
 ts_status ts_cpu_normalize(const ts_call *call);
 

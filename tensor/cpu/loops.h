@@ -3,6 +3,7 @@
 #ifndef TS_CPU_LOOPS_H
 #define TS_CPU_LOOPS_H
 
+#include "tensor/cpu/layers.h"
 #include "tensor/map.h"
 #include "tensor/normalize.h"
 #include "tensor/random.h"
@@ -89,6 +90,7 @@ typedef struct {
     // Elements [first, first + TS_PATCH) at most, where `first` is a multiple of TS_PATCH.
     void (*random)(const ts_random_parameters *p, ts_dtype dtype, int64_t first, int64_t n,
                    void *out);
+    ts_layer_loops layers;
 } ts_loops;
 
 // TSHELL_ISA=base|avx2|avx512 caps the choice. NULL when no module can be loaded.

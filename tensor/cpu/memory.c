@@ -1,9 +1,11 @@
 // Host memory for tensors. Large blocks are mapped, and cached when freed: a page that has been
 // touched before costs nothing, and a new one costs as much as a pass of arithmetic over it.
+// Cached blocks are split and joined, so values whose lives do not overlap share their pages.
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "tensor/cpu/kernels.h"
 #include "tensor/machine.h"
@@ -23,7 +25,7 @@ enum {
 };
 
 typedef struct {
-    void *base;
+    char *base;
     size_t bytes;
 } block;
 
@@ -34,7 +36,7 @@ static int cache_count;
 // Sixteen sizes to a doubling, so that a tensor that grows slowly still finds its last block.
 static size_t size_class(size_t bytes) {
     size_t step = (size_t)1 << (59 - __builtin_clzll(bytes));
-    step = TS_MIN(step, (size_t)64 << 20);
+    step = TS_MAX(TS_MIN(step, (size_t)64 << 20), (size_t)sysconf(_SC_PAGESIZE));
     return (bytes + step - 1) / step * step;
 }
 
@@ -47,18 +49,36 @@ static void *take_out(ts_device *device, int at) {
 
 static void shrink_cache(ts_device *device, size_t bytes, int blocks) {
     while (device->cached > bytes || cache_count > blocks) {
-        size_t length = cache[0].bytes;
-        munmap(take_out(device, 0), length);
+        size_t excess =
+            (device->cached - TS_MIN(device->cached, bytes)) / HUGE_PAGE * HUGE_PAGE + HUGE_PAGE;
+        size_t length = cache_count > blocks ? cache[0].bytes : TS_MIN(cache[0].bytes, excess);
+        munmap(cache[0].base + cache[0].bytes - length, length);
+        cache[0].bytes -= length, device->cached -= length;
+        if (!cache[0].bytes)
+            take_out(device, 0);
     }
 }
 
-// The newest block of that size, which is the likeliest to be in the processor's cache.
+static void put_in(ts_device *device, block b) {
+    cache[cache_count++] = b;
+    device->cached += b.bytes;
+}
+
+// From the smallest block that is large enough; of several, the newest, which is the likeliest to
+// be in the processor's cache.
 static void *reuse(ts_device *device, size_t bytes) {
-    void *base = NULL;
+    char *base = NULL;
     pthread_mutex_lock(&lock);
-    for (int i = cache_count - 1; i >= 0 && !base; i--)
-        if (cache[i].bytes == bytes)
-            base = take_out(device, i);
+    int best = -1;
+    for (int i = 0; i < cache_count; i++)
+        if (cache[i].bytes >= bytes && (best < 0 || cache[i].bytes <= cache[best].bytes))
+            best = i;
+    if (best >= 0) {
+        size_t left = cache[best].bytes - bytes;
+        base = take_out(device, best);
+        if (left)
+            put_in(device, (block){base + bytes, left});
+    }
     size_t cached = device->cached;
     if (!base)
         shrink_cache(device, TS_MAX(cached - TS_MIN(cached, bytes), SPARE_BYTES), CACHE_BLOCKS);
@@ -97,8 +117,14 @@ void ts_cpu_release(ts_device *device, void *base, size_t bytes) {
         return;
     }
     pthread_mutex_lock(&lock);
-    cache[cache_count++] = (block){base, size_class(bytes)};
-    device->cached += size_class(bytes);
+    block freed = {base, size_class(bytes)};
+    for (int i = cache_count - 1; i >= 0; i--)
+        if (cache[i].base + cache[i].bytes == freed.base ||
+            freed.base + freed.bytes == cache[i].base) {
+            freed = (block){TS_MIN(freed.base, cache[i].base), freed.bytes + cache[i].bytes};
+            take_out(device, i);
+        }
+    put_in(device, freed);
     shrink_cache(device, CACHE_BYTES, CACHE_BLOCKS - 1);
     pthread_mutex_unlock(&lock);
 }

@@ -39,12 +39,19 @@ INLINE void NAME(multiply_fixed)(const NAME(tile) * t, int rows, int vectors) {
     }
 }
 
-// Each size of tile gets code of its own, so that its sums are registers.
+INLINE void NAME(multiply_rows)(const NAME(tile) * t, int rows, int64_t vectors) {
+    if (vectors == TILE_VECTORS)
+        NAME(multiply_fixed)(t, rows, TILE_VECTORS);
+    else if (TILE_VECTORS == 2 || vectors == 1)
+        NAME(multiply_fixed)(t, rows, 1);
+    else if (vectors == 2)
+        NAME(multiply_fixed)(t, rows, 2);
+    else
+        NAME(multiply_fixed)(t, rows, TILE_VECTORS - 1);
+}
+
 static void NAME(multiply_vectors)(const NAME(tile) * t, int64_t rows, int64_t vectors) {
-    UNROLL for (int i = 1; i <= TILE_ROWS; i++) {
-        UNROLL for (int j = 1; j <= TILE_VECTORS; j++) if (rows == i && vectors == j)
-            NAME(multiply_fixed)(t, i, j);
-    }
+    WITH_FIXED_ROWS(rows, NAME(multiply_rows)(t, FIXED_ROWS, vectors));
 }
 
 // The rows of b must be readable up to a whole vector.

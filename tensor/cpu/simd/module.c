@@ -1,6 +1,6 @@
 #include "tensor/module.h"
 
-#include "tensor/cpu/simd/simd.h"
+#include "tensor/cpu/simd/floats.h"
 
 TS_MODULE_EXPORT(ts_loops) = {
     .name = ISA_NAME,
@@ -12,4 +12,8 @@ TS_MODULE_EXPORT(ts_loops) = {
     .sort = ts_simd_sort,
     .normalize = ts_simd_normalize,
     .random = ts_simd_random,
+    .layers = {LANES, PANEL, TILE_ROWS, ts_simd_panel_product, ts_simd_whole_product,
+               ts_simd_ready_coded_row, ts_simd_coded_row, ts_simd_decode_panel, ts_simd_finish,
+               ts_simd_depthwise, ts_simd_largest, ts_simd_average, ts_simd_winograd_in,
+               ts_simd_winograd_out, ts_simd_weigh_scores, ts_simd_scale_row},
 };

@@ -1,5 +1,5 @@
 // Runs, once, each step whose inputs are all constants.
-#include "graph/plan.h"
+#include "graph/passes/passes.h"
 
 static bool gather_constants(const ts_plan *plan, const ts_step *step, const ts_tensor **in) {
     for (int i = 0; i < step->input_count; i++)
@@ -8,17 +8,13 @@ static bool gather_constants(const ts_plan *plan, const ts_step *step, const ts_
     return true;
 }
 
-static bool varies(const ts_node *node) {
-    return node->op && node->op->traits & TS_VARIES;
-}
-
 ts_status ts_fold_constants(ts_plan *plan) {
     const ts_tensor **in = ts_arena_alloc(&plan->arena, (size_t)plan->widest, sizeof(ts_tensor *));
     ts_tensor **out = ts_arena_alloc(&plan->arena, (size_t)plan->widest, sizeof(ts_tensor *));
     if (!in || !out)
         return TS_FAILED;
     for (ts_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (!step->node || !gather_constants(plan, step, in) || ts_node_any(step->node, varies))
+        if (!step->node || !gather_constants(plan, step, in) || ts_node_varies(step->node))
             continue;
         TS_TRY(ts_step_run(plan, step, in, out, false));
         for (int i = 0; i < step->node->proto->output_count; i++) {

@@ -1,0 +1,60 @@
+// Lays out the weights of the host's layers as their kernels read them, and lets go of the
+// originals. A layer keeps an outline of its weights, with their shape and no data.
+#include "graph/passes/passes.h"
+#include "tensor/machine.h"
+#include "tensor/view.h"
+
+// The number of groups, or for a matrix -1 when it is transposed and else -2. 0 for neither.
+static int64_t form_of(const ts_plan *plan, const ts_step *step) {
+    int axis = ts_layer_axis(plan, step);
+    if (axis < 0 || !ts_node_is(step->node, "Conv"))
+        return axis < 0 ? 0 : -1 - axis;
+    ts_invocation c = ts_step_attributes(step);
+    int64_t groups = ts_attribute_int(&c, "group", 1),
+            filters = ts_plan_constant(plan, step->inputs[TS_LAYER_WEIGHTS])->shape.dims[0];
+    return groups > 0 && filters % groups == 0 && !ts_library_convolves_better() ? groups : 0;
+}
+
+static ts_packed *pack(const ts_tensor *weights, int64_t form) {
+    if (form > 0)
+        return ts_pack_filters(weights, form);
+    ts_tensor *matrix = form == -1 ? ts_transpose(weights, NULL) : ts_tensor_retain(weights);
+    ts_packed *packed = ts_pack_matrix(matrix);
+    ts_tensor_release(matrix);
+    return packed;
+}
+
+// Weights that are mapped from their file can be paged out, and packed ones cannot. Those that
+// would not fit stay as they are.
+static bool has_room(const ts_tensor *weights, size_t *unchecked) {
+    enum { CHECKED_EVERY = 256 << 20 };
+    size_t bytes = (size_t)weights->size * sizeof(float);
+    if ((*unchecked += bytes) < CHECKED_EVERY)
+        return true;
+    bool fits = ts_machine_free_memory() / 4 > bytes + CHECKED_EVERY;
+    *unchecked = fits ? 0 : CHECKED_EVERY;
+    return fits;
+}
+
+static ts_status add_outline(ts_plan *plan, ts_slot *source, int64_t form) {
+    ts_slot *outline = &plan->slots[plan->slot_count];
+    source->outline = plan->slot_count++, source->form = form;
+    outline->constant = ts_tensor_new(&ts_meta, source->constant->dtype, &source->constant->shape);
+    return outline->constant && (outline->packed = pack(source->constant, form)) ? TS_OK
+                                                                                 : TS_FAILED;
+}
+
+ts_status ts_pack_weights(ts_plan *plan) {
+    size_t unchecked = 0;
+    for (ts_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        int64_t form = plan->model->device == &ts_cpu ? form_of(plan, step) : 0;
+        ts_slot *source = form ? &plan->slots[step->inputs[TS_LAYER_WEIGHTS]] : NULL;
+        if (!source || (source->form != form && !has_room(source->constant, &unchecked)))
+            continue;
+        TS_TRY(source->form == form ? TS_OK : add_outline(plan, source, form));
+        ts_plan_drop_use(plan, step->inputs[TS_LAYER_WEIGHTS]);
+        step->inputs[TS_LAYER_WEIGHTS] = source->outline;
+        plan->slots[source->outline].uses++;
+    }
+    return TS_OK;
+}

@@ -1,0 +1,58 @@
+// The optimiser. Each pass rewrites a plan in place, and leaves every value that is asked for.
+#ifndef TS_PASSES_H
+#define TS_PASSES_H
+
+#include "graph/plan.h"
+
+// Each step may gain so many slots: new weights, a new bias, and the weights packed.
+enum { TS_NEW_SLOTS_PER_STEP = 3 };
+
+// Runs all of these, in this order.
+ts_status ts_optimize(ts_plan *plan);
+ts_status ts_fold_constants(ts_plan *plan);
+ts_status ts_bypass_identities(ts_plan *plan);
+ts_status ts_find_norms(ts_plan *plan);
+ts_status ts_find_attention(ts_plan *plan);
+ts_status ts_find_activations(ts_plan *plan);
+ts_status ts_fuse_layers(ts_plan *plan);
+ts_status ts_find_channel_work(ts_plan *plan);
+ts_status ts_pack_weights(ts_plan *plan);
+ts_status ts_remember_shapes(ts_plan *plan);
+ts_status ts_chain_elementwise(ts_plan *plan);
+
+// Whether the step is one node of that operator, with nothing merged into it.
+bool ts_step_is(const ts_step *step, const char *op);
+
+// The same, with just so many inputs, one output and no attributes.
+bool ts_step_is_plain(const ts_step *step, const char *op, int inputs);
+
+// For reading a step's attributes as its operator would.
+static inline ts_invocation ts_step_attributes(const ts_step *step) {
+    return (ts_invocation){step->node, .opset = step->node->opset};
+}
+
+// The slots whose uses the step accounts for, each as often as it does.
+static inline ts_slots ts_step_reads(const ts_step *step) {
+    return step->shortcut ? step->shortcut->reads : (ts_slots){step->input_count, step->inputs};
+}
+
+// Makes `step` the producer of its outputs, and the reader of its inputs.
+void ts_plan_link(ts_plan *plan, ts_step *step);
+
+// The one step that has all the uses of the slot, or NULL.
+ts_step *ts_plan_sole_reader(const ts_plan *plan, int slot);
+
+// Gives an input a new constant, which it takes over, and leaves the old one to its other readers.
+ts_status ts_plan_set_constant(ts_plan *plan, int *input, ts_tensor *x);
+
+// Whether the slot is a constant of one element and at most one axis.
+bool ts_plan_number(const ts_plan *plan, int slot, double *number);
+
+// A Conv, MatMul or Gemm whose weights are constant floats that suit the packed kernels: which axis
+// of the weights the results lie along; else -1.
+int ts_layer_axis(const ts_plan *plan, const ts_step *step);
+
+// Whether the step does nothing but apply an activation to its first input.
+bool ts_step_activation(const ts_plan *plan, const ts_step *step, ts_activation *activation);
+
+#endif

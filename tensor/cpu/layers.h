@@ -1,0 +1,87 @@
+// The inner loops of network layers. Strides are in elements.
+#ifndef TS_CPU_LAYERS_H
+#define TS_CPU_LAYERS_H
+
+#include "tensor/cpu/sweep.h"
+#include "tensor/finish.h"
+
+// A ts_finish, from the first result that a loop writes. The addend lies as the results do.
+typedef struct {
+    const float *bias, *addend;
+    ts_activation activation;
+} ts_ending;
+
+static inline ts_ending ts_ending_at(ts_ending e, int64_t offset, int64_t column) {
+    return (ts_ending){e.bias ? e.bias + column : NULL, e.addend ? e.addend + offset : NULL,
+                       e.activation};
+}
+
+// c (m, n) = a (m, k) times weights that lie in panels: (panels, k, columns of a panel).
+typedef struct {
+    int64_t m, n, k;
+    const void *a, *panels;
+    void *c;
+    int64_t a_row, c_row;
+    ts_ending ending;
+    bool streamed; // the weights are not in the cache, however few they are
+} ts_panel_product;
+
+// Panels of words, each with the codes of several rows. Scales and zeros lie in panels too.
+typedef struct {
+    int64_t bits, block, blocks;
+    const uint32_t *words;
+    const float *scales, *zeros;
+} ts_coded_panels;
+
+// A run of windows over each channel apart. Channels are adjacent, and at least a vector of them.
+typedef struct {
+    const ts_sweep *sweep;
+    ts_run run;
+    int64_t channels;
+    const float *in;      // the whole input
+    const float *weights; // (cells, channels)
+    float *out;           // the run's first result
+    ts_ending ending;
+} ts_channel_run;
+
+// One tile of Winograd's method, which gives `side` by `side` results of a 3 by 3 window from
+// `side` + 2 cells each way. The tile's image has a row of channels, `step` apart, for each cell.
+typedef struct {
+    int side; // 2 or 4
+    int64_t channels, step;
+    float *image;
+} ts_winograd_tile;
+
+// Where polynomials are evaluated for tiles of 4, besides their negatives, 0 and infinity. These
+// lose half as much to rounding as the usual 1 and 2.
+#define TS_WINOGRAD_NEAR 0.625f
+#define TS_WINOGRAD_FAR 1.5f
+
+enum { TS_WHOLE_PANEL = 16, TS_WIDEST_PANEL = 64 };
+
+typedef struct {
+    int64_t lanes, panel, tile_rows;
+    void (*product)(const ts_panel_product *p);
+    // `a` is int16, and c int32. Panels are TS_WHOLE_PANEL wide, and hold the int8 of two rows side
+    // by side; `k` is even. `zeros`, unless NULL, are taken off the columns of the weights.
+    void (*whole_product)(const ts_panel_product *p, const int32_t *zeros);
+    // A row of `a` must first be made ready, into as many numbers as its blocks have and one more
+    // for each block.
+    void (*ready_coded_row)(const ts_coded_panels *w, const float *row, int64_t k, float *ready);
+    void (*coded_row)(const ts_coded_panels *w, const float *ready, int64_t n, float *c);
+    void (*decode_panel)(const ts_coded_panels *w, float *panel);
+    void (*finish)(float *c, int64_t c_row, int64_t rows, int64_t width, ts_ending ending);
+    void (*depthwise)(const ts_channel_run *r);
+    void (*largest)(const ts_channel_run *r);
+    void (*average)(const ts_channel_run *r, float share);
+    void (*winograd_in)(const ts_winograd_tile *tile, const float *const *cells);
+    // Writes the first `rows` and `columns` of the results. False if a sum is not finite.
+    bool (*winograd_out)(const ts_winograd_tile *tile, float *out, int64_t out_row, int64_t rows,
+                         int64_t columns, ts_ending ending);
+    // Makes a row exp(row * scale + mask - the largest of those), and gives its total. `mask` may
+    // be NULL. The row has room up to a multiple of 64.
+    float (*weigh_scores)(float *row, const float *mask, int64_t n, float scale);
+    void (*scale_row)(float *row, int64_t n, float scale);
+} ts_layer_loops;
+
+#endif

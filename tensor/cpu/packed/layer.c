@@ -1,0 +1,107 @@
+// Brings a layer's operands into the form that its loops read, and chooses the method.
+#include "tensor/copy.h"
+#include "tensor/cpu/packed/weights.h"
+#include "tensor/join.h"
+#include "tensor/layout.h"
+#include "tensor/view.h"
+
+static ts_dtype input_dtype(const ts_packed *w) {
+    return w->packing == TS_WHOLE_PANELS ? TS_INT16 : TS_FLOAT32;
+}
+
+static ts_dtype sums_dtype(const ts_packed *w) {
+    return w->packing == TS_WHOLE_PANELS ? TS_INT32 : TS_FLOAT32;
+}
+
+static ts_status require_fit(const ts_tensor *x, const ts_packed *w) {
+    return w->whole || (ts_dtype_kind(x->dtype) == TS_KIND_FLOAT && x->dtype != TS_FLOAT64)
+               ? TS_OK
+               : ts_fail("its input must have the dtype of its weights");
+}
+
+// Takes from *finish what the loops can do, and leaves the rest there.
+static ts_status take_ending(ts_temps *t, ts_layer *layer, ts_finish *finish, const int *order) {
+    const ts_tensor *bias = finish->bias, *addend = finish->addend;
+    if (bias && !(bias = ts_temp(t, ts_arrange(bias, TS_FLOAT32, NULL))))
+        return TS_FAILED;
+    if (bias && bias->size != layer->weights->groups * layer->weights->n)
+        return ts_fail("the bias %s does not fit the weights", ts_shape_format(&bias->shape).text);
+    layer->ending.bias = bias ? TS_ELEMENTS(float, bias) : NULL;
+    finish->bias = NULL;
+    if (addend &&
+        (addend->dtype != TS_FLOAT32 || !ts_shape_equal(&addend->shape, &layer->out->shape)))
+        return TS_OK;
+    if (addend && !(addend = ts_temp(t, ts_arrange(addend, TS_FLOAT32, order))))
+        return TS_FAILED;
+    layer->ending.addend = addend ? TS_ELEMENTS(float, addend) : NULL;
+    layer->ending.activation = finish->activation;
+    *finish = (ts_finish){0};
+    return TS_OK;
+}
+
+static ts_tensor *result_of(const ts_layer *layer, ts_dtype given, ts_finish left) {
+    return ts_finish_apart(ts_cast(layer->out, layer->weights->whole ? TS_INT32 : given), left);
+}
+
+static ts_tensor *rows_of(ts_temps *t, const ts_tensor *x, const ts_packed *w) {
+    ts_tensor *rows = ts_temp(
+        t, ts_reshape(ts_temp(t, ts_cast(x, input_dtype(w))), TS_SHAPE(x->size / w->k, w->k)));
+    if (rows && w->whole && w->depth > w->k)
+        rows = ts_temp(t, ts_pad(rows, (int64_t[2]){0}, (int64_t[2]){0, 1}, TS_PAD_CONSTANT, NULL));
+    return rows && rows->strides[1] != 1 ? ts_temp(t, ts_copy(rows)) : rows;
+}
+
+ts_tensor *ts_packed_product(const ts_tensor *x, const ts_packed *w, ts_finish finish) {
+    if (!x || require_fit(x, w))
+        return NULL;
+    ts_shape shape = x->shape;
+    if (shape.rank == 0 || shape.dims[shape.rank - 1] != w->k)
+        return ts_fail_null("cannot multiply shapes %s and %s: the inner lengths differ",
+                            ts_shape_format(&shape).text,
+                            ts_shape_format(TS_SHAPE(w->k, w->n)).text);
+    shape.dims[shape.rank - 1] = w->n;
+    ts_temps t = {0};
+    ts_layer layer = {w, rows_of(&t, x, w),
+                      ts_temp(&t, ts_tensor_new(&ts_cpu, sums_dtype(w), &shape))};
+    if (!layer.in || !layer.out || take_ending(&t, &layer, &finish, NULL))
+        return ts_temps_end(&t, NULL);
+    layer.in_row = layer.in->strides[0];
+    ts_status status = layer.out->size == 0            ? TS_OK
+                       : w->packing == TS_CODED_PANELS ? ts_layer_multiply_coded(&layer)
+                                                       : ts_layer_multiply(&layer);
+    return ts_temps_end(&t, status ? NULL : result_of(&layer, x->dtype, finish));
+}
+
+static bool is_pointwise(const ts_window *window) {
+    bool plain = true;
+    for (const ts_window_axis *a = window->axes; a < window->axes + window->rank; a++)
+        plain &= a->size == 1 && a->stride == 1 && !a->before && !a->after;
+    return plain;
+}
+
+static ts_status convolve(ts_layer layer, ts_packed *w, const ts_window *window) {
+    ts_sweep sweep = ts_sweep_over(layer.in, window, &layer.out->shape);
+    layer.in_row = layer.in->shape.dims[1];
+    layer.sweep =
+        is_pointwise(window) && w->depth == w->k && w->packing != TS_CHANNEL_ROWS ? NULL : &sweep;
+    if (w->packing == TS_CHANNEL_ROWS)
+        return ts_layer_depthwise(&layer);
+    bool done = false;
+    TS_TRY(layer.sweep ? ts_layer_winograd(&layer, w, &done) : TS_OK);
+    return done ? TS_OK : ts_layer_multiply(&layer);
+}
+
+ts_tensor *ts_packed_conv(const ts_tensor *x, ts_packed *w, const ts_window *window,
+                          const ts_shape *shape, ts_finish finish) {
+    if (!x || require_fit(x, w))
+        return NULL;
+    int order[TS_MAX_RANK];
+    ts_layout_channels_last(shape->rank, order);
+    ts_temps t = {0};
+    ts_layer layer = {w, ts_temp(&t, ts_arrange(x, input_dtype(w), order)),
+                      ts_temp(&t, ts_tensor_new_ordered(&ts_cpu, sums_dtype(w), shape, order))};
+    if (!layer.in || !layer.out || take_ending(&t, &layer, &finish, order) ||
+        (layer.out->size && convolve(layer, w, window)))
+        return ts_temps_end(&t, NULL);
+    return ts_temps_end(&t, result_of(&layer, x->dtype, finish));
+}

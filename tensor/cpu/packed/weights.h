@@ -1,0 +1,58 @@
+// What the layers over packed weights share.
+#ifndef TS_PACKED_WEIGHTS_H
+#define TS_PACKED_WEIGHTS_H
+
+#include "tensor/cpu/loops.h"
+#include "tensor/packed.h"
+
+typedef enum {
+    TS_FLOAT_PANELS,
+    TS_WHOLE_PANELS,
+    TS_CODED_PANELS,
+    TS_CHANNEL_ROWS, // of a depthwise convolution: float32 (cells, channels)
+} ts_packing;
+
+struct ts_packed {
+    ts_prepared base;
+    const ts_layer_loops *loops;
+    ts_packing packing;
+    bool whole;
+    int64_t groups, k, n; // each group is a matrix (k, n), whose rows go by cell and then channel
+    int64_t depth;        // k, and any padding that a row of the input needs
+    int64_t bits, block;  // of codes
+    ts_tensor *panels, *zeros, *scales;
+    ts_tensor *winograd[2]; // for tiles of 2 and of 4, from their first use
+};
+
+// (groups, k..., n) as (groups, panels, k..., width), padded with zeros.
+ts_tensor *ts_panels_of(const ts_tensor *matrices, ts_dtype dtype, int64_t width);
+
+// Memory for one piece of work, on any thread.
+typedef struct {
+    void *base;
+    size_t bytes;
+} ts_scratch;
+ts_scratch ts_scratch_new(int64_t bytes);
+void ts_scratch_free(ts_scratch scratch);
+
+// A layer's operands. `in` is int16 for whole panels, and else float32.
+typedef struct {
+    const ts_packed *weights;
+    const ts_tensor *in, *out;
+    ts_ending ending;
+    const ts_sweep *sweep; // NULL when the rows of `in` are the rows to multiply
+    int64_t in_row;        // and then their stride
+} ts_layer;
+
+ts_status ts_layer_multiply(const ts_layer *layer);
+ts_status ts_layer_multiply_coded(const ts_layer *layer);
+ts_status ts_layer_depthwise(const ts_layer *layer);
+
+// Sets *done unless the layer does not suit the method, or a sum was not finite.
+ts_status ts_layer_winograd(const ts_layer *layer, ts_packed *weights, bool *done);
+
+// Copies the windows of some pixels into rows, `weights->depth` long, of one group's channels.
+void ts_layer_gather(const ts_layer *layer, int64_t group, int64_t pixel, int64_t count,
+                     char *rows);
+
+#endif

@@ -1,0 +1,104 @@
+// Vectors of float32, for the loops of network layers.
+#ifndef TS_SIMD_FLOATS_H
+#define TS_SIMD_FLOATS_H
+
+#include <math.h>
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#include "tensor/cpu/simd/simd.h"
+
+typedef float floats __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
+typedef int32_t wholes __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
+
+enum {
+    LANES = VECTOR_BYTES / 4,
+    TILE_ROWS = 6,
+    TILE_VECTORS = VECTOR_BYTES == 64 ? 4 : 2, // 24 of 32 registers, or 12 of 16
+    PANEL = TILE_VECTORS * LANES,
+    CACHE_LINE = 64,
+};
+
+#define AT(address) (*(floats *)(address))
+
+INLINE floats splat(float x) {
+    return x - (floats){0};
+}
+
+INLINE floats pick(wholes mask, floats yes, floats no) {
+    return (floats)((mask & (wholes)yes) | (~mask & (wholes)no));
+}
+
+// A NaN stays.
+INLINE floats clamp(floats x, floats least, floats most) {
+#if VECTOR_BYTES == 32
+    return _mm256_min_ps(most, _mm256_max_ps(least, x));
+#else
+    x = pick(x < least, least, x);
+    return pick(x > most, most, x);
+#endif
+}
+
+#if VECTOR_BYTES == 32
+INLINE __m256i first_lanes(int64_t count) {
+    return (__m256i)((wholes){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count);
+}
+#endif
+
+// The first `count` lanes, and no memory after them.
+INLINE floats load_first(const float *from, int64_t count) {
+#if VECTOR_BYTES == 32
+    return _mm256_maskload_ps(from, first_lanes(count));
+#else
+    floats x = {0};
+    memcpy(&x, from, (size_t)count * sizeof(float));
+    return x;
+#endif
+}
+
+INLINE void store_first(float *to, floats x, int64_t count) {
+#if VECTOR_BYTES == 32
+    _mm256_maskstore_ps(to, first_lanes(count), x);
+#else
+    memcpy(to, &x, (size_t)count * sizeof(float));
+#endif
+}
+
+// Relu and clip are done in registers, and any other activation by activate() afterwards.
+typedef struct {
+    float least, most;
+} bounds;
+
+INLINE bounds bounds_of(ts_activation a) {
+    return a.given && a.op == TS_OP_relu   ? (bounds){0, INFINITY}
+           : a.given && a.op == TS_OP_clip ? (bounds){a.operands[0], a.operands[1]}
+                                           : (bounds){-INFINITY, INFINITY};
+}
+
+INLINE floats ended(floats sums, const ts_ending *e, bounds b, int64_t offset, int64_t column) {
+    if (e->bias)
+        sums += AT(e->bias + column);
+    if (e->addend)
+        sums += AT(e->addend + offset);
+    return clamp(sums, splat(b.least), splat(b.most));
+}
+
+void ts_simd_activate(float *c, int64_t c_row, int64_t rows, int64_t width, ts_activation a);
+
+void ts_simd_panel_product(const ts_panel_product *p);
+void ts_simd_whole_product(const ts_panel_product *p, const int32_t *zeros);
+void ts_simd_ready_coded_row(const ts_coded_panels *w, const float *row, int64_t k, float *ready);
+void ts_simd_coded_row(const ts_coded_panels *w, const float *ready, int64_t n, float *c);
+void ts_simd_decode_panel(const ts_coded_panels *w, float *panel);
+void ts_simd_finish(float *c, int64_t c_row, int64_t rows, int64_t width, ts_ending ending);
+float ts_simd_weigh_scores(float *row, const float *mask, int64_t n, float scale);
+void ts_simd_scale_row(float *row, int64_t n, float scale);
+void ts_simd_depthwise(const ts_channel_run *r);
+void ts_simd_largest(const ts_channel_run *r);
+void ts_simd_average(const ts_channel_run *r, float share);
+void ts_simd_winograd_in(const ts_winograd_tile *tile, const float *const *cells);
+bool ts_simd_winograd_out(const ts_winograd_tile *tile, float *out, int64_t out_row, int64_t rows,
+                          int64_t columns, ts_ending ending);
+
+#endif

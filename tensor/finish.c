@@ -1,0 +1,20 @@
+#include "tensor/finish.h"
+
+ts_tensor *ts_activate(const ts_tensor *x, ts_activation activation) {
+    if (!activation.given)
+        return ts_tensor_retain(x);
+    ts_temps t = {0};
+    const ts_tensor *in[3] = {x};
+    for (int i = 1; i < ts_ops[activation.op].arity; i++)
+        in[i] = ts_temp(&t, ts_weak_float(activation.operands[i - 1]));
+    return ts_temps_end(&t, ts_map(activation.op, in, NULL));
+}
+
+ts_tensor *ts_finish_apart(ts_tensor *sums, ts_finish finish) {
+    if (finish.bias)
+        ts_tensor_replace(&sums, ts_binary(TS_OP_add, sums, finish.bias));
+    if (finish.addend)
+        ts_tensor_replace(&sums, ts_binary(TS_OP_add, sums, finish.addend));
+    ts_tensor_replace(&sums, ts_activate(sums, finish.activation));
+    return sums;
+}
