@@ -23,8 +23,8 @@ modules_cuda_la_SOURCES = \
 	gpu/blas.c gpu/blas.h gpu/cache.c gpu/card.c gpu/card.h gpu/compile.c gpu/compile.h \
 	gpu/launch.c gpu/launch.h gpu/libraries.c gpu/libraries.h gpu/memory.c gpu/ops/chain.c \
 	gpu/ops/fill.c gpu/ops/gather.c gpu/ops/layers.c gpu/ops/map.c gpu/ops/matmul.c \
-	gpu/ops/nest.c gpu/ops/ops.h gpu/ops/reduce.c gpu/ops/sort.c gpu/ops/window.c \
-	gpu/transfer.c
+	gpu/ops/nest.c gpu/ops/ops.h gpu/ops/reduce.c gpu/ops/sort.c gpu/ops/window.c gpu/tape.c \
+	gpu/tape.h gpu/transfer.c
 nodist_modules_cuda_la_SOURCES = generated/kernel_sources.c
 modules_cuda_la_CFLAGS = $(AM_CFLAGS) $(CUDA_MODULE_CFLAGS) -fvisibility=hidden
 modules_cuda_la_LDFLAGS = $(MODULE_LDFLAGS)

@@ -2,6 +2,8 @@
 
 #include <cublas_v2.h>
 
+#include "gpu/tape.h"
+
 #define BLAS_FUNCTIONS(X) \
     X(cublasCreate)       \
     X(cublasDestroy)      \
@@ -13,6 +15,10 @@ static bool tf32_allowed;
 
 void ts_blas_allow_tf32(bool allowed) {
     tf32_allowed = allowed;
+}
+
+bool ts_blas_allows_tf32(void) {
+    return tf32_allowed;
 }
 
 static ts_status check(cublasStatus_t status) {
@@ -48,15 +54,14 @@ static cublasOperation_t operation(ts_matrices x) {
 }
 
 // cuBLAS counts by columns, so it is asked for the transpose of c: that of b times that of a.
-ts_status ts_blas_multiply(ts_card *card, const ts_blas_product *p) {
+static ts_status multiply(ts_card *card, const void *data) {
+    const ts_blas_product *p = data;
     static const cudaDataType types[TS_DTYPE_COUNT] = {[TS_FLOAT16] = CUDA_R_16F,
                                                        [TS_BFLOAT16] = CUDA_R_16BF,
                                                        [TS_FLOAT32] = CUDA_R_32F,
                                                        [TS_FLOAT64] = CUDA_R_64F};
     static const float singles[] = {0, 1};
     static const double doubles[] = {0, 1};
-    TS_TRY(ts_card_enter(card));
-    TS_TRY(card->blas ? TS_OK : start(card));
     bool wide = p->dtype == TS_FLOAT64;
     const void *alpha = wide ? (const void *)&doubles[1] : &singles[1],
                *beta = wide ? (const void *)&doubles[p->accumulate] : &singles[p->accumulate];
@@ -70,4 +75,10 @@ ts_status ts_blas_multiply(ts_card *card, const ts_blas_product *p) {
         p->b.data, type, (int)p->b.leading, p->b.batch_stride, p->a.data, type, (int)p->a.leading,
         p->a.batch_stride, beta, p->c.data, type, (int)p->c.leading, p->c.batch_stride,
         (int)p->batch, compute, CUBLAS_GEMM_DEFAULT));
+}
+
+ts_status ts_blas_multiply(ts_card *card, const ts_blas_product *p) {
+    if (!card->blas && (ts_card_enter(card) || start(card)))
+        return TS_FAILED;
+    return ts_card_do(card, multiply, p, sizeof *p);
 }

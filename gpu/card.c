@@ -7,6 +7,7 @@
 #include "gpu/blas.h"
 #include "gpu/compile.h"
 #include "gpu/ops/ops.h"
+#include "gpu/tape.h"
 #include "tensor/heap.h"
 #include "tensor/module.h"
 #include "tensor/transfer.h"
@@ -138,6 +139,7 @@ static ts_device *open_card(int index) {
                                .download = ts_card_download,
                                .clear = ts_card_clear,
                                .synchronize = ts_card_synchronize,
+                               .recorder = &ts_card_recorder,
                                .multiplies_halves = true,
                                .total = card->facts.total_bytes};
     return &card->device;

@@ -62,9 +62,14 @@ void *ts_card_allocate(ts_device *device, size_t bytes);
 void ts_card_release(ts_device *device, void *block, size_t bytes);
 void ts_card_empty_cache(ts_device *device);
 
+// For other lists like the card's `free_blocks`. The second moves their blocks into those.
+size_t ts_free_bytes(struct ts_free_block *const *lists);
+void ts_card_take_back(ts_card *card, struct ts_free_block **lists);
+
 ts_status ts_card_upload(ts_device *device, void *to, const void *from, size_t bytes);
 ts_status ts_card_download(ts_device *device, void *to, const void *from, size_t bytes);
 ts_status ts_card_clear(ts_device *device, void *block, size_t bytes);
+ts_status ts_card_copy(ts_card *card, void *to, const void *from, size_t bytes);
 ts_status ts_card_synchronize(ts_device *device);
 
 #endif

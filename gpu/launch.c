@@ -4,10 +4,11 @@
 #include <string.h>
 
 #include "gpu/compile.h"
+#include "gpu/tape.h"
 #include "tensor/hash.h"
 #include "tensor/heap.h"
 
-enum { BUCKETS = 1024, MOST_BLOCKS_Y = 65535 };
+enum { BUCKETS = 1024, MOST_BLOCKS_Y = 65535, MOST_ARGUMENT_BYTES = 4096 };
 
 typedef struct ts_loaded_kernel {
     struct ts_loaded_kernel *next;
@@ -130,20 +131,38 @@ void ts_card_drop_kernels(ts_card *card) {
         }
 }
 
+typedef struct {
+    CUfunction function;
+    unsigned grid[3], block[3], shared_bytes;
+    size_t size;
+    _Alignas(16) char arguments[MOST_ARGUMENT_BYTES];
+} ready_launch;
+
 // One packed buffer, whose size the driver checks against the kernel's.
+static ts_status enqueue(ts_card *card, const void *data) {
+    const ready_launch *l = data;
+    void *packed[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)l->arguments,
+                      CU_LAUNCH_PARAM_BUFFER_SIZE, (void *)&l->size, CU_LAUNCH_PARAM_END};
+    return CU(cuLaunchKernel(l->function, l->grid[0], l->grid[1], l->grid[2], l->block[0],
+                             l->block[1], l->block[2], l->shared_bytes, card->stream, NULL,
+                             packed));
+}
+
 static ts_status start(ts_card *card, const ts_gpu_kernel *kernel, const ts_user_launch *l) {
     const loaded_kernel *loaded = ts_card_enter(card) ? NULL : find(card, kernel);
-    const int64_t *grid = l->grid.dims, *block = l->block.dims;
-    if (!loaded || grid[0] == 0)
+    if (!loaded || l->grid.dims[0] == 0)
         return loaded ? TS_OK : TS_FAILED;
-    size_t size = l->size;
-    void *packed[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)l->arguments,
-                      CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+    if (l->size > MOST_ARGUMENT_BYTES)
+        return ts_fail("a kernel takes at most %d bytes of arguments", MOST_ARGUMENT_BYTES);
+    ready_launch ready;
+    ready.function = loaded->function, ready.shared_bytes = (unsigned)l->shared_bytes,
+    ready.size = l->size;
+    for (int i = 0; i < 3; i++)
+        ready.grid[i] = (unsigned)l->grid.dims[i], ready.block[i] = (unsigned)l->block.dims[i];
+    if (l->size)
+        memcpy(ready.arguments, l->arguments, l->size);
     card->device.launches++;
-    return CU(cuLaunchKernel(loaded->function, (unsigned)grid[0], (unsigned)grid[1],
-                             (unsigned)grid[2], (unsigned)block[0], (unsigned)block[1],
-                             (unsigned)block[2], (unsigned)l->shared_bytes, card->stream, NULL,
-                             packed));
+    return ts_card_do(card, enqueue, &ready, offsetof(ready_launch, arguments) + l->size);
 }
 
 ts_status ts_gpu_launch(ts_card *card, const ts_gpu_kernel *kernel, ts_gpu_grid grid,

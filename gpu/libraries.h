@@ -17,7 +17,8 @@
     X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuMemsetD8Async)              \
     X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuDeviceGetUuid_v2)             \
     X(cuDevicePrimaryCtxRelease) X(cuStreamDestroy) X(cuEventDestroy) X(cuMemFreeHost)             \
-    X(cuModuleUnload)
+    X(cuModuleUnload) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphDestroy)              \
+    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecDestroy)
 
 #define TS_NVRTC_FUNCTIONS(X)                                                                      \
     X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs)                            \

@@ -2,7 +2,7 @@
 // are kept until an allocation fails.
 #include <stdlib.h>
 
-#include "gpu/card.h"
+#include "gpu/tape.h"
 
 enum { SMALLEST_BYTES = 512 };
 
@@ -31,7 +31,9 @@ static void *take_first(ts_device *device, struct ts_free_block **list) {
 // The limit counts cached blocks too. The caller empties the cache, and tries again.
 static void *allocate(ts_card *card, size_t bytes) {
     ts_device *device = &card->device;
-    struct ts_free_block **list = &card->free_blocks[size_class(&bytes)];
+    int class = size_class(&bytes);
+    struct ts_free_block **taped = ts_tape_free_blocks(card),
+                         **list = taped && taped[class] ? &taped[class] : &card->free_blocks[class];
     size_t needed = card->held_bytes + (*list ? 0 : bytes);
     if (device->limit && needed > device->limit)
         return NULL;
@@ -60,7 +62,8 @@ static void give_back(ts_card *card, void *base, size_t bytes) {
 
 void ts_card_release(ts_device *device, void *block, size_t bytes) {
     ts_card *card = (ts_card *)device;
-    struct ts_free_block **list = &card->free_blocks[size_class(&bytes)],
+    struct ts_free_block **taped = ts_tape_free_blocks(card),
+                         **list = &(taped ? taped : card->free_blocks)[size_class(&bytes)],
                          *kept = malloc(sizeof *kept);
     pthread_mutex_lock(&card->turn);
     if (kept) {
@@ -68,14 +71,35 @@ void ts_card_release(ts_device *device, void *block, size_t bytes) {
         *list = kept;
         device->cached += bytes;
     } else {
+        ts_tape_spoil(card);
         give_back(card, block, bytes);
     }
+    ts_card_end_turn(card, TS_OK);
+}
+
+size_t ts_free_bytes(struct ts_free_block *const *lists) {
+    size_t bytes = 0;
+    for (int i = 0; i < TS_SIZE_CLASSES; i++)
+        for (const struct ts_free_block *block = lists[i]; block; block = block->next)
+            bytes += block->bytes;
+    return bytes;
+}
+
+void ts_card_take_back(ts_card *card, struct ts_free_block **lists) {
+    pthread_mutex_lock(&card->turn);
+    for (int i = 0; i < TS_SIZE_CLASSES; i++)
+        while (lists[i]) {
+            struct ts_free_block *block = lists[i];
+            lists[i] = block->next;
+            block->next = card->free_blocks[i], card->free_blocks[i] = block;
+        }
     ts_card_end_turn(card, TS_OK);
 }
 
 void ts_card_empty_cache(ts_device *device) {
     ts_card *card = (ts_card *)device;
     pthread_mutex_lock(&card->turn);
+    ts_tape_spoil(card);
     for (int i = 0; i < TS_SIZE_CLASSES; i++)
         while (card->free_blocks[i]) {
             size_t bytes = card->free_blocks[i]->bytes;

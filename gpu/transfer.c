@@ -2,7 +2,7 @@
 // fills or empties one while the card works on the other.
 #include <string.h>
 
-#include "gpu/card.h"
+#include "gpu/tape.h"
 #include "tensor/interrupt.h"
 
 enum {
@@ -71,20 +71,39 @@ static ts_status download(ts_card *card, void *to, const void *from, size_t byte
 
 ts_status ts_card_upload(ts_device *device, void *to, const void *from, size_t bytes) {
     ts_card *card = (ts_card *)device;
-    return ts_card_end_turn(card, ts_card_take_turn(card, true) ? TS_FAILED
-                                                                : upload(card, to, from, bytes));
+    TS_TRY(ts_card_end_turn(card, ts_card_take_turn(card, true) ? TS_FAILED
+                                                                : upload(card, to, from, bytes)));
+    ts_tape_note_upload(card, to, bytes);
+    return TS_OK;
 }
 
 ts_status ts_card_download(ts_device *device, void *to, const void *from, size_t bytes) {
     ts_card *card = (ts_card *)device;
-    return ts_card_end_turn(card, ts_card_take_turn(card, true) ? TS_FAILED
-                                                                : download(card, to, from, bytes));
+    TS_TRY(ts_card_end_turn(card, ts_card_take_turn(card, true) ? TS_FAILED
+                                                                : download(card, to, from, bytes)));
+    ts_tape_note_download(card, to, from, bytes);
+    return TS_OK;
+}
+
+// With no source, it clears.
+typedef struct {
+    CUdeviceptr to, from;
+    size_t bytes;
+} filling;
+
+static ts_status fill(ts_card *card, const void *data) {
+    const filling *f = data;
+    return f->from ? CU(cuMemcpyDtoDAsync(f->to, f->from, f->bytes, card->stream))
+                   : CU(cuMemsetD8Async(f->to, 0, f->bytes, card->stream));
+}
+
+ts_status ts_card_copy(ts_card *card, void *to, const void *from, size_t bytes) {
+    return ts_card_do(card, fill, &(filling){ts_address(to), ts_address(from), bytes},
+                      sizeof(filling));
 }
 
 ts_status ts_card_clear(ts_device *device, void *block, size_t bytes) {
-    const ts_card *card = (ts_card *)device;
-    return ts_card_enter(card) ? TS_FAILED
-                               : CU(cuMemsetD8Async(ts_address(block), 0, bytes, card->stream));
+    return ts_card_copy((ts_card *)device, block, NULL, bytes);
 }
 
 ts_status ts_card_synchronize(ts_device *device) {

@@ -17,4 +17,4 @@ libengine_la_SOURCES += \
 	graph/passes/chains.c graph/passes/channels.c graph/passes/fold.c graph/passes/layers.c \
 	graph/passes/norms.c graph/passes/pack.c graph/passes/passes.c graph/passes/passes.h \
 	graph/passes/pattern.c graph/passes/pattern.h graph/passes/shapes.c graph/plan.c \
-	graph/plan.h graph/port.c graph/run.c graph/step.c
+	graph/plan.h graph/port.c graph/replay.c graph/replay.h graph/run.c graph/step.c

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "graph/passes/passes.h"
+#include "graph/replay.h"
 #include "io/file.h"
 #include "tensor/heap.h"
 #include "tensor/layout.h"
@@ -200,6 +201,7 @@ static void clear_steps(const ts_step *steps, int count) {
 void ts_plan_free(ts_plan *plan) {
     if (!plan)
         return;
+    ts_replay_free(plan);
     clear_steps(plan->steps, plan->step_count);
     for (int i = 0; i < plan->slot_count; i++) {
         ts_prepared_destroy(ts_packed_base(plan->slots[i].packed));

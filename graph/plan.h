@@ -38,6 +38,11 @@ typedef struct {
     ts_shape shape;
 } ts_memo;
 
+typedef struct ts_merged {
+    const ts_node *node;
+    const struct ts_merged *before;
+} ts_merged;
+
 // A node; or a layer with the nodes after it merged in; or a shortcut, with the node of its last
 // part.
 struct ts_step {
@@ -46,6 +51,7 @@ struct ts_step {
     int *inputs, *outputs; // slots
     bool fused, defers;
     ts_activation activation;
+    const ts_merged *merged; // the last node that a layer has taken in
     ts_prepared *prepared;
     ts_shortcut *shortcut;
     ts_memo *memo;
@@ -66,6 +72,8 @@ typedef struct {
     int outline;                // into this slot
 } ts_slot;
 
+typedef struct ts_replay ts_replay;
+
 typedef struct ts_plan {
     ts_model *model;
     int feed_count, result_count, step_count, slot_count, widest;
@@ -73,6 +81,7 @@ typedef struct ts_plan {
     ts_step *steps;
     ts_slot *slots;
     ts_arena arena;
+    ts_replay *replay;
     int64_t clock;
     int runs;      // under way: a node that Lua supplies may run the model again
     bool observed; // every node that can run is a step, as the file has it

@@ -1,5 +1,5 @@
 // The executor: a loop over a plan's steps, which frees each value at its last use.
-#include "graph/plan.h"
+#include "graph/replay.h"
 #include "tensor/copy.h"
 #include "tensor/heap.h"
 #include "tensor/interrupt.h"
@@ -148,17 +148,17 @@ static ts_status run_steps(const execution *e, ts_step *steps, int count) {
     return TS_OK;
 }
 
-static ts_status feed(const execution *e, int slot, const ts_tensor *x) {
+static ts_status admit(const ts_model *model, int slot, const ts_tensor *x, ts_tensor **fed) {
     // What a subgraph declares need not hold from one round of a loop to the next.
-    const ts_onnx_port *port = e->plan->model->depth ? NULL : e->plan->model->values[slot].input;
+    const ts_onnx_port *port = model->depth ? NULL : model->values[slot].input;
     // A Lua number is weak, and nothing in a graph may be.
-    ts_tensor **fed = &e->values[slot].tensor;
+
     TS_TRY(ts_tensor_replace(fed, x->weak ? ts_copy(x) : ts_tensor_retain(x)));
     (*fed)->weak = false;
-    ts_device *own = ts_tensor_device(x), *device = e->plan->model->device;
+    ts_device *own = ts_tensor_device(x), *device = model->device;
     if (own != &ts_cpu && own != device)
         return ts_fail("'%s' is on %s, and the model on %s: move one with :to",
-                       e->plan->model->values[slot].name, own->name, device->name);
+                       model->values[slot].name, own->name, device->name);
     TS_TRY(port ? ts_tensor_replace(fed, ts_port_admit(port, *fed)) : TS_OK);
     // Small integers may be lengths or axes, and are moved if an operator needs them on the card.
     bool stays = x->dtype == TS_STRING || ts_collection_in(*fed) ||
@@ -180,7 +180,7 @@ static ts_tensor *take_result(const execution *e, int slot) {
 
 static ts_status execute(const execution *e, ts_bindings feeds, ts_bindings results) {
     for (int i = 0; i < feeds.count; i++)
-        TS_TRY(feed(e, feeds.values[i], feeds.tensors[i]));
+        e->values[feeds.values[i]].tensor = ts_tensor_retain(feeds.tensors[i]);
     TS_TRY(run_steps(e, e->plan->steps, e->plan->step_count));
     for (int i = 0; i < results.count; i++)
         TS_TRY(ts_tensor_replace(&results.tensors[i], take_result(e, results.values[i])));
@@ -198,16 +198,33 @@ static ts_status run_plan(ts_plan *plan, ts_bindings feeds, ts_bindings results)
         ts_tensor_release(e.values[i].tensor);
         ts_tensor_release(e.values[i].placed);
     }
-    for (int i = 0; status && i < results.count; i++)
-        ts_tensor_replace(&results.tensors[i], NULL);
+
     free(e.values);
     free(e.in);
     free(e.out);
     return status;
 }
 
+static ts_status admit_and_run(ts_plan *plan, ts_bindings feeds, ts_bindings results,
+                               ts_tensor **admitted) {
+    const ts_model *model = plan->model;
+    for (int i = 0; i < feeds.count; i++)
+        TS_TRY(admit(model, feeds.values[i], feeds.tensors[i], &admitted[i]));
+    feeds.tensors = admitted;
+    return model->device->recorder && model->optimize && !model->depth && !plan->observed
+               ? ts_replay_run(plan, feeds, results, run_plan)
+               : run_plan(plan, feeds, results);
+}
+
 ts_status ts_model_run(ts_model *model, ts_bindings feeds, ts_bindings results) {
     ts_plan *plan = ts_plan_for(model, feeds, results);
-    return plan && run_plan(plan, feeds, results) == TS_OK ? TS_OK
-                                                           : ts_fail_within("%s", model->path);
+    ts_tensor **admitted =
+        plan ? ts_heap_zeros((size_t)feeds.count + 1, sizeof(ts_tensor *)) : NULL;
+    ts_status status = admitted ? admit_and_run(plan, feeds, results, admitted) : TS_FAILED;
+    for (int i = 0; admitted && i < feeds.count; i++)
+        ts_tensor_release(admitted[i]);
+    free(admitted);
+    for (int i = 0; status && i < results.count; i++)
+        ts_tensor_replace(&results.tensors[i], NULL);
+    return status ? ts_fail_within("%s", model->path) : TS_OK;
 }

@@ -43,6 +43,17 @@ typedef struct {
 
 typedef ts_status (*ts_kernel_fn)(const ts_call *call);
 
+// Notes the work that this thread gives a device, which can then do it again at less cost. A tape
+// holds the memory that was freed while it was made; its user must hold the rest.
+typedef struct ts_tape ts_tape;
+typedef struct {
+    ts_tape *(*start)(ts_device *device);
+    bool (*stop)(ts_tape *tape); // whether it can be played
+    // Not `held`, and stopped short, if the host would now have done something else.
+    ts_status (*play)(ts_tape *tape, bool *held);
+    void (*destroy)(ts_tape *tape);
+} ts_recorder;
+
 struct ts_device {
     const char *name;
     void *(*allocate)(ts_device *device, size_t bytes); // NULL when full; sets no error
@@ -58,9 +69,10 @@ struct ts_device {
     ts_status (*download)(ts_device *device, void *to, const void *from, size_t bytes);
     ts_status (*clear)(ts_device *device, void *block, size_t bytes);
     ts_status (*synchronize)(ts_device *device);
+    const ts_recorder *recorder;
     bool multiplies_halves; // TS_KERNEL_MATMUL takes float16 and bfloat16
     size_t total, limit;    // bytes; a limit that is not 0 binds `allocate`
-    atomic_size_t host_visits, launches;
+    atomic_size_t host_visits, launches, replays;
 };
 
 extern ts_device ts_cpu;

@@ -5,12 +5,29 @@
 #include "tensor/reduce.h"
 #include "tensor/view.h"
 
+// One wait for the card, with the same answer for all good indices, so that a run can be replayed.
+static bool is_inside_on_card(const ts_tensor *indices, int64_t length) {
+    if (!ts_tensor_device(indices)->download || !indices->size || indices->dtype == TS_UINT64)
+        return false;
+    ts_temps t = {0};
+    const ts_tensor *wide = ts_temp(&t, ts_cast(indices, TS_INT64));
+    const ts_tensor *outside = ts_temp(
+        &t, ts_binary(TS_OP_logical_or, ts_temp(&t, ts_with_integer(TS_OP_less, wide, -length)),
+                      ts_temp(&t, ts_with_integer(TS_OP_greater_equal, wide, length))));
+    bool any = true;
+    ts_status status = ts_read(
+        ts_temp(&t, ts_reduce(TS_REDUCE_any, outside, (ts_over){0}, TS_NO_DTYPE)), TS_BOOL, &any);
+    return ts_temps_end_status(&t, status) == TS_OK && !any;
+}
+
 ts_tensor *ts_checked_positions(const ts_tensor *indices, const ts_shape *shape, int axis) {
     int64_t least, most, length = shape->dims[axis];
     if (!indices)
         return NULL;
     if (!ts_dtype_is_integer(indices->dtype) && indices->size)
         return ts_fail_null("indices must be integers, not %s", ts_tensor_describe(indices).text);
+    if (is_inside_on_card(indices, length))
+        return ts_cast(indices, TS_INT64);
     if (ts_integer_range(indices, &least, &most))
         return NULL;
     if (least < -length || most >= length)

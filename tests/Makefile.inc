@@ -47,8 +47,9 @@ EXTRA_DIST += \
 	tests/peer/test_gpu_functions.py tests/peer/test_graphs.py tests/peer/test_harness.py \
 	tests/peer/test_joining.py tests/peer/test_layers.py tests/peer/test_leases.py \
 	tests/peer/test_linalg.py tests/peer/test_looking.py tests/peer/test_models.py \
-	tests/peer/test_modules.py tests/peer/test_operators.py tests/peer/test_pretrained.py \
-	tests/peer/test_random_graphs.py tests/peer/test_reductions.py tests/peer/test_remote.py \
+	tests/peer/test_modules.py tests/peer/test_operators.py tests/peer/test_packed.py \
+	tests/peer/test_passes.py tests/peer/test_pretrained.py tests/peer/test_random_graphs.py \
+	tests/peer/test_reductions.py tests/peer/test_remote.py tests/peer/test_replay.py \
 	tests/peer/test_run.py tests/peer/test_saving.py tests/peer/test_shapes.py \
 	tests/peer/test_shell.py tests/peer/test_simulator.py tests/peer/test_streaming.py \
 	tests/peer/test_tables.py tests/peer/test_tokenizers.py tests/peer/test_transformers.py \

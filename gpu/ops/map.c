@@ -106,12 +106,8 @@ ts_status ts_gpu_run_copy(const ts_call *call) {
     TS_TRY(mapping_init(&m, call, 2, out->dtype));
     const ts_gpu_nest *nest = &m.arguments.nest;
     bool casts = m.dtypes[1] != out->dtype;
-    if (!casts && nest->rank == 1 && nest->axes[0].strides[0] == 1 &&
-        nest->axes[0].strides[1] == 1) {
-        TS_TRY(ts_card_enter(ts_card_of(out)));
-        return CU(cuMemcpyDtoDAsync(ts_address(out->data), ts_address(call->in[0]->data),
-                                    ts_tensor_bytes(out), ts_card_of(out)->stream));
-    }
+    if (!casts && nest->rank == 1 && nest->axes[0].strides[0] == 1 && nest->axes[0].strides[1] == 1)
+        return ts_card_copy(ts_card_of(out), out->data, call->in[0]->data, ts_tensor_bytes(out));
     if (!casts && transposed_axis(nest))
         return transpose(&m, transposed_axis(nest));
     const char *word = ts_gpu_word(ts_dtype_size(out->dtype)),

@@ -134,6 +134,18 @@ static void merge_activation(layer *l, bool halves) {
         l->step->activation = a;
 }
 
+static ts_status note_merged(const layer *l) {
+    const ts_shortcut *shortcut = l->next->shortcut;
+    for (int i = 0; i < (shortcut ? shortcut->part_count : 1); i++) {
+        ts_merged *merged = ts_arena_alloc(&l->plan->arena, 1, sizeof *merged);
+        if (!merged)
+            return TS_FAILED;
+        *merged = (ts_merged){shortcut ? shortcut->parts[i].node : l->next->node, l->step->merged};
+        l->step->merged = merged;
+    }
+    return TS_OK;
+}
+
 // The layer takes the place of the step that it has taken in, where all its inputs are ready.
 static void absorb(const layer *l) {
     ts_slots reads = ts_step_reads(l->next);
@@ -154,8 +166,10 @@ static ts_status extend(layer *l) {
         merge_addend(l);
     if (!l->merged)
         merge_activation(l, halves);
-    if (l->merged)
-        absorb(l);
+    if (!l->merged)
+        return TS_OK;
+    TS_TRY(note_merged(l));
+    absorb(l);
     return TS_OK;
 }
 

@@ -51,13 +51,14 @@ static int inspect_card(lua_State *L) {
     return 1;
 }
 
-// card_use(device): its visits to the host, its launches, and whether it has a context
+// card_use(device): its visits to the host, its launches and replays, and whether it has a context
 static int card_use(lua_State *L) {
     ts_device *device = card_at(L, 1);
     lua_pushinteger(L, (lua_Integer)device->host_visits);
     lua_pushinteger(L, (lua_Integer)device->launches);
+    lua_pushinteger(L, (lua_Integer)device->replays);
     lua_pushboolean(L, backend(L)->is_awake(device));
-    return 3;
+    return 4;
 }
 
 // place(...): brings all the tensors to where they are used now

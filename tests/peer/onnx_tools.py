@@ -73,9 +73,8 @@ def assert_agrees(path, inputs, tolerance=1e-4, device="cpu", on_host=False):
             if x.dtype == object:
                 assert got[name].tolist() == x.tolist(), name
                 continue
-            limit = (
-                max(tolerance * abs(x).max(initial=0), SIGMOID_STEP) if x.dtype.kind == "f" else 0
-            )
+            largest = abs(x[np.isfinite(x)]).max(initial=0) if x.dtype.kind == "f" else None
+            limit = 0 if largest is None else max(tolerance * largest, SIGMOID_STEP)
             np.testing.assert_allclose(
                 got[name], x, 0, limit, err_msg=f"{name} {flags}", strict=True
             )

@@ -82,11 +82,11 @@ def peer_agrees(folder, flags):
     )
 
 
-def judge(request, folders, version, tolerances=()):
+def judge(request, folders, version, options=()):
     """Gives the number that pass. Just those fail that are listed."""
     every = 25 * (request.config.getoption("sample") or 0) or 1
     flags = ["--device", request.config.getoption("device")]
-    done = tshell("run", "--json", *flags, *tolerances, *sorted(folders)[::every])
+    done = tshell("run", "--json", *flags, *options, *sorted(folders)[::every])
     listed, surprises = exceptions(version), []
     results = json.loads(done.stdout)["results"]
     for result in results:
@@ -107,12 +107,13 @@ def judge(request, folders, version, tolerances=()):
 
 
 @pytest.mark.parametrize("name", SETS)
-def test_the_data_of_onnx_1_21(request, name):
+@pytest.mark.parametrize("options", [[], ["--no-optimize"]], ids=["optimised", "plain"])
+def test_the_data_of_onnx_1_21(request, name, options):
     if not DATA.is_dir():
         pytest.skip("no test data of onnx 1.21: name its folder in TSHELL_ONNX_DATA")
     folders = list((DATA / name).iterdir())
     assert len(folders) == SETS[name]
-    passed = judge(request, folders, "1.21")
+    passed = judge(request, folders, "1.21", options)
     assert name != "node" or request.config.getoption("sample") or passed >= 0.97 * SETS[name]
 
 
@@ -131,6 +132,7 @@ def test_the_cases_of_the_installed_onnx(request, tmp_path):
             else [f"--rtol={tolerances[0]}", f"--atol={tolerances[1]}"]
         )
         judge(request, folders, "1.24", flags)
+        judge(request, folders, "1.24", [*flags, "--no-optimize"])
 
 
 def operators():

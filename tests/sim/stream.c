@@ -1,5 +1,5 @@
-// Streams and events. A stream does as little as it may, as late as it may, so that a missing wait
-// shows as stale data.
+// Streams, events and graphs. A stream does as little as it may, as late as it may, so that a
+// missing wait shows as stale data.
 #include <stdlib.h>
 
 #include "tests/sim/sim.h"
@@ -12,11 +12,18 @@ typedef struct task {
     void *data;
 } task;
 
+// A graph is its own executable form.
+struct CUgraph_st {
+    task *first, **end;
+    int users; // its handles, and its launches that are pending
+};
+
 struct CUstream_st {
     CUcontext context;
     CUstream next;
     task *first, **end;
     uint64_t given, done;
+    CUgraph capture;
 };
 
 struct CUevent_st {
@@ -26,6 +33,9 @@ struct CUevent_st {
 };
 
 static CUresult advance(CUstream stream, uint64_t place) {
+    if (stream->capture)
+        return sim_refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                          "a wait for a stream that is being captured");
     for (CUcontext context = stream->context; stream->first && stream->done < place;
          stream->done++) {
         task *t = stream->first;
@@ -55,11 +65,13 @@ CUresult sim_enqueue(CUstream stream, sim_work work, void *data) {
         free(data);
         return result;
     }
-    task *t = *stream->end = sim_new(1, sizeof *t);
+    task ***end = stream->capture ? &stream->capture->end : &stream->end;
+    task *t = **end = sim_new(1, sizeof *t);
     *t = (task){NULL, work, data};
-    stream->end = &t->next;
-    return ++stream->given > MOST_PENDING ? advance(stream, stream->given - MOST_PENDING)
-                                          : CUDA_SUCCESS;
+    *end = &t->next;
+    return !stream->capture && ++stream->given > MOST_PENDING
+               ? advance(stream, stream->given - MOST_PENDING)
+               : CUDA_SUCCESS;
 }
 
 CUresult sim_library_enqueue(CUstream stream, sim_work work, void *data) {
@@ -118,4 +130,72 @@ SIM_EXPORT CUresult cuEventRecord(CUevent event, CUstream stream) {
 
 SIM_EXPORT CUresult cuEventSynchronize(CUevent event) {
     return event->stream ? advance(event->stream, event->place) : CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    (void)mode;
+    SIM_TRY(check_stream(stream));
+    if (stream->capture)
+        return sim_refuse(CUDA_ERROR_ILLEGAL_STATE, "the stream is already being captured");
+    stream->capture = sim_new(1, sizeof *stream->capture);
+    *stream->capture = (struct CUgraph_st){NULL, &stream->capture->first, 1};
+    stream->context->objects++;
+    return CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+    SIM_TRY(check_stream(stream));
+    *graph = stream->capture, stream->capture = NULL;
+    return *graph ? CUDA_SUCCESS
+                  : sim_refuse(CUDA_ERROR_ILLEGAL_STATE, "the stream is not being captured");
+}
+
+static void let_go(CUgraph graph) {
+    if (--graph->users > 0)
+        return;
+    for (task *t = graph->first, *next; t; t = next) {
+        next = t->next;
+        free(t->data);
+        free(t);
+    }
+    free(graph);
+}
+
+SIM_EXPORT CUresult cuGraphDestroy(CUgraph graph) {
+    CUcontext context;
+    SIM_TRY(sim_enter(&context));
+    context->objects--;
+    let_go(graph);
+    return CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuGraphInstantiateWithFlags(CUgraphExec *ready, CUgraph graph,
+                                                unsigned long long flags) {
+    CUcontext context;
+    SIM_TRY(sim_enter(&context));
+    if (flags)
+        return sim_refuse(CUDA_ERROR_NOT_SUPPORTED, "flags for graphs are not simulated");
+    context->objects++, graph->users++;
+    *ready = (CUgraphExec)graph;
+    return CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuGraphExecDestroy(CUgraphExec ready) {
+    return cuGraphDestroy((CUgraph)ready);
+}
+
+static CUresult run_graph(CUcontext context, void *data) {
+    CUgraph graph = *(CUgraph *)data;
+    CUresult result = CUDA_SUCCESS;
+    for (const task *t = graph->first; t && result == CUDA_SUCCESS; t = t->next)
+        result = t->work(context, t->data);
+    let_go(graph);
+    return result;
+}
+
+SIM_EXPORT CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream) {
+    CUgraph *data = sim_new(1, sizeof(CUgraph));
+    *data = (CUgraph)ready;
+    (*data)->users++;
+    return sim_enqueue(stream, run_graph, data);
 }

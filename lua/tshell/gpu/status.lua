@@ -84,7 +84,7 @@ function M.status()
   add_leases(status)
   for i, device in ipairs({ core.opened_cards() }) do
     local card = core.inspect_card(tonumber(device:match("%d+")))
-    card.key, card.host_visits, card.launches, card.context = nil, core.card_use(device)
+    card.key, card.host_visits, card.launches, card.replays, card.context = nil, core.card_use(device)
     card.live, card.cached = core.memory(device)
     status.devices[i], status.host_visits = card, status.host_visits + card.host_visits
   end

@@ -170,6 +170,26 @@ function methods:graph(format)
   return text.choose("the format", format or "dot", graph.FORMATS)(graph.describe(self))
 end
 
+--- What the optimiser makes of the model: its steps, in order. Each has its `nodes`, their operators
+--- joined as `op`, and says whether its weights are `packed`, its result is `remembered` until a shape
+--- changes, or it is `chained` into the next elementwise step.
+---@return table[]
+function methods:plan()
+  local own = idle(self)
+  local function numbers(names)
+    local list = {}
+    for i, name in ipairs(names) do
+      list[i] = core.model_find(own.handle, name)
+    end
+    return list
+  end
+  local steps = core.model_plan(own.handle, numbers(own.input_names), numbers(own.output_names))
+  for _, step in ipairs(steps) do
+    step.op = M.operators_of(step.nodes)
+  end
+  return steps
+end
+
 --- Moves the model, and gives it back. Its weights go to a card at its first run there, and stay.
 ---@param device string
 ---@return table
@@ -356,6 +376,17 @@ function M.watch(m, inputs, wanted, watcher, inside)
   return run_by_name(m, inputs, wanted, function(...)
     watcher:observe(...)
   end, inside)
+end
+
+--- "Conv+Relu"
+---@param nodes table[]
+---@return string
+function M.operators_of(nodes)
+  local ops = {}
+  for i, node in ipairs(nodes) do
+    ops[i] = node.op
+  end
+  return table.concat(ops, "+")
 end
 
 ---@param m table

@@ -29,12 +29,16 @@
 // Runs a statement with FIXED_ROWS a constant equal to `rows`, which is from 1 to 6. Each size of
 // tile so gets code of its own, whose sums are registers; from an unrolled loop over the sizes, GCC
 // makes one body that tests them at every step.
-#define WITH_FIXED_ROWS(rows, statement)                                           \
-    switch (rows) {                                                                \
-        FIXED_CASE(1, statement)                                                   \
-        FIXED_CASE(2, statement)                                                   \
-        FIXED_CASE(3, statement) FIXED_CASE(4, statement) FIXED_CASE(5, statement) \
-            FIXED_CASE(6, statement) default : break;                              \
+#define WITH_FIXED_ROWS(rows, statement) \
+    switch (rows) {                      \
+        FIXED_CASE(1, statement);        \
+        FIXED_CASE(2, statement);        \
+        FIXED_CASE(3, statement);        \
+        FIXED_CASE(4, statement);        \
+        FIXED_CASE(5, statement);        \
+        FIXED_CASE(6, statement);        \
+    default:                             \
+        break;                           \
     }
 #define FIXED_CASE(n, statement) \
     case n: {                    \

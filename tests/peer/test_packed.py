@@ -1,0 +1,119 @@
+"""The host's kernels over packed weights, at the sizes where their tiles end, against ONNX Runtime.
+Many layers share a model, which keeps this quick."""
+
+import itertools
+
+import numpy as np
+import pytest
+from onnx_tools import RANDOM, model_of, node, noise, reference, run, saved
+
+pytestmark = pytest.mark.usefixtures("each_isa")
+
+
+class Layers:
+    def __init__(self):
+        self.nodes, self.inputs, self.weights = [], {}, {}
+
+    def add(self, op, x, *weights, **attributes):
+        n = len(self.nodes)
+        self.inputs[f"x{n}"] = x
+        names = [f"w{n}_{i}" for i in range(len(weights))]
+        self.weights |= dict(zip(names, weights))
+        self.nodes.append(node(op, [f"x{n}", *names], [f"y{n}"], **attributes))
+
+    def saved(self):
+        outputs = [n.output[0] for n in self.nodes]
+        return saved(model_of(self.nodes, self.inputs, outputs, self.weights)), self.inputs
+
+
+def test_products(agrees):
+    layers = Layers()
+    for m, k, n in itertools.product([1, 2, 7, 13, 131], [1, 5, 800], [1, 9, 16, 67, 401]):
+        layers.add("Gemm", noise(m, k), noise(k, n), noise(n))
+    agrees(*layers.saved(), 1e-5)
+
+
+def some(*choices):
+    return choices[RANDOM.integers(len(choices))]
+
+
+def some_window(rank):
+    sizes = [some(1, 2, 3, 3, 5) for _ in range(rank)]
+    return {
+        "kernel_shape": sizes,
+        "pads": [int(RANDOM.integers(n)) for n in sizes * 2],
+        "strides": [some(1, 1, 2, 3) for _ in sizes],
+    }, [some(9, 10, 23) if rank < 3 else 9 for _ in sizes]
+
+
+def test_convolutions(agrees):
+    layers = Layers()
+    for _ in range(150):
+        window, lengths = some_window(some(1, 2, 2, 2, 3))
+        groups, channels, filters = some(
+            (1, some(1, 3, 8, 21), some(1, 8, 20)),
+            (3, 2, 5),
+            (some(2, 8, 17, 70), 1, some(1, 1, 2)),
+        )
+        layers.add(
+            "Conv",
+            noise(some(1, 2), groups * channels, *lengths),
+            noise(groups * filters, channels, *window["kernel_shape"]),
+            noise(groups * filters),
+            group=groups,
+            dilations=[some(1, 1, 2) for _ in lengths],
+            **window,
+        )
+    agrees(*layers.saved(), 1e-5)
+
+
+def test_pooling(agrees):
+    layers = Layers()
+    for _ in range(100):
+        window, lengths = some_window(some(1, 2, 2, 3))
+        op, own = some(("MaxPool", {}), ("AveragePool", {"count_include_pad": some(0, 1)}))
+        layers.add(op, noise(some(1, 2), some(1, 8, 19, 70), *lengths), **window, **own)
+    agrees(*layers.saved(), 1e-6)
+
+
+def test_winograd(agrees):
+    layers = Layers()
+    for side, channels, pad in itertools.product([7, 14, 29, 57], [16, 35, 64], [0, 1]):
+        x = noise(2, channels, side, side + 1)
+        layers.add("Conv", x, noise(40, channels, 3, 3), noise(40), pads=[pad] * 4)
+    agrees(*layers.saved(), 1e-5)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 3e38])
+def test_winograd_spreads_no_nan(bad):
+    layers = Layers()
+    layers.add("Conv", noise(1, 32, 40, 40), noise(32, 32, 3, 3) / 9, pads=[1] * 4)
+    layers.inputs["x0"][0, 3, 17, 18] = bad
+    given = layers.saved()
+    np.testing.assert_allclose(run(*given)["y0"], reference(*given)["y0"], 1e-5, 1e-4)
+
+
+def test_products_of_bytes_are_exact():
+    """Against NumPy, since ONNX Runtime's sums of unsigned by signed bytes saturate on AVX2."""
+    layers, expected = Layers(), []
+    for m, k, n, dtype in itertools.product([1, 7, 200], [1, 33, 64], [1, 16, 37], ["i1", "u1"]):
+        x, w = RANDOM.integers(0, 256, (m, k), "u1"), RANDOM.integers(0, 256, (k, n), "u1")
+        zero, zeros = np.uint8(some(0, 131)), some(0 * w[0], w[0]).view(dtype)
+        layers.add("MatMulInteger", x, w.view(dtype), zero, zeros)
+        expected.append((x.astype("i4") - zero) @ (w.view(dtype).astype("i4") - zeros))
+    got = run(*layers.saved())
+    for i, y in enumerate(expected):
+        np.testing.assert_array_equal(got[f"y{i}"], y, strict=True)
+
+
+def test_coded_weights(agrees):
+    layers = Layers()
+    for m, (k, block), n, bits in itertools.product(
+        [1, 3, 20], [(16, 16), (72, 32), (256, 128)], [1, 16, 70], [4, 8]
+    ):
+        blocks = -(-k // block)
+        weights = [RANDOM.integers(0, 256, (n, blocks, block * bits // 8), "u1"), noise(n, blocks)]
+        weights += some([], [RANDOM.integers(0, 256, (n, -(-blocks * bits // 8)), "u1")])
+        sizes = {"K": k, "N": n, "bits": bits, "block_size": block}
+        layers.add("MatMulNBits", noise(m, k), *weights, domain="com.microsoft", **sizes)
+    agrees(*layers.saved(), 2e-5)
