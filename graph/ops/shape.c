@@ -9,6 +9,22 @@ static ts_tensor *identity(ts_invocation *c) {
     return ts_tensor_retain(c->in[0]);
 }
 
+// Whether it only joins the channel axes of an image whose channels lie side by side, as after a
+// shuffle of them.
+static bool joins_channels(const ts_tensor *x, const ts_shape *shape) {
+    const int64_t *dims = x->shape.dims;
+    return x->shape.rank == 5 && shape->rank == 4 && x->size > 0 &&
+           x->strides[4] >= dims[1] * dims[2] &&
+           ts_shape_equal(shape, TS_SHAPE(dims[0], dims[1] * dims[2], dims[3], dims[4]));
+}
+
+// They stay side by side, as the next convolution wants them.
+static ts_tensor *join_channels(ts_invocation *c, const ts_shape *shape) {
+    ts_tensor *x = ts_keep(c, ts_transpose(c->in[0], TS_SHAPE(0, 3, 4, 1, 2)));
+    x = ts_keep(c, ts_reshape(x, TS_SHAPE(shape->dims[0], shape->dims[2], shape->dims[3], -1)));
+    return ts_transpose(x, TS_SHAPE(0, 3, 1, 2));
+}
+
 static ts_tensor *reshape(ts_invocation *c) {
     const ts_tensor *x = c->in[0];
     ts_shape shape = ts_list_shape(c, ts_input_list(c, 1));
@@ -19,7 +35,8 @@ static ts_tensor *reshape(ts_invocation *c) {
                                 ts_shape_format(&shape).text, i);
         shape.dims[i] = shape.dims[i] ? shape.dims[i] : x->shape.dims[i];
     }
-    ts_tensor *result = ts_reshape(x, &shape);
+    ts_tensor *result =
+        joins_channels(x, &shape) ? join_channels(c, &shape) : ts_reshape(x, &shape);
     if (!result && x->shape.rank > 0 && x->shape.dims[0] > 1 && shape.rank > 0 &&
         shape.dims[0] == 1)
         ts_error_set("%s; its shape '%s' seems to fix the batch at 1", ts_error_message(),

@@ -196,3 +196,11 @@ def test_elementwise_chains(agrees):
     path = written(text, inputs)
     assert steps_of(path, "chained") == [True, True, True, False, True, False]
     agrees(path, inputs)
+
+
+def test_a_shuffle_of_channels(agrees):
+    text = """c = Conv(x, w) a = Reshape(c, apart) t = Transpose<perm=[0,2,1,3,4]>(a)
+    j = Reshape(t, joined) y = Conv(j, w)"""
+    shapes = {"apart": np.int64([2, 3, 4, 5, 7]), "joined": np.int64([2, 12, 5, 7])}
+    inputs = {"x": noise(2, 12, 5, 7)}
+    agrees(written(text, inputs, shapes | {"w": noise(12, 12, 1, 1)}, "y j"), inputs)

@@ -3,17 +3,36 @@
 
 #include "tensor/cpu/packed/weights.h"
 
-enum { CHUNK = 16, SHORT = 128 };
+typedef struct {
+    char *to;
+    const char *from;
+    int64_t count, to_step, from_step;
+    size_t bytes;
+} lines;
 
-// A call of memcpy costs more than a short line. Chunks may write past its end, where the next line
-// will go.
-static inline void copy_line(char *to, const char *from, int64_t bytes, bool may_overrun) {
-    if (!may_overrun || bytes > SHORT) {
-        memcpy(to, from, (size_t)bytes);
-        return;
+// Two moves, which may overlap, cover a line of up to twice their size.
+static inline void copy_short(lines l, size_t move) {
+    for (; l.count > 0; l.count--, l.to += l.to_step, l.from += l.from_step) {
+        memcpy(l.to, l.from, move);
+        memcpy(l.to + l.bytes - move, l.from + l.bytes - move, move);
     }
-    for (int64_t done = 0; done < bytes; done += CHUNK)
-        memcpy(to + done, from + done, CHUNK);
+}
+
+// A call of memcpy costs more than a short line.
+static void copy_lines(lines l) {
+    if (l.bytes > 128 || l.bytes < 4)
+        for (; l.count > 0; l.count--, l.to += l.to_step, l.from += l.from_step)
+            memcpy(l.to, l.from, l.bytes);
+    else if (l.bytes > 64)
+        copy_short(l, 64);
+    else if (l.bytes > 32)
+        copy_short(l, 32);
+    else if (l.bytes > 16)
+        copy_short(l, 16);
+    else if (l.bytes > 8)
+        copy_short(l, 8);
+    else
+        copy_short(l, 4);
 }
 
 static void gather_run(const ts_layer *layer, const ts_run *run, int64_t group, char *rows) {
@@ -21,21 +40,16 @@ static void gather_run(const ts_layer *layer, const ts_run *run, int64_t group, 
     const ts_packed *w = layer->weights;
     const int64_t size = ts_dtype_size(layer->in->dtype), cell = w->k / s->cells * size;
     const int64_t cell_step = s->cell_steps[2] * size, row = w->depth * size;
-    const int64_t lines = cell_step == cell ? 1 : run->inside[2];
-    const int64_t bytes = cell_step == cell ? run->inside[2] * cell : cell;
-    const char *in = layer->in->data + group * cell,
-               *safe_end = layer->in->data + layer->in->size * size - bytes - CHUNK;
-    bool full = run->inside[0] * run->inside[1] * run->inside[2] == s->cells && w->depth == w->k;
-    if (!full)
+    const int64_t together = cell_step == cell ? run->inside[2] : 1;
+    const char *in = layer->in->data + group * cell;
+    if (run->inside[0] * run->inside[1] * run->inside[2] < s->cells || w->depth > w->k)
         memset(rows, 0, (size_t)(run->count * row));
-    for (int64_t p = 0; p < run->count; p++, rows += row, in += s->step * size)
-        for (int64_t i = 0; i < run->inside[0]; i++)
-            for (int64_t j = 0; j < run->inside[1]; j++) {
-                const char *from = in + ts_run_line(s, run, i, j) * size;
-                char *to = rows + ts_run_cell(s, run, i, j) * cell;
-                for (int64_t k = 0; k < lines; k++, from += cell_step, to += cell)
-                    copy_line(to, from, bytes, full && from <= safe_end);
-            }
+    for (int64_t i = 0; i < run->inside[0]; i++)
+        for (int64_t j = 0; j < run->inside[1]; j++)
+            for (int64_t k = 0; k < run->inside[2]; k += together)
+                copy_lines((lines){rows + (ts_run_cell(s, run, i, j) + k) * cell,
+                                   in + ts_run_line(s, run, i, j) * size + k * cell_step,
+                                   run->count, row, s->step * size, (size_t)(together * cell)});
 }
 
 void ts_layer_gather(const ts_layer *layer, int64_t group, int64_t pixel, int64_t count,

@@ -53,10 +53,9 @@ static void run_block(const cutting *c, int64_t block, char *gathered) {
 
 static ts_status run_blocks(void *context, int64_t begin, int64_t end) {
     const cutting *c = context;
-    enum { SLACK = 64 }; // short lines are gathered a vector at a time
+
     ts_scratch scratch = {0};
-    if (c->layer->sweep &&
-        !(scratch = ts_scratch_new(c->rows * c->layer->weights->depth * 4 + SLACK)).base)
+    if (c->layer->sweep && !(scratch = ts_scratch_new(c->rows * c->layer->weights->depth * 4)).base)
         return TS_FAILED;
     for (int64_t block = begin; block < end; block++)
         run_block(c, block, scratch.base);

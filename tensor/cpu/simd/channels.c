@@ -2,7 +2,7 @@
 // whole number of vectors, the last vector overlaps the one before it.
 #include "tensor/cpu/simd/floats.h"
 
-enum { SUMS = 8 };
+enum { SUMS = 8, STRETCH_FLOATS = 1536 };
 typedef enum { WEIGHTED, LARGEST, TOTAL } way;
 
 INLINE floats take_in(floats so_far, floats x, const float *weights, way how) {
@@ -57,6 +57,40 @@ INLINE void reduce_pixels(const ts_channel_run *r, int64_t first, float share, w
         reduce_tile(r, first, TS_MIN(channel, r->channels - LANES), share, how, pixels, 1);
 }
 
+// The usual window, three cells wide and two or three high, keeps its weights in registers.
+INLINE void weigh_threes(const ts_channel_run *r, int64_t first, int64_t end, int64_t channel,
+                         int lines) {
+    const ts_sweep *s = r->sweep;
+    const int64_t step = s->step, channels = r->channels, across = s->cell_steps[2],
+                  down = s->cell_steps[1];
+    const float *w = r->weights + ts_run_cell(s, &r->run, 0, 0) * channels + channel;
+    const float *in = r->in + r->run.offset + first * step + channel;
+    const floats bias = r->ending.bias ? AT(r->ending.bias + channel) : splat(0);
+    const bounds b = bounds_of(r->ending.activation);
+    floats weights[3][3];
+    UNROLL for (int k = 0; k < 3 * lines; k++) weights[k / 3][k % 3] =
+        AT(w + (k / 3 * s->axes[2].size + k % 3) * channels);
+    float *out = r->out + first * channels + channel;
+    for (; first < end; first++, in += step, out += channels) {
+        floats sum = bias;
+        UNROLL for (int j = 0; j < lines; j++) {
+            const float *line = in + j * down;
+            sum += AT(line) * weights[j][0] + AT(line + across) * weights[j][1] +
+                   AT(line + 2 * across) * weights[j][2];
+        }
+        AT(out) = clamp(sum, splat(b.least), splat(b.most));
+    }
+}
+
+// A stretch of pixels stays in the nearest cache while it is gone over for each vector of channels.
+INLINE void weigh_run_of_threes(const ts_channel_run *r, int lines) {
+    const int64_t stretch = TS_MAX(STRETCH_FLOATS / r->sweep->step, 7);
+    for (int64_t first = 0; first < r->run.count; first += stretch)
+        for (int64_t channel = 0; channel < r->channels; channel += LANES)
+            weigh_threes(r, first, TS_MIN(first + stretch, r->run.count),
+                         TS_MIN(channel, r->channels - LANES), lines);
+}
+
 INLINE void reduce_run(const ts_channel_run *r, float share, way how) {
     int64_t first = 0;
     for (; first + 4 <= r->run.count; first += 4)
@@ -66,7 +100,14 @@ INLINE void reduce_run(const ts_channel_run *r, float share, way how) {
 }
 
 void ts_simd_depthwise(const ts_channel_run *r) {
-    reduce_run(r, 1, WEIGHTED);
+    bool threes =
+        r->run.count > 2 && r->run.inside[0] == 1 && r->run.inside[2] == 3 && !r->ending.addend;
+    if (threes && r->run.inside[1] == 3)
+        weigh_run_of_threes(r, 3);
+    else if (threes && r->run.inside[1] == 2)
+        weigh_run_of_threes(r, 2);
+    else
+        reduce_run(r, 1, WEIGHTED);
     ts_simd_activate(r->out, r->channels, r->run.count, r->channels, r->ending.activation);
 }
 

@@ -31,13 +31,33 @@ static void NAME(move_rows)(ts_plane to, ts_plane from, int64_t rows, int64_t wi
     }
 }
 
+// Dense columns into dense rows of a fixed width, as planes of colour become pixels.
+INLINE void NAME(weave)(ts_plane to, ts_plane from, int64_t rows, int width) {
+    NAME(element) *restrict out = (void *)to.data;
+    const NAME(element) *restrict in = (const void *)from.data;
+    const int64_t step = from.stride / (int64_t)sizeof(T);
+    SIMD for (int64_t r = 0; r < rows; r++) {
+        UNROLL for (int i = 0; i < width; i++) out[r * width + i] = in[i * step + r];
+    }
+}
+
 // Short rows are moved down their columns, where the loop is long.
 static void NAME(move_plainly)(ts_plane to, ts_plane from, int64_t rows, int64_t width) {
-    if (width < 8 && rows > width)
-        NAME(move_rows)
-    ((ts_plane){to.data, to.stride, to.row_stride, to.dtype},
-     (ts_plane){from.data, from.stride, from.row_stride, from.dtype}, width, rows);
-    else NAME(move_rows)(to, from, rows, width);
+    const int64_t size = sizeof(T);
+    bool weaves = to.stride == size && to.row_stride == width * size && from.row_stride == size;
+    if (weaves && width == 2) {
+        NAME(weave)(to, from, rows, 2);
+    } else if (weaves && width == 3) {
+        NAME(weave)(to, from, rows, 3);
+    } else if (weaves && width == 4) {
+        NAME(weave)(to, from, rows, 4);
+    } else if (width < 8 && rows > width) {
+        ts_plane down = {to.data, to.stride, to.row_stride, to.dtype},
+                 along = {from.data, from.stride, from.row_stride, from.dtype};
+        NAME(move_rows)(down, along, width, rows);
+    } else {
+        NAME(move_rows)(to, from, rows, width);
+    }
 }
 
 #if TRANSPOSE_BYTES
