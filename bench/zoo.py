@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import kinds
 import numpy as np
 import onnx
 from timing import HERE, TSHELL
@@ -47,12 +48,21 @@ def with_random_weights(path: Path) -> onnx.ModelProto:
     return model
 
 
-def light(name: str) -> Path:
-    path = Path(hub().FOLDER, f"light_{name}.onnx")
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        onnx.save(with_random_weights(LIGHT / path.name), path)
-    return path
+def made(name: str, make: Callable[[Path], None]) -> Callable[[], Path]:
+    def find() -> Path:
+        path = Path(hub().FOLDER, f"{name}.onnx")
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            make(path.with_suffix(".part.onnx"))
+            path.with_suffix(".part.onnx").rename(path)
+        return path
+
+    return find
+
+
+def light(name: str) -> Callable[[], Path]:
+    source = LIGHT / f"light_{name}.onnx"
+    return made(source.stem, lambda path: onnx.save(with_random_weights(source), path))
 
 
 @dataclass
@@ -74,11 +84,11 @@ DECODING = "sequence_length = 1, past_sequence_length = 64"
 
 # Rounding to bytes or to halves spreads, so those agree less closely.
 CASES = [
-    Case("ResNet-50", partial(light, "resnet50")),
+    Case("ResNet-50", light("resnet50")),
     Case("MobileNetV2", partial(pretrained, "mobilenet_v2")),
-    Case("SqueezeNet", partial(light, "squeezenet")),
-    Case("ShuffleNet", partial(light, "shufflenet")),
-    Case("DenseNet-121", partial(light, "densenet121")),
+    Case("SqueezeNet", light("squeezenet")),
+    Case("ShuffleNet", light("shufflenet")),
+    Case("DenseNet-121", light("densenet121")),
     Case("ViT-base", partial(pretrained, "vit")),
     Case("MiniLM, 16 tokens", partial(pretrained, "minilm"), "sequence_length = 16"),
     Case("MiniLM, 128 tokens", partial(pretrained, "minilm"), "sequence_length = 128"),
@@ -89,6 +99,28 @@ CASES = [
     Case("distilgpt2, 1 more", partial(pretrained, "distilgpt2"), DECODING),
     Case("4-bit Llama, 1 more", partial(pretrained, "llama_4bit"), DECODING),
     Case("whisper-tiny encoder", partial(pretrained, "whisper_encoder"), "", 1e-3),
+]
+
+MOBILE = partial(pretrained, "mobilenet_v2")
+KINDS = [
+    Case("Inception v1", light("inception_v1")),
+    Case("ConvNeXt-tiny", made("convnext", kinds.family("ConvNext", 1, 3, 224, 224))),
+    Case("Swin-tiny", made("swin", kinds.family("Swin", 1, 3, 224, 224))),
+    Case(
+        "wav2vec 2, 2 layers",
+        made("wav2vec", kinds.family("Wav2Vec2", 1, 32000, num_hidden_layers=2)),
+    ),
+    Case("LSTM", made("lstm", kinds.lstm)),
+    Case("an image generator", made("hourglass", kinds.hourglass)),
+    Case("a detector", made("detector", kinds.detector)),
+    Case("SqueezeNet int8", made("squeezenet_int8", kinds.quantised(light("squeezenet"))), "", 0.2),
+    Case("MobileNetV2 int8", made("mobilenet_int8", kinds.quantised(MOBILE)), "", 0.5),
+    Case(
+        "the same, QLinear operators",
+        made("mobilenet_qlinear", kinds.quantised(MOBILE, "QOperator")),
+        "",
+        0.5,
+    ),
 ]
 
 CORPUS_SIZES = {
@@ -110,4 +142,4 @@ def cases() -> Iterator[Case]:
         )
         for path in found
     ]
-    return (case for case in CASES + small if os.environ.get("ONLY", "") in case.label)
+    return (case for case in CASES + small + KINDS if os.environ.get("ONLY", "") in case.label)

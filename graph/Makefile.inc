@@ -16,5 +16,6 @@ libengine_la_SOURCES += \
 	graph/passes/activations.c graph/passes/attention.c graph/passes/bypass.c \
 	graph/passes/chains.c graph/passes/channels.c graph/passes/fold.c graph/passes/layers.c \
 	graph/passes/norms.c graph/passes/pack.c graph/passes/passes.c graph/passes/passes.h \
-	graph/passes/pattern.c graph/passes/pattern.h graph/passes/shapes.c graph/plan.c \
-	graph/plan.h graph/port.c graph/replay.c graph/replay.h graph/run.c graph/step.c
+	graph/passes/pattern.c graph/passes/pattern.h graph/passes/rounding.c \
+	graph/passes/shapes.c graph/plan.c graph/plan.h graph/port.c graph/replay.c graph/replay.h \
+	graph/run.c graph/step.c

@@ -5,16 +5,17 @@ libengine_la_SOURCES += \
 	tensor/cpu/device.c tensor/cpu/fill.c tensor/cpu/gather.c tensor/cpu/kernels.h \
 	tensor/cpu/lanes.c tensor/cpu/layers.h tensor/cpu/loops.c tensor/cpu/loops.h \
 	tensor/cpu/map.c tensor/cpu/map_strings.c tensor/cpu/matmul.c tensor/cpu/memory.c \
-	tensor/cpu/normalize.c tensor/cpu/packed/coded.c tensor/cpu/packed/depthwise.c \
-	tensor/cpu/packed/gather.c tensor/cpu/packed/layer.c tensor/cpu/packed/multiply.c \
-	tensor/cpu/packed/scratch.c tensor/cpu/packed/weights.c tensor/cpu/packed/weights.h \
-	tensor/cpu/packed/winograd.c tensor/cpu/plain.c tensor/cpu/plain.h tensor/cpu/plane.c \
-	tensor/cpu/plane.h tensor/cpu/pool.c tensor/cpu/reduce.c tensor/cpu/sort.c \
-	tensor/cpu/summary.c tensor/cpu/summary.h tensor/cpu/sweep.c tensor/cpu/sweep.h \
-	tensor/cpu/walk.c tensor/cpu/walk.h tensor/create.c tensor/create.h tensor/datetime.c \
-	tensor/datetime.h tensor/deferred.c tensor/deferred.h tensor/device.c tensor/device.h \
-	tensor/dtype.c tensor/dtype.h tensor/einsum.c tensor/error.c tensor/error.h tensor/fft.c \
-	tensor/fft.h tensor/finish.c tensor/finish.h tensor/fused.c tensor/fused.h tensor/gather.c \
+	tensor/cpu/normalize.c tensor/cpu/packed/activate.c tensor/cpu/packed/coded.c \
+	tensor/cpu/packed/depthwise.c tensor/cpu/packed/gather.c tensor/cpu/packed/layer.c \
+	tensor/cpu/packed/multiply.c tensor/cpu/packed/requantize.c tensor/cpu/packed/scratch.c \
+	tensor/cpu/packed/weights.c tensor/cpu/packed/weights.h tensor/cpu/packed/winograd.c \
+	tensor/cpu/plain.c tensor/cpu/plain.h tensor/cpu/plane.c tensor/cpu/plane.h \
+	tensor/cpu/pool.c tensor/cpu/reduce.c tensor/cpu/sort.c tensor/cpu/summary.c \
+	tensor/cpu/summary.h tensor/cpu/sweep.c tensor/cpu/sweep.h tensor/cpu/walk.c \
+	tensor/cpu/walk.h tensor/create.c tensor/create.h tensor/datetime.c tensor/datetime.h \
+	tensor/deferred.c tensor/deferred.h tensor/device.c tensor/device.h tensor/dtype.c \
+	tensor/dtype.h tensor/einsum.c tensor/error.c tensor/error.h tensor/fft.c tensor/fft.h \
+	tensor/finish.c tensor/finish.h tensor/fused.c tensor/fused.h tensor/gather.c \
 	tensor/gather.h tensor/half.h tensor/hash.h tensor/heap.c tensor/heap.h tensor/index.c \
 	tensor/index.h tensor/index_parse.c tensor/interrupt.c tensor/interrupt.h tensor/join.c \
 	tensor/join.h tensor/layout.c tensor/layout.h tensor/linalg.c tensor/linalg.h \

@@ -9,6 +9,7 @@ typedef struct {
     bool given;
     ts_op op;
     float operands[2];
+    float step; // not 0 only for a clip, whose results are then rounded to multiples of it
 } ts_activation;
 
 // In this order. Either tensor may be NULL.

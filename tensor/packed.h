@@ -43,6 +43,14 @@ ts_tensor *ts_packed_product(const ts_tensor *x, const ts_packed *weights, ts_fi
 ts_tensor *ts_packed_conv(const ts_tensor *x, ts_packed *weights, const ts_window *window,
                           const ts_shape *shape, ts_finish finish);
 
+// An activation of float32 by itself, in the loops that end those layers.
+ts_tensor *ts_host_activate(const ts_tensor *x, ts_activation activation);
+
+// Whole sums (batch, channels, ...), which are not empty, as bytes of the dtype of `zero`, which is
+// one number. The bias, which may be NULL, and the factor are one number or one for each channel.
+ts_tensor *ts_host_requantize(const ts_tensor *sums, const ts_tensor *bias, const ts_tensor *factor,
+                              const ts_tensor *zero);
+
 // Whether the convolution library is faster on this processor than ts_packed_conv.
 bool ts_library_convolves_better(void);
 

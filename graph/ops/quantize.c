@@ -155,8 +155,8 @@ static bool suit_packing(const ts_invocation *c, ts_roles r, const ts_tensor *a,
 }
 
 // With 0 groups, for a matrix.
-static ts_packed *packed_weights(ts_invocation *c, ts_roles r, int64_t groups) {
-    const ts_tensor *b = c->in[r.b], *zero = ts_input(c, r.b_zero);
+static ts_packed *packed_weights(ts_invocation *c, ts_roles r, const ts_tensor *b, int64_t groups) {
+    const ts_tensor *zero = ts_input(c, r.b_zero);
     if (!*c->fusion.kept) {
         *c->fusion.kept = ts_packed_base(groups ? ts_pack_whole_filters(b, zero, groups)
                                                 : ts_pack_whole_matrix(b, zero));
@@ -167,14 +167,14 @@ static ts_packed *packed_weights(ts_invocation *c, ts_roles r, int64_t groups) {
 
 ts_tensor *ts_multiply_whole(ts_invocation *c, ts_roles r, const ts_tensor *a,
                              const ts_tensor *a_zero) {
-    const ts_tensor *b = c->in[r.b];
-    if (!a)
+    const ts_tensor *b = r.transposes ? ts_keep(c, ts_transpose(c->in[r.b], NULL)) : c->in[r.b];
+    if (!a || !b)
         return NULL;
-    if (b->shape.rank != 2 || !suit_packing(c, r, a, a_zero, 1))
+    if (b->shape.rank != 2 || !suit_packing(c, r, a, a_zero, !r.transposes))
         return ts_keep(
             c, ts_matmul(centred(c, a, a_zero, a->shape.rank - 2, TS_FLOAT64),
                          centred(c, b, ts_input(c, r.b_zero), b->shape.rank - 1, TS_FLOAT64)));
-    ts_packed *packed = packed_weights(c, r, 0);
+    ts_packed *packed = packed_weights(c, r, b, 0);
     return packed ? ts_keep(c, ts_packed_product(centred(c, a, a_zero, a->shape.rank - 2, TS_INT16),
                                                  packed, (ts_finish){0}))
                   : NULL;
@@ -184,21 +184,17 @@ static ts_tensor *multiply_whole(ts_invocation *c, ts_roles r) {
     return ts_multiply_whole(c, r, c->in[r.a], ts_input(c, r.a_zero));
 }
 
-static ts_tensor *convolve_whole(ts_invocation *c, ts_roles r, const ts_tensor *bias) {
+static ts_tensor *convolve_whole(ts_invocation *c, ts_roles r) {
     const ts_tensor *x = c->in[r.a], *x_zero = ts_input(c, r.a_zero), *weights = c->in[r.b];
     int64_t groups = ts_attribute_int(c, "group", 1);
     c->fusion.prepared = NULL; // unless they are packed, the weights are made anew each time
     if (!suit_packing(c, r, x, x_zero, 0) || groups < 1 || weights->shape.dims[0] % groups)
         return ts_keep(c, ts_convolve(c, centred(c, x, x_zero, 1, TS_FLOAT64),
                                       centred(c, weights, ts_input(c, r.b_zero), 0, TS_FLOAT64),
-                                      bias, NULL));
-    if (!(c->fusion.packed = packed_weights(c, r, groups)))
+                                      NULL, NULL));
+    if (!(c->fusion.packed = packed_weights(c, r, weights, groups)))
         return NULL;
-    ts_tensor *sums =
-        ts_keep(c, ts_convolve(c, centred(c, x, x_zero, 1, TS_INT16), weights, NULL, NULL));
-    return bias
-               ? chained(&c->temps, TS_OP_add, sums, ts_keep(c, ts_along_axis(bias, sums, 1)), NULL)
-               : sums;
+    return ts_keep(c, ts_convolve(c, centred(c, x, x_zero, 1, TS_INT16), weights, NULL, NULL));
 }
 
 static ts_tensor *matmul_integer(ts_invocation *c) {
@@ -206,16 +202,22 @@ static ts_tensor *matmul_integer(ts_invocation *c) {
 }
 
 static ts_tensor *conv_integer(ts_invocation *c) {
-    return ts_cast(convolve_whole(c, PLAIN, NULL), TS_INT32);
+    return ts_cast(convolve_whole(c, PLAIN), TS_INT32);
 }
 
-static ts_tensor *requantize(ts_invocation *c, const ts_tensor *sums, int a_axis, int b_axis) {
-    enum { A_SCALE = 1, B_SCALE = 4, SCALE = 6, ZERO = 7 };
+enum { A_SCALE = 1, B_SCALE = 4, SCALE = 6, ZERO, BIAS };
+
+static ts_tensor *factor_of(ts_invocation *c, const ts_tensor *sums, int a_axis, int b_axis) {
     ts_temps *t = &c->temps;
     ts_tensor *factor = ts_term2(t, TS_OP_multiply,
                                  ts_term_as(t, along(c, c->in[A_SCALE], sums, a_axis), TS_FLOAT32),
                                  along(c, c->in[B_SCALE], sums, b_axis));
-    factor = ts_term2(t, TS_OP_divide, factor, along(c, c->in[SCALE], sums, a_axis));
+    return ts_term2(t, TS_OP_divide, factor, along(c, c->in[SCALE], sums, a_axis));
+}
+
+static ts_tensor *requantize(ts_invocation *c, const ts_tensor *sums, int a_axis, int b_axis) {
+    ts_temps *t = &c->temps;
+    const ts_tensor *factor = factor_of(c, sums, a_axis, b_axis);
     const ts_tensor *zero = ts_term_as(t, along(c, c->in[ZERO], sums, a_axis), TS_FLOAT32);
     return zero
                ? ts_settle(
@@ -230,7 +232,14 @@ static ts_tensor *matmul_quantized(ts_invocation *c) {
 }
 
 static ts_tensor *conv_quantized(ts_invocation *c) {
-    return requantize(c, convolve_whole(c, SCALED, ts_input(c, 8)), 1, 1);
+    const ts_tensor *sums = convolve_whole(c, SCALED), *bias = ts_input(c, BIAS),
+                    *zero = c->in[ZERO];
+    if (sums && c->fusion.packed && sums->size && zero->size == 1 && is_byte(zero) &&
+        c->in[A_SCALE]->size == 1)
+        return ts_host_requantize(sums, bias, factor_of(c, sums, 1, 1), zero);
+    if (bias)
+        sums = chained(&c->temps, TS_OP_add, sums, ts_keep(c, ts_along_axis(bias, sums, 1)), NULL);
+    return requantize(c, sums, 1, 1);
 }
 
 const ts_operator ts_quantize_operators[] = {

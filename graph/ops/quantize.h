@@ -12,6 +12,7 @@ ts_tensor *ts_settle(ts_temps *t, const ts_tensor *scaled, const ts_tensor *zero
 // The numbers of a product's inputs: the two operands and their zero points.
 typedef struct {
     int a, a_zero, b, b_zero;
+    bool transposes; // b is stored as (n, k)
 } ts_roles;
 
 // (a - a_zero) times (b - b_zero), which `c` owns. The first two are given, and a zero may be NULL.

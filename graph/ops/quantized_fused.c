@@ -135,12 +135,6 @@ static ts_tensor *centred(ts_temps *t, const ts_tensor *steps, const ts_tensor *
                 : ts_term_as(t, steps, dtype);
 }
 
-static ts_tensor *whole_product(ts_temps *t, const ts_tensor *a, const ts_tensor *a_zero,
-                                const ts_tensor *b, const ts_tensor *b_zero) {
-    return ts_temp(t,
-                   ts_matmul(centred(t, a, a_zero, TS_FLOAT64), centred(t, b, b_zero, TS_FLOAT64)));
-}
-
 static ts_tensor *scaled_by(ts_temps *t, const ts_tensor *sums, const ts_tensor *a_scale,
                             const ts_tensor *b_scale) {
     return ts_term2(t, TS_OP_multiply, ts_term_as(t, sums, TS_FLOAT32),
@@ -184,12 +178,10 @@ static ts_tensor *as_steps(ts_invocation *c, const ts_tensor *y, int scale, ts_d
 static ts_tensor *gemm(ts_invocation *c) {
     enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, BIAS, SCALE, ZERO };
     ts_temps *t = &c->temps;
-    const ts_tensor *a = ts_attribute_int(c, "transA", 0) ? ts_keep(c, ts_transpose(c->in[A], NULL))
-                                                          : c->in[A],
-                    *b = ts_attribute_int(c, "transB", 0) ? ts_keep(c, ts_transpose(c->in[B], NULL))
-                                                          : c->in[B];
-    ts_tensor *sums =
-        ts_keep(c, with_bias(c, whole_product(t, a, c->in[A_ZERO], b, c->in[B_ZERO]), BIAS));
+    const ts_tensor *a =
+        ts_attribute_int(c, "transA", 0) ? ts_keep(c, ts_transpose(c->in[A], NULL)) : c->in[A];
+    ts_roles roles = {A, A_ZERO, B, B_ZERO, ts_attribute_int(c, "transB", 0)};
+    ts_tensor *sums = ts_keep(c, with_bias(c, ts_multiply_whole(c, roles, a, c->in[A_ZERO]), BIAS));
     ts_tensor *y = scaled_by(t, sums,
                              ts_keep(c, ts_with_float(TS_OP_multiply, c->in[A_SCALE],
                                                       ts_attribute_float(c, "alpha", 1))),

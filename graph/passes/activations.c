@@ -4,12 +4,12 @@
 
 #include "graph/passes/pattern.h"
 
-static bool fits(const ts_shortcut *s, const ts_tensor *const *in) {
+bool ts_activation_fits(const ts_shortcut *s, const ts_tensor *const *in) {
     (void)s;
     return in[0]->dtype == TS_FLOAT32 && in[0]->shape.rank > 0;
 }
 
-static ts_tensor *run(ts_shortcut *s, const ts_tensor *const *in) {
+ts_tensor *ts_activation_run(ts_shortcut *s, const ts_tensor *const *in) {
     return ts_activate(in[0], s->activation);
 }
 
@@ -26,8 +26,11 @@ static bool understand(ts_invocation *part, ts_shortcut *s) {
     "[Mul(0.79788456,Add(x,Mul(0.044715," CUBE \
     ")))|Mul(Mul(x,0.79788456),Add(1,Mul(Mul(0.044715,x),x)))]"
 #define RAMP "Clip(Add(x,3),0,6)"
-#define ACTIVATION(op, pattern) \
-    { pattern, "x", {fits, run, .activation = {true, TS_OP_##op}}, understand }
+#define ACTIVATION(op, pattern)                                                                  \
+    {                                                                                            \
+        pattern, "x", {ts_activation_fits, ts_activation_run, .activation = {true, TS_OP_##op}}, \
+            understand                                                                           \
+    }
 
 ts_status ts_find_activations(ts_plan *plan) {
     static const ts_formula formulas[] = {
@@ -67,8 +70,8 @@ bool ts_step_activation(const ts_plan *plan, const ts_step *step, ts_activation 
                  {"LeakyRelu", TS_OP_leaky_relu, 0.01f},
                  {"Elu", TS_OP_elu, 1},
                  {"HardSigmoid", TS_OP_hardsigmoid, 0.2f, 0.5f}};
-    *a = step->shortcut && step->shortcut->run == run ? step->shortcut->activation
-                                                      : (ts_activation){0};
+    *a = step->shortcut && step->shortcut->run == ts_activation_run ? step->shortcut->activation
+                                                                    : (ts_activation){0};
     if (step->shortcut || step->node->proto->output_count != 1)
         return a->given;
     ts_invocation c = ts_step_attributes(step);

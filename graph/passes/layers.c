@@ -129,7 +129,7 @@ static void merge_activation(layer *l, bool halves) {
     ts_activation a;
     l->merged = ts_step_activation(l->plan, l->next, &a) &&
                 l->next->inputs[0] == l->step->outputs[0] &&
-                (!halves || a.op == TS_OP_relu || a.op == TS_OP_clip);
+                (!halves || a.op == TS_OP_relu || (a.op == TS_OP_clip && !a.step));
     if (l->merged)
         l->step->activation = a;
 }

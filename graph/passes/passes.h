@@ -14,6 +14,7 @@ ts_status ts_bypass_identities(ts_plan *plan);
 ts_status ts_find_norms(ts_plan *plan);
 ts_status ts_find_attention(ts_plan *plan);
 ts_status ts_find_activations(ts_plan *plan);
+ts_status ts_find_rounding(ts_plan *plan);
 ts_status ts_fuse_layers(ts_plan *plan);
 ts_status ts_find_channel_work(ts_plan *plan);
 ts_status ts_pack_weights(ts_plan *plan);
@@ -51,6 +52,10 @@ bool ts_plan_number(const ts_plan *plan, int slot, double *number);
 // A Conv, MatMul or Gemm whose weights are constant floats that suit the packed kernels: which axis
 // of the weights the results lie along; else -1.
 int ts_layer_axis(const ts_plan *plan, const ts_step *step);
+
+// The functions of a shortcut that is only its activation.
+bool ts_activation_fits(const ts_shortcut *shortcut, const ts_tensor *const *in);
+ts_tensor *ts_activation_run(ts_shortcut *shortcut, const ts_tensor *const *in);
 
 // Whether the step does nothing but apply an activation to its first input.
 bool ts_step_activation(const ts_plan *plan, const ts_step *step, ts_activation *activation);

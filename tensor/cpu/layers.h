@@ -57,6 +57,14 @@ typedef struct {
 #define TS_WINOGRAD_NEAR 0.625f
 #define TS_WINOGRAD_FAR 1.5f
 
+// A byte is (sum + bias) * factor, rounded, plus zero, and kept among the 256 from `least` on.
+typedef struct {
+    int64_t width;
+    const int32_t *bias;
+    const float *factors;
+    int32_t zero, least;
+} ts_requantizing;
+
 enum { TS_WHOLE_PANEL = 16, TS_WIDEST_PANEL = 64 };
 
 typedef struct {
@@ -82,6 +90,7 @@ typedef struct {
     // be NULL. The row has room up to a multiple of 64.
     float (*weigh_scores)(float *row, const float *mask, int64_t n, float scale);
     void (*scale_row)(float *row, int64_t n, float scale);
+    void (*requantize)(const ts_requantizing *how, const int32_t *sums, int64_t rows, uint8_t *out);
 } ts_layer_loops;
 
 #endif

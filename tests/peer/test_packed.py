@@ -117,3 +117,33 @@ def test_coded_weights(agrees):
         sizes = {"K": k, "N": n, "bits": bits, "block_size": block}
         layers.add("MatMulNBits", noise(m, k), *weights, domain="com.microsoft", **sizes)
     agrees(*layers.saved(), 2e-5)
+
+
+def test_quantised_convolutions(agrees):
+    """Weights of 7 bits, on which ONNX Runtime's sums do not saturate."""
+    layers = Layers()
+    for (groups, channels, filters), dtype in itertools.product(
+        [(1, 3, 5), (1, 16, 27), (19, 1, 19), (2, 4, 16)], ["u1", "i1"]
+    ):
+        x, zero = (
+            RANDOM.integers(0, 256, (2, groups * channels, 9, 7), "u1").view(dtype),
+            np.array(9, dtype),
+        )
+        w = RANDOM.integers(-64, 64, (filters, channels, 3, 3), "i1")
+        scales = np.float32(2.0 ** RANDOM.integers(-9, -5, filters))
+        one, bias = np.float32(1), RANDOM.integers(-999, 999, filters, "i4")
+        layers.add(
+            "QLinearConv",
+            x,
+            one,
+            zero,
+            w,
+            scales,
+            np.zeros(filters, "i1"),
+            one,
+            zero,
+            bias,
+            group=groups,
+            pads=[1] * 4,
+        )
+    agrees(*layers.saved())

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from harness import output_of
 from onnx import TensorProto, parser
-from onnx_tools import model_of, noise, reference, saved
+from onnx_tools import model_of, noise, reference, run, saved
+from scipy import special
 
 F = np.float32
 NUMBERS = {"half": 0.5, "one": 1, "two": 2, "three": 3, "six": 6, "zero": 0, "tiny": 1e-5}
@@ -204,3 +205,23 @@ def test_a_shuffle_of_channels(agrees):
     shapes = {"apart": np.int64([2, 3, 4, 5, 7]), "joined": np.int64([2, 12, 5, 7])}
     inputs = {"x": noise(2, 12, 5, 7)}
     agrees(written(text, inputs, shapes | {"w": noise(12, 12, 1, 1)}, "y j"), inputs)
+
+
+@pytest.mark.usefixtures("each_isa")
+@pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(100), np.int8(-7)], ids=str)
+def test_quantising_and_back_is_rounding(check, zero):
+    """Whole numbers and halves keep the product exact, so that no tie can fall the other way."""
+    text = "q = QuantizeLinear(a, s, z) y = DequantizeLinear(q, t, z)"
+    weights = {"s": F(2), "t": F(2), "z": zero, "w": np.round(20 * noise(7, 19))}
+    assert check(text, {"a": 200 * noise(5, 7)}, weights) == [2]
+    assert check("a = MatMul(x, w) " + text, {"x": np.round(9 * noise(5, 7)) / 2}, weights) == [3]
+    assert check(text, {"a": 200 * noise(5, 7)}, weights | {"t": F(3)}) == [1, 1]
+
+
+@pytest.mark.usefixtures("each_isa")
+@pytest.mark.parametrize("text", [GELU, "s = Sigmoid(a) y = Mul(s, a)"], ids=["gelu", "silu"])
+def test_activations_over_the_whole_range(device, text):
+    a = np.concatenate([np.linspace(-12, 12, 999), [1e-30, 1e30, -1e30, np.inf, np.nan]], dtype=F)
+    got = run(written(text, {"a": a}, CONSTANTS), {"a": a}, "--device", device)["y"]
+    share = special.ndtr if text == GELU else special.expit
+    np.testing.assert_allclose(got, a * share(a.astype("f8")), 3e-7, 4e-7)

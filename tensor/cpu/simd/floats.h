@@ -65,6 +65,18 @@ INLINE void store_first(float *to, floats x, int64_t count) {
 #endif
 }
 
+// For x that is not above 0, to about one unit in the last place: 2^n times a polynomial,
+// fitted by least squares, of what is left. Results that would be subnormal are 0.
+INLINE floats exp_of_negative(floats x) {
+    const float shifter = 0x1.8p23f; // adding it rounds to an integer, in the low bits
+    floats shifted = x * (float)M_LOG2E + shifter, n = shifted - shifter;
+    floats r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    floats series = 0.0416695443f + r * (0.00836898723f + r * 0.00137511503f);
+    series = 1 + r * (1 + r * (0.499999885f + r * (0.166665179f + r * series)));
+    floats power = (floats)(((wholes)shifted + 127) << 23);
+    return (floats)((wholes)(series * power) & ~(x < -87.0f));
+}
+
 // Relu and clip are done in registers, and any other activation by activate() afterwards.
 typedef struct {
     float least, most;
@@ -94,6 +106,8 @@ void ts_simd_decode_panel(const ts_coded_panels *w, float *panel);
 void ts_simd_finish(float *c, int64_t c_row, int64_t rows, int64_t width, ts_ending ending);
 float ts_simd_weigh_scores(float *row, const float *mask, int64_t n, float scale);
 void ts_simd_scale_row(float *row, int64_t n, float scale);
+void ts_simd_requantize(const ts_requantizing *how, const int32_t *sums, int64_t rows,
+                        uint8_t *out);
 void ts_simd_depthwise(const ts_channel_run *r);
 void ts_simd_largest(const ts_channel_run *r);
 void ts_simd_average(const ts_channel_run *r, float share);

@@ -79,3 +79,41 @@ void ts_simd_whole_product(const ts_panel_product *p, const int32_t *zeros) {
     for (int64_t first = 0; first < p->m; first += ROWS_AT_ONCE)
         run_rows(p, zeros, first, TS_MIN(ROWS_AT_ONCE, p->m - first));
 }
+
+INLINE wholes to_steps(const ts_requantizing *how, floats sums, floats bias, floats factors) {
+    const float shifter = 0x1.8p23f, least = (float)(how->least - how->zero);
+    typedef uint32_t wrapping __attribute__((vector_size(VECTOR_BYTES)));
+    floats x = __builtin_convertvector((wholes)((wrapping)sums + (wrapping)bias), floats) * factors;
+    return (wholes)(clamp(x, splat(least), splat(least + UINT8_MAX)) + shifter) + how->zero;
+}
+
+// The low byte of each lane.
+INLINE void store_bytes(uint8_t *out, wholes steps, int64_t count) {
+    typedef uint8_t bytes __attribute__((vector_size(LANES)));
+#if VECTOR_BYTES == 32
+    __m256i halves = _mm256_shuffle_epi8((__m256i)steps, _mm256_set1_epi32(0x0c080400));
+    bytes low = (bytes)_mm_cvtsi128_si64(
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+#else
+    bytes low = __builtin_convertvector(steps, bytes);
+#endif
+    memcpy(out, &low, (size_t)count);
+}
+
+// The integers are loaded as the bits of floats.
+void ts_simd_requantize(const ts_requantizing *given, const int32_t *sums, int64_t rows,
+                        uint8_t *out) {
+    const ts_requantizing how = *given;
+    const int64_t whole = how.width / LANES * LANES, left = how.width - whole;
+    for (; rows > 0; rows--, sums += how.width, out += how.width) {
+        for (int64_t j = 0; j < whole; j += LANES)
+            store_bytes(out + j,
+                        to_steps(&how, AT(sums + j), AT(how.bias + j), AT(how.factors + j)), LANES);
+        if (left)
+            store_bytes(out + whole,
+                        to_steps(&how, load_first((const float *)sums + whole, left),
+                                 load_first((const float *)how.bias + whole, left),
+                                 load_first(how.factors + whole, left)),
+                        left);
+    }
+}
