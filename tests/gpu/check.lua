@@ -37,7 +37,8 @@ image:conv(filters, row[":16"], 2, 1), image:conv(filters[":, :, :1, :1"]), imag
 image:max_pool(2), image:avg_pool(3, 1, 1), image:resize({11, 20}), image:resize({3, 20}, "nearest")
 ts.attention(heads, heads, heads), ts.attention(heads, heads, heads, {causal = true})
 ts.seed(2) or ts.rand({#long}, nil, x.device), ts.randn({99}, nil, x.device), ts.randint(0, 9, {99}, nil, x.device)
-ts.arange(0, 9, 0.1, nil, x.device), ts.open(examples .. "/digits.onnx", {device = x.device})(digits)]]
+ts.arange(0, 9, 0.1, nil, x.device), ts.open(examples .. "/digits.onnx", {device = x.device})(digits)
+ts.compile(function(a, b) return (a * b + 1):tanh():sum(0) end)(x, row)]]
 
 local TOLERANCES = { float16 = 2e-3, bfloat16 = 2e-2, float32 = 2e-5, float64 = 1e-12, complex64 = 2e-5 }
 
@@ -71,6 +72,17 @@ for line in CHECKS:gmatch("[^\n]+") do
     end
   end
 end
+local path = examples .. "/digits.onnx"
+local on_host, on_card = ts.open(path), ts.open(path, { device = "cuda" })
+local leased = ts.gpu.fn(function(images)
+  return on_host(images)
+end)
+for round = 1, 6 do
+  local images = (given.digits + round) % 16
+  local expected = on_host(images)
+  assert(agree(on_card(images), expected) and agree(leased(images):to("cuda"), expected), "a warm run differs")
+end
+assert(ts.gpu.status().devices[1].replays == 6, "warm runs were not replayed as CUDA graphs")
 assert(ts.gpu.status().host_visits == 0, "some work was done on the host")
 print(("%s: %d passed, %d failed"):format(ts.gpu.status().devices[1].name, passed, failed))
 os.exit(failed == 0, true)
