@@ -37,7 +37,7 @@ static ts_status require(const void *pointer, const char *what) {
 
 tshell_model *tshell_model_open(const char *path) {
     tshell_model *m = require(path, "the path") ? NULL : ts_heap_zeros(1, sizeof *m);
-    if (m && (m->model = ts_model_open(path, NULL, true))) {
+    if (m && (m->model = ts_model_open(path, NULL, NULL, true))) {
         pthread_mutex_init(&m->turn, NULL);
         return m;
     }

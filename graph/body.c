@@ -51,6 +51,9 @@ ts_status ts_body_run(const ts_body *body) {
         if (!body->in[i])
             return ts_fail("%s has no value for '%s'", body->model->path,
                            body->model->values[body->values[i]].name);
+    const ts_hooks *hooks = body->model->root->hooks;
+    if (hooks && hooks->enter)
+        return hooks->enter(hooks->context, body);
     return ts_model_run(
         body->model, (ts_bindings){feed_count(body), body->values, body->in},
         (ts_bindings){body->output_count, body->values + feed_count(body), body->out});

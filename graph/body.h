@@ -4,7 +4,7 @@
 
 #include "graph/operator.h"
 
-typedef struct {
+typedef struct ts_body {
     ts_model *model;
     int input_count, output_count;
     ts_tensor **in;  // owned; the graph's inputs, and then what it captures

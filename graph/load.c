@@ -4,6 +4,7 @@
 
 #include "graph/function.h"
 #include "graph/operator.h"
+#include "tensor/heap.h"
 
 // Functions can call themselves, or double a graph at each level.
 enum { DEEPEST = 100, MOST_NODES = 1 << 22 };
@@ -192,6 +193,10 @@ static ts_status sort_nodes(ts_model *m) {
 
 ts_status ts_model_load(ts_model *m) {
     const ts_onnx_graph *g = m->graph;
+    m->number = m->root->graph_count;
+    if (!ts_heap_append((void *)&m->root->graphs, &m->root->graph_count, sizeof(ts_model *)))
+        return TS_FAILED;
+    m->root->graphs[m->number] = m;
     if ((m->root->all_nodes += g->node_count) > MOST_NODES)
         return ts_fail("the model has over %d nodes", MOST_NODES);
     if (!(m->nodes = array_new(m, (size_t)g->node_count, sizeof *m->nodes)))

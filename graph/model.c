@@ -13,9 +13,11 @@ int ts_model_find(const ts_model *model, const char *name) {
     return slot->name ? slot->number : TS_NO_VALUE;
 }
 
-static ts_status load(ts_model *m, const char *path, const ts_storage *bytes) {
+static ts_status load(ts_model *m, const char *path, const ts_storage *bytes, const char *folder) {
     if (!(m->file = ts_onnx_open(path, bytes)) ||
         !(m->path = ts_arena_text(&m->file->arena, path, strlen(path))))
+        return TS_FAILED;
+    if (folder && !(m->file->folder = ts_arena_text(&m->file->arena, folder, strlen(folder))))
         return TS_FAILED;
     if (m->file->ir_version > NEWEST_IR_VERSION)
         ts_notice("%s has IR version %" PRId64
@@ -25,11 +27,12 @@ static ts_status load(ts_model *m, const char *path, const ts_storage *bytes) {
     return ts_model_load(m);
 }
 
-ts_model *ts_model_open(const char *path, const ts_storage *bytes, bool optimize) {
+ts_model *ts_model_open(const char *path, const ts_storage *bytes, const char *folder,
+                        bool optimize) {
     ts_model *m = ts_heap_zeros(1, sizeof *m);
     if (m)
         *m = (ts_model){.root = m, .scope = "", .optimize = optimize, .device = &ts_cpu};
-    if (m && load(m, path, bytes) == TS_OK)
+    if (m && load(m, path, bytes, folder) == TS_OK)
         return m;
     ts_model_close(m);
     ts_error_prefix("%s", path);
@@ -78,15 +81,15 @@ static void come_home(ts_model *model) {
     evict(model);
 }
 
-ts_status ts_model_run_away(ts_model *model, ts_device *card, ts_bindings feeds,
-                            ts_bindings results) {
+void ts_model_leave(ts_model *model, ts_device *card) {
     ts_resident_remove(&model->away.resident);
     ts_model_visit(model, change_places, card);
-    ts_status status = ts_model_run(model, feeds, results);
+}
+
+void ts_model_return(ts_model *model) {
     ts_model_visit(model, change_places, &ts_cpu);
     model->away.resident = (ts_resident){evict, model};
     ts_resident_add(&model->away.resident);
-    return status;
 }
 
 static void move(ts_model *model, void *device) {
@@ -156,5 +159,6 @@ void ts_model_close(ts_model *model) {
     come_home(model);
     ts_model_visit(model, clear, NULL);
     ts_onnx_close(model->file);
+    free(model->graphs);
     free(model);
 }

@@ -36,13 +36,25 @@ typedef struct {
 
 enum { TS_KEPT_PLANS = 4 };
 
-// How the caller takes part in a run. Either function may be NULL.
+typedef struct {
+    double seconds, multiply_adds, bytes;
+} ts_step_cost;
+
+struct ts_body;
+struct ts_plan;
+struct ts_step;
+
+// How the caller takes part in a run. Any function may be NULL.
 typedef struct {
     void *context;
     ts_status (*supply)(void *context, ts_invocation *c); // runs a node that ts_model_supply marked
     // Called after each node. Then every node that can run does, as the file has it.
     ts_status (*observe)(void *context, const ts_invocation *c, double seconds);
     bool inside; // the nodes of subgraphs and functions are observed too
+    // Called after each step of the usual plan, unless it had steps inside it.
+    ts_status (*time)(void *context, const struct ts_plan *plan, const struct ts_step *step,
+                      const ts_step_cost *cost);
+    ts_status (*enter)(void *context, const struct ts_body *body); // does the work of ts_body_run
 } ts_hooks;
 
 // A subgraph or a function's body is a model too, which borrows its file.
@@ -53,6 +65,7 @@ struct ts_model {
     ts_model *root;
     const char *scope; // the nodes that it lies in, each followed by a slash
     int depth;         // how many those are
+    int number;        // its place in the root's `graphs`
     int first_capture; // the values from this one on come from the graphs around it
     ts_onnx_model *file;
     bool optimize;
@@ -68,11 +81,16 @@ struct ts_model {
     } away; // for runs on a leased card; during one, these and the model's own change places
     const ts_hooks *hooks; // of the root, during a run
     int64_t all_nodes;     // of the root: with those of every body
+    int64_t timed_steps;   // of the root
+    ts_model **graphs;     // of the root: itself, and then every body
+    int graph_count;
 };
 
 // Reads the graph and no weights. Operators that tshell lacks are reported when they have to run.
-// With `bytes`, the path only names the model in messages.
-ts_model *ts_model_open(const char *path, const ts_storage *bytes, bool optimize);
+// With `bytes`, the path only names the model in messages, and external weights lie in `folder`, if
+// that is given.
+ts_model *ts_model_open(const char *path, const ts_storage *bytes, const char *folder,
+                        bool optimize);
 void ts_model_close(ts_model *model);
 
 // Makes the values and nodes from the graph, for ts_model_open.
@@ -109,10 +127,17 @@ typedef struct {
 // subgraph are only owned.
 ts_status ts_model_run(ts_model *model, ts_bindings feeds, ts_bindings results);
 
-// The same on a leased card, for a model of the host. Its weights stay there until they are
+// Runs one node of a graph, as the file has it. `in` has its inputs and captures, and `out` gets
+// those of its outputs that are named. They may be views, and lie on the host.
+ts_status ts_node_run(ts_model *graph, const ts_node *node, ts_tensor *const *in, ts_tensor **out);
+
+// Sets *fed to `x` as a run takes it for that value: checked, converted and placed.
+ts_status ts_model_admit(const ts_model *model, int value, const ts_tensor *x, ts_tensor **fed);
+
+// Around runs of a model of the host on a leased card. Its weights stay there until they are
 // evicted.
-ts_status ts_model_run_away(ts_model *model, ts_device *card, ts_bindings feeds,
-                            ts_bindings results);
+void ts_model_leave(ts_model *model, ts_device *card);
+void ts_model_return(ts_model *model);
 
 // `x`, a tensor or a carrier, in the dtype that the input declares; fails if its shape does not fit
 // or a value would be lost.

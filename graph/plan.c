@@ -59,14 +59,19 @@ static ts_status choose_steps(ts_plan *plan) {
     return TS_OK;
 }
 
+ts_status ts_require_known_opset(const ts_node *node) {
+    return !*node->proto->domain && node->opset > TS_NEWEST_OPSET
+               ? ts_fail("opset %d is newer than tshell, which knows up to %d", node->opset,
+                         TS_NEWEST_OPSET)
+               : TS_OK;
+}
+
 static ts_status require_operators(const ts_plan *plan) {
     char missing[600] = "", entry[200];
     const ts_node *first = NULL;
     for (int i = 0; i < plan->step_count; i++) {
         const ts_node *node = plan->steps[i].node;
-        if (node && !*node->proto->domain && node->opset > TS_NEWEST_OPSET)
-            return ts_fail("opset %d is newer than tshell, which knows up to %d", node->opset,
-                           TS_NEWEST_OPSET);
+        TS_TRY(node ? ts_require_known_opset(node) : TS_OK);
         if (!node || node->op)
             continue;
         first = first ? first : node;

@@ -85,12 +85,15 @@ typedef struct ts_plan {
     int64_t clock;
     int runs;      // under way: a node that Lua supplies may run the model again
     bool observed; // every node that can run is a step, as the file has it
+    bool lone;     // it is one node, for ts_node_run
     bool ready;    // until then, steps are run only to fold them, on the host
 } ts_plan;
 
 // The model's plan for these values, which it keeps.
 ts_plan *ts_plan_for(ts_model *model, ts_bindings feeds, ts_bindings results);
 void ts_plan_free(ts_plan *plan);
+
+ts_status ts_require_known_opset(const ts_node *node);
 
 // NULL when the slot's value is not known before the run.
 static inline const ts_tensor *ts_plan_constant(const ts_plan *plan, int slot) {

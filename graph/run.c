@@ -1,5 +1,6 @@
 // The executor: a loop over a plan's steps, which frees each value at its last use.
 #include "graph/replay.h"
+#include "graph/timing.h"
 #include "tensor/copy.h"
 #include "tensor/heap.h"
 #include "tensor/interrupt.h"
@@ -135,20 +136,38 @@ static ts_status run_shortcut(const execution *e, ts_step *step) {
     return TS_OK;
 }
 
+static ts_status run_step(const execution *e, ts_step *step) {
+    if (step->shortcut)
+        return run_shortcut(e, step);
+    TS_TRY((step->memo && e->plan->runs == 1 ? run_with_memo : run_node)(e, step));
+    count_uses(e, (ts_slots){step->input_count, step->inputs});
+    return TS_OK;
+}
+
+static ts_status run_timed(const execution *e, ts_step *step) {
+    ts_timer timer;
+    for (int i = 0; i < step->input_count; i++)
+        e->in[i] = value_at(e, step->inputs[i]);
+    bool ran = !ts_timer_start(&timer, e->plan, step, e->in) && !run_step(e, step);
+    for (int i = 0; i < step->node->proto->output_count; i++)
+        e->in[i] = value_at(e, step->outputs[i]);
+    return ts_timer_stop(&timer, ran ? e->in : NULL);
+}
+
+static bool is_timed(const ts_model *model) {
+    return model->root->hooks && model->root->hooks->time;
+}
+
 static ts_status run_steps(const execution *e, ts_step *steps, int count) {
+    bool timed = is_timed(e->plan->model);
     for (ts_step *step = steps; step != steps + count; step++) {
         TS_TRY(ts_interrupt_check());
-        if (step->shortcut) {
-            TS_TRY(run_shortcut(e, step));
-            continue;
-        }
-        TS_TRY((step->memo && e->plan->runs == 1 ? run_with_memo : run_node)(e, step));
-        count_uses(e, (ts_slots){step->input_count, step->inputs});
+        TS_TRY(timed ? run_timed(e, step) : run_step(e, step));
     }
     return TS_OK;
 }
 
-static ts_status admit(const ts_model *model, int slot, const ts_tensor *x, ts_tensor **fed) {
+ts_status ts_model_admit(const ts_model *model, int slot, const ts_tensor *x, ts_tensor **fed) {
     // What a subgraph declares need not hold from one round of a loop to the next.
     const ts_onnx_port *port = model->depth ? NULL : model->values[slot].input;
     // A Lua number is weak, and nothing in a graph may be.
@@ -169,11 +188,12 @@ static ts_status admit(const ts_model *model, int slot, const ts_tensor *x, ts_t
 static ts_tensor *take_result(const execution *e, int slot) {
     const ts_model *model = e->plan->model;
     const ts_tensor *x = value_at(e, slot);
-    ts_tensor *result = model->depth             ? ts_tensor_retain(x)
+    bool as_it_is = model->depth || e->plan->lone;
+    ts_tensor *result = as_it_is                 ? ts_tensor_retain(x)
                         : is_expendable(e, slot) ? ts_contiguous(x)
                                                  : ts_value_copy(x, model->device);
     count_use(e, slot);
-    if (!model->depth && !ts_collection_in(result))
+    if (!as_it_is && !ts_collection_in(result))
         ts_tensor_replace(&result, ts_to_device(result, model->device));
     return result;
 }
@@ -183,7 +203,8 @@ static ts_status execute(const execution *e, ts_bindings feeds, ts_bindings resu
         e->values[feeds.values[i]].tensor = ts_tensor_retain(feeds.tensors[i]);
     TS_TRY(run_steps(e, e->plan->steps, e->plan->step_count));
     for (int i = 0; i < results.count; i++)
-        TS_TRY(ts_tensor_replace(&results.tensors[i], take_result(e, results.values[i])));
+        if (value_at(e, results.values[i]) || !e->plan->lone)
+            TS_TRY(ts_tensor_replace(&results.tensors[i], take_result(e, results.values[i])));
     return TS_OK;
 }
 
@@ -209,9 +230,10 @@ static ts_status admit_and_run(ts_plan *plan, ts_bindings feeds, ts_bindings res
                                ts_tensor **admitted) {
     const ts_model *model = plan->model;
     for (int i = 0; i < feeds.count; i++)
-        TS_TRY(admit(model, feeds.values[i], feeds.tensors[i], &admitted[i]));
+        TS_TRY(ts_model_admit(model, feeds.values[i], feeds.tensors[i], &admitted[i]));
     feeds.tensors = admitted;
-    return model->device->recorder && model->optimize && !model->depth && !plan->observed
+    return model->device->recorder && model->optimize && !model->depth && !plan->observed &&
+                   !is_timed(model)
                ? ts_replay_run(plan, feeds, results, run_plan)
                : run_plan(plan, feeds, results);
 }
@@ -227,4 +249,42 @@ ts_status ts_model_run(ts_model *model, ts_bindings feeds, ts_bindings results) 
     for (int i = 0; status && i < results.count; i++)
         ts_tensor_replace(&results.tensors[i], NULL);
     return status ? ts_fail_within("%s", model->path) : TS_OK;
+}
+
+// Each input and each output has a slot of its own, in that order.
+static ts_status run_lone(ts_plan *plan, const ts_node *node, ts_tensor *const *in,
+                          ts_tensor **out) {
+    int inputs = node->input_count, outputs = node->proto->output_count;
+    int *numbers = ts_arena_alloc(&plan->arena, 2 * (size_t)plan->slot_count + 1, sizeof(int));
+    if (!numbers ||
+        !(plan->slots = ts_arena_alloc(&plan->arena, (size_t)plan->slot_count, sizeof(ts_slot))))
+        return TS_FAILED;
+    int *own = numbers + plan->slot_count;
+    for (int i = 0; i < plan->slot_count; i++) {
+        numbers[i] = i, plan->slots[i].uses = 1;
+        own[i] = (i < inputs ? in[i] != NULL : node->outputs[i - inputs] != TS_NO_VALUE)
+                     ? i
+                     : TS_NO_VALUE;
+    }
+    own[plan->slot_count] = TS_NO_VALUE;
+    *plan->steps = (ts_step){node, inputs, own, own + inputs};
+    return run_plan(plan, (ts_bindings){inputs, numbers, (ts_tensor **)in},
+                    (ts_bindings){outputs, numbers + inputs, out});
+}
+
+ts_status ts_node_run(ts_model *graph, const ts_node *node, ts_tensor *const *in, ts_tensor **out) {
+    if (!node->op)
+        return ts_fail("node '%s' (opset %d): the operator %s%s%s is not supported", node->name,
+                       node->opset, node->proto->domain, *node->proto->domain ? "." : "",
+                       node->proto->op);
+    TS_TRY(ts_require_known_opset(node));
+    ts_model_move(graph, graph->root->device);
+    int count = node->input_count + node->proto->output_count;
+    ts_step step = {0};
+    ts_plan plan = {graph,          .step_count = 1, count,       count + 1,
+                    .steps = &step, .ready = true,   .lone = true};
+    ts_status status = run_lone(&plan, node, in, out);
+    ts_prepared_destroy(step.prepared);
+    ts_arena_free(&plan.arena);
+    return status;
 }

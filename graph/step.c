@@ -1,8 +1,7 @@
 // Running one step.
 #include <stdio.h>
-#include <time.h>
 
-#include "graph/plan.h"
+#include "graph/timing.h"
 
 static ts_status fail_at(const ts_step *step, const ts_tensor *const *in) {
     enum { MOST_SHOWN = 5 };
@@ -41,18 +40,10 @@ static void offer_to_keep(const ts_plan *plan, ts_step *step, const ts_tensor *c
         usual && plan->model->optimize && plan->model->device == &ts_cpu ? &step->prepared : NULL;
 }
 
-static ts_status settled_time(ts_device *device, double *seconds) {
-    TS_TRY(device->synchronize ? device->synchronize(device) : TS_OK);
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    *seconds = (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-    return TS_OK;
-}
-
 static ts_status invoke_observed(ts_invocation *c) {
     const ts_hooks *hooks = c->model->root->hooks;
     double start, end;
-    if (settled_time(c->device, &start) || ts_invoke(c) || settled_time(c->device, &end))
+    if (ts_settled_time(c->device, &start) || ts_invoke(c) || ts_settled_time(c->device, &end))
         return TS_FAILED;
     return hooks->observe(hooks->context, c, end - start);
 }

@@ -5,9 +5,10 @@ libbind_la_SOURCES = \
 	lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c lua/bind/handle.c lua/bind/hdf5.c \
 	lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c lua/bind/io.h lua/bind/json.c \
 	lua/bind/layers.c lua/bind/lease.c lua/bind/library.c lua/bind/library.h \
-	lua/bind/literal.c lua/bind/model.c lua/bind/model.h lua/bind/model_run.c lua/bind/ops.c \
-	lua/bind/raise.c lua/bind/shape.c lua/bind/signature.c lua/bind/system.c lua/bind/tuple.c \
-	lua/bind/unicode.c
+	lua/bind/literal.c lua/bind/model.c lua/bind/model.h lua/bind/model_infer.c \
+	lua/bind/model_plan.c lua/bind/model_run.c lua/bind/model_step.c lua/bind/model_wire.c \
+	lua/bind/ops.c lua/bind/raise.c lua/bind/shape.c lua/bind/signature.c lua/bind/system.c \
+	lua/bind/tuple.c lua/bind/unicode.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \
@@ -37,21 +38,34 @@ library_lua = \
 	lua/tshell/nn/class.lua lua/tshell/nn/common.lua lua/tshell/nn/containers.lua \
 	lua/tshell/nn/convolution.lua lua/tshell/nn/layers.lua lua/tshell/nn/module.lua \
 	lua/tshell/nn/recurrent.lua lua/tshell/nn/state.lua lua/tshell/nn/tree.lua \
-	lua/tshell/nn/weights.lua lua/tshell/onnx/cases.lua lua/tshell/onnx/example.lua \
-	lua/tshell/onnx/graph.lua lua/tshell/onnx/judge.lua lua/tshell/onnx/model.lua \
-	lua/tshell/onnx/pairs.lua lua/tshell/onnx/registry.lua lua/tshell/onnx/runner.lua \
-	lua/tshell/onnx/stateful.lua lua/tshell/onnx/trace.lua lua/tshell/onnx/values.lua \
-	lua/tshell/system.lua lua/tshell/tensor/common.lua lua/tshell/tensor/convert.lua \
-	lua/tshell/tensor/create.lua lua/tshell/tensor/elementwise.lua lua/tshell/tensor/fft.lua \
-	lua/tshell/tensor/gather.lua lua/tshell/tensor/histogram.lua lua/tshell/tensor/join.lua \
-	lua/tshell/tensor/layers.lua lua/tshell/tensor/linalg.lua lua/tshell/tensor/moments.lua \
-	lua/tshell/tensor/norm.lua lua/tshell/tensor/products.lua lua/tshell/tensor/quantile.lua \
-	lua/tshell/tensor/random.lua lua/tshell/tensor/reduce.lua lua/tshell/tensor/shape.lua \
-	lua/tshell/tensor/sort.lua lua/tshell/text.lua lua/tshell/tokenizer/added.lua \
-	lua/tshell/tokenizer/bpe.lua lua/tshell/tokenizer/decoders.lua \
-	lua/tshell/tokenizer/models.lua lua/tshell/tokenizer/normalizers.lua \
-	lua/tshell/tokenizer/parts.lua lua/tshell/tokenizer/splitters.lua \
-	lua/tshell/tokenizer/templates.lua lua/tshell/tokenizer/tokenizer.lua
+	lua/tshell/nn/weights.lua lua/tshell/onnx/cases.lua lua/tshell/onnx/debug/compare.lua \
+	lua/tshell/onnx/debug/debugger.lua lua/tshell/onnx/debug/halves.lua \
+	lua/tshell/onnx/debug/hooks.lua lua/tshell/onnx/debug/nonfinite.lua \
+	lua/tshell/onnx/debug/profile.lua lua/tshell/onnx/debug/ranges.lua \
+	lua/tshell/onnx/debug/stop.lua lua/tshell/onnx/debug/walk.lua lua/tshell/onnx/example.lua \
+	lua/tshell/onnx/graph.lua lua/tshell/onnx/judge.lua lua/tshell/onnx/look/diff.lua \
+	lua/tshell/onnx/look/find.lua lua/tshell/onnx/look/graphs.lua \
+	lua/tshell/onnx/look/nearest.lua lua/tshell/onnx/look/shapes.lua \
+	lua/tshell/onnx/look/summary.lua lua/tshell/onnx/model.lua lua/tshell/onnx/pairs.lua \
+	lua/tshell/onnx/registry.lua lua/tshell/onnx/runner.lua lua/tshell/onnx/stateful.lua \
+	lua/tshell/onnx/tools.lua lua/tshell/onnx/trace.lua lua/tshell/onnx/values.lua \
+	lua/tshell/onnx/write/change.lua lua/tshell/onnx/write/extract.lua \
+	lua/tshell/onnx/write/float16.lua lua/tshell/onnx/write/map_rules.lua \
+	lua/tshell/onnx/write/proto.lua lua/tshell/onnx/write/record.lua \
+	lua/tshell/onnx/write/reproducer.lua lua/tshell/onnx/write/rules.lua \
+	lua/tshell/onnx/write/save.lua lua/tshell/onnx/write/types.lua \
+	lua/tshell/onnx/write/wire.lua lua/tshell/system.lua lua/tshell/tensor/common.lua \
+	lua/tshell/tensor/convert.lua lua/tshell/tensor/create.lua \
+	lua/tshell/tensor/elementwise.lua lua/tshell/tensor/fft.lua lua/tshell/tensor/gather.lua \
+	lua/tshell/tensor/histogram.lua lua/tshell/tensor/join.lua lua/tshell/tensor/layers.lua \
+	lua/tshell/tensor/linalg.lua lua/tshell/tensor/moments.lua lua/tshell/tensor/norm.lua \
+	lua/tshell/tensor/products.lua lua/tshell/tensor/quantile.lua lua/tshell/tensor/random.lua \
+	lua/tshell/tensor/reduce.lua lua/tshell/tensor/shape.lua lua/tshell/tensor/sort.lua \
+	lua/tshell/text.lua lua/tshell/tokenizer/added.lua lua/tshell/tokenizer/bpe.lua \
+	lua/tshell/tokenizer/decoders.lua lua/tshell/tokenizer/models.lua \
+	lua/tshell/tokenizer/normalizers.lua lua/tshell/tokenizer/parts.lua \
+	lua/tshell/tokenizer/splitters.lua lua/tshell/tokenizer/templates.lua \
+	lua/tshell/tokenizer/tokenizer.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)
 CLEANFILES += generated/library_chunks.c
 

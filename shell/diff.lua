@@ -1,4 +1,4 @@
--- tshell diff: how two files of arrays differ.
+-- tshell diff: how two files of arrays, or two models, differ.
 local core = require("tshell.core")
 local options = require("tshell.shell.options")
 local text = require("tshell.text")
@@ -8,16 +8,24 @@ local HELP = [[
 tshell diff A B [--rtol R] [--atol A] [--json]
 
 Compares two datasets or arrays: their members, dtypes, dimensions, attributes and decoded values.
+Or two models: their inputs, outputs, nodes and weights.
 Values must be equal, or within atol + rtol * |b|. NaN equals only NaN. The status is 1 if they differ.]]
 
 local KINDS = { ["--rtol"] = "value", ["--atol"] = "value", ["--json"] = "flag", ["--help"] = "flag", ["-h"] = "flag" }
 
 local function open(path)
   local opened = ts.open(path)
-  if require("tshell.onnx.model").is_model(opened) then
-    error(("%s: that is a model, and only files of arrays can be compared"):format(path), 0)
+  local is_model = require("tshell.onnx.model").is_model(opened)
+  return is_model and opened or ts.dataset(core.is_tensor(opened) and { __values__ = opened } or opened), is_model
+end
+
+local function differences(paths, tolerance)
+  local a, is_model = open(paths[1])
+  local b, other_is_model = open(paths[2])
+  if is_model ~= other_is_model then
+    error(("%s is a model, and %s is not"):format(paths[is_model and 1 or 2], paths[is_model and 2 or 1]), 0)
   end
-  return ts.dataset(core.is_tensor(opened) and { __values__ = opened } or opened)
+  return (is_model and require("tshell.onnx.look.diff") or require("tshell.io.diff").datasets)(a, b, tolerance)
 end
 
 return function(words, first)
@@ -29,7 +37,7 @@ return function(words, first)
     options.refuse("diff takes two files")
   end
   local tolerance = { rtol = options.tolerance(parsed, "--rtol") or 0, atol = options.tolerance(parsed, "--atol") or 0 }
-  local found = require("tshell.io.diff").datasets(open(parsed[1]), open(parsed[2]), tolerance)
+  local found = differences(parsed, tolerance)
   if parsed["--json"] then
     local json = require("tshell.json")
     print(json.encode({ same = #found == 0, differences = json.list(found) }))

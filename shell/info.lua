@@ -50,14 +50,17 @@ local function model_facts(m)
   if not require("tshell.onnx.model").is_model(m) then
     return { engine = "tokenizer", kind = m.kind, size = m.size }
   end
-  local list = require("tshell.json").list
+  local list, own = require("tshell.json").list, require("tshell.onnx.model").own(m)
+  local operators, weight_bytes = require("tshell.core").model_counts(own.handle)
   return {
+    operators = operators,
+    weight_bytes = weight_bytes,
     inputs = list({ table.unpack(m.inputs) }),
     outputs = list({ table.unpack(m.outputs) }),
     opsets = m.opsets,
     producer = m.producer,
     metadata = m.metadata,
-    nodes = #m.nodes,
+    nodes = own.node_count,
     unsupported = list(m.unsupported),
     states = list(m.state_pairs),
   }

@@ -18,6 +18,9 @@ test_data_set_N/, or an inputs.json, and is checked against its expected outputs
   --dump DIR        where -v 2 saves (outputs/NAME/)
   --graph json|dot  write the graph to standard output
   --fail-fast       stop at unsupported operators, and at the first failure
+  --check-finite    fail at the first node that makes a NaN or an infinity, unless it is a mask
+  --profile         show where a warm run spends its time
+  --trace FILE      write that as a Chrome trace
   --bench N         time N runs
   --json            write the results as JSON
   --no-optimize     run each node as the file has it
@@ -27,6 +30,7 @@ local KINDS = {
   ["-i"] = "value", ["-o"] = "value", ["-v"] = "value", ["--dim"] = "value", ["--expect"] = "value",
   ["--rtol"] = "value", ["--atol"] = "value", ["--dump"] = "value", ["--graph"] = "value", ["--bench"] = "value",
   ["--fail-fast"] = "flag", ["--json"] = "flag", ["--no-optimize"] = "flag", ["--help"] = "flag", ["-h"] = "flag",
+  ["--check-finite"] = "flag", ["--profile"] = "flag", ["--trace"] = "value",
 }
 
 local single = options.single
@@ -78,6 +82,7 @@ return function(words, first)
     graph = single(parsed, "--graph", "json or dot", among({ json = "json", dot = "dot" })),
     verbosity = single(parsed, "-v", "0, 1, 2 or 4", among({ ["0"] = 0, ["1"] = 1, ["2"] = 2, ["4"] = 4 })),
     fail_fast = parsed["--fail-fast"], json = parsed["--json"], optimize = not parsed["--no-optimize"],
+    check_finite = parsed["--check-finite"], profile = parsed["--profile"], trace = single(parsed, "--trace"),
   }
   settings.verbosity = settings.verbosity or settings.dump and not settings.graph and 2 or 0
   check_combination(parsed, settings)

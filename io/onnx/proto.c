@@ -261,11 +261,20 @@ static ts_status add_sparse_weights(ts_arena *arena, ts_wire message, ts_onnx_gr
 static ts_status parse_graph(ts_arena *arena, ts_wire message, ts_onnx_graph *graph) {
     enum { NODE = 1, INITIALIZER = 5, INPUT = 11, OUTPUT = 12 };
     TS_TRY(ts_onnx_require_well_formed(message, "its graph"));
+    graph->message = message;
     PARSE_LIST(NODE, parse_node, graph->nodes, graph->node_count);
     PARSE_LIST(INITIALIZER, ts_onnx_parse_tensor, graph->weights, graph->weight_count);
     PARSE_LIST(INPUT, parse_port, graph->inputs, graph->input_count);
     PARSE_LIST(OUTPUT, parse_port, graph->outputs, graph->output_count);
     return add_sparse_weights(arena, message, graph);
+}
+
+ts_status ts_onnx_parse_inner_ports(ts_arena *arena, const ts_onnx_graph *graph,
+                                    ts_onnx_port **ports, int *count) {
+    enum { VALUE_INFO = 13 };
+    ts_wire message = graph->message;
+    PARSE_LIST(VALUE_INFO, parse_port, *ports, *count);
+    return TS_OK;
 }
 
 static ts_status parse_opset(ts_arena *arena, ts_wire message, void *item) {

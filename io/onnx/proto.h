@@ -69,6 +69,7 @@ typedef struct ts_onnx_graph {
     ts_onnx_node *nodes;
     ts_onnx_tensor *weights;
     ts_onnx_port *inputs, *outputs;
+    ts_wire message; // empty for the body of a function
 } ts_onnx_graph;
 
 typedef struct {
@@ -140,6 +141,13 @@ bool ts_onnx_probe_tensor(const uint8_t *bytes, size_t size);
 
 ts_status ts_onnx_require_well_formed(ts_wire message, const char *part);
 ts_status ts_onnx_parse_tensor(ts_arena *arena, ts_wire message, void *tensor);
+
+// The types that a graph declares for its inner values, which only shape inference reads.
+ts_status ts_onnx_parse_inner_ports(ts_arena *arena, const ts_onnx_graph *graph,
+                                    ts_onnx_port **ports, int *count);
+
+// The size of its elements as raw data.
+size_t ts_onnx_stored_bytes(const ts_onnx_tensor *tensor);
 
 // The dtype for one of ONNX's numbers.
 ts_status ts_onnx_dtype(int64_t number, ts_dtype *dtype);

@@ -57,7 +57,7 @@ static int packed_bits(ts_dtype dtype) {
     return ts_dtype_kind(dtype) == TS_KIND_NARROW ? ts_narrow_bits(dtype) : 8;
 }
 
-static size_t stored_bytes(const ts_onnx_tensor *t) {
+size_t ts_onnx_stored_bytes(const ts_onnx_tensor *t) {
     size_t size = (size_t)ts_shape_span(&t->shape, 0, t->shape.rank),
            bits = (size_t)packed_bits(t->dtype);
     return (size / 8 * bits + (size % 8 * bits + 7) / 8) * (size_t)ts_dtype_size(t->dtype);
@@ -82,8 +82,8 @@ static ts_tensor *unpack(ts_tensor *x, int bits) {
 
 static ts_tensor *from_bytes(const ts_onnx_tensor *t, ts_storage *file, ts_wire bytes) {
     enum { STRETCH = 4 << 20 };
-    if (ts_wire_size(bytes) != stored_bytes(t))
-        return fail_count(t, ts_wire_size(bytes), stored_bytes(t), "bytes");
+    if (ts_wire_size(bytes) != ts_onnx_stored_bytes(t))
+        return fail_count(t, ts_wire_size(bytes), ts_onnx_stored_bytes(t), "bytes");
     size_t offset = (size_t)((const char *)bytes.at - file->base);
     if (offset % (size_t)ts_dtype_size(t->dtype) == 0 && packed_bits(t->dtype) == 8 &&
         t->dtype != TS_BOOL)
@@ -122,8 +122,8 @@ static ts_tensor *from_numbers(const ts_onnx_tensor *t, ts_storage *file) {
     for (ts_wire_numbers counter = numbers; ts_wire_next_number(&counter, &value);)
         found++;
     bool packs = 8 % packed_bits(t->dtype) == 0;
-    size_t needed =
-        packs ? stored_bytes(t) / width : (size_t)ts_shape_span(&t->shape, 0, t->shape.rank);
+    size_t needed = packs ? ts_onnx_stored_bytes(t) / width
+                          : (size_t)ts_shape_span(&t->shape, 0, t->shape.rank);
     if (found != needed)
         return fail_count(t, found, needed, "numbers");
     ts_tensor *x = ts_tensor_new(&ts_cpu, t->dtype, &t->shape);
@@ -168,13 +168,13 @@ static ts_tensor *load(ts_onnx_model *model, const ts_onnx_tensor *t) {
         return from_sparse(model, t);
     if (t->dtype == TS_STRING)
         return from_strings(t);
-    if (stored_bytes(t) == 0)
+    if (ts_onnx_stored_bytes(t) == 0)
         return ts_tensor_new(&ts_cpu, t->dtype, &t->shape);
     ts_wire bytes = ts_wire_find(t->message, RAW_DATA).bytes;
     if (ts_wire_find(t->message, DATA_LOCATION).value == 0)
         return ts_wire_size(bytes) ? from_bytes(t, model->file, bytes)
                                    : from_numbers(t, model->file);
-    ts_storage *file = ts_onnx_external_data(model, t, stored_bytes(t), &bytes);
+    ts_storage *file = ts_onnx_external_data(model, t, ts_onnx_stored_bytes(t), &bytes);
     return file ? from_bytes(t, file, bytes) : NULL;
 }
 

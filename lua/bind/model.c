@@ -11,13 +11,21 @@ ts_model *tsl_model(lua_State *L) {
     return *tsl_handle(L, 1, &model_kind);
 }
 
-// model_open(path, optimize, its bytes or nil)
+ts_model *tsl_graph(lua_State *L, int index) {
+    const ts_model *model = tsl_model(L);
+    lua_Integer number = luaL_optinteger(L, index, 0);
+    luaL_argcheck(L, number >= 0 && number < model->graph_count, index, "no such graph");
+    return model->graphs[number];
+}
+
+// model_open(path, optimize, its bytes or nil, the folder of those or nil)
 static int model_open(lua_State *L) {
     const char *path = tsl_name(L, 1, "the path");
     bool optimize = lua_toboolean(L, 2);
     const ts_tensor *bytes = tsl_test_tensor(L, 3);
+    const char *folder = luaL_optstring(L, 4, NULL);
     void **slot = tsl_push_handle(L, &model_kind);
-    if (!(*slot = ts_model_open(path, bytes ? bytes->storage : NULL, optimize)))
+    if (!(*slot = ts_model_open(path, bytes ? bytes->storage : NULL, folder, optimize)))
         tsl_raise(L);
     return 1;
 }
@@ -80,15 +88,14 @@ static void set_opsets_and_metadata(lua_State *L, const ts_onnx_model *file) {
     lua_setfield(L, -2, "metadata");
 }
 
-// model_weight_facts(model): the dtype, shape and bytes of each weight, by name
+// model_weight_facts(model, graph or nil): the dtype, shape and bytes of each weight, by name
 static int model_weight_facts(lua_State *L) {
-    const ts_onnx_graph *graph = tsl_model(L)->graph;
+    const ts_onnx_graph *graph = tsl_graph(L, 2)->graph;
     lua_createtable(L, 0, graph->weight_count);
     for (const ts_onnx_tensor *w = graph->weights; w < graph->weights + graph->weight_count; w++) {
         lua_createtable(L, 0, 3);
         tsl_set_text(L, "dtype", ts_dtype_name(w->dtype));
-        tsl_set_integer(L, "bytes",
-                        ts_shape_span(&w->shape, 0, w->shape.rank) * ts_dtype_size(w->dtype));
+        tsl_set_integer(L, "bytes", (lua_Integer)ts_onnx_stored_bytes(w));
         tsl_push_shape(L, &w->shape);
         lua_setfield(L, -2, "shape");
         lua_setfield(L, -2, w->name);
@@ -178,8 +185,22 @@ static void set_captures(lua_State *L, const ts_model *model, const ts_node *nod
     lua_setfield(L, -2, "captures");
 }
 
+// The numbers of its subgraphs, or of its function's body, if it has any.
+static void set_bodies(lua_State *L, const ts_node *node) {
+    int count = 0;
+    for (int i = 0; i < node->body_count; i++) {
+        if (node->bodies[i] && count++ == 0)
+            lua_newtable(L);
+        if (node->bodies[i])
+            lua_pushinteger(L, node->bodies[i]->number), lua_rawseti(L, -2, count);
+    }
+    if (count)
+        lua_setfield(L, -2, "bodies");
+}
+
+// model_nodes(model, graph or nil)
 static int model_nodes(lua_State *L) {
-    const ts_model *model = tsl_model(L);
+    const ts_model *model = tsl_graph(L, 2);
     lua_createtable(L, model->node_count, 0);
     for (int i = 0; i < model->node_count; i++) {
         tsl_push_node(L, &model->nodes[i]);
@@ -188,6 +209,8 @@ static int model_nodes(lua_State *L) {
         lua_pushboolean(L, model->nodes[i].op != NULL);
         lua_setfield(L, -2, "supported");
         set_captures(L, model, &model->nodes[i]);
+        set_bodies(L, &model->nodes[i]);
+        tsl_set_integer(L, "place", model->nodes[i].proto - model->graph->nodes + 1);
         lua_rawseti(L, -2, i + 1);
     }
     return 1;
@@ -232,9 +255,9 @@ static int model_find(lua_State *L) {
     return value != TS_NO_VALUE;
 }
 
-// model_weight(model, name)
+// model_weight(model, name, graph or nil)
 static int model_weight(lua_State *L) {
-    const ts_model *model = tsl_model(L);
+    const ts_model *model = tsl_graph(L, 3);
     int value = ts_model_find(model, tsl_name(L, 2, "the name of a weight"));
     if (value == TS_NO_VALUE || !model->values[value].weight)
         return 0;

@@ -1,7 +1,6 @@
 // Running a model, with Lua functions taking part.
 #include <string.h>
 
-#include "graph/plan.h"
 #include "lua/bind/model.h"
 
 static void push_map(lua_State *L, const ts_collection *map) {
@@ -37,8 +36,7 @@ static void push_value(lua_State *L, const ts_tensor *x) {
     }
 }
 
-// Replaces a carrier, in the box at `index`, by its Lua form.
-static void open_carrier(lua_State *L, int index) {
+void tsl_open_carrier(lua_State *L, int index) {
     index = lua_absindex(L, index);
     if (ts_collection_in(tsl_test_tensor(L, index))) {
         push_value(L, tsl_test_tensor(L, index));
@@ -55,7 +53,7 @@ static void push_value_list(lua_State *L, const ts_tensor *const *values, int co
 }
 
 // The arguments of model_run.
-enum { MODEL = 1, FED, TENSORS, WANTED, SUPPLY, OBSERVE, INSIDE };
+enum { MODEL = 1, FED, TENSORS, WANTED, SUPPLY, OBSERVE, INSIDE, TIME };
 
 // Called with the Lua function and the invocation. The function gets copies, so it may write to
 // them.
@@ -70,7 +68,7 @@ static int call_supplier(lua_State *L) {
         if (!c->in[i])
             lua_pushnil(L);
         else
-            TSL_PUSH(L, ts_value_copy(c->in[i], c->device)), open_carrier(L, -1);
+            TSL_PUSH(L, ts_value_copy(c->in[i], c->device)), tsl_open_carrier(L, -1);
     }
     lua_call(L, 2 + count, TS_MAX(c->output_count, 1));
     for (int i = 0; i < TS_MAX(c->output_count, 1); i++)
@@ -89,13 +87,12 @@ static int call_observer(lua_State *L) {
     return 0;
 }
 
-// An error in Lua must not jump over the executor.
-static ts_status call_back(lua_State *L, lua_CFunction caller, int function, const ts_invocation *c,
-                           double seconds) {
+ts_status tsl_call_back(lua_State *L, lua_CFunction caller, int function, const void *pointer,
+                        double number) {
     lua_pushcfunction(L, caller);
     lua_pushvalue(L, function);
-    lua_pushlightuserdata(L, (void *)c);
-    lua_pushnumber(L, seconds);
+    lua_pushlightuserdata(L, (void *)pointer);
+    lua_pushnumber(L, number);
     if (lua_pcall(L, 3, 0, 0) == LUA_OK)
         return TS_OK;
     ts_error_set("%s",
@@ -104,16 +101,31 @@ static ts_status call_back(lua_State *L, lua_CFunction caller, int function, con
     return TS_FAILED;
 }
 
-static ts_status supply(void *L, ts_invocation *c) {
-    return call_back(L, call_supplier, SUPPLY, c, 0);
+ts_status tsl_supply(void *callbacks, ts_invocation *c) {
+    const tsl_callbacks *lua = callbacks;
+    return tsl_call_back(lua->L, call_supplier, lua->supply, c, 0);
 }
 
-static ts_status observe(void *L, const ts_invocation *c, double seconds) {
-    return call_back(L, call_observer, OBSERVE, c, seconds);
+static ts_status observe(void *callbacks, const ts_invocation *c, double seconds) {
+    const tsl_callbacks *lua = callbacks;
+    return tsl_call_back(lua->L, call_observer, lua->observe, c, seconds);
 }
 
-// Pushes a userdata that holds the numbers of the list at `index`, and room for as many tensors.
-static ts_bindings push_bindings(lua_State *L, int index, const ts_model *model) {
+tsl_visit tsl_begin_run(ts_model *model, const ts_hooks *hooks) {
+    tsl_visit visit = {model->hooks, ts_visit.card && model->device == &ts_cpu};
+    model->hooks = hooks;
+    if (visit.left)
+        ts_model_leave(model, ts_visit.card);
+    return visit;
+}
+
+void tsl_end_run(ts_model *model, tsl_visit visit) {
+    if (visit.left)
+        ts_model_return(model);
+    model->hooks = visit.hooks;
+}
+
+ts_bindings tsl_push_bindings(lua_State *L, int index, const ts_model *model) {
     int count = (int)luaL_len(L, index);
     ts_tensor **tensors =
         lua_newuserdatauv(L, (size_t)count * (sizeof(ts_tensor *) + sizeof(int)), 0);
@@ -127,81 +139,38 @@ static ts_bindings push_bindings(lua_State *L, int index, const ts_model *model)
     return (ts_bindings){count, values, tensors};
 }
 
-// model_run(model, fed values, their tensors, wanted values, supply, observe, inside): each that is
-// wanted. supply(node, attributes, inputs...) gives outputs; observe(node, seconds, inputs,
-// outputs) gives nothing.
+ts_bindings tsl_push_feeds(lua_State *L, int index, const ts_model *model) {
+    ts_bindings feeds = tsl_push_bindings(L, index, model);
+    feeds.tensors = (ts_tensor **)tsl_tensor_list(L, index + 1, &feeds.count);
+    luaL_argcheck(L, feeds.count == luaL_len(L, index), index + 1, "needs a tensor for each value");
+    return feeds;
+}
+
+// model_run(model, fed values, their tensors, wanted values, supply, observe, inside, time): each
+// that is wanted. supply(node, attributes, inputs...) gives outputs; observe(node, seconds, inputs,
+// outputs) and time(step, seconds, multiply-adds, bytes) give nothing.
 static int model_run(lua_State *L) {
     ts_model *model = tsl_model(L);
-    lua_settop(L, INSIDE);
-    ts_hooks hooks = {L, lua_isnil(L, SUPPLY) ? NULL : supply,
-                      lua_isnil(L, OBSERVE) ? NULL : observe, lua_toboolean(L, INSIDE)};
-    ts_bindings feeds = push_bindings(L, FED, model), results = push_bindings(L, WANTED, model);
-    feeds.tensors = (ts_tensor **)tsl_tensor_list(L, TENSORS, &feeds.count);
-    luaL_argcheck(L, feeds.count == luaL_len(L, FED), TENSORS, "needs a tensor for each value");
+    lua_settop(L, TIME);
+    tsl_callbacks lua = {L, SUPPLY, OBSERVE, TIME};
+    ts_hooks hooks = {&lua, lua_isnil(L, SUPPLY) ? NULL : tsl_supply,
+                      lua_isnil(L, OBSERVE) ? NULL : observe, lua_toboolean(L, INSIDE),
+                      lua_isnil(L, TIME) ? NULL : tsl_time};
+    ts_bindings feeds = tsl_push_feeds(L, FED, model),
+                results = tsl_push_bindings(L, WANTED, model);
     luaL_checkstack(L, results.count + LUA_MINSTACK, "too many outputs");
     ts_tensor ***slots = lua_newuserdatauv(L, (size_t)results.count * sizeof *slots, 0);
     for (int i = 0; i < results.count; i++)
         slots[i] = tsl_push_slot(L);
-    model->hooks = &hooks;
-    ts_status status = ts_visit.card && model->device == &ts_cpu
-                           ? ts_model_run_away(model, ts_visit.card, feeds, results)
-                           : ts_model_run(model, feeds, results);
-    model->hooks = NULL;
+    tsl_visit visit = tsl_begin_run(model, &hooks);
+    ts_status status = ts_model_run(model, feeds, results);
+    tsl_end_run(model, visit);
     tsl_check(L, status);
     for (int i = 0; i < results.count; i++)
         *slots[i] = results.tensors[i];
     for (int i = 0; i < results.count; i++)
-        open_carrier(L, -1 - i);
+        tsl_open_carrier(L, -1 - i);
     return results.count;
-}
-
-static void append_node(lua_State *L, const ts_node *node) {
-    tsl_push_node(L, node);
-    lua_rawseti(L, -2, luaL_len(L, -2) + 1);
-}
-
-static void append_merged(lua_State *L, const ts_merged *merged) {
-    int count = 0, before = (int)luaL_len(L, -1);
-    for (const ts_merged *m = merged; m; m = m->before)
-        count++;
-    for (; merged; merged = merged->before) {
-        tsl_push_node(L, merged->node);
-        lua_rawseti(L, -2, before + count--);
-    }
-}
-
-static void set_flag(lua_State *L, const char *field, bool flag) {
-    lua_pushboolean(L, flag);
-    lua_setfield(L, -2, field);
-}
-
-static void push_step(lua_State *L, const ts_plan *plan, const ts_step *step) {
-    int weights =
-        step->input_count > TS_LAYER_WEIGHTS ? step->inputs[TS_LAYER_WEIGHTS] : TS_NO_VALUE;
-    lua_createtable(L, 0, 4);
-    set_flag(L, "packed", weights != TS_NO_VALUE && plan->slots[weights].packed);
-    set_flag(L, "remembered", step->memo);
-    set_flag(L, "chained", step->defers);
-    lua_newtable(L);
-    for (int i = 0; i < (step->shortcut ? step->shortcut->part_count : 1); i++)
-        append_node(L, step->shortcut ? step->shortcut->parts[i].node : step->node);
-    append_merged(L, step->merged);
-    lua_setfield(L, -2, "nodes");
-}
-
-// model_plan(model, fed values, wanted values): its steps
-static int model_plan(lua_State *L) {
-    ts_model *model = tsl_model(L);
-    ts_bindings feeds = push_bindings(L, 2, model), results = push_bindings(L, 3, model);
-    const ts_plan *plan = ts_plan_for(model, feeds, results);
-    if (!plan)
-        tsl_error(L, "%s: %s", model->path, ts_error_message());
-    lua_createtable(L, plan->step_count, 0);
-    for (int i = 0; i < plan->step_count; i++) {
-        push_step(L, plan, &plan->steps[i]);
-        lua_rawseti(L, -2, i + 1);
-    }
-    return 1;
 }
 
 // model_reach(model): the set of values that can be made from the inputs
@@ -265,14 +234,14 @@ static int model_read_value(lua_State *L) {
     ts_tensor **value = tsl_push_slot(L);
     if (!(*value = ts_onnx_read_value(*file, port)))
         tsl_error(L, "%s: %s", path, ts_error_message());
-    open_carrier(L, -1);
+    tsl_open_carrier(L, -1);
     lua_insert(L, -2);
     return 2;
 }
 
 void tsl_open_model_run(lua_State *L) {
     static const luaL_Reg functions[] = {{"model_run", model_run},
-                                         {"model_plan", model_plan},
+
                                          {"model_reach", model_reach},
                                          {"model_supply", model_supply},
                                          {"model_read_value", model_read_value},

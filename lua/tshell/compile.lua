@@ -55,6 +55,17 @@ function methods:source(...)
   return table.concat(core.watch_chains(false), "\n")
 end
 
+--- Calls the function, and gives a model that does the same for tensors of those shapes. Raises if it reads
+--- their values into Lua, draws random numbers, or uses something that has no ONNX form.
+---@return table
+function methods:to_model(...)
+  return require("tshell.onnx.write.record")(self.plain, ...)
+end
+
+function M.is_compiled(value)
+  return getmetatable(value) == Compiled
+end
+
 --- A function that does the same, but runs each chain of elementwise operations, and a reduction at its
 --- end, in one pass. It is recorded anew at each call, so it may branch, loop and read values.
 ---@param f any a function or a module

@@ -36,7 +36,10 @@ function M.sorted_keys(set)
   return keys
 end
 
-local function edit_distance(a, b)
+---@param a string
+---@param b string
+---@return integer
+function M.edit_distance(a, b)
   local row = {}
   for j = 0, #b do
     row[j] = j
@@ -59,7 +62,7 @@ end
 function M.hint(name, known)
   local best, least = nil, (#name + 4) // 3
   for _, candidate in ipairs(known) do
-    local distance = edit_distance(name:lower(), candidate:lower())
+    local distance = M.edit_distance(name:lower(), candidate:lower())
     if distance < least or (distance == least and not best and #name > 3) then
       best, least = candidate, distance
     end

@@ -27,10 +27,41 @@ local function add_pairs(rows, m)
   rows[#rows + 1] = #all > MOST_PAIRS and { "state", ("... %d more"):format(#all - MOST_PAIRS) } or nil
 end
 
-local function heading(m, facts)
+-- The most first, in lines that fit the terminal.
+local function add_counts(lines, label, counts, describe)
+  local names, width = text.sorted_keys(counts), math.min(core.terminal_width(), 100)
+  table.sort(names, function(a, b)
+    return counts[a] > counts[b] or counts[a] == counts[b] and a < b
+  end)
+  for i, name in ipairs(names) do
+    local entry = text.printable(describe(name, counts[name])) .. (i < #names and "," or "")
+    if i == 1 or text.width(lines[#lines] .. entry) >= width then
+      table.insert(lines, i == 1 and ("  %s:"):format(label) or "   ")
+    end
+    lines[#lines] = lines[#lines] .. " " .. entry
+  end
+end
+
+local function add_contents(lines, m, operators, weights)
+  add_counts(lines, "operators", operators, function(op, count)
+    return ("%d %s"):format(count, op)
+  end)
+  add_counts(lines, "weights", weights, function(dtype, bytes)
+    return ("%s of %s"):format(core.format_bytes(bytes), dtype)
+  end)
+  local others = {}
+  for domain, version in pairs(m.opsets) do
+    others[domain] = domain ~= "" and version or nil
+  end
+  add_counts(lines, "other opsets", others, function(domain, version)
+    return ("%s %d"):format(domain, version)
+  end)
+end
+
+local function heading(m, facts, weights)
   local bytes = 0
-  for _, weight in pairs(facts.weights) do
-    bytes = bytes + weight.bytes
+  for _, count in pairs(weights) do
+    bytes = bytes + count
   end
   local parts = { text.count(facts.node_count, "node"), core.format_bytes(bytes) .. " of weights" }
   parts[#parts + 1] = m.opset and "opset " .. m.opset
@@ -51,7 +82,9 @@ return function(m, facts)
   add_ports(rows, "output", m.outputs)
   add_pairs(rows, m)
   local lines = text.columns(rows, "  ")
-  table.insert(lines, 1, heading(m, facts))
+  local operators, weights = core.model_counts(facts.handle)
+  table.insert(lines, 1, heading(m, facts, weights))
+  add_contents(lines, m, operators, weights)
   if #m.unsupported > 0 then
     local names = table.concat(m.unsupported, ", ")
     table.insert(lines, "  unsupported operators: " .. text.printable(names))

@@ -59,6 +59,17 @@ function M.heading(x)
   return x.dtype .. " " .. x.shape .. (calendar and " " .. calendar or "")
 end
 
+--- Its range, mean and spread, on one line.
+---@param x Tensor
+---@return string
+function M.statistics(x)
+  local parts = {}
+  if x.size > 0 then
+    add_contents(parts, core.to(x, "cpu"))
+  end
+  return table.concat(parts, "  ")
+end
+
 --- One line if it fits the width.
 ---@param x Tensor
 ---@param width integer

@@ -76,6 +76,8 @@ local function same_value(a, b)
   return true
 end
 
+M.same_value = same_value
+
 local function compare_attributes(path, a, b, report)
   local names = require("tshell.io.attributes").copy(a)
   for name in pairs(b) do

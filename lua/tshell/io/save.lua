@@ -46,10 +46,29 @@ local function target_file(path)
   return file
 end
 
---- Writes a tensor, a variable, a dataset or a table of name = value, in the format that the
+local function is_model(value)
+  return type(value) == "table" and (getmetatable(value) or {}).__name == "model"
+end
+
+local function save_model(file, value, options)
+  text.check_options(options, { "engine", "external", "inputs" })
+  if require("tshell.compile").is_compiled(value) then
+    value =
+      value:to_model(table.unpack(options.inputs or text.fail("%s: a function needs {inputs = {...}}", file.name)))
+  elseif not is_model(value) then
+    text.fail("%s: ONNX holds a model or a compiled function, not %s", file.name, core.type_phrase(value))
+  end
+  local other = options.engine or file.name:match("%.(%w+)$")
+  if other and other:lower() ~= "onnx" then
+    text.fail('%s: a model is saved as .onnx, or with {engine = "onnx"}', file.name)
+  end
+  return require("tshell.onnx.write.save").model(file, value, options.external)
+end
+
+--- Writes a tensor, a variable, a dataset, a model or a table of name = value, in the format that the
 --- extension names. An older file is replaced only by a whole new one. With nil for a path, it gives
 --- the file as a string. HDF5, netCDF and Zarr take the options `compress`, `level`, `chunks`,
---- `unlimited`, `encoding`, `append` and `region`.
+--- `unlimited`, `encoding`, `append` and `region`. ONNX takes `external`, and for a compiled function `inputs`.
 ---@param path? string
 ---@param value any
 ---@param options? table `engine`, and those of the format
@@ -59,6 +78,9 @@ function M.save(path, value, options)
   local _ <close> = core.on_host()
   options = type(options) == "boolean" and { compress = options } or options or {}
   local file = target_file(path)
+  if is_model(value) or (path or ""):lower():find("%.onnx$") then
+    return save_model(file, value, options)
+  end
   local engine = engines.for_writing(path, type(options) == "table" and options.engine or nil)
   text.check_options(options, { "engine", table.unpack(require(engine.writer).SAVE_OPTIONS or {}) })
   local ds, lone = as_dataset(value, file)

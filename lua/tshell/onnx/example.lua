@@ -6,6 +6,9 @@ local M = {}
 
 local TOKENS, PIXELS, SAMPLES, SAMPLE_RATE = 8, 224, 512, 16000
 
+-- For shapes alone, since an empty cache would hide how they depend on it.
+local PAST = 3
+
 local function has(name, ...)
   for _, pattern in ipairs({ ... }) do
     if name:lower():find(pattern) then
@@ -28,11 +31,15 @@ local function is_batch(symbol, axis, port)
   return has(symbol, "batch") or first and #port.shape > 1 and not has(symbol, "seq", "time", "len")
 end
 
+local function is_total(symbol)
+  return has(symbol, "^total", "past.*%+")
+end
+
 -- For a length that nobody has chosen.
 local function usual_length(plan, symbol, axis, port)
   if is_batch(symbol, axis, port) then
     return plan.take("batch") or 1
-  elseif has(symbol, "^total") or has(symbol, "past.*%+") then
+  elseif is_total(symbol) then
     return plan.length("past_sequence_length", 0) + plan.length("sequence_length", TOKENS)
   elseif has(symbol, "past") or has(port.name, "past") then
     return plan.length("past_sequence_length", 0)
@@ -150,12 +157,8 @@ local function check_sizes(m, sizes)
   end
 end
 
----@param m table
----@param sizes table<string, integer>
----@return table
-function M.inputs(m, sizes)
-  check_sizes(m, sizes)
-  local plan, inputs = { model = m }, {}
+local function plan_for(m, sizes)
+  local plan = { model = m }
   function plan.take(symbol)
     return math.tointeger(sizes[symbol])
   end
@@ -165,6 +168,47 @@ function M.inputs(m, sizes)
   for _, port in ipairs(m.inputs) do
     plan.listens = plan.listens or is_rate(port.name)
   end
+  return plan
+end
+
+--- A number for each size that the inputs leave open, by its name or else as "INPUT:AXIS"; and the list of
+--- those that are not among `fixed`. A total follows from the others, and is left out.
+---@param m table
+---@param fixed table<string, integer>
+---@return table<string, integer>
+---@return string[]
+function M.sizes(m, fixed)
+  check_sizes(m, fixed)
+  local plan, sizes, open = plan_for(m, fixed), {}, {}
+  for _, port in ipairs(m.inputs) do
+    for axis, symbol in pairs(port.shape or {}) do
+      local place = ("%s:%d"):format(port.name, axis)
+      local name = (symbol == "?" or fixed[place]) and place or symbol
+      if type(symbol) == "string" and not sizes[name] and (fixed[name] or not is_total(symbol)) then
+        local chosen = plan.take(name) or is_batch(symbol, axis, port) and plan.take("batch")
+        local usual = usual_length(plan, symbol, axis, port)
+        sizes[name], open[#open + 1] = chosen or usual > 0 and usual or PAST, not chosen and name or nil
+      end
+    end
+  end
+  return sizes, open
+end
+
+--- An input's lengths, for the numbers that `M.sizes` gives.
+---@param m table
+---@param port table
+---@param sizes table<string, integer>
+---@return integer[]
+function M.shape(m, port, sizes)
+  return shape_of(plan_for(m, sizes), port)
+end
+
+---@param m table
+---@param sizes table<string, integer>
+---@return table
+function M.inputs(m, sizes)
+  check_sizes(m, sizes)
+  local plan, inputs = plan_for(m, sizes), {}
   for _, port in ipairs(m.inputs) do
     inputs[port.name] = value_for(plan, port, port.name)
   end

@@ -26,11 +26,54 @@ local function value_node(m, name, seen)
   return { name = name, node_type = "InputOutput", role = role, dtype = facts.dtype, shape = facts.shape }
 end
 
+local function widened(graph, chosen)
+  local graphs, wider = require("tshell.onnx.look.graphs"), {}
+  for node in pairs(chosen) do
+    wider[node] = true
+    for _, name in ipairs(graphs.reads(node)) do
+      wider[graph.producers[name] or node] = true
+    end
+    for _, name in ipairs(node.outputs) do
+      for _, reader in ipairs(graph.readers[name] or {}) do
+        wider[reader] = true
+      end
+    end
+  end
+  return wider
+end
+
+--- The nodes of a part, in order.
+---@param m table
+---@param part table `nodes` and `around`, or `inputs` and `outputs`
+---@return table[]
+function M.part(m, part)
+  local find, graphs = require("tshell.onnx.look.find"), require("tshell.onnx.look.graphs")
+  local graph, nodes, given = graphs.get(m), {}, {}
+  text.check_options(part, { "nodes", "around", "inputs", "outputs" })
+  local chosen = part.nodes and find.set_of(m, part.nodes) or {}
+  for _, name in ipairs(find.values(m, part.inputs or {})) do
+    given[name] = true
+  end
+  for _, number in
+    ipairs(part.nodes and {} or graphs.needed(graph, given, find.values(m, part.outputs or graph.outputs)))
+  do
+    chosen[graph.nodes[number]] = true
+  end
+  for _ = 1, part.around or 0 do
+    chosen = widened(graph, chosen)
+  end
+  for _, node in ipairs(graphs.all_nodes(m)) do
+    nodes[#nodes + 1] = chosen[node] and node or nil
+  end
+  return nodes
+end
+
 --- Edges name nodes by their place in the list, from 0, since an operator and a value may share a name.
 ---@param m table
 ---@param seen? table the dtype and shape that each value had in a run
+---@param part? table[] some of its nodes
 ---@return table
-function M.describe(m, seen)
+function M.describe(m, seen, part)
   local nodes, edges, places = json.list(), json.list(), {}
   local function place_of(name)
     if not places[name] then
@@ -39,10 +82,10 @@ function M.describe(m, seen)
     end
     return places[name]
   end
-  for _, port in ipairs(m.inputs) do
+  for _, port in ipairs(part and {} or m.inputs) do
     place_of(port.name)
   end
-  for _, node in ipairs(m.nodes) do
+  for _, node in ipairs(part or m.nodes) do
     local at = #nodes
     table.insert(nodes, {
       name = node.name,

@@ -59,7 +59,7 @@ local function value_number(m, name, role, declared)
       m.path,
       role,
       name,
-      text.hint(name, core.model_value_names(handle)),
+      require("tshell.onnx.look.find").hint_for_value(m, name),
       role,
       text.shorten(table.concat(names_of(declared), ", "), 300)
     )
@@ -75,6 +75,7 @@ local function idle(m)
     own.registered, own.supply = own.registered + 1, registry.supply
     core.model_supply(own.handle, table.unpack(registry.entries[own.registered]))
     rawset(m, "nodes", nil)
+    own.graphs = {}
   end
   return own
 end
@@ -102,7 +103,16 @@ local Running = {
   end,
 }
 
-local function run(m, names, values, wanted, observe, inside)
+local function run_with_hooks(m, names, values, wanted)
+  local inputs = {}
+  for i, name in ipairs(names) do
+    inputs[name] = values[i]
+  end
+  return require("tshell.onnx.debug.hooks").run(m, inputs, wanted)
+end
+
+-- The rest of its arguments are the engine's: observe, inside and time.
+local function run(m, names, values, wanted, ...)
   local own, fed, tensors, results = idle(m), {}, {}, {}
   for i, name in ipairs(names) do
     fed[i], tensors[i] = value_number(m, name, "input", m.inputs), as_input(m, name, values[i])
@@ -110,36 +120,82 @@ local function run(m, names, values, wanted, observe, inside)
   for i, name in ipairs(wanted) do
     results[i] = value_number(m, name, "output", m.outputs)
   end
+  if own.hooks and select("#", ...) == 0 then
+    return run_with_hooks(m, names, values, wanted)
+  end
   local _ <close> = own
   own.running = true
-  return core.model_run(own.handle, fed, tensors, results, own.supply, observe, inside)
+  return core.model_run(own.handle, fed, tensors, results, own.supply, ...)
 end
 
-local function run_by_name(m, inputs, wanted, observe, inside)
+local function run_by_name(m, inputs, wanted, ...)
   local names, values, results = {}, {}, {}
   for name, value in pairs(inputs) do
     names[#names + 1], values[#names + 1] = name, value
   end
-  local list = { run(m, names, values, wanted, observe, inside) }
+  local list = { run(m, names, values, wanted, ...) }
   for i, name in ipairs(wanted) do
     results[name] = list[i]
   end
   return results
 end
 
---- Runs the model on a table of name = tensor, and gives such a table. Any inner value may be fed,
---- or asked for in `outputs`, and only what those need is computed. `m(a, b)` goes by position.
+local function named_inputs(m, inputs)
+  if type(inputs) ~= "table" and inputs ~= nil or rawlen(inputs or {}) > 0 then
+    text.fail("%s: run takes a table of name = tensor; m(a, b) goes by position", m.path)
+  end
+  return getmetatable(inputs) and require("tshell.onnx.values").inputs_from(m, inputs) or inputs or {}
+end
+
+local function spelt_out(m, outputs)
+  local names = type(outputs) == "table" and outputs or { outputs }
+  for _, name in ipairs(names) do
+    if type(name) ~= "string" or name:find("[*?^$%%]") then
+      return require("tshell.onnx.look.find").values(m, names)
+    end
+  end
+  return names
+end
+
+--- Runs the model by `runner(m, inputs, wanted)`, and moves its states on.
+---@param m table
+---@param inputs any
+---@param outputs? string|string[]
+---@param runner function
+---@return table
+function M.call(m, inputs, outputs, runner)
+  local own, manager = this(m), keeper(m)
+  local wanted = outputs and spelt_out(m, outputs) or manager and manager.outputs or own.output_names
+  inputs = named_inputs(m, inputs)
+  return manager and manager:run(inputs, wanted, runner) or runner(m, inputs, wanted)
+end
+
+--- The inputs as name = value, with those that a stateful model feeds itself.
+---@param m table
+---@param inputs any
+---@return table
+function M.with_states(m, inputs)
+  inputs = named_inputs(m, inputs)
+  return keeper(m) and keeper(m):feed(inputs) or inputs
+end
+
+--- A run that calls no hooks, and leaves the states as they are. `time` is called after each step.
+---@param m table
+---@param inputs any
+---@param wanted string[]
+---@param time? function
+---@return table
+function M.run_aside(m, inputs, wanted, time)
+  return run_by_name(m, M.with_states(m, inputs), wanted, nil, false, time)
+end
+
+--- Runs the model on a table of name = tensor or a dataset, and gives such a table. Any inner value may be
+--- fed, or asked for in `outputs`, and only what those need is computed. `m(a, b)` goes by position.
 ---@param inputs table
----@param options? table `outputs`, a list of names
+---@param options? table `outputs`, a list of names, or of patterns as for `m:find`
 ---@return table
 function methods:run(inputs, options)
-  local own, manager = this(self), keeper(self)
-  local wanted = text.check_options(options, { "outputs" }).outputs or manager and manager.outputs or own.output_names
-  wanted = type(wanted) == "string" and { wanted } or wanted
-  if type(inputs) ~= "table" and inputs ~= nil or rawlen(inputs or {}) > 0 then
-    text.fail("%s: run takes a table of name = tensor; m(a, b) goes by position", self.path)
-  end
-  return manager and manager:run(inputs or {}, wanted, run_by_name) or run_by_name(self, inputs or {}, wanted)
+  return M.call(self, inputs, options ~= nil and text.check_options(options, { "outputs" }).outputs or nil, run_by_name)
 end
 
 --- Declares that an output feeds an input at the next call. The usual pairs are found unasked. An empty
@@ -161,13 +217,17 @@ function methods:example_inputs(sizes)
   return require("tshell.onnx.example").inputs(self, sizes or {})
 end
 
---- The graph as text.
+--- The graph as text, or a part of it: the `nodes` that `m:find` would give and those `around` them by so
+--- many steps, or what lies between `inputs` and `outputs`.
 ---@param format? string "dot" (the default) or "json"
+---@param part? table
 ---@return string
-function methods:graph(format)
+function methods:graph(format, part)
   idle(self)
   local graph = require("tshell.onnx.graph")
-  return text.choose("the format", format or "dot", graph.FORMATS)(graph.describe(self))
+  return text.choose("the format", format or "dot", graph.FORMATS)(
+    graph.describe(self, nil, part and graph.part(self, part))
+  )
 end
 
 --- What the optimiser makes of the model: its steps, in order. Each has its `nodes`, their operators
@@ -227,7 +287,14 @@ function fields.weights(own)
       return names[at], get(nil, names[at])
     end
   end
-  return setmetatable({}, { __index = get, __pairs = all })
+  local function listing()
+    local rows = {}
+    for i, name in ipairs(text.sorted_keys(own.weights)) do
+      rows[i] = { text.printable(name), own.weights[name].dtype, tostring(own.weights[name].shape) }
+    end
+    return rows[1] and table.concat(text.columns(rows, ""), "\n") or "no weights"
+  end
+  return setmetatable({}, { __index = get, __pairs = all, __tostring = listing })
 end
 
 local properties = {}
@@ -260,7 +327,7 @@ function Model.__index(m, key)
   elseif keeper(m) and keeper(m).states.slots[key] then
     return keeper(m).states:get(key)
   end
-  return require("tshell.nn.module")[key]
+  return require("tshell.nn.module")[key] or require("tshell.onnx.tools")[key]
 end
 
 function Model.__newindex(m, key, value)
@@ -331,11 +398,13 @@ end
 ---@param path string
 ---@param options table
 ---@param bytes? Tensor its contents, if it is not a local file
+---@param folder? string where the external weights of those lie
 ---@return table
-function M.open(path, options, bytes)
-  local handle = core.model_open(path, options.optimize ~= false, bytes)
+function M.open(path, options, bytes, folder)
+  local handle = core.model_open(path, options.optimize ~= false, bytes, folder)
   local own = setmetatable(core.model_facts(handle), Running)
   own.weights, own.registered = core.model_weight_facts(handle), 0
+  own.optimize, own.graphs = options.optimize ~= false, {}
   local m = { [PRIVATE] = own, path = path, opset = own.opsets[""], opsets = own.opsets, producer = own.producer }
   m.metadata = own.metadata
   m.inputs = port_list(own.inputs, function(name)
@@ -388,6 +457,15 @@ function M.operators_of(nodes)
   end
   return table.concat(ops, "+")
 end
+
+--- What the model keeps to itself. That can be read during a run, but for `idle` there must be none.
+---@param m table
+---@return table
+function M.own(m)
+  return this(m).running and this(m) or idle(m)
+end
+
+M.idle, M.as_input = idle, as_input
 
 ---@param m table
 ---@return userdata

@@ -86,10 +86,30 @@ local function save_outputs(path, outputs)
   ts.save(path, path:find("%.npy$") and only and not next(arrays, only) and arrays[only] or arrays)
 end
 
+local function check_finite(job, case)
+  local found = job.model:find_nonfinite(case.inputs)
+  if found then
+    table.insert(job.result.faults, (case.name and case.name .. ": " or "") .. tostring(found))
+    job.result.nonfinite = job.result.nonfinite or setmetatable(found, nil)
+  end
+end
+
+local function profile(job, case)
+  local made = job.model:profile(case.inputs)
+  job.profile = job.settings.profile and made
+  job.result.profile = job.profile and require("tshell.onnx.debug.profile").facts(made) or nil
+  if job.settings.trace then
+    made:trace(job.settings.trace)
+  end
+end
+
 local function judge_case(job, case)
   local result, s = job.result, job.settings
   local names, reached = wanted_names(job.model, case)
   job.inputs = case.invented and case.inputs or nil
+  if s.check_finite then
+    check_finite(job, case)
+  end
   local outputs = run_case(job, case, names)
   job.outputs, job.judged = outputs, job.judged or #case.expected > 0
   result.inputs, result.outputs = summarize(text.sorted_keys(case.inputs), case.inputs), summarize(names, outputs)
@@ -100,6 +120,9 @@ local function judge_case(job, case)
     end
   end
   result.bench = s.bench and time_runs(job, case, names)
+  if s.profile or s.trace then
+    profile(job, case)
+  end
   if s.output then
     save_outputs(s.output, outputs)
   end
@@ -129,10 +152,10 @@ local function run_target(job)
   for _, read in ipairs(readers or { cases.from_files }) do
     if not s.fail_fast or #job.result.faults == 0 then
       local case = read(job.model, s)
+      judge_case(job, case)
       if readers and #case.expected == 0 then
         text.fail("%s: it has no expected outputs", job.path)
       end
-      judge_case(job, case)
     end
   end
 end
@@ -176,6 +199,9 @@ local function report(job, alone)
     )
   elseif not result.passed then
     io.stderr:write("tshell: ", problems, "\n")
+  end
+  if job.profile then
+    job.say(tostring(job.profile))
   end
   if bench then
     job.say(

@@ -140,19 +140,31 @@ local function is_settled(pair, value)
   return pair.grows and pair.input:find(".encoder.", 1, true) and value.size > 0
 end
 
+--- The inputs with the states among them, and the mask that a decoder will then have.
+---@param given table name = value
+---@return table
+---@return Tensor?
+function Manager:feed(given)
+  local inputs = {}
+  for name, value in pairs(given) do
+    inputs[name] = value
+  end
+  local mask = self.helpers and self:feed_helpers(inputs)
+  for _, pair in ipairs(self.pairs) do
+    inputs[pair.input] = inputs[pair.input] or self.states:peek(pair.input)
+  end
+  return inputs, mask
+end
+
 --- Runs the model with its states, and keeps the new ones. A state that is among the inputs is replaced.
 ---@param given table name = value
 ---@param wanted string[]
 ---@param run fun(m: table, inputs: table, wanted: string[]): table
 ---@return table
 function Manager:run(given, wanted, run)
-  local inputs, asked, renewed, states = {}, table.move(wanted, 1, #wanted, 1, {}), {}, self.states
-  for name, value in pairs(given) do
-    inputs[name] = value
-  end
-  local mask = self.helpers and self:feed_helpers(inputs)
+  local asked, renewed, states = table.move(wanted, 1, #wanted, 1, {}), {}, self.states
+  local inputs, mask = self:feed(given)
   for _, pair in ipairs(self.pairs) do
-    inputs[pair.input] = inputs[pair.input] or states:peek(pair.input)
     if not is_settled(pair, inputs[pair.input]) then
       renewed[pair.input], asked[#asked + 1] = pair.output, pair.output
     end

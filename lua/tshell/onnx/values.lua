@@ -31,7 +31,11 @@ function M.for_port(value, port)
   if kind == "optional" then
     return value == nil and core.carrier("nothing", {}) or M.for_port(value, port.element)
   elseif not is_plain(value) or not kind then
-    return value
+    return type(value) == "table"
+        and getmetatable(value)
+        and require("tshell.io.variable").is_variable(value)
+        and value:read()
+      or value
   elseif kind == "map" then
     return as_map(value, port)
   elseif kind == "tensor" then
@@ -53,6 +57,48 @@ function M.from_operator(value)
     return core.carrier("sequence", value)
   end
   return value == nil and core.carrier("nothing", {}) or as_tensor(value)
+end
+
+--- A value's name as a file of arrays has it, where slashes part groups.
+---@param name string
+---@return string
+function M.plain_name(name)
+  return (name:gsub("/+", "/"):gsub("^/", ""))
+end
+
+--- The arrays of a dataset by such names, not yet read. A plain table is given back.
+---@param source table
+---@return table
+function M.members(source)
+  if not require("tshell.io.dataset").is_dataset(source) then
+    return source
+  end
+  local members = {}
+  for path, variable in source:walk() do
+    members[M.plain_name(path)] = variable
+  end
+  return members
+end
+
+---@param member any a variable, or what a tensor can be made of
+---@return Tensor
+function M.read(member)
+  return require("tshell.io.variable").is_variable(member) and member:read() or as_tensor(member)
+end
+
+--- The arrays of a dataset as a model's inputs. Any other object is given back.
+---@param m table
+---@param source table
+---@return table
+function M.inputs_from(m, source)
+  local members, inputs, names = M.members(source), {}, {}
+  for _, name in ipairs(members ~= source and core.model_value_names(require("tshell.onnx.model").own(m).handle) or {}) do
+    names[M.plain_name(name)] = name
+  end
+  for name, member in pairs(members ~= source and members or {}) do
+    inputs[names[name] or name] = member:read()
+  end
+  return members ~= source and inputs or source
 end
 
 --- "float32 (2, 3)", "a sequence of 4"

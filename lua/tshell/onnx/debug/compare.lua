@@ -1,0 +1,159 @@
+-- Holds each value of a model's run against the one of the same name from elsewhere.
+local core = require("tshell.core")
+local graphs = require("tshell.onnx.look.graphs")
+local model = require("tshell.onnx.model")
+local text = require("tshell.text")
+local ts = require("tshell")
+local values = require("tshell.onnx.values")
+local walk = require("tshell.onnx.debug.walk")
+
+local RTOL, ATOL, MOST_SHOWN = { float16 = 1e-2, bfloat16 = 5e-2, others = 1e-3 }, 1e-6, 10
+
+-- Narrower types cannot hold a mask of the least float32, and have any of the usual ones instead.
+local function is_mask(a, b)
+  return ts.maximum(a, b)
+    :less(-9e3)
+    :logical_and(ts.minimum(a, b):less(-1e30))
+    :logical_and(a:isfinite():logical_or(b:isfinite()))
+end
+
+local function is_mask_apart(a, b, x, y)
+  local wide = x.nbytes > y.nbytes and a or b
+  return x.dtype ~= y.dtype and is_mask(a, b):logical_and(wide:less(-1e30)) or false
+end
+
+local function errors(x, y)
+  local a, b = x:to("cpu"):astype("float64"):ravel(), y:to("cpu"):astype("float64"):ravel()
+  local sizes = (a - b):abs()
+  if not (sizes:max() < 1e30) then
+    local alike = a:equal(b):logical_and(a:isinf()):logical_or(a:isnan():logical_and(b:isnan()))
+    alike = alike:logical_or(is_mask_apart(a, b, x, y))
+    a, b = ts.where(alike, 0, a), ts.where(alike, 0, b)
+    sizes = (a - b):abs()
+  end
+  local absolute = sizes:max()
+  if absolute ~= absolute or absolute == math.huge then
+    return math.huge, math.huge, 0 / 0
+  end
+  local lengths = math.sqrt(a:dot(a)) * math.sqrt(b:dot(b))
+  local cosine = absolute == 0 and 1 or lengths > 0 and math.min(a:dot(b) / lengths, 1) or 0
+  return absolute, absolute == 0 and 0.0 or absolute / b:abs():max(), cosine
+end
+
+local function measure(row, x, y)
+  if x.shape ~= y.shape or (x.dtype == "string") ~= (y.dtype == "string") then
+    row.note = ("%s against %s"):format(values.describe(x), values.describe(y))
+    return math.huge, math.huge, 0 / 0
+  elseif x.size == 0 or x.dtype == "string" then
+    local error = x.size > 0 and not ts.array_equal(x:to("cpu"), y:to("cpu")) and math.huge or 0
+    return error, error, error == 0 and 1 or 0 / 0
+  elseif x.dtype:find("complex") then
+    return errors(ts.stack({ x:real(), x:imag() }), ts.stack({ y:real(), y:imag() }))
+  end
+  return errors(x, y)
+end
+
+local Report = { __name = "comparison" }
+
+local function cells(row)
+  local cosine = row.cosine == row.cosine and ("%.6f"):format(row.cosine) or row.note or "not finite"
+  local absolute, relative = ("%.3g"):format(row.absolute), ("%.3g"):format(row.relative)
+  return { text.printable(row.value), text.printable(row.node), row.op, absolute, relative, cosine }
+end
+
+function Report:__tostring()
+  local lines = { ("%d of %d values differ"):format(self.differing, #self.rows) }
+  local rows = { { "", "value", "node", "operator", "absolute", "relative", "cosine" } }
+  rows[2] = self.first and { "first", table.unpack(cells(self.first)) } or nil
+  for i = 1, math.min(#self.worst, self.first and MOST_SHOWN or 1) do
+    table.insert(rows, { i == 1 and "worst" or "", table.unpack(cells(self.worst[i])) })
+  end
+  return table.concat(table.move(text.columns(rows, "  "), 1, #rows, 2, lines), "\n")
+end
+
+local function add_row(report, node, name, x, y)
+  if not (core.is_tensor(x) and core.is_tensor(y)) or core.is_carrier(x) or core.is_carrier(y) then
+    return
+  end
+  local row = { value = name, node = node.name, op = node.op, place = #report.rows + 1 }
+  report.narrowest = math.max(report.narrowest or RTOL.others, RTOL[x.dtype] or 0, RTOL[y.dtype] or 0)
+  row.absolute, row.relative, row.cosine = measure(row, x, y)
+  row.differs = row.absolute > (report.atol or ATOL) and row.relative > (report.rtol or report.narrowest)
+  report.first, report.differing =
+    report.first or row.differs and row or nil, report.differing + (row.differs and 1 or 0)
+  table.insert(report.rows, row)
+end
+
+-- An optimised run has only the values between its steps: asking for others would undo its merges.
+local function visit_optimised(m, inputs, visit)
+  local names = {}
+  for _, step in ipairs(m:plan()) do
+    for _, name in ipairs(not step.chained and step.nodes[#step.nodes].outputs or {}) do
+      names[#names + 1] = name ~= "" and name or nil
+    end
+  end
+  local made = model.run_aside(m, inputs, names)
+  for _, name in ipairs(names) do
+    visit(graphs.get(m).producers[name], name, made[name])
+  end
+end
+
+local function visit_plain(m, inputs, visit)
+  walk.inspect(m, inputs, {
+    after = function(_, at)
+      for i, name in ipairs(at.node.outputs) do
+        visit(at.node, name, at.outputs[i])
+      end
+    end,
+  })
+end
+
+local function visitor_for(m, other)
+  local apart = model.is_model(other) and model.own(m).optimize and not model.own(other).optimize
+  return apart and visit_optimised or visit_plain
+end
+
+local function values_of_model(other, m, inputs)
+  local found = {}
+  visitor_for(other, m)(other, inputs, function(_, name, x)
+    found[name] = x
+  end)
+  return function(name)
+    return found[name]
+  end
+end
+
+-- A file's arrays are read one at a time.
+local function saved_values(saved)
+  local members = values.members(saved)
+  return function(name)
+    local member = members[name] or members[values.plain_name(name)]
+    return member and (core.is_tensor(member) and member or values.read(member))
+  end
+end
+
+---@param m table
+---@param other any
+---@param inputs table
+---@param options table `rtol`, `atol`
+---@return table
+return function(m, other, inputs, options)
+  other = type(other) == "string" and ts.open(other) or other
+  if type(other) ~= "table" then
+    text.fail("expected a model, a file of values or a table of them, not %s", core.type_phrase(other))
+  end
+  local theirs = model.is_model(other) and values_of_model(other, m, inputs) or saved_values(other)
+  local report = { rows = {}, differing = 0, rtol = options.rtol, atol = options.atol }
+  visitor_for(m, other)(m, inputs, function(node, name, x)
+    add_row(report, node, name, x, theirs(name))
+  end)
+  if not report.rows[1] then
+    text.fail("%s: none of its values has a name that the other has", m.path)
+  end
+  report.worst = table.move(report.rows, 1, #report.rows, 1, {})
+  table.sort(report.worst, function(a, b)
+    local x, y = a.differs and 1 or 0, b.differs and 1 or 0
+    return x > y or x == y and (a.relative > b.relative or a.relative == b.relative and a.place < b.place)
+  end)
+  return setmetatable(report, Report)
+end

@@ -1,0 +1,281 @@
+-- A run of a model that can be stopped between nodes. It is a walk in a coroutine.
+local core = require("tshell.core")
+local describe = require("tshell.onnx.debug.stop")
+local find = require("tshell.onnx.look.find")
+local halves = require("tshell.onnx.debug.halves")
+local model = require("tshell.onnx.model")
+local text = require("tshell.text")
+local values = require("tshell.onnx.values")
+local walk = require("tshell.onnx.debug.walk")
+
+local M = {}
+
+local PRIVATE = {}
+
+local Debugger = { __name = "debugger" }
+
+---@class Debugger
+local methods = {}
+
+-- The visitor, which holds all of a debugger's state.
+local Session = { keeps = true }
+Session.__index = Session
+
+local function this(d)
+  return text.own(d, Debugger, PRIVATE)
+end
+
+function Session:is_hit(point, at, phase)
+  if point.phase ~= phase or point.nodes and not point.nodes[at:name()] then
+    return false
+  elseif not point.condition then
+    return true
+  end
+  self.at, self.phase, self.asking = at, phase, true
+  local done, result = pcall(point.condition, at.node, self.debugger, at)
+  self.asking, self.problem = false, not done and tostring(result) or nil
+  return not done or result
+end
+
+function Session:should_stop(at, phase)
+  for _, point in ipairs(self.goal.ignores_breaks and {} or self.points) do
+    if self:is_hit(point, at, phase) then
+      return true
+    end
+  end
+  return self.goal.phase == phase and at.frame.depth <= self.goal.depth
+end
+
+function Session:stand(at, phase)
+  self.at, self.phase = at, phase
+  coroutine.yield()
+end
+
+function Session:before(at)
+  if self:should_stop(at, "before") then
+    self:stand(at, "before")
+  end
+  halves.widen_inputs(self.wide, at)
+end
+
+function Session:enters(at)
+  return self.goal.depth > at.frame.depth or self.points[1] and not self.goal.ignores_breaks
+end
+
+function Session:after(at)
+  halves.narrow_outputs(self.wide, at)
+  for i, name in ipairs(at.frame.parent and at.node.outputs or {}) do
+    self.inner[name] = at.outputs[i]
+  end
+  if self:should_stop(at, "after") then
+    self:stand(at, "after")
+  end
+end
+
+function Session:failed(at, problem)
+  self.problem = problem
+  self:stand(at, "failed at")
+  halves.widen_inputs(self.wide, at)
+  return true
+end
+
+function Session:report()
+  if not self.at then
+    return self.outputs and "finished" or "ended by an error"
+  end
+  local note = self.finding and self.phase == "after" and "\n" .. tostring(self.finding) or ""
+  return describe(self.at, self.phase) .. note
+end
+
+function Session:resume()
+  local done, result = coroutine.resume(self.run)
+  if coroutine.status(self.run) == "dead" then
+    self.at, self.phase, self.outputs = nil, nil, done and result or nil
+  end
+  return done or error(result, 0)
+end
+
+-- Runs on to a goal: the next stop in a phase at a depth or less, or else the next breakpoint.
+function Session:go(goal)
+  if not self.at or self.asking then
+    text.fail(self.asking and "a condition cannot run the debugger" or "the run is over: start another with m:debug")
+  end
+  model.idle(self.model)
+  self.goal, self.problem, self.finding = goal, nil, nil
+  local is_there = self.fresh and not goal.phase and self:should_stop(self.at, "before")
+  self.fresh = false
+  if not is_there then
+    self:resume()
+  end
+  if not self.quiet and (self.at or not goal.ignores_breaks) then
+    print(self:report())
+  end
+  return self.problem and error(self.problem, 0) or self.at ~= nil
+end
+
+function Session:step_to(depth)
+  return self:go({ phase = self.phase == "after" and "after" or "before", depth = depth })
+end
+
+--- Stops before each node that `what` picks, as `m:find` does; or wherever a function of the node and the
+--- debugger is true.
+---@param what any
+---@param options? table `after`, to stop once the node has run; `when`, such a function as well
+function methods:break_at(what, options)
+  local own, point = this(self), {}
+  options = text.check_options(options, { "after", "when" })
+  point.phase, point.condition =
+    options.after and "after" or "before", type(what) == "function" and what or options.when
+  if point.condition and type(point.condition) ~= "function" then
+    text.fail("when must be a function, not %s", core.type_phrase(point.condition))
+  end
+  for node in pairs(type(what) ~= "function" and find.set_of(own.model, what) or {}) do
+    point.nodes = point.nodes or {}
+    point.nodes[(node.scope or "") .. node.name] = true
+  end
+  table.insert(own.points, point)
+end
+
+--- Stops after each node that `m:find_nonfinite` would name.
+function methods:break_at_nonfinite()
+  local own = this(self)
+  local function condition(_, _, at)
+    own.finding = require("tshell.onnx.debug.nonfinite").judge(at)
+    return own.finding
+  end
+  table.insert(own.points, 1, { phase = "after", condition = condition })
+end
+
+--- Takes away every breakpoint.
+function methods:clear_breaks()
+  this(self).points = {}
+end
+
+--- Runs to the next breakpoint. Gives false at the end. If a node fails it raises, and stands at that node.
+---@return boolean
+function methods:continue()
+  return this(self):go({ depth = -1 })
+end
+
+--- Runs one node, or goes into its subgraph. Gives false at the end.
+---@return boolean
+function methods:step()
+  return this(self):step_to(math.huge)
+end
+
+--- The same, but it passes over subgraphs.
+---@return boolean
+function methods:next()
+  local own = this(self)
+  return own:step_to(own.at and own.at.frame.depth or 0)
+end
+
+--- Runs to the end, past any breakpoints, and gives the outputs by name. A stateful model then moves on.
+---@return table
+function methods:finish()
+  local own = this(self)
+  if not own.outputs then
+    own:go({ depth = -1, ignores_breaks = true })
+  end
+  return own.outputs
+end
+
+function Session:owner(name)
+  if type(name) ~= "string" then
+    text.fail("the name of a value must be a string, not %s", core.type_phrase(name))
+  end
+  return (self.at and self.at.frame or self.root):owner(name)
+end
+
+--- A copy of any value that has been made so far, or of a weight.
+---@param name string
+---@return any
+function methods:get(name)
+  local own = this(self)
+  local frame = own:owner(name)
+  local x = frame and frame:get(name) or not frame and own.inner[name]
+  if not x and (frame or find.value(own.model, name)) then
+    local node = frame and frame.graph.producers[name]
+    text.fail("'%s' has no value yet%s", name, node and (": node '%s' makes it"):format(node.name) or "")
+  end
+  return walk.export(own.model, x)
+end
+
+local function like(own, old, value)
+  if type(value) == "table" and (not old or core.is_carrier(old)) then
+    return values.from_operator(value)
+  elseif not old or core.is_carrier(old) then
+    return core.copy(core.is_tensor(value) and value or core.tensor(value))
+  end
+  local x = type(value) == "number" and core.full(old.shape, value, walk.is_float(old) and "float64" or old.dtype)
+    or value
+  x = core.tensor(x, not core.is_tensor(x) and not walk.is_float(old) and old.dtype or nil, old.device)
+  if old.dtype == "float16" or own.wide[old] then
+    return halves.narrowed(own.wide, core.copy(x))
+  end
+  return core.copy(walk.is_float(old) and x:astype(old.dtype) or x)
+end
+
+--- Replaces a value for the nodes that are still to run. Floats take the dtype of the old value, unless
+--- they would overflow float16. A node whose outputs have all been set does not run.
+---@param name string
+---@param value any a tensor, a table, or a number for every element
+function methods:set(name, value)
+  local own = this(self)
+  local frame = own:owner(name) or find.value(own.model, name) and own.root
+  if not own.at or value == nil then
+    text.fail(own.at and "the value is missing" or "the run is over: start another with m:debug")
+  end
+  frame.values[name], frame.pinned[name] = like(own, frame:get(name), value), true
+  frame.replaced = frame.replaced or {}
+  frame.replaced[name] = true
+  if own.at.outputs then
+    own.at:store()
+  else
+    own.at:gather()
+  end
+end
+
+--- Writes a folder for `tshell run`, with the node where it stands, the values that it gets, and its results.
+---@param folder string
+---@param options? table `back`, a number of producers to take in; or `inputs` and `outputs`, as for `m:extract`
+function methods:save(folder, options)
+  local own = this(self)
+  local at = own.at
+  while at and at.frame.around do
+    at = at.frame.around
+  end
+  options = text.check_options(options, { "back", "inputs", "outputs" })
+  require("tshell.onnx.write.reproducer").from_walk(own.model, folder, own.root, at and at.node, options)
+end
+
+function Debugger.__index(d, key)
+  local own = this(d)
+  local at = own.at
+  local fields = { node = at and at.node, finished = not at, outputs = own.outputs, error = own.problem }
+  fields.scope, fields.finding = at and at.frame.scope, own.finding
+  return methods[key] or fields[key]
+end
+
+function Debugger:__tostring()
+  return this(self):report()
+end
+
+---@param m table
+---@param inputs table
+---@param options table `outputs`, `quiet`
+---@return table
+function M.new(m, inputs, options)
+  local own = { model = m, quiet = options.quiet, points = {}, inner = {}, wide = {}, fresh = true }
+  own.goal, own.whole = { phase = "before", depth = 0 }, not options.outputs
+  own.debugger = setmetatable({ [PRIVATE] = setmetatable(own, Session) }, Debugger)
+  own.run = coroutine.create(function()
+    return model.call(m, inputs, options.outputs, function(_, fed, wanted)
+      return walk.run(m, fed, wanted, own)
+    end)
+  end)
+  own:resume()
+  return own.debugger
+end
+
+return M

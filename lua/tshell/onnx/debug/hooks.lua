@@ -1,0 +1,111 @@
+-- Lua functions that are called before or after nodes.
+local core = require("tshell.core")
+local find = require("tshell.onnx.look.find")
+local model = require("tshell.onnx.model")
+local text = require("tshell.text")
+local values = require("tshell.onnx.values")
+local walk = require("tshell.onnx.debug.walk")
+
+local M = {}
+
+local Hook = { __name = "hook" }
+
+---@class Hook
+local methods = {}
+
+Hook.__index = methods
+
+--- Takes the hook off its model. So does the end of a `<close>` variable's scope.
+function methods:remove()
+  local kept = {}
+  for _, hook in ipairs(self.own.hooks or {}) do
+    kept[#kept + 1] = hook ~= self and hook or nil
+  end
+  self.own.hooks = kept[1] and kept
+end
+
+Hook.__close = methods.remove
+
+function Hook:__tostring()
+  return ("a hook %s %s"):format(self.after and "after" or "before", text.count(self.count, "node"))
+end
+
+---@param m table
+---@param what any
+---@param action function
+---@param after? boolean
+---@return table
+function M.add(m, what, action, after)
+  if type(action) ~= "function" then
+    text.fail("a hook must be a function, not %s", core.type_phrase(action))
+  end
+  local own = model.own(m)
+  local hook = setmetatable({ own = own, action = action, after = after or false, nodes = {}, count = 0 }, Hook)
+  for node in pairs(find.set_of(m, what)) do
+    hook.nodes[(node.scope or "") .. node.name], hook.count = true, hook.count + 1
+  end
+  own.hooks = { table.unpack(own.hooks or {}) } -- a run that is under way keeps its own list
+  table.insert(own.hooks, hook)
+  return hook
+end
+
+local function exported(m, list, count)
+  local copies = {}
+  for i = 1, count do
+    copies[i] = list[i] and walk.export(m, list[i])
+  end
+  return copies
+end
+
+local function call(hook, at)
+  local m, node = at.frame.model, at.node
+  local list, count = hook.after and at.outputs or at.inputs, #(hook.after and node.outputs or node.inputs)
+  local made = hook.after and exported(m, at.outputs, count) or nil
+  local given = table.pack(hook.action(node, exported(m, at.inputs, #node.inputs), made))
+  for i = 1, math.min(given.n, count) do
+    local x = given[i]
+    if core.is_tensor(x) or type(x) == "table" then
+      list[i] = core.is_tensor(x) and core.copy(x) or values.from_operator(x)
+    elseif type(x) == "number" then
+      list[i] = core.full(list[i].shape, x, list[i].dtype, list[i].device)
+    end
+  end
+end
+
+local Visitor = {}
+Visitor.__index = Visitor
+
+function Visitor:call_all(at, after)
+  for _, hook in ipairs(self.hooks) do
+    if hook.after == after and hook.nodes[at:name()] then
+      call(hook, at)
+    end
+  end
+end
+
+function Visitor:before(at)
+  self:call_all(at, false)
+end
+
+function Visitor:after(at)
+  self:call_all(at, true)
+  at:store()
+end
+
+function Visitor.enters()
+  return true
+end
+
+--- Gives the values that are wanted, in their order.
+---@param m table
+---@param inputs table
+---@param wanted string[]
+function M.run(m, inputs, wanted)
+  local named, results = walk.run(m, inputs, wanted, setmetatable({ hooks = model.own(m).hooks }, Visitor)), {}
+  for i, name in ipairs(wanted) do
+    results[i] = named[name]
+  end
+  return table.unpack(results, 1, #wanted)
+end
+
+return M

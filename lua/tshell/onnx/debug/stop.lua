@@ -1,0 +1,62 @@
+-- Where the debugger stands, as text.
+local core = require("tshell.core")
+local format = require("tshell.format.value")
+local graphs = require("tshell.onnx.look.graphs")
+local summary = require("tshell.format.summary")
+local text = require("tshell.text")
+local values = require("tshell.onnx.values")
+
+local function contents(x)
+  if core.is_carrier(x) then
+    return values.describe(core.value_for_user(x, "cpu")), ""
+  end
+  local short = x.ndim <= 1 and x.size <= 6 and x.size > 0
+  return summary.heading(x), short and format.brief(x) or summary.statistics(x)
+end
+
+local function origin(frame, name)
+  local owner = frame:owner(name)
+  local node = owner.graph.producers[name]
+  return owner.replaced and owner.replaced[name] and "set by hand"
+    or node and not owner.pinned[name] and ("from %s (%s)"):format(node.name, node.op)
+    or not owner.values[name] and "weight"
+    or "input"
+end
+
+local function attributes(node)
+  local parts = {}
+  for i, name in ipairs(text.sorted_keys(node.attributes)) do
+    local value = node.attributes[name]
+    local is_list = type(value) == "table"
+    local shown = is_list and format.show(value)
+      or math.type(value) == "float" and ("%.7g"):format(value)
+      or format.brief(value)
+    parts[i] = ("%s = %s"):format(name, text.shorten(shown:gsub("%s+", " "), 60))
+  end
+  return parts[1] and "  " .. text.printable(table.concat(parts, ", "))
+end
+
+local function heading(at, phase)
+  local around = at.frame.around
+  local repeats = around and around.node.op ~= "If" and #around.node.domain == 0
+  local round = repeats and (", round %d"):format(at.frame.round) or ""
+  return text.printable(("%s %s (%s), node %d of %d%s"):format(phase, at:name(), at.node.op, at.turn, at.turns, round))
+end
+
+---@param at table a place of the walk
+---@param phase string
+---@return string
+return function(at, phase)
+  local rows = {}
+  for i, name in ipairs(graphs.reads(at.node)) do
+    if at.inputs[i] then
+      local kind, about = contents(at.inputs[i])
+      table.insert(rows, { "in", text.printable(name), kind, about, text.printable(origin(at.frame, name)) })
+    end
+  end
+  for i, name in ipairs(at.outputs and at.node.outputs or {}) do
+    rows[#rows + 1] = at.outputs[i] and { "out", text.printable(name), contents(at.outputs[i]) }
+  end
+  local lines = { heading(at, phase), attributes(at.node) or nil }
+  return table.concat(table.move(text.columns(rows, "  "), 1, #rows, #lines + 1, lines), "\n")
+end

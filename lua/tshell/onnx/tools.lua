@@ -1,0 +1,176 @@
+-- The methods of a model for looking inside it and making others of it. Each loads its part when it is used.
+local core = require("tshell.core")
+local find = require("tshell.onnx.look.find")
+local graphs = require("tshell.onnx.look.graphs")
+local model = require("tshell.onnx.model")
+local text = require("tshell.text")
+
+---@class Model
+local M = {}
+
+local function part(m, name)
+  model.own(m)
+  return require("tshell.onnx." .. name)
+end
+
+--- The graph as text, folded by the scopes in its nodes' names to about a screenful, with shapes,
+--- parameters and multiply-adds. No weights are read.
+---@param options? table `scope`, one to open; `depth`; `all`, for every node; `sizes`, as for example inputs
+---@return string
+function M:summary(options)
+  return part(self, "look.summary")(self, text.check_options(options, { "scope", "depth", "all", "sizes" }))
+end
+
+--- The nodes, also inside subgraphs, that have a name, an operator or an output. A name may be a pattern
+--- with `*` and `?`, or a Lua pattern with `^`, `$` or `%`. It also takes `{name, op, input, output}`, which
+--- must all match; a list of any of these; or a function of a node.
+---@param what any
+---@return table[]
+function M:find(what)
+  return find.listed(find.nodes(self, what), function()
+    return find.none(self, what)
+  end)
+end
+
+--- The one node that `m:find` gives. Raises if there is none, or several.
+---@param what any
+---@return table
+function M:node(what)
+  local nodes = find.nodes(self, what)
+  if #nodes ~= 1 then
+    text.fail(
+      "%s: %s",
+      self.path,
+      nodes[1] and ("%d nodes match, and m:find lists them"):format(#nodes) or find.none(self, what)
+    )
+  end
+  return nodes[1]
+end
+
+--- The node that makes a value; nil for an input or a weight.
+---@param name string
+---@return table?
+function M:producer(name)
+  find.value(self, name)
+  return graphs.get(self).producers[name]
+end
+
+--- The nodes that read a value.
+---@param name string
+---@return table[]
+function M:consumers(name)
+  find.value(self, name)
+  return find.listed({ table.unpack(graphs.get(self).readers[name] or {}) }, function()
+    return "no node reads it"
+  end)
+end
+
+--- A value's shape and dtype, as far as they can be told without a run, or nil. A length may be a
+--- formula of the model's named sizes, or "?".
+---@param name string
+---@return table?
+---@return string?
+function M:shape_of(name)
+  local dtype, lengths = part(self, "look.shapes").kept(self):of(find.value(self, name))
+  return dtype and core.tuple(lengths), dtype
+end
+
+--- Calls `action(node, inputs)` before each node that `what` picks, or with `after`, `action(node, inputs,
+--- outputs)`. What it returns replaces those inputs or outputs. Until the hook is removed, the model runs
+--- unoptimised.
+---@param what any as for `m:find`
+---@param action function
+---@param options? table `after`
+---@return table
+function M:hook(what, action, options)
+  return part(self, "debug.hooks").add(self, what, action, text.check_options(options, { "after" }).after)
+end
+
+--- A debugger, which stands before the first node. See `help("Debugger")`.
+---@param inputs table name = value, or a dataset
+---@param options? table `outputs`; `quiet`, to print nothing at stops
+---@return table
+function M:debug(inputs, options)
+  return part(self, "debug.debugger").new(self, inputs, text.check_options(options, { "outputs", "quiet" }))
+end
+
+--- Nil, or the first `node` to make a NaN or an infinity that is no mask, with its `op`, `output` and `cause`.
+---@param inputs table
+---@return table?
+function M:find_nonfinite(inputs)
+  return part(self, "debug.nonfinite").find(self, inputs)
+end
+
+--- The `least` and `most` of each of the `values` over all samples; the `overflows`, which float16 cannot
+--- hold; and the nodes to `keep` in float32 for them.
+---@param samples any a list of inputs, or an iterator of them
+---@return table
+function M:ranges(samples)
+  return part(self, "debug.ranges")(self, samples)
+end
+
+--- Holds each value against that of the same name in another model's run, or among saved values. Gives the
+--- `rows`, the `first` that differs, and the `worst` in order, each with its `absolute` and `relative`
+--- error and its `cosine`.
+---@param other any a model, a dataset, a table of name = tensor, or the path of one
+---@param inputs table
+---@param options? table `rtol`, a share of the largest value; `atol`
+---@return table
+function M:compare(other, inputs, options)
+  return part(self, "debug.compare")(self, other, inputs, text.check_options(options, { "rtol", "atol" }))
+end
+
+--- Times each step of warm runs. States stay as they are. See `help("Profile")`.
+---@param inputs? table example inputs by default
+---@param options? table `runs`; `by`, how it prints
+---@return table
+function M:profile(inputs, options)
+  options = text.check_options(options, { "runs", "by" })
+  return part(self, "debug.profile").new(self, inputs or self:example_inputs(), options)
+end
+
+--- A new model of the nodes between some values. Declared inputs that it needs are added.
+---@param options table `inputs` and `outputs`, names or patterns; `sample`, inputs for types that only a run tells
+---@return table
+function M:extract(options)
+  return part(self, "write.extract").extract(self, text.check_options(options, { "inputs", "outputs", "sample" }))
+end
+
+--- A new model that also has inner values as outputs, for another runtime to run.
+---@param names? any names or patterns; all by default
+---@param options? table `sample`
+---@return table
+function M:expose(names, options)
+  return part(self, "write.extract").expose(self, names, text.check_options(options, { "sample" }).sample)
+end
+
+--- A new model with numbers for named sizes, which are given as for `m:example_inputs`.
+---@param sizes table
+---@return table
+function M:with_sizes(sizes)
+  return part(self, "write.change").with_sizes(self, sizes)
+end
+
+--- A new model with other values for some weights, which keep their dtypes and shapes.
+---@param weights table name = tensor
+---@return table
+function M:with_weights(weights)
+  return part(self, "write.change").with_weights(self, weights)
+end
+
+--- A new model that computes in float16. Its inputs and outputs keep their dtypes.
+---@param options? table `keep`, the nodes to leave in float32, as for `m:find`; `sample`
+---@return table
+function M:to_float16(options)
+  return part(self, "write.float16")(self, text.check_options(options, { "keep", "sample" }))
+end
+
+--- Writes a folder for `tshell run`: the model or a part of it, its inputs in this run, and its outputs.
+---@param folder string
+---@param inputs table
+---@param options? table `inputs` and `outputs`, as for `m:extract`
+function M:save_reproducer(folder, inputs, options)
+  part(self, "write.reproducer").from_run(self, folder, inputs, text.check_options(options, { "inputs", "outputs" }))
+end
+
+return M

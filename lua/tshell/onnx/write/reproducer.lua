@@ -1,0 +1,130 @@
+-- A folder in the layout of ONNX's test data: a part of a model, with its inputs and outputs in one run.
+local core = require("tshell.core")
+local extract = require("tshell.onnx.write.extract")
+local find = require("tshell.onnx.look.find")
+local graphs = require("tshell.onnx.look.graphs")
+local model = require("tshell.onnx.model")
+local proto = require("tshell.onnx.write.proto")
+local save = require("tshell.onnx.write.save")
+local text = require("tshell.text")
+local ts = require("tshell")
+local types_of = require("tshell.onnx.write.types")
+local walk = require("tshell.onnx.debug.walk")
+
+local M = {}
+
+local function tensor_in(frame, name)
+  local x = frame:get(name) or text.fail("'%s' has no value yet", name)
+  return not core.is_carrier(x) and x or text.fail("'%s' is no tensor, and a reproducer holds only those", name)
+end
+
+-- The run's own types, where it has them. A node that failed made nothing, so is given its input's.
+local function types_in(m, frame)
+  local inferred = types_of.new(m)
+  return {
+    require = function(_, name)
+      if frame:get(name) then
+        return tensor_in(frame, name).dtype, tensor_in(frame, name).shape:totable()
+      end
+      local dtype, lengths = inferred:of(name)
+      local first = not dtype and tensor_in(frame, graphs.get(m).producers[name].inputs[1])
+      for i = 1, first and first.ndim or #lengths do
+        lengths[i] = "?"
+      end
+      return dtype or first.dtype, lengths
+    end,
+  }
+end
+
+local function write_values(folder, kind, ports, values)
+  for i, port in ipairs(ports) do
+    save.message(("%s/%s_%d.pb"):format(folder, kind, i - 1), proto.tensor(port.name, values[port.name]))
+  end
+end
+
+local function write(m, folder, frame, inputs, outputs)
+  folder =
+    require("tshell.io.source").expand(type(folder) == "string" and folder or text.fail("expected a folder's name"))
+  if core.file_kind(folder) and (core.file_kind(folder) ~= "folder" or core.list_folder(folder)[1]) then
+    text.fail("%s: that exists already, and a reproducer needs a folder of its own", folder)
+  end
+  local part <close>, given, data =
+    extract.between(m, inputs, outputs, types_in(m, frame)), {}, folder .. "/test_data_set_0"
+  for _, port in ipairs(part.inputs) do
+    given[port.name] = tensor_in(frame, port.name)
+  end
+  local ran, results = pcall(walk.run, part, given, outputs, {})
+  for _, name in ipairs(ran and outputs or {}) do
+    results[name] = core.is_tensor(results[name]) and results[name] or text.fail("'%s' is no tensor", name)
+  end
+  core.make_folder(data)
+  ts.save(folder .. "/model.onnx", part)
+  write_values(data, "input", part.inputs, given)
+  write_values(data, "output", ran and part.outputs or {}, results)
+end
+
+-- The values that go into a node and its producers, so many steps back. Constants stay in the model.
+local function cut_before(frame, node, back)
+  local inside, cut, taken = { [node] = 0 }, {}, {}
+  local queue = { node }
+  for _, reader in ipairs(queue) do
+    for _, name in ipairs(graphs.reads(reader)) do
+      local producer = not frame.pinned[name] and frame.graph.producers[name]
+      if producer and not inside[producer] and (inside[reader] < back or producer.op == "Constant") then
+        queue[#queue + 1], inside[producer] = producer, inside[reader] + 1
+      elseif frame.values[name] and not inside[producer or name] and not taken[name] then
+        cut[#cut + 1], taken[name] = name, true
+      end
+    end
+  end
+  return cut
+end
+
+local function named(names)
+  local kept = {}
+  for _, name in ipairs(names) do
+    kept[#kept + 1] = name ~= "" and name or nil
+  end
+  return kept
+end
+
+-- A value that was fed, or set by hand, is an input too if the part reads it.
+local function with_given(frame, inputs, outputs)
+  local given, all = {}, {}
+  for _, name in ipairs(table.move(inputs, 1, #inputs, 1, {})) do
+    given[name] = true
+  end
+  for name in pairs(frame.pinned) do
+    given[name] = true
+  end
+  local needs = select(2, graphs.needed(frame.graph, given, outputs))
+  for _, name in ipairs(table.move(text.sorted_keys(given), 1, #text.sorted_keys(given), #inputs + 1, inputs)) do
+    all[#all + 1], needs[name] = needs[name] and name or nil, nil
+  end
+  return all
+end
+
+--- By default it holds the node, or with none the whole model.
+---@param m table
+---@param folder string
+---@param frame table of a walk that keeps its values
+---@param node? table
+---@param options table `back`, `inputs`, `outputs`
+function M.from_walk(m, folder, frame, node, options)
+  local outputs = find.values(m, options.outputs or named(node and node.outputs or frame.graph.outputs))
+  local around = node and not options.outputs and not options.inputs
+  local inputs = around and cut_before(frame, node, options.back or 0) or find.values(m, options.inputs or {})
+  write(m, folder, frame, with_given(frame, inputs, outputs), outputs)
+end
+
+---@param m table
+---@param folder string
+---@param inputs table
+---@param options table `inputs`, `outputs`
+function M.from_run(m, folder, inputs, options)
+  local visitor = { keeps = true }
+  walk.run(m, model.with_states(m, inputs), find.values(m, options.inputs or {}), visitor)
+  M.from_walk(m, folder, visitor.root, nil, options)
+end
+
+return M
