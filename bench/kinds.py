@@ -71,7 +71,7 @@ def detector(path: Path) -> None:
 
 
 def quantised(source: Callable[[], Path], form: str = "QDQ") -> Callable[[Path], None]:
-    """By ONNX Runtime's static quantiser, as pairs of nodes around each operator or as "QOperator"."""
+    """By ONNX Runtime's static quantiser. The other form is "QOperator"."""
 
     def make(path: Path) -> None:
         import onnx

@@ -12,6 +12,7 @@ SUITES = {
     "models": "models",
     "cold": "models",
     "scaling": "models",
+    "inspecting": "inspecting",
     "decoding": "decoding",
     "streaming": "decoding",
     "fused": "functions",

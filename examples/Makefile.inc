@@ -1,3 +1,4 @@
 examplesdir = $(docdir)/examples
 dist_examples_DATA = examples/digits.h5 examples/digits.onnx examples/make_digits.py \
+	examples/decoder.lua examples/overflow.lua \
 	examples/gpt2.lua examples/run_model.c examples/run_model.py examples/tour.lua

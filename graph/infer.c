@@ -27,9 +27,19 @@ static bool is_small(const ts_shape *shape) {
     return ts_shape_span(shape, 0, shape->rank) <= TS_SHAPE_SIZED;
 }
 
+static ts_tensor *outline_of(const frame *f, ts_dtype dtype, const ts_shape *shape) {
+    uint64_t hash = dtype;
+    for (int i = 0; i < shape->rank; i++)
+        hash = hash * 31 + (uint64_t)shape->dims[i];
+    ts_tensor **recent = &f->result->outlines[hash % TS_COUNT(f->result->outlines)];
+    if (!*recent || (*recent)->dtype != dtype || !ts_shape_equal(&(*recent)->shape, shape))
+        ts_tensor_replace(recent, ts_tensor_new(&ts_meta, dtype, shape));
+    return ts_tensor_retain(*recent);
+}
+
 static ts_tensor *weight_or_outline(const frame *f, const ts_onnx_tensor *weight) {
     ts_tensor *x = is_small(&weight->shape) ? ts_onnx_load(f->model->file, weight) : NULL;
-    return x ? x : ts_tensor_new(&ts_meta, weight->dtype, &weight->shape);
+    return x ? x : outline_of(f, weight->dtype, &weight->shape);
 }
 
 static ts_status frame_init(frame *f) {
@@ -230,8 +240,8 @@ static bool has_bodies(const ts_node *node) {
 
 static void store(frame *f, int value, ts_tensor *x) {
     f->result->failures += !x;
-    if (x && !ts_collection_in(x) && !is_small(&x->shape))
-        ts_tensor_replace(&x, ts_to_device(x, &ts_meta));
+    if (x && !ts_collection_in(x) && (is_outline(x) || !is_small(&x->shape)))
+        ts_tensor_replace(&x, outline_of(f, x->dtype, &x->shape));
     f->values[value] = x ? x : as_declared(f, value);
 }
 
@@ -280,6 +290,7 @@ void ts_inference_free(ts_inference *inference) {
     if (!inference)
         return;
     release_all(inference->values, inference->value_count);
+    release_all(inference->outlines, TS_COUNT(inference->outlines));
     for (int i = 0; i < inference->node_count; i++)
         ts_tensor_release(inference->nodes[i].result);
     ts_arena_free(&inference->arena);

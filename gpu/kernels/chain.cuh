@@ -1,5 +1,9 @@
 // What the source of a fused chain is written in: see tensor/fused.c.
 
+// Left to itself, the assembler spills a few registers of a long chain to fit one more block.
+#undef BOUNDS
+#define BOUNDS __launch_bounds__(TS_GPU_BLOCK, 3)
+
 template <class A> inline A number(const ts_gpu_chain &p, int input) {
     A value;
     memcpy(&value, p.numbers[input], sizeof value);

@@ -21,9 +21,9 @@ typedef double float64;
 
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
-#define KERNEL(arguments)                                      \
-    extern "C" __global__ void __launch_bounds__(TS_GPU_BLOCK) \
-        kernel(const __grid_constant__ arguments p)
+#define BOUNDS __launch_bounds__(TS_GPU_BLOCK)
+#define KERNEL(arguments) \
+    extern "C" __global__ void BOUNDS kernel(const __grid_constant__ arguments p)
 
 #include "gpu/kernels/arguments.h"
 #include "gpu/kernels/complex.cuh"

@@ -181,6 +181,8 @@ static void parse_kernel(parser *p) {
     if (parser_accept(p, ".maxntid"))
         for (kernel->most_threads = (long)parser_number(p); parser_accept(p, ",");)
             kernel->most_threads *= (long)parser_number(p);
+    if (parser_accept(p, ".minnctapersm"))
+        parser_number(p);
     parse_body(p, name, SINK);
 }
 

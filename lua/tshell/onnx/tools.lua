@@ -50,7 +50,7 @@ end
 --- The node that makes a value; nil for an input or a weight.
 ---@param name string
 ---@return table?
-function M:producer(name)
+function M:producer_of(name)
   find.value(self, name)
   return graphs.get(self).producers[name]
 end
@@ -58,7 +58,7 @@ end
 --- The nodes that read a value.
 ---@param name string
 ---@return table[]
-function M:consumers(name)
+function M:consumers_of(name)
   find.value(self, name)
   return find.listed({ table.unpack(graphs.get(self).readers[name] or {}) }, function()
     return "no node reads it"

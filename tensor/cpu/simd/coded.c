@@ -42,7 +42,7 @@ INLINE void sum_block(floats *sums, const uint32_t *at, int64_t panel_step, cons
     for (const float *end = a + block; a < end; a += 32 / bits, at += PANEL) {
         UNROLL for (int v = 0; v < vectors; v += TILE_VECTORS)
             __builtin_prefetch(at + v / TILE_VECTORS * panel_step + 16 * PANEL);
-        UNROLL for (int place = 0; place < 32 / bits; place++) {
+        UNROLL for (int place = 0, places = 32 / bits; place < places; place++) {
             UNROLL for (int v = 0; v < vectors; v++) {
                 words word =
                     *(const words *)(at + v / TILE_VECTORS * panel_step + v % TILE_VECTORS * LANES);
@@ -99,7 +99,7 @@ INLINE void decode_fixed(const ts_coded_panels *w, float *panel, int bits) {
                        w->zeros ? AT(w->zeros + b * PANEL + lane) : splat((float)(1 << (bits - 1)));
             for (int64_t i = b * block_rows; i < (b + 1) * block_rows; i++) {
                 words word = *(const words *)(w->words + i * PANEL + lane);
-                UNROLL for (int place = 0; place < 32 / bits; place++) {
+                UNROLL for (int place = 0, places = 32 / bits; place < places; place++) {
                     wholes code = (wholes)(word >> place * bits & ((1u << bits) - 1));
                     AT(panel + (i * (32 / bits) + place) * PANEL + lane) =
                         (__builtin_convertvector(code, floats) - zero) * scale;

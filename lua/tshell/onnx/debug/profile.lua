@@ -21,7 +21,7 @@ local function operator_of(step)
   local op = model.operators_of(step.nodes)
   return op:find("Softmax.*MatMul$") and "(attention)"
     or op:find("ReduceMean.*Sqrt") and "(norm)"
-    or op:gsub("Div%+Erf%+Add%+Mul%+Mul$", "(GELU)")
+    or op:gsub("%f[%a][DM][iu][vl]%+.*Erf%+Add.*Mul$", "(GELU)"):gsub("%f[%a][MP][uo][lw]%+.*Tanh%+Add.*Mul$", "(GELU)")
 end
 
 local function timed_run(m, inputs)

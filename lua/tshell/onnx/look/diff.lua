@@ -7,7 +7,8 @@ local text = require("tshell.text")
 local ts = require("tshell")
 
 local function shown(value)
-  return value == nil and "absent" or text.shorten(require("tshell.format.value").show(value):gsub("%s+", " "), 200)
+  local format = require("tshell.format.value")
+  return text.shorten((type(value) == "table" and format.show or format.brief)(value):gsub("%s+", " "), 200)
 end
 
 local function compare_sets(diff, prefix, ones, others, compare)

@@ -19,6 +19,7 @@ end
 local function grow_tree(names)
   local separator = table.concat(names):find("/", 1, true) and "/" or "."
   local last_part = separator == "/" and "^(.*)/([^/]*)$" or "^(.*)%.([^.]*)$"
+  local before_last = "^(.*)%" .. separator
   local root = { items = {} }
   local scopes = { [""] = root }
   local function scope_at(path)
@@ -37,7 +38,7 @@ local function grow_tree(names)
     if following:byte(#name + 1) == SLASH and following:sub(1, #name) == name then
       scope_at(name).own = i
     else
-      local items = (name:find(separator, 1, true) and scope_at(name:match(last_part)) or root).items
+      local items = scope_at(name:match(before_last) or "").items
       items[#items + 1] = i
     end
   end
@@ -45,22 +46,29 @@ local function grow_tree(names)
 end
 
 local function add_up(view, scope)
-  local count, parameters, work, last, ops = scope.own and 1 or 0, 0, 0, 0, {}
+  local count, parameters, work, last = scope.own and 1 or 0, 0, 0, 0
   for _, item in ipairs(scope.items) do
     if type(item) == "table" then
       add_up(view, item)
-      count, parameters, work = count + item.count, parameters + item.parameters, work + item.work
-      for op, times in pairs(item.ops) do
-        ops[op] = (ops[op] or 0) + times
-      end
+      count, parameters, work, item = count + item.count, parameters + item.parameters, work + item.work, item.last
     else
       count, parameters, work = count + 1, parameters + view.parameters[item], work + view.work[item]
-      ops[view.ops[item]] = (ops[view.ops[item]] or 0) + 1
     end
-    last = math.max(last, type(item) == "table" and item.last or item)
+    last = item > last and item or last
   end
-  scope.count, scope.parameters, scope.work, scope.last, scope.ops = count, parameters, work, scope.own or last, ops
+  scope.count, scope.parameters, scope.work, scope.last = count, parameters, work, scope.own or last
   return scope
+end
+
+local function count_operators(view, scope, counts)
+  for _, item in ipairs(scope.items) do
+    if view.ops[item] then
+      counts[view.ops[item]] = (counts[view.ops[item]] or 0) + 1
+    else
+      count_operators(view, item, counts)
+    end
+  end
+  return counts
 end
 
 local function stretch(scope, first, last)
@@ -114,13 +122,14 @@ local function fitting_lines(view, scope)
   end
 end
 
-local function operators_text(scope)
-  local ops = text.sorted_keys(scope.ops)
+local function operators_text(view, scope)
+  local counts = count_operators(view, scope, {})
+  local ops = text.sorted_keys(counts)
   if scope.count == 1 then
     return ops[1]
   end
   table.sort(ops, function(a, b)
-    local x, y = (a == "Constant" and 0 or scope.ops[a]), (b == "Constant" and 0 or scope.ops[b])
+    local x, y = (a == "Constant" and 0 or counts[a]), (b == "Constant" and 0 or counts[b])
     return x > y or x == y and a < b
   end)
   local listed = table.concat(ops, " ", 1, math.min(#ops, OPERATORS_SHOWN))
@@ -133,7 +142,7 @@ local function cells(view, item, indent)
   local dtype, lengths = view.shapes:of(scope.last, true)
   return {
     indent .. text.printable(name),
-    text.printable((scope.own and view.ops[scope.own] .. " of " or "") .. operators_text(scope)),
+    text.printable((scope.own and view.ops[scope.own] .. " of " or "") .. operators_text(view, scope)),
     dtype and text.printable(("%s %s"):format(dtype, core.tuple(lengths))) or "?",
     amount(scope.parameters),
     amount(scope.work),

@@ -53,7 +53,7 @@ local function write(m, folder, frame, inputs, outputs)
   for _, port in ipairs(part.inputs) do
     given[port.name] = tensor_in(frame, port.name)
   end
-  local ran, results = pcall(walk.run, part, given, outputs, {})
+  local ran, results = pcall(part.run, part, given)
   for _, name in ipairs(ran and outputs or {}) do
     results[name] = core.is_tensor(results[name]) and results[name] or text.fail("'%s' is no tensor", name)
   end
