@@ -12,7 +12,7 @@ tshell is a shell for tensors and models.
   tshell SCRIPT.lua [ARG...]   run a script; - is standard input
   tshell -e CODE [FILE...]     run CODE, and print the values of an expression
   tshell info FILE... [--json] what is in a dataset or a model
-  tshell diff A B              how two datasets differ
+  tshell diff A B              how two datasets, or two models, differ
   tshell run MODEL|FOLDER...   run and check ONNX models; see tshell run --help
   tshell gpu                   the cards, who holds them, and who waits
 

@@ -65,6 +65,12 @@ static int terminal_width(lua_State *L) {
     return 1;
 }
 
+// is_terminal(): whether standard output is one
+static int is_terminal(lua_State *L) {
+    lua_pushboolean(L, isatty(STDOUT_FILENO));
+    return 1;
+}
+
 static int format_bytes(lua_State *L) {
     lua_pushstring(L, ts_bytes_format(luaL_checknumber(L, 1)).text);
     return 1;
@@ -133,6 +139,7 @@ void tsl_open_system(lua_State *L) {
                                          {"instruction_set", instruction_set},
                                          {"has_module", has_module},
                                          {"terminal_width", terminal_width},
+                                         {"is_terminal", is_terminal},
                                          {"format_bytes", format_bytes},
                                          {"notice", notice},
                                          {"show_notices", show_notices},

@@ -59,6 +59,7 @@ end
 --- their values into Lua, draws random numbers, or uses something that has no ONNX form.
 ---@return table
 function methods:to_model(...)
+  local _ <close> = core.on_host()
   return require("tshell.onnx.write.record")(self.plain, ...)
 end
 

@@ -92,6 +92,16 @@ function M.check_options(options, known)
   return options or {}
 end
 
+--- An option that must be nil, or a whole number that is not negative.
+---@param what string
+---@param value any
+---@return integer?
+function M.optional_count(what, value)
+  local count = type(value) == "number" and math.tointeger(value)
+  return value
+    and (count and count >= 0 and count or M.fail("%s must be a whole number, not %s", what, core.type_phrase(value)))
+end
+
 --- Raises unless `value` is a key of `choices`, and gives what is under it.
 ---@param what string
 ---@param value any
@@ -115,9 +125,11 @@ end
 ---@return string
 function M.printable(text)
   local unsafe = utf8.len(text) and "[\0-\31\127]" or "[\0-\31\127-\255]"
-  return (text:gsub(unsafe, escape):gsub("\194[\128-\159]", function(control)
-    return (control:gsub(".", escape))
-  end))
+  return (
+    text:gsub(unsafe, escape):gsub("\194[\128-\159]", function(control)
+      return (control:gsub(".", escape))
+    end)
+  )
 end
 
 ---@param text string

@@ -329,3 +329,16 @@ def test_a_profile_counts_attention_and_looks_inside_loops():
         "Loop_1": 15,
         "Loop_1/If_1": 5,
     }
+
+
+@pytest.mark.usefixtures("simulator")
+def test_inside_a_gpu_function(digits):
+    code = """local d, half = ts.gpu.fn(function()
+      local d = m:debug(given, {quiet = true})
+      d:break_at"Conv_5"; d:continue()
+      assert(d:get"edges".device == "cuda:0" and not m:find_nonfinite(given))
+      return d, m:to_float16()
+    end)()
+    return d:finish().probabilities, half:run(given).probabilities"""
+    for got in answer(code, DIGITS):
+        assert_close(F(got), digits["probabilities"], 1e-2)

@@ -11,6 +11,7 @@ from harness import ROOT, error_of, lua, output_of, tshell
 from model_tools import CORPUS_MODELS, answer, corpus_case, inner_values, script, text_model
 from onnx import numpy_helper
 from onnx_tools import model_of, node, noise, saved
+from test_graphs import damaged
 from test_models import nested_model
 from test_operators import DATA
 
@@ -206,3 +207,21 @@ def test_diff_looks_inside_subgraphs():
         'body node making seen operator: "Abs" against "Exp"'
         in tshell("diff", "first.onnx", saved(model)).stdout
     )
+
+
+def test_damaged_models_never_crash_the_tools(agrees):
+    """`agrees` seeds the damage."""
+    for i, model in enumerate([onnx.load(DIGITS), nested_model()[0]] * 100):
+        saved(damaged(model), f"{i}.onnx")
+    code = """local done = 0
+    for i = 0, 199 do
+      local opened, m = pcall(ts.open, i .. ".onnx")
+      for _, tool in ipairs(opened and {tostring, m.summary, m.expose, m.to_float16, m.profile,
+        function() return m:find_nonfinite(m:example_inputs()) end} or {}) do
+        local worked, problem = pcall(tool, m)
+        assert(worked or not problem:find("tshell%.onnx[%w._]*:%d+:"), problem)
+        done = done + (worked and 1 or 0)
+      end
+    end
+    return done"""
+    assert 300 < int(output_of(code)) < 1200

@@ -59,7 +59,7 @@ function M.part(m, part)
   do
     chosen[graph.nodes[number]] = true
   end
-  for _ = 1, part.around or 0 do
+  for _ = 1, text.optional_count("around", part.around) or 0 do
     chosen = widened(graph, chosen)
   end
   for _, node in ipairs(graphs.all_nodes(m)) do

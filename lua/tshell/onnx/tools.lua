@@ -133,6 +133,7 @@ end
 ---@param options table `inputs` and `outputs`, names or patterns; `sample`, inputs for types that only a run tells
 ---@return table
 function M:extract(options)
+  local _ <close> = core.on_host()
   return part(self, "write.extract").extract(self, text.check_options(options, { "inputs", "outputs", "sample" }))
 end
 
@@ -141,6 +142,7 @@ end
 ---@param options? table `sample`
 ---@return table
 function M:expose(names, options)
+  local _ <close> = core.on_host()
   return part(self, "write.extract").expose(self, names, text.check_options(options, { "sample" }).sample)
 end
 
@@ -148,6 +150,7 @@ end
 ---@param sizes table
 ---@return table
 function M:with_sizes(sizes)
+  local _ <close> = core.on_host()
   return part(self, "write.change").with_sizes(self, sizes)
 end
 
@@ -155,6 +158,7 @@ end
 ---@param weights table name = tensor
 ---@return table
 function M:with_weights(weights)
+  local _ <close> = core.on_host()
   return part(self, "write.change").with_weights(self, weights)
 end
 
@@ -162,6 +166,7 @@ end
 ---@param options? table `keep`, the nodes to leave in float32, as for `m:find`; `sample`
 ---@return table
 function M:to_float16(options)
+  local _ <close> = core.on_host()
   return part(self, "write.float16")(self, text.check_options(options, { "keep", "sample" }))
 end
 
@@ -170,6 +175,7 @@ end
 ---@param inputs table
 ---@param options? table `inputs` and `outputs`, as for `m:extract`
 function M:save_reproducer(folder, inputs, options)
+  local _ <close> = core.on_host()
   part(self, "write.reproducer").from_run(self, folder, inputs, text.check_options(options, { "inputs", "outputs" }))
 end
 

@@ -64,6 +64,7 @@ end
 
 function Session:after(at)
   halves.narrow_outputs(self.wide, at)
+  self.ran = at
   for i, name in ipairs(at.frame.parent and at.node.outputs or {}) do
     self.inner[name] = at.outputs[i]
   end
@@ -84,7 +85,7 @@ function Session:report()
     return self.outputs and "finished" or "ended by an error"
   end
   local note = self.finding and self.phase == "after" and "\n" .. tostring(self.finding) or ""
-  return describe(self.at, self.phase) .. note
+  return describe.stop(self.at, self.phase) .. note
 end
 
 function Session:resume()
@@ -101,11 +102,14 @@ function Session:go(goal)
     text.fail(self.asking and "a condition cannot run the debugger" or "the run is over: start another with m:debug")
   end
   model.idle(self.model)
-  self.goal, self.problem, self.finding = goal, nil, nil
+  self.goal, self.problem, self.finding, self.ran = goal, nil, nil, nil
   local is_there = self.fresh and not goal.phase and self:should_stop(self.at, "before")
   self.fresh = false
   if not is_there then
     self:resume()
+  end
+  if not self.quiet and goal.phase == "before" and self.ran and self.ran ~= self.at then
+    print(describe.results(self.ran))
   end
   if not self.quiet and (self.at or not goal.ignores_breaks) then
     print(self:report())
@@ -246,6 +250,7 @@ function methods:save(folder, options)
     at = at.frame.around
   end
   options = text.check_options(options, { "back", "inputs", "outputs" })
+  local _ <close> = core.on_host()
   require("tshell.onnx.write.reproducer").from_walk(own.model, folder, own.root, at and at.node, options)
 end
 

@@ -107,7 +107,7 @@ end
 function methods:by(key, depth)
   local name_of, rows, named = text.choose("the key", key, KEYS), {}, {}
   for _, step in ipairs(self.steps) do
-    local name = name_of(step, depth or 2)
+    local name = name_of(step, text.optional_count("the depth", depth) or 2)
     rows[#rows + 1] = not named[name] and { name = name } or nil
     named[name] = add(named[name] or rows[#rows], step)
     named[name].share = self.seconds > 0 and named[name].seconds / self.seconds or 0

@@ -18,6 +18,7 @@ local function origin(frame, name)
   local owner = frame:owner(name)
   local node = owner.graph.producers[name]
   return owner.replaced and owner.replaced[name] and "set by hand"
+    or node and not owner.pinned[name] and name:find(node.name .. "_output", 1, true) == 1 and "from " .. node.op
     or node and not owner.pinned[name] and ("from %s (%s)"):format(node.name, node.op)
     or not owner.values[name] and "weight"
     or "input"
@@ -43,20 +44,53 @@ local function heading(at, phase)
   return text.printable(("%s %s (%s), node %d of %d%s"):format(phase, at:name(), at.node.op, at.turn, at.turns, round))
 end
 
----@param at table a place of the walk
----@param phase string
----@return string
-return function(at, phase)
-  local rows = {}
+local function add_inputs(rows, at)
   for i, name in ipairs(graphs.reads(at.node)) do
     if at.inputs[i] then
       local kind, about = contents(at.inputs[i])
       table.insert(rows, { "in", text.printable(name), kind, about, text.printable(origin(at.frame, name)) })
     end
   end
+  return rows
+end
+
+local function add_outputs(rows, at)
   for i, name in ipairs(at.outputs and at.node.outputs or {}) do
     rows[#rows + 1] = at.outputs[i] and { "out", text.printable(name), contents(at.outputs[i]) }
   end
-  local lines = { heading(at, phase), attributes(at.node) or nil }
-  return table.concat(table.move(text.columns(rows, "  "), 1, #rows, #lines + 1, lines), "\n")
+  return rows
 end
+
+-- Where a terminal is too narrow, each value's numbers go under its name.
+local function laid_out(rows)
+  local lines, fits = text.columns(rows, "  "), true
+  for _, line in ipairs(lines) do
+    fits = fits and (text.width(line) <= core.terminal_width() or not core.is_terminal())
+  end
+  for i, row in ipairs(fits and {} or rows) do
+    lines[i] = ("  %-3s  %s%s\n       %s  %s"):format(row[1], row[2], row[5] and "  " .. row[5] or "", row[3], row[4])
+  end
+  return lines
+end
+
+local function joined(lines, more)
+  return table.concat(table.move(more, 1, #more, #lines + 1, lines), "\n")
+end
+
+local M = {}
+
+---@param at table a place of the walk
+---@param phase string
+---@return string
+function M.stop(at, phase)
+  return joined({ heading(at, phase), attributes(at.node) or nil }, laid_out(add_outputs(add_inputs({}, at), at)))
+end
+
+--- What the node that has just run made.
+---@param at table
+---@return string
+function M.results(at)
+  return joined({ text.printable("ran " .. at:name()) }, laid_out(add_outputs({}, at)))
+end
+
+return M

@@ -164,7 +164,9 @@ return function(m, options)
   view.names, view.ops, view.parameters, view.work =
     core.inferred_nodes(model.own(m).handle, view.shapes.base.inference)
   local root, scopes, last_part = grow_tree(view.names)
-  local top, depth = add_up(view, options.scope and chosen_scope(m, scopes, options.scope) or root), options.depth
+  local top, depth =
+    add_up(view, options.scope and chosen_scope(m, scopes, options.scope) or root),
+    text.optional_count("depth", options.depth)
   view.last_part = last_part
   local rows = { { "name", "operators", "output", "parameters", "multiply-adds" } }
   for i, line in

@@ -9,7 +9,7 @@ local values = require("tshell.onnx.values")
 
 local M = {}
 
-local GRAPH, TYPE = proto.GRAPH, proto.TYPE
+local GRAPH, TENSOR, TYPE = proto.GRAPH, proto.TENSOR, proto.TYPE
 
 local function fix_port(port, lengths, is_input)
   local tensor = proto.tensor_type(port)
@@ -64,15 +64,19 @@ function M.with_weights(m, weights)
   local file, graph = proto.open(m)
   local stored, places = graph:children(GRAPH.WEIGHTS), {}
   for i, tensor in ipairs(stored) do
-    places[tensor:text(proto.TENSOR.NAME)] = i
+    places[tensor:text(TENSOR.NAME)] = i
   end
   for _, name in
     ipairs(text.sorted_keys(type(weights) == "table" and weights or text.fail("expected a table of name = tensor")))
   do
-    stored[places[name] or #stored + 1] = proto.tensor(name, like_weight(m, name, weights[name]))
+    local tensor = proto.tensor(name, like_weight(m, name, weights[name]))
+    for _, field in ipairs(stored[places[name]] or {}) do
+      tensor[#tensor + 1] = (field[1] == TENSOR.NOTE or field[1] > TENSOR.LOCATION) and field or nil
+    end
+    stored[places[name] or #stored + 1] = tensor
   end
   graph:set_all(GRAPH.WEIGHTS, stored):filter(GRAPH.SPARSE, function(sparse)
-    return weights[sparse:child(proto.SPARSE.VALUES):text(proto.TENSOR.NAME)] == nil
+    return weights[sparse:child(proto.SPARSE.VALUES):text(TENSOR.NAME)] == nil
   end)
   return proto.derive(m, file)
 end

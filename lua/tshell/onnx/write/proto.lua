@@ -31,7 +31,7 @@ local M = {
     STRINGS = 6,
     NAME = 8,
     RAW = 9,
-    DOUBLES = 10,
+    DOUBLES = 10, NOTE = 12,
     EXTERNAL = 13,
     LOCATION = 14,
   },

@@ -113,7 +113,8 @@ end
 function M.from_walk(m, folder, frame, node, options)
   local outputs = find.values(m, options.outputs or named(node and node.outputs or frame.graph.outputs))
   local around = node and not options.outputs and not options.inputs
-  local inputs = around and cut_before(frame, node, options.back or 0) or find.values(m, options.inputs or {})
+  local inputs = around and cut_before(frame, node, text.optional_count("back", options.back) or 0)
+    or find.values(m, options.inputs or {})
   write(m, folder, frame, with_given(frame, inputs, outputs), outputs)
 end
 
