@@ -12,7 +12,6 @@ from onnx import helper, numpy_helper
 from process import time_to_exit
 from timing import TSHELL, duration, row
 
-
 PEAK = "; return tonumber(io.open('/proc/self/status'):read('a'):match('VmHWM:%s*(%d+)'))"
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,7 +68,8 @@ def test_breaking_and_stepping(digits, device):
     return seen, d.finished, d:get"edges", d.outputs.probabilities"""
     seen, finished, edges, result = answer(code, DIGITS, device)
     assert (
-        seen == "Cast_0 Conv_3 Relu_4 Conv_5 MaxPool_7 Flatten_8 Softmax_10 end".split()
+        seen
+        == ["Cast_0", "Conv_3", "Relu_4", "Conv_5", "MaxPool_7", "Flatten_8", "Softmax_10", "end"]
         and finished
     )
     assert_close(F(edges), digits["edges"])
@@ -128,7 +130,7 @@ def test_stepping_inside_loops_and_branches(device):
     seen, outputs, finished, totals, y = answer(code, device=device)
     assert seen[:7] == [
         "Loop",
-        *(f"Loop_1/{op}" for op in "Less If If_1/Add Less Abs Less".split()),
+        *(f"Loop_1/{op}" for op in ["Less", "If", "If_1/Add", "Less", "Abs", "Less"]),
     ]
     assert seen.count("Loop_1/If_1/Mul") == 3 and finished and y == [0, 0, 0]
     for name, x in expected.items():
@@ -310,7 +312,8 @@ def test_a_profile(digits, device):
     )
     assert by_name["Softmax"]["bytes"] == 2 * digits["logits"].nbytes and "Gemm_9" in shown
     assert sum(row["share"] for row in rows) == pytest.approx(1)
-    events, facts = json.load(open("trace.json"))["traceEvents"], json.load(open("p.json"))
+    trace, facts = (json.loads(Path(name).read_text()) for name in ["trace.json", "p.json"])
+    events = trace["traceEvents"]
     assert [event["args"]["node"] for event in events] == [step["name"] for step in facts["steps"]]
     assert events[-1]["ts"] + events[-1]["dur"] == pytest.approx(1e6 * facts["seconds"])
 

@@ -211,10 +211,14 @@ def test_diff_looks_inside_subgraphs():
 
 def test_damaged_models_never_crash_the_tools(agrees):
     """`agrees` seeds the damage."""
-    for i, model in enumerate([onnx.load(DIGITS), nested_model()[0]] * 100):
+    cases = [
+        p for p in sorted(DATA.glob("node/*/model.onnx")) if not re.search("expanded|loop", str(p))
+    ]
+    models = [*map(onnx.load, cases), *[onnx.load(DIGITS), nested_model()[0]] * 100]
+    for i, model in enumerate(models):
         saved(damaged(model), f"{i}.onnx")
     code = """local done = 0
-    for i = 0, 199 do
+    for i = 0, COUNT - 1 do
       local opened, m = pcall(ts.open, i .. ".onnx")
       for _, tool in ipairs(opened and {tostring, m.summary, m.expose, m.to_float16, m.profile,
         function() return m:find_nonfinite(m:example_inputs()) end} or {}) do
@@ -224,4 +228,4 @@ def test_damaged_models_never_crash_the_tools(agrees):
       end
     end
     return done"""
-    assert 300 < int(output_of(code)) < 1200
+    assert len(models) < int(output_of(code.replace("COUNT", str(len(models))))) < 6 * len(models)

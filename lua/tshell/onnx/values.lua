@@ -92,13 +92,16 @@ end
 ---@return table
 function M.inputs_from(m, source)
   local members, inputs, names = M.members(source), {}, {}
-  for _, name in ipairs(members ~= source and core.model_value_names(require("tshell.onnx.model").own(m).handle) or {}) do
+  if members == source then
+    return source
+  end
+  for _, name in ipairs(core.model_value_names(require("tshell.onnx.model").own(m).handle)) do
     names[M.plain_name(name)] = name
   end
-  for name, member in pairs(members ~= source and members or {}) do
+  for name, member in pairs(members) do
     inputs[names[name] or name] = member:read()
   end
-  return members ~= source and inputs or source
+  return inputs
 end
 
 --- "float32 (2, 3)", "a sequence of 4"

@@ -25,7 +25,8 @@ end
 local function errors(x, y)
   local a, b = x:to("cpu"):astype("float64"):ravel(), y:to("cpu"):astype("float64"):ravel()
   local sizes = (a - b):abs()
-  if not (sizes:max() < 1e30) then
+  local is_ordinary = sizes:max() < 1e30
+  if not is_ordinary then
     local alike = a:equal(b):logical_and(a:isinf()):logical_or(a:isnan():logical_and(b:isnan()))
     alike = alike:logical_or(is_mask_apart(a, b, x, y))
     a, b = ts.where(alike, 0, a), ts.where(alike, 0, b)

@@ -78,9 +78,9 @@ end
 -- Some say in an attribute what they make. Gives whether the node can make float16.
 function Conversion:retype(node, message)
   if node.op == "Cast" and self:is_single(node.outputs[1]) then
-    attribute_named(message, "to"):set(ATTRIBUTE.INT, (proto.dtype_number(HALF)))
+    return node.attributes.to and attribute_named(message, "to"):set(ATTRIBUTE.INT, (proto.dtype_number(HALF)))
   elseif node.op == "ConstantOfShape" and self:is_single(node.outputs[1]) then
-    local value = node.attributes.value
+    local value = core.is_tensor(node.attributes.value) and node.attributes.value
     return value
       and attribute_named(message, "value"):set(ATTRIBUTE.TENSOR, proto.tensor(nil, self:halved(node.name, value)))
   end
