@@ -54,7 +54,7 @@ def detector(path: Path) -> None:
     def conv(a: int, b: int, size: int, stride: int = 1) -> Any:
         return nn.Sequential(nn.Conv2d(a, b, size, stride, size // 2), nn.SiLU())
 
-    class Stage(nn.Module):
+    class Stage(nn.Module):  # type: ignore[misc]
         def __init__(self, a: int, b: int) -> None:
             super().__init__()
             self.first = nn.Sequential(conv(a, b, 3, 2), conv(b, b, 1))
