@@ -38,5 +38,5 @@ include docs/Makefile.inc
 print-lint-flags:
 	@echo -std=c11 -I$(abs_top_srcdir) -I$(abs_top_srcdir)/api -D_GNU_SOURCE -DTS_MODULE_DIR='"."' -DPACKAGE_VERSION='"0"' \
 		$(LUA_CFLAGS) $(HDF5_CFLAGS) $(ZIP_CFLAGS) $(UNICODE_CFLAGS) $(CODECS_CFLAGS) $(HTTP_CFLAGS) \
-		$(IMAGE_CFLAGS) $(SOUND_CFLAGS) $(LAPACK_CFLAGS) $(CUDA_MODULE_CFLAGS)
+		$(IMAGE_CFLAGS) $(SOUND_CFLAGS) $(LAPACK_CFLAGS) $(MPI_CFLAGS) $(CUDA_MODULE_CFLAGS)
 .PHONY: print-lint-flags

@@ -50,6 +50,10 @@ TS_PKG_MODULE([image], [IMAGE], [pictures], [libpng-dev and libjpeg-dev], [libpn
 TS_PKG_MODULE([sound], [SOUND], [sound], [libsndfile1-dev], [sndfile])
 TS_PKG_MODULE([unicode], [UNICODE], [patterns and letter case in text], [libpcre2-dev and libutf8proc-dev],
   [libpcre2-8 libutf8proc])
+TS_MODULE([mpi], [MPI], [work on several ranks], [libopenmpi-dev],
+  [for ts_mpi in mpi-c ompi-c mpich; do
+     AS_IF([test $ts_found = no && $PKG_CONFIG --exists $ts_mpi], [PKG_CHECK_MODULES([MPI], [$ts_mpi], [ts_found=yes])])
+   done])
 TS_MODULE([cuda], [CUDA], [GPUs], [the CUDA toolkit], [TS_FIND_CUDA])
 
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])

@@ -19,6 +19,7 @@ SUITES = {
     "lease": "functions",
     "info": "files",
     "reading": "files",
+    "labelled": "labelled",
     "matmul": "arrays",
     "tensors": "arrays",
 }

@@ -95,7 +95,7 @@ def require_agreement(name: str, got: Any, expected: Any) -> None:
 
 def duration(seconds: float) -> str:
     unit, scale = next(
-        ((u, s) for u, s in [("ms", 1e-3), ("us", 1e-6)] if seconds >= s), ("ns", 1e-9)
+        ((u, s) for u, s in [("s", 1), ("ms", 1e-3), ("us", 1e-6)] if seconds >= s), ("ns", 1e-9)
     )
     return f"{seconds / scale:.4g} {unit}"
 

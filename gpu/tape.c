@@ -60,7 +60,8 @@ void ts_tape_note_upload(ts_card *card, void *to, size_t bytes) {
     if (!tape)
         return;
     current = NULL;
-    ts_storage **kept = TS_APPEND(tape->uploads, tape->upload_count);
+    ts_storage **kept =
+        ts_heap_append((void *)&tape->uploads, &tape->upload_count, sizeof(ts_storage *));
     tape->spoilt |= !kept || !(*kept = ts_storage_new(&card->device, bytes)) ||
                     ts_card_copy(card, (*kept)->base, to, bytes);
     current = tape;

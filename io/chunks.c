@@ -21,7 +21,8 @@ int64_t ts_chunks_touched(const ts_slab *slab, const ts_shape *chunk) {
 
 void ts_chunk_place(const ts_slab *slab, const ts_shape *chunk, int64_t number, int64_t *place) {
     for (int i = chunk->rank - 1; i >= 0; i--) {
-        int64_t count = TS_MAX(touched_along(slab, chunk, i), 1), length = chunk->dims[i];
+        int64_t touched = touched_along(slab, chunk, i), count = TS_MAX(touched, 1),
+                length = chunk->dims[i];
         place[i] = (slab->start[i] + number % count * TS_MAX(slab->step[i], length)) / length;
         number /= count;
     }

@@ -4,18 +4,19 @@ libbind_la_SOURCES = \
 	lua/bind/compile.c lua/bind/compute.c lua/bind/create.c lua/bind/elements.c \
 	lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c lua/bind/handle.c lua/bind/hdf5.c \
 	lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c lua/bind/io.h lua/bind/json.c \
-	lua/bind/layers.c lua/bind/lease.c lua/bind/library.c lua/bind/library.h \
-	lua/bind/literal.c lua/bind/model.c lua/bind/model.h lua/bind/model_infer.c \
-	lua/bind/model_plan.c lua/bind/model_run.c lua/bind/model_step.c lua/bind/model_wire.c \
-	lua/bind/ops.c lua/bind/raise.c lua/bind/shape.c lua/bind/signature.c lua/bind/system.c \
-	lua/bind/tuple.c lua/bind/unicode.c
+	lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c lua/bind/library.c \
+	lua/bind/library.h lua/bind/literal.c lua/bind/log.c lua/bind/model.c lua/bind/model.h \
+	lua/bind/model_infer.c lua/bind/model_plan.c lua/bind/model_run.c lua/bind/model_step.c \
+	lua/bind/model_wire.c lua/bind/ops.c lua/bind/raise.c lua/bind/ranks.c lua/bind/shape.c \
+	lua/bind/signature.c lua/bind/system.c lua/bind/tuple.c lua/bind/unicode.c \
+	lua/bind/workers.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \
-	lua/tshell/base64.lua lua/tshell/compile.lua lua/tshell/format/dataset.lua \
-	lua/tshell/format/elements.lua lua/tshell/format/model.lua lua/tshell/format/module.lua \
-	lua/tshell/format/summary.lua lua/tshell/format/tensor.lua lua/tshell/format/value.lua \
-	lua/tshell/generate/beams.lua lua/tshell/generate/decoder.lua \
+	lua/tshell/base64.lua lua/tshell/compile.lua lua/tshell/deprecated.lua lua/tshell/dist.lua \
+	lua/tshell/format/dataset.lua lua/tshell/format/elements.lua lua/tshell/format/model.lua \
+	lua/tshell/format/module.lua lua/tshell/format/summary.lua lua/tshell/format/tensor.lua \
+	lua/tshell/format/value.lua lua/tshell/generate/beams.lua lua/tshell/generate/decoder.lua \
 	lua/tshell/generate/generate.lua lua/tshell/generate/sample.lua \
 	lua/tshell/gpu/decorators.lua lua/tshell/gpu/kernel.lua lua/tshell/gpu/signature.lua \
 	lua/tshell/gpu/status.lua lua/tshell/help.lua lua/tshell/init.lua lua/tshell/io/array.lua \
@@ -34,11 +35,18 @@ library_lua = \
 	lua/tshell/io/join.lua lua/tshell/io/node.lua lua/tshell/io/open.lua \
 	lua/tshell/io/output.lua lua/tshell/io/plan.lua lua/tshell/io/save.lua \
 	lua/tshell/io/source.lua lua/tshell/io/variable.lua lua/tshell/json.lua \
-	lua/tshell/names.lua lua/tshell/nn/attention.lua lua/tshell/nn/cache.lua \
-	lua/tshell/nn/class.lua lua/tshell/nn/common.lua lua/tshell/nn/containers.lua \
-	lua/tshell/nn/convolution.lua lua/tshell/nn/layers.lua lua/tshell/nn/module.lua \
-	lua/tshell/nn/recurrent.lua lua/tshell/nn/state.lua lua/tshell/nn/tree.lua \
-	lua/tshell/nn/weights.lua lua/tshell/onnx/cases.lua lua/tshell/onnx/debug/compare.lua \
+	lua/tshell/labelled/combine.lua lua/tshell/labelled/compute.lua \
+	lua/tshell/labelled/fold.lua lua/tshell/labelled/forward.lua lua/tshell/labelled/frame.lua \
+	lua/tshell/labelled/groups.lua lua/tshell/labelled/labels.lua lua/tshell/labelled/lazy.lua \
+	lua/tshell/labelled/methods.lua lua/tshell/labelled/reduce.lua \
+	lua/tshell/labelled/select.lua lua/tshell/labelled/statistics.lua \
+	lua/tshell/labelled/tally.lua lua/tshell/labelled/times.lua \
+	lua/tshell/labelled/windows.lua lua/tshell/logging.lua lua/tshell/names.lua \
+	lua/tshell/nn/attention.lua lua/tshell/nn/cache.lua lua/tshell/nn/class.lua \
+	lua/tshell/nn/common.lua lua/tshell/nn/containers.lua lua/tshell/nn/convolution.lua \
+	lua/tshell/nn/layers.lua lua/tshell/nn/module.lua lua/tshell/nn/recurrent.lua \
+	lua/tshell/nn/state.lua lua/tshell/nn/tree.lua lua/tshell/nn/weights.lua \
+	lua/tshell/onnx/cases.lua lua/tshell/onnx/debug/compare.lua \
 	lua/tshell/onnx/debug/debugger.lua lua/tshell/onnx/debug/halves.lua \
 	lua/tshell/onnx/debug/hooks.lua lua/tshell/onnx/debug/nonfinite.lua \
 	lua/tshell/onnx/debug/profile.lua lua/tshell/onnx/debug/ranges.lua \
@@ -54,8 +62,10 @@ library_lua = \
 	lua/tshell/onnx/write/proto.lua lua/tshell/onnx/write/record.lua \
 	lua/tshell/onnx/write/reproducer.lua lua/tshell/onnx/write/rules.lua \
 	lua/tshell/onnx/write/save.lua lua/tshell/onnx/write/types.lua \
-	lua/tshell/onnx/write/wire.lua lua/tshell/system.lua lua/tshell/tensor/common.lua \
-	lua/tshell/tensor/convert.lua lua/tshell/tensor/create.lua \
+	lua/tshell/onnx/write/wire.lua lua/tshell/stream/batches.lua lua/tshell/stream/map.lua \
+	lua/tshell/stream/parcel.lua lua/tshell/stream/parts.lua lua/tshell/stream/progress.lua \
+	lua/tshell/stream/runner.lua lua/tshell/stream/workers.lua lua/tshell/system.lua \
+	lua/tshell/tensor/common.lua lua/tshell/tensor/convert.lua lua/tshell/tensor/create.lua \
 	lua/tshell/tensor/elementwise.lua lua/tshell/tensor/fft.lua lua/tshell/tensor/gather.lua \
 	lua/tshell/tensor/histogram.lua lua/tshell/tensor/join.lua lua/tshell/tensor/layers.lua \
 	lua/tshell/tensor/linalg.lua lua/tshell/tensor/moments.lua lua/tshell/tensor/norm.lua \

@@ -20,7 +20,7 @@ tshell is a shell for tensors and models.
   -q             no greeting
   --threads N    threads for kernels; by default, the cores that the process may use
   --device D     cpu or cuda[:N], for new tensors and models
-  --log LEVEL    debug, info, warning, error or critical; the last two hide notices
+  --log LEVEL    debug, info, warning, error or critical, for loggers; the last two hide notices
   --no-rc        do not run ~/.config/tshell/init.lua before the prompt
   --version, --help
 

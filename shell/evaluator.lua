@@ -168,6 +168,8 @@ end
 ---@param trace any
 ---@return integer
 function M.report(prefix, outcome, trace)
+  local rank, ranks = require("tshell.core").rank()
+  prefix = ranks > 1 and prefix:gsub(": $", (", rank %d: "):format(rank)) or prefix
   io.stdout:flush()
   if outcome == "interrupted" then
     io.stderr:write(host.is_terminal(2) and "\r" or "", prefix, "interrupted\n")
@@ -175,7 +177,8 @@ function M.report(prefix, outcome, trace)
   end
   trace = type(trace) == "table" and trace or { error = trace }
   local _, message = pcall(require("tshell.format.value").show, trace.error)
-  io.stderr:write(prefix, (tostring(message):gsub("^stdin:1: ", ""):gsub("^%-e:1: ", "")), "\n")
+  -- In one piece, since ranks share the stream.
+  io.stderr:write(prefix .. tostring(message):gsub("^stdin:1: ", ""):gsub("^%-e:1: ", "") .. "\n")
   for _, frame in ipairs(#trace > 1 and trace or {}) do
     io.stderr:write("  at ", frame, "\n")
   end

@@ -15,7 +15,7 @@ function M.is_usage(problem)
   return getmetatable(problem) == Usage
 end
 
-local LEVELS = { debug = true, info = true, warning = true, error = false, critical = false }
+local LEVELS = { debug = true, info = true, warning = true, error = true, critical = true }
 
 -- The options that every command takes. Each acts at once.
 local COMMON = {
@@ -36,7 +36,7 @@ local COMMON = {
     if LEVELS[value:lower()] == nil then
       M.refuse("--log takes debug, info, warning, error or critical, not '%s'", value)
     end
-    require("tshell.core").show_notices(LEVELS[value:lower()])
+    require("tshell.core").notice_level(value:lower())
   end,
 }
 

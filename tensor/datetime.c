@@ -147,9 +147,10 @@ ts_status ts_datetime_parse(ts_calendar calendar, const char *text, int64_t *tim
     return TS_OK;
 }
 
-static int format_date(char *text, size_t size, ts_calendar calendar, int64_t days) {
+ts_date ts_date_of(ts_calendar calendar, int64_t time) {
+    int64_t days = floor_divide(time, TS_DAY);
     if (calendar == TS_STANDARD && days < GREGORIAN_START)
-        return format_date(text, size, TS_JULIAN, days - JULIAN_LAG);
+        calendar = TS_JULIAN, days -= JULIAN_LAG;
     ts_calendar rule = calendar == TS_STANDARD ? TS_PROLEPTIC_GREGORIAN : calendar;
     int64_t year = 1970 + floor_divide(days * 400, year_start(rule, 400)) - 1;
     while (month_start(rule, year + 1, 1) <= days)
@@ -157,8 +158,8 @@ static int format_date(char *text, size_t size, ts_calendar calendar, int64_t da
     int month = 1;
     while (month_start(rule, year, month + 1) <= days)
         month++;
-    return snprintf(text, size, "%s%04lld-%02d-%02d", year < 0 ? "-" : "", llabs(year), month,
-                    (int)(days - month_start(rule, year, month)) + 1);
+    return (ts_date){year, month, (int)(days - month_start(rule, year, month)) + 1,
+                     (int)(days - month_start(rule, year, 1)) + 1};
 }
 
 ts_datetime_text ts_datetime_format(ts_calendar calendar, int64_t time) {
@@ -168,7 +169,9 @@ ts_datetime_text ts_datetime_format(ts_calendar calendar, int64_t time) {
     int64_t clock = time % TS_DAY + (time % TS_DAY < 0 ? TS_DAY : 0);
     int seconds = (int)(clock / TS_SECOND), fraction = (int)(clock % TS_SECOND);
     char *at = result.text, *end = at + sizeof result.text;
-    at += format_date(at, sizeof result.text, calendar, floor_divide(time, TS_DAY));
+    ts_date date = ts_date_of(calendar, time);
+    at += snprintf(at, sizeof result.text, "%s%04lld-%02d-%02d", date.year < 0 ? "-" : "",
+                   llabs(date.year), date.month, date.day);
     at += snprintf(at, (size_t)(end - at), "T%02d:%02d:%02d", seconds / 3600, seconds / 60 % 60,
                    seconds % 60);
     if (fraction)

@@ -34,6 +34,14 @@ ts_status ts_datetime_of_date(ts_calendar calendar, int64_t year, int month, int
 ts_status ts_datetime_parse(ts_calendar calendar, const char *text, int64_t *time);
 
 typedef struct {
+    int64_t year;
+    int month, day, day_of_year; // from 1
+} ts_date;
+
+// Of a time that is not NaT.
+ts_date ts_date_of(ts_calendar calendar, int64_t time);
+
+typedef struct {
     char text[48];
 } ts_datetime_text;
 

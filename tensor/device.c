@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tensor/module.h"
+#include "tensor/rank.h"
 #include "tensor/residence.h"
 #include "tensor/text.h"
 #include "tensor/transfer.h"
@@ -24,8 +25,10 @@ ts_device *ts_device_opened(int index) {
 
 // -1 for a name that is not a card's.
 static long card_number(const char *name) {
-    if (strcmp(name, "cuda") == 0)
-        return 0;
+    if (strcmp(name, "cuda") == 0) {
+        int local = ts_rank_of_process().local_rank;
+        return local && ts_cuda() ? local % ts_cuda()->count() : 0;
+    }
     bool numbered =
         strncmp(name, "cuda:", 5) == 0 && name[5] && !name[5 + strspn(name + 5, "0123456789")];
     return numbered ? strtol(name + 5, NULL, 10) : -1;

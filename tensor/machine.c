@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "tensor/error.h"
+#include "tensor/rank.h"
 
 // Copies what follows `key` on the first line of the file that starts with it.
 static bool read_line(const char *folder, const char *name, const char *key, char *rest) {
@@ -83,7 +84,11 @@ int ts_machine_cores(void) {
     double cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                        ? CPU_COUNT(&allowed)
                        : (double)sysconf(_SC_NPROCESSORS_ONLN);
-    cores = fmin(cores, ceil(fmin(tightest(cpu_quota), version1_cpu_quota())));
+    double quota = ceil(fmin(tightest(cpu_quota), version1_cpu_quota()));
+    cores = fmin(cores, quota);
+    int sharers = ts_rank_of_process().local_size;
+    if (sharers > 1) // a launcher may have bound each to its share, to a socket, or not at all
+        cores = fmin(cores, fmin((double)sysconf(_SC_NPROCESSORS_ONLN), quota) / sharers);
     return cores < 1 ? 1 : (int)cores;
 }
 

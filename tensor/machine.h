@@ -4,7 +4,8 @@
 
 #include <stddef.h>
 
-// Cores allowed by the affinity mask and the cgroup's CPU quota.
+// Cores allowed by the affinity mask and the cgroup's CPU quota, and at most this rank's share of
+// the machine.
 int ts_machine_cores(void);
 
 // Bytes that can still be touched before the kernel kills the process; SIZE_MAX when unknown.

@@ -13,7 +13,7 @@ enum {
     HEADER_BYTES = 64,      // where that data starts
     HANDLE_BYTES = 384,     // what a tensor costs besides its data
     STEP_BYTES = 1 << 20,   // how often the collector hears of new bytes
-    SLACK_BYTES = 64 << 20, // the least garbage allowed between full collections
+    SLACK_BYTES = 64 << 20, // the garbage that is usually allowed between full collections
 };
 _Static_assert(sizeof(ts_storage) <= HEADER_BYTES, "inline data must not overlap its header");
 
@@ -24,10 +24,15 @@ static _Thread_local struct {
 } collector;
 
 static _Thread_local ts_recycler small_storages;
+static _Thread_local size_t slack = SLACK_BYTES;
 
 void ts_storage_set_collector(ts_collector collect, void *context) {
     collector.collect = collect;
     collector.context = context;
+}
+
+void ts_storage_limit_garbage(size_t bytes) {
+    slack = TS_MIN(bytes, SLACK_BYTES);
 }
 
 void ts_storage_collect(void) {
@@ -53,7 +58,7 @@ static void make_room(ts_device *device, size_t bytes) {
     collector.next_step = collector.debt + STEP_BYTES;
     size_t live = device->live, survivors = TS_MIN(device->survivors, live);
     device->survivors = survivors;
-    if (live > survivors + TS_MAX(SLACK_BYTES, survivors / 2))
+    if (live > survivors + TS_MAX(slack, survivors / 2))
         collect_fully(device);
 }
 

@@ -37,6 +37,8 @@ ts_status ts_storage_will_write(ts_storage *storage);
 
 // Frees all tensors that are unreachable.
 void ts_storage_collect(void);
+// Makes full collections come sooner than they usually do.
+void ts_storage_limit_garbage(size_t bytes);
 
 // Read-only host memory that belongs to something else, such as a mapped file.
 ts_storage *ts_storage_wrap(void *base, size_t bytes, void (*destroy)(ts_storage *storage));

@@ -8,6 +8,7 @@
 #include "gpu/lease/claims.h"
 #include "tensor/heap.h"
 #include "tensor/interrupt.h"
+#include "tensor/rank.h"
 
 enum { POLL_MS = 10, SILENT_MS = 200, MOST_OVERTAKINGS = 8 };
 
@@ -113,9 +114,11 @@ static ts_status try_once(waiter *w, int *card) {
     return status;
 }
 
+// That of the process's local rank comes first.
 static ts_status list_cards(waiter *w, int only) {
     const ts_backend *cuda = ts_cuda();
-    for (int i = 0; cuda && i < cuda->count(); i++) {
+    for (int turn = 0; cuda && turn < cuda->count(); turn++) {
+        int i = (turn + ts_rank_of_process().local_rank) % cuda->count();
         ts_card_facts facts;
         if ((only < 0 || i == only) && cuda->inspect(i, &facts) == TS_OK)
             w->cards[w->claim.want_count] = i,

@@ -43,9 +43,8 @@ static ts_tensor *chained(ts_temps *t, ts_op op, const ts_tensor *a, const ts_te
                           const ts_tensor *c) {
     enum { WORTH_A_CHAIN = 1 << 12 };
     const ts_tensor *in[] = {a, b, c};
-    for (int i = 0; i < ts_ops[op].arity; i++)
-        if (!in[i])
-            return NULL;
+    if (!a || (ts_ops[op].arity > 1 && !b) || (ts_ops[op].arity > 2 && !c))
+        return NULL;
     return ts_temp(t, a->deferred || a->size >= WORTH_A_CHAIN ? ts_map_deferred(op, in)
                                                               : ts_map(op, in, NULL));
 }

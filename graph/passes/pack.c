@@ -48,8 +48,10 @@ ts_status ts_pack_weights(ts_plan *plan) {
     size_t unchecked = 0;
     for (ts_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         int64_t form = plan->model->device == &ts_cpu ? form_of(plan, step) : 0;
-        ts_slot *source = form ? &plan->slots[step->inputs[TS_LAYER_WEIGHTS]] : NULL;
-        if (!source || (source->form != form && !has_room(source->constant, &unchecked)))
+        if (!form)
+            continue;
+        ts_slot *source = &plan->slots[step->inputs[TS_LAYER_WEIGHTS]];
+        if (source->form != form && !has_room(source->constant, &unchecked))
             continue;
         TS_TRY(source->form == form ? TS_OK : add_outline(plan, source, form));
         ts_plan_drop_use(plan, step->inputs[TS_LAYER_WEIGHTS]);

@@ -187,6 +187,12 @@ void tsl_gpu_return(lua_State *coroutine, tsl_gpu_switch saved);
 // Sets the message for a GPU function that is overdue.
 void tsl_gpu_describe_overrun(void);
 
+// labelled.c
+
+// For a named function whose operand at `index` is a variable or a dataset: pushes the function
+// that does its work lazily, if there is one.
+bool tsl_forward(lua_State *L, int index);
+
 // compile.c
 
 // Whether elementwise operations are deferred.
@@ -222,5 +228,9 @@ void tsl_open_json(lua_State *L);
 void tsl_open_unicode(lua_State *L);
 void tsl_open_lease(lua_State *L);
 void tsl_open_compile(lua_State *L);
+void tsl_open_log(lua_State *L);
+void tsl_open_ranks(lua_State *L);
+void tsl_open_workers(lua_State *L);
+void tsl_open_labelled(lua_State *L);
 
 #endif

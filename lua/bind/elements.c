@@ -33,6 +33,14 @@ static int is_dense(lua_State *L) {
     return 1;
 }
 
+// is_alone(x): whether it is row-major, and nothing else can see its memory
+static int is_alone(lua_State *L) {
+    const ts_tensor *x = tsl_tensor(L, 1);
+    lua_pushboolean(L, x->references == 1 && x->storage->references == 1 &&
+                           !x->storage->read_only && ts_layout_is_contiguous(x));
+    return 1;
+}
+
 // uninitialized(shape, dtype): a host tensor, all of which the caller will set
 static int uninitialized(lua_State *L) {
     ts_shape shape = tsl_integers(L, 1, "the shape");
@@ -134,6 +142,7 @@ void tsl_open_elements(lua_State *L) {
     static const luaL_Reg functions[] = {{"from_string", from_string},
                                          {"to_string", to_string},
                                          {"is_dense", is_dense},
+                                         {"is_alone", is_alone},
                                          {"uninitialized", uninitialized},
                                          {"swap_words", swap_words},
                                          {"strings_from_padded", strings_from_padded},

@@ -30,6 +30,7 @@ static int open_core(lua_State *L) {
         tsl_open_compute,    tsl_open_layers,     tsl_open_system,      tsl_open_gpu,
         tsl_open_handle,     tsl_open_blob,       tsl_open_chunks,      tsl_open_elements,
         tsl_open_formats,    tsl_open_hdf5,       tsl_open_model,       tsl_open_model_run,
+        tsl_open_log,        tsl_open_ranks,      tsl_open_workers,     tsl_open_labelled,
         tsl_open_model_plan, tsl_open_model_step, tsl_open_model_infer, tsl_open_model_wire,
         tsl_open_folders,    tsl_open_json,       tsl_open_unicode,     tsl_open_lease,
         tsl_open_compile};

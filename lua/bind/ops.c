@@ -47,7 +47,7 @@ static const ts_tensor *read_out(lua_State *L, int arity) {
 }
 
 static void compute_operands(lua_State *L, ts_op op, const ts_tensor **in) {
-    for (int i = 0; i < ts_ops[op].arity; i++)
+    for (int i = 0; i < ts_ops[op].arity && in[i]; i++)
         tsl_check(L, in[i]->deferred ? ts_deferred_run(in[i]) : TS_OK);
 }
 
@@ -73,11 +73,24 @@ static int apply_plainly(lua_State *L, ts_op op) {
     return TSL_PUSH(L, ts_plain_map(op, a, b, number));
 }
 
+// The first that is no Lua number says whether the result is a tensor.
+static int leading_operand(lua_State *L) {
+    int index = 1;
+    while (index < lua_gettop(L) && lua_type(L, index) == LUA_TNUMBER)
+        index++;
+    return index;
+}
+
 static int apply(lua_State *L) {
     ts_op op = (ts_op)lua_tointeger(L, OP_UPVALUE);
     if (!tsl_recording && apply_plainly(L, op))
         return 1;
-    const ts_tensor *in[3], *out = read_out(L, ts_ops[op].arity);
+    if (tsl_forward(L, leading_operand(L))) {
+        lua_insert(L, 1);
+        lua_call(L, lua_gettop(L) - 1, 1);
+        return 1;
+    }
+    const ts_tensor *in[3] = {0}, *out = read_out(L, ts_ops[op].arity);
     bool literals = read_operands(L, ts_ops[op].arity, in);
     if (out) {
         write_result(L, op, in, tsl_test_tensor(L, -1));
@@ -93,7 +106,7 @@ static int apply(lua_State *L) {
 
 static int apply_in_place(lua_State *L) {
     ts_op op = (ts_op)lua_tointeger(L, OP_UPVALUE);
-    const ts_tensor *in[3], *out = tsl_test_tensor(L, 1);
+    const ts_tensor *in[3] = {0}, *out = tsl_test_tensor(L, 1);
     if (!out || lua_gettop(L) > ts_ops[op].arity)
         tsl_error(L, "takes %d operand%s, of which the first is the tensor to change",
                   ts_ops[op].arity, ts_ops[op].arity > 1 ? "s" : "");

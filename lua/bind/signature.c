@@ -143,9 +143,24 @@ static int finish(lua_State *L, int status, lua_KContext context) {
     return lua_gettop(L) - 1;
 }
 
+// A variable or a dataset comes first, or first in a list.
+static bool is_forwarded(lua_State *L) {
+    if (!lua_istable(L, 1) || tsl_forward(L, 1))
+        return lua_istable(L, 1);
+    lua_rawgeti(L, 1, 1);
+    bool forwarded = tsl_forward(L, lua_gettop(L));
+    lua_remove(L, forwarded ? -2 : -1);
+    return forwarded;
+}
+
 static int call(lua_State *L) {
     const signature *s = lua_touserdata(L, SIGNATURE);
     luaL_checkstack(L, MOST_PARAMETERS + LUA_MINSTACK, NULL);
+    if (is_forwarded(L)) {
+        lua_insert(L, 1);
+        lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+        return lua_gettop(L);
+    }
     if (s->variadic) {
         lua_pushnil(L);
     } else {

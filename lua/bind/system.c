@@ -1,4 +1,4 @@
-// The process and its machine: time, memory, threads, the terminal, notices.
+// The process and its machine: time, memory, threads, the terminal.
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -65,33 +65,15 @@ static int terminal_width(lua_State *L) {
     return 1;
 }
 
-// is_terminal(): whether standard output is one
+// is_terminal(descriptor): whether that is one; standard output by default
 static int is_terminal(lua_State *L) {
-    lua_pushboolean(L, isatty(STDOUT_FILENO));
+    lua_pushboolean(L, isatty((int)luaL_optinteger(L, 1, STDOUT_FILENO)));
     return 1;
 }
 
 static int format_bytes(lua_State *L) {
     lua_pushstring(L, ts_bytes_format(luaL_checknumber(L, 1)).text);
     return 1;
-}
-
-static bool quiet;
-
-// Notices come from deep in the engine, where Lua cannot be called.
-static void show_notice(const char *text) {
-    if (!quiet)
-        fprintf(stderr, "tshell: %s\n", text);
-}
-
-static int notice(lua_State *L) {
-    ts_notice("%s", luaL_checkstring(L, 1));
-    return 0;
-}
-
-static int show_notices(lua_State *L) {
-    quiet = !lua_toboolean(L, 1);
-    return 0;
 }
 
 // A young collection looks at little of the heap, but at every table that has changed, so it waits
@@ -127,7 +109,7 @@ static void link_collector(lua_State *L) {
     lua_pushcfunction(L, forget_collector);
     lua_setfield(L, -2, "__gc");
     lua_setmetatable(L, -2);
-    lua_rawsetp(L, LUA_REGISTRYINDEX, &quiet);
+    lua_setfield(L, LUA_REGISTRYINDEX, "tshell.collector");
     lua_pop(L, 1);
 }
 
@@ -141,12 +123,11 @@ void tsl_open_system(lua_State *L) {
                                          {"terminal_width", terminal_width},
                                          {"is_terminal", is_terminal},
                                          {"format_bytes", format_bytes},
-                                         {"notice", notice},
-                                         {"show_notices", show_notices},
+
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     lua_pushliteral(L, PACKAGE_VERSION);
     lua_setfield(L, -2, "version");
-    ts_notice_set_handler(show_notice);
+
     link_collector(L);
 }

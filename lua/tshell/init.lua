@@ -35,7 +35,7 @@ local function make_lazy(space, prefix)
   })
 end
 
-for _, name in ipairs({ "linalg", "fft", "nn", "gpu", "onnx", "io" }) do
+for _, name in ipairs({ "linalg", "fft", "nn", "gpu", "onnx", "io", "dist", "logging" }) do
   ts[name] = make_lazy({}, "ts." .. name .. ".")
 end
 

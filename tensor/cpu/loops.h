@@ -9,6 +9,7 @@
 #include "tensor/random.h"
 #include "tensor/reduce.h"
 #include "tensor/sort.h"
+#include "tensor/tally.h"
 
 // The most elements that are buffered at once: few enough to stay in the first-level cache.
 enum { TS_PATCH = 2048 };
@@ -91,6 +92,10 @@ typedef struct {
     void (*random)(const ts_random_parameters *p, ts_dtype dtype, int64_t first, int64_t n,
                    void *out);
     ts_layer_loops layers;
+    // Adds each value to its own column of a tally's three planes. `step` is that of the weights: 0
+    // or 1.
+    void (*tally)(const ts_tally_rule *rule, int64_t n, const double *values, const double *weights,
+                  int64_t step, double *const *planes);
 } ts_loops;
 
 // TSHELL_ISA=base|avx2|avx512 caps the choice. NULL when no module can be loaded.

@@ -11,6 +11,7 @@ top=$scratch/tshell-gpu
 mkdir -p "$top"/{bin,lib/tshell,tests}
 cp tshell "$top/bin"
 cp modules/.libs/*.so "$top/lib/tshell"
+rm -f "$top/lib/tshell/mpi.so" # it must be built against the MPI of the machine that runs it
 cp -r "$source"/{bench,examples,pyproject.toml,tests/gpu/run.sh} "$top"
 cp -r "$source"/tests/{gpu,peer} "$top/tests"
 find "$top" -name __pycache__ -prune -exec rm -r {} +

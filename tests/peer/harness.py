@@ -61,10 +61,40 @@ def error_of(code, *files, **options):
     return done.stderr
 
 
+def on_ranks(count, *arguments, env=None):
+    """Under Open MPI, whose own leaks are not ours."""
+    leaks = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0"}
+    return subprocess.run(
+        [
+            "mpirun",
+            "--allow-run-as-root",
+            "--oversubscribe",
+            "-n",
+            str(count),
+            TSHELL,
+            *map(str, arguments),
+        ],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=600,
+        env={**os.environ, **leaks, **(env or {})},
+    )
+
+
 def sanitizer_runtime():
     """What another program must preload to use this build's libraries; "" without sanitizers."""
     found = re.search(r"/\S*libasan\S*", output_of("io.open('/proc/self/maps'):read('a')"))
     return found[0] if found else ""
+
+
+def peak_of(*arguments):
+    """The most memory that a run held, in bytes."""
+    report = "print(io.open('/proc/self/status'):read('a'):match('VmHWM:%s*(%d+)'))"
+    script = f"arg = {{[0] = {lua(str(arguments[0]))}, table.unpack{lua(list(map(str, arguments[1:])))}}}"
+    return 1024 * int(
+        output_of(f"{script}; loadfile(arg[0])(table.unpack(arg)); {report}").split()[-1]
+    )
 
 
 def lua(value):

@@ -1,14 +1,18 @@
-"""The examples that do a whole job, judged by ONNX Runtime."""
+"""The examples that do a whole job, judged by ONNX Runtime, xarray and h5py."""
 
 import re
+import subprocess
+import time
 from pathlib import Path
 
+import h5py
 import hub
 import numpy as np
 import onnx
 import pytest
 import tokenizers
-from harness import ROOT, tshell
+import xarray as xr
+from harness import ROOT, TSHELL, on_ranks, peak_of, sanitizer_runtime, tshell
 from model_tools import assert_close, checked, inner_values
 from onnx_tools import reference
 
@@ -74,3 +78,86 @@ def test_a_small_decoder_is_accepted(corpus):
 def test_distilgpt2_is_accepted():
     tokenizer = Path(hub.file_of("distilbert/distilgpt2", "tokenizer.json"))
     accept(hub.path_of("distilgpt2"), tokenizer, "The best way to learn is")
+
+
+def monthly_files(folder, months):
+    """Each is packed in its own way."""
+    Path(folder).mkdir()
+    random, lat = np.random.default_rng(0), np.arange(89.0, -90, -2)
+    for i, month in enumerate(xr.date_range("1980-01", periods=months, freq="MS")):
+        x = 290 + 3 * np.sin(i / 2) + np.sin(i / 9) + random.normal(size=(1, 90, 180))
+        x[:, 40:44, :5] = np.nan
+        coords = {"time": [month], "lat": lat, "lon": np.arange(0.0, 360, 2)}
+        packing = {
+            "dtype": "i2",
+            "scale_factor": 1e-3 + i * 1e-6,
+            "add_offset": np.nanmean(x),
+            "_FillValue": -32768,
+        }
+        ds = xr.Dataset({"sst": (("time", "lat", "lon"), x)}, coords)
+        ds.to_netcdf(f"{folder}/sst_{i:03}.nc", encoding={"sst": {**packing, "zlib": True}})
+
+
+@pytest.mark.parametrize("months", [60, pytest.param(480, marks=pytest.mark.full)])
+def test_an_anomaly_index(months):
+    monthly_files("few", 24), monthly_files("job", months)
+    few, many = (peak_of(ROOT / "examples/anomaly.lua", folder) for folder in ["few", "job"])
+    assert sanitizer_runtime() or many - few < 0.5 * months * 90 * 180 * 8
+    sst = xr.open_mfdataset("job/sst_*.nc").sst.load()
+    box = sst.where((abs(sst.lat) <= 20) & ((sst.lon <= 30) | (sst.lon >= 330)), drop=True)
+    anomaly = box.groupby("time.month") - box.groupby("time.month").mean()
+    index = anomaly.weighted(np.cos(np.deg2rad(box.lat))).mean(["lat", "lon"])
+    index = index.rolling(time=5, center=True).mean()
+    xr.testing.assert_allclose(xr.load_dataset("job/index.nc")["index"], index, 0, 1e-5)
+    table = np.genfromtxt("job/index.csv", delimiter=",", names=True)
+    np.testing.assert_allclose(table["index"], index, 0, 1e-5)
+    assert "index(time)" in subprocess.check_output(["ncdump", "job/index.nc"], text=True)
+
+
+def image_file(path, count):
+    images = np.random.default_rng(0).integers(0, 256, (count, 8, 8, 3), "u1")
+    with h5py.File(path, "w") as file:
+        file.create_dataset("images", data=images, chunks=(100, 8, 8, 3), compression="lzf")
+        file["ids"] = [f"image {i}" for i in range(count)]
+    return images
+
+
+def test_images_are_classified_whole_after_a_kill_and_on_two_ranks():
+    images, job = image_file("images.h5", 30_001), [ROOT / "examples/classify.lua", "images.h5"]
+    grey = (images.astype("f4").mean(-1) * np.float32(16 / 255)).round().astype("u1")
+    expected = inner_values(ROOT / "examples/digits.onnx", {"images": grey})
+    image_file("few.h5", 15_000)
+    few, many = peak_of(job[0], "few.h5", "few-scores.h5"), peak_of(*job, "whole.h5")
+    assert sanitizer_runtime() or many - few < expected["features"].nbytes / 4
+    with subprocess.Popen([TSHELL, *job, "resumed.h5"]) as killed:
+        while killed.poll() is None and len(list(Path().glob("resumed.h5.parts/*.npz"))) < 40:
+            time.sleep(0.002)
+        killed.kill()
+    assert not Path("resumed.h5").exists() and tshell(*job, "resumed.h5").returncode == 0
+    assert on_ranks(2, *job, "ranks.h5").returncode == 0
+    for path in ["whole.h5", "resumed.h5", "ranks.h5"]:
+        with h5py.File(path) as file:
+            assert_close(file["probabilities"][...], expected["probabilities"], 1e-4)
+            assert_close(file["embedding"][...], expected["features"], 1e-4)
+            assert np.array_equal(file["label"], file["probabilities"][...].argmax(1))
+            assert file["id"].asstr()[-1] == "image 30000"
+
+
+def test_a_forecast_is_rolled_forward_and_scored():
+    done = tshell(ROOT / "examples/forecast.lua", "job")
+    assert done.returncode == 0, done.stderr
+    forecast, analysis = (
+        xr.open_zarr("job/forecast.zarr").load(),
+        xr.load_dataset("job/analysis.nc"),
+    )
+    times = xr.date_range("2020-01-02T12", periods=20, freq="6h")
+    assert np.array_equal(forecast.time, times) and forecast.t.units == "K"
+    analysis = analysis.sel(level=[500, 850])
+    state = analysis.sel(time="2020-01-02T06").to_dataarray().values[None]
+    name = onnx.load("job/step.onnx").graph.input[0].name
+    for step in range(20):
+        (state,) = reference("job/step.onnx", {name: state}).values()
+        assert np.array_equal(forecast[["t", "u"]].isel(time=step).to_dataarray(), state[0])
+    squares = (forecast - analysis.sel(time=times)) ** 2
+    rmse = np.sqrt(squares.weighted(np.cos(np.deg2rad(forecast.lat))).mean(["lat", "lon"]))
+    xr.testing.assert_allclose(xr.load_dataset("job/rmse.nc"), rmse)

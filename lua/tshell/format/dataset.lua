@@ -1,4 +1,4 @@
--- Datasets and variables as text, from their metadata and the ends of their time axes.
+-- Datasets and variables as text, from their metadata and the ends of their coordinates.
 local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
 local text = require("tshell.text")
@@ -7,7 +7,7 @@ local variable = require("tshell.io.variable")
 
 local M = {}
 
-local MOST_MEMBERS, MOST_ATTRIBUTES = 60, 20
+local MOST_MEMBERS, MOST_ATTRIBUTES, MOST_VALUES = 60, 20, 64
 
 local function shape_text(spec)
   local parts = {}
@@ -87,6 +87,28 @@ local function finish(lines, whole)
   return table.concat(lines, "\n")
 end
 
+local function ends_of(v)
+  local first, last = attribute_text(v[v.ndim == 0 and "..." or 0]), v.size > 1 and attribute_text(v[-1])
+  return last and first .. " to " .. last or first
+end
+
+local function coordinate_text(v)
+  local done, ends = pcall(v.dtype == "datetime" and time_text or ends_of, v)
+  return v.ndim <= 1 and done and ends or shape_text(variable.spec(v))
+end
+
+-- Printing starts no long work: it shows what is in memory, and a few values from a file.
+local function values_text(v)
+  local spec = variable.spec(v)
+  if spec.is_computed and not spec.array.tensor then
+    return "lazy: :read() computes its values"
+  end
+  local done, shown = pcall(function()
+    return spec.array.dtype and (spec.array.tensor or v.size <= MOST_VALUES) and tostring(v:read())
+  end)
+  return done and shown or ""
+end
+
 ---@param v table
 ---@return string
 function M.variable(v)
@@ -96,9 +118,15 @@ function M.variable(v)
     return heading .. ", closed"
   end
   local lines = { (("%s: %s %s  %s  %s  %s"):format(heading, cells(v)):gsub("   +", "  "):gsub(" +$", "")) }
-  local names = table.concat(text.sorted_keys(v.coords), ", ")
-  lines[#lines + 1] = names ~= "" and "  coordinates: " .. text.printable(names) or nil
+  local rows = {}
+  for i, name in ipairs(text.sorted_keys(v.coords)) do
+    rows[i] = { text.printable(name) .. " *", coordinate_text(v.coords[name]) }
+  end
+  table.move(text.columns(rows, "  "), 1, #rows, 2, lines)
   add_attributes(lines, v.attrs, MOST_ATTRIBUTES)
+  for line in values_text(v):gmatch("[^\n]+") do
+    lines[#lines + 1] = "  " .. line
+  end
   return finish(lines)
 end
 

@@ -1,11 +1,20 @@
 -- Lazy arrays. One has a `shape` (a list), a `dtype`, perhaps a `calendar`, and `read`, which gives a
 -- tensor for a slab: {start, count, step}, each a list with an entry for each axis. No count is 0.
+-- It may have `chunks`, the lengths that are best read together; `tensor`, if it is all in memory; and `each`.
 local core = require("tshell.core")
 local ts = require("tshell")
 
 local M = {}
 
 local BLOCK_BYTES = 16 << 20
+
+-- See ts.memory_budget.
+M.budget = 1 << 30
+
+--- Raises in a process that reads ahead, for what only the caller's own can do.
+function M.require_callers_process()
+  return M.in_reader and error("not in a reader", 0)
+end
 
 ---@param list any[]
 ---@return any[]
@@ -100,6 +109,15 @@ function M.blank(array, shape)
   return ts.zeros(shape, { dtype = array.dtype, device = "cpu" })
 end
 
+--- The same, for a caller that will set them all.
+---@param array table
+---@param shape integer[]
+---@return Tensor
+function M.unfilled(array, shape)
+  return (array.dtype == "datetime" or array.dtype == "string") and M.blank(array, shape)
+    or core.uninitialized(shape, array.dtype)
+end
+
 ---@param array table
 ---@return Tensor
 function M.whole(array)
@@ -119,7 +137,7 @@ end
 ---@return table
 function M.of_tensor(x)
   local function read(slab)
-    return core.copy(M.part(x, slab))
+    return core.copy(M.part(x.device ~= "cpu" and M.require_callers_process() or x, slab))
   end
   return { shape = x.shape:totable(), dtype = x.dtype, calendar = x.calendar, read = read, tensor = x }
 end
@@ -129,6 +147,9 @@ end
 ---@param slab table
 ---@return Tensor
 function M.peek(array, slab)
+  if array.tensor and array.tensor.device ~= "cpu" then
+    M.require_callers_process()
+  end
   return array.tensor and M.part(array.tensor, slab):to("cpu") or array.read(slab)
 end
 
@@ -141,17 +162,19 @@ function M.map(array, dtype, convert)
   local function read(slab)
     return convert(M.peek(array, slab))
   end
-  return { shape = array.shape, dtype = dtype, calendar = dtype == "datetime" and array.calendar or nil, read = read }
+  local calendar = dtype == "datetime" and array.calendar or nil
+  return { shape = array.shape, dtype = dtype, calendar = calendar, chunks = array.chunks, read = read }
 end
 
 --- An iterator over slabs that cover a shape in row-major order. Each is whole chunks, and some 16 MB.
 ---@param shape integer[]
 ---@param width integer of an element
 ---@param chunks? integer[]
+---@param bytes? integer in place of the usual size
 ---@return fun(): table?
-function M.blocks(shape, width, chunks)
+function M.blocks(shape, width, chunks, bytes)
   local block, start = {}, M.size(shape) > 0 and M.slab(shape).start
-  local room = BLOCK_BYTES // width // M.size(chunks or {})
+  local room = (bytes or math.min(BLOCK_BYTES, M.budget // 16)) // width // M.size(chunks or {})
   for axis = #shape, 1, -1 do
     local unit = chunks and chunks[axis] or 1
     local units = math.max(math.min(-(-shape[axis] // unit), math.floor(room)), 1)
@@ -174,6 +197,68 @@ function M.blocks(shape, width, chunks)
   end
 end
 
+-- The chunks in units of a slab's steps, and how far into one it starts. A chunk that would not fit the
+-- budget is cut from its first axes.
+local function grid_of(array, slab, width, whole)
+  local chunks, skew, shape = {}, {}, {}
+  for axis, count in ipairs(slab.count) do
+    local length = array.chunks and array.chunks[axis] or 1
+    chunks[axis] = math.max(math.min(length // slab.step[axis], count), 1)
+    skew[axis] = slab.step[axis] == 1 and length < count and slab.start[axis] % length or 0
+    shape[axis] = count + skew[axis]
+  end
+  for axis = 1, whole and 0 or #chunks do
+    chunks[axis] =
+      math.max(math.min(chunks[axis], math.floor(chunks[axis] * (M.budget // 4) / (M.size(chunks) * width))), 1)
+  end
+  return shape, chunks, skew
+end
+
+--- An iterator over blocks of a slab that follow the array's chunks. It gives each as a slab of the array, and
+--- its place in the given one. With `whole`, chunks are never cut.
+---@param array table
+---@param slab table
+---@param width integer
+---@param bytes? integer
+---@param whole? boolean
+---@return function
+function M.parts(array, slab, width, bytes, whole)
+  local shape, chunks, skew = grid_of(array, slab, width, whole)
+  local next_block = M.blocks(M.size(slab.count) > 0 and shape or { 0 }, width, chunks, bytes)
+  local function step()
+    local block, at = next_block(), {}
+    for axis, start in ipairs(block and block.start or {}) do
+      at[axis] = math.max(start - skew[axis], 0)
+      block.count[axis] = start + block.count[axis] - skew[axis] - at[axis]
+      block.start[axis], block.step[axis] = slab.start[axis] + at[axis] * slab.step[axis], slab.step[axis]
+      if block.count[axis] <= 0 then
+        return step()
+      end
+    end
+    return block, at
+  end
+  return step
+end
+
+--- Calls visit(x, at, packing) on blocks that cover a slab, in the order that suits the file. `at` is the
+--- block's place in the slab. With a packing, `x` is still as it is stored: it stands for
+--- x * packing.scale + packing.offset, or for NaN where it is packing.fill.
+---@param array table
+---@param slab table
+---@param visit function which must not keep `x`
+function M.each(array, slab, visit)
+  if array.each and not array.tensor then
+    return array.each(slab, visit)
+  end
+  for part, at in M.parts(array, slab, M.width(array.dtype)) do
+    local x = M.peek(array, part)
+    visit(x, at)
+    if not array.tensor then
+      x:free()
+    end
+  end
+end
+
 --- Arrays end to end along an axis, from 1. They have one dtype, and agree on the other axes.
 ---@param parts table[]
 ---@param axis integer
@@ -185,6 +270,18 @@ function M.concat(parts, axis)
     ends[i] = ends[i - 1] + part.shape[axis]
   end
   joined.shape[axis] = ends[#parts]
+  function joined.each(slab, visit)
+    for i, part in ipairs(parts) do
+      local first, count = M.overlap(slab, axis, ends[i - 1], ends[i])
+      local start = slab.start[axis] + first * slab.step[axis] - ends[i - 1]
+      if count > 0 then
+        M.each(part, M.along(slab, axis, start, count), function(x, at, packing)
+          at[axis] = at[axis] + first
+          visit(x, at, packing)
+        end)
+      end
+    end
+  end
   function joined.read(slab)
     local result
     for i, part in ipairs(parts) do
@@ -194,7 +291,7 @@ function M.concat(parts, axis)
         if count == slab.count[axis] then
           return x
         end
-        result = result or M.blank(joined, slab.count)
+        result = result or M.unfilled(joined, slab.count)
         result[M.key(M.along(M.slab(slab.count), axis, first, count))] = x
         x:free()
       end

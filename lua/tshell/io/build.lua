@@ -126,6 +126,7 @@ end
 local function lazy_array(given, path)
   local shape = require("tshell.io.elements").check_shape(given.shape, "shape")
   local function read(slab)
+    array.require_callers_process()
     return core.reshape(core.tensor(given.read(slab.start, slab.count, slab.step), given.dtype, "cpu"), slab.count)
   end
   return { shape = shape, dtype = given.dtype or fail(path, "with a read function, it needs a dtype"), read = read }
@@ -233,15 +234,17 @@ function group_of(given, path, open)
   local made = { names = {}, members = {}, coords = {}, whole = given }
   local parts = { is_group(given.data_vars) and given.data_vars or {}, given }
   add_members(made, is_group(given.coords) and given.coords, path, true, open)
-  for _, part in ipairs(parts) do
-    add_members(made, part, path, nil, open)
-  end
+  local brought = {}
   for _, part in ipairs(parts) do
     for _, value in pairs(part) do
       for name, coordinate in pairs(variable.is_variable(value) and value.coords or {}) do
-        add_members(made, { [name] = not made.members[name] and coordinate or nil }, path, true, open)
+        brought[name] = not (made.members[name] or parts[1][name] or given[name]) and coordinate or nil
       end
     end
+  end
+  add_members(made, brought, path, true, open)
+  for _, part in ipairs(parts) do
+    add_members(made, part, path, nil, open)
   end
   check_lengths(made.names, made.members)
   open[given] = nil

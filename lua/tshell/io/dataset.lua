@@ -17,6 +17,10 @@ local function this(ds)
   return text.own(ds, Dataset, PRIVATE)
 end
 
+local function method_named(name)
+  return methods[name] or require("tshell.labelled.methods")[name]
+end
+
 local function new(own)
   own.members, own.dataset = {}, setmetatable({ [PRIVATE] = own }, Dataset)
   own.root = own.parent and own.parent.root or own
@@ -31,11 +35,12 @@ local function member(own, name)
   local found = not own.members[name] and name ~= "" and not name:find("\0") and own.group.member(name)
   if found then
     local path = own.path:gsub("^/$", "") .. "/" .. name
-    own.members[name] = found.names and new({ group = found, path = path, parent = own, hidden_method = methods[name] })
+    own.members[name] = found.names
+        and new({ group = found, path = path, parent = own, hidden_method = method_named(name) })
       or variable.new(
         found.path == path and found or variable.derive(found, { name = name, path = path }),
         own.dataset,
-        methods[name]
+        method_named(name)
       )
   end
   return own.members[name]
@@ -239,7 +244,8 @@ function Dataset.__index(ds, key)
   elseif methods[key] and own.root.closed then
     return methods[key]
   end
-  return methods[key] and (member(own, key) or methods[key]) or require_member(own, key)
+  local method = method_named(key) or not find(own, key) and require("tshell.labelled.forward").elementwise(key)
+  return method and (member(own, key) or method) or require_member(own, key)
 end
 
 function Dataset.__newindex(ds)
@@ -257,6 +263,8 @@ function Dataset.__tostring(ds)
 end
 
 Dataset.__close = methods.close
+
+variable.make_labelled(Dataset)
 
 -- For callers that must not depend on what the variables are named.
 M.keys, M.close = methods.keys, methods.close

@@ -120,6 +120,15 @@ local function compare_variables(path, a, b, tolerance, report)
   end
 end
 
+--- Whether two specs differ in their dimensions or values.
+---@param a table
+---@param b table
+---@return boolean
+function M.differ(a, b)
+  local alike = same_value(a.dims, b.dims) and same_value(a.array.shape, b.array.shape)
+  return not alike or kind_of(a.array) ~= kind_of(b.array) or values_fault(a, b, { rtol = 0, atol = 0 }) ~= nil
+end
+
 local function members_of(ds)
   local members = { ["/"] = ds }
   for path, member in dataset.descendants(ds) do

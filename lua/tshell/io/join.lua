@@ -11,14 +11,32 @@ local variable = require("tshell.io.variable")
 -- A step between two files that is this many times the usual one is a gap.
 local GAP = 1.5
 
+local function same(a, b)
+  return a.shape == b.shape
+    and (a.dtype == "string") == (b.dtype == "string")
+    and (a.dtype == "datetime") == (b.dtype == "datetime")
+    and ts.array_equal(a, b, { equal_nan = a.dtype ~= "string" })
+end
+
+-- Most files repeat the coordinates of the one before, which are then kept only once.
+local function index_in_memory(v, before)
+  local spec, x = variable.spec(v), v:read()
+  local kept = before and before.array and before.array.tensor
+  local repeats = kept
+    and kept.dtype == x.dtype
+    and kept.calendar == x.calendar
+    and before.attrs.units == spec.attrs.units
+  return repeats and same(kept, x) and before or variable.derive(spec, { array = array.of_tensor(x) })
+end
+
 -- A part is a group that has been looked through, so that its file can be closed: `file`, `names`, `attrs`,
 -- the set `coords`, and `members`, which are specs or parts. The values of index coordinates are in memory.
-local function part_of(ds, file)
+local function part_of(ds, file, before)
   local part = { file = file, names = {}, members = {}, coords = {}, attrs = ds.attrs }
   local function add(name, found)
     local spec = variable.is_variable(found) and variable.spec(found)
     if spec and spec.array.dtype and not spec.note and variable.is_index(spec) then
-      spec = variable.derive(spec, { array = array.of_tensor(found:read()) })
+      spec = index_in_memory(found, before and before.members[name])
     end
     part.members[name] = spec or not dataset.leads_back(found) and part_of(found, file) or nil
     part.names[#part.names + 1] = part.members[name] and name
@@ -30,13 +48,6 @@ local function part_of(ds, file)
     part.coords[name] = part.members[name] and true or add(name, ds.coords[name]) or true
   end
   return part
-end
-
-local function same(a, b)
-  return a.shape == b.shape
-    and (a.dtype == "string") == (b.dtype == "string")
-    and (a.dtype == "datetime") == (b.dtype == "datetime")
-    and ts.array_equal(a, b, { equal_nan = a.dtype ~= "string" })
 end
 
 local function fail(parts, i, spec, format, ...)
@@ -55,7 +66,7 @@ local function shared(parts, specs)
   local function read(slab)
     local x = first.read(slab)
     for i = 2, #specs do
-      if not same(x, specs[i].array.read(slab)) then
+      if specs[i] ~= specs[i - 1] and not same(x, specs[i].array.read(slab)) then
         fail(parts, i, specs[1], "its values differ: leave it out with drop_variables, or join along it")
       end
     end
@@ -122,8 +133,9 @@ local function common_encoding(specs)
 end
 
 local function end_to_end(parts, specs, dim)
-  local axis, arrays, dtype = variable.axis_of(specs[1], dim), {}, common_dtype(parts, specs)
+  local axis, arrays, dtype, files = variable.axis_of(specs[1], dim), {}, common_dtype(parts, specs), {}
   for i, spec in ipairs(specs) do
+    table.move(variable.files(spec), 1, #variable.files(spec), #files + 1, files)
     local expected = array.copy(specs[1].array.shape)
     expected[axis or #expected + 1] = spec.array.shape[axis or #expected + 1]
     if core.tuple(expected) ~= spec.array.shape or core.tuple(array.copy(spec.dims)) ~= specs[1].dims then
@@ -137,7 +149,7 @@ local function end_to_end(parts, specs, dim)
   end
   local spec = variable.derive(
     specs[1],
-    { array = array.concat(arrays, axis or 1), encoding = common_encoding(specs), source = false }
+    { array = array.concat(arrays, axis or 1), encoding = common_encoding(specs), source = false, files = files }
   )
   spec.dims, spec.encoding.chunks =
     axis and spec.dims or { dim, table.unpack(spec.dims) }, axis and spec.encoding.chunks or nil
@@ -357,9 +369,11 @@ local function open_all(list, options, open, files, flat)
       tree[i] = open_all(entry, options, open, files, flat)
     else
       local ds = open(entry, own, true)
-      table.insert(files, dataset.is_dataset(ds) and ds or text.fail("%s: only datasets can be joined", entry))
+      local _, root =
+        dataset.origin(dataset.is_dataset(ds) and ds or text.fail("%s: only datasets can be joined", entry))
+      table.move(root.files, 1, #root.files, #files + 1, files)
       local prepared = options.preprocess and ts.dataset(options.preprocess(ds)) or ds
-      tree[i] = part_of(prepared, select(2, dataset.origin(ds)).name)
+      tree[i] = part_of(prepared, root.name, flat[#flat])
       table.insert(flat, tree[i])
     end
   end

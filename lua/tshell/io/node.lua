@@ -41,7 +41,7 @@ local function raw_spec(source, node, path, name)
       read = guarded(source, path, node.read),
     },
   }
-  spec.encoding.dtype = node.dtype
+  spec.encoding.dtype, spec.array.chunks = node.dtype, require("tshell.io.variable").chunks(spec)
   function spec.field(field)
     return decode.plain(raw_spec(source, source:call(path, node.field, field), path .. "." .. field, field))
   end

@@ -161,6 +161,11 @@ function M.open(path, options)
   return open_one(given, options)
 end
 
+-- One of many files, which take turns at being open.
+function M.open_sharing(path)
+  return open_one(path, {}, true)
+end
+
 -- For tshell info: a dataset or a model.
 function M.describe(path)
   local file = not is_pattern(path) and source.new(path)

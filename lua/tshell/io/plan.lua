@@ -156,7 +156,7 @@ local function plan_variable(spec, group, job)
   local conventions = job.target.conventions
   local stored =
     M.stored(spec, conventions and encode.plan(spec, job.target) or { dtype = spec.array.dtype, attrs = spec.attrs })
-  stored.path = group.path .. "/" .. spec.name
+  stored.path, stored.source_chunks = group.path .. "/" .. spec.name, spec.array.chunks
   place_dims(stored, group, job)
   choose_storage(stored, spec.encoding, job)
   job.has_attributes = job.has_attributes or next(spec.attrs) ~= nil
@@ -270,7 +270,8 @@ end
 ---@param stored table
 ---@param action fun(slab: table, x: Tensor)
 function M.each_block(stored, action)
-  for slab in array.blocks(stored.shape, stored.dtype == "string" and 64 or array.width(stored.dtype), stored.chunks) do
+  local chunks = stored.chunks == nil and not stored.characters and stored.source_chunks or stored.chunks or nil
+  for slab in array.blocks(stored.shape, stored.dtype == "string" and 64 or array.width(stored.dtype), chunks) do
     action(slab, stored.read(slab))
   end
 end

@@ -176,6 +176,9 @@ end
 ---@return any
 function Source:call(member, action, ...)
   local _ <close> = core.on_host()
+  if self.location and not self.path then
+    require("tshell.io.array").require_callers_process() -- a connection cannot be shared
+  end
   if self.closed then
     self:fail(member, "the file has been closed")
   end

@@ -2,7 +2,8 @@
 --
 -- It is made from a spec: `name`, `path`, `dims` (a list), `attrs`, `encoding`, and a lazy `array`.
 -- Records have `fields` and `field(name)`, a spec; ragged rows have `rows(slab)`; what cannot be read
--- has a `note`. Those arrays have only a shape.
+-- has a `note`. Those arrays have only a shape. One that was computed has its own `coords`, and the `files`
+-- that it comes from.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local names = require("tshell.names")
@@ -95,10 +96,24 @@ end
 
 function fields.coords(_, own)
   local coords = {}
+  for name, spec in pairs(not own.dataset and own.spec.coords or {}) do
+    coords[name] = M.lies_along(spec, own.spec) and M.new(M.derive(spec, { coords = own.spec.coords })) or nil
+  end
   for name, coordinate in pairs(own.dataset and own.dataset.coords or {}) do
     coords[name] = M.lies_along(this(coordinate).spec, own.spec) and coordinate or nil
   end
   return coords
+end
+
+function fields.dt(v)
+  local frames = require("tshell.labelled.frame")
+  return setmetatable({}, {
+    __index = function(_, part)
+      local frame = frames.of(v)
+      frame.vars[1] = require("tshell.labelled.groups").date_part(frame.vars[1], part)
+      return frames.wrap(frame)
+    end,
+  })
 end
 
 function fields.ndim(v)
@@ -155,6 +170,8 @@ function Variable.__index(v, key)
     return rawget(v, key)
   end
   return methods[key]
+    or require("tshell.labelled.methods")[key]
+    or v.coords[key]
     or names.resolve("ts." .. key)
     or text.fail(
       "a variable has no field '%s'%s",
@@ -191,9 +208,28 @@ function Variable.__tostring(v)
   return require("tshell.format.dataset").variable(v)
 end
 
--- Arithmetic reads the whole array, as any function of tensors does.
-for _, event in ipairs({ "__add", "__sub", "__mul", "__div", "__idiv", "__mod", "__pow", "__unm" }) do
-  Variable[event] = core.tensor_metatable[event]
+--- Gives variables or datasets their operators, and makes functions of `ts` lazy for them.
+---@param class table
+function M.make_labelled(class)
+  for event in ("add sub mul div idiv mod pow unm band bor bxor bnot"):gmatch("%S+") do
+    class["__" .. event] = core.tensor_metatable["__" .. event]
+  end
+  function class.__labelled(name)
+    return require("tshell.labelled.forward").lazy_form(name)
+  end
+  function class.__lt()
+    text.fail("< and > give one answer: use :less, :greater and their kin")
+  end
+  class.__le = class.__lt
+end
+
+M.make_labelled(Variable)
+
+--- The sources that its values come from.
+---@param spec table
+---@return table[]
+function M.files(spec)
+  return spec.files or { spec.source or nil }
 end
 
 ---@param spec table

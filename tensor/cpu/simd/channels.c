@@ -9,6 +9,7 @@ INLINE floats take_in(floats so_far, floats x, const float *weights, way how) {
     if (how != LARGEST)
         return how == WEIGHTED ? so_far + x * AT(weights) : so_far + x;
     // A comparison that holds is all ones, which is a NaN.
+    // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
     return (floats)((wholes)clamp(so_far, x, splat(INFINITY)) | (x != x));
 }
 

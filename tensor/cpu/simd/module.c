@@ -11,6 +11,7 @@ TS_MODULE_EXPORT(ts_loops) = {
     .move = ts_simd_move,
     .sort = ts_simd_sort,
     .normalize = ts_simd_normalize,
+    .tally = ts_simd_tally_columns,
     .random = ts_simd_random,
     .layers = {LANES, PANEL, TILE_ROWS, ts_simd_panel_product, ts_simd_whole_product,
                ts_simd_ready_coded_row, ts_simd_coded_row, ts_simd_decode_panel, ts_simd_finish,

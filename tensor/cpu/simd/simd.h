@@ -74,6 +74,9 @@
         name##_uint16, name##_uint32, name##_uint64, name##_float32, name##_float64,     \
         name##_complex64, name##_complex128
 
+void ts_simd_tally_columns(const ts_tally_rule *rule, int64_t n, const double *values,
+                           const double *weights, int64_t step, double *const *planes);
+
 extern const ts_map_loop *const ts_simd_map[];
 extern const ts_cast_loop *const ts_simd_cast[];
 extern const ts_reduce_loops *const ts_simd_reduce[];

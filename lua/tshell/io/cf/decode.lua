@@ -157,6 +157,18 @@ local function unpacked_dtype(stored, scale_dtype, offset_dtype)
   return scale_dtype or (stored == "float32" or array.width(stored) <= 2) and "float32" or "float64"
 end
 
+-- Statistics take values as they are stored, and unpack them in float64 on the way.
+local function each_packed(stored, fills, scale, offset)
+  local distinct = fills.size > 1 and ts.unique(fills) or fills
+  local packing = { fill = distinct.size > 0 and distinct[0] or nil, scale = scale, offset = offset }
+  local is_exact = not stored.dtype:find("int64") and distinct.size <= 1
+  return is_exact and function(slab, visit)
+    array.each(stored, slab, function(x, at)
+      visit(x, at, packing)
+    end)
+  end or nil
+end
+
 -- A large slab is read in parts, so that its stored form is never all in memory beside the result.
 local function unpacked(stored, chunks, dtype, fills, scale, offset)
   local function unpack(x, out)
@@ -181,7 +193,9 @@ local function unpacked(stored, chunks, dtype, fills, scale, offset)
     end
     return out
   end
-  return { shape = stored.shape, dtype = dtype, read = read }
+  local made = { shape = stored.shape, dtype = dtype, chunks = chunks, read = read }
+  made.each = each_packed(stored, fills, scale, offset)
+  return made
 end
 
 -- Bounds have the units of the times that they bound.

@@ -1,0 +1,167 @@
+-- Work on several ranks, over MPI. Alone, a script is rank 0 of 1, and MPI is never loaded.
+local core = require("tshell.core")
+local parcel = require("tshell.stream.parcel")
+local text = require("tshell.text")
+
+---@class ts.dist
+local M = {}
+
+--- This process's rank, from 0. It is known without MPI, from the variables of torchrun, Open MPI, PMI or Slurm.
+---@return integer
+---@usage ts.dist.rank() --> 0
+function M.rank()
+  return (core.rank())
+end
+
+--- The number of ranks.
+---@return integer
+---@usage ts.dist.size() --> 1
+function M.size()
+  return (select(2, core.rank()))
+end
+
+--- This process's rank among those on its machine.
+---@return integer
+---@usage ts.dist.local_rank() --> 0
+function M.local_rank()
+  return (select(3, core.rank()))
+end
+
+-- Gives whether there are others.
+local function meet(call, root)
+  if root and (root < 0 or root >= M.size()) then
+    text.fail("there is no rank %d among %d", root, M.size())
+  elseif M.size() > 1 and not core.mpi_agree(call .. tostring(root)) then
+    text.fail("another rank has ended, or is not in the same call: %s%s", call, root and " with root " .. root or "")
+  end
+  return M.size() > 1
+end
+
+local function channel(way, other)
+  return function(x)
+    core.mpi_pass(x, way, other)
+  end
+end
+
+local function copy_of(value)
+  local tensors, at = parcel.pack(value), 0
+  return parcel.receive(function(x)
+    at = at + 1
+    x["..."] = tensors[at]
+  end)
+end
+
+local function spread(value, root)
+  if M.rank() ~= root then
+    return parcel.receive(channel("broadcast", root))
+  elseif M.size() > 1 then
+    parcel.send(parcel.pack(value), channel("broadcast", root))
+  end
+  return copy_of(value)
+end
+
+--- Waits until every rank has come here.
+---@usage ts.dist.barrier()
+function M.barrier()
+  meet("barrier")
+end
+
+--- The root's value, on every rank: a tensor, a Lua value, or a table of those. Others may give nil.
+---@param value? any
+---@param root? integer 0 by default
+---@return any
+---@usage ts.dist.broadcast({n = 3}).n --> 3
+function M.broadcast(value, root)
+  meet("broadcast", root or 0)
+  return spread(value, root or 0)
+end
+
+local WAYS = { sum = "sum", mean = "sum", prod = "prod", min = "min", max = "max" }
+
+-- MPI has no 16-bit floats, and its extremes may drop a NaN.
+local function reduced(x, way)
+  local kind, size = core.dtype_info(x.dtype)
+  local y = core.tensor(
+    x,
+    size < 4 and (kind == "float" and "float32" or "int32") or x.dtype == "uint32" and "int64" or nil,
+    "cpu"
+  )
+  core.mpi_pass(y, way)
+  if kind == "float" and (way == "min" or way == "max") then
+    y = core.op("where")(reduced(core.tensor(x, nil, "cpu"):isnan(), "max"), 0 / 0, y)
+  end
+  return core.cast(y, x.dtype)
+end
+
+--- The "sum", "mean", "prod", "min" or "max" of a tensor or a number over all ranks, on each of them.
+---@param value any
+---@param how? string "sum" by default
+---@return any
+---@usage ts.dist.allreduce(ts.ones(2), "sum") --> [1., 1.]
+function M.allreduce(value, how)
+  local way, is_number = text.choose("the reduction", how or "sum", WAYS), type(value) == "number"
+  local device, y = core.is_tensor(value) and value.device, nil
+  do
+    local _ <close> = core.on_host()
+    y = core.tensor(value, math.type(value) == "float" and "float64" or nil, "cpu")
+    y = meet(("allreduce of %s %s by %s"):format(y.dtype, y.shape, how or "sum")) and reduced(y, way) or y
+    y = how == "mean" and y / M.size() or y
+  end
+  return is_number and y:item() or device and y:to(device) or y
+end
+
+--- A list of every rank's value, in which that of rank 0 comes first. Their shapes may differ.
+---@param value any
+---@return table
+---@usage #ts.dist.allgather(ts.ones(2)) --> 1
+function M.allgather(value)
+  local all = {}
+  meet("allgather")
+  for root = 0, M.size() - 1 do
+    all[root + 1] = spread(value, root)
+  end
+  return all
+end
+
+--- The same list, on the root alone. The others get nil.
+---@param value any
+---@param root? integer
+---@return table?
+---@usage ts.dist.gather("a")[1] --> a
+function M.gather(value, root)
+  local all = {}
+  root = root or 0
+  if meet("gather", root) and M.rank() ~= root then
+    return parcel.send(parcel.pack(value), channel("send", root))
+  end
+  for other = 0, M.size() - 1 do
+    all[other + 1] = other ~= root and parcel.receive(channel("receive", other))
+  end
+  all[root + 1] = copy_of(value)
+  return all
+end
+
+--- This rank's item of the root's list, or its share of the rows of the root's tensor.
+---@param values? any
+---@param root? integer
+---@return any
+---@usage ts.dist.scatter({7}) --> 7
+function M.scatter(values, root)
+  root = root or 0
+  if M.rank() == root and core.is_tensor(values) then
+    values = require("tshell").array_split(values, M.size())
+  elseif M.rank() == root and (type(values) ~= "table" or #values ~= M.size()) then
+    text.fail("expected a tensor, or a list with an item for each of %s", text.count(M.size(), "rank"))
+  end
+  if meet("scatter", root) and M.rank() ~= root then
+    return parcel.receive(channel("receive", root))
+  end
+  for other = 0, M.size() - 1 do
+    if other ~= root then
+      parcel.send(parcel.pack(values[other + 1]), channel("send", other))
+    end
+  end
+  return copy_of(values[root + 1])
+end
+
+return M

@@ -1,0 +1,69 @@
+-- Which functions of `ts` are lazy when they are given a variable or a dataset.
+local core = require("tshell.core")
+local methods = require("tshell.labelled.methods")
+local text = require("tshell.text")
+
+---@class ts
+local M = {}
+
+local WRITTEN = " astype clip round real imag angle nan_to_num isclose leaky_relu elu hardsigmoid gelu "
+
+local function frames_of(list)
+  local frames = {}
+  for i, item in ipairs(type(list) == "table" and not getmetatable(list) and list or {}) do
+    frames[i] = require("tshell.labelled.frame").of(item)
+  end
+  return frames[1] and frames or text.fail("expected a list of variables or datasets")
+end
+
+local function concat(list, dim)
+  dim = type(dim) == "table" and (dim.dim or dim.axis) or dim
+  if type(dim) ~= "string" then
+    return core.concat(list, dim)
+  end
+  return require("tshell.labelled.frame").wrap(require("tshell.labelled.combine").concat(frames_of(list), dim))
+end
+
+--- A dataset of the variables in a list of datasets and variables. Their coordinates must agree.
+---@param list table
+---@return table
+---@usage ts.merge{ts.dataset{a = {"x", {1, 2}}}, ts.dataset{b = {"x", {3, 4}}}}.b[1] --> 4
+function M.merge(list)
+  return require("tshell.labelled.frame").wrap(require("tshell.labelled.combine").merge(frames_of(list)))
+end
+
+--- The bytes that one step of lazy computing may hold, after setting them if a number is given. 1 GB by default.
+---@param bytes? number
+---@return integer
+---@usage ts.memory_budget() > 0 --> true
+function M.memory_budget(bytes)
+  local array = require("tshell.io.array")
+  if bytes and not (bytes >= 1024 and bytes < 2 ^ 62) then
+    text.fail("the budget must be at least 1024 bytes, not %s", bytes)
+  end
+  array.budget = bytes and math.floor(bytes) or array.budget
+  core.limit_garbage(array.budget // 2)
+  return array.budget
+end
+
+local rows
+
+-- Lua passes the operand of a unary operator twice, and a grouping does its own arithmetic.
+function M.elementwise(name)
+  rows = rows or core.op_tables()
+  return (rows[name] or WRITTEN:find(" " .. name .. " ", 1, true)) and function(...)
+    local a, b = ...
+    local f, apply, other = require("tshell")[name], require("tshell.labelled.compute").apply, getmetatable(b)
+    if type(other) == "table" and other.__name == "grouping" and other["__" .. name:sub(1, 3)] then
+      return other["__" .. name:sub(1, 3)](a, b)
+    end
+    return rows[name] and rows[name].arity == 1 and rawequal(a, b) and apply(f, a) or apply(f, ...)
+  end
+end
+
+-- `ts.where` has NumPy's meaning, and the method xarray's.
+function M.lazy_form(name)
+  return M.elementwise(name) or name == "concat" and concat or methods[name]
+end
+
+return M

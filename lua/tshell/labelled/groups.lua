@@ -1,0 +1,167 @@
+-- groupby and resample. A grouping has its frame, and `groups`: the `dim` that is cut, the `name` of the new
+-- one with its `labels`, the `codes` of the entries, their `count` and the `largest` group's size.
+local array = require("tshell.io.array")
+local combine = require("tshell.labelled.combine")
+local compute = require("tshell.labelled.compute")
+local core = require("tshell.core")
+local frames = require("tshell.labelled.frame")
+local lazy = require("tshell.labelled.lazy")
+local reduce = require("tshell.labelled.reduce")
+local select_part = require("tshell.labelled.select")
+local text = require("tshell.text")
+local times = require("tshell.labelled.times")
+local ts = require("tshell")
+local variable = require("tshell.io.variable")
+
+local M = {}
+
+local Grouping = { __name = "grouping", __index = {} }
+
+reduce.add_statistics(
+  Grouping.__index,
+  "sum prod mean var std min max median quantile count any all",
+  function(self, dims, how)
+    how.groups = self.groups
+    local result = reduce.frame(self.frame, dims, how)
+    result.coords[self.groups.name] = self.groups.labels
+    return result
+  end
+)
+
+-- The other side has an entry for each group, which every member gets.
+local function spread(self, other)
+  local groups, frame = self.groups, frames.of(other)
+  if not frames.sizes(frame)[groups.name] or self.stacked or groups.codes:min() < 0 then
+    text.fail("the other side must have the dimension '%s', and every entry a group along one dimension", groups.name)
+  end
+  local labels = core.take(lazy.values(groups.labels.array), groups.codes, 0)
+  local taken = select_part.by_label(
+    frame,
+    { [groups.name] = frame.coords[groups.name] and labels or groups.codes },
+    {}
+  )
+  return frames.map(taken, function(spec, is_coordinate)
+    local dims = array.copy(spec.dims)
+    dims[variable.axis_of(spec, groups.name) or #dims + 1] = variable.axis_of(spec, groups.name) and groups.dim
+    return not (is_coordinate and spec.name == groups.dim) and frames.change(spec, { dims = dims }) or nil
+  end)
+end
+
+for event, name in pairs({ __add = "add", __sub = "subtract", __mul = "multiply", __div = "divide" }) do
+  Grouping[event] = function(a, b)
+    local _ <close>, self = core.on_host(), getmetatable(a) == Grouping and a or b
+    local other = spread(self, self == a and b or a)
+    local function apply(x, y)
+      return core.op(name)(self == a and x or y, self == a and y or x)
+    end
+    return frames.wrap(compute.on_frames(apply, { n = 2 }, { self.frame, other }))
+  end
+end
+
+-- Gives each label with its part.
+function Grouping:__pairs()
+  local groups, code = self.groups, -1
+  return function()
+    repeat
+      code = code + 1
+    until not groups.empty or code >= groups.count or not groups.empty[code]
+    if code < groups.count then
+      local part = select_part.by_position(self.frame, { [groups.dim] = groups.codes:equal(code) })
+      return lazy.values(groups.labels.array)[code], frames.wrap(part)
+    end
+  end
+end
+
+function Grouping:__tostring()
+  local groups = self.groups
+  return ("%s by %s, along %s"):format(text.count(groups.count, "group"), groups.name, groups.dim)
+end
+
+local function grouping(frame, dim, labels, codes)
+  local count = labels.array.shape[1]
+  local sizes = count > 0 and ts.bincount(codes + 1, nil, count + 1)["1:"] or text.fail("there is nothing to group")
+  local groups = { dim = dim, name = labels.name, labels = labels, codes = codes, count = count, largest = sizes:max() }
+  groups.empty = sizes:min() == 0 and sizes:equal(0) or nil
+  return setmetatable({ frame = frame, groups = groups }, Grouping)
+end
+
+local function member(frame, name)
+  local found, names = frame.coords[name], text.sorted_keys(frame.coords)
+  for _, spec in ipairs(frame.is_dataset and frame.vars or {}) do
+    found, names[#names + 1] = found or spec.name == name and spec, spec.name
+  end
+  return found, names
+end
+
+--- A part of the dates in a spec, such as "month". It is missing where they are.
+---@param spec table
+---@param part string
+---@return table
+function M.date_part(spec, part)
+  local take = text.choose("the part of a date", part, times.PARTS)
+  if spec.array.dtype ~= "datetime" then
+    variable.fail(spec, "it is %s, and only times have a %s", spec.array.dtype, part)
+  end
+  local dates = lazy.values(spec.array)
+  local values = core.reshape(take(core.flatten(dates)), dates.shape)
+  values = ts.any(dates:isnan())
+      and ts.where(
+        dates:isnan(),
+        part == "season" and "" or ts.nan,
+        part == "season" and values or values:astype("float64")
+      )
+    or values
+  return frames.coordinate(part, spec.dims, values)
+end
+
+local function key_for(frame, by)
+  if variable.is_variable(by) then
+    local own = frames.of(by)
+    return compute.align({ frame, own })
+      and frames.change(own.vars[1], { name = by.name == frames.UNNAMED and "group" or nil })
+  elseif type(by) ~= "string" then
+    text.fail("expected a name or a variable to group by, not %s", core.type_phrase(by))
+  end
+  local stem, part = by:match("^(.*)%.(%a+)$")
+  local found, names = member(frame, by)
+  return found
+    or stem and member(frame, stem) and M.date_part(member(frame, stem), part)
+    or text.fail("there is no coordinate or variable '%s'%s", stem or by, text.hint(stem or by, names))
+end
+
+--- Entries whose key is missing are in no group.
+---@param frame table
+---@param by string|table
+---@return table
+function M.by(frame, by)
+  local _ <close>, key = core.on_host(), key_for(frame, by)
+  local values, dim = core.flatten(lazy.values(key.array)), table.concat(key.dims, "_")
+  frames.dims(frame, key.dims[1] and key.dims or text.fail("'%s' has no dimension to group along", key.name))
+  local present = values.dtype == "string" and values:not_equal("") or values:equal(values)
+  local labels, codes = ts.unique(values[present]), core.full(values.shape, -1, "int64", "cpu")
+  codes[present] = ts.searchsorted(labels, values[present])
+  local coordinate = frames.change(frames.coordinate(key.name, { key.name }, labels), { attrs = key.attrs })
+  local made = grouping(#key.dims > 1 and combine.stack(frame, key.dims, dim) or frame, dim, coordinate, codes)
+  made.stacked = #key.dims > 1
+  return made
+end
+
+---@param frame table
+---@param given table dimension = frequency
+---@return table
+function M.resample(frame, given)
+  local _ <close>, dim, frequency = core.on_host(), next(type(given) == "table" and given or {})
+  if type(dim) ~= "string" or next(given, dim) then
+    text.fail('expected one dimension and its frequency, as in {time = "1MS"}')
+  end
+  local index = frames.index(frame, (frames.dim(frame, dim)))
+  if not index or index.dtype ~= "datetime" then
+    text.fail("the dimension '%s' has no times to resample", dim)
+  end
+  local codes, labels = times.bins(index, frequency)
+  local attrs = require("tshell.io.attributes").copy(frame.coords[dim].attrs)
+  attrs.bounds = nil
+  return grouping(frame, dim, frames.change(frames.coordinate(dim, { dim }, labels), { attrs = attrs }), codes)
+end
+
+return M

@@ -1,0 +1,212 @@
+-- The methods that variables and datasets share. Each gives a lazy result, with xarray's meaning.
+local core = require("tshell.core")
+local text = require("tshell.text")
+
+---@class Variable
+local M = {}
+
+local function part(name)
+  return require("tshell.labelled." .. name)
+end
+
+local function of(value)
+  return part("frame").of(value)
+end
+
+local function wrap(frame)
+  return part("frame").wrap(frame)
+end
+
+local function keyed(given)
+  return type(given) == "table" and not getmetatable(given) and given or text.fail("expected a table of name = ...")
+end
+
+--- A part by position: for each dimension an integer, a list, a mask or a `ts.range`.
+---@param keys table
+---@param options? table `drop`, to leave out coordinates that become single values
+---@return table
+function M:isel(keys, options)
+  local _ <close> = core.on_host()
+  return wrap(part("select").by_position(of(self), keyed(keys), text.check_options(options, { "drop" }).drop))
+end
+
+--- A part by label: a value, a list, a date such as "2020-06", or a `ts.range`, which includes both ends.
+---@param labels table
+---@param options? table `method`: "nearest", "ffill" or "bfill"; `tolerance`, in seconds for times; `drop`
+---@return table
+function M:sel(labels, options)
+  local _ <close> = core.on_host()
+  return wrap(
+    part("select").by_label(of(self), keyed(labels), text.check_options(options, { "method", "tolerance", "drop" }))
+  )
+end
+
+--- Without the dimensions of length 1, or those that are named.
+---@param dims? any
+---@return table
+function M:squeeze(dims)
+  local frame, keys = of(self), {}
+  local sizes, all = part("frame").sizes(frame)
+  for _, dim in ipairs(dims and part("frame").dims(frame, dims) or all) do
+    keys[dim] = sizes[dim] == 1 and 0 or dims and text.fail("the dimension '%s' has length %d", dim, sizes[dim])
+  end
+  return M.isel(self, keys)
+end
+
+--- In the order of a coordinate's values.
+---@param name string
+---@param options? table `ascending`
+---@return table
+function M:sortby(name, options)
+  local key = self.coords[name] or text.fail("there is no coordinate '%s'", name)
+  local descends = text.check_options(options, { "ascending" }).ascending == false
+  return M.isel(self, { [key.dims[0]] = require("tshell").argsort(key:read(), -1, descends) })
+end
+
+--- With its dimensions in that order, where "..." stands for the rest; or reversed.
+---@return table
+function M:transpose(...)
+  local first = ...
+  local given = type(first) == "table" and (getmetatable(first) and first:totable() or first) or { ... }
+  return wrap(part("combine").transpose(of(self), given))
+end
+
+--- With other names for dimensions, coordinates and variables. A string renames the variable itself.
+---@param names string|table old = new
+---@return table
+function M:rename(names)
+  return wrap(part("combine").rename(of(self), names))
+end
+
+--- With more coordinates, or other ones.
+---@param coords table name = a variable, a list, or `{dims, data}`
+---@return table
+function M:assign_coords(coords)
+  return wrap(part("combine").assign_coords(of(self), keyed(coords)))
+end
+
+--- Without some variables or coordinates.
+---@param names string|string[]
+---@return table
+function M:drop_vars(names)
+  return wrap(part("combine").drop_vars(of(self), names))
+end
+
+local function is_missing(x)
+  return x.dtype == "string" and x:equal("") or x:not_equal(x)
+end
+
+local function masked(x, keep, other)
+  if other == nil then
+    other = x.dtype == "datetime" and "NaT" or x.dtype == "string" and "" or 0 / 0
+    local is_whole = x.dtype:find("int") or x.dtype == "bool"
+    x = is_whole and x:astype(x.dtype ~= "bool" and select(2, core.dtype_info(x.dtype)) <= 2 and "float32" or "float64")
+      or x
+  end
+  return core.op("where")(keep, x, other)
+end
+
+-- The result is still that variable, whatever the other operands are called.
+local function keeping_name(self, f, ...)
+  local result = part("compute").apply(f, self, ...)
+  return getmetatable(self).__name == "variable"
+      and getmetatable(result) == getmetatable(self)
+      and M.rename(result, self.name)
+    or result
+end
+
+--- Its values where the condition holds, and elsewhere `other`, or a missing value.
+---@param condition any
+---@param other? any
+---@return table
+function M:where(condition, other)
+  return keeping_name(self, masked, condition, other)
+end
+
+--- With `value` where it is missing.
+---@param value any
+---@return table
+function M:fillna(value)
+  return keeping_name(self, function(x, filler)
+    return core.op("where")(is_missing(x), filler, x)
+  end, value)
+end
+
+--- True where it is missing. `notnull` is the reverse.
+---@return table
+function M:isnull()
+  return part("compute").apply(is_missing, self)
+end
+
+function M:notnull()
+  return core.op("logical_not")(M.isnull(self))
+end
+
+--- For `mean`, `sum`, `var`, `std` and `sum_of_weights` with these weights.
+---@param weights table a variable
+---@return table
+function M:weighted(weights)
+  return part("reduce").weighted(of(self), weights)
+end
+
+--- Groups by a coordinate, a variable, or a part of a date such as "time.month". They have the statistics, can be
+--- gone through with `pairs`, and do arithmetic with a result that has an entry for each.
+---@param by any
+---@return table
+function M:groupby(by)
+  return part("groups").by(of(self), by)
+end
+
+--- Groups by periods, as in `{time = "1MS"}`: a number and s, min, h, D, W, MS, ME, QS, QE, YS or YE.
+---@param frequency table
+---@return table
+function M:resample(frequency)
+  return part("groups").resample(of(self), frequency)
+end
+
+--- Windows that end at each entry, for statistics.
+---@param lengths table dimension = length
+---@param options? table `center`, `min_periods`
+---@return table
+function M:rolling(lengths, options)
+  return part("windows").rolling(of(self), lengths, options)
+end
+
+--- Cells of so many entries, for statistics.
+---@param lengths table dimension = length
+---@param options? table `boundary`: "exact", "trim" or "pad"
+---@return table
+function M:coarsen(lengths, options)
+  return part("windows").coarsen(of(self), lengths, options)
+end
+
+--- An iterator over batches and where each starts. It reads ahead. A dataset gives tables of name = tensor.
+---@param size integer
+---@param options? table `dim`, the first by default
+---@return function
+function M:batches(size, options)
+  return require("tshell.stream.batches").of(self, size, text.check_options(options, { "dim" }).dim)
+end
+
+local STATISTICS = "sum prod mean var std min max median quantile count any all argmin argmax"
+
+local reducers
+
+for name in STATISTICS:gmatch("%S+") do
+  M[name] = function(self, ...)
+    if not reducers then
+      reducers = {}
+      part("reduce").add_statistics(reducers, STATISTICS, part("reduce").frame)
+    end
+    return reducers[name](of(self), ...)
+  end
+end
+
+--- The mean over a dimension, a list of them, or all, which gives a Lua value. Missing values are skipped. So are
+--- `sum`, `prod`, `min`, `max`, `var`, `std`, `median`, `quantile(q, dims)`, `count`, `any`, `all`, `argmin` and `argmax`.
+---@param dims? any
+---@param options? table `skipna`, `keepdims`, `ddof`, `min_count`; `distributed`, to share the work among all ranks
+---@return any
+M.mean = M.mean
+
+return M

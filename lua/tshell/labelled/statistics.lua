@@ -1,0 +1,65 @@
+-- The statistics, on tensors. Each gets the tensor, a list of axes from 0, and the options.
+local core = require("tshell.core")
+local ts = require("tshell")
+
+local M = {}
+
+local function skips(x, options)
+  return options.skipna ~= false and (x.dtype:find("float") or x.dtype:find("complex") or x.dtype == "datetime")
+end
+
+-- Axes are kept, so that a result stays a tensor.
+local function plain(name, more)
+  return function(x, axes, options)
+    local given = { axis = axes, keepdims = true, [more or "keepdims"] = not more or options[more] }
+    return ts[(skips(x, options) and "nan" or "") .. name](x, given)
+  end
+end
+
+M.sum, M.prod, M.min, M.max, M.median = plain("sum"), plain("prod"), plain("min"), plain("max"), plain("median")
+M.var, M.std = plain("var", "ddof"), plain("std", "ddof")
+
+function M.any(x, axes)
+  return core.reduce.any(x, axes, true)
+end
+
+function M.all(x, axes)
+  return core.reduce.all(x, axes, true)
+end
+
+function M.count(x, axes)
+  return core.reduce.count_nonzero(
+    skips(x, {}) and x:isnan():logical_not() or core.full(x.shape, true, "bool", "cpu"),
+    axes,
+    true
+  )
+end
+
+local mean = plain("mean")
+
+function M.mean(x, axes, options)
+  if x.dtype ~= "datetime" then
+    return mean(x, axes, options)
+  end
+  local first = core.reduce.nanmin(x, axes, true)
+  return first + mean(x - first, axes, options)
+end
+
+function M.quantile(x, axes, options)
+  return (skips(x, options) and ts.nanquantile or ts.quantile)(
+    x:astype("float64"),
+    options.q,
+    axes,
+    true,
+    options.method
+  )
+end
+
+for _, name in ipairs({ "argmin", "argmax" }) do
+  M[name] = function(x, axes, options)
+    local rows, shape = require("tshell.tensor.common").gather_axes(x, axes, true)
+    return core.reshape(ts[(skips(x, options) and "nan" or "") .. name](rows, -1, true), shape)
+  end
+end
+
+return M

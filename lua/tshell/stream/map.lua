@@ -1,0 +1,280 @@
+-- ts.map_batches.
+local array = require("tshell.io.array")
+local batches = require("tshell.stream.batches")
+local combine = require("tshell.labelled.combine")
+local compute = require("tshell.labelled.compute")
+local core = require("tshell.core")
+local frames = require("tshell.labelled.frame")
+local parts_of = require("tshell.stream.parts")
+local text = require("tshell.text")
+local ts = require("tshell")
+local variable = require("tshell.io.variable")
+
+---@class ts
+local M = {}
+
+-- A part is kept when it is a share of all that is done, or large, or old: so a kill loses little, and
+-- there are few files.
+local PART_SHARE, PART_BYTES, PART_SECONDS = 64, 32 << 20, 30
+
+local OPTIONS = {
+  "batch",
+  "to",
+  "resume",
+  "dim",
+  "outputs",
+  "dims",
+  "coords",
+  "distributed",
+  "progress",
+  "engine",
+  "compress",
+  "level",
+  "chunks",
+}
+
+local function read_inputs(given, dim)
+  local is_lone = frames.is_labelled(given) or core.is_tensor(given) or type(given) ~= "table"
+  local names = not is_lone and given[1] == nil and text.sorted_keys(given) or nil
+  local list = {}
+  for i = 1, is_lone and 1 or #(names or given) do
+    local v = is_lone and given or given[names and names[i] or i]
+    v = core.is_tensor(v) and ts.dataset({ [frames.UNNAMED] = v })[frames.UNNAMED] or v
+    list[i] = variable.is_variable(v) and v.ndim > 0 and frames.of(v)
+      or text.fail("expected a variable with an axis, or a list or a table of them; not %s", core.type_phrase(v))
+    dim = frames.dim(list[i], dim or v.dims[0])
+    list[i] = combine.transpose(list[i], { dim, "..." })
+  end
+  return list[1] and list or text.fail("there are no variables"), dim, names
+end
+
+local function add_stamps(stamps, path)
+  local names = core.file_kind(path) == "folder" and core.list_folder(path) or {}
+  table.sort(names)
+  for _, name in ipairs(names) do
+    add_stamps(stamps, path .. "/" .. name)
+  end
+  stamps[#stamps + 1] = core.file_kind(path) == "file" and core.file_stamp(path) or nil
+end
+
+local function hash_of(x)
+  return core.hash(x.dtype == "string" and core.strings_counted(x) or x)
+end
+
+-- Files are known by their sizes and times. The first and last rows tell one selection from another.
+local function fingerprint(inputs)
+  local marks, seen = {}, {}
+  for _, frame in ipairs(inputs) do
+    local spec = frame.vars[1]
+    local a, files = spec.array, variable.files(spec)
+    marks[#marks + 1] = ("%s %s %s"):format(spec.name, a.dtype, table.concat(a.shape, "x"))
+    for _, file in ipairs(files) do
+      seen[file] = seen[file] or file.path and add_stamps(marks, file.path) or true
+    end
+    for _, row in ipairs(array.size(a.shape) > 0 and { 0, a.shape[1] - 1 } or {}) do
+      marks[#marks + 1] =
+        hash_of(a.tensor and row == 0 and a.tensor or a.read(array.along(array.slab(a.shape), 1, row, 1)))
+    end
+  end
+  return hash_of(core.from_string(table.concat(marks, "\n")))
+end
+
+local function describe_job(job, f)
+  local stamps, wanted = {}, job.options.outputs
+  if type(f) == "table" and (getmetatable(f) or {}).__name == "model" then
+    add_stamps(stamps, f.path)
+  end
+  local outputs = type(wanted) == "table" and table.concat(wanted, "\n") or wanted or ""
+  return {
+    source = fingerprint(job.inputs),
+    batch = tostring(job.size),
+    model = table.concat(stamps),
+    ["list of outputs"] = outputs,
+  }
+end
+
+-- Each rank gets a run of whole batches.
+local function own_ranges(ranges, size)
+  local rank, ranks = core.rank()
+  local total, own, seen = 0, {}, 0
+  for _, range in ipairs(ranges) do
+    total = total - (range[1] - range[2]) // size
+  end
+  for _, range in ipairs(ranges) do
+    local first = math.max(range[1] + (total * rank // ranks - seen) * size, range[1])
+    local past = math.min(range[1] + (total * (rank + 1) // ranks - seen) * size, range[2])
+    own[#own + 1], seen = first < past and { first, past } or nil, seen - (range[1] - range[2]) // size
+  end
+  return own
+end
+
+local function as_arrays(results)
+  local arrays = {}
+  for name, y in pairs(results) do
+    arrays[name] = array.of_tensor(y)
+  end
+  return arrays
+end
+
+local function flush(pending, keep)
+  local results = {}
+  for name, a in pairs(pending[1] and parts_of.joined(pending) or {}) do
+    results[name] = array.whole(a)
+  end
+  return pending[1] and keep(pending.first, pending.past, results)
+end
+
+local function run_batches(job, ranges, keep, progress)
+  local sources, pending, done = {}, {}, 0
+  for i, frame in ipairs(job.inputs) do
+    sources[i] = batches.source(frame.vars[1], job.dim)
+  end
+  local reader <close> = batches.reader(sources, job.size, ranges)
+  for given, first, count in reader.next, reader do
+    progress:charge("reading")
+    local results = job.call(given, count)
+    progress:charge("computing")
+    if pending.past ~= first then
+      flush(pending, keep)
+      pending = { first = first, bytes = 0, since = core.now() }
+    end
+    pending[#pending + 1], pending.past, done = as_arrays(results), first + count, done + 1
+    for _, y in pairs(results) do
+      pending.bytes = pending.bytes + y.nbytes
+    end
+    if #pending >= done // PART_SHARE or pending.bytes >= PART_BYTES or core.now() - pending.since >= PART_SECONDS then
+      flush(pending, keep)
+      pending = {}
+    end
+    progress:charge("writing")
+    progress:advance(count)
+  end
+  flush(pending, keep)
+end
+
+local function count_rows(ranges)
+  local rows = 0
+  for _, range in ipairs(ranges) do
+    rows = rows + range[2] - range[1]
+  end
+  return rows
+end
+
+-- A result of the first input's shape lies along its dimensions.
+local function dims_for(job, name, a)
+  local first, dims, named = job.inputs[1].vars[1], { job.dim }, (job.options.dims or {})[name]
+  for axis = 2, #a.shape do
+    dims[axis] = name == frames.UNNAMED and "dim_" .. axis - 1 or ("%s_dim_%d"):format(name:gsub("/", "_"), axis - 1)
+  end
+  if named and #named ~= #dims - 1 then
+    text.fail("the result '%s' has %d axes after the batch's, and dims names %d", name, #dims - 1, #named)
+  end
+  return named and { job.dim, table.unpack(named) }
+    or table.concat(a.shape, " ") == table.concat(first.array.shape, " ") and first.dims
+    or dims
+end
+
+local function as_dataset(job, arrays)
+  local frame = { vars = {}, coords = {}, is_dataset = true }
+  for i, name in ipairs(text.sorted_keys(arrays)) do
+    local plain = name:gsub("^/+", ""):gsub("/", "_")
+    frame.vars[i] = frames.change(
+      { name = plain, dims = dims_for(job, name, arrays[name]), array = arrays[name], files = {} },
+      {}
+    )
+  end
+  local sizes = frames.sizes(frame)
+  for name, spec in pairs(job.coords) do
+    local lies = true
+    for axis, dim in ipairs(spec.dims) do
+      lies = lies and sizes[dim] == spec.array.shape[axis]
+    end
+    frame.coords[name] = lies and not arrays[name] and spec or nil
+  end
+  return frames.wrap(frame)
+end
+
+local function in_memory(job)
+  local pieces, all = {}, { { 0, job.length } }
+  local ranges = job.distributed and own_ranges(all, job.size) or all
+  local progress <close> = require("tshell.stream.progress")(count_rows(ranges), job.options.progress)
+  run_batches(job, ranges, function(_, _, results)
+    pieces[#pieces + 1] = results
+  end, progress)
+  local arrays = {}
+  for _, list in ipairs(job.distributed and ts.dist.allgather(pieces) or { pieces }) do
+    for _, results in ipairs(list) do
+      arrays[#arrays + 1] = as_arrays(results)
+    end
+  end
+  return as_dataset(job, parts_of.joined(arrays))
+end
+
+local function wait_for_turn(path)
+  return core.lock_file(path .. ".lock", false)
+    or core.notice(path .. " is being written by another process: waiting for it")
+    or core.lock_file(path .. ".lock", true)
+end
+
+local function to_file(job, f, path)
+  local options, parts = job.options, parts_of.new(path)
+  local leads = not job.distributed or core.rank() == 0
+  local function meet()
+    return job.distributed and ts.dist.barrier()
+  end
+  require("tshell.io.engines").for_writing(path, options.engine)
+  local _ <close> = leads and wait_for_turn(path) or nil
+  if leads then
+    parts:prepare(describe_job(job, f), options.resume)
+  end
+  local missing = leads and parts:missing(job.length)
+  local ranges = job.distributed and own_ranges(ts.dist.broadcast(missing, 0), job.size) or missing
+  local progress <close> = require("tshell.stream.progress")(count_rows(ranges), options.progress)
+  run_batches(job, ranges, function(...)
+    parts:add(...)
+  end, progress)
+  meet()
+  if leads and parts:missing(job.length)[1] then
+    text.fail("%s lacks some parts: every rank must see that folder", parts.folder)
+  elseif leads then
+    parts:publish(
+      as_dataset(job, parts:arrays()),
+      { engine = options.engine, compress = options.compress, level = options.level, chunks = options.chunks }
+    )
+  end
+  progress:charge("writing")
+  meet()
+  return ts.open(path)
+end
+
+--- Runs a model, a module or a function over batches of a variable, or of a list or a table of them, and gives
+--- a dataset of its results with the source's coordinates. With `to`, they go to that file, and after a failure
+--- or a kill `resume = true` does only what is left.
+---@param source any
+---@param f any
+---@param options? table `batch`, `to`, `resume`, `dim`, `outputs`, `dims`, `coords`, `distributed`, `progress`, `compress`
+---@return table
+---@usage ts.map_batches(ts.ones({5, 2}), function(x) return {total = x:sum(1)} end, {batch = 2}).total.shape --> (5)
+function M.map_batches(source, f, options)
+  options = text.check_options(options, OPTIONS)
+  local inputs, dim, names = read_inputs(source, options.dim)
+  local job = { inputs = inputs, dim = dim, options = options, size = batches.check_size(options.batch or 64) }
+  local along = {}
+  for i, frame in ipairs(inputs) do
+    along[i] = frames.map(frame, function(spec, is_coordinate)
+      return is_coordinate and (i == 1 or #spec.dims == 1 and spec.dims[1] == dim) and spec or nil
+    end)
+    along[i].vars[1] = { dims = { dim }, array = { shape = { frame.vars[1].array.shape[1] } } }
+  end
+  along[1] = combine.assign_coords(along[1], options.coords or {})
+  job.coords, job.length = compute.align(along), inputs[1].vars[1].array.shape[1]
+  job.call, job.distributed =
+    require("tshell.stream.runner")(f, names, options.outputs), options.distributed and ts.dist.size() > 1
+  if job.length == 0 or options.resume and not options.to then
+    text.fail(job.length == 0 and "there are no rows along '%s'" or "resume needs a file to go to", dim)
+  end
+  return options.to and to_file(job, f, (require("tshell.io.source").expand(options.to):gsub("(.)/+$", "%1")))
+    or in_memory(job)
+end
+
+return M

@@ -1,0 +1,154 @@
+-- The finished results of ts.map_batches, kept apart from its output until all are there.
+--
+-- The folder OUTPUT.parts has `job.json`, with the `format` and what the source was, and a file FIRST-END.npz
+-- for each stretch of rows. That holds `names`, and for the Nth of them, from 1, the array `N`.
+local array = require("tshell.io.array")
+local core = require("tshell.core")
+local json = require("tshell.json")
+local text = require("tshell.text")
+local ts = require("tshell")
+
+local M = {}
+
+local FORMAT = 1
+
+local Parts = {}
+Parts.__index = Parts
+
+local function remove(path)
+  for _, name in ipairs(core.file_kind(path) == "folder" and core.list_folder(path) or {}) do
+    remove(path .. "/" .. name)
+  end
+  os.remove(path)
+end
+
+local function require_same(self, job)
+  local before = json.read(self.folder .. "/job.json")
+  if not json.is_object(before) or before.format ~= FORMAT then
+    text.fail("%s: it is from a later tshell, or is damaged: remove it to start again", self.folder)
+  end
+  for _, key in ipairs(text.sorted_keys(job)) do
+    if before[key] ~= job[key] then
+      text.fail(
+        "cannot resume %s: the %s has changed since it was begun. Leave out resume to start again",
+        self.path,
+        key
+      )
+    end
+  end
+end
+
+--- Keeps what an earlier run of the same job left, or starts afresh. `job` has texts that tell jobs apart.
+function Parts:prepare(job, resume)
+  local is_ours = core.file_kind(self.folder .. "/job.json")
+  if is_ours and resume then
+    return require_same(self, job)
+  end
+  for _, name in ipairs(not is_ours and core.file_kind(self.folder) and core.list_folder(self.folder) or {}) do
+    if not name:find("^%.tshell%-") then
+      text.fail("%s is in the way: it holds files that are not tshell's", self.folder)
+    end
+  end
+  self:discard()
+  core.make_folder(self.folder)
+  job.format = FORMAT
+  require("tshell.io.source")
+    .new(self.folder)
+    :call("/", require("tshell.io.output").put, self.folder .. "/job.json", json.encode(job), true)
+end
+
+--- Its mark goes last, so that a kill on the way leaves a folder that is still known.
+function Parts:discard()
+  for _, name in ipairs(core.file_kind(self.folder) and core.list_folder(self.folder) or {}) do
+    if name ~= "job.json" then
+      remove(self.folder .. "/" .. name)
+    end
+  end
+  remove(self.folder)
+end
+
+--- The stretches that are done, in order, as {first, the one after the last}.
+function Parts:done()
+  local ranges = {}
+  for _, name in ipairs(core.list_folder(self.folder)) do
+    local first, past = name:match("^(%d+)%-(%d+)%.npz$")
+    ranges[#ranges + 1] = first and { tonumber(first), tonumber(past), self.folder .. "/" .. name }
+  end
+  table.sort(ranges, function(a, b)
+    return a[1] < b[1]
+  end)
+  return ranges
+end
+
+--- The same for those that are not.
+function Parts:missing(length)
+  local ranges, at = {}, 0
+  for _, range in ipairs(self:done()) do
+    ranges[#ranges + 1], at = range[1] > at and { at, range[1] } or nil, math.max(at, range[2])
+  end
+  ranges[#ranges + 1] = at < length and { at, length } or nil
+  return ranges
+end
+
+function Parts:add(first, past, results)
+  local names, contents = text.sorted_keys(results), {}
+  for i, name in ipairs(names) do
+    contents[tostring(i)] = results[name]
+  end
+  contents.names = core.tensor(names, "string", "cpu")
+  ts.save(("%s/%d-%d.npz"):format(self.folder, first, past), contents)
+end
+
+local function open_part(path)
+  local ds, arrays = require("tshell.io.open").open_sharing(path), {}
+  for i, name in pairs(ds.names:read()) do
+    arrays[name] = require("tshell.io.variable").spec(ds[tostring(i + 1)]).array
+  end
+  return arrays
+end
+
+--- Lazy arrays by name, each from a list of such tables in order.
+---@param pieces table[]
+---@return table
+function M.joined(pieces)
+  local arrays = {}
+  for name, first in pairs(pieces[1]) do
+    local list = {}
+    for i, piece in ipairs(pieces) do
+      list[i] = piece[name]
+      local fits = list[i] and #text.sorted_keys(piece) == #text.sorted_keys(pieces[1]) and list[i].dtype == first.dtype
+      if not fits or table.concat(list[i].shape, " ", 2) ~= table.concat(first.shape, " ", 2) then
+        text.fail("the result '%s' does not have the same dtype and shape in every batch", name)
+      end
+    end
+    arrays[name] = array.concat(list, 1)
+  end
+  return arrays
+end
+
+function Parts:arrays()
+  local pieces = {}
+  for i, range in ipairs(self:done()) do
+    pieces[i] = open_part(range[3])
+  end
+  return M.joined(pieces)
+end
+
+--- The output is written among the parts, so that a kill leaves nothing elsewhere.
+function Parts:publish(ds, options)
+  local whole = ("%s/whole-%s"):format(self.folder, self.path:match("[^/]*$"))
+  ts.save(whole, ds, options)
+  local file = require("tshell.io.source").new(self.path)
+  local draft <close>, place = file:call("/", core.draft_new, self.path, core.file_kind(whole))
+  local moved, reason = os.rename(whole, place)
+  file:call("/", moved and core.draft_publish or error, moved and draft or reason, 0)
+  self:discard()
+end
+
+---@param path string of the output
+---@return table
+function M.new(path)
+  return setmetatable({ path = path, folder = path .. ".parts" }, Parts)
+end
+
+return M
