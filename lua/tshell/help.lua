@@ -11,6 +11,7 @@ tshell is Lua 5.4 with the library `ts`. Arrays count from 0, and options come l
 
   x = ts.rand({3, 4})   x["0, 1:3"]   x:mean(0)      tensors, under NumPy's names
   ds = ts.open("data.h5")   ds.images["0:64"]        netCDF, HDF5, Zarr and more; also ts.save
+  v:sel{lat = 52}   v:groupby("time.month"):mean()   lazy, under xarray's names; also ts.map_batches
   m = ts.open("model.onnx")   y = m(x)               ONNX models; also m:summary(), m:debug(inputs)
   ts.nn.class   ts.generate   ts.gpu.fn              stateful modules, text, GPU functions
 

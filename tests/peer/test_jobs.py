@@ -98,11 +98,12 @@ def monthly_files(folder, months):
         ds.to_netcdf(f"{folder}/sst_{i:03}.nc", encoding={"sst": {**packing, "zlib": True}})
 
 
-@pytest.mark.parametrize("months", [60, pytest.param(480, marks=pytest.mark.full)])
-def test_an_anomaly_index(months):
-    monthly_files("few", 24), monthly_files("job", months)
+def test_an_anomaly_index():
+    monthly_files("few", 120), monthly_files("job", 480)
     few, many = (peak_of(ROOT / "examples/anomaly.lua", folder) for folder in ["few", "job"])
-    assert sanitizer_runtime() or many - few < 0.5 * months * 90 * 180 * 8
+    assert (
+        sanitizer_runtime() or many - few < 360 * 40_000
+    )  # what is known of each file; its data is 130 kB
     sst = xr.open_mfdataset("job/sst_*.nc").sst.load()
     box = sst.where((abs(sst.lat) <= 20) & ((sst.lon <= 30) | (sst.lon >= 330)), drop=True)
     anomaly = box.groupby("time.month") - box.groupby("time.month").mean()
@@ -126,9 +127,9 @@ def test_images_are_classified_whole_after_a_kill_and_on_two_ranks():
     images, job = image_file("images.h5", 30_001), [ROOT / "examples/classify.lua", "images.h5"]
     grey = (images.astype("f4").mean(-1) * np.float32(16 / 255)).round().astype("u1")
     expected = inner_values(ROOT / "examples/digits.onnx", {"images": grey})
-    image_file("few.h5", 15_000)
-    few, many = peak_of(job[0], "few.h5", "few-scores.h5"), peak_of(*job, "whole.h5")
-    assert sanitizer_runtime() or many - few < expected["features"].nbytes / 4
+    image_file("many.h5", 120_000)
+    few, many = peak_of(*job, "whole.h5"), peak_of(job[0], "many.h5", "more.h5")
+    assert sanitizer_runtime() or many - few < Path("more.h5").stat().st_size / 8
     with subprocess.Popen([TSHELL, *job, "resumed.h5"]) as killed:
         while killed.poll() is None and len(list(Path().glob("resumed.h5.parts/*.npz"))) < 40:
             time.sleep(0.002)

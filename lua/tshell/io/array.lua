@@ -16,6 +16,13 @@ function M.require_callers_process()
   return M.in_reader and error("not in a reader", 0)
 end
 
+--- Between the blocks of a long pass: frees those that are done with, when that costs little beside them.
+---@param bytes integer that have been gone through
+---@return any whether it did
+function M.tidy(bytes)
+  return bytes >= 2048 * collectgarbage("count") and collectgarbage()
+end
+
 ---@param list any[]
 ---@return any[]
 function M.copy(list)

@@ -164,7 +164,7 @@ function methods:close()
   local root = this(self).root
   root.closed = true
   for _, file in ipairs(root.files) do
-    (M.is_dataset(file) and methods.close or file.close)(file)
+    file:close()
   end
 end
 

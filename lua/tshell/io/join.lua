@@ -11,6 +11,9 @@ local variable = require("tshell.io.variable")
 -- A step between two files that is this many times the usual one is a gap.
 local GAP = 1.5
 
+-- About what opening a file leaves behind, most of it where Lua does not count it.
+local GARBAGE_BYTES = 128 << 10
+
 local function same(a, b)
   return a.shape == b.shape
     and (a.dtype == "string") == (b.dtype == "string")
@@ -375,6 +378,7 @@ local function open_all(list, options, open, files, flat)
       local prepared = options.preprocess and ts.dataset(options.preprocess(ds)) or ds
       tree[i] = part_of(prepared, root.name, flat[#flat])
       table.insert(flat, tree[i])
+      flat.untidy = array.tidy(flat.untidy) and 0 or flat.untidy + GARBAGE_BYTES
     end
   end
   return tree
@@ -386,7 +390,7 @@ end
 ---@param pattern? string
 ---@return table
 return function(list, options, open, pattern)
-  local files, flat, dims = {}, {}, options.concat_dim
+  local files, flat, dims = {}, { untidy = 0 }, options.concat_dim
   local tree = open_all(list, options, open, files, flat)
   local seams = {}
   local joined = dims and by_nesting(tree, type(dims) == "table" and dims or { dims }, 1, seams)

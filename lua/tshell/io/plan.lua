@@ -271,8 +271,10 @@ end
 ---@param action fun(slab: table, x: Tensor)
 function M.each_block(stored, action)
   local chunks = stored.chunks == nil and not stored.characters and stored.source_chunks or stored.chunks or nil
-  for slab in array.blocks(stored.shape, stored.dtype == "string" and 64 or array.width(stored.dtype), chunks) do
+  local width = stored.dtype == "string" and 64 or array.width(stored.dtype)
+  for slab in array.blocks(stored.shape, width, chunks) do
     action(slab, stored.read(slab))
+    array.tidy(array.size(slab.count) * width)
   end
 end
 

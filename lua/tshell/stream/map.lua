@@ -15,7 +15,7 @@ local M = {}
 
 -- A part is kept when it is a share of all that is done, or large, or old: so a kill loses little, and
 -- there are few files.
-local PART_SHARE, PART_BYTES, PART_SECONDS = 64, 32 << 20, 30
+local PART_SHARE, PART_BYTES, PART_SECONDS = 64, 16 << 20, 30
 
 local OPTIONS = {
   "batch",
@@ -125,7 +125,7 @@ local function flush(pending, keep)
 end
 
 local function run_batches(job, ranges, keep, progress)
-  local sources, pending, done = {}, {}, 0
+  local sources, pending, done, untidy = {}, {}, 0, 0
   for i, frame in ipairs(job.inputs) do
     sources[i] = batches.source(frame.vars[1], job.dim)
   end
@@ -140,11 +140,12 @@ local function run_batches(job, ranges, keep, progress)
     end
     pending[#pending + 1], pending.past, done = as_arrays(results), first + count, done + 1
     for _, y in pairs(results) do
-      pending.bytes = pending.bytes + y.nbytes
+      pending.bytes, untidy = pending.bytes + y.nbytes, untidy + y.nbytes
     end
     if #pending >= done // PART_SHARE or pending.bytes >= PART_BYTES or core.now() - pending.since >= PART_SECONDS then
       flush(pending, keep)
       pending = {}
+      untidy = array.tidy(untidy) and 0 or untidy
     end
     progress:charge("writing")
     progress:advance(count)

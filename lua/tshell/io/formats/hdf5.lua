@@ -20,6 +20,9 @@ local HIDDEN = {
   _Netcdf4Dimid = true,
 }
 
+-- Of those, the ones that are not read as attributes. They are the slowest to read.
+local UNUSED = { DIMENSION_LIST = true, REFERENCE_LIST = true, _NCProperties = true }
+
 local MEMBERS_TO_LOOK_AT = 256
 
 local function handle(file)
@@ -32,7 +35,10 @@ end
 local function read_attributes(file, path)
   local attrs, hidden = {}, {}
   for _, name in ipairs(core.h5_list(handle(file), path, nil, "attributes")) do
-    local done, x = pcall(core.h5_attribute, handle(file), path, name)
+    local done, x = not UNUSED[name], nil
+    if done then
+      done, x = pcall(core.h5_attribute, handle(file), path, name)
+    end
     if done then
       attributes.store(HIDDEN[name] and hidden or attrs, name, x)
     elseif not HIDDEN[name] then
@@ -273,9 +279,10 @@ end
 
 -- Files from before netCDF 4.4 have no mark but their dimensions, and the oldest only their names.
 local function has_netcdf_marks(file)
-  local _, marks = read_attributes(file, "/")
-  if marks._NCProperties or marks._nc3_strict then
-    return true
+  for _, name in ipairs(core.h5_list(handle(file), "/", nil, "attributes")) do
+    if name == "_NCProperties" or name == "_nc3_strict" then
+      return true
+    end
   end
   local root, named_so = { file = file, path = "", facts = {} }, file.name:find("%.nc4?$")
   for i, name in ipairs((stored_names(root))) do
