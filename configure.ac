@@ -50,6 +50,9 @@ TS_PKG_MODULE([image], [IMAGE], [pictures], [libpng-dev and libjpeg-dev], [libpn
 TS_PKG_MODULE([sound], [SOUND], [sound], [libsndfile1-dev], [sndfile])
 TS_PKG_MODULE([unicode], [UNICODE], [patterns and letter case in text], [libpcre2-dev and libutf8proc-dev],
   [libpcre2-8 libutf8proc])
+TS_PKG_MODULE([cairo], [CAIRO], [plots as pixels and SVG], [libcairo2-dev], [cairo >= 1.16 cairo-svg])
+TS_PKG_MODULE([markdown], [MARKDOWN], [notebooks as HTML], [libcmark-gfm-extensions-dev], [libcmark-gfm])
+TS_PKG_MODULE([jupyter], [JUPYTER], [the Jupyter kernel], [libzmq3-dev and libssl-dev], [libzmq >= 4.2 libcrypto])
 TS_MODULE([mpi], [MPI], [work on several ranks], [libopenmpi-dev],
   [for ts_mpi in mpi-c ompi-c mpich; do
      AS_IF([test $ts_found = no && $PKG_CONFIG --exists $ts_mpi], [PKG_CHECK_MODULES([MPI], [$ts_mpi], [ts_found=yes])])

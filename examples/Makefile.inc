@@ -1,5 +1,5 @@
 examplesdir = $(docdir)/examples
 dist_examples_DATA = examples/digits.h5 examples/digits.onnx examples/make_digits.py \
-	examples/anomaly.lua examples/classify.lua examples/decoder.lua examples/forecast.lua \
+	examples/anomaly.lua examples/checkpoints.lua examples/classify.lua examples/decoder.lua examples/forecast.lua \
 	examples/overflow.lua \
 	examples/gpt2.lua examples/run_model.c examples/run_model.py examples/tour.lua

@@ -38,6 +38,7 @@ local ds = ts.open(folder .. "/sst_*.nc")
 -- %%
 local box = ds.sst:sel({ lat = ts.range(-20, 20), lon = ts.range(-30, 30) })
 print(box)
+box:isel({ time = 0 }):plot():show()
 
 -- %% [markdown]
 -- Less the monthly climatology, weighted by area, and smoothed over five months.
@@ -50,4 +51,4 @@ index = index:rolling({ time = 5, center = true }):mean():rename("index")
 
 ts.save(folder .. "/index.nc", index)
 ts.save(folder .. "/index.csv", index)
-print(index)
+index:plot():show()

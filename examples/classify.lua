@@ -27,6 +27,9 @@ end
 ts.dist.barrier()
 local file = ts.open(source)
 ts.logging.rank_zero(ts.logging.get_logger({ name = "classify" }), ("%d images"):format(#file.images))
+if ts.dist.rank() == 0 then
+  ts.imshow(file.images[0], { title = file.ids[0] }):show()
+end
 
 -- %% [markdown]
 -- The card is held only while a batch is computed. Without one, this runs on the CPU.

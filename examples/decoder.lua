@@ -1,13 +1,25 @@
 -- Checks an exported decoder before relying on it:
 --
 --   tshell decoder.lua MODEL.onnx tokenizer.json "The best way to learn is"
-local model_path, tokenizer_path, prompt = ...
-local m, tokenizer = ts.open(model_path), ts.open(tokenizer_path)
+-- %% parameters
+local model_path = arg[1] or "model.onnx"
+local tokenizer_path = arg[2] or "tokenizer.json"
+local prompt = arg[3] or "The best way to learn is"
 
--- These read no weights. The first shows the state pairs, and any operators that are not supported.
+-- %% [markdown]
+-- # Accepting a decoder
+--
+-- Printing it reads no weights. It shows the state pairs, and any operators that are not supported.
+
+-- %%
+local m, tokenizer = ts.open(model_path), ts.open(tokenizer_path)
 print(m)
 print(m:summary())
 
+-- %% [markdown]
+-- The likeliest tokens after the prompt.
+
+-- %%
 local function next_logits(ids)
   return m:run({ input_ids = ts.tensor(ids, "int64"):reshape({ 1, -1 }) }).logits["0, -1"]
 end
@@ -22,7 +34,12 @@ for i, id in pairs(likeliest) do
   print(("%6.2f%%  %q"):format(100 * chances[i], tokenizer:decode({ id })))
 end
 
+ts.plot((logits:softmax():topk(50)), { xlabel = "rank", ylabel = "probability", logy = true }):show()
+
+-- %% [markdown]
 -- Try the second choice, and come back.
+
+-- %%
 local saved = m:snapshot()
 print(("after the second: %q"):format(tokenizer:decode({ next_logits({ likeliest[1] }):argmax() })))
 m:restore(saved)
@@ -36,6 +53,10 @@ print("tokens: " .. table.concat(tokens, " "))
 print(prompt .. tokenizer:decode(tokens))
 local decoding = m:profile({ input_ids = { { logits:argmax() } } })
 
+-- %% [markdown]
+-- The cache must not change the logits. Then the two kinds of call are profiled apart.
+
+-- %%
 m:reset_states()
 local again = next_logits(ts.concat({ ids, ts.tensor(tokens) }))
 assert(ts.allclose(logits, again, { atol = 1e-4 * again:abs():max() }), "the cache changes the logits")

@@ -5,6 +5,7 @@
 #include "tensor/heap.h"
 #include "tensor/interrupt.h"
 #include "tensor/layout.h"
+#include "tensor/progress.h"
 #include "tensor/transfer.h"
 
 typedef struct {
@@ -160,11 +161,14 @@ static bool is_timed(const ts_model *model) {
 
 static ts_status run_steps(const execution *e, ts_step *steps, int count) {
     bool timed = is_timed(e->plan->model);
-    for (ts_step *step = steps; step != steps + count; step++) {
-        TS_TRY(ts_interrupt_check());
-        TS_TRY(timed ? run_timed(e, step) : run_step(e, step));
+    ts_status status = TS_OK;
+    for (int i = 0; i < count && status == TS_OK; i++) {
+        ts_progress(e, "running the model", (double)i / count);
+        if ((status = ts_interrupt_check()) == TS_OK)
+            status = timed ? run_timed(e, steps + i) : run_step(e, steps + i);
     }
-    return TS_OK;
+    ts_progress(e, "running the model", 1);
+    return status;
 }
 
 ts_status ts_model_admit(const ts_model *model, int slot, const ts_tensor *x, ts_tensor **fed) {

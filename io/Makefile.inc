@@ -1,7 +1,7 @@
 libengine_la_SOURCES += \
-	io/arena.c io/arena.h io/blob.c io/blob.h io/cf.h io/cf_time.c io/cf_unpack.c io/chunks.c \
-	io/chunks.h io/codec.c io/codec.h io/csv.c io/csv.h io/draft.c io/draft.h io/elements.c \
-	io/elements.h io/file.c io/file.h io/gather.c io/hdf5.h io/media.h io/mpi.h \
+	io/arena.c io/arena.h io/blob.c io/blob.h io/canvas.h io/cf.h io/cf_time.c io/cf_unpack.c \
+	io/chunks.c io/chunks.h io/codec.c io/codec.h io/csv.c io/csv.h io/draft.c io/draft.h \
+	io/elements.c io/elements.h io/file.c io/file.h io/gather.c io/hdf5.h io/media.h io/mpi.h \
 	io/onnx/collection.c io/onnx/collection.h io/onnx/external.c io/onnx/proto.c \
 	io/onnx/proto.h io/onnx/tensor.c io/onnx/value.c io/onnx/wire.c io/onnx/wire.h io/slab.c \
 	io/slab.h io/unicode.h io/utf8.c io/utf8.h io/zip.h
@@ -70,4 +70,12 @@ modules_mpi_la_SOURCES = io/libraries/mpi.c
 modules_mpi_la_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS)
 modules_mpi_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_mpi_la_LIBADD = $(MPI_LIBS)
+endif
+
+if HAVE_CAIRO
+pkglib_LTLIBRARIES += modules/cairo.la
+modules_cairo_la_SOURCES = io/libraries/cairo.c
+modules_cairo_la_CFLAGS = $(AM_CFLAGS) $(CAIRO_CFLAGS)
+modules_cairo_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_cairo_la_LIBADD = $(CAIRO_LIBS)
 endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tensor/progress.h"
 #include "tensor/threads.h"
 
 static int64_t touched_along(const ts_slab *slab, const ts_shape *chunk, int axis) {
@@ -74,6 +75,7 @@ static size_t chunk_bytes(const ts_chunk_reading *r) {
 
 static ts_status read_some(void *context, int64_t begin, int64_t end) {
     const ts_chunk_reading *r = context;
+    ts_progress(r, "reading", (double)begin / (double)ts_chunks_touched(r->slab, &r->chunk));
     for (int64_t number = begin; number < end; number++) {
         ts_shape place = {r->chunk.rank};
         ts_bytes bytes = {0};
@@ -91,6 +93,9 @@ static ts_status read_some(void *context, int64_t begin, int64_t end) {
 }
 
 ts_status ts_chunks_read(const ts_chunk_reading *reading) {
-    return ts_parallel_for(ts_chunks_touched(reading->slab, &reading->chunk),
-                           ts_grain((int64_t)chunk_bytes(reading)), read_some, (void *)reading);
+    ts_status status =
+        ts_parallel_for(ts_chunks_touched(reading->slab, &reading->chunk),
+                        ts_grain((int64_t)chunk_bytes(reading)), read_some, (void *)reading);
+    ts_progress(reading, "reading", 1);
+    return status;
 }

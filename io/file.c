@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "tensor/interrupt.h"
+#include "tensor/progress.h"
 
 enum { PIECE_BYTES = 32 << 20 };
 
@@ -56,6 +57,8 @@ ts_status ts_file_read(int descriptor, int64_t offset, void *bytes, size_t size)
         if (got < 0 && errno != EINTR)
             return ts_file_fail_system();
         done += (size_t)TS_MAX(got, 0);
+        if (size > PIECE_BYTES)
+            ts_progress(bytes, "reading", (double)done / (double)size);
     }
     return TS_OK;
 }

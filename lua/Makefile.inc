@@ -1,21 +1,22 @@
 noinst_LTLIBRARIES += libbind.la
 libbind_la_SOURCES = \
-	lua/bind/arguments.c lua/bind/bind.h lua/bind/blob.c lua/bind/box.c lua/bind/chunks.c \
-	lua/bind/compile.c lua/bind/compute.c lua/bind/create.c lua/bind/elements.c \
-	lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c lua/bind/handle.c lua/bind/hdf5.c \
-	lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c lua/bind/io.h lua/bind/json.c \
-	lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c lua/bind/library.c \
+	lua/bind/arguments.c lua/bind/bind.h lua/bind/blob.c lua/bind/box.c lua/bind/canvas.c \
+	lua/bind/chunks.c lua/bind/compile.c lua/bind/compute.c lua/bind/create.c \
+	lua/bind/elements.c lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c lua/bind/handle.c \
+	lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c lua/bind/io.h \
+	lua/bind/json.c lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c lua/bind/library.c \
 	lua/bind/library.h lua/bind/literal.c lua/bind/log.c lua/bind/model.c lua/bind/model.h \
 	lua/bind/model_infer.c lua/bind/model_plan.c lua/bind/model_run.c lua/bind/model_step.c \
 	lua/bind/model_wire.c lua/bind/ops.c lua/bind/raise.c lua/bind/ranks.c lua/bind/shape.c \
-	lua/bind/signature.c lua/bind/system.c lua/bind/tuple.c lua/bind/unicode.c \
-	lua/bind/workers.c
+	lua/bind/signature.c lua/bind/system.c lua/bind/terminal.c lua/bind/tuple.c \
+	lua/bind/unicode.c lua/bind/workers.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \
-	lua/tshell/base64.lua lua/tshell/compile.lua lua/tshell/deprecated.lua lua/tshell/dist.lua \
-	lua/tshell/format/dataset.lua lua/tshell/format/elements.lua lua/tshell/format/model.lua \
-	lua/tshell/format/module.lua lua/tshell/format/summary.lua lua/tshell/format/tensor.lua \
+	lua/tshell/base64.lua lua/tshell/compile.lua lua/tshell/deprecated.lua \
+	lua/tshell/display.lua lua/tshell/dist.lua lua/tshell/format/dataset.lua \
+	lua/tshell/format/elements.lua lua/tshell/format/model.lua lua/tshell/format/module.lua \
+	lua/tshell/format/records.lua lua/tshell/format/summary.lua lua/tshell/format/tensor.lua \
 	lua/tshell/format/value.lua lua/tshell/generate/beams.lua lua/tshell/generate/decoder.lua \
 	lua/tshell/generate/generate.lua lua/tshell/generate/sample.lua \
 	lua/tshell/gpu/decorators.lua lua/tshell/gpu/kernel.lua lua/tshell/gpu/signature.lua \
@@ -62,20 +63,23 @@ library_lua = \
 	lua/tshell/onnx/write/proto.lua lua/tshell/onnx/write/record.lua \
 	lua/tshell/onnx/write/reproducer.lua lua/tshell/onnx/write/rules.lua \
 	lua/tshell/onnx/write/save.lua lua/tshell/onnx/write/types.lua \
-	lua/tshell/onnx/write/wire.lua lua/tshell/stream/batches.lua lua/tshell/stream/map.lua \
-	lua/tshell/stream/parcel.lua lua/tshell/stream/parts.lua lua/tshell/stream/progress.lua \
-	lua/tshell/stream/runner.lua lua/tshell/stream/workers.lua lua/tshell/system.lua \
-	lua/tshell/tensor/common.lua lua/tshell/tensor/convert.lua lua/tshell/tensor/create.lua \
-	lua/tshell/tensor/elementwise.lua lua/tshell/tensor/fft.lua lua/tshell/tensor/gather.lua \
-	lua/tshell/tensor/histogram.lua lua/tshell/tensor/join.lua lua/tshell/tensor/layers.lua \
-	lua/tshell/tensor/linalg.lua lua/tshell/tensor/moments.lua lua/tshell/tensor/norm.lua \
-	lua/tshell/tensor/products.lua lua/tshell/tensor/quantile.lua lua/tshell/tensor/random.lua \
-	lua/tshell/tensor/reduce.lua lua/tshell/tensor/shape.lua lua/tshell/tensor/sort.lua \
-	lua/tshell/text.lua lua/tshell/tokenizer/added.lua lua/tshell/tokenizer/bpe.lua \
-	lua/tshell/tokenizer/decoders.lua lua/tshell/tokenizer/models.lua \
-	lua/tshell/tokenizer/normalizers.lua lua/tshell/tokenizer/parts.lua \
-	lua/tshell/tokenizer/splitters.lua lua/tshell/tokenizer/templates.lua \
-	lua/tshell/tokenizer/tokenizer.lua
+	lua/tshell/onnx/write/wire.lua lua/tshell/plot/axis.lua lua/tshell/plot/blocks.lua \
+	lua/tshell/plot/charts.lua lua/tshell/plot/draw.lua lua/tshell/plot/figure.lua \
+	lua/tshell/plot/images.lua lua/tshell/plot/raster.lua lua/tshell/plot/series.lua \
+	lua/tshell/plot/sources.lua lua/tshell/plot/terminal.lua lua/tshell/stream/batches.lua \
+	lua/tshell/stream/map.lua lua/tshell/stream/parcel.lua lua/tshell/stream/parts.lua \
+	lua/tshell/stream/progress.lua lua/tshell/stream/runner.lua lua/tshell/stream/workers.lua \
+	lua/tshell/system.lua lua/tshell/tensor/common.lua lua/tshell/tensor/convert.lua \
+	lua/tshell/tensor/create.lua lua/tshell/tensor/elementwise.lua lua/tshell/tensor/fft.lua \
+	lua/tshell/tensor/gather.lua lua/tshell/tensor/histogram.lua lua/tshell/tensor/join.lua \
+	lua/tshell/tensor/layers.lua lua/tshell/tensor/linalg.lua lua/tshell/tensor/moments.lua \
+	lua/tshell/tensor/norm.lua lua/tshell/tensor/products.lua lua/tshell/tensor/quantile.lua \
+	lua/tshell/tensor/random.lua lua/tshell/tensor/reduce.lua lua/tshell/tensor/shape.lua \
+	lua/tshell/tensor/sort.lua lua/tshell/text.lua lua/tshell/tokenizer/added.lua \
+	lua/tshell/tokenizer/bpe.lua lua/tshell/tokenizer/decoders.lua \
+	lua/tshell/tokenizer/models.lua lua/tshell/tokenizer/normalizers.lua \
+	lua/tshell/tokenizer/parts.lua lua/tshell/tokenizer/splitters.lua \
+	lua/tshell/tokenizer/templates.lua lua/tshell/tokenizer/tokenizer.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)
 CLEANFILES += generated/library_chunks.c
 

@@ -41,8 +41,9 @@ end
 local function add_entry(module, class, separator, name, lines)
   local entry = read_block(lines)
   local path = class .. separator .. name
+  assert(#entry.examples > 0, path .. " has no @usage")
   if class:find("^ts") then
-    assert(#entry.examples > 0, path .. " has no @usage")
+    assert(not signatures[path], path .. " is defined twice")
     table.insert(entry.codes, 1, RESULT_LETTERS[entry.result] or "-")
     signatures[path] = module .. ":" .. table.concat(entry.codes, " ")
   end

@@ -14,6 +14,8 @@ tshell is a shell for tensors and models.
   tshell info FILE... [--json] what is in a dataset or a model
   tshell diff A B              how two datasets, or two models, differ
   tshell run MODEL|FOLDER...   run and check ONNX models; see tshell run --help
+  tshell notebook FILE         run a notebook; see tshell notebook --help
+  tshell kernel --install      register the Jupyter kernel
   tshell gpu                   the cards, who holds them, and who waits
 
   -i             stay at the prompt after a script or -e
@@ -28,11 +30,12 @@ Exit status: 0 success, 1 error, 2 wrong usage, 130 interrupted.]]
 
 local KINDS = {
   ["-e"] = "value", ["-i"] = "flag", ["-q"] = "flag", ["--no-rc"] = "flag",
-  ["--version"] = "flag", ["--help"] = "flag", ["-h"] = "flag",
+  ["--version"] = "flag", ["--evaluator"] = "flag", ["--help"] = "flag", ["-h"] = "flag",
 }
 
 local SUBCOMMANDS = { run = "tshell.shell.run", info = "tshell.shell.info", diff = "tshell.shell.diff" }
-SUBCOMMANDS.gpu = "tshell.shell.gpu"
+SUBCOMMANDS.gpu, SUBCOMMANDS.notebook = "tshell.shell.gpu", "tshell.shell.notebook.run"
+SUBCOMMANDS.kernel = "tshell.shell.notebook.kernel"
 
 -- A pipe is taken for a script, since no dataset or model can be read from one.
 local function is_script(path)
@@ -62,7 +65,7 @@ end
 local function run_batch(parsed, words, script)
   open_files(parsed, false)
   for _, code in ipairs(parsed["-e"]) do
-    evaluator.show(evaluator.run(code, "-e"))
+    evaluator.show(evaluator.run(code, "=-e"))
   end
   if script then
     run_script(words, script)
@@ -75,6 +78,8 @@ local function dispatch(words)
   if parsed["--help"] or parsed["-h"] or parsed["--version"] then
     print(parsed["--version"] and "tshell " .. ts.version or HELP)
     return 0
+  elseif parsed["--evaluator"] then
+    return require("tshell.shell.notebook.serve")()
   elseif stop and SUBCOMMANDS[words[stop]] then
     return require(SUBCOMMANDS[words[stop]])(words, stop + 1)
   end
@@ -100,7 +105,7 @@ return function(words)
     io.stderr:write("tshell: ", result.error.message, "; see tshell --help\n")
     return 2
   elseif outcome ~= "ok" then
-    return evaluator.report("tshell: ", outcome, result)
+    return require("tshell.shell.errors").report("tshell: ", outcome, result)
   end
   return type(result) == "table" and require("tshell.shell.prompt")(result) or result
 end

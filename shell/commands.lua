@@ -1,106 +1,101 @@
--- The prompt's dot commands. Each is a short form of a Lua call.
-local evaluator = require("tshell.shell.evaluator")
+-- The prompt's dot commands. Each is a short form of a Lua call, which is what gets run and saved.
 local text = require("tshell.text")
-local ts = require("tshell")
 
-local M = { finished = false }
-
-local BUILT_IN = [[_ _G _VERSION arg assert collectgarbage coroutine debug dofile error files
-  getmetatable help io ipairs load loadfile math next os package pairs pcall print rawequal rawget
-  rawlen rawset require select setmetatable string table tonumber tostring ts type utf8 warn xpcall]]
+local M = {}
 
 local commands = {}
 
-local function define(name, argument, about, run)
-  commands[name] = { argument = argument, about = about, run = run }
+local function define(name, argument, about, as_lua)
+  commands[name] = { argument = argument, about = about, as_lua = as_lua }
 end
 
-local function print_rows(rows)
-  for _, line in ipairs(text.columns(rows, "")) do
-    print(line)
+local function quoted(word)
+  return ("%q"):format(word:match('^"(.*)"$') or word:match("^'(.*)'$") or word)
+end
+
+local function calling(name)
+  return function(argument)
+    return ("ts.shell.%s(%s)"):format(name, argument ~= "" and quoted(argument) or "")
   end
 end
 
-define("open", "FILE", "open a file as a global named after it", function(path)
-  require("tshell.shell.files").open(path:match('^"(.*)"$') or path, true)
+define("open", "FILE", "open a file as a global named after it", calling("open"))
+define("vars", "", "list the variables", calling("vars"))
+define("time", "CODE", "run code, and show how long it took", function(code)
+  return ("ts.shell.time(%q)%s"):format(code, code:match(";$") or "")
+end)
+define("edit", "[FILE]", "edit the last entry, or a file, and then run it", calling("edit"))
+define("save", "FILE", "write the entries that succeeded as a notebook", calling("save"))
+define("quit", "", "leave, as Ctrl-D does", calling("quit"))
+define("help", "", "show this", calling("help"))
+
+define("gpu", "", "show the GPU's status", function()
+  return "ts.gpu.status()"
 end)
 
-define("vars", "", "list the variables", function()
-  local variables, rows = evaluator.variables(), {}
-  for name in BUILT_IN:gmatch("%S+") do
-    variables[name] = nil
-  end
-  for i, name in ipairs(text.sorted_keys(variables)) do
-    rows[i] = { tostring(name), require("tshell.format.value").brief(variables[name]) }
-  end
-  print_rows(rows)
+define("run", "FILE", "run a Lua file", function(path)
+  return ("dofile(%s);"):format(quoted(require("tshell.io.source").expand(path)))
 end)
 
 define("state", "NAME [on [BATCH] | off | reset]", "show a module, or switch its statefulness", function(words)
   local name, action, batch = words:match("^(%S+)%s*(%a*)%s*(.*)")
   local methods = { on = "enable_statefulness", off = "disable_statefulness", reset = "reset_states" }
-  if action ~= "" then
-    evaluator.run(("%s:%s(%s)"):format(name, text.choose("the action", action, methods), batch), "stdin")
-  end
-  evaluator.show(evaluator.run(name, "stdin"))
+  return (action ~= "" and ("%s:%s(%s)\n"):format(name, text.choose("the action", action, methods), batch) or "")
+    .. name
 end)
 
-define("gpu", "", "show the GPU's status", function()
-  evaluator.show(ts.gpu.status())
-end)
+---@return string[]
+function M.names()
+  return text.sorted_keys(commands)
+end
 
-define("time", "CODE", "run code, and show how long it took", function(code)
-  local start = ts.now()
-  local results = table.pack(evaluator.run(code, "stdin"))
-  local elapsed = ts.now() - start
-  evaluator.show(table.unpack(results, 1, code:find(";$") and 0 or results.n))
-  io.stderr:write(("%.3f ms\n"):format(1000 * elapsed))
-end)
-
-define("run", "FILE", "run a Lua file", function(path)
-  evaluator.load_file(path)()
-end)
-
-define("quit", "", "leave, as Ctrl-D does", function()
-  M.finished = true
-end)
-
-define("help", "", "show this", function()
+---@return string[][]
+function M.rows()
   local rows = {
     { "?NAME", "help on a function, or a search" },
     { "!COMMAND", "run a shell command" },
     { "_", "the last result; end an entry with ; to print nothing" },
   }
-  for _, name in ipairs(text.sorted_keys(commands)) do
+  for _, name in ipairs(M.names()) do
     table.insert(rows, { "." .. name .. " " .. commands[name].argument, commands[name].about })
   end
-  print_rows(rows)
-end)
+  return rows
+end
 
 --- Whether a line is a command, and not Lua.
 ---@param line string
 ---@return boolean
 function M.is_command(line)
-  return line:find("^%s*[?!]") ~= nil or line:find("^%s*%.%a") ~= nil
+  return line:find("^%s*[?!]") ~= nil or line:find("^%s*%.%a") ~= nil or line:find("^%s*[%w_.:]+%?%s*$") ~= nil
 end
 
+local function help_on(topic)
+  local members = require("tshell.shell.members")
+  local owner, name = topic:match("^(.*)[.:]([%w_]+)$")
+  local class = select(2, members.kind(members.value_before(owner or topic)))
+  local path = class and (name and class .. ":" .. name or class)
+  topic = path and (not name or require("tshell.help").entries()[path]) and path or topic
+  return ("help(%s)"):format(topic ~= "" and quoted(topic) or "")
+end
+
+--- The Lua for a command.
 ---@param line string
-function M.run(line)
-  local mark, rest = line:match("^%s*(.)%s*(.-)%s*$")
-  if mark == "?" then
-    return ts.help(rest ~= "" and rest or nil)
+---@return string
+function M.as_lua(line)
+  local mark, rest = line:match("^%s*([?!.]?)%s*(.-)%s*$")
+  if mark == "?" or mark == "" then
+    return help_on((rest:gsub("%?$", "")))
   elseif mark == "!" then
-    io.stdout:flush()
-    return os.execute(rest)
+    return ("io.flush(); os.execute(%q);"):format(rest)
   end
   local name, argument = rest:match("^(%S+)%s*(.*)")
   local command = commands[name]
   if not command then
-    text.fail("unknown command '.%s'%s; see .help", name, text.hint(name, text.sorted_keys(commands)))
-  elseif (argument == "") ~= (command.argument == "") then
+    text.fail("unknown command '.%s'%s; see .help", name, text.hint(name, M.names()))
+  elseif (argument == "") ~= (command.argument == "") and not command.argument:find("^%[") then
     text.fail("usage: .%s %s", name, command.argument)
   end
-  command.run(argument)
+  return command.as_lua(argument)
 end
 
 return M

@@ -1,4 +1,4 @@
-// Readline and its history file.
+// Readline, its completion and its history file.
 #include <errno.h>
 #include <fcntl.h>
 #include <lauxlib.h>
@@ -19,9 +19,12 @@
 #include "shell/host.h"
 #include "tensor/interrupt.h"
 
-enum { HISTORY_ENTRIES = 10000 };
+enum { HISTORY_ENTRIES = 10000, HISTORY_BYTES = 4 << 20, HISTORY_LINES = 40000 };
+
+static const char COMPLETER[] = "tshell.completer";
 
 static char history_path[PATH_MAX];
+static lua_State *reading;
 
 // Readline goes back to waiting after Ctrl-C. Giving it an end of file makes it return instead.
 static int next_key(FILE *input) {
@@ -52,8 +55,58 @@ static void make_folders(char *path) {
     }
 }
 
-// start_editor(history_path or nil). A history that cannot be kept is no reason not to work.
+// Readline replaces what follows the last of its breaks, and Lua's words may start before that.
+static char *next_word(const char *typed, int number) {
+    static int given;
+    lua_State *L = reading;
+    size_t size = 0, skipped = (size_t)rl_point - strlen(typed) - (size_t)lua_tointeger(L, -2);
+    given = number ? given + 1 : 1;
+    lua_rawgeti(L, -1, given);
+    const char *word = lua_tolstring(L, -1, &size);
+    char *copy = word && skipped <= size ? strdup(word + skipped) : NULL;
+    lua_pop(L, 1);
+    return copy;
+}
+
+static char **complete(const char *typed, int start, int end) {
+    lua_State *L = reading;
+    int top = lua_gettop(L);
+    char **words = NULL;
+    (void)start;
+    rl_attempted_completion_over = rl_completion_suppress_append = rl_completion_suppress_quote = 1;
+    lua_getfield(L, LUA_REGISTRYINDEX, COMPLETER);
+    lua_pushlstring(L, rl_line_buffer, (size_t)end);
+    if (lua_pcall(L, 1, 2, 0) == LUA_OK)
+        words = rl_completion_matches(typed, next_word);
+    lua_settop(L, top);
+    return words;
+}
+
+static int insert_newline(int count, int key) {
+    (void)count, (void)key;
+    return rl_insert_text("\n"), 0;
+}
+
+// At the start of a line, Tab indents.
+static int on_tab(int count, int key) {
+    int at = rl_point;
+    while (at > 0 && rl_line_buffer[at - 1] == ' ')
+        at--;
+    if (at == 0 || rl_line_buffer[at - 1] == '\n')
+        return rl_insert_text("  "), 0;
+    if (rl_last_func == on_tab)
+        rl_last_func = rl_complete; // so that a second Tab lists the words
+    return rl_complete(count, key);
+}
+
+// start_editor(history_path or nil, complete). A history that cannot be kept is no reason not to
+// work.
 static int start_editor(lua_State *L) {
+    lua_setfield(L, LUA_REGISTRYINDEX, COMPLETER);
+    rl_attempted_completion_function = complete;
+    rl_completer_word_break_characters = (char *)" \t\n\"\\'`!@#$%^&*()-+=[]{}|;:,.<>/?~";
+    rl_bind_key('\t', on_tab);
+    rl_bind_key_in_map('\r', insert_newline, emacs_meta_keymap);
     setlocale(LC_CTYPE, "");
     rl_readline_name = "tshell";
     rl_getc_function = next_key;
@@ -67,6 +120,8 @@ static int start_editor(lua_State *L) {
     if (*history_path) {
         make_folders(history_path);
         int file = open(history_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+        if (file >= 0 && lseek(file, 0, SEEK_END) > HISTORY_BYTES)
+            history_truncate_file(history_path, HISTORY_LINES);
         if (file >= 0)
             close(file);
         read_history(history_path);
@@ -78,6 +133,7 @@ static int start_editor(lua_State *L) {
 static int read_line(lua_State *L) {
     static char *line; // not a local, in case Lua runs out of memory while copying it
     free(line);
+    reading = L;
     line = readline(luaL_checkstring(L, 1));
     if (ts_interrupt_pending() && !line)
         fputc('\n', rl_outstream);

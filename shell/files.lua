@@ -2,7 +2,7 @@
 local evaluator = require("tshell.shell.evaluator")
 local ts = require("tshell")
 
-local M = {}
+local M = { opened = {} }
 
 local function global_name(path)
   local base = path:gsub("/+$", ""):match("[^/]*$")
@@ -25,7 +25,9 @@ end
 ---@param place? integer its position in `files`; the next one by default
 function M.open(path, announce, place)
   local value, name = ts.open(path), global_name(path)
-  _G[name], _G.files[place or #_G.files + 1] = value, value
+  place = place or #_G.files + 1
+  _G[name], _G.files[place] = value, value
+  table.insert(M.opened, { name = name, path = path, place = place })
   if announce then
     print(("%s = %s"):format(name, require("tshell.format.value").brief(value)))
   end

@@ -1,10 +1,12 @@
 #include "shell/host.h"
 
 #include <lauxlib.h>
-#include <unistd.h>
 
+#include "lua/bind/bind.h"
 #include "lua/bind/library.h"
+#include "shell/libraries.h"
 #include "tensor/interrupt.h"
+#include "tensor/progress.h"
 
 enum { MOST_FRAMES = 12, MOST_LEVELS = 200 };
 
@@ -19,8 +21,13 @@ static int trace(lua_State *L) {
         lua_getinfo(L, "Sln", &frame);
         if (!tsl_is_user_frame(&frame))
             continue;
-        lua_pushfstring(L, frame.name ? "%s:%d, in %s" : "%s:%d", frame.short_src,
-                        frame.currentline, frame.name);
+        lua_createtable(L, 0, 3);
+        tsl_set_text(L, "source", frame.short_src);
+        tsl_set_integer(L, "line", frame.currentline);
+        lua_Debug caller;
+        bool is_users = lua_getstack(L, level + 1, &caller) && lua_getinfo(L, "Sl", &caller) &&
+                        tsl_is_user_frame(&caller);
+        tsl_set_text(L, "name", is_users ? frame.name : NULL);
         lua_rawseti(L, -2, ++count);
     }
     return 1;
@@ -36,12 +43,20 @@ static int guard(lua_State *L) {
     lua_pushstring(L, ts_interrupt_pending() ? "interrupted" : status == LUA_OK ? "ok" : "error");
     lua_replace(L, 1);
     tsl_interrupt_clear(L);
+    ts_progress(NULL, NULL, 1);
     return lua_gettop(L);
 }
 
-// is_terminal(descriptor)
-static int is_terminal(lua_State *L) {
-    lua_pushboolean(L, isatty((int)luaL_checkinteger(L, 1)));
+// library("jupyter" or "markdown"): the functions of that module
+static int library(lua_State *L) {
+    static ts_module modules[] = {{.name = "jupyter", .package = "libzmq3-dev and libssl-dev"},
+                                  {.name = "markdown", .package = "libcmark-gfm-extensions-dev"}};
+    const tsh_library *found = ts_module_load(
+        &modules[luaL_checkoption(L, 1, NULL, (const char *[]){"jupyter", "markdown", NULL})]);
+    if (!found)
+        tsl_raise(L);
+    lua_newtable(L);
+    luaL_setfuncs(L, found->functions, 0);
     return 1;
 }
 
@@ -55,12 +70,13 @@ static int checked_ipairs(lua_State *L) {
 }
 
 int tsh_open_host(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"guard", guard}, {"is_terminal", is_terminal}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"guard", guard}, {"library", library}, {NULL, NULL}};
     lua_getglobal(L, "ipairs");
     lua_pushcclosure(L, checked_ipairs, 1);
     lua_setglobal(L, "ipairs");
     luaL_newlib(L, functions);
     tsh_open_editor(L);
+    tsh_open_child(L);
+    tsh_open_signals(L);
     return 1;
 }

@@ -6,7 +6,11 @@
 
 int tsh_open_host(lua_State *L);
 
-// Adds the line editor's functions to the table on top of the stack.
+// Each adds its functions to the table on top of the stack.
 void tsh_open_editor(lua_State *L);
+void tsh_open_child(lua_State *L);
+void tsh_open_signals(lua_State *L);
+
+void tsh_catch_signals(void);
 
 #endif

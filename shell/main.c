@@ -10,18 +10,6 @@
 
 extern const tsl_chunk tsl_shell_chunks[];
 
-static void on_interrupt(int signal) {
-    (void)signal;
-    tsl_interrupt_request();
-}
-
-// Without SA_RESTART, so that a blocked read ends too. A background job keeps ignoring the signal.
-static void catch_interrupts(void) {
-    struct sigaction action = {.sa_handler = on_interrupt}, before;
-    if (sigaction(SIGINT, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-        sigaction(SIGINT, &action, NULL);
-}
-
 static int start(lua_State *L) {
     char **words = lua_touserdata(L, 1);
     luaL_openlibs(L);
@@ -38,7 +26,7 @@ static int start(lua_State *L) {
         lua_rawseti(L, -2, i);
     }
     lua_gc(L, LUA_GCRESTART);
-    catch_interrupts();
+    tsh_catch_signals();
     lua_call(L, 1, 1);
     return 1;
 }

@@ -1,5 +1,6 @@
 -- Words of the command line as options.
-local M = {}
+-- `common_words` are the options of every command that have been given.
+local M = { common_words = {} }
 
 local Usage = {}
 
@@ -54,6 +55,7 @@ local function read_option(words, at, kinds, parsed)
   local value = attached or words[at + 1] or M.refuse("%s needs a value", name)
   if COMMON[name] then
     COMMON[name](value)
+    table.insert(M.common_words, name .. "=" .. value)
   else
     table.insert(parsed[name], value)
   end

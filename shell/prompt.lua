@@ -1,10 +1,11 @@
 -- The loop that reads entries, from Readline on a terminal and from plain lines off one.
 local commands = require("tshell.shell.commands")
+local entries = require("tshell.shell.session")
 local evaluator = require("tshell.shell.evaluator")
 local host = require("tshell.shell.host")
 local ts = require("tshell")
 
-local on_terminal = host.is_terminal(0)
+local on_terminal = require("tshell.core").is_terminal(0)
 
 local function user_file(variable, fallback, name)
   local folder, home = os.getenv(variable), os.getenv("HOME")
@@ -31,28 +32,20 @@ local function read_entry()
   return entry
 end
 
-local function keep_and_show(silent, ...)
-  if select("#", ...) > 0 then
-    _G._ = ...
-  end
-  if not silent then
-    evaluator.show(...)
-  end
-end
-
 local function run_entry(entry)
   if on_terminal and entry:find("%S") then
-    host.remember(entry)
+    host.remember((entry:gsub("%s+$", "")))
   end
-  if commands.is_command(entry) then
-    return commands.run(entry)
-  end
-  keep_and_show(entry:find(";%s*$"), evaluator.run(entry, "stdin"))
+  entries.enter(entry)
+end
+
+local function complete(before)
+  return require("tshell.shell.complete")(before)
 end
 
 local function greet(session)
-  host.start_editor(user_file("XDG_STATE_HOME", ".local/state", "history"))
-  evaluator.headings = true
+  host.start_editor(user_file("XDG_STATE_HOME", ".local/state", "history"), complete)
+  require("tshell.display").settings.headings, entries.remember = true, host.remember
   if not session.quiet then
     print(("tshell %s. Type help() to begin, and Ctrl-D to leave."):format(ts.version))
   end
@@ -70,7 +63,7 @@ return function(session)
     greet(session)
   end
   local status = require("tshell.shell.files").open_all(session.paths, true, on_terminal)
-  while not commands.finished and (on_terminal or status ~= 130) do
+  while not entries.finished and (on_terminal or status ~= 130) do
     local outcome, entry = host.guard(read_entry)
     if outcome == "ok" and entry then
       status = math.max(status, evaluator.attempt("error: ", run_entry, entry))
@@ -80,7 +73,7 @@ return function(session)
       break
     end
   end
-  if on_terminal and not commands.finished then
+  if on_terminal and not entries.finished then
     print()
   end
   return on_terminal and 0 or status

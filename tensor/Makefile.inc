@@ -23,13 +23,14 @@ libengine_la_SOURCES += \
 	tensor/map_special.h tensor/map_times.c tensor/matmul.c tensor/matmul.h tensor/module.c \
 	tensor/module.h tensor/narrow.c tensor/narrow.h tensor/narrow_codec.h tensor/normalize.c \
 	tensor/normalize.h tensor/ops.def tensor/packed.h tensor/pool.c tensor/pool.h \
-	tensor/prepared.c tensor/random.c tensor/random.h tensor/rank.c tensor/rank.h \
-	tensor/recycle.h tensor/reduce.c tensor/reduce.h tensor/reductions.def tensor/residence.c \
-	tensor/residence.h tensor/resize.c tensor/resize.h tensor/scalar.h tensor/shape.c \
-	tensor/shape.h tensor/sort.c tensor/sort.h tensor/storage.c tensor/storage.h \
-	tensor/table.h tensor/tally.h tensor/tensor.c tensor/tensor.h tensor/text.c tensor/text.h \
-	tensor/threads.c tensor/threads.h tensor/transfer.c tensor/transfer.h tensor/view.c \
-	tensor/view.h tensor/window.c tensor/window.h
+	tensor/prepared.c tensor/progress.c tensor/progress.h tensor/random.c tensor/random.h \
+	tensor/rank.c tensor/rank.h tensor/recycle.h tensor/reduce.c tensor/reduce.h \
+	tensor/reductions.def tensor/residence.c tensor/residence.h tensor/resize.c \
+	tensor/resize.h tensor/scalar.h tensor/shape.c tensor/shape.h tensor/sort.c tensor/sort.h \
+	tensor/storage.c tensor/storage.h tensor/table.h tensor/tally.h tensor/tensor.c \
+	tensor/tensor.h tensor/text.c tensor/text.h tensor/threads.c tensor/threads.h \
+	tensor/transfer.c tensor/transfer.h tensor/view.c tensor/view.h tensor/window.c \
+	tensor/window.h
 
 # The inner loops, built once for each instruction set and chosen at run time.
 loop_sources = \

@@ -1,7 +1,6 @@
 // The process and its machine: time, memory, threads, the terminal.
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -55,22 +54,6 @@ static int has_module(lua_State *L) {
     return 1;
 }
 
-static int terminal_width(lua_State *L) {
-    struct winsize size;
-    const char *columns = getenv("COLUMNS");
-    long width = ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
-    if (width <= 0 && columns)
-        width = strtol(columns, NULL, 10);
-    lua_pushinteger(L, width > 0 ? width : 100);
-    return 1;
-}
-
-// is_terminal(descriptor): whether that is one; standard output by default
-static int is_terminal(lua_State *L) {
-    lua_pushboolean(L, isatty((int)luaL_optinteger(L, 1, STDOUT_FILENO)));
-    return 1;
-}
-
 static int format_bytes(lua_State *L) {
     lua_pushstring(L, ts_bytes_format(luaL_checknumber(L, 1)).text);
     return 1;
@@ -120,8 +103,7 @@ void tsl_open_system(lua_State *L) {
                                          {"threads", threads},
                                          {"instruction_set", instruction_set},
                                          {"has_module", has_module},
-                                         {"terminal_width", terminal_width},
-                                         {"is_terminal", is_terminal},
+
                                          {"format_bytes", format_bytes},
 
                                          {NULL, NULL}};

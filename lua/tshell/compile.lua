@@ -44,6 +44,7 @@ end
 --- Calls the function, and gives the source of the kernels that were made of it, in CUDA C++. On the CPU
 --- the same steps run over blocks.
 ---@return string
+---@usage ts.compile(function(a) return a * 2 + 1 end):source(ts.ones(4))
 function methods:source(...)
   core.watch_chains(true)
   local _ <close> = setmetatable({}, {
@@ -58,6 +59,7 @@ end
 --- Calls the function, and gives a model that does the same for tensors of those shapes. Raises if it reads
 --- their values into Lua, draws random numbers, or uses something that has no ONNX form.
 ---@return table
+---@usage ts.compile(function(a) return a * 2 + 1 end):to_model(ts.ones(4))
 function methods:to_model(...)
   local _ <close> = core.on_host()
   return require("tshell.onnx.write.record")(self.plain, ...)

@@ -100,7 +100,8 @@ end
 ---@usage ts.dist.allreduce(ts.ones(2), "sum") --> [1., 1.]
 function M.allreduce(value, how)
   local way, is_number = text.choose("the reduction", how or "sum", WAYS), type(value) == "number"
-  local device, y = core.is_tensor(value) and value.device, nil
+  local device = core.is_tensor(value) and value.device
+  local y
   do
     local _ <close> = core.on_host()
     y = core.tensor(value, math.type(value) == "float" and "float64" or nil, "cpu")

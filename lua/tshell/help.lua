@@ -13,6 +13,7 @@ tshell is Lua 5.4 with the library `ts`. Arrays count from 0, and options come l
   ds = ts.open("data.h5")   ds.images["0:64"]        netCDF, HDF5, Zarr and more; also ts.save
   v:sel{lat = 52}   v:groupby("time.month"):mean()   lazy, under xarray's names; also ts.map_batches
   m = ts.open("model.onnx")   y = m(x)               ONNX models; also m:summary(), m:debug(inputs)
+  ts.plot(y)   ts.hist(x)   ts.imshow(x)   v:plot()  pictures, in the terminal or through ts.save
   ts.nn.class   ts.generate   ts.gpu.fn              stateful modules, text, GPU functions
 
   help("sum") or ?sum   one function       help("ts"), help("linalg"), help("Model")   lists
@@ -30,10 +31,38 @@ end
 
 local entries
 
+-- Entries for the methods that are made in a loop beside a documented one.
+local function add_kin(like, names_of_kin, example, about)
+  for name in names_of_kin:gmatch("%S+") do
+    local parameters = { table.unpack(entries[like].parameters, like == "Logger:log" and 2 or 1) }
+    entries[like:gsub(":.*", ":" .. name)] =
+      { text = about, parameters = parameters, examples = { example:format(name) } }
+  end
+end
+
 -- Every entry, under a path such as "ts.linalg.solve" or "Model:run".
 function M.entries()
   if not entries then
     entries = require("tshell.manual")
+    entries["Variable:mean"], entries["Variable.mean"] = entries["Variable.mean"], nil
+    add_kin(
+      "Variable:mean",
+      "sum prod var std min max median count any all argmin argmax",
+      'v:%s("time")',
+      "Like `mean`, with the same options."
+    )
+    add_kin(
+      "Variable:mean",
+      "quantile",
+      'v:%s(0.9, "time")',
+      "Like `mean`, with a share from 0 to 1, or a list of them, first."
+    )
+    add_kin(
+      "Logger:log",
+      "debug info warning error critical",
+      'ts.logging.get_logger({name = "job", file = "job.log"}):%s("%%d rows", 3)',
+      "Like `log`, at that level."
+    )
     for name, row in pairs((core.op_tables())) do
       entries["ts." .. name] = entries["ts." .. name] or op_entry(name, row)
     end
@@ -77,7 +106,8 @@ local function listing(keep)
   return paths
 end
 
-local function look_up(topic)
+-- The page of one function, or nil.
+function M.page(topic)
   local name = topic:gsub("^ts%.", "")
   for _, form in ipairs({ name, name:match("(.*)_$") or name .. "_" }) do
     local path = M.entries()[form] and form or "ts." .. (names.aliases[form] or form)
@@ -89,10 +119,13 @@ local function look_up(topic)
   local matches = listing(function(path)
     return path:match("[^.:]*$") == ending
   end)
-  if #matches == 1 then
-    return page(matches[1], M.entries()[matches[1]])
-  end
-  matches = listing(function(path)
+  local path = #matches == 1 and matches[1] or name:find("[.:]") and M.entries()["ts." .. ending] and "ts." .. ending
+  return path and page(path, M.entries()[path]) or nil
+end
+
+local function search(topic)
+  local name = topic:gsub("^ts%.", "")
+  local matches = listing(function(path)
     return (path .. " " .. M.entries()[path].text):lower():find(name:lower(), 1, true)
   end)
   if #matches == 0 then
@@ -112,7 +145,7 @@ function M.help(topic)
   elseif topic ~= nil and type(topic) ~= "string" then
     topic = core.is_tensor(topic) and "ts" or core.type_phrase(topic):gsub("^a ", "")
   end
-  print(topic and look_up(topic) or OVERVIEW)
+  print(topic and (M.page(topic) or search(topic)) or OVERVIEW)
 end
 
 return M

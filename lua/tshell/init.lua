@@ -26,6 +26,13 @@ local function make_lazy(space, prefix)
       end
       return found
     end,
+    __names = function()
+      local all = names().within(prefix)
+      for name in next, space do
+        all[#all + 1] = name
+      end
+      return all
+    end,
     __pairs = function()
       for _, name in ipairs(names().within(prefix)) do
         space[name] = space[name]

@@ -79,6 +79,10 @@ local function encode(value, style, depth)
     return tostring(value or value == false and "false" or "null")
   elseif core.is_tensor(value) and value.dtype:find("complex") then
     return encode(value:astype("string"), style, depth)
+  elseif core.is_tensor(value) and value.dtype:find("float") and value.dtype ~= "float64" then
+    return encode(value:to("cpu"):astype("string"):astype("float64"), style, depth) -- 0.1, and not 0.10000000149
+  elseif (getmetatable(value) or {}).__name == "variable" then
+    return encode(value:read(), style, depth)
   elseif (getmetatable(value) or {}).counts_from_zero then
     local plain = value:totable()
     plain = type(plain) == "table" and M.list(plain) or plain
@@ -86,15 +90,19 @@ local function encode(value, style, depth)
   elseif type(value) ~= "table" or depth > 200 then
     text.fail("JSON cannot hold %s", depth > 200 and "a table that contains itself" or core.type_phrase(value))
   end
-  local parts, is_list = {}, M.is_list(value) or #value > 0 and #value == #text.sorted_keys(value)
+  local parts, is_list = {}, M.is_list(value) or rawlen(value) > 0 and #value == #text.sorted_keys(value)
   for i, key in ipairs(is_list and value or text.sorted_keys(value)) do
     parts[i] = is_list and encode(key, style, depth + 1)
       or quote(tostring(key)) .. ": " .. encode(value[key], style, depth + 1)
   end
-  return (is_list and "[%s]" or "{%s}"):format(table.concat(parts, ", "))
+  local inner = style.indent and parts[1] and "\n" .. (" "):rep(style.indent * (depth + 1))
+  local body = inner and inner .. table.concat(parts, "," .. inner) .. inner:sub(1, -style.indent - 1)
+    or table.concat(parts, ", ")
+  return (is_list and "[%s]" or "{%s}"):format(body)
 end
 
---- One line, with keys in order. NaN and infinities are strings, or with `bare_nonfinite` as Python writes them.
+--- One line unless there is an `indent`, with keys in order.
+--- NaN and infinities are strings, or with `bare_nonfinite` as Python writes them.
 ---@param value any
 ---@param style? table
 ---@return string

@@ -33,6 +33,7 @@ end
 --- `info`, `warning`, `error` and `critical` do the same for their levels.
 ---@param level string
 ---@param message any
+---@usage ts.logging.get_logger({name = "job"}):log("debug", "%d rows", 3)
 function methods:log(level, message, ...)
   level = level_named(level)
   if passes(self, level) then

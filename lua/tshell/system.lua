@@ -36,4 +36,27 @@ M.threads = core.threads
 ---@usage type(ts.instruction_set()) --> string
 M.instruction_set = core.instruction_set
 
+--- A value as one line of JSON, for `jq` and the like. Tensors and variables become lists, and NaN and the infinities
+--- strings. `ts.json.encode` is the same, and `ts.json.decode` reads JSON.
+---@param value any
+---@param options? table `indent`, for several lines
+---@return string
+---@usage ts.json({loss = ts.tensor({0.1, 2})}) --> {"loss": [0.1, 2.0]}
+M.json = setmetatable({}, {
+  __call = function(self, ...)
+    return self.encode(...)
+  end,
+})
+
+local function encode_json(value, options)
+  return require("tshell.json").encode(value, require("tshell.text").check_options(options, { "indent" }))
+end
+
+local function decode_json(source)
+  return require("tshell.json").decode(source, "the text")
+end
+
+M.json.encode, M.json.decode =
+  core.publish("json", encode_json, "- ..."), core.publish("json.decode", decode_json, "- s=text")
+
 return M

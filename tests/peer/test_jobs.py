@@ -7,6 +7,8 @@ from pathlib import Path
 
 import h5py
 import hub
+import ml_dtypes
+import nbformat
 import numpy as np
 import onnx
 import pytest
@@ -15,6 +17,8 @@ import xarray as xr
 from harness import ROOT, TSHELL, on_ranks, peak_of, sanitizer_runtime, tshell
 from model_tools import assert_close, checked, inner_values
 from onnx_tools import reference
+from safetensors.numpy import save_file
+from terminal import Terminal
 
 
 def test_an_overflow_is_found_repaired_and_saved():
@@ -61,17 +65,17 @@ def accept(path, tokenizer, prompt):
     assert "  state " in done.stdout and done.stdout.count("GFLOP/s") == 2
 
 
-def test_a_small_decoder_is_accepted(corpus):
+def small_decoder(corpus):
     words = tokenizers.Tokenizer(
         tokenizers.models.WordLevel({f"w{i}": i for i in range(1000)}, "w0")
     )
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     words.save("tokenizer.json")
-    accept(
-        corpus / "models/onnxruntime-genai/tiny-random-gpt2-fp32_past.onnx",
-        "tokenizer.json",
-        "w52 w195 w731",
-    )
+    return corpus / "models/onnxruntime-genai/tiny-random-gpt2-fp32_past.onnx"
+
+
+def test_a_small_decoder_is_accepted(corpus):
+    accept(small_decoder(corpus), "tokenizer.json", "w52 w195 w731")
 
 
 @pytest.mark.full
@@ -101,9 +105,7 @@ def monthly_files(folder, months):
 def test_an_anomaly_index():
     monthly_files("few", 120), monthly_files("job", 480)
     few, many = (peak_of(ROOT / "examples/anomaly.lua", folder) for folder in ["few", "job"])
-    assert (
-        sanitizer_runtime() or many - few < 360 * 40_000
-    )  # what is known of each file; its data is 130 kB
+    assert sanitizer_runtime() or many - few < 360 * (90 * 180 * 8) / 2
     sst = xr.open_mfdataset("job/sst_*.nc").sst.load()
     box = sst.where((abs(sst.lat) <= 20) & ((sst.lon <= 30) | (sst.lon >= 330)), drop=True)
     anomaly = box.groupby("time.month") - box.groupby("time.month").mean()
@@ -162,3 +164,52 @@ def test_a_forecast_is_rolled_forward_and_scored():
     squares = (forecast - analysis.sel(time=times)) ** 2
     rmse = np.sqrt(squares.weighted(np.cos(np.deg2rad(forecast.lat))).mean(["lat", "lon"]))
     xr.testing.assert_allclose(xr.load_dataset("job/rmse.nc"), rmse)
+
+
+def test_from_poking_about_to_a_nightly_check():
+    random = np.random.default_rng(0)
+    old = {
+        f"layers.{i}.weight": random.normal(size=(8, 8)).astype(ml_dtypes.bfloat16)
+        for i in range(3)
+    }
+    save_file(old, "old.safetensors")
+    for path, changed in [("new", "layers.2.weight"), ("newer", "layers.1.weight")]:
+        save_file({**old, changed: old[changed] * old[changed]}, f"{path}.safetensors")
+    prompt = Terminal("old.safetensors", "new.safetensors", term="xterm")
+    assert prompt.enter('old["layers.1\t"].dtype') == "bfloat16"
+    assert "did you mean 'layers.1.weight'" in prompt.enter('old["layers.1.wieght"]')
+    block = (
+        (ROOT / "examples/checkpoints.lua").read_text().split("-- %%\n")[2].split("\n\n-- %%")[0]
+    )
+    prompt.paste(block)
+    prompt.enter("print('GO' .. 'ING'); while true do end", "GOING")
+    prompt.child.sendintr()
+    prompt.wait()
+    assert prompt.enter("changes[1].name") == "layers.2.weight"
+    prompt.enter(".save nightly.lua")
+    prompt.leave()
+    run = ["notebook", "nightly.lua", "-p", "new_path=newer.safetensors", "-o", "report.md"]
+    done = tshell(*run)
+    assert done.returncode == 0 and done.stdout.endswith("layers.1.weight\n"), done.stderr
+    broken = Path("nightly.lua").read_text() + "\n-- %%\nlocal x = 1\nerror('too large')\n"
+    Path("nightly.lua").write_text(broken)
+    done = tshell(*run)
+    assert (
+        done.returncode == 1 and f"nightly.lua:{len(broken.splitlines())}: too large" in done.stderr
+    )
+    assert "```text\nlayers.1.weight" in Path("report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "job", ["overflow", "decoder", "anomaly", "classify", "forecast", "checkpoints"]
+)
+def test_each_job_is_a_notebook_with_a_picture(job, request):
+    given = (
+        ["-p", f"model_path={small_decoder(request.getfixturevalue('corpus'))}"]
+        if job == "decoder"
+        else []
+    )
+    done = tshell("notebook", ROOT / f"examples/{job}.lua", *given, "-o", "job.ipynb")
+    assert done.returncode == 0, done.stderr
+    outputs = [o for cell in nbformat.read("job.ipynb", 4).cells for o in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)

@@ -1,15 +1,14 @@
-"""The command line, the prompt on a terminal, and the tour."""
+"""The command line, and the tour."""
 
+import json
 import os
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import h5py
 import numpy as np
-import pexpect
 import pytest
 from harness import ROOT, TSHELL, error_of, output_of, sanitizer_runtime, tshell
 from onnx_tools import reference
@@ -83,96 +82,6 @@ def test_ctrl_c_ends_a_script_with_130():
         assert child.wait(30) == 130
 
 
-class Terminal:
-    def __init__(self, *arguments):
-        self.child = pexpect.spawn(
-            TSHELL,
-            list(arguments),
-            env=os.environ | {"TERM": "dumb"},
-            encoding="utf-8",
-            timeout=60,
-            dimensions=(24, 200),
-        )
-        self.greeting = self.wait()
-
-    def wait(self, prompt="ts> "):
-        self.child.expect_exact(prompt)
-        return self.child.before.replace("\r", "")
-
-    def enter(self, line, prompt="ts> "):
-        """What is printed after the line itself."""
-        self.child.sendline(line)
-        return self.wait(prompt).split("\n", 1)[1].strip()
-
-    def leave(self):
-        self.child.sendeof()
-        self.child.expect(pexpect.EOF)
-        self.child.close()
-        assert self.child.exitstatus == 0
-
-
-def test_the_prompt_and_its_history():
-    prompt = Terminal()
-    prompt.enter("function twice(x)", "..> ")
-    prompt.enter("return 2 * x end")
-    assert prompt.enter("twice(ts.arange(3))").endswith("[0, 2, 4]")
-    assert prompt.enter("_:sum() + 100") == "106"
-    assert "The sum" in prompt.enter("?sum")
-    prompt.enter("40 + 2")
-    prompt.leave()
-    prompt = Terminal()
-    assert prompt.enter("\x10") == "42"  # Ctrl-P
-    prompt.leave()
-
-
-@pytest.mark.parametrize(
-    "work",
-    [
-        "while true do end",
-        "while true do pcall(function() while true do end end) end",
-        "coroutine.wrap(function() while true do end end)()",
-        "ts.ones(1):broadcast_to({1 << 44}):sum()",
-        "ts.ones(1):broadcast_to({1000, 3000000}):matmul(ts.ones(1):broadcast_to({3000000, 4000}))",
-    ],
-)
-def test_ctrl_c_stops_work_and_keeps_the_variables(work):
-    prompt = Terminal()
-    prompt.enter("local kept = ts.arange(5)")
-    prompt.enter(f"print('GO' .. 'ING'); {work}", "GOING")
-    time.sleep(0.3)
-    prompt.child.sendintr()
-    assert "interrupted" in prompt.wait()
-    assert prompt.enter("kept:sum()") == "10"
-    prompt.leave()
-
-
-def test_ctrl_c_drops_an_unfinished_entry():
-    prompt = Terminal()
-    prompt.enter("if true then", "..> ")
-    prompt.child.send("abc")
-    prompt.wait("abc")
-    prompt.child.sendintr()
-    prompt.wait()
-    assert prompt.enter("1 + 1") == "2"
-    prompt.leave()
-
-
-def test_the_prompt_outlives_bad_files_and_bad_shapes():
-    Path("empty.h5").touch()
-    Path("cut.onnx").write_bytes((EXAMPLES / "digits.onnx").read_bytes()[:999])
-    prompt = Terminal("missing.h5", "empty.h5", "cut.onnx", str(EXAMPLES / "digits.onnx"))
-    lines = prompt.greeting.splitlines()[1:]
-    for line, part in zip(
-        lines, ["no such file", "is empty", "cut off", "digits = ONNX model"], strict=True
-    ):
-        assert part in line
-    assert prompt.enter("digits(ts.zeros({8, 8}, 'uint8'))").endswith(
-        "takes uint8 (batch, 8, 8), not uint8 (8, 8)"
-    )
-    assert prompt.enter("digits(ts.zeros({1, 8, 8}, 'uint8')).shape") == "(1, 10)"
-    prompt.leave()
-
-
 def test_stock_lua_gets_the_same_library():
     build = Path(TSHELL).parent
     env = {
@@ -182,3 +91,62 @@ def test_stock_lua_gets_the_same_library():
     }
     code = f"local ts = require 'tshell'; print(ts.open('{EXAMPLES}/digits.h5').labels['0:3']:astype('float32'):exp().size)"
     assert subprocess.check_output(["lua5.4", "-e", code], env=os.environ | env, text=True) == "3\n"
+
+
+def test_a_closed_pipe_is_quiet():
+    command = f"trap '' PIPE; {TSHELL} -e 'while true do print(1) end' | head -n 1"
+    done = subprocess.run(command, shell=True, capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("1\n", "")
+
+
+def test_json_is_what_python_reads():
+    code = "ts.json{x = ts.tensor{{0.1, 2}}, s = ts.ones({2}).shape, n = ts.nan, t = {'a\\n', true}, v = ts.dataset{v = {1}}}"
+    assert json.loads(output_of(code)) == {
+        "x": [[0.1, 2]],
+        "s": [2],
+        "n": "NaN",
+        "t": ["a\n", True],
+        "v": {"v": [1]},
+    }
+    assert output_of("ts.json.decode(ts.json.encode{a = {1, 2}}).a[2]") == "2"
+
+
+@pytest.mark.parametrize(
+    ("entry", "hint"),
+    [
+        ("pritn(1)", "did you mean 'print'"),
+        ("zeros({2})", "did you mean 'ts.zeros'"),
+        ("ts.zeors({2})", "did you mean 'zeros'"),
+        ("ts.linalg.sovle", "did you mean 'solve'"),
+        ("weigths:sum()", "did you mean 'weights'"),
+        ("weights:summ()", "did you mean 'sum'"),
+        ("weights[1:3]", 'x["1:3"]'),
+        ("weights[:, 0]", 'x[":, 0"]'),
+        ("weights[0, 1]", "x[{0, 1}]"),
+        ("weights != 1", "~="),
+        ("weights:sum(axis=0)", "{axis=0}"),
+        ("weights.sum()", "weights:sum"),
+        ("np.zeros(3)", "use ts"),
+        ("weights ** 2", "a ^ b"),
+        ("ts.tensor([1, 2])", "in braces"),
+    ],
+)
+def test_mistakes_get_hints(entry, hint):
+    assert hint in tshell(stdin=f"local weights = ts.ones({{3, 3}})\n{entry}\n").stderr
+
+
+def test_errors_show_the_users_lines():
+    Path("job.lua").write_text(
+        "local function f(x)\n  local y = x:reshape({5})\n  return y\nend\nf(ts.ones(4))\n"
+    )
+    first, *frames = tshell("job.lua").stderr.splitlines()
+    assert first.startswith("tshell: job.lua:2: reshape")
+    assert frames == [
+        "  at job.lua:2, in f: local y = x:reshape({5})",
+        "  at job.lua:5: f(ts.ones(4))",
+    ]
+
+
+def test_nothing_runs_twice():
+    done = tshell(stdin="n = 0\nfunction f() n = n + 1; error('x') end\nf()\nf(); f()\nn\n")
+    assert done.stdout == "2\n"

@@ -20,7 +20,11 @@ function M.brief(value)
   elseif core.is_tensor(value) then
     return require("tshell.format.tensor").brief(value)
   end
-  return prints_itself(value) and tostring(value):match("[^\n]*") or next(value) and "{...}" or "{}"
+  local own = type(getmetatable(value)) == "table" and rawget(getmetatable(value), "__brief")
+  return own and own(value)
+    or prints_itself(value) and tostring(value):match("[^\n]*")
+    or next(value) and "{...}"
+    or "{}"
 end
 
 local function label(key, position)
@@ -49,13 +53,16 @@ local function nested(value, indent, open)
 end
 
 ---@param value any
----@param with_heading? boolean name the dtype and shape of a small tensor
+---@param with_heading? boolean name the dtype and shape of a small tensor, and lay out records in columns
 ---@return string
 function M.show(value, with_heading)
   if core.is_tensor(value) then
     return require("tshell.format.tensor").show(value, with_heading)
   end
-  return prints_itself(value) and tostring(value) or nested(value, "", {})
+  local rows = with_heading and not prints_itself(value) and require("tshell.format.records").of_list(value)
+  return rows and table.concat(text.columns(rows, ""), "\n")
+    or prints_itself(value) and tostring(value)
+    or nested(value, "", {})
 end
 
 return M

@@ -178,9 +178,10 @@ end
 ---@param width integer of an element
 ---@param chunks? integer[]
 ---@param bytes? integer in place of the usual size
+---@param what? string the work, for showing its progress
 ---@return fun(): table?
-function M.blocks(shape, width, chunks, bytes)
-  local block, start = {}, M.size(shape) > 0 and M.slab(shape).start
+function M.blocks(shape, width, chunks, bytes, what)
+  local block, start, done = {}, M.size(shape) > 0 and M.slab(shape).start, 0
   local room = (bytes or math.min(BLOCK_BYTES, M.budget // 16)) // width // M.size(chunks or {})
   for axis = #shape, 1, -1 do
     local unit = chunks and chunks[axis] or 1
@@ -200,6 +201,10 @@ function M.blocks(shape, width, chunks, bytes)
     else
       start = nil
     end
+    if done > 0 or start then
+      core.progress(block, what or "computing", done / M.size(shape))
+    end
+    done = done + (slab and M.size(slab.count) or 0)
     return slab or nil
   end
 end
@@ -282,12 +287,14 @@ function M.concat(parts, axis)
       local first, count = M.overlap(slab, axis, ends[i - 1], ends[i])
       local start = slab.start[axis] + first * slab.step[axis] - ends[i - 1]
       if count > 0 then
+        core.progress(slab, "reading", first / slab.count[axis])
         M.each(part, M.along(slab, axis, start, count), function(x, at, packing)
           at[axis] = at[axis] + first
           visit(x, at, packing)
         end)
       end
     end
+    core.progress(slab)
   end
   function joined.read(slab)
     local result
@@ -301,6 +308,7 @@ function M.concat(parts, axis)
         result = result or M.unfilled(joined, slab.count)
         result[M.key(M.along(M.slab(slab.count), axis, first, count))] = x
         x:free()
+        core.progress(slab, "reading", (first + count) / slab.count[axis])
       end
     end
     return result

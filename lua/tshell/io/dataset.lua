@@ -8,6 +8,8 @@ local M = {}
 -- The key of all that a dataset keeps, since any string may name a variable.
 local PRIVATE = {}
 
+local MOST_CHECKED = 40
+
 local Dataset = { __name = "dataset" }
 
 ---@class Dataset
@@ -124,6 +126,7 @@ end
 
 --- An iterator over the path and the variable of every array, in this group and those below.
 ---@return function
+---@usage for path, variable in ds:walk() do print(path, variable.shape) end
 function methods:walk()
   local step = M.descendants(self)
   return function()
@@ -137,6 +140,7 @@ end
 
 --- This group and all those below it, as a table by their paths.
 ---@return table
+---@usage ds:groups()["/"]
 function methods:groups()
   local groups = { [this(self).path] = self }
   for path, found in M.descendants(self) do
@@ -147,6 +151,7 @@ end
 
 --- The names of the members, as a list.
 ---@return string[]
+---@usage #ds:keys() --> 3
 function methods:keys()
   local names = this(self).group.names()
   return table.move(names, 1, #names, 1, {})
@@ -155,17 +160,34 @@ end
 --- Whether there is a member of that name or path. Asking for one that is not there raises.
 ---@param name string
 ---@return boolean
+---@usage ds:has("t") --> true
 function methods:has(name)
   return find(this(self), name) ~= nil
 end
 
 --- Closes the file. Tensors that were read stay usable.
+---@usage ds:close()
 function methods:close()
   local root = this(self).root
   root.closed = true
   for _, file in ipairs(root.files) do
     file:close()
   end
+end
+
+--- The names that start with a prefix, quickly: where there are many, some may be of hidden members.
+---@param ds table
+---@param prefix string
+---@return string[]
+function M.names_from(ds, prefix)
+  local own, found = this(ds), {}
+  for _, name in ipairs((own.group.listing or own.group.names)()) do
+    found[#found + 1] = name:sub(1, #prefix) == prefix and name or nil
+  end
+  for i = #found <= MOST_CHECKED and #found or 0, 1, -1 do
+    local _ = member(own, found[i]) or table.remove(found, i)
+  end
+  return found
 end
 
 --- The specs of a group's own variables, in order.

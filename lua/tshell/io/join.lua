@@ -380,6 +380,7 @@ local function open_all(list, options, open, files, flat)
       table.insert(flat, tree[i])
       flat.untidy = array.tidy(flat.untidy) and 0 or flat.untidy + GARBAGE_BYTES
     end
+    core.progress(list, "opening", i / #list)
   end
   return tree
 end

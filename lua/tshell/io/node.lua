@@ -1,7 +1,8 @@
 -- From what a format gives to what a dataset holds.
 --
 -- A format gives a tree of nodes. A group has `names()`, `member(name)`, and perhaps `attrs()`,
--- `dims()` and an `identity`. An array has what a lazy array has, and perhaps `attrs()`, `dims()`,
+-- `dims()`, an `identity`, and `listing()`, which is quicker than `names()` and may have more.
+-- An array has what a lazy array has, and perhaps `attrs()`, `dims()`,
 -- `encoding`, `characters` (its uint8 are text), `default_fill`, and what variable.lua tells of
 -- records, ragged rows and notes.
 local decode = require("tshell.io.cf.decode")
@@ -75,7 +76,7 @@ end
 function M.group(source, node, options, path)
   path = path or ""
   local group, raw, names = { source = source, identity = node.identity }, {}, nil
-  group.dims = guarded(source, path, node.dims)
+  group.dims, group.listing = guarded(source, path, node.dims), guarded(source, path, node.listing)
   function group.names()
     names = names or without(source:call(path == "" and "/" or path, node.names), options.dropped, path)
     return names

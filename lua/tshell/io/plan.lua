@@ -272,7 +272,7 @@ end
 function M.each_block(stored, action)
   local chunks = stored.chunks == nil and not stored.characters and stored.source_chunks or stored.chunks or nil
   local width = stored.dtype == "string" and 64 or array.width(stored.dtype)
-  for slab in array.blocks(stored.shape, width, chunks) do
+  for slab in array.blocks(stored.shape, width, chunks, nil, "writing") do
     action(slab, stored.read(slab))
     array.tidy(array.size(slab.count) * width)
   end

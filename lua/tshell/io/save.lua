@@ -65,7 +65,7 @@ local function save_model(file, value, options)
   return require("tshell.onnx.write.save").model(file, value, options.external)
 end
 
---- Writes a tensor, a variable, a dataset, a model or a table of name = value, in the format that the
+--- Writes a tensor, a variable, a dataset, a model, a plot or a table of name = value, in the format that the
 --- extension names. An older file is replaced only by a whole new one. With nil for a path, it gives
 --- the file as a string. HDF5, netCDF and Zarr take the options `compress`, `level`, `chunks`,
 --- `unlimited`, `encoding`, `append` and `region`. ONNX takes `external`, and for a compiled function `inputs`.
@@ -80,6 +80,9 @@ function M.save(path, value, options)
   local file = target_file(path)
   if is_model(value) or (path or ""):lower():find("%.onnx$") then
     return save_model(file, value, options)
+  end
+  if type(value) == "table" and (getmetatable(value) or {}).__name == "plot" then
+    return require("tshell.plot.figure").save(value, file, text.check_options(options, { "engine" }).engine)
   end
   local engine = engines.for_writing(path, type(options) == "table" and options.engine or nil)
   text.check_options(options, { "engine", table.unpack(require(engine.writer).SAVE_OPTIONS or {}) })

@@ -86,6 +86,7 @@ end
 --- Reads the whole array. Indexing a variable reads just a part. Records give a table of their
 --- fields, and ragged rows a list of tensors.
 ---@return Tensor
+---@usage v:read().shape --> (4, 2)
 function methods:read()
   return read(this(self).spec)
 end

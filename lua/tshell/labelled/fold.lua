@@ -2,7 +2,8 @@
 --
 -- A job has the `source`; the set of `reduced` axes; the `statistic` and its `options`; and perhaps
 -- `weights` with their `places`, and `groups`: an `axis`, the `codes` of its entries and their `count`.
--- `files` is the number of those that the source is read straight from. The result keeps the reduced axes, with length 1.
+-- `files` is the number of those that the source is read straight from. The result keeps the reduced axes,
+-- with length 1.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local lazy = require("tshell.labelled.lazy")

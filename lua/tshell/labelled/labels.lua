@@ -165,6 +165,8 @@ local function positions(spec, label, options)
   return is_mask and index.dtype ~= "bool" and label or look_up(index, label, options)
 end
 
+M.is_longitude = is_longitude
+
 --- What `isel` takes for the same cells.
 ---@param spec table the coordinate
 ---@param label any

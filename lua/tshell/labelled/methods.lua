@@ -25,6 +25,7 @@ end
 ---@param keys table
 ---@param options? table `drop`, to leave out coordinates that become single values
 ---@return table
+---@usage v:isel({time = 0}).shape --> (2)
 function M:isel(keys, options)
   local _ <close> = core.on_host()
   return wrap(part("select").by_position(of(self), keyed(keys), text.check_options(options, { "drop" }).drop))
@@ -34,6 +35,7 @@ end
 ---@param labels table
 ---@param options? table `method`: "nearest", "ffill" or "bfill"; `tolerance`, in seconds for times; `drop`
 ---@return table
+---@usage v:sel({time = "2020-01", lat = 60}).shape --> (2)
 function M:sel(labels, options)
   local _ <close> = core.on_host()
   return wrap(
@@ -44,6 +46,7 @@ end
 --- Without the dimensions of length 1, or those that are named.
 ---@param dims? any
 ---@return table
+---@usage v:isel({lat = {0}}):squeeze().shape --> (4)
 function M:squeeze(dims)
   local frame, keys = of(self), {}
   local sizes, all = part("frame").sizes(frame)
@@ -57,6 +60,7 @@ end
 ---@param name string
 ---@param options? table `ascending`
 ---@return table
+---@usage v:sortby("lat")
 function M:sortby(name, options)
   local key = self.coords[name] or text.fail("there is no coordinate '%s'", name)
   local descends = text.check_options(options, { "ascending" }).ascending == false
@@ -65,6 +69,7 @@ end
 
 --- With its dimensions in that order, where "..." stands for the rest; or reversed.
 ---@return table
+---@usage v:transpose("lat", "time").shape --> (2, 4)
 function M:transpose(...)
   local first = ...
   local given = type(first) == "table" and (getmetatable(first) and first:totable() or first) or { ... }
@@ -74,6 +79,7 @@ end
 --- With other names for dimensions, coordinates and variables. A string renames the variable itself.
 ---@param names string|table old = new
 ---@return table
+---@usage v:rename({lat = "y"})
 function M:rename(names)
   return wrap(part("combine").rename(of(self), names))
 end
@@ -81,6 +87,7 @@ end
 --- With more coordinates, or other ones.
 ---@param coords table name = a variable, a list, or `{dims, data}`
 ---@return table
+---@usage v:assign_coords({lat = {0, 1}})
 function M:assign_coords(coords)
   return wrap(part("combine").assign_coords(of(self), keyed(coords)))
 end
@@ -88,6 +95,7 @@ end
 --- Without some variables or coordinates.
 ---@param names string|string[]
 ---@return table
+---@usage v:drop_vars("lat")
 function M:drop_vars(names)
   return wrap(part("combine").drop_vars(of(self), names))
 end
@@ -119,6 +127,7 @@ end
 ---@param condition any
 ---@param other? any
 ---@return table
+---@usage v:where(v:greater(0))
 function M:where(condition, other)
   return keeping_name(self, masked, condition, other)
 end
@@ -126,18 +135,23 @@ end
 --- With `value` where it is missing.
 ---@param value any
 ---@return table
+---@usage v:fillna(0)
 function M:fillna(value)
   return keeping_name(self, function(x, filler)
     return core.op("where")(is_missing(x), filler, x)
   end, value)
 end
 
---- True where it is missing. `notnull` is the reverse.
+--- True where it is missing.
 ---@return table
+---@usage v:isnull()
 function M:isnull()
   return part("compute").apply(is_missing, self)
 end
 
+--- True where it is not missing.
+---@return table
+---@usage v:notnull()
 function M:notnull()
   return core.op("logical_not")(M.isnull(self))
 end
@@ -145,6 +159,7 @@ end
 --- For `mean`, `sum`, `var`, `std` and `sum_of_weights` with these weights.
 ---@param weights table a variable
 ---@return table
+---@usage v:weighted(ts.cos(ts.deg2rad(v.lat))):mean("lat")
 function M:weighted(weights)
   return part("reduce").weighted(of(self), weights)
 end
@@ -153,6 +168,7 @@ end
 --- gone through with `pairs`, and do arithmetic with a result that has an entry for each.
 ---@param by any
 ---@return table
+---@usage v:groupby("time.month"):mean()
 function M:groupby(by)
   return part("groups").by(of(self), by)
 end
@@ -160,6 +176,7 @@ end
 --- Groups by periods, as in `{time = "1MS"}`: a number and s, min, h, D, W, MS, ME, QS, QE, YS or YE.
 ---@param frequency table
 ---@return table
+---@usage v:resample({time = "1MS"}):mean()
 function M:resample(frequency)
   return part("groups").resample(of(self), frequency)
 end
@@ -168,6 +185,7 @@ end
 ---@param lengths table dimension = length
 ---@param options? table `center`, `min_periods`
 ---@return table
+---@usage v:rolling({time = 3}):mean()
 function M:rolling(lengths, options)
   return part("windows").rolling(of(self), lengths, options)
 end
@@ -176,6 +194,7 @@ end
 ---@param lengths table dimension = length
 ---@param options? table `boundary`: "exact", "trim" or "pad"
 ---@return table
+---@usage v:coarsen({time = 2}):mean()
 function M:coarsen(lengths, options)
   return part("windows").coarsen(of(self), lengths, options)
 end
@@ -184,6 +203,7 @@ end
 ---@param size integer
 ---@param options? table `dim`, the first by default
 ---@return function
+---@usage for batch, start in v:batches(2) do print(start, batch.shape) end
 function M:batches(size, options)
   return require("tshell.stream.batches").of(self, size, text.check_options(options, { "dim" }).dim)
 end
@@ -203,10 +223,12 @@ for name in STATISTICS:gmatch("%S+") do
 end
 
 --- The mean over a dimension, a list of them, or all, which gives a Lua value. Missing values are skipped. So are
---- `sum`, `prod`, `min`, `max`, `var`, `std`, `median`, `quantile(q, dims)`, `count`, `any`, `all`, `argmin` and `argmax`.
+--- `sum`, `prod`, `min`, `max`, `var`, `std`, `median`, `quantile(q, dims)`, `count`, `any`, `all`,
+--- `argmin` and `argmax`.
 ---@param dims? any
----@param options? table `skipna`, `keepdims`, `ddof`, `min_count`; `distributed`, to share the work among all ranks
+---@param options? table `skipna`, `keepdims`, `ddof`, `min_count`, `distributed`
 ---@return any
+---@usage v:mean("time").shape --> (2)
 M.mean = M.mean
 
 return M

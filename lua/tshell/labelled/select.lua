@@ -35,7 +35,8 @@ local function list_pick(key, dim, length)
   local positions = core.flatten(x:astype("int64")) % math.max(length, 1)
   local step = positions.size > 1 and positions[1] - positions[0] or 1
   if step > 0 and (positions.size < 3 or ts.diff(positions):equal(step):all()) then
-    return { start = positions.size > 0 and positions[0] or 0, count = positions.size, step = step, drops = x.ndim == 0 }
+    local start = positions.size > 0 and positions[0] or 0
+    return { start = start, count = positions.size, step = step, drops = x.ndim == 0 }
   end
   return { positions = positions }
 end

@@ -144,7 +144,8 @@ end
 ---@param codes? Tensor the group of each of its entries, or -1
 ---@return Tensor
 function M.of(job, shape, part, codes)
-  local kind, workers, result = KINDS[job.statistic], count_workers(job, shape, part), nil
+  local kind, workers = KINDS[job.statistic], count_workers(job, shape, part)
+  local result
   if job.options.distributed then
     result = conclude(job, join(kind, ts.dist.allreduce, planes(tally_share(job, shape, part, codes, core.rank()))))
   elseif workers > 1 then

@@ -25,6 +25,7 @@ end
 --- Declares a state, which is then read and assigned as `self[name]`.
 ---@param name string
 ---@param default? Tensor copied; may be nil
+---@usage ts.nn.class("Total")():register_state("sum", ts.zeros({1}))
 function Module:register_state(name, default)
   local own = tree.own(self)
   if type(name) ~= "string" or own.fields[name] ~= nil or own.class[name] or name == "is_stateful" then
@@ -35,6 +36,7 @@ end
 
 --- Makes the whole tree keep its states from call to call. Each default gains a leading batch axis.
 ---@param batch? integer 1 by default
+---@usage net:enable_statefulness(4)
 function Module:enable_statefulness(batch)
   local size = type(batch or 1) == "number" and math.tointeger(batch or 1)
   if not size or size < 1 then
@@ -44,12 +46,14 @@ function Module:enable_statefulness(batch)
 end
 
 --- Puts the tree back to its defaults. Each call then starts from those, and keeps nothing.
+---@usage net:disable_statefulness()
 function Module:disable_statefulness()
   return switch(self, nil)
 end
 
 --- Enables statefulness until the result is closed, which restores the mode and the states.
 ---@param batch? integer
+---@usage do local _ <close> = net:statefulness(4) end
 function Module:statefulness(batch)
   local found = {}
   for _, node in ipairs(tree.nodes(self)) do
@@ -72,6 +76,7 @@ function Module:statefulness(batch)
 end
 
 --- Sets every state of the tree to its default, and leaves the mode as it is.
+---@usage net:reset_states()
 function Module:reset_states()
   for _, node in ipairs(tree.nodes(self)) do
     node.states:reset()
@@ -107,6 +112,7 @@ end
 
 --- Moves the tensors, models and states of the whole tree to a device, and gives the module back.
 ---@param device string
+---@usage net:to("cpu")
 function Module:to(device)
   for _, node in ipairs(tree.nodes(self)) do
     if node.own.move then
@@ -120,6 +126,7 @@ end
 
 --- Converts the floats among the parameters and states to another dtype, and gives the module back.
 ---@param dtype string
+---@usage net:astype("float16")
 function Module:astype(dtype)
   return convert_tree(self, function(x)
     return x.dtype:find("float") and x:astype(dtype) or x
@@ -127,6 +134,7 @@ function Module:astype(dtype)
 end
 
 --- Iterates over names and values: the module's own states, then its children's as "child.name".
+---@usage for name, value in net:states() do print(name, value.shape) end
 function Module:states()
   return tree.iterate(tree.states(self), function(entry)
     return entry.states:get(entry.name)
@@ -135,6 +143,7 @@ end
 
 --- Replaces each state that is not nil by `f(value, name, batch_axis)`. If `f` raises, none is replaced.
 ---@param f function
+---@usage net:apply_to_states(function(value) return value * 0 end)
 function Module:apply_to_states(f)
   local call <close> = state.begin()
   for _, entry in ipairs(tree.states(self)) do
@@ -151,6 +160,7 @@ function Module:apply_to_states(f)
 end
 
 --- A table of copies of the states, by name, which `ts.save` can write.
+---@usage net:snapshot()
 function Module:snapshot()
   local saved = {}
   for _, entry in ipairs(tree.states(self)) do
@@ -167,6 +177,7 @@ end
 
 --- Sets the states from a snapshot, or from a file or dataset that holds one. The module must be stateful.
 ---@param saved table|string
+---@usage net:restore(net:snapshot())
 function Module:restore(saved)
   local known = {}
   saved = (type(saved) == "string" or getmetatable(saved)) and require("tshell.nn.weights").read(saved) or saved
@@ -190,6 +201,7 @@ function Module:restore(saved)
 end
 
 --- Another module over the same parameters and models, with states of its own. It starts switched off.
+---@usage net:stream().is_stateful --> false
 function Module:stream()
   local clones = {}
   local function clone(module)
@@ -207,6 +219,7 @@ end
 
 --- Iterates over the names and tensors of the parameters, which are all the tensors that were assigned to
 --- fields whose names do not start with an underscore. A shared one comes once.
+---@usage for name, weight in net:parameters() do print(name, weight.shape) end
 function Module:parameters()
   local list, seen = {}, {}
   for _, entry in ipairs(tree.parameters(self)) do
@@ -218,6 +231,7 @@ function Module:parameters()
 end
 
 --- The parameters as a table, under PyTorch's names, which `ts.save` can write.
+---@usage ts.save("weights.safetensors", net:state_dict())
 function Module:state_dict()
   local weights = {}
   for _, entry in ipairs(tree.parameters(self)) do
@@ -231,6 +245,7 @@ end
 --- and also gives their names.
 ---@param source table|string
 ---@param options? table `strict`; `prefix`, which the names in the source have in front
+---@usage net:load_state_dict(net:state_dict())
 function Module:load_state_dict(source, options)
   return self, require("tshell.nn.weights").load(self, source, text.check_options(options, { "strict", "prefix" }))
 end

@@ -194,6 +194,7 @@ end
 ---@param inputs table
 ---@param options? table `outputs`, a list of names, or of patterns as for `m:find`
 ---@return table
+---@usage m:run(inputs, {outputs = {"conv1"}}).conv1.shape --> (1, 16, 8, 8)
 function methods:run(inputs, options)
   return M.call(self, inputs, options ~= nil and text.check_options(options, { "outputs" }).outputs or nil, run_by_name)
 end
@@ -202,6 +203,7 @@ end
 --- table says that no other input is a state.
 ---@param pair table `input`, `output`; `batch_axis` and `default`, unless the declared shape tells them
 ---@return table
+---@usage m:register_state({})
 function methods:register_state(pair)
   this(self)
   Model.__module(self):register(pair)
@@ -212,6 +214,7 @@ end
 --- noise each time. `sizes` sets lengths by the model's names for them, by "INPUT:AXIS", or as `batch`.
 ---@param sizes? table
 ---@return table
+---@usage m:example_inputs({batch = 4}).images.shape --> (4, 8, 8)
 function methods:example_inputs(sizes)
   this(self)
   return require("tshell.onnx.example").inputs(self, sizes or {})
@@ -222,6 +225,7 @@ end
 ---@param format? string "dot" (the default) or "json"
 ---@param part? table
 ---@return string
+---@usage m:graph("dot")
 function methods:graph(format, part)
   idle(self)
   local graph = require("tshell.onnx.graph")
@@ -234,6 +238,7 @@ end
 --- joined as `op`, and says whether its weights are `packed`, its result is `remembered` until a shape
 --- changes, or it is `chained` into the next elementwise step.
 ---@return table[]
+---@usage m:plan()
 function methods:plan()
   local own = idle(self)
   local function numbers(names)
@@ -253,12 +258,14 @@ end
 --- Moves the model, and gives it back. Its weights go to a card at its first run there, and stay.
 ---@param device string
 ---@return table
+---@usage m:to("cpu")
 function methods:to(device)
   this(self).device = core.model_move(idle(self).handle, device)
   return rawget(self, MANAGER) and require("tshell.nn.module").to(self, device) or self
 end
 
 --- Frees the model's weights and plans. Tensors taken from it stay usable. A stream frees only its states.
+---@usage m:close()
 function methods:close()
   local own = idle(self)
   if self.is_stream then
@@ -294,7 +301,9 @@ function fields.weights(own)
     end
     return rows[1] and table.concat(text.columns(rows, ""), "\n") or "no weights"
   end
-  return setmetatable({}, { __index = get, __pairs = all, __tostring = listing })
+  return setmetatable({}, { __index = get, __pairs = all, __tostring = listing, __names = function()
+    return text.sorted_keys(own.weights)
+  end })
 end
 
 local properties = {}

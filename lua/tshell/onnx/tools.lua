@@ -17,6 +17,7 @@ end
 --- parameters and multiply-adds. No weights are read.
 ---@param options? table `scope`, one to open; `depth`; `all`, for every node; `sizes`, as for example inputs
 ---@return string
+---@usage m:summary()
 function M:summary(options)
   return part(self, "look.summary")(self, text.check_options(options, { "scope", "depth", "all", "sizes" }))
 end
@@ -26,6 +27,7 @@ end
 --- must all match; a list of any of these; or a function of a node.
 ---@param what any
 ---@return table[]
+---@usage #m:find("Conv") --> 2
 function M:find(what)
   return find.listed(find.nodes(self, what), function()
     return find.none(self, what)
@@ -35,6 +37,7 @@ end
 --- The one node that `m:find` gives. Raises if there is none, or several.
 ---@param what any
 ---@return table
+---@usage m:node("Conv_3").op --> Conv
 function M:node(what)
   local nodes = find.nodes(self, what)
   if #nodes ~= 1 then
@@ -50,6 +53,7 @@ end
 --- The node that makes a value; nil for an input or a weight.
 ---@param name string
 ---@return table?
+---@usage m:producer_of("conv1").name --> Conv_3
 function M:producer_of(name)
   find.value(self, name)
   return graphs.get(self).producers[name]
@@ -58,6 +62,7 @@ end
 --- The nodes that read a value.
 ---@param name string
 ---@return table[]
+---@usage m:consumers_of("conv1")[1].name --> Relu_4
 function M:consumers_of(name)
   find.value(self, name)
   return find.listed({ table.unpack(graphs.get(self).readers[name] or {}) }, function()
@@ -70,6 +75,7 @@ end
 ---@param name string
 ---@return table?
 ---@return string?
+---@usage m:shape_of("conv1") --> (batch, 16, 8, 8)
 function M:shape_of(name)
   local dtype, lengths = part(self, "look.shapes").kept(self):of(find.value(self, name))
   return dtype and core.tuple(lengths), dtype
@@ -82,6 +88,7 @@ end
 ---@param action function
 ---@param options? table `after`
 ---@return table
+---@usage m:hook("Conv", function(node) print(node.name) end)
 function M:hook(what, action, options)
   return part(self, "debug.hooks").add(self, what, action, text.check_options(options, { "after" }).after)
 end
@@ -90,6 +97,7 @@ end
 ---@param inputs table name = value, or a dataset
 ---@param options? table `outputs`; `quiet`, to print nothing at stops
 ---@return table
+---@usage m:debug(inputs).node.name --> Cast_0
 function M:debug(inputs, options)
   return part(self, "debug.debugger").new(self, inputs, text.check_options(options, { "outputs", "quiet" }))
 end
@@ -97,6 +105,7 @@ end
 --- Nil, or the first `node` to make a NaN or an infinity that is no mask, with its `op`, `output` and `cause`.
 ---@param inputs table
 ---@return table?
+---@usage m:find_nonfinite(inputs) --> nil
 function M:find_nonfinite(inputs)
   return part(self, "debug.nonfinite").find(self, inputs)
 end
@@ -105,6 +114,7 @@ end
 --- hold; and the nodes to `keep` in float32 for them.
 ---@param samples any a list of inputs, or an iterator of them
 ---@return table
+---@usage m:ranges({inputs})
 function M:ranges(samples)
   return part(self, "debug.ranges")(self, samples)
 end
@@ -116,6 +126,7 @@ end
 ---@param inputs table
 ---@param options? table `rtol`, a share of the largest value; `atol`
 ---@return table
+---@usage m:compare(m:to_float16(), inputs)
 function M:compare(other, inputs, options)
   return part(self, "debug.compare")(self, other, inputs, text.check_options(options, { "rtol", "atol" }))
 end
@@ -124,6 +135,7 @@ end
 ---@param inputs? table example inputs by default
 ---@param options? table `runs`; `by`, how it prints
 ---@return table
+---@usage m:profile(inputs)
 function M:profile(inputs, options)
   options = text.check_options(options, { "runs", "by" })
   return part(self, "debug.profile").new(self, inputs or self:example_inputs(), options)
@@ -132,6 +144,7 @@ end
 --- A new model of the nodes between some values. Declared inputs that it needs are added.
 ---@param options table `inputs` and `outputs`, names or patterns; `sample`, inputs for types that only a run tells
 ---@return table
+---@usage m:extract({outputs = {"conv1"}})
 function M:extract(options)
   local _ <close> = core.on_host()
   return part(self, "write.extract").extract(self, text.check_options(options, { "inputs", "outputs", "sample" }))
@@ -141,6 +154,7 @@ end
 ---@param names? any names or patterns; all by default
 ---@param options? table `sample`
 ---@return table
+---@usage m:expose({"conv1"})
 function M:expose(names, options)
   local _ <close> = core.on_host()
   return part(self, "write.extract").expose(self, names, text.check_options(options, { "sample" }).sample)
@@ -149,6 +163,7 @@ end
 --- A new model with numbers for named sizes, which are given as for `m:example_inputs`.
 ---@param sizes table
 ---@return table
+---@usage m:with_sizes({batch = 1})
 function M:with_sizes(sizes)
   local _ <close> = core.on_host()
   return part(self, "write.change").with_sizes(self, sizes)
@@ -157,6 +172,7 @@ end
 --- A new model with other values for some weights, which keep their dtypes and shapes.
 ---@param weights table name = tensor
 ---@return table
+---@usage m:with_weights({["2.bias"] = m.weights["2.bias"] * 0})
 function M:with_weights(weights)
   local _ <close> = core.on_host()
   return part(self, "write.change").with_weights(self, weights)
@@ -165,6 +181,7 @@ end
 --- A new model that computes in float16. Its inputs and outputs keep their dtypes.
 ---@param options? table `keep`, the nodes to leave in float32, as for `m:find`; `sample`
 ---@return table
+---@usage ts.save("half.onnx", m:to_float16())
 function M:to_float16(options)
   local _ <close> = core.on_host()
   return part(self, "write.float16")(self, text.check_options(options, { "keep", "sample" }))
@@ -174,6 +191,7 @@ end
 ---@param folder string
 ---@param inputs table
 ---@param options? table `inputs` and `outputs`, as for `m:extract`
+---@usage m:save_reproducer("case", inputs)
 function M:save_reproducer(folder, inputs, options)
   local _ <close> = core.on_host()
   part(self, "write.reproducer").from_run(self, folder, inputs, text.check_options(options, { "inputs", "outputs" }))

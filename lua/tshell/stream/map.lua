@@ -253,7 +253,7 @@ end
 --- or a kill `resume = true` does only what is left.
 ---@param source any
 ---@param f any
----@param options? table `batch`, `to`, `resume`, `dim`, `outputs`, `dims`, `coords`, `distributed`, `progress`, `compress`
+---@param options? table `batch`, `to`, `resume`, `dim`, `outputs`, `dims`, `coords`, `distributed`, `progress`
 ---@return table
 ---@usage ts.map_batches(ts.ones({5, 2}), function(x) return {total = x:sum(1)} end, {batch = 2}).total.shape --> (5)
 function M.map_batches(source, f, options)

@@ -112,6 +112,7 @@ end
 ---@param source string|string[]
 ---@param options? table `pair`, a second text; `special = false` adds no special tokens; `max_length`
 ---@return Tensor
+---@usage tok:encode("a b") --> [0, 1]
 function methods:encode(source, options)
   local own = this(self)
   options = check(options)
@@ -128,6 +129,7 @@ end
 ---@param sources string|string[]
 ---@param options? table those of `encode`; `pad`, an id; `left`, to pad there
 ---@return table
+---@usage tok:batch({"a b", "b a"}).input_ids.shape --> (2, 2)
 function methods:batch(sources, options)
   local own, longest = this(self), 0
   options = check(options, "pad", "left")
@@ -153,6 +155,7 @@ end
 --- The id of a token, or nil.
 ---@param token string
 ---@return integer?
+---@usage tok:id("b") --> 1
 function methods:id(token)
   local own = this(self)
   return own.added[token] and own.added[token].id or own.model.vocabulary[token]
@@ -161,6 +164,7 @@ end
 --- The token of an id, or nil.
 ---@param id integer
 ---@return string?
+---@usage tok:token(1) --> b
 function methods:token(id)
   return this(self).tokens[id]
 end
@@ -169,6 +173,7 @@ end
 ---@param ids any
 ---@param options? table `special = true` keeps them
 ---@return string
+---@usage tok:decode(tok:encode("a b")) --> a b
 function methods:decode(ids, options)
   local own, keeps, tokens = this(self), text.check_options(options, { "special" }).special, {}
   ids = core.is_tensor(ids) and ids:totable() or ids

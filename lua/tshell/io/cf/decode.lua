@@ -190,6 +190,7 @@ local function unpacked(stored, chunks, dtype, fills, scale, offset)
       local x <close> =
         stored.read(count == rows and slab or array.along(slab, 1, slab.start[1] + first * slab.step[1], count))
       unpack(x, count == rows and out or out[{ ("%d:%d"):format(first, first + count) }])
+      core.progress(out, "reading", (first + count) / rows)
     end
     return out
   end

@@ -246,6 +246,9 @@ local function group_node(file, path, parent, is_netcdf, identity)
     end
     return names
   end
+  function node.listing()
+    return (stored_names(group))
+  end
   function node.member(name)
     local _, has = stored_names(group)
     name = is_netcdf and has[M.NOT_A_COORDINATE .. name] and M.NOT_A_COORDINATE .. name or name

@@ -125,6 +125,7 @@ end
 --- debugger is true.
 ---@param what any
 ---@param options? table `after`, to stop once the node has run; `when`, such a function as well
+---@usage d:break_at("Conv_5", {after = true})
 function methods:break_at(what, options)
   local own, point = this(self), {}
   options = text.check_options(options, { "after", "when" })
@@ -141,6 +142,7 @@ function methods:break_at(what, options)
 end
 
 --- Stops after each node that `m:find_nonfinite` would name.
+---@usage d:break_at_nonfinite()
 function methods:break_at_nonfinite()
   local own = this(self)
   local function condition(_, _, at)
@@ -151,24 +153,28 @@ function methods:break_at_nonfinite()
 end
 
 --- Takes away every breakpoint.
+---@usage d:clear_breaks()
 function methods:clear_breaks()
   this(self).points = {}
 end
 
 --- Runs to the next breakpoint. Gives false at the end. If a node fails it raises, and stands at that node.
 ---@return boolean
+---@usage d:break_at("Conv_5"); return d:continue() --> true
 function methods:continue()
   return this(self):go({ depth = -1 })
 end
 
 --- Runs one node, or goes into its subgraph. Gives false at the end.
 ---@return boolean
+---@usage d:step()
 function methods:step()
   return this(self):step_to(math.huge)
 end
 
 --- The same, but it passes over subgraphs.
 ---@return boolean
+---@usage d:next()
 function methods:next()
   local own = this(self)
   return own:step_to(own.at and own.at.frame.depth or 0)
@@ -176,6 +182,7 @@ end
 
 --- Runs to the end, past any breakpoints, and gives the outputs by name. A stateful model then moves on.
 ---@return table
+---@usage d:finish().probabilities.shape --> (1, 10)
 function methods:finish()
   local own = this(self)
   if not own.outputs then
@@ -194,6 +201,7 @@ end
 --- A copy of any value that has been made so far, or of a weight.
 ---@param name string
 ---@return any
+---@usage d:get("images").shape --> (1, 8, 8)
 function methods:get(name)
   local own = this(self)
   local frame = own:owner(name)
@@ -224,6 +232,7 @@ end
 --- they would overflow float16. A node whose outputs have all been set does not run.
 ---@param name string
 ---@param value any a tensor, a table, or a number for every element
+---@usage d:set("images", d:get("images") * 0)
 function methods:set(name, value)
   local own = this(self)
   local frame = own:owner(name) or find.value(own.model, name) and own.root
@@ -243,6 +252,7 @@ end
 --- Writes a folder for `tshell run`, with the node where it stands, the values that it gets, and its results.
 ---@param folder string
 ---@param options? table `back`, a number of producers to take in; or `inputs` and `outputs`, as for `m:extract`
+---@usage d:save("fault")
 function methods:save(folder, options)
   local own = this(self)
   local at = own.at
@@ -264,6 +274,12 @@ end
 
 function Debugger:__tostring()
   return this(self):report()
+end
+
+---@param d table
+---@return table
+function M.model_of(d)
+  return this(d).model
 end
 
 ---@param m table

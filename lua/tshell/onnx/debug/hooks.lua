@@ -16,6 +16,7 @@ local methods = {}
 Hook.__index = methods
 
 --- Takes the hook off its model. So does the end of a `<close>` variable's scope.
+---@usage m:hook("Conv", print):remove()
 function methods:remove()
   local kept = {}
   for _, hook in ipairs(self.own.hooks or {}) do

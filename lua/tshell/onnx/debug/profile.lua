@@ -104,6 +104,7 @@ end
 ---@param key string "op", "node" or "scope"
 ---@param depth? integer of scopes; 2 by default
 ---@return table[]
+---@usage m:profile(inputs):by("op")
 function methods:by(key, depth)
   local name_of, rows, named = text.choose("the key", key, KEYS), {}, {}
   for _, step in ipairs(self.steps) do
@@ -140,6 +141,7 @@ end
 --- The steps and the totals by operator as JSON: a string, or written to a file.
 ---@param path? string
 ---@return string?
+---@usage m:profile(inputs):json("profile.json")
 function methods:json(path)
   return written(M.facts(self), path)
 end
@@ -147,6 +149,7 @@ end
 --- The same for a trace that Perfetto and chrome://tracing open.
 ---@param path? string
 ---@return string?
+---@usage m:profile(inputs):trace("trace.json")
 function methods:trace(path)
   local events, start = json.list(), 0.0
   for i, step in ipairs(self.steps) do

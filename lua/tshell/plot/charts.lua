@@ -1,0 +1,188 @@
+-- ts.plot and ts.hist.
+local axes = require("tshell.plot.axis")
+local core = require("tshell.core")
+local figure = require("tshell.plot.figure")
+local sources = require("tshell.plot.sources")
+local text = require("tshell.text")
+local ts = require("tshell")
+local variable = require("tshell.io.variable")
+
+---@class ts
+local M = {}
+
+local MOST_SERIES = 200
+
+local function is_plain(value)
+  return type(value) == "table" and not getmetatable(value)
+end
+
+local function is_options(value)
+  return is_plain(value)
+    and value[1] == nil
+    and not core.is_tensor(select(2, next(value)))
+    and not variable.is_variable((select(2, next(value))))
+end
+
+-- A table of name = values, a list of tensors or variables, or one of them.
+local function members(given)
+  if not is_plain(given) or given[1] ~= nil and not (core.is_tensor(given[1]) or variable.is_variable(given[1])) then
+    return { { value = given } }
+  end
+  local list = {}
+  for i, key in ipairs(text.sorted_keys(given)) do
+    list[i] = {
+      value = given[key],
+      label = type(key) == "string" and key or variable.is_variable(given[key]) and given[key].name or nil,
+    }
+  end
+  return list[1] and list or text.fail("there is nothing to draw")
+end
+
+local function add_columns(plot, member, x, style)
+  local y = sources.tensor(member.value)
+  if y.ndim < 1 or y.ndim > 2 or y.size == 0 or y.dtype == "string" or y.ndim == 2 and y.shape[1] > MOST_SERIES then
+    text.fail("expected a vector, or a matrix of up to %d columns; not %s %s", MOST_SERIES, y.dtype, y.shape)
+  elseif x and x.shape ~= { #y } then
+    text.fail("x has the shape %s, and y has %s", x.shape, y.shape)
+  elseif not x then
+    local axis
+    x, axis = sources.along(member.value, 0, #y)
+    plot.x = plot.series[1] and plot.x or axis
+  end
+  local dim = y.ndim == 2 and variable.is_variable(member.value) and member.value.dims[1]
+  local names = dim and member.value.coords[dim] and member.value.coords[dim]:read():astype("string")
+  for column, values in pairs(axes.numbers(y, plot.y):reshape({ #y, -1 }).T) do
+    local label = y.ndim == 2
+      and y.shape[1] > 1
+      and (member.label and member.label .. " " or "") .. (names and names[column] or column)
+    table.insert(plot.series, { x = x, y = values, style = style, label = label or member.label })
+  end
+end
+
+local function finish(plot, options, x_margin)
+  for i, series in ipairs(plot.series) do
+    axes.include(plot.x, series.x)
+    axes.include(plot.y, series.y)
+    series.label = type(options.labels) == "table" and options.labels[i] or series.label
+  end
+  axes.settle(plot.x, options.xlim, x_margin)
+  axes.settle(plot.y, options.ylim, 0.04)
+  return figure.new(plot, options)
+end
+
+local function known(...)
+  return table.move(figure.OPTIONS, 1, #figure.OPTIONS, select("#", ...) + 1, { ... })
+end
+
+-- A variable alone is drawn as xarray draws it.
+local function plot_variable(v, options)
+  v = v.size > 1 and v:squeeze() or v
+  if v.ndim == 2 and not (options.style or options.labels) then
+    return ts.imshow(v, options)
+  end
+  return v.ndim > 2 and ts.hist(v, options) or M.plot({ [v.name] = v }, nil, options, true)
+end
+
+--- Lines or dots: of y, or of y against x. Y is a vector, a matrix with a series in each column, or a table of
+--- name = vector. A variable is labelled by its coordinates; with two dimensions it gives a heat map, and with more
+--- a histogram. Every plot takes `title`, `xlabel`, `ylabel`, `xlim`, `ylim`, `width` and `height`.
+---@param x any
+---@param y? any
+---@param options? table `style`: "line" or "scatter"; `labels`, `logx`, `logy`
+---@return table
+---@usage ts.save("squares.svg", ts.plot({1, 2, 3}, {1, 4, 9}, {title = "squares"}))
+function M.plot(x, y, options, alone)
+  local _ <close> = core.on_host()
+  if options == nil and is_options(y) then
+    y, options = nil, y
+  end
+  if y == nil and variable.is_variable(x) then
+    return plot_variable(x, options or {})
+  end
+  options = text.check_options(options, known("style", "labels", "logx", "logy"))
+  local style = text.choose("style", options.style or "line", { line = "line", scatter = "dots" })
+  local plot, list =
+    { x = { label = sources.label(x), log = y and options.logx }, y = { log = options.logy }, series = {} },
+    members(y or x)
+  local places = y and axes.numbers(sources.tensor(x), plot.x)
+  for _, member in ipairs(list) do
+    member.label = not alone and member.label or nil
+    add_columns(plot, member, places, style)
+  end
+  for _, series in ipairs(not y and options.logx and plot.series or {}) do
+    plot.x.log, plot.x.whole = true, nil
+    series.x = axes.numbers(series.x, plot.x)
+  end
+  plot.y.label, plot.title =
+    #list == 1 and sources.label(list[1].value) or nil, sources.title(#list == 1 and list[1].value)
+  return finish(plot, options, style == "dots" and 0.03 or 0)
+end
+
+-- Calls `visit` on the finite values, a block at a time, so that a variable may be larger than memory.
+local function each_finite(value, axis, visit)
+  local array = require("tshell.io.array")
+  local a = variable.is_variable(value) and variable.spec(value).array or array.of_tensor(sources.tensor(value))
+  if not a.dtype or a.dtype == "string" then
+    text.fail("a histogram needs numbers or times, not %s", a.dtype or value.dtype)
+  end
+  for part in array.parts(a, array.slab(a.shape), 8) do
+    local x = axes.numbers(core.flatten(array.peek(a, part)), axis)
+    visit(x[x:isfinite()])
+  end
+  return a.dtype
+end
+
+-- Integers of a short range get a bin each.
+local function edges_for(x, options, count, whole)
+  if options.bins and type(options.bins) ~= "number" then
+    return core.tensor(options.bins, "float64", "cpu")
+  elseif whole and not options.bins and not options.range and x.low and x.high - x.low <= 100 then
+    x.whole = true
+    return ts.arange(x.high - x.low + 2):astype("float64") + (x.low - 0.5)
+  end
+  local bins = text.optional_count("bins", options.bins) or math.min(math.max(math.ceil(2 * count ^ (1 / 3)), 10), 80)
+  axes.settle(x, options.range)
+  local edges = ts.arange(bins + 1):astype("float64") * ((x.high - x.low) / math.max(bins, 1)) + x.low
+  edges[-1] = x.high
+  return bins > 0 and edges or text.fail("there must be at least one bin")
+end
+
+--- A histogram of the finite values of a tensor or a variable, or of each in a table of name = values.
+---@param x any
+---@param options? any the number of bins, or a table: `bins`, a number or their edges; `range`; `logy`
+---@return table
+---@usage ts.save("noise.png", ts.hist(ts.randn({1000}), {bins = 20}))
+function M.hist(x, options)
+  local _ <close> = core.on_host()
+  options = text.check_options(
+    type(options) == "number" and { bins = options } or options,
+    known("bins", "range", "labels", "logy")
+  )
+  local plot = {
+    x = { label = sources.label(x) },
+    y = { label = "count", log = options.logy, whole = not options.logy },
+    title = sources.title(x),
+  }
+  local list, count, whole = members(x), 0, true
+  for _, member in ipairs(list) do
+    local dtype = each_finite(member.value, plot.x, function(values)
+      count = count + values.size
+      axes.include(plot.x, values)
+    end)
+    whole = whole and (dtype:find("int") or dtype == "bool")
+  end
+  local edges = edges_for(plot.x, options, count, whole)
+  for _, member in ipairs(list) do
+    local counts = 0 * edges["1:"]
+    each_finite(member.value, {}, function(values)
+      counts = counts + ts.histogram(values, edges)
+    end)
+    member.x, member.y, member.style, member.value = edges, axes.numbers(counts, plot.y), "bars", nil
+  end
+  plot.series, plot.x.low, plot.x.high = list, nil, nil
+  finish(plot, options, 0)
+  plot.y.low = options.ylim and plot.y.low or options.logy and -0.3 or 0
+  return plot
+end
+
+return M

@@ -1,0 +1,86 @@
+-- A plot. It has the axes `x` and `y`; a list of `series`; and perhaps a `picture`, with the axis `scale` of its
+-- colours and its `aspect`. See axis.lua, series.lua and raster.lua.
+local core = require("tshell.core")
+local text = require("tshell.text")
+
+local M = {}
+
+local Plot = { __name = "plot" }
+
+---@class Plot
+local methods = {}
+
+Plot.__index = methods
+
+local function drawn(plot, format)
+  local _ <close> = core.on_host()
+  return core.to_string(require("tshell.plot.draw")(plot, format, format == "png" and 2 or 1))
+end
+
+function Plot:__tostring()
+  local _ <close> = core.on_host()
+  return require("tshell.plot.terminal").blocks(self)
+end
+
+function Plot:__terminal()
+  local _ <close> = core.on_host()
+  return require("tshell.plot.terminal").best(self)
+end
+
+function Plot:__rich()
+  return { ["image/png"] = require("tshell.base64").encode(drawn(self, "png")) }, {
+    ["image/png"] = { width = self.width },
+  }
+end
+
+function Plot:__brief()
+  return "plot" .. (self.title and ": " .. self.title or "")
+end
+
+--- Draws it now: on the terminal, or in a notebook's output. The prompt does that with any result.
+---@usage ts.plot({1, 4, 9}):show()
+function methods:show()
+  require("tshell.display").display(self)
+end
+
+---@param plot table
+---@param file table
+---@param format? string
+---@return string?
+function M.save(plot, file, format)
+  format = (format or file.name:match("%.(%w+)$") or ""):lower()
+  if format ~= "png" and format ~= "svg" then
+    text.fail("%s: a plot is saved as .png or .svg", file.name)
+  elseif file.is_string then
+    return drawn(plot, format)
+  end
+  file:call("/", require("tshell.io.output").put, file.path, drawn(plot, format), true)
+end
+
+local function label(given, otherwise)
+  given = given == nil and otherwise or given
+  return given and given ~= "" and text.shorten(text.printable(tostring(given)), 100) or nil
+end
+
+local function length(what, given, otherwise)
+  local points = text.optional_count(what, given) or otherwise
+  return points >= 160 and points <= 8000 and points or text.fail("%s must be from 160 to 8000, not %d", what, points)
+end
+
+M.OPTIONS = { "title", "xlabel", "ylabel", "xlim", "ylim", "width", "height" }
+
+--- Gives it its texts and its size.
+---@param plot table
+---@param options table
+---@return table
+function M.new(plot, options)
+  plot.title, plot.series = label(options.title, plot.title), plot.series or {}
+  plot.x.label, plot.y.label = label(options.xlabel, plot.x.label), label(options.ylabel, plot.y.label)
+  for _, part in ipairs({ plot.scale or {}, table.unpack(plot.series) }) do
+    part.label = label(part.label)
+  end
+  plot.width, plot.height = length("width", options.width, 720), length("height", options.height, 420)
+  return setmetatable(plot, Plot)
+end
+
+return M

@@ -1,0 +1,168 @@
+-- Looks into values for completion and hints. It runs none of the user's code, and reads no array.
+local core = require("tshell.core")
+local evaluator = require("tshell.shell.evaluator")
+
+local M = {}
+
+local TENSOR_FIELDS = "shape dtype ndim size device nbytes T"
+
+-- By the name of a metatable: its classes in the manual, and its other fields.
+local KINDS = {
+  dataset = { "Dataset Variable", "attrs coords dims encoding" },
+  variable = { "Variable", "attrs calendar coords dims dt dtype encoding name nbytes ndim path shape size" },
+  model = { "Model Module", "device inputs is_stateful nodes opset outputs path state_pairs unsupported weights" },
+  debugger = { "Debugger", "error finding finished node outputs" },
+  module = { "Module", "is_stateful" },
+  tokenizer = { "Tokenizer" },
+  profile = { "Profile" },
+  hook = { "Hook" },
+  logger = { "Logger" },
+  plot = { "Plot" },
+  ["compiled function"] = { "Compiled" },
+}
+
+local function meta_field(value, name)
+  local meta = debug.getmetatable(value)
+  return meta and rawget(meta, name)
+end
+
+local function is_ours(f)
+  return type(f) == "function" and debug.getinfo(f, "S").source:find("^=tshell%.") ~= nil
+end
+
+--- The name of its metatable, and its first class in the manual.
+---@param value any
+---@return string?
+---@return string?
+function M.kind(value)
+  local name = meta_field(value, "__name")
+  return name, KINDS[name] and KINDS[name][1]:match("%S+")
+end
+
+local function is_field(key, fields)
+  return (" " .. (fields or "") .. " "):find(" " .. tostring(key) .. " ", 1, true)
+end
+
+local function get(value, key, depth)
+  local index, kind = meta_field(value, "__index"), M.kind(value)
+  if type(value) == "table" and rawget(value, key) ~= nil then
+    return rawget(value, key)
+  elseif type(index) == "table" then
+    return (depth or 0) < 20 and get(index, key, (depth or 0) + 1) or nil
+  elseif core.is_tensor(value) then
+    return is_field(key, TENSOR_FIELDS) and value[key] or nil
+  elseif kind == "module" then
+    return require("tshell.nn.tree").own(value).fields[key]
+  elseif
+    is_ours(index)
+    and (KINDS[kind] or meta_field(value, "__names"))
+    and (kind ~= "variable" or tostring(key):find("^[%a_][%w_]*$") and key ~= "None" and key ~= "newaxis")
+  then
+    local done, found = pcall(index, value, key)
+    return done and found or nil
+  end
+end
+
+--- The keys of the names and constant indices with which some code ends, as in `a.b["c"][1]`; or nil.
+local function chain_before(code)
+  local keys = {}
+  while true do
+    local rest, key = code:match("^(.*)%[%s*[\"']([^\"'\\]*)[\"']%s*%]$")
+    if not rest then
+      rest, key = code:match("^(.*)%[%s*(%d+)%s*%]$")
+      key = tonumber(key or "")
+    end
+    local name = not rest and code:reverse():match("^[%w_]*[%a_]%f[^%w_]")
+    if name then
+      rest, key = code:sub(1, -#name - 1), name:reverse()
+    end
+    table.insert(keys, 1, key)
+    if not rest or name and not (rest:find("%.$") and not rest:find("%.%.$")) then
+      return rest and not rest:find(":$") and keys or nil
+    end
+    code = name and rest:sub(1, -2) or rest
+  end
+end
+
+--- The value of such a chain.
+---@param code string
+---@return any
+function M.value_before(code)
+  local keys = chain_before(code)
+  local value = keys and evaluator.variables()[keys[1]]
+  for i = 2, keys and #keys or 0 do
+    value = get(value, keys[i])
+  end
+  return value
+end
+
+local function add_keys(names, t)
+  for key in next, t do
+    names[#names + 1] = type(key) == "string" and key or nil
+  end
+  return names
+end
+
+---@return string[]
+function M.globals()
+  return add_keys({}, evaluator.variables())
+end
+
+local function append(names, list)
+  return table.move(list, 1, #list, #names + 1, names)
+end
+
+local function add_methods(names, classes)
+  for path in pairs(require("tshell.help").entries()) do
+    local class, name = path:match("^(%a+)[:.]([%w_]+)$")
+    names[#names + 1] = class and is_field(class, classes) and name or nil
+  end
+end
+
+local function add_inherited(names, value, wants_methods)
+  for _ = 1, 20 do
+    for key, item in next, type(value) == "table" and value or {} do
+      names[#names + 1] = type(key) == "string"
+          and not key:find("^__")
+          and (not wants_methods or type(item) == "function")
+          and key
+        or nil
+    end
+    value = type(meta_field(value, "__index")) == "table" and meta_field(value, "__index") or nil
+  end
+  return names
+end
+
+--- The names that can follow it: after "." its fields, after ":" its methods, and after "" both.
+---@param value any
+---@param mark string
+---@param prefix? string names that do not start so may be left out
+---@return string[]
+function M.of(value, mark, prefix)
+  local kind, names = M.kind(value), {}
+  local row = KINDS[kind] or { "", core.is_tensor(value) and TENSOR_FIELDS }
+  if mark ~= "." then
+    add_methods(names, row[1])
+    append(
+      names,
+      (core.is_tensor(value) or kind == "variable" and prefix ~= "") and require("tshell.names").within("ts.") or {}
+    )
+  end
+  for name in (mark ~= ":" and row[2] or ""):gmatch("%S+") do
+    names[#names + 1] = name
+  end
+  if kind == "dataset" or kind == "variable" then
+    return mark == ":" and names
+      or kind == "variable" and add_keys(names, value.coords)
+      or append(names, require("tshell.io.dataset").names_from(value, prefix or ""))
+  elseif kind == "module" then
+    local own = require("tshell.nn.tree").own(value)
+    return mark == ":" and add_inherited(names, own.class, true)
+      or add_keys(add_keys(names, own.fields), own.states.slots)
+  elseif is_ours(meta_field(value, "__names")) then
+    return append(names, meta_field(value, "__names")(value))
+  end
+  return KINDS[kind] and (mark == ":" or kind == "model") and names or add_inherited(names, value, mark == ":")
+end
+
+return M

@@ -1,0 +1,45 @@
+-- Notebooks to and from files, by their extensions. A notebook has a `path` and `cells`.
+local source = require("tshell.io.source")
+local text = require("tshell.text")
+
+local M = {}
+
+local WRITERS = {
+  lua = { "script", "write" },
+  ipynb = { "ipynb", "write" },
+  md = { "report", "markdown" },
+  html = { "report", "html" },
+}
+
+--- "lua", "ipynb", "md", "html" or nil.
+---@param path string
+---@return string?
+function M.format(path)
+  local extension = path:lower():match("%.(%w+)$")
+  return WRITERS[extension] and extension
+end
+
+---@param path string
+---@return table
+function M.read(path)
+  local file <close> = source.new(path)
+  local contents = file:call("/", file.read, file):gsub("^\239\187\191", "")
+  if contents:find("\0", 1, true) then
+    file:fail("/", "it is not text in UTF-8")
+  elseif M.format(path) == "ipynb" or contents:find('^%s*{%s*"') then
+    return { path = path, cells = require("tshell.shell.notebook.ipynb").read(contents, path), is_stored = true }
+  end
+  return { path = path, cells = require("tshell.shell.notebook.script").read((contents:gsub("\r\n?", "\n"))) }
+end
+
+---@param path string
+---@param notebook table
+function M.write(path, notebook)
+  local module, name =
+    table.unpack(WRITERS[M.format(path) or text.fail("%s: end the name in .lua, .ipynb, .md or .html", path)])
+  source
+    .new(path)
+    :call("/", require("tshell.io.output").put, path, require("tshell.shell.notebook." .. module)[name](notebook), true)
+end
+
+return M

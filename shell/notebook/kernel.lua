@@ -1,0 +1,206 @@
+-- tshell kernel: the Jupyter kernel, and its installation.
+local core = require("tshell.core")
+local host = require("tshell.shell.host")
+local json = require("tshell.json")
+local options = require("tshell.shell.options")
+local process = require("tshell.shell.notebook.process")
+local ts = require("tshell")
+
+local HELP = [[
+tshell kernel --install [--prefix DIR]   register the Jupyter kernel, for this user or under DIR/share
+tshell kernel FILE                       serve a connection file, as Jupyter asks]]
+
+local WAIT_MILLISECONDS = 200
+
+local handlers = {}
+
+local function code_of(request)
+  return type(request.content.code) == "string" and request.content.code or ""
+end
+
+-- The code before the cursor, which Jupyter counts in characters.
+local function before_cursor(request)
+  local code, at = code_of(request), math.tointeger(request.content.cursor_pos)
+  return code:sub(1, (at and at >= 0 and utf8.len(code) and utf8.offset(code, at + 1) or #code + 1) - 1)
+end
+
+local function handle(kernel, request)
+  kernel.wire:publish("status", request, { execution_state = "busy" })
+  local content = handlers[request.kind] and handlers[request.kind](kernel, request)
+  if content then
+    content.status = content.status or "ok"
+    kernel.wire:reply(request, content)
+  end
+  kernel.wire:publish("status", request, { execution_state = "idle" })
+end
+
+-- What goes on while a cell runs.
+local function attend(kernel)
+  kernel.wire:answer_heartbeats()
+  for request in kernel.wire:waiting("control") do
+    handle(kernel, request)
+  end
+  return { kernel.wire.watched.control, kernel.wire.watched.hb }
+end
+
+local function publisher(kernel, request)
+  return function(output)
+    local kind = output.output_type
+    output.output_type, output.execution_count = nil, kind:find("^execute_") and kernel.count or nil
+    return not (request and request.content.silent == true) and kernel.wire:publish(kind, request, output)
+  end
+end
+
+local function ask(kernel, request, question)
+  kernel.busy, kernel.latest = true, request
+  local answer = kernel.evaluator:ask(question, publisher(kernel, request), function()
+    return attend(kernel)
+  end)
+  kernel.busy, kernel.finished = false, kernel.finished or kernel.evaluator.ended or answer.leaves
+  return answer
+end
+
+function handlers.kernel_info_request()
+  return {
+    protocol_version = require("tshell.shell.notebook.wire").VERSION,
+    implementation = "tshell",
+    implementation_version = ts.version,
+    language_info = require("tshell.shell.notebook.ipynb").LANGUAGE,
+    banner = ("tshell %s. Type help() to begin."):format(ts.version),
+    help_links = json.list(),
+  }
+end
+
+function handlers.execute_request(kernel, request)
+  local content, code = request.content, code_of(request)
+  if kernel.aborts or kernel.busy then
+    return { status = "aborted" }
+  end
+  kernel.count = kernel.count + (content.silent ~= true and content.store_history ~= false and 1 or 0)
+  publisher(kernel, request)({ output_type = "execute_input", code = code })
+  local answer = ask(kernel, request, { action = "run", typed = true, code = require("tshell.base64").encode(code) })
+  if not answer.failure then
+    return { execution_count = kernel.count, payload = json.list(), user_expressions = {} }
+  end
+  local reply = process.error_of(answer)
+  publisher(kernel, request)(reply)
+  reply.status, reply.execution_count = "error", kernel.count
+  if content.stop_on_error ~= false and content.silent ~= true then
+    for waiting in kernel.wire:waiting("shell") do
+      kernel.doomed[#kernel.doomed + 1] = waiting
+    end
+  end
+  return reply
+end
+
+function handlers.complete_request(kernel, request)
+  local code = before_cursor(request)
+  local answer = not kernel.busy and ask(kernel, request, { action = "complete", code = code }) or {}
+  local start = utf8.len(code:sub(1, answer.kept or #code)) or 0
+  local words = answer.words or json.list()
+  return { matches = words, cursor_start = start, cursor_end = utf8.len(code) or 0, metadata = {} }
+end
+
+-- The name at the cursor, or that of the call that it is in.
+function handlers.inspect_request(kernel, request)
+  local code = before_cursor(request)
+  code = (code .. code_of(request):match("^[%w_]*", #code + 1)):sub(-500)
+  local name = code:match("[%a_][%w_.:]*$") or code:gsub("%b()", ""):match("([%a_][%w_.:]*)%([^(]*$")
+  local answer = name and not kernel.busy and ask(kernel, request, { action = "inspect", name = name }) or {}
+  return { found = answer.text ~= nil, data = { ["text/plain"] = answer.text }, metadata = {} }
+end
+
+function handlers.is_complete_request(_, request)
+  local code, evaluator = code_of(request), require("tshell.shell.evaluator")
+  if require("tshell.shell.commands").is_command(code) or evaluator.compiles(code) then
+    return { status = "complete" }
+  end
+  return evaluator.is_unfinished(code) and { status = "incomplete", indent = "  " } or { status = "invalid" }
+end
+
+function handlers.history_request()
+  return { history = json.list() }
+end
+
+function handlers.comm_info_request()
+  return { comms = {} }
+end
+
+function handlers.interrupt_request()
+  host.child_signal(false)
+  return {}
+end
+
+function handlers.shutdown_request(kernel, request)
+  kernel.finished = true
+  host.child_signal(false)
+  return { restart = request.content.restart == true }
+end
+
+-- After an error, the cells that were waiting are not run.
+local function take_requests(kernel)
+  for request in kernel.wire:waiting("shell") do
+    handle(kernel, request)
+    kernel.aborts = true
+    while kernel.doomed[1] do
+      handle(kernel, table.remove(kernel.doomed, 1))
+    end
+    kernel.aborts = false
+    if kernel.finished then
+      return
+    end
+  end
+end
+
+local function serve(path)
+  local evaluator = process.start()
+  local wire <close> = require("tshell.shell.notebook.wire").open(path)
+  local kernel = { wire = wire, evaluator = evaluator, count = 0, doomed = {} }
+  local parent = os.getenv("JPY_PARENT_PID")
+  wire:publish("status", nil, { execution_state = "starting" })
+  while not kernel.finished and (not parent or core.file_kind("/proc/" .. parent)) do
+    evaluator:drain(publisher(kernel, kernel.latest))
+    take_requests(kernel)
+    host.wait_for(kernel.finished and 0 or WAIT_MILLISECONDS, wire.watched.shell, table.unpack(attend(kernel)))
+  end
+  evaluator:close(publisher(kernel, kernel.latest))
+  return 0
+end
+
+local function data_folder(prefix)
+  local own, shared = os.getenv("JUPYTER_DATA_DIR") or "", os.getenv("XDG_DATA_HOME") or ""
+  return prefix and prefix .. "/share/jupyter"
+    or own ~= "" and own
+    or shared ~= "" and shared .. "/jupyter"
+    or (os.getenv("HOME") or options.refuse("there is no HOME: give --prefix")) .. "/.local/share/jupyter"
+end
+
+local function install(prefix)
+  host.library("jupyter")
+  local folder = data_folder(prefix) .. "/kernels/tshell"
+  local spec =
+    { argv = { host.program_path(), "kernel", "{connection_file}" }, display_name = "tshell", language = "lua" }
+  require("tshell.io.source").new(folder):call("/", function()
+    for at in (folder .. "/"):gmatch("[^/]()/") do
+      local _ = core.file_kind(folder:sub(1, at - 1)) or core.make_folder(folder:sub(1, at - 1))
+    end
+    require("tshell.io.output").put(folder .. "/kernel.json", json.encode(spec, { indent = 1 }) .. "\n", true)
+  end)
+  print("installed the kernel tshell in " .. folder)
+  return 0
+end
+
+return function(words, first)
+  local parsed = options.parse(
+    words,
+    first,
+    { ["--install"] = "flag", ["--prefix"] = "value", ["--help"] = "flag", ["-h"] = "flag" }
+  )
+  if parsed["--help"] or parsed["-h"] then
+    print(HELP)
+    return 0
+  elseif #parsed ~= (parsed["--install"] and 0 or 1) then
+    options.refuse("kernel takes --install, or a connection file")
+  end
+  return parsed["--install"] and install(options.single(parsed, "--prefix")) or serve(parsed[1])
+end

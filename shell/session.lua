@@ -1,0 +1,162 @@
+-- Entries, as the prompt, notebooks and the kernel run them; and `ts.shell`, which acts on them.
+local commands = require("tshell.shell.commands")
+local evaluator = require("tshell.shell.evaluator")
+local text = require("tshell.text")
+local ts = require("tshell")
+
+local M = { finished = false }
+
+local BUILT_IN = [[_ _G _VERSION arg assert collectgarbage coroutine debug dofile error files
+  getmetatable help io ipairs load loadfile math next os package pairs pcall print rawequal rawget
+  rawlen rawset require select setmetatable string table tonumber tostring ts type utf8 warn xpcall]]
+
+local succeeded, count, last_entry = {}, 0, ""
+
+local function keep_and_show(code, ...)
+  if select("#", ...) > 0 then
+    _G._ = ...
+  end
+  local hint = select("#", ...) == 1 and ... == nil and require("tshell.shell.hints").for_nil(code)
+  if not code:find(";%s*$") then
+    evaluator.show(...)
+  end
+  if hint and hint ~= "" then
+    io.stdout:flush()
+    io.stderr:write(hint:sub(2), "\n")
+  end
+end
+
+--- Runs Lua, shows its value, and keeps that in `_`.
+---@param code string
+---@param chunk? string its name, as `load` takes it
+---@param line? integer where it starts there
+function M.run(code, chunk, line)
+  count = count + 1
+  keep_and_show(code, evaluator.run(code, chunk or ("=in[%d]"):format(count), line))
+end
+
+-- What was pasted may have commands among its Lua.
+local function pieces_of(entry)
+  local pieces, code = {}, ""
+  for line in entry:gmatch("[^\n]*") do
+    if
+      commands.is_command(line)
+      and not evaluator.is_unfinished(code)
+      and not (line:find("^%s") and code:find("%S"))
+    then
+      pieces[#pieces + 1] = code:find("%S") and code or nil
+      pieces[#pieces + 1], code = line, ""
+    else
+      code = code .. line .. "\n"
+    end
+  end
+  pieces[#pieces + 1] = code:find("%S") and code:gsub("%s+$", "") or nil
+  return pieces
+end
+
+--- The same for what a user has typed, which may hold commands. What succeeds is kept for `.save`.
+---@param entry string
+function M.enter(entry)
+  for _, piece in ipairs(pieces_of(entry)) do
+    local code = commands.is_command(piece) and commands.as_lua(piece) or piece
+    local is_work = not (code:find("^ts%.shell%.") or code:find("^help%("))
+    last_entry = is_work and piece or last_entry
+    M.run(code)
+    succeeded[#succeeded + 1] = is_work and code or nil
+  end
+end
+
+local function print_rows(rows)
+  for _, line in ipairs(text.columns(rows, "")) do
+    print(line)
+  end
+end
+
+local shell = {}
+
+function shell.open(path)
+  require("tshell.shell.files").open(path, true)
+end
+
+function shell.vars()
+  local variables, rows = evaluator.variables(), {}
+  for name in BUILT_IN:gmatch("%S+") do
+    variables[name] = nil
+  end
+  for i, name in ipairs(text.sorted_keys(variables)) do
+    rows[i] = { tostring(name), require("tshell.format.value").brief(variables[name]) }
+  end
+  print_rows(rows)
+end
+
+function shell.time(code)
+  local start = ts.now()
+  local results = table.pack(evaluator.run(code, "=.time"))
+  io.stdout:flush()
+  io.stderr:write(("%.3f ms\n"):format(1000 * (ts.now() - start)))
+  succeeded[#succeeded + 1] = code
+  return table.unpack(results, 1, results.n)
+end
+
+local function edited(path)
+  local editor = (os.getenv("VISUAL") or "") ~= "" and os.getenv("VISUAL")
+    or (os.getenv("EDITOR") or "") ~= "" and os.getenv("EDITOR")
+    or "vi"
+  io.stdout:flush()
+  if not os.execute(("%s '%s'"):format(editor, (path:gsub("^%-", "./-"):gsub("'", "'\\''")))) then
+    text.fail("%s failed, so nothing is run", editor)
+  end
+  local file <close> = io.open(path)
+  return file and file:read("a") or ""
+end
+
+function shell.edit(path)
+  path = path and require("tshell.io.source").expand(path)
+  local own = not path and os.tmpname()
+  local _ <close> = own
+    and setmetatable({}, {
+      __close = function()
+        os.remove(own .. ".lua")
+        os.remove(own)
+      end,
+    })
+  if own then
+    require("tshell.io.output").put(own .. ".lua", last_entry .. "\n", true)
+  end
+  local code = edited(path or own .. ".lua"):gsub("%s+$", "")
+  if own and M.remember then
+    M.remember(code)
+  end
+  M.enter(code)
+end
+
+-- The files that were opened become parameters.
+function shell.save(path)
+  local parameters, opening, cells = {}, {}, {}
+  for i, file in ipairs(require("tshell.shell.files").opened) do
+    parameters[i] = ("local %s_path = %q"):format(file.name, file.path)
+    opening[i] = ("%s = ts.open(%s_path)\nfiles[%d] = %s"):format(file.name, file.name, file.place, file.name)
+  end
+  if parameters[1] then
+    cells[1] = { kind = "code", is_parameters = true, source = table.concat(parameters, "\n") }
+    cells[2] = { kind = "code", source = table.concat(opening, "\n") }
+  end
+  for _, code in ipairs(succeeded) do
+    cells[#cells + 1] = { kind = "code", source = code }
+  end
+  path = require("tshell.io.source").expand(path)
+  require("tshell.shell.notebook.files").write(path, { path = path, cells = cells })
+  print(("wrote %s to %s"):format(text.count(#cells, "cell"), path))
+end
+
+function shell.help()
+  print_rows(commands.rows())
+end
+
+function shell.quit()
+  M.finished = true
+end
+
+ts.shell = shell
+
+return M
