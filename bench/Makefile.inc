@@ -1,4 +1,5 @@
 EXTRA_DIST += \
 	bench/arrays.py bench/decoding.py bench/files.py bench/functions.py bench/gpu.lua \
 	bench/gpu_peers.py bench/inspecting.py bench/kinds.py bench/labelled.py bench/main.py \
-	bench/models.py bench/process.py bench/timer.lua bench/timing.py bench/zoo.py
+	bench/models.py bench/process.py bench/prompt.py bench/timer.lua bench/timing.py \
+	bench/zoo.py

@@ -9,6 +9,7 @@ from pathlib import Path
 SUITES = {
     "startup": "process",
     "memory": "process",
+    "prompt": "prompt",
     "models": "models",
     "cold": "models",
     "scaling": "models",

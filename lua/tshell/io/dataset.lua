@@ -184,8 +184,8 @@ function M.names_from(ds, prefix)
   for _, name in ipairs((own.group.listing or own.group.names)()) do
     found[#found + 1] = name:sub(1, #prefix) == prefix and name or nil
   end
-  for i = #found <= MOST_CHECKED and #found or 0, 1, -1 do
-    local _ = member(own, found[i]) or table.remove(found, i)
+  for i = own.group.hides and #found <= MOST_CHECKED and #found or 0, 1, -1 do
+    local _ = own.group.hides(found[i]) and table.remove(found, i)
   end
   return found
 end

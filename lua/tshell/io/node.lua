@@ -1,7 +1,7 @@
 -- From what a format gives to what a dataset holds.
 --
 -- A format gives a tree of nodes. A group has `names()`, `member(name)`, and perhaps `attrs()`,
--- `dims()`, an `identity`, and `listing()`, which is quicker than `names()` and may have more.
+-- `dims()`, an `identity`, and `listing()`, which is quicker than `names()` and also has what `hides(name)`.
 -- An array has what a lazy array has, and perhaps `attrs()`, `dims()`,
 -- `encoding`, `characters` (its uint8 are text), `default_fill`, and what variable.lua tells of
 -- records, ragged rows and notes.
@@ -80,6 +80,9 @@ function M.group(source, node, options, path)
   function group.names()
     names = names or without(source:call(path == "" and "/" or path, node.names), options.dropped, path)
     return names
+  end
+  function group.hides(name)
+    return not without({ name }, options.dropped, path)[1] or node.hides and source:call(path, node.hides, name)
   end
   function group.attrs()
     return node.attrs and source:call(path == "" and "/" or path, node.attrs) or {}

@@ -108,8 +108,11 @@ static ts_status NAME(count_piece)(void *context, int64_t begin, int64_t end) {
     int64_t *counts = s->counts[begin / s->piece];
     const T *keys = s->items.keys, least = s->least;
     const int shift = s->shift;
-    for (int64_t i = begin; i < end; i++)
-        counts[(keys[i] - least) >> shift]++;
+    for (int64_t first = begin; first < end; first += BETWEEN_POLLS) {
+        TS_TRY(ts_interrupt_check());
+        for (int64_t i = first; i < TS_MIN(first + BETWEEN_POLLS, end); i++)
+            counts[(keys[i] - least) >> shift]++;
+    }
     return TS_OK;
 }
 
@@ -146,6 +149,8 @@ static ts_status NAME(move_piece)(void *context, int64_t begin, int64_t end) {
     const T least = s->least;
     const int shift = s->shift;
     for (int64_t i = begin; i < end; i++) {
+        if (i % BETWEEN_POLLS == 0)
+            TS_TRY(ts_interrupt_check());
         T key = from.keys[i];
         int64_t at = next[s->bucket_of[(key - least) >> shift]]++;
         to.keys[at] = key;

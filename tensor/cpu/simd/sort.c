@@ -3,7 +3,10 @@
 // then again wherever those tie.
 #include "tensor/cpu/simd/simd.h"
 #include "tensor/heap.h"
+#include "tensor/interrupt.h"
 #include "tensor/threads.h"
+
+enum { BETWEEN_POLLS = 1 << 20 };
 
 enum {
     INSERTION_UP_TO = 24,

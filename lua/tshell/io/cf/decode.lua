@@ -201,7 +201,7 @@ end
 
 -- Bounds have the units of the times that they bound.
 local function inherit_units(spec, group)
-  if spec.attrs.units or #spec.dims == 0 or not variable.is_named(spec, #spec.dims) then
+  if spec.attrs.units or spec.array.shape[#spec.dims] ~= 2 or not variable.is_named(spec, #spec.dims) then
     return
   end
   group.bounded = group.bounded or {}

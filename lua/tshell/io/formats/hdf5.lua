@@ -249,6 +249,9 @@ local function group_node(file, path, parent, is_netcdf, identity)
   function node.listing()
     return (stored_names(group))
   end
+  function node.hides(name)
+    return is_hidden(group, name)
+  end
   function node.member(name)
     local _, has = stored_names(group)
     name = is_netcdf and has[M.NOT_A_COORDINATE .. name] and M.NOT_A_COORDINATE .. name or name
