@@ -249,8 +249,9 @@ local function group_node(file, path, parent, is_netcdf, identity)
   function node.listing()
     return (stored_names(group))
   end
+  -- Naming an array's axes may search the whole file, so only those that have a NAME are looked at.
   function node.hides(name)
-    return is_hidden(group, name)
+    return pcall(core.h5_attribute, handle(file), path .. "/" .. name, "NAME") and is_hidden(group, name)
   end
   function node.member(name)
     local _, has = stored_names(group)
