@@ -68,8 +68,8 @@ describe("bad input:", function()
   it("no function crashes or fails obscurely on odd arguments", function()
     local odd = table.pack(nil, -1, 0, 2, 2.5, "x", true, {}, { 1, { 2 } }, print, ts.ones({ 2, 2 }), ts.tensor(1),
       ts.zeros({ 0, 3 }), ts.tensor({ "a" }), ts.tensor({ "2020" }, "datetime"), ts.zeros(2, "int4"), ts.arange(2))
-    local skipped, obscure = { help = true, threads = true, free = true, save = true, empty_cache = true }
-    skipped.display, skipped.memory_budget = true, true, {}
+    local skipped, obscure = { help = true, threads = true, free = true, save = true, empty_cache = true }, {}
+    skipped.display, skipped.memory_budget = true, true
     for _, space in ipairs({ ts, ts.linalg, ts.fft }) do
       for name, f in pairs(space) do
         for i = 0, type(f) == "function" and not skipped[name] and odd.n ^ 3 - 1 or -1 do
