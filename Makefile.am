@@ -11,6 +11,10 @@ if SANITIZE
 AM_CFLAGS += -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 endif
 
+if FUZZER
+AM_CFLAGS += -fsanitize=fuzzer-no-link
+endif
+
 # The engine, which goes into both the program and the module for stock Lua.
 noinst_LTLIBRARIES = libengine.la
 libengine_la_SOURCES =

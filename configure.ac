@@ -71,6 +71,9 @@ AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with A
 AM_CONDITIONAL([SANITIZE], [test "x$enable_sanitizers" = xyes])
 AM_COND_IF([SANITIZE], [AC_DEFINE([TS_SANITIZE], [1], [Freed tensor memory is not cached.])])
 
+AC_ARG_ENABLE([fuzzer], [AS_HELP_STRING([--enable-fuzzer], [build tests/fuzzer with libFuzzer, which needs clang])])
+AM_CONDITIONAL([FUZZER], [test "x$enable_fuzzer" = xyes])
+
 AC_CONFIG_FILES([Makefile api/tshell.pc])
 AC_OUTPUT
 AS_IF([test -n "$ts_left_out"], [AC_MSG_NOTICE([building without:$ts_left_out])])

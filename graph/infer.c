@@ -280,7 +280,9 @@ static ts_status infer_model(frame *f, ts_bindings feeds) {
 
 ts_inference *ts_infer(ts_model *model, ts_bindings feeds, const ts_sizes *sizes) {
     ts_inference *result = ts_heap_zeros(1, sizeof *result);
-    if (result && infer_model(&(frame){result, sizes, model, ""}, feeds) == TS_OK)
+    long mishaps = ts_mishap_count();
+    if (result && infer_model(&(frame){result, sizes, model, ""}, feeds) == TS_OK &&
+        (ts_mishap_count() == mishaps || !ts_fail("out of memory, or a read has failed")))
         return result;
     ts_inference_free(result);
     return NULL;

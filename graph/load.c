@@ -7,7 +7,7 @@
 #include "tensor/heap.h"
 
 // Functions can call themselves, or double a graph at each level.
-enum { DEEPEST = 100, MOST_NODES = 1 << 22 };
+enum { DEEPEST = 100, MOST_NODES = 1 << 22, MOST_GRAPHS = 1 << 18 };
 
 static ts_value *value_named(ts_model *m, const char *name) {
     struct ts_name_slot *slot = ts_names_slot(&m->names, name);
@@ -199,6 +199,8 @@ ts_status ts_model_load(ts_model *m) {
     m->root->graphs[m->number] = m;
     if ((m->root->all_nodes += g->node_count) > MOST_NODES)
         return ts_fail("the model has over %d nodes", MOST_NODES);
+    if (m->number > MOST_GRAPHS)
+        return ts_fail("the model has over %d subgraphs and calls of functions", MOST_GRAPHS);
     if (!(m->nodes = array_new(m, (size_t)g->node_count, sizeof *m->nodes)))
         return TS_FAILED;
     while (m->node_count < g->node_count) {

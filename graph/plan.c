@@ -6,6 +6,7 @@
 #include "graph/passes/passes.h"
 #include "graph/replay.h"
 #include "io/file.h"
+#include "io/mapping.h"
 #include "tensor/heap.h"
 #include "tensor/layout.h"
 

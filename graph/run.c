@@ -242,14 +242,19 @@ static ts_status admit_and_run(ts_plan *plan, ts_bindings feeds, ts_bindings res
                : run_plan(plan, feeds, results);
 }
 
+static ts_status require_weights(const ts_model *model) {
+    return model->depth ? TS_OK : ts_onnx_require_unchanged(model->file);
+}
+
 ts_status ts_model_run(ts_model *model, ts_bindings feeds, ts_bindings results) {
-    ts_plan *plan = ts_plan_for(model, feeds, results);
+    ts_plan *plan = require_weights(model) ? NULL : ts_plan_for(model, feeds, results);
     ts_tensor **admitted =
         plan ? ts_heap_zeros((size_t)feeds.count + 1, sizeof(ts_tensor *)) : NULL;
     ts_status status = admitted ? admit_and_run(plan, feeds, results, admitted) : TS_FAILED;
     for (int i = 0; admitted && i < feeds.count; i++)
         ts_tensor_release(admitted[i]);
     free(admitted);
+    status = require_weights(model) ? TS_FAILED : status;
     for (int i = 0; status && i < results.count; i++)
         ts_tensor_replace(&results.tensors[i], NULL);
     return status ? ts_fail_within("%s", model->path) : TS_OK;

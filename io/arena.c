@@ -14,7 +14,7 @@ struct ts_arena_block {
 
 void *ts_arena_alloc(ts_arena *arena, size_t count, size_t size) {
     if (count > SIZE_MAX / 2 / size)
-        return ts_fail_null("out of memory");
+        return ts_heap_exhausted(count, size);
     size_t bytes = (count * size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     if (!*arena || (*arena)->size - (*arena)->used < bytes) {
         ts_arena block = ts_heap_zeros(1, sizeof *block + TS_MAX(bytes, BLOCK_BYTES));

@@ -5,16 +5,19 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tensor/fault.h"
 #include "tensor/interrupt.h"
 #include "tensor/progress.h"
 
 enum { PIECE_BYTES = 32 << 20 };
 
 ts_status ts_file_fail_system(void) {
+    if (errno == EIO || errno == ENOMEM || errno == EMFILE || errno == ENFILE || errno == ENOSPC ||
+        errno == ESTALE)
+        ts_mishap_add();
     const char *reason = strerror(errno);
     return ts_fail("%c%s", tolower((unsigned char)reason[0]), reason + 1);
 }
@@ -50,8 +53,9 @@ int ts_file_open(const char *path, int64_t *size) {
 ts_status ts_file_read(int descriptor, int64_t offset, void *bytes, size_t size) {
     for (size_t done = 0; done < size;) {
         TS_TRY(ts_interrupt_check());
-        ssize_t got = pread(descriptor, (char *)bytes + done, TS_MIN(size - done, PIECE_BYTES),
-                            offset + (int64_t)done);
+        ssize_t got = ts_fault() ? (errno = EIO, -1)
+                                 : pread(descriptor, (char *)bytes + done,
+                                         TS_MIN(size - done, PIECE_BYTES), offset + (int64_t)done);
         if (got == 0)
             return ts_file_fail_cut(lseek(descriptor, 0, SEEK_END), offset + (int64_t)size);
         if (got < 0 && errno != EINTR)
@@ -61,28 +65,4 @@ ts_status ts_file_read(int descriptor, int64_t offset, void *bytes, size_t size)
             ts_progress(bytes, "reading", (double)done / (double)size);
     }
     return TS_OK;
-}
-
-static void unmap(ts_storage *storage) {
-    munmap(storage->base, storage->bytes);
-}
-
-ts_storage *ts_file_map(const char *path) {
-    int64_t size = 0;
-    int descriptor = ts_file_open(path, &size);
-    if (descriptor < 0)
-        return NULL;
-    void *base = mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    ts_storage *storage = base == MAP_FAILED ? (ts_file_fail_system(), NULL)
-                                             : ts_storage_wrap(base, (size_t)size, unmap);
-    if (!storage && base != MAP_FAILED)
-        munmap(base, (size_t)size);
-    close(descriptor);
-    return storage;
-}
-
-void ts_file_forget(const ts_storage *file, const void *start, size_t size) {
-    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), before = (uintptr_t)start % page;
-    if (file->destroy == unmap && size >= page)
-        madvise((char *)start - before, size + before, MADV_DONTNEED);
 }

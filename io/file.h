@@ -16,11 +16,4 @@ int ts_file_open(const char *path, int64_t *size);
 // Reads all the bytes, and polls Ctrl-C on the way.
 ts_status ts_file_read(int descriptor, int64_t offset, void *bytes, size_t size);
 
-// The whole file, mapped read-only.
-ts_storage *ts_file_map(const char *path);
-
-// Gives back the memory of bytes that have been copied out, if they lie in a mapped file. They can
-// still be read.
-void ts_file_forget(const ts_storage *file, const void *start, size_t size);
-
 #endif

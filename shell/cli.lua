@@ -28,9 +28,17 @@ tshell is a shell for tensors and models.
 
 Exit status: 0 success, 1 error, 2 wrong usage, 130 interrupted.]]
 
+local MODULES = "cairo codecs cuda dnnl fftw hdf5 http image jupyter lapack markdown mpi openmp sound unicode zip"
+
 local KINDS = {
-  ["-e"] = "value", ["-i"] = "flag", ["-q"] = "flag", ["--no-rc"] = "flag",
-  ["--version"] = "flag", ["--evaluator"] = "flag", ["--help"] = "flag", ["-h"] = "flag",
+  ["-e"] = "value",
+  ["-i"] = "flag",
+  ["-q"] = "flag",
+  ["--no-rc"] = "flag",
+  ["--version"] = "flag",
+  ["--evaluator"] = "flag",
+  ["--help"] = "flag",
+  ["-h"] = "flag",
 }
 
 local SUBCOMMANDS = { run = "tshell.shell.run", info = "tshell.shell.info", diff = "tshell.shell.diff" }
@@ -72,11 +80,24 @@ local function run_batch(parsed, words, script)
   end
 end
 
+local function version()
+  local lists = { [true] = {}, [false] = {} }
+  for name in MODULES:gmatch("%S+") do
+    table.insert(lists[core.has_module(name)], name)
+  end
+  local missing = lists[false][1] and "\nleft out: " .. table.concat(lists[false], " ") or ""
+  return ("tshell %s\nmodules: %s%s"):format(
+    ts.version,
+    lists[true][1] and table.concat(lists[true], " ") or "none",
+    missing
+  )
+end
+
 -- Gives the exit status, or the options for the prompt.
 local function dispatch(words)
   local parsed, stop = options.parse(words, 1, KINDS, ends_options)
   if parsed["--help"] or parsed["-h"] or parsed["--version"] then
-    print(parsed["--version"] and "tshell " .. ts.version or HELP)
+    print(parsed["--version"] and version() or HELP)
     return 0
   elseif parsed["--evaluator"] then
     return require("tshell.shell.notebook.serve")()

@@ -42,3 +42,13 @@ void ts_notice(const char *format, ...) {
 void ts_notice_set_handler(void (*handler)(const char *text)) {
     notice_handler = handler;
 }
+
+static _Atomic long mishaps;
+
+void ts_mishap_add(void) {
+    mishaps++;
+}
+
+long ts_mishap_count(void) {
+    return mishaps;
+}

@@ -36,6 +36,11 @@ const char *ts_error_message(void);
             return TS_FAILED; \
     } while (0)
 
+// A mishap is a failure of the machine, such as memory that has run out, which says nothing about
+// the data. Code that takes a failure for an answer compares their count before and after.
+void ts_mishap_add(void);
+long ts_mishap_count(void);
+
 // A notice is something that the user should know, though the work goes on. The host decides how
 // to show it; without a handler it is dropped.
 void ts_notice(const char *format, ...) TS_PRINTF(1, 2);

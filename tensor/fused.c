@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tensor/heap.h"
+
 const char *ts_op_expression(ts_op op, ts_dtype dtype) {
     static const char *const expressions[TS_OP_COUNT][TS_KIND_COMPLEX + 1] = {
 #define OP(name, arity, rule, on_bool, on_integer, on_float, on_complex, help) \
@@ -63,7 +65,7 @@ char *ts_chain_source(const ts_chain *chain) {
     size_t size;
     FILE *out = open_memstream(&text, &size);
     if (!out)
-        return ts_fail_null("out of memory");
+        return ts_heap_exhausted(BUFSIZ, 1);
     if (chain->reduce)
         fprintf(out, "// reduced by %s\n", ts_reductions[chain->reduce->reduction].name);
     fprintf(out, "inline %s chain(const ts_gpu_chain &p, int64 i) {\n",
@@ -75,5 +77,5 @@ char *ts_chain_source(const ts_chain *chain) {
     if (fclose(out) == 0)
         return text;
     free(text);
-    return ts_fail_null("out of memory");
+    return ts_heap_exhausted(BUFSIZ, 1);
 }

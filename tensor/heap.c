@@ -5,7 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 
-static void *exhausted(size_t count, size_t size) {
+#include "tensor/fault.h"
+
+atomic_long ts_fault_countdown;
+
+void *ts_heap_exhausted(size_t count, size_t size) {
+    ts_mishap_add();
     return ts_fail_null("out of memory: cannot allocate %s",
                         ts_bytes_format((double)count * (double)size).text);
 }
@@ -13,14 +18,15 @@ static void *exhausted(size_t count, size_t size) {
 void *ts_heap_alloc(size_t count, size_t size) {
     size_t bytes;
     void *block;
-    if (__builtin_mul_overflow(count, size, &bytes) || posix_memalign(&block, 64, TS_MAX(bytes, 1)))
-        return exhausted(count, size);
+    if (ts_fault() || __builtin_mul_overflow(count, size, &bytes) ||
+        posix_memalign(&block, 64, TS_MAX(bytes, 1)))
+        return ts_heap_exhausted(count, size);
     return block;
 }
 
 void *ts_heap_zeros(size_t count, size_t size) {
-    void *block = calloc(TS_MAX(count, 1), size);
-    return block ? block : exhausted(count, size);
+    void *block = ts_fault() ? NULL : calloc(TS_MAX(count, 1), size);
+    return block ? block : ts_heap_exhausted(count, size);
 }
 
 char *ts_heap_text(const char *bytes, size_t length) {
@@ -34,9 +40,9 @@ char *ts_heap_format(const char *format, ...) {
     char *text;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    int length = ts_fault() ? -1 : vasprintf(&text, format, arguments);
     va_end(arguments);
-    return length < 0 ? exhausted(strlen(format), 1) : text;
+    return length < 0 ? ts_heap_exhausted(strlen(format), 1) : text;
 }
 
 void *ts_heap_append(void *array, int *count, size_t size) {
@@ -44,9 +50,9 @@ void *ts_heap_append(void *array, int *count, size_t size) {
     memcpy(&items, array, sizeof items);
     if ((*count & (*count - 1)) == 0) {
         size_t capacity = TS_MAX(2 * (size_t)*count, 1);
-        items = capacity < INT_MAX ? realloc(items, capacity * size) : NULL;
+        items = capacity < INT_MAX && !ts_fault() ? realloc(items, capacity * size) : NULL;
         if (!items)
-            return exhausted(capacity, size);
+            return ts_heap_exhausted(capacity, size);
         memcpy(array, &items, sizeof items);
     }
     return memset(items + size * (size_t)(*count)++, 0, size);

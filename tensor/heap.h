@@ -8,6 +8,9 @@
 
 #include "tensor/error.h"
 
+// Fails for want of `count` items.
+void *ts_heap_exhausted(size_t count, size_t size);
+
 // `count` items, aligned for any vector load and not cleared.
 void *ts_heap_alloc(size_t count, size_t size);
 

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+#include "tensor/fault.h"
+
 #ifdef TS_SANITIZE // AddressSanitizer must see every free
 enum { TS_RECYCLED_BLOCKS = 0 };
 #else
@@ -19,6 +21,8 @@ typedef struct {
 
 static inline void *ts_recycler_take(ts_recycler *r, size_t size) {
     void *block = r->first;
+    if (ts_fault())
+        return NULL;
     if (!block)
         return malloc(size);
     r->first = *(void **)block;

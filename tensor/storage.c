@@ -2,6 +2,7 @@
 
 #include "tensor/deferred.h"
 #include "tensor/device.h"
+#include "tensor/fault.h"
 #include "tensor/heap.h"
 #include "tensor/recycle.h"
 #include "tensor/residence.h"
@@ -74,12 +75,13 @@ static void *allocate(ts_device *device, size_t bytes) {
         base = device->allocate(device, bytes);
     }
     if (!base)
-        ts_error_set(
-            "out of memory on %s: cannot allocate %s (%zu bytes), with %s in use%s", device->name,
-            ts_bytes_format((double)bytes).text, bytes, ts_bytes_format((double)device->live).text,
-            device->limit
-                ? "; a \"large\" GPU function has half of the card, and size = \"xlarge\" all of it"
-                : "");
+        ts_mishap_add(),
+            ts_error_set("out of memory on %s: cannot allocate %s (%zu bytes), with %s in use%s",
+                         device->name, ts_bytes_format((double)bytes).text, bytes,
+                         ts_bytes_format((double)device->live).text,
+                         device->limit ? "; a \"large\" GPU function has half of the card, and "
+                                         "size = \"xlarge\" all of it"
+                                       : "");
     return base;
 }
 
@@ -94,11 +96,12 @@ static void destroy_allocated(ts_storage *storage) {
 
 static ts_storage *header_new(ts_device *device, size_t bytes, size_t room) {
     bool recycled = room > 0 && room <= RECYCLED_BYTES && TS_RECYCLED_BLOCKS > 0;
-    ts_storage *storage = recycled
+    ts_storage *storage = ts_fault() ? NULL
+                          : recycled
                               ? ts_recycler_take(&small_storages, HEADER_BYTES + RECYCLED_BYTES)
                               : malloc(HEADER_BYTES + room);
     if (!storage)
-        return ts_fail_null("out of memory");
+        return ts_heap_exhausted(1, HEADER_BYTES);
     *storage = (ts_storage){.references = 1,
                             .recycled = recycled,
                             .device = device,
@@ -115,7 +118,9 @@ ts_storage *ts_storage_new(ts_device *device, size_t bytes) {
     ts_storage *storage = header_new(device, bytes, is_inline ? bytes : 0);
     if (!storage)
         return NULL;
-    storage->base = is_inline ? (char *)storage + HEADER_BYTES : allocate(device, bytes);
+    storage->base = is_inline    ? (char *)storage + HEADER_BYTES
+                    : ts_fault() ? ts_heap_exhausted(1, bytes)
+                                 : allocate(device, bytes);
     if (!storage->base) {
         free(storage);
         return NULL;

@@ -6,6 +6,7 @@
 
 #include "tensor/deferred.h"
 #include "tensor/device.h"
+#include "tensor/heap.h"
 #include "tensor/recycle.h"
 
 static _Thread_local ts_recycler headers;
@@ -18,7 +19,7 @@ static ts_tensor *header_new(ts_storage *storage, ts_dtype dtype, const ts_shape
     ts_tensor *x = ts_recycler_take(&headers, sizeof *x);
     if (!x) {
         ts_storage_release(storage);
-        return ts_fail_null("out of memory");
+        return ts_heap_exhausted(1, sizeof(ts_tensor));
     }
     atomic_init(&x->references, 1);
     x->dtype = dtype;

@@ -12,6 +12,14 @@ tests_engine_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
 tests_engine_LDADD = $(libengine_la_OBJECTS) $(libengine_la_LIBADD) $(CMOCKA_LIBS)
 endif
 
+if FUZZER
+noinst_PROGRAMS = tests/fuzzer
+tests_fuzzer_SOURCES = tests/fuzz/fuzzer.c
+tests_fuzzer_LDFLAGS = $(AM_LDFLAGS) -export-dynamic -Wc,-fsanitize=fuzzer
+tests_fuzzer_LDADD = libbind.la libengine.la $(LUA_LIBS)
+nodist_tests_fuzzer_SOURCES = generated/shell_chunks.c
+endif
+
 # The simulated driver and its cuBLAS, under the real ones' names. They are never installed.
 if HAVE_CUDA
 check_LTLIBRARIES = sim/libcuda.la sim/libcublas.la
@@ -36,17 +44,18 @@ bundle: all
 CLEANFILES += tshell-gpu.tar.xz
 
 EXTRA_DIST += \
-	tests/gpu/bundle.sh tests/gpu/check.lua tests/gpu/run.sh tests/lua.test \
-	tests/lua/help_spec.lua tests/lua/module_spec.lua tests/lua/run.lua \
-	tests/lua/tensor_spec.lua tests/peer/cases.lua tests/peer/conformance.txt \
-	tests/peer/conftest.py tests/peer/data_tools.py tests/peer/dump.lua tests/peer/harness.py \
-	tests/peer/hub.py tests/peer/labelled.lua tests/peer/labelled_tools.py \
-	tests/peer/model_tools.py tests/peer/onnx_tools.py tests/peer/planted.py \
-	tests/peer/terminal.py tests/peer/test_api.py tests/peer/test_batches.py \
-	tests/peer/test_classical.py tests/peer/test_compile.py tests/peer/test_conventions.py \
-	tests/peer/test_corpus_data.py tests/peer/test_cuda.py tests/peer/test_debugger.py \
-	tests/peer/test_elementwise.py tests/peer/test_files.py tests/peer/test_formats.py \
-	tests/peer/test_generate.py tests/peer/test_gpu_functions.py tests/peer/test_graphs.py \
+	tests/fuzz/run.sh tests/fuzz/seeds.lua tests/fuzz/targets.lua tests/gpu/bundle.sh \
+	tests/gpu/check.lua tests/gpu/run.sh tests/lua.test tests/lua/help_spec.lua \
+	tests/lua/module_spec.lua tests/lua/run.lua tests/lua/tensor_spec.lua tests/peer/cases.lua \
+	tests/peer/conformance.txt tests/peer/conftest.py tests/peer/data_tools.py \
+	tests/peer/dump.lua tests/peer/faults.lua tests/peer/harness.py tests/peer/hub.py \
+	tests/peer/labelled.lua tests/peer/labelled_tools.py tests/peer/model_tools.py \
+	tests/peer/onnx_tools.py tests/peer/planted.py tests/peer/terminal.py \
+	tests/peer/test_api.py tests/peer/test_batches.py tests/peer/test_classical.py \
+	tests/peer/test_compile.py tests/peer/test_conventions.py tests/peer/test_corpus_data.py \
+	tests/peer/test_cuda.py tests/peer/test_debugger.py tests/peer/test_elementwise.py \
+	tests/peer/test_files.py tests/peer/test_formats.py tests/peer/test_generate.py \
+	tests/peer/test_gpu_functions.py tests/peer/test_graphs.py tests/peer/test_hardness.py \
 	tests/peer/test_harness.py tests/peer/test_inspecting.py tests/peer/test_jobs.py \
 	tests/peer/test_joining.py tests/peer/test_kernel.py tests/peer/test_labelled.py \
 	tests/peer/test_layers.py tests/peer/test_leases.py tests/peer/test_linalg.py \

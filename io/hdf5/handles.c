@@ -103,7 +103,7 @@ hid_t h5_space(const ts_shape *shape) {
 
 herr_t h5_names_add(h5_names *names, const char *name) {
     char **slot = TS_APPEND(names->items, names->count);
-    return slot && (*slot = ts_heap_text(name, strlen(name))) ? 0 : -1;
+    return slot && (*slot = ts_heap_text(name, strlen(name))) ? 0 : h5_pass_on();
 }
 
 ts_tensor *h5_names_end(h5_names *names, ts_status status) {

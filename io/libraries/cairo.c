@@ -38,7 +38,7 @@ static ts_canvas *open_canvas(ts_canvas_format format, int width, int height, do
     ts_canvas *c = ts_heap_zeros(1, sizeof *c);
     if (!c || !(c->stream = open_memstream(&c->bytes, &c->size))) {
         free(c);
-        return ts_fail_null("out of memory");
+        return ts_heap_exhausted(1, sizeof *c);
     }
     c->format = format;
     c->surface = format == TS_CANVAS_SVG

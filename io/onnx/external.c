@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "io/file.h"
+#include "io/mapping.h"
 #include "io/onnx/proto.h"
 #include "tensor/heap.h"
 
@@ -89,6 +90,8 @@ ts_storage *ts_onnx_external_data(ts_onnx_model *model, const ts_onnx_tensor *te
         find_number(tensor->message, "length", &length))
         return NULL;
     ts_storage *file = external->file;
+    if (ts_file_require_unchanged(file))
+        return NULL;
     if (is_pointer(file))
         return ts_fail_null(
             "%s is a Git LFS pointer, not the file itself: fetch it with git lfs pull",

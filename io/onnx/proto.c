@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "io/file.h"
+#include "io/mapping.h"
 #include "tensor/heap.h"
 
 typedef ts_status (*parser)(ts_arena *arena, ts_wire message, void *item);
@@ -395,6 +396,12 @@ ts_onnx_model *ts_onnx_open(const char *path, const ts_storage *bytes) {
         return model;
     ts_onnx_close(model);
     return NULL;
+}
+
+ts_status ts_onnx_require_unchanged(const ts_onnx_model *model) {
+    for (int i = 0; i < model->external_count; i++)
+        TS_TRY(ts_file_require_unchanged(model->externals[i].file));
+    return ts_file_require_unchanged(model->file);
 }
 
 void ts_onnx_close(ts_onnx_model *model) {

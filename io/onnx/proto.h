@@ -123,7 +123,10 @@ bool ts_onnx_probe(const uint8_t *bytes, size_t size);
 ts_onnx_model *ts_onnx_open(const char *path, const ts_storage *bytes);
 void ts_onnx_close(ts_onnx_model *model);
 
-// The same, with nothing parsed: for a file that holds one value.
+// Fails if the file, or one of its weights, has been written to under its mapping.
+ts_status ts_onnx_require_unchanged(const ts_onnx_model *model);
+
+// As ts_onnx_open, with nothing parsed: for a file that holds one value.
 ts_onnx_model *ts_onnx_map(const char *path, const ts_storage *bytes);
 
 static inline ts_wire ts_onnx_contents(const ts_onnx_model *file) {

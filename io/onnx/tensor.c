@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "io/file.h"
+#include "io/mapping.h"
 #include "io/onnx/proto.h"
 #include "tensor/create.h"
 #include "tensor/gather.h"

@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "io/mapping.h"
 #include "io/onnx/collection.h"
 #include "lua/bind/bind.h"
 #include "tensor/copy.h"
@@ -56,6 +57,8 @@ ts_tensor *tsl_test_lazy(lua_State *L, int index) {
     box *b = live_box(L, index);
     if (b && (ts_visit.card || b->tensor->storage->link))
         place(L, b);
+    if (b && b->tensor->storage->read_only)
+        tsl_check(L, ts_file_require_unchanged(b->tensor->storage));
     return b ? b->tensor : NULL;
 }
 

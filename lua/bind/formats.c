@@ -1,4 +1,5 @@
 // Formats that are read whole: delimited text, pictures, sound, and TensorProto.
+#include <errno.h>
 #include <iconv.h>
 #include <string.h>
 
@@ -7,6 +8,7 @@
 #include "io/media.h"
 #include "io/onnx/proto.h"
 #include "lua/bind/io.h"
+#include "tensor/fault.h"
 #include "tensor/heap.h"
 
 // csv_read(text, delimiter, rows to pass over, most rows): the cells, and the lines and widths of
@@ -72,7 +74,8 @@ static FILE *open_stream(lua_State *L, int index) {
 static int write_tensor(lua_State *L) {
     const ts_tensor *x = tsl_dense(L, 2);
     luaL_argcheck(L, x->dtype != TS_STRING, 2, "strings have no plain bytes");
-    if (x->size && fwrite(x->data, ts_tensor_bytes(x), 1, open_stream(L, 1)) != 1)
+    if (ts_fault() ? (errno = ENOSPC)
+                   : x->size && fwrite(x->data, ts_tensor_bytes(x), 1, open_stream(L, 1)) != 1)
         ts_file_fail_system(), tsl_raise_reason(L);
     return 0;
 }

@@ -1,5 +1,6 @@
 // Models: opening them, and their parts as Lua tables.
 #include "lua/bind/model.h"
+#include "io/mapping.h"
 
 static void close_model(void *model) {
     ts_model_close(model);
@@ -8,7 +9,9 @@ static void close_model(void *model) {
 static const tsl_handle_kind model_kind = {"model", close_model};
 
 ts_model *tsl_model(lua_State *L) {
-    return *tsl_handle(L, 1, &model_kind);
+    ts_model *model = *tsl_handle(L, 1, &model_kind);
+    tsl_check(L, ts_file_require_unchanged(model->file->file));
+    return model;
 }
 
 ts_model *tsl_graph(lua_State *L, int index) {

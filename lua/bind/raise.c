@@ -83,8 +83,24 @@ static int public_name(lua_State *L) {
     return 1;
 }
 
+// try(f, ...): as pcall, for a caller that takes a failure for an answer; but a mishap is raised.
+static int try_call(lua_State *L) {
+    long mishaps = ts_mishap_count();
+    int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
+    if (status != LUA_OK &&
+        (status == LUA_ERRMEM || ts_mishap_count() != mishaps || ts_interrupt_pending()))
+        return lua_error(L);
+    luaL_checkstack(L, 1, NULL);
+    lua_pushboolean(L, status == LUA_OK);
+    lua_insert(L, 1);
+    return lua_gettop(L);
+}
+
 void tsl_open_raise(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"fail", fail}, {"type_phrase", type_phrase}, {"name_of", public_name}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"fail", fail},
+                                         {"try", try_call},
+                                         {"type_phrase", type_phrase},
+                                         {"name_of", public_name},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -6,6 +6,7 @@
 
 #include "lua/bind/bind.h"
 #include "tensor/cpu/loops.h"
+#include "tensor/fault.h"
 #include "tensor/heap.h"
 #include "tensor/module.h"
 #include "tensor/threads.h"
@@ -51,6 +52,12 @@ static int instruction_set(lua_State *L) {
 
 static int has_module(lua_State *L) {
     lua_pushboolean(L, ts_module_exists(luaL_checkstring(L, 1)));
+    return 1;
+}
+
+// fail_at(n): see tensor/fault.h. Gives what was left of the count before.
+static int fail_at(lua_State *L) {
+    lua_pushinteger(L, atomic_exchange(&ts_fault_countdown, luaL_checkinteger(L, 1)));
     return 1;
 }
 
@@ -103,6 +110,7 @@ void tsl_open_system(lua_State *L) {
                                          {"threads", threads},
                                          {"instruction_set", instruction_set},
                                          {"has_module", has_module},
+                                         {"fail_at", fail_at},
 
                                          {"format_bytes", format_bytes},
 

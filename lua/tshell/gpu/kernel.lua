@@ -64,7 +64,7 @@ local function number_bytes(kernel, parameter, value)
     )
   end
   local _ <close> = core.on_host()
-  local fits, x = pcall(core.tensor, whole or value, parameter.dtype, "cpu")
+  local fits, x = core.try(core.tensor, whole or value, parameter.dtype, "cpu")
   return fits and core.to_string(x) or fail(kernel, "%s does not fit in '%s'", value, parameter.declared)
 end
 

@@ -91,7 +91,7 @@ local function as_tensor(value, path, dtype)
   if kinds.missing then
     value = without_missing(value, kinds.string and "" or 0 / 0)
   end
-  local done, x = pcall(core.tensor, value, dtype, "cpu")
+  local done, x = core.try(core.tensor, value, dtype, "cpu")
   return done and x or fail(path, "%s", x)
 end
 

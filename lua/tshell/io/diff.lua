@@ -63,7 +63,7 @@ end
 local function same_value(a, b)
   if core.is_tensor(a) or core.is_tensor(b) then
     local done, same =
-      pcall(ts.array_equal, a, b, { equal_nan = tostring(core.is_tensor(a) and a.dtype):find("float") ~= nil })
+      core.try(ts.array_equal, a, b, { equal_nan = tostring(core.is_tensor(a) and a.dtype):find("float") ~= nil })
     return done and same
   elseif type(a) ~= "table" or type(b) ~= "table" then
     return a == b or a ~= a and b ~= b

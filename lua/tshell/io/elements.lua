@@ -98,7 +98,10 @@ end
 function M.check_shape(shape, what)
   local size = 1.0
   for axis, length in ipairs(type(shape) == "table" and shape or { false }) do
-    size = axis < 16 and math.type(length) == "integer" and length >= 0 and size * math.max(length, 1) or math.huge
+    size = axis <= 16 and math.type(length) == "integer" and length >= 0 and size * math.max(length, 1) or math.huge
+  end
+  if type(shape) == "table" and #shape > 16 then
+    refuse("its %s has %d axes, and tshell takes 16", what, #shape)
   end
   return size < 2 ^ 59 and array.copy(shape) or refuse("its %s is damaged, or far too large", what)
 end

@@ -90,7 +90,7 @@ local function common_dtype(parts, specs)
     local first, own = specs[1].array, spec.array
     local mixes = own.dtype ~= first.dtype
       and (own.dtype == "string" or first.dtype == "string" or own.calendar or first.calendar)
-    if mixes or own.calendar and not pcall(ts.equal, array.blank(own, { 0 }), array.blank(first, { 0 })) then
+    if mixes or own.calendar and not core.try(ts.equal, array.blank(own, { 0 }), array.blank(first, { 0 })) then
       fail(
         parts,
         i,

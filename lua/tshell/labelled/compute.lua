@@ -16,13 +16,13 @@ local function same_labels(a, b)
     return a.array == b.array
   end
   local done, same =
-    pcall(ts.array_equal, lazy.values(a.array), lazy.values(b.array), { equal_nan = a.array.dtype ~= "string" })
+    core.try(ts.array_equal, lazy.values(a.array), lazy.values(b.array), { equal_nan = a.array.dtype ~= "string" })
   return done and same
 end
 
 local function refuse_labels(a, b)
   local x, y = lazy.values(a.array), lazy.values(b.array)
-  local done, apart = pcall(ts.not_equal, x, y)
+  local done, apart = core.try(ts.not_equal, x, y)
   local at = done and apart:argmax()
   local detail = at and ("%s against %s at position %d"):format(x[at], y[at], at)
     or ("%s against %s"):format(x.dtype, y.dtype)

@@ -103,7 +103,7 @@ end
 ---@usage ts.can_cast("int32", "float32") --> false
 function M.can_cast(from, to)
   local a, b = core.zeros(0, dtype_of(from)), core.zeros(0, to)
-  local mixes, met = pcall(core.result_type, { a, b })
+  local mixes, met = core.try(core.result_type, { a, b })
   return mixes and met == to
 end
 

@@ -22,6 +22,15 @@ local function this(tokenizer)
   return text.own(tokenizer, Tokenizer, PRIVATE)
 end
 
+-- Many entries of the file are first looked at when they are used, and Lua's own errors then come from those.
+local function relying_on(own, action, ...)
+  local done, result = pcall(action, ...)
+  if not done and (result:find("^tshell%.[%w_.]+:%d+: ") or result:find("^attempt to ")) then
+    text.fail("%s: an entry that it needs is missing, or of the wrong type", own.name)
+  end
+  return done and result or error(result, 0)
+end
+
 local function word_ids(own, word)
   local ids = own.words[word] or own.model.encode(word)
   if not own.words[word] and #word <= LONGEST_REMEMBERED then
@@ -121,7 +130,7 @@ function methods:encode(source, options)
     local rule = options.padding ~= false and own.padding or {}
     return padded(ids, padded_length(rule, #ids), rule.pad_id or 0, rule.direction == "Left")
   end
-  return type(source) == "table" and parts.map(source, encode) or encode(source)
+  return type(source) == "table" and relying_on(own, parts.map, source, encode) or relying_on(own, encode, source)
 end
 
 --- What a model takes for a text or a list of them: `input_ids`, `attention_mask` and `token_type_ids`, each
@@ -135,7 +144,7 @@ function methods:batch(sources, options)
   options = check(options, "pad", "left")
   local seconds = type(options.pair) == "table" and options.pair or { options.pair }
   local encodings = parts.map(type(sources) == "table" and sources or { sources }, function(source, i)
-    local encoding = encoding_of(own, source, seconds[i], options)
+    local encoding = relying_on(own, encoding_of, own, source, seconds[i], options)
     longest, encoding.ones = math.max(longest, #encoding.ids), parts.map(encoding.ids, function()
       return 1
     end)
@@ -186,7 +195,9 @@ function methods:decode(ids, options)
     local token = own.tokens[id] or text.fail("%s: no token has the id %s", own.name, id)
     tokens[#tokens + 1] = (keeps or not own.specials[id]) and token or nil
   end
-  return table.concat(own.decode(tokens))
+  return relying_on(own, function()
+    return table.concat(own.decode(tokens))
+  end)
 end
 
 function Tokenizer:__tostring()

@@ -11,7 +11,7 @@
     w = missing ? 0 : w, x = missing ? 0 : x
 
 // A NaN that is not left out stays.
-#define BETTER(best, sign) ((!missing) & ((sign * x > sign * (best)) | isnan(x)) ? x : (best))
+#define BETTER(best, sign) ((!missing) & (((sign)*x > (sign) * (best)) | isnan(x)) ? x : (best))
 
 INLINE void add_columns(ts_tally_rule r, int64_t n, const double *restrict values,
                         const double *restrict weights, double *const *planes, int step,

@@ -111,7 +111,7 @@ local function choose_units(spec, encoding, calendar, has_int64)
   local times = array.size(spec.array.shape) <= FEW and array.whole(spec.array):to("cpu")
   local function exact(candidate)
     local stored = candidate.dtype or "int64"
-    local done, counts = pcall(time_packer(candidate, stored, calendar), times)
+    local done, counts = core.try(time_packer(candidate, stored, calendar), times)
     return done
       and (
         stored ~= "float32"

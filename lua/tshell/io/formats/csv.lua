@@ -30,7 +30,7 @@ end
 local function guess_delimiter(content)
   local best, most = nil, 0
   for _, delimiter in ipairs(DELIMITERS) do
-    local done, _, _, widths = pcall(core.csv_read, content, delimiter, 0, ROWS_TO_LOOK_AT)
+    local done, _, _, widths = core.try(core.csv_read, content, delimiter, 0, ROWS_TO_LOOK_AT)
     local width, rows = table.unpack(done and { usual_width(widths) } or { 0, 0 })
     if width > 1 and rows > most then
       best, most = delimiter, rows
@@ -154,7 +154,7 @@ local TRUTHS = { ["true"] = true, ["false"] = true }
 local function as_text_or_other(column)
   local first = column.size > 0 and column[column:not_equal(""):argmax()] or ""
   local dtype = first:find("^%d%d%d%d%-%d%d%-%d%d") and "datetime" or TRUTHS[first:lower()] and "bool"
-  local done, x = pcall(core.cast, column, dtype or "string")
+  local done, x = core.try(core.cast, column, dtype or "string")
   return done and x or column
 end
 

@@ -37,7 +37,7 @@ local function read_attributes(file, path)
   for _, name in ipairs(core.h5_list(handle(file), path, nil, "attributes")) do
     local done, x = not UNUSED[name], nil
     if done then
-      done, x = pcall(core.h5_attribute, handle(file), path, name)
+      done, x = core.try(core.h5_attribute, handle(file), path, name)
     end
     if done then
       attributes.store(HIDDEN[name] and hidden or attrs, name, x)
@@ -75,7 +75,7 @@ end
 
 -- Nil for a damaged member, which should not spoil the others.
 local function sound_facts(group, name)
-  local done, facts = pcall(facts_of, group, name)
+  local done, facts = core.try(facts_of, group, name)
   return done and facts or nil
 end
 
@@ -251,7 +251,7 @@ local function group_node(file, path, parent, is_netcdf, identity)
   end
   -- Naming an array's axes may search the whole file, so only those that have a NAME are looked at.
   function node.hides(name)
-    return pcall(core.h5_attribute, handle(file), path .. "/" .. name, "NAME") and is_hidden(group, name)
+    return core.try(core.h5_attribute, handle(file), path .. "/" .. name, "NAME") and is_hidden(group, name)
   end
   function node.member(name)
     local _, has = stored_names(group)

@@ -33,7 +33,7 @@ end
 ---@return Tensor
 function M.attribute_tensor(attrs, name, netcdf)
   local value = attributes.typed(attrs, name)
-  local done, x = pcall(require("tshell.io.build").as_tensor, value, name)
+  local done, x = core.try(require("tshell.io.build").as_tensor, value, name)
   x = done and x or core.tensor(require("tshell.json").encode(value), "string", "cpu")
   x = x.dtype == "datetime" and x:astype("string") or netcdf and x.dtype == "bool" and x:astype("int8") or x
   if netcdf and (is_foreign_to_netcdf(x.dtype) or x.ndim > 1) then
@@ -152,7 +152,7 @@ end
 
 local function place_of(file, path)
   local renamed = path:gsub("[^/]*$", hdf5.NOT_A_COORDINATE .. "%0", 1)
-  return pcall(core.h5_describe, file, renamed) and renamed or path
+  return core.try(core.h5_describe, file, renamed) and renamed or path
 end
 
 -- A dimension without a coordinate has its length in a dataset of its own.
@@ -160,7 +160,7 @@ local function grow_placeholder(file, change, dim)
   local folder, length = change.old.path, change.shape[require("tshell.io.variable").axis_of(change.old, dim)]
   while folder ~= "" do
     folder = folder:gsub("/[^/]*$", "")
-    local found, name = pcall(core.h5_attribute, file, folder .. "/" .. dim, "NAME")
+    local found, name = core.try(core.h5_attribute, file, folder .. "/" .. dim, "NAME")
     if found then
       return name.dtype == "string"
         and name:item():find(hdf5.PLACEHOLDER, 1, true)

@@ -90,7 +90,7 @@ end
 local function string_code(stored)
   local widths, wide = { [true] = 4, [false] = 1 }, true
   require("tshell.io.plan").each_run(stored, function(x)
-    local done, padded = pcall(core.strings_padded, x, true)
+    local done, padded = core.try(core.strings_padded, x, true)
     wide, widths[true] = wide and done, math.max(widths[true], done and padded.shape[-1] or 0)
     widths[false] = math.max(widths[false], core.strings_padded(x, false).shape[-1])
   end)

@@ -46,7 +46,7 @@ local function plain_attributes(given)
   local attrs = {}
   for name, value in pairs(given) do
     if json.is_list(value) then
-      local done, x = pcall(require("tshell.io.build").as_tensor, value, name)
+      local done, x = core.try(require("tshell.io.build").as_tensor, value, name)
       attrs[name] = done and x or value
     elseif not rawequal(value, json.null) and not name:lower():find("^_nczarr") then
       attrs[name] = value
@@ -148,7 +148,7 @@ local function group_node(store, prefix, given)
   function node.names()
     local names = {}
     for _, name in ipairs(candidates(store, prefix)) do
-      local sound, found = pcall(node.member, name)
+      local sound, found = core.try(node.member, name)
       names[#names + 1] = (found or not sound) and name or nil
     end
     return names

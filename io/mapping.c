@@ -1,0 +1,155 @@
+#include "io/mapping.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "io/file.h"
+#include "tensor/heap.h"
+
+enum { MAPPED_FROM = 1 << 20, NANOSECONDS_BETWEEN_LOOKS = 1000000 };
+
+// The list only grows and its entries are used again, so that a signal handler can walk it.
+typedef struct mapping {
+    struct mapping *next;
+    char *_Atomic base; // NULL while the entry is free
+    size_t bytes;
+    atomic_bool changed;
+    _Atomic int64_t looked_at;
+    struct stat first;
+    char *path;
+} mapping;
+
+static mapping *_Atomic mappings;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct sigaction earlier_action;
+
+static mapping *holding(const char *address) {
+    mapping *m = mappings;
+    while (m && !(m->base && address >= m->base && address < m->base + m->bytes))
+        m = m->next;
+    return m;
+}
+
+// Zeros take the file's place, so that the work can end and its result be refused. Any other fault
+// happens again, for whoever handled it before.
+static void on_bus_error(int signal, siginfo_t *info, void *context) {
+    mapping *m = info->si_code > 0 ? holding(info->si_addr) : NULL;
+    (void)context;
+    if (m)
+        m->changed = true;
+    if (m && mmap(m->base, m->bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) !=
+                 MAP_FAILED)
+        return;
+    sigaction(signal, &earlier_action, NULL);
+    if (info->si_code <= 0)
+        raise(signal);
+}
+
+// The caller holds the lock.
+static mapping *free_entry(void) {
+    mapping *m = mappings;
+    while (m && m->base)
+        m = m->next;
+    if (!m && (m = ts_heap_zeros(1, sizeof *m))) {
+        if (!mappings)
+            sigaction(SIGBUS,
+                      &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO},
+                      &earlier_action);
+        m->next = mappings, mappings = m;
+    }
+    return m;
+}
+
+static ts_status watch(const ts_storage *storage, int descriptor, const char *path) {
+    char *own = ts_heap_format("%s", path);
+    pthread_mutex_lock(&lock);
+    mapping *m = own ? free_entry() : NULL;
+    if (m) {
+        fstat(descriptor, &m->first);
+        m->path = own, m->bytes = storage->bytes;
+        m->changed = false;
+        m->base = storage->base;
+    }
+    pthread_mutex_unlock(&lock);
+    if (!m)
+        free(own);
+    return m ? TS_OK : TS_FAILED;
+}
+
+static void unmap(ts_storage *storage) {
+    pthread_mutex_lock(&lock);
+    mapping *m = holding(storage->base);
+    if (m)
+        free(m->path), m->base = NULL;
+    pthread_mutex_unlock(&lock);
+    munmap(storage->base, storage->bytes);
+}
+
+static ts_storage *map_whole(int descriptor, size_t size, const char *path) {
+    void *base = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (base == MAP_FAILED)
+        return ts_file_fail_system(), NULL;
+    ts_storage *storage = ts_storage_wrap(base, size, unmap);
+    if (storage && watch(storage, descriptor, path) == TS_OK)
+        return storage;
+    storage ? ts_storage_release(storage) : (void)munmap(base, size);
+    return NULL;
+}
+
+static void free_copy(ts_storage *storage) {
+    free(storage->base);
+}
+
+static ts_storage *read_whole(int descriptor, size_t size) {
+    void *bytes = ts_heap_alloc(size, 1);
+    ts_storage *storage = bytes && !ts_file_read(descriptor, 0, bytes, size)
+                              ? ts_storage_wrap(bytes, size, free_copy)
+                              : NULL;
+    if (!storage)
+        free(bytes);
+    return storage;
+}
+
+ts_storage *ts_file_map(const char *path) {
+    int64_t size = 0;
+    int descriptor = ts_file_open(path, &size);
+    if (descriptor < 0)
+        return NULL;
+    ts_storage *storage = size < MAPPED_FROM ? read_whole(descriptor, (size_t)size)
+                                             : map_whole(descriptor, (size_t)size, path);
+    close(descriptor);
+    return storage;
+}
+
+static bool was_written(const mapping *m) {
+    struct stat now;
+    return stat(m->path, &now) == 0 && now.st_dev == m->first.st_dev &&
+           now.st_ino == m->first.st_ino &&
+           (now.st_size != m->first.st_size || now.st_mtim.tv_sec != m->first.st_mtim.tv_sec ||
+            now.st_mtim.tv_nsec != m->first.st_mtim.tv_nsec);
+}
+
+ts_status ts_file_require_unchanged(const ts_storage *storage) {
+    mapping *m = storage->destroy == unmap ? holding(storage->base) : NULL;
+    struct timespec clock;
+    if (!m || clock_gettime(CLOCK_MONOTONIC, &clock))
+        return TS_OK;
+    int64_t now = clock.tv_sec * 1000000000 + clock.tv_nsec;
+    if (!m->changed && now - m->looked_at >= NANOSECONDS_BETWEEN_LOOKS) {
+        m->looked_at = now;
+        if (was_written(m))
+            m->changed = true;
+    }
+    return m->changed ? ts_fail("%s has changed since it was opened: open it again", m->path)
+                      : TS_OK;
+}
+
+void ts_file_forget(const ts_storage *file, const void *start, size_t size) {
+    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), before = (uintptr_t)start % page;
+    if (file->destroy == unmap && size >= page)
+        madvise((char *)start - before, size + before, MADV_DONTNEED);
+}

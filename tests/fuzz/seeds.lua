@@ -1,0 +1,126 @@
+-- Writes the inputs that a target starts from: tshell seeds.lua TARGET FOLDER, or --list for the targets.
+local here = arg[0]:match("(.*/)") or ""
+
+local function contents(path)
+  local file <close> = assert(io.open(path, "rb"))
+  return file:read("a")
+end
+
+local function saved(engine, ...)
+  local list = {}
+  for i, value in ipairs({ ... }) do
+    list[i] = ts.save(nil, value, { engine = engine })
+  end
+  return list
+end
+
+local numbers, words = ts.arange(6):reshape({ 2, 3 }), ts.tensor({ "a", 'é,"' })
+local times = ts.tensor({ "2020-01-01", "2021-03-04T05:06" }, "datetime")
+
+local function chunk_with(options)
+  local path = os.tmpname()
+  os.remove(path)
+  options.engine, options.zarr_format = "zarr", options.zarr_format or 2
+  ts.save(path, { x = ts.arange(64):astype("int16") }, options)
+  local is_older = options.zarr_format == 2
+  local metadata, chunk =
+    contents(path .. (is_older and "/x/.zarray" or "/x/zarr.json")), contents(path .. (is_older and "/x/0" or "/x/c/0"))
+  os.execute(("rm -r '%s'"):format(path))
+  return chunk, metadata .. "\0" .. chunk
+end
+
+local SHARD = [[{"zarr_format": 3, "node_type": "array", "shape": [4], "data_type": "uint8", "fill_value": 0,
+"chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [4]}}, "chunk_key_encoding": {"name": "default"},
+"codecs": [{"name": "sharding_indexed", "configuration": {"chunk_shape": [2], "codecs": [{"name": "bytes"}],
+"index_codecs": [{"name": "bytes", "configuration": {"endian": "little"}}]}}]}]]
+
+local TOKENIZER = [[{"added_tokens": [{"id": 4, "content": "!", "special": true}],
+"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFD"}, {"type": "Lowercase"}]}, "pre_tokenizer": %s,
+"post_processor": {"type": "BertProcessing", "sep": ["!", 4], "cls": ["a", 0]}, "decoder": %s, "model": %s}]]
+
+local seeds = {}
+
+function seeds.onnx()
+  local small = ts.compile(function(x)
+    return ts.concat({ x:matmul(ts.ones({ 3, 2 })):softmax(), x["::-1"]:relu() }, 1):reshape({ -1 }):sum(0, true)
+  end)
+  local digits = ts.open(here .. "../../examples/digits.onnx"):extract({ outputs = { "conv1" } })
+  return saved("onnx", small:to_model(ts.ones({ 2, 3 })), digits)
+end
+
+function seeds.npy()
+  return saved("npy", numbers, words, times, ts.tensor(1.5))
+end
+
+function seeds.safetensors()
+  return saved("safetensors", { a = numbers, b = ts.ones(2, "bfloat16") })
+end
+
+function seeds.netcdf3()
+  return saved(
+    "netcdf3",
+    { a = { { "t", "x" }, numbers:astype("int16"), { scale_factor = 0.5 } }, s = words, coords = { t = times } }
+  )
+end
+
+function seeds.csv()
+  return {
+    "a title\r\n\r\nx;y\r\n1,5;true\r\n",
+    saved("csv", { n = ts.tensor({ 1.5, ts.nan }), s = words, t = times })[1],
+  }
+end
+
+function seeds.zarr()
+  local shard = SHARD .. "\0abcd" .. string.pack("<i8i8i8i8", 0, 2, 2, 2)
+  return { shard, select(2, chunk_with({ compress = false })), (select(2, chunk_with({ zarr_format = 3 }))) }
+end
+
+function seeds.filters()
+  return {
+    "\1" .. chunk_with({ compress = "gzip" }),
+    "\2" .. chunk_with({}),
+    "\3" .. chunk_with({ compress = "blosc" }),
+  }
+end
+
+function seeds.time_units()
+  return { "standard|days since 1-1-1 00:00:0.0", "360_day|months since 2000-02-30T12:00+05:30", "noleap|2020-01-01" }
+end
+
+function seeds.slices()
+  return { "0, 1:3, ::-1", "..., None, -1" }
+end
+
+function seeds.tokenizer()
+  local level, vocab =
+    '{"type": "ByteLevel", "add_prefix_space": true}', '"vocab": {"a": 0, "b": 1, "ab": 2, "?": 3}, "unk_token": "?"'
+  return {
+    TOKENIZER:format(level, level, '{"type": "BPE", "merges": ["a b"], ' .. vocab .. "}"),
+    TOKENIZER:format(
+      '{"type": "BertPreTokenizer"}',
+      '{"type": "WordPiece"}',
+      '{"type": "WordPiece", "max_input_chars_per_word": 9, "continuing_subword_prefix": "#", ' .. vocab .. "}"
+    ),
+    TOKENIZER:format(
+      '{"type": "Metaspace", "replacement": "▁"}',
+      "null",
+      '{"type": "Unigram", "unk_id": 0, "vocab": [["a", -1], ["▁b", -2]]}'
+    ),
+  }
+end
+
+function seeds.notebook()
+  local source = "-- %% parameters\nn = [[\n]]\n-- %% [markdown]\n-- # a\n-- %% title\nn"
+  local cells = require("tshell.shell.notebook.script").read(source)
+  cells[3].outputs =
+    { { output_type = "stream", text = "a" }, { output_type = "display_data", data = { ["text/plain"] = "b" } } }
+  return { source, require("tshell.shell.notebook.ipynb").write({ cells = cells }) }
+end
+
+if arg[1] == "--list" then
+  print(table.concat(require("tshell.text").sorted_keys(seeds), "\n"))
+else
+  for i, seed in ipairs(assert(seeds[arg[1]], "there is no such target")()) do
+    require("tshell.io.output").put(("%s/seed-%d"):format(arg[2], i), seed)
+  end
+end

@@ -1,0 +1,99 @@
+-- A function for each parser, which takes any bytes. It raises only if tshell fails without a clear message.
+local core = require("tshell.core")
+
+local MOST_ELEMENTS = 1 << 16
+
+core.notice_level("error")
+
+local function read_all(opened)
+  if ts.is_tensor(opened) then
+    return tostring(opened)
+  end
+  local _ <close>, _ = opened, tostring(opened)
+  for _, v in opened:walk() do
+    local _ = v.size <= MOST_ELEMENTS and v:read() or v.size > 0 and v[("0,"):rep(v.ndim) .. "..."]
+  end
+end
+
+local function as(engine)
+  return function(bytes)
+    read_all(ts.open({ bytes = bytes }, { engine = engine }))
+  end
+end
+
+local targets = { npy = as("npy"), safetensors = as("safetensors"), csv = as("csv"), netcdf3 = as("netcdf3") }
+
+function targets.onnx(bytes)
+  local m <close> = ts.open({ bytes = bytes }, { engine = "onnx" })
+  local _ = tostring(m), m:summary(), m:graph("json")
+  for _, weight in pairs(m.weights) do
+    _ = weight.size
+  end
+end
+
+-- The metadata, a zero byte, and the first chunk or shard.
+local store = os.tmpname()
+
+function targets.zarr(bytes)
+  local metadata, chunk = bytes:match("^([^\0]*)\0?(.*)")
+  local name = metadata:find('"zarr_format"%s*:%s*2') and ".zarray" or "zarr.json"
+  os.remove(store)
+  local _ <close>, folder = core.draft_new(store, "folder")
+  core.make_folder(folder .. "/c")
+  for file, contents in pairs({ [name] = metadata, ["0"] = chunk, ["c/0"] = chunk }) do
+    require("tshell.io.output").put(folder .. "/" .. file, contents)
+  end
+  read_all(ts.open(folder))
+end
+
+-- The first byte chooses the filter.
+function targets.filters(bytes)
+  local codecs = { "zlib", "gzip", "zstd", "blosc", "lz4", "shuffle" }
+  local metadata = '{"zarr_format": 2, "shape": [64], "chunks": [64], "dtype": "<i2", "order": "C", "fill_value": 0,'
+    .. ' "compressor": {"id": "%s", "elementsize": 2}}\0'
+  targets.zarr(metadata:format(codecs[(bytes:byte() or 0) % #codecs + 1]) .. bytes:sub(2))
+end
+
+function targets.time_units(bytes)
+  local calendar, units = bytes:match("^([^|]*)|?(.*)")
+  local unit = core.time_unit(units, calendar)
+  for _, count in ipairs(unit and { 0, 1.5, -1e9, 1e18 } or {}) do
+    tostring(core.times_from_counts(ts.tensor({ count }, "float64"), unit))
+  end
+  tostring(ts.tensor({ units }, "datetime"))
+end
+
+function targets.slices(bytes)
+  local x = ts.arange(24):reshape({ 2, 3, 4 })
+  local _ = pcall(core.index, x, bytes), ts.dataset({ v = x }).v[{ bytes }]
+  x[{ bytes }] = 1
+end
+
+function targets.tokenizer(bytes)
+  local tokenizer = ts.open({ bytes = bytes }, { engine = "tokenizer" })
+  tokenizer:decode(tokenizer:encode("ab  É 12 ▁b!"))
+end
+
+function targets.notebook(bytes)
+  local ipynb, script = require("tshell.shell.notebook.ipynb"), require("tshell.shell.notebook.script")
+  local notebook = { cells = bytes:find("^{") and ipynb.read(bytes, "a.ipynb") or script.read(bytes) }
+  local _ = script.write(notebook), ipynb.write(notebook)
+end
+
+for name, target in pairs(targets) do
+  targets[name] = function(bytes)
+    local done, problem = pcall(target, bytes)
+    problem = not done and tostring(problem) or ""
+    for _, obscure in ipairs({
+      "attempt to %a+ [%w ]*value",
+      "attempt to compare",
+      "bad argument #",
+      "stack overflow",
+      "tshell%.[%l.]+:%d+:",
+    }) do
+      assert(not problem:find(obscure) or bytes:find(obscure), problem)
+    end
+  end
+end
+
+return targets
