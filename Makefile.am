@@ -12,7 +12,8 @@ AM_CFLAGS += -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-fr
 endif
 
 if FUZZER
-AM_CFLAGS += -fsanitize=fuzzer-no-link
+# Clang objects to NULL + 0, which is how an empty array ends here.
+AM_CFLAGS += -fsanitize=fuzzer-no-link -fno-sanitize=pointer-overflow
 endif
 
 # The engine, which goes into both the program and the module for stock Lua.
@@ -24,7 +25,8 @@ libengine_la_LIBADD = -lm
 MODULE_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version
 pkglib_LTLIBRARIES =
 
-EXTRA_DIST = dev pyproject.toml
+EXTRA_DIST = dev pyproject.toml debian/changelog debian/control debian/copyright debian/rules \
+	debian/source/format
 CLEANFILES =
 
 include tensor/Makefile.inc

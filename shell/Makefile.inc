@@ -36,3 +36,13 @@ modules_markdown_la_CFLAGS = $(AM_CFLAGS) $(MARKDOWN_CFLAGS)
 modules_markdown_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_markdown_la_LIBADD = $(MARKDOWN_LIBS)
 endif
+
+dist_man1_MANS = shell/tshell.1
+
+completiondir = $(datadir)/bash-completion/completions
+EXTRA_DIST += shell/tshell.bash
+install-data-local:
+	$(MKDIR_P) '$(DESTDIR)$(completiondir)'
+	$(INSTALL_DATA) $(srcdir)/shell/tshell.bash '$(DESTDIR)$(completiondir)/tshell'
+uninstall-local:
+	rm -f '$(DESTDIR)$(completiondir)/tshell'

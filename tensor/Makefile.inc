@@ -45,7 +45,8 @@ loop_sources = \
 	tensor/cpu/simd/sort.c tensor/cpu/simd/sort.inc tensor/cpu/simd/tally.c \
 	tensor/cpu/simd/whole.c tensor/cpu/simd/winograd.c
 LOOP_CFLAGS = $(AM_CFLAGS) -fopenmp-simd -fwrapv -fno-math-errno -fno-trapping-math \
-	-ffp-contract=fast -fvisibility=hidden -Wno-type-limits $(NO_PRE_CFLAGS)
+	-ffp-contract=fast -fvisibility=hidden -Wno-type-limits -Wno-pass-failed \
+	-Wno-bitwise-conditional-parentheses $(NO_PRE_CFLAGS)
 AVX2_CFLAGS = -mavx2 -mfma -mf16c -mbmi2
 AVX512_CFLAGS = $(AVX2_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
 

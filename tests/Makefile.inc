@@ -44,16 +44,17 @@ bundle: all
 CLEANFILES += tshell-gpu.tar.xz
 
 EXTRA_DIST += \
-	tests/fuzz/run.sh tests/fuzz/seeds.lua tests/fuzz/targets.lua tests/gpu/bundle.sh \
-	tests/gpu/check.lua tests/gpu/run.sh tests/lua.test tests/lua/help_spec.lua \
-	tests/lua/module_spec.lua tests/lua/run.lua tests/lua/tensor_spec.lua tests/peer/cases.lua \
-	tests/peer/conformance.txt tests/peer/conftest.py tests/peer/data_tools.py \
-	tests/peer/dump.lua tests/peer/faults.lua tests/peer/harness.py tests/peer/hub.py \
-	tests/peer/labelled.lua tests/peer/labelled_tools.py tests/peer/model_tools.py \
-	tests/peer/onnx_tools.py tests/peer/planted.py tests/peer/terminal.py \
-	tests/peer/test_api.py tests/peer/test_batches.py tests/peer/test_classical.py \
-	tests/peer/test_compile.py tests/peer/test_conventions.py tests/peer/test_corpus_data.py \
-	tests/peer/test_cuda.py tests/peer/test_debugger.py tests/peer/test_elementwise.py \
+	tests/fuzz/cases/npy.unknown-code tests/fuzz/run.sh tests/fuzz/seeds.lua \
+	tests/fuzz/targets.lua tests/gpu/bundle.sh tests/gpu/check.lua tests/gpu/run.sh \
+	tests/lua.test tests/lua/help_spec.lua tests/lua/module_spec.lua tests/lua/run.lua \
+	tests/lua/tensor_spec.lua tests/peer/cases.lua tests/peer/conformance.txt \
+	tests/peer/conftest.py tests/peer/data_tools.py tests/peer/dump.lua tests/peer/faults.lua \
+	tests/peer/harness.py tests/peer/hub.py tests/peer/labelled.lua \
+	tests/peer/labelled_tools.py tests/peer/model_tools.py tests/peer/onnx_tools.py \
+	tests/peer/planted.py tests/peer/terminal.py tests/peer/test_api.py \
+	tests/peer/test_batches.py tests/peer/test_classical.py tests/peer/test_compile.py \
+	tests/peer/test_conventions.py tests/peer/test_corpus_data.py tests/peer/test_cuda.py \
+	tests/peer/test_debugger.py tests/peer/test_docs.py tests/peer/test_elementwise.py \
 	tests/peer/test_files.py tests/peer/test_formats.py tests/peer/test_generate.py \
 	tests/peer/test_gpu_functions.py tests/peer/test_graphs.py tests/peer/test_hardness.py \
 	tests/peer/test_harness.py tests/peer/test_inspecting.py tests/peer/test_jobs.py \

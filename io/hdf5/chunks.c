@@ -91,6 +91,14 @@ typedef struct {
     pthread_mutex_t turn; // HDF5 serves one thread at a time
 } fetching;
 
+static herr_t read_chunk(hid_t dataset, const hsize_t *origin, uint32_t *skipped, ts_bytes room) {
+#if H5_VERS_MAJOR >= 2
+    return H5Dread_chunk2(dataset, H5P_DEFAULT, origin, skipped, room.data, &room.size);
+#else
+    return H5Dread_chunk(dataset, H5P_DEFAULT, origin, skipped, room.data);
+#endif
+}
+
 // Versions of HDF5 differ in whether a chunk that was never written has no size or gives an error.
 static ts_status fetch_in_turn(const fetching *f, const hsize_t *origin, ts_bytes *bytes,
                                uint32_t *skipped) {
@@ -101,9 +109,7 @@ static ts_status fetch_in_turn(const fetching *f, const hsize_t *origin, ts_byte
     if (size == 0)
         return TS_OK;
     *bytes = (ts_bytes){ts_heap_alloc(size, 1), size};
-    return bytes->data
-               ? h5_check(H5Dread_chunk(f->dataset, H5P_DEFAULT, origin, skipped, bytes->data))
-               : TS_FAILED;
+    return bytes->data ? h5_check(read_chunk(f->dataset, origin, skipped, *bytes)) : TS_FAILED;
 }
 
 static ts_status fetch(void *context, int64_t number, const int64_t *place, ts_bytes *bytes,

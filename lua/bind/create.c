@@ -111,7 +111,7 @@ static int to_device(lua_State *L) {
 static int result_type(lua_State *L) {
     int count;
     const ts_tensor *const *operands = tsl_tensor_list(L, 1, &count);
-    ts_dtype dtype;
+    ts_dtype dtype = TS_NO_DTYPE;
     tsl_check(L, count ? ts_result_dtype(operands, count, &dtype)
                        : ts_fail("needs at least one dtype or tensor"));
     lua_pushstring(L, ts_dtype_name(dtype));

@@ -71,7 +71,7 @@ end
 
 local function parse_code(descr)
   local order, code, digits, rest = descr:match("^([<>|=]?)(%a)(%d*)(.*)$")
-  local size, swapped = #digits < 10 and tonumber(digits) or code == "O" and 8, order == ">"
+  local size, swapped = #(digits or "") < 10 and tonumber(digits or "") or code == "O" and 8, order == ">"
   if not size then
     refuse("the element type '%s' is unknown", descr)
   elseif KNOWN[code .. size] then
