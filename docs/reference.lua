@@ -13,7 +13,8 @@ for _, path in ipairs(text.sorted_keys(entries)) do
 end
 
 print(
-  "# Reference\n\n`docs/reference.lua` makes this page from the help. At the prompt, `?name` adds options and an example."
+  "# Reference\n\n`docs/reference.lua` makes this page from the help. "
+    .. "At the prompt, `?name` adds options and an example."
 )
 for _, wants_library in ipairs({ true, false }) do
   for _, heading in ipairs(text.sorted_keys(sections)) do

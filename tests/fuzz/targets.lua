@@ -25,7 +25,7 @@ local targets = { npy = as("npy"), safetensors = as("safetensors"), csv = as("cs
 
 function targets.onnx(bytes)
   local m <close> = ts.open({ bytes = bytes }, { engine = "onnx" })
-  local _ = tostring(m), m:summary(), m:graph("json")
+  local _ = { tostring(m), m:summary(), m:graph("json") }
   for _, weight in pairs(m.weights) do
     _ = weight.size
   end
@@ -65,7 +65,7 @@ end
 
 function targets.slices(bytes)
   local x = ts.arange(24):reshape({ 2, 3, 4 })
-  local _ = pcall(core.index, x, bytes), ts.dataset({ v = x }).v[{ bytes }]
+  local _ = { pcall(core.index, x, bytes), ts.dataset({ v = x }).v[{ bytes }] }
   x[{ bytes }] = 1
 end
 
@@ -77,7 +77,7 @@ end
 function targets.notebook(bytes)
   local ipynb, script = require("tshell.shell.notebook.ipynb"), require("tshell.shell.notebook.script")
   local notebook = { cells = bytes:find("^{") and ipynb.read(bytes, "a.ipynb") or script.read(bytes) }
-  local _ = script.write(notebook), ipynb.write(notebook)
+  local _ = { script.write(notebook), ipynb.write(notebook) }
 end
 
 for name, target in pairs(targets) do
