@@ -8,7 +8,7 @@ if WERROR
 AM_CFLAGS += -Werror
 endif
 if SANITIZE
-AM_CFLAGS += -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+AM_CFLAGS += -fsanitize=$(SANITIZERS) -fno-sanitize-recover=all -fno-omit-frame-pointer
 endif
 
 if FUZZER

@@ -67,8 +67,11 @@ AM_COND_IF([X86], [AC_DEFINE([TS_HAVE_X86_LOOPS], [1], [Loops are also built for
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
 AM_CONDITIONAL([WERROR], [test "x$enable_werror" = xyes])
-AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
-AM_CONDITIONAL([SANITIZE], [test "x$enable_sanitizers" = xyes])
+AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers@<:@=LIST@:>@], [build with -fsanitize=LIST, by default address,undefined])],
+  [], [enable_sanitizers=no])
+AS_IF([test "$enable_sanitizers" = yes], [enable_sanitizers=address,undefined])
+AC_SUBST([SANITIZERS], [$enable_sanitizers])
+AM_CONDITIONAL([SANITIZE], [test "$enable_sanitizers" != no])
 AM_COND_IF([SANITIZE], [AC_DEFINE([TS_SANITIZE], [1], [Freed tensor memory is not cached.])])
 
 AC_ARG_ENABLE([fuzzer], [AS_HELP_STRING([--enable-fuzzer], [build tests/fuzzer with libFuzzer, which needs clang])])

@@ -11,7 +11,7 @@ Compares two datasets or arrays: their members, dtypes, dimensions, attributes a
 Or two models: their inputs, outputs, nodes and weights.
 Values must be equal, or within atol + rtol * |b|. NaN equals only NaN. The status is 1 if they differ.]]
 
-local KINDS = { ["--rtol"] = "value", ["--atol"] = "value", ["--json"] = "flag", ["--help"] = "flag", ["-h"] = "flag" }
+local KINDS = { ["--rtol"] = "value", ["--atol"] = "value", ["--json"] = "flag" }
 
 local function open(path)
   local opened = ts.open(path)
@@ -28,12 +28,8 @@ local function differences(paths, tolerance)
   return (is_model and require("tshell.onnx.look.diff") or require("tshell.io.diff").datasets)(a, b, tolerance)
 end
 
-return function(words, first)
-  local parsed = options.parse(words, first, KINDS)
-  if parsed["--help"] or parsed["-h"] then
-    print(HELP)
-    return 0
-  elseif #parsed ~= 2 then
+return options.command(HELP, KINDS, function(parsed)
+  if #parsed ~= 2 then
     options.refuse("diff takes two files")
   end
   local tolerance = { rtol = options.tolerance(parsed, "--rtol") or 0, atol = options.tolerance(parsed, "--atol") or 0 }
@@ -46,4 +42,4 @@ return function(words, first)
     print(text.printable(("%s: %s"):format(entry.path, entry.difference)))
   end
   return #found == 0 and 0 or 1
-end
+end)

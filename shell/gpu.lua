@@ -7,15 +7,11 @@ tshell gpu [--json]
 
 Shows the cards, the GPU functions that hold them, and the queue.]]
 
-return function(words, first)
-  local parsed = options.parse(words, first, { ["--json"] = "flag", ["--help"] = "flag", ["-h"] = "flag" })
+return options.command(HELP, { ["--json"] = "flag" }, function(parsed)
   if #parsed > 0 then
     options.refuse("gpu takes no files")
-  elseif parsed["--help"] or parsed["-h"] then
-    print(HELP)
-  else
-    local status = ts.gpu.status()
-    print(parsed["--json"] and require("tshell.json").encode(status) or tostring(status))
   end
+  local status = ts.gpu.status()
+  print(parsed["--json"] and require("tshell.json").encode(status) or tostring(status))
   return 0
-end
+end)

@@ -10,7 +10,7 @@ tshell info FILE... [--json]
 
 Shows what is in each dataset or model. With --json, each file is a line, with nothing folded.]]
 
-local KINDS = { ["--json"] = "flag", ["--help"] = "flag", ["-h"] = "flag" }
+local KINDS = { ["--json"] = "flag" }
 
 local function plain(attrs)
   local copy = {}
@@ -77,12 +77,9 @@ local function show(path, as_json)
   print(require("tshell.json").encode(facts))
 end
 
-return function(words, first)
-  local parsed, status = options.parse(words, first, KINDS), 0
-  if parsed["--help"] or parsed["-h"] then
-    print(HELP)
-    return 0
-  elseif #parsed == 0 then
+return options.command(HELP, KINDS, function(parsed)
+  local status = 0
+  if #parsed == 0 then
     options.refuse("info needs a file")
   end
   for i, path in ipairs(parsed) do
@@ -90,4 +87,4 @@ return function(words, first)
     status = math.max(status, evaluator.attempt("tshell: ", show, path, parsed["--json"]))
   end
   return status
-end
+end)

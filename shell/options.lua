@@ -90,6 +90,23 @@ function M.parse(words, first, kinds, ends)
   return parsed
 end
 
+--- A subcommand, as a function of the words and of where its own begin. It also takes --help.
+---@param help string
+---@param kinds table<string, "flag"|"value">
+---@param run fun(parsed: table): integer
+---@return function
+function M.command(help, kinds, run)
+  kinds["--help"], kinds["-h"] = "flag", "flag"
+  return function(words, first)
+    local parsed = M.parse(words, first, kinds)
+    if parsed["--help"] or parsed["-h"] then
+      print(help)
+      return 0
+    end
+    return run(parsed)
+  end
+end
+
 --- The value of an option that may be given once, through `convert`, which gives nil for a wrong one.
 ---@param parsed table
 ---@param name string

@@ -29,7 +29,7 @@ test_data_set_N/, or an inputs.json, and is checked against its expected outputs
 local KINDS = {
   ["-i"] = "value", ["-o"] = "value", ["-v"] = "value", ["--dim"] = "value", ["--expect"] = "value",
   ["--rtol"] = "value", ["--atol"] = "value", ["--dump"] = "value", ["--graph"] = "value", ["--bench"] = "value",
-  ["--fail-fast"] = "flag", ["--json"] = "flag", ["--no-optimize"] = "flag", ["--help"] = "flag", ["-h"] = "flag",
+  ["--fail-fast"] = "flag", ["--json"] = "flag", ["--no-optimize"] = "flag",
   ["--check-finite"] = "flag", ["--profile"] = "flag", ["--trace"] = "value",
 }
 
@@ -67,12 +67,7 @@ local function check_combination(parsed, settings)
   end
 end
 
-return function(words, first)
-  local parsed = options.parse(words, first, KINDS)
-  if parsed["--help"] or parsed["-h"] then
-    print(HELP)
-    return 0
-  end
+return options.command(HELP, KINDS, function(parsed)
   local settings = {
     inputs = parsed["-i"], expect = parsed["--expect"], sizes = read_sizes(parsed["--dim"]),
     output = single(parsed, "-o"), dump = single(parsed, "--dump"),
@@ -87,4 +82,4 @@ return function(words, first)
   settings.verbosity = settings.verbosity or settings.dump and not settings.graph and 2 or 0
   check_combination(parsed, settings)
   return require("tshell.onnx.runner").run(parsed, settings) == 0 and 0 or 1
-end
+end)

@@ -9,7 +9,7 @@
 #include "tensor/machine.h"
 #include "tensor/module.h"
 
-static ts_module pool_module = {.name = "openmp"};
+static ts_module pool_module = {.name = "openmp", .package = "a compiler with OpenMP"};
 static atomic_int chosen_count;
 static _Thread_local bool inside_pool;
 
@@ -19,7 +19,7 @@ int ts_threads_count(void) {
         long count = text ? strtol(text, NULL, 10) : 0;
         if (count < 1)
             count = ts_machine_cores();
-        chosen_count = (int)TS_MIN(count, TS_MAX_THREADS);
+        chosen_count = ts_module_exists(pool_module.name) ? (int)TS_MIN(count, TS_MAX_THREADS) : 1;
     }
     return chosen_count;
 }
@@ -28,11 +28,15 @@ ts_status ts_threads_set_count(int64_t count) {
     if (count < 1 || count > TS_MAX_THREADS)
         return ts_fail("the number of threads must be from 1 to %d, not %" PRId64, TS_MAX_THREADS,
                        count);
+    if (count > 1 && !ts_module_exists(pool_module.name) && !ts_module_load(&pool_module))
+        return TS_FAILED;
     chosen_count = (int)count;
     return TS_OK;
 }
 
 ts_status ts_threads_share(void) {
+    if (ts_threads_count() == 1 && !pool_module.exports && !ts_module_exists(pool_module.name))
+        return TS_OK;
     const ts_pool *pool = ts_module_load(&pool_module);
     if (!pool)
         return TS_FAILED;

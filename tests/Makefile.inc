@@ -68,5 +68,5 @@ EXTRA_DIST += \
 	tests/peer/test_run.py tests/peer/test_saving.py tests/peer/test_shapes.py \
 	tests/peer/test_shell.py tests/peer/test_simulator.py tests/peer/test_streaming.py \
 	tests/peer/test_tables.py tests/peer/test_tokenizers.py tests/peer/test_transformers.py \
-	tests/peer/test_vision.py tests/peer/test_writing.py tests/requirements/lint.txt \
-	tests/requirements/test.txt tests/requirements/torch.txt
+	tests/peer/test_vision.py tests/peer/test_writing.py tests/races.txt \
+	tests/requirements/lint.txt tests/requirements/test.txt tests/requirements/torch.txt

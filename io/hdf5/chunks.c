@@ -165,11 +165,10 @@ ts_status h5_read_chunks(hid_t dataset, hid_t memory, const ts_slab *slab, const
     fetching f = {dataset, &entry.chunks, PTHREAD_MUTEX_INITIALIZER};
     ts_chunk_reading r = {slab, entry.chunks,   NULL, (size_t)ts_dtype_size(x->dtype),
                           fill, .fetch = fetch, &f,   x->data};
-    H5D_fill_value_t defined = H5D_FILL_VALUE_UNDEFINED;
+
     *done = entry.chunks.rank == x->shape.rank && entry.chunks.rank > 0 &&
             ts_dtype_is_number(x->dtype) && x->dtype != TS_BOOL && H5Tequal(stored, memory) > 0 &&
             read_pipeline(creation, &r) && is_worthwhile(&r, x) &&
-            H5Pfill_value_defined(creation, &defined) >= 0 &&
-            (defined == H5D_FILL_VALUE_UNDEFINED || H5Pget_fill_value(creation, memory, fill) >= 0);
+            (!h5_is_filled(dataset) || H5Pget_fill_value(creation, memory, fill) >= 0);
     return h5_release(&h, *done ? ts_chunks_read(&r) : TS_OK);
 }

@@ -8,6 +8,10 @@
 #include "tensor/heap.h"
 #include "tensor/text.h"
 
+#ifndef H5_HAVE_PREADWRITE
+#error "HDF5 must be built to use pread, since tshell's readers share its open files"
+#endif
+
 hid_t h5_hold(h5_handles *handles, hid_t handle) {
     bool failed_before = false;
     for (int i = 0; i < handles->count; i++)

@@ -100,6 +100,16 @@ static ts_status selection_init(h5_handles *h, selection *s, hid_t dataset, cons
                : ts_fail("it has another number of axes");
 }
 
+bool h5_is_filled(hid_t dataset) {
+    H5D_fill_value_t value = H5D_FILL_VALUE_UNDEFINED;
+    H5D_fill_time_t time = H5D_FILL_TIME_NEVER;
+    hid_t creation = H5Dget_create_plist(dataset);
+    H5Pfill_value_defined(creation, &value);
+    H5Pget_fill_time(creation, &time);
+    H5Pclose(creation);
+    return value != H5D_FILL_VALUE_UNDEFINED && time != H5D_FILL_TIME_NEVER;
+}
+
 static ts_status read_piece(hid_t dataset, const h5_type *type, const ts_slab *slab,
                             const ts_tensor *x) {
     h5_handles h = {0};
@@ -150,6 +160,8 @@ static int64_t rows_at_once(hid_t dataset, const ts_tensor *x) {
 
 static ts_status read_in_pieces(hid_t dataset, const h5_type *type, const ts_slab *slab,
                                 const ts_tensor *x) {
+    if (x->size && x->dtype != TS_STRING && !h5_is_filled(dataset))
+        memset(x->data, 0, ts_tensor_bytes(x));
     if (x->size <= PIECE_SIZE || slab->count.rank == 0)
         return ts_interrupt_check() ? TS_FAILED : read_piece(dataset, type, slab, x);
     int64_t rows = rows_at_once(dataset, x);

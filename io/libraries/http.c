@@ -1,6 +1,7 @@
 // The http module: requests for ranges through libcurl, retried while a failure may pass.
 #include <curl/curl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +18,7 @@ enum { RETRIES = 6, FIRST_WAIT_MS = 500, STALL_SECONDS = 60 };
 typedef struct {
     ts_bytes body;
     size_t room;
-    long long first, total; // from Content-Range, or -1
+    long long first, last, total; // from Content-Range, or -1
 } reply;
 
 static size_t take_body(char *bytes, size_t one, size_t size, void *context) {
@@ -39,7 +40,9 @@ static size_t take_header(char *bytes, size_t one, size_t size, void *context) {
     char line[128];
     snprintf(line, sizeof line, "%.*s", (int)TS_MIN(size, sizeof line), bytes);
     if (strncasecmp(line, label, strlen(label)) == 0 && strchr(line, '/')) {
-        r->first = strtoll(line + strlen(label), NULL, 10);
+        char *dash;
+        r->first = strtoll(line + strlen(label), &dash, 10);
+        r->last = strtoll(dash + 1, NULL, 10);
         r->total = strtoll(strchr(line, '/') + 1, NULL, 10);
     }
     return one * size;
@@ -69,6 +72,9 @@ static CURL *own_handle(void) {
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
+    // Ranges count plain bytes. An object that is stored compressed comes so all the same, and is
+    // expanded.
+    curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "identity");
 #if LIBCURL_VERSION_NUM >= 0x075500
     curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
 #else
@@ -106,10 +112,22 @@ static void wait_before(int retry) {
         nanosleep(&(struct timespec){0, TS_MIN(ms, 20) * 1000000}, NULL);
 }
 
+// With CURLOPT_NOSIGNAL, a TLS library that writes to a closed connection may raise SIGPIPE.
+static CURLcode perform(CURL *curl) {
+    sigset_t broken, before;
+    sigemptyset(&broken);
+    sigaddset(&broken, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken, &before);
+    CURLcode code = curl_easy_perform(curl);
+    sigtimedwait(&broken, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return code;
+}
+
 static ts_status request(CURL *curl, reply *r, long *status) {
     for (int retry = 0;; retry++) {
         r->body.size = 0, r->first = r->total = -1;
-        CURLcode code = curl_easy_perform(curl);
+        CURLcode code = perform(curl);
         curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, status);
         TS_TRY(ts_interrupt_check());
         if (code == CURLE_OK &&
@@ -146,7 +164,8 @@ static ts_status get(const char *url, int64_t offset, int64_t size, ts_bytes *by
     if (result == TS_OK && status == 416)
         result = ts_fail("the file is empty or cut off");
     if (result == TS_OK && status == 206 &&
-        (r.total < 1 || r.first != (offset < 0 ? TS_MAX(r.total + offset, 0) : offset)))
+        (r.total < 1 || r.first != (offset < 0 ? TS_MAX(r.total + offset, 0) : offset) ||
+         (size_t)r.last - (size_t)r.first + 1 != r.body.size))
         result = ts_fail("the server sent another range than was asked for");
     if (result || status == 404) {
         free(r.body.data);

@@ -71,16 +71,31 @@ function handlers.kernel_info_request()
   }
 end
 
+-- What a front end wants to know after a cell, as for a status line.
+local function user_expressions(kernel, request)
+  local asked, found = request.content.user_expressions, {}
+  for name, code in pairs(json.is_object(asked) and asked or {}) do
+    local answer = ask(kernel, request, { action = "evaluate", code = tostring(code) })
+    local value = answer.failure and process.error_of(answer) or { data = answer, metadata = {} }
+    found[name], value.status, value.output_type = value, answer.failure and "error" or "ok", nil
+  end
+  return found
+end
+
 function handlers.execute_request(kernel, request)
   local content, code = request.content, code_of(request)
   if kernel.aborts or kernel.busy then
-    return { status = "aborted" }
+    return { status = "aborted", execution_count = kernel.count }
   end
   kernel.count = kernel.count + (content.silent ~= true and content.store_history ~= false and 1 or 0)
   publisher(kernel, request)({ output_type = "execute_input", code = code })
   local answer = ask(kernel, request, { action = "run", typed = true, code = require("tshell.base64").encode(code) })
   if not answer.failure then
-    return { execution_count = kernel.count, payload = json.list(), user_expressions = {} }
+    return {
+      execution_count = kernel.count,
+      payload = json.list(),
+      user_expressions = user_expressions(kernel, request),
+    }
   end
   local reply = process.error_of(answer)
   publisher(kernel, request)(reply)
@@ -190,17 +205,9 @@ local function install(prefix)
   return 0
 end
 
-return function(words, first)
-  local parsed = options.parse(
-    words,
-    first,
-    { ["--install"] = "flag", ["--prefix"] = "value", ["--help"] = "flag", ["-h"] = "flag" }
-  )
-  if parsed["--help"] or parsed["-h"] then
-    print(HELP)
-    return 0
-  elseif #parsed ~= (parsed["--install"] and 0 or 1) then
+return options.command(HELP, { ["--install"] = "flag", ["--prefix"] = "value" }, function(parsed)
+  if #parsed ~= (parsed["--install"] and 0 or 1) then
     options.refuse("kernel takes --install, or a connection file")
   end
   return parsed["--install"] and install(options.single(parsed, "--prefix")) or serve(parsed[1])
-end
+end)

@@ -22,8 +22,6 @@ local KINDS = {
   ["--check"] = "flag",
   ["--no-run"] = "flag",
   ["-q"] = "flag",
-  ["--help"] = "flag",
-  ["-h"] = "flag",
 }
 
 local function show(output)
@@ -128,12 +126,8 @@ local function only_converts(parsed)
   return parsed["--no-run"] or all_lua
 end
 
-return function(words, first)
-  local parsed = options.parse(words, first, KINDS)
-  if parsed["--help"] or parsed["-h"] then
-    print(HELP)
-    return 0
-  elseif #parsed ~= 1 then
+return options.command(HELP, KINDS, function(parsed)
+  if #parsed ~= 1 then
     options.refuse("notebook takes one file")
   end
   local converts, notebook = only_converts(parsed), files.read(parsed[1])
@@ -155,4 +149,4 @@ return function(words, first)
     files.write(path, notebook)
   end
   return status
-end
+end)

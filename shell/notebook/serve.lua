@@ -19,6 +19,10 @@ function answers.run(request)
   return { leaves = session.finished }
 end
 
+function answers.evaluate(request)
+  return { ["text/plain"] = require("tshell.display").text((evaluator.run(request.code, "=expression"))) }
+end
+
 function answers.kind(request)
   local value = evaluator.variables()[request.name]
   return { kind = math.type(value) or type(value) == "table" and getmetatable(value) and "object" or type(value) }

@@ -36,7 +36,7 @@ static void start_engine(void) {
     dnnl_engine_create(&engine, dnnl_cpu, 0);
 }
 
-enum { SOURCE, RESULT, WEIGHTS, BIAS, GIVEN_WEIGHTS, SLOTS };
+enum { SOURCE, RESULT, WEIGHTS, BIAS, GIVEN_WEIGHTS, SCRATCH, SLOTS };
 
 // A convolution made ready for one shape of input, with its weights packed.
 typedef struct {
@@ -53,6 +53,7 @@ typedef struct {
     dnnl_primitive_t primitive;
     dnnl_stream_t stream;
     ts_storage *packed;
+    size_t scratch_bytes;
     ts_tensor *bias;
 } plan;
 
@@ -105,6 +106,8 @@ static ts_status add_steps(plan *p) {
                   : dnnl_success);
 #endif
     CHECK(dnnl_primitive_attr_create(&p->attributes));
+    // With oneDNN's own scratch memory, only the thread that made a primitive may run it.
+    CHECK(dnnl_primitive_attr_set_scratchpad_mode(p->attributes, dnnl_scratchpad_mode_user));
     return check(dnnl_primitive_attr_set_post_ops(p->attributes, p->steps));
 }
 
@@ -193,6 +196,9 @@ static ts_status plan_init(plan *p, const ts_call *call) {
     TS_TRY(attach(p, SOURCE, DNNL_MEMORY_NONE));
     TS_TRY(attach(p, RESULT, DNNL_MEMORY_NONE));
     TS_TRY(attach(p, BIAS, p->bias ? p->bias->data : DNNL_MEMORY_NONE));
+    description scratch = dnnl_primitive_desc_query_md(p->choice, dnnl_query_scratchpad_md, 0);
+    p->scratch_bytes = dnnl_memory_desc_get_size(scratch);
+    CHECK(dnnl_memory_create(&p->memories[SCRATCH], scratch, engine, DNNL_MEMORY_NONE));
     return pack_weights(p, call->in[1]);
 }
 
@@ -211,8 +217,15 @@ static ts_status plan_run(const plan *p, const ts_call *call) {
     dnnl_exec_arg_t arguments[] = {{DNNL_ARG_SRC, p->memories[SOURCE]},
                                    {DNNL_ARG_DST, p->memories[RESULT]},
                                    {DNNL_ARG_WEIGHTS, p->memories[WEIGHTS]},
+                                   {DNNL_ARG_SCRATCHPAD, p->memories[SCRATCH]},
                                    {DNNL_ARG_BIAS, p->memories[BIAS]}};
-    return execute(p, p->primitive, arguments, p->bias ? 4 : 3);
+    ts_storage *scratch = ts_storage_new(&ts_cpu, p->scratch_bytes);
+    ts_status status =
+        !scratch || check(dnnl_memory_set_data_handle(p->memories[SCRATCH], scratch->base))
+            ? TS_FAILED
+            : execute(p, p->primitive, arguments, TS_COUNT(arguments) - !p->bias);
+    ts_storage_release(scratch);
+    return status;
 }
 
 static ts_status convolve(const ts_call *call) {

@@ -4,9 +4,25 @@
 #include "tensor/module.h"
 #include "tensor/threads.h"
 
-static void run(int threads, void (*body)(void *context, int thread), void *context) {
+// ThreadSanitizer does not see how the runtime starts and joins its threads, so it is told.
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define TELL(what, event) __tsan_##what(event)
+#else
+#define TELL(what, event) (void)(event)
+#endif
+
+__attribute__((no_sanitize_thread)) static void
+run(int threads, void (*body)(void *context, int thread), void *context) {
+    char start = 0, end = 0;
+    TELL(release, &start);
 #pragma omp parallel num_threads(threads)
-    body(context, omp_get_thread_num());
+    {
+        TELL(acquire, &start);
+        body(context, omp_get_thread_num());
+        TELL(release, &end);
+    }
+    TELL(acquire, &end);
 }
 
 TS_MODULE_EXPORT(ts_pool) = {.set_count = omp_set_num_threads, .run = run};

@@ -84,7 +84,7 @@ def on_ranks(count, *arguments, env=None):
 
 def sanitizer_runtime():
     """What another program must preload to use this build's libraries; "" without sanitizers."""
-    found = re.search(r"/\S*libasan\S*", output_of("io.open('/proc/self/maps'):read('a')"))
+    found = re.search(r"/\S*lib[at]san\S*", output_of("io.open('/proc/self/maps'):read('a')"))
     return found[0] if found else ""
 
 

@@ -84,6 +84,17 @@ def test_hdf5_filters(cases, name):
     cases.run()
 
 
+@pytest.mark.parametrize("layout", [{}, {"chunks": (100,)}, {"chunks": (20000,), "compression": 1}])
+def test_what_was_never_written_nor_filled(layout):
+    with h5py.File("a.h5", "w") as file:
+        x = file.create_dataset("x", (60000,), "f4", fillvalue=3, fill_time="never", **layout)
+        x[: 20000 if layout else 0] = 1
+    with h5py.File("a.h5") as file:
+        total = file["x"][:].sum()
+    code = "local x = ts.open('a.h5').x; ts.full({60000}, 7.5):free(); print(x:read():sum())"
+    assert float(output_of(code)) == total
+
+
 def test_a_damaged_chunk():
     with h5py.File("a.h5", "w") as file:
         x = file.create_dataset("x", data=np.arange(200_000), chunks=(50_000,), compression="gzip")

@@ -78,6 +78,14 @@ def test_output_streams_and_an_interrupt_keeps_the_variables(kernel):
     assert client.execute("assert(kept == 7)", reply=True, timeout=60)["content"]["status"] == "ok"
 
 
+def test_user_expressions(kernel):
+    asked = {"twice": "2 * a", "wrong": "a.b"}
+    reply = kernel[1].execute("local a = 4", user_expressions=asked, reply=True, timeout=60)
+    found = reply["content"]["user_expressions"]
+    assert found["twice"] == {"status": "ok", "data": {"text/plain": "8"}, "metadata": {}}
+    assert found["wrong"]["status"] == "error" and "index a number" in found["wrong"]["evalue"]
+
+
 def test_completion_counts_characters(kernel):
     reply = kernel[1].complete("x = 'é€' .. ts.imsh + 1", 19, reply=True, timeout=60)["content"]
     assert (reply["matches"], reply["cursor_start"], reply["cursor_end"]) == (["imshow"], 15, 19)

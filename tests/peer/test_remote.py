@@ -1,5 +1,6 @@
 """URLs, on a loopback server that fails on purpose."""
 
+import gzip
 import http.server
 import re
 import threading
@@ -39,6 +40,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.close_connection = True
         elif isinstance(fault, int) or not path.is_file():
             self.answer(fault if isinstance(fault, int) else 404)
+        elif fault == "gzip":
+            self.answer(200, gzip.compress(path.read_bytes()), [("Content-Encoding", "gzip")])
         else:
             self.send_file(path.read_bytes(), fault == "cut")
 
@@ -156,3 +159,9 @@ def test_a_file_that_changes_on_its_server(server):
     assert "has changed on its server" in error_of(
         f"local x = ts.open('{server.url}a.h5').x; os.rename('b.h5', 'a.h5'); x:read()"
     )
+
+
+def test_objects_that_are_stored_compressed(server):
+    ds, name = saved("zarr2")
+    server.fault = lambda path: "gzip"
+    assert_dataset(read(server.url + name), ds)
