@@ -119,7 +119,8 @@ def test_a_server_without_ranges(server, how):
 @each_format
 def test_passing_failures(server, how):
     ds, name = saved(how)
-    server.fault = failing(*[503, "cut", None, "hang up", 429, None, None, 500, None] * 9)
+    # Each thread's connection may meet any of them, so there are fewer than the retries.
+    server.fault = failing(503, "cut", None, "hang up", *[None] * 9, 429, None, "cut", None, 500)
     assert_dataset(read(server.url + name), ds)
 
 
