@@ -32,20 +32,21 @@ local DTYPES = {
 }
 
 local function node_of(file, entry, start)
-  local span = elements.check_shape(json.is_object(entry) and entry.data_offsets and { entry.data_offsets[1] }, "place")
+  local offsets = json.is_object(entry) and entry.data_offsets
+  local span = elements.check_shape(type(offsets) == "table" and { offsets[1] }, "place")
   local dtype, shape = DTYPES[entry.dtype], elements.check_shape(entry.shape, "shape")
-  local type = dtype and { dtype = dtype, width = array.width(dtype) }
+  local element = dtype and { dtype = dtype, width = array.width(dtype) }
     or { width = 1, note = "elements of type " .. tostring(entry.dtype) }
   if
     not span[1]
-    or math.type(entry.data_offsets[2]) ~= "integer"
-    or dtype and entry.data_offsets[2] - span[1] ~= elements.bytes(type, shape)
+    or math.type(offsets[2]) ~= "integer"
+    or dtype and offsets[2] - span[1] ~= elements.bytes(element, shape)
   then
     refuse("its header is damaged: an array's place does not fit its shape")
   end
-  elements.require_size(file:size(), start + entry.data_offsets[2])
-  return elements.node(type, shape, function(slab)
-    return elements.gather(file:blob(), { type = type, shape = shape, offset = start + span[1] }, slab)
+  elements.require_size(file:size(), start + offsets[2])
+  return elements.node(element, shape, function(slab)
+    return elements.gather(file:blob(), { type = element, shape = shape, offset = start + span[1] }, slab)
   end)
 end
 
