@@ -1,15 +1,15 @@
 noinst_LTLIBRARIES += libbind.la
 libbind_la_SOURCES = \
 	lua/bind/arguments.c lua/bind/bind.h lua/bind/blob.c lua/bind/box.c lua/bind/canvas.c \
-	lua/bind/chunks.c lua/bind/compile.c lua/bind/compute.c lua/bind/create.c \
-	lua/bind/elements.c lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c lua/bind/handle.c \
-	lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c lua/bind/io.h \
-	lua/bind/json.c lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c lua/bind/library.c \
-	lua/bind/library.h lua/bind/literal.c lua/bind/log.c lua/bind/model.c lua/bind/model.h \
-	lua/bind/model_infer.c lua/bind/model_plan.c lua/bind/model_run.c lua/bind/model_step.c \
-	lua/bind/model_wire.c lua/bind/ops.c lua/bind/raise.c lua/bind/ranks.c lua/bind/shape.c \
-	lua/bind/signature.c lua/bind/system.c lua/bind/terminal.c lua/bind/tuple.c \
-	lua/bind/unicode.c lua/bind/workers.c
+	lua/bind/chunks.c lua/bind/compile.c lua/bind/compute.c lua/bind/crashes.c \
+	lua/bind/create.c lua/bind/elements.c lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c \
+	lua/bind/handle.c lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c \
+	lua/bind/io.h lua/bind/json.c lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c \
+	lua/bind/library.c lua/bind/library.h lua/bind/literal.c lua/bind/log.c lua/bind/model.c \
+	lua/bind/model.h lua/bind/model_infer.c lua/bind/model_plan.c lua/bind/model_run.c \
+	lua/bind/model_step.c lua/bind/model_wire.c lua/bind/ops.c lua/bind/raise.c \
+	lua/bind/ranks.c lua/bind/shape.c lua/bind/signature.c lua/bind/system.c \
+	lua/bind/terminal.c lua/bind/tuple.c lua/bind/unicode.c lua/bind/workers.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \

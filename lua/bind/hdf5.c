@@ -1,31 +1,54 @@
 // HDF5 files. Each function but the first starts with (file, path).
 #include "io/hdf5.h"
 
+#include <string.h>
+
 #include "lua/bind/io.h"
+#include "tensor/heap.h"
 #include "tensor/module.h"
 
 static const ts_hdf5 *hdf5;
 
-static void close_file(void *file) {
-    hdf5->close(file);
+typedef struct {
+    ts_h5_file *file;
+    char name[];
+} named_file;
+
+// A call that reads from the file.
+#define READING(named, call) (tsl_suspect((named)->name), (call), tsl_suspect(NULL))
+
+static void close_file(void *object) {
+    named_file *f = object;
+    if (f->file)
+        READING(f, hdf5->close(f->file));
+    free(f);
 }
 
 static const tsl_handle_kind file_kind = {"file", close_file};
 
-// h5_open(path or blob, "read", "change" or "create")
+// h5_open(path or blob, "read", "change" or "create", its name in messages or nil)
 static int h5_open(lua_State *L) {
     static ts_module module = {.name = "hdf5", .package = "libhdf5-dev"};
     ts_blob *blob = tsl_test_blob(L, 1);
     const char *path = blob ? NULL : tsl_name(L, 1, "the path");
     ts_h5_mode mode = (ts_h5_mode)luaL_checkoption(
         L, 2, "read", (const char *[]){"read", "change", "create", NULL});
-    void **slot = tsl_push_handle(L, &file_kind);
-    tsl_require(L, (hdf5 = ts_module_load(&module)) && (*slot = hdf5->open(path, blob, mode)));
+    const char *name = luaL_optstring(L, 3, path ? path : "");
+    named_file *f = *tsl_push_handle(L, &file_kind) =
+        ts_heap_zeros(1, sizeof *f + strlen(name) + 1);
+    tsl_require(L, f && (hdf5 = ts_module_load(&module)));
+    memcpy(f->name, name, strlen(name));
+    READING(f, f->file = hdf5->open(path, blob, mode));
+    tsl_require(L, f->file);
     return 1;
 }
 
-static ts_h5_file *file_of(lua_State *L) {
+static const named_file *named_of(lua_State *L) {
     return *tsl_handle(L, 1, &file_kind);
+}
+
+static ts_h5_file *file_of(lua_State *L) {
+    return named_of(L)->file;
 }
 
 static const char *path_of(lua_State *L) {
@@ -46,9 +69,12 @@ static void set_integers(lua_State *L, const char *name, const ts_shape *list) {
 
 static int h5_describe(lua_State *L) {
     static const char *const kinds[] = {"group", "array", "dangling", "type"};
-    ts_h5_file *file = file_of(L);
+    const named_file *f = named_of(L);
+    ts_h5_place place = place_of(L);
     ts_entry entry;
-    tsl_require(L, hdf5->describe(file, place_of(L), &entry) == TS_OK);
+    ts_status status;
+    READING(f, status = hdf5->describe(f->file, place, &entry));
+    tsl_require(L, status == TS_OK);
     lua_createtable(L, 0, 12);
     tsl_set_text(L, "kind", kinds[entry.kind]);
     tsl_set_text(L, "form", FORMS[entry.form]);
@@ -68,27 +94,30 @@ static int h5_describe(lua_State *L) {
 static int h5_list(lua_State *L) {
     ts_h5_list what = (ts_h5_list)luaL_checkoption(
         L, 4, NULL, (const char *[]){"members", "attributes", "axes", "labels", "values", NULL});
-    ts_h5_file *file = file_of(L);
+    const named_file *f = named_of(L);
     ts_h5_place place = place_of(L);
-    TSL_GIVE(L, hdf5->list(file, place, what));
+    ts_tensor *list;
+    TSL_GIVE(L, (READING(f, list = hdf5->list(f->file, place, what)), list));
     tsl_push_values(L, tsl_test_tensor(L, -1));
     return 1;
 }
 
 // h5_attribute(file, path, name)
 static int h5_attribute(lua_State *L) {
-    ts_h5_file *file = file_of(L);
+    const named_file *f = named_of(L);
     const char *path = path_of(L), *name = tsl_name(L, 3, "a name");
-    return TSL_GIVE(L, hdf5->attribute(file, path, name));
+    ts_tensor *value;
+    return TSL_GIVE(L, (READING(f, value = hdf5->attribute(f->file, path, name)), value));
 }
 
 // h5_read(file, path, field, slab): the elements, and for ragged rows their lengths
 static int h5_read(lua_State *L) {
-    ts_h5_file *file = file_of(L);
+    const named_file *f = named_of(L);
     ts_h5_place place = place_of(L);
     ts_slab slab = tsl_slab(L, 4);
     ts_tensor **x = tsl_push_slot(L), **lengths = tsl_push_slot(L);
-    tsl_require(L, (*x = hdf5->read(file, place, &slab, lengths)) != NULL);
+    READING(f, *x = hdf5->read(f->file, place, &slab, lengths));
+    tsl_require(L, *x);
     lua_pop(L, !*lengths);
     return 1 + (*lengths != NULL);
 }

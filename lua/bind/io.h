@@ -18,6 +18,9 @@ static inline void tsl_require(lua_State *L, bool succeeded) {
 int tsl_fill_or_reason(lua_State *L, ts_tensor *x);
 #define TSL_GIVE(L, call) (tsl_push_slot(L), tsl_fill_or_reason(L, call))
 
+// Until it is called with NULL, a crash is laid to the HDF5 file of that name.
+void tsl_suspect(const char *name);
+
 // Replaces the tensor at `index` by a contiguous one on the host.
 const ts_tensor *tsl_dense(lua_State *L, int index);
 

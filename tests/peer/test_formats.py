@@ -17,7 +17,7 @@ import soundfile
 import xarray as xr
 import zarr
 from data_tools import assert_as_xarray, assert_same, assert_stored, read, read_by
-from harness import NUMBERS, error_of, output_of
+from harness import NUMBERS, error_of, output_of, sanitizer_runtime
 from PIL import Image
 from test_shapes import random_index
 
@@ -93,6 +93,18 @@ def test_what_was_never_written_nor_filled(layout):
         total = file["x"][:].sum()
     code = "local x = ts.open('a.h5').x; ts.full({60000}, 7.5):free(); print(x:read():sum())"
     assert float(output_of(code)) == total
+
+
+def test_a_file_on_which_hdf5_may_crash():
+    """A string names an object that its heap lacks, which HDF5 1.10 does not check."""
+    if sanitizer_runtime():
+        pytest.skip("a sanitizer reports the fault in HDF5 itself")
+    with h5py.File("a.h5", "w") as file:
+        place = file.create_dataset("x", data=["text"]).id.get_offset()
+    with open("a.h5", "r+b") as file:
+        file.seek(place + 12)
+        file.write(b"\xff\xff\xff\x7f")
+    assert "a.h5: " in error_of("a.x:read()", "a.h5")
 
 
 def test_a_damaged_chunk():

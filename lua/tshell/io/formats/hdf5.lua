@@ -27,7 +27,7 @@ local MEMBERS_TO_LOOK_AT = 256
 
 local function handle(file)
   return file:hold("hdf5", function()
-    return core.h5_open(file.path or file:blob())
+    return core.h5_open(file.path or file:blob(), "read", file.name)
   end)
 end
 
