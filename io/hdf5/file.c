@@ -166,13 +166,27 @@ static ts_tensor *attribute(ts_h5_file *file, const char *path, const char *name
     return object < 0 ? NULL : h5_attribute(object, name);
 }
 
+// Handles of one file share its open datasets, and in HDF5 1.10 a dataset of strings then points at
+// the handle that opened it first, even once that is closed. So a file has only one.
+static hid_t earlier_or(hid_t handle) {
+    hid_t found[2];
+    if (handle < 0 ||
+        H5Fget_obj_ids(handle, H5F_OBJ_FILE, TS_COUNT(found), found) != TS_COUNT(found))
+        return handle;
+    hid_t earlier = found[found[0] == handle];
+    H5Iinc_ref(earlier);
+    H5Fclose(handle);
+    return earlier;
+}
+
 static hid_t open_handle(h5_handles *h, hid_t access, const char *path, ts_blob *blob,
                          ts_h5_mode mode) {
     enum { CACHE_SLOTS = 4093 };
     H5Pset_cache(access, 0, CACHE_SLOTS, H5_CACHE_BYTES, 1.0);
     if (mode != TS_H5_CREATE)
-        return blob ? h5_open_blob(blob, access)
-                    : H5Fopen(path, mode == TS_H5_READ ? H5F_ACC_RDONLY : H5F_ACC_RDWR, access);
+        return blob                 ? h5_open_blob(blob, access)
+               : mode == TS_H5_READ ? earlier_or(H5Fopen(path, H5F_ACC_RDONLY, access))
+                                    : H5Fopen(path, H5F_ACC_RDWR, access);
     // The format of HDF5 1.8 is the oldest that takes attributes of over 64 kB.
     H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18);
     return H5Fcreate(path, H5F_ACC_TRUNC, h5_hold(h, h5_creation_list(H5P_FILE_CREATE)), access);

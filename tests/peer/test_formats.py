@@ -107,6 +107,15 @@ def test_a_file_on_which_hdf5_may_crash():
     assert "a.h5: " in error_of("a.x:read()", "a.h5")
 
 
+def test_a_file_of_strings_that_is_open_twice():
+    xr.Dataset({"name": ("x", ["a", "bc"])}).to_netcdf("a.nc")
+    code = """local first, second = ts.open('a.nc'), ts.open('a.nc')
+      local x, y = first.name, second.name
+      x:read(); first:close(); print(y[1])"""
+    spoiling = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    assert output_of(code, env=spoiling) == "bc"
+
+
 def test_a_damaged_chunk():
     with h5py.File("a.h5", "w") as file:
         x = file.create_dataset("x", data=np.arange(200_000), chunks=(50_000,), compression="gzip")

@@ -204,7 +204,7 @@ DAMAGING = """local path, rounds = ...
     local done, problem = pcall(function()
       local opened = ts.open(name)
       local _ = tostring(opened)
-      for _, v in (getmetatable(opened).__name == 'dataset' and opened.walk or function() return next, {} end)(opened) do
+      for _, v in ((getmetatable(opened) or {}).__name == 'dataset' and opened.walk or function() return next, {} end)(opened) do
         _ = v.size < 1e6 and v:read()
       end
     end)
