@@ -6,13 +6,18 @@ from pathlib import Path
 import numpy as np
 import pexpect
 import pytest
-from harness import ROOT, TSHELL, error_of, lua, output_of, tshell
+from harness import ROOT, TSHELL, error_of, lua, output_of, sanitizer_runtime, tshell
 
 pytestmark = pytest.mark.usefixtures("simulator")
 
 DIGITS = [ROOT / "examples" / "digits.h5", ROOT / "examples" / "digits.onnx"]
 LIVE = "local function live() return ts.memory()['cuda:0'].live end; "
 PAUSE = "local function pause(seconds) os.execute('sleep ' .. seconds) end; "
+
+
+def holds_signals_back():
+    """ThreadSanitizer delivers a signal only when the program calls the C library."""
+    return "tsan" in sanitizer_runtime()
 
 
 def words(code, *files, **options):
@@ -133,6 +138,8 @@ def test_half_a_card_or_all():
     ],
 )
 def test_an_overrun(loop):
+    if holds_signals_back():
+        pytest.skip("ThreadSanitizer keeps the deadline's signal from a loop")
     code = f"""local x = ts.zeros(1); ts.gpu.fn(function() x:add_(0):sum() end)()
       print(pcall(ts.gpu.fn(function(n) x:add_(n); {loop} end, {{duration = function(n) return n / 10 end}}), 5))
       print(x[0], ts.gpu.fn(function() return x.device end)())"""
@@ -191,8 +198,9 @@ def test_an_idle_prompt_holds_nothing(monkeypatch):
             "y = ts.gpu.fn(f_digits)(digits.images[':2']); x = ts.ones(3); print(y.size * 1000)"
         )
         prompt.expect("20000")
+        body = "ts.now()" if holds_signals_back() else ""
         prompt.sendline(
-            "ts.gpu.fn(function() x:add_(1); print(x.size * 1000); while true do end end)()"
+            f"ts.gpu.fn(function() x:add_(1); print(x.size * 1000); while true do {body} end end)()"
         )
         prompt.expect("3000")
         prompt.sendintr()
