@@ -154,21 +154,19 @@ static bool is_worthwhile(const ts_chunk_reading *r, const ts_tensor *x) {
            (ts_tensor_bytes(x) >= LEAST_BYTES && decoded < 2 * (double)ts_tensor_bytes(x));
 }
 
-ts_status h5_read_chunks(hid_t dataset, hid_t memory, const ts_slab *slab, const ts_tensor *x,
-                         bool *done) {
+ts_status h5_read_chunks(hid_t dataset, hid_t creation, hid_t memory, const ts_slab *slab,
+                         const ts_tensor *x, bool *done) {
     h5_handles h = {0};
-    hid_t creation = h5_hold(&h, H5Dget_create_plist(dataset)),
-          stored = h5_hold(&h, H5Dget_type(dataset));
+    hid_t stored = h5_hold(&h, H5Dget_type(dataset));
     ts_entry entry = {0};
     h5_describe_storage(creation, &entry);
     char fill[16] = {0};
     fetching f = {dataset, &entry.chunks, PTHREAD_MUTEX_INITIALIZER};
     ts_chunk_reading r = {slab, entry.chunks,   NULL, (size_t)ts_dtype_size(x->dtype),
                           fill, .fetch = fetch, &f,   x->data};
-
     *done = entry.chunks.rank == x->shape.rank && entry.chunks.rank > 0 &&
             ts_dtype_is_number(x->dtype) && x->dtype != TS_BOOL && H5Tequal(stored, memory) > 0 &&
             read_pipeline(creation, &r) && is_worthwhile(&r, x) &&
-            (!h5_is_filled(dataset) || H5Pget_fill_value(creation, memory, fill) >= 0);
+            (!h5_is_filled(creation) || H5Pget_fill_value(creation, memory, fill) >= 0);
     return h5_release(&h, *done ? ts_chunks_read(&r) : TS_OK);
 }

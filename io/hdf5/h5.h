@@ -92,11 +92,11 @@ ts_status h5_read_elements(const ts_tensor *x, const h5_type *type, h5_read_fn r
 ts_tensor *h5_read_slab(hid_t dataset, const char *field, const ts_slab *slab, ts_tensor **lengths);
 
 // Whether what was never written reads as a fill value. If not, HDF5 leaves the buffer as it was.
-bool h5_is_filled(hid_t dataset);
+bool h5_is_filled(hid_t creation);
 
 // Fills `x` on all threads, unless the dataset is not of a kind for that, and sets whether it did.
-ts_status h5_read_chunks(hid_t dataset, hid_t memory, const ts_slab *slab, const ts_tensor *x,
-                         bool *done);
+ts_status h5_read_chunks(hid_t dataset, hid_t creation, hid_t memory, const ts_slab *slab,
+                         const ts_tensor *x, bool *done);
 
 // Sets the chunks and the compression.
 void h5_describe_storage(hid_t creation, ts_entry *entry);

@@ -100,13 +100,11 @@ static ts_status selection_init(h5_handles *h, selection *s, hid_t dataset, cons
                : ts_fail("it has another number of axes");
 }
 
-bool h5_is_filled(hid_t dataset) {
+bool h5_is_filled(hid_t creation) {
     H5D_fill_value_t value = H5D_FILL_VALUE_UNDEFINED;
     H5D_fill_time_t time = H5D_FILL_TIME_NEVER;
-    hid_t creation = H5Dget_create_plist(dataset);
     H5Pfill_value_defined(creation, &value);
     H5Pget_fill_time(creation, &time);
-    H5Pclose(creation);
     return value != H5D_FILL_VALUE_UNDEFINED && time != H5D_FILL_TIME_NEVER;
 }
 
@@ -148,23 +146,21 @@ static ts_tensor *read_rows(h5_handles *h, hid_t dataset, const h5_type *type, c
 }
 
 // How many entries of the first axis go in one piece: whole chunks, so that few are decoded twice.
-static int64_t rows_at_once(hid_t dataset, const ts_tensor *x) {
+static int64_t rows_at_once(hid_t creation, const ts_tensor *x) {
     hsize_t chunk[H5S_MAX_RANK] = {1};
-    hid_t creation = H5Dget_create_plist(dataset);
     if (H5Pget_layout(creation) == H5D_CHUNKED)
         H5Pget_chunk(creation, H5S_MAX_RANK, chunk);
-    H5Pclose(creation);
     int64_t unit = TS_MAX((int64_t)chunk[0], 1);
     return ts_divide_up(ts_divide_up(PIECE_SIZE, x->size / x->shape.dims[0]), unit) * unit;
 }
 
-static ts_status read_in_pieces(hid_t dataset, const h5_type *type, const ts_slab *slab,
-                                const ts_tensor *x) {
-    if (x->size && x->dtype != TS_STRING && !h5_is_filled(dataset))
+static ts_status read_in_pieces(hid_t dataset, hid_t creation, const h5_type *type,
+                                const ts_slab *slab, const ts_tensor *x) {
+    if (x->size && x->dtype != TS_STRING && !h5_is_filled(creation))
         memset(x->data, 0, ts_tensor_bytes(x));
     if (x->size <= PIECE_SIZE || slab->count.rank == 0)
         return ts_interrupt_check() ? TS_FAILED : read_piece(dataset, type, slab, x);
-    int64_t rows = rows_at_once(dataset, x);
+    int64_t rows = rows_at_once(creation, x);
     for (int64_t first = 0; first < x->shape.dims[0]; first += rows) {
         ts_slab piece = *slab;
         piece.start[0] += first * slab->step[0];
@@ -191,9 +187,11 @@ ts_tensor *h5_read_slab(hid_t dataset, const char *field, const ts_slab *slab,
                                        : read_rows(&h, dataset, &type, slab, lengths));
     ts_tensor *x =
         ts_tensor_new(&ts_cpu, type.text_width == 1 ? type.dtype = TS_UINT8 : type.dtype, &shape);
+    hid_t creation = h5_hold(&h, H5Dget_create_plist(dataset));
     bool done = false;
-    ts_status status = x ? h5_read_chunks(dataset, type.memory, slab, x, &done) : TS_FAILED;
-    if (status == TS_OK && !done && (status = read_in_pieces(dataset, &type, slab, x)))
+    ts_status status =
+        x ? h5_read_chunks(dataset, creation, type.memory, slab, x, &done) : TS_FAILED;
+    if (status == TS_OK && !done && (status = read_in_pieces(dataset, creation, &type, slab, x)))
         h5_require_filters(dataset); // which knows a better reason, if it fails
     return h5_release_with(&h, ts_tensor_checked(x, status));
 }
