@@ -5,6 +5,7 @@ import http.server
 import re
 import threading
 import time
+from collections import Counter
 from pathlib import Path
 
 import h5py
@@ -35,7 +36,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.times.append(time.monotonic())
-        fault, path = self.server.fault(self.path), Path(self.path[1:].partition("?")[0])
+        asked, path = (self.path, self.headers["Range"]), Path(self.path[1:].partition("?")[0])
+        is_spared = self.server.faults[asked] == self.server.most_faults
+        fault = None if is_spared else self.server.fault(self.path)
+        self.server.faults[asked] += fault is not None
         if fault == "hang up":
             self.close_connection = True
         elif isinstance(fault, int) or not path.is_file():
@@ -65,6 +69,7 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
         made.times, made.sent, made.ranges, made.fault = [], 0, True, lambda path: None
+        made.faults, made.most_faults = Counter(), None
         made.url = f"http://127.0.0.1:{made.server_port}/"
         threading.Thread(target=made.serve_forever, args=[0.01]).start()
         yield made
@@ -119,8 +124,8 @@ def test_a_server_without_ranges(server, how):
 @each_format
 def test_passing_failures(server, how):
     ds, name = saved(how)
-    # Each thread's connection may meet any of them, so there are fewer than the retries.
-    server.fault = failing(503, "cut", None, "hang up", *[None] * 9, 429, None, "cut", None, 500)
+    server.fault = failing(*[503, "cut", None, "hang up", 429, None, None, 500, None] * 9)
+    server.most_faults = 6  # else one thread may meet more in a row than it has retries
     assert_dataset(read(server.url + name), ds)
 
 
