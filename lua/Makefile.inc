@@ -10,6 +10,7 @@ libbind_la_SOURCES = \
 	lua/bind/model_step.c lua/bind/model_wire.c lua/bind/ops.c lua/bind/raise.c \
 	lua/bind/ranks.c lua/bind/shape.c lua/bind/signature.c lua/bind/system.c \
 	lua/bind/terminal.c lua/bind/tuple.c lua/bind/unicode.c lua/bind/workers.c
+libbind_la_SOURCES += lua/bind/csv.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \
