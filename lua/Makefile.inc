@@ -84,6 +84,7 @@ library_lua = \
 	lua/tshell/tokenizer/normalizers.lua lua/tshell/tokenizer/parts.lua \
 	lua/tshell/tokenizer/patterns.lua lua/tshell/tokenizer/splitters.lua \
 	lua/tshell/tokenizer/templates.lua lua/tshell/tokenizer/tokenizer.lua
+library_lua += lua/tshell/io/url.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)
 CLEANFILES += generated/library_chunks.c
 

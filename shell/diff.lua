@@ -23,7 +23,9 @@ local function differences(paths, tolerance)
   local a, is_model = open(paths[1])
   local b, other_is_model = open(paths[2])
   if is_model ~= other_is_model then
-    error(("%s is a model, and %s is not"):format(paths[is_model and 1 or 2], paths[is_model and 2 or 1]), 0)
+    local printable = require("tshell.io.url").printable
+    local model, other = paths[is_model and 1 or 2], paths[is_model and 2 or 1]
+    error(("%s is a model, and %s is not"):format(printable(model), printable(other)), 0)
   end
   return (is_model and require("tshell.onnx.look.diff") or require("tshell.io.diff").datasets)(a, b, tolerance)
 end

@@ -2,11 +2,16 @@
 local host = require("tshell.shell.host")
 local sources = require("tshell.shell.sources")
 local text = require("tshell.text")
+local url = require("tshell.io.url")
 
 local M = {}
 
 local function place_of(frame)
   return ("%s:%d"):format(sources.name(frame.source), frame.line)
+end
+
+local function quoted_code(line)
+  return text.shorten(text.printable(url.printable_within(line:match("^%s*(.-)%s*$"))), 100)
 end
 
 -- The message without its place, and the place. One inside tshell gives way to the user's.
@@ -29,17 +34,18 @@ end
 function M.lines(trace, current)
   trace = type(trace) == "table" and trace or { error = trace }
   local message, at = located(trace)
+  message = url.printable_within(message)
   local code = at and sources.line(at.source, at.line)
   local is_plain = not at or at.source == current and not sources.line(at.source, 2)
   local _, hint = host.guard(require("tshell.shell.hints").for_error, message, code or "")
   local lines = { (is_plain and "" or place_of(at) .. ": ") .. message .. (type(hint) == "string" and hint or "") }
   for _, frame in ipairs(#trace > 1 and trace or {}) do
     local own = sources.line(frame.source, frame.line)
-    own = own and ": " .. text.shorten(text.printable(own:match("^%s*(.-)%s*$")), 100) or ""
+    own = own and ": " .. quoted_code(own) or ""
     lines[#lines + 1] = ("  at %s%s%s"):format(place_of(frame), frame.name and ", in " .. frame.name or "", own)
   end
   if #trace <= 1 and code and not is_plain and at.source ~= "-e" then
-    lines[2] = "    " .. text.shorten(text.printable(code:match("^%s*(.-)%s*$")), 100)
+    lines[2] = "    " .. quoted_code(code)
   end
   return lines
 end

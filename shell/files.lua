@@ -25,7 +25,7 @@ end
 ---@param announce boolean
 ---@param place? integer its position in `files`; the next one by default
 function M.open(path, announce, place)
-  local value, name = ts.open(path), global_name(path)
+  local value, name = ts.open(path), global_name(require("tshell.io.url").printable(path))
   place = place or #_G.files + 1
   _G[name], _G.files[place] = value, value
   table.insert(M.opened, { name = name, path = path, place = place })

@@ -66,7 +66,8 @@ local function show(path, as_json)
     return print(is_dataset and format.dataset(opened, true) or tostring(opened))
   end
   local facts = is_dataset and group_facts(opened) or model_facts(opened)
-  facts.path, facts.engine = path, is_dataset and select(2, dataset.origin(opened)).engine or facts.engine or "onnx"
+  facts.path = require("tshell.io.url").printable(path)
+  facts.engine = is_dataset and select(2, dataset.origin(opened)).engine or facts.engine or "onnx"
   print(require("tshell.json").encode(facts))
 end
 

@@ -7,7 +7,7 @@ local Usage = {}
 --- Raises the error that makes tshell exit with status 2.
 ---@param format string
 function M.refuse(format, ...)
-  error(setmetatable({ message = format:format(...) }, Usage))
+  error(setmetatable({ message = require("tshell.io.url").printable_within(format:format(...)) }, Usage))
 end
 
 ---@param problem any
@@ -119,6 +119,16 @@ function M.single(parsed, name, takes, convert)
     M.refuse("%s is given twice", name)
   end
   return word and (not convert and word or convert(word) or M.refuse("%s takes %s, not '%s'", name, takes, word))
+end
+
+--- The value of an option that names a file or a folder to be written.
+---@param parsed table
+---@param name string
+---@return string?
+function M.local_path(parsed, name)
+  return M.single(parsed, name, "a local path", function(word)
+    return not require("tshell.io.url").is_url(word) and word
+  end)
 end
 
 ---@param parsed table

@@ -70,14 +70,15 @@ end
 return options.command(HELP, KINDS, function(parsed)
   local settings = {
     inputs = parsed["-i"], expect = parsed["--expect"], sizes = read_sizes(parsed["--dim"]),
-    output = single(parsed, "-o"), dump = single(parsed, "--dump"),
+    output = options.local_path(parsed, "-o"), dump = options.local_path(parsed, "--dump"),
     rtol = options.tolerance(parsed, "--rtol"),
     atol = options.tolerance(parsed, "--atol"),
     bench = single(parsed, "--bench", "a positive integer", positive),
     graph = single(parsed, "--graph", "json or dot", among({ json = "json", dot = "dot" })),
     verbosity = single(parsed, "-v", "0, 1, 2 or 4", among({ ["0"] = 0, ["1"] = 1, ["2"] = 2, ["4"] = 4 })),
     fail_fast = parsed["--fail-fast"], json = parsed["--json"], optimize = not parsed["--no-optimize"],
-    check_finite = parsed["--check-finite"], profile = parsed["--profile"], trace = single(parsed, "--trace"),
+    check_finite = parsed["--check-finite"], profile = parsed["--profile"],
+    trace = options.local_path(parsed, "--trace"),
   }
   settings.verbosity = settings.verbosity or settings.dump and not settings.graph and 2 or 0
   check_combination(parsed, settings)

@@ -137,7 +137,12 @@ end
 function shell.save(path)
   local parameters, opening, cells = {}, {}, {}
   for i, file in ipairs(require("tshell.shell.files").opened) do
-    parameters[i] = ("local %s_path = %q"):format(file.name, file.path)
+    local shown = require("tshell.io.url").printable(file.path)
+    if shown ~= file.path then
+      local message = "%s is saved without its password and query: give the whole URL with -p %s_path=URL"
+      require("tshell.core").notice(message:format(shown, file.name))
+    end
+    parameters[i] = ("local %s_path = %q"):format(file.name, shown)
     opening[i] = ("%s = ts.open(%s_path)\nfiles[%d] = %s"):format(file.name, file.name, file.place, file.name)
   end
   if parameters[1] then

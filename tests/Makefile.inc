@@ -72,3 +72,4 @@ EXTRA_DIST += \
 	tests/peer/test_tokenizers.py tests/peer/test_transformers.py tests/peer/test_vision.py \
 	tests/peer/test_writing.py tests/races.txt tests/requirements/lint.txt \
 	tests/requirements/test.txt tests/requirements/torch.txt
+EXTRA_DIST += tests/peer/test_secrets.py

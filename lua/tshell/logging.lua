@@ -38,7 +38,7 @@ function methods:log(level, message, ...)
   level = level_named(level)
   if passes(self, level) then
     message = select("#", ...) > 0 and tostring(message):format(...) or tostring(message)
-    message = message:gsub("%z", "\\0")
+    message = require("tshell.io.url").printable_within(message):gsub("%z", "\\0")
     core.log_line(
       self.name,
       level,
@@ -62,7 +62,7 @@ function Logger:__tostring()
 end
 
 local function usable(path)
-  path = require("tshell.io.source").expand(path)
+  path = require("tshell.io.source").expand(require("tshell.io.url").require_local(path))
   local file <close>, problem = io.open(path, "a")
   return file and path or text.fail("%s", problem)
 end

@@ -6,7 +6,7 @@ local M = {}
 --- Raises a formatted message, after the user's line and the function that they called.
 ---@param format string
 function M.fail(format, ...)
-  core.fail(format:format(...))
+  core.fail(require("tshell.io.url").printable_within(format:format(...)))
 end
 
 --- What an object of a class keeps under a private key. Raises for any other value.

@@ -2,6 +2,7 @@
 -- `is_stored`, has its `metadata`, and perhaps `keeps_outputs`, since it is only converted.
 local source = require("tshell.io.source")
 local text = require("tshell.text")
+local url = require("tshell.io.url")
 
 local M = {}
 
@@ -25,6 +26,7 @@ end
 function M.read(path)
   local file <close> = source.new(path)
   local contents = file:call("/", file.read, file):gsub("^\239\187\191", "")
+  path = url.printable(path)
   if contents:find("\0", 1, true) then
     file:fail("/", "it is not text in UTF-8")
   elseif M.format(path) == "ipynb" or contents:find('^%s*{%s*"') then
@@ -34,11 +36,26 @@ function M.read(path)
   return { path = path, cells = require("tshell.shell.notebook.script").read((contents:gsub("\r\n?", "\n"))) }
 end
 
+-- Reports are for other people to read, and so hold no secrets of URLs. Code that is to be run again keeps
+-- those that its author wrote into it, but not those that were given on the command line.
+local function without_secrets(notebook, is_report)
+  local cells = {}
+  for i, cell in ipairs(notebook.cells) do
+    cells[i] = cell
+    if cell.is_injected or (is_report and cell.kind == "code") then
+      cells[i] = setmetatable({ source = url.printable_within(cell.source) }, { __index = cell })
+    end
+  end
+  return setmetatable({ cells = cells }, { __index = notebook })
+end
+
 ---@param path string
 ---@param notebook table
 function M.write(path, notebook)
+  url.require_local(path)
   local module, name =
     table.unpack(WRITERS[M.format(path) or text.fail("%s: end the name in .lua, .ipynb, .md or .html", path)])
+  notebook = without_secrets(notebook, module == "report")
   source
     .new(path)
     :call("/", require("tshell.io.output").put, path, require("tshell.shell.notebook." .. module)[name](notebook), true)

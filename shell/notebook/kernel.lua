@@ -237,5 +237,5 @@ return options.command(HELP, { ["--install"] = "flag", ["--prefix"] = "value" },
   if parsed["--install"] and parsed[1] or not parsed["--install"] and (not parsed[1] or parsed["--prefix"][1]) then
     options.refuse("kernel takes --install, or a connection file")
   end
-  return parsed["--install"] and install(options.single(parsed, "--prefix")) or serve(parsed[1])
+  return parsed["--install"] and install(options.local_path(parsed, "--prefix")) or serve(parsed[1])
 end)

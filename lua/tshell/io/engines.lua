@@ -142,7 +142,7 @@ local function is_store(file)
     return file.path and core.file_kind(file.path) == "folder"
   end
   local function open()
-    return core.blob_open(file.location, true) or source.refuse("(404)")
+    return core.blob_open(require("tshell.io.url").to_request(file.location), true) or source.refuse("(404)")
   end
   if (file.name .. "/"):find("%.zarr/") or file.name:find("/$") then
     return true

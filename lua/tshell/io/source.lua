@@ -2,6 +2,7 @@
 -- Formats raise bare reasons, and `call` puts the file and the member before them.
 local core = require("tshell.core")
 local text = require("tshell.text")
+local url = require("tshell.io.url")
 
 local M = {}
 
@@ -16,7 +17,7 @@ local sharing, clock = setmetatable({}, { __mode = "k" }), 0
 ---@param path string
 ---@return boolean
 function M.is_url(path)
-  return path:lower():find("^https?://") ~= nil
+  return url.is_url(path)
 end
 
 --- Gives a leading ~ its meaning, unless a file has that very name.
@@ -77,8 +78,7 @@ function M.new(given, shares)
   else
     self.location = M.expand(given)
     self.path = not M.is_url(given) and self.location or nil
-    -- What follows a question mark, or stands before an at sign, is often a secret.
-    self.name = self.path or given:gsub("%?.*", ""):gsub("//[^/@]*@", "//")
+    self.name = url.printable(self.location)
   end
   return self
 end
@@ -128,7 +128,7 @@ end
 ---@return userdata
 function Source:blob()
   return self:hold("blob", function()
-    return self.bytes and core.blob_in_memory(self.bytes) or core.blob_open(self.location)
+    return self.bytes and core.blob_in_memory(self.bytes) or core.blob_open(self.path or url.to_request(self.location))
   end)
 end
 

@@ -159,7 +159,7 @@ local function read_arrays(m, words, ports)
   local given = {}
   for _, word in ipairs(words) do
     local name, path = word:match("^(.-)=(.*)")
-    if name and not core.file_kind(word) then
+    if name and not core.file_kind(word) and not require("tshell.io.url").is_url(word) then
       bind_one(m, given, name, path)
     else
       local arrays = arrays_in(m, word)

@@ -7,6 +7,7 @@ local private = require("tshell.onnx.private")
 local text = require("tshell.text")
 local trace = require("tshell.onnx.trace")
 local ts = require("tshell")
+local url = require("tshell.io.url")
 local values = require("tshell.onnx.values")
 
 local M = {}
@@ -142,7 +143,7 @@ end
 local function open_model(path, optimize)
   local file <close> = require("tshell.io.source").new(path)
   if require("tshell.io.engines").for_reading(file).holds ~= "model" then
-    text.fail("%s: that is a file of arrays, not a model", path)
+    text.fail("%s: that is a file of arrays, not a model", file.name)
   end
   return require("tshell.io.open").open(path, { optimize = optimize, engine = "onnx" })
 end
@@ -239,8 +240,8 @@ local function write_graph(job)
 end
 
 local function job_for(name, settings, several, namer)
-  local job = { settings = settings, path = find(name), result = { name = name, faults = json.list() } }
-  local stem = namer((job.path:match("[^/]*$"):gsub("%.onnx$", "")))
+  local job = { settings = settings, path = find(name), result = { name = url.printable(name), faults = json.list() } }
+  local stem = namer((url.printable(job.path):match("[^/]*$"):gsub("%.onnx$", "")))
   job.folder = settings.dump and not several and settings.dump or (settings.dump or "outputs") .. "/" .. stem
   -- Standard output is kept for what another program will read.
   local stream = (settings.json or settings.graph) and io.stderr or io.stdout
@@ -260,7 +261,7 @@ function M.run(names, settings)
   for i, name in ipairs(names) do
     job = job_for(name, settings, #names > 1, namer)
     local done, problem = pcall(run_target, job)
-    job.result.faults[#job.result.faults + 1] = not done and tostring(problem) or nil
+    job.result.faults[#job.result.faults + 1] = not done and url.printable_within(tostring(problem)) or nil
     job.result.passed, results[i] = #job.result.faults == 0, job.result
     failed = failed + (job.result.passed and 0 or 1)
     if job.model and settings.graph then

@@ -28,6 +28,7 @@ end
 ---@param path string
 ---@param contents string
 function M.write(path, contents)
+  require("tshell.io.url").require_local(path)
   require("tshell.io.source").new(path):call("/", require("tshell.io.output").put, path, contents .. "\n")
 end
 

@@ -218,6 +218,7 @@ local function one_batch(job, first, past)
 end
 
 local function to_file(job, path)
+  require("tshell.io.url").require_local(path)
   local options, parts = job.options, parts_of.new(path)
   local leads = not job.distributed or core.rank() == 0
   local function meet()

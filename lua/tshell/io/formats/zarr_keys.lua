@@ -31,13 +31,13 @@ function Keys:locate(key)
   elseif self.file.path then
     return self.file.path .. "/" .. key
   end
-  local base, query = self.file.location:match("^([^?]-)/*(%?.*)$")
+  local base, query = require("tshell.io.url").to_request(self.file.location):match("^([^?]*)(.*)$")
   return ("%s/%s%s"):format(
-    base or self.file.location:gsub("/+$", ""),
+    base:gsub("/+$", ""),
     key:gsub("[^%w/._~-]", function(byte)
       return ("%%%02X"):format(byte:byte())
     end),
-    query or ""
+    query
   )
 end
 

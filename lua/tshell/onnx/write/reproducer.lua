@@ -46,6 +46,7 @@ end
 local function write(m, folder, frame, inputs, outputs)
   folder =
     require("tshell.io.source").expand(type(folder) == "string" and folder or text.fail("expected a folder's name"))
+  require("tshell.io.url").require_local(folder)
   if core.file_kind(folder) and (core.file_kind(folder) ~= "folder" or core.list_folder(folder)[1]) then
     text.fail("%s: that exists already, and a reproducer needs a folder of its own", folder)
   end
