@@ -4,6 +4,7 @@ libbind_la_SOURCES = \
 	lua/bind/chunks.c lua/bind/compile.c lua/bind/compute.c lua/bind/crashes.c \
 	lua/bind/create.c lua/bind/elements.c lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c \
 	lua/bind/handle.c lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c \
+	lua/bind/digest.c \
 	lua/bind/io.h lua/bind/json.c lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c \
 	lua/bind/library.c lua/bind/library.h lua/bind/literal.c lua/bind/log.c lua/bind/model.c \
 	lua/bind/model.h lua/bind/model_infer.c lua/bind/model_plan.c lua/bind/model_run.c \
@@ -70,6 +71,7 @@ library_lua = \
 	lua/tshell/plot/charts.lua lua/tshell/plot/draw.lua lua/tshell/plot/figure.lua \
 	lua/tshell/plot/images.lua lua/tshell/plot/raster.lua lua/tshell/plot/series.lua \
 	lua/tshell/plot/sources.lua lua/tshell/plot/terminal.lua lua/tshell/stream/batches.lua \
+	lua/tshell/stream/digest.lua lua/tshell/stream/format_1.lua lua/tshell/stream/walk.lua \
 	lua/tshell/stream/identity.lua lua/tshell/stream/map.lua lua/tshell/stream/parcel.lua \
 	lua/tshell/stream/parts.lua lua/tshell/stream/progress.lua lua/tshell/stream/resume.lua \
 	lua/tshell/stream/runner.lua lua/tshell/stream/workers.lua lua/tshell/system.lua \

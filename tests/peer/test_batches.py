@@ -157,6 +157,7 @@ def test_resuming_another_job_is_refused(source):
         ("local step = N", "{more = x + step}"),
         ("local t = {w = ts.full({4}, N)}; t.t = t", "{more = x + t.w:astype('float32')}"),
         ("local g = ts.gpu.fn(ts.compile(function(x) return x + N end))", "{more = g(x)}"),
+        ("g = ts.gpu.fn(function(x) return x + N end)", "{more = g(x)}"),
         ("ts.seed(N); local net = ts.nn.Sequential(ts.nn.Linear(4, 4))", "{more = net(x)}"),
         ("local g = ({ts.abs, ts.negative})[N]", "{more = g(x)}"),
         ("", "{more = x, other = N == 2 and x or nil}"),
@@ -173,7 +174,7 @@ def test_resuming_another_job_is_refused(source):
 def test_a_function_that_gives_other_results_is_not_resumed(source, before, result):
     first, second = (job(before=before, result=result).replace("N", n) for n in "12")
     break_off(first)
-    assert "the function has changed" in tshell("-e", second, "a.nc").stderr
+    assert "changed since it was begun" in tshell("-e", second, "a.nc").stderr
     assert output_of(first, "a.nc") == "10"
 
 
@@ -191,28 +192,16 @@ def test_the_function_that_made_the_parts_is_the_one_that_counts(source):
     assert "the function has changed" in error_of(failing, "a.nc", env={"STEP": "2"})
 
 
-def test_a_random_function_is_resumed_though_an_upvalue_differs(source):
+def test_a_random_function_that_has_changed_is_resumed_only_by_force(source):
     code = """local began = ts.now(); ts.seed(1)
       ts.map_batches(a.k, function(k)
         if k[0] == 110 and began then load(os.getenv('TROUBLE') or '')() end
         return k + ts.rand(k.shape) / 2
       end, {batch = 10, to = 'out.nc', resume = true, outputs = 'noisy'})"""
     break_off(code)
-    assert "resuming unchecked" in tshell("-e", code, "a.nc").stderr
+    assert 'resume = "force"' in error_of(code, "a.nc")
+    output_of(code.replace("resume = true", "resume = 'force'"), "a.nc")
     assert np.array_equal(xr.load_dataset("out.nc").noisy // 1, source.k)
-
-
-def test_a_job_without_marks_is_resumed_unchecked():
-    """The fields of format 1 that must be there, for a source in memory."""
-    Path("out.nc.parts").mkdir()
-    Path("out.nc.parts/job.json").write_text(
-        '{"batch": "2", "format": 1, "list of outputs": "", "model": "", "source": "8878321446386700406"}'
-    )
-    np.savez("out.nc.parts/0-2.npz", names=["y"], **{"1": [-1, -2]})
-    output_of(
-        "ts.map_batches(ts.arange(5), function(k) return {y = k} end, {batch = 2, to = 'out.nc', resume = true})"
-    )
-    assert xr.load_dataset("out.nc").y.values.tolist() == [-1, -2, 2, 3, 4]
 
 
 def running_total(f, before=""):
@@ -230,6 +219,8 @@ def running_total(f, before=""):
 def test_a_stateful_module_is_resumed_only_with_its_states_restored(source, f):
     break_off(running_total(f))
     assert "its states were not kept" in tshell("-e", running_total(f), "a.nc").stderr
+    wrong = running_total(f, "total.sum = ts.tensor({7})")
+    assert "its states were not kept" in tshell("-e", wrong, "a.nc").stderr
     output_of(running_total(f, "total.sum = ts.tensor({109 * 110 // 2})"), "a.nc")
     assert np.array_equal(xr.load_dataset("out.nc").y, source.k.cumsum())
 
@@ -278,6 +269,7 @@ def test_progress_has_the_shares(source):
         ("{a.x, a.k:isel{time = {0}}}, ts.add", "'time' has length"),
         ("a.x, 3", "expected a model, a module or a function"),
         ("a.x, ts.abs, {batch = 0}", "positive integer"),
+        ("a.x, ts.abs, {to = 'o.h5', resume = 'yes'}", 'resume must be true, false or "force"'),
         ("a.x, ts.abs, {resume = true}", "resume needs a file"),
         ("a.x, function(x) return x, nil, x end", "gave nothing for the result 'output_1'"),
         ("a.x, function(x) return {u_v = x, ['u/v'] = x} end", "would both be called 'u_v'"),

@@ -1,59 +1,77 @@
--- What tells one job of ts.map_batches from another, as short texts that can be kept.
-local array = require("tshell.io.array")
+-- What tells one job of ts.map_batches from another, as digests that can be kept.
+--
+-- Equal digests mean equal things. Unequal ones may still give equal results, which resume.lua finds out. What
+-- cannot be described in full has the digest UNKNOWN, which is equal to nothing.
 local core = require("tshell.core")
+local digest = require("tshell.stream.digest")
 local kinds = require("tshell.kinds")
 local text = require("tshell.text")
 local tree = require("tshell.nn.tree")
+local ts = require("tshell")
 local variable = require("tshell.io.variable")
+local walks = require("tshell.stream.walk")
 
-local M = {}
+local M = { UNKNOWN = "unknown" }
 
--- Of what a function uses, so much is looked at.
-local MOST_MARKS, MOST_ELEMENTS, DEEPEST = 100000, 1 << 22, 50
+local function known(mark, is_partial)
+  return is_partial and M.UNKNOWN or mark
+end
 
--- Classes whose objects count only by the name of the class.
-local UNOPENED = { variable = true, dataset = true, library = true, logger = true, tokenizer = true }
-
-local STANDARD = { "_G", "package", "coroutine", "debug", "io", "math", "os", "string", "table", "utf8" }
-
-local function add_stamps(stamps, path)
-  local names = core.file_kind(path) == "folder" and core.list_folder(path) or {}
-  table.sort(names)
-  for _, name in ipairs(names) do
-    add_stamps(stamps, path .. "/" .. name)
+-- The version of a source's file, folder or URL; or nil if it has none. A file's time of last status change
+-- cannot be set back, so it also shows a rewrite that kept the size and the time of modification.
+local function stamp_of(file)
+  local stamps = {}
+  local function add(path, name)
+    if core.file_kind(path) == "folder" then
+      local names = core.list_folder(path)
+      table.sort(names)
+      for _, inner in ipairs(names) do
+        if not inner:find("^%.tshell%-") then
+          add(path .. "/" .. inner, name .. "/" .. inner)
+        end
+      end
+    else
+      stamps[#stamps + 1] = ("%s %s %s"):format(name, (core.file_stamp(path)), (core.file_status(path)))
+    end
   end
-  stamps[#stamps + 1] = core.file_kind(path) == "file" and core.file_stamp(path) or nil
+  if file.path then
+    add(file.path, "")
+    return digest.of_texts(stamps)
+  end
 end
 
---- From its elements, which lie densely on the host.
----@param x Tensor
----@return string
-function M.of_tensor(x)
-  return core.hash(x.dtype == "string" and core.strings_counted(x) or x)
+local function is_source(value)
+  return type(value) == "table" and rawget(value, "held") and kinds.metafield(value, "call")
 end
 
-local function digest(marks)
-  return M.of_tensor(core.from_string(table.concat(marks, "\n")))
+-- A lazy array is closures over closures, down to tensors and sources. So their code and their upvalues tell every
+-- operation, operand and option. A function of the user's may read anything.
+local function describe_data(walk, value)
+  if core.is_tensor(value) then
+    walk:mark(digest.of_tensor(value))
+  elseif is_source(value) then
+    local version = value.bytes or stamp_of(value)
+    walk:add(version)
+    walk.is_partial = walk.is_partial or not version
+  elseif walks.is_users(value) or walks.is_in_c(value) then
+    walk.is_partial = true
+  elseif type(value) == "function" then
+    walk:add_code(value)
+    walk:add_upvalues(value, {})
+  elseif type(value) == "table" then
+    walk:add_entries(value)
+  end
 end
 
---- Files are known by their sizes and times. The first and last rows tell one selection from another.
+--- From the files and tensors that the inputs come from, and from the lazy operations on those.
 ---@param inputs table[] frames of one variable each
 ---@return string
 function M.of_source(inputs)
-  local marks, seen = {}, {}
+  local parts = { ts.version }
   for _, frame in ipairs(inputs) do
-    local spec = frame.vars[1]
-    local a, files = spec.array, variable.files(spec)
-    marks[#marks + 1] = ("%s %s %s"):format(spec.name, a.dtype, table.concat(a.shape, "x"))
-    for _, file in ipairs(files) do
-      seen[file] = seen[file] or file.path and add_stamps(marks, file.path) or true
-    end
-    for _, row in ipairs(array.size(a.shape) > 0 and { 0, a.shape[1] - 1 } or {}) do
-      marks[#marks + 1] =
-        M.of_tensor(a.tensor and row == 0 and a.tensor or a.read(array.along(array.slab(a.shape), 1, row, 1)))
-    end
+    table.insert(parts, { frame.vars[1].array, variable.files(frame.vars[1]) })
   end
-  return digest(marks)
+  return known(walks.digest(parts, describe_data))
 end
 
 -- Without indexing a class of the user's, which may raise.
@@ -61,129 +79,158 @@ local function is_module(value)
   return (kinds.class_name(value) == "module" or kinds.class_name(value) == "model") and tree.is_module(value)
 end
 
---- Empty unless it is a model.
----@param f any
----@return string
-function M.of_model(f)
-  local stamps = {}
-  if kinds.class_name(f) == "model" and is_module(f) then
-    add_stamps(stamps, f.path)
+-- A model can be run in part without some of its external weights.
+local function add_weights(texts, m, number)
+  local handle = require("tshell.onnx.private").facts(m).handle
+  for _, name in ipairs(text.sorted_keys(core.model_weight_facts(handle, number))) do
+    local is_there, weight = core.try(core.model_weight, handle, name, number)
+    texts[#texts + 1] = is_there and digest.of_tensor(weight) or "missing"
   end
-  return table.concat(stamps)
 end
 
-local function tensor_mark(x)
-  if core.is_freed(x) or x.device == "meta" then
-    return "no elements"
+-- An edit makes a new model in memory, so the model's bytes tell of every edit. A weight of any graph may lie in
+-- another file, and so may a tensor that is an attribute.
+local function of_model(m)
+  local own = require("tshell.onnx.private").facts(m)
+  if own.closed then
+    return "closed"
   end
-  local heading, axis = ("%s %s "):format(x.dtype, x.shape), 0
-  while x.size > MOST_ELEMENTS do
-    x, axis = core.slice(x, axis, 0, (x.shape[axis] + 1) // 2), (axis + 1) % x.ndim
-  end
-  return heading .. M.of_tensor(core.tensor(x, nil, "cpu"))
-end
-
-local function is_users(f)
-  local source = type(f) == "function" and debug.getinfo(f, "S").source
-  return source and source ~= "=[C]" and not source:find("^=tshell%.")
-end
-
--- Each of these adds the marks of the value itself, and gives a list of the values that it leads to.
-
--- A function's globals are among the names in its code. Of tshell's own, such as a GPU function, only what it
--- wraps counts.
-local function open_function(f, marks)
-  local code, used = is_users(f) and string.dump(f, true), {}
-  marks[#marks + 1] = code or nil
-  for i = 1, debug.getinfo(f, "u").nups do
-    local name, value = debug.getupvalue(f, i)
-    if code and name == "_ENV" then
-      for word in code:gmatch("[%a_][%w_]*") do
-        used[#used + 1] = type(value) == "table" and rawget(value, word) or rawget(_G, word)
-      end
-    elseif code or is_users(value) or kinds.class_name(value) then
-      used[#used + 1] = value
+  local texts = { tostring(own.optimize), own.device:match("^%a+"), core.digest((core.model_bytes(own.handle))) }
+  local graphs = { [0] = true }
+  for _, node in ipairs(require("tshell.onnx.look.graphs").all_nodes(m)) do
+    graphs[node.graph] = true
+    for _, name in ipairs(text.sorted_keys(node.attributes)) do
+      texts[#texts + 1] = core.is_tensor(node.attributes[name]) and digest.of_tensor(node.attributes[name]) or nil
     end
   end
-  return used
+  for _, number in ipairs(text.sorted_keys(graphs)) do
+    add_weights(texts, m, number)
+  end
+  return digest.of_texts(texts)
 end
 
--- Keys come in no fixed order, so of too long a table no part can be taken.
-local function open_table(t, marks)
-  local items, used, count = {}, { (getmetatable(t)) }, 0
-  for key, item in next, t do
-    count = count + 1
-    if count > MOST_MARKS then
-      return used
-    elseif type(key) == "string" or type(key) == "number" then
-      items[("%q"):format(key)] = item
+-- The Lua that takes part in a model's runs: its hooks, and the registered operators, which `supply` holds.
+local function add_extensions(extensions, m)
+  for _, hook in ipairs(require("tshell.onnx.private").facts(m).hooks or {}) do
+    table.insert(extensions, { hook.action, hook.after, hook.nodes })
+  end
+  local registry = package.loaded["tshell.onnx.registry"]
+  if registry and registry.entries[1] then
+    for i = 1, debug.getinfo(registry.supply, "u").nups do
+      table.insert(extensions, (select(2, debug.getupvalue(registry.supply, i))))
     end
   end
-  for _, key in ipairs(text.sorted_keys(items)) do
-    marks[#marks + 1], used[#used + 1] = key, items[key]
-  end
-  return used
 end
 
-local function open_object(value, marks)
-  local name = kinds.class_name(value)
-  marks[#marks + 1] = core.is_tensor(value) and tensor_mark(value) or tostring(name) .. M.of_model(value)
-  if is_module(value) then
-    return name == "model" and {} or { tree.own(value).class, tree.own(value).fields }
-  end
-  return type(value) == "table" and not UNOPENED[name] and open_table(value, marks) or {}
-end
-
--- Lua's and tshell's own tables, and tshell's functions, go by their names.
-local function library_names()
-  local names, ts = {}, require("tshell")
-  for name, module in pairs(package.loaded) do
-    names[module] = tostring(name):find("^tshell%f[.\0]") and "library" or nil
-  end
-  for _, name in ipairs(STANDARD) do
-    names[package.loaded[name] or _G] = "library"
-  end
-  for _, name in ipairs(text.sorted_keys(ts)) do
-    if type(ts[name]) == "function" then
-      names[ts[name]] = name
-    end
-  end
-  return names
-end
-
--- Also gives a list of the states that modules on the way keep.
-local function of_value(start)
-  local marks, states, known = {}, {}, library_names()
-  local function visit(value, depth)
-    local kind = type(value)
+local function add_settings(weights, fields)
+  for _, key in ipairs(text.sorted_keys(fields)) do
+    local kind = type(fields[key])
     if kind == "number" or kind == "string" or kind == "boolean" then
-      marks[#marks + 1] = ("%q"):format(value)
-    elseif known[value] or #marks > MOST_MARKS or depth > DEEPEST then
-      marks[#marks + 1] = known[value]
-    else
-      known[value] = "as at " .. #marks
-      local own = is_module(value) and value.is_stateful and tree.own(value).states
-      for _, name in ipairs(own and own.names or {}) do
-        states[#states + 1] = { own:peek(name) }
-      end
-      for _, used in ipairs((kind == "function" and open_function or open_object)(value, marks)) do
-        visit(used, depth + 1)
-      end
+      table.insert(weights, ("%s = %q"):format(key, fields[key]))
     end
   end
-  visit(start, 0)
-  return digest(marks), states
 end
 
---- From the code of a function or a module, and from the values that it can reach through its upvalues and
---- globals. It may differ though the results do not, and it knows nothing of what the function reads from files.
+local function describe_module(walk, module, found)
+  if kinds.class_name(module) == "model" then
+    table.insert(found.models, of_model(module))
+    add_extensions(found.extensions, module)
+  else
+    walk:add(tree.own(module).class)
+    walk:add(tree.own(module).fields)
+    walk:add(tree.own(module).states.defaults)
+    add_settings(found.weights, tree.own(module).fields)
+  end
+  walk:add(module.is_stateful)
+  if module.is_stateful then
+    table.insert(found.states, tree.own(module).states)
+  end
+end
+
+-- Of a function of tshell's own, such as a GPU function, only what it may wrap counts.
+local function is_wrapped(value)
+  return type(value) == "function" or kinds.class_name(value) ~= nil
+end
+
+local function describe_function(walk, f)
+  if not walks.is_users(f) then
+    walk:add_upvalues(f, {}, is_wrapped)
+    return
+  end
+  local words, has = walk:add_code(f), {}
+  walk:add_upvalues(f, words)
+  for _, word in ipairs(words) do
+    has[word] = true
+  end
+  -- What it opens as it runs cannot be known now.
+  walk.is_partial = walk.is_partial or has.ts and has.open or has.load_state_dict
+end
+
+-- Walks the user's code, and sorts what it reaches into the lists of `found`.
+local function walk_code(start, found)
+  return walks.digest(start, function(walk, value)
+    local class = kinds.class_name(value)
+    if core.is_tensor(value) then
+      table.insert(found.weights, digest.of_tensor(value))
+    elseif is_module(value) then
+      describe_module(walk, value, found)
+    elseif class == "variable" or class == "dataset" then
+      table.insert(found.data, value)
+    elseif class == "tokenizer" then
+      walk.is_partial = true
+    elseif type(value) == "function" then
+      describe_function(walk, value)
+    elseif type(value) == "table" and class ~= "library" and class ~= "logger" then
+      walk:add_entries(value)
+    end
+  end)
+end
+
+local function nothing_found()
+  return { models = {}, weights = {}, extensions = {}, data = {}, states = {} }
+end
+
+--- Digests of a model, a module or a function, and of all that it reaches through upvalues and globals:
+--- `function`, for Lua code and values; `model`; `weights`, for tensors and the settings of modules; `hooks`, also
+--- for registered operators; and `datasets`.
 ---@param f any
----@return string
----@return string? from the states that its modules have now, if any is stateful
+---@return table
+---@return table[] the states of its stateful modules, for `of_states`
 function M.of_function(f)
-  local _ <close> = core.on_host()
-  local mark, states = of_value(f)
-  return mark, states[1] and of_value(states) or nil
+  local found = nothing_found()
+  local marks = { ["function"] = known(walk_code(f, found)) }
+  marks.model = digest.of_texts(found.models)
+  marks.weights = digest.of_texts(found.weights)
+  marks.datasets = known(walks.digest(found.data, describe_data))
+
+  -- A hook often reaches its own model, so the hooks that this walk finds are not followed in turn.
+  local inner = nothing_found()
+  local code, is_code_partial = walk_code(found.extensions, inner)
+  local data, is_data_partial = walks.digest(inner.data, describe_data)
+  local all = digest.of_texts({ code, data, digest.of_texts(inner.models), digest.of_texts(inner.weights) })
+  marks.hooks = known(all, is_code_partial or is_data_partial)
+  return marks, found.states
+end
+
+--- From the values that those states have now.
+---@param all table[]
+---@return string
+function M.of_states(all)
+  local values = {}
+  for _, states in ipairs(all) do
+    for _, name in ipairs(states.names) do
+      table.insert(values, { states:peek(name) })
+    end
+  end
+  return known(walks.digest(values, describe_data))
+end
+
+--- Whether a digest that was kept and one of now show that nothing has changed.
+---@param kept any
+---@param now string
+---@return boolean
+function M.same(kept, now)
+  return kept == now and now ~= M.UNKNOWN
 end
 
 return M

@@ -4,6 +4,7 @@ local batches = require("tshell.stream.batches")
 local combine = require("tshell.labelled.combine")
 local compute = require("tshell.labelled.compute")
 local core = require("tshell.core")
+local digest = require("tshell.stream.digest")
 local frames = require("tshell.labelled.frame")
 local parts_of = require("tshell.stream.parts")
 local text = require("tshell.text")
@@ -76,7 +77,7 @@ local function flush(pending, keep)
   for name, a in pairs(pending[1] and parts_of.joined(pending) or {}) do
     results[name] = array.whole(a)
   end
-  return pending[1] and keep(pending.first, pending.past, results)
+  return pending[1] and keep(pending.first, pending.past, results, pending.inputs)
 end
 
 local function reader_of(job, ranges)
@@ -126,6 +127,7 @@ end
 local function run_batches(job, ranges, keep, progress)
   local reader <close>, pending, done, untidy = reader_of(job, ranges), {}, 0, 0
   for given, first, count in reader.next, reader do
+    local input = job.options.to and digest.of_tensors(given) -- now, since the function may write to them
     progress:charge("reading")
     local results = job.call(given, count)
     progress:charge("computing")
@@ -134,8 +136,9 @@ local function run_batches(job, ranges, keep, progress)
     end
     if pending.past ~= first then
       flush(pending, keep)
-      pending = { first = first, bytes = 0, since = core.now() }
+      pending = { first = first, bytes = 0, since = core.now(), inputs = {} }
     end
+    table.insert(pending.inputs, input)
     pending[#pending + 1], pending.past, done = as_arrays(results), first + count, done + 1
     for _, y in pairs(results) do
       pending.bytes, untidy = pending.bytes + y.nbytes, untidy + y.nbytes
@@ -212,11 +215,6 @@ local function wait_for_turn(path)
     or core.lock_file(path .. ".lock", true)
 end
 
-local function one_batch(job, first, past)
-  local reader <close> = reader_of(job, { { first, past } })
-  return job.call(reader:next(), past - first)
-end
-
 local function to_file(job, path)
   require("tshell.io.url").require_local(path)
   local options, parts = job.options, parts_of.new(path)
@@ -226,16 +224,12 @@ local function to_file(job, path)
   end
   require("tshell.io.engines").for_writing(path, options.engine)
   local _ <close> = leads and wait_for_turn(path) or nil
-  if leads then
-    require("tshell.stream.resume").prepare(job, parts, function(first, past)
-      return one_batch(job, first, past)
-    end)
-  end
+  local states = leads and require("tshell.stream.resume").prepare(job, parts, reader_of)
   local missing = leads and parts:missing(job.length)
   local ranges = job.distributed and own_ranges(ts.dist.broadcast(missing, 0), job.size) or missing
   local progress <close> = require("tshell.stream.progress")(count_rows(ranges), options.progress)
-  run_batches(job, ranges, function(...)
-    parts:add(...)
+  run_batches(job, ranges, function(first, past, results, inputs)
+    parts:add(first, past, results, { inputs = inputs, states = states and states() or "" })
   end, progress)
   meet()
   if leads and parts:missing(job.length)[1] then
@@ -253,7 +247,8 @@ end
 
 --- Runs a model, a module or a function over batches of a variable, or of a list or a table of them, and gives
 --- a dataset of its results with the source's coordinates. With `to`, they go to that file, and after a failure
---- or a kill `resume = true` does only what is left.
+--- or a kill `resume = true` does only what is left. It refuses if the job is no longer the same, unless
+--- `resume = "force"`.
 ---@param source any
 ---@param f any
 ---@param options? table `batch`, `to`, `resume`, `dim`, `outputs`, `dims`, `coords`, `distributed`, `progress`
@@ -261,8 +256,12 @@ end
 ---@usage ts.map_batches(ts.ones({5, 2}), function(x) return {total = x:sum(1)} end, {batch = 2}).total.shape --> (5)
 function M.map_batches(source, f, options)
   options = text.check_options(options, OPTIONS)
+  if options.resume and options.resume ~= true and options.resume ~= "force" then
+    text.fail('resume must be true, false or "force", not %s', core.type_phrase(options.resume))
+  end
   local inputs, dim, names = read_inputs(source, options.dim)
   local job = { f = f, inputs = inputs, dim = dim, options = options, size = batches.check_size(options.batch or 64) }
+  job.names = names
   local along = {}
   for i, frame in ipairs(inputs) do
     along[i] = frames.map(frame, function(spec, is_coordinate)

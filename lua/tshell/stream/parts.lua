@@ -1,7 +1,8 @@
 -- The finished results of ts.map_batches, kept apart from its output until all are there.
 --
 -- The folder OUTPUT.parts has `job.json`, with the `format` and what the job was, and a file FIRST-END.npz
--- for each stretch of rows. That holds `names`, and for the Nth of them, from 1, the array `N`.
+-- for each stretch of rows. That holds `names`, and for the Nth of them, from 1, the array `N`. Since
+-- format 2 it also has digests: `inputs`, one for each batch, and `states`, for those after the last batch.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local json = require("tshell.json")
@@ -10,7 +11,7 @@ local ts = require("tshell")
 
 local M = {}
 
-local FORMAT = 1
+local FORMAT = 2
 local ENOTEMPTY = 39
 
 local Parts = {}
@@ -26,29 +27,20 @@ local function remove(path)
   end
 end
 
-function Parts:refuse(reason)
-  text.fail("cannot resume %s: %s. Leave out resume to start again", self.path, reason)
-end
-
-local function require_same(self, job)
+local function read_description(self)
   local before = json.read(self.folder .. "/job.json")
-  if not json.is_object(before) or before.format ~= FORMAT then
+  if not json.is_object(before) or before.format ~= 1 and before.format ~= FORMAT then
     text.fail("%s: it is from a later tshell, or is damaged: remove it to start again", self.folder)
-  end
-  for _, key in ipairs(text.sorted_keys(job)) do
-    if before[key] ~= job[key] then
-      self:refuse(("the %s has changed since it was begun"):format(key))
-    end
   end
   return before
 end
 
---- Keeps what an earlier run of the same job left, and gives its description; or makes an empty folder, which
---- must then be described. `job` has texts that tell jobs apart.
-function Parts:prepare(job, resume)
+--- With `resume`, keeps what an earlier run left, and gives its description. Otherwise makes an empty folder,
+--- which must then be described.
+function Parts:prepare(resume)
   local is_ours = core.file_kind(self.folder .. "/job.json")
   if is_ours and resume then
-    return require_same(self, job)
+    return read_description(self)
   end
   for _, name in ipairs(not is_ours and core.file_kind(self.folder) and core.list_folder(self.folder) or {}) do
     if not name:find("^%.tshell%-") then
@@ -99,12 +91,15 @@ function Parts:missing(length)
   return ranges
 end
 
-function Parts:add(first, past, results)
+--- `digests` has the list `inputs`, and the text `states`.
+function Parts:add(first, past, results, digests)
   local names, contents = text.sorted_keys(results), {}
   for i, name in ipairs(names) do
     contents[tostring(i)] = results[name]
   end
   contents.names = core.tensor(names, "string", "cpu")
+  contents.inputs = core.tensor(digests.inputs, "string", "cpu")
+  contents.states = core.tensor({ digests.states }, "string", "cpu")
   ts.save(("%s/%d-%d.npz"):format(self.folder, first, past), contents)
 end
 
@@ -117,6 +112,17 @@ function M.open(range)
     arrays[name] = require("tshell.io.variable").spec(ds[tostring(i + 1)]).array
   end
   return arrays
+end
+
+--- The digests that a stretch was added with. One that was written in format 1 has none.
+---@param range table
+---@return table
+function M.digests(range)
+  local ds <close> = require("tshell.io.open").open_sharing(range[3])
+  if not require("tshell.io.dataset").member(ds, "inputs") then
+    return {}
+  end
+  return { inputs = ds.inputs:read():totable(), states = ds.states[0] }
 end
 
 --- Lazy arrays by name, each from a list of such tables in order.

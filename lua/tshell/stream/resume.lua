@@ -1,92 +1,232 @@
 -- Whether a job of ts.map_batches may go on from the parts that an earlier run left.
 --
--- A function that has failed is mended before its job is resumed, so a change to it is no reason to refuse. It
--- must only give what it gave for the last batch that was kept.
+-- job.json has digests of the job: see identity.lua. Where one differs, or is unknown, the parts themselves are
+-- asked. They know what each batch read, what it gave, and the states that it left.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
+local digest = require("tshell.stream.digest")
 local identity = require("tshell.stream.identity")
 local parts_of = require("tshell.stream.parts")
+local state = require("tshell.nn.state")
 local text = require("tshell.text")
 
 local M = {}
 
+-- Entries of job.json that must be as they were.
+local FIXED = { "batch", "list of outputs", "shape of the source", "model" }
+
+-- Entries whose change may show in any row, so that every finished batch is computed again.
+local ANYWHERE = {
+  { key = "hooks", subject = "a model's hooks or registered operators" },
+  { key = "weights", subject = "weights, or other tensors that the function uses," },
+  { key = "datasets", subject = "datasets that the function reads" },
+}
+
+local CHEAP_BYTES = 1 << 30
+
+local Check = {}
+Check.__index = Check
+
 local function describe(job)
-  local wanted = job.options.outputs
-  return {
-    source = identity.of_source(job.inputs),
-    batch = tostring(job.size),
-    model = identity.of_model(job.f),
-    ["list of outputs"] = type(wanted) == "table" and table.concat(wanted, "\n") or wanted or "",
-  }
-end
-
--- The same text for results that are the same bit for bit.
-local function summary(results)
-  local lines = {}
-  for i, name in ipairs(text.sorted_keys(results)) do
-    local y = results[name]
-    lines[i] = ("%q %s %s %s"):format(name, y.dtype, y.shape, identity.of_tensor(y))
+  local description, states = identity.of_function(job.f)
+  local wanted, shapes = job.options.outputs or {}, {}
+  for i, frame in ipairs(job.inputs) do
+    local a = frame.vars[1].array
+    shapes[i] = ("%s: %s %s"):format(job.names and job.names[i] or i, a.dtype, table.concat(a.shape, "x"))
   end
-  return table.concat(lines, "\n")
+  description["list of outputs"] = type(wanted) == "table" and table.concat(wanted, "\n") or wanted
+  description["shape of the source"] = table.concat(shapes, "\n")
+  description.batch = tostring(job.size)
+  description.source = identity.of_source(job.inputs)
+  return description, states
 end
 
-local function kept_rows(range, first)
-  local _ <close>, results = core.on_host(), {}
-  for name, a in pairs(parts_of.open(range)) do
-    results[name] = a.read(array.along(array.slab(a.shape), 1, first - range[1], range[2] - first))
+function Check:refuse(reason, ...)
+  text.fail(
+    'cannot resume %s: %s. Leave out resume to start again, or use resume = "force" to keep the finished rows anyway',
+    self.parts.path,
+    reason:format(...)
+  )
+end
+
+function Check:notice(remark, ...)
+  core.notice(("%s: %s"):format(self.parts.path, remark:format(...)))
+end
+
+function Check:require_same(keys, now)
+  for _, key in ipairs(keys) do
+    if self.before[key] ~= now[key] then
+      self:refuse("the %s has changed since it was begun", key)
+    end
+  end
+end
+
+-- A file may hand on the elements of others, as a virtual dataset of HDF5 does, and its version tells nothing of
+-- those. Computed values are left out, since their last bits may differ on another processor.
+function Check:is_cheap_to_read()
+  local bytes = 0
+  for _, frame in ipairs(self.job.inputs) do
+    local spec = frame.vars[1]
+    if spec.is_computed then
+      return false
+    end
+    bytes = bytes + array.size(spec.array.shape) * array.width(spec.array.dtype)
+  end
+  return bytes <= CHEAP_BYTES
+end
+
+-- Reads the finished rows again, and computes nothing.
+function Check:require_same_inputs(is_in_doubt)
+  local ranges, digests = {}, {}
+  for _, range in ipairs(self.done) do
+    digests[range] = parts_of.digests(range).inputs
+    if digests[range] then
+      table.insert(ranges, range)
+    elseif is_in_doubt then
+      self:refuse("the source may have changed, and the parts that tshell 0.1.0 wrote cannot tell")
+    end
+  end
+  local reader <close> = self.reader_of(self.job, ranges)
+  for _, range in ipairs(ranges) do
+    local kept = digests[range]
+    for i = 1, -((range[1] - range[2]) // self.job.size) do
+      local given, first, count = reader:next()
+      if digest.of_tensors(given) ~= kept[i] then
+        self:refuse("the source has changed since it was begun, in rows %d to %d", first, first + count - 1)
+      end
+    end
+  end
+end
+
+local function kept_results(arrays, offset, count)
+  local _ <close> = core.on_host()
+  local results = {}
+  for name, a in pairs(arrays) do
+    results[name] = a.read(array.along(array.slab(a.shape), 1, offset, count))
   end
   return results
 end
 
--- "same" or "other"; or "random" if the function disagrees with itself, though it keeps nothing from call to call.
-local function repeat_last_batch(job, range, marks, compute)
-  local first = range[1] + (range[2] - range[1] - 1) // job.size * job.size
-  local got = summary(compute(first, range[2]))
-  if got == summary(kept_rows(range, first)) then
-    return "same"
+-- Whether the finished batches from row `from` on give the same results again, bit for bit.
+function Check:agrees_from(from)
+  for _, range in ipairs(self.done) do
+    if range[2] > from then
+      local arrays = parts_of.open(range)
+      local reader <close> = self.reader_of(self.job, { { math.max(range[1], from), range[2] } })
+      for given, first, count in reader.next, reader do
+        local kept = digest.of_tensors(kept_results(arrays, first - range[1], count))
+        if digest.of_tensors(self.job.call(given, count)) ~= kept then
+          return false
+        end
+      end
+    end
   end
-  local mark, states = identity.of_function(job.f)
-  local keeps_nothing = mark == marks["function"] and states == marks.states
-  return keeps_nothing and got ~= summary(compute(first, range[2])) and "random" or "other"
+  return true
 end
 
-local REMARKS = {
-  same = "the function agrees on the last finished batch: resuming",
-  random = "the function may have changed, and its results differ from call to call: resuming unchecked",
-  states = "states are not kept with a job: resuming from those that the module has now",
-}
+function Check:agrees_on_last_batch()
+  local range = self.done[#self.done]
+  return self:agrees_from(range[1] + (range[2] - range[1] - 1) // self.job.size * self.job.size)
+end
 
--- States other than those at the start may have been restored by the user, and a trial would spoil them. A job
--- without marks is taken on trust.
-local function check(job, parts, before, marks, compute)
-  local needs_states = marks.states and parts:missing(job.length)[1]
-  local changed = before["function"] and before["function"] ~= marks["function"]
-  local outcome = needs_states and before.states ~= marks.states and "states"
-    or (changed or needs_states) and repeat_last_batch(job, table.remove(parts:done()), marks, compute)
-  if outcome == "other" and changed then
-    parts:refuse("the function has changed since it was begun, and gives other results")
-  elseif outcome == "other" then
-    parts:refuse("a module is stateful, and its states were not kept")
-  elseif outcome then
-    core.notice(("%s: %s"):format(parts.path, REMARKS[outcome]))
+-- "same" if the modules have the states that the last finished batch left, or else "other". Nil if that cannot be
+-- told: only rank 0 records states, and they are of use only if no earlier batch is missing.
+function Check:compare_states()
+  local missing, last = self.parts:missing(self.job.length), self.done[#self.done]
+  local kept = parts_of.digests(last).states or ""
+  if self.job.distributed or missing[1][1] ~= last[2] or kept == "" or kept == identity.UNKNOWN then
+    return nil
   end
+  return kept == identity.of_states(self.states) and "same" or "other"
+end
+
+-- Format 1 knew nothing of weights, edits or lazy operations, and so one batch must speak for those.
+function Check:format_1()
+  local old = require("tshell.stream.format_1")
+  self:require_same({ "batch", "list of outputs" }, self.now)
+  local marks = { model = old.of_model(self.job.f), source = old.of_source(self.job.inputs) }
+  self:require_same({ "model", "source" }, marks)
+  if not self:agrees_on_last_batch() then
+    self:refuse("tshell 0.1.0 began it, and its last finished batch now gives other results")
+  end
+end
+
+-- Gives whether there was a reason to compute all the finished batches again.
+function Check:repeat_all_if_needed()
+  for _, entry in ipairs(ANYWHERE) do
+    if not identity.same(self.before[entry.key], self.now[entry.key]) then
+      self:notice("%s may have changed: computing the finished batches again, to compare", entry.subject)
+      if not self:agrees_from(0) then
+        self:refuse("%s have changed since it was begun, and give other results", entry.subject)
+      end
+      return true
+    end
+  end
+  return false
+end
+
+-- A function that has failed is mended before its job is resumed, so a change to it is no reason to refuse. It
+-- must give what it gave for the last finished batch. So must one whose states were lost, as it does if it
+-- resets them for each batch.
+function Check:repeat_last_if_needed()
+  local changed = not identity.same(self.before["function"], self.now["function"])
+  local needs_states = self.states[1] and self.parts:missing(self.job.length)[1]
+  if not changed and (not needs_states or self:compare_states() == "same") then
+    return
+  end
+  local agrees = self:agrees_on_last_batch()
+  if changed and not agrees then
+    self:refuse("the function has changed since it was begun, or what it reads has, and gives other results")
+  elseif not agrees or needs_states and self:compare_states() == "other" then
+    self:refuse("a module is stateful, and its states were not kept: restore those that the last finished batch left")
+  end
+  self:notice("the function agrees on the last finished batch: resuming")
+end
+
+function Check:format_2()
+  self:require_same(FIXED, self.now)
+  local is_in_doubt = not identity.same(self.before.source, self.now.source)
+  if is_in_doubt or self:is_cheap_to_read() then
+    self:require_same_inputs(is_in_doubt)
+  end
+  if not self:repeat_all_if_needed() then
+    self:repeat_last_if_needed()
+  end
+end
+
+function Check:run()
+  if self.job.options.resume == "force" then
+    if self.done[#self.done][2] > self.job.length then
+      text.fail("cannot resume %s: it has more finished rows than the source has rows", self.parts.path)
+    end
+    return
+  end
+  -- A refusal leaves the states of modules as the user gave them.
+  local call <close> = state.begin()
+  if self.before.format == 1 then
+    self:format_1()
+  else
+    self:format_2()
+  end
+  call:succeed()
 end
 
 --- Leaves in `parts` what the job can use, or raises.
 ---@param job table
 ---@param parts table
----@param compute fun(first: integer, past: integer): table the results of one batch
-function M.prepare(job, parts, compute)
-  local description, marks = describe(job), {}
-  marks["function"], marks.states = identity.of_function(job.f)
-  local before = parts:prepare(description, job.options.resume)
-  local goes_on = before and parts:done()[1]
-  if goes_on then
-    check(job, parts, before, marks, compute)
+---@param reader_of fun(job: table, ranges: table[]): table a reader of those rows of the source
+---@return (fun(): string)? if any module is stateful: gives a digest of their states, to keep with a part
+function M.prepare(job, parts, reader_of)
+  local now, states = describe(job)
+  local before = parts:prepare(job.options.resume)
+  local check = { job = job, parts = parts, reader_of = reader_of, before = before, now = now, states = states }
+  check.done = parts:done()
+  if check.done[1] then
+    setmetatable(check, Check):run()
   end
-  if not goes_on or before["function"] ~= marks["function"] then
-    description["function"], description.states = marks["function"], (goes_on and before or marks).states
-    parts:describe(description)
+  parts:describe(now)
+  return states[1] and function()
+    return identity.of_states(states)
   end
 end
 
