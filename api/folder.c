@@ -1,5 +1,6 @@
 // The C API for folders of test data, which runs the command's own Lua in a state of its own.
 #include <lualib.h>
+#include <pthread.h>
 #include <stdio.h>
 
 #include "api/tshell.h"
@@ -28,6 +29,21 @@ static int run(lua_State *L) {
     return 0;
 }
 
+static ts_status run_in_new_state(request *r) {
+    lua_State *L = luaL_newstate();
+    if (!L)
+        return ts_fail("out of memory");
+    lua_pushcfunction(L, run);
+    lua_pushlightuserdata(L, r);
+    char problem[TS_MESSAGE_SIZE] = "";
+    if (lua_pcall(L, 1, 0, 0) != LUA_OK)
+        snprintf(problem, sizeof problem, "%s",
+                 lua_isstring(L, -1) ? lua_tostring(L, -1) : "it failed");
+    lua_close(L);
+    fflush(stdout);
+    return *problem ? ts_fail("%s", problem) : TS_OK;
+}
+
 int tshell_run_folder(const char *folder, int verbosity, int graph_format, int mode) {
     static const char *const formats[] = {NULL, "json", "dot"};
     if (!folder)
@@ -37,16 +53,10 @@ int tshell_run_folder(const char *folder, int verbosity, int graph_format, int m
     if (graph_format < 0 || graph_format >= TS_COUNT(formats) || mode < 0 ||
         mode > TSHELL_FAIL_FAST)
         return ts_fail("the graph format %d or the mode %d is unknown", graph_format, mode);
-    lua_State *L = luaL_newstate();
-    if (!L)
-        return ts_fail("out of memory");
-    lua_pushcfunction(L, run);
-    lua_pushlightuserdata(L, &(request){folder, formats[graph_format], verbosity, mode});
-    char problem[TS_MESSAGE_SIZE] = "";
-    if (lua_pcall(L, 1, 0, 0) != LUA_OK)
-        snprintf(problem, sizeof problem, "%s",
-                 lua_isstring(L, -1) ? lua_tostring(L, -1) : "it failed");
-    lua_close(L);
-    fflush(stdout);
-    return *problem ? ts_fail("%s", problem) : TSHELL_OK;
+    // The bindings and HDF5 have settings for the whole process, and the output must not be mixed.
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&turn);
+    ts_status status = run_in_new_state(&(request){folder, formats[graph_format], verbosity, mode});
+    pthread_mutex_unlock(&turn);
+    return status;
 }

@@ -42,6 +42,8 @@ tshell_model *tshell_model_open(const char *path) {
         return m;
     }
     free(m);
+    if (path && strstr(path, "://")) // the message would hold its password
+        ts_error_set("a model is opened from a local file, not from a URL");
     return NULL;
 }
 
@@ -222,9 +224,10 @@ int tshell_model_run(tshell_model *model, const tshell_tensor *inputs, int input
                      ? run(model->model, inputs, outputs,
                            (ts_bindings){input_count, values, tensors}, output_count, values)
                      : TSHELL_ERROR;
-    pthread_mutex_unlock(&model->turn);
+    // Still in turn, since the model may have kept references to these.
     for (size_t i = 0; tensors && i < total; i++)
         ts_tensor_release(tensors[i]);
+    pthread_mutex_unlock(&model->turn);
     free(tensors);
     free(values);
     return status;

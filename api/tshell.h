@@ -1,7 +1,10 @@
 /* libtshell: ONNX models from C.
  *
- * A function that fails gives NULL or a negative number, and leaves a message for its thread. Any
- * thread may use any model; the runs of one model take turns.
+ * A function that fails gives NULL or a negative number, and leaves a message for its thread.
+ *
+ * Any thread may call any function at any time, except that a model must not be used once
+ * tshell_model_free has been called on it. The runs of one model take turns, and those of different
+ * models go on at once.
  */
 #ifndef TSHELL_H
 #define TSHELL_H
@@ -57,6 +60,7 @@ const char *tshell_version(void);
 /* The message of this thread's last failure, valid until its next call. */
 const char *tshell_last_error(void);
 
+/* The threads that each run may compute on, its caller included. It holds for the whole process. */
 int tshell_set_threads(int count);
 
 tshell_model *tshell_model_open(const char *path);
@@ -85,7 +89,7 @@ enum { TSHELL_NO_GRAPH, TSHELL_GRAPH_JSON, TSHELL_GRAPH_DOT };
 enum { TSHELL_KEEP_GOING, TSHELL_FAIL_FAST };
 
 /* What `tshell run FOLDER -v VERBOSITY` does, with the same output. TSHELL_OK means that it passed.
- */
+ * Calls from several threads take turns. */
 int tshell_run_folder(const char *folder, int verbosity, int graph_format, int mode);
 
 #ifdef __cplusplus

@@ -11,7 +11,7 @@
 
 static struct { BLAS_FUNCTIONS(TS_FUNCTION_FIELD) } blas;
 
-static bool tf32_allowed;
+static atomic_bool tf32_allowed;
 
 void ts_blas_allow_tf32(bool allowed) {
     tf32_allowed = allowed;
@@ -27,10 +27,14 @@ static ts_status check(cublasStatus_t status) {
                : ts_fail("cuBLAS failed: %s", blas.cublasGetStatusString(status));
 }
 
-static ts_status start(ts_card *card) {
+static ts_status load(void) {
     static const char *const names[] = {BLAS_FUNCTIONS(TS_FUNCTION_NAME) NULL};
-    if (!blas.cublasGemmStridedBatchedEx)
-        TS_TRY(ts_toolkit_load("cublas", "TSHELL_CUBLAS", names, &blas));
+    return ts_toolkit_load("cublas", "TSHELL_CUBLAS", names, &blas);
+}
+
+static ts_status start(ts_card *card) {
+    static atomic_bool loaded;
+    TS_TRY(ts_load_once(&loaded, load));
     cublasHandle_t handle;
     if (blas.cublasCreate(&handle) != CUBLAS_STATUS_SUCCESS) { // it needs memory of its own
         ts_card_empty_cache(&card->device);
@@ -86,7 +90,8 @@ static ts_status multiply(ts_card *card, const void *data) {
 }
 
 ts_status ts_blas_multiply(ts_card *card, const ts_blas_product *p) {
-    if (!card->blas && (ts_card_enter(card) || start(card)))
-        return TS_FAILED;
-    return ts_card_do(card, multiply, p, sizeof *p);
+    ts_status status = ts_card_take_turn(card, true);
+    if (status == TS_OK && !card->blas)
+        status = start(card);
+    return ts_card_end_turn(card, status ? status : ts_card_do(card, multiply, p, sizeof *p));
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -76,12 +77,10 @@ static bool write_file(char *path, const char *key, ts_gpu_code code) {
 }
 
 void ts_kernel_cache_write(const char *key, ts_gpu_code code) {
-    static bool told;
+    static atomic_bool told;
     char path[PATH_MAX] = "the cache";
     errno = ENOENT;
-    if ((!find_path(path, key) || !write_file(path, key, code)) && !told) {
-        told = true;
+    if ((!find_path(path, key) || !write_file(path, key, code)) && !atomic_exchange(&told, true))
         ts_notice("kernels will be compiled at each start: cannot write %s: %s", path,
                   strerror(errno));
-    }
 }

@@ -15,10 +15,11 @@ typedef struct {
     char name[16];
     ts_card_facts facts;
     CUdevice handle;
-    // The lease's keeper frees and copies from its own thread, so the allocator and the transfers
-    // take turns. All else needs memory in use, which keeps the context.
-    pthread_mutex_t turn;
-    CUcontext context; // NULL while it rests
+    // Threads of the C API share a card, and the lease's keeper frees and copies from its own. All
+    // that follows is used only by the thread that has the turn. That goes for the stream too: what
+    // another thread put into it during a capture would become part of the graph, and not be done.
+    pthread_mutex_t turn; // recursive
+    CUcontext context;    // NULL while it rests
     CUstream stream;
     size_t held_bytes; // in use or cached
 

@@ -20,9 +20,10 @@ typedef struct ts_loaded_kernel {
 } loaded_kernel;
 
 const char *ts_gpu_number(int number) {
-    static char texts[33][4];
-    if (!*texts[number])
-        snprintf(texts[number], sizeof texts[number], "%d", number % 100);
+    static const char texts[][3] = {"0",  "1",  "2",  "3",  "4",  "5",  "6",  "7",  "8",
+                                    "9",  "10", "11", "12", "13", "14", "15", "16", "17",
+                                    "18", "19", "20", "21", "22", "23", "24", "25", "26",
+                                    "27", "28", "29", "30", "31", "32"};
     return texts[number];
 }
 
@@ -44,6 +45,8 @@ const char *ts_gpu_intern(const char *text) {
         struct interned *next;
         char text[];
     } * known[BUCKETS];
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
     struct interned **list = &known[ts_hash_text(text) % BUCKETS], *found = *list;
     while (found && strcmp(found->text, text) != 0)
         found = found->next;
@@ -51,6 +54,7 @@ const char *ts_gpu_intern(const char *text) {
         memcpy(found->text, text, strlen(text) + 1);
         found->next = *list, *list = found;
     }
+    pthread_mutex_unlock(&lock);
     return found ? found->text : NULL;
 }
 
@@ -186,8 +190,9 @@ static ts_status allow_shared(loaded_kernel *loaded, int64_t bytes) {
     return TS_OK;
 }
 
-static ts_status start(ts_card *card, const ts_gpu_kernel *kernel, const ts_user_launch *l) {
-    loaded_kernel *loaded = ts_card_enter(card) ? NULL : find(card, kernel);
+static ts_status start_in_turn(ts_card *card, const ts_gpu_kernel *kernel,
+                               const ts_user_launch *l) {
+    loaded_kernel *loaded = find(card, kernel);
     if (!loaded || l->grid.dims[0] == 0)
         return loaded ? TS_OK : TS_FAILED;
     if (l->size > MOST_ARGUMENT_BYTES)
@@ -204,6 +209,11 @@ static ts_status start(ts_card *card, const ts_gpu_kernel *kernel, const ts_user
     return ts_card_do(card, enqueue, &ready, offsetof(ready_launch, arguments) + l->size);
 }
 
+static ts_status start(ts_card *card, const ts_gpu_kernel *kernel, const ts_user_launch *launch) {
+    ts_status status = ts_card_take_turn(card, true);
+    return ts_card_end_turn(card, status ? status : start_in_turn(card, kernel, launch));
+}
+
 ts_status ts_gpu_launch(ts_card *card, const ts_gpu_kernel *kernel, ts_gpu_grid grid,
                         const void *arguments, size_t size) {
     if (grid.x > INT32_MAX || grid.y > MOST_BLOCKS_Y)
@@ -214,12 +224,8 @@ ts_status ts_gpu_launch(ts_card *card, const ts_gpu_kernel *kernel, ts_gpu_grid 
             .grid = {3, {grid.x, grid.y, 1}}, {3, {TS_GPU_BLOCK, 1, 1}}, 0, arguments, size});
 }
 
-// It may have no tensors that would keep the context, so it keeps the turn.
 ts_status ts_gpu_launch_users(ts_device *device, const ts_user_launch *launch) {
-    ts_card *card = (ts_card *)device;
     ts_gpu_kernel kernel = {.program = ts_gpu_intern(launch->program),
                             ts_gpu_intern(launch->entry)};
-    bool failed = ts_card_take_turn(card, true) || !kernel.program || !kernel.entry ||
-                  start(card, &kernel, launch);
-    return ts_card_end_turn(card, failed ? TS_FAILED : TS_OK);
+    return kernel.program && kernel.entry ? start((ts_card *)device, &kernel, launch) : TS_FAILED;
 }

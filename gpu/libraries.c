@@ -50,14 +50,23 @@ ts_status ts_driver_check(CUresult result) {
                                       : "");
 }
 
+ts_status ts_load_once(atomic_bool *loaded, ts_status (*load)(void)) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (*loaded)
+        return TS_OK;
+    pthread_mutex_lock(&lock);
+    ts_status status = *loaded ? TS_OK : load();
+    *loaded = status == TS_OK;
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
 static void note_fork(void) {
     ts_driver.forked = true;
 }
 
-ts_status ts_driver_load(void) {
+static ts_status load_driver(void) {
     static const char *const names[] = {TS_DRIVER_FUNCTIONS(TS_FUNCTION_NAME) NULL};
-    if (ts_driver.version)
-        return ts_driver.forked ? ts_fail("a forked process cannot use its parent's GPU") : TS_OK;
     void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
     if (!library)
         return ts_fail("no NVIDIA driver was found");
@@ -74,6 +83,12 @@ ts_status ts_driver_load(void) {
     ts_driver.version = version;
     pthread_atfork(NULL, NULL, note_fork);
     return TS_OK;
+}
+
+ts_status ts_driver_load(void) {
+    static atomic_bool loaded;
+    TS_TRY(ts_load_once(&loaded, load_driver));
+    return ts_driver.forked ? ts_fail("a forked process cannot use its parent's GPU") : TS_OK;
 }
 
 // Where the system looks, and then in the toolkit that tshell was built with.
@@ -122,14 +137,17 @@ static void open_builtins(int major, int minor) {
     dlopen(path, RTLD_LAZY | RTLD_LOCAL);
 }
 
-ts_status ts_nvrtc_load(void) {
+static ts_status load_nvrtc(void) {
     static const char *const names[] = {TS_NVRTC_FUNCTIONS(TS_FUNCTION_NAME) NULL};
-    if (ts_nvrtc.version)
-        return TS_OK;
     TS_TRY(ts_toolkit_load("nvrtc", "TSHELL_NVRTC", names, &ts_nvrtc));
     int major = 0, minor = 0;
     ts_nvrtc.nvrtcVersion(&major, &minor);
     open_builtins(major, minor);
     ts_nvrtc.version = 1000 * major + 10 * minor;
     return TS_OK;
+}
+
+ts_status ts_nvrtc_load(void) {
+    static atomic_bool loaded;
+    return ts_load_once(&loaded, load_nvrtc);
 }

@@ -4,6 +4,7 @@
 
 #include <cuda.h>
 #include <nvrtc.h>
+#include <stdatomic.h>
 
 #include "tensor/error.h"
 
@@ -43,6 +44,9 @@ extern struct ts_nvrtc_table {
     TS_NVRTC_FUNCTIONS(TS_FUNCTION_FIELD)
     int version;
 } ts_nvrtc;
+
+// Calls `load` on one thread at a time, and never again once it has succeeded.
+ts_status ts_load_once(atomic_bool *loaded, ts_status (*load)(void));
 
 // Fails in a forked child.
 ts_status ts_driver_load(void);

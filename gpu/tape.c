@@ -50,7 +50,7 @@ static void append(ts_tape *tape, entry e, const void *data, size_t size) {
 ts_status ts_card_do(ts_card *card, ts_card_work work, const void *data, size_t size) {
     if (tape_of(card))
         append(current, (entry){work}, data, size);
-    return ts_card_enter(card) ? TS_FAILED : work(card, data);
+    return ts_card_end_turn(card, ts_card_take_turn(card, true) ? TS_FAILED : work(card, data));
 }
 
 // The host's bytes will be gone, so a play takes them from a copy. No freed block may hold that,
@@ -137,13 +137,17 @@ static bool stop(ts_tape *tape) {
     return false;
 }
 
+static ts_status launch_graph(ts_card *card, CUgraphExec graph) {
+    ts_status status = ts_card_take_turn(card, true);
+    return ts_card_end_turn(card, status ? status : CU(cuGraphLaunch(graph, card->stream)));
+}
+
 static ts_status play(ts_tape *tape, bool *held) {
     ts_card *card = tape->card;
     char read[MOST_READ_BYTES];
-    TS_TRY(ts_card_enter(card));
     *held = tape->tf32 == ts_blas_allows_tf32();
     for (const entry *e = tape->entries; *held && e < tape->entries + tape->count; e++) {
-        TS_TRY(e->graph ? CU(cuGraphLaunch(e->graph, card->stream)) : TS_OK);
+        TS_TRY(e->graph ? launch_graph(card, e->graph) : TS_OK);
         TS_TRY(e->bytes ? ts_card_download(&card->device, read, e->from, e->bytes) : TS_OK);
         *held = !e->bytes || memcmp(read, e->data, e->bytes) == 0;
     }

@@ -16,7 +16,7 @@ enum { MAPPED_FROM = 1 << 20, NANOSECONDS_BETWEEN_LOOKS = 1000000 };
 typedef struct mapping {
     struct mapping *next;
     char *_Atomic base; // NULL while the entry is free
-    size_t bytes;
+    atomic_size_t bytes;
     atomic_bool changed;
     _Atomic int64_t looked_at;
     struct stat first;
@@ -30,6 +30,14 @@ static struct sigaction earlier_action;
 static mapping *holding(const char *address) {
     mapping *m = mappings;
     while (m && !(m->base && address >= m->base && address < m->base + m->bytes))
+        m = m->next;
+    return m;
+}
+
+// By its base alone: other threads reuse other entries meanwhile, so their sizes mean nothing.
+static mapping *entry_of(const ts_storage *storage) {
+    mapping *m = mappings;
+    while (m && m->base != storage->base)
         m = m->next;
     return m;
 }
@@ -82,7 +90,7 @@ static ts_status watch(const ts_storage *storage, int descriptor, const char *pa
 
 static void unmap(ts_storage *storage) {
     pthread_mutex_lock(&lock);
-    mapping *m = holding(storage->base);
+    mapping *m = entry_of(storage);
     if (m)
         free(m->path), m->base = NULL;
     pthread_mutex_unlock(&lock);
@@ -132,7 +140,7 @@ static bool was_written(const mapping *m) {
 }
 
 ts_status ts_file_require_unchanged(const ts_storage *storage) {
-    mapping *m = storage->destroy == unmap ? holding(storage->base) : NULL;
+    mapping *m = storage->destroy == unmap ? entry_of(storage) : NULL;
     struct timespec clock;
     if (!m || clock_gettime(CLOCK_MONOTONIC, &clock))
         return TS_OK;

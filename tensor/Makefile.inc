@@ -33,6 +33,7 @@ libengine_la_SOURCES += \
 	tensor/tensor.h tensor/text.c tensor/text.h tensor/threads.c tensor/threads.h \
 	tensor/transfer.c tensor/transfer.h tensor/view.c tensor/view.h tensor/window.c \
 	tensor/window.h
+libengine_la_SOURCES += tensor/recycle.c
 
 # The inner loops, built once for each instruction set and chosen at run time.
 loop_sources = \

@@ -17,8 +17,8 @@ typedef struct ts_deferred {
     ts_tensor *operands[3];
 } record;
 
-static LIST_HEAD(, ts_deferred) records; // the newest first
-static void (*watching)(const ts_chain *chain);
+static _Thread_local LIST_HEAD(, ts_deferred) records; // the newest first
+static _Thread_local void (*watching)(const ts_chain *chain);
 
 void ts_deferred_watch(void (*watcher)(const ts_chain *chain)) {
     watching = watcher;

@@ -1,8 +1,11 @@
-// Elementwise results that are recorded and not yet computed, for ts.compile.
+// Elementwise results that are recorded and not yet computed, for ts.compile and for models.
 //
 // Such a tensor has a shape, a dtype and a device, but no data. It may only be an operand of
 // another, or of a reduction, until it has been run. It holds its operands, and is run before
 // anything writes to them.
+//
+// Until then it belongs to the thread that recorded it, and each function here sees only its own
+// thread's records. A model's chains all end within the run that began them.
 #ifndef TS_DEFERRED_H
 #define TS_DEFERRED_H
 

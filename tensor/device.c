@@ -11,7 +11,8 @@
 
 ts_device ts_meta = {.name = "meta"};
 
-static ts_device *cards[TS_MAX_CARDS];
+static ts_device *_Atomic cards[TS_MAX_CARDS];
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
 const ts_backend *ts_cuda(void) {
     static ts_module module = {.name = "cuda", .package = "the CUDA toolkit"};
@@ -41,7 +42,14 @@ static ts_device *open_card(long number) {
     if (cuda && number >= cuda->count())
         return ts_fail_null("this machine has %d GPU%s, numbered from 0", cuda->count(),
                             cuda->count() > 1 ? "s" : "");
-    return cuda ? cards[number] = cuda->open((int)number) : NULL;
+    if (!cuda)
+        return NULL;
+    pthread_mutex_lock(&opening);
+    if (!cards[number])
+        cards[number] = cuda->open((int)number);
+    ts_device *card = cards[number];
+    pthread_mutex_unlock(&opening);
+    return card;
 }
 
 ts_status ts_device_parse(const char *name, ts_device **device) {

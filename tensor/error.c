@@ -5,7 +5,7 @@
 #include <string.h>
 
 static _Thread_local char message[TS_MESSAGE_SIZE];
-static void (*notice_handler)(const char *text);
+static void (*_Atomic notice_handler)(const char *text);
 
 void ts_error_set(const char *format, ...) {
     char text[TS_MESSAGE_SIZE];
@@ -35,8 +35,9 @@ void ts_notice(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    if (notice_handler)
-        notice_handler(text);
+    void (*handler)(const char *text) = notice_handler;
+    if (handler)
+        handler(text);
 }
 
 void ts_notice_set_handler(void (*handler)(const char *text)) {

@@ -1,32 +1,41 @@
 #include "tensor/random.h"
 
+#include <pthread.h>
 #include <sys/random.h>
 #include <time.h>
 
 #include "tensor/copy.h"
 #include "tensor/map.h"
 
+// Any thread may draw from the shared generator, so generators are read and changed under a lock.
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ts_generator shared;
 static bool seeded;
 
 void ts_random_seed(uint64_t seed) {
+    pthread_mutex_lock(&lock);
     shared = (ts_generator){.seed = seed};
     seeded = true;
+    pthread_mutex_unlock(&lock);
 }
 
 ts_generator *ts_random_default(void) {
-    uint64_t seed;
-    if (!seeded)
-        ts_random_seed(getentropy(&seed, sizeof seed) == 0 ? seed : (uint64_t)time(NULL));
+    pthread_mutex_lock(&lock);
+    if (!seeded && getentropy(&shared.seed, sizeof shared.seed) != 0)
+        shared.seed = (uint64_t)time(NULL);
+    seeded = true;
+    pthread_mutex_unlock(&lock);
     return &shared;
 }
 
 static ts_tensor *draw(ts_generator *generator, ts_random_parameters p, ts_tensor *out) {
+    if (!out)
+        return NULL;
+    pthread_mutex_lock(&lock);
     p.generator = *generator;
-    out = ts_call_fill(out, (ts_call){TS_KERNEL_RANDOM, .parameters = &p});
-    if (out)
-        generator->counter += (uint64_t)out->size; // no element takes more than one step
-    return out;
+    generator->counter += (uint64_t)out->size; // no element takes more than one step
+    pthread_mutex_unlock(&lock);
+    return ts_call_fill(out, (ts_call){TS_KERNEL_RANDOM, .parameters = &p});
 }
 
 // Rounding to 16 bits could reach 1, so the digits that would be lost are cut off first.

@@ -13,11 +13,17 @@ enum { TS_RECYCLED_BLOCKS = 0 };
 enum { TS_RECYCLED_BLOCKS = 4096 };
 #endif
 
-// Of blocks of one size, which is at least that of a pointer.
-typedef struct {
+// Of blocks of one size, which is at least that of a pointer. It is thread-local, starts as zeros,
+// and is emptied when its thread ends.
+typedef struct ts_recycler {
     void *first;
-    int count;
+    int room; // for more blocks; none until it has started
+    bool started;
+    struct ts_recycler *next; // of the same thread
 } ts_recycler;
+
+// Frees a block for which there is no room. The first call starts the recycler.
+void ts_recycler_refuse(ts_recycler *r, void *block);
 
 static inline void *ts_recycler_take(ts_recycler *r, size_t size) {
     void *block = r->first;
@@ -26,18 +32,18 @@ static inline void *ts_recycler_take(ts_recycler *r, size_t size) {
     if (!block)
         return malloc(size);
     r->first = *(void **)block;
-    r->count--;
+    r->room++;
     return block;
 }
 
 static inline void ts_recycler_give(ts_recycler *r, void *block) {
-    if (r->count == TS_RECYCLED_BLOCKS) {
-        free(block);
+    if (r->room == 0) {
+        ts_recycler_refuse(r, block);
         return;
     }
     *(void **)block = r->first;
     r->first = block;
-    r->count++;
+    r->room--;
 }
 
 #endif

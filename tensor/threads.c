@@ -11,6 +11,7 @@
 
 static ts_module pool_module = {.name = "openmp", .package = "a compiler with OpenMP"};
 static atomic_int chosen_count;
+static _Thread_local int shared_count = 1;
 static _Thread_local bool inside_pool;
 
 int ts_threads_count(void) {
@@ -19,7 +20,9 @@ int ts_threads_count(void) {
         long count = text ? strtol(text, NULL, 10) : 0;
         if (count < 1)
             count = ts_machine_cores();
-        chosen_count = ts_module_exists(pool_module.name) ? (int)TS_MIN(count, TS_MAX_THREADS) : 1;
+        int usual = ts_module_exists(pool_module.name) ? (int)TS_MIN(count, TS_MAX_THREADS) : 1;
+        // Another thread may have set it meanwhile.
+        atomic_compare_exchange_strong(&chosen_count, &(int){0}, usual);
     }
     return chosen_count;
 }
@@ -40,8 +43,13 @@ ts_status ts_threads_share(void) {
     const ts_pool *pool = ts_module_load(&pool_module);
     if (!pool)
         return TS_FAILED;
-    pool->set_count(ts_threads_count());
+    shared_count = ts_threads_count();
+    pool->set_count(shared_count);
     return TS_OK;
+}
+
+int ts_threads_shared_count(void) {
+    return shared_count;
 }
 
 typedef struct {

@@ -15,6 +15,9 @@ ts_status ts_threads_set_count(int64_t count);
 // Sizes the pool for a library that opens parallel regions of its own.
 ts_status ts_threads_share(void);
 
+// The size that this thread last gave it. Another thread may change ts_threads_count at any time.
+int ts_threads_shared_count(void);
+
 typedef ts_status (*ts_range_fn)(void *context, int64_t begin, int64_t end);
 
 // Calls `work` on [0, count) in pieces of `grain`, and polls Ctrl-C between pieces. The pieces do

@@ -70,16 +70,20 @@ ts_tensor *ts_mirror(const ts_tensor *x, ts_device *device) {
 }
 
 void ts_count_visit(ts_device *device, const char *what) {
-    static const char *told[16];
+    static const char *_Atomic told[16];
     if (device == &ts_cpu)
         return;
     device->host_visits++;
-    for (int i = 0; i < TS_COUNT(told) && told[i] != what; i++)
-        if (!told[i]) {
-            ts_notice("%s runs on the CPU, so tensors on %s are copied there and back",
-                      told[i] = what, device->name);
+    for (int i = 0; i < TS_COUNT(told); i++) {
+        const char *found = NULL;
+        if (atomic_compare_exchange_strong(&told[i], &found, what)) {
+            ts_notice("%s runs on the CPU, so tensors on %s are copied there and back", what,
+                      device->name);
             return;
         }
+        if (found == what)
+            return;
+    }
 }
 
 ts_status ts_visit_host(const ts_call *call, const char *what) {

@@ -74,3 +74,11 @@ EXTRA_DIST += \
 	tests/peer/test_writing.py tests/races.txt tests/requirements/lint.txt \
 	tests/requirements/test.txt tests/requirements/torch.txt
 EXTRA_DIST += tests/peer/test_secrets.py
+
+# Built by the test that runs it, with the sanitizers of its build.
+EXTRA_PROGRAMS = tests/api_threads
+tests_api_threads_SOURCES = tests/api/threads.c
+tests_api_threads_LDFLAGS = $(AM_LDFLAGS) -no-install -pthread
+tests_api_threads_LDADD = libtshell.la
+CLEANFILES += tests/api_threads
+EXTRA_DIST += tests/peer/test_api_threads.py

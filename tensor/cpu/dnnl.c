@@ -182,7 +182,7 @@ static ts_status plan_init(plan *p, const ts_call *call) {
     const ts_conv_parameters *parameters = call->parameters;
     p->base.destroy = plan_destroy;
     p->input = call->in[0]->shape;
-    p->threads = ts_threads_count();
+    p->threads = ts_threads_shared_count();
     p->accumulate = parameters->accumulate;
     if (call->in[2])
         TS_TRY(ts_tensor_replace(&p->bias, ts_contiguous(call->in[2])));
@@ -205,7 +205,7 @@ static ts_status plan_init(plan *p, const ts_call *call) {
 static bool plan_fits(const plan *p, const ts_call *call) {
     const ts_conv_parameters *parameters = call->parameters;
     return p && ts_shape_equal(&p->input, &call->in[0]->shape) &&
-           p->threads == ts_threads_count() && p->accumulate == parameters->accumulate;
+           p->threads == ts_threads_shared_count() && p->accumulate == parameters->accumulate;
 }
 
 static ts_status plan_run(const plan *p, const ts_call *call) {

@@ -3,6 +3,7 @@
 #include <lapacke.h>
 #include <limits.h>
 #include <math.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "tensor/cpu/kernels.h"
@@ -160,4 +161,14 @@ static ts_status run(const ts_call *call) {
     return status;
 }
 
-TS_MODULE_EXPORT(ts_library_kernel) = {run};
+// OpenBLAS has one count of workers for the whole process, and resizes their buffers without a lock
+// when a caller's count differs from it.
+static ts_status run_in_turn(const ts_call *call) {
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&turn);
+    ts_status status = run(call);
+    pthread_mutex_unlock(&turn);
+    return status;
+}
+
+TS_MODULE_EXPORT(ts_library_kernel) = {run_in_turn};

@@ -113,6 +113,7 @@ def test_bad_calls(api):
             lambda: library.tshell_model_run(model.handle, None, 0, ctypes.byref(api.Tensor()), 1),
             "is missing",
         ),
+        (lambda: library.tshell_model_open(b"http://me:hush@127.0.0.1/m") or -1, "^[^@]*a URL$"),
         (lambda: library.tshell_run_folder(b"nowhere", 0, 0, 0), "nowhere"),
         (lambda: library.tshell_run_folder(b".", 3, 0, 0), "verbosity"),
     ]:
