@@ -175,6 +175,9 @@ end
 ---@param path? string
 ---@return function
 function M.load_file(path)
+  if path and path:find("://", 1, true) then
+    error(require("tshell.io.url").printable(path) .. ": a script must be a local file, not a URL", 0)
+  end
   sources.add(path and "@" .. path or "=stdin")
   local chunk, problem = loadfile(path, "t")
   return chunk or error(problem, 0)

@@ -50,7 +50,7 @@ local function read_option(words, at, kinds, parsed)
   elseif kinds[name] ~= "value" and not COMMON[name] then
     local text = require("tshell.text")
     local hint = text.hint(name, text.sorted_keys(kinds)) .. text.hint(name, text.sorted_keys(COMMON))
-    M.refuse("unknown option '%s'%s", words[at], hint)
+    M.refuse("unknown option '%s'%s", require("tshell.io.url").printable(words[at]), hint)
   end
   local value = attached or words[at + 1] or M.refuse("%s needs a value", name)
   if COMMON[name] then

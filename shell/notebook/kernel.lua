@@ -236,6 +236,8 @@ end
 return options.command(HELP, { ["--install"] = "flag", ["--prefix"] = "value" }, function(parsed)
   if parsed["--install"] and parsed[1] or not parsed["--install"] and (not parsed[1] or parsed["--prefix"][1]) then
     options.refuse("kernel takes --install, or a connection file")
+  elseif parsed[1] and require("tshell.io.url").is_url(parsed[1]) then
+    options.refuse("the connection file must be local, not a URL")
   end
   return parsed["--install"] and install(options.local_path(parsed, "--prefix")) or serve(parsed[1])
 end)

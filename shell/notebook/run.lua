@@ -115,7 +115,7 @@ local function only_converts(parsed)
     if not format or core.file_kind(folder) ~= "folder" then
       options.refuse(
         format and "-o %s: there is no such folder" or "-o %s: end the name in .md, .html, .ipynb or .lua",
-        path
+        require("tshell.io.url").printable(path)
       )
     elseif format == "html" then
       require("tshell.shell.host").library("markdown")

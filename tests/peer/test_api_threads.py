@@ -105,15 +105,15 @@ def digits(images):
 def through_libraries(side):
     """FFTW, LAPACK and oneDNN. On a card, the first two are visits to the host."""
     matrices = np.eye(side, dtype="f4") + noise(2, side, side) / side
+    convolution = [  # constant weights would be packed for tshell's own loops
+        node("ReduceMax", ["x"], ["most"], keepdims=0),
+        node("Mul", ["w", "most"], ["scaled"]),
+        node("Conv", ["x", "scaled"], ["y"]),
+    ]
     return [
         made("dft", [node("DFT", ["x"], ["y"], axis=1)], noise(side, 64, 2)),
         made("det", [node("Det", ["x"], ["y"])], matrices),
-        made(
-            "conv",
-            [node("Abs", ["w"], ["a"]), node("Conv", ["x", "a"], ["y"])],
-            noise(1, 4, 4, side // 4, 8),
-            {"w": noise(8, 4, 3, 3, 3)},
-        ),
+        made("conv", convolution, noise(1, 8, side // 2, side // 2), {"w": noise(8, 8, 3, 3)}),
     ]
 
 

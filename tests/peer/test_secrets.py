@@ -44,7 +44,7 @@ def server(monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
         made.asked, made.redirects = [], {}
         made.host = f"127.0.0.1:{made.server_port}"
-        made.url = lambda name: f"http://me:hush1@{made.host}/{name}?a=hush2/hush3.x&b=hush4#hush5"
+        made.url = lambda name: f"http://me:hush1@{made.host}/{name}?a=hush2/ hush3.x&b=hush4#hush5"
         threading.Thread(target=made.serve_forever, args=[0.01]).start()
         yield made
         made.shutdown()
@@ -136,11 +136,13 @@ def test_every_command(server, name):
         ["run", url, "m.onnx", "-v", "2", "--graph", "dot"],
         ["run", "m.onnx", "-i", url],
         ["run", "m.onnx", "-i", "x=" + url],
+        ["run", "m.onnx", "-i", url, "-i", url],
+        ["run", "m.onnx", "-i", url + ".pb"],
         ["run", "m.onnx", "--expect", url],
     ]:
         assert shown(*words) and shown(*words, "--json")
     assert shown("notebook", url, status=1)
-    assert shown("kernel", url, status=1)
+    assert shown("kernel", url, status=2)
 
 
 @pytest.mark.usefixtures("files")
@@ -201,10 +203,10 @@ def test_lines_of_code_and_logs(server):
     shown("-e", f"x = 1 '{url}'", status=1)
     shown("-e", f"x = '{url}", status=1)
     shown(url + ".lua", status=1)
-    code = "ts.logging.get_logger('info', {file = 'log'}):info('reading %s', u); ts.open(u)"
+    code = "ts.logging.get_logger('info', {file = 'log'}):info('reading %q', u); ts.open(u)"
     shown("-e", f"u = {lua(server.url('busy.nc'))}; {code}", status=1)
     log = Path("log").read_text()
-    assert "reading http" in log and "still trying" in log and SECRET not in log
+    assert 'reading "http' in log and "still trying" in log and SECRET not in log
 
 
 @pytest.mark.usefixtures("files")

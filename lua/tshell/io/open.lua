@@ -106,6 +106,7 @@ local function matches(pattern)
   table.sort(paths, function(a, b)
     return keys[a] < keys[b]
   end)
+  pattern = require("tshell.io.url").printable(pattern)
   return #paths > 0 and paths or text.fail("%s: no such file, and none matches it as a pattern", pattern)
 end
 

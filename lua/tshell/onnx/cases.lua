@@ -5,6 +5,7 @@ local dataset = require("tshell.io.dataset")
 local json = require("tshell.json")
 local private = require("tshell.onnx.private")
 local text = require("tshell.text")
+local url = require("tshell.io.url")
 local ts = require("tshell")
 
 local M = {}
@@ -99,7 +100,7 @@ end
 -- A list of {name, array}. A lone tensor has no name, unless it is a TensorProto.
 local function arrays_in(m, path)
   local arrays = {}
-  if path:find("%.pb$") then
+  if path:find("%.pb$") and not url.is_url(path) then
     local value, name = core.model_read_value(private.handle(m), path, function(stored)
       return (stored:gsub("\0", ""))
     end)
@@ -109,7 +110,7 @@ local function arrays_in(m, path)
   if core.is_tensor(file) then
     return { { nil, file } }
   elseif not dataset.is_dataset(file) then
-    fail("%s: that is a model, not a file of arrays", path)
+    fail("%s: that is a model, not a file of arrays", url.printable(path))
   end
   for member, array in file:walk() do
     table.insert(arrays, { member:sub(2), array:read() })
@@ -133,7 +134,8 @@ end
 
 local function set(given, name, array, path)
   if not name or given[name] then
-    fail("%s: %s", path, name and ("'%s' is given twice"):format(name) or "every input already has a value")
+    local reason = name and ("'%s' is given twice"):format(name) or "every input already has a value"
+    fail("%s: %s", url.printable(path), reason)
   end
   given[name] = array
 end
@@ -145,7 +147,7 @@ local function bind_one(m, given, name, path)
       return set(given, name, entry[2], path)
     end
   end
-  fail("%s: it has %s, and none is named '%s'", path, text.count(#arrays, "array"), name)
+  fail("%s: it has %s, and none is named '%s'", url.printable(path), text.count(#arrays, "array"), name)
 end
 
 -- A name that the model knows is kept, unless that would feed a file's only array to an inner value.
@@ -159,7 +161,7 @@ local function read_arrays(m, words, ports)
   local given = {}
   for _, word in ipairs(words) do
     local name, path = word:match("^(.-)=(.*)")
-    if name and not core.file_kind(word) and not require("tshell.io.url").is_url(word) then
+    if name and not core.file_kind(word) and not url.is_url(word) then
       bind_one(m, given, name, path)
     else
       local arrays = arrays_in(m, word)
@@ -183,7 +185,7 @@ function M.from_files(m, settings)
     case.expected[i] = { name, expected[name] }
   end
   if #settings.expect > 0 and #case.expected == 0 then
-    fail("%s: it has no arrays to compare with", settings.expect[1])
+    fail("%s: it has no arrays to compare with", url.printable(settings.expect[1]))
   end
   return case
 end
