@@ -4,7 +4,7 @@ libbind_la_SOURCES = \
 	lua/bind/chunks.c lua/bind/compile.c lua/bind/compute.c lua/bind/crashes.c \
 	lua/bind/create.c lua/bind/elements.c lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c \
 	lua/bind/handle.c lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c \
-	lua/bind/digest.c \
+	lua/bind/digest.c lua/bind/snapshot.c \
 	lua/bind/io.h lua/bind/json.c lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c \
 	lua/bind/library.c lua/bind/library.h lua/bind/literal.c lua/bind/log.c lua/bind/model.c \
 	lua/bind/model.h lua/bind/model_infer.c lua/bind/model_plan.c lua/bind/model_run.c \

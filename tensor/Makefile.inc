@@ -17,7 +17,7 @@ libengine_la_SOURCES += \
 	tensor/device.h tensor/dtype.c tensor/dtype.h tensor/einsum.c tensor/error.c \
 	tensor/error.h tensor/fault.h tensor/fft.c tensor/fft.h tensor/finish.c tensor/finish.h \
 	tensor/folders.h tensor/fused.c tensor/fused.h tensor/gather.c tensor/gather.h \
-	tensor/xxh64.c tensor/xxh64.h \
+	tensor/snapshot.c tensor/snapshot.h tensor/xxh64.c tensor/xxh64.h \
 	tensor/half.h tensor/hash.h tensor/heap.c tensor/heap.h tensor/index.c tensor/index.h \
 	tensor/index_parse.c tensor/interrupt.c tensor/interrupt.h tensor/join.c tensor/join.h \
 	tensor/layout.c tensor/layout.h tensor/linalg.c tensor/linalg.h tensor/machine.c \

@@ -6,6 +6,7 @@
 #include "tensor/heap.h"
 #include "tensor/interrupt.h"
 #include "tensor/layout.h"
+#include "tensor/snapshot.h"
 #include "tensor/text.h"
 
 enum {
@@ -256,6 +257,8 @@ ts_status ts_residence_adopt(const ts_tensor *x) {
 ts_status ts_residence_will_write(ts_storage *storage) {
     pthread_mutex_lock(&ts_residence_lock);
     storage_link *l = storage->link;
+    if (l->home && ts_snapshot_detach(l->home)) // the write will be copied back to it
+        return unlock(TS_FAILED);
     if (l->home && !l->twin)
         return unlock(ts_fail("the tensor overlaps another operand, and moved: copy one of them"));
     if (l->twin)

@@ -6,6 +6,7 @@
 #include "tensor/heap.h"
 #include "tensor/recycle.h"
 #include "tensor/residence.h"
+#include "tensor/snapshot.h"
 #include "tensor/text.h"
 
 enum {
@@ -146,6 +147,7 @@ ts_status ts_storage_fill(ts_storage *storage) {
 
 ts_status ts_storage_will_write(ts_storage *storage) {
     TS_TRY(storage->watchers ? ts_deferred_run_all() : TS_OK);
+    TS_TRY(storage->has_snapshots ? ts_snapshot_detach(storage) : TS_OK);
     return storage->link ? ts_residence_will_write(storage) : TS_OK;
 }
 

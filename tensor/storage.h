@@ -14,7 +14,8 @@ typedef struct ts_text_owner ts_text_owner;
 typedef struct ts_storage {
     atomic_int references;
     bool read_only, recycled;
-    bool literal; // a weak scalar has been viewed
+    bool literal;       // a weak scalar has been viewed
+    bool has_snapshots; // or has had: see snapshot.h
     ts_device *device;
     char *base;
     size_t bytes;
@@ -32,7 +33,7 @@ ts_storage *ts_storage_new(ts_device *device, size_t bytes);
 ts_storage *ts_storage_new_unfilled(ts_device *device, size_t bytes);
 ts_status ts_storage_fill(ts_storage *storage);
 
-// Must come before each write to memory that others may have seen.
+// Must come before each write to memory that others may have seen. It may collect garbage.
 ts_status ts_storage_will_write(ts_storage *storage);
 
 // Frees all tensors that are unreachable.

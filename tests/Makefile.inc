@@ -67,7 +67,7 @@ EXTRA_DIST += \
 	tests/peer/test_plots.py tests/peer/test_pretrained.py tests/peer/test_prompt.py \
 	tests/peer/test_random_graphs.py tests/peer/test_ranks.py tests/peer/test_reductions.py \
 	tests/peer/test_remote.py tests/peer/test_replay.py tests/peer/test_run.py \
-	tests/peer/test_resuming.py \
+	tests/peer/test_aliasing.py tests/peer/test_resuming.py \
 	tests/peer/test_saving.py tests/peer/test_shapes.py tests/peer/test_shell.py \
 	tests/peer/test_simulator.py tests/peer/test_streaming.py tests/peer/test_tables.py \
 	tests/peer/test_tokenizers.py tests/peer/test_transformers.py tests/peer/test_vision.py \

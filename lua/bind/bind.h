@@ -236,6 +236,7 @@ void tsl_open_ranks(lua_State *L);
 void tsl_open_workers(lua_State *L);
 void tsl_open_labelled(lua_State *L);
 void tsl_open_digest(lua_State *L);
+void tsl_open_snapshot(lua_State *L);
 void tsl_open_canvas(lua_State *L);
 void tsl_open_terminal(lua_State *L);
 

@@ -163,6 +163,7 @@ SOURCES = [
     "a.x * ts.where(ts.arange(12):equal(2), N, 1):astype('float32'):reshape({12, 1})",
     "a.x:isel{t = {0, 1, 1 + N, 3, 4, 5, 6, 7, 8, 9, 10, 11}}",
     "a.x:rolling({t = N}, {min_periods = 1}):min()",
+    "ts.dataset{x = ts.pad(a.x:where(a.x:not_equal(9), 9 * N):read(), {{0, 0}, {0, 9000}})}.x:isel{dim_1 = ts.range(0, 4)}",
     "a.x - a.x:mean('t') * (N - 1)",
     "ts.open({'a.nc'}, {preprocess = function(d) return d:where(d.x:not_equal(9), 9 * N) end}).x",
     "ts.open{bytes = io.open(N == 1 and 'a.nc' or 'b.nc'):read('a')}.x",

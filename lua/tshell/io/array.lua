@@ -1,12 +1,16 @@
 -- Lazy arrays. One has a `shape` (a list), a `dtype`, perhaps a `calendar`, and `read`, which gives a
 -- tensor for a slab: {start, count, step}, each a list with an entry for each axis. No count is 0.
 -- It may have `chunks`, the lengths that are best read together; `tensor`, if it is all in memory; and `each`.
+-- What `read` gives is the caller's own. `tensor` is only to be looked at, and no view of it may be kept.
 local core = require("tshell.core")
 local ts = require("tshell")
 
 local M = {}
 
 local BLOCK_BYTES = 16 << 20
+
+-- Up to this size, a copy of a tensor costs less than sharing its memory until it is written.
+local COPIED_BYTES = 4 << 10
 
 -- See ts.memory_budget.
 M.budget = 1 << 30
@@ -140,13 +144,43 @@ function M.index(array, key)
   return core.lazy_index(array.shape, array.like, array.read, key)
 end
 
+local function copy_part(x, slab)
+  if x.device ~= "cpu" then
+    M.require_callers_process()
+  end
+  return core.copy(M.part(x, slab))
+end
+
+--- For a tensor that nothing else will write to or free. One of the user's needs `M.snapshot`.
 ---@param x Tensor
 ---@return table
 function M.of_tensor(x)
   local function read(slab)
-    return core.copy(M.part(x.device ~= "cpu" and M.require_callers_process() or x, slab))
+    return copy_part(x, slab)
   end
   return { shape = x.shape:totable(), dtype = x.dtype, calendar = x.calendar, read = read, tensor = x }
+end
+
+-- Its `tensor` is a new view each time, since the snapshot moves when the user's tensor is written.
+local Shared = {}
+
+function Shared.__index(array, key)
+  return key == "tensor" and core.snapshot_view(array.snapshot) or nil
+end
+
+--- The elements that a tensor has now, whatever is done to it later. A large one is copied only if it is written.
+---@param x Tensor
+---@return table
+function M.snapshot(x)
+  local _ <close> = core.on_host()
+  if x.nbytes <= COPIED_BYTES then
+    return M.of_tensor(core.copy(x))
+  end
+  local made = { shape = x.shape:totable(), dtype = x.dtype, calendar = x.calendar, snapshot = core.snapshot(x) }
+  function made.read(slab)
+    return copy_part(made.tensor, slab)
+  end
+  return setmetatable(made, Shared)
 end
 
 --- The slab, for a caller that only looks at it.
@@ -167,7 +201,8 @@ end
 ---@return table
 function M.map(array, dtype, convert)
   local function read(slab)
-    return convert(M.peek(array, slab))
+    local y = convert(M.peek(array, slab))
+    return array.tensor and not core.is_alone(y) and core.copy(y) or y -- a conversion may give a view
   end
   local calendar = dtype == "datetime" and array.calendar or nil
   return { shape = array.shape, dtype = dtype, calendar = calendar, chunks = array.chunks, read = read }

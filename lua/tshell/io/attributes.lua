@@ -53,6 +53,23 @@ function M.typed(attrs, name)
   return value
 end
 
+-- Tensors, plain tables and lists can be changed in place, so two tables of attributes never share one.
+local function own_copy(value, copies)
+  if core.is_tensor(value) then
+    return core.copy(value)
+  elseif type(value) ~= "table" or getmetatable(value) and not require("tshell.json").is_list(value) then
+    return value
+  end
+  copies = copies or {}
+  if not copies[value] then
+    copies[value] = setmetatable({}, getmetatable(value))
+    for key, item in pairs(value) do
+      copies[value][key] = own_copy(item, copies)
+    end
+  end
+  return copies[value]
+end
+
 --- Copies one attribute, with its dtype.
 ---@param from table
 ---@param to table
@@ -62,7 +79,7 @@ function M.carry(from, to, name)
   if core.is_tensor(typed) and not core.is_tensor(from[name]) then
     M.store(to, name, typed)
   else
-    to[name] = from[name]
+    to[name] = own_copy(from[name])
   end
 end
 

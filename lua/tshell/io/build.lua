@@ -125,11 +125,13 @@ end
 
 local function lazy_array(given, path)
   local shape = require("tshell.io.elements").check_shape(given.shape, "shape")
+  local users_read, dtype = given.read, given.dtype or fail(path, "with a read function, it needs a dtype")
   local function read(slab)
     array.require_callers_process()
-    return core.reshape(core.tensor(given.read(slab.start, slab.count, slab.step), given.dtype, "cpu"), slab.count)
+    local values = users_read(array.copy(slab.start), array.copy(slab.count), array.copy(slab.step))
+    return core.reshape(core.tensor(values, dtype, "cpu"), slab.count)
   end
-  return { shape = shape, dtype = given.dtype or fail(path, "with a read function, it needs a dtype"), read = read }
+  return { shape = array.copy(shape), dtype = dtype, read = read }
 end
 
 local function spec_of(value, name, path, is_coordinate)
@@ -138,7 +140,7 @@ local function spec_of(value, name, path, is_coordinate)
   if variable.is_variable(given.data) then
     spec = variable.derive(variable.spec(given.data), {})
   else
-    spec.array = given.read and lazy_array(given, path) or array.of_tensor(as_tensor(given.data, path, given.dtype))
+    spec.array = given.read and lazy_array(given, path) or array.snapshot(as_tensor(given.data, path, given.dtype))
   end
   dims = type(dims) == "string" and { dims } or counts_from_zero(dims) and dims:totable() or dims
   local rank = #spec.array.shape

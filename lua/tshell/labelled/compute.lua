@@ -92,7 +92,7 @@ local function spec_for_tensor(x, dims, shape)
     end
     own[#own + 1], lengths[#lengths + 1] = length ~= 1 and dims[place] or nil, length ~= 1 and length or nil
   end
-  return { dims = own, array = array.of_tensor(core.reshape(core.copy(x):to("cpu"), lengths)), files = {} }
+  return { dims = own, array = array.snapshot(core.reshape(x:to("cpu"), lengths)), files = {} }
 end
 
 local function common_attributes(specs)
@@ -229,6 +229,8 @@ function M.apply(f, ...)
       given[i] = core.tensor(given[i], nil, "cpu")
     elseif type(given[i]) == "table" and not frame_of[i] and given[i].out then
       text.fail("a lazy result cannot be written to `out`")
+    elseif type(given[i]) == "table" and not frame_of[i] and given[i][1] == nil then
+      given[i] = attributes.copy(given[i]) -- options, which are used at each read
     end
   end
   return frames.wrap(M.on_frames(f, given, frame_of))

@@ -77,7 +77,7 @@ function Grouping:__pairs()
     until not groups.empty or code >= groups.count or not groups.empty[code]
     if code < groups.count then
       local part = select_part.by_position(self.frame, { [groups.dim] = groups.codes:equal(code) })
-      return lazy.values(groups.labels.array)[code], frames.wrap(part)
+      return core.totable(array.index(groups.labels.array, code)), frames.wrap(part)
     end
   end
 end

@@ -51,12 +51,14 @@ function M.in_blocks(a, cost, most)
   return a
 end
 
---- All of it, which is kept for next time. The caller only looks at it.
+--- All of it, which is kept for next time. The caller only looks at it, and keeps no view of it.
 ---@param a table
 ---@return Tensor
 function M.values(a)
   local _ <close> = core.on_host()
-  a.tensor = a.tensor or array.whole(a)
+  if not a.tensor then
+    a.tensor = array.whole(a)
+  end
   return a.tensor:to("cpu")
 end
 

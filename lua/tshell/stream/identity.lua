@@ -60,6 +60,9 @@ local function describe_data(walk, value)
     walk:add_upvalues(value, {})
   elseif type(value) == "table" then
     walk:add_entries(value)
+    if type(rawget(value, "snapshot")) == "userdata" then
+      walk:add(value.tensor)
+    end
   end
 end
 
