@@ -7,6 +7,10 @@ libengine_la_SOURCES += \
 	io/onnx/tensor.c io/onnx/value.c io/onnx/wire.c io/onnx/wire.h io/slab.c io/slab.h \
 	io/unicode.h io/utf8.c io/utf8.h io/zip.h
 
+libengine_la_SOURCES += \
+	io/csv_aligned.c io/csv_body.c io/csv_draft.c io/csv_fill.c io/csv_kinds.c \
+	io/csv_survey.c io/csv_times.c
+
 if HAVE_HDF5
 pkglib_LTLIBRARIES += modules/hdf5.la
 modules_hdf5_la_SOURCES = \

@@ -1,103 +1,153 @@
+// Cutting delimited text into rows and cells, after RFC 4180, with any of the three line ends.
 #include "io/csv.h"
 
 #include <string.h>
 
-#include "tensor/device.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
-#include "tensor/text.h"
-
-typedef struct {
-    const char *start, *end;
-    bool quoted;
-} cell;
+static bool is_line_end(char c) {
+    return c == '\n' || c == '\r';
+}
 
 static bool is_blank(const ts_csv *csv, char c) {
-    return (c == ' ' || c == '\t') && c != csv->delimiter;
+    return c == ' ' || (c == '\t' && csv->delimiter != '\t');
 }
 
-static bool at_cell_end(const ts_csv *csv) {
-    return csv->at == csv->end || *csv->at == csv->delimiter || *csv->at == '\n' ||
-           *csv->at == '\r';
+static bool ends_cell(const ts_csv *csv, char c) {
+    return c == csv->delimiter || is_line_end(c) || (c == '\t' && csv->delimiter == ' ');
 }
 
-static ts_status read_quoted(ts_csv *csv, cell *c) {
+static bool at_line_end(const ts_csv *csv) {
+    return csv->at == csv->end || is_line_end(*csv->at);
+}
+
+static void skip_blanks(ts_csv *csv) {
+    while (csv->at < csv->end && is_blank(csv, *csv->at))
+        csv->at++;
+}
+
+static bool next_is(const ts_csv *csv, char c) {
+    return csv->at + 1 < csv->end && csv->at[1] == c;
+}
+
+void ts_csv_skip_line(ts_csv *csv) {
+    while (!at_line_end(csv))
+        csv->at++;
+    if (next_is(csv, '\n') && *csv->at == '\r')
+        csv->at++;
+    if (csv->at < csv->end)
+        csv->at++;
+    csv->line++;
+}
+
+static ts_status fail_on_quote(int64_t line, const char *reason) {
+    return ts_fail("line %" PRId64 ": %s: give {quoting = \"none\"} if quotes are part of the text",
+                   line, reason);
+}
+
+static ts_status read_quoted(ts_csv *csv, ts_csv_cell *cell) {
     int64_t first_line = csv->line;
-    for (c->start = ++csv->at;
-         csv->at < csv->end && (*csv->at != '"' || (csv->at + 1 < csv->end && csv->at[1] == '"'));
-         csv->at++)
-        csv->line += *csv->at == '\n', csv->at += *csv->at == '"';
-    if (csv->at == csv->end)
-        return ts_fail("line %" PRId64 ": a quote is never closed", first_line);
-    c->end = csv->at++;
-    while (csv->at < csv->end && is_blank(csv, *csv->at))
-        csv->at++;
-    return at_cell_end(csv)
-               ? TS_OK
-               : ts_fail("line %" PRId64 ": there is more in a cell after its closing quote",
-                         csv->line);
-}
-
-// Also takes the delimiter or the line end, and sets whether the row goes on.
-static ts_status read_cell(ts_csv *csv, cell *c, bool *more) {
-    while (csv->at < csv->end && is_blank(csv, *csv->at))
-        csv->at++;
-    *c = (cell){csv->at, csv->at, csv->at < csv->end && *csv->at == '"'};
-    TS_TRY(c->quoted ? read_quoted(csv, c) : TS_OK);
-    while (!at_cell_end(csv))
-        if (!is_blank(csv, *csv->at++))
-            c->end = csv->at;
-    *more = csv->at < csv->end && *csv->at == csv->delimiter;
-    csv->at += csv->at + 1 < csv->end && csv->at[0] == '\r' && csv->at[1] == '\n';
-    csv->at += csv->at < csv->end, csv->line += !*more;
-    return TS_OK;
-}
-
-static ts_status set_cell(const ts_tensor *cells, int64_t index, cell c) {
-    size_t length = (size_t)(c.end - c.start), kept = 0;
-    if (!c.quoted || !memchr(c.start, '"', length))
-        return ts_text_set(cells, index, c.start, length);
-    char *bytes = ts_heap_alloc(length, 1);
-    for (const char *at = c.start; bytes && at < c.end; at += 1 + (*at == '"'))
-        bytes[kept++] = *at;
-    ts_status status = bytes ? ts_text_set(cells, index, bytes, kept) : TS_FAILED;
-    free(bytes);
-    return status;
-}
-
-// Without `rows`, it only measures them.
-static ts_status read_rows(ts_csv *csv, int64_t most, const ts_csv_rows *rows, int64_t *count,
-                           int64_t *widest) {
-    for (*count = 0; csv->at < csv->end && *count < most;) {
-        int64_t line = csv->line, width = 0;
-        bool filled = false;
-        for (bool more = true; more; width++) {
-            cell c;
-            TS_TRY(read_cell(csv, &c, &more));
-            filled |= c.end > c.start || (c.quoted && width == 0);
-            TS_TRY(rows && c.end > c.start ? set_cell(rows->cells, *count * *widest + width, c)
-                                           : TS_OK);
-        }
-        if (rows && filled) {
-            int64_t *lines = TS_ELEMENTS(int64_t, rows->lines),
-                    *widths = TS_ELEMENTS(int64_t, rows->widths);
-            lines[*count] = line, widths[*count] = width;
-        }
-        *count += filled, *widest = filled ? TS_MAX(*widest, width) : *widest;
-        TS_TRY(line % 4096 ? TS_OK : ts_interrupt_check());
+    const char *start = ++csv->at;
+    for (; csv->at < csv->end; csv->at++) {
+        if (*csv->at == '"' && !next_is(csv, '"'))
+            break;
+        if (*csv->at == '"')
+            csv->at++;
+        else if (*csv->at == '\n' || (*csv->at == '\r' && !next_is(csv, '\n')))
+            csv->line++;
     }
+    if (csv->at == csv->end)
+        return fail_on_quote(first_line, "a quote is never closed");
+    *cell = (ts_csv_cell){start, (uint32_t)(csv->at - start), true};
+    csv->at++;
+    if (csv->delimiter != ' ')
+        skip_blanks(csv);
+    if (csv->at < csv->end && !ends_cell(csv, *csv->at))
+        return fail_on_quote(first_line, "there is more in a cell after its closing quote");
     return TS_OK;
 }
 
-ts_status ts_csv_read(ts_csv *csv, int64_t most, ts_csv_rows *rows) {
-    ts_csv ahead = *csv;
-    int64_t count, widest = 0;
-    TS_TRY(read_rows(&ahead, most, NULL, &count, &widest));
-    if ((double)count * (double)widest > 1e6 + 64 * (double)(ahead.at - csv->at))
-        return ts_fail("its rows differ far too much in length");
-    TS_TRY(ts_tensor_replace(&rows->cells,
-                             ts_tensor_new(&ts_cpu, TS_STRING, TS_SHAPE(count, widest))));
-    TS_TRY(ts_tensor_replace(&rows->lines, ts_tensor_new(&ts_cpu, TS_INT64, TS_SHAPE(count))));
-    TS_TRY(ts_tensor_replace(&rows->widths, ts_tensor_new(&ts_cpu, TS_INT64, TS_SHAPE(count))));
-    return read_rows(csv, count, rows, &count, &widest);
+// Passes over eight bytes at a time, up to the first that is the delimiter or a control character.
+static const char *skip_plain_bytes(const char *at, const char *end, char delimiter) {
+    const uint64_t ones = UINT64_C(0x0101010101010101);
+    for (; end - at >= 8; at += 8) {
+        uint64_t bytes = ts_csv_eight_bytes(at);
+        uint64_t others = bytes ^ (ones * (unsigned char)delimiter);
+        // A subtraction borrows from the top bit of a byte that is less than what is taken from it.
+        uint64_t hits = (((bytes - ones * ' ') & ~bytes) | ((others - ones) & ~others)) & ones << 7;
+        if (hits)
+            return at + __builtin_ctzll(hits) / 8;
+    }
+    return at;
+}
+
+static ts_csv_cell read_bare(ts_csv *csv) {
+    const char *start = csv->at, *end = skip_plain_bytes(start, csv->end, csv->delimiter);
+    while (end < csv->end && !ends_cell(csv, *end))
+        end++;
+    csv->at = end;
+    while (end > start && is_blank(csv, end[-1]))
+        end--;
+    return (ts_csv_cell){start, (uint32_t)(end - start), false};
+}
+
+static void add_cell(ts_csv_row *row, ts_csv_cell cell) {
+    if (row->width < row->room)
+        row->cells[row->width] = cell;
+    row->width++;
+    if (cell.length > 0 || (cell.quoted && row->width == 1)) {
+        row->filled++;
+        row->extent = row->width;
+    }
+    if (!cell.quoted && cell.length > 0 && cell.start[cell.length - 1] == '"')
+        row->stray_quote = true;
+}
+
+static inline ts_status read_cells(ts_csv *csv, ts_csv_row *row) {
+    for (;;) {
+        skip_blanks(csv);
+        ts_csv_cell cell;
+        const char *start = csv->at;
+        if (csv->quotes && csv->at < csv->end && *csv->at == '"')
+            TS_TRY(read_quoted(csv, &cell));
+        else
+            cell = read_bare(csv);
+        if (csv->at - start > INT32_MAX)
+            return ts_fail("line %" PRId64 " has a cell of 2 GiB or more", row->line);
+        add_cell(row, cell);
+        if (csv->delimiter == ' ')
+            skip_blanks(csv);
+        if (at_line_end(csv))
+            return TS_OK;
+        if (csv->delimiter != ' ')
+            csv->at++;
+    }
+}
+
+// It works on copies, which the compiler can keep in registers.
+ts_status ts_csv_read_row(ts_csv *csv, ts_csv_row *row) {
+    ts_csv place = *csv;
+    ts_csv_row read = {.cells = row->cells, .room = row->room, .line = csv->line};
+    TS_TRY(read_cells(&place, &read));
+    *csv = place;
+    *row = read;
+    ts_csv_skip_line(csv);
+    return TS_OK;
+}
+
+// Writers put an apostrophe before text that a spreadsheet would take for a formula.
+static bool is_guarded(ts_csv_cell cell) {
+    size_t apostrophes = 0;
+    while (apostrophes < cell.length && cell.start[apostrophes] == '\'')
+        apostrophes++;
+    return apostrophes > 0 && apostrophes < cell.length && cell.start[apostrophes] != '\0' &&
+           strchr("=+-@\t\r", cell.start[apostrophes]);
+}
+
+size_t ts_csv_unescape(ts_csv_cell cell, char *text) {
+    size_t length = 0;
+    for (size_t i = cell.quoted && is_guarded(cell) ? 1 : 0; i < cell.length; i++) {
+        text[length++] = cell.start[i];
+        if (cell.quoted && cell.start[i] == '"')
+            i++;
+    }
+    return length;
 }

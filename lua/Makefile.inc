@@ -11,7 +11,7 @@ libbind_la_SOURCES = \
 	lua/bind/model_step.c lua/bind/model_wire.c lua/bind/ops.c lua/bind/raise.c \
 	lua/bind/ranks.c lua/bind/shape.c lua/bind/signature.c lua/bind/system.c \
 	lua/bind/terminal.c lua/bind/tuple.c lua/bind/unicode.c lua/bind/workers.c
-libbind_la_SOURCES += lua/bind/csv.c
+libbind_la_SOURCES += lua/bind/csv.c lua/bind/recode.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \
@@ -87,6 +87,13 @@ library_lua = \
 	lua/tshell/tokenizer/patterns.lua lua/tshell/tokenizer/splitters.lua \
 	lua/tshell/tokenizer/templates.lua lua/tshell/tokenizer/tokenizer.lua
 library_lua += lua/tshell/io/url.lua
+library_lua += \
+	lua/tshell/io/formats/csv_columns.lua lua/tshell/io/formats/csv_delimiter.lua \
+	lua/tshell/io/formats/csv_footer.lua lua/tshell/io/formats/csv_header.lua \
+	lua/tshell/io/formats/csv_layout.lua \
+	lua/tshell/io/formats/csv_options.lua lua/tshell/io/formats/csv_quoting.lua \
+	lua/tshell/io/formats/csv_sample.lua \
+	lua/tshell/io/formats/csv_text.lua lua/tshell/io/formats/csv_units.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)
 CLEANFILES += generated/library_chunks.c
 

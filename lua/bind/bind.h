@@ -219,6 +219,7 @@ void tsl_open_chunks(lua_State *L);
 void tsl_open_elements(lua_State *L);
 void tsl_open_formats(lua_State *L);
 void tsl_open_csv(lua_State *L);
+void tsl_open_recode(lua_State *L);
 void tsl_open_hdf5(lua_State *L);
 void tsl_open_model(lua_State *L);
 void tsl_open_model_run(lua_State *L);

@@ -1,4 +1,5 @@
 -- Writes the inputs that a target starts from: tshell seeds.lua TARGET FOLDER, or --list for the targets.
+local core = require("tshell.core")
 local here = arg[0]:match("(.*/)") or ""
 
 local function contents(path)
@@ -66,9 +67,17 @@ end
 function seeds.csv()
   return {
     "a title\r\n\r\nx;y\r\n1,5;true\r\n",
+    "# a comment\n#x y\n#m s\n1 2.5e3\n3 -inf\n",
+    "the place   t\nNew York  1.5\nOslo\n\nSource: x\n",
+    'A\tB\n"r1\t31/01/2020 1:30 PM\t1+2j\nr2"\t1 Feb 2020\t3-4j\n',
+    'id,n,v\n,[m],-\n007,"1,234.5",18446744073709551615\nx,2,\nTotal,"1,236.5",1\n',
+    "\255\254a\0,\0b\0\n\0001\0,\0002\0",
+    core.encode({ core.from_string("a,b\n1,2\n") }, { { name = "gzip" } })[1],
     saved("csv", { n = ts.tensor({ 1.5, ts.nan }), s = words, t = times })[1],
   }
 end
+
+seeds.csv_options = seeds.csv
 
 function seeds.zarr()
   local shard = SHARD .. "\0abcd" .. string.pack("<i8i8i8i8", 0, 2, 2, 2)

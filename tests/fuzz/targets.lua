@@ -23,6 +23,26 @@ end
 
 local targets = { npy = as("npy"), safetensors = as("safetensors"), csv = as("csv"), netcdf3 = as("netcdf3") }
 
+-- The last bytes choose the options, so that any table is a seed.
+function targets.csv_options(bytes)
+  local function choice(place, ...)
+    return (select((bytes:byte(-place) or 0) % select("#", ...) + 1, ...))
+  end
+  read_all(ts.open({ bytes = bytes }, {
+    engine = "csv",
+    dtype = choice(1, nil, "string", "int8", "uint64", "float32", "datetime", "bool", "complex64"),
+    header = choice(2, nil, true, false),
+    units = choice(3, nil, true, false),
+    skip = choice(4, nil, 0, 1, 3),
+    footer = choice(5, nil, 0, 2),
+    delimiter = choice(6, nil, " ", ",", "\t"),
+    quoting = choice(7, nil, "none", "nonnumeric"),
+    dayfirst = choice(8, nil, true, false),
+    decimal = choice(9, nil, ",", "."),
+    na_values = choice(10, nil, { -1, "x" }),
+  }))
+end
+
 function targets.onnx(bytes)
   local m <close> = ts.open({ bytes = bytes }, { engine = "onnx" })
   local _ = { tostring(m), m:summary(), m:graph("json") }

@@ -1,6 +1,10 @@
 """CSV and TSV, against pandas and Python's csv."""
 
 import csv
+import gzip
+import io
+import json
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +12,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from data_tools import assert_same, read
-from harness import error_of, output_of, tshell
+from harness import error_of, lua, output_of, tshell
 
 CLEAN = "place,n,t\nOslo,1,-2.5\nSão Paulo,2,\nBern,30,1e3\n"
 
@@ -38,8 +42,32 @@ def assert_table(path, frame, **options):
         "Stations of 2020,,\n" + CLEAN,
         "# made by a logger, in 2020\n" + CLEAN,
         CLEAN.replace("2,\n", "2,NA\n"),
+        CLEAN.encode("utf-32"),
+        CLEAN.replace("\n", "\r\r\n"),
+        CLEAN + "\x1a",
+        "```csv\n" + CLEAN + "```\n",
+        "Where,What,\n" + CLEAN,
+        '"Old" stations\n' + CLEAN,
+        "100,SITE,-7.0\n" + CLEAN,
+        "100,SITE,-7.0,1,2\n" + CLEAN,
+        "Latitude,59.9,\nLongitude,10.7,\n,,\n" + CLEAN,
+        "key,1\n" * 300 + CLEAN,
+        "a remark, and another\n" * 300 + CLEAN.replace(",", ";"),
+        "# a comment\n" * 20000 + CLEAN,
+        "# " + CLEAN,
+        CLEAN.replace("Bern", "# moved in 2020\nBern"),
+        CLEAN.replace("t\n", "t\n,-,-\n"),
+        CLEAN.replace("t\n", "t\n,count,°C\n"),
+        CLEAN + "Total,33,997.5\n",
+        CLEAN + "\nSource: the weather service\n",
+        "place       n     t\nOslo        1  -2.5\nSão Paulo   2\nBern       30   1e3\n",
+        'place n t\nOslo 1 -2.5\n"São Paulo" 2 NA\nBern 30 1e3\n',
+        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN[:22].encode()) + gzip.compress(CLEAN[22:].encode()),
         '"place","n","t"\n"Oslo","1","-2.5"\n"São Paulo","2",""\n"Bern","30","1e3"\n',
+        'place,n,t\n"Oslo","1","-2.5"\n"São Paulo","2",""\n"Bern","30","1e3"\n',
     ],
+    ids=lambda content: ascii(content[:40]),
 )
 def test_as_the_clean_file(content):
     Path("clean.csv").write_text(CLEAN)
@@ -54,7 +82,17 @@ def test_as_the_clean_file(content):
         (b"a,b\n\xe9,1\n", "line 2 is not UTF-8", {"encoding": "cp1252"}, [1]),
         (b"a,b\n1,2\n3,4,5\n6,7\n", "line 3 has 3 cells", None, None),
         (b'a,b\n1,"2\n3,4\n', "line 2", None, None),
+        (b'a,b\n"x,1\ny,2\n', "quoting", {"quoting": "none"}, [1, 2]),
+        (b"a,b\nup,down\n1,2\n", "units = true", {"units": True}, [2]),
+        (b"up,down\na,b\n1,2\n", "skip = 1", {"skip": 1}, [2]),
+        (b"a,b\n7,8,9\n4,5,6\n", "header", {"header": True}, [9, 6]),
+        (b"a b\n1 2\n3 4\n5 6\n7\n", "footer", {"footer": 1}, [2, 4, 6]),
+        ("a,b\n1,2\n".encode("utf-16-le"), "UTF-16LE", {"encoding": "UTF-16LE"}, [2]),
+        (gzip.compress(b"a,b\n1,2\n")[:-5], "gzip", None, None),
+        (b"," * (1 << 18) + b"1\n", "at most 262144 columns", None, None),
+        (b"a," * 5000 + b"\n" + b"1\n" * 5000, "differ far too much", None, None),
     ],
+    ids=lambda value: ascii(value)[:30],
 )
 def test_doubts_are_named(content, message, cure, expected):
     Path("a.csv").write_bytes(content)
@@ -134,6 +172,29 @@ def test_formulas():
         (",2019,2020\nOslo,1,2\nBern,3,4\n", ["column_0", "2019", "2020"]),
         ("2020-01-01,2020-01-02\n1,2\n3,4\n", ["2020-01-01", "2020-01-02"]),
         ("t,t,t.1\n1,2,3\n4,5,6\n", ["t", "t.2", "t.1"]),
+        ("name,,\nx,1,2\ny,3,4\n", ["name", "column_1", "column_2"]),
+        ("2019,2020\n1.5,2.5\n3.5,4.5\n", ["2019", "2020"]),
+        ("land,2019,2020\nPeru,1,2\nChad,3,4\n", ["land", "2019", "2020"]),
+        ("id,1,2\n7,5,6\n8,3,4\n", ["id", "1", "2"]),
+        ("age,0-4,5-9\nx,5,6\ny,3,4\n", ["age", "0-4", "5-9"]),
+        ("#,name\n1,x\n2,y\n", ["#", "name"]),
+        ("#name,city\nBob,Oslo\nAnn,Bern\n", ["name", "city"]),
+        ("#YY MM WSPD\n#yr mo m/s\n2020 11 1.5\n2020 12 2.5\n", ["YY", "MM", "WSPD"]),
+        ("gene,1,2,3\nx,5,6,9\ny,4,2,3\n", ["gene", "1", "2", "3"]),
+        ("id,v\n1,a\n#2,b\n", ["id", "v"]),
+        ("depth,chl\nm,RFU\n1,2.5\n2,3.5\n", ["depth", "chl"]),
+        ("a\tb\tc\n5s\t9d\t4n\nx\t2020-01-01\t5\ny\t2020-01-02\t6\n", ["a", "b", "c"]),
+        ("Station,Oslo\nLatitude,59.9\nday,v\n2020-01-01,1\n2020-01-02,2\n", ["day", "v"]),
+        ("Report,monthly\n\nyear,count\n2020,1\n2021,2\n", ["year", "count"]),
+        ("t,m\n1,2\n3,4\n", ["t", "m"]),
+        ("name,v\nA,unknown\nB,2\n", ["name", "v"]),
+        ("x,y\nERR,ERR\n1,2\n", ["x", "y"]),
+        ("mission\nApollo 11\nGemini 4\n", ["mission"]),
+        ("time\n2020-01-01 12:00\n2020-01-02 12:00\n", ["time"]),
+        ("1.5,3.25,oak\n2.5,4.75,elm\n", ["column_0", "column_1", "column_2"]),
+        ("Peru,2019,1.5\nChad,2020,2.5\n", ["column_0", "column_1", "column_2"]),
+        ("1.5,?,3\n2.5,4,5\n", ["column_0", "column_1", "column_2"]),
+        ("#ff0000,1\n#00ff00,2\n", ["column_0", "column_1"]),
         (",1.5\n2,3\n", ["column_0", "column_1"]),
         ("2020-01-01,1.5\n2020-01-02,2.5\n", ["column_0", "column_1"]),
     ],
@@ -145,7 +206,303 @@ def test_headers_that_look_like_data_and_the_reverse(content, names):
 
 
 def test_numbered_columns_are_a_doubt():
-    pd.DataFrame(np.eye(3)).to_csv("a.csv", index=False)
+    pd.DataFrame(np.eye(3, dtype=int)).to_csv("a.csv", index=False)
     assert "line 1 is read as data" in tshell("-e", "a.dims.row", "a.csv").stderr
     assert_table("a.csv", pd.read_csv("a.csv"), header=True)
-    assert "header must be a boolean" in error_of("ts.open('a.csv', {header = 2})")
+    pd.DataFrame(np.eye(3)).to_csv("a.csv", index=False)
+    assert "{header = false}" in tshell("-e", "a.dims.row", "a.csv").stderr
+    assert_table("a.csv", pd.read_csv("a.csv"))
+    assert_table("a.csv", without_header("a.csv"), header=False)
+
+
+def without_header(path, **options):
+    return pd.read_csv(path, header=None, **options).add_prefix("column_")
+
+
+def shown(content, name="a.csv", **options):
+    """Each column's dtype and values as text, and the notices."""
+    Path(name).write_text(content)
+    code = f"""local ds, all = ts.open({lua(name)}, {lua(options)}), {{}}
+      for _, key in ipairs(ds:keys()) do all[key] = {{ds[key].dtype, ds[key]:read():astype('string')}} end
+      return ts.json(all)"""
+    done = tshell("-e", code)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), done.stderr
+
+
+@pytest.mark.parametrize("mark", [",", "\t", " "])
+def test_row_names_of_r(mark):
+    rows = [['"A"', '"B"'], ['"1"', "1.5", '"x"'], ['"2"', "NA", '"y z"']]
+    Path("a.txt").write_text("".join(mark.join(row) + "\n" for row in rows))
+    assert_table("a.txt", pd.read_csv("a.txt", sep=mark).reset_index(names="column_0"))
+
+
+def test_what_numpy_and_pandas_print(cases):
+    x = cases.random.normal(size=(5, 3))
+    np.savetxt("a.txt", x)
+    assert_table("a.txt", pd.DataFrame(x).add_prefix("column_"))
+    np.savetxt("a.txt.gz", x, header="A run\nx y z")
+    assert_table("a.txt.gz", pd.DataFrame(x, columns=list("xyz")))
+    np.savetxt("a.dat", x[:, 0])
+    assert_table("a.dat", pd.DataFrame({"column_0": x[:, 0]}))
+    frame = pd.DataFrame({"the city": ["New York", "Oslo", "Los Angeles"], "t": [1.5, np.nan, -20]})
+    Path("a.txt").write_text(frame.to_string(na_rep=""))
+    assert_table("a.txt", frame.reset_index(names="column_0"))
+
+
+@pytest.mark.parametrize(
+    "texts", [["up", '"down', "left", 'right"'], ['"Hi" she said', "x"], ["x", '"never closed']]
+)
+def test_tabs_with_bare_quotes(texts):
+    Path("a.tsv").write_text("text\tn\n" + "".join(f"{t}\t{n}\n" for n, t in enumerate(texts)))
+    assert_table("a.tsv", pd.read_csv("a.tsv", sep="\t", quoting=csv.QUOTE_NONE))
+
+
+def test_units_and_titles():
+    Path("a.csv").write_text(
+        '"TOA5","mast","CR1000"\n"when","n","wind","t"\n"TS","RN","[m/s]","Deg C"\n"","","Avg","Smp"\n'
+        '"2020-01-01 00:10:00",0,1.5,-2\n"2020-01-01 00:20:00",1,2.5,"NAN"\n'
+    )
+    code = "a.wind.attrs.units, a.t.attrs.units, a.wind[0], a.when.dtype, a.attrs.title"
+    expected = ["m/s", "Deg C", "1.5", "datetime", '"TOA5","mast","CR1000"']
+    assert output_of(code, "a.csv").strip().split("\t") == expected
+    assert shown("x,y\nm,s\n1,2\n", units=False)[0]["y"] == ["string", ["s", "2"]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,x,y\nAnn,low,high\nBob,mid,top\nCy,3,4\nDi,4,5\nEd,4,5\n",
+        "q,r\nwhat,yes\nwho,me\nhow,so\n1,2\n3,4\n",
+        'text,label\n"# Title\nbody",1\n#tag,0\n# no comment,1\nx,0\n',
+        "street address\n12 Main\n14 High\n",
+        "size,n\nM,1\nL,2\nS,3\n",
+        "a,b,c\n1,2,3\n4,5\n6,7\n8,9\n",
+    ],
+)
+def test_no_row_is_taken_for_a_title_or_a_comment(content):
+    Path("a.csv").write_text(content)
+    assert_table("a.csv", pd.read_csv("a.csv"))
+
+
+def test_a_last_row_is_left_out_only_if_it_has_the_sums():
+    columns, notices = shown("firm,v\nShell,1\nBP,2\nTotal,7\n")
+    assert columns["v"][1] == ["1", "2", "7"] and "footer = 1" in notices
+    columns, notices = shown("firm,v\nShell,1\nBP,2\nTotal,3\n")
+    assert columns["v"][1] == ["1", "2"] and "footer = 0" in notices
+    assert shown("firm,v\nShell,1\nBP,2\nTotal,3\n", footer=0)[0]["v"][1] == ["1", "2", "3"]
+    assert shown("firm,v\nShell,1\nBP,\n")[0]["firm"][1] == ["Shell", "BP"]
+
+
+TIMES = pd.to_datetime(["2020-01-31 00:05:09", "1999-02-01 12:30:00", "2021-09-04 23:59:59"])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%d/%m/%Y",
+        "%-m/%-d/%Y",
+        "%d.%m.%Y %H:%M",
+        "%d-%m-%Y",
+        "%Y/%m/%d %H:%M:%S",
+        "%-d %b %Y",
+        "%d-%b-%Y",
+        "%d%b%Y",
+        "%B %-d, %Y",
+        "%m/%d/%Y %-I:%M:%S %p",
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%Y-%m-%d %H:%M:%S UTC",
+    ],
+)
+def test_dates_with_one_reading(form):
+    cells = TIMES.strftime(form)
+    columns, notices = shown(pd.DataFrame({"t": cells, "n": 1}).to_csv(index=False))
+    expected = pd.to_datetime(cells, format=form.replace("%-", "%"))
+    assert (columns["t"], notices) == (["datetime", [t.isoformat() for t in expected]], "")
+
+
+@pytest.mark.parametrize(
+    ("cells", "form"), [(["01/02/2020", "03/04/2020"], "%d/%m/%Y"), (["31/01/20"], "%d/%m/%y")]
+)
+def test_dates_with_two_readings(cells, form):
+    content = "\n".join(["t", *cells])
+    columns, notices = shown(content)
+    assert columns["t"] == ["string", cells] and "dayfirst" in notices
+    expected = [t.isoformat() for t in pd.to_datetime(cells, format=form)]
+    assert shown(content, dayfirst=True) == ({"t": ["datetime", expected]}, "")
+    assert "dayfirst" in error_of("ts.open('a.csv', {dtype = 'datetime'})")
+
+
+def test_one_column_shows_the_order_of_another():
+    assert shown("a,b\n01/02/2020,01/31/2020\n")[0]["a"][1] == ["2020-01-02T00:00:00"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["007", "12"],
+        ["192.168.100.200", "10.100.200.100"],
+        ["+4712345678", "+4787654321"],
+        ["555 123 456", "555 987 654"],
+        ["2310009E1300", "12"],
+        ["1.2.10", "1.2.11"],
+        ["0x10", "0x20"],
+        ["1234567890123456789", ""],
+        ["9007199254740993", "0.5"],
+        ["18446744073709551615", "-1"],
+        ["13/01/2020", "01/13/2020"],
+    ],
+)
+def test_text_that_only_looks_like_values(cells):
+    content = "a,b\n" + "".join(f"{cell},1\n" for cell in cells)
+    assert shown(content)[0]["a"] == ["string", cells]
+
+
+def test_integers_at_the_ends_of_their_range():
+    frame = pd.DataFrame({"a": [-(2**63), 2**63 - 1], "b": np.array([2**64 - 1, 0], "uint64")})
+    frame.to_csv("a.csv", index=False)
+    assert_table("a.csv", frame)
+
+
+def test_dtypes_and_missing_values():
+    Path("a.csv").write_text("id,n,t,w\n007,1,-999.00,x\n012,2.0,1.5,?\n013,3,?,y\n")
+    options = {"dtype": {"id": "int16", "n": "float32"}, "na_values": [-999, "?"]}
+    assert_table("a.csv", pd.read_csv("a.csv", **options), **options)
+    options = {"dtype": {"id": "string"}, "na_values": {"n": [3], "t": ["?"]}}
+    assert_table("a.csv", pd.read_csv("a.csv", **options), **options)
+    columns, _ = shown("a,b\n20200131,43861.5\n", dtype="datetime")
+    assert [columns[name][1] for name in "ab"] == [["2020-01-31T00:00:00"], ["2020-01-31T12:00:00"]]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("dtype = {n = 'int8'}", "line 3: '300' in the column 'n' cannot be read as int8"),
+        ("dtype = {t = 'int64'}", "line 2: the column 't' lacks a value"),
+        ("dtype = {m = 'int8'}", "no column named 'm'"),
+        ("dtype = 'real'", "real"),
+        ("na_values = {m = 1}", "no column named 'm'"),
+        ("na_values = true", "na_values takes"),
+        ("quoting = 3", "quoting must be one of"),
+        ("dayfirst = 'yes'", "dayfirst must be a boolean"),
+        ("header = 2", "header must be a boolean"),
+        ("encoding = 'klingon'", "'klingon' is unknown"),
+        ("skip = 9", "no rows"),
+    ],
+)
+def test_bad_options(options, message):
+    Path("a.csv").write_text("n,t\n1,\n300,2\n")
+    assert message in error_of(f"ts.open('a.csv', {{{options}}})")
+
+
+@pytest.mark.parametrize("quoting", ["minimal", "all", "nonnumeric", "none"])
+def test_quoting_is_that_of_python(quoting):
+    rows = [["name", "v"], ["x", 1.5], ["y", 2.5]]
+    expected = io.StringIO()
+    style = getattr(csv, "QUOTE_" + quoting.upper())
+    csv.writer(expected, quoting=style, lineterminator="\n").writerows(rows)
+    np.savez("in.npz", name=["x", "y"], v=[1.5, 2.5])
+    output_of(f"ts.save('a.csv', files[1], {{quoting = '{quoting}'}})", "in.npz")
+    assert Path("a.csv").read_text() == expected.getvalue()
+    assert_table("a.csv", pd.read_csv("a.csv"), quoting=quoting)
+
+
+def test_quotes_mark_text():
+    content = 'zip,v\n"12345",1\n"54321",2\n'
+    assert shown(content)[0]["zip"] == ["string", ["12345", "54321"]]
+    assert shown(content, quoting="minimal")[0]["zip"][0] == "int64"
+
+
+# Strings of a group look like one other thing, or like a part of a table's layout.
+AWKWARD = [
+    ["1", "2.5", "1e5", "-3"],
+    ["2019", "2020"],
+    ["NA", "nan", "", "None"],
+    [""],
+    ["true", "false"],
+    ["2020-01-31", "31/01/2020"],
+    ["=1+1", "'=1", "-x", "@a", "'", "-"],
+    ["Total", "sum"],
+    ["# x", "#y", "% z", "```", "sep=;"],
+    ["m", "kg", "[s]"],
+    ["a 1", "b 2", "c  3"],
+    ['"', '"a', 'b"', "a\tb", "a;b", "a|b", "a,b", "a\nb", "a\r\n\nb", " a "],
+    ["oak", "elm"],
+]
+
+
+def random_column(random, rows):
+    kind = random.integers(10)
+    missing = random.random(rows) < random.choice([0, 0.5, 1])
+    if kind == 0:
+        return np.where(missing, np.nan, random.normal(size=rows).round(3))
+    if kind == 1:
+        return random.choice([0, 1, 2, 2019, 2020, 2**63 - 1], rows)
+    if kind == 2:
+        return random.random(rows) < 0.5
+    if kind == 3:
+        times = random.integers(0, 10**9, rows).astype("M8[s]").astype("M8[us]")
+        return np.where(missing, np.datetime64("NaT"), times)
+    if kind == 4:
+        return random.normal(size=rows) + 1j * random.normal(size=rows)
+    return random.choice(AWKWARD[random.integers(len(AWKWARD))], rows)
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv"])
+def test_what_is_written_reads_back(cases, ending):
+    random, count = cases.random, 400
+    names = ["a", "b", "t", "m", "x y", "2019", "2020", "0", "1", "#", "NA", "=x", "a,b", "Total"]
+    for number in range(count):
+        rows = random.integers(1, 7)
+        chosen = random.choice(names, random.integers(1, 5), replace=False)
+        columns = {name: random_column(random, rows) for name in chosen}
+        if all(x.dtype.kind == "U" or (x != x).all() for x in columns.values()):
+            columns["c"] = columns.pop(chosen[0])  # with quotes around everything, none marks text
+        np.savez(f"{number}.npz", **columns)
+    code = f"""for number = 0, {count - 1} do
+        local before, name = ts.open(number .. '.npz'), number .. '.{ending}'
+        ts.save(name, before)
+        local function show(ds)
+          local all = {{}}
+          for i, key in ipairs(ds:keys()) do all[i] = {{key, ds[key].dtype, ds[key]:read():astype('string')}} end
+          return ts.json(all)
+        end
+        local _, after = pcall(function() return show(ts.open(name)) end)
+        if after ~= show(before) then print(name, show(before), after) end
+        before:close()
+      end"""
+    differences = output_of(code).strip()
+    assert not differences, differences
+
+
+def test_matrices_and_commas_read_back():
+    output_of("ts.save('a.csv', ts.tensor({{'a', 'b'}, {'c', 'd'}}))")
+    assert_table("a.csv", pd.DataFrame({"column_0": ["a", "c"], "column_1": ["b", "d"]}))
+    output_of("ts.save('a.csv', ts.tensor({{ts.nan, ts.nan}, {1.5, 2}, {ts.nan, ts.nan}}))")
+    assert_table("a.csv", without_header("a.csv"))
+    output_of("ts.save('a.csv', {a = ts.tensor({'1,5', '2,5'}), b = ts.tensor({1, 2})})")
+    assert_table("a.csv", pd.read_csv("a.csv"))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("digits.csv.gz", {}),
+        ("diabetes_data_raw.csv.gz", {"sep": " "}),
+        ("wine_data.csv", {"skiprows": 1}),
+        ("breast_cancer.csv", {"skiprows": 1}),
+    ],
+)
+def test_tables_of_scikit_learn(name, options):
+    path = Path(pytest.importorskip("sklearn").__file__).parent / "datasets/data" / name
+    assert_table(str(path), without_header(path, float_precision="round_trip", **options))
+
+
+def test_floats_are_rounded_as_python_rounds_them(cases):
+    random = cases.random
+    cells = ["1e23", "4.9e-324", "1.7976931348623157e308", "-0.0", "0." + "0" * 30 + "1" * 40]
+    for x in random.normal(size=20000) * 10.0 ** random.integers(-12, 30, 20000):
+        halfway = (Decimal(x) + Decimal(np.nextafter(x, np.inf))) / 2
+        cells += [repr(float(x)), f"{halfway:.18e}", f"{halfway:.{random.integers(25)}e}"]
+    Path("a.csv").write_text("\n".join(["x", *cells]))
+    assert read("a.csv")["/x"].values.tobytes() == np.array([float(c) for c in cells]).tobytes()

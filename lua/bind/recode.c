@@ -1,0 +1,95 @@
+// From bytes to text.
+#include <iconv.h>
+#include <string.h>
+#include <strings.h>
+
+#include "io/utf8.h"
+#include "lua/bind/io.h"
+#include "tensor/heap.h"
+
+static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
+
+static bool starts_with(const char *bytes, size_t size, const char *start, size_t length) {
+    return size >= length && memcmp(bytes, start, length) == 0;
+}
+
+static const char *declared_encoding(const char *bytes, size_t size) {
+    if (starts_with(bytes, size, "\xff\xfe\0\0", 4) || starts_with(bytes, size, "\0\0\xfe\xff", 4))
+        return "UTF-32";
+    if (starts_with(bytes, size, "\xff\xfe", 2) || starts_with(bytes, size, "\xfe\xff", 2))
+        return "UTF-16";
+    return "UTF-8";
+}
+
+// `text` is what came before the fault.
+static _Noreturn void raise_not_encoded(lua_State *L, const char *text, size_t size,
+                                        const char *encoding) {
+    size_t line = 1;
+    for (size_t i = 0; i < size; i++)
+        line += text[i] == '\n' || (text[i] == '\r' && (i + 1 == size || text[i + 1] != '\n'));
+    ts_error_set("line %zu is not %s", line, encoding);
+    tsl_raise_reason(L);
+}
+
+static void check_utf8(lua_State *L, const char *text, size_t size) {
+    for (size_t at = 0; at < size;) {
+        uint64_t eight = UINT64_MAX;
+        if (size - at >= sizeof eight)
+            memcpy(&eight, text + at, sizeof eight);
+        if (!(eight & UINT64_C(0x8080808080808080))) {
+            at += sizeof eight; // all ASCII
+            continue;
+        }
+        uint32_t point;
+        size_t length = ts_utf8_decode(text + at, size - at, &point);
+        if (length == 0)
+            raise_not_encoded(L, text, at, "UTF-8");
+        at += length;
+    }
+}
+
+static void push_converted(lua_State *L, const char *bytes, size_t size, const char *encoding) {
+    ts_bytes *made = tsl_push_bytes(L, 1);
+    size_t room = 4 * size + 4;
+    made->data = ts_heap_alloc(room, 1);
+    tsl_require(L, made->data);
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1) {
+        ts_error_set("the encoding '%s' is unknown: iconv -l lists the names", encoding);
+        tsl_raise_reason(L);
+    }
+    char *from = (char *)bytes, *to = made->data;
+    // The second call gives a last letter that was held back in case an accent followed.
+    bool failed = iconv(converter, &from, &size, &to, &room) == (size_t)-1 ||
+                  iconv(converter, NULL, NULL, &to, &room) == (size_t)-1;
+    iconv_close(converter);
+    made->size = (size_t)(to - made->data);
+    if (failed)
+        raise_not_encoded(L, made->data, made->size, encoding);
+    tsl_push_and_free(L, made);
+}
+
+// recode(bytes, their encoding): as UTF-8, with no byte-order mark. Without an encoding they are
+// UTF-8, unless they start with the mark of UTF-16 or UTF-32.
+static int recode(lua_State *L) {
+    size_t size;
+    const char *text = luaL_checklstring(L, 1, &size);
+    const char *encoding =
+        lua_isnoneornil(L, 2) ? declared_encoding(text, size) : tsl_name(L, 2, "the encoding");
+    if (strcasecmp(encoding, "UTF-8") == 0) {
+        check_utf8(L, text, size); // which saves a copy of a large text
+        lua_pushvalue(L, 1);
+    } else {
+        push_converted(L, text, size, encoding);
+    }
+    text = lua_tolstring(L, -1, &size);
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    if (starts_with(text, size, BYTE_ORDER_MARK, mark))
+        lua_pushlstring(L, text + mark, size - mark);
+    return 1;
+}
+
+void tsl_open_recode(lua_State *L) {
+    lua_pushcfunction(L, recode);
+    lua_setfield(L, -2, "recode");
+}

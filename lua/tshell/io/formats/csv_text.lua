@@ -1,0 +1,118 @@
+-- From a table's bytes to the span of text that lies below its comments. lua/bind/csv.c says what a span is.
+local core = require("tshell.core")
+local refuse = require("tshell.io.source").refuse
+
+local M = {}
+
+local GZIP_MEMBER, MOST_FALSE_MEMBERS, MOST_UNPACKED_BYTES = "\31\139\8", 16, 1 << 31
+
+local COMMENTS = { "^[ \t]*#", "^%%[ %%\r\n]", "^//[ /\r\n]", "^![ !\r\n]", "^```" }
+
+---@param bytes string
+---@return boolean
+function M.is_gzip(bytes)
+  return bytes:sub(1, #GZIP_MEMBER) == GZIP_MEMBER
+end
+
+--- Whether it starts with the byte-order mark of UTF-16 or UTF-32.
+---@param bytes string
+---@return boolean
+function M.is_wide(bytes)
+  return (bytes:find("^\255\254") or bytes:find("^\254\255") or bytes:find("^\0\0\254\255")) ~= nil
+end
+
+--- What gzip has packed; other bytes as they are. bgzip and `cat` leave several members in a row, and the codec
+--- reads one. Their signature also occurs by chance, and what ends there does not unpack.
+---@param bytes string
+---@return string
+function M.unpacked(bytes)
+  if not M.is_gzip(bytes) then
+    return bytes
+  end
+  local parts, size, start, stop, failures = {}, 0, 1, 1, 0
+  while start <= #bytes do
+    stop = bytes:find(GZIP_MEMBER, stop + 1, true) or #bytes + 1
+    local done, part = core.try(core.decode, bytes:sub(start, stop - 1), { { name = "gzip" } })
+    if done then
+      table.insert(parts, part)
+      size, start, failures = size + #part, stop, 0
+    elseif stop > #bytes or failures == MOST_FALSE_MEMBERS or not part:find("damaged") then
+      refuse("the file is compressed with gzip, and cannot be unpacked: %s", part)
+    else
+      failures = failures + 1
+    end
+    if size > MOST_UNPACKED_BYTES then
+      refuse("the file is compressed with gzip, and holds more than 2 GiB: unpack it first")
+    end
+  end
+  return #parts == 1 and parts[1] or table.concat(parts)
+end
+
+---@param bytes string
+---@param encoding? string
+---@return string
+function M.decode(bytes, encoding)
+  local done, text = core.try(core.recode, bytes, encoding)
+  if not done and text:find("^line") then
+    refuse('%s: give the encoding, as in {encoding = "cp1252"}', text)
+  elseif not done then
+    refuse("%s", text)
+  elseif text:find("^[^\r\n]?\0") then
+    refuse('line 1 has zero bytes: give the encoding, as in {encoding = "UTF-16LE"}')
+  end
+  return text
+end
+
+--- All of a text, but for the Ctrl-Z with which DOS ends a file.
+---@param text string
+---@return table
+function M.span(text)
+  local size = text:sub(-1) == "\26" and #text - 1 or #text
+  return { text = text, from = 0, to = size, line = 1, delimiter = ",", quotes = true }
+end
+
+--- A copy of a span, with some fields changed.
+---@param span table
+---@param changes table
+---@return table
+function M.with(span, changes)
+  for name, value in pairs(span) do
+    if changes[name] == nil then
+      changes[name] = value
+    end
+  end
+  return changes
+end
+
+local function is_comment(text, from)
+  for _, pattern in ipairs(COMMENTS) do
+    if text:find(pattern, from + 1) then
+      return true
+    end
+  end
+  return false
+end
+
+--- Passes over the lines to skip, a line that tells Excel the delimiter, and the comments. Gives the rest, with that
+--- delimiter as `declared`, and the comments.
+---@param whole table
+---@param options table
+---@return table
+---@return string[]
+function M.below_comments(whole, options)
+  local declared = whole.text:match('^"?sep=([^"\r\n])"?[\r\n]')
+  local span = M.with(whole, { declared = declared, quotes = options.quoting ~= "none" })
+  span.from, span.line = core.csv_skip(span, math.max(options.skip or 0, declared and 1 or 0))
+  local rest, comments = M.with(span, {}), {}
+  while rest.from < rest.to do
+    if is_comment(rest.text, rest.from) then
+      table.insert(comments, rest.text:match("^[ \t]*([^\r\n]*)", rest.from + 1))
+    elseif not rest.text:find("^[ \t]*[\r\n]", rest.from + 1) then
+      return rest, comments
+    end
+    rest.from, rest.line = core.csv_skip(rest, 1)
+  end
+  return span, {} -- every line starts so, as in a list of colours
+end
+
+return M
