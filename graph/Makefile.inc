@@ -3,6 +3,8 @@ libengine_la_SOURCES += \
 	graph/function.h graph/infer.c graph/infer.h graph/load.c graph/memo.c graph/model.c \
 	graph/model.h graph/names.c graph/names.h graph/operator.c graph/operator.h \
 	graph/ops/activation.c graph/ops/attention.c graph/ops/cast.c graph/ops/constant.c \
+	graph/ops/blocked.c graph/ops/coded.c graph/ops/coded.h graph/ops/experts.c \
+	graph/ops/fused.h graph/ops/rotary.c \
 	graph/ops/control.c graph/ops/elementwise.c graph/ops/forest.c graph/ops/forest.h \
 	graph/ops/fused.c graph/ops/gguf.c graph/ops/heads.c graph/ops/heads.h graph/ops/image.c \
 	graph/ops/legacy.c graph/ops/linear.c graph/ops/linear_attention.c graph/ops/lookup.c \

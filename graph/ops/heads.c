@@ -30,6 +30,7 @@ ts_tensor *ts_merge_heads(ts_temps *t, const ts_tensor *x) {
 }
 
 const ts_tensor *ts_after_past(ts_temps *t, const ts_tensor *past, const ts_tensor *x) {
+    past = ts_unless_empty(past);
     return past ? ts_temp(t, ts_concat((const ts_tensor *[]){past, x}, 2, 2)) : x;
 }
 

@@ -12,6 +12,11 @@ const ts_tensor *ts_split_heads(ts_temps *t, const ts_tensor *x, int64_t heads);
 // The reverse.
 ts_tensor *ts_merge_heads(ts_temps *t, const ts_tensor *x);
 
+// NULL for a cache of no tokens, whose width need not be known yet.
+static inline const ts_tensor *ts_unless_empty(const ts_tensor *past) {
+    return past && past->shape.rank == 4 && past->shape.dims[2] == 0 ? NULL : past;
+}
+
 // `x` after `past`, which may be NULL, along their length.
 const ts_tensor *ts_after_past(ts_temps *t, const ts_tensor *past, const ts_tensor *x);
 

@@ -93,6 +93,11 @@ static ts_status read_sequences(ts_invocation *c, recurrence *r) {
             values = ts_attribute_int(c, "v_num_heads", 0);
     ts_attribute_int(c, "chunk_size", 0); // a hint
     values = values ? values : keys;
+    // In ONNX Runtime's form, kv_num_heads counts the values, and the keys may have fewer heads.
+    const ts_tensor *query = c->in[TS_QUERY], *key = c->in[TS_KEY];
+    if (*c->node->proto->domain && query->shape.rank == 3 && key->shape.rank == 3 && queries > 0 &&
+        query->shape.dims[2] >= queries)
+        keys = key->shape.dims[2] / (query->shape.dims[2] / queries);
     if (keys < 1 || queries < 1 || values < 1 || queries % keys || values % keys)
         return ts_fail("its numbers of heads do not fit each other");
     if (!ts_input(c, DECAY) != (rule > 1) || !ts_input(c, RATE) != (rule % 2 == 1))
@@ -138,7 +143,39 @@ static ts_tensor *linear_attention(ts_invocation *c) {
                    c->in[0]->dtype);
 }
 
+// ONNX Runtime's own forms can also keep the states after each of several tokens.
+static void refuse_window(ts_invocation *c) {
+    if (ts_attribute_int(c, "state_window", 0))
+        ts_refuse(c, "state_window is not supported");
+}
+
+static ts_tensor *microsoft_convolution(ts_invocation *c) {
+    refuse_window(c);
+    if (ts_attribute_int(c, "ndim", 1) != 1 || ts_attribute_int(c, "channels_last", 0))
+        return ts_fail_null("only (batch, channels, time) is supported");
+    return causal_convolution(c);
+}
+
+static ts_tensor *microsoft_attention(ts_invocation *c) {
+    refuse_window(c);
+    return linear_attention(c);
+}
+
+// The decay and the rate of LinearAttention.
+static ts_tensor *gates(ts_invocation *c) {
+    ts_temps *t = &c->temps;
+    if (ts_wants(c, 1) && !ts_input(c, 3))
+        return ts_fail_null("input 3 is missing");
+    if (ts_wants(c, 1) && ts_give(c, 1, ts_term1(t, TS_OP_sigmoid, c->in[3])))
+        return NULL;
+    ts_tensor *step = ts_term1(t, TS_OP_softplus, ts_term2(t, TS_OP_add, c->in[0], c->in[1]));
+    return ts_cast(ts_term2(t, TS_OP_multiply, step, c->in[2]), c->in[0]->dtype);
+}
+
 const ts_operator ts_linear_attention_operators[] = {
     {"CausalConvWithState", 27, 2, 4, causal_convolution},
     {"LinearAttention", 27, 3, 6, linear_attention},
+    {"com.microsoft.CausalConvWithState", 1, 2, 4, microsoft_convolution},
+    {"com.microsoft.LinearAttention", 1, 3, 6, microsoft_attention},
+    {"com.microsoft.LinearAttentionGate", 1, 3, 4, gates},
     {0}};

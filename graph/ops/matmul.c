@@ -2,6 +2,7 @@
 #include "tensor/matmul.h"
 
 #include "graph/operator.h"
+#include "graph/ops/fused.h"
 #include "graph/ops/terms.h"
 #include "tensor/gather.h"
 #include "tensor/linalg.h"
@@ -45,6 +46,10 @@ static ts_tensor *gemm(ts_invocation *c) {
                                  ts_keep(c, ts_broadcast_to(scaled(c, addend, beta), &y->shape))));
     return ts_finish_apart(ts_cast(y, c->in[0]->dtype),
                            (ts_finish){NULL, ts_input(c, TS_LAYER_ADDEND), c->fusion.activation});
+}
+
+static ts_tensor *fused_gemm(ts_invocation *c) {
+    return ts_activate_product(c, ts_keep(c, gemm(c)));
 }
 
 // All the rows that chose a group go through its weights together.
@@ -97,6 +102,10 @@ static ts_tensor *determinant(ts_invocation *c) {
 }
 
 const ts_operator ts_matmul_operators[] = {
-    {"Det", 11, 1, 1, determinant}, {"Einsum", 12, 1, TS_MANY, einsum},
-    {"Gemm", 1, 2, 3, gemm},        {"GroupedMatMul", 29, 3, 4, grouped_matmul, .data_inputs = 2},
-    {"MatMul", 1, 2, 2, matmul},    {0}};
+    {"Det", 11, 1, 1, determinant},
+    {"Einsum", 12, 1, TS_MANY, einsum},
+    {"Gemm", 1, 2, 3, gemm},
+    {"GroupedMatMul", 29, 3, 4, grouped_matmul, .data_inputs = 2},
+    {"MatMul", 1, 2, 2, matmul},
+    {"com.microsoft.FusedGemm", 1, 2, 3, fused_gemm},
+    {0}};

@@ -1,10 +1,11 @@
-// Attention and rotary positions, in the forms of ONNX Runtime's own domain, and RotaryEmbedding.
+// Attention, in the forms of ONNX Runtime's own domain.
 #include "tensor/attention.h"
 
 #include <math.h>
 
 #include "graph/operator.h"
 #include "graph/ops/heads.h"
+#include "graph/ops/quantize.h"
 #include "tensor/gather.h"
 #include "tensor/join.h"
 #include "tensor/matmul.h"
@@ -60,16 +61,15 @@ static ts_tensor *attend(ts_invocation *c, const ts_tensor *const *heads, const 
     return ts_temps_end(&t, ts_tensor_retain(ts_merge_heads(&t, result)));
 }
 
-// One product makes the queries, keys and values, and one tensor holds the past keys and values.
-static ts_tensor *projected_attention(ts_invocation *c) {
-    enum { INPUT, WEIGHTS, BIAS, PADDING, PAST, SCORE_BIAS };
+// `all` has the queries, keys and values side by side, and `past` the earlier keys and values.
+static ts_tensor *attend_projected(ts_invocation *c, const ts_tensor *all, const ts_tensor *past,
+                                   const ts_tensor *padding, const ts_tensor *bias) {
     ts_temps *t = &c->temps;
     int64_t count = ts_attribute_needed_int(c, "num_heads"), start = 0;
     ts_list widths = ts_attribute_list(c, "qkv_hidden_sizes");
     require_unset(c, "do_rotary"), require_unset(c, "past_present_share_buffer");
-    ts_tensor *all = ts_keep(c, ts_matmul(c->in[INPUT], c->in[WEIGHTS]));
-    all = ts_input(c, BIAS) ? ts_term2(t, TS_OP_add, all, c->in[BIAS]) : all;
-    const ts_tensor *heads[3] = {0}, *past = ts_input(c, PAST);
+    ts_attribute_int(c, "rotary_embedding_dim", 0); // only for do_rotary
+    const ts_tensor *heads[3] = {0};
     for (int i = 0; all && i < 3; i++) {
         int64_t width = widths.count == 3 ? widths.items[i] : ts_length_from_end(all, 1) / 3;
         const ts_tensor *before = past && i != TS_QUERY ? ts_term_at(t, past, 0, i - TS_KEY) : NULL;
@@ -84,7 +84,37 @@ static ts_tensor *projected_attention(ts_invocation *c) {
                                ts_keep(c, ts_expand_dims(heads[TS_VALUE], TS_SHAPE(0)))};
     if (c->output_count > 1 && !(c->out[1] = ts_concat(both, 2, 0)))
         return NULL;
-    return attend(c, heads, ts_input(c, PADDING), ts_input(c, SCORE_BIAS));
+    return attend(c, heads, padding, bias);
+}
+
+static ts_tensor *projected_attention(ts_invocation *c) {
+    enum { INPUT, WEIGHTS, BIAS, PADDING, PAST, SCORE_BIAS };
+    ts_tensor *all = ts_keep(c, ts_matmul(c->in[INPUT], c->in[WEIGHTS]));
+    all = ts_input(c, BIAS) ? ts_term2(&c->temps, TS_OP_add, all, c->in[BIAS]) : all;
+    return attend_projected(c, all, ts_input(c, PAST), ts_input(c, PADDING),
+                            ts_input(c, SCORE_BIAS));
+}
+
+static ts_tensor *quantized_attention(ts_invocation *c) {
+    enum {
+        INPUT,
+        WEIGHTS,
+        BIAS,
+        INPUT_SCALE,
+        WEIGHT_SCALE,
+        PADDING,
+        INPUT_ZERO,
+        WEIGHT_ZERO,
+        PAST
+    };
+    ts_temps *t = &c->temps;
+    ts_roles roles = {INPUT, INPUT_ZERO, WEIGHTS, WEIGHT_ZERO};
+    ts_tensor *sums = ts_multiply_whole(c, roles, c->in[INPUT], ts_input(c, INPUT_ZERO));
+    ts_tensor *scale = ts_term2(t, TS_OP_multiply, c->in[INPUT_SCALE], c->in[WEIGHT_SCALE]);
+    ts_tensor *all =
+        ts_term3(t, TS_OP_multiply_add, ts_term_as(t, sums, TS_FLOAT32), scale, c->in[BIAS]);
+    return attend_projected(c, ts_term_as(t, all, c->in[BIAS]->dtype), ts_input(c, PAST),
+                            ts_input(c, PADDING), NULL);
 }
 
 static void give_present(ts_invocation *c, const ts_tensor *const *heads) {
@@ -156,6 +186,58 @@ static ts_tensor *extend_cache(ts_invocation *c, const ts_tensor *past, const ts
     return ts_put_along_axis(cache, places, x, 2, TS_OVERWRITE) ? NULL : cache;
 }
 
+// A sliding cache has `room` rows, which start with the latest entries. When they are full, all but
+// a `window` of them are dropped at once.
+typedef struct {
+    int64_t window, room;
+} sliding;
+
+// The place in its sequence of a sliding cache's first row, once it has `seen` so many tokens.
+static ts_tensor *oldest_place(ts_temps *t, sliding s, const ts_tensor *seen) {
+    ts_tensor *dropped = ts_term_whole(t, s.room - s.window + 1);
+    ts_tensor *excess = ts_term2(t, TS_OP_subtract, seen, ts_term_whole(t, s.window));
+    ts_tensor *times = ts_term2(t, TS_OP_floor_divide, excess, dropped);
+    return ts_term2(t, TS_OP_multiply, ts_term2(t, TS_OP_maximum, times, ts_term_whole(t, 0)),
+                    dropped);
+}
+
+// `count` rows of each sequence, from where `move` by `oldest_place` puts them. Those that the
+// cache lacks repeat its first or last, and are never attended to.
+static const ts_tensor *moved_rows(ts_invocation *c, const ts_tensor *cache, int64_t count,
+                                   sliding s, ts_op move, const ts_tensor *seen) {
+    if (!cache || cache->shape.rank != 4)
+        return cache ? ts_fail_null("the past must have four axes") : NULL;
+    ts_temps temps = {0}, *t = &temps;
+    ts_tensor *rows = ts_term2(t, move, ts_term_count(t, cache, count, 2, 4),
+                               ts_term_beside(t, oldest_place(t, s, seen), cache));
+    rows = ts_term3(t, TS_OP_clip, rows, ts_term_whole(t, 0),
+                    ts_term_whole(t, cache->shape.dims[2] - 1));
+    return ts_keep(c, ts_temps_end(t, ts_take_along_axis(cache, rows, 2)));
+}
+
+// Sets the keys and values to those of all tokens so far, and gives them as outputs. A sliding
+// cache is laid out at full length for that. If it is empty, it starts with room for one window.
+static ts_status extend_caches(ts_invocation *c, const ts_tensor **heads, const ts_tensor *first,
+                               const ts_tensor *places, int64_t total) {
+    bool slides = ts_attribute_int(c, "sliding_window_cache", 0);
+    const ts_tensor *lasts = ts_keep(c, ts_reshape(c->in[LAST_PLACES], TS_SHAPE(-1, 1, 1, 1)));
+    const ts_tensor *seen = slides ? ts_keep(c, ts_with_integer(TS_OP_add, lasts, 1)) : NULL;
+    for (int i = TS_KEY; i <= TS_VALUE; i++) {
+        const ts_tensor *past = ts_unless_empty(c->in[PAST_KEY + i - TS_KEY]);
+        sliding s = {ts_attribute_int(c, "local_window_size", -1)};
+        s.room = past && past->shape.rank == 4 ? past->shape.dims[2] : s.window;
+        if (slides && (s.window < 1 || s.room < s.window))
+            return ts_fail("a sliding cache needs a local_window_size, and room for it");
+        if (slides && past && !(past = moved_rows(c, past, total, s, TS_OP_subtract, first)))
+            return TS_FAILED;
+        heads[i] = extend_cache(c, past, heads[i], places, total);
+        TS_TRY(
+            ts_give(c, i, slides ? moved_rows(c, heads[i], s.room, s, TS_OP_add, seen) : heads[i]));
+        heads[i] = ts_keep(c, ts_narrow(heads[i], 2, 0, total));
+    }
+    return TS_OK;
+}
+
 static ts_tensor *attend_in_window(ts_invocation *c, const ts_tensor *const *heads,
                                    const ts_tensor *first, int64_t total) {
     ts_temps temps = {0}, *t = &temps;
@@ -180,6 +262,8 @@ static ts_tensor *grouped_attention(ts_invocation *c) {
     bool rotates = ts_attribute_int(c, "do_rotary", 0),
          interleaved = ts_attribute_int(c, "rotary_interleaved", 0);
     require_unset(c, "qk_output");
+    if (!ts_attribute_int(c, "causal", 1))
+        ts_refuse(c, "it must be causal");
     for (int i = GROUPED_INPUTS; i < c->input_count; i++)
         if (c->in[i])
             ts_refuse(c, "input %d is not supported", i);
@@ -202,46 +286,14 @@ static ts_tensor *grouped_attention(ts_invocation *c) {
                                             TS_SHAPE(-1, length)));
     for (int i = TS_QUERY; rotates && i <= TS_KEY; i++)
         heads[i] = ts_rotate_at(t, heads[i], c->in + COSINES, rows, interleaved);
-    for (int i = TS_KEY; i <= TS_VALUE; i++)
-        heads[i] = extend_cache(c, c->in[PAST_KEY + i - TS_KEY], heads[i], places, total);
-    give_present(c, heads);
-    for (int i = TS_KEY; i <= TS_VALUE; i++)
-        heads[i] = ts_keep(c, ts_narrow(heads[i], 2, 0, total));
+    if (extend_caches(c, heads, first, places, total))
+        return NULL;
     return attend_in_window(c, heads, first, total);
 }
 
-// ONNX Runtime's form has its positions second, and one alone is where the sequence starts.
-static ts_tensor *rotary_embedding(ts_invocation *c) {
-    ts_temps *t = &c->temps;
-    bool standard = ts_variant(c), interleaved = ts_attribute_int(c, "interleaved", 0);
-    const ts_tensor *x = c->in[0], *const *given = c->in + (standard ? 1 : 2),
-                    *positions = ts_input(c, standard ? 3 : 1), *tables[2];
-    int64_t count = ts_attribute_int(c, "num_heads", 0),
-            turned = ts_attribute_int(c, "rotary_embedding_dim", 0);
-    require_unset(c, "is_packed_batching");
-    if (ts_attribute_float(c, "scale", 1) != 1)
-        ts_refuse(c, "a scale is not supported");
-    for (int i = 0; i < 2; i++)
-        if (!(tables[i] = ts_keep(
-                  c, ts_slice_axis(given[i], -1,
-                                   (ts_slice){0, turned > 0 ? turned / 2 : TS_SLICE_OPEN, 1}))))
-            return NULL;
-    if (count == 0 && x->shape.rank == 3)
-        count = x->shape.dims[2] / TS_MAX(2 * tables[0]->shape.dims[tables[0]->shape.rank - 1], 1);
-    const ts_tensor *heads = ts_split_heads(t, x, count);
-    if (heads && positions && positions->shape.rank < 2 && positions->size == 1 &&
-        !(positions =
-              ts_term2(t, TS_OP_add, ts_term_count(t, x, heads->shape.dims[2], 1, 2), positions)))
-        return NULL;
-    ts_tensor *result = positions ? ts_rotate_at(t, heads, tables, positions, interleaved)
-                                  : ts_rotate(t, heads, tables[0], tables[1], interleaved);
-    return ts_tensor_retain(x->shape.rank == 3 ? ts_merge_heads(t, result) : result);
-}
-
 const ts_operator ts_microsoft_attention_operators[] = {
-    {"RotaryEmbedding", 23, 3, 4, rotary_embedding, true},
     {"com.microsoft.Attention", 1, 2, 6, projected_attention},
     {"com.microsoft.GroupQueryAttention", 1, 1, TS_ANY, grouped_attention},
     {"com.microsoft.MultiHeadAttention", 1, 3, 8, multi_head_attention},
-    {"com.microsoft.RotaryEmbedding", 1, 4, 4, rotary_embedding, false},
+    {"com.microsoft.QAttention", 1, 5, 9, quantized_attention},
     {0}};

@@ -187,8 +187,8 @@ static ts_tensor *multiply_whole(ts_invocation *c, ts_roles r) {
     return ts_multiply_whole(c, r, c->in[r.a], ts_input(c, r.a_zero));
 }
 
-static ts_tensor *convolve_whole(ts_invocation *c, ts_roles r) {
-    const ts_tensor *x = c->in[r.a], *x_zero = ts_input(c, r.a_zero), *weights = c->in[r.b];
+static ts_tensor *convolve_whole(ts_invocation *c, ts_roles r, const ts_tensor *x) {
+    const ts_tensor *x_zero = ts_input(c, r.a_zero), *weights = c->in[r.b];
     int64_t groups = ts_attribute_int(c, "group", 1);
     c->fusion.prepared = NULL; // unless they are packed, the weights are made anew each time
     if (!suit_packing(c, r, x, x_zero, 0) || groups < 1 || weights->shape.dims[0] % groups)
@@ -205,7 +205,7 @@ static ts_tensor *matmul_integer(ts_invocation *c) {
 }
 
 static ts_tensor *conv_integer(ts_invocation *c) {
-    return ts_cast(convolve_whole(c, PLAIN), TS_INT32);
+    return ts_cast(convolve_whole(c, PLAIN, c->in[0]), TS_INT32);
 }
 
 enum { A_SCALE = 1, B_SCALE = 4, SCALE = 6, ZERO, BIAS };
@@ -234,8 +234,8 @@ static ts_tensor *matmul_quantized(ts_invocation *c) {
     return sums ? requantize(c, sums, sums->shape.rank - 2, sums->shape.rank - 1) : NULL;
 }
 
-static ts_tensor *conv_quantized(ts_invocation *c) {
-    const ts_tensor *sums = convolve_whole(c, SCALED), *bias = ts_input(c, BIAS),
+static ts_tensor *convolve_steps(ts_invocation *c, const ts_tensor *x) {
+    const ts_tensor *sums = convolve_whole(c, SCALED, x), *bias = ts_input(c, BIAS),
                     *zero = c->in[ZERO];
     if (sums && c->fusion.packed && sums->size && zero->size == 1 && is_byte(zero) &&
         c->in[A_SCALE]->size == 1)
@@ -243,6 +243,14 @@ static ts_tensor *conv_quantized(ts_invocation *c) {
     if (bias)
         sums = chained(&c->temps, TS_OP_add, sums, ts_keep(c, ts_along_axis(bias, sums, 1)), NULL);
     return requantize(c, sums, 1, 1);
+}
+
+// ONNX Runtime's own form may have its channels last.
+static ts_tensor *conv_quantized(ts_invocation *c) {
+    if (!ts_variant(c) || !ts_attribute_int(c, "channels_last", 0))
+        return convolve_steps(c, c->in[0]);
+    const ts_tensor *x = ts_keep(c, ts_move_axis(c->in[0], -1, 1));
+    return x ? ts_move_axis(ts_keep(c, convolve_steps(c, x)), 1, -1) : NULL;
 }
 
 const ts_operator ts_quantize_operators[] = {
@@ -254,5 +262,6 @@ const ts_operator ts_quantize_operators[] = {
     {"QLinearMatMul", 10, 8, 8, matmul_quantized},
     {"QuantizeLinear", 10, 2, 3, quantize},
     {"com.microsoft.DequantizeLinear", 1, 2, 3, dequantize},
+    {"com.microsoft.QLinearConv", 1, 8, 9, conv_quantized, true},
     {"com.microsoft.QuantizeLinear", 1, 2, 3, quantize},
     {0}};

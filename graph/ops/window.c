@@ -118,8 +118,11 @@ static ts_status crop_transposed(ts_invocation *c, ts_window *window, const ts_s
         int64_t excess = (input->dims[2 + i] - 1) * a->stride + (a->size - 1) * a->dilation + 1 +
                          extra.items[i] - length;
         if (wanted.given || window->padding != TS_PADDING_GIVEN) {
-            a->before = TS_MAX(
-                window->padding == TS_PADDING_SAME_UPPER ? excess / 2 : excess - excess / 2, 0);
+            int64_t half = (excess - (excess < 0)) / 2; // rounded down
+            a->before = window->padding == TS_PADDING_SAME_UPPER ? half : excess - half;
+            // What output_shape adds to the full result comes at its end.
+            if (wanted.given)
+                a->before = TS_MAX(a->before, 0);
             a->after = excess - a->before;
         }
         a->after -= extra.items[i];

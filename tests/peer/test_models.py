@@ -418,6 +418,27 @@ def test_recurrent_options(agrees, op, gates):
     )
 
 
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_a_transposed_kernel_shorter_than_its_stride(device, auto_pad):
+    """ONNX Runtime gives a shorter result than is specified, so ONNX's own evaluator is the judge."""
+    from onnx.reference import ReferenceEvaluator
+
+    forms = [
+        {"strides": [3, 4]},
+        {"strides": [2, 5]},
+        {"strides": [4, 3], "output_padding": [1, 2]},
+    ]
+    nodes = [
+        node("ConvTranspose", ["x", "w", "b"], [f"y{i}"], auto_pad=auto_pad, **form)
+        for i, form in enumerate(forms)
+    ]
+    inputs, names = {"x": noise(2, 2, 3, 4)}, [n.output[0] for n in nodes]
+    model = model_of(nodes, inputs, names, {"w": noise(2, 3, 1, 2), "b": noise(3)})
+    got = run(saved(model), inputs, "--device", device)
+    for name, expected in zip(names, ReferenceEvaluator(model).run(None, inputs)):
+        np.testing.assert_allclose(got[name], expected, 0, 1e-5, strict=True)
+
+
 def test_transposed_convolutions_and_other_layers(agrees):
     forms = [
         {},

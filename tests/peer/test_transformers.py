@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx_tools import RANDOM, model_of, node, noise, saved
+from onnx_tools import RANDOM, model_of, node, noise, reference, run, saved
 
 
 @pytest.fixture
@@ -48,7 +48,8 @@ def test_fused_operators(check):
         "SkipLayerNormalization", [x, noise(2, 5, 24), row, noise(24), noise(24)], sums, epsilon=0.1
     )
     check("SkipSimplifiedLayerNormalization", [x, noise(5, 24), row], sums, epsilon=0.1)
-    check("FusedMatMul", [x, noise(2, 7, 24)], transB=1, alpha=0.5)
+    for op in ["FusedMatMul", "TransposeMatMul"]:
+        check(op, [x, noise(2, 7, 24)], transB=1, alpha=0.5)
     check("FusedMatMul", [noise(5, 2, 3), noise(5, 2, 4)], transA=1, transBatchA=1, transBatchB=1)
     ids, mask = RANDOM.integers(0, 2, (2, 5), "i4"), np.int32([[1] * 5, [1, 1, 0, 0, 0]])
     check(
@@ -216,6 +217,7 @@ def test_operators_on_steps(check):
 def test_fused_convolution(check):
     given = [noise(1, 2, 5, 5), noise(3, 2, 3, 3), noise(3), noise(1, 3, 3, 3)]
     check("FusedConv", given, activation="Clip", activation_params=[-1.0, 1.0])
+    check("FusedConv", given, activation="HardSwish")
 
 
 def test_tokenizer(agrees):
@@ -258,3 +260,103 @@ def test_a_quantised_lstm_is_near_onnx_runtimes(agrees):
     agrees(
         saved(model_of(nodes, inputs, ["y"], weights)), inputs, 4 / 255
     )  # the peer's own rounding
+
+
+@pytest.mark.parametrize("layout", [0, 1])
+def test_rotary_positions_in_time_height_and_width(check, layout):
+    positions, options = RANDOM.integers(0, 9, (3, 2, 5)), {"mrope_layout": layout, "num_heads": 2}
+    given = [noise(2, 5, 32), positions, noise(9, 8), noise(9, 8)]
+    check("MRotaryEmbedding", given, 1, 2, mrope_section=[4, 3, 1], **options)
+    given = [noise(2, 3, 5, 16), positions, noise(9, 4), noise(9, 4)]
+    options |= {"num_heads": 3, "rotary_embedding_dim": 8, "interleaved": 1}
+    check("MRotaryEmbedding", given, 1, 2, mrope_section=[2, 1, 1], **options)
+
+
+@pytest.mark.parametrize("room", [3, 5])
+def test_a_cache_that_keeps_only_a_window(device, room):
+    """Each side is fed its own caches, since what lies after the rows in use is not specified."""
+    attend = node(
+        "GroupQueryAttention",
+        ["q", "k", "v", "past_k", "past_v", "last", "total"],
+        ["y", "present_k", "present_v"],
+        domain="com.microsoft",
+        num_heads=2,
+        kv_num_heads=1,
+        local_window_size=3,
+        sliding_window_cache=1,
+    )
+    ours = theirs = dict.fromkeys(["present_k", "present_v"], np.zeros((1, 1, room, 8), "f4"))
+    total = 0
+    for count in [2, 1, 1, 7, 1, 1, 2]:
+        total += count
+        new = {"q": noise(1, count, 16), "k": noise(1, count, 8), "v": noise(1, count, 8)}
+        new |= {"last": np.int32([total - 1]), "total": np.array(total, "i4")}
+        fed = [new | {f"past_{c}": side[f"present_{c}"] for c in "kv"} for side in (ours, theirs)]
+        path = saved(model_of([attend], fed[0], attend.output))
+        ours, theirs = run(path, fed[0], "--device", device), reference(path, fed[1])
+        np.testing.assert_allclose(ours["y"], theirs["y"], 0, 1e-5)
+        assert ours["present_k"].shape == theirs["present_k"].shape
+        used = np.s_[:, :, : min(total, 3)]
+        np.testing.assert_array_equal(ours["present_k"][used], theirs["present_k"][used])
+
+
+def test_layers_of_hybrid_decoders(check):
+    x = noise(2, 5, 12)
+    check("GatedAdd", [x, noise(2, 5, 12), noise(2, 5, 1)])
+    check("GatedRMSNorm", [x, noise(4), noise(2, 5, 12)])
+    check("GatedRMSNorm", [x / 100, noise(12), noise(2, 5, 12)], activation="sigmoid")
+    check("LinearAttentionGate", [x, noise(12), noise(12), noise(2, 5, 12)], 2)
+    given = [x, noise(5, 1, 3), noise(5), noise(2, 5, 2)]
+    check("CausalConvWithState", given, 2, ndim=1, activation="silu", state_window=0)
+    for queries, keys, values in [(2, 2, 2), (4, 2, 2), (2, 2, 4)]:
+        given = [noise(2, 5, heads * 3) / 2 for heads in (queries, keys, values)]
+        given += [noise(2, values, 3, 3), -abs(noise(2, 5, values)), abs(noise(2, 5, values)) / 3]
+        check("LinearAttention", given, 2, 3, q_num_heads=queries, kv_num_heads=values)
+
+
+SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1, "activation_alpha": 1.702}
+
+
+@pytest.mark.parametrize("normalize", [0, 1])
+@pytest.mark.parametrize(
+    "activation",
+    [
+        *({"activation_type": name} for name in ["relu", "gelu", "silu", "identity"]),
+        SWIGLU,
+        SWIGLU | {"activation_beta": 1.0, "swiglu_limit": 2.0},
+    ],
+    ids=str,
+)
+def test_experts(check, activation, normalize):
+    up = 12 if "swiglu_fusion" in activation else 6
+    given = [
+        noise(2, 3, 8),
+        noise(6, 4),
+        noise(4, up, 8),
+        noise(4, up),
+        noise(4, 8, 6),
+        noise(4, 8),
+    ]
+    check("MoE", given, 1, 2, k=2, normalize_routing_weights=normalize, **activation)
+
+
+@pytest.mark.parametrize("normalize", [0, 1])
+@pytest.mark.parametrize(
+    ("bits", "block", "zeros"),
+    [(4, 16, False), (4, 16, True), (4, 0, False), (4, 0, True), (8, 0, False), (8, 0, True)],
+)
+def test_quantised_experts(check, bits, block, zeros, normalize):
+    def layer(n, k):
+        blocks = (k // block,) if block else ()
+        points = (3, n, -(-k // block * bits // 8)) if block else (3, n * bits // 8)
+        return (
+            RANDOM.integers(0, 256, (3, n, k * bits // 8), "u1"),
+            abs(noise(3, n, *blocks)) / 2**bits,
+            noise(3, n),
+            RANDOM.integers(0, 256, points, "u1") if zeros else None,
+        )
+
+    up, down = layer(64, 64), layer(64, 32)
+    given = [noise(5, 64), noise(5, 3), *up[:3], *down[:3], None, None, None, up[3], down[3]]
+    options = {"expert_weight_bits": bits, "normalize_routing_weights": normalize} | SWIGLU
+    check("QMoE", given, 1, 2, k=2, **options, **{"block_size": block} if block else {})
