@@ -50,6 +50,9 @@ library_lua = \
 	lua/tshell/nn/common.lua lua/tshell/nn/containers.lua lua/tshell/nn/convolution.lua \
 	lua/tshell/nn/layers.lua lua/tshell/nn/module.lua lua/tshell/nn/recurrent.lua \
 	lua/tshell/nn/state.lua lua/tshell/nn/tree.lua lua/tshell/nn/weights.lua \
+	lua/tshell/generate/groups.lua lua/tshell/generate/prompts.lua \
+	lua/tshell/onnx/frozen.lua lua/tshell/onnx/helpers.lua lua/tshell/onnx/rows.lua \
+	lua/tshell/tokenizer/padding.lua \
 	lua/tshell/onnx/calls.lua lua/tshell/onnx/cases.lua lua/tshell/onnx/debug/compare.lua \
 	lua/tshell/onnx/debug/debugger.lua lua/tshell/onnx/debug/halves.lua \
 	lua/tshell/onnx/debug/hooks.lua lua/tshell/onnx/debug/nonfinite.lua \

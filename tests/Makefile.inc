@@ -57,6 +57,7 @@ EXTRA_DIST += \
 	tests/peer/test_conventions.py tests/peer/test_corners.py tests/peer/test_corpus_data.py \
 	tests/peer/test_cuda.py tests/peer/test_debugger.py tests/peer/test_docs.py \
 	tests/peer/test_elementwise.py tests/peer/test_files.py tests/peer/test_formats.py \
+	tests/peer/test_decoders.py tests/peer/test_model_facts.py tests/peer/test_rewritten.py \
 	tests/peer/test_generate.py tests/peer/test_gpu_functions.py tests/peer/test_graphs.py \
 	tests/peer/test_hardness.py tests/peer/test_harness.py tests/peer/test_inspecting.py \
 	tests/peer/test_jobs.py tests/peer/test_joining.py tests/peer/test_kernel.py \

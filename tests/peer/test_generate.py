@@ -124,7 +124,7 @@ def test_end_tokens_and_callbacks(chain):
         ("chain, {0}, {top_p = 2}", "top_p must be a number, from 0 to 1"),
         ("chain, {0}, {beam = 2}", "did you mean 'beams'"),
         ("chain, {0}, {beams = 2, top_k = 3}", "does not sample"),
-        ("chain, {{0}, {1, 2}}", "needs a second argument"),
+        ("chain, {0}, {inputs = {bias = 1}}", "needs a second argument"),
         ("ts.nn.Sequential(chain, ts.log), {0}", "NaN"),
         ("ts.nn.Sequential(chain, function(x) return x:abs() / 0 end), {0}, {top_k = 2}", "Inf"),
         ("ts.nn.Sequential(chain, function(x) return x - 1 / 0 end), {0}, {beams = 2}", "-Inf"),

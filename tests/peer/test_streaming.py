@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 import soundfile
 from harness import error_of, lua, output_of, tshell
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx_tools import model_of, node, noise, port, saved
 
 
@@ -103,6 +103,66 @@ def test_an_unsure_guess_asks(options, message, cure):
         )
         == "4.0\t(2, 2, 1)"
     )
+
+
+def counting(pairs, metadata=None):
+    """Adds 1 to each state. `pairs` has the output, the dtype and the declared shape of each."""
+    x = np.zeros((1, 2), "f4")
+    model = model_of([node("Neg", ["x"], ["x_out"])], {"x": x}, [], shapes={"x": ("N", 2)})
+    model.graph.output.append(port("x_out", x, ("N", 2)))
+    for name, (renewed, dtype, shape) in pairs.items():
+        one = numpy_helper.from_array(np.ones((), dtype), f"{name} one")
+        model.graph.initializer.append(one)
+        model.graph.node.append(node("Add", [name, one.name], [renewed]))
+        model.graph.input.append(port(name, x.astype(dtype), shape))
+        model.graph.output.append(port(renewed, x.astype(dtype), shape))
+    helper.set_model_props(model, metadata or {})
+    return saved(model, "m.onnx")
+
+
+def nemo(name, *lengths):
+    return [f"{name}_dynamic_axes_{i + 1}" if n is None else n for i, n in enumerate(lengths)]
+
+
+@pytest.mark.parametrize(
+    ("pairs", "metadata", "shapes"),
+    [
+        (
+            {
+                "cached_key_0": ("new_cached_key_0", "f4", (5, "N", 2)),
+                "cached_len_0": ("new_cached_len_0", "i8", (2, "N")),
+                "embed_states": ("new_embed_states", "f4", ("N", 4)),
+                "processed_lens": ("new_processed_lens", "i8", ("N",)),
+            },
+            {},
+            [(5, 3, 2), (2, 3), (3, 4), (3,)],
+        ),
+        (
+            {
+                name: (renewed, dtype, nemo(name, *lengths))
+                for name, renewed, dtype, lengths in [
+                    ("cache_last_channel", "cache_last_channel_next", "f4", (None, 2, None, 4)),
+                    ("cache_last_time", "cache_last_time_next", "f4", (None, 2, 4, None)),
+                    ("cache_last_channel_len", "cache_last_channel_next_len", "i8", (None,)),
+                ]
+            },
+            {"cache_last_channel_dim2": "7", "cache_last_time_dim3": "8"},
+            [(3, 2, 7, 4), (3, 2, 4, 8), (3,)],
+        ),
+    ],
+    ids=["zipformer", "nemo"],
+)
+def test_the_states_of_speech_models(pairs, metadata, shapes):
+    code = "m:enable_statefulness(3); m(ts.ones{3, 2}); m(ts.ones{3, 2}); ts.save('s.npz', m:snapshot())"
+    output_of(code, counting(pairs, metadata))
+    states = np.load("s.npz")
+    for (name, (_, dtype, _)), shape in zip(pairs.items(), shapes, strict=True):
+        np.testing.assert_array_equal(states[name], np.full(shape, 2, dtype), strict=True)
+
+
+def test_lengths_that_pass_through_are_no_state():
+    pairs = {"state": ("state_out", "f4", ("N", 2)), "lengths": ("lengths_out", "i8", ("N",))}
+    assert output_of("#m.state_pairs, m.state_pairs[1].input", counting(pairs)) == "1\tstate"
 
 
 def test_switched_off():

@@ -275,6 +275,37 @@ def test_a_batch(pair):
     }
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(
+    "rule", [{}, {"length": 20}, {"pad_to_multiple_of": 7}, {"length": 17, "pad_to_multiple_of": 4}]
+)
+def test_lists_are_padded_as_the_file_says(side, rule):
+    tok, texts = trained("bert"), ["a", "the tests pass", ""]
+    tok.enable_padding(direction=side, pad_id=2, **rule)
+    tok.save("tokenizer.json")
+    code = f"local t = {lua(texts)}; return ts.json{{tokenizer:encode(t), tokenizer:batch(t)}}"
+    listed, batch = json.loads(output_of(code, "tokenizer.json"))
+    expected = tok.encode_batch(texts)
+    assert listed == batch["input_ids"] == [e.ids for e in expected]
+    assert batch["attention_mask"] == [e.attention_mask for e in expected]
+
+
+def test_texts_from_a_table():
+    tok, texts = trained("bert"), ["a shell", "the tests pass"]
+    tok.enable_padding()
+    tok.save("tokenizer.json")
+    Path("t.csv").write_text("id,text\n1,a shell\n2,the tests pass\n")
+    code = """local column = ts.open("t.csv").text
+      return ts.json{tokenizer:batch(column).input_ids, tokenizer:encode(column:read()),
+        tokenizer:encode(column, {pair = column})}"""
+    alone, paired = (
+        [e.ids for e in tok.encode_batch(given)] for given in (texts, [(t, t) for t in texts])
+    )
+    assert json.loads(output_of(code, "tokenizer.json")) == [alone, alone, paired]
+    assert "not int64 (2)" in error_of("tokenizer:batch(ts.arange(2))", "tokenizer.json")
+    assert "cannot be set" in error_of("tokenizer.padding = false", "tokenizer.json")
+
+
 def test_refusals():
     document = json.loads(trained("gpt2").to_str())
     assert "not UTF-8, at its byte 1" in error_of(r"tokenizer:encode('a\xff')", "tokenizer.json")

@@ -1,15 +1,16 @@
 -- ts.generate: its options, its prompts and its results.
 local core = require("tshell.core")
 local decoders = require("tshell.generate.decoder")
+local groups = require("tshell.generate.groups")
 local kinds = require("tshell.kinds")
+local prompts_of = require("tshell.generate.prompts")
+local sample = require("tshell.generate.sample")
 local text = require("tshell.text")
 local tree = require("tshell.nn.tree")
 local ts = require("tshell")
 
 ---@class ts
 local M = {}
-
-local HOST = { dtype = "int64", device = "cpu" }
 
 local OPTIONS = {
   "max_new_tokens",
@@ -87,53 +88,84 @@ local function read_options(given)
   return options
 end
 
-local function as_ids(value)
-  local x = core.tensor(value, nil, "cpu")
-  if x.size == 0 or not x.dtype:find("int") then
-    text.fail("a prompt is one or more token ids, not %s %s", x.dtype, x.shape)
+-- A job has the `rows` that the user gave, and whether they were `batched`. With an encoder those go to it,
+-- along with any `mask` of floats, and the decoder begins with the rows of `starts`.
+local function read_job(prompts, options)
+  local job = {}
+  if options.encoder and core.is_tensor(prompts) and not prompts.dtype:find("int") then
+    job.rows, job.batched, job.has_floats = ts.unstack(prompts), true, true
+    job.mask = options.mask and core.tensor(options.mask, "int64", "cpu")
+  else
+    job.rows, job.batched = prompts_of.read(prompts, options.mask)
   end
-  return x:astype("int64")
+  if options.encoder then
+    local start = prompts_of.as_ids(options.start or text.fail("with an encoder, start gives the decoder's first ids"))
+    job.starts = core.broadcast_to(start, { #job.rows, start.ndim > 0 and start.shape[-1] or 1 })
+  end
+  return job
 end
 
--- Lists of different lengths as one tensor, and the mask of what is not padding.
-local function padded(rows, filler, on_left)
-  local longest = 0
-  for _, row in ipairs(rows) do
-    longest = math.max(longest, #row)
-  end
-  local ids, mask = ts.full({ #rows, longest }, filler, HOST), ts.zeros({ #rows, longest }, HOST)
+-- The decoder's first ids for some rows, their mask, and what it takes from an encoder. A decoder needs its
+-- padding on the left.
+local function first_inputs(module, job, rows, encoder)
+  local chosen, places = {}, core.tensor(rows, "int64", "cpu")
   for i, row in ipairs(rows) do
-    local place = { i - 1, on_left and longest - #row .. ":" or ":" .. #row }
-    ids[place], mask[place] = core.tensor(row, "int64", "cpu"), 1
+    chosen[i] = job.rows[row + 1]
   end
-  return ids, mask
+  if not encoder then
+    local ids, mask = prompts_of.padded(chosen, 0, true)
+    return ids, mask, {}
+  end
+  local source, mask
+  if job.has_floats then
+    source, mask = ts.stack(chosen), job.mask and core.take(job.mask, places, 0)
+  else
+    source, mask = prompts_of.padded(chosen, 0, false)
+  end
+  local ids = core.take(job.starts, places, 0)
+  return ids, ts.ones_like(ids), decoders.encode(encoder, module, source, mask)
 end
 
--- Gives (batch, tokens), its mask, and whether a batch was given. A decoder needs its padding on the left.
-local function read_prompts(prompts, mask, on_left)
-  local is_list = kinds.is_plain(prompts) and type(prompts[1] or 0) ~= "number"
-  local whole = not is_list and as_ids(prompts)
-  local rows = is_list and { table.unpack(prompts) } or whole.ndim < 2 and { core.flatten(whole) } or ts.unstack(whole)
-  mask = mask and core.reshape(core.tensor(mask, "bool", "cpu"), { #rows, -1 })
-  for i, row in ipairs(rows) do
-    rows[i] = as_ids(mask and as_ids(row)[mask[i - 1]] or row)
-    if rows[i].ndim ~= 1 then
-      text.fail("prompts are (tokens), (batch, tokens) or a list, and not %s", (whole or rows[i]).shape)
+-- A merged decoder keeps what it made of its first source, and would pass over a new one.
+local function require_no_source(history)
+  for _, entry in ipairs(history.entries) do
+    if entry.name:find(".encoder.", 1, true) and entry.value.size > 0 then
+      text.fail("the decoder holds an earlier source in '%s': call reset_states, or leave out encoder", entry.path)
     end
   end
-  local ids, real = padded(rows, 0, on_left)
-  return ids, real, is_list or whole.ndim == 2
 end
 
--- The prompt goes to the encoder, and the decoder begins with the start tokens.
-local function start_after_encoder(module, prompts, options)
-  local source, mask, batched = prompts, options.mask and core.tensor(options.mask, "int64", "cpu"), true
-  if not core.is_tensor(prompts) or prompts.dtype:find("int") then
-    source, mask, batched = read_prompts(prompts, options.mask, false)
+local function run_group(module, job, rows, options)
+  local ids, mask, extras = first_inputs(module, job, rows, options.encoder)
+  for name, value in pairs(decoders.extras_for(module, options.inputs or {}, #job.rows, rows)) do
+    extras[name] = value
   end
-  local start = as_ids(options.start or text.fail("with an encoder, start gives the decoder's first ids"))
-  local ids = core.copy(core.broadcast_to(start, { source.shape[0], start.ndim > 0 and start.shape[-1] or 1 }))
-  return ids, ts.ones_like(ids), batched, decoders.encode(options.encoder, module, source, mask)
+  local _ <close> = require("tshell.nn.module").statefulness(module, #rows)
+  local decoder = decoders.new(module, extras, options.sample or options.beams > 1)
+  if job.history then
+    decoders.go_on_from(job.history, rows)
+  end
+  local search = options.beams > 1 and require("tshell.generate.beams") or sample
+  return search.run(decoder, decoder:step(ids, mask), options, rows)
+end
+
+local function run_job(module, job, options)
+  local results, scores = {}, options.beams > 1 and {} or nil
+  job.history = decoders.history(module, #job.rows)
+  if job.history and options.encoder then
+    require_no_source(job.history)
+  end
+  options.chances = options.sample and sample.chances(job.rows, options.seed)
+  for _, rows in ipairs(groups.of(module, job.rows, options)) do
+    local found, found_scores = run_group(module, job, rows, options)
+    for i, row in ipairs(rows) do
+      results[row + 1] = found[i]
+      if scores then
+        scores[row + 1] = found_scores[i]
+      end
+    end
+  end
+  return results, scores
 end
 
 local function shaped(results, scores, batched, options)
@@ -143,7 +175,7 @@ local function shaped(results, scores, batched, options)
   end
   shape[#shape + 1] = options.n_best
   scores = scores and core.reshape(core.tensor(scores, "float32", "cpu"), shape)
-  local ids = padded(rows, options.pad or options.eos[1] or 0)
+  local ids = prompts_of.padded(rows, options.pad or options.eos[1] or 0)
   shape[#shape + 1] = ids.shape[1]
   if scores then
     return core.reshape(ids, shape), scores.ndim == 0 and scores:item() or scores
@@ -164,33 +196,23 @@ local function no_tokens(batch, options)
 end
 
 --- The ids that a decoder makes after a prompt: the likeliest ones, unless `sample`, `temperature`, `top_k` or
---- `top_p` is given, or `beams`, which also gives scores. A list of prompts gives (batch, longest). The module's
---- mode and states are left as they were. The manual's page on modules has all the options.
+--- `top_p` is given, or `beams`, which also gives scores. A list of prompts gives (batch, longest), and each
+--- row is what its prompt gives alone. A stateful decoder goes on from its states, which are left as they were.
+--- The manual's page on modules has all the options.
 ---@param module table a model, or a module whose `forward(ids, inputs)` gives logits
 ---@param prompts any
 ---@param options? table `max_new_tokens`, `eos`, `on_token`, `seed`, `n_best`, `encoder` and others
 ---@usage ts.generate(ts.nn.Embedding(9, 9), {1, 2}, {max_new_tokens = 3}).shape --> (3)
 function M.generate(module, prompts, options)
   options = read_options(options)
-  local ids, mask, batched, extras
-  if options.encoder then
-    ids, mask, batched, extras = start_after_encoder(module, prompts, options)
-  else
-    ids, mask, batched = read_prompts(prompts, options.mask, true)
-  end
-  extras = extras or {}
-  for name, value in pairs(options.inputs or {}) do
-    extras[name] = value
-  end
+  local job = read_job(prompts, options)
+  local results, scores
   if options.max_new_tokens == 0 then
-    local results, scores = no_tokens(ids.shape[0], options)
-    return shaped(results, scores, batched, options)
+    results, scores = no_tokens(#job.rows, options)
+  else
+    results, scores = run_job(module, job, options)
   end
-  local _ <close> = require("tshell.nn.module").statefulness(module, ids.shape[0])
-  local decoder = decoders.new(module, extras, options.sample or options.beams > 1)
-  local search = require(options.beams > 1 and "tshell.generate.beams" or "tshell.generate.sample")
-  local results, scores = search.run(decoder, decoder:step(ids, mask), options)
-  return shaped(results, scores, batched, options)
+  return shaped(results, scores, job.batched, options)
 end
 
 return M

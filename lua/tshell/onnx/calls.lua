@@ -28,7 +28,7 @@ end
 ---@param value any
 ---@return any
 function M.as_input(m, name, value)
-  local port = m.inputs[name] or m.optional_inputs[name]
+  local port = facts(m).input_ports[name]
   if port and port.element or type(value) == "table" then
     value = require("tshell.onnx.values").for_port(value, port)
   end
@@ -56,10 +56,10 @@ end
 local function run(m, names, values, wanted, ...)
   local own, fed, tensors, results = idle(m), {}, {}, {}
   for i, name in ipairs(names) do
-    fed[i], tensors[i] = value_number(m, name, "input", m.inputs), M.as_input(m, name, values[i])
+    fed[i], tensors[i] = value_number(m, name, "input", own.fields.inputs), M.as_input(m, name, values[i])
   end
   for i, name in ipairs(wanted) do
-    results[i] = value_number(m, name, "output", m.outputs)
+    results[i] = value_number(m, name, "output", own.outputs)
   end
   if own.hooks and select("#", ...) == 0 then
     return run_with_hooks(m, names, values, wanted)

@@ -1,6 +1,8 @@
 -- An ONNX model as users see it: its fields, and the methods that run it. Those that look inside are in tools.lua.
 local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
+local frozen = require("tshell.onnx.frozen")
+local kinds = require("tshell.kinds")
 local naming = require("tshell.onnx.naming")
 local private = require("tshell.onnx.private")
 local text = require("tshell.text")
@@ -77,7 +79,7 @@ function methods:plan()
   end
   local steps = core.model_plan(own.handle, numbers(own.input_names), numbers(own.output_names))
   for _, step in ipairs(steps) do
-    step.op = naming.operators_of(step.nodes)
+    step.op, step.nodes = naming.operators_of(step.nodes), frozen(step.nodes)
   end
   return steps
 end
@@ -95,7 +97,7 @@ end
 ---@usage m:close()
 function methods:close()
   local own = idle(self)
-  if self.is_stream then
+  if rawget(self, private.IS_STREAM) then
     self:disable_statefulness()
     return
   end
@@ -108,7 +110,7 @@ local properties = {}
 function properties.nodes(m)
   local own = private.own(m)
   own.nodes = own.nodes or core.model_nodes(own.handle)
-  return own.nodes
+  return frozen(own.nodes)
 end
 
 function properties.weights(m)
@@ -121,6 +123,10 @@ function properties.unsupported(m)
   return text.sorted_keys(core.model_unsupported(idle(m).handle))
 end
 
+function properties.metadata(m)
+  return facts(m).metadata
+end
+
 function properties.device(m)
   return facts(m).device == "cpu" and core.leased_device() or facts(m).device
 end
@@ -129,16 +135,26 @@ function properties.is_stateful(m)
   return keeper(m) and true or false
 end
 
+local StatePairs = {}
+
+function StatePairs.__newindex()
+  text.fail("state_pairs cannot be set: m:register_state adds a pair")
+end
+
 function properties.state_pairs(m)
   local list = {}
   for i, pair in ipairs(Model.__module(m).pairs) do
-    list[i] = { input = pair.input, output = pair.output, batch_axis = pair.batch_axis or nil, doubt = pair.doubt }
+    local axis = pair.batch_axis or nil
+    list[i] = frozen({ input = pair.input, output = pair.output, batch_axis = axis, doubt = pair.doubt })
   end
-  return list
+  return setmetatable(list, StatePairs)
 end
 
 function Model.__index(m, key)
-  if methods[key] or properties[key] then
+  local field = facts(m).fields[key]
+  if field then
+    return field
+  elseif methods[key] or properties[key] then
     return methods[key] or properties[key](m)
   elseif keeper(m) and keeper(m).states.slots[key] then
     return keeper(m).states:get(key)
@@ -146,15 +162,27 @@ function Model.__index(m, key)
   return require("tshell.nn.module")[key] or require("tshell.onnx.tools")[key]
 end
 
-function Model.__newindex(m, key, value)
-  local states = Model.__module(m).states
-  if properties[key] or states.slots[key] and not states.batch then
-    text.fail("%s: '%s' cannot be set%s", m.path, key, properties[key] and "" or " before enable_statefulness")
-  elseif states.slots[key] then
-    local port = m.inputs[key] or m.optional_inputs[key]
-    return states:set(key, core.tensor(port and calls.as_input(m, key, value) or value))
+local function set_metadata(m, entries)
+  local copy = {}
+  for key, value in pairs(kinds.is_plain(entries) and entries or text.fail("metadata is a table of texts by name")) do
+    copy[key] = value
   end
-  rawset(m, key, value)
+  facts(m).metadata = copy
+end
+
+function Model.__newindex(m, key, value)
+  if key == "metadata" then
+    return set_metadata(m, value)
+  end
+  local states = Model.__module(m).states
+  if not states.slots[key] then
+    local hint = text.hint(tostring(key), states.names)
+    text.fail("%s: '%s' cannot be set%s: only a model's states and metadata can", m.path, key, hint)
+  elseif not states.batch then
+    text.fail("%s: '%s' cannot be set before enable_statefulness", m.path, key)
+  end
+  local port = m.inputs[key] or m.optional_inputs[key]
+  states:set(key, core.tensor(port and calls.as_input(m, key, value) or value))
 end
 
 function Model.__tostring(m)
@@ -184,17 +212,24 @@ function M.open(path, options, bytes, folder)
   local own = core.model_facts(handle)
   own.weights, own.registered = core.model_weight_facts(handle), 0
   own.optimize, own.graphs = options.optimize ~= false, {}
-  local m = { path = path, opset = own.opsets[""], opsets = own.opsets, producer = own.producer }
-  m.metadata = own.metadata
-  m.inputs = port_list(own.inputs, function(name)
+  local inputs = port_list(own.inputs, function(name)
     return not own.weights[name]
   end)
-  m.optional_inputs = port_list(own.inputs, function(name)
+  local optional_inputs = port_list(own.inputs, function(name)
     return own.weights[name]
   end)
-  m.outputs = port_list(own.outputs)
-  own.handle, own.input_names, own.output_names = handle, naming.of(m.inputs), naming.of(m.outputs)
-  private.attach(m, own)
+  own.fields = {
+    path = path,
+    producer = own.producer,
+    opset = own.opsets[""],
+    opsets = frozen(own.opsets),
+    inputs = frozen(inputs),
+    optional_inputs = frozen(optional_inputs),
+    outputs = frozen(port_list(own.outputs)),
+  }
+  own.handle, own.input_names, own.output_names = handle, naming.of(inputs), naming.of(own.outputs)
+  own.input_ports = port_list(own.inputs)
+  local m = private.attach({}, own)
   if options.fail_fast and #m.unsupported > 0 then
     text.fail("%s: unsupported operators: %s", path, text.printable(table.concat(m.unsupported, ", ")))
   end

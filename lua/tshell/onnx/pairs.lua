@@ -26,6 +26,7 @@ local RENAMINGS = {
   { "_in$", "_out" },
   { "^in_", "out_" },
   { "^input_", "output_" },
+  { "_len$", "_next_len" },
 }
 
 local function is_cache(name)
@@ -42,11 +43,12 @@ local function can_feed(output, input)
   return fits and (not output.shape or not input.shape or #output.shape == #input.shape)
 end
 
+-- Its name, and the renaming that gave it.
 local function output_for(m, port)
   for _, renaming in ipairs(RENAMINGS) do
     local name, changes = port.name:gsub(renaming[1], renaming[2], 1)
     if changes > 0 and m.outputs[name] and can_feed(m.outputs[name], port) then
-      return name
+      return name, renaming
     end
   end
 end
@@ -59,8 +61,43 @@ local function open_axes(shape)
   return axes
 end
 
+-- PyTorch makes up names for open axes from the name of their input, and those tell nothing.
 local function is_length(symbol)
-  return has(symbol, "past", "seq", "len", "time")
+  return has(symbol, "past", "seq", "len", "time") and not has(symbol, "_dynamic_axes_%d+$")
+end
+
+local ATTENTION = { GroupQueryAttention = true, MultiHeadAttention = true }
+
+local function feeds_only_attention(m, name)
+  local readers = require("tshell.onnx.look.graphs").get(m).readers[name] or {}
+  for _, node in ipairs(readers) do
+    if not ATTENTION[node.op] then
+      return false
+    end
+  end
+  return #readers > 0
+end
+
+-- The port with the lengths that the model tells in other ways. sherpa-onnx stores them as metadata, and then
+-- what is left is the batch. Attention takes an empty cache of any width, so such a width can start as 0.
+local function settled_port(m, port)
+  local settled = { name = port.name, dtype = port.dtype, shape = port.shape }
+  if not port.shape then
+    return settled
+  end
+  local lengths = port.shape:totable()
+  for _, axis in ipairs(open_axes(port.shape)) do
+    local stored = tostring(m.metadata[("%s_dim%d"):format(port.name, axis)]):match("^%d+$")
+    if stored and math.tointeger(stored) then
+      lengths[axis + 1], settled.is_sized = math.tointeger(stored), true
+    end
+  end
+  local has_open_width = #lengths == 4 and type(lengths[3]) == "string" and type(lengths[4]) == "string"
+  if has_open_width and feeds_only_attention(m, port.name) then
+    lengths[4] = 0
+  end
+  settled.shape = core.tuple(lengths)
+  return settled
 end
 
 -- The axis, or false if the model is fixed at one batch, or nil if it cannot be told.
@@ -76,7 +113,8 @@ local function find_batch_axis(m, port)
     end
     candidates[#candidates + 1] = not is_length(symbol) and axis or nil
   end
-  if is_cache(port.name) and #open_axes(port.shape) == #candidates then
+  local may_grow = is_cache(port.name) and not port.is_sized and not has(port.name, "len")
+  if may_grow and #open_axes(port.shape) == #candidates then
     table.remove(candidates) -- which is its length
   end
   if #candidates == 0 then
@@ -98,7 +136,7 @@ local function check_other_axes(pair)
 end
 
 local function new_pair(m, given)
-  local port = m.inputs[given.input] or m.optional_inputs[given.input]
+  local port = settled_port(m, m.inputs[given.input] or m.optional_inputs[given.input])
   local pair = { input = given.input, output = given.output, port = port, batch_axis = given.batch_axis }
   pair.default = given.default ~= nil and core.tensor(given.default, port.dtype, "cpu") or m.weights[given.input]
   if pair.batch_axis == nil and port.shape then
@@ -111,14 +149,23 @@ local function new_pair(m, given)
   return pair
 end
 
---- The usual pairs, by their names.
+--- The usual pairs, by their names. Where the states come back as "new_..." or "next_...", so does any other
+--- input that is one, whatever it is called.
 ---@param m table
 ---@return table[]
 function M.find(m)
-  local found = {}
+  local found, renews = {}, {}
   for _, port in ipairs(m.inputs) do
-    local output = is_named_as_state(port.name) and output_for(m, port)
-    found[#found + 1] = output and new_pair(m, { input = port.name, output = output }) or nil
+    local output, renaming = output_for(m, port)
+    if output and is_named_as_state(port.name) then
+      renews[renaming] = has(renaming[2], "new", "next")
+    end
+  end
+  for i, port in ipairs(m.inputs) do
+    local output, renaming = output_for(m, port)
+    if output and (is_named_as_state(port.name) or is_cache(port.name) or i > 1 and renews[renaming]) then
+      table.insert(found, new_pair(m, { input = port.name, output = output }))
+    end
   end
   return found
 end
@@ -163,7 +210,7 @@ end
 function M.suspect(m, paired)
   for i = #m.inputs, 1, -1 do
     local port = m.inputs[i]
-    if not paired[port.name] and not port.name:find(".encoder.", 1, true) and (port.dtype or ""):find("float") then
+    if not paired[port.name] and not has(port.name, "%.encoder%.", "cross") and (port.dtype or ""):find("float") then
       for j = #m.outputs, 1, -1 do
         local output = m.outputs[j]
         local alike = output.shape and output.shape == port.shape and can_feed(output, port)

@@ -5,12 +5,12 @@ local text = require("tshell.text")
 
 local M = {}
 
-local PRIVATE, MANAGER = {}, {}
+local PRIVATE, MANAGER, IS_STREAM = {}, {}, {}
 
 -- The metatable of models, which model.lua fills.
 local Model = { __name = "model" }
 
-M.Model, M.MANAGER = Model, MANAGER
+M.Model, M.MANAGER, M.IS_STREAM = Model, MANAGER, IS_STREAM
 
 local Running = {
   __close = function(own)

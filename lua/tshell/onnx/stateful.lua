@@ -1,5 +1,6 @@
 -- A model as a module: the inputs that are fed for its caller, and the outputs that are kept.
 local core = require("tshell.core")
+local helpers_of = require("tshell.onnx.helpers")
 local pairs_of = require("tshell.onnx.pairs")
 local private = require("tshell.onnx.private")
 local state = require("tshell.nn.state")
@@ -14,24 +15,13 @@ local MASK = "attention_mask"
 local Manager = {}
 Manager.__index = Manager
 
-local function first_named(ports, ...)
-  for _, name in ipairs({ ... }) do
-    if ports[name] then
-      return name
-    end
+-- Caches of a fixed length are written at an offset. Beside other states of a fixed size, the inputs that are
+-- named as helpers need not count the earlier tokens, and are left to the caller.
+local function find_helpers(m, has_pairs, grows)
+  local tokens, helpers = helpers_of.find(m)
+  if not grows then
+    helpers = { offset = has_pairs and helpers.offset or nil }
   end
-end
-
--- The inputs of a decoder that follow from the tokens that it has seen.
-local function find_helpers(m)
-  local tokens = first_named(m.inputs, "decoder_input_ids", "input_ids", "inputs_embeds")
-  local prefix = tokens == "decoder_input_ids" and "decoder_" or ""
-  local helpers = {
-    mask = first_named(m.inputs, prefix .. MASK),
-    positions = first_named(m.inputs, prefix .. "position_ids"),
-    places = first_named(m.inputs, "cache_position"),
-    branch = first_named(m.inputs, "use_cache_branch"),
-  }
   return tokens, tokens and next(helpers) and helpers
 end
 
@@ -51,8 +41,7 @@ function Manager:add_states()
       return pairs_of.initial(pair, batch or 1)
     end or nil, pair.batch_axis or false)
   end
-  local tokens, helpers = find_helpers(self.model)
-  self.tokens, self.helpers = tokens, grows and helpers
+  self.tokens, self.helpers = find_helpers(self.model, #self.pairs > 0, grows)
   for _, name in pairs(self.helpers or {}) do
     self.managed[name] = true
   end
@@ -106,6 +95,16 @@ function Manager:advance_mask(given, tokens)
     or text.fail("%s: the mask %s covers neither %d new tokens nor all", self.model.path, mask.shape, count)
 end
 
+function Manager:check_padding(mask, past)
+  if mask.size == 0 or past == mask.shape[1] or mask[(":, %d:"):format(past)]:min() > 0 then
+    return
+  end
+  local is_at_end = past == 0 and not mask[":, 1:"]:greater(mask[":, :-1"]):any()
+  if not is_at_end and require("tshell.onnx.rows").only_counts_tokens(self.model) then
+    text.fail("%s: GroupQueryAttention takes padding only on the right, and only in the first call", self.model.path)
+  end
+end
+
 function Manager:feed_helpers(inputs)
   local helpers, tokens = self.helpers, inputs[self.tokens]
   tokens = core.is_tensor(tokens) and tokens
@@ -122,17 +121,9 @@ function Manager:feed_helpers(inputs)
   end
   local mask = self:advance_mask(inputs[helpers.mask or MASK], tokens)
   local past = mask.shape[1] - tokens.shape[1]
-  inputs[helpers.mask or MASK] = helpers.mask and mask
-  if helpers.positions and not inputs[helpers.positions] then
-    inputs[helpers.positions] = (mask:cumsum(1)[(":, %d:"):format(past)] - 1):maximum(0)
-  end
-  if helpers.places and not inputs[helpers.places] then
-    inputs[helpers.places] = ts.arange(past, mask.shape[1], { device = "cpu" })
-  end
-  if helpers.branch and inputs[helpers.branch] == nil then
-    local shape = #(self.model.inputs[helpers.branch].shape or { 1 }) > 0 and { 1 } or {}
-    inputs[helpers.branch] = ts.full(shape, past > 0, { dtype = "bool", device = "cpu" })
-  end
+  self:check_padding(mask, past)
+  inputs[MASK] = self.model.inputs[MASK] and inputs[MASK]
+  helpers_of.feed(self.model, helpers, inputs, mask, past)
   return mask
 end
 
@@ -206,7 +197,7 @@ local function stream_of(m, manager)
   for key, value in next, m do
     other[key] = value
   end
-  other.is_stream = true
+  other[private.IS_STREAM] = true
   manage(setmetatable(other, private.Model), manager)
   return other
 end

@@ -1,6 +1,7 @@
 -- The methods of a model for looking inside it and making others of it. Each loads its part when it is used.
 local core = require("tshell.core")
 local find = require("tshell.onnx.look.find")
+local frozen = require("tshell.onnx.frozen")
 local graphs = require("tshell.onnx.look.graphs")
 local private = require("tshell.onnx.private")
 local text = require("tshell.text")
@@ -47,7 +48,7 @@ function M:node(what)
       nodes[1] and ("%d nodes match, and m:find lists them"):format(#nodes) or find.none(self, what)
     )
   end
-  return nodes[1]
+  return frozen(nodes[1])
 end
 
 --- The node that makes a value; nil for an input or a weight.
@@ -56,7 +57,7 @@ end
 ---@usage m:producer_of("conv1").name --> Conv_3
 function M:producer_of(name)
   find.value(self, name)
-  return graphs.get(self).producers[name]
+  return frozen(graphs.get(self).producers[name])
 end
 
 --- The nodes that read a value.
@@ -65,7 +66,7 @@ end
 ---@usage m:consumers_of("conv1")[1].name --> Relu_4
 function M:consumers_of(name)
   find.value(self, name)
-  return find.listed({ table.unpack(graphs.get(self).readers[name] or {}) }, function()
+  return find.listed(graphs.get(self).readers[name] or {}, function()
     return "no node reads it"
   end)
 end

@@ -25,5 +25,8 @@ return function(own)
     end
     return rows[1] and table.concat(text.columns(rows, ""), "\n") or "no weights"
   end
-  return setmetatable({}, { __index = get, __pairs = all, __tostring = listing, __names = names })
+  local function refuse(_, name)
+    text.fail("a model's weights cannot be set: m:with_weights{[%q] = ...} gives a model with another", tostring(name))
+  end
+  return setmetatable({}, { __index = get, __newindex = refuse, __pairs = all, __tostring = listing, __names = names })
 end

@@ -1,6 +1,8 @@
 -- A tokenizer, from the tokenizer.json of Hugging Face's tokenizers package.
 local core = require("tshell.core")
 local finder = require("tshell.tokenizer.added")
+local kinds = require("tshell.kinds")
+local padding = require("tshell.tokenizer.padding")
 local parts = require("tshell.tokenizer.parts")
 local text = require("tshell.text")
 local ts = require("tshell")
@@ -20,6 +22,10 @@ Tokenizer.__index = methods
 
 local function this(tokenizer)
   return text.own(tokenizer, Tokenizer, PRIVATE)
+end
+
+function Tokenizer.__newindex(_, key)
+  text.fail("a tokenizer's '%s' cannot be set: give encode or batch an option, or change its file", key)
 end
 
 -- Many entries of the file are first looked at when they are used, and Lua's own errors then come from those.
@@ -116,10 +122,25 @@ local function padded_length(rule, longest)
   return length + -length % math.max(parts.setting(rule.pad_to_multiple_of, 1), 1)
 end
 
-local function padded(list, length, filler, on_left)
-  local x = ts.full({ length }, filler, { dtype = "int64", device = "cpu" })
-  x[on_left and length - #list .. ":" or ":" .. #list] = core.tensor(list, "int64", "cpu")
-  return x
+local function longest_of(encodings)
+  local longest = 0
+  for _, encoding in ipairs(encodings) do
+    longest = math.max(longest, #encoding.ids)
+  end
+  return longest
+end
+
+-- A tensor of strings, or a column of a table, as a text or a list of them. Anything else is given back.
+local function as_texts(given)
+  if kinds.class_name(given) == "variable" then
+    given = given:read()
+  end
+  if not core.is_tensor(given) then
+    return given
+  elseif given.dtype ~= "string" or given.ndim > 1 then
+    text.fail("a tokenizer takes text or a vector of texts, not %s %s", given.dtype, given.shape)
+  end
+  return given:totable()
 end
 
 local function check(options, ...)
@@ -130,7 +151,7 @@ end
 
 -- The encoding of a text, or of each of a list. `pair` is a list as long, or one text for all.
 local function encodings_of(own, sources, options)
-  local pair = options.pair
+  local pair = as_texts(options.pair)
   sources = type(sources) == "table" and sources or { sources or text.fail("the text is missing") }
   if #sources == 0 and next(sources) then
     text.fail("a tokenizer takes text or a list of texts, not a table with named fields")
@@ -144,41 +165,44 @@ end
 
 --- The ids of a text, as an int64 tensor; or of a list of texts, as a list of them. They are cut and padded
 --- as the file says, unless `truncation` or `padding` is false.
----@param source string|string[]
+---@param source any a text; or a list, a tensor or a column of texts
 ---@param options? table `pair`, a second text; `special = false` adds no special tokens; `max_length`
 ---@return Tensor
 ---@usage tok:encode("a b") --> [0, 1]
 function methods:encode(source, options)
   local own = this(self)
-  options = check(options)
+  options, source = check(options), as_texts(source)
   local rule = options.padding ~= false and own.padding or {}
-  local all = relying_on(own, parts.map, encodings_of(own, source, options), function(encoding)
-    return padded(encoding.ids, padded_length(rule, #encoding.ids), rule.pad_id or 0, rule.direction == "Left")
+  local encodings = encodings_of(own, source, options)
+  local least = rule.strategy == "BatchLongest" and longest_of(encodings) or 0
+  local all = relying_on(own, parts.map, encodings, function(encoding)
+    local length = padded_length(rule, math.max(#encoding.ids, least))
+    return padding.added(encoding.ids, length, rule.pad_id or 0, rule.direction == "Left")
   end)
   return type(source) == "table" and all or all[1]
 end
 
 --- What a model takes for a text or a list of them: `input_ids`, `attention_mask` and `token_type_ids`, each
---- (batch, longest).
----@param sources string|string[]
+--- (batch, length). That is the longest text's, or more if the file pads further.
+---@param sources any as for `encode`
 ---@param options? table those of `encode`; `pad`, an id; `left`, to pad there
 ---@return table
 ---@usage tok:batch({"a b", "b a"}).input_ids.shape --> (2, 2)
 function methods:batch(sources, options)
-  local own, longest = this(self), 0
+  local own = this(self)
   options = check(options, "pad", "left")
-  local encodings = encodings_of(own, sources, options)
+  local encodings = encodings_of(own, as_texts(sources), options)
   for _, encoding in ipairs(encodings[1] and encodings or text.fail("a batch needs at least one text")) do
-    longest = math.max(longest, #encoding.ids)
     encoding.ones = parts.map(encoding.ids, function()
       return 1
     end)
   end
   local rule = own.padding or {}
+  local length = relying_on(own, padded_length, options.padding ~= false and rule or {}, longest_of(encodings))
   local on_left = options.left or options.left == nil and rule.direction == "Left"
   local function stacked(field, filler)
     return ts.stack(parts.map(encodings, function(encoding)
-      return padded(encoding[field], longest, filler, on_left)
+      return padding.added(encoding[field], length, filler, on_left)
     end))
   end
   local pad = options.pad or rule.pad_id or self:id("<pad>") or self:id("[PAD]") or 0

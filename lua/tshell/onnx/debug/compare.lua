@@ -1,4 +1,4 @@
--- Holds each value of a model's run against the one of the same name from elsewhere.
+-- Holds each value of a model's run against the one that means the same from elsewhere.
 local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
 local graphs = require("tshell.onnx.look.graphs")
@@ -115,23 +115,81 @@ local function visitor_for(m, other)
   return apart and visit_optimised or visit_plain
 end
 
-local function values_of_model(other, m, inputs)
-  local found = {}
-  visitor_for(other, m)(other, inputs, function(_, name, x)
-    found[name] = x
-  end)
-  return function(name)
-    return found[name]
+-- For each value that goes through QuantizeLinear and DequantizeLinear, the name of what comes out.
+local function rounded_names(m)
+  local graph, rounded = graphs.get(m), {}
+  for _, node in ipairs(graph.nodes) do
+    local quantizer = node.op == "DequantizeLinear" and graph.producers[node.inputs[1]]
+    local name = quantizer and quantizer.op == "QuantizeLinear" and quantizer.inputs[1]
+    if name and graph.producers[name] and not m.outputs[name] then
+      rounded[name] = rounded[name] or node.outputs[1]
+    end
+  end
+  return rounded
+end
+
+-- A quantiser drops a Relu or a Clip that its rounding does anyway, and gives that node's name to the value before
+-- it. So where only one side rounds a value, the name stands for what comes out of the rounding. Gives a visitor
+-- that passes values on under those names.
+local function by_meaning(m, other_has, visit)
+  local renamed, replaced = {}, {}
+  for name, rounded in pairs(rounded_names(m)) do
+    if not other_has(rounded) then
+      renamed[rounded], replaced[name] = name, true
+    end
+  end
+  return function(node, name, x)
+    if renamed[name] then
+      visit(graphs.get(m).producers[renamed[name]], renamed[name], x)
+    elseif not replaced[name] then
+      visit(node, name, x)
+    end
   end
 end
 
--- A file's arrays are read one at a time.
-local function saved_values(saved)
-  local members = values.members(saved)
-  return function(name, dtype)
-    local member = members[name] or members[values.plain_name(name)]
+local function maker_test(m)
+  return function(name)
+    return graphs.get(m).producers[name] ~= nil
+  end
+end
+
+-- Where both sides round a value, one may have dropped its activation and the other kept it.
+local function forget_unlike(found, m, other)
+  local ours = rounded_names(m)
+  for name, rounded in pairs(rounded_names(other)) do
+    if ours[name] == rounded and graphs.get(m).producers[name].op ~= graphs.get(other).producers[name].op then
+      found[name] = nil
+    end
+  end
+end
+
+-- Each of these gives a function for the other side's value of a name, and one for whether it has any.
+local function values_of_model(other, m, inputs)
+  local found = {}
+  local function keep(_, name, x)
+    found[name] = x
+  end
+  visitor_for(other, m)(other, inputs, by_meaning(other, maker_test(m), keep))
+  forget_unlike(found, m, other)
+  local function get(name)
+    return found[name]
+  end
+  return get, maker_test(other)
+end
+
+-- A file's arrays are read one at a time. It has no graph, so what was rounded is told by the name that ONNX
+-- Runtime's quantiser gives it.
+local function saved_values(saved, m)
+  local members, is_ours = values.members(saved), maker_test(m)
+  local function member_named(name)
+    return members[name] or members[values.plain_name(name)]
+  end
+  local function get(name, dtype)
+    local rounded = name .. "_DequantizeLinear_Output"
+    local member = not is_ours(rounded) and member_named(rounded) or member_named(name)
     return member and (core.is_tensor(member) and member or values.read(member, dtype))
   end
+  return get, member_named
 end
 
 ---@param m table
@@ -149,11 +207,13 @@ return function(m, other, inputs, options)
       text.fail("%s must be a number, 0 or more, not %s", name, core.type_phrase(value))
     end
   end
-  local theirs = private.is_model(other) and values_of_model(other, m, inputs) or saved_values(other)
+  local source = private.is_model(other) and values_of_model or saved_values
+  local theirs, other_has = source(other, m, inputs)
   local report = { rows = {}, differing = 0, rtol = options.rtol, atol = options.atol }
-  visitor_for(m, other)(m, inputs, function(node, name, x)
+  local function hold(node, name, x)
     add_row(report, node, name, x, theirs(name, core.is_tensor(x) and walk.is_float(x) and x.dtype or nil))
-  end)
+  end
+  visitor_for(m, other)(m, inputs, by_meaning(m, other_has, hold))
   if not report.rows[1] then
     text.fail("%s: none of its values has a name that the other has", m.path)
   end

@@ -3,6 +3,7 @@ local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
 local describe = require("tshell.onnx.debug.stop")
 local find = require("tshell.onnx.look.find")
+local frozen = require("tshell.onnx.frozen")
 local graphs = require("tshell.onnx.look.graphs")
 local halves = require("tshell.onnx.debug.halves")
 local private = require("tshell.onnx.private")
@@ -34,7 +35,7 @@ function Session:is_hit(point, at, phase)
     return true
   end
   self.at, self.phase, self.asking = at, phase, true
-  local done, result = pcall(point.condition, at.node, self.debugger, at)
+  local done, result = pcall(point.condition, frozen(at.node), self.debugger, at)
   self.asking, self.problem = false, not done and tostring(result) or nil
   return not done or result
 end
@@ -267,9 +268,13 @@ end
 function Debugger.__index(d, key)
   local own = this(d)
   local at = own.at
-  local fields = { node = at and at.node, finished = not at, outputs = own.outputs, error = own.problem }
+  local fields = { node = at and frozen(at.node), finished = not at, outputs = own.outputs, error = own.problem }
   fields.scope, fields.finding = at and at.frame.scope, own.finding
   return methods[key] or fields[key]
+end
+
+function Debugger.__newindex(_, key)
+  text.fail("a debugger's '%s' cannot be set: d:set(name, value) replaces a value", key)
 end
 
 function Debugger:__tostring()

@@ -1,6 +1,7 @@
 -- Lua functions that are called before or after nodes.
 local core = require("tshell.core")
 local find = require("tshell.onnx.look.find")
+local frozen = require("tshell.onnx.frozen")
 local graphs = require("tshell.onnx.look.graphs")
 local private = require("tshell.onnx.private")
 local text = require("tshell.text")
@@ -61,7 +62,7 @@ local function call(hook, at)
   local m, node = at.frame.model, at.node
   local list, count = hook.after and at.outputs or at.inputs, #(hook.after and node.outputs or node.inputs)
   local made = hook.after and exported(m, at.outputs, count) or nil
-  local given = table.pack(hook.action(node, exported(m, at.inputs, #node.inputs), made))
+  local given = table.pack(hook.action(frozen(node), exported(m, at.inputs, #node.inputs), made))
   for i = 1, math.min(given.n, count) do
     local x = given[i]
     if core.is_tensor(x) or type(x) == "table" then

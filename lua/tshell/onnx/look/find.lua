@@ -1,5 +1,6 @@
 -- Finding nodes and values by name, pattern or operator.
 local core = require("tshell.core")
+local frozen = require("tshell.onnx.frozen")
 local graphs = require("tshell.onnx.look.graphs")
 local naming = require("tshell.onnx.naming")
 local nearest = require("tshell.onnx.look.nearest")
@@ -119,7 +120,7 @@ function M.nodes(m, what)
     end
   end
   for _, node in ipairs(nodes) do
-    kept[#kept + 1] = (picked[node] or type(what) == "function" and what(node)) and node or nil
+    kept[#kept + 1] = (picked[node] or type(what) == "function" and what(frozen(node))) and node or nil
   end
   return kept
 end
@@ -223,14 +224,18 @@ local function show_nodes(nodes)
   return table.concat(text.columns(rows, ""), "\n")
 end
 
---- Makes a list of nodes print as a line each, or when it is empty as what `otherwise` gives.
+--- Nodes for the user, in a list that prints as a line each, or when it is empty as what `otherwise` gives.
 ---@param nodes table[]
 ---@param otherwise fun(): string
 ---@return table[]
 function M.listed(nodes, otherwise)
-  return setmetatable(nodes, {
+  local list = {}
+  for i, node in ipairs(nodes) do
+    list[i] = frozen(node)
+  end
+  return setmetatable(list, {
     __tostring = function()
-      return nodes[1] and show_nodes(nodes) or otherwise()
+      return list[1] and show_nodes(list) or otherwise()
     end,
   })
 end

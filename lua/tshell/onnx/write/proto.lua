@@ -7,7 +7,7 @@ local ts = require("tshell")
 local wire = require("tshell.onnx.write.wire")
 
 local M = {
-  MODEL = { IR_VERSION = 1, PRODUCER = 2, GRAPH = 7, OPSETS = 8, TRAINING = 20, FUNCTIONS = 25 },
+  MODEL = { IR_VERSION = 1, PRODUCER = 2, GRAPH = 7, OPSETS = 8, METADATA = 14, TRAINING = 20, FUNCTIONS = 25 },
   OPSET = { DOMAIN = 1, VERSION = 2 },
   FUNCTION = { NODES = 7, DEFAULTS = 11 },
   GRAPH = { NODES = 1, NAME = 2, WEIGHTS = 5, INPUTS = 11, OUTPUTS = 12, INNER = 13, SPARSE = 15 },
@@ -127,12 +127,37 @@ function M.node(op, inputs, output, attributes)
   return node
 end
 
---- A model's file as a message, and its graph in that.
+-- Entries that are as the file has them stay untouched, and in their order.
+local function store_metadata(m, file)
+  local stored, entries = {}, {}
+  for key, value in pairs(m.metadata) do
+    if type(key) ~= "string" or type(value) ~= "string" then
+      text.fail("%s: metadata holds texts by name, and its '%s' is %s", m.path, key, core.type_phrase(value))
+    end
+  end
+  for _, entry in ipairs(file:children(M.MODEL.METADATA)) do
+    local key = entry:text(M.ENTRY.KEY) or ""
+    if m.metadata[key] then
+      local is_same = m.metadata[key] == (entry:text(M.ENTRY.VALUE) or "")
+      table.insert(entries, is_same and entry or entry:set(M.ENTRY.VALUE, m.metadata[key]))
+    end
+    stored[key] = true
+  end
+  for _, key in ipairs(text.sorted_keys(m.metadata)) do
+    if not stored[key] then
+      table.insert(entries, wire.message():add(M.ENTRY.KEY, key):add(M.ENTRY.VALUE, m.metadata[key]))
+    end
+  end
+  file:set_all(M.MODEL.METADATA, entries)
+end
+
+--- A model's file as a message, with the metadata that it has now; and its graph in that.
 ---@param m table
 ---@return table
 ---@return table
 function M.open(m)
   local file = wire.message((core.model_bytes(private.own(m).handle)))
+  store_metadata(m, file)
   return file, file:child(M.MODEL.GRAPH)
 end
 
