@@ -13,11 +13,12 @@ int ts_model_find(const ts_model *model, const char *name) {
     return slot->name ? slot->number : TS_NO_VALUE;
 }
 
-static ts_status load(ts_model *m, const char *path, const ts_storage *bytes, const char *folder) {
+static ts_status load(ts_model *m, const char *path, const ts_storage *bytes,
+                      const ts_model *origin) {
     if (!(m->file = ts_onnx_open(path, bytes)) ||
         !(m->path = ts_arena_text(&m->file->arena, path, strlen(path))))
         return TS_FAILED;
-    if (folder && !(m->file->folder = ts_arena_text(&m->file->arena, folder, strlen(folder))))
+    if (origin && ts_onnx_share_externals(m->file, origin->file))
         return TS_FAILED;
     if (m->file->ir_version > NEWEST_IR_VERSION)
         ts_notice("%s has IR version %" PRId64
@@ -27,12 +28,12 @@ static ts_status load(ts_model *m, const char *path, const ts_storage *bytes, co
     return ts_model_load(m);
 }
 
-ts_model *ts_model_open(const char *path, const ts_storage *bytes, const char *folder,
+ts_model *ts_model_open(const char *path, const ts_storage *bytes, const ts_model *origin,
                         bool optimize) {
     ts_model *m = ts_heap_zeros(1, sizeof *m);
     if (m)
         *m = (ts_model){.root = m, .scope = "", .optimize = optimize, .device = &ts_cpu};
-    if (m && load(m, path, bytes, folder) == TS_OK)
+    if (m && load(m, path, bytes, origin) == TS_OK)
         return m;
     ts_model_close(m);
     ts_error_prefix("%s", path);

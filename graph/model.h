@@ -87,9 +87,9 @@ struct ts_model {
 };
 
 // Reads the graph and no weights. Operators that tshell lacks are reported when they have to run.
-// With `bytes`, the path only names the model in messages, and external weights lie in `folder`, if
-// that is given.
-ts_model *ts_model_open(const char *path, const ts_storage *bytes, const char *folder,
+// With `bytes`, the path only names the model in messages, and its external weights are those of
+// `origin`, if that is given.
+ts_model *ts_model_open(const char *path, const ts_storage *bytes, const ts_model *origin,
                         bool optimize);
 void ts_model_close(ts_model *model);
 

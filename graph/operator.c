@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "io/mapping.h"
+#include "io/store/mapping.h"
 #include "tensor/layout.h"
 
 // Each family has a file in ops/, and a table that ends with an empty row.

@@ -2,7 +2,7 @@
 #ifndef TS_CODEC_H
 #define TS_CODEC_H
 
-#include "io/blob.h"
+#include "io/store/blob.h"
 
 typedef enum {
     TS_CODEC_SHUFFLE,

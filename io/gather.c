@@ -1,9 +1,8 @@
-// Reading evenly spaced bytes with few calls.
+#include "io/gather.h"
+
 #include <string.h>
 
-#include "io/blob.h"
-#include "io/file.h"
-#include "tensor/device.h"
+#include "io/store/file.h"
 #include "tensor/heap.h"
 
 // Reading across a gap of up to NEAR_BYTES costs less than one more call.
@@ -48,28 +47,57 @@ static ts_status gather(gathering *g, int axis, int64_t offset) {
     return TS_OK;
 }
 
-ts_tensor *ts_blob_gather(ts_blob *blob, int64_t offset, const ts_shape *counts,
-                          const int64_t *strides) {
-    gathering g = {blob, counts, strides};
+// Sets the spans and the sizes, which stay 0 if there is nothing to read.
+static ts_status measure(gathering *g, int64_t offset, int64_t blob_size) {
+    const ts_shape *counts = g->counts;
     int64_t size, reach;
-    if (ts_shape_size(counts, &size))
-        return NULL;
-    g.spans[counts->rank] = g.sizes[counts->rank] = 1;
-    for (int i = counts->rank - 1; size && i >= 0; i--) {
-        g.sizes[i] = g.sizes[i + 1] * counts->dims[i];
-        if (offset < 0 || (counts->dims[i] > 1 && strides[i] < g.spans[i + 1]) ||
-            __builtin_mul_overflow(counts->dims[i] - 1, strides[i], &reach) ||
-            __builtin_add_overflow(reach, g.spans[i + 1], &g.spans[i]) ||
-            offset > INT64_MAX - g.spans[i])
-            return ts_fail_null("the file is damaged: an array's place is out of range");
+    TS_TRY(ts_shape_size(counts, &size));
+    if (size == 0)
+        return TS_OK;
+    g->spans[counts->rank] = g->sizes[counts->rank] = 1;
+    for (int i = counts->rank - 1; i >= 0; i--) {
+        g->sizes[i] = g->sizes[i + 1] * counts->dims[i];
+        if (offset < 0 || (counts->dims[i] > 1 && g->strides[i] < g->spans[i + 1]) ||
+            __builtin_mul_overflow(counts->dims[i] - 1, g->strides[i], &reach) ||
+            __builtin_add_overflow(reach, g->spans[i + 1], &g->spans[i]) ||
+            offset > INT64_MAX - g->spans[i])
+            return ts_fail("the file is damaged: an array's place is out of range");
     }
-    if (size && offset + g.spans[0] > blob->size)
-        return ts_file_fail_cut(blob->size, offset + g.spans[0]), NULL;
-    ts_tensor *x = ts_tensor_new(&ts_cpu, TS_UINT8, counts);
-    if (!x || size == 0)
-        return x;
-    g.out = x->data, g.buffer = ts_heap_alloc(g.spans[0] == size ? 1 : BUFFER_BYTES, 1);
-    x = ts_tensor_checked(x, g.buffer ? gather(&g, 0, offset) : TS_FAILED);
-    free(g.buffer);
-    return x;
+    if (offset + g->spans[0] > blob_size)
+        return ts_file_fail_cut(blob_size, offset + g->spans[0]);
+    return TS_OK;
+}
+
+typedef struct {
+    ts_task task;
+    ts_spacing spacing;
+    gathering work;
+} gather_task;
+
+static ts_status run(ts_task *task) {
+    gather_task *t = (gather_task *)task;
+    gathering *g = &t->work;
+    if (g->sizes[0] == 0)
+        return TS_OK;
+    g->out = task->result->data;
+    g->buffer = ts_heap_alloc(g->spans[0] == g->sizes[0] ? 1 : BUFFER_BYTES, 1);
+    return g->buffer ? gather(g, 0, t->spacing.offset) : TS_FAILED;
+}
+
+static void destroy(ts_task *task) {
+    gathering *g = &((gather_task *)task)->work;
+    free(g->buffer);
+    ts_blob_release(g->blob);
+}
+
+ts_task *ts_gather_task(ts_blob *blob, const ts_spacing *spacing) {
+    gather_task *t = ts_heap_zeros(1, sizeof *t);
+    if (!t)
+        return NULL;
+    *t = (gather_task){
+        {run, destroy}, *spacing, {ts_blob_retain(blob), &t->spacing.counts, t->spacing.strides}};
+    if (measure(&t->work, spacing->offset, blob->size) == TS_OK)
+        return &t->task;
+    ts_task_free(&t->task);
+    return NULL;
 }

@@ -1,9 +1,15 @@
 // HDF5 files, from the hdf5 module. Paths inside a file start with a slash.
+//
+// The HDF5 library trusts what it reads, and a damaged file can crash it or send it into a loop. So
+// it runs in a helper process, and this module only sends it requests: see hdf5/protocol.h.
 #ifndef TS_HDF5_H
 #define TS_HDF5_H
 
-#include "io/blob.h"
+#include <stdlib.h>
+
 #include "io/slab.h"
+#include "io/store/blob.h"
+#include "io/task.h"
 
 typedef struct ts_h5_file ts_h5_file;
 
@@ -27,49 +33,73 @@ typedef struct {
     char note[256];    // what an unreadable array holds, or where a dangling link points
 } ts_entry;
 
-// An array, or a field of its records: their names from the outermost in, parted by newlines.
-typedef struct {
-    const char *path, *field;
-} ts_h5_place;
-
+// Beside each is what it takes besides the path, and what it gives.
 typedef enum {
-    TS_H5_MEMBERS,    // of a group
-    TS_H5_ATTRIBUTES, // their names
-    TS_H5_AXES,       // their names, empty where there is none
-    TS_H5_LABELS,     // of an enumeration, or the fields of records
-    TS_H5_ENUM_VALUES,
-} ts_h5_list;
-
-typedef enum { TS_H5_READ, TS_H5_CHANGE, TS_H5_CREATE } ts_h5_mode;
-
-typedef struct {
-    void (*close)(ts_h5_file *file);
-    // For reading, a blob may stand in for the path.
-    ts_h5_file *(*open)(const char *path, ts_blob *blob, ts_h5_mode mode);
-    ts_status (*describe)(ts_h5_file *file, ts_h5_place place, ts_entry *entry);
-    ts_tensor *(*list)(ts_h5_file *file, ts_h5_place place, ts_h5_list what);
-    ts_tensor *(*attribute)(ts_h5_file *file, const char *path, const char *name);
-    // The result has the inner axes too. Ragged rows come end to end, and `lengths` gets theirs.
-    ts_tensor *(*read)(ts_h5_file *file, ts_h5_place place, const ts_slab *slab,
-                       ts_tensor **lengths);
+    // field. The entry. With a name, an array also gives its axes' names, and then its attributes.
+    TS_H5_DESCRIBE,
+    TS_H5_MEMBERS,     // of a group: their names
+    TS_H5_LABELS,      // field. Those of an enumeration, or the fields of records
+    TS_H5_ENUM_VALUES, // field
+    // name, of those whose values are not wanted, each between newlines. Their names; for each a
+    // reason if it cannot be read, or else ""; and the values of all the rest.
+    TS_H5_ATTRIBUTES,
+    TS_H5_ATTRIBUTE, // name. Its value
+    // field, slab. The elements, with the inner axes too, or a task that reads them. Ragged rows
+    // come end to end, and are followed by their lengths.
+    TS_H5_READ,
 
     // Tensors to write are contiguous and on the host.
-    ts_status (*add_group)(ts_h5_file *file, const char *path);
-    ts_status (*add_array)(ts_h5_file *file, const char *path, const ts_entry *entry,
-                           const ts_tensor *fill);
-    // With `fixed`, a lone string has a fixed length, as netCDF's text does.
-    ts_status (*add_attribute)(ts_h5_file *file, const char *path, const char *name,
-                               const ts_tensor *value, bool fixed);
-    ts_status (*write)(ts_h5_file *file, const char *path, const int64_t *start,
-                       const ts_tensor *x);
-    ts_status (*resize)(ts_h5_file *file, const char *path, const ts_shape *shape);
-    ts_status (*make_scale)(ts_h5_file *file, const char *path, const char *name);
-    ts_status (*attach_scale)(ts_h5_file *file, const char *path, int axis, const char *scale);
-    ts_status (*flush)(ts_h5_file *file);
+    TS_H5_ADD_GROUP,
+    TS_H5_ADD_ARRAY,     // entry, and perhaps a value to fill it with
+    TS_H5_ADD_ATTRIBUTE, // name, value; number 1 for a string of fixed length, as netCDF's text is
+    TS_H5_WRITE,         // the start of the slab, value
+    TS_H5_RESIZE,        // the shape of the entry
+    TS_H5_MAKE_SCALE,    // name
+    TS_H5_ATTACH_SCALE,  // the number of the axis; name, which is the path of the scale
+    TS_H5_FINISH,        // writes out all that is left, and ends the writing
 
-    // To follow each other call. HDF5 takes some reads that fail for things that are not there, so
-    // this fails if any read did, whatever the call gave.
-    ts_status (*settle)(void);
+    // The module's own.
+    TS_H5_OPEN,
+    TS_H5_CLOSE,
+} ts_h5_operation;
+
+typedef struct {
+    ts_h5_operation operation;
+    int64_t number;
+    ts_slab slab;
+    ts_entry entry;
+    // A field of records has their names from the outermost in, parted by newlines. Any may be
+    // NULL.
+    const char *path, *field, *name;
+    const ts_tensor *value;
+} ts_h5_request;
+
+// It starts as zeros, and is cleared after any call.
+typedef struct {
+    ts_entry entry;
+    int count;
+    ts_tensor **tensors;
+    ts_task *task;
+} ts_h5_reply;
+
+static inline void ts_h5_reply_clear(ts_h5_reply *reply) {
+    for (int i = 0; i < reply->count; i++)
+        ts_tensor_release(reply->tensors[i]);
+    free(reply->tensors);
+    reply->count = 0;
+    reply->tensors = NULL;
+    if (reply->task)
+        ts_task_free(reply->task);
+    reply->task = NULL;
+}
+
+typedef enum { TS_H5_TO_READ, TS_H5_TO_CHANGE, TS_H5_TO_CREATE } ts_h5_mode;
+
+typedef struct {
+    // Only with the path of a local file can other files be reached from it.
+    ts_h5_file *(*open)(ts_blob *blob, const char *path, ts_h5_mode mode);
+    ts_status (*call)(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply);
+    void (*close)(ts_h5_file *file);
 } ts_hdf5;
 
 #endif

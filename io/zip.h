@@ -2,18 +2,16 @@
 #ifndef TS_ZIP_H
 #define TS_ZIP_H
 
-#include "io/blob.h"
+#include "io/store/store.h"
 
-typedef struct ts_archive ts_archive;
-
+// An archive is a store, whose keys are the names of its members.
 typedef struct {
-    ts_archive *(*open)(ts_blob *blob);
-    void (*release)(ts_archive *archive);
-    const char *(*name)(ts_archive *archive, int64_t index); // NULL past the last
+    ts_store *(*open)(ts_blob *blob);
+    const char *(*name)(ts_store *archive, int64_t index); // NULL past the last
     // It keeps the archive open. A compressed one is slow to read out of order.
-    ts_blob *(*member)(ts_archive *archive, int64_t index, bool *compressed);
-    // Packs files, which a vector of strings names, under the names in another.
-    ts_status (*pack)(const char *path, const ts_tensor *names, const ts_tensor *files,
+    ts_blob *(*member)(ts_store *archive, const char *name, bool *compressed);
+    // Writes an archive with a vector of names. Their contents lie end to end in a blob.
+    ts_status (*pack)(ts_blob *out, const ts_tensor *names, ts_blob *contents, const int64_t *ends,
                       bool compress);
 } ts_zip;
 

@@ -1,7 +1,7 @@
 noinst_LTLIBRARIES += libbind.la
 libbind_la_SOURCES = \
 	lua/bind/arguments.c lua/bind/bind.h lua/bind/blob.c lua/bind/box.c lua/bind/canvas.c \
-	lua/bind/chunks.c lua/bind/compile.c lua/bind/compute.c lua/bind/crashes.c \
+	lua/bind/chunks.c lua/bind/compile.c lua/bind/compute.c \
 	lua/bind/create.c lua/bind/elements.c lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c \
 	lua/bind/handle.c lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c \
 	lua/bind/digest.c lua/bind/snapshot.c \
@@ -10,7 +10,8 @@ libbind_la_SOURCES = \
 	lua/bind/model.h lua/bind/model_infer.c lua/bind/model_plan.c lua/bind/model_run.c \
 	lua/bind/model_step.c lua/bind/model_wire.c lua/bind/ops.c lua/bind/raise.c \
 	lua/bind/ranks.c lua/bind/shape.c lua/bind/signature.c lua/bind/system.c \
-	lua/bind/terminal.c lua/bind/tuple.c lua/bind/unicode.c lua/bind/workers.c
+	lua/bind/terminal.c lua/bind/tuple.c lua/bind/unicode.c \
+	lua/bind/store.c lua/bind/tasks.c lua/bind/transaction.c
 libbind_la_SOURCES += lua/bind/csv.c lua/bind/recode.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
@@ -77,7 +78,7 @@ library_lua = \
 	lua/tshell/stream/digest.lua lua/tshell/stream/format_1.lua lua/tshell/stream/walk.lua \
 	lua/tshell/stream/identity.lua lua/tshell/stream/map.lua lua/tshell/stream/parcel.lua \
 	lua/tshell/stream/parts.lua lua/tshell/stream/progress.lua lua/tshell/stream/resume.lua \
-	lua/tshell/stream/runner.lua lua/tshell/stream/workers.lua lua/tshell/system.lua \
+	lua/tshell/stream/runner.lua lua/tshell/system.lua \
 	lua/tshell/tensor/common.lua lua/tshell/tensor/convert.lua lua/tshell/tensor/create.lua \
 	lua/tshell/tensor/elementwise.lua lua/tshell/tensor/fft.lua lua/tshell/tensor/gather.lua \
 	lua/tshell/tensor/histogram.lua lua/tshell/tensor/join.lua lua/tshell/tensor/layers.lua \
@@ -97,6 +98,9 @@ library_lua += \
 	lua/tshell/io/formats/csv_options.lua lua/tshell/io/formats/csv_quoting.lua \
 	lua/tshell/io/formats/csv_sample.lua \
 	lua/tshell/io/formats/csv_text.lua lua/tshell/io/formats/csv_units.lua
+library_lua += \
+	lua/tshell/io/ahead.lua lua/tshell/io/destination.lua lua/tshell/io/formats/zarr_folder.lua \
+	lua/tshell/io/formats/zarr_summaries.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)
 CLEANFILES += generated/library_chunks.c
 

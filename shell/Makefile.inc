@@ -1,6 +1,6 @@
 bin_PROGRAMS = tshell
-tshell_SOURCES = shell/child.c shell/editor.c shell/host.c shell/host.h shell/libraries.h \
-	shell/main.c shell/signals.c
+tshell_SOURCES = shell/child.c shell/editor.c shell/history.c shell/host.c shell/host.h \
+	shell/libraries.h shell/main.c shell/signals.c
 nodist_tshell_SOURCES = generated/shell_chunks.c
 tshell_CFLAGS = $(AM_CFLAGS) $(READLINE_CFLAGS)
 tshell_LDFLAGS = $(AM_LDFLAGS) -export-dynamic

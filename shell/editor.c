@@ -1,8 +1,6 @@
-// Readline, its completion and its history file.
+// Readline and its completion.
 #include <errno.h>
-#include <fcntl.h>
 #include <lauxlib.h>
-#include <limits.h>
 #include <locale.h>
 #include <poll.h>
 #include <signal.h>
@@ -11,21 +9,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include <readline/history.h>
 #include <readline/readline.h>
 
 #include "shell/host.h"
-#include "tensor/folders.h"
 #include "tensor/interrupt.h"
-
-enum { HISTORY_ENTRIES = 10000, HISTORY_BYTES = 4 << 20 };
 
 static const char COMPLETER[] = "tshell.completer";
 
-static char history_path[PATH_MAX];
 static lua_State *reading;
 
 // Readline goes back to waiting after Ctrl-C. Giving it an end of file makes it return instead.
@@ -93,27 +85,7 @@ static int on_tab(int count, int key) {
     return rl_complete(count, key);
 }
 
-static void load_history(const char *path) {
-    // With a time stamp before each, entries of several lines come back whole.
-    history_comment_char = '#';
-    history_write_timestamps = 1;
-    using_history();
-    stifle_history(HISTORY_ENTRIES);
-    snprintf(history_path, sizeof history_path, "%s", path);
-    if (!*history_path)
-        return;
-    ts_make_private_folders(history_path);
-    int file = open(history_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    bool is_long = file >= 0 && lseek(file, 0, SEEK_END) > HISTORY_BYTES;
-    if (file >= 0)
-        close(file);
-    // history_truncate_file would drop the first time stamp, and all entries would fall into lines.
-    if (read_history(history_path) == 0 && is_long)
-        write_history(history_path);
-}
-
-// start_editor(history_path or nil, complete). A history that cannot be kept is no reason not to
-// work.
+// start_editor(history_path or nil, complete)
 static int start_editor(lua_State *L) {
     lua_setfield(L, LUA_REGISTRYINDEX, COMPLETER);
     rl_attempted_completion_function = complete;
@@ -127,7 +99,7 @@ static int start_editor(lua_State *L) {
     rl_readline_name = "tshell";
     rl_getc_function = next_key;
     rl_change_environment = 0;
-    load_history(luaL_optstring(L, 1, ""));
+    tsh_history_load(luaL_optstring(L, 1, ""));
     return 0;
 }
 
@@ -156,16 +128,8 @@ static int read_line(lua_State *L) {
     return 1;
 }
 
-// remember(entry). It is appended at once, so that several shells share a file and a crash loses
-// none.
 static int remember(lua_State *L) {
-    const char *entry = luaL_checkstring(L, 1);
-    const HIST_ENTRY *last = history_get(history_base + history_length - 1);
-    if (last && strcmp(last->line, entry) == 0)
-        return 0;
-    add_history(entry);
-    if (*history_path)
-        append_history(1, history_path);
+    tsh_history_add(luaL_checkstring(L, 1));
     return 0;
 }
 

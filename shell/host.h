@@ -11,6 +11,11 @@ void tsh_open_editor(lua_State *L);
 void tsh_open_child(lua_State *L);
 void tsh_open_signals(lua_State *L);
 
+// The history is kept in that file, unless the path is empty. One that cannot be kept is no reason
+// not to work.
+void tsh_history_load(const char *path);
+void tsh_history_add(const char *entry);
+
 void tsh_catch_signals(void);
 
 #endif

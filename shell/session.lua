@@ -124,7 +124,8 @@ function shell.edit(path)
       end,
     })
   if own then
-    require("tshell.io.output").put(own .. ".lua", last_entry .. "\n", true)
+    os.rename(own, own .. ".lua") -- so that only the user can read it
+    require("tshell.io.output").put(own .. ".lua", last_entry .. "\n")
   end
   local code = edited(path or own .. ".lua"):gsub("%s+$", "")
   if own and M.remember then

@@ -1,7 +1,8 @@
-// Ctrl-C, and a reader that has gone.
+// Ctrl-C, requests to end, and a reader that has gone.
 #include <lauxlib.h>
 #include <signal.h>
 
+#include "io/store/transaction.h"
 #include "lua/bind/library.h"
 #include "shell/host.h"
 
@@ -14,12 +15,28 @@ static void on_interrupt(int signal) {
         tsl_interrupt_request();
 }
 
-// Without SA_RESTART, so that a blocked read ends too. A background job keeps ignoring Ctrl-C. A
-// closed pipe ends tshell quietly, whatever its parent has chosen for itself.
+// A save that is going on is given up or finished first, so that it leaves nothing behind.
+static void on_end(int number) {
+    if (ts_transaction_postpone_signal(number)) {
+        tsl_interrupt_request();
+    } else {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+}
+
+// Without SA_RESTART, so that a blocked read ends too. What the parent had ignored stays so.
+static void handle(int number, void (*handler)(int)) {
+    struct sigaction action = {.sa_handler = handler}, before;
+    if (sigaction(number, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+        sigaction(number, &action, NULL);
+}
+
+// A closed pipe ends tshell quietly, whatever its parent has chosen for itself.
 void tsh_catch_signals(void) {
-    struct sigaction action = {.sa_handler = on_interrupt}, before;
-    if (sigaction(SIGINT, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-        sigaction(SIGINT, &action, NULL);
+    handle(SIGINT, on_interrupt);
+    handle(SIGTERM, on_end);
+    handle(SIGHUP, on_end);
     signal(SIGPIPE, SIG_DFL);
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 static _Thread_local char message[TS_MESSAGE_SIZE];
+static _Thread_local ts_error_code last_code;
 static void (*_Atomic notice_handler)(const char *text);
 
 void ts_error_set(const char *format, ...) {
@@ -14,6 +15,7 @@ void ts_error_set(const char *format, ...) {
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     memcpy(message, text, strlen(text) + 1);
+    last_code = TS_ERROR_OTHER;
 }
 
 void ts_error_prefix(const char *format, ...) {
@@ -22,7 +24,17 @@ void ts_error_prefix(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(context, sizeof context, format, arguments);
     va_end(arguments);
+    ts_error_code code = last_code;
     ts_error_set("%s: %s", context, message);
+    last_code = code;
+}
+
+void ts_error_set_code(ts_error_code code) {
+    last_code = code;
+}
+
+ts_error_code ts_error_last_code(void) {
+    return last_code;
 }
 
 const char *ts_error_message(void) {

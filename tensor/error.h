@@ -24,6 +24,17 @@ void ts_error_prefix(const char *format, ...) TS_PRINTF(1, 2);
 // This thread's last message, valid until its next failure.
 const char *ts_error_message(void);
 
+// The failures that callers tell apart. A new message starts as TS_ERROR_OTHER, and a prefix keeps
+// the code.
+typedef enum {
+    TS_ERROR_OTHER,
+    TS_ERROR_MISSING, // nothing is at that path or URL
+    TS_ERROR_CHANGED, // what is there is no longer what was opened
+} ts_error_code;
+
+void ts_error_set_code(ts_error_code code);
+ts_error_code ts_error_last_code(void);
+
 // Macros, so that the compiler and the analyser see which value comes back.
 #define ts_fail(...) (ts_error_set(__VA_ARGS__), TS_FAILED)
 #define ts_fail_null(...) (ts_error_set(__VA_ARGS__), NULL)

@@ -52,6 +52,10 @@ int ts_threads_shared_count(void) {
     return shared_count;
 }
 
+void ts_threads_work_alone(void) {
+    inside_pool = true;
+}
+
 typedef struct {
     _Alignas(64) _Atomic int64_t next;
     int64_t end;

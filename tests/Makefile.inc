@@ -20,9 +20,15 @@ tests_fuzzer_LDADD = libbind.la libengine.la $(LUA_LIBS)
 nodist_tests_fuzzer_SOURCES = generated/shell_chunks.c
 endif
 
+# Loaded into tshell by the tests that stop a change at each of its steps.
+check_LTLIBRARIES = tests/libstopper.la
+tests_libstopper_la_SOURCES = tests/stopper/stopper.c
+tests_libstopper_la_CFLAGS = -std=c11 -Wall -Wextra
+tests_libstopper_la_LDFLAGS = -rpath /nowhere -avoid-version
+
 # The simulated driver and its cuBLAS, under the real ones' names. They are never installed.
 if HAVE_CUDA
-check_LTLIBRARIES = sim/libcuda.la sim/libcublas.la
+check_LTLIBRARIES += sim/libcuda.la sim/libcublas.la
 SIM_CFLAGS = $(AM_CFLAGS) $(CUDA_CFLAGS) -fvisibility=hidden -frounding-math -Wno-type-limits
 sim_libcuda_la_SOURCES = \
 	tests/sim/access.c tests/sim/decode.c tests/sim/driver.c tests/sim/integer.c \
@@ -83,3 +89,8 @@ tests_api_threads_LDFLAGS = $(AM_LDFLAGS) -no-install -pthread
 tests_api_threads_LDADD = libtshell.la
 CLEANFILES += tests/api_threads
 EXTRA_DIST += tests/peer/test_api_threads.py
+
+EXTRA_DIST += \
+	tests/peer/changes.py tests/peer/test_damage.py tests/peer/test_handles.py \
+	tests/peer/test_released.py tests/peer/test_stopping.py tests/peer/test_stores.py \
+	tests/peer/test_writers.py

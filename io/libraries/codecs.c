@@ -106,10 +106,12 @@ static ts_status compress(const ts_codec *codec, ts_bytes in, ts_bytes *out) {
                                       in.size, in.data, out->data, out->size,
                                       codec->compressor ? codec->compressor : "lz4", 0, 1);
         out->size = (size_t)TS_MAX(size, 0);
+    } else if (codec->kind == TS_CODEC_LZF) {
+        out->size = lzf_compress(in.data, (unsigned)in.size, out->data, (unsigned)out->size);
+    } else if (codec->kind == TS_CODEC_LZ4) {
+        out->size = compress_lz4(in, *out);
     } else {
-        out->size = codec->kind == TS_CODEC_LZ4   ? compress_lz4(in, *out)
-                    : codec->kind == TS_CODEC_LZF ? 0
-                                                  : deflate(codec, in, *out);
+        out->size = deflate(codec, in, *out);
     }
     return out->size ? TS_OK
                      : ts_fail("cannot compress with %s at level %d", ts_codec_names[codec->kind],

@@ -9,7 +9,7 @@
 #include <sys/random.h>
 #include <time.h>
 
-#include "io/blob.h"
+#include "io/store/remote.h"
 #include "tensor/heap.h"
 #include "tensor/interrupt.h"
 #include "tensor/module.h"
@@ -21,7 +21,7 @@ typedef struct {
     size_t room;
     long long first, last, total; // from Content-Range, or -1
     bool is_encoded;
-    char tag[TS_EDITION_BYTES], modified[TS_EDITION_BYTES];
+    char tag[TS_EDITION_BYTES], modified[TS_EDITION_BYTES], date[TS_EDITION_BYTES];
     char detail[CURL_ERROR_SIZE];
 } reply;
 
@@ -57,9 +57,10 @@ static size_t take_header(char *bytes, size_t one, size_t size, void *context) {
     snprintf(line, sizeof line, "%.*s", (int)TS_MIN(size, sizeof line), bytes);
     const char *range = after(line, "content-range:"), *encoding = after(line, "content-encoding:");
     if (after(line, "HTTP/"))
-        r->first = r->total = -1, r->is_encoded = false, *r->tag = *r->modified = 0;
+        r->first = r->total = -1, r->is_encoded = false, *r->tag = *r->modified = *r->date = 0;
     keep_value(after(line, "etag:"), r->tag);
     keep_value(after(line, "last-modified:"), r->modified);
+    keep_value(after(line, "date:"), r->date);
     if (encoding)
         r->is_encoded = !after(encoding, "identity");
     if (range && (range = after(range, "bytes")) && strchr(range, '/')) {
@@ -234,6 +235,8 @@ static ts_status get(const char *url, int64_t offset, int64_t size, ts_bytes *by
     *bytes = (ts_bytes){r.body.data ? r.body.data : calloc(1, 1), r.body.size};
     file->size = status == 206 ? r.total : (int64_t)r.body.size;
     keep_value(*r.tag ? r.tag : r.modified, file->edition);
+    file->modified = TS_MAX(curl_getdate(r.modified, NULL), 0);
+    file->now = TS_MAX(curl_getdate(r.date, NULL), 0);
     return bytes->data ? TS_OK : ts_fail("out of memory");
 }
 

@@ -1,6 +1,5 @@
 // The image module: libpng and libjpeg. Both report a failure by a longjmp, so all that a reading
 // owns lies in a struct outside the function that they jump to.
-#include <errno.h>
 #include <png.h>
 #include <setjmp.h>
 #include <stdio.h>
@@ -72,12 +71,22 @@ static ts_tensor *decode_png(const char *bytes, size_t size) {
     return ts_tensor_checked(r.picture, status);
 }
 
-static ts_status put_rows(png_structp png, png_infop info, FILE *file, const ts_tensor *x) {
+static void put_bytes(png_structp png, png_bytep bytes, size_t size) {
+    ts_blob *out = png_get_io_ptr(png);
+    if (ts_blob_write(out, out->size, bytes, size))
+        png_longjmp(png, 1);
+}
+
+static void flush_nothing(png_structp png) {
+    (void)png;
+}
+
+static ts_status put_rows(png_structp png, png_infop info, ts_blob *out, const ts_tensor *x) {
     static const int kinds[] = {PNG_COLOR_TYPE_GRAY, PNG_COLOR_TYPE_GRAY_ALPHA, PNG_COLOR_TYPE_RGB,
                                 PNG_COLOR_TYPE_RGBA};
     if (setjmp(png_jmpbuf(png)))
         return TS_FAILED;
-    png_init_io(png, file);
+    png_set_write_fn(png, out, put_bytes, flush_nothing);
     png_set_IHDR(png, info, (png_uint_32)x->shape.dims[1], (png_uint_32)x->shape.dims[0],
                  8 * ts_dtype_size(x->dtype), kinds[x->shape.dims[2] - 1], PNG_INTERLACE_NONE,
                  PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
@@ -89,7 +98,7 @@ static ts_status put_rows(png_structp png, png_infop info, FILE *file, const ts_
     return TS_OK;
 }
 
-static ts_status write_png(FILE *file, const ts_tensor *x) {
+static ts_status write_png(ts_blob *out, const ts_tensor *x) {
     if (x->shape.rank != 3 || x->size == 0 || x->size > INT32_MAX || x->shape.dims[2] > 4 ||
         (x->dtype != TS_UINT8 && x->dtype != TS_UINT16))
         return ts_fail(
@@ -97,9 +106,7 @@ static ts_status write_png(FILE *file, const ts_tensor *x) {
             ts_tensor_describe(x).text);
     png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, NULL, fail_png, ignore_png);
     png_infop info = png ? png_create_info_struct(png) : NULL;
-    ts_status status = info ? put_rows(png, info, file, x) : ts_fail("out of memory");
-    if (ferror(file))
-        status = ts_fail("%s", strerror(errno));
+    ts_status status = info ? put_rows(png, info, out, x) : ts_fail("out of memory");
     png_destroy_write_struct(&png, &info);
     return status;
 }

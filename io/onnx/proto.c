@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "io/file.h"
+#include "io/store/file.h"
 
 typedef ts_status (*parser)(ts_arena *arena, ts_wire message, void *item);
 

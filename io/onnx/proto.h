@@ -3,6 +3,8 @@
 #ifndef TS_ONNX_PROTO_H
 #define TS_ONNX_PROTO_H
 
+#include <sys/stat.h>
+
 #include "io/arena.h"
 #include "io/onnx/wire.h"
 #include "tensor/tensor.h"
@@ -97,7 +99,8 @@ typedef struct {
 
 typedef struct {
     const char *location;
-    ts_storage *file;
+    struct stat found; // when the model was opened; zeros if nothing was there
+    ts_storage *file;  // NULL until it has been mapped
 } ts_onnx_external;
 
 typedef struct {
@@ -110,6 +113,7 @@ typedef struct {
     ts_onnx_property *properties;
 
     ts_storage *file;
+    struct stat found;
     const char *folder; // absolute; NULL for bytes in memory
     int external_count;
     ts_onnx_external *externals;
@@ -163,6 +167,16 @@ int ts_onnx_dtype_number(ts_dtype dtype);
 
 // The elements of a tensor: a read-only view of the file when they lie there aligned and whole.
 ts_tensor *ts_onnx_load(ts_onnx_model *model, const ts_onnx_tensor *tensor);
+
+// Notes which files hold the weights now, so that no others are taken for them later. One that is
+// missing is an error only when it is needed.
+ts_status ts_onnx_find_externals(ts_onnx_model *model);
+
+// For a model in memory that was made from another: its external weights are that one's.
+ts_status ts_onnx_share_externals(ts_onnx_model *model, const ts_onnx_model *origin);
+
+// Whether the paths of the model and its weights still lead to what was found.
+bool ts_onnx_is_as_found(const ts_onnx_model *model, const char *path);
 
 // The bytes of a tensor that is stored in another file, which stays mapped with the model. They
 // are `needed` long unless the tensor says otherwise.

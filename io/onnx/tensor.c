@@ -1,9 +1,9 @@
 // The elements of a TensorProto.
 #include <string.h>
 
-#include "io/file.h"
-#include "io/mapping.h"
 #include "io/onnx/proto.h"
+#include "io/store/file.h"
+#include "io/store/mapping.h"
 #include "tensor/create.h"
 #include "tensor/gather.h"
 #include "tensor/matmul.h"

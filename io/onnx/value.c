@@ -1,9 +1,9 @@
 // Files that hold one value: a TensorProto, a SequenceProto, a MapProto or an OptionalProto.
 #include <string.h>
 
-#include "io/file.h"
 #include "io/onnx/collection.h"
 #include "io/onnx/proto.h"
+#include "io/store/file.h"
 #include "tensor/copy.h"
 #include "tensor/join.h"
 #include "tensor/text.h"

@@ -1,8 +1,7 @@
-// Blobs, and zip archives of them.
-#include "io/zip.h"
+// Blobs.
+#include "io/gather.h"
 #include "lua/bind/io.h"
 #include "tensor/heap.h"
-#include "tensor/module.h"
 
 static void release_blob(void *blob) {
     ts_blob_release(blob);
@@ -18,12 +17,17 @@ ts_blob *tsl_test_blob(lua_State *L, int index) {
     return lua_isuserdata(L, index) ? tsl_blob(L, index) : NULL;
 }
 
+ts_blob **tsl_push_blob(lua_State *L) {
+    return (ts_blob **)tsl_push_handle(L, &blob_kind);
+}
+
 // blob_open(location, may be missing): the blob, or then nil
 static int blob_open(lua_State *L) {
     const char *location = tsl_name(L, 1, "the path");
-    bool may_miss = lua_toboolean(L, 2), missing = false;
-    void **slot = tsl_push_handle(L, &blob_kind);
-    tsl_require(L, (*slot = ts_blob_open(location, &missing)) || (missing && may_miss));
+    bool may_miss = lua_toboolean(L, 2);
+    ts_blob **slot = tsl_push_blob(L);
+    *slot = ts_blob_open(location);
+    tsl_require(L, *slot || (may_miss && ts_error_last_code() == TS_ERROR_MISSING));
     return *slot != NULL;
 }
 
@@ -32,10 +36,18 @@ static int blob_in_memory(lua_State *L) {
     ts_blob *from = tsl_test_blob(L, 1);
     ts_bytes bytes = {0};
     const char *text = from ? NULL : luaL_checklstring(L, 1, &bytes.size);
-    void **slot = tsl_push_handle(L, &blob_kind);
+    ts_blob **slot = tsl_push_blob(L);
     tsl_require(L, from ? ts_blob_load(from, 0, -1, &bytes) == TS_OK
                         : (bytes.data = ts_heap_text(text, bytes.size)) != NULL);
     tsl_require(L, (*slot = ts_blob_over(bytes)) != NULL);
+    return 1;
+}
+
+// blob_new(): an empty one to write, in memory
+static int blob_new(lua_State *L) {
+    ts_blob **slot = tsl_push_blob(L);
+    *slot = ts_blob_new();
+    tsl_require(L, *slot);
     return 1;
 }
 
@@ -44,81 +56,48 @@ static int blob_size(lua_State *L) {
     return 1;
 }
 
-// fetch(blob or location, offset, size): a string, or nil when nothing is at the location
-static int fetch(lua_State *L) {
-    ts_blob *blob = tsl_test_blob(L, 1);
-    const char *location = blob ? NULL : tsl_name(L, 1, "the path");
-    int64_t offset = luaL_optinteger(L, 2, 0), size = luaL_optinteger(L, 3, -1);
-    ts_bytes *bytes = tsl_push_bytes(L, 1);
-    tsl_require(L, (blob ? ts_blob_load(blob, offset, size, bytes)
-                         : ts_fetch(location, offset, size, bytes)) == TS_OK);
-    bytes->data ? tsl_push_and_free(L, bytes) : lua_pushnil(L);
+static int blob_version(lua_State *L) {
+    lua_pushstring(L, tsl_blob(L, 1)->version.text);
     return 1;
 }
 
-// blob_gather(blob, offset, counts, strides)
-static int blob_gather(lua_State *L) {
-    ts_shape counts = tsl_integers(L, 3, "counts"), strides = tsl_integers(L, 4, "strides");
+// blob_read(blob, offset, size): a string, by default of all
+static int blob_read(lua_State *L) {
     ts_blob *blob = tsl_blob(L, 1);
-    int64_t offset = luaL_checkinteger(L, 2);
-    return TSL_GIVE(L, ts_blob_gather(blob, offset, &counts, strides.dims));
+    int64_t offset = luaL_optinteger(L, 2, 0), size = luaL_optinteger(L, 3, -1);
+    ts_bytes *bytes = tsl_push_bytes(L, 1);
+    tsl_require(L, ts_blob_load(blob, offset, size, bytes) == TS_OK);
+    tsl_push_and_free(L, bytes);
+    return 1;
 }
 
-static const ts_zip *zip_module(void) {
-    static ts_module module = {.name = "zip", .package = "libzip-dev"};
-    return ts_module_load(&module);
-}
-
-static void release_archive(void *archive) {
-    zip_module()->release(archive);
-}
-
-static const tsl_handle_kind archive_kind = {"archive", release_archive};
-
-// zip_open(blob): the archive, and the names of its members
-static int zip_open(lua_State *L) {
+// blob_write(blob, offset or nil for its end, string or tensor)
+static int blob_write(lua_State *L) {
+    ts_bytes bytes = tsl_bytes_of(L, 3);
     ts_blob *blob = tsl_blob(L, 1);
-    void **slot = tsl_push_handle(L, &archive_kind);
-    tsl_require(L, zip_module() && (*slot = zip_module()->open(blob)));
-    lua_newtable(L);
-    for (int64_t i = 0; zip_module()->name(*slot, i); i++) {
-        lua_pushstring(L, zip_module()->name(*slot, i));
-        lua_rawseti(L, -2, i + 1);
-    }
-    return 2;
-}
-
-// zip_member(archive, its place from 1): a blob, and whether it is compressed
-static int zip_member(lua_State *L) {
-    ts_archive *archive = *tsl_handle(L, 1, &archive_kind);
-    int64_t index = luaL_checkinteger(L, 2) - 1;
-    bool compressed;
-    void **slot = tsl_push_handle(L, &blob_kind);
-    tsl_require(L, (*slot = zip_module()->member(archive, index, &compressed)) != NULL);
-    lua_pushboolean(L, compressed);
-    return 2;
-}
-
-// zip_pack(path, names, files, compress)
-static int zip_pack(lua_State *L) {
-    const ts_tensor *names = tsl_dense(L, 2), *files = tsl_dense(L, 3);
-    luaL_argcheck(
-        L, names->dtype == TS_STRING && files->dtype == TS_STRING && names->size == files->size, 2,
-        "needs a name for each file");
-    tsl_require(L, zip_module() && zip_module()->pack(tsl_name(L, 1, "the path"), names, files,
-                                                      lua_toboolean(L, 4)) == TS_OK);
+    tsl_require(L, ts_blob_write(blob, luaL_optinteger(L, 2, blob->size), bytes.data, bytes.size) ==
+                       TS_OK);
     return 0;
 }
 
+// blob_gather(blob, offset, counts, strides): a task that gives uint8
+static int blob_gather(lua_State *L) {
+    ts_spacing spacing = {luaL_checkinteger(L, 2), tsl_integers(L, 3, "counts")};
+    ts_shape strides = tsl_integers(L, 4, "strides");
+    for (int i = 0; i < strides.rank; i++)
+        spacing.strides[i] = strides.dims[i];
+    ts_task **task = tsl_push_task(L);
+    *task = ts_gather_task(tsl_blob(L, 1), &spacing);
+    tsl_require(L, *task);
+    (*task)->result = ts_tensor_new(&ts_cpu, TS_UINT8, &spacing.counts);
+    tsl_require(L, (*task)->result);
+    return 1;
+}
+
 void tsl_open_blob(lua_State *L) {
-    static const luaL_Reg functions[] = {{"blob_open", blob_open},
-                                         {"blob_in_memory", blob_in_memory},
-                                         {"blob_size", blob_size},
-                                         {"fetch", fetch},
-                                         {"blob_gather", blob_gather},
-                                         {"zip_open", zip_open},
-                                         {"zip_member", zip_member},
-                                         {"zip_pack", zip_pack},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"blob_open", blob_open},   {"blob_in_memory", blob_in_memory}, {"blob_new", blob_new},
+        {"blob_size", blob_size},   {"blob_version", blob_version},     {"blob_read", blob_read},
+        {"blob_write", blob_write}, {"blob_gather", blob_gather},       {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

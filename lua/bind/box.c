@@ -2,8 +2,8 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "io/mapping.h"
 #include "io/onnx/collection.h"
+#include "io/store/mapping.h"
 #include "lua/bind/bind.h"
 #include "tensor/copy.h"
 #include "tensor/datetime.h"
@@ -58,7 +58,7 @@ ts_tensor *tsl_test_lazy(lua_State *L, int index) {
     if (b && (ts_visit.card || b->tensor->storage->link))
         place(L, b);
     if (b && b->tensor->storage->read_only)
-        tsl_check(L, ts_file_require_unchanged(b->tensor->storage));
+        tsl_check(L, ts_file_require_lately_unchanged(b->tensor->storage));
     return b ? b->tensor : NULL;
 }
 

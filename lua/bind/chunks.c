@@ -95,55 +95,48 @@ static int chunk_places(lua_State *L) {
     return 1;
 }
 
-typedef struct {
-    ts_blob *blob;
-    const char *location;
-    int64_t offset, size;
-} whereabouts;
-
-static ts_status fetch(void *all, int64_t number, const int64_t *place, ts_bytes *bytes,
-                       ts_codecs *codecs) {
-    (void)place, (void)codecs;
-    const whereabouts *w = (const whereabouts *)all + number;
-    return w->blob       ? ts_blob_load(w->blob, w->offset, w->size, bytes)
-           : w->location ? ts_fetch(w->location, w->offset, w->size, bytes)
-                         : TS_OK;
-}
-
-static whereabouts *push_whereabouts(lua_State *L, int index, int64_t count) {
-    luaL_argcheck(L, luaL_len(L, index) == count, index, "needs an entry for each chunk");
-    whereabouts *all = lua_newuserdatauv(L, (size_t)count * sizeof *all, 0);
-    for (int64_t i = 0, top = lua_gettop(L); i < count; i++, lua_settop(L, (int)top)) {
-        lua_geti(L, index, i + 1), lua_geti(L, -1, 1), lua_geti(L, -2, 2), lua_geti(L, -3, 3);
-        all[i] = (whereabouts){tsl_test_blob(L, -3),
-                               lua_type(L, -3) == LUA_TSTRING ? lua_tostring(L, -3) : NULL,
-                               lua_tointeger(L, -2), luaL_optinteger(L, -1, -1)};
+static void read_locations(lua_State *L, int index, ts_chunk_reading *r) {
+    luaL_argcheck(L, luaL_len(L, index) == r->count, index, "needs an entry for each chunk");
+    for (int64_t i = 0, top = lua_gettop(L); i < r->count; i++, lua_settop(L, (int)top)) {
+        lua_geti(L, index, i + 1);
+        for (int field = 1; field <= 3; field++)
+            lua_geti(L, -field, field);
+        if (lua_isnil(L, -3))
+            continue;
+        ts_chunk_location *at = &r->locations[i];
+        *at = (ts_chunk_location){true, NULL, lua_tointeger(L, -2), luaL_optinteger(L, -1, -1)};
+        at->key = ts_heap_format("%s", luaL_checkstring(L, -3));
+        tsl_require(L, at->key);
     }
-    return all;
 }
 
-// read_chunks(slab, chunk, order, fill, codecs, whereabouts): stored elements. The fill is one of
-// them. Each of the whereabouts is {blob or location, offset, size}, or {} for a chunk that is
-// missing.
+// read_chunks(slab, chunk, order, fill, codecs, store, locations): a task that gives stored
+// elements. The fill is one of them. Each location is {key, offset, size}, or {} for a chunk that
+// is missing.
 static int read_chunks(lua_State *L) {
     ts_slab slab = tsl_slab(L, 1);
-    ts_shape order = tsl_integers(L, 3, "the order"), shape = slab.count;
-    ts_chunk_reading r = {&slab, read_chunk(L, 2, &slab), order.dims, .codecs = read_codecs(L, 5),
-                          fetch};
-    r.fill = luaL_checklstring(L, 4, &r.width);
+    ts_shape chunk = read_chunk(L, 2, &slab), order = tsl_integers(L, 3, "the order"),
+             shape = slab.count;
+    size_t width;
+    const char *fill = luaL_checklstring(L, 4, &width);
     ts_axes axes;
-    tsl_require(L, !ts_shape_axes(&r.chunk, &order, &axes) &&
-                       !ts_shape_append(&shape, (int64_t)r.width));
+    tsl_require(L,
+                !ts_shape_axes(&chunk, &order, &axes) && !ts_shape_append(&shape, (int64_t)width));
     luaL_argcheck(L,
-                  order.rank == r.chunk.rank && r.width > 0 &&
-                      r.width < (size_t)(INT64_MAX / ts_shape_span(&r.chunk, 0, r.chunk.rank)),
+                  order.rank == chunk.rank && width > 0 &&
+                      width < (size_t)(INT64_MAX / ts_shape_span(&chunk, 0, chunk.rank)),
                   3, "does not fit the chunk");
+    ts_task **task = tsl_push_task(L);
+    ts_chunk_reading *r = ts_chunk_reading_new(&slab, &chunk, width, fill);
+    tsl_require(L, r);
+    *task = &r->task;
     for (int i = 0; i < order.rank; i++)
-        order.dims[i] += order.dims[i] < 0 ? order.rank : 0;
-    r.context = push_whereabouts(L, 6, ts_chunks_touched(&slab, &r.chunk));
-    TSL_GIVE(L, ts_tensor_new(&ts_cpu, TS_UINT8, &shape));
-    r.out = tsl_test_tensor(L, -1)->data;
-    tsl_require(L, ts_chunks_read(&r) == TS_OK);
+        r->order.dims[i] = order.dims[i] + (order.dims[i] < 0 ? order.rank : 0);
+    r->codecs = read_codecs(L, 5);
+    r->store = ts_store_retain(tsl_store(L, 6));
+    read_locations(L, 7, r);
+    r->task.result = ts_tensor_new(&ts_cpu, TS_UINT8, &shape);
+    tsl_require(L, r->task.result);
     return 1;
 }
 

@@ -1,18 +1,20 @@
-// Folders, the names in them, and drafts.
+// Folders, and the names in them.
 #include <dirent.h>
 #include <errno.h>
 #include <glob.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "io/draft.h"
 #include "lua/bind/io.h"
 #include "tensor/heap.h"
 
-// file_kind(path): "file", "folder", "pipe", or nil for anything else
+// file_kind(path, without following a link): "file", "folder", "pipe", or nil for anything else
 static int file_kind(lua_State *L) {
     struct stat status;
-    mode_t mode = stat(luaL_checkstring(L, 1), &status) == 0 ? status.st_mode : 0;
+    const char *path = luaL_checkstring(L, 1);
+    int result = lua_toboolean(L, 2) ? lstat(path, &status) : stat(path, &status);
+    mode_t mode = result == 0 ? status.st_mode : 0;
     lua_pushstring(L, S_ISREG(mode)    ? "file"
                       : S_ISDIR(mode)  ? "folder"
                       : S_ISFIFO(mode) ? "pipe"
@@ -89,38 +91,20 @@ static int match_pattern(lua_State *L) {
     return 1;
 }
 
-static void free_draft(void *draft) {
-    ts_draft_free(draft);
-}
-
-static const tsl_handle_kind draft_kind = {"draft", free_draft};
-
-// draft_new(target, "file", "folder" or "copy"): the draft, which is removed when it is closed, and
-// its path
-static int draft_new(lua_State *L) {
-    enum { AS_FILE, AS_FOLDER, AS_COPY };
-    const char *target = tsl_name(L, 1, "the path");
-    int kind = luaL_checkoption(L, 2, NULL, (const char *[]){"file", "folder", "copy", NULL});
-    void **slot = tsl_push_handle(L, &draft_kind);
-    tsl_require(L, (*slot = ts_draft_new(target, kind == AS_FOLDER)) != NULL);
-    if (kind == AS_COPY && ts_draft_copy_target(*slot)) {
-        ts_draft_free(*slot), *slot = NULL;
-        tsl_raise_reason(L);
-    }
-    lua_pushstring(L, ((ts_draft *)*slot)->path);
-    return 2;
-}
-
-static int draft_publish(lua_State *L) {
-    tsl_require(L, ts_draft_publish(*tsl_handle(L, 1, &draft_kind)) == TS_OK);
-    return 0;
+// real_path(path): absolute and without links; or nil
+static int real_path(lua_State *L) {
+    char resolved[PATH_MAX];
+    lua_pushstring(L, realpath(tsl_name(L, 1, "the path"), resolved));
+    return 1;
 }
 
 void tsl_open_folders(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"file_kind", file_kind},         {"list_folder", list_folder},
-        {"make_folder", make_folder},     {"file_stamp", file_stamp},
-        {"glob", match_pattern},          {"draft_new", draft_new},
-        {"draft_publish", draft_publish}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"file_kind", file_kind},
+                                         {"list_folder", list_folder},
+                                         {"make_folder", make_folder},
+                                         {"file_stamp", file_stamp},
+                                         {"glob", match_pattern},
+                                         {"real_path", real_path},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

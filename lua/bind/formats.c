@@ -1,28 +1,7 @@
 // Formats that are read whole: pictures, sound, and TensorProto.
-#include <errno.h>
-#include <string.h>
-
-#include "io/file.h"
 #include "io/media.h"
 #include "io/onnx/proto.h"
 #include "lua/bind/io.h"
-#include "tensor/fault.h"
-
-static FILE *open_stream(lua_State *L, int index) {
-    const luaL_Stream *stream = luaL_checkudata(L, index, LUA_FILEHANDLE);
-    luaL_argcheck(L, stream->closef, index, "the file is closed");
-    return stream->f;
-}
-
-// write_tensor(file, x): its bytes
-static int write_tensor(lua_State *L) {
-    const ts_tensor *x = tsl_dense(L, 2);
-    luaL_argcheck(L, x->dtype != TS_STRING, 2, "strings have no plain bytes");
-    if (ts_fault() ? (errno = ENOSPC)
-                   : x->size && fwrite(x->data, ts_tensor_bytes(x), 1, open_stream(L, 1)) != 1)
-        ts_file_fail_system(), tsl_raise_reason(L);
-    return 0;
-}
 
 static int image_decode(lua_State *L) {
     size_t size;
@@ -30,10 +9,10 @@ static int image_decode(lua_State *L) {
     return TSL_GIVE(L, ts_images_load() ? ts_images_load()->decode(bytes, size) : NULL);
 }
 
-// png_write(file, picture)
+// png_write(blob, picture)
 static int png_write(lua_State *L) {
     tsl_require(L, ts_images_load() &&
-                       ts_images_load()->write_png(open_stream(L, 1), tsl_dense(L, 2)) == TS_OK);
+                       ts_images_load()->write_png(tsl_blob(L, 1), tsl_dense(L, 2)) == TS_OK);
     return 0;
 }
 
@@ -53,10 +32,10 @@ static int sound_read(lua_State *L) {
     return 2;
 }
 
-// sound_write(path, samples, rate, as FLAC)
+// sound_write(blob, samples, rate, as FLAC)
 static int sound_write(lua_State *L) {
-    tsl_require(L, sounds(L)->write(tsl_name(L, 1, "the path"), tsl_dense(L, 2),
-                                    (int)luaL_checkinteger(L, 3), lua_toboolean(L, 4)) == TS_OK);
+    tsl_require(L, sounds(L)->write(tsl_blob(L, 1), tsl_dense(L, 2), (int)luaL_checkinteger(L, 3),
+                                    lua_toboolean(L, 4)) == TS_OK);
     return 0;
 }
 
@@ -83,10 +62,12 @@ static int onnx_tensor(lua_State *L) {
 }
 
 void tsl_open_formats(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"write_tensor", write_tensor}, {"image_decode", image_decode},
-        {"png_write", png_write},       {"sound_read", sound_read},
-        {"sound_write", sound_write},   {"onnx_probe", onnx_probe},
-        {"onnx_tensor", onnx_tensor},   {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"image_decode", image_decode},
+                                         {"png_write", png_write},
+                                         {"sound_read", sound_read},
+                                         {"sound_write", sound_write},
+                                         {"onnx_probe", onnx_probe},
+                                         {"onnx_tensor", onnx_tensor},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -1,147 +1,171 @@
 // HDF5 files. Each function but the first starts with (file, path).
 #include "io/hdf5.h"
 
-#include <string.h>
-
 #include "lua/bind/io.h"
 #include "tensor/heap.h"
 #include "tensor/module.h"
+#include "tensor/text.h"
 
-static const ts_hdf5 *hdf5;
+static ts_module module = {.name = "hdf5", .package = "libhdf5-dev"};
 
-typedef struct {
-    ts_h5_file *file;
-    char name[];
-} named_file;
+static const char *const FORMS[] = {"plain", "characters", "enum", "records", "ragged", NULL};
 
-// Ends each call of the module. One that reads starts with tsl_suspect.
-static int settle(lua_State *L, bool succeeded) {
-    tsl_suspect(NULL);
-    tsl_require(L, hdf5->settle() == TS_OK && succeeded);
-    return 0;
+static const ts_hdf5 *hdf5(void) {
+    return ts_module_load(&module);
 }
 
-static void close_file(void *object) {
-    named_file *f = object;
-    tsl_suspect(f->name);
-    if (f->file)
-        hdf5->close(f->file);
-    tsl_suspect(NULL);
-    free(f);
+static void close_file(void *file) {
+    hdf5()->close(file);
 }
 
 static const tsl_handle_kind file_kind = {"file", close_file};
 
-// h5_open(path or blob, "read", "change" or "create", its name in messages or nil)
+// h5_open(blob, "read", "change" or "create", the path of a local file or nil)
 static int h5_open(lua_State *L) {
-    static ts_module module = {.name = "hdf5", .package = "libhdf5-dev"};
-    ts_blob *blob = tsl_test_blob(L, 1);
-    const char *path = blob ? NULL : tsl_name(L, 1, "the path");
-    ts_h5_mode mode = (ts_h5_mode)luaL_checkoption(
-        L, 2, "read", (const char *[]){"read", "change", "create", NULL});
-    const char *name = luaL_optstring(L, 3, path ? path : "");
-    named_file *f = *tsl_push_handle(L, &file_kind) =
-        ts_heap_zeros(1, sizeof *f + strlen(name) + 1);
-    tsl_require(L, f && (hdf5 = ts_module_load(&module)));
-    memcpy(f->name, name, strlen(name));
-    tsl_suspect(f->name);
-    settle(L, (f->file = hdf5->open(path, blob, mode)) != NULL);
+    ts_blob *blob = tsl_blob(L, 1);
+    int mode = luaL_checkoption(L, 2, NULL, (const char *[]){"read", "change", "create", NULL});
+    const char *path = luaL_optstring(L, 3, NULL);
+    void **file = tsl_push_handle(L, &file_kind);
+    tsl_require(L, hdf5());
+    *file = hdf5()->open(blob, path, (ts_h5_mode)mode);
+    tsl_require(L, *file);
     return 1;
 }
 
-static const named_file *named_of(lua_State *L) {
-    return *tsl_handle(L, 1, &file_kind);
+static void free_reply(void *reply) {
+    ts_h5_reply_clear(reply);
+    free(reply);
 }
 
-static ts_h5_file *file_of(lua_State *L) {
-    return named_of(L)->file;
+// Pushes a handle that owns the reply until the binding returns.
+static ts_h5_reply *call(lua_State *L, ts_h5_request request) {
+    static const tsl_handle_kind reply_kind = {"reply", free_reply};
+    request.path = request.operation == TS_H5_FINISH ? NULL : tsl_name(L, 2, "a name");
+    void **slot = tsl_push_handle(L, &reply_kind);
+    lua_toclose(L, -1);
+    ts_h5_reply *reply = *slot = ts_heap_zeros(1, sizeof *reply);
+    tsl_require(L, reply && hdf5()->call(*tsl_handle(L, 1, &file_kind), &request, reply) == TS_OK);
+    return reply;
 }
 
-static const char *path_of(lua_State *L) {
-    return tsl_name(L, 2, "a name");
+// The helper may be out of its mind, so nothing is taken for granted.
+static ts_tensor *tensor_at(lua_State *L, const ts_h5_reply *reply, int place, bool has_names) {
+    ts_tensor *x = place < reply->count ? reply->tensors[place] : NULL;
+    if (!x || (has_names && (x->dtype != TS_STRING || x->shape.rank != 1))) {
+        ts_error_set("HDF5 gave no proper answer, so the file is probably damaged");
+        tsl_raise_reason(L);
+    }
+    return x;
 }
 
-// The third argument is a field or nil.
-static ts_h5_place place_of(lua_State *L) {
-    return (ts_h5_place){path_of(L), luaL_optstring(L, 3, NULL)};
+static void push_tensor(lua_State *L, const ts_h5_reply *reply, int place) {
+    ts_tensor *x = tensor_at(L, reply, place, false);
+    TSL_GIVE(L, ts_tensor_retain(x));
 }
 
-static const char *const FORMS[] = {"plain", "characters", "enum", "records", "ragged", NULL};
+// A list of {name = ..., value = ...}, or with the `reason` why there is no value.
+static void push_attributes(lua_State *L, const ts_h5_reply *reply, int first) {
+    const ts_tensor *names = tensor_at(L, reply, first, true),
+                    *reasons = tensor_at(L, reply, first + 1, true);
+    int next_value = first + 2;
+    lua_createtable(L, (int)names->size, 0);
+    for (int64_t i = 0; i < TS_MIN(names->size, reasons->size); i++) {
+        lua_createtable(L, 0, 2);
+        tsl_set_text(L, "name", ts_text_bytes(ts_text_at(names, i)));
+        if (ts_text_length(ts_text_at(reasons, i)) > 0) {
+            tsl_set_text(L, "reason", ts_text_bytes(ts_text_at(reasons, i)));
+        } else {
+            push_tensor(L, reply, next_value++);
+            lua_setfield(L, -2, "value");
+        }
+        lua_rawseti(L, -2, i + 1);
+    }
+}
 
 static void set_integers(lua_State *L, const char *name, const ts_shape *list) {
     tsl_push_integers(L, list->dims, list->rank);
     lua_setfield(L, -2, name);
 }
 
+// h5_describe(file, path, field, unwanted attributes). With the last, an array has its `axes` and
+// `attributes` too.
 static int h5_describe(lua_State *L) {
     static const char *const kinds[] = {"group", "array", "dangling", "type"};
-    const named_file *f = named_of(L);
-    ts_h5_place place = place_of(L);
-    ts_entry entry;
-    tsl_suspect(f->name);
-    settle(L, hdf5->describe(f->file, place, &entry) == TS_OK);
-    lua_createtable(L, 0, 12);
-    tsl_set_text(L, "kind", kinds[entry.kind]);
-    tsl_set_text(L, "form", FORMS[entry.form]);
-    tsl_set_text(L, "identity", entry.identity);
-    tsl_set_text(L, "note", entry.note);
-    tsl_set_text(L, "dtype", entry.dtype == TS_NO_DTYPE ? NULL : ts_dtype_name(entry.dtype));
-    tsl_set_text(L, "compression", *entry.compression ? entry.compression : NULL);
-    tsl_set_integer(L, "level", entry.level);
-    tsl_set_integer(L, "shuffled", entry.shuffled);
-    tsl_set_integer(L, "unlimited", entry.unlimited);
-    set_integers(L, "shape", &entry.shape), set_integers(L, "chunks", &entry.chunks),
-        set_integers(L, "inner", &entry.inner);
+    const char *unwanted = luaL_optstring(L, 4, NULL);
+    const ts_h5_reply *reply = call(
+        L, (ts_h5_request){TS_H5_DESCRIBE, .field = luaL_optstring(L, 3, NULL), .name = unwanted});
+    const ts_entry *entry = &reply->entry;
+    lua_createtable(L, 0, 16);
+    tsl_set_text(L, "kind", kinds[entry->kind]);
+    tsl_set_text(L, "form", FORMS[entry->form]);
+    tsl_set_text(L, "identity", entry->identity);
+    tsl_set_text(L, "note", entry->note);
+    tsl_set_text(L, "dtype", entry->dtype == TS_NO_DTYPE ? NULL : ts_dtype_name(entry->dtype));
+    tsl_set_text(L, "compression", *entry->compression ? entry->compression : NULL);
+    tsl_set_integer(L, "level", entry->level);
+    tsl_set_integer(L, "shuffled", entry->shuffled);
+    tsl_set_integer(L, "unlimited", entry->unlimited);
+    set_integers(L, "shape", &entry->shape);
+    set_integers(L, "chunks", &entry->chunks);
+    set_integers(L, "inner", &entry->inner);
+    if (unwanted && entry->kind == TS_ENTRY_ARRAY) {
+        tsl_push_values(L, tensor_at(L, reply, 0, true));
+        lua_setfield(L, -2, "axes");
+        push_attributes(L, reply, 1);
+        lua_setfield(L, -2, "attributes");
+    }
     return 1;
 }
 
-// h5_list(file, path, field, what): a list
+// h5_list(file, path, field, "members", "labels" or "values"): a list
 static int h5_list(lua_State *L) {
-    ts_h5_list what = (ts_h5_list)luaL_checkoption(
-        L, 4, NULL, (const char *[]){"members", "attributes", "axes", "labels", "values", NULL});
-    const named_file *f = named_of(L);
-    ts_h5_place place = place_of(L);
-    ts_tensor **list = tsl_push_slot(L);
-    tsl_suspect(f->name);
-    settle(L, (*list = hdf5->list(f->file, place, what)) != NULL);
-    tsl_push_values(L, *list);
+    static const ts_h5_operation operations[] = {TS_H5_MEMBERS, TS_H5_LABELS, TS_H5_ENUM_VALUES};
+    int what = luaL_checkoption(L, 4, NULL, (const char *[]){"members", "labels", "values", NULL});
+    const ts_h5_reply *reply =
+        call(L, (ts_h5_request){operations[what], .field = luaL_optstring(L, 3, NULL)});
+    tsl_push_values(L, tensor_at(L, reply, 0, false));
+    return 1;
+}
+
+// h5_attributes(file, path, the names of those whose values are unwanted, each between newlines)
+static int h5_attributes(lua_State *L) {
+    push_attributes(L, call(L, (ts_h5_request){TS_H5_ATTRIBUTES, .name = luaL_checkstring(L, 3)}),
+                    0);
     return 1;
 }
 
 // h5_attribute(file, path, name)
 static int h5_attribute(lua_State *L) {
-    const named_file *f = named_of(L);
-    const char *path = path_of(L), *name = tsl_name(L, 3, "a name");
-    ts_tensor **value = tsl_push_slot(L);
-    tsl_suspect(f->name);
-    settle(L, (*value = hdf5->attribute(f->file, path, name)) != NULL);
-    return tsl_fill(L, *value);
+    push_tensor(L, call(L, (ts_h5_request){TS_H5_ATTRIBUTE, .name = tsl_name(L, 3, "a name")}), 0);
+    return 1;
 }
 
-// h5_read(file, path, field, slab): the elements, and for ragged rows their lengths
+// h5_read(file, path, field, slab): a task; or the elements, and for ragged rows their lengths
 static int h5_read(lua_State *L) {
-    const named_file *f = named_of(L);
-    ts_h5_place place = place_of(L);
-    ts_slab slab = tsl_slab(L, 4);
-    ts_tensor **x = tsl_push_slot(L), **lengths = tsl_push_slot(L);
-    tsl_suspect(f->name);
-    settle(L, (*x = hdf5->read(f->file, place, &slab, lengths)) != NULL);
-    lua_pop(L, !*lengths);
-    return 1 + (*lengths != NULL);
-}
-
-static int succeed(lua_State *L, ts_status status) {
-    return settle(L, status == TS_OK);
+    ts_h5_reply *reply = call(L, (ts_h5_request){TS_H5_READ, .slab = tsl_slab(L, 4),
+                                                 .field = luaL_optstring(L, 3, NULL)});
+    if (reply->task) {
+        ts_task **task = tsl_push_task(L);
+        *task = reply->task;
+        reply->task = NULL;
+        return 1;
+    }
+    push_tensor(L, reply, 0);
+    if (reply->count > 1)
+        push_tensor(L, reply, 1);
+    return reply->count > 1 ? 2 : 1;
 }
 
 static int h5_add_group(lua_State *L) {
-    return succeed(L, hdf5->add_group(file_of(L), path_of(L)));
+    call(L, (ts_h5_request){TS_H5_ADD_GROUP});
+    return 0;
 }
 
 // h5_add_array(file, path, an entry as h5_describe gives it, fill or nil)
 static int h5_add_array(lua_State *L) {
     const ts_tensor *fill = lua_isnoneornil(L, 4) ? NULL : tsl_dense(L, 4);
-    lua_getfield(L, 3, "form"), lua_getfield(L, 3, "dtype");
+    lua_getfield(L, 3, "form");
+    lua_getfield(L, 3, "dtype");
     ts_entry entry = {TS_ENTRY_ARRAY,
                       (ts_element_form)luaL_checkoption(L, -2, "plain", FORMS),
                       tsl_dtype(L, -1, TS_FLOAT32),
@@ -150,46 +174,58 @@ static int h5_add_array(lua_State *L) {
                       .unlimited = (ts_axes)tsl_field_integer(L, 3, "unlimited"),
                       (int)tsl_field_integer(L, 3, "level"),
                       tsl_field_integer(L, 3, "shuffled")};
-    return succeed(L, hdf5->add_array(file_of(L), path_of(L), &entry, fill));
+    call(L, (ts_h5_request){TS_H5_ADD_ARRAY, .entry = entry, .value = fill});
+    return 0;
 }
 
 // h5_add_attribute(file, path, name, value, fixed)
 static int h5_add_attribute(lua_State *L) {
-    return succeed(L, hdf5->add_attribute(file_of(L), path_of(L), tsl_name(L, 3, "a name"),
-                                          tsl_dense(L, 4), lua_toboolean(L, 5)));
+    const ts_tensor *value = tsl_dense(L, 4);
+    call(L, (ts_h5_request){TS_H5_ADD_ATTRIBUTE, lua_toboolean(L, 5),
+                            .name = tsl_name(L, 3, "a name"), .value = value});
+    return 0;
 }
 
 // h5_write(file, path, start, x)
 static int h5_write(lua_State *L) {
+    ts_h5_request request = {TS_H5_WRITE, .value = tsl_dense(L, 4)};
     ts_shape start = tsl_integers(L, 3, "the start");
-    return succeed(L, hdf5->write(file_of(L), path_of(L), start.dims, tsl_dense(L, 4)));
+    for (int i = 0; i < start.rank; i++)
+        request.slab.start[i] = start.dims[i];
+    call(L, request);
+    return 0;
 }
 
 // h5_resize(file, path, shape)
 static int h5_resize(lua_State *L) {
-    ts_shape shape = tsl_integers(L, 3, "the shape");
-    return succeed(L, hdf5->resize(file_of(L), path_of(L), &shape));
+    call(L, (ts_h5_request){TS_H5_RESIZE, .entry.shape = tsl_integers(L, 3, "the shape")});
+    return 0;
 }
 
 // h5_make_scale(file, path, name)
 static int h5_make_scale(lua_State *L) {
-    return succeed(L, hdf5->make_scale(file_of(L), path_of(L), tsl_name(L, 3, "a name")));
+    call(L, (ts_h5_request){TS_H5_MAKE_SCALE, .name = tsl_name(L, 3, "a name")});
+    return 0;
 }
 
 // h5_attach_scale(file, path, axis, the path of the scale)
 static int h5_attach_scale(lua_State *L) {
-    return succeed(L, hdf5->attach_scale(file_of(L), path_of(L), (int)luaL_checkinteger(L, 3),
-                                         tsl_name(L, 4, "a name")));
+    call(L, (ts_h5_request){TS_H5_ATTACH_SCALE, luaL_checkinteger(L, 3),
+                            .name = tsl_name(L, 4, "a name")});
+    return 0;
 }
 
-static int h5_flush(lua_State *L) {
-    return succeed(L, hdf5->flush(file_of(L)));
+// h5_finish(file)
+static int h5_finish(lua_State *L) {
+    call(L, (ts_h5_request){TS_H5_FINISH});
+    return 0;
 }
 
 void tsl_open_hdf5(lua_State *L) {
     static const luaL_Reg functions[] = {{"h5_open", h5_open},
                                          {"h5_describe", h5_describe},
                                          {"h5_list", h5_list},
+                                         {"h5_attributes", h5_attributes},
                                          {"h5_attribute", h5_attribute},
                                          {"h5_read", h5_read},
                                          {"h5_add_group", h5_add_group},
@@ -199,7 +235,7 @@ void tsl_open_hdf5(lua_State *L) {
                                          {"h5_resize", h5_resize},
                                          {"h5_make_scale", h5_make_scale},
                                          {"h5_attach_scale", h5_attach_scale},
-                                         {"h5_flush", h5_flush},
+                                         {"h5_finish", h5_finish},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

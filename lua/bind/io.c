@@ -30,6 +30,17 @@ const ts_tensor *tsl_dense(lua_State *L, int index) {
     return x;
 }
 
+ts_bytes tsl_bytes_of(lua_State *L, int index) {
+    ts_bytes bytes;
+    if (lua_type(L, index) == LUA_TSTRING) {
+        bytes.data = (char *)lua_tolstring(L, index, &bytes.size);
+        return bytes;
+    }
+    const ts_tensor *x = tsl_dense(L, index);
+    luaL_argcheck(L, x->dtype != TS_STRING, index, "strings have no plain bytes");
+    return (ts_bytes){x->data, ts_tensor_bytes(x)};
+}
+
 typedef struct {
     int count;
     ts_bytes items[];

@@ -3,8 +3,9 @@
 #ifndef TSL_IO_H
 #define TSL_IO_H
 
-#include "io/blob.h"
 #include "io/slab.h"
+#include "io/store/store.h"
+#include "io/task.h"
 #include "lua/bind/bind.h"
 
 _Noreturn void tsl_raise_reason(lua_State *L);
@@ -18,9 +19,6 @@ static inline void tsl_require(lua_State *L, bool succeeded) {
 int tsl_fill_or_reason(lua_State *L, ts_tensor *x);
 #define TSL_GIVE(L, call) (tsl_push_slot(L), tsl_fill_or_reason(L, call))
 
-// Until it is called with NULL, a crash is laid to the HDF5 file of that name.
-void tsl_suspect(const char *name);
-
 // Replaces the tensor at `index` by a contiguous one on the host.
 const ts_tensor *tsl_dense(lua_State *L, int index);
 
@@ -28,6 +26,16 @@ ts_blob *tsl_blob(lua_State *L, int index);
 
 // NULL for a value that is no handle.
 ts_blob *tsl_test_blob(lua_State *L, int index);
+
+// Each pushes a handle that will own one, and gives its slot.
+ts_blob **tsl_push_blob(lua_State *L);
+ts_store **tsl_push_store(lua_State *L);
+ts_task **tsl_push_task(lua_State *L);
+
+ts_store *tsl_store(lua_State *L, int index);
+
+// The bytes of a string, or of a tensor of numbers. They stay on the stack.
+ts_bytes tsl_bytes_of(lua_State *L, int index);
 
 // Pushes a userdata that frees these bytes if they are still set when it is collected.
 ts_bytes *tsl_push_bytes(lua_State *L, int count);

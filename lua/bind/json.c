@@ -8,7 +8,7 @@
 #include "lua/bind/bind.h"
 
 // The arguments of json_decode.
-enum { TEXT = 1, NAME, NULL_VALUE, LIST_METATABLE };
+enum { TEXT = 1, NAME, NULL_VALUE, LIST_METATABLE, LARGE_INTEGER };
 enum { DEEPEST = 200 };
 
 typedef struct {
@@ -73,7 +73,6 @@ static void push_string(reader *r) {
     luaL_pushresult(&text);
 }
 
-// An integer that no Lua integer holds is a float.
 static void push_number(reader *r) {
     char digits[400];
     size_t length = strspn(r->at, "+-.0123456789eE");
@@ -83,6 +82,12 @@ static void push_number(reader *r) {
     if (!lua_stringtonumber(r->L, digits))
         fail(r, "expected a value");
     r->at += length;
+    if (!lua_isinteger(r->L, -1) && !strpbrk(digits, ".eE")) {
+        lua_pop(r->L, 1);
+        lua_pushvalue(r->L, LARGE_INTEGER);
+        lua_pushstring(r->L, digits);
+        lua_call(r->L, 1, 1);
+    }
 }
 
 static void push_value(reader *r, int depth);
@@ -126,7 +131,8 @@ static void push_value(reader *r, int depth) {
         push_number(r);
 }
 
-// json_decode(text, its name in messages, what null is, the metatable of lists)
+// json_decode(text, its name in messages, what null is, the metatable of lists, a function from
+// the digits of an integer that Lua cannot hold to what stands for it)
 static int json_decode(lua_State *L) {
     size_t length;
     const char *text = luaL_checklstring(L, TEXT, &length);

@@ -25,16 +25,17 @@ void tsl_preload(lua_State *L, const tsl_chunk *chunks) {
 
 static int open_core(lua_State *L) {
     static void (*const parts[])(lua_State *) = {
-        tsl_open_raise,       tsl_open_signature,  tsl_open_box,        tsl_open_tuple,
-        tsl_open_index,       tsl_open_ops,        tsl_open_create,     tsl_open_shape,
-        tsl_open_compute,     tsl_open_layers,     tsl_open_system,     tsl_open_gpu,
-        tsl_open_handle,      tsl_open_blob,       tsl_open_chunks,     tsl_open_elements,
-        tsl_open_formats,     tsl_open_hdf5,       tsl_open_model,      tsl_open_model_run,
-        tsl_open_csv,         tsl_open_recode,     tsl_open_log,        tsl_open_ranks,
-        tsl_open_workers,     tsl_open_labelled,   tsl_open_model_plan, tsl_open_model_step,
-        tsl_open_model_infer, tsl_open_model_wire, tsl_open_folders,    tsl_open_json,
-        tsl_open_unicode,     tsl_open_lease,      tsl_open_compile,    tsl_open_canvas,
-        tsl_open_terminal,    tsl_open_digest,     tsl_open_snapshot};
+        tsl_open_raise,      tsl_open_signature,  tsl_open_box,         tsl_open_tuple,
+        tsl_open_index,      tsl_open_ops,        tsl_open_create,      tsl_open_shape,
+        tsl_open_compute,    tsl_open_layers,     tsl_open_system,      tsl_open_gpu,
+        tsl_open_handle,     tsl_open_blob,       tsl_open_chunks,      tsl_open_elements,
+        tsl_open_formats,    tsl_open_hdf5,       tsl_open_model,       tsl_open_model_run,
+        tsl_open_csv,        tsl_open_recode,     tsl_open_log,         tsl_open_ranks,
+        tsl_open_tasks,      tsl_open_store,      tsl_open_transaction, tsl_open_labelled,
+        tsl_open_model_plan, tsl_open_model_step, tsl_open_model_infer, tsl_open_model_wire,
+        tsl_open_folders,    tsl_open_json,       tsl_open_unicode,     tsl_open_lease,
+        tsl_open_compile,    tsl_open_canvas,     tsl_open_terminal,    tsl_open_digest,
+        tsl_open_snapshot};
     lua_createtable(L, 0, 220);
     for (int i = 0; i < TS_COUNT(parts); i++)
         parts[i](L);

@@ -1,6 +1,6 @@
 // Models: opening them, and their parts as Lua tables.
 #include "lua/bind/model.h"
-#include "io/mapping.h"
+#include "io/store/mapping.h"
 
 static void close_model(void *model) {
     ts_model_close(model);
@@ -10,7 +10,7 @@ static const tsl_handle_kind model_kind = {"model", close_model};
 
 ts_model *tsl_model(lua_State *L) {
     ts_model *model = *tsl_handle(L, 1, &model_kind);
-    tsl_check(L, ts_file_require_unchanged(model->file->file));
+    tsl_check(L, ts_file_require_lately_unchanged(model->file->file));
     return model;
 }
 
@@ -21,14 +21,14 @@ ts_model *tsl_graph(lua_State *L, int index) {
     return model->graphs[number];
 }
 
-// model_open(path, optimize, its bytes or nil, the folder of those or nil)
+// model_open(path, optimize, its bytes or nil, the model that those were made from or nil)
 static int model_open(lua_State *L) {
     const char *path = tsl_name(L, 1, "the path");
     bool optimize = lua_toboolean(L, 2);
     const ts_tensor *bytes = tsl_test_tensor(L, 3);
-    const char *folder = luaL_optstring(L, 4, NULL);
+    const ts_model *origin = lua_isnoneornil(L, 4) ? NULL : *tsl_handle(L, 4, &model_kind);
     void **slot = tsl_push_handle(L, &model_kind);
-    if (!(*slot = ts_model_open(path, bytes ? bytes->storage : NULL, folder, optimize)))
+    if (!(*slot = ts_model_open(path, bytes ? bytes->storage : NULL, origin, optimize)))
         tsl_raise(L);
     return 1;
 }

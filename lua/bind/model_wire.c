@@ -45,12 +45,11 @@ static int wire_fields(lua_State *L) {
     return 1;
 }
 
-// model_bytes(model): its file, and the folder of its external weights
+// model_bytes(model): its file
 static int model_bytes(lua_State *L) {
     const ts_onnx_model *file = tsl_model(L)->file;
     push_bytes(L, file->file, ts_onnx_contents(file));
-    lua_pushstring(L, file->folder);
-    return 2;
+    return 1;
 }
 
 static void free_arena(void *arena) {

@@ -33,11 +33,34 @@ function M.is_object(value)
   return kinds.is_plain(value)
 end
 
+local LARGEST_UINT64 = "18446744073709551615"
+
+local function as_number(digits)
+  local padded = ("0"):rep(#LARGEST_UINT64 - #digits) .. digits
+  if digits:find("^%d+$") and #padded == #LARGEST_UINT64 and padded <= LARGEST_UINT64 then
+    return core.cast(core.tensor(tonumber(digits, 10), "int64", "cpu"), "uint64") -- with a base, it wraps around
+  end
+  return tonumber(digits)
+end
+
+--- An integer that only uint64 holds is a tensor of rank 0, and a larger one a float.
 ---@param source string
 ---@param name string for messages
 ---@return any
 function M.decode(source, name)
-  return core.json_decode(source, name, M.null, List)
+  return core.json_decode(source, name, M.null, List, as_number)
+end
+
+local Digits = {}
+
+--- The same for a document that is to be written back. An integer of any size keeps its digits.
+---@param source string
+---@param name string
+---@return any
+function M.decode_to_edit(source, name)
+  return core.json_decode(source, name, M.null, List, function(digits)
+    return setmetatable({ digits }, Digits)
+  end)
 end
 
 ---@param path string
@@ -126,6 +149,8 @@ function encode(value, style, depth)
   local meta = getmetatable(value) or {}
   if value == nil or rawequal(value, M.null) or meta.__name == "missing value" then
     return "null"
+  elseif meta == Digits then
+    return value[1]
   elseif meta.__name == "variable" then
     return encode(value:read(), style, depth)
   elseif meta.counts_from_zero then

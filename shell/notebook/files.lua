@@ -58,7 +58,7 @@ function M.write(path, notebook)
   notebook = without_secrets(notebook, module == "report")
   source
     .new(path)
-    :call("/", require("tshell.io.output").put, path, require("tshell.shell.notebook." .. module)[name](notebook), true)
+    :call("/", require("tshell.io.output").put, path, require("tshell.shell.notebook." .. module)[name](notebook))
 end
 
 return M

@@ -226,7 +226,7 @@ local function install(prefix)
     for at in (folder .. "/"):gmatch("[^/]()/") do
       local _ = core.file_kind(folder:sub(1, at - 1)) or core.make_folder(folder:sub(1, at - 1))
     end
-    require("tshell.io.output").put(folder .. "/kernel.json", json.encode(spec, { indent = 1 }) .. "\n", true)
+    require("tshell.io.output").put(folder .. "/kernel.json", json.encode(spec, { indent = 1 }) .. "\n")
   end)
   print("installed the kernel tshell in " .. folder)
   return 0

@@ -53,17 +53,32 @@ end
 
 -- The metadata, a zero byte, and the first chunk or shard.
 local store = os.tmpname()
+os.remove(store)
+
+local function with_files(files, action)
+  core.make_folder(store .. "/c")
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      for _, folder in ipairs({ store .. "/c", store }) do
+        for _, name in ipairs(core.list_folder(folder)) do
+          os.remove(folder .. "/" .. name)
+        end
+        os.remove(folder)
+      end
+    end,
+  })
+  for name, contents in pairs(files) do
+    io.open(store .. "/" .. name, "wb"):write(contents):close()
+  end
+  action()
+end
 
 function targets.zarr(bytes)
   local metadata, chunk = bytes:match("^([^\0]*)\0?(.*)")
   local name = metadata:find('"zarr_format"%s*:%s*2') and ".zarray" or "zarr.json"
-  os.remove(store)
-  local _ <close>, folder = core.draft_new(store, "folder")
-  core.make_folder(folder .. "/c")
-  for file, contents in pairs({ [name] = metadata, ["0"] = chunk, ["c/0"] = chunk }) do
-    require("tshell.io.output").put(folder .. "/" .. file, contents)
-  end
-  read_all(ts.open(folder))
+  with_files({ [name] = metadata, ["0"] = chunk, ["c/0"] = chunk }, function()
+    read_all(ts.open(store))
+  end)
 end
 
 -- The first byte chooses the filter.

@@ -1,10 +1,12 @@
 """Variables in batches, through functions and models, and jobs that are broken off."""
 
+import json
 import os
 import resource
 import signal
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -36,13 +38,29 @@ def test_batches_cover_the_variable(source, budget):
     assert all(np.array_equal(got, source[name]) for name, got in np.load("out.npz").items())
 
 
-def test_batches_are_read_ahead_by_another_process(source):
-    code = """ts.memory_budget(2048)
-      local own = io.open('/proc/self/stat'):read('n')
-      local function children() return #io.open(('/proc/%d/task/%d/children'):format(own, own)):read('a') end
-      for _, start in a.x:batches(7) do if start == 0 then print(children() > 0) end end
-      print(children() > 0)"""
-    assert output_of(code, "a.nc").split() == ["true", "false"]
+def test_batches_are_read_ahead_by_a_thread():
+    with h5py.File("a.h5", "w") as file:
+        x = np.random.default_rng(0).integers(0, 256, (6, 1 << 22), "u1")
+        file.create_dataset(
+            "x", data=x, chunks=(1, 1 << 22), compression="gzip", compression_opts=1
+        )
+    code = """local own, sums = io.open('/proc/self/stat'):read('n'), {}
+      local function read_by_others()
+        local bytes = 0
+        for _, thread in ipairs(require('tshell.core').list_folder('/proc/self/task')) do
+          local counts <close> = io.open(('/proc/self/task/%s/io'):format(thread))
+          bytes = bytes + (tonumber(thread) == own and 0 or counts:read('a'):match('rchar: (%d+)'))
+        end
+        return bytes
+      end
+      for x, start in a.x:batches(1) do
+        local wanted, limit = math.min(start + 2, 6) << 22, ts.now() + 60
+        while read_by_others() < wanted do assert(ts.now() < limit, 'the next batch is not read') end
+        sums[start + 1] = x:sum()
+      end
+      return ts.json(sums)"""
+    done = tshell("--threads", 1, "-e", code, "a.h5")
+    assert json.loads(done.stdout) == x.sum(1).tolist(), done.stderr
 
 
 def test_a_damaged_chunk_is_reported_by_the_caller(source):

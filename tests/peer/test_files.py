@@ -272,14 +272,14 @@ def test_a_file_that_is_written_anew_while_it_is_open():
     assert output_of(code, "a.h5") == "[4, 5, 6]"
 
 
-def test_a_large_file_is_not_changed_under_its_readers():
+def test_a_large_file_is_changed_under_its_readers():
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("x", data=[1], maxshape=(None,)).dims[0].label = "t"
     os.truncate("a.h5", 300 << 20)
     append = "ts.save('a.h5', {x = {{'t'}, ts.tensor{2}}}, {append = 't'})"
-    assert "close what has it open" in error_of(append, "a.h5")
-    read = "ts.open('a.h5').x:read()"
-    assert output_of(f"{read}; {append}; return {read}") == "[1, 2]"
+    assert (
+        output_of(f"{append}; return a.x:read(), ts.open('a.h5').x:read()", "a.h5") == "[1]\n[1, 2]"
+    )
 
 
 def test_strings_that_are_reached_directly_and_by_links():

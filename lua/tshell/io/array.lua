@@ -15,11 +15,6 @@ local COPIED_BYTES = 4 << 10
 -- See ts.memory_budget.
 M.budget = 1 << 30
 
---- Raises in a process that reads ahead, for what only the caller's own can do.
-function M.require_callers_process()
-  return M.in_reader and error("not in a reader", 0)
-end
-
 --- Between the blocks of a long pass: frees those that are done with, when that costs little beside them.
 ---@param bytes integer that have been gone through
 ---@return any whether it did
@@ -145,9 +140,6 @@ function M.index(array, key)
 end
 
 local function copy_part(x, slab)
-  if x.device ~= "cpu" then
-    M.require_callers_process()
-  end
   return core.copy(M.part(x, slab))
 end
 
@@ -188,9 +180,6 @@ end
 ---@param slab table
 ---@return Tensor
 function M.peek(array, slab)
-  if array.tensor and array.tensor.device ~= "cpu" then
-    M.require_callers_process()
-  end
   return array.tensor and M.part(array.tensor, slab):to("cpu") or array.read(slab)
 end
 

@@ -127,7 +127,6 @@ local function lazy_array(given, path)
   local shape = require("tshell.io.elements").check_shape(given.shape, "shape")
   local users_read, dtype = given.read, given.dtype or fail(path, "with a read function, it needs a dtype")
   local function read(slab)
-    array.require_callers_process()
     local values = users_read(array.copy(slab.start), array.copy(slab.count), array.copy(slab.step))
     return core.reshape(core.tensor(values, dtype, "cpu"), slab.count)
   end

@@ -1,15 +1,17 @@
--- Appending to a file along a dimension, and writing a region of it. All is checked, and every value
--- is converted once, before anything is written.
+-- Appending to a file along a dimension, and writing a region of it. It is all one transaction, so a
+-- value that turns out not to fit leaves the file as it was, and values may be read from the file itself.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
 local encode = require("tshell.io.cf.encode")
 local kinds = require("tshell.kinds")
 local plan = require("tshell.io.plan")
-local refuse = require("tshell.io.source").refuse
+local source = require("tshell.io.source")
 local text = require("tshell.text")
 local ts = require("tshell")
 local variable = require("tshell.io.variable")
+
+local refuse = source.refuse
 
 local function specs_by_path(ds)
   local specs, order = {}, {}
@@ -95,7 +97,6 @@ local function prepare(old, new, options)
   end
   local stored = plan.stored(spec, packed)
   start[#shape + 1], shape[#shape + 1] = stored.characters and 0, stored.characters
-  plan.each_block(stored, function() end)
   local grows = require("tshell.io.node").name_set(old.encoding.unlimited, "unlimited")[options.append or ""]
   return { stored = stored, start = start, shape = shape, old = old, can_grow = grows }
 end
@@ -122,10 +123,22 @@ local function changes_for(existing, ds, file, options)
   return changes
 end
 
+-- A writer's `change` takes a job, the changes, and the dimension that grows. The job has the `destination`, the
+-- `existing` dataset, and unless that is a folder its `blob`.
+local function change_function(existing)
+  if not dataset.is_dataset(existing) then
+    return nil
+  end
+  local _, root = dataset.origin(existing)
+  local writer = require("tshell.io.engines").writer_of(root.engine)
+  return writer and writer.change
+end
+
 ---@param ds table
 ---@param file table
 ---@param options table `append`, a dimension; or `region`, a table of dimension = range
-return function(ds, file, options)
+---@param destination table
+return function(ds, file, options, destination)
   if
     options.append and options.region
     or type(options.append or "") ~= "string"
@@ -133,8 +146,15 @@ return function(ds, file, options)
   then
     text.fail("give either append = DIMENSION or region = {DIMENSION = ts.range(...)}")
   end
-  local existing <close> = require("tshell.io.open").open(file.path)
-  local engine = require("tshell.io.engines").for_writing(file.path, existing.encoding.engine)
-  local change = require(engine.writer).change or file:fail("/", "its format cannot be changed, only written anew")
-  file:call("/", change, file.path, changes_for(existing, ds, file, options), options.append, existing)
+  -- This waits for other programs too, so the file is looked at only afterwards.
+  local job = { destination = destination }
+  if not destination.top then
+    job.blob = file:call("/", core.transaction_change_file, destination.transaction)
+  end
+  local _ <close> = job.blob
+  job.existing = require("tshell.io.open").open_in_turn(file.path)
+  local _ <close> = dataset.is_dataset(job.existing) and job.existing
+  local change = change_function(job.existing) or file:fail("/", "its format cannot be changed, only written anew")
+  file:call("/", change, job, changes_for(job.existing, ds, file, options), options.append)
+  source.changes_made = source.changes_made + 1
 end

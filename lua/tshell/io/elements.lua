@@ -235,7 +235,7 @@ function M.gather(blob, place, slab)
     offset, strides[axis], stride =
       offset + slab.start[axis] * stride, slab.step[axis] * stride, stride * place.shape[axis]
   end
-  return core.blob_gather(blob, offset, counts, strides)
+  return require("tshell.io.ahead").complete(core.blob_gather(blob, offset, counts, strides))
 end
 
 --- Fails unless the file reaches that far.

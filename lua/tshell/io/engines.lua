@@ -2,7 +2,7 @@
 --
 -- An engine `holds` a "dataset", a "tensor", a "model" or a "tokenizer". `probe(head, source)` tells whether a file
 -- is its own. Its `reader` names a module with `open(source, options)`, and its `writer` one with
--- `write(path, plan, options)`; node.lua and plan.lua tell what those give and get.
+-- `write(output, plan, options)`; node.lua, output.lua and plan.lua tell what those give and get.
 local core = require("tshell.core")
 local source = require("tshell.io.source")
 local text = require("tshell.text")
@@ -141,16 +141,12 @@ local function is_store(file)
   if file.path or file.bytes then
     return file.path and core.file_kind(file.path) == "folder"
   end
-  local function open()
-    return core.blob_open(require("tshell.io.url").to_request(file.location), true) or source.refuse("(404)")
-  end
   if (file.name .. "/"):find("%.zarr/") or file.name:find("/$") then
     return true
   elseif file.name:find("%.%a%w*$") then
     return false
   end
-  local opened, reason = pcall(file.hold, file, "blob", open)
-  return not opened and (reason == "(404)" or error(reason, 0))
+  return not file:blob(true)
 end
 
 local function recognize(file)
@@ -167,7 +163,16 @@ local function recognize(file)
 end
 
 local function for_reading(file, name)
+  if file.path and not core.file_kind(file.path) then
+    file:call("/", require("tshell.io.formats.zarr_folder").settle_missing, file.path)
+  end
   return name and named(name) or file:call("/", recognize, file)
+end
+
+-- A group of a store has no extension.
+local function is_zarr_group(path)
+  local folders = require("tshell.io.formats.zarr_folder")
+  return folders.is_store(path) or not path:find("%.[^/]*$") and folders.enclosing(path) ~= nil
 end
 
 local function for_writing(path, name)
@@ -179,12 +184,19 @@ local function for_writing(path, name)
     end
   end
   table.sort(endings)
+  if not name and path and is_zarr_group(source.expand(path)) then
+    name = "zarr"
+  end
   local row = named(
     name or text.fail("%s: name an engine, or end the name in %s", path or "(bytes)", table.concat(endings, ", "))
   )
   return row.writer and row or text.fail("%s: the engine '%s' only reads", path or "(bytes)", name)
 end
 
-M.for_reading, M.for_writing = for_reading, for_writing
+local function writer_of(name)
+  return named(name).writer and require(named(name).writer)
+end
+
+M.for_reading, M.for_writing, M.writer_of = for_reading, for_writing, writer_of
 
 return M

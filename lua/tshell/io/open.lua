@@ -9,6 +9,8 @@ local M = {}
 
 local OPENERS = {}
 
+local MOST_ATTEMPTS = 50
+
 local function check(options, own, reader)
   local known = { "engine", table.unpack(own) }
   local more = reader and reader.OPTIONS or {}
@@ -84,15 +86,26 @@ local function opener_for(engine)
   return engine.open and open_registered or OPENERS[engine.holds]
 end
 
+-- Opening reads little, so it can start again when a writer has got in between.
+local function open_with(given, shares, open)
+  for attempt = 1, MOST_ATTEMPTS do
+    local file, changes_seen = source.new(given, shares), core.changes_seen()
+    local results = table.pack(pcall(open, file))
+    if results[1] then
+      return table.unpack(results, 2, results.n)
+    end
+    file:close()
+    if core.changes_seen() == changes_seen or attempt == MOST_ATTEMPTS or not file.path then
+      error(results[2], 0)
+    end
+  end
+end
+
 local function open_one(given, options, shares)
-  local file = source.new(given, shares)
-  local failed <close> = setmetatable({ file }, {
-    __close = function(held, problem)
-      return problem and held[1]:close()
-    end,
-  })
-  local engine = engines.for_reading(failed[1], options.engine)
-  return opener_for(engine)(file, engine, options)
+  return open_with(given, shares, function(file)
+    local engine = engines.for_reading(file, options.engine)
+    return opener_for(engine)(file, engine, options)
+  end)
 end
 
 -- In the order of their numbers, so that 2 comes before 10.
@@ -138,6 +151,11 @@ local function spell_out(given)
   return list
 end
 
+local function handed_over(...)
+  core.end_opening()
+  return ...
+end
+
 --- Opens a file by its content. Files of many arrays give a dataset, whose arrays are read only when
 --- they are indexed; npy, pictures and sound give a tensor; ONNX gives a model, and tokenizer.json a
 --- tokenizer. A glob or a list gives one dataset, joined by its coordinates.
@@ -156,14 +174,15 @@ function M.open(path, options)
   source.check_kinds(options, { group = "string", decode = "boolean" })
   local given = spell_out(path)
   if is_list(given) or options.concat_dim or options.preprocess then
-    return require("tshell.io.join")(
-      is_list(given) and given or { given },
-      options,
-      open_one,
-      type(path) == "string" and path
-    )
+    local list = is_list(given) and given or { given }
+    return handed_over(require("tshell.io.join")(list, options, open_one, type(path) == "string" and path))
   end
-  return open_one(given, options)
+  return handed_over(open_one(given, options))
+end
+
+-- For a writer that has the file's turn, so that nobody else changes it meanwhile.
+function M.open_in_turn(path)
+  return open_one(path, {})
 end
 
 -- One of many files, which take turns at being open.
@@ -176,9 +195,10 @@ function M.describe(path)
   if is_pattern(path) then
     return M.open(path)
   end
-  local file = source.new(path)
-  local engine = engines.for_reading(file)
-  return (engine.holds == "tensor" and open_lone or opener_for(engine))(file, engine, {})
+  return open_with(path, false, function(file)
+    local engine = engines.for_reading(file)
+    return (engine.holds == "tensor" and open_lone or opener_for(engine))(file, engine, {})
+  end)
 end
 
 return M

@@ -1,74 +1,63 @@
--- Files that are being written.
+-- Where a writer's bytes go. An output has a `blob`, and unless that is in memory, the `transaction` of which
+-- it is part. Nobody sees any of it before that is committed: see io/store/transaction.h.
 local core = require("tshell.core")
-local refuse = require("tshell.io.source").refuse
 
 local M = {}
 
-local function require_done(done, reason)
-  return done or refuse("%s", (reason:gsub("^.*: ", ""):gsub("^%u", string.lower)))
-end
-
---- Makes a file, and calls action(put, file). `put` takes strings, and tensors for their bytes.
----@param path string
+--- Calls action(put). `put` takes strings, and tensors for their bytes, and adds them at the end.
+---@param output table
 ---@param action function
-function M.write(path, action)
-  local file = require_done(io.open(path, "wb"))
-  local done, problem = pcall(action, function(...)
+function M.write(output, action)
+  action(function(...)
     for _, part in ipairs({ ... }) do
-      if type(part) == "string" then
-        require_done(file:write(part))
-      else
-        core.write_tensor(file, part)
-      end
+      core.blob_write(output.blob, nil, part)
     end
-  end, file)
-  local closed, reason = file:close()
-  require_done(done and closed or not done and error(problem, 0), reason)
+  end)
 end
 
---- With `whole`, the file appears only once it is complete.
+--- Calls fill(output) for a file that is to take the place of a transaction's target.
+---@param transaction userdata
+---@param fill fun(output: table)
+function M.replace(transaction, fill)
+  local blob <close> = core.transaction_replace_file(transaction)
+  fill({ blob = blob, transaction = transaction })
+end
+
+--- The same for a file that is given as a string.
+---@param fill fun(output: table)
+---@return string
+function M.in_memory(fill)
+  local blob <close> = core.blob_new()
+  fill({ blob = blob })
+  return core.blob_read(blob)
+end
+
+--- Makes or replaces a file, in a transaction of its own.
 ---@param path string
 ---@param contents string
----@param whole? boolean
-function M.put(path, contents, whole)
-  local draft <close>, place = table.unpack(whole and { core.draft_new(path, "file") } or {})
-  M.write(place or path, function(put)
-    put(contents)
+function M.put(path, contents)
+  local transaction <close> = core.transaction_begin(path)
+  M.replace(transaction, function(output)
+    core.blob_write(output.blob, 0, contents)
   end)
-  if draft then
-    core.draft_publish(draft)
-  end
+  core.transaction_commit(transaction)
 end
 
-local function list_files(folder, prefix, names)
-  local found = core.list_folder(folder .. "/" .. prefix)
-  table.sort(found)
-  for _, name in ipairs(found) do
-    if core.file_kind(folder .. "/" .. prefix .. name) == "folder" then
-      list_files(folder, prefix .. name .. "/", names)
-    else
-      names[#names + 1] = prefix .. name
-    end
-  end
-  return names
-end
-
---- Makes a zip archive. `fill(folder)` writes its members there; it may give their names, and then
---- writes member N as the file N.
----@param path string
+--- Writes a zip archive. `fill(member)` calls member(name) before each, and writes it to the output that this gives.
+---@param output table
 ---@param compress any
----@param fill fun(folder: string): string[]?
-function M.zip(path, compress, fill)
-  local _ <close>, folder = core.draft_new(path .. ".members", "folder")
-  local numbered, files = fill(folder), {}
-  local names = numbered or list_files(folder, "", {})
-  for i, name in ipairs(names) do
-    files[i] = folder .. "/" .. (numbered and i or name)
-  end
-  if #names == 0 then
-    return M.put(path, "PK\5\6" .. ("\0"):rep(18)) -- libzip writes no empty archive
-  end
-  core.zip_pack(path, names, files, compress)
+---@param fill fun(member: fun(name: string): table)
+function M.zip(output, compress, fill)
+  local contents <close> = output.transaction and core.transaction_scratch(output.transaction) or core.blob_new()
+  local names, ends = {}, {}
+  fill(function(name)
+    ends[#names] = core.blob_size(contents)
+    table.insert(names, name)
+    return { blob = contents }
+  end)
+  ends[#names] = core.blob_size(contents)
+  ends[0] = nil
+  core.zip_pack(output.blob, core.tensor(names, "string", "cpu"), contents, core.tensor(ends, "int64", "cpu"), compress)
 end
 
 return M

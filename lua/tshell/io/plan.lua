@@ -317,14 +317,24 @@ function M.about(stored, action, ...)
     or not done and refuse("%s: %s", text.printable(stored.path), require("tshell.io.source").reason(result))
 end
 
---- Calls action(slab, x) on each part of a variable, in row-major order of whole chunks.
+--- Calls action(slab, x) on each part of a variable, in row-major order. No chunk lies in two parts.
 ---@param stored table
 ---@param action fun(slab: table, x: Tensor)
 ---@param origin? integer[] where the variable starts in the file, which is added to each slab
 function M.each_block(stored, action, origin)
   local chunks = stored.chunks == nil and not stored.characters and stored.source_chunks or stored.chunks or nil
   local width = stored.dtype == "string" and 64 or array.width(stored.dtype)
-  for slab in array.blocks(stored.shape, width, chunks, nil, "writing") do
+  -- Blocks are cut from a grid that starts where the first chunk does.
+  local skew, shape = {}, {}
+  for axis, length in ipairs(stored.shape) do
+    skew[axis] = origin and chunks and length > 0 and origin[axis] % chunks[axis] or 0
+    shape[axis] = length + skew[axis]
+  end
+  for slab in array.blocks(shape, width, chunks, nil, "writing") do
+    for axis, start in ipairs(slab.start) do
+      slab.start[axis] = math.max(start - skew[axis], 0)
+      slab.count[axis] = start + slab.count[axis] - skew[axis] - slab.start[axis]
+    end
     local x = stored.read(slab)
     for axis, offset in ipairs(origin or {}) do
       slab.start[axis] = slab.start[axis] + offset

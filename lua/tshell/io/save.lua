@@ -2,6 +2,7 @@
 local core = require("tshell.core")
 local engines = require("tshell.io.engines")
 local kinds = require("tshell.kinds")
+local output = require("tshell.io.output")
 local source = require("tshell.io.source")
 local text = require("tshell.text")
 local variable = require("tshell.io.variable")
@@ -30,22 +31,44 @@ local function as_dataset(value, file)
   return file:call("/", build.dataset, whole and value or { [name] = value }), name
 end
 
-local function write(ds, lone, file, engine, options)
-  local writer = require(engine.writer)
-  local target = file:call("/", writer.target, engine.name, file.name, options)
-  local top = require("tshell.io.plan").of(ds, file, target, options)
-  top.chosen = lone
-  local draft <close>, path = file:call("/", core.draft_new, file.path, target.is_folder and "folder" or "file")
-  file:call("/", writer.write, path, top, options, target)
+local function note_losses(top, file, target)
   if target.netcdf then
     require("tshell.io.formats.netcdf_names")(top, file.name)
   elseif top.has_attributes and not target.conventions and not target.has_attributes then
     core.notice(("%s was written without attributes, which its format cannot hold"):format(file.name))
   end
-  if file.is_string then
-    return core.fetch(path)
+end
+
+-- Without a destination, it gives the file as a string.
+local function write(job, destination)
+  local file, target, written = job.file, job.target, nil
+  local top = require("tshell.io.plan").of(job.ds, file, target, job.options)
+  top.chosen = job.lone
+  local function fill(into)
+    job.writer.write(into, top, job.options, target)
   end
-  file:call("/", core.draft_publish, draft)
+  if not destination then
+    written = file:call("/", output.in_memory, fill)
+  elseif target.is_folder then
+    file:call("/", job.writer.write_folder, destination, top, target)
+  else
+    file:call("/", output.replace, destination.transaction, fill)
+  end
+  note_losses(top, file, target)
+  return written
+end
+
+local function save_to_path(job)
+  local file, options = job.file, job.options
+  local changes = (options.region or options.append) and true or false
+  local destination <close> =
+    file:call("/", require("tshell.io.destination").begin, file.path, changes, job.target.is_folder or false)
+  if options.region or options.append and destination.exists then
+    require("tshell.io.change")(job.ds, file, options, destination)
+  else
+    write(job, destination)
+  end
+  file:call("/", destination.commit, destination)
 end
 
 local function target_file(path)
@@ -55,9 +78,18 @@ local function target_file(path)
       type(path) == "string" and "a URL" or core.type_phrase(path)
     )
   end
-  local file = source.new(path and path:gsub("(.)/+$", "%1") or (os.getenv("TMPDIR") or "/tmp") .. "/.tshell-string")
-  file.is_string, file.name = not path, path and file.name or "(bytes)"
+  local file = source.new(path and path:gsub("(.)/+$", "%1") or { bytes = "" })
+  file.is_string = not path
   return file
+end
+
+local function job_for(file, options)
+  local engine = engines.for_writing(file.path, type(options) == "table" and options.engine or nil)
+  local writer = require(engine.writer)
+  text.check_options(options, { "engine", table.unpack(writer.SAVE_OPTIONS or {}) })
+  source.check_kinds(options, { level = "integer", chunks = "table", encoding = "table", delimiter = "string" })
+  local target = file:call("/", writer.target, engine.name, file.name, options)
+  return { file = file, options = options, writer = writer, target = target }
 end
 
 local function is_model(value)
@@ -98,14 +130,27 @@ function M.save(path, value, options)
   if kinds.class_name(value) == "plot" then
     return require("tshell.plot.figure").save(value, file, text.check_options(options, { "engine" }).engine)
   end
-  local engine = engines.for_writing(path, type(options) == "table" and options.engine or nil)
-  text.check_options(options, { "engine", table.unpack(require(engine.writer).SAVE_OPTIONS or {}) })
-  source.check_kinds(options, { level = "integer", chunks = "table", encoding = "table", delimiter = "string" })
-  local ds, lone = as_dataset(value, file)
-  if options.region or options.append and path and core.file_kind(file.path) then
-    return require("tshell.io.change")(ds, file, options)
+  local job = job_for(file, options)
+  job.ds, job.lone = as_dataset(value, file)
+  if path then
+    return save_to_path(job)
+  elseif options.region then
+    file:fail("/", "a region needs a file to be written to")
   end
-  return write(ds, lone, file, engine, options)
+  return write(job)
+end
+
+-- For a long job, which should not learn only at its end that its results cannot be saved.
+function M.require_savable(path, options)
+  local file = target_file(path)
+  local is_folder = job_for(file, options).target.is_folder
+  if is_folder then
+    file:call("/", require("tshell.io.formats.zarr_folder").require_replaceable, file.path)
+  end
+  local kind = core.file_kind(file.path)
+  if kind and kind ~= (is_folder and "folder" or "file") then
+    file:fail("/", ("that is a %s, and is left as it is"):format(kind))
+  end
 end
 
 return M

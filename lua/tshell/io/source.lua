@@ -11,6 +11,9 @@ local HEAD_BYTES, MOST_SHARING = 2048, 16
 local Source = {}
 Source.__index = Source
 
+-- How many files and stores this process has changed in place.
+M.changes_made = 0
+
 -- Of the sources that take turns at being open, those that are, with the time of their last use.
 local sharing, clock = setmetatable({}, { __mode = "k" }), 0
 
@@ -72,7 +75,7 @@ end
 ---@param shares? boolean
 ---@return table
 function M.new(given, shares)
-  local self = setmetatable({ held = {}, shares = shares }, Source)
+  local self = setmetatable({ held = {}, shares = shares, changes_before = M.changes_made }, Source)
   if type(given) == "table" then
     self.bytes, self.name = given.bytes, "(bytes)"
   else
@@ -99,11 +102,6 @@ local function take_turn(self)
   end
   clock = clock + 1
   sharing[self] = clock
-  local stamp = not next(self.held) and self.path and core.file_kind(self.path) == "file" and core.file_stamp(self.path)
-  if stamp and stamp ~= (self.stamp or stamp) then
-    M.refuse("the file has changed since it was opened")
-  end
-  self.stamp = stamp or self.stamp
 end
 
 --- What `open` gives, which is kept under that name until the source is closed.
@@ -120,15 +118,36 @@ function Source:hold(name, open)
       collectgarbage()
       done, opened = pcall(open)
     end
-    self.held[name] = done and opened or error(opened, 0)
+    if not done then
+      error(opened, 0)
+    end
+    self.held[name] = opened
   end
   return self.held[name]
 end
 
----@return userdata
-function Source:blob()
+--- The location as the engine takes it.
+---@return string
+function Source:address()
+  return self.path or url.to_request(self.location)
+end
+
+-- One that takes turns must be the same each time.
+local function open_blob(self, may_be_missing)
+  local blob = self.bytes and core.blob_in_memory(self.bytes) or core.blob_open(self:address(), may_be_missing)
+  self.version = self.version or blob and core.blob_version(blob)
+  if blob and core.blob_version(blob) ~= self.version then
+    core.close(blob)
+    core.fail_changed("file")
+  end
+  return blob
+end
+
+---@param may_be_missing? boolean gives nil then, in place of an error
+---@return userdata?
+function Source:blob(may_be_missing)
   return self:hold("blob", function()
-    return self.bytes and core.blob_in_memory(self.bytes) or core.blob_open(self.path or url.to_request(self.location))
+    return open_blob(self, may_be_missing)
   end)
 end
 
@@ -142,7 +161,7 @@ end
 ---@param size? integer
 ---@return string
 function Source:read(offset, size)
-  return core.fetch(self:blob(), offset, size)
+  return core.blob_read(self:blob(), offset, size)
 end
 
 ---@return string
@@ -150,20 +169,16 @@ function Source:head()
   return self:read(0, math.min(self:size(), HEAD_BYTES))
 end
 
---- The place of each member of a zip archive by its name, and the names in order.
----@return table
+--- A zip archive as a store, and the names of its members in order.
+---@return userdata
 ---@return string[]
 function Source:archive()
-  self:hold("archive", function()
-    local archive
-    archive, self.names = core.zip_open(self:blob())
-    self.places = {}
-    for place, name in ipairs(self.names) do
-      self.places[name] = place
-    end
-    return archive
+  local archive = self:hold("archive", function()
+    local opened, names = core.zip_open(self:blob())
+    self.names = names
+    return opened
   end)
-  return self.places, self.names
+  return archive, self.names
 end
 
 --- A member of the archive as a blob, and whether it is compressed; or nil.
@@ -171,9 +186,8 @@ end
 ---@return userdata?
 ---@return boolean?
 function Source:member(name)
-  local place = self:archive()[name]
-  if place then
-    return core.zip_member(self.held.archive, place)
+  if not name:find("\0") then
+    return core.zip_member(self:archive(), name)
   end
 end
 
@@ -195,9 +209,6 @@ end
 ---@return any
 function Source:call(member, action, ...)
   local _ <close> = core.on_host()
-  if self.location and not self.path then
-    require("tshell.io.array").require_callers_process() -- a connection cannot be shared
-  end
   if self.closed then
     self:fail(member, "the file has been closed")
   end

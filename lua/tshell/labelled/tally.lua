@@ -1,4 +1,5 @@
--- The statistics that take one pass over a job of fold.lua: by this process, by its children, or by all ranks.
+-- The statistics that take one pass over a job of fold.lua: by this process, or by all ranks.
+local ahead = require("tshell.io.ahead")
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local lazy = require("tshell.labelled.lazy")
@@ -85,23 +86,22 @@ local function tally_share(job, shape, part, codes, rank, size)
   return tally
 end
 
--- Opening files and reading small ones takes one thread, so many of them are shared among processes.
+-- Reading a small file takes one thread, so many of them are shared among readers.
 local function count_workers(job, shape, part)
   local is_most = 2 * array.size(part.count) >= array.size(job.source.shape)
   local room = math.floor(array.budget / 2 / (48 * array.size(shape)))
-  local may_fork = is_most and not array.in_reader and not core.leased_device()
-  return may_fork and math.min(core.threads(), job.files // FILES_A_WORKER, MOST_WORKERS, room) or 1
+  local can_share = is_most and ahead.is_possible()
+  return can_share and math.min(core.threads(), job.files // FILES_A_WORKER, MOST_WORKERS, room) or 1
 end
 
 -- A share whose worker fails is done again here, where its error is met at first hand.
 local function tally_in_workers(job, shape, part, codes, count)
-  local workers <close> = require("tshell.stream.workers").start(count, function(number, send)
+  local workers <close> = ahead.start(count, function(number, send)
     send(tally_share(job, shape, part, codes, number - 1, count))
   end)
   local tallies = {}
   for number = 1, count do
-    local done, tally = workers:receive(number)
-    tallies[number] = done and tally or tally_share(job, shape, part, codes, number - 1, count)
+    tallies[number] = workers:receive(number) or tally_share(job, shape, part, codes, number - 1, count)
   end
   return ts.stack(tallies, 1)
 end

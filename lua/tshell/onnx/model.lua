@@ -205,10 +205,10 @@ end
 ---@param path string
 ---@param options table
 ---@param bytes? Tensor its contents, if it is not a local file
----@param folder? string where the external weights of those lie
+---@param origin? userdata the handle of the model that those were made from, which has their external weights
 ---@return table
-function M.open(path, options, bytes, folder)
-  local handle = core.model_open(path, options.optimize ~= false, bytes, folder)
+function M.open(path, options, bytes, origin)
+  local handle = core.model_open(path, options.optimize ~= false, bytes, origin)
   local own = core.model_facts(handle)
   own.weights, own.registered = core.model_weight_facts(handle), 0
   own.optimize, own.graphs = options.optimize ~= false, {}

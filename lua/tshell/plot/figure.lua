@@ -54,7 +54,7 @@ function M.save(plot, file, format)
   elseif file.is_string then
     return drawn(plot, format)
   end
-  file:call("/", require("tshell.io.output").put, file.path, drawn(plot, format), true)
+  file:call("/", require("tshell.io.output").put, file.path, drawn(plot, format))
 end
 
 local function label(given, otherwise)

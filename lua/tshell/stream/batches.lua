@@ -1,5 +1,5 @@
--- Batches of lazy arrays. They are read in groups of whole chunks, by child processes that keep ahead of
--- the caller. If a child fails, the caller reads for itself, and so meets any error at first hand.
+-- Batches of lazy arrays. They are read in groups of whole chunks, by readers that keep ahead of the caller.
+local ahead = require("tshell.io.ahead")
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
@@ -8,7 +8,7 @@ local variable = require("tshell.io.variable")
 
 local M = {}
 
-local GROUP_BYTES, LEAST_GROUPS, MOST_WORKERS = 4 << 20, 3, 4
+local GROUP_BYTES, LEAST_GROUPS, MOST_READERS = 4 << 20, 3, 4
 
 local function group_rows(sources, size)
   local bytes, unit = 0, 1
@@ -41,15 +41,17 @@ local function read_group(sources, group)
   return tensors
 end
 
--- What is already in memory needs no reader, and a GPU function's tensors are not where a child can reach them.
-local function start_workers(sources, groups)
+-- What is already in memory needs no reader.
+local function start_readers(sources, groups)
   local on_disk = false
   for _, source in ipairs(sources) do
     on_disk = on_disk or source.on_disk
   end
-  local pays = on_disk and #groups >= LEAST_GROUPS and not core.leased_device()
-  local count = pays and math.min(math.max(core.threads() // 2, 1), MOST_WORKERS) or 0
-  return require("tshell.stream.workers").start(count, function(first, send)
+  if not on_disk or #groups < LEAST_GROUPS or not ahead.is_possible() then
+    return nil
+  end
+  local count = math.min(math.max(core.threads() // 2, 1), MOST_READERS)
+  return ahead.start(count, function(first, send)
     for i = first, #groups, count do
       send(read_group(sources, groups[i]))
     end
@@ -60,23 +62,26 @@ local Reader = {}
 Reader.__index = Reader
 
 function Reader:__close()
-  self.workers:__close()
+  local _ <close> = self.ahead
+  self.ahead = nil
 end
 
 function Reader:next_group()
   self.at = self.at + 1
-  local group = self.groups[self.at]
-  local done, tensors = self.workers:receive(group and (self.at - 1) % math.max(#self.workers, 1) + 1 or 0)
-  if not done then
+  self.group, self.offset = self.groups[self.at], 0
+  self.tensors = self.group and self.ahead and self.ahead:receive((self.at - 1) % #self.ahead + 1)
+  if not self.tensors then
     self:__close()
+    self.tensors = self.group and read_group(self.sources, self.group)
   end
-  self.group, self.offset, self.tensors = group, 0, done and tensors or group and read_group(self.sources, group)
 end
 
 --- The next batch of each source, where it starts, and its length; or nil.
 function Reader:next()
   if not self.group or self.offset >= self.group[2] then
     self:next_group()
+  elseif self.ahead then
+    self.ahead:advance()
   end
   if self.group then
     local batches, first = {}, self.offset
@@ -104,7 +109,7 @@ end
 function M.reader(sources, size, ranges)
   local groups = groups_of(ranges, group_rows(sources, size))
   return setmetatable(
-    { sources = sources, size = size, groups = groups, at = 0, workers = start_workers(sources, groups) },
+    { sources = sources, size = size, groups = groups, at = 0, ahead = start_readers(sources, groups) },
     Reader
   )
 end

@@ -34,7 +34,9 @@ local function stamp_of(file)
       stamps[#stamps + 1] = ("%s %s %s"):format(name, (core.file_stamp(path)), (core.file_status(path)))
     end
   end
-  if file.path then
+  -- A source goes on giving what it opened after this process has changed the file.
+  if file.path and file.changes_before == require("tshell.io.source").changes_made then
+    stamps[1] = file.version
     add(file.path, "")
     return digest.of_texts(stamps)
   end

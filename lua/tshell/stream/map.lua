@@ -209,12 +209,6 @@ local function in_memory(job)
   return as_dataset(job, parts_of.joined(arrays))
 end
 
-local function wait_for_turn(path)
-  return core.lock_file(path .. ".lock", false)
-    or core.notice(path .. " is being written by another process: waiting for it")
-    or core.lock_file(path .. ".lock", true)
-end
-
 local function to_file(job, path)
   require("tshell.io.url").require_local(path)
   local options, parts = job.options, parts_of.new(path)
@@ -222,8 +216,10 @@ local function to_file(job, path)
   local function meet()
     return job.distributed and ts.dist.barrier()
   end
-  require("tshell.io.engines").for_writing(path, options.engine)
-  local _ <close> = leads and wait_for_turn(path) or nil
+  local saving =
+    { engine = options.engine, compress = options.compress, level = options.level, chunks = options.chunks }
+  require("tshell.io.save").require_savable(path, saving)
+  local _ <close> = leads and parts:take_turn() or nil
   local states = leads and require("tshell.stream.resume").prepare(job, parts, reader_of)
   local missing = leads and parts:missing(job.length)
   local ranges = job.distributed and own_ranges(ts.dist.broadcast(missing, 0), job.size) or missing
@@ -235,10 +231,8 @@ local function to_file(job, path)
   if leads and parts:missing(job.length)[1] then
     text.fail("%s lacks some parts: every rank must see that folder", parts.folder)
   elseif leads then
-    parts:publish(
-      as_dataset(job, parts:arrays()),
-      { engine = options.engine, compress = options.compress, level = options.level, chunks = options.chunks }
-    )
+    ts.save(path, as_dataset(job, parts:arrays()), saving)
+    parts:discard()
   end
   progress:charge("writing")
   meet()

@@ -27,6 +27,23 @@ local function remove(path)
   end
 end
 
+-- Release 0.1.0 also wrote the output itself among the parts. A link holds no data, and is never followed.
+local function can_go(self, name)
+  local is_ours = name == "job.json" or name:find("^%d+%-%d+%.npz$") or name:find("^%.tshell%-")
+  local is_output = name == "whole-" .. self.path:match("[^/]*$")
+  return is_ours or is_output or not core.file_kind(self.folder .. "/" .. name, true)
+end
+
+local function names_in(self)
+  return core.file_kind(self.folder) and core.list_folder(self.folder) or {}
+end
+
+--- Waits for any other job with the same output. The result must be closed.
+---@return userdata
+function Parts:take_turn()
+  return require("tshell.io.source").new(self.path):call("/", core.take_turn, self.folder)
+end
+
 local function read_description(self)
   local before = json.read(self.folder .. "/job.json")
   if not json.is_object(before) or before.format ~= 1 and before.format ~= FORMAT then
@@ -38,12 +55,12 @@ end
 --- With `resume`, keeps what an earlier run left, and gives its description. Otherwise makes an empty folder,
 --- which must then be described.
 function Parts:prepare(resume)
-  local is_ours = core.file_kind(self.folder .. "/job.json")
-  if is_ours and resume then
+  local is_described = core.file_kind(self.folder .. "/job.json")
+  if is_described and resume then
     return read_description(self)
   end
-  for _, name in ipairs(not is_ours and core.file_kind(self.folder) and core.list_folder(self.folder) or {}) do
-    if not name:find("^%.tshell%-") then
+  for _, name in ipairs(names_in(self)) do
+    if not (is_described and can_go(self, name) or name:find("^%.tshell%-")) then
       text.fail("%s is in the way: it holds files that are not tshell's", self.folder)
     end
   end
@@ -55,17 +72,21 @@ function Parts:describe(job)
   job.format = FORMAT
   require("tshell.io.source")
     .new(self.folder)
-    :call("/", require("tshell.io.output").put, self.folder .. "/job.json", json.encode(job), true)
+    :call("/", require("tshell.io.output").put, self.folder .. "/job.json", json.encode(job))
 end
 
---- Its mark goes last, so that a kill on the way leaves a folder that is still known.
+--- Its mark goes last, so that a kill on the way leaves a folder that is still known. Files that others have put
+--- there stay.
 function Parts:discard()
-  for _, name in ipairs(core.file_kind(self.folder) and core.list_folder(self.folder) or {}) do
-    if name ~= "job.json" then
+  for _, name in ipairs(names_in(self)) do
+    if name ~= "job.json" and can_go(self, name) then
       remove(self.folder .. "/" .. name)
     end
   end
-  remove(self.folder)
+  os.remove(self.folder .. "/job.json")
+  if core.file_kind(self.folder, true) == "folder" then
+    os.remove(self.folder)
+  end
 end
 
 --- The stretches that are done, in order, as {first, the one after the last}.
@@ -150,17 +171,6 @@ function Parts:arrays()
     pieces[i] = M.open(range)
   end
   return M.joined(pieces)
-end
-
---- The output is written among the parts, so that a kill leaves nothing elsewhere.
-function Parts:publish(ds, options)
-  local whole = ("%s/whole-%s"):format(self.folder, self.path:match("[^/]*$"))
-  ts.save(whole, ds, options)
-  local file = require("tshell.io.source").new(self.path)
-  local draft <close>, place = file:call("/", core.draft_new, self.path, core.file_kind(whole))
-  local moved, reason = os.rename(whole, place)
-  file:call("/", moved and core.draft_publish or error, moved and draft or reason, 0)
-  self:discard()
 end
 
 ---@param path string of the output

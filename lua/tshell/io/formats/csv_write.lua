@@ -178,18 +178,18 @@ local function write_matrix(put, stored, job)
   end
 end
 
----@param path string
+---@param output table
 ---@param top table
 ---@param options table
 ---@param target table
-function M.write(path, top, options, target)
+function M.write(output, top, options, target)
   local columns = plan.variables(top)
   local job = { mark = target.mark, raw = options.raw, quoting = options.quoting or "minimal" }
   if #columns == 0 then
     refuse("there is nothing to save")
   end
   local is_matrix = #columns == 1 and top.chosen and columns[1].dims[2] == "dim_1" and #columns[1].dims == 2
-  require("tshell.io.output").write(path, function(put)
+  require("tshell.io.output").write(output, function(put)
     if is_matrix then
       write_matrix(put, columns[1], job)
     else

@@ -21,28 +21,24 @@ local HIDDEN = {
 }
 
 -- Of those, the ones that are not read as attributes. They are the slowest to read.
-local UNUSED = { DIMENSION_LIST = true, REFERENCE_LIST = true, _NCProperties = true }
+local UNUSED = "\nDIMENSION_LIST\nREFERENCE_LIST\n_NCProperties\n"
 
 local MEMBERS_TO_LOOK_AT = 256
 
 local function handle(file)
   return file:hold("hdf5", function()
-    return core.h5_open(file.path or file:blob(), "read", file.name)
+    return core.h5_open(file:blob(), "read", file.path)
   end)
 end
 
 -- Those that users see, and apart from them the hidden ones.
-local function read_attributes(file, path)
+local function sort_attributes(listed)
   local attrs, hidden = {}, {}
-  for _, name in ipairs(core.h5_list(handle(file), path, nil, "attributes")) do
-    local done, x = not UNUSED[name], nil
-    if done then
-      done, x = core.try(core.h5_attribute, handle(file), path, name)
-    end
-    if done then
-      attributes.store(HIDDEN[name] and hidden or attrs, name, x)
-    elseif not HIDDEN[name] then
-      attrs[name] = attributes.unreadable(x)
+  for _, entry in ipairs(listed) do
+    if entry.value then
+      attributes.store(HIDDEN[entry.name] and hidden or attrs, entry.name, entry.value)
+    elseif not HIDDEN[entry.name] then
+      attrs[entry.name] = attributes.unreadable(entry.reason)
     end
   end
   if attrs.CLASS == "DIMENSION_SCALE" then
@@ -63,10 +59,10 @@ end
 local function facts_of(group, name)
   if not group.facts[name] then
     local path = group.path .. "/" .. name
-    local facts = core.h5_describe(handle(group.file), path)
+    local facts = core.h5_describe(handle(group.file), path, nil, UNUSED)
     if facts.kind == "array" then
-      facts.attrs, facts.hidden = read_attributes(group.file, path)
-      facts.axes = core.h5_list(handle(group.file), path, nil, "axes")
+      facts.attrs, facts.hidden = sort_attributes(facts.attributes)
+      facts.attributes = nil
     end
     facts.path, facts.name, group.facts[name] = path, name, facts
   end
@@ -90,13 +86,25 @@ local function stored_names(group)
   return group.stored, group.has
 end
 
-local function each_array(group, action)
+local function each_member(group, kind, action)
   for _, name in ipairs((stored_names(group))) do
     local facts = sound_facts(group, name)
-    if facts and facts.kind == "array" then
+    if facts and facts.kind == kind then
       action(facts)
     end
   end
+end
+
+local function each_array(group, action)
+  each_member(group, "array", action)
+end
+
+local function child_of(group, facts)
+  if not facts.group then
+    facts.group = { file = group.file, path = facts.path, parent = group, is_netcdf = group.is_netcdf, facts = {} }
+    facts.group.identity = facts.identity
+  end
+  return facts.group
 end
 
 -- A coordinate with several axes cannot have scales attached, so it names them by their numbers.
@@ -120,20 +128,49 @@ local function dims_of(group, facts)
   return dims
 end
 
--- An unlimited dimension is as long as the longest variable along it.
-local function unlimited_length(group, dim)
+local function defines(group, dim)
+  local facts = select(2, stored_names(group))[dim] and sound_facts(group, dim)
+  return facts and facts.kind == "array" and facts.hidden.is_scale
+end
+
+local function leads_back(group)
+  local above = group.parent
+  while above and above.identity ~= group.identity do
+    above = above.parent
+  end
+  return above ~= nil
+end
+
+-- The most entries that a variable in a group or below it has, by the name of the dimension. A group that defines
+-- a dimension of the same name has its own.
+local function longest_from(group)
   if not group.lengths then
-    group.lengths = {}
+    local lengths = {}
     each_array(group, function(facts)
       for axis, name in ipairs(is_placeholder(facts.hidden) and {} or facts.axes) do
-        group.lengths[name] = math.max(group.lengths[name] or 0, facts.shape[axis])
+        lengths[name] = math.max(lengths[name] or 0, facts.shape[axis])
       end
     end)
+    each_member(group, "group", function(facts)
+      local child = child_of(group, facts)
+      local can_be_listed = not leads_back(child) and core.try(stored_names, child)
+      for name, length in pairs(can_be_listed and longest_from(child) or {}) do
+        if not defines(child, name) then
+          lengths[name] = math.max(lengths[name] or 0, length)
+        end
+      end
+    end)
+    group.lengths = lengths
   end
-  return math.max(
-    group.lengths[dim] or 0,
-    not select(2, stored_names(group))[dim] and group.parent and unlimited_length(group.parent, dim) or 0
-  )
+  return group.lengths
+end
+
+-- An unlimited dimension is as long as the longest variable along it, in its own group or any below.
+local function unlimited_length(group, dim)
+  while group.parent and not defines(group, dim) do
+    group = group.parent
+  end
+  return longest_from(group)[dim] or 0
 end
 
 local function encoding_of(facts, dims)
@@ -171,6 +208,9 @@ local function elements_node(file, path, field, facts)
       outer, rest.start[axis], rest.step[axis] = array.along(outer, axis), slab.start[axis], slab.step[axis]
     end
     local x, lengths = core.h5_read(handle(file), path, field, outer)
+    if not core.is_tensor(x) then
+      x = require("tshell.io.ahead").complete(x)
+    end
     return #node.shape > rank and array.part(x, rest) or x, lengths
   end
   node.rows = form == "ragged" and node.read or nil
@@ -234,9 +274,9 @@ local function is_hidden(group, name)
   return facts and (facts.kind == "type" or facts.kind == "array" and is_placeholder(facts.hidden))
 end
 
-local function group_node(file, path, parent, is_netcdf, identity)
-  local group = { file = file, path = path, parent = parent, is_netcdf = is_netcdf, facts = {} }
-  local node = { identity = identity }
+local function group_node(group)
+  local file, path, is_netcdf = group.file, group.path, group.is_netcdf
+  local node = { identity = group.identity }
   function node.names()
     local names = {}
     for _, name in ipairs((stored_names(group))) do
@@ -258,7 +298,7 @@ local function group_node(file, path, parent, is_netcdf, identity)
     name = is_netcdf and has[M.NOT_A_COORDINATE .. name] and M.NOT_A_COORDINATE .. name or name
     local facts = has[name] and not is_hidden(group, name) and facts_of(group, name)
     if facts and facts.kind == "group" then
-      return group_node(file, facts.path, group, is_netcdf, facts.identity)
+      return group_node(child_of(group, facts))
     end
     return facts
         and (facts.kind == "array" and array_node(group, facts) or {
@@ -269,15 +309,15 @@ local function group_node(file, path, parent, is_netcdf, identity)
       or nil
   end
   function node.attrs()
-    return (read_attributes(file, path == "" and "/" or path))
+    return (sort_attributes(core.h5_attributes(handle(file), path == "" and "/" or path, UNUSED)))
   end
   function node.dims()
     local dims = {}
     each_array(is_netcdf and group or { stored = {} }, function(facts)
-      dims[facts.name] = facts.hidden.is_scale
-          and #facts.shape > 0
-          and math.max(facts.shape[1], unlimited_length(group, facts.name))
-        or nil
+      if facts.hidden.is_scale and #facts.shape > 0 then
+        local can_grow = facts.unlimited & 1 == 1
+        dims[facts.name] = math.max(facts.shape[1], can_grow and unlimited_length(group, facts.name) or 0)
+      end
     end)
     return dims
   end
@@ -285,13 +325,14 @@ local function group_node(file, path, parent, is_netcdf, identity)
 end
 
 -- Files from before netCDF 4.4 have no mark but their dimensions, and the oldest only their names.
-local function has_netcdf_marks(file)
-  for _, name in ipairs(core.h5_list(handle(file), "/", nil, "attributes")) do
-    if name == "_NCProperties" or name == "_nc3_strict" then
+local function has_netcdf_marks(root)
+  local file = root.file
+  for _, entry in ipairs(core.h5_attributes(handle(file), "/", UNUSED)) do
+    if entry.name == "_NCProperties" or entry.name == "_nc3_strict" then
       return true
     end
   end
-  local root, named_so = { file = file, path = "", facts = {} }, file.name:find("%.nc4?$")
+  local named_so = file.name:find("%.nc4?$")
   for i, name in ipairs((stored_names(root))) do
     local hidden = (i <= MEMBERS_TO_LOOK_AT and sound_facts(root, name) or {}).hidden or {}
     if hidden._Netcdf4Dimid or is_placeholder(hidden) or named_so and hidden.is_scale then
@@ -308,9 +349,10 @@ end
 ---@return string description
 ---@return string engine
 function M.open(file, options)
-  local netcdf = options.engine ~= "hdf5" and (has_netcdf_marks(file) or options.engine ~= nil)
-  local node = group_node(file, "", nil, netcdf, core.h5_describe(handle(file), "/").identity)
-  return node, netcdf and "netCDF-4 file" or "HDF5 file", netcdf and "netcdf4" or "hdf5"
+  local root = { file = file, path = "", facts = {}, identity = core.h5_describe(handle(file), "/").identity }
+  local netcdf = options.engine ~= "hdf5" and (has_netcdf_marks(root) or options.engine ~= nil)
+  root.is_netcdf = netcdf
+  return group_node(root), netcdf and "netCDF-4 file" or "HDF5 file", netcdf and "netcdf4" or "hdf5"
 end
 
 return M

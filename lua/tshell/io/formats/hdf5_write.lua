@@ -7,9 +7,6 @@ local refuse = require("tshell.io.source").refuse
 
 local M = {}
 
--- A file up to this size is changed in a copy, since HDF5 does not survive a kill while it writes.
-local MOST_COPIED = 256 << 20
-
 local DEFLATE_LEVEL = 4
 
 M.SAVE_OPTIONS = { "compress", "level", "chunks", "unlimited", "encoding", "append", "region" }
@@ -104,7 +101,30 @@ local function write_values(file, path, stored, origin)
   end, origin)
 end
 
-local function write_group(file, group, target)
+-- Without these, netCDF numbers dimensions by their order in the file, which its own renaming changes.
+local function number_dimensions(file, group, numbers)
+  for _, dim in ipairs(group.dims) do
+    local path = group.path .. "/" .. dim.name
+    numbers[path], numbers.count = numbers.count, numbers.count + 1
+    core.h5_add_attribute(file, path, "_Netcdf4Dimid", core.tensor(numbers[path], "int32", "cpu"))
+  end
+end
+
+local function name_dimensions(file, stored, numbers)
+  local own = {}
+  for axis, holder in ipairs(stored.holders) do
+    local scale = holder.path .. "/" .. stored.dims[axis]
+    own[axis] = numbers[scale]
+    if not is_coordinate(stored) then
+      core.h5_attach_scale(file, stored.place, axis - 1, scale)
+    end
+  end
+  if #own > 0 then
+    core.h5_add_attribute(file, stored.place, "_Netcdf4Coordinates", core.tensor(own, "int32", "cpu"))
+  end
+end
+
+local function write_group(file, group, target, numbers)
   local coordinates = {}
   add_attributes(file, group.path == "" and "/" or group.path, group.attrs, target)
   for _, stored in ipairs(group.variables) do
@@ -116,30 +136,28 @@ local function write_group(file, group, target)
       add_placeholder(file, group, dim)
     end
   end
+  number_dimensions(file, group, numbers)
   for _, stored in ipairs(group.variables) do
-    for axis, holder in ipairs(is_coordinate(stored) and {} or stored.holders) do
-      core.h5_attach_scale(file, stored.place, axis - 1, holder.path .. "/" .. stored.dims[axis])
-    end
+    name_dimensions(file, stored, numbers)
     plan.about(stored, write_values, file, stored.place, stored)
   end
 end
 
----@param path string
+---@param output table
 ---@param top table
 ---@param target table
-function M.write(path, top, _, target)
-  local file <close>, has_dims = core.h5_open(path, "create"), false
+function M.write(output, top, _, target)
+  local file <close>, numbers = core.h5_open(output.blob, "create"), { count = 0 }
   for group in plan.groups(top) do
     if group.parent then
       core.h5_add_group(file, group.path)
     end
-    write_group(file, group, target)
-    has_dims = has_dims or #group.dims > 0
+    write_group(file, group, target, numbers)
   end
-  if target.netcdf or has_dims then
+  if target.netcdf or numbers.count > 0 then
     core.h5_add_attribute(file, "/", "_NCProperties", "version=2,tshell=" .. core.version, true)
   end
-  core.h5_flush(file)
+  core.h5_finish(file)
 end
 
 local function place_of(file, path)
@@ -161,36 +179,26 @@ local function grow_placeholder(file, change, dim)
   end
 end
 
-local function apply(path, changes, dim)
-  local file <close> = core.h5_open(path, "change")
+--- As change.lua calls it.
+---@param job table
+---@param changes table[]
+---@param dim? string the dimension that grows
+function M.change(job, changes, dim)
+  plan.require_unlimited(changes, dim)
+  local file <close> = core.h5_open(job.blob, "change", job.destination.path)
   for _, change in ipairs(changes) do
     local place = place_of(file, change.old.path)
-    if dim or core.tuple(core.h5_describe(file, place).shape) ~= change.shape then
-      core.h5_resize(file, place, change.shape)
+    local facts = core.h5_describe(file, place)
+    if core.tuple(facts.shape) ~= change.shape then
+      plan.about(change.stored, core.h5_resize, file, place, change.shape)
     end
+    change.stored.chunks = #facts.chunks == #change.shape and facts.chunks or false
     plan.about(change.stored, write_values, file, place, change.stored, change.start)
     if dim then
       grow_placeholder(file, change, dim)
     end
   end
-  core.h5_flush(file)
-end
-
---- As change.lua calls it.
----@param path string
----@param changes table[]
----@param dim? string the dimension that grows
----@param existing table
-function M.change(path, changes, dim, existing)
-  plan.require_unlimited(changes, dim)
-  require("tshell.io.dataset").close(existing)
-  if select(2, core.file_stamp(path)) > MOST_COPIED then
-    collectgarbage() -- which closes the datasets that nothing holds any more
-    return apply(path, changes, dim)
-  end
-  local draft <close>, copy = core.draft_new(path, "copy")
-  apply(copy, changes, dim)
-  core.draft_publish(draft)
+  core.h5_finish(file)
 end
 
 return M

@@ -26,15 +26,13 @@ local function as_bytes(x)
   return (x.dtype:find("int") and x or (x:astype("float32") * 255):rint()):astype("uint8")
 end
 
----@param path string
+---@param output table
 ---@param top table
-function M.write(path, top)
+function M.write(output, top)
   local x = array.whole(require("tshell.io.plan").only(top, "a PNG file"))
   x = (x.dtype == "uint8" or x.dtype == "uint16" or x.ndim < 2) and x
     or as_bytes(x.dtype == "bool" and x:astype("float32") or x)
-  require("tshell.io.output").write(path, function(_, file)
-    core.png_write(file, x.ndim == 2 and core.expand_dims(x, { 2 }) or x)
-  end)
+  core.png_write(output.blob, x.ndim == 2 and core.expand_dims(x, { 2 }) or x)
 end
 
 return M

@@ -84,10 +84,6 @@ local function describe(stored, numbers, growing)
   return v
 end
 
-local function checked(done, reason)
-  return done or refuse("%s", reason:lower())
-end
-
 -- Each run of the slab that is unbroken in the file is written by itself.
 local function put_slab(file, v, start, x)
   local stored, strides, axis = elements.encode(x, v.type), {}, #start
@@ -104,8 +100,7 @@ local function put_slab(file, v, start, x)
     for i = #start, 1, -1 do
       at, rest = at + (start[i] + (outer[i] and rest % outer[i] or 0)) * strides[i], rest // (outer[i] or 1)
     end
-    checked(file:seek("set", at))
-    core.write_tensor(file, stored[run])
+    core.blob_write(file, at, stored[run])
   end
 end
 
@@ -119,8 +114,7 @@ local function put_padding(file, v, stored, origin)
   local fill = own_fill or DEFAULT_FILLS[stored.dtype] or "\0"
   local first = v.first_stride and origin and origin[1] or 0
   for row = first, v.first_stride and first + stored.shape[1] - 1 or 0 do
-    checked(file:seek("set", v.offset + row * (v.first_stride or 0) + size))
-    checked(file:write(fill:rep(-size % 4 // #fill)))
+    core.blob_write(file, v.offset + row * (v.first_stride or 0) + size, fill:rep(-size % 4 // #fill))
   end
 end
 
@@ -142,9 +136,9 @@ local function dimension_list(top)
   return list(netcdf3.DIMENSIONS, entries), numbers, growing
 end
 
----@param path string
+---@param output table
 ---@param top table
-function M.write(path, top)
+function M.write(output, top)
   local dims, numbers, growing = dimension_list(top)
   local records = growing and growing.length or 0
   local header = "CDF\2" .. string.pack(">I4", records) .. dims .. attribute_list(top.attrs, "/")
@@ -162,38 +156,29 @@ function M.write(path, top)
       end
     end
   end
-  require("tshell.io.output").write(path, function(put, file)
-    put(header, list(netcdf3.VARIABLES, entries))
-    for i, stored in ipairs(top.variables) do
-      plan.about(stored, put_values, file, all[i], stored)
-    end
-  end)
+  core.blob_write(output.blob, 0, header .. list(netcdf3.VARIABLES, entries))
+  for i, stored in ipairs(top.variables) do
+    plan.about(stored, put_values, output.blob, all[i], stored)
+  end
 end
 
---- As change.lua calls it. The number of records is written last, so an append that fails is not seen.
----@param path string
+--- As change.lua calls it.
+---@param job table
 ---@param changes table[]
 ---@param dim? string
-function M.change(path, changes, dim)
-  local source <close> = require("tshell.io.source").new(path)
-  local layout, by_path = netcdf3.read_header(source), {}
+function M.change(job, changes, dim)
+  local _, root = require("tshell.io.dataset").origin(job.existing)
+  local layout, by_path = netcdf3.read_header(root.files[1]), {}
   for _, v in ipairs(layout.variables) do
     v.first_stride, by_path["/" .. v.name] = v.by_records and layout.record_size, v
   end
   plan.require_unlimited(changes, dim)
-  local file <close> = checked(io.open(path, "r+b"))
-  local function put_count(records)
-    checked(file:seek("set", 4))
-    checked(file:write(string.pack(netcdf3.number_formats(layout.version), records)))
-  end
-  put_count(layout.records) -- in a streamed file, what an append left half done would count
   for _, change in ipairs(changes) do
-    plan.about(change.stored, put_values, file, by_path[change.old.path], change.stored, change.start)
+    plan.about(change.stored, put_values, job.blob, by_path[change.old.path], change.stored, change.start)
   end
   if dim and #changes > 0 then
-    put_count(changes[1].shape[1])
+    core.blob_write(job.blob, 4, string.pack(netcdf3.number_formats(layout.version), changes[1].shape[1]))
   end
-  checked(file:flush())
 end
 
 return M

@@ -34,10 +34,14 @@ local function literal(header, at, depth)
 end
 
 local function read_header(blob)
-  local start = core.fetch(blob, 0, 10)
+  local start = core.blob_read(blob, 0, 10)
   local major = start:find("^" .. MAGIC) and start:byte(7) or refuse("it is not in NumPy's format")
-  local size, offset = string.unpack(major == 1 and "<I2" or "<I4", major == 1 and start or core.fetch(blob, 0, 12), 9)
-  local header = major >= 1 and major <= 3 and size < MOST_HEADER and literal(core.fetch(blob, offset - 1, size), 1, 0)
+  if major > 1 then
+    start = core.blob_read(blob, 0, 12)
+  end
+  local size, offset = string.unpack(major == 1 and "<I2" or "<I4", start, 9)
+  local is_known = major >= 1 and major <= 3 and size < MOST_HEADER
+  local header = is_known and literal(core.blob_read(blob, offset - 1, size), 1, 0)
   if type(header) ~= "table" or type(header.fortran_order) ~= "boolean" then
     refuse("its header is damaged")
   end
@@ -108,13 +112,13 @@ local function code_of(stored)
 end
 
 --- Writes one variable of a plan.
----@param path string
+---@param output table
 ---@param stored table
-function M.write_array(path, stored)
+function M.write_array(output, stored)
   local code, shape = code_of(stored), table.concat(stored.shape, ", ") .. (#stored.shape == 1 and "," or "")
   local header, type =
     ("{'descr': '%s', 'fortran_order': False, 'shape': (%s), }"):format(code, shape), elements.parse(code)
-  require("tshell.io.output").write(path, function(put)
+  require("tshell.io.output").write(output, function(put)
     put(MAGIC .. "\1\0" .. string.pack("<s2", header .. (" "):rep(-(#header + 11) % ALIGNMENT) .. "\n"))
     require("tshell.io.plan").each_run(stored, function(x)
       put(elements.encode(x, type))
@@ -130,10 +134,10 @@ function M.target(_, _, options)
   return options.compress and refuse("an npy file cannot be compressed: use .npz or .h5") or {}
 end
 
----@param path string
+---@param output table
 ---@param top table
-function M.write(path, top)
-  M.write_array(path, require("tshell.io.plan").only(top, "an npy file"))
+function M.write(output, top)
+  M.write_array(output, require("tshell.io.plan").only(top, "an npy file"))
 end
 
 return M

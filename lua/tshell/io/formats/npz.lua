@@ -54,18 +54,15 @@ function M.target()
   return {}
 end
 
----@param path string
+---@param output table
 ---@param top table
 ---@param options table
-function M.write(path, top, options)
+function M.write(output, top, options)
   local plan = require("tshell.io.plan")
-  require("tshell.io.output").zip(path, options.compress, function(folder)
-    local names = {}
-    for i, stored in ipairs(plan.variables(top)) do
-      names[i] = stored.path:sub(2) .. ".npy"
-      plan.about(stored, npy.write_array, folder .. "/" .. i, stored)
+  require("tshell.io.output").zip(output, options.compress, function(member)
+    for _, stored in ipairs(plan.variables(top)) do
+      plan.about(stored, npy.write_array, member(stored.path:sub(2) .. ".npy"), stored)
     end
-    return names
   end)
 end
 

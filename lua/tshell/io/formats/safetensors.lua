@@ -85,9 +85,9 @@ local function code_of(stored)
 end
 
 -- The widest elements go first, so that all are aligned.
----@param path string
+---@param output table
 ---@param top table
-function M.write(path, top)
+function M.write(output, top)
   local plan = require("tshell.io.plan")
   local all, header, at = plan.variables(top), { __metadata__ = next(top.attrs) and {} }, 0
   table.sort(all, function(a, b)
@@ -102,7 +102,7 @@ function M.write(path, top)
   for name, value in pairs(top.attrs) do
     header.__metadata__[name] = type(value) == "string" and value or json.encode(value)
   end
-  require("tshell.io.output").write(path, function(put)
+  require("tshell.io.output").write(output, function(put)
     local encoded = json.encode(header)
     put(string.pack("<s8", encoded .. (" "):rep(-#encoded % 8)))
     for _, stored in ipairs(all) do

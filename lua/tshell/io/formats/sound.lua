@@ -38,16 +38,16 @@ function M.target(engine, _, options)
     or refuse("a sound needs its sample_rate, in Hz")
 end
 
----@param path string
+---@param output table
 ---@param top table
 ---@param target table
-function M.write(path, top, _, target)
+function M.write(output, top, _, target)
   local x = array.whole(require("tshell.io.plan").only(top, "a sound file"))
   x = x.dtype:find("float") and x:astype("float32") or x
   if target.flac and x.dtype == "float32" and not x:abs():less_equal(1):all() then
     refuse("FLAC holds samples from -1 to 1: scale or clip the sound first")
   end
-  core.sound_write(path, x.ndim == 1 and core.expand_dims(x, { 1 }) or x, target.rate, target.flac)
+  core.sound_write(output.blob, x.ndim == 1 and core.expand_dims(x, { 1 }) or x, target.rate, target.flac)
 end
 
 return M

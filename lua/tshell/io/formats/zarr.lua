@@ -11,10 +11,30 @@ local text = require("tshell.text")
 
 local M = {}
 
-local function parse(keys, key)
-  local source = keys:get(key)
+local MOST_COMPARED = 64 << 10
+
+-- Of a document on a server, the start is kept, to tell later whether it is still the same.
+local function parse(store, key)
+  local source = store.keys:get(key)
+  if source and store.keys.is_remote then
+    store.starts[key] = source:sub(1, MOST_COMPARED)
+  end
   local document = source and json.decode(source, key)
   return document and (json.is_object(document) and document or refuse("%s is damaged", key))
+end
+
+-- A server tells nothing of a store as a whole. So after chunks have come, their metadata must still be there.
+local function require_same_metadata(store, prefix)
+  local keys = { prefix .. "zarr.json", prefix .. ".zarray", prefix .. ".zattrs" }
+  if store.consolidated then
+    keys = { "zarr.json", ".zmetadata" }
+  end
+  for _, key in ipairs(keys) do
+    local start = store.starts[key]
+    if start and store.keys:get(key, 0, #start) ~= start then
+      core.fail_changed("store")
+    end
+  end
 end
 
 -- The consolidated copy may be stale, so where the real one costs no request, that comes first.
@@ -23,16 +43,11 @@ local function document(store, key)
   if store.consolidated and store.keys.is_remote then
     return json.is_object(copied) and copied or nil
   end
-  return parse(store.keys, key) or json.is_object(copied) and copied or nil
+  return parse(store, key) or json.is_object(copied) and copied or nil
 end
 
---- The metadata under a prefix, whether it is an array's, and the attributes; or nil.
----@param store table
----@param prefix string
----@return table?
----@return boolean?
----@return table?
-function M.describe(store, prefix)
+-- The metadata under a prefix, whether it is an array's, and the attributes; or nil.
+local function describe(store, prefix)
   local meta = document(store, prefix .. (store.version == 3 and "zarr.json" or ".zarray"))
   local is_array = meta and (store.version == 2 or meta.node_type == "array")
   meta = meta or store.version == 2 and document(store, prefix .. ".zgroup")
@@ -100,12 +115,13 @@ local function array_node(store, prefix, meta, given)
     dims[axis] = json.is_list(names) and type(names[axis]) == "string" and names[axis] or ""
   end
   local characters = layout.type.dtype == "string" and layout.type.width == 1
-  local node = elements.node(characters and elements.parse("|u1") or layout.type, layout.shape, function(slab)
-    return chunks.read_stored(store.keys, prefix, layout, slab)
-  end)
-  node.read = layout.counted and function(slab)
-    return chunks.read_strings(store.keys, prefix, layout, slab)
-  end or node.read
+  local function read(slab)
+    local x = (layout.counted and chunks.read_strings or chunks.read_stored)(store.keys, prefix, layout, slab)
+    require_same_metadata(store, prefix)
+    return x
+  end
+  local node = elements.node(characters and elements.parse("|u1") or layout.type, layout.shape, read)
+  node.read = layout.counted and read or node.read
   node.note, node.encoding, node.characters = layout.note or node.note, encoding_of(layout), characters
   attrs._ARRAY_DIMENSIONS, attrs.units = nil, attrs.units or SPAN_UNITS[layout.span_unit] or layout.span_unit
   fill_attribute(meta, layout, attrs, json.is_list(names))
@@ -130,11 +146,19 @@ local function candidates(store, prefix)
   return text.sorted_keys(found)
 end
 
+-- Any name may be asked for, and a folder's time cannot tell whether one that it lacks was ever there.
+local function may_have(store, prefix, name)
+  local copies = store.consolidated or {}
+  local is_copied = copies[prefix .. name .. "/zarr.json"] or copies[prefix .. name .. "/.zarray"]
+  return is_copied or store.keys:may_have(prefix, name)
+end
+
 local function group_node(store, prefix, given)
   local node, members = {}, {}
   function node.member(name)
-    if members[name] == nil and not name:find("/") and name ~= "." and name ~= ".." then
-      local meta, is_array, attrs = M.describe(store, prefix .. name .. "/")
+    local is_name = not name:find("/") and name ~= "." and name ~= ".."
+    if members[name] == nil and is_name and may_have(store, prefix, name) then
+      local meta, is_array, attrs = describe(store, prefix .. name .. "/")
       members[name] = meta
           and (is_array and array_node(store, prefix .. name .. "/", meta, attrs) or group_node(
             store,
@@ -159,15 +183,13 @@ local function group_node(store, prefix, given)
   return node
 end
 
---- Its `keys`, its `version`, and any `consolidated` metadata by key, which is part of `summary`.
----@param file table
----@return table
-function M.store(file)
-  local keys = require("tshell.io.formats.zarr_keys").new(file)
-  local root = parse(keys, "zarr.json")
-  local store = { keys = keys, version = root and 3 or 2, summary = root or parse(keys, ".zmetadata") }
-  local copies = root and json.is_object(root.consolidated_metadata) and root.consolidated_metadata.metadata
-    or not root and (store.summary or {}).metadata
+-- Its `keys`, its `version`, and any `consolidated` metadata by key.
+local function open_store(file)
+  local store = { keys = require("tshell.io.formats.zarr_keys").new(file), starts = {} }
+  local root = parse(store, "zarr.json")
+  store.version = root and 3 or 2
+  local summary = root and root.consolidated_metadata or not root and parse(store, ".zmetadata")
+  local copies = json.is_object(summary) and summary.metadata
   if json.is_object(copies) then
     store.consolidated = root and { ["zarr.json"] = root } or copies
     for path, meta in pairs(root and copies or {}) do
@@ -182,10 +204,13 @@ end
 ---@return table
 ---@return string
 function M.open(file)
-  local store = M.store(file)
-  local meta, is_array, attrs = M.describe(store, "")
+  local store = open_store(file)
+  local meta, is_array, attrs = describe(store, "")
   if not meta then
     refuse(file.path and "that is a folder, and not a Zarr store" or "the server has no such file (404)")
+  end
+  if store.keys.is_folder and not is_array then
+    store.keys:list("") -- now, since any writer's turn changes the folder's time
   end
   local lone = is_array and { __values__ = array_node(store, "", meta, attrs) }
   return lone and require("tshell.io.node").listed({ "__values__" }, lone) or group_node(store, "", attrs),

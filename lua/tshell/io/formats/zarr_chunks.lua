@@ -9,36 +9,55 @@ local M = {}
 
 local INDEX_ENTRY = 16
 
--- A shard's index, and where the shard is. `known` keeps them for the other chunks of a read.
-local function shard_index(keys, key, layout, count, known)
-  if not known[key] then
-    local shard, place = layout.shard, keys:locate(key)
-    local size = count * INDEX_ENTRY + 4 * #shard.index_codecs
-    local stored = place and core.fetch(place, shard.index_first and 0 or -size, size)
-    known[key] = { stored and core.decode(stored, shard.index_codecs, count * INDEX_ENTRY), place }
+-- How many chunks a shard has along each axis.
+local function shard_grid(layout)
+  local grid = {}
+  for axis, length in ipairs(layout.shard.shape) do
+    grid[axis] = length % layout.chunk[axis] == 0 and length // layout.chunk[axis]
+      or refuse("its shards are not whole chunks")
   end
-  return table.unpack(known[key], 1, 2)
+  return grid
+end
+
+local function index_size(layout, count)
+  return count * INDEX_ENTRY + 4 * #layout.shard.index_codecs
+end
+
+-- The offset and the size of a chunk in its shard, or nil. `known` keeps indexes for the other chunks of a read.
+local function find_in_shard(keys, key, layout, number, known)
+  if known[key] == nil then
+    local count = array.size(shard_grid(layout))
+    local size = index_size(layout, count)
+    local stored = keys:get(key, layout.shard.index_first and 0 or -size, size)
+    known[key] = stored and core.decode(stored, layout.shard.index_codecs, count * INDEX_ENTRY) or false
+  end
+  if not known[key] then
+    return nil
+  end
+  local offset, size = string.unpack(layout.shard.index_format, known[key], number * INDEX_ENTRY + 1)
+  if offset < -1 or offset >= 0 and size < 0 then
+    refuse("a shard's index is damaged")
+  end
+  return offset >= 0 and offset or nil, size
+end
+
+-- The key of a chunk's shard, and the chunk's number there.
+local function shard_of(prefix, layout, place)
+  local outer, number = {}, 0
+  for axis, each in ipairs(shard_grid(layout)) do
+    outer[axis], number = place[axis] // each, number * each + place[axis] % each
+  end
+  return prefix .. layout.key(outer), number
 end
 
 -- As core.read_chunks takes it.
 local function whereabouts(keys, prefix, layout, place, known)
   if not layout.shard then
-    return { keys:locate(prefix .. layout.key(place)) }
+    return { keys.prefix .. prefix .. layout.key(place) }
   end
-  local outer, number, count = {}, 0, 1
-  for axis, at in ipairs(place) do
-    local each = layout.shard.shape[axis] // layout.chunk[axis]
-    each = each * layout.chunk[axis] == layout.shard.shape[axis] and each or refuse("its shards are not whole chunks")
-    outer[axis], number, count = at // each, number * each + at % each, count * each
-  end
-  local index, shard = shard_index(keys, prefix .. layout.key(outer), layout, count, known)
-  if not index then
-    return {}
-  end
-  local offset, size = string.unpack(layout.shard.index_format, index, number * INDEX_ENTRY + 1)
-  return offset == -1 and {}
-    or offset >= 0 and size >= 0 and { shard, offset, size }
-    or refuse("a shard's index is damaged")
+  local key, number = shard_of(prefix, layout, place)
+  local offset, size = find_in_shard(keys, key, layout, number, known)
+  return offset and { keys.prefix .. key, offset, size } or {}
 end
 
 -- The part of a slab that lies in a chunk: where it is in the slab, and where in the chunk.
@@ -71,7 +90,7 @@ function M.read_strings(keys, prefix, layout, slab)
   local result, known, shape, back = filled_strings(layout, slab.count), {}, in_stored_order(layout)
   for _, place in ipairs(core.chunk_places(slab, layout.chunk)) do
     local where = whereabouts(keys, prefix, layout, place, known)
-    local stored = where[1] and core.fetch(where[1], where[2], where[3])
+    local stored = where[1] and core.store_get(keys:store(), where[1], where[2], where[3])
     if stored then
       local in_slab, in_chunk = meeting(slab, layout, place)
       local strings = core.strings_from_counted(core.decode(stored, layout.codecs))
@@ -88,42 +107,85 @@ function M.read_stored(keys, prefix, layout, slab)
   for i, place in ipairs(places) do
     places[i] = whereabouts(keys, prefix, layout, place, known)
   end
-  return core.read_chunks(slab, layout.chunk, layout.order, layout.fill, layout.codecs, places)
+  local task = core.read_chunks(slab, layout.chunk, layout.order, layout.fill, layout.codecs, keys:store(), places)
+  return require("tshell.io.ahead").complete(task)
 end
 
--- A whole chunk, of strings or of stored elements, that has the slab's part and otherwise what it had.
-local function merged_chunk(keys, prefix, layout, place, part, in_chunk)
-  if core.tuple(array.copy(in_chunk.count)) == layout.chunk then
-    return part
+local function old_chunk(keys, prefix, layout, place)
+  if not keys and layout.counted then
+    return filled_strings(layout, layout.chunk)
+  elseif not keys then
+    local shape = array.copy(layout.chunk)
+    table.insert(shape, #layout.fill)
+    return core.copy(core.broadcast_to(core.from_string(layout.fill), shape))
   end
   local origin = {}
   for axis, at in ipairs(place) do
     origin[axis] = at * layout.chunk[axis]
   end
-  local chunk = (layout.counted and M.read_strings or M.read_stored)(
-    keys,
-    prefix,
-    layout,
-    array.slab(layout.chunk, origin)
-  )
-  chunk[array.key(in_chunk)] = part
-  return chunk
+  return (layout.counted and M.read_strings or M.read_stored)(keys, prefix, layout, array.slab(layout.chunk, origin))
 end
 
---- Writes `x` to a slab without steps, in a folder. With `whole`, each chunk appears only once it is complete.
-function M.write(keys, prefix, layout, slab, x, whole)
+-- The places of the chunks that a slab touches, and their bytes. Each has the slab's part, and otherwise what it had.
+local function encode_chunks(keys, prefix, layout, slab, x)
   local places, chunks, order = core.chunk_places(slab, layout.chunk), {}, array.copy(layout.order)
   x = layout.counted and x or elements.encode(x, layout.type)
   order[#order + 1] = not layout.counted and #order or nil
   for i, place in ipairs(places) do
     local in_slab, in_chunk = meeting(slab, layout, place)
-    chunks[i] = core.transpose(merged_chunk(keys, prefix, layout, place, array.part(x, in_slab), in_chunk), order)
-    chunks[i] = layout.counted and core.strings_counted(chunks[i]) or chunks[i]
+    local chunk = array.part(x, in_slab)
+    if core.tuple(array.copy(in_chunk.count)) ~= layout.chunk then
+      local part = chunk
+      chunk = old_chunk(keys, prefix, layout, place)
+      chunk[array.key(in_chunk)] = part
+    end
+    chunk = core.transpose(chunk, order)
+    chunks[i] = layout.counted and core.strings_counted(chunk) or chunk
   end
-  for i, encoded in ipairs(core.encode(chunks, layout.codecs)) do
-    local path = keys:locate(prefix .. layout.key(places[i]))
-    core.make_folder(path:match("^(.*)/"))
-    require("tshell.io.output").put(path, encoded, whole)
+  return places, core.encode(chunks, layout.codecs)
+end
+
+-- `changed` has bytes by the number of the chunk. The others keep theirs.
+local function rebuild_shard(keys, key, layout, changed)
+  local shard, count, known = layout.shard, array.size(shard_grid(layout)), {}
+  local parts, entries, at = {}, {}, shard.index_first and index_size(layout, count) or 0
+  for number = 0, count - 1 do
+    local bytes = changed[number]
+    if not bytes then
+      local offset, size = find_in_shard(keys, key, layout, number, known)
+      bytes = offset and keys:get(key, offset, size)
+    end
+    entries[number + 1] = string.pack(shard.index_format, bytes and at or -1, bytes and #bytes or -1)
+    parts[#parts + 1] = bytes
+    at = at + #(bytes or "")
+  end
+  local index = core.encode({ core.from_string(table.concat(entries)) }, shard.index_codecs)[1]
+  table.insert(parts, shard.index_first and 1 or #parts + 1, index)
+  return table.concat(parts)
+end
+
+--- Writes `x` to a slab without steps, by calling put(key, bytes). `keys` has the chunks as they were, and is nil
+--- for a new array. No chunk or shard may be written twice.
+---@param keys? table
+---@param prefix string
+---@param layout table
+---@param slab table
+---@param x Tensor
+---@param put function
+function M.write(keys, prefix, layout, slab, x, put)
+  local places, encoded = encode_chunks(keys, prefix, layout, slab, x)
+  local shards = {}
+  for i, place in ipairs(places) do
+    if layout.shard then
+      local key, number = shard_of(prefix, layout, place)
+      shards[key] = shards[key] or {}
+      shards[key][number] = encoded[i]
+    else
+      put(prefix .. layout.key(place), encoded[i])
+    end
+  end
+  for _, key in ipairs(require("tshell.text").sorted_keys(shards)) do
+    put(key, rebuild_shard(keys, key, layout, shards[key]))
   end
 end
 

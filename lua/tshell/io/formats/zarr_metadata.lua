@@ -39,11 +39,15 @@ end
 local NONFINITE = { NaN = 0 / 0, Infinity = math.huge, ["-Infinity"] = -math.huge, NaT = math.mininteger }
 
 local function number_bytes(value, dtype)
+  if core.is_tensor(value) then
+    return core.to_string(core.cast(value, dtype))
+  end
   if type(value) == "string" and value:find("^0x%x+$") then
     return string.pack("<i8", tonumber(value)):sub(1, array.width(dtype))
   end
   value = value == true and 1 or NONFINITE[value] or type(value) == "number" and value or 0
   if dtype:find("int") then
+    -- Some writers have passed the largest uint64 through a float.
     value = math.tointeger(value) or math.tointeger(math.min(value - 2.0 ^ 64, -1)) or 0
   end
   return core.to_string(

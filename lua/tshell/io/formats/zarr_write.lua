@@ -3,11 +3,13 @@ local attributes = require("tshell.io.attributes")
 local chunks = require("tshell.io.formats.zarr_chunks")
 local core = require("tshell.core")
 local elements = require("tshell.io.elements")
+local folders = require("tshell.io.formats.zarr_folder")
 local json = require("tshell.json")
 local metadata = require("tshell.io.formats.zarr_metadata")
 local output = require("tshell.io.output")
 local plan = require("tshell.io.plan")
 local source = require("tshell.io.source")
+local summaries_of = require("tshell.io.formats.zarr_summaries").new
 
 local refuse = source.refuse
 
@@ -17,20 +19,17 @@ local LEVELS = { zstd = 3, gzip = 5, blosc = 5 }
 
 M.SAVE_OPTIONS = { "compress", "level", "chunks", "unlimited", "encoding", "append", "region", "zarr_format" }
 
-local function is_store(folder)
-  local names = " " .. table.concat(core.list_folder(folder), " ") .. " "
-  return names == "  " or names:find(" zarr%.json ") or names:find(" %.zgroup ") or names:find(" %.zarray ")
-end
-
 ---@param name string
 ---@param options table
 ---@return table
 function M.target(_, name, options)
-  local version, is_folder = options.zarr_format or 3, not name:lower():find("%.zip$") and name ~= "(bytes)"
+  local is_folder = not name:lower():find("%.zip$") and name ~= "(bytes)"
+  local version_above = is_folder and select(3, folders.enclosing(name)) or nil
+  local version = options.zarr_format or version_above or 3
   if version ~= 2 and version ~= 3 then
     refuse("zarr_format is 2 or 3, not %s", version)
-  elseif is_folder and core.file_kind(name) == "folder" and not is_store(name) then
-    refuse("that folder is not a Zarr store, and is left as it is")
+  elseif version ~= (version_above or version) then
+    refuse("it lies in a store of version %d, and must have the same zarr_format", version_above)
   end
   return {
     conventions = true,
@@ -115,22 +114,23 @@ local function version_3(stored, attrs)
   return meta
 end
 
-local function put_json(folder, key, value, whole)
-  output.put(folder .. "/" .. key, json.encode(value, { bare_nonfinite = true }), whole)
+local function encoded(document)
+  return json.encode(document, { bare_nonfinite = true })
 end
 
-local function put_values(keys, prefix, layout, stored, origin)
+local function put_values(keys, prefix, layout, stored, put, origin)
   plan.each_block(stored, function(slab, x)
     local values = stored.characters and core.strings_from_padded(core.expand_dims(x, { -1 })) or x
-    chunks.write(keys, prefix, layout, slab, values, origin ~= nil)
+    chunks.write(keys, prefix, layout, slab, values, put)
   end, origin)
 end
 
+local function is_reserved(name)
+  return name == "." or name == ".." or name == "zarr.json" or name:find("^%.z") or name:find("^%.tshell%-")
+end
+
 local function prefix_of(item)
-  if
-    item.name
-    and (item.name:find("/") or item.name:find("^%.%.?$") or item.name:find("^%.z") or item.name == "zarr.json")
-  then
+  if item.name and (item.name:find("/") or is_reserved(item.name)) then
     refuse("'%s' cannot be a name in Zarr", item.name)
   end
   return (item.path .. "/"):sub(2)
@@ -140,16 +140,28 @@ local function add_array(job, stored)
   local prefix, attrs = prefix_of(stored), attributes.plain(stored.attrs)
   local meta = (job.version == 3 and version_3 or version_2)(stored, attrs)
   job.add(prefix, ".zarray", meta, attrs)
-  put_values(job.keys, prefix, metadata.layout(json.decode(json.encode(meta), prefix)), stored)
+  put_values(nil, prefix, metadata.layout(json.decode(json.encode(meta), prefix)), stored, job.put)
 end
 
-local function fill_folder(folder, top, version)
-  local job, copies = { version = version, keys = require("tshell.io.formats.zarr_keys").new(source.new(folder)) }, {}
+local function write_summary(copies, version, put)
+  if version == 2 then
+    return put(".zmetadata", encoded({ zarr_consolidated_format = 1, metadata = copies }))
+  end
+  local root, below = attributes.copy(copies[""]), attributes.copy(copies)
+  below[""] = nil
+  root.consolidated_metadata = { kind = "inline", must_understand = false, metadata = below }
+  put("zarr.json", encoded(root))
+end
+
+-- Calls put(key, bytes) once for each object. Gives the metadata, by the names that it has when it is consolidated.
+local function write_objects(top, version, put)
+  local job, copies = { version = version, put = put }, {}
   function job.add(prefix, name, meta, attrs)
-    core.make_folder(folder .. "/" .. prefix)
     for key, document in pairs(version == 3 and { ["zarr.json"] = meta } or { [name] = meta, [".zattrs"] = attrs }) do
       copies[version == 3 and prefix:sub(1, -2) or prefix .. key] = document
-      put_json(folder, prefix .. key, document)
+      if prefix .. key ~= "zarr.json" then
+        put(prefix .. key, encoded(document))
+      end
     end
   end
   for group in plan.groups(top) do
@@ -160,51 +172,96 @@ local function fill_folder(folder, top, version)
       plan.about(stored, add_array, job, stored)
     end
   end
-  local summary = version == 3 and copies[""] or { zarr_consolidated_format = 1, metadata = copies }
-  copies[""], summary.consolidated_metadata =
-    nil, version == 3 and { kind = "inline", must_understand = false, metadata = copies } or nil
-  put_json(folder, version == 3 and "zarr.json" or ".zmetadata", summary)
+  write_summary(copies, version, put)
+  return copies
 end
 
----@param path string
+--- A zipped store.
+---@param into table an output
 ---@param top table
 ---@param target table
-function M.write(path, top, _, target)
-  if target.is_folder then
-    return fill_folder(path, top, target.version)
-  end
-  output.zip(path, false, function(folder)
-    fill_folder(folder, top, target.version)
+function M.write(into, top, _, target)
+  output.zip(into, false, function(member)
+    write_objects(top, target.version, function(key, bytes)
+      core.blob_write(member(key).blob, nil, bytes)
+    end)
   end)
 end
 
---- As change.lua calls it. The new shapes are written last, so an append that fails is not seen.
----@param path string
----@param changes table[]
----@param dim? string
-function M.change(path, changes, dim)
-  local zarr = require("tshell.io.formats.zarr")
-  local store = core.file_kind(path) == "folder" and zarr.store(source.new(path))
-    or refuse("a zipped store cannot be changed")
-  local name, lone = store.version == 3 and "zarr.json" or ".zarray", select(2, zarr.describe(store, ""))
-  for _, change in ipairs(changes) do
-    change.prefix = lone and "" or change.old.path:sub(2) .. "/"
-    change.meta = zarr.describe(store, change.prefix)
-    change.layout = metadata.layout(change.meta)
-    if change.layout.shard or change.layout.note then
-      refuse("%s: cannot change %s", change.old.path, change.layout.note or "an array in shards")
+local function putting(destination, prefix)
+  return function(key, bytes)
+    core.transaction_put(destination.transaction, prefix .. key, bytes)
+  end
+end
+
+local function write_summaries(destination, summaries)
+  summaries:write(function(key, document)
+    core.transaction_put(destination.transaction, key, encoded(document))
+  end)
+end
+
+---@param destination table
+---@param top table
+---@param target table
+function M.write_folder(destination, top, target)
+  folders.require_replaceable(destination.path)
+  core.transaction_add_folder(destination.transaction, destination.key)
+  local copies = write_objects(top, target.version, putting(destination, destination.key .. "/"))
+  if destination.top then
+    local store <close> = core.store_open(destination.top)
+    local summaries = summaries_of(store, target.version)
+    summaries:replace_group(destination.key .. "/", copies)
+    write_summaries(destination, summaries)
+  end
+  destination:hold_old_store()
+  folders.require_replaceable(destination.path) -- again, since writing may have taken long
+end
+
+-- Its key, and the document as it is to be written back.
+local function read_metadata(keys, prefix)
+  for _, name in ipairs({ "zarr.json", ".zarray" }) do
+    local found = keys:get(prefix .. name)
+    if found then
+      return prefix .. name, json.decode_to_edit(found, name), metadata.layout(json.decode(found, name))
     end
   end
-  for _, change in ipairs(changes) do
-    plan.about(change.stored, put_values, store.keys, change.prefix, change.layout, change.stored, change.start)
+  refuse("its metadata is missing")
+end
+
+local function change_array(keys, prefix, change, put)
+  local key, meta, layout = read_metadata(keys, prefix)
+  if layout.note then
+    refuse("cannot change %s", layout.note)
   end
-  for _, change in ipairs(dim and changes or {}) do
-    local copy = (store.consolidated or {})[change.prefix .. name] or {}
-    change.meta.shape, copy.shape = json.list(change.shape), json.list(change.shape)
-    put_json(path, change.prefix .. name, change.meta, true)
+  change.stored.chunks = layout.shard and layout.shard.shape or layout.chunk
+  put_values(keys, prefix, layout, change.stored, put, change.start)
+  meta.shape = json.list(change.shape)
+  return { key = key, prefix = prefix, meta = meta }
+end
+
+--- As change.lua calls it. Shapes come after chunks, for readers that know of no journal.
+---@param job table
+---@param changes table[]
+---@param dim? string
+function M.change(job, changes, dim)
+  local destination = job.destination
+  if not destination.top then
+    refuse("a zipped store cannot be changed")
   end
-  if dim and store.consolidated then
-    put_json(path, store.version == 3 and name or ".zmetadata", store.summary, true)
+  local keys = require("tshell.io.formats.zarr_keys").new(source.new(destination.path))
+  local store <close> = keys:store()
+  local is_lone, put, arrays = folders.is_array(destination.path), putting(destination, keys.prefix), {}
+  for i, change in ipairs(changes) do
+    local prefix = is_lone and "" or change.old.path:sub(2) .. "/"
+    arrays[i] = plan.about(change.stored, change_array, keys, prefix, change, put)
+  end
+  if dim and arrays[1] then
+    local summaries = summaries_of(store, arrays[1].meta.zarr_format == 3 and 3 or 2)
+    for _, changed in ipairs(arrays) do
+      put(changed.key, encoded(changed.meta))
+      summaries:update_array(keys.prefix .. changed.prefix, changed.meta)
+    end
+    write_summaries(destination, summaries)
   end
 end
 

@@ -172,7 +172,7 @@ function M.derive(m, file)
     path,
     { optimize = own.optimize, device = own.device },
     file:bytes(),
-    select(2, core.model_bytes(own.handle))
+    own.handle
   )
 end
 

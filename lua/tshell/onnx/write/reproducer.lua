@@ -8,7 +8,6 @@ local naming = require("tshell.onnx.naming")
 local proto = require("tshell.onnx.write.proto")
 local save = require("tshell.onnx.write.save")
 local text = require("tshell.text")
-local ts = require("tshell")
 local types_of = require("tshell.onnx.write.types")
 local walk = require("tshell.onnx.debug.walk")
 
@@ -37,21 +36,30 @@ local function types_in(m, frame)
   }
 end
 
-local function write_values(folder, kind, ports, values)
+local function add_values(transaction, prefix, ports, values)
   for i, port in ipairs(ports) do
-    save.message(("%s/%s_%d.pb"):format(folder, kind, i - 1), proto.tensor(port.name, values[port.name]))
+    save.add_file(transaction, ("%s_%d.pb"):format(prefix, i - 1), (proto.tensor(port.name, values[port.name]):parts()))
   end
+end
+
+local function write_folder(folder, part, given, results)
+  core.make_folder(folder:match("^(.*/)") or ".")
+  local transaction <close>, name = core.transaction_begin(folder)
+  if core.file_kind(folder) and (core.file_kind(folder) ~= "folder" or core.list_folder(folder)[1]) then
+    error("that exists already, and a reproducer needs a folder of its own", 0)
+  end
+  core.transaction_add_folder(transaction, name)
+  save.add_model(transaction, name .. "/", "model.onnx", part)
+  add_values(transaction, name .. "/test_data_set_0/input", part.inputs, given)
+  add_values(transaction, name .. "/test_data_set_0/output", results and part.outputs or {}, results)
+  core.transaction_commit(transaction)
 end
 
 local function write(m, folder, frame, inputs, outputs)
   folder =
     require("tshell.io.source").expand(type(folder) == "string" and folder or text.fail("expected a folder's name"))
   require("tshell.io.url").require_local(folder)
-  if core.file_kind(folder) and (core.file_kind(folder) ~= "folder" or core.list_folder(folder)[1]) then
-    text.fail("%s: that exists already, and a reproducer needs a folder of its own", folder)
-  end
-  local part <close>, given, data =
-    extract.between(m, inputs, outputs, types_in(m, frame)), {}, folder .. "/test_data_set_0"
+  local part <close>, given = extract.between(m, inputs, outputs, types_in(m, frame)), {}
   for _, port in ipairs(part.inputs) do
     given[port.name] = tensor_in(frame, port.name)
   end
@@ -59,10 +67,8 @@ local function write(m, folder, frame, inputs, outputs)
   for _, name in ipairs(ran and outputs or {}) do
     results[name] = core.is_tensor(results[name]) and results[name] or text.fail("'%s' is no tensor", name)
   end
-  core.make_folder(data)
-  ts.save(folder .. "/model.onnx", part)
-  write_values(data, "input", part.inputs, given)
-  write_values(data, "output", ran and part.outputs or {}, results)
+  folder = folder:gsub("(.)/+$", "%1")
+  require("tshell.io.source").new(folder):call("/", write_folder, folder, part, given, ran and results)
 end
 
 -- The values that go into a node and its producers, so many steps back. Constants stay in the model.

@@ -3,7 +3,7 @@ local core = require("tshell.core")
 local output = require("tshell.io.output")
 local private = require("tshell.onnx.private")
 local proto = require("tshell.onnx.write.proto")
-local text = require("tshell.text")
+local refuse = require("tshell.io.source").refuse
 local wire = require("tshell.onnx.write.wire")
 
 local M = {}
@@ -98,31 +98,79 @@ local function move_outside(tensors, location)
   return parts
 end
 
-local function fill(path, parts)
-  output.write(path, function(put)
+-- The files of a model with that name, each as its `name` and its `parts`. The weights come first, so that the model
+-- is the last to change.
+local function files_of(m, name, external)
+  local message, graph = proto.open(m)
+  local tensors = tensors_in(message, graph)
+  for _, tensor in ipairs(tensors) do
+    bring_inside(m, tensor)
+  end
+  local large = select(2, message:parts()) > MOST_BYTES
+  if large and (external == false or not name) then
+    refuse("the model is over 2 GB, so its weights must be external")
+  elseif external and not name then
+    refuse("it has no folder")
+  end
+  local weights = (large or external) and move_outside(tensors, name .. ".data") or {}
+  local parts, size = message:parts()
+  if size > MOST_BYTES then
+    refuse("what cannot be external is still over 2 GB")
+  end
+  local files = { { name = name, parts = parts } }
+  if weights[1] then
+    table.insert(files, 1, { name = name .. ".data", parts = weights })
+  end
+  return files
+end
+
+local function write_parts(into, parts)
+  output.write(into, function(put)
     for _, part in ipairs(parts) do
       put(part)
     end
   end)
 end
 
--- Both are written before either takes the place of an older one.
-local function write(path, parts, weights)
-  local draft <close>, place = core.draft_new(path, "file")
-  fill(place, parts)
-  if weights[1] then
-    local other <close>, beside = core.draft_new(path .. ".data", "file")
-    fill(beside, weights)
-    core.draft_publish(other)
-  end
-  core.draft_publish(draft)
+--- Adds a file to a transaction.
+---@param transaction userdata
+---@param key string
+---@param parts any[] strings and tensors
+function M.add_file(transaction, key, parts)
+  local blob <close> = core.transaction_add_file(transaction, key)
+  write_parts({ blob = blob }, parts)
 end
 
---- Writes any message to a file.
----@param path string
----@param message table
-function M.message(path, message)
-  require("tshell.io.source").new(path):call("/", write, path, message:parts(), {})
+--- The same for a model, with its weights beside it if they must be.
+---@param transaction userdata
+---@param folder string the start of its key
+---@param name string
+---@param m table
+function M.add_model(transaction, folder, name, m)
+  for _, file in ipairs(files_of(m, name)) do
+    M.add_file(transaction, folder .. file.name, file.parts)
+  end
+end
+
+local function folder_of(path)
+  return core.real_path(path:match("^(.*/)") or ".")
+end
+
+local function write(path, m, external)
+  local transaction <close>, name = core.transaction_begin(path)
+  local files = files_of(m, name, external)
+  if #files == 1 then
+    output.replace(transaction, function(into)
+      write_parts(into, files[1].parts)
+    end)
+  elseif folder_of(path) ~= folder_of(core.real_path(path) or path) then
+    refuse("it is a link to another folder, so its weights have no one place: save to the file itself")
+  else
+    for _, file in ipairs(files) do
+      M.add_file(transaction, file.name, file.parts)
+    end
+  end
+  core.transaction_commit(transaction)
 end
 
 ---@param file table a source, as ts.save makes it
@@ -130,27 +178,12 @@ end
 ---@param external? boolean
 ---@return string?
 function M.model(file, m, external)
-  local message, graph = proto.open(m)
-  local tensors = tensors_in(message, graph)
-  for _, tensor in ipairs(tensors) do
-    bring_inside(m, tensor)
+  if not file.is_string then
+    return file:call("/", write, file.path, m, external)
   end
-  local large = select(2, message:parts()) > MOST_BYTES
-  if (large or external) and (external == false or file.is_string) then
-    text.fail(
-      "%s: %s",
-      file.name,
-      large and "the model is over 2 GB, so its weights must be external" or "it has no folder"
-    )
-  elseif file.is_string then
-    return core.to_string(message:bytes())
-  end
-  local weights = (large or external) and move_outside(tensors, file.path:match("[^/]*$") .. ".data") or {}
-  local parts, size = message:parts()
-  if size > MOST_BYTES then
-    text.fail("%s: what cannot be external is still over 2 GB", file.name)
-  end
-  file:call("/", write, file.path, parts, weights)
+  return file:call("/", output.in_memory, function(into)
+    write_parts(into, files_of(m, nil, external)[1].parts)
+  end)
 end
 
 return M

@@ -1,0 +1,362 @@
+// The journal's body has three parts, each with `count` entries in one order: the pages as they are
+// to be, the pages as they were, and their numbers.
+#include "io/store/patch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "io/store/turn.h"
+#include "tensor/heap.h"
+
+enum { RUN_PAGES = 256, RUN_BYTES = RUN_PAGES * TS_PAGE_BYTES };
+
+typedef enum { NEW_PAGES, OLD_PAGES, NUMBERS } part;
+
+// While it has a journal, a file with several names has this attribute: the name that was used.
+static const char NAME_IN_USE[] = "user.tshell.journal";
+
+// A journal's pages, and the file that they are for.
+typedef struct {
+    int file, journal;
+    int64_t old_size, count;
+    const int64_t *numbers;
+} body;
+
+// Pages that follow one another both in the file and in the journal.
+typedef struct {
+    int64_t slot, offset;
+    size_t size;
+} run;
+
+static int64_t place_in_journal(const body *b, part which, int64_t slot) {
+    return TS_JOURNAL_BODY + (which * b->count + slot) * TS_PAGE_BYTES;
+}
+
+// Starts from a run of zeros.
+static bool next_run(const body *b, run *r) {
+    r->slot += ((int64_t)r->size + TS_PAGE_BYTES - 1) / TS_PAGE_BYTES;
+    if (r->slot >= b->count)
+        return false;
+    int64_t first = b->numbers[r->slot], pages = 1;
+    while (pages < RUN_PAGES && r->slot + pages < b->count &&
+           b->numbers[r->slot + pages] == first + pages)
+        pages++;
+    r->offset = first * TS_PAGE_BYTES;
+    r->size = (size_t)TS_MIN(pages * TS_PAGE_BYTES, b->old_size - r->offset);
+    return true;
+}
+
+typedef struct {
+    char current[RUN_BYTES], old[RUN_BYTES], new[RUN_BYTES];
+} buffers;
+
+static ts_status save_old_pages(const body *b, buffers *room) {
+    for (run r = {0}; next_run(b, &r);) {
+        TS_TRY(ts_file_read(b->file, r.offset, room->old, r.size));
+        TS_TRY(
+            ts_file_write(b->journal, place_in_journal(b, OLD_PAGES, r.slot), room->old, r.size));
+    }
+    return ts_file_write(b->journal, place_in_journal(b, NUMBERS, 0), b->numbers,
+                         (size_t)b->count * sizeof *b->numbers);
+}
+
+// Only what differs is written, so that undoing needs no room that the commit did not get.
+static ts_status put_pages(const body *b, part which, buffers *room) {
+    for (run r = {0}; next_run(b, &r);) {
+        TS_TRY(ts_file_read(b->journal, place_in_journal(b, which, r.slot), room->new, r.size));
+        TS_TRY(ts_file_read(b->file, r.offset, room->current, r.size));
+        size_t first = 0, past = r.size;
+        while (first < past && room->new[first] == room->current[first])
+            first++;
+        while (first < past && room->new[past - 1] == room->current[past - 1])
+            past--;
+        TS_TRY(ts_file_write(b->file, r.offset + (int64_t)first, room->new + first, past - first));
+    }
+    return ts_file_sync(b->file);
+}
+
+typedef struct {
+    bool has_old, has_new, has_other;
+} findings;
+
+static ts_status examine(const body *b, buffers *room, findings *found) {
+    for (run r = {0}; next_run(b, &r) && !found->has_other;) {
+        TS_TRY(ts_file_read(b->journal, place_in_journal(b, NEW_PAGES, r.slot), room->new, r.size));
+        TS_TRY(ts_file_read(b->journal, place_in_journal(b, OLD_PAGES, r.slot), room->old, r.size));
+        TS_TRY(ts_file_read(b->file, r.offset, room->current, r.size));
+        for (size_t i = 0; i < r.size; i++) {
+            bool is_old = room->current[i] == room->old[i],
+                 is_new = room->current[i] == room->new[i];
+            found->has_old |= is_old && !is_new;
+            found->has_new |= is_new && !is_old;
+            found->has_other |= !is_old && !is_new;
+        }
+    }
+    return TS_OK;
+}
+
+// Whether the file still starts as it did. Any program that adds to it changes its header.
+static ts_status has_old_start(int file, const ts_journal_header *header, bool *result) {
+    ts_stamp now;
+    uint64_t fingerprint;
+    *result = false;
+    TS_TRY(ts_stamp_read(file, &now));
+    if (now.size < header->stamp.size)
+        return TS_OK;
+    TS_TRY(ts_fingerprint(file, header->stamp.size, &fingerprint));
+    *result = fingerprint == header->fingerprint;
+    return TS_OK;
+}
+
+static ts_status cut_back(int file, const ts_journal_header *header) {
+    bool tail_is_ours;
+    TS_TRY(has_old_start(file, header, &tail_is_ours));
+    if (!tail_is_ours || lseek(file, 0, SEEK_END) == header->stamp.size)
+        return TS_OK;
+    return ts_file_resize(file, header->stamp.size);
+}
+
+static ts_status require_open(const ts_patch *p) {
+    return p->descriptor >= 0 ? TS_OK : ts_fail("the change has ended");
+}
+
+static size_t part_in_old(const ts_patch *p, int64_t offset, size_t size) {
+    return (size_t)TS_MIN(TS_MAX(p->before.st_size - offset, 0), (int64_t)size);
+}
+
+static ts_status read_patched(ts_blob *blob, int64_t offset, void *bytes, size_t size) {
+    const ts_patch *p = (ts_patch *)blob;
+    size_t old = part_in_old(p, offset, size);
+    TS_TRY(require_open(p));
+    TS_TRY(ts_pages_read(&p->pages, offset, bytes, old));
+    return ts_file_read(p->descriptor, offset + (int64_t)old, (char *)bytes + old, size - old);
+}
+
+// HDF5 writes a whole chunk to add one row. Pages that stay as they are need no journal.
+static ts_status hold_back(ts_patch *p, int64_t offset, const char *bytes, size_t size) {
+    char current[16 * TS_PAGE_BYTES];
+    for (size_t done = 0; done < size;) {
+        int64_t at = offset + (int64_t)done;
+        size_t length = TS_MIN(size - done, sizeof current - (size_t)(at % TS_PAGE_BYTES));
+        TS_TRY(ts_pages_read(&p->pages, at, current, length));
+        if (memcmp(current, bytes + done, length) != 0)
+            TS_TRY(ts_pages_write(&p->pages, at, bytes + done, length));
+        done += length;
+    }
+    return TS_OK;
+}
+
+static ts_status write_patched(ts_blob *blob, int64_t offset, const void *bytes, size_t size) {
+    ts_patch *p = (ts_patch *)blob;
+    size_t old = part_in_old(p, offset, size);
+    TS_TRY(require_open(p));
+    TS_TRY(hold_back(p, offset, bytes, old));
+    return ts_file_write(p->descriptor, offset + (int64_t)old, (const char *)bytes + old,
+                         size - old);
+}
+
+// Old bytes are never cut off. No format that is changed in place minds a few more at its end.
+static ts_status resize_patched(ts_blob *blob, int64_t size) {
+    const ts_patch *p = (ts_patch *)blob;
+    TS_TRY(require_open(p));
+    size = TS_MAX(size, p->before.st_size);
+    if (size != blob->size)
+        TS_TRY(ts_file_resize(p->descriptor, size));
+    blob->size = size;
+    return TS_OK;
+}
+
+static void destroy_patch(ts_blob *blob) {
+    ts_pages_free(&((ts_patch *)blob)->pages);
+    free(blob);
+}
+
+static ts_status start(ts_patch *p) {
+    ts_path target = ts_place_target(&p->place);
+    p->descriptor = open(target.text, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+    if (p->descriptor < 0)
+        return ts_file_fail_system();
+    TS_TRY(ts_turn_lock_target(p->descriptor, LOCK_EX, true));
+    if (fstat(p->descriptor, &p->before))
+        return ts_file_fail_system();
+    if (!S_ISREG(p->before.st_mode))
+        return ts_fail("that is not a file");
+    ts_journal_header *header = &p->journal.header;
+    header->kind = TS_JOURNAL_PATCH;
+    header->stamp = ts_stamp_of(&p->before);
+    header->inode = p->before.st_ino;
+    TS_TRY(ts_fingerprint(p->descriptor, p->before.st_size, &header->fingerprint));
+    if (p->before.st_nlink > 1)
+        fsetxattr(p->descriptor, NAME_IN_USE, target.text, strlen(target.text), 0);
+    TS_TRY(ts_journal_create(&p->journal, &p->place));
+    p->pages = (ts_pages){p->descriptor, p->journal.descriptor, p->before.st_size, TS_JOURNAL_BODY};
+    p->blob.size = p->before.st_size;
+    return TS_OK;
+}
+
+static void close_files(ts_patch *p, bool removes_journal) {
+    if (removes_journal && p->journal.descriptor >= 0 && ts_journal_remove(&p->place) == TS_OK)
+        fremovexattr(p->descriptor, NAME_IN_USE);
+    ts_journal_close(&p->journal);
+    if (p->descriptor >= 0)
+        close(p->descriptor);
+    p->descriptor = -1;
+}
+
+ts_patch *ts_patch_begin(const ts_place *place) {
+    ts_patch *p = ts_heap_zeros(1, sizeof *p);
+    if (!p)
+        return NULL;
+    p->blob = (ts_blob){1, .read = read_patched, .write = write_patched, .resize = resize_patched,
+                        .destroy = destroy_patch};
+    p->place = *place;
+    p->journal.descriptor = -1;
+    if (start(p) == TS_OK)
+        return p;
+    close_files(p, true);
+    destroy_patch(&p->blob);
+    return NULL;
+}
+
+static body body_of(const ts_patch *p) {
+    return (body){p->descriptor, p->journal.descriptor, p->before.st_size, p->pages.count,
+                  p->pages.numbers};
+}
+
+ts_status ts_patch_prepare(ts_patch *p) {
+    bool is_undisturbed;
+    TS_TRY(has_old_start(p->descriptor, &p->journal.header, &is_undisturbed));
+    if (!is_undisturbed || !ts_file_is_at(p->descriptor, ts_place_target(&p->place).text))
+        return ts_fail(
+            "another program has written the file meanwhile, so it is left as that one left it");
+    body b = body_of(p);
+    buffers *room = ts_heap_alloc(1, sizeof *room);
+    ts_status status = room ? save_old_pages(&b, room) : TS_FAILED;
+    free(room);
+    TS_TRY(status);
+    return p->blob.size > p->before.st_size ? ts_file_sync(p->descriptor) : TS_OK;
+}
+
+static ts_status put_all(const ts_patch *p, part which) {
+    body b = body_of(p);
+    buffers *room = ts_heap_alloc(1, sizeof *room);
+    ts_status status = room ? put_pages(&b, which, room) : TS_FAILED;
+    free(room);
+    return status;
+}
+
+ts_status ts_patch_apply(ts_patch *p) {
+    const int64_t second = 1000000000;
+    ts_stamp old = p->journal.header.stamp, now;
+    TS_TRY(ts_journal_seal(&p->journal, &p->place, p->pages.count));
+    TS_TRY(put_all(p, NEW_PAGES));
+    // Readers need another stamp, also from a file system that keeps whole seconds.
+    if (ts_stamp_read(p->descriptor, &now) == TS_OK && ts_stamp_equal(now, old) &&
+        old.modified % second == 0)
+        ts_stamp_set_modified(p->descriptor, old.modified + 2 * second);
+    p->is_committed = true;
+    return TS_OK;
+}
+
+static ts_status undo(const ts_patch *p) {
+    const ts_journal_header *header = &p->journal.header;
+    bool was_only_longer = false;
+    if (header->is_sealed)
+        TS_TRY(put_all(p, OLD_PAGES));
+    else if (lseek(p->descriptor, 0, SEEK_END) > header->stamp.size)
+        TS_TRY(has_old_start(p->descriptor, header, &was_only_longer));
+    TS_TRY(cut_back(p->descriptor, header));
+    // Those who have it open have seen nothing of the change, and can go on.
+    if (was_only_longer)
+        ts_stamp_set_modified(p->descriptor, header->stamp.modified);
+    return TS_OK;
+}
+
+bool ts_patch_end(ts_patch *p, ts_stamp *stamp) {
+    bool is_settled = (p->is_committed || undo(p) == TS_OK) && !ts_stamp_read(p->descriptor, stamp);
+    close_files(p, is_settled);
+    return is_settled;
+}
+
+static ts_status read_numbers(const body *b, const ts_place *place, int64_t *numbers) {
+    TS_TRY(ts_file_read(b->journal, place_in_journal(b, NUMBERS, 0), numbers,
+                        (size_t)b->count * sizeof *numbers));
+    for (int64_t i = 0; i < b->count; i++)
+        if (numbers[i] < 0 || b->old_size == 0 || numbers[i] > (b->old_size - 1) / TS_PAGE_BYTES)
+            return ts_journal_fail_damaged(place);
+    return TS_OK;
+}
+
+static ts_status settle_pages(const body *b, const ts_journal *journal, const ts_place *place,
+                              buffers *room) {
+    findings found = {.has_other = lseek(b->file, 0, SEEK_END) < b->old_size};
+    TS_TRY(examine(b, room, &found));
+    if (found.has_other) {
+        ts_journal_note_overtaken(place);
+        return TS_OK;
+    }
+    if (found.has_new && !found.has_old)
+        return ts_file_sync(b->file);
+    TS_TRY(put_pages(b, OLD_PAGES, room));
+    return cut_back(b->file, &journal->header);
+}
+
+static ts_status recover_sealed(int file, const ts_journal *journal, const ts_place *place) {
+    body b = {file, journal->descriptor, journal->header.stamp.size, journal->header.count};
+    int64_t needed = place_in_journal(&b, NUMBERS, 0) + b.count * (int64_t)sizeof *b.numbers;
+    if (b.count > 0 && lseek(b.journal, 0, SEEK_END) < needed)
+        return ts_journal_fail_damaged(place);
+    int64_t *numbers = ts_heap_alloc((size_t)b.count, sizeof *numbers);
+    buffers *room = numbers ? ts_heap_alloc(1, sizeof *room) : NULL;
+    b.numbers = numbers;
+    ts_status status = room ? read_numbers(&b, place, numbers) : TS_FAILED;
+    if (status == TS_OK)
+        status = settle_pages(&b, journal, place, room);
+    free(room);
+    free(numbers);
+    return status;
+}
+
+ts_status ts_patch_recover(const ts_journal *journal, const ts_place *place) {
+    int file = open(ts_place_target(place).text, O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    if (file < 0)
+        return errno == ENOENT || errno == EISDIR ? TS_OK : ts_file_fail_system();
+    bool is_sealed = journal->header.is_sealed;
+    ts_status status = ts_turn_lock_target(file, LOCK_EX, is_sealed);
+    if (status == TS_OK)
+        status =
+            is_sealed ? recover_sealed(file, journal, place) : cut_back(file, &journal->header);
+    if (status == TS_OK)
+        fremovexattr(file, NAME_IN_USE);
+    close(file);
+    return status;
+}
+
+ts_place ts_patch_journal_place(const ts_place *place, int descriptor) {
+    char name[PATH_MAX] = {0};
+    ts_place other;
+    // A copy of the file may have the attribute too.
+    if (fgetxattr(descriptor, NAME_IN_USE, name, sizeof name - 1) > 0 &&
+        ts_file_is_at(descriptor, name) && ts_place_find(&other, name) == TS_OK)
+        return other;
+    return *place;
+}
+
+bool ts_patch_is_pending(const ts_place *place, int descriptor, ts_stamp *stamp) {
+    ts_journal journal;
+    ts_place in_use = ts_patch_journal_place(place, descriptor);
+    struct stat info;
+    bool is_pending = false;
+    if (ts_journal_open(&journal, &in_use) == TS_OK && journal.header.kind == TS_JOURNAL_PATCH &&
+        !journal.header.is_sealed && fstat(descriptor, &info) == 0 &&
+        info.st_ino == journal.header.inode)
+        has_old_start(descriptor, &journal.header, &is_pending);
+    if (is_pending)
+        *stamp = journal.header.stamp;
+    ts_journal_close(&journal);
+    return is_pending;
+}

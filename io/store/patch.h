@@ -1,0 +1,42 @@
+// A change to a file in place, which costs what it writes and keeps the file's links and owner.
+//
+// Bytes past the old end go straight to the file, where no reader looks for them. Changes to old
+// bytes are held back in the journal, and the writer alone sees them until the commit.
+#ifndef TS_PATCH_H
+#define TS_PATCH_H
+
+#include "io/store/blob.h"
+#include "io/store/journal.h"
+#include "io/store/pages.h"
+
+typedef struct {
+    ts_blob blob; // the file as the change has it so far
+    ts_place place;
+    int descriptor;
+    struct stat before;
+    ts_journal journal;
+    ts_pages pages;
+    bool is_committed;
+} ts_patch;
+
+// The caller has the turn. This takes HDF5's lock.
+ts_patch *ts_patch_begin(const ts_place *place);
+
+// The two halves of a commit. The first may take long, and touches no old byte.
+ts_status ts_patch_prepare(ts_patch *patch);
+ts_status ts_patch_apply(ts_patch *patch);
+
+// Undoes it unless it was committed, and gives the file's stamp. False if that has to be left to
+// the next opening. The blob can still be released.
+bool ts_patch_end(ts_patch *patch, ts_stamp *stamp);
+
+// Finishes or undoes what a writer left. The caller has the turn, and removes the journal.
+ts_status ts_patch_recover(const ts_journal *journal, const ts_place *place);
+
+// The place of the journal of a file that is open under one of its names.
+ts_place ts_patch_journal_place(const ts_place *place, int descriptor);
+
+// Whether the file has only grown by a change that is not committed. If so, gives its old stamp.
+bool ts_patch_is_pending(const ts_place *place, int descriptor, ts_stamp *stamp);
+
+#endif

@@ -1,0 +1,60 @@
+#include "io/store/place.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tensor/hash.h"
+
+// A longer name would leave no room for the prefix and the kind.
+enum { LONGEST_WHOLE_NAME = 200, KEPT_OF_LONGER = 160 };
+
+ts_status ts_place_find(ts_place *place, const char *path) {
+    ts_path whole;
+    if (!realpath(path, whole.text))
+        whole = ts_path_format("%s", path);
+    const char *folder = ".", *name = whole.text;
+    char *slash = strrchr(whole.text, '/');
+    if (slash) {
+        *slash = 0;
+        folder = slash == whole.text ? "/" : whole.text;
+        name = slash + 1;
+    }
+    if (strlen(name) >= sizeof place->name) {
+        errno = ENAMETOOLONG;
+        return ts_file_fail_system();
+    }
+    TS_TRY(ts_place_inside(place, folder));
+    memcpy(place->name, name, strlen(name) + 1);
+    return TS_OK;
+}
+
+ts_status ts_place_inside(ts_place *place, const char *folder) {
+    *place->name = 0;
+    return realpath(folder, place->folder) ? TS_OK : ts_file_fail_system();
+}
+
+ts_path ts_place_target(const ts_place *place) {
+    return ts_path_format("%s/%s", place->folder, place->name);
+}
+
+ts_path ts_place_side(const ts_place *place, const char *kind) {
+    if (strlen(place->name) <= LONGEST_WHOLE_NAME)
+        return ts_path_format("%s/" TS_SIDE_PREFIX "%s.%s", place->folder, place->name, kind);
+    return ts_path_format("%s/" TS_SIDE_PREFIX "%.*s%016" PRIx64 ".%s", place->folder,
+                          KEPT_OF_LONGER, place->name, ts_hash_text(place->name), kind);
+}
+
+int ts_place_scratch(const ts_place *place) {
+    ts_path path = ts_place_side(place, "scratch");
+    unlink(path.text);
+    int descriptor = open(path.text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (descriptor < 0)
+        return ts_file_fail_system();
+    unlink(path.text);
+    return descriptor;
+}

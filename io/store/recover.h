@@ -1,0 +1,20 @@
+// Clearing up after writers that were killed.
+#ifndef TS_RECOVER_H
+#define TS_RECOVER_H
+
+#include "io/store/place.h"
+
+// For whoever has the turn: finishes or undoes a commit, and removes the journal and the draft.
+ts_status ts_recover(const ts_place *place);
+
+// For a reader: returns once no commit is half done there. It waits for one that is going on, and
+// recovers from one that has stopped. Without a journal, it writes nothing.
+ts_status ts_settle_place(const ts_place *place);
+
+// The same for a path, which need not exist.
+ts_status ts_settle_path(const char *path);
+
+// Removes the drafts and locks in a folder that have no writer any more.
+void ts_sweep(const char *folder);
+
+#endif

@@ -1,0 +1,71 @@
+-- The transaction in which a dataset is saved to a path.
+--
+-- A destination has the `transaction`, the `path`, and whether something `exists` there. For a folder, its `key`
+-- is that under which the transaction knows it, and `top` is the outermost group of the store if the transaction
+-- is for the inside of that. The key of that group itself is "".
+local core = require("tshell.core")
+
+local M = {}
+
+local Destination = {}
+Destination.__index = Destination
+
+local function folders()
+  return require("tshell.io.formats.zarr_folder")
+end
+
+--- Keeps others from changing the store that is to be replaced, until the destination is closed.
+function Destination:hold_old_store()
+  if not self.top and self.exists then
+    self.old_store = core.transaction_begin(self.path, true)
+  end
+end
+
+function Destination:commit()
+  core.transaction_commit(self.transaction)
+end
+
+function Destination:__close()
+  local _ <close> = self.transaction
+  local _ <close> = self.old_store
+end
+
+local function is_store(path)
+  return core.file_kind(path) == "folder" and folders().is_store(path)
+end
+
+local function begin_once(path, changes, is_folder)
+  local self = setmetatable({ path = path }, Destination)
+  if changes and is_store(path) then
+    local top, prefix = folders().top_of(path)
+    self.top, self.key = top, prefix:sub(1, -2)
+  elseif is_folder then
+    self.top, self.key = folders().enclosing(path)
+  end
+  local transaction, name = core.transaction_begin(self.top or path, self.top ~= nil)
+  self.transaction, self.key = transaction, self.key or name
+  return self
+end
+
+--- Waits for the path's turn. The result must be closed.
+---@param path string
+---@param changes boolean whether what is there is to be changed, and not replaced
+---@param is_folder boolean whether a new one would be a Zarr store
+---@return table
+function M.begin(path, changes, is_folder)
+  while true do
+    local destination = begin_once(path, changes, is_folder)
+    local checked, has_store = pcall(is_store, path)
+    destination.exists = has_store or core.file_kind(path) == "file"
+    -- While this process waited, another may have made the store, whose turn is inside it.
+    if checked and not (changes and has_store and not destination.top) then
+      return destination
+    end
+    destination:__close()
+    if not checked then
+      error(has_store, 0)
+    end
+  end
+end
+
+return M

@@ -1,0 +1,226 @@
+"""Each kind of change, stopped at every write, rename and sync in turn."""
+
+import itertools
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import h5py
+import numpy as np
+import onnx
+import pytest
+import xarray as xr
+from changes import PATHS, ROWS, each_format, leftovers, load, rows, with_stopper, write
+from harness import error_of, output_of, tshell
+from onnx import numpy_helper
+from onnx_tools import model_of, node
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def with_region():
+    ds = rows(0, 4)
+    ds["t"][1:4], ds["n"][1:4] = rows(1, 3, -1).t, rows(1, 3, -1).n
+    return ds
+
+
+def dataset_change(form, how):
+    path = write(form, rows(0, 4))
+    own = {"classic": "engine = 'netcdf3'", "zarr2": "zarr_format = 2"}.get(form, "")
+    code, new = {
+        "save": (f"rows(7, 2), {{{own}}}", rows(7, 2)),
+        "append": ("rows(4, 3), {append = 'time'}", rows(0, 7)),
+        "region": ("rows(1, 3, -1), {region = {time = 1}}", with_region()),
+    }[how]
+
+    def state():
+        found = load(path)
+        assert found.equals(rows(0, 4)) or found.equals(new), found
+        return "new" if found.equals(new) else "old"
+
+    return path, f"{ROWS} ts.save('{path}', {code})", state
+
+
+def group_change():
+    rows(0, 4).to_zarr("a.zarr", group="g")
+
+    def state():
+        found = xr.load_dataset("a.zarr", engine="zarr", group="g", consolidated=True)
+        assert found.equals(rows(0, 4)) or found.equals(rows(7, 2)), found
+        return "new" if found.equals(rows(7, 2)) else "old"
+
+    return "a.zarr/g", f"{ROWS} ts.save('a.zarr/g', rows(7, 2))", state
+
+
+def archive_change():
+    np.savez("a.npz", x=[1], y=[1])
+    return (
+        "a.npz",
+        "ts.save('a.npz', {x = {2}, y = {2}})",
+        lambda: {(1, 1): "old", (2, 2): "new"}[tuple(v[0] for v in np.load("a.npz").values())],
+    )
+
+
+def model_change():
+    """The small weight lies in the model's own file, and the large one beside it."""
+    weights = {"w": np.ones(2000, "f"), "b": np.ones(1, "f")}
+    nodes = [node("Add", ["x", "w"], ["t"]), node("Add", ["t", "b"], ["y"])]
+    model = model_of(nodes, {"x": np.ones(1, "f")}, ["y"], weights)
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="m.onnx.data")
+
+    def state():
+        values = [numpy_helper.to_array(w) for w in onnx.load("m.onnx").graph.initializer]
+        return {(1,): "old", (2,): "new"}[tuple(np.unique(np.concatenate(values)))]
+
+    code = "ts.save('m.onnx', ts.open('m.onnx'):with_weights{w = ts.ones(2000) * 2, b = ts.ones(1) * 2}, {external = true})"
+    return "m.onnx", code, state
+
+
+CHANGES = {
+    **{
+        f"{form} {how}": lambda form=form, how=how: dataset_change(form, how)
+        for form in PATHS
+        for how in ["save", "append", "region"]
+    },
+    "group": group_change,
+    "npz": archive_change,
+    "model": model_change,
+}
+
+
+def each_stop(make, by, lacks=""):
+    """Gives the result of the change after stopping it at each call, in a fresh copy."""
+    Path("first").mkdir()
+    home = Path.cwd()
+    os.chdir("first")
+    path, code, state = make()
+    for at in itertools.count(1):
+        os.chdir(home)
+        shutil.rmtree("copy", ignore_errors=True)
+        os.chdir(shutil.copytree("first", "copy"))
+        done = tshell("-e", code, env=with_stopper(at, by, lacks))
+        if "stopped" not in done.stderr:
+            assert at > 4 and (done.returncode, state(), leftovers()) == (0, "new", []), done.stderr
+            return
+        yield done, path, state
+
+
+def open_once(path, lacks=""):
+    done = tshell("-e", f"ts.open('{path}');", env=with_stopper(lacks=lacks))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+QUICK = {"netcdf4 append", "classic region", "zarr3 append", "zarr2 save", "model"}
+
+
+def cases(ways):
+    return [
+        pytest.param(change, way, marks=() if change in QUICK and i == 0 else pytest.mark.full)
+        for change in CHANGES
+        for i, way in enumerate(ways)
+    ]
+
+
+@pytest.mark.parametrize(("change", "lacks"), cases(["", "locks links exchange"]))
+def test_a_kill_at_each_step(change, lacks):
+    seen = set()
+    for done, path, state in each_stop(CHANGES[change], signal.SIGKILL.value, lacks):
+        assert done.returncode == -signal.SIGKILL
+        open_once(path, lacks)
+        seen.add(state())
+    assert seen == {"old", "new"}
+
+
+@pytest.mark.parametrize(("change", "by"), cases(["error", "full"]))
+def test_a_failure_at_each_step(change, by):
+    """What is reported is what has happened, and other programs need no help to see it."""
+    failures = 0
+    for done, _, state in each_stop(CHANGES[change], by):
+        assert (done.returncode, state()) in [(0, "new"), (1, "old")], done.stderr
+        if done.returncode:
+            failures += 1
+            assert "input/output error" in done.stderr or "no space left" in done.stderr
+    assert failures > 1
+
+
+@pytest.mark.parametrize(("change", "number"), cases([signal.SIGTERM, signal.SIGINT]))
+def test_a_signal_at_each_step_leaves_nothing(change, number):
+    seen = set()
+    for done, _, state in each_stop(CHANGES[change], number.value):
+        assert done.returncode in (-number, 128 + number, 0), done.stderr
+        assert done.returncode or state() == "new"
+        assert leftovers() == []
+        seen.add(state())
+    assert seen == {"old", "new"}
+
+
+def is_torn(state):
+    try:
+        state()
+    except Exception:
+        return True
+    return False
+
+
+def each_torn(change):
+    """The same as each_stop, for the kills that leave a mixture."""
+    found = 0
+    for _, path, state in each_stop(CHANGES[change], signal.SIGKILL.value):
+        if any("journal" in name for name in leftovers()) and is_torn(state):
+            found += 1
+            yield path, state
+    assert found > 0
+
+
+@pytest.mark.parametrize(
+    "change", ["classic region", pytest.param("zarr3 append", marks=pytest.mark.full), "model"]
+)
+def test_a_kill_at_each_step_of_the_recovery(change):
+    for path, state in each_torn(change):
+        for at in itertools.count(1):
+            done = tshell("-e", f"ts.open('{path}');", env=with_stopper(at, signal.SIGKILL.value))
+            if done.returncode != -signal.SIGKILL:
+                break
+        assert done.returncode == 0 and state() == "old"
+
+
+def test_a_torn_file_is_mended_under_any_of_its_names():
+    def make():
+        path, code, state = CHANGES["classic region"]()
+        return path, f"os.execute('mkdir far && ln a.nc far/b.nc'); {code}", state
+
+    torn = 0
+    for _, _, state in each_stop(make, signal.SIGKILL.value):
+        if Path("far/b.nc").exists() and is_torn(state):
+            torn += 1
+            open_once("far/b.nc")
+            assert state() == "old"
+    assert torn > 0
+
+
+@pytest.mark.parametrize("form", ["netcdf4", pytest.param("zarr3", marks=pytest.mark.full)])
+def test_a_journal_does_not_undo_what_another_program_wrote_since(form):
+    for _, path, _ in each_stop(CHANGES[f"{form} append"], signal.SIGKILL.value):
+        if form == "netcdf4":
+            Path(path).write_bytes(Path(write(form, rows(0, 40, 2), "other.nc")).read_bytes())
+        else:
+            shutil.copytree(write(form, rows(0, 40, 2), "other.zarr"), path, dirs_exist_ok=True)
+        assert output_of(f"ts.open('{path}').n.size") == "40"
+        xr.testing.assert_equal(load(path), rows(0, 40, 2))
+
+
+def test_a_damaged_journal_is_named():
+    with h5py.File("a.h5", "w") as file:
+        file["x"] = [1]
+    Path(".tshell-a.h5.journal").write_bytes(b"tshell journal\n\0" + b"\2" + bytes(200))
+    assert ".tshell-a.h5.journal to use it as it is" in error_of("ts.open('a.h5')")
+
+
+@each_format
+def test_the_next_save_clears_up(form):
+    _, code, _ = dataset_change(form, "save")
+    tshell("-e", code, env=with_stopper(5, signal.SIGKILL.value))
+    assert any(name.endswith(".part") for name in leftovers())
+    output_of("ts.save('other.npy', 1)")
+    assert leftovers() == []
