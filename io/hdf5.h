@@ -28,6 +28,7 @@ typedef struct {
     ts_axes unlimited;
     int level; // of deflate
     bool shuffled;
+    bool is_elsewhere; // its elements lie in other files
     char compression[32];
     char identity[64]; // the same for two paths to one group
     char note[256];    // what an unreadable array holds, or where a dangling link points

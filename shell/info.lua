@@ -59,16 +59,22 @@ local function model_facts(m)
   }
 end
 
-local function show(path, as_json)
-  local opened <close> = require("tshell.io.open").describe(path)
+local function description(opened, path, as_json)
   local is_dataset = dataset.is_dataset(opened)
   if not as_json then
-    return print(is_dataset and format.dataset(opened, true) or tostring(opened))
+    return is_dataset and format.dataset(opened, true) or tostring(opened)
   end
   local facts = is_dataset and group_facts(opened) or model_facts(opened)
   facts.path = require("tshell.io.url").printable(path)
   facts.engine = is_dataset and select(2, dataset.origin(opened)).engine or facts.engine or "onnx"
-  print(require("tshell.json").encode(facts))
+  return require("tshell.json").encode(facts)
+end
+
+local function show(path, as_json)
+  print(require("tshell.io.open").describe(path, function(opened)
+    local _ <close> = opened
+    return description(opened, path, as_json)
+  end))
 end
 
 return options.command(HELP, KINDS, function(parsed)

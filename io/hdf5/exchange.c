@@ -53,13 +53,19 @@ static ts_status note_failure(exchange *e) {
 }
 
 static void serve_read(exchange *e, ts_blob *blob, const h5_message *m) {
-    ts_bytes bytes = {0};
-    h5_answer answer = {TS_OK};
-    if (e->blob_failed || ts_blob_load(blob, m->offset, m->size, &bytes))
-        answer.status = note_failure(e);
+    char block[H5_BLOCK_BYTES];
+    ts_bytes large = {0};
+    h5_answer answer = {TS_FAILED};
+    if (!e->blob_failed && m->size <= H5_BLOCK_BYTES)
+        answer.status = ts_blob_read(blob, m->offset, block, (size_t)m->size);
+    else if (!e->blob_failed)
+        answer.status = ts_blob_load(blob, m->offset, m->size, &large);
     h5_send(e->channel, &answer, sizeof answer);
-    h5_send(e->channel, bytes.data, bytes.size);
-    free(bytes.data);
+    if (answer.status == TS_OK)
+        h5_send(e->channel, large.data ? large.data : block, (size_t)m->size);
+    else
+        note_failure(e);
+    free(large.data);
 }
 
 static ts_status serve_write(exchange *e, ts_blob *blob, const h5_message *m) {

@@ -22,6 +22,9 @@
 enum { H5_SOCKET = 3 };
 #define H5_HELPER_NAME "hdf5-helper"
 
+// Metadata is read in many small pieces, so the helper asks for blocks, and keeps a few.
+enum { H5_BLOCK_BYTES = 16 << 10 };
+
 // The processor time after which a step counts as a loop, if it has little data to work on.
 enum { H5_PATIENCE_SECONDS = 5 };
 

@@ -104,6 +104,7 @@ static int h5_describe(lua_State *L) {
     tsl_set_text(L, "compression", *entry->compression ? entry->compression : NULL);
     tsl_set_integer(L, "level", entry->level);
     tsl_set_integer(L, "shuffled", entry->shuffled);
+    tsl_set_integer(L, "elsewhere", entry->is_elsewhere);
     tsl_set_integer(L, "unlimited", entry->unlimited);
     set_integers(L, "shape", &entry->shape);
     set_integers(L, "chunks", &entry->chunks);

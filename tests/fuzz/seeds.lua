@@ -92,6 +92,20 @@ function seeds.filters()
   }
 end
 
+function seeds.journal()
+  local function header(kind, count)
+    return string.pack("=c16i8i8i8i8i8c4040", "tshell journal\n", 1, kind, 1, count, 8, "")
+  end
+  local function item(key)
+    return string.pack("=i8i8i8i8i8", 0, 1, #key, 0, 0) .. key
+  end
+  return {
+    header(1, 1) .. string.pack("=c4096c4096i8", "a,b\n1,9\n", "a,b\n7,2\n", 0),
+    header(2, 2) .. item("x") .. item("x.csv"),
+    header(2, 1) .. item("../other"),
+  }
+end
+
 function seeds.time_units()
   return { "standard|days since 1-1-1 00:00:0.0", "360_day|months since 2000-02-30T12:00+05:30", "noleap|2020-01-01" }
 end

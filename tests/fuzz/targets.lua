@@ -51,28 +51,47 @@ function targets.onnx(bytes)
   end
 end
 
--- The metadata, a zero byte, and the first chunk or shard.
 local store = os.tmpname()
 os.remove(store)
 
+local function remove(path)
+  for _, name in ipairs(core.file_kind(path, true) == "folder" and core.list_folder(path) or {}) do
+    remove(path .. "/" .. name)
+  end
+  os.remove(path)
+end
+
 local function with_files(files, action)
-  core.make_folder(store .. "/c")
   local _ <close> = setmetatable({}, {
     __close = function()
-      for _, folder in ipairs({ store .. "/c", store }) do
-        for _, name in ipairs(core.list_folder(folder)) do
-          os.remove(folder .. "/" .. name)
-        end
-        os.remove(folder)
-      end
+      remove(store)
     end,
   })
   for name, contents in pairs(files) do
+    core.make_folder((store .. "/" .. name):match("^(.*)/"))
     io.open(store .. "/" .. name, "wb"):write(contents):close()
   end
   action()
 end
 
+-- It is found beside a file, and inside a store. Either way it must leave other files alone.
+function targets.journal(bytes)
+  local files = { other = "kept", ["x.csv"] = "a,b\n1,2\n", ["s/.zgroup"] = '{"zarr_format": 2}', ["s/x"] = "new" }
+  for _, start in ipairs({ ".tshell-x.csv", "s/.tshell-" }) do
+    files[start .. ".journal"], files[start .. ".part/0.old"], files[start .. ".part/1"] = bytes, "old", "new"
+  end
+  with_files(files, function()
+    for _, name in ipairs({ "x.csv", "s" }) do
+      local done, problem = pcall(ts.open, store .. "/" .. name)
+      local other <close> = io.open(store .. "/other")
+      if not other or other:read("a") ~= "kept" or not done and not problem:find(store, 1, true) then
+        error(("attempt to recover went wrong: %s"):format(problem))
+      end
+    end
+  end)
+end
+
+-- The metadata, a zero byte, and the first chunk or shard.
 function targets.zarr(bytes)
   local metadata, chunk = bytes:match("^([^\0]*)\0?(.*)")
   local name = metadata:find('"zarr_format"%s*:%s*2') and ".zarray" or "zarr.json"

@@ -10,20 +10,22 @@ top=$scratch/tshell-gpu
 
 mkdir -p "$top"/{bin,lib/tshell,tests}
 cp tshell "$top/bin"
-cp modules/.libs/*.so "$top/lib/tshell"
+cp modules/.libs/*.so modules/hdf5-helper "$top/lib/tshell"
 rm -f "$top/lib/tshell/mpi.so" # it must be built against the MPI of the machine that runs it
 cp -r "$source"/{bench,examples,pyproject.toml,tests/gpu/run.sh} "$top"
 cp -r "$source"/tests/{gpu,peer} "$top/tests"
 find "$top" -name __pycache__ -prune -exec rm -r {} +
-strip "$top"/bin/tshell "$top"/lib/tshell/*.so
+strip "$top"/bin/tshell "$top"/lib/tshell/*
 
 # Every library but glibc's own. CUDA's are not linked, so they are not among them.
-ldd "$top"/bin/tshell "$top"/lib/tshell/*.so | awk '$2 == "=>" {print $3}' | sort -u |
+ldd "$top"/bin/tshell "$top"/lib/tshell/* | awk '$2 == "=>" {print $3}' | sort -u |
   grep -vE '/lib(c|m|mvec|dl|rt|pthread|resolv)\.so' | xargs cp -L -t "$top/lib"
 
 # RPATH and not RUNPATH, so that it also holds for the libraries that those need in turn.
 # shellcheck disable=SC2016
 patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$top/bin/tshell"
+# shellcheck disable=SC2016
+patchelf --force-rpath --set-rpath '$ORIGIN/..' "$top/lib/tshell/hdf5-helper"
 for library in "$top"/lib/*.so* "$top"/lib/tshell/*.so; do
   [[ -z $(patchelf --print-rpath "$library") ]] || patchelf --remove-rpath "$library"
 done

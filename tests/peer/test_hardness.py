@@ -1,7 +1,6 @@
 """Failures on purpose, damaged and hostile files, and long runs."""
 
 import json
-import os
 import resource
 import zipfile
 from pathlib import Path
@@ -31,6 +30,10 @@ WORK = {
         extension: f"ts.save('b.{extension}', {SMALL}); local ds <close> = ts.open('b.{extension}'); return {{ds.x:read(), ds.s:read()}}"
         for extension in ["nc", "zarr", "npz"]
     },
+    **{
+        f"appending to {path}": f"local v = {{v = {{'t', {{1, 2}}}}}}; ts.save('{path}', v, {{unlimited = 't', {options}}}); local old <close> = ts.open('{path}'); ts.save('{path}', v, {{append = 't'}}); local new <close> = ts.open('{path}'); return {{old.v:read(), new.v:read()}}"
+        for path, options in [("b.nc", ""), ("c.nc", "engine = 'netcdf3'"), ("b.zarr", "")]
+    },
     "csv": "ts.save('b.csv', {n = ts.tensor{1.5, 2}, s = ts.tensor{'a', 'b'}}); local ds <close> = ts.open('b.csv'); return {ds.n:read(), ds.s:read()}",
     "npy": "ts.save('b.npy', ts.arange(3)); return ts.open('b.npy')",
     "safetensors": "ts.save('b.safetensors', {x = ts.arange(3)}); local ds <close> = ts.open('b.safetensors'); return ds.x:read()",
@@ -40,10 +43,7 @@ WORK = {
 @pytest.mark.parametrize("work", WORK)
 def test_each_allocation_read_and_write_may_fail(work):
     weather(8)[["v"]].drop_vars("zone").to_netcdf("a.nc", encoding={"v": {"zlib": True}})
-    # Only whole stacks tell the leak of HDF5's that leaks.txt names from one of ours.
-    whole_stacks = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":fast_unwind_on_malloc=0"}
-    env = whole_stacks if ".nc'" in WORK[work] else None
-    done = tshell("--threads", 1, HERE / "faults.lua", WORK[work], env=env)
+    done = tshell("--threads", 1, HERE / "faults.lua", WORK[work])
     assert (done.returncode, done.stdout) == (0, ""), done.stdout[:1500] + done.stderr[:3000]
 
 
@@ -222,11 +222,8 @@ def test_damaged_copies_of_the_corpus(corpus):
     Path("damage.lua").write_text(DAMAGING)
     faults = []
     for path in sorted(p for p in corpus.rglob("*") if p.is_file() and 0 < p.stat().st_size < 3e6):
-        if (
-            path.read_bytes()[:1024].find(b"\x89HDF") < 0
-        ):  # HDF5 itself may crash: see docs/limits.md
-            done = tshell("damage.lua", path, 24, preexec_fn=capped)
-            faults += [f"{path}: {done.returncode} {done.stderr[-300:]}"] * (done.returncode != 0)
+        done = tshell("damage.lua", path, 24, preexec_fn=capped)
+        faults += [f"{path}: {done.returncode} {done.stderr[-300:]}"] * (done.returncode != 0)
     assert not faults, "\n".join(faults)
 
 

@@ -10,8 +10,7 @@
 #include "io/hdf5/helper/h5.h"
 #include "tensor/heap.h"
 
-// Metadata is read in many small pieces, so those come from a few blocks that are kept.
-enum { BLOCK_BYTES = 16 << 10, KEPT_BLOCKS = 64 };
+enum { KEPT_BLOCKS = 64 };
 
 typedef struct {
     H5FD_t base;
@@ -25,7 +24,7 @@ typedef struct {
 
 static struct block {
     int64_t blob, start, size;
-    char bytes[BLOCK_BYTES];
+    char bytes[H5_BLOCK_BYTES];
 } blocks[KEPT_BLOCKS];
 
 // What the next opening is for. Only the sources of virtual datasets are shared, since those may
@@ -151,7 +150,7 @@ static const struct block *block_at(const driven_file *f, int64_t start) {
     next = (next + 1) % KEPT_BLOCKS;
     b->blob = 0;
     b->start = start;
-    b->size = TS_MIN(f->size - start, BLOCK_BYTES);
+    b->size = TS_MIN(f->size - start, H5_BLOCK_BYTES);
     if (fetch(f, start, b->bytes, b->size))
         return NULL;
     b->blob = f->blob;
@@ -160,7 +159,7 @@ static const struct block *block_at(const driven_file *f, int64_t start) {
 
 static ts_status fetch_from_blocks(const driven_file *f, int64_t at, char *bytes, int64_t size) {
     for (int64_t done = 0; done < size;) {
-        int64_t skipped = (at + done) % BLOCK_BYTES;
+        int64_t skipped = (at + done) % H5_BLOCK_BYTES;
         const struct block *b = block_at(f, at + done - skipped);
         if (!b)
             return TS_FAILED;
@@ -185,7 +184,7 @@ static herr_t read_bytes(H5FD_t *file, H5FD_mem_t type, hid_t transfer, haddr_t 
     memset((char *)bytes + there, 0, size - there);
     if (there == 0)
         return 0;
-    bool is_direct = f->is_writable || there > BLOCK_BYTES;
+    bool is_direct = f->is_writable || there > H5_BLOCK_BYTES;
     return (is_direct ? fetch : fetch_from_blocks)(f, (int64_t)at, bytes, (int64_t)there)
                ? h5_pass_on()
                : 0;

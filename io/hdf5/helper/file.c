@@ -34,6 +34,11 @@ bool h5_lies_in(const h5_file *file, hid_t object) {
     return home == file->handle;
 }
 
+bool h5_is_elsewhere(const h5_file *file, hid_t dataset, hid_t creation) {
+    return H5Pget_layout(creation) == H5D_VIRTUAL || H5Pget_external_count(creation) > 0 ||
+           !h5_lies_in(file, dataset);
+}
+
 static ts_status open_object(const h5_file *s, const char *path, h5_kept_object *object) {
     *object = (h5_kept_object){NULL, h5_open_object(s->handle, path, s->links)};
     TS_TRY(h5_check(object->handle));
@@ -125,7 +130,8 @@ static ts_status describe_group(hid_t group, ts_entry *entry) {
     return TS_OK;
 }
 
-static ts_status describe_dataset(hid_t dataset, const char *field, ts_entry *entry) {
+static ts_status describe_dataset(const h5_file *file, hid_t dataset, const char *field,
+                                  ts_entry *entry) {
     h5_handles h = {0};
     h5_type type;
     hid_t space = h5_hold(&h, H5Dget_space(dataset));
@@ -139,7 +145,9 @@ static ts_status describe_dataset(hid_t dataset, const char *field, ts_entry *en
     hsize_t most[H5S_MAX_RANK];
     for (int i = 0, rank = H5Sget_simple_extent_dims(space, NULL, most); i < rank; i++)
         entry->unlimited |= (ts_axes)(most[i] == H5S_UNLIMITED) << i;
-    h5_describe_storage(h5_hold(&h, H5Dget_create_plist(dataset)), entry);
+    hid_t creation = h5_hold(&h, H5Dget_create_plist(dataset));
+    h5_describe_storage(creation, entry);
+    entry->is_elsewhere = h5_is_elsewhere(file, dataset, creation);
     return h5_release(&h, TS_OK);
 }
 
@@ -155,7 +163,7 @@ ts_status h5_describe(h5_file *file, const ts_h5_request *request, h5_result *re
         *entry = (ts_entry){TS_ENTRY_TYPE, .dtype = TS_NO_DTYPE, .note = "a named type"};
         return TS_OK;
     }
-    TS_TRY(describe_dataset(object, request->field, entry));
+    TS_TRY(describe_dataset(file, object, request->field, entry));
     if (!request->name)
         return TS_OK;
     TS_TRY(h5_result_add(result, h5_axis_names(file, object)));

@@ -66,6 +66,9 @@ bool h5_lies_in(const h5_file *file, hid_t object);
 // Borrowed for the next few calls, or negative.
 hid_t h5_find(h5_file *file, const char *path);
 
+// Whether a dataset's elements may lie in other files.
+bool h5_is_elsewhere(const h5_file *file, hid_t dataset, hid_t creation);
+
 // handles.c
 
 // The handles of one function, closed together.

@@ -93,8 +93,8 @@ static ts_status locate_run(const h5_file *file, hid_t dataset, hid_t creation, 
                             h5_result *result) {
     h5_handles h = {0};
     haddr_t offset = H5Dget_offset(dataset);
-    if (offset == HADDR_UNDEF || H5Pget_external_count(creation) != 0 ||
-        !h5_lies_in(file, dataset) || H5Dget_storage_size(dataset) == 0)
+    if (offset == HADDR_UNDEF || h5_is_elsewhere(file, dataset, creation) ||
+        H5Dget_storage_size(dataset) == 0)
         return TS_OK;
     TS_TRY(h5_release(&h, h5_shape(h5_hold(&h, H5Dget_space(dataset)), &layout.block)));
     layout.kind = H5_CONTIGUOUS;

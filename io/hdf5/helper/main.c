@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -170,7 +171,10 @@ int main(int count, char **words) {
         return 2;
     }
     setenv("TSHELL_MODULE_DIR", words[1], true);
-    closefrom(H5_SOCKET + 1); // such as a pipe whose reader waits for its end
+#ifdef SYS_close_range
+    syscall(SYS_close_range, H5_SOCKET + 1, ~0U,
+            0); // such as a pipe whose reader waits for its end
+#endif
     prepare_to_be_lost();
     h5_channel_start(&h5_parent, H5_SOCKET);
     h5_start_library();

@@ -151,8 +151,7 @@ static hid_t find_to_change(h5_file *file, const char *path) {
         return -1;
     hid_t creation = h5_hold(&h, H5Dget_create_plist(dataset));
     h5_note_chunks(dataset, creation);
-    bool is_elsewhere = H5Pget_layout(creation) == H5D_VIRTUAL ||
-                        H5Pget_external_count(creation) > 0 || !h5_lies_in(file, dataset);
+    bool is_elsewhere = h5_is_elsewhere(file, dataset, creation);
     h5_release(&h, TS_OK);
     if (is_elsewhere)
         return ts_fail("its elements lie in another file: change that one");

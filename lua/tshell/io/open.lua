@@ -190,14 +190,18 @@ function M.open_sharing(path)
   return open_one(path, {}, true)
 end
 
--- For tshell info: a dataset or a model.
-function M.describe(path)
+-- For tshell info: a dataset or a model, or what `look` makes of that. If a writer gets in between, that is
+-- done again too.
+function M.describe(path, look)
+  look = look or function(opened)
+    return opened
+  end
   if is_pattern(path) then
-    return M.open(path)
+    return look(M.open(path))
   end
   return open_with(path, false, function(file)
     local engine = engines.for_reading(file)
-    return (engine.holds == "tensor" and open_lone or opener_for(engine))(file, engine, {})
+    return look((engine.holds == "tensor" and open_lone or opener_for(engine))(file, engine, {}))
   end)
 end
 

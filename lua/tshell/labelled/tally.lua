@@ -96,6 +96,7 @@ end
 
 -- A share whose worker fails is done again here, where its error is met at first hand.
 local function tally_in_workers(job, shape, part, codes, count)
+  collectgarbage() -- opening many files has left much, whose memory this pass can use
   local workers <close> = ahead.start(count, function(number, send)
     send(tally_share(job, shape, part, codes, number - 1, count))
   end)

@@ -35,7 +35,8 @@ local function stamp_of(file)
     end
   end
   -- A source goes on giving what it opened after this process has changed the file.
-  if file.path and file.changes_before == require("tshell.io.source").changes_made then
+  local is_current = file.changes_before == require("tshell.io.source").changes_made
+  if file.path and is_current and not file.reaches_others then
     stamps[1] = file.version
     add(file.path, "")
     return digest.of_texts(stamps)

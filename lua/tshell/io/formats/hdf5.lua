@@ -63,6 +63,7 @@ local function facts_of(group, name)
     if facts.kind == "array" then
       facts.attrs, facts.hidden = sort_attributes(facts.attributes)
       facts.attributes = nil
+      group.file.reaches_others = group.file.reaches_others or facts.elsewhere == 1
     end
     facts.path, facts.name, group.facts[name] = path, name, facts
   end
