@@ -38,6 +38,17 @@ void ts_csv_skip_line(ts_csv *csv) {
     csv->line++;
 }
 
+const char *ts_csv_last_line(const ts_csv *csv) {
+    const char *at = csv->end;
+    if (at > csv->at && at[-1] == '\n')
+        at--;
+    if (at > csv->at && at[-1] == '\r')
+        at--;
+    while (at > csv->at && !is_line_end(at[-1]))
+        at--;
+    return at;
+}
+
 static ts_status fail_on_quote(int64_t line, const char *reason) {
     return ts_fail("line %" PRId64 ": %s: give {quoting = \"none\"} if quotes are part of the text",
                    line, reason);

@@ -41,6 +41,7 @@ typedef struct {
 
 ts_status ts_csv_read_row(ts_csv *csv, ts_csv_row *row);
 void ts_csv_skip_line(ts_csv *csv);
+const char *ts_csv_last_line(const ts_csv *csv); // its start
 
 // Writes the cell's text, which is at most as long as the cell, and gives its length.
 size_t ts_csv_unescape(ts_csv_cell cell, char *text);

@@ -143,6 +143,14 @@ static int csv_skip(lua_State *L) {
     return 2;
 }
 
+// csv_last_line(span): the offset at which it starts
+static int csv_last_line(lua_State *L) {
+    const char *text;
+    ts_csv csv = read_span(L, &text);
+    lua_pushinteger(L, ts_csv_last_line(&csv) - text);
+    return 1;
+}
+
 // csv_aligned(span): the text up to its end, with tabs between its aligned columns; or nil
 static int csv_aligned(lua_State *L) {
     const char *text;
@@ -297,9 +305,9 @@ static int csv_fill(lua_State *L) {
 }
 
 void tsl_open_csv(lua_State *L) {
-    static const luaL_Reg functions[] = {{"csv_rows", csv_rows},       {"csv_cells", csv_cells},
-                                         {"csv_kind", csv_kind},       {"csv_skip", csv_skip},
-                                         {"csv_aligned", csv_aligned}, {"csv_survey", csv_survey},
-                                         {"csv_fill", csv_fill},       {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"csv_rows", csv_rows}, {"csv_cells", csv_cells},         {"csv_kind", csv_kind},
+        {"csv_skip", csv_skip}, {"csv_aligned", csv_aligned},     {"csv_survey", csv_survey},
+        {"csv_fill", csv_fill}, {"csv_last_line", csv_last_line}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -285,6 +285,12 @@ def test_no_row_is_taken_for_a_title_or_a_comment(content):
     assert_table("a.csv", pd.read_csv("a.csv"))
 
 
+@pytest.mark.parametrize("character", ["-", "1", "(", " x"])
+def test_a_long_cell_under_the_header_is_read_quickly(character):
+    Path("a.csv").write_text("a,b,c\n" + character * 300_000 + "x,y,1\n" + "z,2,3\n" * 9)
+    assert float(output_of("assert(a.dims.row == 10); return os.clock()", "a.csv")) < 10
+
+
 def test_a_last_row_is_left_out_only_if_it_has_the_sums():
     columns, notices = shown("firm,v\nShell,1\nBP,2\nTotal,7\n")
     assert columns["v"][1] == ["1", "2", "7"] and "footer = 1" in notices

@@ -6,29 +6,14 @@ local samples = require("tshell.io.formats.csv_sample")
 
 local M = {}
 
-local MOST_NOTES = 50
+local MOST_NOTES, LONGEST_NOTE = 50, 1000
 
 -- Totals are often rounded, or are sums of numbers that were rounded afterwards.
 local TOTAL_TOLERANCE = 1e-3
 
-local function is_line_end(text, offset)
-  local byte = text:byte(offset)
-  return byte == 10 or byte == 13
-end
-
 -- The offset at which the line that ends at `to` starts.
 local function line_start(body, to)
-  local text, at = body.text, to
-  if at > body.from and text:byte(at) == 10 then
-    at = at - 1
-  end
-  if at > body.from and text:byte(at) == 13 then
-    at = at - 1
-  end
-  while at > body.from and not is_line_end(text, at) do
-    at = at - 1
-  end
-  return at
+  return core.csv_last_line(csv_text.with(body, { to = to }))
 end
 
 -- The last line before `to` that has cells, as a row that knows whether a blank line is above it; or nil. A line
@@ -52,7 +37,7 @@ end
 local function is_note(layout, row)
   if row.text:find("^```%s*$") or row.text:find("^#[# ]") and row.width < #layout.names then
     return true
-  elseif #layout.names == 1 or row.words == 0 then
+  elseif #layout.names == 1 or row.words == 0 or #row.text > LONGEST_NOTE then
     return false
   elseif layout.body.delimiter == " " then
     return row.clash > row.fit and (row.width ~= #layout.names or row.fit == 0 and row.clash > 1)

@@ -1,6 +1,8 @@
 -- Telling a row of units from a row of names or of data.
 local M = {}
 
+local LONGEST_UNIT = 100
+
 local function set_of(words)
   local set = {}
   for word in words:gmatch("%S+") do
@@ -71,8 +73,14 @@ end
 ---@param profile table from csv_sample
 ---@return string?
 function M.judge(cells, profile)
+  for _, cell in ipairs(cells) do
+    if #cell > LONGEST_UNIT then
+      return nil
+    end
+  end
   local line = table.concat(cells, " ") .. " "
-  if line:find("^[ =_-]*[=_-][=_-][=_-][ =_-]*$") or #cells > 2 and line:gsub("%d+[sdn] ", "") == "" then
+  local only_dashes = line:find("^[ =_-]+$")
+  if only_dashes and line:find("[=_-][=_-][=_-]") or #cells > 2 and line:gsub("%d+[sdn] ", "") == "" then
     return "rule"
   end
   local known, unknown, dashes = 0, 0, 0
@@ -95,8 +103,7 @@ function M.judge(cells, profile)
   if known > unknown then
     return "units"
   end
-  local only_dashes = dashes > 0 and line:find("^[ =_-]+$")
-  return (only_dashes or known > 0 and known == unknown) and "perhaps" or nil
+  return (only_dashes and dashes > 0 or known > 0 and known == unknown) and "perhaps" or nil
 end
 
 --- Each column's units, without the brackets around them. A dash is none.
