@@ -79,13 +79,14 @@ static int csv_rows(lua_State *L) {
         ts_csv_row row = {0};
         bool is_sound = read_any_row(L, &csv, &row);
         if (row.filled > 0) {
-            lua_createtable(L, 0, 8);
+            lua_createtable(L, 0, 9);
             tsl_set_integer(L, "from", start - text);
             tsl_set_integer(L, "to", csv.at - text);
             tsl_set_integer(L, "line", row.line);
             tsl_set_integer(L, "next_line", csv.line);
             tsl_set_integer(L, "width", row.width);
             tsl_set_integer(L, "filled", row.filled);
+            tsl_set_integer(L, "extent", row.extent);
             set_flag(L, "after_gap", after_gap);
             set_flag(L, "stray_quote", row.stray_quote || !is_sound);
             lua_rawseti(L, -2, ++count);

@@ -512,3 +512,56 @@ def test_floats_are_rounded_as_python_rounds_them(cases):
         cells += [repr(float(x)), f"{halfway:.18e}", f"{halfway:.{random.integers(25)}e}"]
     Path("a.csv").write_text("\n".join(["x", *cells]))
     assert read("a.csv")["/x"].values.tobytes() == np.array([float(c) for c in cells]).tobytes()
+
+
+WORDS = ["Oslo", "New York", "m", "S", "a, b", "No. 5", "12 Main", "x;y", 'a "b"', "é", "T"]
+NAMES = ["id", "name", "t", "m", "year", "count", "Temp (C)", "x 1", "2020 sales", "a", "b", "%"]
+
+
+def ordinary_column(random, rows):
+    kind = random.integers(6)
+    columns = [
+        random.integers(0, random.choice([3, 3000, 10**12]), rows),
+        np.arange(rows) + random.choice([0, 1, 2019]),
+        (random.normal(size=rows) * 100).round(random.choice([1, 2])),
+        random.choice(WORDS, rows),
+        pd.date_range("2020-01-01", periods=rows, freq=random.choice(["D", "h"]), unit="us"),
+        random.random(rows) < 0.5,
+    ]
+    column = pd.Series(columns[kind])
+    if kind in (2, 3, 4):
+        column[1:] = column[1:].mask(random.random(rows - 1) < random.choice([0, 0.6]))
+    return column
+
+
+def test_ordinary_frames_in_any_dress(cases):
+    random, frames = cases.random, []
+    preambles = ["", "", "# by a logger, 2020\n", "Stations\n\n", "Made: today\nBy: the office\n"]
+    for number in range(300):
+        rows = random.choice([1, 2, 3, 5, 40])
+        names = random.choice(NAMES, random.integers(2, 6), replace=False)
+        frame = pd.DataFrame({name: ordinary_column(random, rows) for name in names})
+        frame = frame.dropna(how="all")
+        mark = str(random.choice(list(",;\t|")))
+        text = frame.to_csv(
+            index=False,
+            sep=mark,
+            decimal="," if mark == ";" else ".",
+            quoting=csv.QUOTE_ALL if random.random() < 0.3 else csv.QUOTE_MINIMAL,
+            lineterminator=str(random.choice(["\n", "\r\n"])),
+        )
+        Path(f"{number}.csv").write_bytes((random.choice(preambles) + text).encode())
+        frames.append(frame)
+    code = f"""local all = {{}}
+      for number = 0, {len(frames) - 1} do
+        local ds = ts.open(number .. '.csv')
+        for _, key in ipairs(ds:keys()) do all[number .. ' ' .. key] = ds[key]:read() end
+      end
+      ts.save('all.npz', all)"""
+    output_of(code)
+    got = np.load("all.npz")
+    assert set(got) == {f"{n} {name}" for n, frame in enumerate(frames) for name in frame}
+    for number, frame in enumerate(frames):
+        for name in frame:
+            key = f"{number} {name}"
+            assert_same(got[key], frame[name].to_numpy(), key)

@@ -71,7 +71,7 @@ local function lay_out_tabs(span, comments, options)
   if not is_even and not span.text:find('^"[^\t\r\n]*"[\t\r\n]', span.from + 1) then
     local plain_done, plain = core.try(lay_out, csv_text.with(span, { quotes = false }), comments, options)
     local is_plain_even = plain_done and plain.survey.short_line == 0 and #plain.names > 1
-    if is_plain_even and (not done or plain.body.from <= layout.body.from) then
+    if is_plain_even and (not done or plain.body.from <= layout.body.from and plain.body.to >= layout.body.to) then
       return plain
     end
   end

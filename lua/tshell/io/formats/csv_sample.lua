@@ -118,7 +118,7 @@ end
 
 --- What typical rows are like. Each column has a `kind` if it has values, is `typed` unless that is text, is `used`
 --- unless it is empty, has the set of cells `seen`, and tells whether one `repeats` and whether all have `decimals`
---- or `digits`. The list also has the counts of `typed` and `text` columns, the `extent` of the used ones,
+--- or `digits`. The list also has the counts of `typed` and `text` columns, the `extent` of those with any cell,
 --- and how many cells are `filled` in the fullest row.
 ---@param sample table
 ---@param missing table the set of the user's marks of a missing value
@@ -136,7 +136,9 @@ function M.profile(sample, missing)
     elseif column.kind then
       profile.text = profile.text + 1
     end
-    profile.extent = column.used and i or profile.extent
+  end
+  for _, row in ipairs(sample.full) do
+    profile.extent = math.max(profile.extent, row.extent)
   end
   for _, row in ipairs(rows) do
     profile.filled = math.max(profile.filled, row.filled)
