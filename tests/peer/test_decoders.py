@@ -195,6 +195,17 @@ def test_a_module_is_not_padded_unless_it_takes_the_mask():
     assert result(code) == summed([1, 2, 4])
 
 
+@pytest.mark.parametrize(("bonus", "firsts"), [(0.5, [0, 1, 2]), (1.5, [2, 2, 2])])
+def test_more_inputs_of_a_model_are_split_only_along_its_batch(bonus, firsts):
+    built(
+        """g (int64[batch, new] input_ids, float[batch, 3] own, float[3] shared) => (float[batch, 1, 3] logits) {
+          sum = Add(own, shared) logits = Unsqueeze(sum, one) }"""
+    )
+    inputs = f"inputs = {{own = ts.eye(3), shared = {{0, 0, {bonus}}}}}"
+    (ids,) = answer("return " + generate("{{1}, {1, 2}, {1}}", inputs))
+    assert [row[0] for row in ids] == firsts
+
+
 @pytest.mark.parametrize("side", ["Left", "Right"])
 def test_the_padding_of_a_tokenizer_is_no_part_of_a_prompt(side):
     path = DECODERS["positions"]()

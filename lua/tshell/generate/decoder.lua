@@ -99,16 +99,20 @@ local function take_state(value, name, axis, rows)
   end)
 end
 
--- A model's input has its batch on the axis that is named as that of the tokens. Otherwise it comes first.
+-- A model's input has its batch on the axis that is named as that of the tokens. Otherwise it comes first, unless
+-- the model fixes that length and not the batch: then there is none.
 local function batch_axis_of(module, name)
   local port = is_model(module) and module.inputs[name]
   local tokens = port and port.shape and module.inputs[M.token_input(module)].shape
-  for axis, length in pairs(tokens and #tokens > 0 and port.shape or {}) do
-    if type(length) == "string" and length ~= "?" and length == tokens[0] then
+  if not tokens or #tokens == 0 or #port.shape == 0 or type(tokens[0]) ~= "string" then
+    return 0
+  end
+  for axis, length in pairs(port.shape) do
+    if length ~= "?" and length == tokens[0] then
       return axis
     end
   end
-  return 0
+  return type(port.shape[0]) == "string" and 0 or nil
 end
 
 --- Some rows of more inputs for a batch of `count`. One that has no entry for each row serves them all.
@@ -125,7 +129,7 @@ function M.extras_for(module, extras, count, rows)
       value = require("tshell.onnx.calls").as_input(module, name, value)
     end
     taken[name] = state.map(value, function(x)
-      local has_rows = x.ndim > axis and x.shape[axis] == count
+      local has_rows = axis and x.ndim > axis and x.shape[axis] == count
       return has_rows and take_rows(x, rows, axis) or x
     end)
   end
