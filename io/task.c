@@ -42,7 +42,7 @@ static ts_task *next_task(ts_background *b) {
 }
 
 static void *work(void *background) {
-    ts_threads_work_alone();
+    ts_threads_work_alone(true);
     for (ts_task *task; (task = next_task(background));)
         run_task(background, task);
     return NULL;

@@ -52,8 +52,10 @@ int ts_threads_shared_count(void) {
     return shared_count;
 }
 
-void ts_threads_work_alone(void) {
-    inside_pool = true;
+bool ts_threads_work_alone(bool alone) {
+    bool before = inside_pool;
+    inside_pool = alone;
+    return before;
 }
 
 typedef struct {

@@ -18,8 +18,8 @@ ts_status ts_threads_share(void);
 // The size that this thread last gave it. Another thread may change ts_threads_count at any time.
 int ts_threads_shared_count(void);
 
-// From now on, this thread does all its work by itself.
-void ts_threads_work_alone(void);
+// Sets whether this thread does all its work by itself, and gives whether it did.
+bool ts_threads_work_alone(bool alone);
 
 typedef ts_status (*ts_range_fn)(void *context, int64_t begin, int64_t end);
 

@@ -2,9 +2,12 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <time.h>
 
+#include "io/store/stamp.h"
 #include "tensor/device.h"
 #include "tensor/heap.h"
 #include "tensor/interrupt.h"
@@ -12,6 +15,10 @@
 
 // Ctrl-C may reach another thread, so a wait looks for it this often.
 enum { POLL_MILLISECONDS = 20 };
+
+// Most answers come sooner than a sleeping process can be woken. So for this long a receiver only
+// offers its core to others, and looks again.
+enum { EAGER_NANOSECONDS = 300 * 1000 };
 
 void h5_channel_start(h5_channel *c, int socket) {
     c->socket = socket;
@@ -84,13 +91,23 @@ void h5_send_tensor(h5_channel *c, const ts_tensor *x) {
         send_counted(c, ts_text_bytes(ts_text_at(x, i)), (int64_t)ts_text_length(ts_text_at(x, i)));
 }
 
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return ts_nanoseconds(time);
+}
+
 // How many came; 0 after a failure.
 static size_t receive_some(h5_channel *c, char *bytes, size_t most) {
+    int64_t eager_until = now() + EAGER_NANOSECONDS;
     while (c->state == H5_SOUND) {
         ssize_t got = recv(c->socket, bytes, most, MSG_DONTWAIT);
         if (got > 0)
             return (size_t)got;
-        wait_for(c, got, POLLIN);
+        if (got < 0 && errno == EAGAIN && now() < eager_until)
+            sched_yield();
+        else
+            wait_for(c, got, POLLIN);
     }
     return 0;
 }

@@ -1,5 +1,6 @@
 // Reads that have been planned, and threads that do them in the background.
 #include "lua/bind/io.h"
+#include "tensor/threads.h"
 
 static void free_task(void *task) {
     ts_task_free(task);
@@ -52,10 +53,21 @@ static int background_wait(lua_State *L) {
     return 0;
 }
 
+// without_pool(f, ...): calls f on this thread alone, for when the background has all the cores
+static int without_pool(lua_State *L) {
+    bool before = ts_threads_work_alone(true);
+    int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
+    ts_threads_work_alone(before);
+    return status == LUA_OK ? lua_gettop(L) : lua_error(L);
+}
+
 void tsl_open_tasks(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"task_finish", task_finish},         {"task_is_done", task_is_done},
-        {"background_new", background_new},   {"background_start", background_start},
-        {"background_wait", background_wait}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"task_finish", task_finish},
+                                         {"task_is_done", task_is_done},
+                                         {"background_new", background_new},
+                                         {"background_start", background_start},
+                                         {"background_wait", background_wait},
+                                         {"without_pool", without_pool},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -150,7 +150,8 @@ function M.of(job, shape, part, codes)
   if job.options.distributed then
     result = conclude(job, join(kind, ts.dist.allreduce, planes(tally_share(job, shape, part, codes, core.rank()))))
   elseif workers > 1 then
-    result = conclude(job, join(kind, across_workers, planes(tally_in_workers(job, shape, part, codes, workers))))
+    local tallies = core.without_pool(tally_in_workers, job, shape, part, codes, workers)
+    result = conclude(job, join(kind, across_workers, planes(tallies)))
   else
     result = conclude(job, planes(tally_share(job, shape, part, codes, 0, 1)))
   end
