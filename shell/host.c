@@ -2,6 +2,7 @@
 
 #include <lauxlib.h>
 
+#include "io/store/transaction.h"
 #include "lua/bind/bind.h"
 #include "lua/bind/library.h"
 #include "shell/libraries.h"
@@ -42,7 +43,12 @@ static int guard(lua_State *L) {
     luaL_checkstack(L, 2, NULL);
     lua_pushstring(L, ts_interrupt_pending() ? "interrupted" : status == LUA_OK ? "ok" : "error");
     lua_replace(L, 1);
+    bool was_interrupted = ts_interrupt_pending();
     tsl_interrupt_clear(L);
+    // Ctrl-C can come between the making of a transaction and its being marked to be closed, and
+    // other writers would wait for that one.
+    if (was_interrupted && ts_transaction_is_open())
+        lua_gc(L, LUA_GCCOLLECT);
     ts_progress(NULL, NULL, 1);
     return lua_gettop(L);
 }

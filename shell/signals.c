@@ -37,6 +37,7 @@ void tsh_catch_signals(void) {
     handle(SIGINT, on_interrupt);
     handle(SIGTERM, on_end);
     handle(SIGHUP, on_end);
+    handle(SIGXFSZ, on_end);
     signal(SIGPIPE, SIG_DFL);
 }
 

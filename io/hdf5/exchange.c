@@ -135,7 +135,8 @@ static ts_status serve_open_linked(exchange *e) {
 }
 
 static ts_status add_tensor(exchange *e, ts_tensor *x) {
-    ts_tensor **slot = x ? TS_APPEND(e->reply->tensors, e->reply->count) : NULL;
+    ts_tensor **slot =
+        x ? ts_heap_append(&e->reply->tensors, &e->reply->count, sizeof(ts_tensor *)) : NULL;
     if (!slot) {
         ts_tensor_release(x);
         return give_up(e);
@@ -270,7 +271,7 @@ static bool is_sound_entry(ts_entry *entry) {
 }
 
 static h5_outcome take_reply(exchange *e, int64_t count) {
-    h5_layout layout;
+    h5_layout layout = {0};
     ts_h5_reply *reply = e->reply;
     if (h5_receive(e->channel, &reply->entry, sizeof reply->entry) ||
         h5_receive(e->channel, &layout, sizeof layout) || !is_sound_entry(&reply->entry) ||

@@ -13,8 +13,11 @@
 // An object that this process has replaced, or added.
 typedef struct {
     const char *key;      // which follows the struct
-    int64_t offset, size; // in the keeper; -1 if there was none
+    int64_t offset, size; // in the keeper
 } old_object;
+
+// In place of a size. A whole folder is not kept.
+enum { WAS_MISSING = -1, WAS_FOLDER = -2 };
 
 typedef struct {
     int64_t first, last;
@@ -62,9 +65,19 @@ static bool is_newer(const folder_store *s, const struct stat *info) {
     return changed > s->opened;
 }
 
-static ts_status require_same_folder(const folder_store *s) {
+static bool lies_in_replaced_folder(const folder_store *s, const char *key) {
+    for (const char *slash = key; s->old_objects && (slash = strchr(slash + 1, '/'));) {
+        const old_object *old = find_old(s, ts_path_format("%.*s", (int)(slash - key), key).text);
+        if (old && old->size == WAS_FOLDER)
+            return true;
+    }
+    return false;
+}
+
+static ts_status require_same_folder(const folder_store *s, const char *key) {
     struct stat now;
-    if (s->has_changed || stat(s->place.folder, &now) || !ts_file_is_same(&now, &s->identity))
+    if (s->has_changed || (*key && lies_in_replaced_folder(s, key)) ||
+        stat(s->place.folder, &now) || !ts_file_is_same(&now, &s->identity))
         return ts_file_fail_changed("store");
     return TS_OK;
 }
@@ -104,7 +117,7 @@ static ts_status get_current(const folder_store *s, const char *key, int64_t off
 
 static ts_status get_old(const folder_store *s, const old_object *old, int64_t offset, int64_t size,
                          ts_bytes *bytes) {
-    if (old->size < 0)
+    if (old->size == WAS_MISSING)
         return TS_OK;
     TS_TRY(ts_range_resolve(old->size, &offset, &size));
     return ts_blob_load(s->keeper, old->offset + offset, size, bytes);
@@ -118,7 +131,7 @@ static ts_status get(ts_store *store, const char *key, int64_t offset, int64_t s
     const old_object *old = find_old(s, key);
     ts_status status =
         old ? get_old(s, old, offset, size, bytes) : get_current(s, key, offset, size, bytes);
-    if (require_same_folder(s))
+    if (require_same_folder(s, key))
         status = TS_FAILED;
     pthread_rwlock_unlock(&lock);
     return status ? ts_bytes_discard(bytes) : TS_OK;
@@ -145,7 +158,7 @@ static ts_status list(ts_store *store, const char *prefix,
     if (status == TS_OK && (fstat(dirfd(folder), &info) || is_newer(s, &info)))
         status = ts_file_fail_changed("store");
     closedir(folder);
-    return status ? TS_FAILED : require_same_folder(s);
+    return status ? TS_FAILED : require_same_folder(s, prefix);
 }
 
 static void destroy(ts_store *store) {
@@ -255,34 +268,40 @@ static ts_status copy_to_keeper(folder_store *s, ts_bytes bytes, old_object *old
     return ts_blob_write(s->keeper, old->offset, bytes.data, bytes.size);
 }
 
-static ts_status keep_old_object(folder_store *s, const char *key) {
-    ts_bytes bytes = {0};
-    if (get_current(s, key, 0, -1, &bytes)) {
-        s->has_changed = ts_error_last_code() == TS_ERROR_CHANGED;
-        free(bytes.data);
-        return s->has_changed ? TS_OK : TS_FAILED;
-    }
-    old_object *old = ts_heap_zeros(1, sizeof *old + strlen(key) + 1);
-    ts_status status = old ? TS_OK : TS_FAILED;
-    if (old)
-        *old = (old_object){memcpy(old + 1, key, strlen(key)), .size = -1};
-    if (old && bytes.data)
-        status = copy_to_keeper(s, bytes, old);
-    if (status == TS_OK && !tsearch(old, &s->old_objects, compare_keys))
-        status = ts_fail("out of memory");
-    if (status)
-        free(old);
-    free(bytes.data);
-    return status;
+static ts_status remember(folder_store *s, old_object facts) {
+    old_object *old = ts_heap_zeros(1, sizeof *old + strlen(facts.key) + 1);
+    if (!old)
+        return TS_FAILED;
+    *old = facts;
+    old->key = memcpy(old + 1, facts.key, strlen(facts.key));
+    if (tsearch(old, &s->old_objects, compare_keys))
+        return TS_OK;
+    free(old);
+    return ts_fail("out of memory");
 }
 
-// A whole folder is not kept.
+static ts_status keep_old_object(folder_store *s, const char *key) {
+    ts_bytes bytes = {0};
+    old_object old = {key, .size = WAS_MISSING};
+    ts_status status = get_current(s, key, 0, -1, &bytes);
+    s->has_changed = status && ts_error_last_code() == TS_ERROR_CHANGED;
+    if (status == TS_OK && bytes.data)
+        status = copy_to_keeper(s, bytes, &old);
+    free(bytes.data);
+    if (status)
+        return s->has_changed ? TS_OK : TS_FAILED;
+    return remember(s, old);
+}
+
 static ts_status keep_for(folder_store *s, const ts_staging *staging) {
     for (int i = 0; i < staging->count && !s->has_changed; i++) {
-        if (staging->items[i].facts.is_folder)
-            s->has_changed = staging->items[i].facts.had_old;
-        else if (!find_old(s, staging->items[i].key))
-            TS_TRY(keep_old_object(s, staging->items[i].key));
+        const ts_staged *item = &staging->items[i];
+        if (find_old(s, item->key))
+            continue;
+        if (item->facts.is_folder)
+            TS_TRY(remember(s, (old_object){item->key, .size = WAS_FOLDER}));
+        else
+            TS_TRY(keep_old_object(s, item->key));
     }
     return TS_OK;
 }

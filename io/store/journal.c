@@ -86,8 +86,8 @@ ts_status ts_journal_fail_damaged(const ts_place *place) {
 }
 
 void ts_journal_note_overtaken(const ts_place *place) {
-    ts_notice("%s: a change was cut short, and another program has written there since: it is left "
-              "as that program left it",
+    ts_notice("%s: a change was cut short, and another program has written there since. What that "
+              "wrote is kept, and may hold a part of the change",
               ts_place_target(place).text);
 }
 

@@ -185,6 +185,12 @@ static ts_status start(ts_patch *p) {
         return ts_file_fail_system();
     if (!S_ISREG(p->before.st_mode))
         return ts_fail("that is not a file");
+    ts_place in_use = ts_patch_journal_place(&p->place, p->descriptor);
+    if (ts_path_exists(ts_place_side(&in_use, "journal").text)) {
+        ts_error_set("%s is in the way", ts_place_side(&in_use, "journal").text);
+        ts_error_set_code(TS_ERROR_CHANGED);
+        return TS_FAILED;
+    }
     ts_journal_header *header = &p->journal.header;
     header->kind = TS_JOURNAL_PATCH;
     header->stamp = ts_stamp_of(&p->before);

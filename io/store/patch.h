@@ -19,7 +19,8 @@ typedef struct {
     bool is_committed;
 } ts_patch;
 
-// The caller has the turn. This takes HDF5's lock.
+// The caller has the turn. This takes HDF5's lock. It fails with TS_ERROR_CHANGED if a writer
+// that used another of the file's names has left a journal meanwhile.
 ts_patch *ts_patch_begin(const ts_place *place);
 
 // The two halves of a commit. The first may take long, and touches no old byte.

@@ -13,9 +13,14 @@
 // A longer name would leave no room for the prefix and the kind.
 enum { LONGEST_WHOLE_NAME = 200, KEPT_OF_LONGER = 160 };
 
+// A user may have a working folder whose parents they cannot enter.
+static bool resolve(const char *path, char *resolved) {
+    return realpath(path, resolved) && ts_path_exists(resolved);
+}
+
 ts_status ts_place_find(ts_place *place, const char *path) {
     ts_path whole;
-    if (!realpath(path, whole.text))
+    if (!resolve(path, whole.text))
         whole = ts_path_format("%s", path);
     const char *folder = ".", *name = whole.text;
     char *slash = strrchr(whole.text, '/');
@@ -35,7 +40,12 @@ ts_status ts_place_find(ts_place *place, const char *path) {
 
 ts_status ts_place_inside(ts_place *place, const char *folder) {
     *place->name = 0;
-    return realpath(folder, place->folder) ? TS_OK : ts_file_fail_system();
+    if (resolve(folder, place->folder))
+        return TS_OK;
+    if (access(folder, F_OK))
+        return ts_file_fail_system();
+    memcpy(place->folder, folder, strlen(folder) + 1); // which the system has taken, so it fits
+    return TS_OK;
 }
 
 ts_path ts_place_target(const ts_place *place) {

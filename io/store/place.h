@@ -15,7 +15,7 @@
 #define TS_SIDE_PREFIX ".tshell-"
 
 typedef struct {
-    char folder[PATH_MAX]; // absolute, and without links
+    char folder[PATH_MAX]; // absolute and without links, if it can be reached so
     char name[NAME_MAX + 1];
 } ts_place;
 

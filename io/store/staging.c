@@ -114,6 +114,11 @@ static ts_status fingerprint_at(const char *path, uint64_t *fingerprint) {
     return status;
 }
 
+static int64_t modified_at(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 ? ts_stamp_of(&info).modified : 0;
+}
+
 enum { SYNC_FAILED = 1 };
 
 static int sync_one(const char *path, const struct stat *info, int kind, struct FTW *walk) {
@@ -140,6 +145,7 @@ ts_status ts_staging_prepare(ts_staging *s) {
         facts->had_old = ts_path_exists(paths.target.text);
         if (facts->is_folder)
             continue;
+        facts->new_modified = modified_at(paths.staged.text);
         TS_TRY(fingerprint_at(paths.staged.text, &facts->new_fingerprint));
         if (facts->had_old && fingerprint_at(paths.target.text, &facts->old_fingerprint))
             return ts_fail_within("%s", s->items[i].key);
@@ -301,43 +307,77 @@ static ts_status read_items(ts_staging *s, const ts_journal *journal) {
     return TS_OK;
 }
 
-typedef enum { ITEM_DONE, ITEM_NOT_DONE, ITEM_OVERTAKEN } item_state;
+typedef struct {
+    bool is_done, is_waiting; // neither, once it has been taken back
+    bool is_overtaken;        // by another program, which has written or removed its target
+} item_state;
 
 static ts_status examine(const ts_staging *s, int number, item_state *state) {
     const struct ts_staged_facts *facts = &s->items[number].facts;
     item_paths paths = paths_of(s, number);
-    bool is_waiting = ts_path_exists(paths.staged.text),
-         has_aside = ts_path_exists(paths.aside.text);
-    bool is_done = !is_waiting && has_aside == (facts->had_old != 0);
-    bool is_as_left;
+    bool has_aside = ts_path_exists(paths.aside.text), is_as_left;
+    state->is_waiting = ts_path_exists(paths.staged.text);
+    state->is_done = !state->is_waiting && has_aside == (facts->had_old != 0);
     if (!ts_path_exists(paths.target.text)) {
-        is_as_left = is_waiting && (has_aside || !facts->had_old);
+        is_as_left = state->is_waiting && (has_aside || !facts->had_old);
     } else if (facts->is_folder) {
-        is_as_left = is_done || (facts->had_old && !has_aside);
+        is_as_left = state->is_done || (facts->had_old && !has_aside);
     } else {
         uint64_t found;
         TS_TRY(fingerprint_at(paths.target.text, &found));
-        is_as_left = is_done ? found == facts->new_fingerprint
-                             : facts->had_old && found == facts->old_fingerprint;
+        if (state->is_done)
+            is_as_left = found == facts->new_fingerprint;
+        else
+            is_as_left = facts->had_old && found == facts->old_fingerprint;
     }
-    *state = is_done ? ITEM_DONE : ITEM_NOT_DONE;
-    if (!is_as_left)
-        *state = ITEM_OVERTAKEN;
+    state->is_overtaken = !is_as_left;
     return TS_OK;
 }
 
-static ts_status settle_items(const ts_staging *s) {
-    bool all_done = true;
+// The other program has built on what was in place, so the rest must follow.
+static ts_status finish_waiting(const ts_staging *s, const item_state *states) {
     for (int i = 0; i < s->count; i++) {
-        item_state state;
-        TS_TRY(examine(s, i, &state));
-        if (state == ITEM_OVERTAKEN) {
-            ts_journal_note_overtaken(&s->place);
-            return TS_OK;
-        }
-        all_done &= state == ITEM_DONE;
+        item_paths paths = paths_of(s, i);
+        if (states[i].is_waiting && ts_path_exists(paths.aside.text))
+            TS_TRY(ts_file_rename(paths.staged.text, paths.target.text));
+        else if (states[i].is_waiting)
+            TS_TRY(put_in_place(s, i));
     }
-    return all_done ? TS_OK : take_all_back(s);
+    sync_folders(s);
+    return TS_OK;
+}
+
+// It may have written the very bytes that we did, which only their time tells.
+static ts_status take_back_untouched(const ts_staging *s, const item_state *states) {
+    for (int i = s->count - 1; i >= 0; i--) {
+        const struct ts_staged_facts *facts = &s->items[i].facts;
+        bool is_rewritten = states[i].is_done && !facts->is_folder &&
+                            modified_at(paths_of(s, i).target.text) != facts->new_modified;
+        if (!states[i].is_overtaken && !is_rewritten)
+            TS_TRY(take_back(s, i));
+    }
+    sync_folders(s);
+    return TS_OK;
+}
+
+static ts_status settle_items(const ts_staging *s, item_state *states) {
+    bool all_done = true, can_finish = true, overtook_done = false, overtook_other = false;
+    for (int i = 0; i < s->count; i++) {
+        TS_TRY(examine(s, i, &states[i]));
+        all_done &= states[i].is_done;
+        can_finish &= states[i].is_done || states[i].is_waiting;
+        overtook_done |= states[i].is_overtaken && states[i].is_done;
+        overtook_other |= states[i].is_overtaken && !states[i].is_done;
+    }
+    if (all_done)
+        return TS_OK;
+    if (!overtook_done && !overtook_other)
+        return take_all_back(s);
+    if (!overtook_other && can_finish)
+        return finish_waiting(s, states);
+    if (overtook_done)
+        ts_journal_note_overtaken(&s->place);
+    return take_back_untouched(s, states);
 }
 
 ts_status ts_staging_recover(const ts_journal *journal, const ts_place *place) {
@@ -347,9 +387,11 @@ ts_status ts_staging_recover(const ts_journal *journal, const ts_place *place) {
     if (lstat(ts_place_side(place, "part").text, &draft) || !S_ISDIR(draft.st_mode))
         return ts_journal_fail_damaged(place);
     ts_staging s = {.place = *place};
-    ts_status status = read_items(&s, journal);
-    if (status == TS_OK)
-        status = settle_items(&s);
+    s.folder_access = ts_access_of(ts_place_target(place).text);
+    item_state *states =
+        read_items(&s, journal) ? NULL : ts_heap_zeros((size_t)s.count, sizeof *states);
+    ts_status status = states ? settle_items(&s, states) : TS_FAILED;
+    free(states);
     free_items(&s);
     return status;
 }

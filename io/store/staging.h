@@ -13,6 +13,7 @@ typedef struct {
     struct ts_staged_facts {
         int64_t is_folder, had_old, key_length;
         uint64_t old_fingerprint, new_fingerprint; // of files
+        int64_t new_modified;
     } facts;
 } ts_staged;
 

@@ -28,6 +28,10 @@ struct ts_transaction {
 
 static atomic_int open_count, postponed_signal;
 
+bool ts_transaction_is_open(void) {
+    return open_count > 0;
+}
+
 bool ts_transaction_postpone_signal(int signal) {
     return open_count > 0 && atomic_exchange(&postponed_signal, signal) == 0;
 }
@@ -93,6 +97,10 @@ const char *ts_transaction_name(const ts_transaction *t) {
 static ts_status choose_form(ts_transaction *t, form chosen) {
     if (t->form != UNDECIDED && (t->form != STAGED || chosen != STAGED))
         return ts_fail("the transaction is over, or has taken another form");
+    ts_path draft = ts_place_side(&t->place, "part");
+    if (t->form == UNDECIDED && chosen != IN_PLACE && ts_path_exists(draft.text))
+        return ts_fail("%s is left from an earlier save, and cannot be removed: remove it first",
+                       draft.text);
     t->form = chosen;
     return TS_OK;
 }
@@ -125,6 +133,9 @@ ts_blob *ts_transaction_change_file(ts_transaction *t) {
     if (choose_form(t, IN_PLACE))
         return NULL;
     t->patch = ts_patch_begin(&t->place);
+    if (!t->patch && ts_error_last_code() == TS_ERROR_CHANGED &&
+        settle_other_name(&t->place) == TS_OK)
+        t->patch = ts_patch_begin(&t->place);
     return t->patch ? ts_blob_retain(&t->patch->blob) : NULL;
 }
 

@@ -45,6 +45,9 @@ ts_status ts_transaction_commit(ts_transaction *t);
 // Gives up whatever was not committed, and the turn. It leaves the thread's message alone.
 void ts_transaction_end(ts_transaction *t);
 
+// Whether this process has any.
+bool ts_transaction_is_open(void);
+
 // For the handler of a signal that ends the process. If a transaction is open, the signal is raised
 // again when the last has ended, and the caller should interrupt the work. False otherwise, and for
 // a second signal.

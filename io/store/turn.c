@@ -77,7 +77,10 @@ ts_turn_outcome ts_turn_try(ts_turn *turn, const ts_place *place, bool if_unknow
             return TS_TURN_BUSY;
     }
     if (descriptor < 0) {
+        bool is_denied = errno == EACCES;
         ts_file_fail_system();
+        if (is_denied)
+            ts_error_prefix("cannot write in %s", place->folder);
         return TS_TURN_FAILED;
     }
     ts_turn_outcome outcome = lock(descriptor, is_new, if_unknown);

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include "io/store/access.h"
 #include "lua/bind/io.h"
 #include "tensor/heap.h"
 
@@ -58,6 +60,20 @@ static int make_folder(lua_State *L) {
     return 0;
 }
 
+// make_folder_like(path, other): nobody can enter it who cannot read the other, if that exists
+static int make_folder_like(lua_State *L) {
+    const char *path = tsl_name(L, 1, "the path");
+    ts_access access = ts_access_of(tsl_name(L, 2, "the path"));
+    if (ts_access_create_folder(&access, path))
+        tsl_error(L, "%s: %s", path, ts_error_message());
+    return 0;
+}
+
+static int is_writable(lua_State *L) {
+    lua_pushboolean(L, access(tsl_name(L, 1, "the path"), W_OK) == 0);
+    return 1;
+}
+
 // file_stamp(path): a text that changes when the file does, and its size; or nil
 static int file_stamp(lua_State *L) {
     struct stat s;
@@ -94,7 +110,8 @@ static int match_pattern(lua_State *L) {
 // real_path(path): absolute and without links; or nil
 static int real_path(lua_State *L) {
     char resolved[PATH_MAX];
-    lua_pushstring(L, realpath(tsl_name(L, 1, "the path"), resolved));
+    bool is_found = realpath(tsl_name(L, 1, "the path"), resolved) && access(resolved, F_OK) == 0;
+    lua_pushstring(L, is_found ? resolved : NULL);
     return 1;
 }
 
@@ -105,6 +122,8 @@ void tsl_open_folders(lua_State *L) {
                                          {"file_stamp", file_stamp},
                                          {"glob", match_pattern},
                                          {"real_path", real_path},
+                                         {"make_folder_like", make_folder_like},
+                                         {"is_writable", is_writable},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

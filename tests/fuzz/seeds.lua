@@ -97,7 +97,7 @@ function seeds.journal()
     return string.pack("=c16i8i8i8i8i8c4040", "tshell journal\n", 1, kind, 1, count, 8, "")
   end
   local function item(key)
-    return string.pack("=i8i8i8i8i8", 0, 1, #key, 0, 0) .. key
+    return string.pack("=i8i8i8i8i8i8", 0, 1, #key, 0, 0, 0) .. key
   end
   return {
     header(1, 1) .. string.pack("=c4096c4096i8", "a,b\n1,9\n", "a,b\n7,2\n", 0),

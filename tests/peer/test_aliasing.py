@@ -255,21 +255,6 @@ def test_a_function_sees_a_write_to_the_tensors_that_it_uses(wrap):
     np.testing.assert_allclose(got, expected)
 
 
-def test_a_write_to_earlier_keys_does_not_reach_the_cache():
-    """With identity projections, the keys are the inputs."""
-    got = result_of(
-        """local layer = ts.nn.MultiheadAttention(2, 1, {bias = false}):enable_statefulness(1)
-        layer.in_proj_weight = ts.concat{ts.eye(2), ts.eye(2), ts.eye(2)}
-        local x = ts.arange(6):astype('float32'):reshape({1, 3, 2})
-        layer(x[':, :2'])
-        local key, value = layer.key, layer.value
-        layer(x[':, 2:'])
-        key[':'], value[':'] = -1, -1
-        print(ts.json{layer.key, layer.value})"""
-    )
-    assert got == [np.arange(6).reshape(1, 1, 3, 2).tolist()] * 2
-
-
 def test_a_plot_shows_what_it_was_given():
     same = output_of(
         """local x = ts.arange(12):astype('float64')

@@ -125,3 +125,11 @@ def test_a_sweep_of_damaged_files(corpus, count):
     print(outcomes)
     assert outcomes.total() == count and outcomes["refused"] > 0, done.stderr[-2000:]
     assert done.returncode == 0, done.stderr[-2000:]
+
+
+def test_a_file_that_has_lost_its_name_is_opened_again():
+    write("netcdf4", rows(0, 4))
+    with Paused("local ds = ts.open('a.nc'); pause(); ts.save('seen.zarr', ds)") as run:
+        os.remove("a.nc")
+        os.kill(*helpers_of(run.process.pid), signal.SIGKILL)
+    xr.testing.assert_equal(load("seen.zarr"), rows(0, 4))

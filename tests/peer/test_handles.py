@@ -135,3 +135,21 @@ def test_external_weights_that_change_before_the_first_run(size, count, harm, us
     ran, result = json.loads(output_of(code, "m.onnx"))
     assert result == count if ran else CHANGED in result
     assert ran or (count, harm) != (1, "mv")
+
+
+def test_a_region_that_is_written_on_the_server(server):  # noqa: F811
+    server.fault = lambda path: "Last-Modified"
+    write("zarr3", rows(0, 6))
+    with Paused(f"local t = ts.open('{server.url}a.zarr').t; pause(); return t:read()") as run:
+        time.sleep(1.1)
+        rows(3, 3, -1).to_zarr("a.zarr", region={"time": slice(3, 6)})
+    assert CHANGED in run.errors
+
+
+def test_a_group_that_this_process_replaces():
+    for group in "gh":
+        rows(0, 4).to_zarr("a.zarr", group=group)
+    code = f"""{ROWS} local ds = ts.open('a.zarr'); local t = ds.h.t
+      ts.save('a.zarr/h', rows(0, 4, 2)); ts.save('seen.nc', ds.g); return t:read()"""
+    assert CHANGED in error_of(code)
+    xr.testing.assert_equal(load("seen.nc"), rows(0, 4))

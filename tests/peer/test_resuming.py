@@ -154,7 +154,31 @@ def test_a_model_that_the_function_opens_counts():
     code = job(f="function(x) return {y = ts.open('m.onnx')(x)} end")
     break_off(code)
     save_model("m.onnx", 2)
-    assert_refused(code, "what it reads")
+    assert_refused(code, "files that the function opens")
+
+
+@pytest.mark.parametrize(
+    ("reach", "cause"),
+    [
+        ("ts.open('w.npy')", "files that the function opens"),
+        ("require('settings')", "weights"),
+        ("_G.w1", "weights"),
+        ("select(2, coroutine.resume(source_of_w))", "weights"),
+        ("ts.my_weights", "weights"),
+    ],
+)
+def test_a_tensor_that_is_reached_in_a_roundabout_way(reach, cause):
+    """Its change shows only in the first batch."""
+    Path("settings.lua").write_text("return ts.open('w.npy')")
+    before = """w1 = ts.open('w.npy'); ts.my_weights = w1
+      local source_of_w = coroutine.create(function() while true do coroutine.yield(w1) end end)"""
+    code = job(before, f=f"function(x) return {{y = x + ({reach})[x:astype('int64')]}} end")
+    np.save("w.npy", np.zeros(48, "f"))
+    break_off(code)
+    np.save("w.npy", np.float32(np.arange(48) == 0))
+    assert_refused(code, cause)
+    np.save("w.npy", np.zeros(48, "f"))
+    assert_resumed(code, X, quietly=False)
 
 
 # Each is X where N is 1.

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import resource
 import shutil
 import signal
 from pathlib import Path
@@ -11,10 +12,12 @@ import numpy as np
 import onnx
 import pytest
 import xarray as xr
+import zarr
 from changes import PATHS, ROWS, each_format, leftovers, load, rows, with_stopper, write
 from harness import error_of, output_of, tshell
 from onnx import numpy_helper
 from onnx_tools import model_of, node
+from terminal import Terminal
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -224,3 +227,46 @@ def test_the_next_save_clears_up(form):
     assert any(name.endswith(".part") for name in leftovers())
     output_of("ts.save('other.npy', 1)")
     assert leftovers() == []
+
+
+@pytest.mark.parametrize("form", ["netcdf4", "zarr3"])
+def test_the_prompt_gives_up_its_turn_after_ctrl_c(form):
+    path = write(form, rows(0, 1))
+    for at in range(1, 7):
+        Path("armed").unlink(missing_ok=True)
+        shell = Terminal(
+            "-q", "--no-rc", env={**with_stopper(at, signal.SIGINT.value), "STOP_FROM": "armed"}
+        )
+        shell.enter(ROWS.replace("local ", "", 1).replace("\n", " "))
+        shown = shell.enter(
+            f"io.open('armed', 'w'):close(); ts.save('{path}', rows(1, 1), {{append = 'time'}})"
+        )
+        assert leftovers() == [] and "interrupted" in shown
+        shell.leave()
+
+
+@pytest.mark.parametrize(
+    "edited", ["n", *(pytest.param(name, marks=pytest.mark.full) for name in ["", "time"])]
+)
+def test_a_torn_store_whose_attributes_another_program_edits(edited):
+    for path, _ in each_torn("zarr3 append"):
+        group = zarr.open_group(path, mode="r+", use_consolidated=False)
+        (group[edited] if edited else group).attrs["note"] = "kept"
+        open_once(path)
+        found = xr.load_dataset(path, engine="zarr", consolidated=False)
+        assert found.equals(rows(0, 4)) or found.equals(rows(0, 7))
+        assert (found[edited] if edited else found).attrs["note"] == "kept"
+
+
+def test_a_limit_on_the_size_of_files_leaves_nothing():
+    before = Path(write("classic", rows(0, 1))).read_bytes()
+    done = tshell(
+        "-e",
+        f"{ROWS} ts.save('a.nc', rows(1, 100), {{append = 'time'}})",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+    )
+    assert (done.returncode, leftovers(), Path("a.nc").read_bytes()) == (
+        -signal.SIGXFSZ,
+        [],
+        before,
+    )

@@ -24,7 +24,17 @@ REPLACING = {
 @each_version
 @pytest.mark.parametrize("how", REPLACING)
 @pytest.mark.parametrize(
-    "name", ["README", "notes/thesis.txt", "t/plot.png", "t/c/0/notes", "2020", ".git/HEAD"]
+    "name",
+    [
+        "README",
+        "notes/thesis.txt",
+        "t/plot.png",
+        "t/c/0/notes",
+        "2020",
+        "t/2024",
+        "t/c/2024.01.05",
+        ".git/HEAD",
+    ],
 )
 def test_a_store_with_foreign_files_is_not_replaced(version, how, name):
     write(f"zarr{version}", rows(0, 2))
@@ -118,3 +128,9 @@ def test_an_append_keeps_every_digit_of_the_metadata(version):
         found = zarr.open_group("a.zarr", use_consolidated=consolidated)
         assert (found["v"].attrs, found.attrs["id"]) == (attrs, 10**25 + 1)
         np.testing.assert_array_equal(found["v"][:], np.array([1, 2**64 - 2, 7], "u8"))
+
+
+def test_an_array_is_not_replaced_by_a_group():
+    write("zarr3", rows(0, 2))
+    assert "an array of a store" in error_of("ts.save('a.zarr/t', {v = 1})")
+    xr.testing.assert_equal(load("a.zarr"), rows(0, 2))

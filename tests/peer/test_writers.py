@@ -291,3 +291,69 @@ def test_a_long_name():
         output_of(f"{ROWS} ts.save('{name}', rows({first}, 1), {{append = 'time'}})")
     assert tshell("info", name).returncode == 0 and os.listdir() == [name]
     xr.testing.assert_equal(load(name), rows(0, 2))
+
+
+def as_another_user(code):
+    """It works in a folder whose parents it cannot enter."""
+    if os.getuid() != 0 or not all(p.stat().st_mode & stat.S_IXOTH for p in Path(TSHELL).parents):
+        pytest.skip("this needs root, and a build that other users can run")
+    os.chmod(".", 0o777)
+    return tshell("-e", ROWS + code, user=1234, group=1234, extra_groups=[4321])
+
+
+@each_format
+def test_a_colleague_goes_on_after_a_kill(form):
+    path = write(form, rows(0, 2))
+    subprocess.run(["sh", "-c", f"chgrp -R 4321 {path}; chmod -R g=u,o= {path}"], check=True)
+    with Paused(f"ts.save('{path}', {slow_rows(7, 1)}, {{append = 'time'}})") as run:
+        run.process.kill()
+    done = as_another_user(f"ts.save('{path}', rows(2, 2), {{append = 'time'}})")
+    assert (done.stderr, leftovers()) == ("", [])
+    xr.testing.assert_equal(load(path), rows(0, 4))
+    assert {
+        (p.stat().st_gid, p.stat().st_mode & 0o77 & ~0o10)
+        for p in [Path(path), *Path(path).rglob("*")]
+    } == {(4321, 0o60)}
+
+
+def test_a_store_that_could_not_be_removed_is_not_replaced():
+    write("zarr3", rows(0, 2))
+    subprocess.run(["sh", "-c", "chmod -R a+w a.zarr; chmod go-w a.zarr/t/c/0"], check=True)
+    assert "t/c/0/ cannot be emptied" in as_another_user("ts.save('a.zarr', rows(5, 1))").stderr
+    assert leftovers() == []
+
+
+def test_the_parts_of_a_job_are_as_private_as_its_output():
+    Path("a.nc").touch(0o600)
+    error_of("ts.map_batches(ts.ones({2, 2}), function() end, {to = 'a.nc'})")
+    assert stat.S_IMODE(os.stat("a.nc.parts").st_mode) == 0o700
+
+
+@pytest.mark.parametrize("has_coordinate", [False, True])
+def test_groups_with_their_own_dimensions_grow_apart(has_coordinate):
+    with netCDF4.Dataset("a.nc", "w") as file:
+        for group in [file, file.createGroup("g")]:
+            group.createDimension("time", None)
+            for name in ["v", "time"][: 1 + has_coordinate]:
+                group.createVariable(name, "i4", "time")[:] = [1]
+    row = "{v = {'time', {2}}, coords = {%s}}" % ("time = {2}" * has_coordinate)
+    output_of(
+        f"for _, row in ipairs{{{row}, {row}, {{g = {row}}}}} do ts.save('a.nc', row, {{append = 'time'}}) end"
+    )
+    with netCDF4.Dataset("a.nc") as file:
+        assert (file["v"][:].tolist(), file["g/v"][:].tolist()) == ([1, 2, 2], [1, 2])
+
+
+def test_a_change_keeps_every_digit():
+    with netCDF4.Dataset("a.nc", "w") as file:
+        file.createDimension("time", None)
+        file.createVariable("time", "f8", "time")[:] = [1 / 7]
+        file["time"].units = "days since 2000-01-01"
+        file.createVariable("id", "i8", "time", fill_value=-1)[:] = [1]
+    output_of(
+        f"""local id = {{dims = {{'time'}}, data = {{{2**53 + 1}}}}}
+      ts.save('a.nc', {{id = id, coords = {{time = a.time}}}}, {{region = {{time = 0}}}})""",
+        "a.nc",
+    )
+    with netCDF4.Dataset("a.nc") as file:
+        assert (file["time"][0], file["id"][0]) == (1 / 7, 2**53 + 1)

@@ -1,6 +1,7 @@
 // Stops a process at one of the calls by which it changes files. It is loaded by LD_PRELOAD.
 //
 //   STOP_AT     the number of the call, from 1
+//   STOP_FROM   if it is set: calls count only once that file exists
 //   STOP_BY     a signal's number; "error", for that call to fail; or "full", for a disk that has
 //               no room from then on
 //   STOP_LACKS  what the file system cannot do: any of "locks", "links" and "exchange"
@@ -36,6 +37,8 @@ static bool is_full;
 
 // Whether this call is to fail.
 static bool fails(bool needs_room) {
+    if (*setting("STOP_FROM") && access(setting("STOP_FROM"), F_OK) != 0)
+        return false;
     const char *how = setting("STOP_BY");
     bool is_due = ++calls == strtol(setting("STOP_AT"), NULL, 10);
     if (is_due)

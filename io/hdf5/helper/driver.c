@@ -106,7 +106,7 @@ static herr_t features(const H5FD_t *file, unsigned long *flags) {
     const driven_file *f = (const driven_file *)file;
     *flags = H5FD_FEAT_AGGREGATE_METADATA | H5FD_FEAT_AGGREGATE_SMALLDATA |
              H5FD_FEAT_ACCUMULATE_METADATA | H5FD_FEAT_DATA_SIEVE;
-    if (f && f->path)
+    if (f && f->path && access(f->path, F_OK) == 0)
         *flags |= H5FD_FEAT_POSIX_COMPAT_HANDLE;
     return 0;
 }

@@ -78,7 +78,8 @@ void h5_start_library(void) {
 }
 
 ts_status h5_result_add(h5_result *result, ts_tensor *x) {
-    ts_tensor **slot = x ? TS_APPEND(result->tensors, result->count) : NULL;
+    ts_tensor **slot =
+        x ? ts_heap_append(&result->tensors, &result->count, sizeof(ts_tensor *)) : NULL;
     if (!slot) {
         ts_tensor_release(x);
         return TS_FAILED;

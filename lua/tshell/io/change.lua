@@ -80,6 +80,12 @@ local function as_in_file(old, new)
     refuse("it is in %s, and in the file in %s", new.attrs.units, old.attrs.units)
   end
   encode.require_unpacked(new.attrs)
+  -- Integers with a fill value are read as floats, which would round large ones.
+  local is_packed = old.encoding.scale_factor or old.encoding.add_offset
+  local is_masked = dtype:find("float") and tostring(old.encoding.dtype):find("int") and not is_packed
+  if is_masked and new.array.dtype:find("int64") then
+    dtype = new.array.dtype
+  end
   local values = array.map(new.array, dtype, function(x)
     return dtype == "datetime" and x.dtype == "string" and core.tensor(x, dtype, "cpu", old.array.calendar)
       or encode.cast(x, dtype)
@@ -88,17 +94,60 @@ local function as_in_file(old, new)
   return variable.derive(old, { array = values })
 end
 
+-- A variable brings its times along. They may be stored more finely than they are read, so they are not written again.
+local function has_those_times(old, new, start)
+  if old.array.dtype ~= "datetime" then
+    return false
+  end
+  for slab in array.blocks(new.array.shape, 8) do
+    local there = array.slab(slab.count, slab.start)
+    for axis, offset in ipairs(start) do
+      there.start[axis] = there.start[axis] + offset
+    end
+    if not ts.array_equal(old.array.read(there), array.peek(new.array, slab), { equal_nan = true }) then
+      return false
+    end
+  end
+  return true
+end
+
 local function prepare(old, new, options)
   local start, shape = locate(old or refuse("the file has no such variable"), new, options)
   local spec = as_in_file(old, new)
   local packed = encode.plan(spec, { exists = true })
   if not start then
     return require_same(old, spec, packed)
+  elseif options.region and has_those_times(old, spec, start) then
+    return nil
   end
   local stored = plan.stored(spec, packed)
   start[#shape + 1], shape[#shape + 1] = stored.characters and 0, stored.characters
   local grows = require("tshell.io.node").name_set(old.encoding.unlimited, "unlimited")[options.append or ""]
   return { stored = stored, start = start, shape = shape, old = old, can_grow = grows }
+end
+
+-- The path of the group whose dimension of that name a variable lies along.
+local function owner_of(existing, path, dim)
+  repeat
+    path = path:gsub("/[^/]*$", "")
+  until path == "" or dataset.defines(existing, path, dim)
+  return path
+end
+
+-- All the variables along a dimension must grow together. Another group may have its own of the same name.
+local function require_all_given(existing, olds, order, news, dim, file)
+  local owners, growing = {}, {}
+  for _, path in ipairs(order) do
+    owners[path] = variable.axis_of(olds[path], dim) and owner_of(existing, path, dim)
+    if owners[path] and news[path] then
+      growing[owners[path]] = true
+    end
+  end
+  for _, path in ipairs(order) do
+    if owners[path] and not news[path] and (growing[owners[path]] or not next(growing)) then
+      file:fail(path, ("it lies along '%s' too, and was not given"):format(dim))
+    end
+  end
 end
 
 -- Each change has the `stored` variable of new values, where they `start`, and the `shape` to come.
@@ -107,15 +156,17 @@ local function changes_for(existing, ds, file, options)
   local news, order = specs_by_path(ds)
   local unused = options.append and { [options.append] = true } or require("tshell.io.attributes").copy(options.region)
   for _, path in ipairs(old_order) do
+    if olds[path].note and news[path] then
+      file:fail(path, "cannot change " .. olds[path].note)
+    end
     for _, dim in ipairs(olds[path].dims) do
       unused[dim] = nil
-      if dim == options.append and not news[path] then
-        file:fail(path, ("it lies along '%s' too, and was not given"):format(dim))
-      end
     end
   end
   if next(unused) then
     file:fail("/", ("it has no dimension '%s'"):format(next(unused)))
+  elseif options.append then
+    require_all_given(existing, olds, old_order, news, options.append, file)
   end
   for _, path in ipairs(order) do
     changes[#changes + 1] = file:call(path, prepare, olds[path], news[path], options)

@@ -317,6 +317,24 @@ function M.origin(ds)
   return this(ds).path, this(ds).root
 end
 
+--- Whether the group at a path has a dimension of its own by that name, or a coordinate for one.
+---@param ds table
+---@param path string
+---@param dim string
+---@return boolean
+function M.defines(ds, path, dim)
+  local group = find(this(ds), path)
+  if not M.is_dataset(group) then
+    return false
+  end
+  local own = this(group)
+  local coordinate = member(own, dim)
+  if variable.is_variable(coordinate) and variable.is_index(variable.spec(coordinate)) then
+    return true
+  end
+  return own.group.dims ~= nil and own.group.dims()[dim] ~= nil
+end
+
 --- The members by name, without any that a method hides or that is inherited.
 ---@param ds table
 ---@param name string

@@ -172,7 +172,10 @@ end
 -- A group of a store has no extension.
 local function is_zarr_group(path)
   local folders = require("tshell.io.formats.zarr_folder")
-  return folders.is_store(path) or not path:find("%.[^/]*$") and folders.enclosing(path) ~= nil
+  if path:find("%.[^/]*$") then
+    return folders.is_store(path)
+  end
+  return folders.is_store(path) or path:find("%.zarr/") or folders.enclosing(path) ~= nil
 end
 
 local function for_writing(path, name)

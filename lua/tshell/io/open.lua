@@ -151,6 +151,15 @@ local function spell_out(given)
   return list
 end
 
+local function tell_watcher(given)
+  for _, entry in ipairs(is_list(given) and given or {}) do
+    tell_watcher(entry)
+  end
+  if type(given) == "string" then
+    source.watcher(source.expand(given))
+  end
+end
+
 local function handed_over(...)
   core.end_opening()
   return ...
@@ -173,6 +182,9 @@ function M.open(path, options)
   end
   source.check_kinds(options, { group = "string", decode = "boolean" })
   local given = spell_out(path)
+  if source.watcher then
+    tell_watcher(given)
+  end
   if is_list(given) or options.concat_dim or options.preprocess then
     local list = is_list(given) and given or { given }
     return handed_over(require("tshell.io.join")(list, options, open_one, type(path) == "string" and path))

@@ -14,6 +14,9 @@ Source.__index = Source
 -- How many files and stores this process has changed in place.
 M.changes_made = 0
 
+-- While it is set, it is called with each path or URL that ts.open is given.
+M.watcher = nil
+
 -- Of the sources that take turns at being open, those that are, with the time of their last use.
 local sharing, clock = setmetatable({}, { __mode = "k" }), 0
 

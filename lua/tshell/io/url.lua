@@ -40,6 +40,9 @@ end
 function M.printable(word)
   local start, authority, rest = word:match("^(.-://)([^/?#]*)(.*)")
   if not start then
+    start, authority, rest = word:match("^(https?:/)([^/?#]*)(.*)") -- as a library of paths leaves it
+  end
+  if not start then
     return word
   end
   local path, tail = rest:match("^([^?#]*)(.*)")

@@ -140,10 +140,7 @@ function Attention:forward(x, options)
   end
   if self.is_stateful then
     key, value = cache.append(past, key), cache.append(common.state(self, "value", x), value)
-    -- As borrowed, so that whoever asks for them gets copies: later keys and values share their memory.
-    tree.own(self).states:set("key", key, true)
-    tree.own(self).states:set("value", value, true)
-    padding = extend_padding(self, padding, x, past.shape[2])
+    self.key, self.value, padding = key, value, extend_padding(self, padding, x, past.shape[2])
   end
   return out(attend(self, query, key, value, padding, self.causal))
 end

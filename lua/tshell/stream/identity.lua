@@ -43,6 +43,13 @@ local function stamp_of(file)
   end
 end
 
+--- The same for a path as it is now.
+---@param path string
+---@return string
+function M.of_path(path)
+  return core.file_kind(path) and stamp_of(require("tshell.io.source").new(path)) or M.UNKNOWN
+end
+
 local function is_source(value)
   return type(value) == "table" and rawget(value, "held") and kinds.metafield(value, "call")
 end
@@ -158,7 +165,10 @@ local function is_wrapped(value)
   return type(value) == "function" or kinds.class_name(value) ~= nil
 end
 
-local function describe_function(walk, f)
+-- With these, a function can reach tensors that no walk finds.
+local LOADERS = { require = true, dofile = true, loadfile = true }
+
+local function describe_function(walk, f, found)
   if not walks.is_users(f) then
     walk:add_upvalues(f, {}, is_wrapped)
     return
@@ -167,8 +177,13 @@ local function describe_function(walk, f)
   walk:add_upvalues(f, words)
   for _, word in ipairs(words) do
     has[word] = true
+    found.is_partial = found.is_partial or LOADERS[word]
+    local in_ts = rawget(ts, word)
+    if core.is_tensor(in_ts) or kinds.is_plain(in_ts) or is_module(in_ts) then
+      walk:add(in_ts)
+    end
   end
-  -- What it opens as it runs cannot be known now.
+  -- The files that it opens are noted as it runs, but not the weights beside those.
   walk.is_partial = walk.is_partial or has.ts and has.open or has.load_state_dict
 end
 
@@ -185,7 +200,9 @@ local function walk_code(start, found)
     elseif class == "tokenizer" then
       walk.is_partial = true
     elseif type(value) == "function" then
-      describe_function(walk, value)
+      describe_function(walk, value, found)
+    elseif type(value) == "thread" then
+      found.is_partial = true
     elseif type(value) == "table" and class ~= "library" and class ~= "logger" then
       walk:add_entries(value)
     end
@@ -194,6 +211,25 @@ end
 
 local function nothing_found()
   return { models = {}, weights = {}, extensions = {}, data = {}, states = {} }
+end
+
+--- Calls `action`, and notes in `opened` the version of each file that it opens, by the file's name.
+---@param opened table
+---@param action function
+---@return any
+function M.noting_files(opened, action, ...)
+  local source = require("tshell.io.source")
+  local before = source.watcher
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      source.watcher = before
+    end,
+  })
+  function source.watcher(path)
+    local name = require("tshell.io.url").printable(path)
+    opened[name] = opened[name] or M.of_path(path)
+  end
+  return action(...)
 end
 
 --- Digests of a model, a module or a function, and of all that it reaches through upvalues and globals:
@@ -206,7 +242,7 @@ function M.of_function(f)
   local found = nothing_found()
   local marks = { ["function"] = known(walk_code(f, found)) }
   marks.model = digest.of_texts(found.models)
-  marks.weights = digest.of_texts(found.weights)
+  marks.weights = known(digest.of_texts(found.weights), found.is_partial)
   marks.datasets = known(walks.digest(found.data, describe_data))
 
   -- A hook often reaches its own model, so the hooks that this walk finds are not followed in turn.
@@ -214,7 +250,7 @@ function M.of_function(f)
   local code, is_code_partial = walk_code(found.extensions, inner)
   local data, is_data_partial = walks.digest(inner.data, describe_data)
   local all = digest.of_texts({ code, data, digest.of_texts(inner.models), digest.of_texts(inner.weights) })
-  marks.hooks = known(all, is_code_partial or is_data_partial)
+  marks.hooks = known(all, is_code_partial or is_data_partial or inner.is_partial)
   return marks, found.states
 end
 

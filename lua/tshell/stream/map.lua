@@ -224,8 +224,13 @@ local function to_file(job, path)
   local missing = leads and parts:missing(job.length)
   local ranges = job.distributed and own_ranges(ts.dist.broadcast(missing, 0), job.size) or missing
   local progress <close> = require("tshell.stream.progress")(count_rows(ranges), options.progress)
+  local call, opened = job.call, {}
+  function job.call(...)
+    return require("tshell.stream.identity").noting_files(opened, call, ...)
+  end
   run_batches(job, ranges, function(first, past, results, inputs)
-    parts:add(first, past, results, { inputs = inputs, states = states and states() or "" })
+    parts:add(first, past, results, { inputs = inputs, states = states and states() or "", files = opened })
+    opened = {}
   end, progress)
   meet()
   if leads and parts:missing(job.length)[1] then

@@ -2,7 +2,8 @@
 --
 -- The folder OUTPUT.parts has `job.json`, with the `format` and what the job was, and a file FIRST-END.npz
 -- for each stretch of rows. That holds `names`, and for the Nth of them, from 1, the array `N`. Since
--- format 2 it also has digests: `inputs`, one for each batch, and `states`, for those after the last batch.
+-- format 2 it also has digests: `inputs`, one for each batch; `states`, for those after the last batch; and
+-- `files`, a JSON object with the version of each file that the function opened.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local json = require("tshell.json")
@@ -65,7 +66,9 @@ function Parts:prepare(resume)
     end
   end
   self:discard()
-  core.make_folder(self.folder)
+  if not core.file_kind(self.folder) then
+    core.make_folder_like(self.folder, self.path)
+  end
 end
 
 function Parts:describe(job)
@@ -112,7 +115,7 @@ function Parts:missing(length)
   return ranges
 end
 
---- `digests` has the list `inputs`, and the text `states`.
+--- `digests` has the list `inputs`, the text `states`, and the table `files`.
 function Parts:add(first, past, results, digests)
   local names, contents = text.sorted_keys(results), {}
   for i, name in ipairs(names) do
@@ -121,6 +124,7 @@ function Parts:add(first, past, results, digests)
   contents.names = core.tensor(names, "string", "cpu")
   contents.inputs = core.tensor(digests.inputs, "string", "cpu")
   contents.states = core.tensor({ digests.states }, "string", "cpu")
+  contents.files = core.tensor({ json.encode(digests.files) }, "string", "cpu")
   ts.save(("%s/%d-%d.npz"):format(self.folder, first, past), contents)
 end
 
@@ -143,7 +147,7 @@ function M.digests(range)
   if not require("tshell.io.dataset").member(ds, "inputs") then
     return {}
   end
-  return { inputs = ds.inputs:read():totable(), states = ds.states[0] }
+  return { inputs = ds.inputs:read():totable(), states = ds.states[0], files = json.decode(ds.files[0], range[3]) }
 end
 
 --- Lazy arrays by name, each from a list of such tables in order.

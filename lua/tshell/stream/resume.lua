@@ -61,8 +61,8 @@ function Check:require_same(keys, now)
   end
 end
 
--- A file may hand on the elements of others, as a virtual dataset of HDF5 does, and its version tells nothing of
--- those. Computed values are left out, since their last bits may differ on another processor.
+-- Reading again is the surest check, where it costs little. Computed values are left out, since their last bits may
+-- differ on another processor.
 function Check:is_cheap_to_read()
   local bytes = 0
   for _, frame in ipairs(self.job.inputs) do
@@ -151,18 +151,39 @@ function Check:format_1()
   end
 end
 
--- Gives whether there was a reason to compute all the finished batches again.
-function Check:repeat_all_if_needed()
-  for _, entry in ipairs(ANYWHERE) do
-    if not identity.same(self.before[entry.key], self.now[entry.key]) then
-      self:notice("%s may have changed: computing the finished batches again, to compare", entry.subject)
-      if not self:agrees_from(0) then
-        self:refuse("%s have changed since it was begun, and give other results", entry.subject)
+function Check:has_same_files()
+  local versions = {}
+  for _, range in ipairs(self.done) do
+    for path, version in pairs(parts_of.digests(range).files or {}) do
+      versions[path] = versions[path] or identity.of_path(path)
+      if not identity.same(version, versions[path]) then
+        return false
       end
-      return true
     end
   end
-  return false
+  return true
+end
+
+-- What may have changed of that which can show in any row; or nil.
+function Check:changed_anywhere()
+  for _, entry in ipairs(ANYWHERE) do
+    if not identity.same(self.before[entry.key], self.now[entry.key]) then
+      return entry.subject
+    end
+  end
+  return not self:has_same_files() and "files that the function opens" or nil
+end
+
+-- Gives whether there was a reason to compute all the finished batches again.
+function Check:repeat_all_if_needed()
+  local subject = self:changed_anywhere()
+  if subject then
+    self:notice("%s may have changed: computing the finished batches again, to compare", subject)
+    if not self:agrees_from(0) then
+      self:refuse("%s have changed since it was begun, and give other results", subject)
+    end
+  end
+  return subject ~= nil
 end
 
 -- A function that has failed is mended before its job is resumed, so a change to it is no reason to refuse. It

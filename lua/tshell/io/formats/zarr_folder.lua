@@ -110,23 +110,43 @@ function M.settle_missing(path)
   end
 end
 
-local function is_chunk_name(name)
-  return name == "c" or name:gsub("^c%.", ""):find("^%d[%d.]*$") ~= nil
+-- A function that tells whether a key below an array is one that a chunk of it could have.
+local function chunk_test(folder)
+  local meta = read_document(folder .. "/zarr.json") or read_document(folder .. "/.zarray")
+  local is_sound, layout = core.try(require("tshell.io.formats.zarr_metadata").layout, meta or {})
+  return function(key)
+    local place = {}
+    for digits in key:gmatch("%d+") do
+      table.insert(place, digits)
+    end
+    if not is_sound then
+      return key:find("^[c%d][%d./]*$") ~= nil
+    end
+    return #layout.shape == 0 and key == layout.key({}) or #place == #layout.shape and key == layout.key(place)
+  end
 end
 
--- The key of the first file below a prefix that Zarr has no use for. `kind` is "group", "array" or "chunks".
-local function find_foreign(store, prefix, kind)
-  local names = core.list_folder(store .. "/" .. prefix)
+-- The key of the first file below a prefix that Zarr has no use for. Inside an array, `array` has its `prefix`, and
+-- `is_chunk`.
+local function find_foreign(store, prefix, array)
+  local folder = store .. "/" .. prefix
+  if not array and node_kind(folder) == "array" then
+    array = { prefix = prefix, is_chunk = chunk_test(folder) }
+  end
+  if prefix ~= "" and not core.is_writable(folder) then
+    refuse("the store's folder %s cannot be emptied, so it is left as it is: permission denied", text.printable(prefix))
+  end
+  local names = core.list_folder(folder)
   table.sort(names)
   for _, name in ipairs(names) do
-    local path, found = store .. "/" .. prefix .. name, nil
-    local is_chunk = kind ~= "group" and is_chunk_name(name)
+    local key, found = prefix .. name, nil
+    local is_document = DOCUMENTS[name] and (not array or array.prefix == prefix)
     if name:find("^%.tshell%-") then
       found = nil
-    elseif core.file_kind(path, true) == "folder" then
-      found = find_foreign(store, prefix .. name .. "/", is_chunk and "chunks" or node_kind(path) or "group")
-    elseif not is_chunk and not (DOCUMENTS[name] and kind ~= "chunks") then
-      found = prefix .. name
+    elseif core.file_kind(folder .. name, true) == "folder" then
+      found = find_foreign(store, key .. "/", array)
+    elseif not is_document and not (array and array.is_chunk(key:sub(#array.prefix + 1))) then
+      found = key
     end
     if found then
       return found
@@ -146,7 +166,10 @@ function M.require_replaceable(path)
       refuse("that folder is not a Zarr store, and is left as it is")
     end
   end
-  local foreign = find_foreign(path, "", kind)
+  if kind == "array" and M.enclosing(path) then
+    refuse("that is an array of a store, and is not replaced by a group")
+  end
+  local foreign = find_foreign(path, "")
   if foreign then
     refuse("the store holds %s, which is no part of it, and is left as it is: move that first", text.printable(foreign))
   end
