@@ -35,7 +35,7 @@ modules_hdf5_helper_SOURCES = \
 	io/hdf5/channel.c io/hdf5/helper/attributes.c io/hdf5/helper/driver.c io/hdf5/helper/file.c \
 	io/hdf5/helper/filters.c io/hdf5/helper/h5.h io/hdf5/helper/handles.c io/hdf5/helper/locate.c \
 	io/hdf5/helper/main.c io/hdf5/helper/needs.c io/hdf5/helper/read.c io/hdf5/helper/types.c \
-	io/hdf5/helper/write.c
+	io/hdf5/helper/lossy.c io/hdf5/helper/write.c
 modules_hdf5_helper_CFLAGS = $(AM_CFLAGS) $(HDF5_CFLAGS)
 modules_hdf5_helper_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
 modules_hdf5_helper_LDADD = libengine.la $(HDF5_LIBS) -lhdf5_hl

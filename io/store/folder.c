@@ -74,9 +74,22 @@ static bool lies_in_replaced_folder(const folder_store *s, const char *key) {
     return false;
 }
 
+// Its objects keep their times. Its own inode has changed, though no name in it has.
+static bool lies_in_moved_folder(const folder_store *s, const char *key) {
+    for (const char *slash = key; (slash = strchr(slash + 1, '/'));) {
+        struct stat info;
+        ts_path path = ts_path_format("%s/%.*s", s->place.folder, (int)(slash - key), key);
+        if (stat(path.text, &info) == 0 && is_newer(s, &info) &&
+            ts_nanoseconds(info.st_mtim) <= s->opened)
+            return true;
+    }
+    return false;
+}
+
 static ts_status require_same_folder(const folder_store *s, const char *key) {
     struct stat now;
-    if (s->has_changed || (*key && lies_in_replaced_folder(s, key)) ||
+    if (s->has_changed ||
+        (*key && (lies_in_replaced_folder(s, key) || lies_in_moved_folder(s, key))) ||
         stat(s->place.folder, &now) || !ts_file_is_same(&now, &s->identity))
         return ts_file_fail_changed("store");
     return TS_OK;
@@ -161,6 +174,29 @@ static ts_status list(ts_store *store, const char *prefix,
     return status ? TS_FAILED : require_same_folder(s, prefix);
 }
 
+static bool has_newer_object(const folder_store *s, const char *path) {
+    struct stat info;
+    if (lstat(path, &info))
+        return false;
+    DIR *folder = S_ISDIR(info.st_mode) ? opendir(path) : NULL;
+    if (!folder)
+        return is_newer(s, &info);
+    bool found = false;
+    for (const struct dirent *entry; !found && (entry = readdir(folder));)
+        found = !is_hidden(entry->d_name) &&
+                has_newer_object(s, ts_path_format("%s/%s", path, entry->d_name).text);
+    closedir(folder);
+    return found;
+}
+
+static ts_status require_current(ts_store *store, const char *prefix) {
+    const folder_store *s = (folder_store *)store;
+    TS_TRY(require_same_folder(s, prefix));
+    if (has_newer_object(s, ts_path_format("%s/%s.", s->place.folder, prefix).text))
+        return ts_file_fail_changed("store");
+    return TS_OK;
+}
+
 static void destroy(ts_store *store) {
     folder_store *s = (folder_store *)store, **link = &all;
     pthread_rwlock_wrlock(&lock);
@@ -205,7 +241,7 @@ ts_store *ts_folder_open(const char *path) {
         free(s);
         return NULL;
     }
-    s->base = (ts_store){1, get, list, destroy};
+    s->base = (ts_store){1, get, list, require_current, destroy};
     pthread_rwlock_wrlock(&lock);
     s->next = all;
     all = s;

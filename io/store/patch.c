@@ -2,6 +2,7 @@
 // to be, the pages as they were, and their numbers.
 #include "io/store/patch.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -16,7 +17,8 @@ enum { RUN_PAGES = 256, RUN_BYTES = RUN_PAGES * TS_PAGE_BYTES };
 
 typedef enum { NEW_PAGES, OLD_PAGES, NUMBERS } part;
 
-// While it has a journal, a file with several names has this attribute: the name that was used.
+// While it has a journal, a file has this attribute: the name that was used. It may have others, or
+// be renamed.
 static const char NAME_IN_USE[] = "user.tshell.journal";
 
 // A journal's pages, and the file that they are for.
@@ -196,8 +198,7 @@ static ts_status start(ts_patch *p) {
     header->stamp = ts_stamp_of(&p->before);
     header->inode = p->before.st_ino;
     TS_TRY(ts_fingerprint(p->descriptor, p->before.st_size, &header->fingerprint));
-    if (p->before.st_nlink > 1)
-        fsetxattr(p->descriptor, NAME_IN_USE, target.text, strlen(target.text), 0);
+    fsetxattr(p->descriptor, NAME_IN_USE, target.text, strlen(target.text), 0);
     TS_TRY(ts_journal_create(&p->journal, &p->place));
     p->pages = (ts_pages){p->descriptor, p->journal.descriptor, p->before.st_size, TS_JOURNAL_BODY};
     p->blob.size = p->before.st_size;
@@ -327,8 +328,28 @@ static ts_status recover_sealed(int file, const ts_journal *journal, const ts_pl
     return status;
 }
 
+static bool has_inode(const char *path, uint64_t inode) {
+    struct stat info;
+    return lstat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_ino == inode;
+}
+
+// The file may have been renamed in its folder, as logs are; or copied together with its journal.
+static ts_path find_file(const ts_journal *journal, const ts_place *place) {
+    ts_path found = ts_place_target(place);
+    DIR *folder = has_inode(found.text, journal->header.inode) ? NULL : opendir(place->folder);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        ts_path path = ts_path_format("%s/%s", place->folder, entry->d_name);
+        if (entry->d_ino == journal->header.inode && has_inode(path.text, journal->header.inode) &&
+            strstr(entry->d_name, TS_SIDE_PREFIX) != entry->d_name)
+            found = path;
+    }
+    if (folder)
+        closedir(folder);
+    return found;
+}
+
 ts_status ts_patch_recover(const ts_journal *journal, const ts_place *place) {
-    int file = open(ts_place_target(place).text, O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    int file = open(find_file(journal, place).text, O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
     if (file < 0)
         return errno == ENOENT || errno == EISDIR ? TS_OK : ts_file_fail_system();
     bool is_sealed = journal->header.is_sealed;
@@ -345,11 +366,21 @@ ts_status ts_patch_recover(const ts_journal *journal, const ts_place *place) {
 ts_place ts_patch_journal_place(const ts_place *place, int descriptor) {
     char name[PATH_MAX] = {0};
     ts_place other;
-    // A copy of the file may have the attribute too.
-    if (fgetxattr(descriptor, NAME_IN_USE, name, sizeof name - 1) > 0 &&
-        ts_file_is_at(descriptor, name) && ts_place_find(&other, name) == TS_OK)
+    ts_journal journal;
+    struct stat info;
+    if (fgetxattr(descriptor, NAME_IN_USE, name, sizeof name - 1) <= 0 ||
+        ts_place_find(&other, name))
+        return *place;
+    if (ts_file_is_at(descriptor, name))
         return other;
-    return *place;
+    // It has been renamed, or else it is a copy.
+    if (strcmp(other.folder, place->folder) != 0 || fstat(descriptor, &info) ||
+        ts_journal_open(&journal, &other))
+        return *place;
+    bool is_its_own =
+        journal.header.kind == TS_JOURNAL_PATCH && journal.header.inode == info.st_ino;
+    ts_journal_close(&journal);
+    return is_its_own ? other : *place;
 }
 
 bool ts_patch_is_pending(const ts_place *place, int descriptor, ts_stamp *stamp) {

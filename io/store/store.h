@@ -16,6 +16,8 @@ typedef struct ts_store {
     // the names are known in another way.
     ts_status (*list)(struct ts_store *store, const char *prefix,
                       ts_status (*found)(void *context, const char *name), void *context);
+    // Fails if another process has written any object under a prefix. NULL unless it is a folder.
+    ts_status (*require_current)(struct ts_store *store, const char *prefix);
     void (*destroy)(struct ts_store *store);
 } ts_store;
 

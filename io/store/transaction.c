@@ -23,6 +23,8 @@ struct ts_transaction {
     ts_blob *draft;
     ts_patch *patch;
     ts_staging staging;
+    bool depends_on_target;
+    ts_stamp target_stamp;
     bool is_settled; // false if a failed commit could not be undone
 };
 
@@ -184,6 +186,16 @@ ts_status ts_transaction_add_folder(ts_transaction *t, const char *key) {
     return ts_staging_add_folder(&t->staging, key);
 }
 
+static ts_stamp stamp_of_target(const ts_transaction *t) {
+    struct stat info;
+    return stat(ts_place_target(&t->place).text, &info) == 0 ? ts_stamp_of(&info) : (ts_stamp){0};
+}
+
+void ts_transaction_depend_on_target(ts_transaction *t) {
+    t->depends_on_target = true;
+    t->target_stamp = stamp_of_target(t);
+}
+
 ts_blob *ts_transaction_scratch(ts_transaction *t) {
     return ts_blob_writing(ts_place_scratch(&t->place));
 }
@@ -195,6 +207,9 @@ static ts_status commit_new_file(ts_transaction *t) {
     TS_TRY(ts_blob_sync(t->draft));
     int old = open(target.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     ts_status status = old >= 0 ? ts_turn_lock_target(old, LOCK_SH, true) : TS_OK;
+    if (status == TS_OK && t->depends_on_target &&
+        !ts_stamp_equal(t->target_stamp, stamp_of_target(t)))
+        status = ts_file_fail_changed("file");
     if (status == TS_OK)
         status = ts_interrupt_check();
     if (status == TS_OK)

@@ -36,6 +36,10 @@ ts_status ts_transaction_put(ts_transaction *t, const char *key, const void *byt
 // An empty folder in place of whatever has that key. Keys below it that are put next go there.
 ts_status ts_transaction_add_folder(ts_transaction *t, const char *key);
 
+// For a new file that is made from the old: the commit fails if a program that takes no turns has
+// changed that from now on.
+void ts_transaction_depend_on_target(ts_transaction *t);
+
 // Room on the target's disk, which is given back when the blob is released.
 ts_blob *ts_transaction_scratch(ts_transaction *t);
 

@@ -80,6 +80,14 @@ static int store_list(lua_State *L) {
     return 1;
 }
 
+// store_require_current(store, prefix)
+static int store_require_current(lua_State *L) {
+    ts_store *store = tsl_store(L, 1);
+    luaL_argcheck(L, store->require_current, 1, "it is no folder");
+    tsl_require(L, store->require_current(store, tsl_name(L, 2, "a name")) == TS_OK);
+    return 0;
+}
+
 // settle(path): returns once no commit is half done there
 static int settle(lua_State *L) {
     tsl_require(L, ts_settle_path(tsl_name(L, 1, "the path")) == TS_OK);
@@ -157,6 +165,7 @@ void tsl_open_store(lua_State *L) {
     static const luaL_Reg functions[] = {{"store_open", store_open},
                                          {"store_get", store_get},
                                          {"store_list", store_list},
+                                         {"store_require_current", store_require_current},
                                          {"settle", settle},
                                          {"end_opening", end_opening},
                                          {"changes_seen", changes_seen},

@@ -69,6 +69,11 @@ static int put(lua_State *L) {
     return 0;
 }
 
+static int depend_on_target(lua_State *L) {
+    ts_transaction_depend_on_target(transaction_of(L));
+    return 0;
+}
+
 static int commit(lua_State *L) {
     tsl_require(L, ts_transaction_commit(transaction_of(L)) == TS_OK);
     return 0;
@@ -98,6 +103,7 @@ void tsl_open_transaction(lua_State *L) {
                                          {"transaction_add_file", add_file},
                                          {"transaction_add_folder", add_folder},
                                          {"transaction_put", put},
+                                         {"transaction_depend_on_target", depend_on_target},
                                          {"transaction_commit", commit},
                                          {"take_turn", take_turn},
                                          {NULL, NULL}};

@@ -278,7 +278,7 @@ def test_a_large_file_is_changed_under_its_readers():
     os.truncate("a.h5", 300 << 20)
     append = "ts.save('a.h5', {x = {{'t'}, ts.tensor{2}}}, {append = 't'})"
     assert (
-        output_of(f"{append}; return a.x:read(), ts.open('a.h5').x:read()", "a.h5") == "[1]\n[1, 2]"
+        output_of(f"{append}; return a.x:read(), ts.open('a.h5').x:read()", "a.h5") == "[1]\t[1, 2]"
     )
 
 

@@ -153,3 +153,11 @@ def test_a_group_that_this_process_replaces():
       ts.save('a.zarr/h', rows(0, 4, 2)); ts.save('seen.nc', ds.g); return t:read()"""
     assert CHANGED in error_of(code)
     xr.testing.assert_equal(load("seen.nc"), rows(0, 4))
+
+
+def test_a_folder_of_older_chunks_that_is_moved_in():
+    write("zarr3", rows(0, 6, 2), "other.zarr"), write("zarr3", rows(0, 6))
+    move = "os.rename('a.zarr/t', 'aside'); os.rename('other.zarr/t', 'a.zarr/t')"
+    assert CHANGED in error_of(
+        f"local t = ts.open('a.zarr').t; local first = t[0]; {move}; return t[5]"
+    )

@@ -270,3 +270,12 @@ def test_a_limit_on_the_size_of_files_leaves_nothing():
         [],
         before,
     )
+
+
+@pytest.mark.parametrize("next_use", ["ts.open('old.nc');", "ts.save('a.nc', {v = 1})"])
+def test_a_torn_file_that_is_renamed(next_use):
+    for path, state in each_torn("classic region"):
+        os.rename(path, "old.nc")
+        output_of(next_use)
+        os.rename("old.nc", path)
+        assert state() == "old"

@@ -186,6 +186,7 @@ FILTERS = {
 
 @pytest.mark.parametrize("name", FILTERS)
 def test_an_append_through_each_filter_of_hdf5(name):
+    hdf5plugin.register(force=True)  # over the plugins that come with netCDF4
     x = np.arange(7 * 700, dtype="i4").reshape(7, 700) // 9
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("x", data=x[:4], maxshape=(None, 700), chunks=(3, 400), **FILTERS[name])
@@ -357,3 +358,41 @@ def test_a_change_keeps_every_digit():
     )
     with netCDF4.Dataset("a.nc") as file:
         assert (file["time"][0], file["id"][0]) == (1 / 7, 2**53 + 1)
+
+
+@each_format
+def test_saving_a_file_from_itself_drops_no_other_writers_rows(form):
+    path = write(form, rows(0, 1))
+    own = {"classic": "engine = 'netcdf3'", "zarr2": "zarr_format = 2"}.get(form, "")
+    code = f"local ds = ts.open('{path}'); ds = ds - ds:mean('time'); tostring(ds); pause(); ts.save('{path}', ds, {{{own}}})"
+    with Paused(code) as run:
+        output_of(f"{ROWS} ts.save('{path}', rows(1, 1), {{append = 'time'}})")
+    assert "has changed since it was opened" in run.errors
+    xr.testing.assert_equal(load(path), rows(0, 2))
+
+
+def test_a_file_that_is_being_written_in_swmr_mode():
+    with h5py.File("a.h5", "w", libver=("v110", "v110")) as file:
+        x = file.create_dataset("x", data=[1], maxshape=(None,))
+        x.dims[0].label = "t"
+        file.swmr_mode = True
+        append = "ts.save('a.h5', {x = {'t', {9}}}, {append = 't'})"
+        assert "already open for write" in error_of(append)
+        x.resize((2,))
+        x[1] = 2
+    output_of(append)
+    assert h5py.File("a.h5")["x"][:].tolist() == [1, 2, 9]
+
+
+@pytest.mark.parametrize(
+    ("old", "good", "bad"), [([1, 2], "3, 4", "-100, 3000"), ([1.5, 2.25], "3, 4", "0/0, 1")]
+)
+def test_values_that_the_scale_offset_filter_would_spoil(old, good, bad):
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=old, scaleoffset=4, chunks=(4,), maxshape=(None,)).dims[
+            0
+        ].label = "t"
+    append = "ts.save('a.h5', {x = {'t', {%s}}}, {append = 't'})"
+    assert "scale-offset filter cannot hold" in error_of(append % bad)
+    output_of(append % good)
+    assert h5py.File("a.h5")["x"][:].tolist() == [*old, 3, 4]

@@ -221,14 +221,28 @@ static herr_t fit_size(H5FD_t *file, hid_t transfer, hbool_t is_closing) {
     return 0;
 }
 
-ts_status h5_use_driver(hid_t access, bool is_local) {
-    static hid_t registered[2];
+// tshell has the lock. But only with a driver that can lock does HDF5 heed the mark that a writer
+// without one leaves in the file, as those in SWMR mode do.
+static herr_t lock_nothing(H5FD_t *file, hbool_t for_writing) {
+    (void)file, (void)for_writing;
+    return 0;
+}
+
+static herr_t unlock_nothing(H5FD_t *file) {
+    (void)file;
+    return 0;
+}
+
+ts_status h5_use_driver(hid_t access, bool is_local, bool changes) {
+    static const char *const names[] = {"tshell_blob", "tshell_file", "tshell_change"};
+    static hid_t registered[TS_COUNT(names)];
+    int kind = changes ? 2 : is_local;
     H5FD_class_t class = {
 #ifdef H5FD_CLASS_VERSION
         .version = H5FD_CLASS_VERSION,
-        .value = 510 + is_local,
+        .value = 509 + kind,
 #endif
-        .name = is_local ? "tshell_file" : "tshell_blob",
+        .name = names[kind],
         .maxaddr = INT64_MAX,
         .fc_degree = H5F_CLOSE_WEAK,
         .open = is_local ? open_local : open_alone,
@@ -242,10 +256,12 @@ ts_status h5_use_driver(hid_t access, bool is_local) {
         .read = read_bytes,
         .write = write_bytes,
         .truncate = fit_size,
+        .lock = changes ? lock_nothing : NULL,
+        .unlock = changes ? unlock_nothing : NULL,
         .fl_map = H5FD_FLMAP_DICHOTOMY};
-    if (registered[is_local] <= 0)
-        registered[is_local] = H5FDregister(&class);
-    return h5_check(H5Pset_driver(access, registered[is_local], NULL));
+    if (registered[kind] <= 0)
+        registered[kind] = H5FDregister(&class);
+    return h5_check(H5Pset_driver(access, registered[kind], NULL));
 }
 
 hid_t h5_open_blob(int64_t blob, int64_t size, const char *path, ts_h5_mode mode, hid_t creation,
@@ -262,7 +278,7 @@ hid_t h5_open_blob(int64_t blob, int64_t size, const char *path, ts_h5_mode mode
 
 hid_t h5_open_source(const char *path) {
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
-    hid_t file = h5_use_driver(access, true) ? -1 : H5Fopen(path, H5F_ACC_RDONLY, access);
+    hid_t file = h5_use_driver(access, true, false) ? -1 : H5Fopen(path, H5F_ACC_RDONLY, access);
     H5Pclose(access);
     return file;
 }

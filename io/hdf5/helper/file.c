@@ -14,9 +14,15 @@ static void forget(const h5_kept_object *object) {
     free(object->path);
 }
 
-ts_status h5_close(h5_file *s) {
-    for (int i = 0; i < H5_KEPT_OBJECTS; i++)
+void h5_forget_objects(h5_file *s) {
+    for (int i = 0; i < H5_KEPT_OBJECTS; i++) {
         forget(&s->kept[i]);
+        s->kept[i].path = NULL;
+    }
+}
+
+ts_status h5_close(h5_file *s) {
+    h5_forget_objects(s);
     while (s->name_count > 0)
         free(s->names[--s->name_count].name);
     free(s->names);
@@ -189,13 +195,14 @@ h5_file *h5_open(int64_t blob, int64_t size, const char *path, ts_h5_mode mode) 
         H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18);
         creation = h5_hold(&h, h5_creation_list(H5P_FILE_CREATE));
     }
-    hid_t handle = h5_use_driver(access, path != NULL)
+    hid_t handle = h5_use_driver(access, path != NULL, mode == TS_H5_TO_CHANGE)
                        ? -1
                        : h5_open_blob(blob, size, path, mode, creation, access);
     h5_file *file = h5_check(handle) ? NULL : ts_heap_zeros(1, sizeof *file);
     if (file) {
         *file = (h5_file){blob, handle, H5Pcreate(H5P_LINK_ACCESS), path != NULL};
-        H5Pset_elink_fapl(file->links, access); // so that a linked file has the same driver
+        h5_use_driver(access, path != NULL, false);
+        H5Pset_elink_fapl(file->links, access); // so that a linked file has our driver too
         H5Pset_elink_acc_flags(file->links, H5F_ACC_RDONLY);
     } else if (handle >= 0) {
         H5Fclose(handle);

@@ -53,6 +53,7 @@ void h5_note_progress(double bytes);
 
 h5_file *h5_open(int64_t blob, int64_t size, const char *path, ts_h5_mode mode);
 ts_status h5_close(h5_file *file);
+void h5_forget_objects(h5_file *file); // and with them the chunks that they hold
 ts_status h5_describe(h5_file *file, const ts_h5_request *request, h5_result *result);
 ts_status h5_read(h5_file *file, const ts_h5_request *request, h5_result *result);
 
@@ -101,7 +102,7 @@ void h5_start_library(void);
 // driver.c
 
 // Only from a local file can others be reached.
-ts_status h5_use_driver(hid_t access, bool is_local);
+ts_status h5_use_driver(hid_t access, bool is_local, bool changes);
 
 // Each opens through that driver: a blob, which shares nothing with other openings; a file as HDF5
 // opens the source of a virtual dataset; and an object, through any links.
@@ -193,6 +194,10 @@ herr_t h5_names_add(h5_names *names, const char *name);
 ts_tensor *h5_names_end(h5_names *names, ts_status status);
 
 hid_t h5_creation_list(hid_t class);
+
+// Writes out the chunks that hold a box of a dataset. Fails if its filters did not keep the values.
+ts_status h5_flush_checked(h5_file *file, const char *path, const hsize_t *first,
+                           const hsize_t *count);
 
 // The operations that write.
 ts_status h5_add_group(h5_file *file, const char *path);

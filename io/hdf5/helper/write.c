@@ -175,7 +175,7 @@ ts_status h5_write(h5_file *file, const char *path, const int64_t *start, const 
                   (x->shape.rank && h5_check(H5Sselect_hyperslab(place, H5S_SELECT_SET, first, NULL,
                                                                  count, NULL))) ||
                   h5_check(H5Dwrite(dataset, type, shape, place, H5P_DEFAULT, buffer)) ||
-                  h5_check(H5Dflush(dataset));
+                  h5_flush_checked(file, path, first, count);
     return h5_release(&h, ts_temps_end_status(&t, failed ? TS_FAILED : TS_OK));
 }
 

@@ -10,6 +10,9 @@ local M = {}
 local Destination = {}
 Destination.__index = Destination
 
+-- The stamp of each file after this process last wrote it.
+local own_versions = {}
+
 local function folders()
   return require("tshell.io.formats.zarr_folder")
 end
@@ -21,8 +24,32 @@ function Destination:hold_old_store()
   end
 end
 
+--- For new contents that come from these sources. If one is the target itself, whatever another process has written
+--- there since it was opened would be lost, so that raises.
+---@param sources table[]
+function Destination:require_current(sources)
+  local target, seen = core.real_path(self.path), {}
+  for _, file in ipairs(target and sources or {}) do
+    local is_target = not seen[file] and file.path and core.real_path(file.path) == target
+    seen[file] = true
+    if is_target and file.require_current then
+      file.require_current()
+    elseif is_target and file.version then
+      core.transaction_depend_on_target(self.transaction)
+      local now = core.file_stamp(target)
+      if now ~= file.version and now ~= own_versions[target] then
+        core.fail_changed("file")
+      end
+    end
+  end
+end
+
 function Destination:commit()
   core.transaction_commit(self.transaction)
+  local target = core.real_path(self.path)
+  if target and core.file_kind(target) == "file" then
+    own_versions[target] = core.file_stamp(target)
+  end
 end
 
 function Destination:__close()

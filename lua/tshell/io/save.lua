@@ -58,6 +58,14 @@ local function write(job, destination)
   return written
 end
 
+local function sources_of(ds)
+  local specs = {}
+  for _, member in require("tshell.io.dataset").descendants(ds) do
+    specs[#specs + 1] = variable.is_variable(member) and variable.spec(member) or nil
+  end
+  return variable.files_of_all(specs)
+end
+
 local function save_to_path(job)
   local file, options = job.file, job.options
   local changes = (options.region or options.append) and true or false
@@ -67,6 +75,7 @@ local function save_to_path(job)
     require("tshell.io.change")(job.ds, file, options, destination)
   else
     write(job, destination)
+    file:call("/", destination.require_current, destination, sources_of(job.ds))
   end
   file:call("/", destination.commit, destination)
 end

@@ -86,6 +86,9 @@ end
 local function in_folder(file)
   local top, prefix = require("tshell.io.formats.zarr_folder").top_of(file.path)
   local keys = with_store(top, { prefix = prefix, is_folder = true })
+  function file.require_current()
+    core.store_require_current(keys.store(), prefix)
+  end
   function keys:names(folder)
     return core.store_list(self:store(), prefix .. folder)
   end

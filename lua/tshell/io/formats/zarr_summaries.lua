@@ -53,10 +53,14 @@ end
 ---@param prefix string
 ---@param meta table
 function Summaries:update_array(prefix, meta)
+  local attrs = self.version == 2 and core.store_get(self.store, prefix .. ".zattrs")
   each_above(self, prefix, function(copies, rest)
     local name = self.version == 3 and rest:sub(1, -2) or rest .. ".zarray"
     if copies[name] then
       copies[name] = meta
+    end
+    if copies[rest .. ".zattrs"] and attrs then
+      copies[rest .. ".zattrs"] = json.decode_to_edit(attrs, ".zattrs")
     end
   end)
 end
