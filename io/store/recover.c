@@ -93,6 +93,26 @@ ts_status ts_settle_path(const char *path) {
     return ts_place_find(&place, path) == TS_OK ? ts_settle_place(&place) : TS_OK;
 }
 
+static bool cut_last_name(char *path) {
+    char *slash = strrchr(path, '/');
+    if (slash)
+        *slash = 0;
+    return slash && *path;
+}
+
+ts_status ts_settle_around(const char *path) {
+    TS_TRY(ts_settle_path(path));
+    ts_path nearest = ts_path_format("%s%s", *path == '/' ? "" : "./", path);
+    ts_place place;
+    while (ts_place_inside(&place, nearest.text))
+        if (!cut_last_name(nearest.text))
+            return TS_OK;
+    do
+        TS_TRY(ts_settle_place(&place));
+    while (cut_last_name(place.folder));
+    return TS_OK;
+}
+
 static bool was_swept_lately(const char *folder) {
     static _Thread_local struct {
         uint64_t folder;

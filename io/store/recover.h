@@ -14,6 +14,10 @@ ts_status ts_settle_place(const ts_place *place);
 // The same for a path, which need not exist.
 ts_status ts_settle_path(const char *path);
 
+// The same for a path and for every store that it is or lies in. A commit may have moved aside the
+// very folder or document by which such a store is known.
+ts_status ts_settle_around(const char *path);
+
 // Removes the drafts and locks in a folder that have no writer any more.
 void ts_sweep(const char *folder);
 

@@ -88,9 +88,9 @@ static int store_require_current(lua_State *L) {
     return 0;
 }
 
-// settle(path): returns once no commit is half done there
+// settle(path): returns once no commit is half done there, or in a store around it
 static int settle(lua_State *L) {
-    tsl_require(L, ts_settle_path(tsl_name(L, 1, "the path")) == TS_OK);
+    tsl_require(L, ts_settle_around(tsl_name(L, 1, "the path")) == TS_OK);
     return 0;
 }
 

@@ -1,4 +1,5 @@
 // The process and its machine: time, memory, threads, modules.
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -29,6 +30,7 @@ static int memory(lua_State *L) {
 static int empty_cache(lua_State *L) {
     lua_gc(L, LUA_GCCOLLECT);
     ts_cpu.empty_cache(&ts_cpu);
+    malloc_trim(0); // small tensors and Lua's own values leave holes in the heap
     for (int i = 0; i < TS_MAX_CARDS; i++)
         if (ts_device_opened(i))
             ts_device_opened(i)->empty_cache(ts_device_opened(i));

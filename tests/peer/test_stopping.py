@@ -158,6 +158,17 @@ def test_a_signal_at_each_step_leaves_nothing(change, number):
     assert seen == {"old", "new"}
 
 
+def test_an_append_after_a_kill_needs_no_opening_first():
+    """Without links, a kill can leave a store with no zarr.json at its top."""
+    lacks = "locks links exchange"
+    for _, path, _ in each_stop(CHANGES["zarr3 append"], signal.SIGKILL.value, lacks):
+        code = f"{ROWS} ts.save('{path}', rows(7, 1), {{append = 'time'}})"
+        done = tshell("-e", code, env=with_stopper(lacks=lacks))
+        assert (done.returncode, done.stderr) == (0, "")
+        found = load(path)
+        assert found.equals(rows(0, 8)) or found.equals(rows(0, 8).drop_isel(time=[4, 5, 6]))
+
+
 def is_torn(state):
     try:
         state()

@@ -165,7 +165,8 @@ end
 ---@return table
 function M.snapshot(x)
   local _ <close> = core.on_host()
-  if x.nbytes <= COPIED_BYTES then
+  local needs_host_visit = x.dtype == "string" and x.device ~= "cpu"
+  if x.nbytes <= COPIED_BYTES and not needs_host_visit then
     return M.of_tensor(core.copy(x))
   end
   local made = { shape = x.shape:totable(), dtype = x.dtype, calendar = x.calendar, snapshot = core.snapshot(x) }

@@ -163,8 +163,8 @@ local function recognize(file)
 end
 
 local function for_reading(file, name)
-  if file.path and not core.file_kind(file.path) then
-    file:call("/", require("tshell.io.formats.zarr_folder").settle_missing, file.path)
+  if file.path and core.file_kind(file.path) ~= "file" then
+    file:call("/", core.settle, file.path)
   end
   return name and named(name) or file:call("/", recognize, file)
 end

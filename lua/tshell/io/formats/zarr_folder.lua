@@ -100,16 +100,6 @@ function M.top_of(path)
   return path, ""
 end
 
---- For a path where nothing is: undoes any commit that has been cut short after it moved a folder aside.
----@param path string
-function M.settle_missing(path)
-  core.settle(path)
-  local top = M.enclosing(path)
-  if top then
-    core.close(core.store_open(top))
-  end
-end
-
 -- A function that tells whether a key below an array is one that a chunk of it could have.
 local function chunk_test(folder)
   local meta = read_document(folder .. "/zarr.json") or read_document(folder .. "/.zarray")
