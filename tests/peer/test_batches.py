@@ -133,7 +133,9 @@ def break_off(code, trouble="error('x')"):
 
 
 def stop_with(name):
-    return f"io.popen('kill -{name} ' .. io.open('/proc/self/stat'):read('n')); while true do end"
+    """ThreadSanitizer holds a signal back until the next call of the C library."""
+    wait = "while true do os.time() end"
+    return f"io.popen('kill -{name} ' .. io.open('/proc/self/stat'):read('n')); {wait}"
 
 
 @pytest.mark.parametrize(

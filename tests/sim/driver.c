@@ -17,7 +17,7 @@ enum { MOST_DEVICES = 16, FUTURE_ARCHITECTURE = 990, PROCESSORS = 4 };
 
 static struct CUctx_st contexts[MOST_DEVICES];
 static _Thread_local CUcontext current;
-static bool initialized, forked;
+static _Atomic bool initialized, forked;
 
 CUresult sim_refuse(CUresult result, const char *format, ...) {
     va_list arguments;
