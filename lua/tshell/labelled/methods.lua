@@ -1,10 +1,13 @@
 -- The methods that variables and datasets share. Each gives a lazy result, with xarray's meaning.
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
 local text = require("tshell.text")
 
 ---@class Variable
 local M = {}
+
+for name, method in pairs(require("tshell.labelled.arranging")) do
+  M[name] = method
+end
 
 local function part(name)
   return require("tshell.labelled." .. name)
@@ -12,94 +15,6 @@ end
 
 local function of(value)
   return part("frame").of(value)
-end
-
-local function wrap(frame)
-  return part("frame").wrap(frame)
-end
-
-local function keyed(given)
-  return kinds.is_plain(given) and given or text.fail("expected a table of name = ...")
-end
-
---- A part by position: for each dimension an integer, a list, a mask or a `ts.range`.
----@param keys table
----@param options? table `drop`, to leave out coordinates that become single values
----@return table
----@usage v:isel({time = 0}).shape --> (2)
-function M:isel(keys, options)
-  local _ <close> = core.on_host()
-  return wrap(part("select").by_position(of(self), keyed(keys), text.check_options(options, { "drop" }).drop))
-end
-
---- A part by label: a value, a list, a date such as "2020-06", or a `ts.range`, which includes both ends.
----@param labels table
----@param options? table `method`: "nearest", "ffill" or "bfill"; `tolerance`, in seconds for times; `drop`
----@return table
----@usage v:sel({time = "2020-01", lat = 60}).shape --> (2)
-function M:sel(labels, options)
-  local _ <close> = core.on_host()
-  return wrap(
-    part("select").by_label(of(self), keyed(labels), text.check_options(options, { "method", "tolerance", "drop" }))
-  )
-end
-
---- Without the dimensions of length 1, or those that are named.
----@param dims? any
----@return table
----@usage v:isel({lat = {0}}):squeeze().shape --> (4)
-function M:squeeze(dims)
-  local frame, keys = of(self), {}
-  local sizes, all = part("frame").sizes(frame)
-  for _, dim in ipairs(dims and part("frame").dims(frame, dims) or all) do
-    keys[dim] = sizes[dim] == 1 and 0 or dims and text.fail("the dimension '%s' has length %d", dim, sizes[dim])
-  end
-  return M.isel(self, keys)
-end
-
---- In the order of a coordinate's values.
----@param name string
----@param options? table `ascending`
----@return table
----@usage v:sortby("lat")
-function M:sortby(name, options)
-  local key = self.coords[name] or text.fail("there is no coordinate '%s'", name)
-  local descends = text.check_options(options, { "ascending" }).ascending == false
-  local order = require("tshell").argsort(key:read())
-  return M.isel(self, { [key.dims[0]] = descends and order["::-1"] or order })
-end
-
---- With its dimensions in that order, where "..." stands for the rest; or reversed.
----@return table
----@usage v:transpose("lat", "time").shape --> (2, 4)
-function M:transpose(...)
-  local first = ...
-  local given = type(first) == "table" and (getmetatable(first) and first:totable() or first) or { ... }
-  return wrap(part("combine").transpose(of(self), given))
-end
-
---- With other names for dimensions, coordinates and variables. A string renames the variable itself.
----@param names string|table old = new
----@return table
----@usage v:rename({lat = "y"})
-function M:rename(names)
-  return wrap(part("combine").rename(of(self), names))
-end
-
---- With more coordinates, or other ones.
----@param coords table name = a variable, a list, or `{dims, data}`
----@return table
----@usage v:assign_coords({lat = {0, 1}})
-function M:assign_coords(coords)
-  return wrap(part("combine").assign_coords(of(self), keyed(coords)))
-end
-
---- Without some variables or coordinates.
----@param names string|string[]
----@return table
----@usage v:drop_vars("lat")
-function M:drop_vars(names)
-  return wrap(part("combine").drop_vars(of(self), names))
 end
 
 local function masked(x, keep, other)
