@@ -2,6 +2,7 @@
 local core = require("tshell.core")
 local kinds = require("tshell.kinds")
 local lazy = require("tshell.labelled.lazy")
+local rounding = require("tshell.labelled.rounding")
 local text = require("tshell.text")
 local times = require("tshell.labelled.times")
 local ts = require("tshell")
@@ -183,6 +184,8 @@ local function positions(spec, label, options)
 end
 
 M.is_longitude = is_longitude
+M.same = rounding.same
+M.difference = rounding.difference
 
 --- What `isel` takes for the same cells.
 ---@param spec table the coordinate
