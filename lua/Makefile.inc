@@ -41,6 +41,7 @@ library_lua = \
 	lua/tshell/io/node.lua lua/tshell/io/open.lua lua/tshell/io/output.lua \
 	lua/tshell/io/plan.lua lua/tshell/io/save.lua lua/tshell/io/source.lua \
 	lua/tshell/io/variable.lua lua/tshell/json.lua lua/tshell/kinds.lua \
+	lua/tshell/io/companions.lua \
 	lua/tshell/labelled/arranging.lua \
 	lua/tshell/labelled/rounding.lua \
 	lua/tshell/labelled/combine.lua lua/tshell/labelled/compute.lua \

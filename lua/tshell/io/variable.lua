@@ -2,8 +2,8 @@
 --
 -- It is made from a spec: `name`, `path`, `dims` (a list), `attrs`, `encoding`, and a lazy `array`.
 -- Records have `fields` and `field(name)`, a spec; ragged rows have `rows(slab)`; what cannot be read
--- has a `note`. Those arrays have only a shape. One that was computed has its own `coords`, and the `files`
--- that it comes from.
+-- has a `note`. Those arrays have only a shape. One that was computed has its own `coords` and
+-- `companions`, and the `files` that it comes from.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local names = require("tshell.names")
@@ -98,7 +98,8 @@ end
 function fields.coords(_, own)
   local coords = {}
   for name, spec in pairs(not own.dataset and own.spec.coords or {}) do
-    coords[name] = M.lies_along(spec, own.spec) and M.new(M.derive(spec, { coords = own.spec.coords })) or nil
+    local around = { coords = own.spec.coords, companions = own.spec.companions }
+    coords[name] = M.lies_along(spec, own.spec) and M.new(M.derive(spec, around)) or nil
   end
   for name, coordinate in pairs(own.dataset and own.dataset.coords or {}) do
     coords[name] = M.lies_along(this(coordinate).spec, own.spec) and coordinate or nil
@@ -264,6 +265,13 @@ end
 ---@return boolean
 function M.is_variable(value)
   return getmetatable(value) == Variable
+end
+
+--- The dataset that it is a member of, unless it was computed.
+---@param v table
+---@return table?
+function M.dataset_of(v)
+  return this(v).dataset
 end
 
 --- With the attributes and the encoding that the variable has now.

@@ -139,7 +139,7 @@ end
 local function namesakes(list, spec, is_coordinate)
   local specs = {}
   for i, frame in ipairs(list) do
-    specs[i] = is_coordinate and frame.coords[spec.name]
+    specs[i] = is_coordinate and (frame.coords[spec.name] or (frame.companions or {})[spec.name])
       or not is_coordinate and not frame.is_dataset and frame.vars[1]
       or nil
     for _, other in ipairs(not is_coordinate and frame.is_dataset and frame.vars or {}) do
@@ -192,6 +192,7 @@ function M.merge(list)
   local _ <close>, by_name = core.on_host(), {}
   local merged =
     { vars = {}, coords = compute.align(list), attrs = list[1].is_dataset and list[1].attrs or {}, is_dataset = true }
+  merged.companions = frames.companions_of(list)
   for i, frame in ipairs(list) do
     for _, spec in ipairs(frame.vars) do
       local before = by_name[spec.name] or merged.coords[spec.name]

@@ -210,6 +210,7 @@ function M.on_frames(f, given, frame_of)
     leader = frame_of[i] and (not leader or frame_of[i].is_dataset and not leader.is_dataset) and frame_of[i] or leader
   end
   local result = { vars = {}, coords = M.align(list), attrs = leader.attrs, is_dataset = leader.is_dataset }
+  result.companions = frames.companions_of(list)
   for _, spec in ipairs(leader.vars) do
     local operands, labelled = operands_for(spec.name, given, frame_of)
     local made = operands and combine(f, operands, labelled)

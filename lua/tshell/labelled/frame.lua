@@ -1,7 +1,9 @@
 -- Variables and datasets in one form. A frame has `vars`, a list of specs; `coords`, specs by name; `attrs`;
--- and whether it `is_dataset`. The specs are never changed, so frames share them.
+-- and whether it `is_dataset`. It may have `companions`, the specs of bounds and grid mappings by name, which are
+-- selected and renamed with the rest but never computed with. The specs are never changed, so frames share them.
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
+local companions = require("tshell.io.companions")
 local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
 local lazy = require("tshell.labelled.lazy")
@@ -28,14 +30,46 @@ local function spec_of(v, name)
   return name and name ~= spec.name and M.change(spec, { name = name }) or spec
 end
 
-local function add_variables(frame, ds)
+local function data_variables(ds)
+  local found = {}
   for _, spec in ipairs(dataset.specs(ds)) do
     if not is_usable(spec) then
       core.notice(text.printable(("%s is no plain array, and is left out"):format(spec.path)))
-    elseif not frame.coords[spec.name] then
-      table.insert(frame.vars, spec_of(dataset.member(ds, spec.name)))
+    elseif not ds.coords[spec.name] then
+      table.insert(found, dataset.member(ds, spec.name))
     end
   end
+  return found
+end
+
+-- A frame like another, in whose attributes the variables have the names that `new_name` gives.
+local function with_references(frame, new_name)
+  return M.map(frame, function(spec)
+    local attrs = companions.rewrite(spec.attrs, new_name)
+    return attrs == spec.attrs and spec or M.change(spec, { attrs = attrs })
+  end)
+end
+
+local function renaming(names)
+  return function(name)
+    return names[name] or name
+  end
+end
+
+-- Gives the names that the companions have in the frame, for those that attributes name by a path.
+local function add_companions(frame, found)
+  local names = {}
+  for written, companion in pairs(found) do
+    if is_usable(variable.spec(companion)) then
+      local spec = spec_of(companion)
+      if frame.coords[spec.name] then
+        spec = variable.derive(spec, { is_coordinate = true })
+      end
+      frame.companions[spec.name], frame.coords[spec.name] = spec, nil
+      names[written] = written ~= spec.name and spec.name or nil
+    end
+  end
+  return names
 end
 
 ---@param value table a variable or a dataset
@@ -44,22 +78,22 @@ function M.of(value)
   if not M.is_labelled(value) then
     text.fail("expected a variable or a dataset, not %s: methods are called with a colon", core.type_phrase(value))
   end
-  local frame = { vars = {}, coords = {}, attrs = value.attrs, is_dataset = dataset.is_dataset(value) }
+  local frame = { vars = {}, coords = {}, companions = {}, attrs = value.attrs, is_dataset = dataset.is_dataset(value) }
+  if not frame.is_dataset and not is_usable(variable.spec(value)) then
+    local spec = variable.spec(value)
+    variable.fail(spec, "cannot compute with %s", spec.note or value.dtype .. " elements")
+  end
   for name, coordinate in pairs(value.coords) do
     frame.coords[name] = is_usable(variable.spec(coordinate)) and spec_of(coordinate, name) or nil
   end
-  if frame.is_dataset then
-    add_variables(frame, value)
-  elseif is_usable(variable.spec(value)) then
-    frame.vars[1] = spec_of(value)
-  else
-    variable.fail(
-      variable.spec(value),
-      "cannot compute with %s",
-      variable.spec(value).note or value.dtype .. " elements"
-    )
+  local variables = frame.is_dataset and data_variables(value) or { value }
+  local new_names = add_companions(frame, companions.find(value.coords, variables))
+  for _, v in ipairs(variables) do
+    if not (frame.is_dataset and frame.companions[v.name]) then
+      table.insert(frame.vars, spec_of(v))
+    end
   end
-  return frame
+  return next(new_names) and with_references(frame, renaming(new_names)) or frame
 end
 
 --- A spec like another, with some of `name`, `dims`, `array`, `attrs`, `encoding` and `files` changed. New values
@@ -75,6 +109,7 @@ function M.change(spec, changes)
   made.path, made.files = "/" .. made.name, changes.files or variable.files(spec)
   made.encoding.chunks = made.encoding.chunks and made.array.chunks and core.tuple(array.copy(made.array.chunks))
   made.encoding.coordinates, made.is_computed = nil, spec.is_computed or changes.encoding ~= nil
+  made.is_coordinate = spec.is_coordinate -- of bounds that their file lists among its coordinates
   return made
 end
 
@@ -87,26 +122,62 @@ function M.coordinate(name, dims, x)
   return M.change({ name = name, dims = dims, array = array.of_tensor(x), files = {} }, {})
 end
 
---- A frame like another, with `change` applied to each variable and coordinate. It may give nil.
+--- A frame like another, with `change` applied to each variable, coordinate and companion. It may give nil.
+--- For a companion both flags are true. Attributes that name a member follow it if it gets another name.
 ---@param frame table
----@param change fun(spec: table, is_coordinate: boolean): table?
+---@param change fun(spec: table, is_coordinate: boolean, is_companion: boolean?): table?
 ---@return table
 function M.map(frame, change)
-  local made = { vars = {}, coords = {}, attrs = frame.attrs, is_dataset = frame.is_dataset }
+  local made = { vars = {}, coords = {}, companions = {}, attrs = frame.attrs, is_dataset = frame.is_dataset }
+  local new_names = {}
   for _, spec in ipairs(frame.vars) do
-    made.vars[#made.vars + 1] = change(spec, false)
+    local changed = change(spec, false)
+    made.vars[#made.vars + 1] = changed
+    if changed and frame.is_dataset and changed.name ~= spec.name then
+      new_names[spec.name] = changed.name
+    end
   end
-  for _, spec in pairs(frame.coords) do
-    local changed = change(spec, true)
-    made.coords[changed and changed.name or ""] = changed
+  for _, kind in ipairs({ "coords", "companions" }) do
+    for _, spec in pairs(frame[kind] or {}) do
+      local changed = change(spec, true, kind == "companions")
+      if changed then
+        made[kind][changed.name] = changed
+        new_names[spec.name] = changed.name ~= spec.name and changed.name or nil
+      end
+    end
   end
-  return made
+  return next(new_names) and with_references(made, renaming(new_names)) or made
 end
 
+--- The companions of several frames. Of two with one name, the first is taken.
+---@param list table[] frames
+---@return table
+function M.companions_of(list)
+  local all = {}
+  for _, frame in ipairs(list) do
+    for name, spec in pairs(frame.companions or {}) do
+      all[name] = all[name] or spec
+    end
+  end
+  return all
+end
+
+--- The bounds of one of a frame's coordinates.
+---@param frame table
+---@param coordinate table
+---@return table?
+function M.bounds(frame, coordinate)
+  local bounds = (frame.companions or {})[companions.bounds_name(coordinate.attrs)]
+  return bounds and companions.can_bound(bounds, coordinate) and bounds or nil
+end
+
+-- The dimension of the vertices of bounds is one of a dataset's, and not one of a variable's.
 local function all_specs(frame)
   local specs = array.copy(frame.vars)
-  for _, name in ipairs(text.sorted_keys(frame.coords)) do
-    specs[#specs + 1] = frame.coords[name]
+  for _, members in ipairs({ frame.coords, frame.is_dataset and frame.companions or nil }) do
+    for _, name in ipairs(text.sorted_keys(members)) do
+      specs[#specs + 1] = members[name]
+    end
   end
   return specs
 end
@@ -178,6 +249,48 @@ function M.index(frame, dim)
   return spec and variable.is_index(spec) and lazy.values(spec.array) or nil
 end
 
+-- CF wants bounds to have the dimensions of their coordinate, and the vertices last.
+local function in_order_of(coordinate, bounds)
+  local order, is_same = {}, true
+  for axis, dim in ipairs(bounds.dims) do
+    local place = variable.axis_of(coordinate, dim) or #bounds.dims
+    order[place], is_same = axis, is_same and place == axis
+  end
+  if is_same then
+    return bounds
+  end
+  return M.change(bounds, { dims = lazy.picked(bounds.dims, order), array = lazy.transpose(bounds.array, order) })
+end
+
+local NAMES_A_COMPANION = { bounds = true, climatology = true, grid_mapping = true }
+
+-- Attributes stop naming companions that have gone or no longer fit, and a variable lets go of those that
+-- nothing names. In a dataset those stay, as its variables do.
+local function settled(frame)
+  local offered, kept, present = frame.companions or {}, {}, {}
+  for name, coordinate in pairs(frame.coords) do
+    local bounds = M.bounds(frame, coordinate)
+    present[name] = true
+    if bounds then
+      kept[bounds.name] = in_order_of(coordinate, bounds)
+    end
+  end
+  for _, spec in ipairs(frame.vars) do
+    present[spec.name] = frame.is_dataset or present[spec.name]
+    for _, name in ipairs(companions.mapping_names(spec.attrs)) do
+      kept[name] = offered[name]
+    end
+  end
+  if not frame.is_dataset then
+    kept[frame.vars[1].name] = nil
+  end
+  local made = with_references(frame, function(name, attribute)
+    return (kept[name] or present[name] or not NAMES_A_COMPANION[attribute]) and name or nil
+  end)
+  made.companions = M.companions_of({ { companions = kept }, frame.is_dataset and frame or nil })
+  return made
+end
+
 local function as_dataset(frame)
   local names, members, is_coordinate = text.sorted_keys(frame.coords), {}, {}
   for _, name in ipairs(names) do
@@ -185,6 +298,12 @@ local function as_dataset(frame)
   end
   for _, spec in ipairs(frame.vars) do
     names[#names + 1], members[spec.name] = not members[spec.name] and spec.name or nil, M.change(spec, {})
+  end
+  for _, name in ipairs(text.sorted_keys(frame.companions)) do
+    if not members[name] then
+      names[#names + 1], members[name] = name, M.change(frame.companions[name], {})
+      is_coordinate[name] = members[name].is_coordinate
+    end
   end
   local group = require("tshell.io.node").listed(names, members, attributes.copy(frame.attrs))
   group.coords = is_coordinate
@@ -195,11 +314,12 @@ end
 ---@param frame table
 ---@return table
 function M.wrap(frame)
+  frame = settled(frame)
   if frame.is_dataset then
     return as_dataset(frame)
   end
   local spec = M.change(frame.vars[1], {})
-  spec.coords = frame.coords
+  spec.coords, spec.companions = frame.coords, frame.companions
   return variable.new(spec)
 end
 

@@ -163,10 +163,12 @@ local function class(kind, compute, moves_coordinates)
   for name in ("sum prod mean var std min max median count"):gmatch("%S+") do
     meta.__index[name] = function(self, options)
       options = setmetatable({ ddof = text.check_options(options, { "ddof" }).ddof }, { __index = self.options })
-      return frames.wrap(frames.map(self.frame, function(spec, is_coordinate)
+      return frames.wrap(frames.map(self.frame, function(spec, is_coordinate, is_companion)
         local lengths, size = lengths_on(spec, self.lengths)
         if not lengths or is_coordinate and not moves_coordinates then
           return spec
+        elseif is_companion then
+          return nil
         elseif spec.array.dtype == "string" or spec.array.dtype == "datetime" and not is_coordinate then
           return not (self.frame.is_dataset or is_coordinate) and text.fail("%s has no %s", spec.array.dtype, name)
             or nil
