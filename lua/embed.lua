@@ -3,10 +3,11 @@
 --   lua embed.lua OUT.c SYMBOL ROOT FILE...
 --
 -- Annotations are read on the way, so that a function's checks and its help cannot drift from its
--- source. They become two more modules: tshell.signatures (see signature.c) and tshell.manual.
+-- source. They become two more modules: tshell.signatures (see signature.c) and tshell.manual. Classes
+-- get the guard of lua/tshell/methods.lua.
 local output, symbol, root = ...
 
-local TYPE_LETTERS = { Tensor = "T", integer = "i", number = "n", boolean = "b", string = "s" }
+local TYPE_LETTERS = { Tensor = "T", ["Tensor[]"] = "l", integer = "i", number = "n", boolean = "b", string = "s" }
 local RESULT_LETTERS = { Tensor = "T", Value = "V" }
 
 local signatures, manual = {}, {}
@@ -38,10 +39,15 @@ local function read_block(lines)
 end
 
 -- Functions of a class whose name starts with "ts" are published; methods only get help.
-local function add_entry(module, class, separator, name, lines)
+local function add_entry(module, class, separator, name, lines, definition)
   local entry = read_block(lines)
   local path = class .. separator .. name
   assert(#entry.examples > 0, path .. " has no @usage")
+  local last = entry.parameters[#entry.parameters]
+  if definition:find("%.%.%.%)") and not (last and last.name == "...") then
+    table.insert(entry.parameters, { name = "...", optional = false, type = "any", about = "" })
+    table.insert(entry.codes, parameter_code("...", false, "any"))
+  end
   if class:find("^ts") then
     assert(not signatures[path], path .. " is defined twice")
     table.insert(entry.codes, 1, RESULT_LETTERS[entry.result] or "-")
@@ -62,7 +68,7 @@ local function read_annotations(module, source)
       if class then
         classes[line:match("^local ([%w_]+)")] = class
       elseif classes[owner] then
-        add_entry(module, classes[owner], separator, name, block)
+        add_entry(module, classes[owner], separator, name, block, line)
       end
       block = {}
     end
@@ -94,12 +100,20 @@ local function add_chunk(module, source)
   table.insert(rows, ('{"%s", %s, sizeof %s},\n'):format(module, name, name))
 end
 
+-- The addition stays on the first line, so that the others keep their numbers.
+local function with_guarded_classes(source)
+  if source:find("local [%w_]+ = {%s*__name =") then
+    return 'local setmetatable = require("tshell.methods").setmetatable; ' .. source
+  end
+  return source
+end
+
 for _, path in ipairs({ select(4, ...) }) do
   local file <close> = assert(io.open(root .. "/" .. path))
   local source = file:read("a")
   local module = "tshell." .. path:gsub("^lua/tshell/", ""):gsub("%.lua$", ""):gsub("/", ".")
   read_annotations(module, source)
-  add_chunk(module, source)
+  add_chunk(module, with_guarded_classes(source))
 end
 if next(signatures) then
   add_chunk("tshell.signatures", "return " .. serialize(signatures))

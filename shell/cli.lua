@@ -116,8 +116,18 @@ local function dispatch(words)
   return session
 end
 
+-- As unset globals these would be nil, and `{keepdims = True}` an empty table.
+local PYTHONS = { True = "true", False = "false" }
+
+local function unset_global(_, name)
+  if PYTHONS[name] then
+    error(("%s is Python's: write %s"):format(name, PYTHONS[name]), 2)
+  end
+end
+
 return function(words)
   _G.ts = ts
+  setmetatable(_G, { __index = unset_global })
   function _G.help(topic)
     ts.help(topic)
   end

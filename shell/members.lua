@@ -19,6 +19,9 @@ local FIELDS = {
 
 local function meta_field(value, name)
   local meta = debug.getmetatable(value)
+  if meta and name == "__index" then
+    return require("tshell.methods").index_of(meta)
+  end
   return meta and rawget(meta, name)
 end
 

@@ -53,6 +53,7 @@ EXTRA_DIST += \
 	tests/fuzz/cases/npy.unknown-code tests/fuzz/cases/safetensors.place-is-a-number \
 	tests/fuzz/run.sh tests/fuzz/seeds.lua tests/fuzz/targets.lua tests/gpu/bundle.sh \
 	tests/gpu/check.lua tests/gpu/run.sh tests/leaks.txt tests/lua.test \
+	tests/lua/calls_spec.lua tests/lua/examples.lua \
 	tests/lua/help_spec.lua tests/lua/module_spec.lua tests/lua/run.lua \
 	tests/lua/tensor_spec.lua tests/peer/cases.lua tests/peer/conformance.txt \
 	tests/peer/conftest.py tests/peer/data_tools.py tests/peer/dump.lua tests/peer/faults.lua \

@@ -13,6 +13,28 @@ static int64_t whole_number(lua_State *L, int index, const char *what) {
     return value;
 }
 
+static bool is_object(lua_State *L, int index) {
+    bool has_class = lua_getmetatable(L, index);
+    lua_pop(L, has_class);
+    return has_class;
+}
+
+// The search starts after the last item, where Lua keeps named fields, so a long list costs no more.
+void tsl_refuse_names(lua_State *L, int index) {
+    index = lua_absindex(L, index);
+    lua_Integer length = (lua_Integer)lua_rawlen(L, index);
+    if (length > 0)
+        lua_pushinteger(L, length);
+    else
+        lua_pushnil(L);
+    for (; lua_next(L, index); lua_pop(L, 1)) {
+        const char *name = lua_type(L, -2) == LUA_TSTRING ? lua_tostring(L, -2) : NULL;
+        if (name && strcmp(name, "n") != 0 && !is_object(L, index)) // table.pack adds n
+            tsl_error(L, "a list cannot hold '%s': options go in a table of their own, after it",
+                      name);
+    }
+}
+
 ts_shape tsl_integers(lua_State *L, int index, const char *what) {
     ts_shape list = {0};
     const ts_tensor *x = tsl_test_tensor(L, index);
@@ -20,8 +42,10 @@ ts_shape tsl_integers(lua_State *L, int index, const char *what) {
         list.rank = (int)x->size;
         tsl_check(L, ts_read(x, TS_INT64, list.dims));
     } else if (lua_istable(L, index)) {
-        if (!tsl_push_tuple_items(L, index))
+        if (!tsl_push_tuple_items(L, index)) {
+            tsl_refuse_names(L, index);
             lua_pushvalue(L, index);
+        }
         for (lua_Integer i = 1, count = (lua_Integer)lua_rawlen(L, -1); i <= count; i++) {
             lua_rawgeti(L, -1, i);
             tsl_check(L, ts_shape_append(&list, whole_number(L, -1, what)));
@@ -87,6 +111,7 @@ static ts_dtype floats_in_list(lua_State *L, int index, int count) {
 const ts_tensor *const *tsl_tensor_list(lua_State *L, int index, int *count) {
     if (!lua_istable(L, index) || lua_rawlen(L, index) > INT32_MAX)
         tsl_error(L, "expected a list of tensors, not %s", tsl_type_phrase(L, index));
+    tsl_refuse_names(L, index);
     *count = (int)lua_rawlen(L, index);
     const ts_tensor **list = lua_newuserdatauv(L, (size_t)*count * sizeof(ts_tensor *), 1);
     lua_createtable(L, *count, 0);
@@ -104,9 +129,5 @@ const ts_tensor *const *tsl_tensor_list(lua_State *L, int index, int *count) {
 }
 
 bool tsl_is_options(lua_State *L, int index) {
-    if (!lua_istable(L, index) || lua_rawlen(L, index) > 0)
-        return false;
-    bool is_object = lua_getmetatable(L, index);
-    lua_pop(L, is_object);
-    return !is_object;
+    return lua_istable(L, index) && lua_rawlen(L, index) == 0 && !is_object(L, index);
 }

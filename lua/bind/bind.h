@@ -92,6 +92,9 @@ ts_tensor *tsl_push_literal(lua_State *L, int index, ts_dtype dtype, int calenda
 
 // arguments.c
 
+// Raises if the list at `index` also has named fields, as in `ts.zeros{2, 3, dtype = "int8"}`.
+void tsl_refuse_names(lua_State *L, int index);
+
 // An integer, or a list of them: a table, a shape or a tensor. Nil gives an empty list.
 ts_shape tsl_integers(lua_State *L, int index, const char *what);
 
@@ -163,6 +166,27 @@ int tsl_tensor_set(lua_State *L);
 // Pushes the public function of a row of the op table.
 void tsl_push_op(lua_State *L, const char *name);
 
+// The same as a metamethod, of a row that exists.
+void tsl_push_operator(lua_State *L, const char *name);
+
+// method.c
+
+// The tensors that methods were taken from and not yet called on. Calls nest, so it is a stack; it
+// wraps around, since an entry that is lost costs only time.
+enum { TSL_MOST_RECEIVERS = 16 };
+typedef struct {
+    const void *tensors[TSL_MOST_RECEIVERS];
+    unsigned top;
+} tsl_receiver_stack;
+extern tsl_receiver_stack tsl_receivers;
+
+static inline void tsl_note_receiver(const void *userdata) {
+    tsl_receivers.tensors[++tsl_receivers.top % TSL_MOST_RECEIVERS] = userdata;
+}
+
+// Raises if the running function is a tensor's method that was called with a dot. It is slow.
+void tsl_refuse_dot(lua_State *L);
+
 // interrupt.c
 
 // Called when an error is raised with Ctrl-C pending: lets __close handlers run while it unwinds.
@@ -203,6 +227,7 @@ extern bool tsl_recording;
 // Each adds its functions to the table on top of the stack, which becomes "tshell.core".
 void tsl_open_raise(lua_State *L);
 void tsl_open_signature(lua_State *L);
+void tsl_open_method(lua_State *L);
 void tsl_open_box(lua_State *L);
 void tsl_open_tuple(lua_State *L);
 void tsl_open_index(lua_State *L);

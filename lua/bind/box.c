@@ -217,14 +217,18 @@ static int get(lua_State *L) {
     if (lua_type(L, 2) != LUA_TSTRING)
         return tsl_tensor_get(L);
     lua_pushvalue(L, 2);
-    if (lua_rawget(L, lua_upvalueindex(1)) != LUA_TNIL)
+    if (lua_rawget(L, lua_upvalueindex(1)) != LUA_TNIL) {
+        tsl_note_receiver(lua_touserdata(L, 1));
         return 1;
+    }
     lua_pop(L, 1);
     const char *key = lua_tostring(L, 2);
     if (!is_name(key))
         return tsl_tensor_get(L);
-    if (strcmp(key, "free") == 0 || !push_field(L, key))
+    if (strcmp(key, "free") == 0 || !push_field(L, key)) {
         lua_getfield(L, lua_upvalueindex(1), key);
+        tsl_note_receiver(lua_touserdata(L, 1));
+    }
     return 1;
 }
 
@@ -249,7 +253,7 @@ static void add_operators(lua_State *L) {
         {"__bor", "bitwise_or"}, {"__bxor", "bitwise_xor"},  {"__bnot", "invert"},
         {"__shl", "left_shift"}, {"__shr", "right_shift"}};
     for (int i = 0; i < TS_COUNT(operators); i++) {
-        tsl_push_op(L, operators[i][1]);
+        tsl_push_operator(L, operators[i][1]);
         lua_setfield(L, -2, operators[i][0]);
     }
 }

@@ -189,6 +189,8 @@ static ts_tensor *push_converted(lua_State *L, const ts_tensor *x, ts_dtype dtyp
 static ts_tensor *push_table(lua_State *L, int index, ts_dtype dtype, ts_dtype floats,
                              int calendar) {
     luaL_checkstack(L, TS_MAX_RANK + LUA_MINSTACK, NULL);
+    if (lua_istable(L, index))
+        tsl_refuse_names(L, index);
     literal l = {L};
     measure(&l, index);
     lua_pushvalue(L, index);

@@ -15,6 +15,8 @@
 static bool read_operands(lua_State *L, int arity, const ts_tensor **in) {
     bool literals = true;
     uint32_t made = 0;
+    if (lua_gettop(L) < arity)
+        tsl_refuse_dot(L);
     for (int i = 0; i < arity; i++) {
         in[i] = tsl_test_lazy(L, i + 1);
         if (in[i] || lua_istable(L, i + 1))
@@ -32,8 +34,11 @@ static bool read_operands(lua_State *L, int arity, const ts_tensor **in) {
 
 // Pushes `out` from the options, if they have one.
 static const ts_tensor *read_out(lua_State *L, int arity) {
-    // Lua passes the operand of a unary operator twice.
-    if (lua_isnoneornil(L, arity + 1) || (arity == 1 && lua_rawequal(L, 1, 2)))
+    for (int i = lua_gettop(L); i > arity + 1; i--)
+        if (!lua_isnil(L, i))
+            tsl_error(L, "takes %d operand%s and a table of options, but got %d arguments", arity,
+                      arity > 1 ? "s" : "", i);
+    if (lua_isnoneornil(L, arity + 1))
         return NULL;
     if (!tsl_is_options(L, arity + 1))
         tsl_error(L, "takes %d operand%s and a table of options, but got %s too", arity,
@@ -129,6 +134,21 @@ void tsl_push_op(lua_State *L, const char *name) {
         return;
     }
     lua_pushnil(L);
+}
+
+// Lua passes the operand of a unary operator twice.
+static int apply_unary_operator(lua_State *L) {
+    lua_settop(L, 1);
+    return apply(L);
+}
+
+void tsl_push_operator(lua_State *L, const char *name) {
+    int op = 0;
+    while (strcmp(ts_ops[op].name, name) != 0)
+        op++;
+    lua_pushstring(L, ts_ops[op].name);
+    lua_pushinteger(L, op);
+    tsl_push_named(L, ts_ops[op].arity == 1 ? apply_unary_operator : apply, 1);
 }
 
 // op(name): its function, or nil

@@ -10,7 +10,8 @@ enum { MOST_PARAMETERS = 12, NAME_SIZE = 24 };
 
 typedef struct {
     char name[NAME_SIZE];
-    // T tensor, i integer, n number, b boolean, s string, t may be a table of its own, - unchecked
+    // T tensor, l list of tensors, i integer, n number, b boolean, s string,
+    // t may be a table of its own, - unchecked
     char type;
     bool optional;
 } parameter;
@@ -107,12 +108,16 @@ static void check_arguments(lua_State *L, const signature *s) {
     for (int slot = 1; slot <= s->count; slot++) {
         const parameter *p = &s->parameters[slot - 1];
         if (lua_isnil(L, slot)) {
-            if (!p->optional)
-                tsl_error(L, "argument %d (%s) is missing", slot, p->name);
+            if (p->optional)
+                continue;
+            tsl_refuse_dot(L);
+            tsl_error(L, "argument %d (%s) is missing", slot, p->name);
         } else if (p->type == 'T' && !tsl_test_outline(L, slot)) {
             made |= 1U << (slot - 1);
             tsl_operand(L, slot,
                         lua_istable(L, slot) ? tsl_float_dtype(L, 1, s->count) : TS_FLOAT32);
+        } else if (p->type == 'l' && lua_istable(L, slot)) {
+            tsl_refuse_names(L, slot);
         } else if (unmet_type(L, slot, p->type)) {
             tsl_error(L, "%s must be %s, not %s", p->name, unmet_type(L, slot, p->type),
                       tsl_type_phrase(L, slot));
@@ -148,6 +153,10 @@ static bool is_forwarded(lua_State *L) {
     if (!lua_istable(L, 1) || tsl_forward(L, 1))
         return lua_istable(L, 1);
     lua_rawgeti(L, 1, 1);
+    if (luaL_getmetafield(L, -1, "__labelled") != LUA_TNIL) {
+        lua_pop(L, 1);
+        tsl_refuse_names(L, 1);
+    }
     bool forwarded = tsl_forward(L, lua_gettop(L));
     lua_remove(L, forwarded ? -2 : -1);
     return forwarded;
@@ -196,7 +205,15 @@ static int publish(lua_State *L) {
     return 1;
 }
 
+// refuse_names(value), if it is a list
+static int refuse_names(lua_State *L) {
+    if (lua_istable(L, 1) && lua_rawlen(L, 1) > 0)
+        tsl_refuse_names(L, 1);
+    return 0;
+}
+
 void tsl_open_signature(lua_State *L) {
-    lua_pushcfunction(L, publish);
-    lua_setfield(L, -2, "publish");
+    static const luaL_Reg functions[] = {
+        {"publish", publish}, {"refuse_names", refuse_names}, {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
 }

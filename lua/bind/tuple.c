@@ -59,7 +59,13 @@ static int to_string(lua_State *L) {
     return 1;
 }
 
+static void refuse_arguments(lua_State *L, const char *method) {
+    if (!lua_isnoneornil(L, 2))
+        tsl_error(L, "%s: takes no arguments", method);
+}
+
 static int unpack(lua_State *L) {
+    refuse_arguments(L, "unpack");
     int count = (int)open(L, 1);
     luaL_checkstack(L, count, NULL);
     for (int i = 1; i <= count; i++)
@@ -68,6 +74,7 @@ static int unpack(lua_State *L) {
 }
 
 static int to_table(lua_State *L) {
+    refuse_arguments(L, "totable");
     lua_Integer count = open(L, 1);
     lua_createtable(L, (int)count, 0);
     for (lua_Integer i = 1; i <= count; i++) {

@@ -161,6 +161,7 @@ end
 ---@return any
 ---@usage ts.dist.scatter({7}) --> 7
 function M.scatter(values, root)
+  core.refuse_names(values)
   root = root or 0
   if M.rank() == root and core.is_tensor(values) then
     values = require("tshell").array_split(values, M.size())

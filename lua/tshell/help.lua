@@ -77,6 +77,7 @@ function M.entries()
       'v:%s(0.9, "time")',
       "Like `mean`, with a share from 0 to 1, or a list of them, first."
     )
+    table.insert(entries["Variable:quantile"].parameters, 1, { name = "q", type = "any", about = "" })
     add_kin(
       "Logger:log",
       "debug info warning error critical",

@@ -74,8 +74,14 @@ end
 ---@return function
 function M.method(name)
   local found = M.resolve("ts." .. name)
+  if type(found) == "table" then
+    local callable = found
+    found = core.publish(name, function(...)
+      return callable(...)
+    end, "- ...")
+  end
   if found then
-    return found
+    return core.as_method(found)
   end
   local known = M.within("ts.")
   table.move({ "shape", "dtype", "ndim", "size", "device", "nbytes" }, 1, 6, #known + 1, known)

@@ -59,6 +59,6 @@ local function decode_json(source)
 end
 
 M.json.encode, M.json.decode =
-  core.publish("json", encode_json, "- ..."), core.publish("json.decode", decode_json, "- s=text")
+  core.publish("json", encode_json, "- t?value t?options"), core.publish("json.decode", decode_json, "- s=text")
 
 return M

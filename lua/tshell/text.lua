@@ -70,7 +70,14 @@ function M.hint(name, known)
   return best and (" (did you mean '%s'?)"):format(best) or ""
 end
 
---- Raises on a key of `options` that is not among `known`.
+-- Options that are true or false wherever they are taken. In Lua, 0 and "false" would count as true.
+local SWITCHES = {}
+for name in ([[affine after all ascending batch_first bias bidirectional causal center drop elementwise_affine
+  interleaved keepdims left quiet separate skipna special strict truncation]]):gmatch("%S+") do
+  SWITCHES[name] = true
+end
+
+--- Raises on a key of `options` that is not among `known`, and on a switch that is not true or false.
 ---@param options table?
 ---@param known string[]
 ---@return table options or an empty table for nil
@@ -82,8 +89,10 @@ function M.check_options(options, known)
   for _, name in ipairs(known) do
     allowed[name] = true
   end
-  for name in pairs(options or {}) do
-    if not allowed[name] then
+  for name, value in pairs(options or {}) do
+    if allowed[name] and SWITCHES[name] and type(value) ~= "boolean" then
+      M.fail("%s must be true or false, not %s", name, core.type_phrase(value))
+    elseif not allowed[name] then
       local hint = M.hint(tostring(name), known)
       local all = (" (the options are: %s)"):format(#known > 0 and table.concat(known, ", ") or "none")
       M.fail("unknown option '%s'%s", name, hint ~= "" and hint or all)

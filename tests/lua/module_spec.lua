@@ -115,7 +115,7 @@ describe("a tree of modules", function()
       ["takes no first state"] = { nn.LSTM(2, 2), ts.ones({ 1, 1, 2 }), { ts.ones({ 1, 1, 2 }) } },
       ["takes (..., 5), not (2, 3)"] = { nn.LayerNorm(5, { elementwise_affine = false }), ts.ones({ 2, 3 }) },
       ["takes (..., 1), not (2, 3)"] = { nn.RMSNorm(1), ts.ones({ 2, 3 }) },
-      ["max_norm is not supported"] = { nn.Embedding, 3, 2, { max_norm = 1 } },
+      ["unknown option 'max_norm'"] = { nn.Embedding, 3, 2, { max_norm = 1 } },
       ["set its h"] = { nn.GRU(2, 2), ts.ones({ 1, 1, 2 }), ts.ones({ 1, 1, 2 }) },
       ["takes no mask"] = { nn.GRU(2, 2), ts.ones({ 1, 1, 2 }), { attention_mask = ts.ones({ 1, 1 }) } },
       ["counts from 1"] = { nn.Sequential, { [0] = Total(), Total() } },

@@ -44,7 +44,7 @@ local function run_module(module, ids, mask, extras)
   for key, value in pairs(extras) do
     inputs[key] = value
   end
-  local takes = next(inputs) and debug.getinfo(module.forward, "u")
+  local takes = next(inputs) and tree.forward_info(module)
   if takes and takes.nparams < 3 and not takes.isvararg then
     text.fail("%s:forward needs a second argument, for a table with its %s", tree.own(module).name, next(inputs))
   end

@@ -56,10 +56,36 @@ local function check_kinds(options)
       text.fail("%s must be %s, not %s", name, kind, core.type_phrase(options[name]))
     end
   end
+  require_kind("sample", options.sample == true, "true or false")
   require_kind("length_penalty", math.type(options.length_penalty), "a number")
   require_kind("on_token", kinds.is_callable(options.on_token), "a function")
   require_kind("encoder", tree.is_module(options.encoder), "a model or a module")
   require_kind("inputs", type(options.inputs) == "table", "a table of name = tensor")
+end
+
+local function refuse_unused(given, names, reason)
+  for _, name in ipairs(names) do
+    if given[name] then
+      text.fail("%s has no effect %s", name, reason)
+    end
+  end
+end
+
+-- A temperature of 0 is the limit of sampling, so the other options of sampling may come with it.
+local function check_combination(given)
+  if not given.encoder then
+    refuse_unused(given, { "start" }, "without encoder")
+  end
+  if (given.beams or 1) == 1 then
+    refuse_unused(given, { "length_penalty", "early_stopping" }, "without 2 or more beams")
+  else
+    refuse_unused(given, { "top_k", "top_p", "seed" }, "with beams: beam search does not sample")
+  end
+  if given.sample == false and given.temperature ~= 0 then
+    refuse_unused(given, { "temperature", "top_k", "top_p", "seed" }, "with sample = false")
+  elseif not (given.sample or given.temperature or given.top_k or given.top_p) then
+    refuse_unused(given, { "seed" }, "without sampling: give sample, temperature, top_k or top_p")
+  end
 end
 
 local function read_options(given)
@@ -69,9 +95,7 @@ local function read_options(given)
   end
   options.pad = options.pad or nil
   check_kinds(options)
-  if options.start and not options.encoder then
-    core.notice("generate: start does nothing without encoder")
-  end
+  check_combination(given or {})
   local tuned = options.temperature or options.top_k or options.top_p
   options.sample = options.temperature ~= 0 and (options.sample or options.sample == nil and tuned)
   if options.beams > 1 and (options.sample or options.on_token) then

@@ -3,6 +3,7 @@
 local decoders = require("tshell.generate.decoder")
 local is_model = require("tshell.onnx.private").is_model
 local rows_of = require("tshell.onnx.rows")
+local tree = require("tshell.nn.tree")
 
 local M = {}
 
@@ -15,7 +16,8 @@ end
 
 -- When a module has nothing else to be told, its second argument can only be for the mask.
 local function takes_only_mask(module, extras)
-  return debug.getinfo(module.forward, "u").nparams >= 3 and next(extras) == nil
+  local takes = tree.forward_info(module)
+  return takes ~= nil and takes.nparams >= 3 and next(extras) == nil
 end
 
 -- After a cache, padding would lie between tokens, where it counts towards a sliding window.
@@ -25,7 +27,7 @@ local function pads_prompts(module, options)
   elseif is_model(module) then
     return rows_of.takes_left_padding(module)
   end
-  return type(module.forward) == "function" and takes_only_mask(module, options.inputs or {})
+  return takes_only_mask(module, options.inputs or {})
 end
 
 local function pads_sources(module, encoder)

@@ -133,6 +133,7 @@ local function decorator(run)
     if kinds.is_callable(first) then
       return decorate(run, first, read_options(second))
     elseif second ~= nil then
+      read_options(second)
       text.fail("expected a function, not %s", core.type_phrase(first))
     end
     local options = read_options(first)

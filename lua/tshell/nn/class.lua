@@ -2,6 +2,7 @@
 local Module = require("tshell.nn.module")
 local core = require("tshell.core")
 local kinds = require("tshell.kinds")
+local methods = require("tshell.methods")
 local state = require("tshell.nn.state")
 local tree = require("tshell.nn.tree")
 local fail = require("tshell.text").fail
@@ -11,7 +12,22 @@ local PRIVATE = {}
 ---@class ts.nn
 local M = {}
 
-local Instance = { __name = "module" }
+-- Its fields may be the user's own functions, so `__index` guards the library's methods by itself.
+local Instance = {}
+
+Instance.__name = "module"
+
+local ours = setmetatable({}, { __mode = "k" })
+
+-- Whether it is a method that came with the library.
+local function is_ours(value)
+  if type(value) ~= "function" then
+    return false
+  elseif ours[value] == nil then
+    ours[value] = debug.getinfo(value, "S").source:find("^=tshell%.") ~= nil and debug.getlocal(value, 1) == "self"
+  end
+  return ours[value]
+end
 
 function Instance:__module()
   return self[PRIVATE]
@@ -26,7 +42,11 @@ function Instance:__index(key)
   elseif own.fields[key] ~= nil then
     return own.fields[key]
   end
-  return own.class[key]
+  local found = own.class[key]
+  if is_ours(found) then
+    return methods.bound(self, key, found)
+  end
+  return found
 end
 
 local function holds_modules(value)
@@ -66,6 +86,10 @@ function Instance:__call(...)
   local call <close> = state.begin()
   if not own.states.batch then
     own.states:reset()
+  end
+  local x, second = ...
+  if second ~= nil and rawequal(second, tree.given_with[x]) and is_ours(own.class.forward) then
+    return call:succeed(forward(self, x))
   end
   return call:succeed(forward(self, ...))
 end
@@ -113,13 +137,15 @@ end
 ---@return table
 ---@usage ts.nn.class("Total")().is_stateful --> false
 function M.class(name, parent)
-  if type(parent or Module) ~= "table" then
+  if parent ~= nil and not (type(parent) == "table" and parent.register_state) then
     fail("the parent must be a class, not %s", core.type_phrase(parent))
   end
   local function construct(class, ...)
     local module = instance({ name = name, class = class, fields = {}, order = {}, listed = {}, states = state.new() })
     if class.init then
       module:init(...)
+    elseif ... ~= nil then
+      fail("%s has no init method, so it takes no arguments", name)
     end
     return module
   end

@@ -16,10 +16,14 @@ function M.ModuleList:init(first, ...)
   local is_list = kinds.is_plain(first)
   local modules = is_list and first or { first, ... }
   local last = 0
+  if is_list and ... ~= nil then
+    text.check_options(kinds.is_plain(...) and ... or nil, {})
+    text.fail("a list of modules takes one table, or the modules one by one")
+  end
   for key in pairs(modules) do
     if math.type(key) == "integer" and key > 0 then
       last = math.max(last, key)
-    elseif kinds.is_callable(modules[key]) then
+    elseif key ~= "n" or kinds.is_callable(modules[key]) then -- table.pack adds n
       text.fail("a list of modules counts from 1 and has no names, such as '%s': use ts.nn.ModuleDict", key)
     end
   end

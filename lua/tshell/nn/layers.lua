@@ -31,16 +31,17 @@ end
 --- The rows of `weight` that ids name.
 ---@param count integer
 ---@param width integer
+---@param options? table `padding_idx`, an id whose row starts as zeros
 ---@usage ts.nn.Embedding(10, 3)({{1, 9}}).shape --> (1, 2, 3)
 M.Embedding = class("Embedding")
 
--- PyTorch's other options matter only in training.
 function M.Embedding:init(count, width, options)
-  if type(options) == "table" and options.max_norm then
-    common.fail(self, "max_norm is not supported")
-  end
+  local padding_id = text.check_options(options, { "padding_idx" }).padding_idx
   common.require_sizes(self, count, width)
   self.weight = ts.randn({ count, width })
+  if padding_id then
+    self.weight[padding_id] = 0
+  end
 end
 
 function M.Embedding:forward(ids)

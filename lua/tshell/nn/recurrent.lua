@@ -3,6 +3,7 @@ local class = require("tshell.nn.class").class
 local common = require("tshell.nn.common")
 local core = require("tshell.core")
 local text = require("tshell.text")
+local tree = require("tshell.nn.tree")
 local ts = require("tshell")
 
 ---@class ts.nn
@@ -46,15 +47,13 @@ local function sweep(rnn, x, name, reversed, h, c)
   return y, h, c
 end
 
--- The last `h` that came with each output. In `second(first(x))`, Lua passes that on too.
-local given_with = setmetatable({}, { __mode = "k" })
-
-local function refuse_more(rnn, x, more)
+local function refuse_more(rnn, more)
   if type(more) == "table" and more.attention_mask then
     common.fail(rnn, "it takes no mask, so its sequences must have one length")
-  elseif type(more) == "table" and more[1] or core.is_tensor(more) and more.ndim == 3 and more ~= given_with[x] then
+  elseif type(more) == "table" and more[1] or core.is_tensor(more) then
     common.fail(rnn, "it takes no first state: make it stateful, and set its h, which is (batch, layers, features)")
   end
+  text.check_options(more, {})
 end
 
 local function first_state(rnn, name, x)
@@ -64,7 +63,7 @@ local function first_state(rnn, name, x)
 end
 
 local function forward(rnn, x, more)
-  refuse_more(rnn, x, more)
+  refuse_more(rnn, more)
   local first = rnn.weight_ih_l0
   local names = rnn.batch_first and "batch, time, %d" or "time, batch, %d"
   x = common.input(rnn, x, first, { rank = 3, axis = -1, length = first.shape[1], names = names })
@@ -83,7 +82,7 @@ local function forward(rnn, x, more)
     x = outputs[2] and ts.concat(outputs, 2) or outputs[1]
   end
   local y, last = rnn.batch_first and x or x:swapaxes(0, 1), ts.stack(hs)
-  rnn.h, given_with[y] = ts.stack(hs, 1), last
+  rnn.h, tree.given_with[y] = ts.stack(hs, 1), last
   if c then
     rnn.c = ts.stack(cs, 1)
     return y, last, ts.stack(cs)
@@ -102,7 +101,11 @@ end
 ---@usage ts.nn.LSTM(3, 4)(ts.ones({2, 5, 3})).shape --> (2, 5, 4)
 M.LSTM = class("LSTM")
 
-M.LSTM.state_names, M.LSTM.forward = { "h", "c" }, forward
+M.LSTM.state_names = { "h", "c" }
+
+function M.LSTM:forward(x, more)
+  return forward(self, x, more)
+end
 
 function M.LSTM:init(input_size, hidden_size, options)
   init(self, 4, input_size, hidden_size, options)
@@ -121,7 +124,11 @@ end
 ---@usage ts.nn.GRU(3, 4)(ts.ones({2, 5, 3})).shape --> (2, 5, 4)
 M.GRU = class("GRU")
 
-M.GRU.state_names, M.GRU.forward = { "h" }, forward
+M.GRU.state_names = { "h" }
+
+function M.GRU:forward(x, more)
+  return forward(self, x, more)
+end
 
 function M.GRU:init(input_size, hidden_size, options)
   init(self, 3, input_size, hidden_size, options)

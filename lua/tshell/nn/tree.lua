@@ -25,6 +25,18 @@ function M.own(module)
   return getmetatable(module).__module(module)
 end
 
+--- What `debug.getinfo` tells of the parameters of a module's `forward`; nil if that is no function.
+---@param module table
+---@return table?
+function M.forward_info(module)
+  local own = M.own(module)
+  local forward = own.fields.forward or own.class.forward
+  return type(forward) == "function" and debug.getinfo(forward, "u") or nil
+end
+
+--- By a recurrent layer's output, the last `h` that came with it. In `second(first(x))`, Lua passes that on too.
+M.given_with = setmetatable({}, { __mode = "k" })
+
 --- A field's name in a path. Lists count from 0 there, as PyTorch's do.
 ---@param key any
 ---@return string

@@ -117,6 +117,7 @@ end
 ---@return table
 ---@usage m:ranges({inputs})
 function M:ranges(samples)
+  core.refuse_names(samples)
   return part(self, "debug.ranges")(self, samples)
 end
 

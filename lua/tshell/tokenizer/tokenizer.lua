@@ -136,6 +136,7 @@ local function as_texts(given)
     given = given:read()
   end
   if not core.is_tensor(given) then
+    core.refuse_names(given)
     return given
   elseif given.dtype ~= "string" or given.ndim > 1 then
     text.fail("a tokenizer takes text or a vector of texts, not %s %s", given.dtype, given.shape)
