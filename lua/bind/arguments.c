@@ -19,7 +19,8 @@ static bool is_object(lua_State *L, int index) {
     return has_class;
 }
 
-// The search starts after the last item, where Lua keeps named fields, so a long list costs no more.
+// The search starts after the last item, where Lua keeps named fields, so a long list costs no
+// more.
 void tsl_refuse_names(lua_State *L, int index) {
     index = lua_absindex(L, index);
     lua_Integer length = (lua_Integer)lua_rawlen(L, index);

@@ -48,6 +48,9 @@ ts_tensor **tsl_push_slot(lua_State *L);
 // Puts a result in the slot that is on top of the stack; raises when it is NULL. Returns 1.
 int tsl_fill(lua_State *L, ts_tensor *x);
 
+// The same, and a little quicker, for a caller that has the slot.
+int tsl_fill_slot(lua_State *L, ts_tensor **slot, ts_tensor *x);
+
 // Pushes the tensor that an engine call makes, or raises. Returns 1.
 #define TSL_PUSH(L, call) (tsl_push_slot(L), tsl_fill(L, call))
 

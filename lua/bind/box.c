@@ -53,17 +53,29 @@ static void place(lua_State *L, box *b) {
     }
 }
 
-ts_tensor *tsl_test_lazy(lua_State *L, int index) {
-    box *b = live_box(L, index);
-    if (b && (ts_visit.card || b->tensor->storage->link))
+// Kept out of line, so that its callers stay short for the tensors that need none of it.
+__attribute__((noinline)) static void make_ready(lua_State *L, box *b) {
+    if (ts_visit.card || b->tensor->storage->link)
         place(L, b);
-    if (b && b->tensor->storage->read_only)
+    if (b->tensor->storage->read_only)
         tsl_check(L, ts_file_require_lately_unchanged(b->tensor->storage));
-    return b ? b->tensor : NULL;
+}
+
+static inline ts_tensor *ready_tensor(lua_State *L, int index) {
+    box *b = live_box(L, index);
+    if (!b)
+        return NULL;
+    if (ts_visit.card || b->tensor->storage->link || b->tensor->storage->read_only)
+        make_ready(L, b);
+    return b->tensor;
+}
+
+ts_tensor *tsl_test_lazy(lua_State *L, int index) {
+    return ready_tensor(L, index);
 }
 
 ts_tensor *tsl_test_tensor(lua_State *L, int index) {
-    ts_tensor *x = tsl_test_lazy(L, index);
+    ts_tensor *x = ready_tensor(L, index);
     if (x && x->deferred)
         tsl_check(L, ts_deferred_run(x));
     return x;
@@ -78,9 +90,13 @@ ts_tensor **tsl_push_slot(lua_State *L) {
 }
 
 int tsl_fill(lua_State *L, ts_tensor *x) {
+    return tsl_fill_slot(L, &((box *)lua_touserdata(L, -1))->tensor, x);
+}
+
+int tsl_fill_slot(lua_State *L, ts_tensor **slot, ts_tensor *x) {
     if (!x)
         tsl_raise(L);
-    ((box *)lua_touserdata(L, -1))->tensor = x;
+    *slot = x;
     if (x->shape.rank > 0)
         x->weak = false;
     if (ts_visit.card)

@@ -1,9 +1,9 @@
 // The methods of tensors, which refuse Python's dot.
 //
-// `x:f(...)` is `ts.f(x, ...)`, so `x.max(y)` would pass for `ts.max(y)`. Lua can say how a function
-// was called, but only by reading the caller's code, which takes longer than a small operation. So
-// a tensor is noted when a method is taken from it, and Lua is asked only if the method then gets
-// another first argument.
+// `x:f(...)` is `ts.f(x, ...)`, so `x.max(y)` would pass for `ts.max(y)`. Lua can say how a
+// function was called, but only by reading the caller's code, which takes longer than a small
+// operation. So a tensor is noted when a method is taken from it, and Lua is asked only if the
+// method then gets another first argument.
 #include <string.h>
 
 #include "lua/bind/bind.h"

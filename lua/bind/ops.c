@@ -75,7 +75,8 @@ static int apply_plainly(lua_State *L, ts_op op) {
     if (!a || (takes_number && (lua_type(L, 2) != LUA_TNUMBER || fabs(number) > 0x1p53)) ||
         !ts_plain_serves(op, a, b))
         return 0;
-    return TSL_PUSH(L, ts_plain_map(op, a, b, number));
+    ts_tensor **slot = tsl_push_slot(L);
+    return tsl_fill_slot(L, slot, ts_plain_map(op, a, b, number));
 }
 
 // The first that is no Lua number says whether the result is a tensor.

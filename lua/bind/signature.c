@@ -140,18 +140,21 @@ static int finish(lua_State *L, int status, lua_KContext context) {
         return 1;
     }
     luaL_checkstack(L, LUA_MINSTACK, NULL);
-    for (int slot = 2; s->result != '-' && slot <= lua_gettop(L); slot++) {
+    int top = lua_gettop(L);
+    for (int slot = 2; s->result != '-' && slot <= top; slot++) {
         const ts_tensor *x = tsl_test_outline(L, slot);
         if (x && (x->weak || s->result == 'V'))
             tsl_unwrap(L, slot);
     }
-    return lua_gettop(L) - 1;
+    return top - 1;
 }
 
 // A variable or a dataset comes first, or first in a list.
 static bool is_forwarded(lua_State *L) {
-    if (!lua_istable(L, 1) || tsl_forward(L, 1))
-        return lua_istable(L, 1);
+    if (!lua_istable(L, 1))
+        return false;
+    if (tsl_forward(L, 1))
+        return true;
     lua_rawgeti(L, 1, 1);
     if (luaL_getmetafield(L, -1, "__labelled") != LUA_TNIL) {
         lua_pop(L, 1);
@@ -205,9 +208,9 @@ static int publish(lua_State *L) {
     return 1;
 }
 
-// refuse_names(value), if it is a list
+// refuse_names(value), if it is a table
 static int refuse_names(lua_State *L) {
-    if (lua_istable(L, 1) && lua_rawlen(L, 1) > 0)
+    if (lua_istable(L, 1))
         tsl_refuse_names(L, 1);
     return 0;
 }

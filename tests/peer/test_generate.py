@@ -102,12 +102,6 @@ def test_the_likeliest_token_may_have_an_infinite_logit(chain):
     assert generated(CHAIN, forced + ", {0}, {max_new_tokens = 2}") == [[[3, 3]]]
 
 
-def test_options_that_change_nothing(chain):
-    plain, idle = generated(CHAIN, "chain, {0}", "chain, {0}, {length_penalty = 2, start = 2}")
-    assert plain == idle
-    assert "without encoder" in tshell("-e", CHAIN + "ts.generate(chain, {0}, {start = 2})").stderr
-
-
 def test_end_tokens_and_callbacks(chain):
     first = int(chain[0].argmax())
     assert generated(

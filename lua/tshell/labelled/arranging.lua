@@ -46,15 +46,19 @@ end
 
 --- Without the dimensions of length 1, or those that are named.
 ---@param dims? any
+---@param options? table `drop`
 ---@return table
 ---@usage v:isel({lat = {0}}):squeeze().shape --> (4)
-function M:squeeze(dims)
+function M:squeeze(dims, options)
+  if options == nil and kinds.is_plain(dims) and #dims == 0 and next(dims) then
+    dims, options = nil, dims
+  end
   local frame, keys = of(self), {}
   local sizes, all = part("frame").sizes(frame)
   for _, dim in ipairs(dims and part("frame").dims(frame, dims) or all) do
     keys[dim] = sizes[dim] == 1 and 0 or dims and text.fail("the dimension '%s' has length %d", dim, sizes[dim])
   end
-  return M.isel(self, keys)
+  return M.isel(self, keys, options)
 end
 
 --- In the order of a coordinate's values.
@@ -73,6 +77,9 @@ end
 ---@return table
 ---@usage v:transpose("lat", "time").shape --> (2, 4)
 function M:transpose(...)
+  for _, argument in ipairs({ ... }) do
+    core.refuse_names(argument)
+  end
   local first = ...
   local given = type(first) == "table" and (getmetatable(first) and first:totable() or first) or { ... }
   return wrap(part("combine").transpose(of(self), given))

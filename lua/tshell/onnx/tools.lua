@@ -117,7 +117,9 @@ end
 ---@return table
 ---@usage m:ranges({inputs})
 function M:ranges(samples)
-  core.refuse_names(samples)
+  if type(samples) == "table" and rawlen(samples) > 0 then
+    core.refuse_names(samples)
+  end
   return part(self, "debug.ranges")(self, samples)
 end
 

@@ -136,7 +136,6 @@ local function as_texts(given)
     given = given:read()
   end
   if not core.is_tensor(given) then
-    core.refuse_names(given)
     return given
   elseif given.dtype ~= "string" or given.ndim > 1 then
     text.fail("a tokenizer takes text or a vector of texts, not %s %s", given.dtype, given.shape)
@@ -159,6 +158,7 @@ local function encodings_of(own, sources, options)
   elseif type(pair) == "table" and #pair ~= #sources then
     text.fail("pair has %s, and must have %d", text.count(#pair, "text"), #sources)
   end
+  core.refuse_names(sources)
   return parts.map(sources, function(source, i)
     return relying_on(own, encoding_of, own, source, type(pair) == "table" and pair[i] or pair, options)
   end)
