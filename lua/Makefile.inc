@@ -45,7 +45,8 @@ library_lua = \
 	lua/tshell/io/variable.lua lua/tshell/json.lua lua/tshell/kinds.lua \
 	lua/tshell/io/companions.lua \
 	lua/tshell/labelled/arranging.lua \
-	lua/tshell/labelled/rounding.lua \
+	lua/tshell/labelled/gather.lua lua/tshell/labelled/rounding.lua \
+	lua/tshell/labelled/sorting.lua lua/tshell/labelled/subscripts.lua \
 	lua/tshell/labelled/combine.lua lua/tshell/labelled/compute.lua \
 	lua/tshell/labelled/fold.lua lua/tshell/labelled/forward.lua lua/tshell/labelled/frame.lua \
 	lua/tshell/labelled/groups.lua lua/tshell/labelled/labels.lua lua/tshell/labelled/lazy.lua \

@@ -333,7 +333,7 @@ def test_calendars(calendar):
         ("ts.merge{v, v:where(v:greater(280))}", "'v' differs"),
         ("ts.concat({v, v:sortby('lat')}, 'time')", "'lat' disagree"),
         ("v.mean('time')", "called with a colon"),
-        ("v:sel({lat = 1}, {tolerance = 2})", 'which {method = "nearest"} takes'),
+        ("v:sel({lat = 1}, {tolerance = 2})", "tolerance needs a method"),
         ("v:astype('complex64'):weighted(v.lon):mean()", "complex64 cannot take weights"),
         ("a.n:isel{time = {}}:min('time'):read()", "no element to pick"),
         ("a:rename{v = 'u', w = 'u'}", "the name 'u' is taken"),
@@ -420,7 +420,7 @@ def test_grouping_a_dataset_by_one_of_its_variables():
             "ds:groupby(ds.w):count()",
             (
                 "v:assign_coords{w = w}:sortby('w', {ascending = false})",
-                "v.assign_coords(w=w).sortby('w', ascending=False)",
+                "v.assign_coords(w=w).sortby(-w)",
             ),
         ]
     )

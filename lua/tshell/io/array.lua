@@ -1,6 +1,7 @@
 -- Lazy arrays. One has a `shape` (a list), a `dtype`, perhaps a `calendar`, and `read`, which gives a
 -- tensor for a slab: {start, count, step}, each a list with an entry for each axis. No count is 0.
 -- It may have `chunks`, the lengths that are best read together; `tensor`, if it is all in memory; and `each`.
+-- Floats that stand for 64-bit integers with some missing have `integers`, an array of the exact values.
 -- What `read` gives is the caller's own. `tensor` is only to be looked at, and no view of it may be kept.
 local core = require("tshell.core")
 local ts = require("tshell")
@@ -198,6 +199,17 @@ function M.map(array, dtype, convert)
   return { shape = array.shape, dtype = dtype, calendar = calendar, chunks = array.chunks, read = read }
 end
 
+--- Makes a function that only moves an array's elements move its exact `integers` too.
+---@param move fun(array: table, ...): table
+---@return fun(array: table, ...): table
+function M.moving(move)
+  return function(array, ...)
+    local made = move(array, ...)
+    made.integers = array.integers and move(array.integers, ...)
+    return made
+  end
+end
+
 --- An iterator over slabs that cover a shape in row-major order. Each is whole chunks, and some 16 MB.
 ---@param shape integer[]
 ---@param width integer of an element
@@ -389,6 +401,8 @@ function M.with_first_axis(array)
   end
   return { shape = { 1, table.unpack(array.shape) }, dtype = array.dtype, calendar = array.calendar, read = read }
 end
+
+M.with_first_axis = M.moving(M.with_first_axis)
 
 --- An array that has one value everywhere.
 ---@param x Tensor of rank 0

@@ -165,6 +165,9 @@ function Variable.__index(v, key)
   local field = own.spec.fields and field_named(own, key)
   if field then
     return field
+  elseif type(key) == "table" and own.spec.array.dtype and require("tshell.labelled.subscripts").is_labelled(key) then
+    local keys = require("tshell.labelled.subscripts").by_dimension(own.spec.dims, key)
+    return require("tshell.labelled.arranging").isel(v, keys)
   elseif not is_name(key) then
     return read(own.spec, key == nil and text.fail("a variable cannot be indexed by nil") or key)
   elseif fields[key] then

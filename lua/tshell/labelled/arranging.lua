@@ -22,7 +22,8 @@ local function keyed(given)
   return kinds.is_plain(given) and given or text.fail("expected a table of name = ...")
 end
 
---- A part by position: for each dimension an integer, a list, a mask or a `ts.range`.
+--- A part by position: for each dimension an integer, a list, a mask or a `ts.range`. Variables pick points,
+--- and the result has their dimensions.
 ---@param keys table
 ---@param options? table `drop`, to leave out coordinates that become single values
 ---@return table
@@ -33,6 +34,7 @@ function M:isel(keys, options)
 end
 
 --- A part by label: a value, a list, a date such as "2020-06", or a `ts.range`, which includes both ends.
+--- Variables pick points, and the result has their dimensions.
 ---@param labels table
 ---@param options? table `method`: "nearest", "ffill" or "bfill"; `tolerance`, in seconds for times; `drop`
 ---@return table
@@ -46,11 +48,11 @@ end
 
 --- Without the dimensions of length 1, or those that are named.
 ---@param dims? any
----@param options? table `drop`
+---@param options? table `drop`, to leave out their coordinates
 ---@return table
 ---@usage v:isel({lat = {0}}):squeeze().shape --> (4)
 function M:squeeze(dims, options)
-  if options == nil and kinds.is_plain(dims) and #dims == 0 and next(dims) then
+  if options == nil and kinds.is_plain(dims) and type((next(dims))) == "string" then
     dims, options = nil, dims
   end
   local frame, keys = of(self), {}
@@ -61,16 +63,14 @@ function M:squeeze(dims, options)
   return M.isel(self, keys, options)
 end
 
---- In the order of a coordinate's values.
----@param name string
----@param options? table `ascending`
+--- In the order of some keys. Ties keep their order, and missing values come last.
+---@param by any the name of a coordinate or a column, a variable, or a list of those
+---@param options? table `ascending`, for all the keys or as a list
 ---@return table
 ---@usage v:sortby("lat")
-function M:sortby(name, options)
-  local key = self.coords[name] or text.fail("there is no coordinate '%s'", name)
-  local descends = text.check_options(options, { "ascending" }).ascending == false
-  local order = require("tshell").argsort(key:read())
-  return M.isel(self, { [key.dims[0]] = descends and order["::-1"] or order })
+function M:sortby(by, options)
+  local _ <close> = core.on_host()
+  return wrap(part("sorting")(of(self), by, text.check_options(options, { "ascending" }).ascending))
 end
 
 --- With its dimensions in that order, where "..." stands for the rest; or reversed.

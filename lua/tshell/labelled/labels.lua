@@ -1,26 +1,52 @@
 -- From labels to positions along a dimension.
+local array = require("tshell.io.array")
 local core = require("tshell.core")
 local kinds = require("tshell.kinds")
 local lazy = require("tshell.labelled.lazy")
 local rounding = require("tshell.labelled.rounding")
+local spans = require("tshell.io.cf.spans")
 local text = require("tshell.text")
 local times = require("tshell.labelled.times")
 local ts = require("tshell")
+local variable = require("tshell.io.variable")
 
 local M = {}
 
--- Times are compared as microseconds, and a float in the index's own precision.
+M.same = rounding.same
+M.difference = rounding.difference
+
+local TURN = 360
+
+--- Whether a coordinate counts degrees around the globe, or around a rotated pole.
+---@param spec table
+---@return boolean
+function M.is_longitude(spec)
+  local units, name = tostring(spec.attrs.units or ""):lower(), spec.name:lower()
+  local dtype, standard_name = spec.array.dtype or "", spec.attrs.standard_name
+  if not (dtype:find("float") or dtype:find("int")) or units ~= "" and not (units:find("deg") or units:find("°")) then
+    return false
+  end
+  return units:find("^degrees?[_ ]?e") ~= nil
+    or standard_name == "longitude"
+    or standard_name == "grid_longitude"
+    or name == "lon"
+    or name == "longitude"
+end
+
+-- Labels as a vector that can be compared with the keys: times are microseconds, and Lua's floats keep their digits.
 local function comparable(index, label)
   if index.dtype == "datetime" then
-    return times.counts_of(core.tensor(label, "datetime", "cpu", index.calendar))
+    return core.flatten(times.counts_of(core.tensor(label, "datetime", "cpu", index.calendar)))
   end
-  local x = core.tensor(label, type(label) ~= "string" and index.dtype:find("float") and "float64" or nil, "cpu")
-  if (x.dtype == "string") ~= (index.dtype == "string") and x.size > 0 then
+  local x = core.tensor(label, nil, "cpu")
+  if x.size == 0 then
+    return array.blank(index, { 0 })
+  elseif (x.dtype == "string") ~= (index.dtype == "string") or x.dtype == "datetime" then
     text.fail("its labels are %s, and %s was given", index.dtype, x.dtype)
+  elseif x.dtype:find("float") and not core.is_tensor(label) then
+    x = core.tensor(label, "float64", "cpu")
   end
-  return index.dtype:find("float") and x:astype(index.dtype)
-    or x.dtype:find("float") and core.tensor(label, "float64", "cpu")
-    or x
+  return core.flatten(x)
 end
 
 local function keys_of(index)
@@ -36,27 +62,78 @@ local function between(index, low, high)
 end
 
 local function falls(index)
-  return index.size > 1 and index.dtype ~= "string" and keys_of(index)[0] > keys_of(index)[-1]
+  return index.size > 1 and index.dtype ~= "string" and keys_of(index)["0:1"]:greater(keys_of(index)["-1:"]):item()
 end
 
-local function is_longitude(spec)
-  local units, name = tostring(spec.attrs.units):lower(), spec.name:lower()
-  return units:find("^degrees?_?e") or spec.attrs.standard_name == "longitude" or name == "lon" or name == "longitude"
+-- Both in a dtype in which neither loses a digit. Integers stay integers.
+local function widened(keys, wanted)
+  if keys.dtype == "string" then
+    return keys, wanted
+  elseif keys.dtype:find("float") or wanted.dtype:find("float") then
+    return keys:astype("float64"), wanted:astype("float64")
+  end
+  local dtype = "int64"
+  if keys.dtype == "uint64" or wanted.dtype == "uint64" then
+    dtype = (keys:less(0):any() or wanted:less(0):any()) and "float64" or "uint64"
+  end
+  return keys:astype(dtype), wanted:astype(dtype)
+end
+
+local function distance(a, b)
+  return a:maximum(b) - a:minimum(b)
+end
+
+-- The places in the sorted keys. Of two as near, the larger is taken, as in pandas.
+local function search(sorted, wanted, way)
+  local after = ts.searchsorted(sorted, wanted)
+  if way == "before" then
+    return ts.searchsorted(sorted, wanted, "right") - 1
+  elseif way ~= "nearest" then
+    return after
+  end
+  local above, below = after:minimum(sorted.size - 1), (after - 1):maximum(0)
+  local is_below = distance(core.take(sorted, below, 0), wanted):less(distance(core.take(sorted, above, 0), wanted))
+  return ts.where(is_below, below, above)
+end
+
+-- The positions of the labels that are not missing, from the least to the greatest.
+local function ascending(index)
+  local order = ts.argsort(keys_of(index))
+  return order[core.take(index:equal(index), order, 0)]
+end
+
+-- The wanted labels, each replaced by the index's own if only rounding sets them apart. `turns` are degrees to add
+-- first, which leaves them the error that they had before.
+local function snapped(index, wanted, turns)
+  local keys, moved = widened(keys_of(index), wanted)
+  moved = turns and moved + turns or moved
+  local order = moved.dtype == "float64" and index.dtype ~= "datetime" and index.dtype ~= "bool" and ascending(index)
+  if not order or order.size == 0 or wanted.size == 0 then
+    return moved
+  end
+  local nearest = core.take(order, search(core.take(keys, order, 0), moved, "nearest"), 0)
+  local found = core.take(keys, nearest, 0)
+  if found:equal(moved):all() then
+    return moved
+  end
+  local slack = core.take(rounding.slack(index, wanted.dtype), nearest, 0)
+  if turns then
+    slack = slack + (moved - wanted):abs() * rounding.epsilon(wanted.dtype)
+  end
+  local own = wanted.dtype:find("float") and moved:astype(wanted.dtype) or moved
+  return ts.where(rounding.within(core.take(index, nearest, 0), own, slack), found, moved)
 end
 
 -- The cells come in the axis's direction, from one side of the range to the other.
 local function around_globe(index, west, east)
-  local parts, seen = {}, {}
-  east = east < west and west + (east - west) % 360 or east
+  local parts = {}
+  east = east < west and west + (east - west) % TURN or east
   for turns = 2, -2, -1 do
-    local found = between(index, comparable(index, west + 360 * turns), comparable(index, east + 360 * turns))
-    table.insert(parts, falls(index) and 1 or #parts + 1, found)
+    local ends = snapped(index, comparable(index, { west, east }):astype("float64"), TURN * turns)
+    table.insert(parts, falls(index) and 1 or #parts + 1, between(index, ends["0:1"], ends["1:"]))
   end
-  local once = {}
-  for _, position in ipairs(core.concat(parts, 0):totable()) do
-    once[#once + 1], seen[position] = not seen[position] and position or nil, true
-  end
-  return core.tensor(once, "int64", "cpu")
+  local all = core.concat(parts, 0)
+  return core.take(all, ts.sort((select(2, ts.unique(all, true)))), 0)
 end
 
 local function bounds_of(index, label)
@@ -64,7 +141,10 @@ local function bounds_of(index, label)
     local first, after = times.period(label, index.calendar)
     return first, after - 1
   end
-  local x = label ~= nil and comparable(index, label) or nil
+  local x = label ~= nil and snapped(index, comparable(index, label)) or nil
+  if x and x.size ~= 1 then
+    text.fail("each end of a range is one label, not %d", x.size)
+  end
   return x, x
 end
 
@@ -87,9 +167,11 @@ local function in_range(spec, index, range)
   local both = start ~= nil and stop ~= nil
   local reversed = both and ts.greater(bounds_of(index, start), (select(2, bounds_of(index, stop))))
   reversed = core.is_tensor(reversed) and reversed:item() or reversed == true
-  if both and type(start) == "number" and is_longitude(spec) and index.size > 0 and math.abs(stop - start) <= 360 then
+  local is_arc = math.type(start) and math.type(stop) and M.is_longitude(spec) and math.abs(stop - start) <= TURN
+  if is_arc and index.size > 0 then
     local low, high = math.min(start, stop), math.max(start, stop)
-    local wraps = low < index:min() and low + 360 <= index:max() or high > index:max() and high - 360 >= index:min()
+    local least, most = ts.nanmin(index), ts.nanmax(index)
+    local wraps = low < least and low + TURN <= most or high > most and high - TURN >= least
     if reversed and not falls(index) or wraps then
       return around_globe(index, falls(index) and low or start, falls(index) and high or stop)
     end
@@ -102,55 +184,77 @@ end
 
 local METHODS = { nearest = "nearest", pad = "before", ffill = "before", backfill = "after", bfill = "after" }
 
--- The places in the sorted keys. Of two as near, the larger is taken, as in pandas.
-local function search(sorted, wanted, way)
-  local after = ts.searchsorted(sorted, wanted)
-  if way == "before" then
-    return ts.searchsorted(sorted, wanted, "right") - 1
-  elseif way ~= "nearest" then
-    return after
-  end
-  local above, below = after:minimum(sorted.size - 1), (after - 1):maximum(0)
-  local function distance(places)
-    return (core.take(sorted, places, 0):astype("float64") - wanted):abs()
-  end
-  return ts.where(distance(below):less(distance(above)), below, above)
+-- For each longitude outside the axis, the whole turns that bring it closest. Nil if there is none to move.
+local function turns_for(sorted, wanted)
+  local least, most, x = sorted[0], sorted[-1], wanted:astype("float64")
+  local turns = (((least + most) / 2 - x) / TURN):rint() * TURN
+  turns = ts.where(x:less(least):logical_or(x:greater(most)), turns, 0)
+  return turns:any() and turns or nil
 end
 
-local function refuse(index, label, options)
-  local keys, hint = keys_of(index), ""
-  if not options.method and index.dtype ~= "string" and index.size > 0 then
-    local nearest = index[(keys:astype("float64") - comparable(index, label)):abs():argmin()]
-    hint = (' (the nearest is %s, which {method = "nearest"} takes)'):format(
-      math.type(nearest) == "float" and ("%.7g"):format(nearest) or nearest
-    )
+-- An axis that goes all the way round has its last label before the first too, and its first after the last.
+local function closed_circle(order, sorted)
+  local seam = sorted[0] + TURN - sorted[-1]
+  if sorted.size < 2 or seam <= 0 or seam > 1.5 * ts.diff(sorted):max() then
+    return order, sorted
   end
-  local within = options.method and options.tolerance and " within the tolerance" or ""
-  text.fail("it has no label %s%s%s", label, within, hint)
+  return core.concat({ order["-1:"], order, order["0:1"] }, 0),
+    core.concat({ sorted["-1:"] - TURN, sorted, sorted["0:1"] + TURN }, 0)
 end
 
-local function look_up(index, given, options)
-  local way = METHODS[options.method]
+local function shown(label, at)
+  local x = core.flatten(core.tensor(label, nil, "cpu"))
+  if x.dtype:find("float") and not core.is_tensor(label) then
+    x = core.flatten(core.tensor(label, "float64", "cpu"))
+  end
+  return rounding.show(x[at], x.dtype)
+end
+
+local function refuse(index, label, nearest, options)
+  local hint = ""
+  if nearest and options.tolerance then
+    hint = (" within the tolerance (the nearest is %s)"):format(rounding.show(index[nearest], index.dtype))
+  elseif nearest then
+    hint = (' (the nearest is %s, which {method = "nearest"} takes)'):format(rounding.show(index[nearest], index.dtype))
+  end
+  text.fail("it has no label %s%s", label, hint)
+end
+
+-- The first position of each label, and how many positions have it.
+local function look_up(spec, index, label, options)
+  local way, wanted, order = METHODS[options.method], comparable(index, label), ascending(index)
+  if wanted.size == 0 then
+    return core.zeros({ 0 }, "int64", "cpu"), core.zeros({ 0 }, "int64", "cpu")
+  elseif order.size == 0 then
+    text.fail("it has no labels")
+  elseif index.dtype == "string" and (way == "nearest" or options.tolerance) then
+    text.fail("its labels are text, and none is nearer than another")
+  end
   way = falls(index) and ({ before = "after", after = "before" })[way] or way
-  local wanted, order = core.flatten(comparable(index, given)), ts.argsort(keys_of(index))
-  order = way and order[core.take(index:equal(index), order, 0)] or order -- nothing is near a missing label
-  local sorted = core.take(keys_of(index), order, 0)
-  if wanted.size == 0 or order.size == 0 then
-    return wanted.size == 0 and core.zeros({ 0 }, "int64", "cpu") or text.fail("it has no labels")
+  local sorted, turns = widened(core.take(keys_of(index), order, 0), wanted), nil
+  if M.is_longitude(spec) then
+    wanted = wanted.dtype:find("float") and wanted or wanted:astype("float64")
+    sorted = sorted:astype("float64")
+    turns = turns_for(sorted, wanted)
+    order, sorted = closed_circle(order, sorted)
   end
+  wanted = snapped(index, wanted, turns)
   local places = search(sorted, wanted, way)
   local found = core.take(sorted, places:clip(0, order.size - 1), 0)
-  local good = not way and found:equal(wanted) or places:greater_equal(0):logical_and(places:less(order.size))
-  local slack = way and options.tolerance and options.tolerance * (index.dtype == "datetime" and 1e6 or 1)
-  good = slack and good:logical_and((found:astype("float64") - wanted):abs():less_equal(slack)) or good
-  if not good:all() then
-    refuse(
-      index,
-      core.flatten(core.tensor(given, math.type(given) == "float" and "float64" or nil, "cpu"))[good:argmin()],
-      options
-    )
+  local is_missing = index.dtype == "datetime" and wanted:equal(math.mininteger) or wanted:not_equal(wanted)
+  local good = way and places:greater_equal(0):logical_and(places:less(order.size)) or found:equal(wanted)
+  good = good:logical_and(is_missing:logical_not())
+  if options.tolerance then
+    local tolerance = options.tolerance * (index.dtype == "datetime" and 1e6 or 1)
+    good = good:logical_and(distance(found, wanted):less_equal(tolerance))
   end
-  return core.take(order, places, 0)
+  if not good:all() then
+    local at = good:argmin()
+    local has_nearest = index.dtype ~= "string" and not is_missing[at]
+    refuse(index, shown(label, at), has_nearest and order[search(sorted, wanted, "nearest")[at]], options)
+  end
+  local first = ts.searchsorted(sorted, found)
+  return core.take(order, first, 0), ts.searchsorted(sorted, found, "right") - first
 end
 
 local function is_period(index, label, options)
@@ -161,9 +265,13 @@ local function is_period(index, label, options)
   return after - first > times.resolution(core.take(keys_of(index), between(index), 0))
 end
 
-local function is_one(label)
-  return type(label) ~= "table" and not core.is_tensor(label)
-    or (core.is_tensor(label) or getmetatable(label)) and label.ndim == 0
+-- A span of time is given in the coordinate's own unit.
+local function values_of(label, spec)
+  local own = variable.spec(label)
+  if spans.seconds(own) and spans.seconds(spec) then
+    return array.whole(spans.convert(own, spec.attrs.units).array)
+  end
+  return label:read()
 end
 
 local function positions(spec, label, options)
@@ -173,29 +281,41 @@ local function positions(spec, label, options)
   elseif is_period(index, label, options) then
     local found = between(index, bounds_of(index, label))
     return found.size > 0 and found or text.fail("it has no time in %s", label)
-  elseif is_one(label) then
-    local found = look_up(index, label, options)[0]
-    local all = not options.method and between(index, comparable(index, label), comparable(index, label))
-    return all and all.size > 1 and all or found
   end
-  local is_mask = (core.is_tensor(label) or getmetatable(label)) and label.dtype == "bool"
-    or type(label[1]) == "boolean"
-  return is_mask and index.dtype ~= "bool" and label or look_up(index, label, options)
+  label = variable.is_variable(label) and values_of(label, spec) or label
+  local shape = core.tensor(label, nil, "cpu").shape
+  local found, counts = look_up(spec, index, label, options)
+  if counts:greater(1):any() then
+    local at = counts:greater(1):argmax()
+    if #shape > 0 then
+      local repeated = rounding.show(index[found[at]], index.dtype)
+      text.fail("it has the label %s %d times: select that one alone to get them all", repeated, counts[at])
+    end
+    return core.flatnonzero(index:equal(core.take(index, found, 0)))
+  end
+  return core.reshape(found, shape)
 end
 
-M.is_longitude = is_longitude
-M.same = rounding.same
-M.difference = rounding.difference
+--- Raises unless `method` and `tolerance` make sense.
+---@param options table
+function M.check_options(options)
+  if options.method ~= nil then
+    text.choose("method", options.method, METHODS)
+  end
+  local tolerance = options.tolerance
+  if tolerance ~= nil and not options.method then
+    text.fail('tolerance needs a method, such as "nearest"')
+  elseif tolerance ~= nil and not (type(tolerance) == "number" and tolerance >= 0) then
+    text.fail("tolerance must be a number that is not negative (seconds, for times), not %s", tostring(tolerance))
+  end
+end
 
---- What `isel` takes for the same cells.
+--- The positions of the same cells. For a list, a tensor or a variable they have its shape.
 ---@param spec table the coordinate
 ---@param label any
 ---@param options table `method`, `tolerance`
----@return any
+---@return Tensor
 function M.positions(spec, label, options)
-  if options.method then
-    text.choose("method", options.method, METHODS)
-  end
   local done, found = pcall(positions, spec, label, options)
   return done and found or text.fail("%s: %s", spec.name, require("tshell.io.source").reason(found))
 end

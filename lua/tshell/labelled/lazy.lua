@@ -223,6 +223,11 @@ function M.flatten_last(a, count)
   end)
 end
 
+for _, name in ipairs({ "slice", "take", "transpose", "broadcast", "flatten_last" }) do
+  M[name] = array.moving(M[name])
+end
+
 M.picked = picked
+M.slab_on = slab_on
 
 return M

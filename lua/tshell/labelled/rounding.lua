@@ -19,7 +19,7 @@ local function is_real(x)
 end
 
 local function coarser(a, b)
-  if (EPSILON[a] or 0) >= (EPSILON[b] or 0) then
+  if M.epsilon(a) >= M.epsilon(b) then
     return a
   end
   return b
@@ -37,6 +37,13 @@ local function steps_of(axis)
   local below = core.take(sorted, ts.searchsorted(sorted, finite) - 1, 0)
   local above = core.take(sorted, ts.searchsorted(sorted, finite, "right"):minimum(sorted.size - 1), 0)
   return ts.where(axis:isfinite(), (finite - below):minimum(above - finite), 0)
+end
+
+--- The step from 1 to the next number of a dtype, which is 0 for integers.
+---@param dtype string
+---@return number
+function M.epsilon(dtype)
+  return EPSILON[dtype] or 0
 end
 
 --- For each label, how far a number of the dtype `other` may be from it and still be that label.

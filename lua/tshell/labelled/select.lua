@@ -1,8 +1,15 @@
 -- Parts of a variable or a dataset, by position and by label.
+--
+-- What is asked of one dimension becomes a pick. A regular one has `start`, `count` and `step`, and `drops` the
+-- dimension if it is one position. Any other has `positions`, a lazy array, along its `dims`. Picks that share
+-- dimensions name points together, and a list lies along the dimension that it picks from.
 local array = require("tshell.io.array")
+local compute = require("tshell.labelled.compute")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
+local gather = require("tshell.labelled.gather")
 local kinds = require("tshell.kinds")
+local labels = require("tshell.labelled.labels")
 local lazy = require("tshell.labelled.lazy")
 local text = require("tshell.text")
 local ts = require("tshell")
@@ -10,95 +17,275 @@ local variable = require("tshell.io.variable")
 
 local M = {}
 
-local function range_pick(range, length)
+local function range_pick(range, dim, length)
   local places = core.broadcast_to(core.zeros({}, "bool", "cpu"), { length })[{ range }]
   local start, step = range.start or 0, range.step or 1
   if step < 0 then
-    return { positions = ts.arange(length, { device = "cpu" })[{ range }] }
+    return { positions = array.of_tensor(ts.arange(length, { device = "cpu" })[{ range }]), dims = { dim } }
   end
   return { start = math.max(start < 0 and start + length or start, 0), count = places.size, step = step }
 end
 
-local function list_pick(key, dim, length)
-  local x = core.tensor(key, kinds.is_plain(key) and #key == 0 and "int64" or nil, "cpu")
+-- As int64 from 0.
+local function checked_positions(x, dim, length)
+  if not x.dtype:find("int") then
+    text.fail("%s: expected positions, a ts.range, or a mask of length %d; not %s %s", dim, length, x.dtype, x.shape)
+  end
+  local flat = core.flatten(x)
+  local outside = flat:less(-length):logical_or(flat:greater_equal(length))
+  if outside:any() then
+    text.fail("position %s is out of range for '%s', whose length is %d", flat[outside:argmax()], dim, length)
+  end
+  return core.reshape(flat:astype("int64") % math.max(length, 1), x.shape)
+end
+
+local function list_pick(x, dim, length)
   if x.dtype == "bool" and x.shape == { length } then
     x = core.flatnonzero(x)
-  elseif not x.dtype:find("int") or x.ndim > 1 then
-    text.fail("%s: expected positions, a ts.range, or a mask of length %d; not %s %s", dim, length, x.dtype, x.shape)
-  elseif x.size > 0 and (x:min() < -length or x:max() >= length) then
-    text.fail(
-      "position %d is out of range for '%s', whose length is %d",
-      x:max() >= length and x:max() or x:min(),
-      dim,
-      length
-    )
+  elseif x.ndim > 1 then
+    text.fail("%s: a list or a tensor must have one axis, not %s: a variable may have more", dim, x.shape)
   end
-  local positions = core.flatten(x:astype("int64")) % math.max(length, 1)
+  local positions = core.flatten(checked_positions(x, dim, length))
   local step = positions.size > 1 and positions[1] - positions[0] or 1
   if step > 0 and (positions.size < 3 or ts.diff(positions):equal(step):all()) then
     local start = positions.size > 0 and positions[0] or 0
     return { start = start, count = positions.size, step = step, drops = x.ndim == 0 }
   end
-  return { positions = positions }
+  return { positions = array.of_tensor(positions), dims = { dim } }
+end
+
+local function is_along(spec, dim)
+  return #spec.dims == 1 and spec.dims[1] == dim
+end
+
+-- `x` has the positions that a variable gives, or its mask. The pick has that variable's frame as its `indexer`.
+local function variable_pick(x, indexer, dim, length)
+  local spec = indexer.vars[1]
+  local pick
+  if x.dtype == "bool" and not (is_along(spec, dim) or is_along(spec, "dim_0")) then
+    text.fail("%s: a mask must lie along it, not along (%s)", dim, table.concat(spec.dims, ", "))
+  elseif x.dtype == "bool" then
+    pick = list_pick(x, dim, length)
+    indexer = M.by_position(indexer, { [spec.dims[1]] = x })
+  elseif #spec.dims == 0 or is_along(spec, dim) then
+    pick = list_pick(x, dim, length)
+  else
+    compute.layout({ spec }) -- which refuses a dimension that is there twice
+    pick = { positions = array.of_tensor(checked_positions(x, dim, length)), dims = spec.dims }
+  end
+  pick.indexer = indexer
+  return pick
 end
 
 local function pick_for(key, dim, length)
-  if variable.is_variable(key) and key.ndim > 0 and key.dims ~= { dim } then
-    text.fail("%s: what selects along it must lie along it, not along %s", dim, key.dims)
+  if variable.is_variable(key) then
+    return variable_pick(key:read(), frames.of(key), dim, length)
+  elseif kinds.class_name(key) == "range" then
+    return range_pick(key, dim, length)
   end
-  return kinds.class_name(key) == "range" and range_pick(key, length) or list_pick(key, dim, length)
+  return list_pick(core.tensor(key, kinds.is_plain(key) and #key == 0 and "int64" or nil, "cpu"), dim, length)
+end
+
+local function sliced(spec, picks)
+  local part, dropped, dims, is_cut = array.slab(spec.array.shape), {}, {}, false
+  for axis, dim in ipairs(spec.dims) do
+    local pick = picks[dim] or {}
+    dropped[axis] = pick.drops
+    if not pick.drops then
+      table.insert(dims, dim)
+    end
+    if pick.start then
+      part.start[axis], part.count[axis], part.step[axis] = pick.start, pick.count, pick.step
+      is_cut = true
+    end
+  end
+  return is_cut and frames.change(spec, { array = lazy.slice(spec.array, part, dropped), dims = dims }) or spec
+end
+
+-- `indexes` has, for some axes, the picks that name points together. Each dimension of the result comes where it
+-- is first met, as in xarray.
+local function gathered(spec, indexes)
+  local along = {}
+  for axis, dim in ipairs(spec.dims) do
+    local pick = indexes[axis]
+    along[axis] = pick and { dims = pick.dims, array = pick.positions, path = spec.path }
+      or { dims = { dim }, array = { shape = { spec.array.shape[axis] } }, path = spec.path }
+  end
+  local dims, shape, places = compute.layout(along)
+  local axes = {}
+  for axis, own in ipairs(along) do
+    axes[axis] = { places = places[own], positions = indexes[axis] and own.array }
+  end
+  local made = frames.change(spec, { dims = dims, array = gather(spec.array, axes, shape, #variable.files(spec)) })
+  made.encoding.chunks = nil
+  return made
+end
+
+-- A list leaves the dimensions as they are, even if one is there twice.
+local function taken(spec, axis, positions)
+  local axes, shape = {}, array.copy(spec.array.shape)
+  for place in ipairs(shape) do
+    axes[place] = { places = { place } }
+  end
+  axes[axis].positions, shape[axis] = positions, positions.shape[1]
+  return frames.change(spec, { array = gather(spec.array, axes, shape, #variable.files(spec)) })
+end
+
+-- The dimensions of the variables that index it, and those that they pick from.
+local function point_dims(spec, picks)
+  local set = {}
+  for _, dim in ipairs(spec.dims) do
+    local pick = picks[dim]
+    for _, own in ipairs(pick and pick.positions and not is_along(pick, dim) and pick.dims or {}) do
+      set[own], set[dim] = true, true
+    end
+  end
+  return set
 end
 
 local function picked(spec, picks)
-  local a, part, dropped, dims, touched = spec.array, array.slab(spec.array.shape), {}, {}, false
-  for axis, dim in ipairs(spec.dims) do
-    local pick = picks[dim] or {}
-    dims[#dims + 1], dropped[axis], touched = not pick.drops and dim or nil, pick.drops, touched or picks[dim]
-    if pick.start then
-      part.start[axis], part.count[axis], part.step[axis] = pick.start, pick.count, pick.step
+  local part, indexes = sliced(spec, picks), {}
+  local of_points = point_dims(part, picks)
+  for axis, dim in ipairs(part.dims) do
+    local pick = picks[dim] and picks[dim].positions and picks[dim]
+    if of_points[dim] then
+      indexes[axis] = pick
+        or { dims = { dim }, positions = array.of_tensor(ts.arange(part.array.shape[axis], { device = "cpu" })) }
+    elseif pick then
+      part = taken(part, axis, pick.positions)
     end
   end
-  a = touched and lazy.slice(a, part, dropped) or a
-  for axis, dim in ipairs(dims) do
-    a = (picks[dim] or {}).positions and lazy.take(a, axis, picks[dim].positions) or a
-  end
-  return touched and frames.change(spec, { array = a, dims = dims }) or spec
+  return next(indexes) and gathered(part, indexes) or part
 end
 
---- `keys` has, for each dimension, a position, a list of them, a mask or a range.
+-- An indexer's dimension must have one length in all of them, and in what is left of the frame.
+local function check_lengths(frame, picks)
+  local lengths = frames.sizes(frame)
+  for dim, pick in pairs(picks) do
+    if pick.start then
+      lengths[dim] = not pick.drops and pick.count or nil
+    else
+      lengths[dim] = is_along(pick, dim) and pick.positions.shape[1] or nil
+    end
+  end
+  for _, dim in ipairs(text.sorted_keys(picks)) do
+    for axis, own in ipairs(picks[dim].dims or {}) do
+      local length = picks[dim].positions.shape[axis]
+      if (lengths[own] or length) ~= length then
+        text.fail("what selects along '%s' has %d entries along '%s', which has %d", dim, length, own, lengths[own])
+      end
+      lengths[own] = length
+    end
+  end
+end
+
+-- The result gains the coordinates of the indexers, but for those in the set `replaced`. The labels of a
+-- dimension must be the same wherever they come from.
+local function add_coordinates(made, picks, replaced)
+  local indexers, is_member = {}, {}
+  for _, dim in ipairs(text.sorted_keys(picks)) do
+    indexers[#indexers + 1] = picks[dim].indexer
+      and frames.map(picks[dim].indexer, function(spec, is_coordinate)
+        return is_coordinate and not replaced[spec.name] and spec or nil
+      end)
+  end
+  for _, spec in ipairs(made.is_dataset and made.vars or {}) do
+    is_member[spec.name] = true
+  end
+  for name, spec in pairs(compute.align(indexers)) do
+    local own = made.coords[name]
+    if own and variable.is_index(own) and variable.is_index(spec) then
+      compute.align({ { vars = {}, coords = { [name] = own } }, { vars = {}, coords = { [name] = spec } } })
+    elseif not is_member[name] and (not own or variable.is_index(spec)) then
+      made.coords[name] = spec
+      for _, indexer in ipairs(indexers) do
+        local bounds = frames.bounds(indexer, spec)
+        if bounds then
+          made.companions[bounds.name] = made.companions[bounds.name] or bounds
+        end
+      end
+    end
+  end
+end
+
+local function apply(frame, picks, drop, replaced)
+  if drop ~= nil and type(drop) ~= "boolean" then
+    text.fail("drop must be true or false, not %s", core.type_phrase(drop))
+  end
+  check_lengths(frame, picks)
+  local made = frames.map(frame, function(spec, is_coordinate, is_companion)
+    local part = picked(spec, picks)
+    local is_dropped = drop and is_coordinate and not is_companion and #part.dims == 0 and #spec.dims > 0
+    return not is_dropped and part or nil
+  end)
+  add_coordinates(made, picks, replaced)
+  return made
+end
+
+local function checked_name(given)
+  return type(given) == "string" and given or text.fail("expected a table of dimension = ...")
+end
+
+--- `keys` has, for each dimension, a position, a list of them, a mask, a range or a variable.
 ---@param frame table
 ---@param keys table
 ---@param drop? boolean leave out the coordinates that become single values
 ---@return table
 function M.by_position(frame, keys, drop)
-  local picks = {}
+  local picks, replaced = {}, {}
   for given, key in pairs(keys) do
-    local dim, length =
-      frames.dim(frame, type(given) == "string" and given or text.fail("expected a table of dimension = ..."))
+    local dim, length = frames.dim(frame, checked_name(given))
     picks[dim] = pick_for(key, dim, length)
+    replaced[dim] = drop and picks[dim].drops
   end
-  return frames.map(frame, function(spec, is_coordinate)
-    local part = picked(spec, picks)
-    return not (drop and is_coordinate and #part.dims == 0 and #spec.dims > 0) and part or nil
-  end)
+  return apply(frame, picks, drop, replaced)
+end
+
+local function label_pick(spec, label, options)
+  local dim, length, found = spec.dims[1], spec.array.shape[1], labels.positions(spec, label, options)
+  if variable.is_variable(label) and label.ndim > 0 then
+    return variable_pick(found, frames.of(label), dim, length)
+  end
+  local pick = pick_for(found, dim, length)
+  pick.indexer = variable.is_variable(label) and pick.drops and frames.of(label) or nil
+  return pick
+end
+
+local function is_mask(label)
+  if kinds.is_plain(label) then
+    return type(label[1]) == "boolean"
+  end
+  return (core.is_tensor(label) or variable.is_variable(label)) and label.dtype == "bool"
 end
 
 --- A dimension without a coordinate goes by position.
 ---@param frame table
----@param labels table
+---@param given table
 ---@param options table `method`, `tolerance`, `drop`
 ---@return table
-function M.by_label(frame, labels, options)
-  local keys = {}
-  for name, label in pairs(labels) do
-    local spec = frame.coords[name]
-    local dim = spec and #spec.dims == 1 and spec.dims[1] or frames.dim(frame, name)
-    if keys[dim] ~= nil then
-      text.fail("two labels were given for the dimension '%s'", dim)
+function M.by_label(frame, given, options)
+  local picks, replaced, searches = {}, {}, false
+  labels.check_options(options)
+  for name, label in pairs(given) do
+    local spec = frame.coords[checked_name(name)]
+    if spec and #spec.dims ~= 1 and not frames.sizes(frame)[name] then
+      text.fail("only a coordinate of one dimension selects, and '%s' has %d", name, #spec.dims)
     end
-    keys[dim] = spec and #spec.dims == 1 and require("tshell.labelled.labels").positions(spec, label, options) or label
+    local has_labels = spec and #spec.dims == 1
+    local dim, length = frames.dim(frame, has_labels and spec.dims[1] or name)
+    if picks[dim] then
+      text.fail("two labels were given for the dimension '%s'", dim)
+    elseif has_labels and (spec.array.dtype == "bool" or not is_mask(label)) then
+      picks[dim], replaced[name] = label_pick(spec, label, options), true
+      searches = searches or kinds.class_name(label) ~= "range"
+    else
+      picks[dim] = pick_for(label, dim, length)
+    end
   end
-  return M.by_position(frame, keys, options.drop)
+  if options.method and not searches then
+    text.fail("method has no use here: ranges, masks and dimensions without labels take none")
+  end
+  return apply(frame, picks, options.drop, replaced)
 end
 
 return M

@@ -1,0 +1,78 @@
+-- sortby: the order of a frame's entries by some keys.
+local compute = require("tshell.labelled.compute")
+local core = require("tshell.core")
+local frames = require("tshell.labelled.frame")
+local kinds = require("tshell.kinds")
+local lazy = require("tshell.labelled.lazy")
+local select_part = require("tshell.labelled.select")
+local statistics = require("tshell.labelled.statistics")
+local text = require("tshell.text")
+local ts = require("tshell")
+local variable = require("tshell.io.variable")
+
+local function named(frame, name)
+  local names = text.sorted_keys(frame.coords)
+  for _, spec in ipairs(frame.vars) do
+    if spec.name == name then
+      return spec
+    end
+    table.insert(names, spec.name)
+  end
+  text.fail("there is no coordinate or variable '%s'%s", name, text.hint(name, names))
+end
+
+local function key_for(frame, by)
+  local spec
+  if variable.is_variable(by) then
+    local own = frames.of(by)
+    compute.align({ frame, own })
+    spec = own.vars[1]
+  elseif type(by) == "string" then
+    spec = frame.coords[by] or named(frame, by)
+  else
+    text.fail("expected a name or a variable to sort by, or a list of those; not %s", core.type_phrase(by))
+  end
+  if #spec.dims ~= 1 then
+    text.fail("a key to sort by must have one dimension, and '%s' has %d", spec.name, #spec.dims)
+  end
+  return spec, (frames.dim(frame, spec.dims[1]))
+end
+
+local function descends(ascending, place, count)
+  if kinds.is_plain(ascending) and #ascending == count then
+    ascending = ascending[place]
+  end
+  if ascending ~= nil and type(ascending) ~= "boolean" then
+    text.fail("ascending must be true or false, or a list with one of those for each key")
+  end
+  return ascending == false
+end
+
+-- A stable sort of the entries that are in `order`, with the missing ones last.
+local function refined(order, spec, is_descending)
+  local values = lazy.values(spec.array)
+  local missing = statistics.is_missing(values)
+  local keys = spec.array.integers and lazy.values(spec.array.integers) or values
+  order = order or ts.arange(values.size, { device = "cpu" })
+  local is_last = core.take(missing, order, 0)
+  local present = order[is_last:logical_not()]
+  local sorted = core.take(present, ts.argsort(core.take(keys, present, 0), 0, is_descending), 0)
+  return core.concat({ sorted, order[is_last] }, 0)
+end
+
+--- Of several keys along one dimension the first decides, and the others break its ties.
+---@param frame table
+---@param by any a name, a variable, or a list of those
+---@param ascending? boolean|boolean[]
+---@return table
+return function(frame, by, ascending)
+  local keys, orders = kinds.is_plain(by) and by or { by }, {}
+  if #keys == 0 then
+    text.fail("expected a name or a variable to sort by, or a list of those")
+  end
+  for place = #keys, 1, -1 do
+    local spec, dim = key_for(frame, keys[place])
+    orders[dim] = refined(orders[dim], spec, descends(ascending, place, #keys))
+  end
+  return select_part.by_position(frame, orders)
+end
