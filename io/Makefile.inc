@@ -15,7 +15,8 @@ libengine_la_SOURCES += \
 	io/store/pages.h io/store/patch.c io/store/patch.h io/store/place.c io/store/place.h \
 	io/store/recover.c io/store/recover.h io/store/remote.c io/store/remote.h io/store/staging.c \
 	io/store/staging.h io/store/stamp.c io/store/stamp.h io/store/store.c io/store/store.h \
-	io/store/transaction.c io/store/transaction.h io/store/turn.c io/store/turn.h
+	io/store/transaction.c io/store/transaction.h io/store/turn.c io/store/turn.h \
+	io/store/writers.c io/store/writers.h
 
 libengine_la_SOURCES += \
 	io/csv_aligned.c io/csv_body.c io/csv_draft.c io/csv_fill.c io/csv_kinds.c \

@@ -27,8 +27,14 @@ typedef struct {
 
 void h5_send_request(ts_h5_file *file, const ts_h5_request *r) {
     h5_channel *channel = &file->process->channel;
-    h5_request head = {r->operation,     r->value != NULL, file->number, r->number,
-                       file->blob->size, r->slab,          r->entry};
+    h5_request head = {.operation = r->operation,
+                       .has_value = r->value != NULL,
+                       .file = file->number,
+                       .number = r->number,
+                       .blob_size = file->blob->size,
+                       .opened_at = file->opened_at,
+                       .slab = r->slab,
+                       .entry = r->entry};
     h5_send(channel, &head, sizeof head);
     h5_send_text(channel, r->path);
     h5_send_text(channel, r->field);

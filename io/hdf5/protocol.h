@@ -33,7 +33,7 @@ enum { H5_PATIENCE_SECONDS = 5 };
 typedef struct {
     ts_h5_operation operation;
     bool has_value;
-    int64_t file, number, blob_size;
+    int64_t file, number, blob_size, opened_at;
     ts_slab slab;
     ts_entry entry;
 } h5_request;

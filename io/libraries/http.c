@@ -235,6 +235,7 @@ static ts_status get(const char *url, int64_t offset, int64_t size, ts_bytes *by
     *bytes = (ts_bytes){r.body.data ? r.body.data : calloc(1, 1), r.body.size};
     file->size = status == 206 ? r.total : (int64_t)r.body.size;
     keep_value(*r.tag ? r.tag : r.modified, file->edition);
+    file->has_tag = *r.tag != 0;
     file->modified = TS_MAX(curl_getdate(r.modified, NULL), 0);
     file->now = TS_MAX(curl_getdate(r.date, NULL), 0);
     return bytes->data ? TS_OK : ts_fail("out of memory");

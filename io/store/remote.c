@@ -6,10 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "io/store/file.h"
+#include "io/store/stamp.h"
 #include "tensor/hash.h"
 #include "tensor/heap.h"
 #include "tensor/module.h"
+#include "tensor/xxh64.h"
 
 // Metadata is read in many small pieces, so those come from a few blocks that are kept.
 enum { BLOCK_BYTES = 64 << 10, KEPT_BLOCKS = 64 };
@@ -40,6 +41,18 @@ static ts_status fail_changed(const char *what) {
     ts_error_set("the %s has changed on its server since it was opened: open it again", what);
     ts_error_set_code(TS_ERROR_CHANGED);
     return TS_FAILED;
+}
+
+static const int64_t SECOND = 1000000000;
+
+// HTTP gives times in whole seconds. So what was modified in the server's current second can be
+// modified again and keep its time, until that second is over.
+static ts_status wait_out_second(int64_t answered_at) {
+    double waited = 0;
+    for (int64_t now = ts_clock_now(); now >= answered_at && now < answered_at + SECOND;
+         now = ts_clock_now())
+        TS_TRY(ts_pause(&waited));
+    return TS_OK;
 }
 
 static bool is_unchanged(const ts_http_file *a, const ts_http_file *b) {
@@ -119,10 +132,20 @@ static ts_blob *new_remote(const char *url, ts_http_file file, ts_bytes first) {
     return &b->base;
 }
 
+static ts_status get_first_block(const char *url, ts_bytes *first, ts_http_file *file) {
+    TS_TRY(get(url, 0, BLOCK_BYTES, first, file));
+    bool needs_more = first->data && (int64_t)first->size < file->size;
+    if (!needs_more || file->has_tag || file->now == 0 || file->modified != file->now)
+        return TS_OK;
+    ts_bytes_discard(first);
+    TS_TRY(wait_out_second(ts_clock_now()));
+    return get(url, 0, BLOCK_BYTES, first, file);
+}
+
 ts_blob *ts_remote_blob_open(const char *url) {
     ts_bytes first;
     ts_http_file file;
-    if (get(url, 0, BLOCK_BYTES, &first, &file))
+    if (get_first_block(url, &first, &file))
         return NULL;
     if (!first.data) {
         ts_error_set("the server has no such file (404)");
@@ -140,12 +163,28 @@ ts_blob *ts_remote_blob_open(const char *url) {
     return blob;
 }
 
+// What a request for a range of an object gave.
+typedef struct {
+    char *url;
+    int64_t offset, size;
+    uint64_t hash; // 0 if there was no such object
+} answer;
+
+// A store shows the objects as they were at the end of the second in which it was opened. One with
+// an earlier time is as it was then, and one with a later time has changed.
+//
+// One with that very second may be newer than what was fetched just before it. So the answers of
+// that second are kept. If such an object turns up, they are asked for again once the second is
+// over, and must be the same. From then on the second is `confirmed`.
 typedef struct {
     ts_store base;
     pthread_mutex_t turn;
-    uint64_t
-        first_key; // a hash; that of the metadata at its top, which is asked for again and again
+    uint64_t first_key; // a hash; of the metadata at its top, which is asked for again and again
     ts_http_file first;
+    int64_t opened_at; // by our clock
+    bool is_confirmed;
+    int early_count;
+    answer *early;
     char url[];
 } remote_store;
 
@@ -166,34 +205,82 @@ static char *url_of(const remote_store *s, const char *key) {
     return url;
 }
 
-static bool has_changed(remote_store *s, const char *key, const ts_http_file *file) {
-    pthread_mutex_lock(&s->turn);
+static uint64_t hash_of(const ts_bytes *bytes) {
+    return bytes->data ? ts_xxh64(bytes->data, bytes->size) | 1 : 0;
+}
+
+static ts_status require_same_answer(const answer *a) {
+    ts_bytes bytes;
+    TS_TRY(get(a->url, a->offset, a->size, &bytes, &(ts_http_file){0}));
+    bool is_same = hash_of(&bytes) == a->hash;
+    free(bytes.data);
+    return is_same ? TS_OK : fail_changed("store");
+}
+
+static ts_status keep_answer(remote_store *s, answer a) {
+    a.url = ts_heap_format("%s", a.url);
+    answer *kept = a.url ? TS_APPEND(s->early, s->early_count) : NULL;
+    if (!kept) {
+        free(a.url);
+        return TS_FAILED;
+    }
+    *kept = a;
+    return TS_OK;
+}
+
+static ts_status confirm_second(remote_store *s) {
+    TS_TRY(wait_out_second(s->opened_at));
+    for (int i = 0; i < s->early_count; i++)
+        TS_TRY(require_same_answer(&s->early[i]));
+    s->is_confirmed = true;
+    return TS_OK;
+}
+
+// With the store's turn. `asked_at` is when the request was sent.
+static ts_status require_as_opened(remote_store *s, const char *key, answer a,
+                                   const ts_bytes *bytes, const ts_http_file *file,
+                                   int64_t asked_at) {
+    if (!s->first_key && !bytes->data)
+        return TS_OK;
     if (!s->first_key) {
         s->first_key = ts_hash_text(key);
         s->first = *file;
+        s->opened_at = ts_clock_now();
     }
-    bool is_first = s->first_key == ts_hash_text(key);
+    bool has_times = s->first.now > 0 && s->first.modified > 0;
     bool is_newer =
         s->first.now > 0 && file->modified > s->first.now && file->modified <= file->now;
-    bool differs = is_first ? !is_unchanged(file, &s->first) : is_newer;
-    pthread_mutex_unlock(&s->turn);
-    return differs;
+    bool is_first = s->first_key == ts_hash_text(key);
+    if (bytes->data && (is_first ? !is_unchanged(file, &s->first) : is_newer))
+        return fail_changed("store");
+    if (has_times && asked_at < s->opened_at + SECOND) {
+        a.hash = hash_of(bytes);
+        TS_TRY(s->is_confirmed ? require_same_answer(&a) : keep_answer(s, a));
+    }
+    if (has_times && !s->is_confirmed && file->modified == s->first.now)
+        return confirm_second(s);
+    return TS_OK;
 }
 
 static ts_status get_object(ts_store *store, const char *key, int64_t offset, int64_t size,
                             ts_bytes *bytes) {
-    char *url = url_of((remote_store *)store, key);
+    remote_store *s = (remote_store *)store;
+    char *url = url_of(s, key);
     ts_http_file file;
     *bytes = (ts_bytes){0};
+    int64_t asked_at = ts_clock_now();
     ts_status status = url ? get(url, offset, size, bytes, &file) : TS_FAILED;
-    free(url);
-    if (status || !bytes->data)
-        return status;
     bool is_listing = !*key || key[strlen(key) - 1] == '/';
-    if (!is_listing && has_changed((remote_store *)store, key, &file)) {
-        fail_changed("store");
-        return ts_bytes_discard(bytes);
+    if (status == TS_OK && !is_listing) {
+        pthread_mutex_lock(&s->turn);
+        status = require_as_opened(s, key, (answer){url, offset, size}, bytes, &file, asked_at);
+        pthread_mutex_unlock(&s->turn);
     }
+    free(url);
+    if (status)
+        return ts_bytes_discard(bytes);
+    if (!bytes->data)
+        return TS_OK;
     bool is_whole = (int64_t)bytes->size == file.size;
     if (!is_whole)
         offset = 0;
@@ -205,7 +292,11 @@ static ts_status get_object(ts_store *store, const char *key, int64_t offset, in
 }
 
 static void destroy_store(ts_store *store) {
-    free(store);
+    remote_store *s = (remote_store *)store;
+    for (int i = 0; i < s->early_count; i++)
+        free(s->early[i].url);
+    free(s->early);
+    free(s);
 }
 
 ts_store *ts_remote_store_open(const char *url) {

@@ -16,7 +16,8 @@ enum { TS_EDITION_BYTES = 128 };
 typedef struct {
     int64_t size;
     char edition[TS_EDITION_BYTES]; // its ETag, or else when it was last modified; or empty
-    int64_t modified, now;          // in seconds, by the server's clock; or 0
+    bool has_tag;
+    int64_t modified, now; // in seconds, by the server's clock; or 0
 } ts_http_file;
 
 // The table of the http module. `get` reads what there is of the range. It gives all from a server

@@ -119,7 +119,7 @@ static int64_t modified_at(const char *path) {
     return stat(path, &info) == 0 ? ts_stamp_of(&info).modified : 0;
 }
 
-enum { SYNC_FAILED = 1 };
+enum { SYNC_FAILED = 1, OPEN_FOLDERS = 16 };
 
 static int sync_one(const char *path, const struct stat *info, int kind, struct FTW *walk) {
     (void)info, (void)walk;
@@ -135,8 +135,20 @@ static int sync_one(const char *path, const struct stat *info, int kind, struct 
     return status ? SYNC_FAILED : 0;
 }
 
+// A reader on the far side of a server knows a changed object only by its time of modification. So
+// that must be the time of the commit, however long the draft has taken.
+static int touch_one(const char *path, const struct stat *info, int kind, struct FTW *walk) {
+    (void)info, (void)walk;
+    if (kind == FTW_F)
+        utimensat(AT_FDCWD, path, NULL, 0);
+    return 0;
+}
+
 ts_status ts_staging_prepare(ts_staging *s) {
-    int result = nftw(ts_place_side(&s->place, "part").text, sync_one, 16, FTW_DEPTH | FTW_PHYS);
+    ts_path draft = ts_place_side(&s->place, "part");
+    int result = nftw(draft.text, sync_one, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    if (result == 0 && ts_path_exists(ts_place_target(&s->place).text))
+        result = nftw(draft.text, touch_one, OPEN_FOLDERS, FTW_PHYS);
     if (result != 0)
         return result == SYNC_FAILED ? TS_FAILED : ts_file_fail_system();
     for (int i = 0; i < s->count; i++) {

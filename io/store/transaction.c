@@ -11,6 +11,7 @@
 #include "io/store/local.h"
 #include "io/store/recover.h"
 #include "io/store/turn.h"
+#include "io/store/writers.h"
 #include "tensor/heap.h"
 #include "tensor/interrupt.h"
 
@@ -132,7 +133,7 @@ ts_blob *ts_transaction_replace_file(ts_transaction *t) {
 }
 
 ts_blob *ts_transaction_change_file(ts_transaction *t) {
-    if (choose_form(t, IN_PLACE))
+    if (choose_form(t, IN_PLACE) || ts_writers_wait(ts_place_target(&t->place).text))
         return NULL;
     t->patch = ts_patch_begin(&t->place);
     if (!t->patch && ts_error_last_code() == TS_ERROR_CHANGED &&
@@ -207,6 +208,8 @@ static ts_status commit_new_file(ts_transaction *t) {
     TS_TRY(ts_blob_sync(t->draft));
     int old = open(target.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     ts_status status = old >= 0 ? ts_turn_lock_target(old, LOCK_SH, true) : TS_OK;
+    if (status == TS_OK)
+        status = ts_writers_wait(target.text);
     if (status == TS_OK && t->depends_on_target &&
         !ts_stamp_equal(t->target_stamp, stamp_of_target(t)))
         status = ts_file_fail_changed("file");

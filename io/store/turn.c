@@ -139,7 +139,7 @@ void ts_turn_end(ts_turn *turn) {
     turn->is_held = false;
 }
 
-static double seconds_for_others(void) {
+double ts_turn_seconds_for_others(void) {
     const char *chosen = getenv("TSHELL_LOCK_SECONDS");
     return chosen && *chosen ? strtod(chosen, NULL) : SECONDS_FOR_OTHERS;
 }
@@ -148,7 +148,7 @@ static double seconds_for_others(void) {
 ts_status ts_turn_lock_target(int descriptor, int kind, bool waits) {
     double waited = 0;
     while (flock(descriptor, kind | LOCK_NB) != 0 && (errno == EWOULDBLOCK || errno == EINTR)) {
-        if (!waits || waited >= seconds_for_others())
+        if (!waits || waited >= ts_turn_seconds_for_others())
             return ts_fail("another program has the file open and locked: close it there first");
         TS_TRY(ts_pause(&waited));
     }

@@ -33,6 +33,9 @@ ts_status ts_turn_take(ts_turn *turn, const ts_place *place);
 
 void ts_turn_end(ts_turn *turn);
 
+// How long other programs are waited for.
+double ts_turn_seconds_for_others(void);
+
 // Takes HDF5's lock, LOCK_SH or LOCK_EX, which lasts until the descriptor is closed.
 ts_status ts_turn_lock_target(int descriptor, int kind, bool waits);
 

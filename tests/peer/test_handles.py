@@ -1,6 +1,7 @@
 """An open handle gives what it opened, or says that the file has changed."""
 
 import json
+import os
 import shutil
 import time
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 import xarray as xr
+import zarr
 from changes import ROWS, Paused, each_format, load, rows, slow_rows, write
 from harness import error_of, output_of
 from onnx_tools import model_of, node
@@ -144,6 +146,67 @@ def test_a_region_that_is_written_on_the_server(server):  # noqa: F811
         time.sleep(1.1)
         rows(3, 3, -1).to_zarr("a.zarr", region={"time": slice(3, 6)})
     assert CHANGED in run.errors
+
+
+@pytest.mark.parametrize("age", [0, 100])
+def test_a_store_that_changes_in_the_second_of_its_opening(server, age):  # noqa: F811
+    server.fault = lambda path: "Last-Modified"
+    time.sleep(1 - time.time() % 1)
+    zarr.open_group("a.zarr").create_array("t", data=np.full(2, 5), chunks=(1,))
+    zarr.consolidate_metadata("a.zarr")
+    for path in Path("a.zarr").rglob("*"):
+        os.utime(path, (time.time() - age,) * 2)
+    opening = f"local t = ts.open('{server.url}a.zarr').t"
+    with Paused(f"{opening}; local first = t[0]; pause(); return first, t[1]") as run:
+        zarr.open_array("a.zarr/t", mode="r+")[:] = 1
+    assert CHANGED in run.errors
+
+
+def test_a_chunk_that_was_written_just_before_the_opening(server):  # noqa: F811
+    server.fault = lambda path: "Last-Modified"
+    write("zarr3", rows(0, 6, -1))
+    time.sleep(1 - time.time() % 1)
+    rows(0, 6).to_zarr("a.zarr", region={"time": slice(0, 6)})
+    output_of(f"ts.save('seen.nc', ts.open('{server.url}a.zarr'))")
+    xr.testing.assert_equal(load("seen.nc"), rows(0, 6))
+
+
+def test_a_file_that_changes_in_the_second_of_its_opening(server):  # noqa: F811
+    server.fault = lambda path: "Last-Modified"
+    time.sleep(1 - time.time() % 1)
+    np.savez("a.npz", x=np.zeros(100_000))
+    with Paused(f"local x = ts.open('{server.url}a.npz').x; pause(); return x[50000]") as run:
+        np.savez("a.npz", x=np.ones(100_000))
+    assert CHANGED in run.errors
+
+
+def test_objects_have_the_time_of_their_commit():
+    """Which is all that a reader through a server can go by."""
+    zeros = {"data": np.zeros(2), "chunks": (1,), "dimension_names": ["t"]}
+    for name in "xy":
+        zarr.open_group("a.zarr").create_array(name, **zeros)
+    output_of(
+        """local function slow(_, count) os.execute('sleep 0.1; touch mark'); return ts.ones(count) end
+        local y = {dims = {'t'}, shape = {2}, dtype = 'float32', read = slow}
+        ts.save('a.zarr', ts.dataset{x = {'t', {1, 1}}, y = y}, {region = {t = ts.range(0, 2)}})"""
+    )
+    assert os.stat("a.zarr/x/c/0").st_mtime_ns >= os.stat("mark").st_mtime_ns
+
+
+@pytest.mark.parametrize("first_read", ["x[0]", "nil"])
+@pytest.mark.parametrize("name", ["x", "virtual"])
+def test_the_raw_file_of_external_storage(name, first_read):
+    np.zeros(4).tofile("raw")
+    with h5py.File("a.h5", "w") as file:
+        layout = h5py.VirtualLayout((4,), "f8")
+        layout[:] = h5py.VirtualSource(file.create_dataset("x", (4,), "f8", external="raw"))
+        file.create_virtual_dataset("virtual", layout)
+    with Paused(
+        f"local x = ts.open('a.h5').{name}; local _ = {first_read}; pause(); return x[3]"
+    ) as run:
+        np.ones(4).tofile("raw")
+    assert CHANGED in run.errors
+    assert output_of(f"return ts.open('a.h5').{name}:sum()") == "4.0"
 
 
 def test_a_group_that_this_process_replaces():

@@ -4,6 +4,7 @@ import os
 import random
 import stat
 import subprocess
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -93,7 +94,7 @@ def test_a_file_that_hdf5_has_locked(mode, options):
     write("netcdf4", rows(0, 2))
     code = f"{ROWS} ts.save('a.nc', rows(2, 1), {{{options}}})"
     with h5py.File("a.nc", mode) as file:
-        assert "open and locked" in error_of(code, env={"TSHELL_LOCK_SECONDS": "0.1"})
+        assert "close it there first" in error_of(code, env={"TSHELL_LOCK_SECONDS": "0.1"})
         xr.testing.assert_equal(
             xr.Dataset({"n": ("time", file["n"][:])}).n, rows(0, 2).n.drop_vars("time")
         )
@@ -371,13 +372,45 @@ def test_saving_a_file_from_itself_drops_no_other_writers_rows(form):
     xr.testing.assert_equal(load(path), rows(0, 2))
 
 
+IMPATIENT = {"TSHELL_LOCK_SECONDS": "0.1"}
+
+
+@pytest.mark.parametrize("options", ["{append = 'time'}", "{}"])
+@pytest.mark.parametrize("form", ["classic", "netcdf4"])
+def test_a_writer_that_takes_no_lock(form, options):
+    path = write(form, rows(0, 2))
+    change = f"{ROWS} ts.save('{path}', rows(2, 1), {options})"
+    with netCDF4.Dataset(path, "a") if form == "classic" else h5py.File(path, "a", locking=False):
+        assert f"process {os.getpid()} has the file open" in error_of(change, env=IMPATIENT)
+    xr.testing.assert_equal(load(path), rows(0, 2))
+    output_of(change)
+
+
+def test_a_name_that_its_maker_holds_open_can_be_saved_to():
+    with tempfile.NamedTemporaryFile(suffix=".nc", dir=".") as file:
+        output_of(f"{ROWS} ts.save('{file.name}', rows(0, 2))", env=IMPATIENT)
+        xr.testing.assert_equal(load(file.name), rows(0, 2))
+
+
+def test_values_that_a_type_of_few_bits_would_clamp():
+    stored = h5py.h5t.STD_I16LE.copy()
+    stored.set_precision(12)
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", (1,), h5py.Datatype(stored), maxshape=(None,)).dims[0].label = "t"
+    append = "ts.save('a.h5', {x = {'t', {%s}}}, {append = 't'})"
+    assert "3000 would become 2047" in error_of(append % "1, 3000")
+    output_of(append % "2047, -2048")
+    assert h5py.File("a.h5")["x"][:].tolist() == [0, 2047, -2048]
+
+
 def test_a_file_that_is_being_written_in_swmr_mode():
     with h5py.File("a.h5", "w", libver=("v110", "v110")) as file:
         x = file.create_dataset("x", data=[1], maxshape=(None,))
         x.dims[0].label = "t"
         file.swmr_mode = True
         append = "ts.save('a.h5', {x = {'t', {9}}}, {append = 't'})"
-        assert "already open for write" in error_of(append)
+        for change in (append, "ts.save('a.h5', {x = {9}})"):
+            assert "open for writing" in error_of(change, env=IMPATIENT)
         x.resize((2,))
         x[1] = 2
     output_of(append)

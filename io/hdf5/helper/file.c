@@ -124,12 +124,12 @@ static ts_status describe_dangling(hid_t file, const char *path, ts_entry *entry
     return TS_OK;
 }
 
-static ts_status describe_group(hid_t group, ts_entry *entry) {
+static ts_status describe_identity(hid_t object, ts_entry *entry) {
     H5G_stat_t info; // the one form of this call that every version has
-    TS_TRY(h5_check(H5Gget_objinfo(group, ".", true, &info)));
+    TS_TRY(h5_check(H5Gget_objinfo(object, ".", true, &info)));
     // A linked file gets a new number each time that it is opened, so its name stands for it.
     char name[PATH_MAX], resolved[PATH_MAX];
-    TS_TRY(h5_check(H5Fget_name(group, name, sizeof name)));
+    TS_TRY(h5_check(H5Fget_name(object, name, sizeof name)));
     uint64_t hash = ts_hash_text(realpath(name, resolved) ? resolved : name);
     snprintf(entry->identity, sizeof entry->identity, "%" PRIx64 ":%lx:%lx", hash, info.objno[0],
              info.objno[1]);
@@ -164,25 +164,30 @@ ts_status h5_describe(h5_file *file, const ts_h5_request *request, h5_result *re
     if (object < 0)
         return describe_dangling(file->handle, request->path, entry);
     if (H5Iget_type(object) == H5I_GROUP)
-        return describe_group(object, entry);
+        return describe_identity(object, entry);
     if (H5Iget_type(object) != H5I_DATASET) {
         *entry = (ts_entry){TS_ENTRY_TYPE, .dtype = TS_NO_DTYPE, .note = "a named type"};
         return TS_OK;
     }
     TS_TRY(describe_dataset(file, object, request->field, entry));
     if (!request->name)
-        return TS_OK;
+        return describe_identity(object, entry);
     TS_TRY(h5_result_add(result, h5_axis_names(file, object)));
     return h5_all_attributes(object, request->name, result);
 }
 
 ts_status h5_read(h5_file *file, const ts_h5_request *request, h5_result *result) {
     h5_kept_object *dataset = find(file, request->path);
-    if (!dataset ||
-        (!dataset->sources_found && h5_require_sources(dataset->handle, file->is_local)))
+    if (!dataset)
         return TS_FAILED;
+    if (!dataset->sources_found)
+        TS_TRY(h5_require_sources(file, dataset->handle, &dataset->has_raw_files));
     dataset->sources_found = true;
-    return h5_read_slab(file, dataset->handle, request, result);
+    TS_TRY(h5_read_slab(file, dataset->handle, request, result));
+    // HDF5 reads raw files by itself, so nothing has looked at their stamps.
+    if (dataset->has_raw_files)
+        return h5_require_sources(file, dataset->handle, &dataset->has_raw_files);
+    return TS_OK;
 }
 
 h5_file *h5_open(int64_t blob, int64_t size, const char *path, ts_h5_mode mode) {

@@ -13,13 +13,14 @@ enum { H5_CACHE_BYTES = 64 << 20, H5_KEPT_OBJECTS = 4 };
 typedef struct {
     char *path;
     hid_t handle;
-    bool sources_found;
+    bool sources_found, has_raw_files;
 } h5_kept_object;
 
 typedef struct {
     int64_t blob;
     hid_t handle, links;
     bool is_local;
+    int64_t opened_at; // by tshell, which may have been before this helper started
     h5_kept_object kept[H5_KEPT_OBJECTS]; // the latest first
     // HDF5 searches the whole file for the name of what a reference points to, so names are kept.
     int name_count;
@@ -175,7 +176,9 @@ void h5_note_chunks(hid_t dataset, hid_t creation);
 void h5_describe_storage(hid_t creation, ts_entry *entry);
 
 // Fails if HDF5 would give fill values for, or cannot decode, what the dataset stores.
-ts_status h5_require_sources(hid_t dataset, bool is_local);
+// The first also fails if a raw file of external storage has changed since the opening, and tells
+// whether there are any.
+ts_status h5_require_sources(const h5_file *file, hid_t dataset, bool *has_raw_files);
 ts_status h5_require_filters(hid_t dataset);
 
 ts_status h5_all_attributes(hid_t object, const char *unwanted, h5_result *result);
@@ -194,6 +197,9 @@ herr_t h5_names_add(h5_names *names, const char *name);
 ts_tensor *h5_names_end(h5_names *names, ts_status status);
 
 hid_t h5_creation_list(hid_t class);
+
+// Fails if the dataset's type has too few bits for the elements, which are of the type given.
+ts_status h5_require_room(hid_t dataset, hid_t type, const ts_tensor *x);
 
 // Writes out the chunks that hold a box of a dataset. Fails if its filters did not keep the values.
 ts_status h5_flush_checked(h5_file *file, const char *path, const hsize_t *first,

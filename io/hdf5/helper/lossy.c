@@ -1,11 +1,51 @@
-// The scale-offset filter keeps a fixed number of bits or digits. Given values that do not fit
-// those, it spoils their whole chunk without a word. So what it stores is read back.
+// Two ways in which HDF5 alters values without a word. A type of reduced precision, as the n-bit
+// filter goes with, clamps them. The scale-offset filter keeps a fixed number of bits or digits,
+// and given values that do not fit those, it spoils their whole chunk.
 #include <math.h>
+#include <string.h>
 
 #include "io/hdf5/helper/h5.h"
 #include "tensor/device.h"
 
-// What it may change a value by; negative for a dataset without the filter.
+// The elements as doubles, after a round through the type `via`.
+static ts_tensor *converted(const ts_tensor *x, hid_t given, hid_t via) {
+    ts_tensor *y = ts_tensor_new(&ts_cpu, TS_FLOAT64, TS_SHAPE(x->size));
+    if (!y)
+        return NULL;
+    size_t count = (size_t)x->size;
+    memcpy(y->data, x->data, count * H5Tget_size(given));
+    bool failed = h5_check(H5Tconvert(given, via, count, y->data, NULL, H5P_DEFAULT)) ||
+                  h5_check(H5Tconvert(via, H5T_NATIVE_DOUBLE, count, y->data, NULL, H5P_DEFAULT));
+    return ts_tensor_checked(y, failed ? TS_FAILED : TS_OK);
+}
+
+// Floats may be rounded, as they are for any narrower type, but may not overflow.
+static ts_status require_kept(const ts_tensor *given, const ts_tensor *kept, hid_t stored) {
+    bool is_float = H5Tget_class(stored) == H5T_FLOAT;
+    for (int64_t i = 0; i < given->size; i++) {
+        double a = TS_ELEMENTS(double, given)[i], b = TS_ELEMENTS(double, kept)[i];
+        if (is_float ? isfinite(a) && !isfinite(b) : a != b)
+            return ts_fail("its type has %zu bits, and cannot hold the values: %g would become %g",
+                           H5Tget_precision(stored), a, b);
+    }
+    return TS_OK;
+}
+
+ts_status h5_require_room(hid_t dataset, hid_t type, const ts_tensor *x) {
+    h5_handles h = {0};
+    hid_t stored = h5_hold(&h, H5Dget_type(dataset));
+    bool is_number = H5Tget_class(stored) == H5T_INTEGER || H5Tget_class(stored) == H5T_FLOAT;
+    if (!is_number || x->size == 0 || H5Tget_size(stored) > sizeof(double) ||
+        H5Tget_size(type) > sizeof(double) || H5Tget_precision(stored) >= 8 * H5Tget_size(type))
+        return h5_release(&h, TS_OK);
+    ts_temps t = {0};
+    const ts_tensor *given = ts_temp(&t, converted(x, type, type));
+    const ts_tensor *kept = given ? ts_temp(&t, converted(x, type, stored)) : NULL;
+    ts_status status = kept ? require_kept(given, kept, stored) : TS_FAILED;
+    return h5_release(&h, ts_temps_end_status(&t, status));
+}
+
+// What scale-offset may change a value by; negative for a dataset without that filter.
 static double allowed_error(hid_t creation) {
     enum { KIND, DIGITS, SETTINGS };
     unsigned settings[SETTINGS] = {0};

@@ -47,6 +47,7 @@ static ts_status add_file(const h5_request *head, const char *path) {
         free(entry);
         return TS_FAILED;
     }
+    file->opened_at = head->opened_at;
     *entry = (open_file){head->file, file, files};
     files = entry;
     return TS_OK;

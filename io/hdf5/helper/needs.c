@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "io/hdf5/helper/h5.h"
+#include "io/store/stamp.h"
 
 // HDF5 would follow a circle of virtual datasets until its stack overflows.
 enum { MOST_DEPTH = 8 };
@@ -83,11 +84,16 @@ static hid_t find_file(hid_t dataset, const char *name) {
     return file < 0 && realpath(parent, resolved) ? open_beside(resolved, name) : file;
 }
 
-static ts_status require_sources(hid_t dataset, bool is_local, int depth);
+typedef struct {
+    const h5_file *file;
+    bool has_raw_files;
+} search;
 
-static ts_status require_source(hid_t dataset, const char *name, const char *path, bool is_local,
+static ts_status require_sources(search *s, hid_t dataset, int depth);
+
+static ts_status require_source(search *s, hid_t dataset, const char *name, const char *path,
                                 int depth) {
-    if (!is_local && strcmp(name, ".") != 0)
+    if (!s->file->is_local && strcmp(name, ".") != 0)
         return ts_fail(
             "it is a virtual dataset, and its source %s can be found only from a local file", name);
     if (depth == MOST_DEPTH)
@@ -98,10 +104,10 @@ static ts_status require_source(hid_t dataset, const char *name, const char *pat
     return h5_release(
         &h, source < 0
                 ? ts_fail("it is a virtual dataset, and its source %s in %s is missing", path, name)
-                : require_sources(source, is_local, depth + 1));
+                : require_sources(s, source, depth + 1));
 }
 
-static ts_status require_mappings(hid_t dataset, hid_t creation, bool is_local, int depth) {
+static ts_status require_mappings(search *s, hid_t dataset, hid_t creation, int depth) {
     size_t count = 0;
     TS_TRY(h5_check(H5Pget_virtual_count(creation, &count)));
     for (size_t i = 0; i < count; i++) {
@@ -110,26 +116,58 @@ static ts_status require_mappings(hid_t dataset, hid_t creation, bool is_local, 
         TS_TRY(h5_check(H5Pget_virtual_dsetname(creation, i, path, sizeof path)));
         h5_note_progress(0);
         name[PATH_MAX - 1] = path[PATH_MAX - 1] = 0;
-        if ((make_plain(name) && make_plain(path)) || !is_local)
-            TS_TRY(require_source(dataset, name, path, is_local, depth));
+        if ((make_plain(name) && make_plain(path)) || !s->file->is_local)
+            TS_TRY(require_source(s, dataset, name, path, depth));
     }
     return TS_OK;
 }
 
-static ts_status require_sources(hid_t dataset, bool is_local, int depth) {
+static ts_status require_unchanged(const search *s, const char *path) {
+    struct stat info;
+    if (stat(path, &info))
+        return TS_OK; // HDF5 says so if it needs that one
+    int64_t changed = ts_nanoseconds(info.st_ctim);
+    if (changed > s->file->opened_at && changed <= ts_clock_now())
+        return ts_file_fail_changed("file that holds its elements");
+    return TS_OK;
+}
+
+// HDF5 looks for a raw file under the dataset's prefix, or else in the working folder.
+static ts_status require_raw_files(search *s, hid_t dataset, hid_t creation) {
+    if (!s->file->is_local)
+        return ts_fail("its elements lie in other files, which can be found only from a local one");
+    s->has_raw_files = true;
+    ts_clock_pass(s->file->opened_at);
+    char prefix[PATH_MAX] = "";
+    hid_t access = H5Dget_access_plist(dataset);
+    H5Pget_efile_prefix(access, prefix, sizeof prefix);
+    H5Pclose(access);
+    for (int i = 0; i < H5Pget_external_count(creation); i++) {
+        char name[PATH_MAX] = "";
+        TS_TRY(h5_check(H5Pget_external(creation, (unsigned)i, sizeof name - 1, name, NULL, NULL)));
+        bool has_prefix = *prefix && *name != '/';
+        TS_TRY(
+            require_unchanged(s, has_prefix ? ts_path_format("%s/%s", prefix, name).text : name));
+    }
+    return TS_OK;
+}
+
+static ts_status require_sources(search *s, hid_t dataset, int depth) {
     h5_handles h = {0};
     hid_t creation = h5_hold(&h, H5Dget_create_plist(dataset));
     if (creation < 0)
         return TS_FAILED;
-    if (!is_local && H5Pget_external_count(creation) > 0)
-        return h5_release(
-            &h,
-            ts_fail("its elements lie in other files, which can be found only from a local one"));
-    return h5_release(&h, H5Pget_layout(creation) == H5D_VIRTUAL
-                              ? require_mappings(dataset, creation, is_local, depth)
-                              : TS_OK);
+    ts_status status = TS_OK;
+    if (H5Pget_external_count(creation) > 0)
+        status = require_raw_files(s, dataset, creation);
+    else if (H5Pget_layout(creation) == H5D_VIRTUAL)
+        status = require_mappings(s, dataset, creation, depth);
+    return h5_release(&h, status);
 }
 
-ts_status h5_require_sources(hid_t dataset, bool is_local) {
-    return require_sources(dataset, is_local, 0);
+ts_status h5_require_sources(const h5_file *file, hid_t dataset, bool *has_raw_files) {
+    search s = {file};
+    ts_status status = require_sources(&s, dataset, 0);
+    *has_raw_files = s.has_raw_files;
+    return status;
 }

@@ -171,7 +171,7 @@ ts_status h5_write(h5_file *file, const char *path, const int64_t *start, const 
     const void *buffer = H5Sget_simple_extent_ndims(place) == x->shape.rank
                              ? elements_as(&t, x, type)
                              : ts_fail_null("it has another number of axes");
-    bool failed = !buffer ||
+    bool failed = !buffer || h5_require_room(dataset, type, x) ||
                   (x->shape.rank && h5_check(H5Sselect_hyperslab(place, H5S_SELECT_SET, first, NULL,
                                                                  count, NULL))) ||
                   h5_check(H5Dwrite(dataset, type, shape, place, H5P_DEFAULT, buffer)) ||
