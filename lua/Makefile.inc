@@ -82,7 +82,8 @@ library_lua = \
 	lua/tshell/plot/charts.lua lua/tshell/plot/draw.lua lua/tshell/plot/figure.lua \
 	lua/tshell/plot/images.lua lua/tshell/plot/raster.lua lua/tshell/plot/series.lua \
 	lua/tshell/plot/sources.lua lua/tshell/plot/terminal.lua lua/tshell/stream/batches.lua \
-	lua/tshell/stream/digest.lua lua/tshell/stream/format_1.lua lua/tshell/stream/walk.lua \
+	lua/tshell/stream/digest.lua lua/tshell/stream/bytecode.lua lua/tshell/stream/outside.lua \
+	lua/tshell/stream/format_1.lua lua/tshell/stream/walk.lua \
 	lua/tshell/stream/identity.lua lua/tshell/stream/map.lua lua/tshell/stream/parcel.lua \
 	lua/tshell/stream/parts.lua lua/tshell/stream/progress.lua lua/tshell/stream/resume.lua \
 	lua/tshell/stream/runner.lua lua/tshell/system.lua \

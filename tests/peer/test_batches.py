@@ -118,13 +118,12 @@ def test_a_stateful_module_sees_the_batches_in_order(source):
 
 def job(options="batch = 10", variable="a.x", before="step = 1", result="{more = x + step}"):
     """It prints the number of batches that it computed, and runs $TROUBLE in the twelfth."""
-    return f"""{before}; local calls = 0
+    return f"""{before}; local tally = io.open('tally', 'w'); os.remove('tally')
       ts.map_batches({variable}, function(x)
-        calls = calls + 1
-        if calls == 12 then load(os.getenv('TROUBLE') or '')() end
+        if tally:write('.'):seek() == 12 then load(os.getenv('TROUBLE') or '')() end
         return {result}
       end, {{to = 'out.nc', resume = true, {options}}})
-      print(calls)"""
+      print(tally:seek())"""
 
 
 def break_off(code, trouble="error('x')"):
@@ -156,6 +155,16 @@ def test_a_job_is_resumed_after_a_full_disk(source, room):
 
     assert "too large" in error_of(job(), "a.nc", preexec_fn=fill)
     assert output_of(job(), "a.nc") == ("21" if room == 500 else "0")
+    xr.testing.assert_equal(xr.load_dataset("out.nc").more, source.x + 1)
+
+
+def test_a_count_of_calls_costs_one_batch(source):
+    code = job(
+        before="local calls = 0; local function count() calls = calls + 1; return 1 end",
+        result="{more = x + count()}",
+    )
+    break_off(code)
+    assert output_of(code, "a.nc") == "11"
     xr.testing.assert_equal(xr.load_dataset("out.nc").more, source.x + 1)
 
 
@@ -198,10 +207,10 @@ def test_a_function_that_gives_other_results_is_not_resumed(source, before, resu
     assert output_of(first, "a.nc") == "10"
 
 
-def test_a_mended_function_is_resumed_after_one_batch_is_done_again(source):
+def test_a_mended_function_is_resumed_once_the_finished_batches_agree(source):
     break_off(job(result="{more = x + 1 or 'a fault'}"))
     done = tshell("-e", job(), "a.nc")
-    assert done.stdout == "11\n" and "agrees on the last finished batch" in done.stderr
+    assert done.stdout == "21\n" and "computing the finished batches again" in done.stderr
     xr.testing.assert_equal(xr.load_dataset("out.nc").more, source.x + 1)
 
 
@@ -209,17 +218,17 @@ def test_the_function_that_made_the_parts_is_the_one_that_counts(source):
     failing = job(result="{more = x + tonumber(os.getenv('STEP'))}")
     assert tshell("-e", failing, "a.nc").returncode == 1
     break_off(job())
-    assert "the function has changed" in error_of(failing, "a.nc", env={"STEP": "2"})
+    assert "other results" in tshell("-e", failing, "a.nc", env={"STEP": "2"}).stderr
 
 
 def test_a_random_function_that_has_changed_is_resumed_only_by_force(source):
-    code = """local began = ts.now(); ts.seed(1)
+    code = """local began = ts.now(); ts.seed(math.random(1 << 30))
       ts.map_batches(a.k, function(k)
         if k[0] == 110 and began then load(os.getenv('TROUBLE') or '')() end
         return k + ts.rand(k.shape) / 2
       end, {batch = 10, to = 'out.nc', resume = true, outputs = 'noisy'})"""
     break_off(code)
-    assert 'resume = "force"' in error_of(code, "a.nc")
+    assert "now give other results" in tshell("-e", code, "a.nc").stderr
     output_of(code.replace("resume = true", "resume = 'force'"), "a.nc")
     assert np.array_equal(xr.load_dataset("out.nc").noisy // 1, source.k)
 
@@ -270,7 +279,10 @@ def test_a_folder_of_the_users_is_left_alone(source):
 def test_a_link_among_the_parts_is_not_followed(source):
     code = running_total("ts.abs")
     Path("kept").mkdir(), Path("kept/notes").touch()
-    Path("out.nc.parts").mkdir(), Path("out.nc.parts/job.json").write_text("{}")
+    (
+        Path("out.nc.parts").mkdir(),
+        Path("out.nc.parts/job.json").write_text('{"format": 2, "list of outputs": ""}'),
+    )
     Path("out.nc.parts/link").symlink_to("../kept")
     output_of(code.replace("resume = true", "resume = false"), "a.nc")
     assert Path("kept/notes").exists() and not Path("out.nc.parts").exists()

@@ -145,6 +145,69 @@ def test_a_change_that_spares_the_last_batch_is_refused(before, f, cause):
     assert_resumed(first, X)
 
 
+@pytest.mark.parametrize(
+    ("before", "f"),
+    [
+        ("", f"function(x) return {{y = {EARLY}}} end"),
+        ("local gain = N", "function(x) return {y = x[{0, 0}] == 8 and x * gain or x} end"),
+        ("", "function(x) if x[{0, 0}] < 9 * (N - 1) then x = -x end return {y = x} end"),
+    ],
+)
+def test_changed_code_that_spares_the_last_batch_is_refused(before, f):
+    first, second = (job(before.replace("N", n), f=f.replace("N", n)) for n in "12")
+    break_off(first)
+    assert_refused(second, "the function, or values that it uses")
+    assert_resumed(first, X)
+
+
+def test_a_variable_of_the_environment_counts(monkeypatch):
+    before = "local function gain() return os.getenv('GAIN') end"
+    code = job(
+        before, f="function(x) return {y = ts.where(x:equal(9), x * tonumber(gain()), x)} end"
+    )
+    monkeypatch.setenv("GAIN", "1")
+    break_off(code)
+    monkeypatch.setenv("GAIN", "2")
+    assert_refused(code, "such as $GAIN")
+    monkeypatch.setenv("GAIN", "1")
+    assert_resumed(code, X)
+
+
+def test_a_log_and_unrelated_globals_do_not_count():
+    before = "began = ts.now(); local log = io.open('log', 'a')"
+    f = "function(x) log:write('a'); io.open('more', 'a'):write('b'); return {y = x} end"
+    break_off(job(before, f=f))
+    assert_resumed(job(before, f=f), X)
+
+
+@pytest.mark.parametrize(
+    ("before", "step"),
+    [("local sum = 0", "sum = sum + 1"), ("local sum = ts.zeros({1})", "sum:add_(1)")],
+)
+def test_values_that_are_carried_between_batches_are_not_lost_in_silence(before, step):
+    code = job(before, f=f"function(x) {step}; return {{y = x + sum}} end")
+    break_off(code)
+    assert_refused(code, "carries values from batch to batch")
+
+
+def test_a_part_that_is_cut_off_is_made_again():
+    break_off(job())
+    os.truncate("out.h5.parts/2-4.npz", 100)
+    done = tshell("-e", job())
+    assert done.stdout.split() == ["2", "8", "10"] and "is damaged" in done.stderr
+    with h5py.File("out.h5") as file:
+        assert np.array_equal(file["y"], X)
+
+
+@pytest.mark.parametrize("options", ["", "resume = true"])
+def test_the_folder_of_another_programs_job_is_left_alone(options):
+    Path("out.h5.parts").mkdir()
+    for name in ("job.json", "2020-2021.npz"):
+        Path("out.h5.parts", name).write_text("{}")
+    assert "is in the way" in tshell("-e", job(options=options)).stderr
+    assert len(os.listdir("out.h5.parts")) == 2
+
+
 def test_a_hook_that_only_looks_may_come_and_go():
     break_off(job("m:hook('Mul', function() end)", f="m"))
     assert_resumed(job(f="m"), X, quietly=False)
@@ -154,13 +217,22 @@ def test_a_model_that_the_function_opens_counts():
     code = job(f="function(x) return {y = ts.open('m.onnx')(x)} end")
     break_off(code)
     save_model("m.onnx", 2)
-    assert_refused(code, "files that the function opens")
+    assert_refused(code, "such as m.onnx")
 
 
 @pytest.mark.parametrize(
     ("reach", "cause"),
     [
-        ("ts.open('w.npy')", "files that the function opens"),
+        ("ts.open('w.npy')", "such as w.npy"),
+        ("ts.open{bytes = io.open('w.npy'):read('a')}", "such as w.npy"),
+        ("ts.open{bytes = open('w.npy'):read('a')}", "weights"),
+        ("ts.open{bytes = file:seek('set') and file:read('a')}", "weights"),
+        ("ts.open{bytes = io.popen('cat w.npy'):read('a')}", "such as a command"),
+        ("_ENV['w' .. 1]", "weights"),
+        ("(function() return _G['w' .. 1] end)()", "weights"),
+        ("load('return w' .. 1)()", "weights"),
+        ("math.my_weights", "weights"),
+        ("ts['my_' .. 'weights']", "weights"),
         ("require('settings')", "weights"),
         ("_G.w1", "weights"),
         ("select(2, coroutine.resume(source_of_w))", "weights"),
@@ -170,8 +242,11 @@ def test_a_model_that_the_function_opens_counts():
 def test_a_tensor_that_is_reached_in_a_roundabout_way(reach, cause):
     """Its change shows only in the first batch."""
     Path("settings.lua").write_text("return ts.open('w.npy')")
-    before = """w1 = ts.open('w.npy'); ts.my_weights = w1
+    before = """w1 = ts.open('w.npy')
+      local open, file = io.open, io.open('w.npy')
       local source_of_w = coroutine.create(function() while true do coroutine.yield(w1) end end)"""
+    if "my_" in reach:
+        before += "; ts.my_weights = w1; math.my_weights = w1"
     code = job(before, f=f"function(x) return {{y = x + ({reach})[x:astype('int64')]}} end")
     np.save("w.npy", np.zeros(48, "f"))
     break_off(code)

@@ -163,9 +163,7 @@ local function recognize(file)
 end
 
 local function for_reading(file, name)
-  if file.path and core.file_kind(file.path) ~= "file" then
-    file:call("/", core.settle, file.path)
-  end
+  file:settle()
   return name and named(name) or file:call("/", recognize, file)
 end
 

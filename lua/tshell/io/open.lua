@@ -60,6 +60,7 @@ end
 function OPENERS.model(file, _, options)
   local _ <close> = file
   check(options, { "optimize", "device", "fail_fast" })
+  file.reaches_others = true -- its weights may lie beside it
   local bytes = not file.path and core.from_string(file:call("/", file.read, file)) or nil
   return require("tshell.onnx.model").open(file.name, options, bytes)
 end
@@ -90,6 +91,9 @@ end
 local function open_with(given, shares, open)
   for attempt = 1, MOST_ATTEMPTS do
     local file, changes_seen = source.new(given, shares), core.changes_seen()
+    if source.watcher and file.location then
+      source.watcher(file)
+    end
     local results = table.pack(pcall(open, file))
     if results[1] then
       return table.unpack(results, 2, results.n)
@@ -151,15 +155,6 @@ local function spell_out(given)
   return list
 end
 
-local function tell_watcher(given)
-  for _, entry in ipairs(is_list(given) and given or {}) do
-    tell_watcher(entry)
-  end
-  if type(given) == "string" then
-    source.watcher(source.expand(given))
-  end
-end
-
 local function handed_over(...)
   core.end_opening()
   return ...
@@ -182,9 +177,6 @@ function M.open(path, options)
   end
   source.check_kinds(options, { group = "string", decode = "boolean" })
   local given = spell_out(path)
-  if source.watcher then
-    tell_watcher(given)
-  end
   if is_list(given) or options.concat_dim or options.preprocess then
     local list = is_list(given) and given or { given }
     return handed_over(require("tshell.io.join")(list, options, open_one, type(path) == "string" and path))

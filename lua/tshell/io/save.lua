@@ -93,9 +93,7 @@ local function target_file(path)
 end
 
 local function job_for(file, options)
-  if file.path and core.file_kind(file.path) ~= "file" then
-    file:call("/", core.settle, file.path)
-  end
+  file:settle()
   local engine = engines.for_writing(file.path, type(options) == "table" and options.engine or nil)
   local writer = require(engine.writer)
   text.check_options(options, { "engine", table.unpack(writer.SAVE_OPTIONS or {}) })

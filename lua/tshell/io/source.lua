@@ -14,7 +14,7 @@ Source.__index = Source
 -- How many files and stores this process has changed in place.
 M.changes_made = 0
 
--- While it is set, it is called with each path or URL that ts.open is given.
+-- While it is set, it is called with each source that is about to be read from a path or a URL.
 M.watcher = nil
 
 -- Of the sources that take turns at being open, those that are, with the time of their last use.
@@ -127,6 +127,14 @@ function Source:hold(name, open)
     self.held[name] = opened
   end
   return self.held[name]
+end
+
+--- Finishes or undoes a change that was cut short, if that may have left the path without its file or a store
+--- without its metadata. Opening a file does so by itself.
+function Source:settle()
+  if self.path and core.file_kind(self.path) ~= "file" then
+    self:call("/", core.settle, self.path)
+  end
 end
 
 --- The location as the engine takes it.

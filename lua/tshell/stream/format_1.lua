@@ -1,6 +1,7 @@
 -- How a job.json of format 1 describes a job's source and model. These texts were stored, so they must not change.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
+local identity = require("tshell.stream.identity")
 local kinds = require("tshell.kinds")
 local variable = require("tshell.io.variable")
 
@@ -8,16 +9,8 @@ local M = {}
 
 -- SIZE:SECONDS.NANOSECONDS for each file.
 local function add_stamps(stamps, path)
-  if core.file_kind(path) == "folder" then
-    local names = core.list_folder(path)
-    table.sort(names)
-    for _, name in ipairs(names) do
-      if not name:find("^%.tshell%-") then
-        add_stamps(stamps, path .. "/" .. name)
-      end
-    end
-  elseif core.file_kind(path) == "file" then
-    stamps[#stamps + 1] = core.file_stamp(path)
+  for _, file in ipairs(identity.files_under(path)) do
+    stamps[#stamps + 1] = core.file_stamp(file.path)
   end
 end
 

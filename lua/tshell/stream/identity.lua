@@ -17,28 +17,39 @@ local function known(mark, is_partial)
   return is_partial and M.UNKNOWN or mark
 end
 
--- The version of a source's file, folder or URL; or nil if it has none. A file's time of last status change
--- cannot be set back, so it also shows a rewrite that kept the size and the time of modification.
-local function stamp_of(file)
-  local stamps = {}
-  local function add(path, name)
-    if core.file_kind(path) == "folder" then
-      local names = core.list_folder(path)
+--- The `path` and inner `name` of each file at or under a path, in order. Drafts and locks are left out.
+---@param path string
+---@return table[]
+function M.files_under(path)
+  local files = {}
+  local function add(inner_path, name)
+    if core.file_kind(inner_path) == "folder" then
+      local names = core.list_folder(inner_path)
       table.sort(names)
       for _, inner in ipairs(names) do
         if not inner:find("^%.tshell%-") then
-          add(path .. "/" .. inner, name .. "/" .. inner)
+          add(inner_path .. "/" .. inner, name .. "/" .. inner)
         end
       end
-    else
-      stamps[#stamps + 1] = ("%s %s %s"):format(name, (core.file_stamp(path)), (core.file_status(path)))
+    elseif core.file_kind(inner_path) == "file" then
+      table.insert(files, { path = inner_path, name = name })
     end
   end
+  add(path, "")
+  return files
+end
+
+-- The version of a source's file, folder or URL; or nil if it has none. A file's time of last status change
+-- cannot be set back, so it also shows a rewrite that kept the size and the time of modification.
+local function stamp_of(file)
   -- A source goes on giving what it opened after this process has changed the file.
   local is_current = file.changes_before == require("tshell.io.source").changes_made
   if file.path and is_current and not file.reaches_others then
-    stamps[1] = file.version
-    add(file.path, "")
+    local stamps = { file.version }
+    for _, found in ipairs(M.files_under(file.path)) do
+      local stamp, status = core.file_stamp(found.path), core.file_status(found.path)
+      table.insert(stamps, ("%s %s %s"):format(found.name, stamp, status))
+    end
     return digest.of_texts(stamps)
   end
 end
@@ -47,7 +58,11 @@ end
 ---@param path string
 ---@return string
 function M.of_path(path)
-  return core.file_kind(path) and stamp_of(require("tshell.io.source").new(path)) or M.UNKNOWN
+  local file, kind = require("tshell.io.source").new(path), core.file_kind(path)
+  if file.path and not kind then
+    return "missing"
+  end
+  return (kind == "file" or kind == "folder") and stamp_of(file) or M.UNKNOWN
 end
 
 local function is_source(value)
@@ -162,34 +177,41 @@ end
 
 -- Of a function of tshell's own, such as a GPU function, only what it may wrap counts.
 local function is_wrapped(value)
-  return type(value) == "function" or kinds.class_name(value) ~= nil
+  return type(value) == "function" or kinds.class_name(value) ~= nil -- which files have too
 end
 
--- With these, a function can reach tensors that no walk finds.
-local LOADERS = { require = true, dofile = true, loadfile = true }
+-- With these, a function can reach what no walk finds. Those that read are watched only where they are looked up as the
+-- function runs, and not where it holds them: see outside.lua.
+local UNSEEN = { "_G.require", "_G.dofile", "_G.loadfile", "package" }
+local WATCHED = { "io.open", "io.lines", "io.read", "io.popen", "os.getenv" }
 
 local function describe_function(walk, f, found)
   if not walks.is_users(f) then
     walk:add_upvalues(f, {}, is_wrapped)
     return
   end
-  local words, has = walk:add_code(f), {}
-  walk:add_upvalues(f, words)
-  for _, word in ipairs(words) do
+  local compiled, has = walk:add_code(f), {}
+  walk:add_upvalues(f, compiled.words)
+  for _, word in ipairs(compiled.words) do
     has[word] = true
-    found.is_partial = found.is_partial or LOADERS[word]
-    local in_ts = rawget(ts, word)
-    if core.is_tensor(in_ts) or kinds.is_plain(in_ts) or is_module(in_ts) then
-      walk:add(in_ts)
-    end
   end
-  -- The files that it opens are noted as it runs, but not the weights beside those.
-  walk.is_partial = walk.is_partial or has.ts and has.open or has.load_state_dict
+  found.is_partial = found.is_partial or has.stdin or has.debug and (has.getlocal or has.getupvalue)
+  if compiled.computes_names or has.load then
+    walk:add(_G)
+  end
+end
+
+-- What it has yet to give cannot be told. One that is only written to has no part in any result.
+local function is_readable(file)
+  if io.type(file) == "closed file" or file == io.stdout or file == io.stderr or file == io.stdin then
+    return false
+  end
+  return not file:seek() or not select(2, file:read(0))
 end
 
 -- Walks the user's code, and sorts what it reaches into the lists of `found`.
 local function walk_code(start, found)
-  return walks.digest(start, function(walk, value)
+  local mark, is_partial, met = walks.digest(start, function(walk, value)
     local class = kinds.class_name(value)
     if core.is_tensor(value) then
       table.insert(found.weights, digest.of_tensor(value))
@@ -198,38 +220,25 @@ local function walk_code(start, found)
     elseif class == "variable" or class == "dataset" then
       table.insert(found.data, value)
     elseif class == "tokenizer" then
-      walk.is_partial = true
+      table.insert(found.weights, require("tshell.tokenizer.tokenizer").digest(value))
     elseif type(value) == "function" then
       describe_function(walk, value, found)
-    elseif type(value) == "thread" then
+    elseif type(value) == "thread" or io.type(value) and is_readable(value) then
       found.is_partial = true
     elseif type(value) == "table" and class ~= "library" and class ~= "logger" then
       walk:add_entries(value)
     end
   end)
+  for _, names in ipairs({ UNSEEN, WATCHED }) do
+    for _, name in ipairs(names) do
+      found.is_partial = found.is_partial or met[name]
+    end
+  end
+  return mark, is_partial
 end
 
 local function nothing_found()
   return { models = {}, weights = {}, extensions = {}, data = {}, states = {} }
-end
-
---- Calls `action`, and notes in `opened` the version of each file that it opens, by the file's name.
----@param opened table
----@param action function
----@return any
-function M.noting_files(opened, action, ...)
-  local source = require("tshell.io.source")
-  local before = source.watcher
-  local _ <close> = setmetatable({}, {
-    __close = function()
-      source.watcher = before
-    end,
-  })
-  function source.watcher(path)
-    local name = require("tshell.io.url").printable(path)
-    opened[name] = opened[name] or M.of_path(path)
-  end
-  return action(...)
 end
 
 --- Digests of a model, a module or a function, and of all that it reaches through upvalues and globals:

@@ -220,17 +220,18 @@ local function to_file(job, path)
     { engine = options.engine, compress = options.compress, level = options.level, chunks = options.chunks }
   require("tshell.io.save").require_savable(path, saving)
   local _ <close> = leads and parts:take_turn() or nil
-  local states = leads and require("tshell.stream.resume").prepare(job, parts, reader_of)
+  local digests_now = leads and require("tshell.stream.resume").prepare(job, parts, reader_of)
   local missing = leads and parts:missing(job.length)
   local ranges = job.distributed and own_ranges(ts.dist.broadcast(missing, 0), job.size) or missing
   local progress <close> = require("tshell.stream.progress")(count_rows(ranges), options.progress)
-  local call, opened = job.call, {}
+  local call, watch = job.call, require("tshell.stream.outside").watch()
   function job.call(...)
-    return require("tshell.stream.identity").noting_files(opened, call, ...)
+    return watch:call(call, ...)
   end
   run_batches(job, ranges, function(first, past, results, inputs)
-    parts:add(first, past, results, { inputs = inputs, states = states and states() or "", files = opened })
-    opened = {}
+    local digests = leads and digests_now() or { states = "", carries = false }
+    digests.inputs, digests.outside = inputs, watch:take()
+    parts:add(first, past, results, digests)
   end, progress)
   meet()
   if leads and parts:missing(job.length)[1] then

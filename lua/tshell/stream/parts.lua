@@ -2,8 +2,9 @@
 --
 -- The folder OUTPUT.parts has `job.json`, with the `format` and what the job was, and a file FIRST-END.npz
 -- for each stretch of rows. That holds `names`, and for the Nth of them, from 1, the array `N`. Since
--- format 2 it also has digests: `inputs`, one for each batch; `states`, for those after the last batch; and
--- `files`, a JSON object with the version of each file that the function opened.
+-- format 2 it also has digests: `inputs`, one for each batch; `states`, for those after the last batch;
+-- `outside`, a JSON object with the version of all that the function read (see outside.lua); and `carries`, for
+-- whether it has changed any value that it reaches.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local json = require("tshell.json")
@@ -45,20 +46,40 @@ function Parts:take_turn()
   return require("tshell.io.source").new(self.path):call("/", core.take_turn, self.folder)
 end
 
+-- Another program may have a job.json too.
+local function is_described_by_us(self)
+  local is_json, found = core.try(json.read, self.folder .. "/job.json")
+  return is_json and json.is_object(found) and math.type(found.format) == "integer" and found["list of outputs"] ~= nil
+end
+
 local function read_description(self)
   local before = json.read(self.folder .. "/job.json")
-  if not json.is_object(before) or before.format ~= 1 and before.format ~= FORMAT then
-    text.fail("%s: it is from a later tshell, or is damaged: remove it to start again", self.folder)
+  if before.format ~= 1 and before.format ~= FORMAT then
+    text.fail("%s: it is from a later tshell: remove it to start again", self.folder)
   end
   return before
+end
+
+-- A part that was cut off, as by copying the folder to a full disk, can be made again.
+local function drop_damaged(self)
+  for _, range in ipairs(self:done()) do
+    local file <close> = require("tshell.io.source").new(range[3])
+    file:call("/", file.blob, file)
+    if not core.try(file.archive, file) then
+      core.notice(("%s is damaged: its rows will be computed again"):format(range[3]))
+      os.remove(range[3])
+    end
+  end
 end
 
 --- With `resume`, keeps what an earlier run left, and gives its description. Otherwise makes an empty folder,
 --- which must then be described.
 function Parts:prepare(resume)
-  local is_described = core.file_kind(self.folder .. "/job.json")
+  local is_described = is_described_by_us(self)
   if is_described and resume then
-    return read_description(self)
+    local before = read_description(self)
+    drop_damaged(self)
+    return before
   end
   for _, name in ipairs(names_in(self)) do
     if not (is_described and can_go(self, name) or name:find("^%.tshell%-")) then
@@ -115,7 +136,7 @@ function Parts:missing(length)
   return ranges
 end
 
---- `digests` has the list `inputs`, the text `states`, and the table `files`.
+--- `digests` has the list `inputs`, the text `states`, the table `outside`, and the boolean `carries`.
 function Parts:add(first, past, results, digests)
   local names, contents = text.sorted_keys(results), {}
   for i, name in ipairs(names) do
@@ -124,7 +145,8 @@ function Parts:add(first, past, results, digests)
   contents.names = core.tensor(names, "string", "cpu")
   contents.inputs = core.tensor(digests.inputs, "string", "cpu")
   contents.states = core.tensor({ digests.states }, "string", "cpu")
-  contents.files = core.tensor({ json.encode(digests.files) }, "string", "cpu")
+  contents.outside = core.tensor({ json.encode(digests.outside) }, "string", "cpu")
+  contents.carries = core.tensor({ digests.carries }, "bool", "cpu")
   ts.save(("%s/%d-%d.npz"):format(self.folder, first, past), contents)
 end
 
@@ -147,7 +169,12 @@ function M.digests(range)
   if not require("tshell.io.dataset").member(ds, "inputs") then
     return {}
   end
-  return { inputs = ds.inputs:read():totable(), states = ds.states[0], files = json.decode(ds.files[0], range[3]) }
+  return {
+    inputs = ds.inputs:read():totable(),
+    states = ds.states[0],
+    outside = json.decode(ds.outside[0], range[3]),
+    carries = ds.carries[0],
+  }
 end
 
 --- Lazy arrays by name, each from a list of such tables in order.

@@ -6,6 +6,7 @@ local array = require("tshell.io.array")
 local core = require("tshell.core")
 local digest = require("tshell.stream.digest")
 local identity = require("tshell.stream.identity")
+local outside = require("tshell.stream.outside")
 local parts_of = require("tshell.stream.parts")
 local state = require("tshell.nn.state")
 local text = require("tshell.text")
@@ -20,7 +21,11 @@ local ANYWHERE = {
   { key = "hooks", subject = "a model's hooks or registered operators" },
   { key = "weights", subject = "weights, or other tensors that the function uses," },
   { key = "datasets", subject = "datasets that the function reads" },
+  { key = "function", subject = "the function, or values that it uses," },
 }
+
+-- Looking for values that a function carries along takes at most about this share of a job's time.
+local LOOKING_SHARE = 1 / 50
 
 local CHEAP_BYTES = 1 << 30
 
@@ -151,17 +156,17 @@ function Check:format_1()
   end
 end
 
-function Check:has_same_files()
+-- What the finished batches read from outside the program, and may have changed; or nil.
+function Check:changed_outside()
   local versions = {}
   for _, range in ipairs(self.done) do
-    for path, version in pairs(parts_of.digests(range).files or {}) do
-      versions[path] = versions[path] or identity.of_path(path)
-      if not identity.same(version, versions[path]) then
-        return false
+    for name, version in pairs(parts_of.digests(range).outside or {}) do
+      versions[name] = versions[name] or outside.version_of(name)
+      if not identity.same(version, versions[name]) then
+        return ("what the function reads, such as %s,"):format(text.printable(name))
       end
     end
   end
-  return true
 end
 
 -- What may have changed of that which can show in any row; or nil.
@@ -171,37 +176,49 @@ function Check:changed_anywhere()
       return entry.subject
     end
   end
-  return not self:has_same_files() and "files that the function opens" or nil
+  return self:changed_outside()
 end
 
 -- Gives whether there was a reason to compute all the finished batches again.
 function Check:repeat_all_if_needed()
   local subject = self:changed_anywhere()
   if subject then
-    self:notice("%s may have changed: computing the finished batches again, to compare", subject)
+    local advice = 'resume = "force" would keep them unchecked'
+    self:notice("%s may have changed: computing the finished batches again, to compare (%s)", subject, advice)
     if not self:agrees_from(0) then
-      self:refuse("%s have changed since it was begun, and give other results", subject)
+      self:refuse("%s may have changed since it was begun, and finished batches now give other results", subject)
     end
   end
   return subject ~= nil
 end
 
--- A function that has failed is mended before its job is resumed, so a change to it is no reason to refuse. It
--- must give what it gave for the last finished batch. So must one whose states were lost, as it does if it
--- resets them for each batch.
+function Check:carries_values()
+  for _, range in ipairs(self.done) do
+    if parts_of.digests(range).carries then
+      return true
+    end
+  end
+  return false
+end
+
+-- The states of modules, and the values that a function carries from batch to batch, were lost with the earlier
+-- run. If the last finished batch comes out the same without them, they have no part in the results: as with a
+-- count of calls, or states that are reset for each batch.
 function Check:repeat_last_if_needed()
-  local changed = not identity.same(self.before["function"], self.now["function"])
-  local needs_states = self.states[1] and self.parts:missing(self.job.length)[1]
-  if not changed and (not needs_states or self:compare_states() == "same") then
+  if not self.parts:missing(self.job.length)[1] then
+    return
+  end
+  local lacks_states = self.states[1] and self:compare_states() ~= "same"
+  -- A module with the states that the last batch left cannot do that batch again.
+  if not lacks_states and (self.states[1] or not self:carries_values()) then
     return
   end
   local agrees = self:agrees_on_last_batch()
-  if changed and not agrees then
-    self:refuse("the function has changed since it was begun, or what it reads has, and gives other results")
-  elseif not agrees or needs_states and self:compare_states() == "other" then
+  if lacks_states and (not agrees or self:compare_states() == "other") then
     self:refuse("a module is stateful, and its states were not kept: restore those that the last finished batch left")
+  elseif not agrees then
+    self:refuse("the function carries values from batch to batch, which were not kept, or its results are random")
   end
-  self:notice("the function agrees on the last finished batch: resuming")
 end
 
 function Check:format_2()
@@ -232,11 +249,25 @@ function Check:run()
   call:succeed()
 end
 
+-- Gives a function that tells whether anything that the job's function reaches has changed as it ran.
+local function watch_for_carrying(job, at_start)
+  local carries, next_look = false, 0
+  return function()
+    local began = core.now()
+    if not carries and began >= next_look then
+      local now = identity.of_function(job.f)
+      carries = now["function"] ~= at_start["function"] or now.weights ~= at_start.weights
+      next_look = began + (core.now() - began) / LOOKING_SHARE
+    end
+    return carries
+  end
+end
+
 --- Leaves in `parts` what the job can use, or raises.
 ---@param job table
 ---@param parts table
 ---@param reader_of fun(job: table, ranges: table[]): table a reader of those rows of the source
----@return (fun(): string)? if any module is stateful: gives a digest of their states, to keep with a part
+---@return fun(): table gives what to keep with a part: a digest of the `states`, and whether the function `carries`
 function M.prepare(job, parts, reader_of)
   local now, states = describe(job)
   local before = parts:prepare(job.options.resume)
@@ -246,8 +277,9 @@ function M.prepare(job, parts, reader_of)
     setmetatable(check, Check):run()
   end
   parts:describe(now)
-  return states[1] and function()
-    return identity.of_states(states)
+  local carries = watch_for_carrying(job, now)
+  return function()
+    return { states = states[1] and identity.of_states(states) or "", carries = carries() }
   end
 end
 

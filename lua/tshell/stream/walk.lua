@@ -1,7 +1,8 @@
 -- Describes a Lua value by all that it leads to: a table's entries, and a function's code, upvalues and globals.
 --
 -- A walk adds texts, its `marks`, in an order that is the same in every process. Where it meets something that it
--- cannot describe, it sets `is_partial`.
+-- cannot describe, it sets `is_partial`. `met` has the names of the built-in tables and functions that it has met.
+local bytecode = require("tshell.stream.bytecode")
 local core = require("tshell.core")
 local digest = require("tshell.stream.digest")
 local kinds = require("tshell.kinds")
@@ -63,6 +64,24 @@ function Walk:mark(mark)
   self.marks[#self.marks + 1] = mark
 end
 
+local function is_built_in(self, value)
+  if type(value) == "function" then
+    return not M.is_users(value)
+  end
+  return type(value) == "table" and (self.built_in[value] or kinds.class_name(value) == "library")
+end
+
+-- What the user has put among the globals, in `ts`, or in one of Lua's libraries.
+local function add_extras(self, library)
+  local extras = {}
+  for key, value in next, library do
+    if not is_built_in(self, value) then
+      extras[key] = value
+    end
+  end
+  self:add(extras)
+end
+
 --- Marks a plain value, or gives an object a number and queues it.
 ---@param value any
 function Walk:add(value)
@@ -77,21 +96,21 @@ function Walk:add(value)
       self.names[value] = "object " .. #self.queue
     end
     self:mark(self.names[value])
+    self.met[self.names[value]] = true
+    if self.libraries[value] then
+      self.libraries[value] = nil
+      add_extras(self, value)
+    end
   end
 end
 
---- Adds a function's code, and gives the names in it.
+--- Adds a function's code, and gives what bytecode.lua finds in it.
 ---@param f function
----@return string[]
+---@return table
 function Walk:add_code(f)
-  local code, words = string.dump(f, true), {}
-  self:add(code)
-  -- A string constant is its tag, its length plus one with the top bit set, and its bytes.
-  for size, word in code:gmatch("[\4\20]([\130-\255])([%a_][%w_]*)") do
-    local length = size:byte() - 129
-    words[#words + 1] = #word >= length and word:sub(1, length) or nil
-  end
-  return words
+  local compiled = bytecode.of(f)
+  self:add(compiled.code)
+  return compiled
 end
 
 --- Adds the upvalues for which `counts` holds, or all. The globals of a function are among the `words` of its code.
@@ -164,9 +183,17 @@ end
 ---@param describe function
 ---@return string
 ---@return boolean is_partial
+---@return table met
 function M.digest(start, describe)
   local _ <close> = core.on_host()
-  local self = setmetatable({ marks = {}, names = library_names(), queue = {}, postponed = {} }, Walk)
+  local self = setmetatable({ marks = {}, names = library_names(), queue = {}, postponed = {}, met = {} }, Walk)
+  self.built_in, self.libraries = {}, { [ts] = true }
+  for value in pairs(self.names) do
+    self.built_in[value] = true
+  end
+  for _, name in ipairs(STANDARD) do
+    self.libraries[package.loaded[name] or _G] = name ~= "package" or nil
+  end
   local done = 0
   self:add(start)
   while self.queue[done + 1] or self.postponed[1] do
@@ -178,7 +205,7 @@ function M.digest(start, describe)
       add_object_keys(self, table.unpack(table.remove(self.postponed)))
     end
   end
-  return digest.of_texts(self.marks), self.is_partial or false
+  return digest.of_texts(self.marks), self.is_partial or false, self.met
 end
 
 return M

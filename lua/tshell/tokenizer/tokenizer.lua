@@ -292,9 +292,19 @@ end
 ---@param file table
 ---@return table
 function M.open(file)
-  local document = require("tshell.json").decode(file:read(), "its JSON")
+  local contents = file:read()
+  local document = require("tshell.json").decode(contents, "its JSON")
   core.regex("") -- so that a build without the unicode module says so, and does not blame the file
-  return require("tshell.io.source").parse("it is not a whole tokenizer", assemble, document, file.name)
+  local tokenizer = require("tshell.io.source").parse("it is not a whole tokenizer", assemble, document, file.name)
+  this(tokenizer).digest = core.digest(contents)
+  return tokenizer
+end
+
+--- A digest of the file that it was made from.
+---@param tokenizer table
+---@return string
+function M.digest(tokenizer)
+  return this(tokenizer).digest
 end
 
 return M

@@ -1,0 +1,131 @@
+-- What a job's function reads from outside the program as it runs: files, and variables of the environment.
+--
+-- A record maps the name of each file, and "$NAME" for each variable, to a digest of its version.
+local core = require("tshell.core")
+local identity = require("tshell.stream.identity")
+local source = require("tshell.io.source")
+local url = require("tshell.io.url")
+
+local M = {}
+
+local function of_variable(value)
+  return value and core.digest(value) or "unset"
+end
+
+--- The version that an entry of a record has now.
+---@param name string
+---@return string
+function M.version_of(name)
+  if name:find("^%$") then
+    return of_variable(os.getenv(name:sub(2)))
+  end
+  return identity.of_path(name)
+end
+
+local function note_file(record, path)
+  local name = url.printable(path):gsub("^%$", "./$")
+  record[name] = record[name] or identity.of_path(path)
+end
+
+-- For each of Lua's functions that read, what to note of its arguments.
+local NOTES = { io = {}, os = {} }
+
+function NOTES.os.getenv(record, name)
+  record["$" .. tostring(name)] = M.version_of("$" .. tostring(name))
+end
+
+function NOTES.io.open(record, path, mode)
+  if type(path) == "string" and tostring(mode or "r"):find("[r+]") then
+    note_file(record, path)
+  end
+end
+
+function NOTES.io.read(record)
+  record["standard input"] = identity.UNKNOWN
+end
+
+function NOTES.io.lines(record, path)
+  if type(path) == "string" then
+    note_file(record, path)
+  else
+    NOTES.io.read(record)
+  end
+end
+
+function NOTES.io.popen(record, _, mode)
+  if mode ~= "w" then
+    record["a command"] = identity.UNKNOWN
+  end
+end
+
+local Watch = {}
+Watch.__index = Watch
+
+-- tshell's own code looks at the environment too, which changes no result.
+local function noting(watch, original, note)
+  return function(...)
+    local caller = not debug.getinfo(1, "t").istailcall and debug.getinfo(2, "S")
+    local is_own = note == NOTES.os.getenv and caller and caller.source:find("^=tshell%.")
+    if watch.is_on and not is_own then
+      note(watch.record, ...)
+    end
+    return original(...)
+  end
+end
+
+local function swap(watch)
+  for _, stand_in in ipairs(watch.stand_ins) do
+    stand_in.library[stand_in.name] = watch.is_on and stand_in.noting or stand_in.original
+  end
+end
+
+function Watch:__close()
+  self.is_on = false
+  source.watcher = self.outer_watcher
+  swap(self)
+end
+
+--- Calls `action`, and notes what it reads.
+---@param action function
+---@return any
+function Watch:call(action, ...)
+  local _ <close> = self
+  self.is_on = true
+  swap(self)
+  source.watcher = self.watcher
+  return action(...)
+end
+
+--- Gives the record so far, and starts a new one.
+---@return table
+function Watch:take()
+  local record = self.record
+  -- Only by now is it known whether a file has led to others.
+  for _, file in pairs(self.opened) do
+    if file.reaches_others then
+      record[file.name] = identity.UNKNOWN
+    end
+  end
+  self.record, self.opened = {}, {}
+  return record
+end
+
+---@return table
+function M.watch()
+  local watch = setmetatable({ record = {}, opened = {}, stand_ins = {}, outer_watcher = source.watcher }, Watch)
+  for library_name, notes in pairs(NOTES) do
+    local library = package.loaded[library_name]
+    for name, note in pairs(notes) do
+      local stand_in = { library = library, name = name, original = library[name] }
+      stand_in.noting = noting(watch, library[name], note)
+      table.insert(watch.stand_ins, stand_in)
+    end
+  end
+  function watch.watcher(file)
+    note_file(watch.record, file.location)
+    watch.opened[file.name] = file
+  end
+  return watch
+end
+
+return M
