@@ -44,6 +44,16 @@ library_lua = \
 	lua/tshell/io/plan.lua lua/tshell/io/save.lua lua/tshell/io/source.lua \
 	lua/tshell/io/variable.lua lua/tshell/json.lua lua/tshell/kinds.lua \
 	lua/tshell/io/companions.lua \
+	lua/tshell/labelled/align.lua \
+	lua/tshell/labelled/bins.lua \
+	lua/tshell/labelled/cells.lua \
+	lua/tshell/labelled/circular.lua \
+	lua/tshell/labelled/coarsen.lua \
+	lua/tshell/labelled/exact.lua \
+	lua/tshell/labelled/meaning.lua \
+	lua/tshell/labelled/operations.lua \
+	lua/tshell/labelled/tree.lua \
+	lua/tshell/labelled/units.lua \
 	lua/tshell/labelled/arranging.lua \
 	lua/tshell/labelled/gather.lua lua/tshell/labelled/rounding.lua \
 	lua/tshell/labelled/sorting.lua lua/tshell/labelled/subscripts.lua \

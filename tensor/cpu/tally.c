@@ -84,8 +84,9 @@ static void merge(ts_tally_kind kind, double *to, int64_t step, const double *fr
                   int64_t from_step) {
     double weight = to[0] + from[0], x = from[from_step], apart = x - to[step];
     if (kind == TS_TALLY_MOMENTS && weight != 0) {
-        to[2 * step] += from[2 * from_step] + apart * apart * to[0] * from[0] / weight;
-        to[step] += apart * from[0] / weight;
+        double move = apart * (from[0] / weight);
+        to[2 * step] += from[2 * from_step] + move * (apart * to[0]);
+        to[step] += move;
     } else if (kind == TS_TALLY_SUM) {
         to[step] += x;
     } else if (kind != TS_TALLY_MOMENTS &&

@@ -4,6 +4,7 @@ import json
 import warnings
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from data_tools import as_iso, assert_same, with_decimals
 from harness import HERE, tshell
@@ -79,7 +80,7 @@ def assert_as_xarray(cases, path="a.nc", budget=2**30):
         else xr.load_dataset(path)
     )
     names, arrays, faults = (
-        {"ds": ds, "v": ds.v, "w": ds.w, "xr": xr, "np": np},
+        {"ds": ds, "v": ds.v, "w": ds.w, "xr": xr, "np": np, "pd": pd},
         np.load("out.npz"),
         [],
     )

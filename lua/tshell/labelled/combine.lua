@@ -192,7 +192,7 @@ function M.merge(list)
   local _ <close>, by_name = core.on_host(), {}
   local merged =
     { vars = {}, coords = compute.align(list), attrs = list[1].is_dataset and list[1].attrs or {}, is_dataset = true }
-  merged.companions = frames.companions_of(list)
+  merged.companions, merged.groups = frames.companions_of(list), frames.groups_of(list)
   for i, frame in ipairs(list) do
     for _, spec in ipairs(frame.vars) do
       local before = by_name[spec.name] or merged.coords[spec.name]

@@ -1,130 +1,72 @@
 -- Elementwise work on operands that are broadcast by the names of their dimensions.
+local align = require("tshell.labelled.align")
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
 local core = require("tshell.core")
+local exact = require("tshell.labelled.exact")
 local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.labelled.lazy")
-local same_value = require("tshell.io.diff").same_value
+local operations = require("tshell.labelled.operations")
+local spans = require("tshell.io.cf.spans")
 local text = require("tshell.text")
-local ts = require("tshell")
 local variable = require("tshell.io.variable")
 
 local M = {}
 
-local function same_labels(a, b)
-  if a.array == b.array or #a.dims ~= #b.dims or table.concat(a.dims, "\0") ~= table.concat(b.dims, "\0") then
-    return a.array == b.array
+local function count_of(dims, dim, last)
+  local count = 0
+  for axis = 1, last or #dims do
+    count = count + (dims[axis] == dim and 1 or 0)
   end
-  local done, same =
-    core.try(ts.array_equal, lazy.values(a.array), lazy.values(b.array), { equal_nan = a.array.dtype ~= "string" })
-  return done and same
-end
-
-local function refuse_labels(a, b)
-  local x, y = lazy.values(a.array), lazy.values(b.array)
-  local done, apart = core.try(ts.not_equal, x, y)
-  local at = done and apart:argmax()
-  local detail = at and ("%s against %s at position %d"):format(x[at], y[at], at)
-    or ("%s against %s"):format(x.dtype, y.dtype)
-  text.fail("the coordinates '%s' disagree, with %s: select the same labels from both first", a.name, detail)
-end
-
---- The coordinates of all. Those of dimensions must agree, and any others that do not are left out.
----@param list table[] frames
----@return table
-function M.align(list)
-  local sizes, coords, dropped = {}, {}, {}
-  for _, frame in ipairs(list) do
-    for dim, length in pairs((frames.sizes(frame))) do
-      if (sizes[dim] or length) ~= length then
-        text.fail("the dimension '%s' has length %d in one, and %d in another", dim, sizes[dim], length)
-      end
-      sizes[dim] = length
-    end
-    for name, spec in pairs(frame.coords) do
-      local other = coords[name]
-      if other and variable.is_index(spec) == variable.is_index(other) and not same_labels(other, spec) then
-        dropped[name] = not variable.is_index(spec) or refuse_labels(other, spec)
-      end
-      coords[name] = other and (variable.is_index(other) or not variable.is_index(spec)) and other or spec
-    end
-  end
-  for name, spec in pairs(coords) do
-    coords[name] = (variable.is_index(spec) or not dropped[name] and not sizes[name]) and spec or nil
-  end
-  return coords
+  return count
 end
 
 --- The dimensions of all the specs in the order in which they are met, their lengths, and for each spec the
---- places of its own among them.
+--- places of its own among them. A dimension may be there twice, as in a covariance matrix, if it is so in all.
 ---@param specs table[]
 ---@return string[]
 ---@return integer[]
 ---@return table
 function M.layout(specs)
-  local dims, shape, places, place_of = {}, {}, {}, {}
+  local dims, shape, places, places_of, counts = {}, {}, {}, {}, {}
   for _, spec in ipairs(specs) do
     places[spec] = {}
     for axis, dim in ipairs(spec.dims) do
-      if not place_of[dim] then
-        dims[#dims + 1], shape[#dims + 1], place_of[dim] = dim, spec.array.shape[axis], #dims + 1
-      elseif shape[place_of[dim]] ~= spec.array.shape[axis] or variable.axis_of(spec, dim) ~= axis then
-        text.fail("%s: its dimension '%s' is there twice, or has another length elsewhere", spec.path, dim)
+      local nth, count = count_of(spec.dims, dim, axis), count_of(spec.dims, dim)
+      places_of[dim], counts[dim] = places_of[dim] or {}, counts[dim] or count
+      if counts[dim] ~= count then
+        text.fail("one operand has the dimension '%s' twice, so it is unclear which of the two another's is", dim)
+      elseif not places_of[dim][nth] then
+        dims[#dims + 1], shape[#dims + 1], places_of[dim][nth] = dim, spec.array.shape[axis], #dims + 1
+      elseif shape[places_of[dim][nth]] ~= spec.array.shape[axis] then
+        text.fail("%s: its dimension '%s' has another length elsewhere", spec.path, dim)
       end
-      places[spec][axis] = place_of[dim]
+      places[spec][axis] = places_of[dim][nth]
     end
   end
   return dims, shape, places
 end
 
 -- A tensor has no names, so its axes are the last ones.
-local function spec_for_tensor(x, dims, shape)
-  local own, lengths = {}, {}
+local function placed_tensor(x, dims, shape)
+  local places, lengths = {}, {}
   for axis = 1, x.ndim do
     local place, length = #dims - x.ndim + axis, x.shape[axis - 1]
     if place < 1 or length ~= 1 and length ~= shape[place] then
-      text.fail(
-        "a tensor of shape %s does not fit (%s) of %s",
-        x.shape,
-        table.concat(dims, ", "),
-        core.tuple(array.copy(shape))
-      )
-    end
-    own[#own + 1], lengths[#lengths + 1] = length ~= 1 and dims[place] or nil, length ~= 1 and length or nil
-  end
-  return { dims = own, array = array.snapshot(core.reshape(x:to("cpu"), lengths)), files = {} }
-end
-
-local function common_attributes(specs)
-  local attrs, dropped = {}, {}
-  for _, spec in ipairs(specs) do
-    for name, value in pairs(spec.attrs) do
-      dropped[name] = dropped[name] or attrs[name] ~= nil and not same_value(attrs[name], value)
-      attributes.carry(spec.attrs, attrs, name)
+      local wanted = core.tuple(array.copy(shape))
+      text.fail("a tensor of shape %s does not fit (%s) of %s", x.shape, table.concat(dims, ", "), wanted)
+    elseif length ~= 1 then
+      places[#places + 1], lengths[#lengths + 1] = place, length
     end
   end
-  for name, conflicts in pairs(dropped) do
-    attrs[name] = not conflicts and attrs[name] or nil
-  end
-  return attrs
-end
-
-local function described(specs, dims, a)
-  local name, files = specs[1].name, variable.files_of_all(specs)
-  for _, spec in ipairs(specs) do
-    name = spec.name == name and name or frames.UNNAMED
-  end
-  return frames.change(
-    specs[1],
-    { name = name, dims = dims, array = a, attrs = common_attributes(specs), encoding = {}, files = files }
-  )
+  return { places = places, array = array.snapshot(core.reshape(x:to("cpu"), lengths)) }
 end
 
 local function call_with(f, operands, value_of)
   local values = { n = operands.n }
   for i = 1, operands.n do
     values[i] = operands[i]
-    if type(operands[i]) == "table" and operands[i].array then
+    if operations.is_spec(operands[i]) then
       values[i] = value_of(operands[i])
     end
   end
@@ -144,30 +86,17 @@ local function list_as_tensor(list, labelled)
   return x
 end
 
--- `operands` are specs, tensors, lists and Lua values, and `labelled` those that are specs.
-local function combine(f, operands, labelled)
-  local dims, shape = M.layout(labelled)
-  local specs, chunks = array.copy(labelled), {}
-  for i = 1, operands.n do
-    if type(operands[i]) == "table" and operands[i][1] ~= nil then
-      operands[i] = list_as_tensor(operands[i], labelled)
-    end
-    if core.is_tensor(operands[i]) then
-      operands[i] = spec_for_tensor(operands[i], dims, shape)
-      specs[#specs + 1] = operands[i]
-    end
-  end
-  local places = select(3, M.layout(specs))
-  local blank = call_with(f, operands, function(spec)
-    return array.blank(spec.array, { 0 })
+-- The lazy array of `f`, for operands whose arrays have their `places` among the axes of `shape`.
+local function elementwise(f, operands, shape)
+  local chunks = {}
+  local blank = call_with(f, operands, function(operand)
+    chunks = lazy.spread_chunks(chunks, operand.array, operand.places, #shape)
+    return array.blank(operand.array, { 0 })
   end)
-  for _, spec in ipairs(specs) do
-    chunks = lazy.spread_chunks(chunks, spec.array, places[spec], #dims)
-  end
   local function read(slab)
     local held = {}
-    local y = call_with(f, operands, function(spec)
-      held[#held + 1] = lazy.peek_spread(spec.array, places[spec], slab)
+    local y = call_with(f, operands, function(operand)
+      held[#held + 1] = lazy.peek_spread(operand.array, operand.places, slab)
       return #slab.count == 0 and core.reshape(held[#held], { 1 }) or held[#held]
     end)
     y = #slab.count == 0 and core.reshape(y, {}) or y.shape == slab.count and y or core.broadcast_to(y, slab.count)
@@ -178,12 +107,56 @@ local function combine(f, operands, labelled)
     return core.is_alone(y) and y or core.copy(y)
   end
   local a = { shape = shape, dtype = blank.dtype, calendar = blank.calendar, chunks = chunks, read = read }
-  return described(labelled, dims, lazy.in_blocks(a, 8))
+  return lazy.in_blocks(a, 8)
 end
 
--- Datasets are paired by the names of their variables, and those that one of them lacks are left out.
+local function specs_among(operands)
+  local labelled = {}
+  for i = 1, operands.n do
+    labelled[#labelled + 1] = operations.is_spec(operands[i]) and operands[i] or nil
+  end
+  return labelled
+end
+
+local function common_name(specs)
+  for _, spec in ipairs(specs) do
+    if spec.name ~= specs[1].name then
+      return frames.UNNAMED
+    end
+  end
+  return specs[1].name
+end
+
+-- `operands` are specs, tensors, lists and Lua values. The dimensions of the one at `lead` come first.
+local function combine(operation, operands, lead)
+  operations.reconcile(operation.name, operands)
+  local labelled, placed = specs_among(operands), { n = operands.n }
+  local dims, shape, places = M.layout(lead and { operands[lead], table.unpack(labelled) } or labelled)
+  for i = 1, operands.n do
+    local operand = operands[i]
+    if type(operand) == "table" and operand[1] ~= nil then
+      operand = list_as_tensor(operand, labelled)
+    end
+    if core.is_tensor(operand) then
+      operand = placed_tensor(operand, dims, shape)
+    elseif places[operand] then
+      operand = { array = operand.array, places = places[operand] }
+    end
+    placed[i] = operand
+  end
+  local a = exact.elementwise(operation, placed, function(f, some)
+    return elementwise(f, some, shape)
+  end)
+  local attrs, encoding, kind = operations.elementwise(operation.name, operands, labelled, a.dtype)
+  local is_own = operation.name == "mask" or operation.name == "fill"
+  local changes = { name = is_own and labelled[1].name or common_name(labelled), dims = dims, array = a }
+  changes.attrs, changes.encoding, changes.files = attrs, encoding, variable.files_of_all(labelled)
+  return frames.change(labelled[1], changes), kind
+end
+
+-- Datasets are paired by the names of their variables. It gives nil if one of them lacks that name.
 local function operands_for(name, given, frame_of)
-  local operands, labelled = { n = given.n }, {}
+  local operands = { n = given.n }
   for i = 1, given.n do
     local frame = frame_of[i]
     local found = frame and not frame.is_dataset and frame.vars[1] or nil
@@ -193,36 +166,89 @@ local function operands_for(name, given, frame_of)
     if frame and not found then
       return nil
     end
-    operands[i], labelled[#labelled + 1] = found or given[i], found
+    operands[i] = found or given[i]
   end
-  return operands, labelled
+  return operands
 end
 
---- The frame of `f` on tensors, for operands of which some are frames, in the table `frame_of` by place.
----@param f function
+-- `ds - 273.15` is not meant to move the times among its variables by so many seconds.
+local function refuse_moving_times(frame, spec, made, operands)
+  if made.array.dtype ~= "datetime" or spec.array.dtype ~= "datetime" then
+    return
+  end
+  for _, operand in ipairs(specs_among(operands)) do
+    if spans.seconds(operand) then
+      return
+    end
+  end
+  for _, other in ipairs(frame.vars) do
+    if other.array.dtype ~= "datetime" then
+      variable.fail(spec, "it holds times, and '%s' does not: leave it out of the sum with drop_vars", other.name)
+    end
+  end
+end
+
+local function combine_member(operation, operands, lead, spec)
+  local done, made, kind = pcall(combine, operation, operands, lead)
+  if not done then
+    text.fail("%s: %s", text.printable(spec.name), require("tshell.io.source").reason(made))
+  end
+  return frames.change(made, { name = spec.name }), kind
+end
+
+local function combine_datasets(operation, given, frame_of, leader, lead)
+  local vars, are_same_quantities = {}, true
+  for _, spec in ipairs(leader.vars) do
+    local operands = operands_for(spec.name, given, frame_of)
+    if operands then
+      local made, kind = combine_member(operation, operands, lead, spec)
+      if operation.name == "add" or operation.name == "subtract" then
+        refuse_moving_times(leader, spec, made, operands)
+      end
+      vars[#vars + 1] = made
+      are_same_quantities = are_same_quantities and (kind == "mask" or kind == "fill" or kind == "cast")
+    elseif operation.name == "fill" then
+      vars[#vars + 1] = spec
+    end
+  end
+  if leader.vars[1] and not vars[1] then
+    text.fail("the datasets have no variable in common")
+  end
+  return vars, are_same_quantities
+end
+
+--- The frame of an operation, for operands of which some are frames, in the table `frame_of` by place.
+---@param operation table its `name`, and `f`, the function on tensors
 ---@param given table the operands, with their number as `n`
 ---@param frame_of table
+---@param first? table the frame whose dimensions come first, if not the first one's
 ---@return table
-function M.on_frames(f, given, frame_of)
-  local _ <close>, list, leader = core.on_host(), {}, nil
+function M.on_frames(operation, given, frame_of, first)
+  local _ <close>, list, datasets, lead = core.on_host(), {}, {}, nil
   for i = 1, given.n do
     list[#list + 1] = frame_of[i]
-    leader = frame_of[i] and (not leader or frame_of[i].is_dataset and not leader.is_dataset) and frame_of[i] or leader
+    datasets[#datasets + 1] = frame_of[i] and frame_of[i].is_dataset and frame_of[i] or nil
+    lead = first and frame_of[i] == first and i or lead
   end
-  local result = { vars = {}, coords = M.align(list), attrs = leader.attrs, is_dataset = leader.is_dataset }
-  result.companions = frames.companions_of(list)
-  for _, spec in ipairs(leader.vars) do
-    local operands, labelled = operands_for(spec.name, given, frame_of)
-    local made = operands and combine(f, operands, labelled)
-    result.vars[#result.vars + 1] = made and (leader.is_dataset and frames.change(made, { name = spec.name }) or made)
+  local leader = datasets[1] or list[1]
+  local result = { coords = align.coords(list), attrs = leader.attrs, is_dataset = leader.is_dataset }
+  result.groups = frames.groups_of(list)
+  result.companions = #list > 1 and align.companions(list, result.coords) or leader.companions
+  if not leader.is_dataset then
+    result.vars = { (combine(operation, operands_for(nil, given, frame_of), lead)) }
+    return result
+  elseif datasets[2] and operation.name ~= "mask" and operation.name ~= "fill" then
+    result.attrs = operations.common_attributes({ leader.attrs, datasets[2].attrs })
   end
-  return (result.vars[1] or not leader.vars[1]) and result or text.fail("the datasets have no variable in common")
+  local are_same_quantities
+  result.vars, are_same_quantities = combine_datasets(operation, given, frame_of, leader, lead)
+  return are_same_quantities and result or frames.without_stale_terms(leader, result)
 end
 
 --- The same for variables, datasets, tensors, lists and Lua values, as users give them.
----@param f function
+---@param operation table
 ---@return table
-function M.apply(f, ...)
+function M.apply(operation, ...)
   local given, frame_of = table.pack(...), {}
   for i = 1, given.n do
     frame_of[i] = frames.is_labelled(given[i]) and frames.of(given[i]) or nil
@@ -234,9 +260,9 @@ function M.apply(f, ...)
       given[i] = attributes.copy(given[i]) -- options, which are used at each read
     end
   end
-  return frames.wrap(M.on_frames(f, given, frame_of))
+  return frames.wrap(M.on_frames(operation, given, frame_of))
 end
 
-M.same_labels = same_labels
+M.align, M.same_labels = align.coords, align.same_labels
 
 return M

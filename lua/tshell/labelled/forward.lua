@@ -18,7 +18,10 @@ local function frames_of(list)
 end
 
 local function concat(list, dim)
-  dim = type(dim) == "table" and (dim.dim or dim.axis) or dim
+  if kinds.is_plain(dim) then
+    local options = text.check_options(dim, { "dim", "axis" })
+    dim = options.dim and options.axis and text.fail("give dim or axis, not both") or options.dim or options.axis
+  end
   if type(dim) ~= "string" then
     return core.concat(list, dim)
   end
@@ -54,11 +57,12 @@ function M.elementwise(name)
   rows = rows or core.op_tables()
   return (rows[name] or WRITTEN:find(" " .. name .. " ", 1, true)) and function(...)
     local a, b = ...
-    local f, apply, other = require("tshell")[name], require("tshell.labelled.compute").apply, getmetatable(b)
+    local operation = { name = name, f = require("tshell")[name] }
+    local apply, other = require("tshell.labelled.compute").apply, getmetatable(b)
     if type(other) == "table" and other.__name == "grouping" and other["__" .. name:sub(1, 3)] then
       return other["__" .. name:sub(1, 3)](a, b)
     end
-    return rows[name] and rows[name].arity == 1 and rawequal(a, b) and apply(f, a) or apply(f, ...)
+    return rows[name] and rows[name].arity == 1 and rawequal(a, b) and apply(operation, a) or apply(operation, ...)
   end
 end
 

@@ -1,12 +1,14 @@
 -- Variables and datasets in one form. A frame has `vars`, a list of specs; `coords`, specs by name; `attrs`;
 -- and whether it `is_dataset`. It may have `companions`, the specs of bounds and grid mappings by name, which are
--- selected and renamed with the rest but never computed with. The specs are never changed, so frames share them.
+-- selected and renamed with the rest but never computed with; and `groups`, of which tree.lua tells.
+-- The specs are never changed, so frames share them.
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
 local companions = require("tshell.io.companions")
 local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
 local lazy = require("tshell.labelled.lazy")
+local meaning = require("tshell.labelled.meaning")
 local text = require("tshell.text")
 local variable = require("tshell.io.variable")
 
@@ -33,10 +35,10 @@ end
 local function data_variables(ds)
   local found = {}
   for _, spec in ipairs(dataset.specs(ds)) do
-    if not is_usable(spec) then
+    if is_usable(spec) then
+      found[#found + 1] = not ds.coords[spec.name] and dataset.member(ds, spec.name) or nil
+    elseif not spec.fields then -- records become groups
       core.notice(text.printable(("%s is no plain array, and is left out"):format(spec.path)))
-    elseif not ds.coords[spec.name] then
-      table.insert(found, dataset.member(ds, spec.name))
     end
   end
   return found
@@ -72,12 +74,10 @@ local function add_companions(frame, found)
   return names
 end
 
----@param value table a variable or a dataset
+--- The frame of a variable, or of a dataset without the groups below it.
+---@param value table
 ---@return table
-function M.of(value)
-  if not M.is_labelled(value) then
-    text.fail("expected a variable or a dataset, not %s: methods are called with a colon", core.type_phrase(value))
-  end
+function M.of_group(value)
   local frame = { vars = {}, coords = {}, companions = {}, attrs = value.attrs, is_dataset = dataset.is_dataset(value) }
   if not frame.is_dataset and not is_usable(variable.spec(value)) then
     local spec = variable.spec(value)
@@ -96,6 +96,30 @@ function M.of(value)
   return next(new_names) and with_references(frame, renaming(new_names)) or frame
 end
 
+---@param value table a variable or a dataset
+---@return table
+function M.of(value)
+  if not M.is_labelled(value) then
+    text.fail("expected a variable or a dataset, not %s: methods are called with a colon", core.type_phrase(value))
+  end
+  local frame = M.of_group(value)
+  return frame.is_dataset and require("tshell.labelled.tree").flatten(value, frame) or frame
+end
+
+-- Moving values about keeps what is said of them, unless some are left out or dimensions get other names.
+local function arranged_attributes(spec, changes)
+  local picks = changes.array and array.size(changes.array.shape) ~= array.size(spec.array.shape)
+  local attrs = meaning.attrs(spec.attrs, { kind = picks and "pick" or "arrange" })
+  if attrs.cell_methods and changes.dims and not changes.array then
+    local new_names = {}
+    for axis, dim in ipairs(spec.dims) do
+      new_names[dim] = changes.dims[axis] and changes.dims[axis]:match("[^/]*$")
+    end
+    attrs.cell_methods = meaning.rename_in_methods(attrs.cell_methods, new_names)
+  end
+  return attrs
+end
+
 --- A spec like another, with some of `name`, `dims`, `array`, `attrs`, `encoding` and `files` changed. New values
 --- come with a new encoding.
 ---@param spec table
@@ -104,8 +128,8 @@ end
 function M.change(spec, changes)
   local made =
     { name = changes.name or spec.name, dims = changes.dims or spec.dims, array = changes.array or spec.array }
-  made.attrs, made.encoding =
-    attributes.copy(changes.attrs or spec.attrs), attributes.copy(changes.encoding or spec.encoding)
+  made.attrs = changes.attrs and attributes.copy(changes.attrs) or arranged_attributes(spec, changes)
+  made.encoding = attributes.copy(changes.encoding or spec.encoding)
   made.path, made.files = "/" .. made.name, changes.files or variable.files(spec)
   made.encoding.chunks = made.encoding.chunks and made.array.chunks and core.tuple(array.copy(made.array.chunks))
   made.encoding.coordinates, made.is_computed = nil, spec.is_computed or changes.encoding ~= nil
@@ -130,6 +154,7 @@ end
 function M.map(frame, change)
   local made = { vars = {}, coords = {}, companions = {}, attrs = frame.attrs, is_dataset = frame.is_dataset }
   local new_names = {}
+  made.groups = frame.groups
   for _, spec in ipairs(frame.vars) do
     local changed = change(spec, false)
     made.vars[#made.vars + 1] = changed
@@ -149,6 +174,24 @@ function M.map(frame, change)
   return next(new_names) and with_references(made, renaming(new_names)) or made
 end
 
+--- After computing with a dataset: attributes stop naming its variables as measures of cells and terms of formulas,
+--- if those have other values now.
+---@param before table
+---@param after table
+---@return table
+function M.without_stale_terms(before, after)
+  local arrays, is_stale = {}, {}
+  for _, spec in ipairs(before.is_dataset and before.vars or {}) do
+    arrays[spec.name] = spec.array
+  end
+  for _, spec in ipairs(after.vars) do
+    is_stale[spec.name] = arrays[spec.name] and arrays[spec.name] ~= spec.array
+  end
+  return with_references(after, function(name, attribute)
+    return not (is_stale[name] and (attribute == "cell_measures" or attribute == "formula_terms")) and name or nil
+  end)
+end
+
 --- The companions of several frames. Of two with one name, the first is taken.
 ---@param list table[] frames
 ---@return table
@@ -160,6 +203,22 @@ function M.companions_of(list)
     end
   end
   return all
+end
+
+--- The `groups` of several frames together, or nil if they have none.
+---@param list table[] frames
+---@return table?
+function M.groups_of(list)
+  local all, seen = { borrowed = {} }, {}
+  for _, frame in ipairs(list) do
+    for _, group in ipairs(frame.groups or {}) do
+      all[#all + 1], seen[group.path] = not seen[group.path] and group or nil, true
+    end
+    for dim, lender in pairs(frame.groups and frame.groups.borrowed or {}) do
+      all.borrowed[dim] = all.borrowed[dim] or lender
+    end
+  end
+  return all[1] and all
 end
 
 --- The bounds of one of a frame's coordinates.
@@ -291,7 +350,8 @@ local function settled(frame)
   return made
 end
 
-local function as_dataset(frame)
+-- A group as dataset.lua takes it.
+local function as_group(frame)
   local names, members, is_coordinate = text.sorted_keys(frame.coords), {}, {}
   for _, name in ipairs(names) do
     members[name], is_coordinate[name] = M.change(frame.coords[name], {}), true
@@ -305,9 +365,15 @@ local function as_dataset(frame)
       is_coordinate[name] = members[name].is_coordinate
     end
   end
+  for _, below in ipairs(frame.below or {}) do
+    if members[below.name] then
+      text.fail("the name '%s' is taken by a group", below.name)
+    end
+    names[#names + 1], members[below.name] = below.name, as_group(below)
+  end
   local group = require("tshell.io.node").listed(names, members, attributes.copy(frame.attrs))
   group.coords = is_coordinate
-  return dataset.new(group, { name = "(computed)", description = "dataset", files = {} })
+  return group
 end
 
 --- The variable or the dataset that a frame stands for.
@@ -316,7 +382,8 @@ end
 function M.wrap(frame)
   frame = settled(frame)
   if frame.is_dataset then
-    return as_dataset(frame)
+    local top = as_group(frame.groups and require("tshell.labelled.tree").unflatten(frame) or frame)
+    return dataset.new(top, { name = "(computed)", description = "dataset", files = {} })
   end
   local spec = M.change(frame.vars[1], {})
   spec.coords, spec.companions = frame.coords, frame.companions

@@ -1,11 +1,15 @@
 -- groupby and resample. A grouping has its frame, and `groups`: the `dim` that is cut, the `name` of the new
--- one with its `labels`, the `codes` of the entries, their `count` and the `largest` group's size.
+-- one with its `labels`, the `codes` of the entries, their `count` and the `largest` group's size. Periods
+-- also have their `edges`.
 local array = require("tshell.io.array")
+local bins = require("tshell.labelled.bins")
+local cells = require("tshell.labelled.cells")
 local combine = require("tshell.labelled.combine")
 local compute = require("tshell.labelled.compute")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.labelled.lazy")
+local meaning = require("tshell.labelled.meaning")
 local reduce = require("tshell.labelled.reduce")
 local select_part = require("tshell.labelled.select")
 local statistics = require("tshell.labelled.statistics")
@@ -25,18 +29,39 @@ local function without_key(frame, name)
   end)
 end
 
--- Over other dimensions alone, the groups make no difference.
-local function statistic(self, dims, how)
-  if dims and not select(2, frames.dims(self.frame, dims))[self.groups.dim] then
-    return reduce.frame(self.unstacked or self.frame, dims, how)
-  end
-  how.groups = self.groups
-  local result = reduce.frame(without_key(self.frame, self.groups.name), dims, how)
-  result.coords[self.groups.name] = self.groups.labels
+local function add_labels(self, result)
+  local groups = self.groups
+  local old = groups.edges and self.frame.coords[groups.dim]
+  local bounds = old and frames.bounds(self.frame, old)
+  cells.put(result, old, groups.labels, bounds and cells.of_groups(bounds, old, groups))
   return result
 end
 
-reduce.add_statistics(Grouping.__index, "sum prod mean var std min max median quantile count any all", statistic)
+-- Over other dimensions alone, the groups make no difference.
+local function statistic(self, dims, how)
+  if dims and dims ~= "..." then
+    local list, set = frames.dims(self.unstacked or self.frame, dims)
+    local others, lacking = {}, 0
+    for _, dim in ipairs(list) do
+      others[#others + 1] = not self.along[dim] and dim or nil
+    end
+    for dim in pairs(self.along) do
+      lacking = lacking + (set[dim] and 0 or 1)
+    end
+    if #others == #list then
+      return reduce.frame(self.unstacked or self.frame, dims, how)
+    elseif lacking > 0 then
+      text.fail("groups that lie along several dimensions are reduced over all of those or none")
+    end
+    dims = others
+  end
+  how.groups = self.groups
+  return add_labels(self, reduce.frame(without_key(self.frame, self.groups.name), dims, how))
+end
+
+local STATISTICS = "sum prod mean var std min max median quantile count any all"
+
+reduce.add_statistics(Grouping.__index, STATISTICS, statistic, { keepdims = true })
 
 -- The other side has an entry for each group, which every member gets.
 local function spread(self, other)
@@ -50,7 +75,10 @@ local function spread(self, other)
     { [groups.name] = frame.coords[groups.name] and labels or groups.codes },
     {}
   )
-  return frames.map(taken, function(spec, is_coordinate)
+  return frames.map(taken, function(spec, is_coordinate, is_companion)
+    if is_companion and variable.axis_of(spec, groups.name) then
+      return nil
+    end
     local dims = array.copy(spec.dims)
     dims[variable.axis_of(spec, groups.name) or #dims + 1] = variable.axis_of(spec, groups.name) and groups.dim
     return not (is_coordinate and spec.name == groups.dim) and frames.change(spec, { dims = dims }) or nil
@@ -61,10 +89,9 @@ for event, name in pairs({ __add = "add", __sub = "subtract", __mul = "multiply"
   Grouping[event] = function(a, b)
     local _ <close>, self = core.on_host(), getmetatable(a) == Grouping and a or b
     local other = spread(self, self == a and b or a)
-    local function apply(x, y)
-      return core.op(name)(self == a and x or y, self == a and y or x)
-    end
-    return frames.wrap(compute.on_frames(apply, { n = 2 }, { self.frame, other }))
+    local sides = self == a and { self.frame, other } or { other, self.frame }
+    local result = compute.on_frames({ name = name, f = core.op(name) }, { n = 2 }, sides, self.frame)
+    return frames.wrap(result)
   end
 end
 
@@ -92,7 +119,7 @@ local function grouping(frame, dim, labels, codes)
   local sizes = count > 0 and ts.bincount(codes + 1, nil, count + 1)["1:"] or text.fail("there is nothing to group")
   local groups = { dim = dim, name = labels.name, labels = labels, codes = codes, count = count, largest = sizes:max() }
   groups.empty = sizes:min() == 0 and sizes:equal(0) or nil
-  return setmetatable({ frame = frame, groups = groups }, Grouping)
+  return setmetatable({ frame = frame, groups = groups, along = { [dim] = true } }, Grouping)
 end
 
 local function member(frame, name)
@@ -139,41 +166,69 @@ local function key_for(frame, by)
     or text.fail("there is no coordinate or variable '%s'%s", stem or by, text.hint(stem or by, names))
 end
 
+-- What lies along only some of the dimensions is repeated along the others, so that it is in the groups too.
+local function stacked(frame, key, dim)
+  local whole = frames.map(frame, function(spec, is_coordinate)
+    local dims, shape, places = compute.layout({ spec, key })
+    if is_coordinate or #dims == #spec.dims or #dims == #spec.dims + #key.dims then
+      return spec
+    end
+    return frames.change(spec, { dims = dims, array = lazy.broadcast(spec.array, places[spec], shape) })
+  end)
+  return combine.stack(whole, key.dims, dim)
+end
+
+-- The distinct values that are not missing, and the place of each value among them.
+local function labels_and_codes(a)
+  local present = statistics.is_missing(core.flatten(lazy.values(a))):logical_not()
+  local values = core.flatten(lazy.values(a.integers or a))[present]
+  local labels, codes = ts.unique(values), core.full(present.shape, -1, "int64", "cpu")
+  codes[present] = ts.searchsorted(labels, values)
+  local made = array.of_tensor(labels:astype(a.dtype))
+  made.integers = a.integers and array.of_tensor(labels)
+  return made, codes
+end
+
 --- Entries whose key is missing are in no group.
 ---@param frame table
 ---@param by string|table
 ---@return table
 function M.by(frame, by)
   local _ <close>, key = core.on_host(), key_for(frame, by)
-  local values, dim = core.flatten(lazy.values(key.array)), table.concat(key.dims, "_")
   for _, name in ipairs(key.dims[1] and key.dims or text.fail("'%s' has no dimension to group along", key.name)) do
     frames.dim(frame, name)
   end
-  local present = statistics.is_missing(values):logical_not()
-  local labels, codes = ts.unique(values[present]), core.full(values.shape, -1, "int64", "cpu")
-  codes[present] = ts.searchsorted(labels, values[present])
-  local coordinate = frames.change(frames.coordinate(key.name, { key.name }, labels), { attrs = key.attrs })
-  local made = grouping(#key.dims > 1 and combine.stack(frame, key.dims, dim) or frame, dim, coordinate, codes)
-  made.unstacked = #key.dims > 1 and frame
+  local dim, labels, codes = table.concat(key.dims, "_"), labels_and_codes(key.array)
+  local coordinate = frames.change(frames.coordinate(key.name, { key.name }, labels.tensor), {
+    array = labels,
+    attrs = meaning.attrs(key.attrs, { kind = "pick" }),
+  })
+  local made = grouping(#key.dims > 1 and stacked(frame, key, dim) or frame, dim, coordinate, codes)
+  made.unstacked, made.along = #key.dims > 1 and frame, require("tshell.io.node").name_set(key.dims, "dims")
   return made
 end
 
 ---@param frame table
 ---@param given table dimension = frequency
+---@param options? table
 ---@return table
-function M.resample(frame, given)
-  local _ <close>, dim, frequency = core.on_host(), next(type(given) == "table" and given or {})
-  if type(dim) ~= "string" or next(given, dim) then
+function M.resample(frame, given, options)
+  local _ <close>, frequencies, all = core.on_host(), reduce.split_options(frame, given, options, bins.OPTIONS)
+  for name in pairs(frequencies) do
+    frames.dim(frame, name)
+  end
+  local dim, frequency = next(frequencies)
+  if not dim or next(frequencies, dim) then
     text.fail('expected one dimension and its frequency, as in {time = "1MS"}')
   end
-  local index = frames.index(frame, (frames.dim(frame, dim)))
+  local index = frames.index(frame, dim)
   if not index or index.dtype ~= "datetime" then
     text.fail("the dimension '%s' has no times to resample", dim)
   end
-  local codes, labels = times.bins(index, frequency)
-  local attrs = require("tshell.io.attributes").copy(frame.coords[dim].attrs)
-  attrs.bounds = nil
-  return grouping(frame, dim, frames.change(frames.coordinate(dim, { dim }, labels), { attrs = attrs }), codes)
+  local codes, labels, edges = bins.of(index, frequency, all)
+  local made = grouping(frame, dim, cells.relabelled(frame.coords[dim], array.of_tensor(labels)), codes)
+  made.groups.edges = edges
+  return made
 end
 
 return M

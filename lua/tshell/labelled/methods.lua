@@ -1,5 +1,6 @@
 -- The methods that variables and datasets share. Each gives a lazy result, with xarray's meaning.
 local core = require("tshell.core")
+local kinds = require("tshell.kinds")
 local text = require("tshell.text")
 
 ---@class Variable
@@ -27,22 +28,64 @@ local function masked(x, keep, other)
   return core.op("where")(keep, x, other)
 end
 
--- The result is still that variable, whatever the other operands are called.
-local function keeping_name(self, f, ...)
-  local result = part("compute").apply(f, self, ...)
-  return getmetatable(self).__name == "variable"
-      and getmetatable(result) == getmetatable(self)
-      and M.rename(result, self.name)
-    or result
+local function apply(name, f, ...)
+  return part("compute").apply({ name = name, f = f }, ...)
 end
 
---- Its values where the condition holds, and elsewhere `other`, or a missing value.
+-- For each dimension of a condition, where along it the condition holds anywhere.
+local function places_kept(condition)
+  local _ <close>, array, masks = core.on_host(), require("tshell.io.array"), {}
+  for _, spec in ipairs(of(condition).vars) do
+    for axis, dim in ipairs(spec.dims) do
+      local job = { source = spec.array, reduced = {}, statistic = "any", options = {} }
+      for other in ipairs(spec.dims) do
+        job.reduced[other] = other ~= axis or nil
+      end
+      local holds = core.flatten(array.whole(next(job.reduced) and part("fold").new(job) or spec.array)):astype("bool")
+      masks[dim] = masks[dim] and masks[dim]:logical_or(holds) or holds
+    end
+  end
+  return masks
+end
+
+local function without_dropped(value, masks)
+  if not part("frame").is_labelled(value) then
+    return value
+  end
+  local own, sizes = {}, part("frame").sizes(of(value))
+  for dim, mask in pairs(masks) do
+    own[dim] = sizes[dim] and mask
+  end
+  return M.isel(value, own)
+end
+
+--- Its values where the condition holds, and elsewhere `other`, or a missing value. The condition and `other` may
+--- be functions, which are called with it.
 ---@param condition any
 ---@param other? any
+---@param options? table `drop`, to leave out the labels at which the condition holds nowhere
 ---@return table
 ---@usage v:where(v:greater(0))
-function M:where(condition, other)
-  return keeping_name(self, masked, condition, other)
+function M:where(condition, other, options)
+  if options == nil and kinds.is_plain(other) and other[1] == nil then
+    other, options = nil, other
+  end
+  options = text.check_options(options, { "drop", other == nil and "other" or nil })
+  if other == nil then
+    other = options.other
+  end
+  condition = type(condition) == "function" and condition(self) or condition
+  other = type(other) == "function" and other(self) or other
+  if options.drop then
+    if not part("frame").is_labelled(condition) then
+      text.fail("with drop, the condition must be a variable or a dataset, not %s", core.type_phrase(condition))
+    end
+    part("compute").align({ of(self), of(condition) })
+    local masks = places_kept(condition)
+    self, other = without_dropped(self, masks), without_dropped(other, masks)
+    condition = without_dropped(condition, masks)
+  end
+  return apply("mask", masked, self, condition, other)
 end
 
 --- With `value` where it is missing.
@@ -50,16 +93,19 @@ end
 ---@return table
 ---@usage v:fillna(0)
 function M:fillna(value)
-  return keeping_name(self, function(x, filler)
+  if value == nil or kinds.is_plain(value) and value[1] == nil then
+    text.fail("fillna needs a value, a variable or a dataset to fill with, not %s", core.type_phrase(value))
+  end
+  return apply("fill", function(x, filler)
     return core.op("where")(part("statistics").is_missing(x), filler, x)
-  end, value)
+  end, self, value)
 end
 
 --- True where it is missing.
 ---@return table
 ---@usage v:isnull()
 function M:isnull()
-  return part("compute").apply(part("statistics").is_missing, self)
+  return apply("isnull", part("statistics").is_missing, self)
 end
 
 --- True where it is not missing.
@@ -86,12 +132,13 @@ function M:groupby(by)
   return part("groups").by(of(self), by)
 end
 
---- Groups by periods, as in `{time = "1MS"}`: a number and s, min, h, D, W, MS, ME, QS, QE, YS or YE.
+--- Groups by periods, as in `{time = "1MS"}`: a number and us, ms, s, min, h, D, W, MS, ME, QS, QE, YS or YE.
 ---@param frequency table
+---@param options? table `closed` and `label`: "left" or "right"; `offset`, such as "9h"; `origin`
 ---@return table
 ---@usage v:resample({time = "1MS"}):mean()
-function M:resample(frequency)
-  return part("groups").resample(of(self), frequency)
+function M:resample(frequency, options)
+  return part("groups").resample(of(self), frequency, options)
 end
 
 --- Windows that end at each entry, for statistics.
@@ -105,11 +152,11 @@ end
 
 --- Cells of so many entries, for statistics.
 ---@param lengths table dimension = length
----@param options? table `boundary`: "exact", "trim" or "pad"
+---@param options? table `boundary`: "exact", "trim" or "pad"; `side`; `coord_func`
 ---@return table
 ---@usage v:coarsen({time = 2}):mean()
 function M:coarsen(lengths, options)
-  return part("windows").coarsen(of(self), lengths, options)
+  return part("coarsen").new(of(self), lengths, options)
 end
 
 --- An iterator over batches and where each starts. It reads ahead. A dataset gives tables of name = tensor.
@@ -139,7 +186,7 @@ end
 --- `sum`, `prod`, `min`, `max`, `var`, `std`, `median`, `quantile(q, dims)`, `count`, `any`, `all`,
 --- `argmin` and `argmax`.
 ---@param dims? any
----@param options? table `skipna`, `keepdims`, `ddof`, `min_count`, `distributed`
+---@param options? table `skipna`, `keepdims`, `keep_attrs`, `ddof`, `min_count`, `distributed`
 ---@return any
 ---@usage v:mean("time").shape --> (2)
 M.mean = M.mean

@@ -1,74 +1,162 @@
 -- Statistics over named dimensions, plain, weighted or by groups.
 local array = require("tshell.io.array")
+local attributes = require("tshell.io.attributes")
+local circular = require("tshell.labelled.circular")
 local compute = require("tshell.labelled.compute")
 local core = require("tshell.core")
+local exact = require("tshell.labelled.exact")
 local fold = require("tshell.labelled.fold")
 local frames = require("tshell.labelled.frame")
 local kinds = require("tshell.kinds")
 local lazy = require("tshell.labelled.lazy")
+local operations = require("tshell.labelled.operations")
+local statistics = require("tshell.labelled.statistics")
 local text = require("tshell.text")
 local variable = require("tshell.io.variable")
 
 local M = {}
 
 local OWN_OPTIONS = { sum = "min_count", var = "ddof", std = "ddof", quantile = "method" }
-local TAKES_TIMES = { min = true, max = true, mean = true, count = true }
+local IGNORES_MISSING = { count = true, any = true, all = true, sum_of_weights = true }
 
---- The dimensions and the options of a call. The first may be left out, be the option `dim`, or have options
---- among them.
----@param statistic string
----@param dims any
----@param options? table
----@return any
----@return table
-function M.arguments(statistic, dims, options)
-  local known = { "dim", "axis", "skipna", "keepdims", "distributed", OWN_OPTIONS[statistic] }
-  options = require("tshell.io.attributes").copy(text.check_options(options, known))
+local function known_options(statistic, refused)
+  local known = {}
+  for _, name in ipairs({ "dim", "axis", "skipna", "keepdims", "keep_attrs", "distributed", OWN_OPTIONS[statistic] }) do
+    if not (refused[name] or name == "skipna" and IGNORES_MISSING[statistic]) then
+      known[#known + 1] = name
+    end
+  end
+  return known
+end
+
+local function add_option(options, name, value)
+  if options[name] ~= nil then
+    text.fail("the option '%s' is given twice", name)
+  end
+  options[name] = value
+end
+
+-- The dimensions and the options of a call. The first may be left out, be the option `dim`, or have options among them.
+local function read_arguments(known, dims, given)
+  local options = attributes.copy(text.check_options(given, known))
   if kinds.is_plain(dims) and next(dims) then
     for key, value in pairs(dims) do
       if type(key) == "string" then
-        options[key] = value
+        add_option(options, key, value)
       end
     end
     dims, options = dims[1] and array.copy(dims), text.check_options(options, known)
   end
+  if dims and (options.dim or options.axis) or options.dim and options.axis then
+    text.fail("the dimensions are given twice")
+  end
+  text.optional_count("min_count", options.min_count)
   options.distributed = options.distributed and select(2, core.rank()) > 1
   return dims or options.dim or options.axis, options
 end
 
-local function applies_to(spec, statistic)
-  local dtype = spec.array.dtype
-  return statistic == "count" or dtype ~= "string" and (dtype ~= "datetime" or TAKES_TIMES[statistic])
-end
-
-local function without_axes(spec, a, dims, reduced, keeps)
-  local kept = {}
-  for axis, dim in ipairs(dims) do
-    kept[#kept + 1] = (keeps or not reduced[axis]) and dim or nil
+--- For a table of dimension = something that may have options among them: the two apart.
+---@param frame table
+---@param given any
+---@param options? table
+---@param known string[]
+---@return table
+---@return table
+function M.split_options(frame, given, options, known)
+  local by_dim, all, sizes = {}, attributes.copy(text.check_options(options, known)), frames.sizes(frame)
+  local is_option = require("tshell.io.node").name_set(known, "options")
+  for name, value in pairs(kinds.is_plain(given) and given or {}) do
+    if is_option[name] and not sizes[name] then
+      add_option(all, name, value)
+    elseif type(name) == "string" then
+      by_dim[name] = value
+    else
+      text.fail("expected a table of dimension = ..., not a list")
+    end
   end
-  a = not keeps and next(reduced) and lazy.slice(a, array.slab(a.shape), reduced) or a
-  return frames.change(spec, { array = a, dims = kept, encoding = {} })
+  return by_dim, text.check_options(all, known)
 end
 
-local function reduce_spec(spec, set, how)
+local function folded(spec, job)
+  local function with(source)
+    local other = { source = source, reduced = job.reduced, groups = job.groups, files = job.files }
+    other.statistic, other.options, other.places = job.statistic, job.options, job.places
+    return other
+  end
+  if circular.applies(spec, job.statistic) then
+    return circular.reduced(job.source, job.statistic, function(a, statistic)
+      local other = with(a)
+      other.statistic, other.weights = statistic, statistic == job.statistic and job.weights or nil
+      return fold.new(other)
+    end)
+  elseif job.weights then
+    return fold.new(job)
+  end
+  return exact.statistic(fold.new(job), job.source, job.statistic, function(integers)
+    local other = with(integers)
+    other.options, other.groups = {}, job.groups and setmetatable({ empty = false }, { __index = job.groups })
+    return fold.new(other)
+  end)
+end
+
+-- The job of fold.lua for a spec, the dimensions of its result before any goes, and those that it is over.
+local function job_for(spec, set, how)
   local dims, shape, places = compute.layout({ spec, how.weights })
-  local job = { source = spec.array, reduced = {}, statistic = how.statistic, options = how.options }
+  local job, over = { source = spec.array, reduced = {}, statistic = how.statistic, options = how.options }, {}
   job.files = spec.is_computed and 0 or #variable.files(spec)
   job.source = #dims > #spec.dims and lazy.broadcast(spec.array, places[spec], shape) or spec.array
   job.weights, job.places = how.weights and how.weights.array, places[how.weights or spec]
   for axis, dim in ipairs(dims) do
-    local is_grouped = how.groups and dim == how.groups.dim
-    job.reduced[axis], dims[axis] = not is_grouped and set[dim] or nil, is_grouped and how.groups.name or dim
-    job.groups = is_grouped and setmetatable({ axis = axis }, { __index = how.groups }) or job.groups
+    over[#over + 1] = set[dim] and dim or nil
+    if not (how.groups and dim == how.groups.dim) then
+      job.reduced[axis] = set[dim]
+    elseif job.groups then
+      variable.fail(spec, "it has the dimension '%s' twice, and cannot be grouped along it", dim)
+    else
+      job.groups, dims[axis] = setmetatable({ axis = axis }, { __index = how.groups }), how.groups.name
+    end
   end
-  if not (next(job.reduced) or job.groups) then
+  return job, dims, over
+end
+
+local function reduce_spec(spec, set, how, coords)
+  local job, dims, over = job_for(spec, set, how)
+  local keeps, kept = how.options.keepdims, {}
+  if not over[1] then -- each value is a statistic of itself alone
     job.source, job.reduced, dims = array.with_first_axis(job.source), { true }, { "", table.unpack(dims) }
+    keeps = false
     for axis, place in ipairs(job.places) do
       job.places[axis] = place + 1
     end
-    return without_axes(spec, fold.new(job), dims, job.reduced)
   end
-  return without_axes(spec, fold.new(job), dims, job.reduced, how.options.keepdims)
+  for axis, dim in ipairs(dims) do
+    kept[#kept + 1] = (keeps or not job.reduced[axis]) and dim or nil
+  end
+  local a = folded(spec, job)
+  a = #kept < #dims and lazy.slice(a, array.slab(a.shape), job.reduced) or a
+  local stays = keeps or how.groups and how.groups.name == how.groups.dim and #over == 1
+  local about = { dims = over, coords = coords, weights = how.weights, keeps_dims = stays }
+  local attrs, encoding = operations.statistic(spec, how.statistic, about)
+  return frames.change(spec, { array = a, dims = kept, attrs = attrs, encoding = encoding })
+end
+
+--- The last step of every statistic, given the frames before and after it.
+---@param before table
+---@param after table
+---@param statistic string
+---@param options table
+---@return table
+function M.finish(before, after, statistic, options)
+  if statistic ~= "mean" and statistic ~= "median" then
+    after = frames.without_stale_terms(before, after)
+  end
+  if options.keep_attrs == false then
+    after = frames.map(after, function(spec, is_coordinate)
+      return is_coordinate and spec or frames.change(spec, { attrs = {} })
+    end)
+    after.attrs = {}
+  end
+  return after
 end
 
 local function lies_on(spec, set)
@@ -90,16 +178,20 @@ function M.frame(frame, dims, how)
   local all = how.weights
       and { vars = { how.weights, table.unpack(frame.vars) }, coords = frame.coords, is_dataset = true }
     or frame
-  local _, set = frames.dims(all, dims or how.groups and {} or select(2, frames.sizes(all)))
+  if dims == "..." or not (dims or how.groups) then
+    dims = select(2, frames.sizes(all))
+  end
+  local _, set = frames.dims(all, dims or {})
   set[how.groups and how.groups.dim or ""] = true
-  return frames.map(frame, function(spec, is_coordinate)
+  local made = frames.map(frame, function(spec, is_coordinate)
     if is_coordinate or frame.is_dataset and not lies_on(spec, set) then
       return not lies_on(spec, set) and spec or nil
-    elseif not applies_to(spec, how.statistic) then
+    elseif not statistics.applies(spec.array.dtype, how.statistic) then
       return not frame.is_dataset and variable.fail(spec, "%s has no %s", spec.array.dtype, how.statistic) or nil
     end
-    return reduce_spec(spec, set, how)
+    return reduce_spec(spec, set, how, frame.coords)
   end)
+  return M.finish(frame, made, how.statistic, how.options)
 end
 
 --- A list of shares gives a new first dimension.
@@ -122,10 +214,15 @@ end
 ---@param methods table
 ---@param names string
 ---@param reduce function
-function M.add_statistics(methods, names, reduce)
+---@param refused? table the set of options that this class has no use for
+function M.add_statistics(methods, names, reduce, refused)
   for name in names:gmatch("%S+") do
     methods[name] = function(self, ...)
-      local dims, options = M.arguments(name, select(name == "quantile" and 2 or 1, ...))
+      local first = name == "quantile" and 2 or 1
+      if select(first + 2, ...) ~= nil then
+        text.fail("%s takes its dimensions as one list, and then a table of options", name)
+      end
+      local dims, options = read_arguments(known_options(name, refused or {}), select(first, ...))
       local function with(q)
         return reduce(self, dims, { statistic = name, options = setmetatable({ q = q }, { __index = options }) })
       end
@@ -139,7 +236,7 @@ local Weighted = { __name = "weighted variable", __index = {} }
 M.add_statistics(Weighted.__index, "sum mean var std sum_of_weights", function(self, dims, how)
   how.weights = self.weights
   return M.frame(self.frame, dims, how)
-end)
+end, { min_count = true })
 
 function Weighted:__tostring()
   return ("weighted along %s: call mean, sum, var, std or sum_of_weights"):format(table.concat(self.weights.dims, ", "))
@@ -155,7 +252,7 @@ function M.weighted(frame, weights)
   local own, aligned = frames.of(weights), frames.map(frame, function(spec)
     return spec
   end)
-  aligned.coords = compute.align({ frame, own })
+  aligned.coords, aligned.companions = compute.align({ frame, own }), frames.companions_of({ frame, own })
   if weights.size <= 1 << 20 then
     lazy.values(own.vars[1].array)
   end

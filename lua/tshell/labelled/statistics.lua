@@ -23,7 +23,7 @@ local function plain(name, more)
   end
 end
 
-M.sum, M.prod, M.min, M.max, M.median = plain("sum"), plain("prod"), plain("min"), plain("max"), plain("median")
+M.sum, M.prod, M.min, M.max = plain("sum"), plain("prod"), plain("min"), plain("max")
 M.var, M.std = plain("var", "ddof"), plain("std", "ddof")
 
 function M.any(x, axes)
@@ -38,14 +38,27 @@ function M.count(x, axes)
   return core.reduce.count_nonzero(M.is_missing(x):logical_not(), axes, true)
 end
 
-local mean = plain("mean")
-
-function M.mean(x, axes, options)
-  if x.dtype ~= "datetime" then
-    return mean(x, axes, options)
+-- Times are averaged as the seconds after the first of them.
+local function also_of_times(average)
+  return function(x, axes, options)
+    if x.dtype ~= "datetime" then
+      return average(x, axes, options)
+    end
+    local first = core.reduce.nanmin(x, axes, true)
+    return first + average(x - first, axes, options)
   end
-  local first = core.reduce.nanmin(x, axes, true)
-  return first + mean(x - first, axes, options)
+end
+
+M.mean, M.median = also_of_times(plain("mean")), also_of_times(plain("median"))
+
+local TAKES_TIMES = { min = true, max = true, mean = true, median = true, count = true }
+
+--- Whether values of a dtype have such a statistic.
+---@param dtype string
+---@param statistic string
+---@return boolean
+function M.applies(dtype, statistic)
+  return statistic == "count" or dtype ~= "string" and (dtype ~= "datetime" or TAKES_TIMES[statistic] == true)
 end
 
 function M.quantile(x, axes, options)

@@ -132,7 +132,9 @@ local function conclude(job, weight, first, second)
   elseif name == "sum" then
     return job.options.min_count and ts.where(weight:less(job.options.min_count), NAN, first) or first
   elseif name == "var" or name == "std" then
-    local variance = ts.where(job.weights and weight:equal(0) or weight:less_equal(ddof), NAN, second / (weight - ddof))
+    -- A weight may be a little below zero, as the cosine of a pole's latitude is in float32.
+    local is_undefined = job.weights and ddof == 0 and weight:equal(0) or weight:less_equal(ddof)
+    local variance = ts.where(is_undefined, NAN, (second / (weight - ddof)):maximum(0))
     return name == "std" and variance:sqrt() or variance
   end
   return ts.where(weight:equal(0), NAN, name == "mean" and first / weight or first)

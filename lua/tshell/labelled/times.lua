@@ -1,7 +1,6 @@
--- The parts of dates, the periods that texts name, and the bins of resampling, in any calendar.
+-- The parts of dates and the periods that texts name, in any calendar.
 local core = require("tshell.core")
 local text = require("tshell.text")
-local ts = require("tshell")
 
 local M = {}
 
@@ -96,67 +95,16 @@ function M.from_counts(counts, calendar)
   return core.times_from_counts(counts, core.time_unit("microseconds since 1970-01-01", calendar))
 end
 
-local FIXED = { s = SECOND, min = MINUTE, h = HOUR, D = DAY }
-local OLDER = { S = "s", T = "min", H = "h", d = "D", M = "ME", Q = "QE", Y = "YE", A = "YE", AS = "YS" }
-local MONTHS = { M = 1, Q = 3, Y = 12 }
-
-local function anchor_of(anchor, names, otherwise)
-  local at = anchor ~= "" and #anchor == 3 and names:find(anchor:upper(), 1, true)
-  return anchor == "" and otherwise
-    or at and at % 4 == 1 and at // 4
-    or text.fail("'%s' is not one of %s", anchor, names)
-end
-
-local function fixed_bins(times, length)
-  local counts = counts_of(times)
-  local origin = counts:min() // DAY * DAY
-  local first = origin + (counts:min() - origin) // length * length
-  local codes = (counts - first) // length
-  return codes, ts.arange(codes:max() + 1, { device = "cpu" }) * length + first
-end
-
-local function week_bins(times, count, anchor)
-  local days = counts_of(times) // DAY
-  local weekday = anchor_of(anchor, "MON TUE WED THU FRI SAT SUN", 6)
-  local first = days:min() + (weekday - M.PARTS.dayofweek(times)[days:argmin()]) % 7
-  local codes = -((first - days) // (7 * count))
-  return codes, (ts.arange(codes:max() + 1, { device = "cpu" }) * (7 * count) + first) * DAY
-end
-
--- A period that is labelled by its end is the last of the first bin, and one labelled by its start the first.
-local function month_bins(times, count, unit, anchor)
-  local ends, each, labels = unit:sub(2) == "E", MONTHS[unit:sub(1, 1)], {}
-  local months = M.PARTS.year(times) * 12 + M.PARTS.month(times) - 1
-  local named = anchor_of(anchor, "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC", ends and 11 or 0)
-  local first = ends and months:min() + (named - months:min()) % each or months:min() - (months:min() - named) % each
-  local codes = ends and -((first - months) // (count * each)) or (months - first) // (count * each)
-  for i = 0, codes:max() do
-    labels[i + 1] = month_text(first + i * count * each + (ends and 1 or 0))
+--- The first microsecond of each month, where January of year 0 is month 0.
+---@param months integer[]
+---@param calendar string
+---@return Tensor int64
+function M.month_starts(months, calendar)
+  local written = {}
+  for i, month in ipairs(months) do
+    written[i] = month_text(month)
   end
-  return codes, parse(labels, times.calendar) - (ends and DAY or 0)
-end
-
---- For a frequency as pandas writes it: the bin of each time, and the label of each bin.
----@param times Tensor
----@param frequency string
----@return Tensor
----@return Tensor
-function M.bins(times, frequency)
-  local digits, unit, anchor = tostring(frequency):match("^(%d*)(%a+)%-?(%a*)$")
-  local count, codes, labels = tonumber(digits or "") or 1, nil, nil
-  unit = OLDER[unit] or unit or ""
-  if times.size == 0 or times:isnan():any() then
-    text.fail("times to resample must be there, and none may be missing")
-  elseif count > 0 and FIXED[unit] and anchor == "" then
-    codes, labels = fixed_bins(times, count * FIXED[unit])
-  elseif count > 0 and unit == "W" then
-    codes, labels = week_bins(times, count, anchor)
-  elseif count > 0 and unit:find("^[MQY][SE]$") then
-    codes, labels = month_bins(times, count, unit, anchor)
-  else
-    text.fail("the frequency '%s' is not a number and one of s, min, h, D, W, MS, ME, QS, QE, YS, YE", frequency)
-  end
-  return codes, M.from_counts(labels, times.calendar)
+  return parse(written, calendar)
 end
 
 M.counts_of = counts_of

@@ -1,44 +1,69 @@
--- rolling and coarsen.
+-- rolling, and what coarsen shares with it. Both have their `frame`, their `windows` by dimension, and `options`.
 local array = require("tshell.io.array")
+local circular = require("tshell.labelled.circular")
 local core = require("tshell.core")
+local exact = require("tshell.labelled.exact")
 local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.labelled.lazy")
+local operations = require("tshell.labelled.operations")
+local reduce = require("tshell.labelled.reduce")
 local statistics = require("tshell.labelled.statistics")
 local text = require("tshell.text")
 local ts = require("tshell")
+local variable = require("tshell.io.variable")
 
 local M = {}
 
 local NAN = math.abs(0 / 0)
 
--- A table has the lengths by dimension, and may have the options among them.
-local function read_windows(frame, given, options, known)
-  local lengths, all = {}, require("tshell.io.attributes").copy(text.check_options(options, known))
-  for name, value in pairs(type(given) == "table" and given or {}) do
-    if not frames.sizes(frame)[name] and (" " .. table.concat(known, " ") .. " "):find(" " .. name .. " ", 1, true) then
-      all[name] = value
-    else
-      lengths[frames.dim(frame, name)] = math.type(value) == "integer" and value > 0 and value
-        or text.fail("the window along '%s' must be a positive integer, not %s", name, core.type_phrase(value))
+--- The lengths by dimension, and the options, which may be among them.
+---@param frame table
+---@param given any
+---@param options? table
+---@param known string[]
+---@return table
+---@return table
+function M.read(frame, given, options, known)
+  local lengths, all = reduce.split_options(frame, given, options, known)
+  for name, value in pairs(lengths) do
+    frames.dim(frame, name)
+    if math.type(value) ~= "integer" or value < 1 then
+      text.fail("the window along '%s' must be a positive integer, not %s", name, core.type_phrase(value))
     end
   end
   return next(lengths) and lengths or text.fail("expected a table of dimension = length"), all
 end
 
-local function lengths_on(spec, lengths)
-  local own, size = {}, 1
+--- The windows of a spec by axis, or nil if it has none.
+---@param spec table
+---@param windows table
+---@return table?
+function M.by_axis(spec, windows)
+  local own = {}
   for axis, dim in ipairs(spec.dims) do
-    own[axis], size = lengths[dim], size * (lengths[dim] or 1)
+    own[axis] = windows[dim]
   end
-  return next(own) and own, size
+  return next(own) and own
 end
 
-local function inexact(dtype)
-  return (dtype:find("float") or dtype:find("complex") or dtype == "datetime") and dtype or "float64"
+--- A dtype that also has a missing value.
+---@param dtype string
+---@return string
+function M.inexact(dtype)
+  local can_miss = dtype:find("float") or dtype:find("complex") or dtype == "datetime" or dtype == "string"
+  return can_miss and dtype or "float64"
 end
 
--- The cells from `first` on along each windowed axis. Those beyond the array are missing.
-local function read_padded(a, slab, first, counts, dtype)
+--- A slab, but with `counts` cells from `first` on along each windowed axis. Those beyond the array are missing,
+--- or `filler`.
+---@param a table
+---@param slab table
+---@param first table
+---@param counts table
+---@param dtype string
+---@param filler? Tensor
+---@return Tensor
+function M.read_padded(a, slab, first, counts, dtype, filler)
   local part, place = array.along(slab, 1, slab.start[1], slab.count[1]), array.slab(slab.count)
   local shape = array.copy(slab.count)
   for axis, start in pairs(first) do
@@ -47,10 +72,16 @@ local function read_padded(a, slab, first, counts, dtype)
     place.start[axis], place.count[axis] = part.start[axis] - start, part.count[axis]
   end
   local x = core.cast(a.read(part), dtype)
+  local padded
   if x.shape == shape then
     return x
+  elseif filler then
+    padded = core.copy(core.broadcast_to(filler, shape))
+  elseif dtype == "datetime" or dtype == "string" then
+    padded = array.blank(a, shape)
+  else
+    padded = core.full(shape, NAN, dtype, "cpu")
   end
-  local padded = dtype == "datetime" and array.blank(a, shape) or core.full(shape, NAN, dtype, "cpu")
   padded[array.key(place)] = x
   return padded
 end
@@ -94,136 +125,127 @@ end
 local SLIDES = { sum = "add", mean = "add", min = "fmin", max = "fmax" }
 
 local function roll(x, lengths, name, options)
-  local missing, wide = x:isnan(), x.dtype:find("complex") and "complex128" or "float64"
+  local missing = statistics.is_missing(x)
+  local y
   local count = slide_all(missing:logical_not():astype("int32"), lengths, ts.add)
-  local y = name == "count" and count:astype("float64")
-    or SLIDES[name] == "add" and slide_all(ts.where(missing, 0, x):astype(wide), lengths, ts.add)
-    or SLIDES[name] and slide_all(x, lengths, ts[SLIDES[name]])
-    or core.squeeze(statistics[name](stacked(x, lengths), { 0 }, options), 0)
-  return ts.where(count:less(options.min_periods), NAN, name == "mean" and y / count or y)
+  if name == "count" then
+    y = count:astype("float64")
+  elseif x.dtype == "datetime" or not SLIDES[name] then
+    y = core.squeeze(statistics[name](stacked(x, lengths), { 0 }, options), 0)
+  elseif SLIDES[name] == "add" then
+    local wide = x.dtype:find("complex") and "complex128" or "float64"
+    y = slide_all(ts.where(missing, 0, x):astype(wide), lengths, ts.add)
+    y = name == "mean" and y / count or y
+  else
+    y = slide_all(x, lengths, ts[SLIDES[name]])
+  end
+  return ts.where(count:less(options.min_periods), y.dtype == "datetime" and "NaT" or NAN, y)
 end
 
-local function rolled(a, lengths, size, name, options)
-  local dtype = name == "count" and "float64" or inexact(a.dtype)
+-- With a `filler`, integers are padded with that and stay integers.
+local function rolled(a, lengths, name, options, filler)
+  local read_as, size = filler and a.dtype or M.inexact(a.dtype), 1
+  local dtype, chunks = name == "count" and "float64" or read_as, array.copy(a.chunks or array.slab(a.shape).step)
+  for axis, length in pairs(lengths) do
+    size = size * length
+    chunks[axis] = chunks[axis] * -(-4 * length // chunks[axis]) -- so that the overlaps are a small share
+  end
   options = setmetatable({ min_periods = options.min_periods or size }, { __index = options })
   local function read(slab)
     local first, counts = {}, {}
     for axis, length in pairs(lengths) do
-      first[axis], counts[axis] =
-        slab.start[axis] - (options.center and length // 2 or length - 1),
-        (slab.count[axis] - 1) * slab.step[axis] + length
+      first[axis] = slab.start[axis] - (options.center and length // 2 or length - 1)
+      counts[axis] = (slab.count[axis] - 1) * slab.step[axis] + length
     end
-    local y = roll(read_padded(a, slab, first, counts, inexact(a.dtype)), lengths, name, options)
+    local x = M.read_padded(a, slab, first, counts, read_as, filler)
+    local y = filler and slide_all(x, lengths, ts[SLIDES[name]]) or roll(x, lengths, name, options)
     for axis in pairs(lengths) do
       y = core.slice(y, axis - 1, nil, nil, slab.step[axis])
     end
     return y:astype(dtype)
   end
-  local chunks = array.copy(a.chunks or array.slab(a.shape).step)
-  for axis, length in pairs(lengths) do
-    chunks[axis] = chunks[axis] * -(-4 * length // chunks[axis]) -- so that the overlaps are a small share
-  end
+  local calendar = dtype == "datetime" and a.calendar or nil
   return lazy.in_blocks(
-    { shape = a.shape, dtype = dtype, chunks = chunks, read = read },
+    { shape = a.shape, dtype = dtype, calendar = calendar, chunks = chunks, read = read },
     (SLIDES[name] or name == "count") and 16 or 8 * size
   )
 end
 
-local function coarsened(a, lengths, size, name, options)
-  local shape, dtype = array.copy(a.shape), a.dtype
-  for axis, length in pairs(lengths) do
-    shape[axis] = options.boundary == "pad" and -(-shape[axis] // length) or shape[axis] // length
-    dtype = shape[axis] * length > a.shape[axis] and inexact(dtype) or dtype
+local function rolled_values(spec, lengths, name, options)
+  if circular.applies(spec, name) then
+    return circular.reduced(spec.array, name, function(a, statistic)
+      return rolled(a, lengths, statistic, options)
+    end)
   end
-  local function read(slab)
-    local first, counts, split, axes = {}, {}, {}, {}
-    for axis, count in ipairs(slab.count) do
-      local length, span = lengths[axis], (count - 1) * slab.step[axis] + 1
-      first[axis], counts[axis] = length and slab.start[axis] * length, length and span * length
-      table.move({ length and span or count, length }, 1, 2, #split + 1, split)
-      axes[#axes + 1] = length and #split - 1
-    end
-    local y = core.squeeze(
-      statistics[name](core.reshape(read_padded(a, slab, first, counts, dtype), split), axes, options),
-      axes
-    )
-    for axis in pairs(lengths) do
-      y = core.slice(y, axis - 1, nil, nil, slab.step[axis])
-    end
-    return y
-  end
-  local sample = dtype == "datetime" and core.tensor({ "2000" }, dtype, "cpu", a.calendar)
-    or core.zeros({ 1 }, dtype, "cpu")
-  local like = statistics[name](sample, { 0 }, options)
-  return lazy.in_blocks({ shape = shape, dtype = like.dtype, calendar = like.calendar, read = read }, 8 * size)
+  return exact.statistic(rolled(spec.array, lengths, name, options), spec.array, name, function(integers, filler)
+    return rolled(integers, lengths, name, options, filler)
+  end)
 end
 
-local function class(kind, compute, moves_coordinates)
+--- The frame of a statistic of the windows. `way` has `compute`, which gives a variable's new array; a `remark` for
+--- its `cell_methods`; and whether it `moves` the cells, so that what lay along them is left out.
+---@param self table
+---@param name string
+---@param options table
+---@param way table
+---@return table
+function M.apply(self, name, options, way)
+  local made = frames.map(self.frame, function(spec, is_coordinate)
+    local own = M.by_axis(spec, self.windows)
+    if not own or is_coordinate then
+      return not (own and way.moves) and spec or nil
+    elseif not statistics.applies(spec.array.dtype, name) then
+      return not self.frame.is_dataset and variable.fail(spec, "%s has no %s", spec.array.dtype, name) or nil
+    end
+    local how = { dims = {}, coords = self.frame.coords, keeps_dims = true, remark = way.remark }
+    for _, dim in ipairs(spec.dims) do
+      how.dims[#how.dims + 1] = self.windows[dim] and dim or nil
+    end
+    local attrs, encoding = operations.statistic(spec, name, how)
+    return frames.change(spec, { array = way.compute(spec, own, name, options), attrs = attrs, encoding = encoding })
+  end)
+  return reduce.finish(self.frame, made, name, options)
+end
+
+--- The constructor of a class of windows whose statistics are `compute(self, name, options)`, a frame.
+---@param kind string
+---@param known string[] the options that all but `count` take
+---@param compute function
+---@return fun(frame: table, windows: table, options: table): table
+function M.class(kind, known, compute)
   local meta = { __name = kind, __index = {} }
   for name in ("sum prod mean var std min max median count"):gmatch("%S+") do
+    local allowed = name == "count" and {} or array.copy(known)
+    table.insert(allowed, "keep_attrs")
+    allowed[#allowed + 1] = (name == "var" or name == "std") and "ddof" or nil
     meta.__index[name] = function(self, options)
-      options = setmetatable({ ddof = text.check_options(options, { "ddof" }).ddof }, { __index = self.options })
-      return frames.wrap(frames.map(self.frame, function(spec, is_coordinate, is_companion)
-        local lengths, size = lengths_on(spec, self.lengths)
-        if not lengths or is_coordinate and not moves_coordinates then
-          return spec
-        elseif is_companion then
-          return nil
-        elseif spec.array.dtype == "string" or spec.array.dtype == "datetime" and not is_coordinate then
-          return not (self.frame.is_dataset or is_coordinate) and text.fail("%s has no %s", spec.array.dtype, name)
-            or nil
-        end
-        return frames.change(
-          spec,
-          { array = compute(spec.array, lengths, size, is_coordinate and "mean" or name, options), encoding = {} }
-        )
-      end))
+      local _ <close>, all = core.on_host(), require("tshell.io.attributes").copy(text.check_options(options, allowed))
+      return frames.wrap(compute(self, name, setmetatable(all, { __index = self.options })))
     end
   end
   function meta.__tostring(self)
-    return ("%s along %s: call mean, sum, max or the like"):format(
-      kind,
-      table.concat(text.sorted_keys(self.lengths), ", ")
-    )
+    local dims = table.concat(text.sorted_keys(self.windows), ", ")
+    return ("%s along %s: call mean, sum, max or the like"):format(kind, dims)
   end
-  return meta
+  return function(frame, windows, options)
+    return setmetatable({ frame = frame, windows = windows, options = options }, meta)
+  end
 end
 
-local Rolling, Coarsening = class("rolling windows", rolled), class("coarse cells", coarsened, true)
+local new_rolling = M.class("rolling windows", {}, function(self, name, options)
+  return M.apply(self, name, options, { compute = rolled_values, remark = "over a moving window" })
+end)
 
 ---@param frame table
 ---@param given table
 ---@param options? table
 ---@return table
 function M.rolling(frame, given, options)
-  local lengths, all = read_windows(frame, given, options, { "center", "min_periods" })
+  local lengths, all = M.read(frame, given, options, { "center", "min_periods" })
   if text.optional_count("min_periods", all.min_periods) == 0 then
     text.fail("min_periods must be at least 1")
   end
-  return setmetatable({ frame = frame, lengths = lengths, options = all }, Rolling)
-end
-
----@param frame table
----@param given table
----@param options? table
----@return table
-function M.coarsen(frame, given, options)
-  local lengths, all = read_windows(frame, given, options, { "boundary" })
-  for dim, length in
-    pairs(
-      text.choose("boundary", all.boundary or "exact", { exact = true, trim = false, pad = false }) and lengths or {}
-    )
-  do
-    if frames.sizes(frame)[dim] % length ~= 0 then
-      text.fail(
-        '%d entries of \'%s\' make no whole cells of %d: give boundary = "trim" or "pad"',
-        frames.sizes(frame)[dim],
-        dim,
-        length
-      )
-    end
-  end
-  return setmetatable({ frame = frame, lengths = lengths, options = all }, Coarsening)
+  return new_rolling(frame, lengths, all)
 end
 
 return M

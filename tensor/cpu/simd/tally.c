@@ -26,9 +26,11 @@ INLINE void add_columns(ts_tally_rule r, int64_t n, const double *restrict value
     } else if (r.kind == TS_TALLY_MOMENTS) {
         SIMD for (int64_t i = 0; i < n; i++) {
             READ(i);
-            double apart = x - first[i], so_far = total[i] += w;
-            first[i] += apart * w / (so_far == 0 ? 1 : so_far);
-            second[i] += w * apart * (x - first[i]);
+            // In this form rounding makes no term negative, and equal values have no spread at all.
+            double apart = x - first[i], before = total[i], so_far = total[i] += w;
+            double move = apart * (w / (so_far == 0 ? 1 : so_far));
+            first[i] += move;
+            second[i] += move * (apart * before);
         }
     } else {
         SIMD for (int64_t i = 0; i < n; i++) {

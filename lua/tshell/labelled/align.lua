@@ -1,0 +1,104 @@
+-- The coordinates, bounds and grid mappings that several frames have together.
+local array = require("tshell.io.array")
+local frames = require("tshell.labelled.frame")
+local lazy = require("tshell.labelled.lazy")
+local rounding = require("tshell.labelled.rounding")
+local spans = require("tshell.io.cf.spans")
+local text = require("tshell.text")
+local variable = require("tshell.io.variable")
+
+local M = {}
+
+-- Lead times in hours and in days are compared in one unit.
+local function comparable(a, b)
+  b = b.attrs.units ~= a.attrs.units and spans.convert(b, a.attrs.units) or b
+  return lazy.values(a.array), lazy.values(b.array)
+end
+
+local function same_values(a, b)
+  return a.array == b.array or rounding.same(comparable(a, b))
+end
+
+--- Whether two coordinates have the same dimensions and labels, but for rounding.
+---@param a table
+---@param b table
+---@return boolean
+function M.same_labels(a, b)
+  return a.array == b.array or table.concat(a.dims, "\0") == table.concat(b.dims, "\0") and same_values(a, b)
+end
+
+local function refuse_labels(a, b)
+  local x, y = comparable(a, b)
+  local detail = rounding.difference(x, y)
+  text.fail("the coordinates '%s' disagree, with %s: select the same labels from both first", a.name, detail)
+end
+
+--- The coordinates of all. Those of dimensions must agree, and any others that do not are left out.
+---@param list table[] frames
+---@return table
+function M.coords(list)
+  local sizes, coords, dropped = {}, {}, {}
+  for _, frame in ipairs(list) do
+    for name, spec in pairs(frame.coords) do
+      local ours, theirs = coords[name] and coords[name].array.calendar, spec.array.calendar
+      if ours and theirs and variable.is_index(spec) and not array.calendars_mix(ours, theirs) then
+        text.fail("'%s' is in the %s calendar in one, and in the %s calendar in another", name, ours, theirs)
+      end
+    end
+    for dim, length in pairs((frames.sizes(frame))) do
+      if (sizes[dim] or length) ~= length then
+        text.fail("the dimension '%s' has length %d in one, and %d in another", dim, sizes[dim], length)
+      end
+      sizes[dim] = length
+    end
+    for name, spec in pairs(frame.coords) do
+      local other = coords[name]
+      if other and variable.is_index(spec) == variable.is_index(other) and not M.same_labels(other, spec) then
+        dropped[name] = not variable.is_index(spec) or refuse_labels(other, spec)
+      end
+      coords[name] = other and (variable.is_index(other) or not variable.is_index(spec)) and other or spec
+    end
+  end
+  for name, spec in pairs(coords) do
+    coords[name] = (variable.is_index(spec) or not dropped[name] and not sizes[name]) and spec or nil
+  end
+  return coords
+end
+
+-- Whether two grid mappings have another value for a parameter. Their texts may differ for one projection.
+local function are_other_projections(a, b)
+  for name, value in pairs(a.attrs) do
+    local is_parameter = name == "grid_mapping_name" or type(value) == "number"
+    local other = b.attrs[name]
+    if is_parameter and type(other) == type(value) and other ~= value then
+      if type(value) == "string" or math.abs(other - value) > 1e-6 * math.abs(value) then
+        return true
+      end
+    end
+  end
+end
+
+--- The companions of all, but for those that they disagree about and the bounds of coordinates that are left out.
+---@param list table[] frames
+---@param coords table those of the result
+---@return table
+function M.companions(list, coords)
+  local all = frames.companions_of(list)
+  for _, frame in ipairs(list) do
+    for name, coordinate in pairs(frame.coords) do
+      local bounds = frames.bounds(frame, coordinate)
+      local first = bounds and all[bounds.name]
+      if first and not (coords[name] and same_values(first, bounds)) then
+        all[bounds.name] = nil
+      end
+    end
+    for name, spec in pairs(frame.companions or {}) do
+      if all[name] and all[name] ~= spec and are_other_projections(all[name], spec) then
+        all[name] = nil
+      end
+    end
+  end
+  return all
+end
+
+return M

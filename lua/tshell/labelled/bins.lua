@@ -1,0 +1,172 @@
+-- The bins of resampling, as pandas lays them, in any calendar. Times are int64 microseconds here.
+local core = require("tshell.core")
+local text = require("tshell.text")
+local times = require("tshell.labelled.times")
+local ts = require("tshell")
+
+local M = {}
+
+local SECOND = 1000000
+local DAY = 86400 * SECOND
+
+local FIXED = { us = 1, ms = 1000, s = SECOND, min = 60 * SECOND, h = 3600 * SECOND, D = DAY }
+local OLDER = { S = "s", T = "min", H = "h", d = "D", M = "ME", Q = "QE", Y = "YE", A = "YE", AS = "YS" }
+local MONTHS = { M = 1, Q = 3, Y = 12 }
+local IS_RIGHT = { left = false, right = true }
+
+M.OPTIONS = { "closed", "label", "offset", "origin" }
+
+local function ceiling(a, b)
+  return -(-a // b)
+end
+
+local function anchor_of(anchor, names, otherwise)
+  if anchor == "" then
+    return otherwise
+  end
+  local at = #anchor == 3 and names:find(anchor:upper(), 1, true)
+  return at and at % 4 == 1 and at // 4 or text.fail("'%s' is not one of %s", anchor, names)
+end
+
+-- Seconds, or a text such as "9h", "-30min" or "1h30min".
+local function offset_of(given)
+  if type(given) == "number" and math.tointeger(math.floor(given * SECOND + 0.5)) then
+    return math.floor(given * SECOND + 0.5)
+  end
+  local sign, parts = tostring(given):match("^%s*([+-]?)(.*)")
+  local total, count = 0, 0
+  local rest = parts:gsub("([%d.]+)%s*(%a+)%s*", function(number, unit)
+    local length = FIXED[OLDER[unit] or unit]
+    if length and tonumber(number) then
+      total, count = total + (tonumber(number) + 0.0) * length, count + 1
+      return ""
+    end
+  end)
+  if rest ~= "" or count == 0 or total >= 2 ^ 62 then
+    text.fail('the offset \'%s\' is not a span such as "9h" or "1h30min", in us, ms, s, min, h or D', given)
+  end
+  return math.floor(total + 0.5) * (sign == "-" and -1 or 1)
+end
+
+local function origin_of(given, span)
+  local named = {
+    start_day = span.first // DAY * DAY,
+    start = span.first,
+    ["end"] = span.last,
+    end_day = ceiling(span.last, DAY) * DAY,
+  }
+  if named[given] then
+    return named[given]
+  end
+  local done, time = core.try(core.tensor, given == "epoch" and "1970-01-01" or given, "datetime", "cpu", span.calendar)
+  if type(given) == "number" or not done or time.size ~= 1 or core.flatten(time):isnan():any() then
+    text.fail("the origin must be a date, or one of start_day, start, end_day, end and epoch; not '%s'", given)
+  end
+  return times.counts_of(time):item()
+end
+
+local function fixed_edges(span, length, options, closes_right)
+  local origin = origin_of(options.origin or "start_day", span) + offset_of(options.offset or 0)
+  local shift = closes_right and 1 or 0
+  local first, last = (span.first - shift - origin) // length, (span.last - shift - origin) // length + 1
+  local counts_back = options.origin == "end" or options.origin == "end_day"
+  if counts_back and not closes_right and (span.first - origin) % length == 0 then
+    first = first - 1 -- pandas then begins with an empty bin
+  end
+  return ts.arange(first, last + 1, { device = "cpu" }) * length + origin
+end
+
+-- Weeks and months lie between anchors, which are numbered. `before(day)` is the number of the last one that is
+-- not after a day, and `at(numbers)` gives their times.
+
+local function week_anchors(span, anchor)
+  local weekday = anchor_of(anchor, "MON TUE WED THU FRI SAT SUN", 6)
+  local epoch = core.zeros({ 1 }, "int64", "cpu")
+  local first = (weekday - times.PARTS.dayofweek(times.from_counts(epoch, span.calendar))[0]) % 7 * DAY
+  local anchors = {}
+  function anchors.before(day)
+    return (day - first) // (7 * DAY)
+  end
+  function anchors.at(numbers)
+    return numbers * (7 * DAY) + first
+  end
+  return anchors
+end
+
+-- The last day of a month is the day before the first of the next.
+local function month_anchors(span, unit, anchor)
+  local ends, each = unit:sub(2) == "E", MONTHS[unit:sub(1, 1)]
+  local named = anchor_of(anchor, "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC", ends and 11 or 0)
+  local first, lead, anchors = named + (ends and 1 or 0), ends and DAY or 0, {}
+  function anchors.before(day)
+    local time = times.from_counts(core.tensor({ day + lead }, "int64", "cpu"), span.calendar)
+    return (times.PARTS.year(time)[0] * 12 + times.PARTS.month(time)[0] - 1 - first) // each
+  end
+  function anchors.at(numbers)
+    return times.month_starts((numbers * each + first):totable(), span.calendar) - lead
+  end
+  return anchors
+end
+
+local function anchored_edges(span, anchors, count, closes_right)
+  local day = span.first // DAY * DAY
+  local first = closes_right and anchors.before(day - DAY) + 1 - count or anchors.before(day)
+  local last = anchors.before(span.last // DAY * DAY) + count
+  return anchors.at(ts.arange(first, last + 1, count, { device = "cpu" }))
+end
+
+local function read_frequency(frequency)
+  local digits, unit, anchor = tostring(frequency):match("^(%d*)(%a+)%-?(%a*)$")
+  local count = digits == "" and 1 or tonumber(digits or "0")
+  unit = OLDER[unit] or unit or ""
+  local is_known = FIXED[unit] and anchor == "" or unit == "W" or unit:find("^[MQY][SE]$")
+  if count < 1 or not is_known or (count + 0.0) * (FIXED[unit] or 366 * DAY) >= 2 ^ 62 then
+    local known = "us, ms, s, min, h, D, W, MS, ME, QS, QE, YS, YE"
+    text.fail("the frequency '%s' is not a number and one of %s", frequency, known)
+  end
+  return count, unit, anchor
+end
+
+local function is_right(what, given, usually)
+  if given == nil then
+    return usually
+  end
+  return text.choose(what, given, IS_RIGHT)
+end
+
+--- For a frequency as pandas writes it: the bin of each time, the label of each bin, and the edges of the bins.
+---@param index Tensor of times
+---@param frequency string
+---@param options table `closed`, `label`, `offset`, `origin`
+---@return Tensor
+---@return Tensor
+---@return Tensor
+function M.of(index, frequency, options)
+  if index.size == 0 or index:isnan():any() then
+    text.fail("times to resample must be there, and none may be missing")
+  end
+  local counts, count, unit, anchor = times.counts_of(index), read_frequency(frequency)
+  local span = { first = counts:min(), last = counts:max(), calendar = index.calendar }
+  local is_named_by_end = unit == "W" or unit:find("^.E$") ~= nil
+  local runs_back = is_named_by_end or options.origin == "end" or options.origin == "end_day"
+  local closes_right, marks = is_right("closed", options.closed, runs_back), nil
+  if FIXED[unit] then
+    marks = fixed_edges(span, count * FIXED[unit], options, closes_right)
+  elseif options.offset or (options.origin or "start_day") ~= "start_day" then
+    text.fail("%s needs a frequency of fixed length, and not '%s'", options.offset and "offset" or "origin", frequency)
+  else
+    local anchors = unit == "W" and week_anchors(span, anchor) or month_anchors(span, unit, anchor)
+    marks = anchored_edges(span, anchors, count, closes_right)
+  end
+  local edges, side = marks, closes_right and "left" or "right"
+  if is_named_by_end and closes_right then -- the last day of a week or a month belongs to it whole
+    marks = marks[-2] + DAY > span.last and marks[":-1"] or marks
+    edges, side = marks + DAY, "right"
+  end
+  local labels = is_right("label", options.label, runs_back) and marks["1:"] or marks[":-1"]
+  return ts.searchsorted(edges, counts, side) - 1,
+    times.from_counts(labels, index.calendar),
+    times.from_counts(edges, index.calendar)
+end
+
+return M

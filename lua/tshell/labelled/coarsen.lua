@@ -1,0 +1,147 @@
+-- coarsen. A cut of a dimension has the `length` of a block, the position of the `first` block's first entry, which
+-- is negative if that is padded, and the `count` of blocks.
+local array = require("tshell.io.array")
+local cells = require("tshell.labelled.cells")
+local circular = require("tshell.labelled.circular")
+local core = require("tshell.core")
+local exact = require("tshell.labelled.exact")
+local frames = require("tshell.labelled.frame")
+local lazy = require("tshell.labelled.lazy")
+local statistics = require("tshell.labelled.statistics")
+local text = require("tshell.text")
+local ts = require("tshell")
+local windows = require("tshell.labelled.windows")
+
+local M = {}
+
+local COORDINATE_FUNCTIONS = { mean = "mean", median = "median", min = "min", max = "max" }
+
+-- With a `filler`, integers are padded with that and stay integers.
+local function coarsened(a, cuts, name, options, filler)
+  local shape, dtype, size = array.copy(a.shape), a.dtype, 1
+  for axis, cut in pairs(cuts) do
+    shape[axis], size = cut.count, size * cut.length
+    if cut.count * cut.length > a.shape[axis] and not filler then
+      dtype = windows.inexact(dtype)
+    end
+  end
+  local function read(slab)
+    local first, counts, split, axes = {}, {}, {}, {}
+    for axis, count in ipairs(slab.count) do
+      local cut, span = cuts[axis], (count - 1) * slab.step[axis] + 1
+      split[#split + 1] = cut and span or count
+      if cut then
+        first[axis], counts[axis] = cut.first + slab.start[axis] * cut.length, span * cut.length
+        split[#split + 1] = cut.length
+        axes[#axes + 1] = #split - 1
+      end
+    end
+    local blocks = core.reshape(windows.read_padded(a, slab, first, counts, dtype, filler), split)
+    local y = core.squeeze(statistics[name](blocks, axes, options), axes)
+    for axis in pairs(cuts) do
+      y = core.slice(y, axis - 1, nil, nil, slab.step[axis])
+    end
+    return y
+  end
+  local sample = dtype == "datetime" and core.tensor({ "2000" }, dtype, "cpu", a.calendar)
+    or core.zeros({ 1 }, dtype, "cpu")
+  local like = statistics[name](sample, { 0 }, options)
+  return lazy.in_blocks({ shape = shape, dtype = like.dtype, calendar = like.calendar, read = read }, 8 * size)
+end
+
+local function coarse_values(spec, cuts, name, options)
+  if circular.applies(spec, name) then
+    return circular.reduced(spec.array, name, function(a, statistic)
+      return coarsened(a, cuts, statistic, options)
+    end)
+  end
+  return exact.statistic(coarsened(spec.array, cuts, name, options), spec.array, name, function(integers, filler)
+    return coarsened(integers, cuts, name, options, filler)
+  end)
+end
+
+-- An option is one value for all, or a table of them by name.
+local function option_for(given, name, otherwise)
+  if type(given) == "table" then
+    return given[name] or otherwise
+  end
+  return given or otherwise
+end
+
+local function require_names(what, given, known)
+  for name in pairs(type(given) == "table" and given or {}) do
+    if not known[name] then
+      text.fail("%s is given for '%s', and that is not coarsened", what, name)
+    end
+  end
+end
+
+local function cut_of(dim, size, length, options)
+  local boundary, spare = option_for(options.boundary, dim, "exact"), size % length
+  local from_end = text.choose("side", option_for(options.side, dim, "left"), { left = false, right = true })
+  if text.choose("boundary", boundary, { exact = true, trim = false, pad = false }) and spare ~= 0 then
+    text.fail('%d entries of \'%s\' make no whole cells of %d: give boundary = "trim" or "pad"', size, dim, length)
+  end
+  local count = size // length + (boundary == "pad" and spare > 0 and 1 or 0)
+  return { length = length, count = count, first = from_end and size - count * length or 0 }
+end
+
+-- The block of each entry, or -1 if it is trimmed.
+local function codes_of(cut, size)
+  local codes = (ts.arange(size, { device = "cpu" }) - cut.first) // cut.length
+  return ts.where(codes:less(cut.count), codes, -1)
+end
+
+local function coarse_bounds(bounds, old, new, cuts)
+  local codes = {}
+  for axis, cut in pairs(cuts) do
+    codes[axis] = cut.count > 0 and codes_of(cut, old.array.shape[axis]) or nil
+    if not codes[axis] then
+      return nil
+    end
+  end
+  if #old.dims == 1 then
+    return cells.of_groups(bounds, old, { codes = codes[1], count = cuts[1].count, labels = new })
+  end
+  return cells.of_blocks(bounds, codes)
+end
+
+-- Text has no mean, so coordinates of text are left out.
+local function with_coarse_coordinates(self, made)
+  for name, old in pairs(self.frame.coords) do
+    local cuts = windows.by_axis(old, self.windows)
+    if cuts and old.array.dtype ~= "string" then
+      local statistic = option_for(self.options.coord_func, name, "mean")
+      local new = cells.relabelled(old, coarse_values(old, cuts, statistic, {}))
+      local bounds = frames.bounds(self.frame, old)
+      cells.put(made, old, new, bounds and coarse_bounds(bounds, old, new, cuts))
+    end
+  end
+  return made
+end
+
+local new_coarsening = windows.class("coarse cells", { "skipna" }, function(self, name, options)
+  return with_coarse_coordinates(self, windows.apply(self, name, options, { compute = coarse_values, moves = true }))
+end)
+
+---@param frame table
+---@param given table
+---@param options? table
+---@return table
+function M.new(frame, given, options)
+  local _ <close> = core.on_host()
+  local lengths, all = windows.read(frame, given, options, { "boundary", "side", "coord_func" })
+  local cuts, sizes = {}, frames.sizes(frame)
+  require_names("boundary", all.boundary, lengths)
+  require_names("side", all.side, lengths)
+  require_names("coord_func", all.coord_func, frame.coords)
+  for _, name in pairs(type(all.coord_func) == "table" and all.coord_func or { all.coord_func }) do
+    text.choose("coord_func", name, COORDINATE_FUNCTIONS)
+  end
+  for dim, length in pairs(lengths) do
+    cuts[dim] = cut_of(dim, sizes[dim], length, all)
+  end
+  return new_coarsening(frame, cuts, all)
+end
+
+return M
