@@ -13,7 +13,7 @@ shell_lua = \
 	shell/notebook/ipynb.lua shell/notebook/kernel.lua shell/notebook/link.lua \
 	shell/notebook/parameters.lua shell/notebook/process.lua shell/notebook/report.lua \
 	shell/notebook/run.lua shell/notebook/script.lua shell/notebook/serve.lua \
-	shell/notebook/wire.lua shell/options.lua shell/prompt.lua shell/run.lua shell/session.lua \
+	shell/notebook/wire.lua shell/options.lua shell/paste.lua shell/prompt.lua shell/run.lua shell/session.lua \
 	shell/sources.lua shell/tokens.lua
 EXTRA_DIST += $(shell_lua)
 CLEANFILES += generated/shell_chunks.c

@@ -79,12 +79,6 @@ local function for_call(message, code)
   if TAKES_SHAPE[called] and message:find(called .. ": ", 1, true) == 1 then
     return (" (a shape is in braces: {%s})"):format(sizes)
   end
-  local owner, method = code:match("([%a_][%w_]*)%.([%w_]+)%(")
-  local is_tensor = owner and require("tshell.core").is_tensor(members.value_before(owner))
-  return is_tensor
-      and not message:find("no field")
-      and (" (a method is called with a colon: %s:%s)"):format(owner, method)
-    or nil
 end
 
 --- What to add to an error's message, or nil. `code` is the line that failed.

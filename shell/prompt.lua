@@ -20,23 +20,45 @@ local function read_line(prompt)
   return on_terminal and host.read_line(prompt) or not on_terminal and io.read("l") or nil
 end
 
-local function read_entry()
-  local entry, goes_on = read_line("ts> "), on_terminal and evaluator.awaits_typing or evaluator.is_unfinished
-  while entry and not commands.is_command(entry) and goes_on(entry) do
+-- The entries in some lines, and whether the last awaits more.
+local function entries_in(lines)
+  if on_terminal then
+    return require("tshell.shell.paste")(lines)
+  end
+  return { lines }, not commands.is_command(lines) and evaluator.is_unfinished(lines)
+end
+
+-- History keeps all the lines as one, so that a block can be recalled and edited.
+local function read_entries()
+  local lines = read_line("ts> ")
+  if not lines then
+    return nil
+  end
+  local list, awaits = entries_in(lines)
+  while awaits do
     local more = read_line("..> ")
     if not more then
       break
     end
-    entry = entry .. "\n" .. more
+    lines = lines .. "\n" .. more
+    list, awaits = entries_in(lines)
   end
-  return entry
+  if on_terminal and lines:find("%S") then
+    host.remember((lines:gsub("%s+$", "")))
+  end
+  return list
 end
 
-local function run_entry(entry)
-  if on_terminal and entry:find("%S") then
-    host.remember((entry:gsub("%s+$", "")))
+-- As when they are typed, those after a failure still run. Ctrl-C and .quit end them all.
+local function run_entries(list)
+  local worst = 0
+  for _, entry in ipairs(list) do
+    worst = math.max(worst, evaluator.attempt("error: ", entries.enter, entry))
+    if worst == 130 or entries.finished then
+      break
+    end
   end
-  entries.enter(entry)
+  return worst
 end
 
 local function complete(before)
@@ -64,9 +86,9 @@ return function(session)
   end
   local status = require("tshell.shell.files").open_all(session.paths, true, on_terminal)
   while not entries.finished and (on_terminal or status ~= 130) do
-    local outcome, entry = host.guard(read_entry)
-    if outcome == "ok" and entry then
-      status = math.max(status, evaluator.attempt("error: ", run_entry, entry))
+    local outcome, list = host.guard(read_entries)
+    if outcome == "ok" and list then
+      status = math.max(status, run_entries(list))
     elseif outcome == "interrupted" then
       status = 130
     else

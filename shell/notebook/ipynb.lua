@@ -16,12 +16,13 @@ local function object(value)
   return json.is_object(value) and value or {}
 end
 
-local function has_tag(cell, tag)
-  for _, own in ipairs(json.is_list(object(cell.metadata).tags) and cell.metadata.tags or {}) do
-    if own == tag then
-      return true
-    end
+local function tags_of(cell)
+  local tags = object(cell.metadata).tags
+  local set = {}
+  for _, tag in ipairs(json.is_list(tags) and tags or {}) do
+    set[tag] = true
   end
+  return set
 end
 
 local function outputs_of(cell)
@@ -53,12 +54,15 @@ local function read_cell(cell, place)
   if kind ~= "code" and kind ~= "markdown" and kind ~= "raw" then
     text.fail("%s is not code, markdown or raw", place)
   end
+  local tags = tags_of(cell)
   return {
     kind = kind,
     source = (source or text.fail("%s has no text as its source", place)):gsub("\r\n", "\n"),
     title = type(title) == "string" and title:match("[^\r\n]*") or nil,
-    is_parameters = has_tag(cell, "parameters"),
-    is_injected = has_tag(cell, "injected-parameters"),
+    is_parameters = tags.parameters,
+    is_injected = tags["injected-parameters"],
+    is_skipped = tags["skip-execution"],
+    may_raise = tags["raises-exception"],
     pictures = pictures_of(cell),
     stored = outputs_of(cell),
     original = cell,
@@ -112,7 +116,7 @@ local function ids_of(cells)
 end
 
 local function add_results(made, cell, keeps_outputs)
-  if keeps_outputs then
+  if keeps_outputs or cell.is_skipped then
     made.execution_count, made.outputs = (cell.original or {}).execution_count or json.null, json.list(cell.stored)
   else
     made.execution_count, made.outputs = cell.count or json.null, json.list(cell.outputs)
@@ -124,8 +128,9 @@ end
 local function cell_of(cell, id, keeps_outputs)
   local original = cell.original or {}
   local made = { id = id, cell_type = cell.kind, source = as_lines(cell.source), metadata = object(original.metadata) }
-  local tag = cell.is_parameters and "parameters" or cell.is_injected and "injected-parameters"
-  made.metadata.tags, made.metadata.title = made.metadata.tags or tag and { tag } or nil, cell.title
+  local tags = require("tshell.shell.notebook.script").tags(cell)
+  made.metadata.tags = made.metadata.tags or tags[1] and tags or nil
+  made.metadata.title = cell.title
   if cell.kind == "code" then
     add_results(made, cell, keeps_outputs)
   else

@@ -60,8 +60,13 @@ local function run_cell(job, cell, number)
     output.traceback[1] = output.evalue:find(path, 1, true) == 1 and output.evalue
       or ("%s: %s"):format(place, output.evalue)
     table.insert(cell.outputs, output)
-    io.stderr:write("tshell: " .. table.concat(output.traceback, "\n") .. "\n")
-    return output.ename == "Interrupted" and 130 or 1
+    local report = "tshell: " .. table.concat(output.traceback, "\n") .. "\n"
+    -- After a crash, which has a status, there is nothing left to go on with.
+    if not cell.may_raise or answer.status or output.ename == "Interrupted" then
+      io.stderr:write(report)
+      return output.ename == "Interrupted" and 130 or 1
+    end
+    job.show({ name = "stderr", text = report })
   end
   job.show({
     name = "stderr",
@@ -98,7 +103,7 @@ local function run_cells(job)
   while job.notebook.cells[at] and not status do
     local cell = job.notebook.cells[at]
     status = require("tshell.shell.host").child_interrupted() and 130
-      or cell.kind == "code" and run_cell(job, cell, at)
+      or cell.kind == "code" and not cell.is_skipped and run_cell(job, cell, at)
       or nil
     if not status and job.given[1] and cell == job.given.after then
       inject(job, at)

@@ -1,20 +1,62 @@
 -- A notebook as a Lua file. A cell has a `kind`, "code", "markdown" or "raw"; its `source`; the `line` where that
--- starts; and perhaps a `title`, and that it `is_parameters`, or `is_injected` from the command line.
+-- starts; and perhaps a `title`, and the fields of TAGS.
 local M = {}
 
+-- Jupyter's tags that change how a cell is run, and the fields that stand for them.
+local TAGS = {
+  { name = "parameters", field = "is_parameters" },
+  { name = "injected-parameters", field = "is_injected" },
+  { name = "skip-execution", field = "is_skipped" },
+  { name = "raises-exception", field = "may_raise" },
+}
+
+--- The names of those that a cell has.
+---@param cell table
+---@return string[]
+function M.tags(cell)
+  local names = {}
+  for _, tag in ipairs(TAGS) do
+    if cell[tag.field] then
+      table.insert(names, tag.name)
+    end
+  end
+  return names
+end
+
+local function kind_in(mark)
+  if mark:find("%[markdown%]") or mark:find("%[md%]") then
+    return "markdown"
+  end
+  return mark:find("%[raw%]") and "raw" or "code"
+end
+
 local function marked(line)
-  local rest = line:match("^%-%- ?%%%%$") and "" or line:match("^%-%- ?%%%%%s+(.-)%s*$")
-  local kind = rest
-    and ((rest:find("%[markdown%]") or rest:find("%[md%]")) and "markdown" or rest:find("%[raw%]") and "raw" or "code")
-  local is_parameters = rest == "parameters" or rest and rest:find('tags=%[.*"parameters"') ~= nil
-  local is_injected = rest and rest:find('tags=%[.*"injected%-parameters"') ~= nil
-  return kind
-    and {
-      kind = kind,
-      is_parameters = is_parameters,
-      is_injected = is_injected,
-      title = kind == "code" and not is_parameters and not is_injected and rest ~= "" and rest or nil,
-    }
+  local mark = line:match("^%-%- ?%%%%$") and "" or line:match("^%-%- ?%%%%%s+(.-)%s*$")
+  if not mark then
+    return nil
+  end
+  local cell, listed = { kind = kind_in(mark) }, mark:match("tags=(%b[])") or ""
+  if mark == "parameters" then
+    mark, listed = "", '"parameters"'
+  end
+  for _, tag in ipairs(TAGS) do
+    cell[tag.field] = listed:gsub("'", '"'):find('"' .. tag.name .. '"', 1, true) ~= nil
+  end
+  local title = M.tags(cell)[1] and mark:gsub("%s*tags=%b[]", "") or mark
+  cell.title = cell.kind == "code" and title ~= "" and title or nil
+  return cell
+end
+
+local function mark_of(cell)
+  local tags, title = M.tags(cell), cell.title and " " .. cell.title or ""
+  if cell.kind ~= "code" then
+    return (" [%s]"):format(cell.kind)
+  elseif cell.is_parameters and #tags == 1 then
+    return " parameters"
+  elseif tags[1] then
+    return ('%s tags=["%s"]'):format(title, table.concat(tags, '", "'))
+  end
+  return title
 end
 
 local function is_in_long_text(cell)
@@ -37,7 +79,9 @@ local function finish(cell, cells)
         :sub(2)
   end
   local made = { kind = cell.kind, source = source, line = cell.line, title = cell.title }
-  made.is_parameters, made.is_injected = cell.is_parameters, cell.is_injected
+  for _, tag in ipairs(TAGS) do
+    made[tag.field] = cell[tag.field]
+  end
   cells[#cells + 1] = source ~= "" and made or nil
 end
 
@@ -66,14 +110,9 @@ end
 function M.write(notebook)
   local parts = {}
   for i, cell in ipairs(notebook.cells) do
-    local mark = cell.kind ~= "code" and (" [%s]"):format(cell.kind)
-      or cell.is_parameters and " parameters"
-      or cell.is_injected and ' tags=["injected-parameters"]'
-      or cell.title and " " .. cell.title
-      or ""
     local source = cell.kind == "code" and cell.source
       or ("-- " .. cell.source:gsub("[\r\n]", "\n-- ")):gsub("%-%- \n", "--\n"):gsub("%-%- %%%%", "--  %%%%")
-    parts[i] = ("-- %%%%%s\n%s\n"):format(mark, source)
+    parts[i] = ("-- %%%%%s\n%s\n"):format(mark_of(cell), source)
   end
   return table.concat(parts, "\n")
 end

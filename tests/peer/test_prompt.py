@@ -87,7 +87,7 @@ def test_a_block_is_recalled_whole_by_another_shell():
         prompt.leave()
 
 
-def test_a_pasted_block_is_one_entry():
+def test_a_pasted_block():
     prompt = Terminal(term="xterm")
     assert prompt.paste("local a = 2\nif a then\n\ta = a * 3\nend\n!true\na + 1") == "7"
     assert prompt.enter("a") == "6"
