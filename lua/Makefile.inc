@@ -19,6 +19,7 @@ nodist_libbind_la_SOURCES = generated/library_chunks.c
 library_lua = \
 	lua/tshell/base64.lua lua/tshell/compile.lua lua/tshell/deprecated.lua \
 	lua/tshell/methods.lua \
+	lua/tshell/onnx/angles.lua \
 	lua/tshell/display.lua lua/tshell/dist.lua lua/tshell/format/dataset.lua \
 	lua/tshell/format/elements.lua lua/tshell/format/model.lua lua/tshell/format/module.lua \
 	lua/tshell/format/records.lua lua/tshell/format/summary.lua lua/tshell/format/tensor.lua \

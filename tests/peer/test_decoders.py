@@ -82,10 +82,34 @@ DECODERS = {
 }
 
 
+def switching(choice):
+    """Its angles change after 7 tokens, as Phi-3's do after 4096."""
+    tables = f"""seven = Constant<value = int64 {{7}}>() {choice} long = Greater(length, seven)
+      slow = Constant<value = float[8] {{0.3, 0.2, 0.1, 0.1, 0.1, 0, 0, 0}}>()
+      fast = Constant<value = float[8] {{3, 2, 2, 1, 1, 1, 0.7, 0.5}}>()
+      rates = Where(long, slow, fast) most = Constant<value = int64 {{32}}>() all = Range(i0, most, i1)
+      column = Unsqueeze(all, one) times = Cast<to = 1>(column) turns = Mul(times, rates) cos = Cos(turns) sin = Sin(turns)
+    """
+    grouped = GROUPED.replace("2, kv_num_heads = 2", "1, kv_num_heads = 1, do_rotary = 1")
+    positions = "given" if "position_ids" in choice else "none"
+    return decoder(
+        tables + grouped.replace("total)", "total, cos, sin)"), positions, "batch, 1, past, 16"
+    )
+
+
+DECODERS["angles by length"] = lambda: switching(
+    "both = Shape(attention_mask) length = Gather(both, i1)"
+)
+DECODERS["angles by position"] = lambda: switching(
+    "top = ReduceMax<keepdims = 0>(position_ids) length = Add(top, i1)"
+)
+
+
 def alone(path, prompt):
     ports, ids = {port.name: port for port in onnx.load(path).graph.input}, list(prompt)
-    is_split = len(ports["past_key"].type.tensor_type.shape.dim) == 4
-    empty = np.zeros((1, 2, 0, 8) if is_split else (1, 0, 16), "f4")
+    dims = ports["past_key"].type.tensor_type.shape.dim
+    heads = dims[1].dim_value
+    empty = np.zeros((1, heads, 0, 16 // heads) if len(dims) == 4 else (1, 0, 16), "f4")
     for _ in range(STEPS):
         offered = {
             "input_ids": np.array([ids]),
@@ -253,3 +277,12 @@ def test_an_encoder_and_a_decoder_as_sherpa_onnx_has_them():
     calls += [f"({generate(lua(p), options + ', beams = 2')})" for p in [PROMPTS, *PROMPTS]]
     greedy, beams, *apart = answer("return " + ", ".join(calls))
     assert greedy == [by_hand(source) for source in PROMPTS] and beams == apart
+
+
+def test_a_call_that_passes_the_switch_of_angles(device):
+    path, ids = DECODERS["angles by length"](), [3, 4, 5, 6, 7, 8, 9, 10, 11]
+    empty = np.zeros((1, 1, 0, 16), "f4")
+    inputs = {"input_ids": np.array([ids]), "attention_mask": np.ones((1, len(ids)), "i8")}
+    expected = reference(path, inputs | {"past_key": empty, "past_value": empty})["logits"][:, 6:]
+    code = f"m:enable_statefulness(1); m({lua([ids[:6]])}); return (m({lua([ids[6:]])}))"
+    np.testing.assert_allclose(answer(code, device=device)[0], expected, 1e-3, 1e-3)

@@ -111,6 +111,9 @@ function M.by_name(m, inputs, outputs, runner)
   return manager and manager:run(inputs, wanted, runner) or runner(m, inputs, wanted)
 end
 
+--- A run on just these inputs, whether or not the model is stateful.
+M.stateless = run_by_name
+
 --- The inputs as name = value, with those that a stateful model feeds itself.
 ---@param m table
 ---@param inputs any

@@ -12,6 +12,9 @@ local M = {}
 -- The state of a decoder that tells which of the tokens so far are not padding.
 local MASK = "attention_mask"
 
+-- The state that has those tokens, in a decoder that may have to see them again: see angles.lua.
+local SEEN = "seen_tokens"
+
 local Manager = {}
 Manager.__index = Manager
 
@@ -83,6 +86,16 @@ function Manager:check_batch(batch)
   end
 end
 
+-- Looking for switches takes the whole graph, so it waits until the model is made stateful.
+function Manager:find_switches()
+  if self.helpers and not self.switches then
+    self.switches = require("tshell.onnx.angles").switches(self.model, self.tokens)
+    if self.switches[1] then
+      self.states:register(SEEN)
+    end
+  end
+end
+
 -- A mask that is given covers the new tokens, or all so far.
 function Manager:advance_mask(given, tokens)
   local before, batch, count = self.states:peek(MASK):to("cpu"), tokens.shape[0], tokens.shape[1]
@@ -148,6 +161,26 @@ function Manager:feed(given)
   return inputs, mask
 end
 
+-- All the tokens so far; and the inputs of a run on all of them, if the model now changes its angles.
+function Manager:recall(given, mask)
+  local new, old = core.tensor(given[self.tokens], nil, "cpu"), self.states:peek(SEEN)
+  local seen = old and ts.concat({ old:to("cpu"), new }, 1) or new
+  local past = mask.shape[1] - new.shape[1]
+  if seen.shape[1] ~= mask.shape[1] then
+    local message = "%s: its angles depend on the length, so the state '%s' must hold the %d tokens that it has seen"
+    text.fail(message, self.model.path, SEEN, past)
+  end
+  return seen, require("tshell.onnx.angles").restart(self, given, seen, mask, past)
+end
+
+-- Of a result for the whole sequence, the part that a run on the new tokens would have given.
+local function newest(value, total, count)
+  if core.is_tensor(value) and value.ndim > 1 and value.shape[1] == total then
+    return core.copy(value[(":, %d:"):format(total - count)])
+  end
+  return value
+end
+
 --- Runs the model with its states, and keeps the new ones. A state that is among the inputs is replaced.
 ---@param given table name = value
 ---@param wanted string[]
@@ -161,7 +194,11 @@ function Manager:run(given, wanted, run)
       renewed[pair.input], asked[#asked + 1] = pair.output, pair.output
     end
   end
-  local all, results = run(self.model, inputs, asked), {}
+  local seen, whole
+  if self.switches and self.switches[1] then
+    seen, whole = self:recall(given, mask)
+  end
+  local all, results = run(self.model, whole or inputs, asked), {}
   local call <close> = state.begin()
   for input, output in pairs(renewed) do
     states:set(input, all[output])
@@ -169,8 +206,17 @@ function Manager:run(given, wanted, run)
   if mask then
     states:set(MASK, mask)
   end
+  if seen then
+    states:set(SEEN, seen)
+  end
   for _, name in ipairs(wanted) do
-    results[name] = self.managed[name] and core.copy(all[name]) or all[name]
+    if self.managed[name] then
+      results[name] = core.copy(all[name])
+    elseif whole then
+      results[name] = newest(all[name], mask.shape[1], #core.tensor(given[self.tokens])[0])
+    else
+      results[name] = all[name]
+    end
   end
   return call:succeed(results)
 end
@@ -209,6 +255,7 @@ function manage(m, like)
   self.pairs = like and table.move(like.pairs, 1, #like.pairs, 1, {}) or pairs_of.find(m)
   function self.check(batch)
     self:check_batch(batch)
+    self:find_switches()
   end
   function self.move(device)
     private.facts(m).device = core.model_move(private.handle(m), device)
