@@ -69,6 +69,7 @@ struct ts_model {
     int first_capture; // the values from this one on come from the graphs around it
     ts_onnx_model *file;
     bool optimize;
+    int channel_block; // of the root: as the user gave it, or 0; see ops/blocked.c
     ts_device *device;
     int value_count, node_count;
     ts_value *values;

@@ -102,6 +102,11 @@ local function dispatch(words)
   elseif parsed["--evaluator"] then
     return require("tshell.shell.notebook.serve")()
   elseif stop and SUBCOMMANDS[words[stop]] then
+    for _, flag in ipairs({ "-i", "-q", "--no-rc" }) do
+      if parsed[flag] then
+        options.refuse("%s before '%s' is for the prompt, and has no effect", flag, words[stop])
+      end
+    end
     return require(SUBCOMMANDS[words[stop]])(words, stop + 1)
   end
   local session = { quiet = parsed["-q"], rc = not parsed["--no-rc"], paths = {} }

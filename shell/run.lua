@@ -24,13 +24,14 @@ test_data_set_N/, or an inputs.json, and is checked against its expected outputs
   --bench N         time N runs
   --json            write the results as JSON
   --no-optimize     run each node as the file has it
+  --channel-block N 8 or 16, for a model that ONNX Runtime has optimised for one processor
   --threads N, --device D]]
 
 local KINDS = {
   ["-i"] = "value", ["-o"] = "value", ["-v"] = "value", ["--dim"] = "value", ["--expect"] = "value",
   ["--rtol"] = "value", ["--atol"] = "value", ["--dump"] = "value", ["--graph"] = "value", ["--bench"] = "value",
   ["--fail-fast"] = "flag", ["--json"] = "flag", ["--no-optimize"] = "flag",
-  ["--check-finite"] = "flag", ["--profile"] = "flag", ["--trace"] = "value",
+  ["--check-finite"] = "flag", ["--profile"] = "flag", ["--trace"] = "value", ["--channel-block"] = "value",
 }
 
 local single = options.single
@@ -54,11 +55,26 @@ local function read_sizes(words)
   return sizes
 end
 
+local function all_are_files(names)
+  for _, name in ipairs(names) do
+    if require("tshell.core").file_kind(name) ~= "file" then
+      return false
+    end
+  end
+  return true
+end
+
 local function check_combination(parsed, settings)
   if #parsed == 0 or #parsed > 1 and settings.output then
     options.refuse(#parsed == 0 and "run needs a model or a folder" or "-o takes the outputs of one model")
   elseif #settings.inputs > 0 and next(settings.sizes) then
     options.refuse("--dim is for inputs that are made up, and -i gives real ones")
+  end
+  if settings.dump and settings.verbosity < 2 and not settings.graph then
+    options.refuse("--dump has no effect with -v %d: it is for -v 2, -v 4 and --graph", settings.verbosity)
+  end
+  if (settings.rtol or settings.atol) and #settings.expect == 0 and all_are_files(parsed) then
+    options.refuse("--rtol and --atol have no effect without --expect or a folder")
   end
   for _, name in ipairs(#settings.inputs + #settings.expect + #parsed["--dim"] > 0 and parsed or {}) do
     if require("tshell.core").file_kind(name) == "folder" then
@@ -79,6 +95,7 @@ return options.command(HELP, KINDS, function(parsed)
     fail_fast = parsed["--fail-fast"], json = parsed["--json"], optimize = not parsed["--no-optimize"],
     check_finite = parsed["--check-finite"], profile = parsed["--profile"],
     trace = options.local_path(parsed, "--trace"),
+    channel_block = single(parsed, "--channel-block", "8 or 16", among({ ["8"] = 8, ["16"] = 16 })),
   }
   settings.verbosity = settings.verbosity or settings.dump and not settings.graph and 2 or 0
   check_combination(parsed, settings)

@@ -11,7 +11,7 @@ _tshell() {
         case ${COMP_WORDS[1]} in
           run)
             words="-i -o -v --dim --expect --rtol --atol --dump --graph --fail-fast --check-finite"
-            words+=" --profile --trace --bench --no-optimize --json"
+            words+=" --profile --trace --bench --no-optimize --json --channel-block"
             ;;
           info | gpu) words="--json" ;;
           diff) words="--rtol --atol --json" ;;

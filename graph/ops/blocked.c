@@ -4,8 +4,6 @@
 // order of (batch, channels / block, height, width, block), with zeros added to fill the last
 // block. The optimiser lets sums, activations and reshapes work on that order, so it is kept here
 // too: each operator undoes it, does the usual thing, and puts it back.
-#include <stdio.h>
-
 #include "graph/ops/fused.h"
 #include "graph/ops/terms.h"
 #include "tensor/join.h"
@@ -13,15 +11,6 @@
 #include "tensor/resize.h"
 
 enum { NARROW_BLOCK = 8, WIDE_BLOCK = 16, UNKNOWN_BLOCK = 0 };
-
-// That of ONNX Runtime on this processor.
-static int64_t local_block(void) {
-#ifdef __x86_64__
-    return __builtin_cpu_supports("avx512f") ? WIDE_BLOCK : NARROW_BLOCK;
-#else
-    return WIDE_BLOCK;
-#endif
-}
 
 // 0 unless the node is a blocked convolution with stored weights.
 static int64_t filters_of(const ts_model *model, const ts_node *node) {
@@ -45,28 +34,39 @@ static int64_t block_shown_by(const ts_model *model, const ts_node *node) {
     return filters > 0 && channels <= filters - NARROW_BLOCK ? WIDE_BLOCK : UNKNOWN_BLOCK;
 }
 
-static void tell_of_doubt(const char *path) {
-    static _Thread_local char told[256];
-    if (strncmp(told, path, sizeof told - 1) == 0)
-        return;
-    snprintf(told, sizeof told, "%s", path);
-    ts_notice("%s was optimised for one kind of processor, and does not say which. It is taken to "
-              "be this one, with blocks of %" PRId64 " channels: if it was not, the results are "
-              "wrong. A model that is saved at ORT_ENABLE_EXTENDED runs anywhere",
-              path, local_block());
+// Pools and resizing treat each channel alone, so with only those any size gives the same result.
+static bool depends_on_block(const ts_node *node) {
+    return ts_node_is(node, "com.microsoft.nchwc.Conv") || ts_node_is(node, "Reshape");
 }
 
+// Fails with UNKNOWN_BLOCK, since a wrong guess would give plausible wrong numbers.
 static int64_t block_of(const ts_invocation *c) {
+    int64_t given = c->model->root->channel_block;
+    bool matters = false;
     for (int i = 0; i < c->model->node_count; i++) {
-        int64_t block = block_shown_by(c->model, &c->model->nodes[i]);
-        if (block != UNKNOWN_BLOCK)
-            return block;
+        int64_t shown = block_shown_by(c->model, &c->model->nodes[i]);
+        if (shown && given && shown != given) {
+            ts_error_set("the model has blocks of %" PRId64 " channels, not %" PRId64, shown,
+                         given);
+            return UNKNOWN_BLOCK;
+        }
+        if (shown)
+            return shown;
+        matters = matters || depends_on_block(&c->model->nodes[i]);
     }
-    tell_of_doubt(c->model->root->path);
-    return local_block();
+    if (given)
+        return given;
+    if (!matters)
+        return NARROW_BLOCK;
+    ts_error_set("ONNX Runtime optimised this model for one kind of processor, and the file does "
+                 "not say which. Give channel_block (or --channel-block): 16 if that had AVX-512 "
+                 "or was an Arm, and otherwise 8. A model saved at ORT_ENABLE_EXTENDED needs none");
+    return UNKNOWN_BLOCK;
 }
 
 static bool has_whole_blocks(const ts_tensor *x, int axis, int64_t block) {
+    if (block == UNKNOWN_BLOCK)
+        return false;
     if (x && (x->shape.rank != 4 || x->shape.dims[axis] % block)) {
         ts_error_set("%s is not in blocks of %" PRId64 " channels", ts_tensor_describe(x).text,
                      block);
@@ -103,6 +103,8 @@ static ts_tensor *blocked(ts_invocation *c, const ts_tensor *x, int64_t block) {
 static ts_tensor *reorder_input(ts_invocation *c) {
     int64_t block = block_of(c), before[TS_MAX_RANK] = {0}, after[TS_MAX_RANK] = {0};
     const ts_tensor *x = c->in[0];
+    if (block == UNKNOWN_BLOCK)
+        return NULL;
     if (x->shape.rank != 4)
         return ts_fail_null("it needs four axes");
     if (ts_attribute_int(c, "channels_last", 0) && !(x = ts_keep(c, ts_move_axis(x, -1, 1))))
@@ -133,6 +135,8 @@ static ts_tensor *plain_weights(ts_invocation *c, const ts_tensor *weights, int6
 static ts_tensor *convolution(ts_invocation *c) {
     int64_t block = block_of(c);
     const ts_tensor *x = c->in[0], *addend = ts_input(c, 3);
+    if (block == UNKNOWN_BLOCK)
+        return NULL;
     if (x->shape.rank != 4 || x->shape.dims[1] >= block)
         x = unblocked(c, x, block);
     if (addend && !(addend = unblocked(c, addend, block)))

@@ -21,15 +21,20 @@ ts_model *tsl_graph(lua_State *L, int index) {
     return model->graphs[number];
 }
 
-// model_open(path, optimize, its bytes or nil, the model that those were made from or nil)
+// model_open(path, optimize, its bytes or nil, the model that those were made from or nil,
+// the channels in a block or nil)
 static int model_open(lua_State *L) {
     const char *path = tsl_name(L, 1, "the path");
     bool optimize = lua_toboolean(L, 2);
     const ts_tensor *bytes = tsl_test_tensor(L, 3);
     const ts_model *origin = lua_isnoneornil(L, 4) ? NULL : *tsl_handle(L, 4, &model_kind);
+    int channel_block = (int)luaL_optinteger(L, 5, 0);
     void **slot = tsl_push_handle(L, &model_kind);
-    if (!(*slot = ts_model_open(path, bytes ? bytes->storage : NULL, origin, optimize)))
+    ts_model *model = ts_model_open(path, bytes ? bytes->storage : NULL, origin, optimize);
+    if (!model)
         tsl_raise(L);
+    *slot = model;
+    model->channel_block = channel_block;
     return 1;
 }
 

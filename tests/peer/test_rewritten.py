@@ -24,6 +24,15 @@ def optimised(path):
     return "optimised.onnx"
 
 
+def local_block():
+    """The flag for the blocks of this processor, which one filter is filled up to."""
+    inputs = {"x": noise(1, 1, 4, 4)}
+    nodes = [node("Conv", ["x", "w"], ["y"])]
+    path = optimised(saved(model_of(nodes, inputs, ["y"], {"w": noise(1, 1, 2, 2)}), "probe.onnx"))
+    filters = onnx.load(path).graph.initializer[0].dims[0]
+    return ["--channel-block", max(filters, 8)]
+
+
 def operators_in(path):
     return {
         f"{n.domain}.{n.op_type}".split("com.microsoft.")[-1] for n in onnx.load(path).graph.node
@@ -81,9 +90,10 @@ def test_activations_in_layers(agrees, layer, x, w, fused):
         else:
             nodes.append(node(op, [f"y{op}"], [op], **attributes))
     inputs = {"x": noise(*x)}
+    flags = local_block()
     path = optimised(saved(model_of(nodes, inputs, [*ACTIVATIONS, "Silu"], weights)))
     assert fused in operators_in(path)
-    agrees(path, inputs)
+    agrees(path, inputs, more_flags=flags)
 
 
 def network(channels):
@@ -130,17 +140,18 @@ def network(channels):
 @on_x86
 @pytest.mark.parametrize("channels", [16, 24, 20])
 def test_channels_in_blocks(agrees, channels):
+    flags = local_block()
     path, inputs = network(channels)
     path = optimised(path)
     if channels == 16:
         names = "Conv MaxPool AveragePool GlobalAveragePool GlobalMaxPool Upsample ReorderInput ReorderOutput"
         assert {f"nchwc.{name}" for name in names.split()} <= operators_in(path)
-    agrees(path, inputs)
+    agrees(path, inputs, more_flags=flags)
 
 
 @pytest.mark.parametrize(("block", "filters"), [(8, 20), (16, 20), (8, 16), (16, 16)])
 def test_blocks_of_another_processor(block, filters):
-    """Where the number of filters does not show the block, the doubt is named."""
+    """Where the number of filters does not show the block, the user must say it."""
     x, w = noise(1, 3, 4, 4), noise(filters, 3, 2, 2)
     plain = saved(
         model_of([node("Conv", ["x", "w"], ["y"])], {"x": x}, ["y"], {"w": w}), "plain.onnx"
@@ -152,11 +163,14 @@ def test_blocks_of_another_processor(block, filters):
         node("ReorderOutput", ["c"], ["y"], domain="com.microsoft.nchwc", channels=filters),
     ]
     path = saved(model_of(nodes, {"x": x}, ["y"], {"w": stored}))
-    assert tshell("run", path).stderr.count("one kind of processor") == (filters == 16)
-    if filters != 16:
-        np.testing.assert_allclose(
-            run(path, {"x": x})["y"], reference(plain, {"x": x})["y"], 0, 1e-5
-        )
+    done, flags = tshell("run", path), []
+    if filters == 16:
+        assert done.returncode == 1 and "Give channel_block" in done.stderr
+        flags = ["--channel-block", block]
+    else:
+        assert f"blocks of {block} " in tshell("run", path, "--channel-block", 24 - block).stderr
+    got = run(path, {"x": x}, *flags)
+    np.testing.assert_allclose(got["y"], reference(plain, {"x": x})["y"], 0, 1e-5)
 
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
@@ -268,5 +282,5 @@ def test_tables_in_blocks_along_any_axis(agrees, symmetric, shape, axis, blocked
 def test_real_models(agrees, corpus, name):
     path, inputs = corpus_case(corpus, name)
     # ONNX Runtime names the external weights of a model that it saves, and does not copy them.
-    path = saved(onnx.load(path))
-    agrees(optimised(path), inputs, 1e-2 if "fp16" in name else 1e-4)
+    flags, path = local_block(), saved(onnx.load(path))
+    agrees(optimised(path), inputs, 1e-2 if "fp16" in name else 1e-4, more_flags=flags)

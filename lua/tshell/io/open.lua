@@ -59,7 +59,7 @@ end
 
 function OPENERS.model(file, _, options)
   local _ <close> = file
-  check(options, { "optimize", "device", "fail_fast" })
+  check(options, { "optimize", "device", "fail_fast", "channel_block" })
   file.reaches_others = true -- its weights may lie beside it
   local bytes = not file.path and core.from_string(file:call("/", file.read, file)) or nil
   return require("tshell.onnx.model").open(file.name, options, bytes)

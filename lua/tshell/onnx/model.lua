@@ -208,7 +208,10 @@ end
 ---@param origin? userdata the handle of the model that those were made from, which has their external weights
 ---@return table
 function M.open(path, options, bytes, origin)
-  local handle = core.model_open(path, options.optimize ~= false, bytes, origin)
+  if options.channel_block ~= nil then
+    text.choose("channel_block", options.channel_block, { [8] = true, [16] = true })
+  end
+  local handle = core.model_open(path, options.optimize ~= false, bytes, origin, options.channel_block)
   local own = core.model_facts(handle)
   own.weights, own.registered = core.model_weight_facts(handle), 0
   own.optimize, own.graphs = options.optimize ~= false, {}
@@ -218,6 +221,7 @@ function M.open(path, options, bytes, origin)
   local optional_inputs = port_list(own.inputs, function(name)
     return own.weights[name]
   end)
+  own.channel_block = options.channel_block
   own.fields = {
     path = path,
     producer = own.producer,

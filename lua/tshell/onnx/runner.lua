@@ -140,12 +140,13 @@ local function find(name)
   return path
 end
 
-local function open_model(path, optimize)
+local function open_model(path, settings)
   local file <close> = require("tshell.io.source").new(path)
   if require("tshell.io.engines").for_reading(file).holds ~= "model" then
     text.fail("%s: that is a file of arrays, not a model", file.name)
   end
-  return require("tshell.io.open").open(path, { optimize = optimize, engine = "onnx" })
+  local options = { optimize = settings.optimize, channel_block = settings.channel_block, engine = "onnx" }
+  return require("tshell.io.open").open(path, options)
 end
 
 local function run_target(job)
@@ -154,7 +155,7 @@ local function run_target(job)
   if job.judged then
     path, readers = cases.in_folder(path)
   end
-  job.model = open_model(path, s.optimize)
+  job.model = open_model(path, s)
   job.result.unsupported = json.list(job.model.unsupported)
   if #job.model.unsupported > 0 then
     table.insert(job.result.faults, "unsupported operators: " .. table.concat(job.model.unsupported, ", "))

@@ -170,7 +170,7 @@ function M.derive(m, file)
   local path = m.path:gsub(" %(changed%)$", "") .. " (changed)"
   return model.open(
     path,
-    { optimize = own.optimize, device = own.device },
+    { optimize = own.optimize, device = own.device, channel_block = own.channel_block },
     file:bytes(),
     own.handle
   )
