@@ -11,7 +11,7 @@ local Block = nn.class("Block")
 
 function Block:init(width)
   self.ln_1 = nn.LayerNorm(width)
-  self.attn = nn.MultiheadAttention(width, width // HEAD_WIDTH)
+  self.attn = nn.MultiheadAttention(width, width // HEAD_WIDTH, { causal = true })
   self.ln_2 = nn.LayerNorm(width)
   self.c_fc = nn.Linear(width, 4 * width)
   self.c_proj = nn.Linear(4 * width, width)

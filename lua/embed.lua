@@ -12,9 +12,14 @@ local RESULT_LETTERS = { Tensor = "T", Value = "V" }
 
 local signatures, manual = {}, {}
 
-local function parameter_code(name, optional, type)
+-- A parameter whose text starts with "by name" has no place: NumPy or PyTorch have another one there.
+local function parameter_code(parameter)
+  local type, mark = parameter.type, parameter.optional and "?" or "="
   local is_table = type == "any" or type:find("table") or type:find("Function")
-  return (TYPE_LETTERS[type] or is_table and "t" or "-") .. (optional and "?" or "=") .. name
+  if parameter.about:find("^by name") then
+    mark = "!"
+  end
+  return (TYPE_LETTERS[type] or is_table and "t" or "-") .. mark .. parameter.name
 end
 
 local function read_block(lines)
@@ -25,7 +30,7 @@ local function read_block(lines)
       local name, mark, type, about = rest:match("^([%w_.]+)(%??)%s+(%S+)%s*(.*)")
       local parameter = { name = name, optional = mark == "?", type = type, about = about }
       table.insert(entry.parameters, parameter)
-      table.insert(entry.codes, parameter_code(name, parameter.optional, type))
+      table.insert(entry.codes, parameter_code(parameter))
     elseif tag == "return" then
       entry.result = entry.result or rest:match("^[^%s,]+")
     elseif tag == "usage" then
@@ -46,7 +51,7 @@ local function add_entry(module, class, separator, name, lines, definition)
   local last = entry.parameters[#entry.parameters]
   if definition:find("%.%.%.%)") and not (last and last.name == "...") then
     table.insert(entry.parameters, { name = "...", optional = false, type = "any", about = "" })
-    table.insert(entry.codes, parameter_code("...", false, "any"))
+    table.insert(entry.codes, parameter_code(entry.parameters[#entry.parameters]))
   end
   if class:find("^ts") then
     assert(not signatures[path], path .. " is defined twice")

@@ -102,7 +102,7 @@ local function dispatch(words)
   elseif parsed["--evaluator"] then
     return require("tshell.shell.notebook.serve")()
   elseif stop and SUBCOMMANDS[words[stop]] then
-    for _, flag in ipairs({ "-i", "-q", "--no-rc" }) do
+    for _, flag in ipairs({ "-i", "-q" }) do
       if parsed[flag] then
         options.refuse("%s before '%s' is for the prompt, and has no effect", flag, words[stop])
       end

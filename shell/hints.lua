@@ -101,7 +101,17 @@ function M.for_error(message, code)
   return for_call(message, code)
 end
 
---- The same for an entry that is only a name, and gave nil.
+--- A message that shows the colon, with the user's own name for the object if the line has it.
+---@param message string
+---@param code string
+---@return string
+function M.personalised(message, code)
+  local before, method = message:match("^(.*with a colon, as in )%w+:([%w_]+)%(%.%.%.%)$")
+  local owner = method and code:match("([%a_][%w_.]*)%." .. method .. "%s*[({\"']")
+  return owner and ("%s%s:%s(...)"):format(before, owner, method) or message
+end
+
+--- A hint for an entry that is only a name, and gave nil.
 ---@param code string
 ---@return string?
 function M.for_nil(code)

@@ -55,7 +55,7 @@ local function model_facts(m)
     metadata = m.metadata,
     nodes = own.node_count,
     unsupported = list(m.unsupported),
-    states = list(m.state_pairs),
+    states = list({ table.unpack(m.state_pairs) }),
   }
 end
 

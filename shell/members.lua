@@ -15,6 +15,8 @@ local FIELDS = {
   model = "device inputs is_stateful nodes opset outputs path state_pairs unsupported weights",
   debugger = "error finding finished node outputs",
   module = "is_stateful",
+  tokenizer = "kind path size",
+  logger = "file format level name",
 }
 
 local function meta_field(value, name)

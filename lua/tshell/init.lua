@@ -26,6 +26,12 @@ local function make_lazy(space, prefix)
       end
       return found
     end,
+    __newindex = function(_, name, value)
+      if type(value) ~= "function" and type(space[name]) == "function" then
+        core.fail(("%s%s is a function, so call it: %s%s(...)"):format(prefix, name, prefix, name))
+      end
+      rawset(space, name, value)
+    end,
     __tostring = function()
       return require("tshell.help").contents(prefix:sub(1, -2))
     end,

@@ -12,7 +12,17 @@ local Logger = { __name = "logger" }
 ---@class Logger
 local methods = {}
 
-Logger.__index = methods
+-- The key of a logger's settings, which are kept apart so that every assignment is seen.
+local PRIVATE = {}
+
+function Logger.__index(log, key)
+  return methods[key] or log[PRIVATE][key]
+end
+
+function Logger.__newindex(log, key, value)
+  text.choose("a logger's setting", key, { level = true, file = true, format = true })
+  M.get_logger({ name = log.name, [key] = value or false })
+end
 
 local loggers, first_level = {}, core.notice_level()
 
@@ -73,17 +83,23 @@ end
 ---@return table
 ---@usage ts.logging.get_logger("error", {name = "job"}):info("%d rows", 3)
 function M.get_logger(level, options)
-  if type(level) == "table" then
+  if type(level) == "table" and options == nil then
     level, options = nil, level
   end
   options = text.check_options(options, { "name", "file", "format", "level" })
+  if level and options.level then
+    text.fail("level is given twice")
+  end
   local name, asked = tostring(options.name or "tshell"), level or options.level
-  local log = loggers[name] or setmetatable({ name = name, level = first_level, format = "text", said = {} }, Logger)
-  local format = text.choose("the format", options.format or log.format, { text = "text", json = "json" })
-  log.level, log.file =
-    asked and level_named(asked) or log.level,
-    options.file and usable(options.file) or options.file == nil and log.file or nil
-  loggers[name], log.format = log, format
+  local log = loggers[name]
+    or setmetatable({ [PRIVATE] = { name = name, level = first_level, format = "text", said = {} } }, Logger)
+  local own = log[PRIVATE]
+  local format = text.choose("the format", options.format or own.format, { text = "text", json = "json" })
+  level = level_named(asked or own.level)
+  if options.file ~= nil then
+    own.file = options.file and usable(options.file) or nil
+  end
+  loggers[name], own.level, own.format = log, level, format
   if name == "tshell" then
     core.notice_level(log.level)
     core.notice_sink(log.file, log.format == "json")

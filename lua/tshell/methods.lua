@@ -1,4 +1,5 @@
--- Makes the methods of every class refuse Python's dot, and arguments that they do not take.
+-- Makes the methods of every class refuse Python's dot, and arguments that they do not take; and its objects
+-- refuse fields that they do not have.
 --
 -- A class is a metatable that is declared as a local, with `__name` as its first field. In a module that declares
 -- one, embed.lua puts this module's `setmetatable` in place of Lua's, so a class is guarded before it has an
@@ -114,14 +115,25 @@ local function guard_lazy_forms(class, lazy_form)
   end
 end
 
+-- The library may add fields to its objects. One that a user adds, such as `p.xlabel`, would be read by nothing.
+local function add_field(object, key, value)
+  if not debug.getinfo(2, "S").source:find("^=tshell%.") then
+    fail("a %s has no '%s' that could be set", getmetatable(object).__name, tostring(key))
+  end
+  rawset(object, key, value)
+end
+
 --- As Lua's own, but a class is guarded when it is first used.
 ---@param object table
 ---@param class? table
 ---@return table
 function M.setmetatable(object, class)
-  if class and not M.written[class] and class.__name and class.__index then
-    M.written[class] = class.__index
-    guard_index(class, class.__index)
+  if class and class.__name and M.written[class] == nil then
+    M.written[class] = class.__index or false
+    class.__newindex = class.__newindex or add_field
+    if class.__index then
+      guard_index(class, class.__index)
+    end
     if class.__labelled then
       guard_lazy_forms(class, class.__labelled)
     end

@@ -69,6 +69,14 @@ function M.within(prefix)
   return require("tshell.text").sorted_keys(found)
 end
 
+-- In PyTorch and xarray, `x.where(condition, y)` has the values first. Here they would pass for the condition.
+local function where_as_method(condition, ...)
+  if condition.dtype ~= "bool" then
+    core.fail(("as a method it is for a condition, not %s: write ts.where(condition, x, y)"):format(condition.dtype))
+  end
+  return core.op("where")(condition, ...)
+end
+
 --- `x:f(...)` is `ts.f(x, ...)`.
 ---@param name string
 ---@return function
@@ -79,6 +87,9 @@ function M.method(name)
     found = core.publish(name, function(...)
       return callable(...)
     end, "- ...")
+  end
+  if name == "where" then
+    found = core.publish(name, where_as_method, "- ...")
   end
   if found then
     return core.as_method(found)

@@ -57,9 +57,14 @@ local function refuses_options(path, entry, parts)
 
   it("of " .. path .. " names an unknown option", function()
     local message = failure_of(parts, parts.mark, function(arguments)
-      arguments.n = math.max(arguments.n, places)
-      if not last or last.name ~= "options" then
-        append(arguments, {})
+      local given = arguments[arguments.n]
+      local is_named = type(given) == "table" and not getmetatable(given) and type(next(given)) == "string"
+      local takes_tables = entry.parameters[1] and entry.parameters[1].type ~= "Tensor"
+      if takes_tables or not is_named then
+        arguments.n = math.max(arguments.n, places)
+        if not last or last.name ~= "options" then
+          append(arguments, {})
+        end
       end
       arguments[arguments.n] = arguments[arguments.n] or {}
       arguments[arguments.n].bogus = true
@@ -224,5 +229,74 @@ describe("an option", function()
         examples.run(code)
       end, message)
     end
+  end)
+end)
+
+describe("a name that NumPy or PyTorch has too", function()
+  it("raises where their call would mean something else", function()
+    for code, message in pairs({
+      ["ts.nn.MultiheadAttention(8, 2)"] = "causal = true",
+      ["ts.isin({1}, {1}, true)"] = "invert only by name",
+      ["ts.average({1}, 0, {1}, true)"] = "keepdims only by name",
+      ["ts.linalg.matrix_rank({{1}}, 0.5)"] = "rtol only by name",
+      ["ts.linalg.vector_norm({{3, 4}}, 1)"] = "axis only by name",
+      ["ts.layer_norm(ts.rand({2, 4}), {4})"] = "not a shape",
+      ["ts.rms_norm(ts.rand({2, 4}), 4)"] = "not a shape",
+      ["ts.ones(2):where({true, false}, 0)"] = "write ts.where",
+    }) do
+      assert.error_matches(function()
+        examples.run(code)
+      end, message)
+    end
+  end)
+end)
+
+describe("an assignment", function()
+  for _, code in ipairs({
+    'm.nodes[1].op = "Relu"',
+    'm.nodes[1].inputs[1] = "x"',
+    "m.nodes[1].attributes.to = 1",
+    "table.remove(m.nodes)",
+    'm:node("Conv_3").attributes.pads[1] = 0',
+    'm:find("Conv")[1].name = "x"',
+    'm.inputs[1].name = "x"',
+    "m.inputs[1].shape[0] = 1",
+    "m.outputs[1] = nil",
+    'm.weights["2.bias"] = 0',
+    'm.weights["2.bias"][0] = 0',
+    "m.state_pairs[1] = {}",
+    "m.opset = 9",
+    'm.device = "cpu"',
+    'd.node.op = "Relu"',
+    "d.finished = true",
+    "ts.ones(2).shape[0] = 1",
+    "ts.ones(2).shape = {1, 2}",
+    'ts.ones(2).dtype = "int8"',
+    "tok.size = 1",
+    "tok.padding = false",
+    "net.hidden_size = 5",
+    "net.bidirectional = true",
+    "ts.nn.Linear(2, 3).out_features = 4",
+    "ts.nn.Conv1d(1, 1, 3, {padding = 0}).stride = 2",
+    'ts.logging.get_logger({name = "job"}).level = "loud"',
+    'ts.logging.get_logger({name = "job"}).name = "other"',
+    'ts.plot({1, 2}).xlabel = "x"',
+    'm:hook("Conv", print).enabled = false',
+    "v:rolling({time = 2}).center = true",
+  }) do
+    it("raises for " .. code, function()
+      assert.is_function(load(code))
+      local done, message = pcall(examples.run, code)
+      assert.is_false(done)
+      assert.not_matches("attempt to", message)
+    end)
+  end
+
+  it("takes effect on the settings that each call reads", function()
+    local norm, log = ts.nn.LayerNorm(2), ts.logging.get_logger("error", { name = "assigned" })
+    norm.eps, log.level, log.file = 3, "debug", "assigned.log"
+    assert.same({ -0.5, 0.5 }, norm({ 1.0, 3.0 }):totable())
+    log:debug("heard")
+    assert.matches("heard", io.lines("assigned.log")())
   end)
 end)

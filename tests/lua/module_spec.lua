@@ -226,7 +226,7 @@ describe("a tree of modules", function()
   end)
 
   it("grows a cache without copying its history, and survives a failure", function()
-    local attention, x = nn.MultiheadAttention(4, 1), ts.rand({ 1, 1, 4 })
+    local attention, x = nn.MultiheadAttention(4, 1, { causal = true }), ts.rand({ 1, 1, 4 })
     local failing = nn.Sequential(attention, error):enable_statefulness()
     attention(x)
     local first = attention.key

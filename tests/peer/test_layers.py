@@ -110,7 +110,7 @@ def test_softmax_and_normalisations(cases, check):
         )
         check(
             "a:rms_norm(b)",
-            lambda F, x, w: F.rms_norm(x, w.shape, w, 1e-5),
+            lambda F, x, w: F.rms_norm(x, w.shape, w),
             dtype,
             shape,
             shape[2:],

@@ -252,7 +252,7 @@ def test_norms(cases):
         )
     x = cases.values("float64", (2, 3, 4), False)
     cases.check(
-        "ts.linalg.vector_norm(a, {0, 2}), ts.linalg.matrix_norm(a, true)",
+        "ts.linalg.vector_norm(a, {axis = {0, 2}}), ts.linalg.matrix_norm(a, true)",
         lambda a: (np.linalg.vector_norm(a, axis=(0, 2)), np.linalg.matrix_norm(a, keepdims=True)),
         x,
         ulps=4,

@@ -125,7 +125,7 @@ def test_attention(holds):
         torch.ones(40, 40).triu(1).bool(),
     )
     holds(
-        "nn.MultiheadAttention(8, 2)",
+        "nn.MultiheadAttention(8, 2, {causal = true})",
         peer,
         (2, 40, 8),
         1,
@@ -140,7 +140,7 @@ def test_attention(holds):
     )
     crossing = """(function() local Cross = nn.class("Cross", nn.MultiheadAttention)
       function Cross:forward(x) return nn.MultiheadAttention.forward(self, x, {memory = x[":, :3"] * 2, mask = {{1, 0, 1}, {1, 1, 1}}}) end
-      return Cross(8, 2) end)()"""
+      return Cross(8, 2, {causal = false}) end)()"""
     padding = torch.tensor([[False, True, False], [False] * 3])
     holds(
         crossing,
@@ -171,7 +171,7 @@ def test_grouped_heads_with_rotary_positions(holds, family):
     )
     turns = getattr(source, family + "RotaryEmbedding")(config)
     holds(
-        f"nn.MultiheadAttention(24, 6, {{kv_heads = 2, rotary = 500, bias = false, separate = true, interleaved = {lua(family == 'Cohere')}}})",
+        f"nn.MultiheadAttention(24, 6, {{causal = true, kv_heads = 2, rotary = 500, bias = false, separate = true, interleaved = {lua(family == 'Cohere')}}})",
         getattr(source, family + "Attention")(config, 0),
         (2, 20, 24),
         1,

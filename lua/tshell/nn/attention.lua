@@ -1,6 +1,5 @@
 -- Multi-head attention.
 local cache = require("tshell.nn.cache")
-local class = require("tshell.nn.class").class
 local common = require("tshell.nn.common")
 local core = require("tshell.core")
 local text = require("tshell.text")
@@ -14,14 +13,15 @@ local OPTIONS = { "kv_heads", "head_dim", "bias", "causal", "rotary", "interleav
 
 local USUAL_BASE = 10000
 
---- Attention over (batch, time, width), causal unless `causal = false`. While stateful it keeps its keys and
+--- Attention over (batch, time, width), for which `causal` must be given. While stateful it keeps its keys and
 --- values. A call takes `mask`, (batch, time), which is 0 at padding; and `memory`, a sequence to attend to
 --- in place of the input. Its parameters have PyTorch's names, or with `separate` those of Llama.
 ---@param width integer
 ---@param heads integer
----@param options? table `kv_heads`, `head_dim`, `bias`, `causal`, `scale`; `rotary`, true or a base; `interleaved`
----@usage ts.nn.MultiheadAttention(8, 4, {kv_heads = 2, rotary = true})(ts.ones({1, 3, 8})).shape --> (1, 3, 8)
-M.MultiheadAttention = class("MultiheadAttention")
+---@param options table `causal`; `kv_heads`, `head_dim`, `bias`, `scale`; `rotary`, true or a base; `interleaved`
+---@usage ts.nn.MultiheadAttention(8, 4, {causal = true, kv_heads = 2})(ts.ones({1, 3, 8})).shape --> (1, 3, 8)
+M.MultiheadAttention =
+  common.class("MultiheadAttention", "causal scale", "width heads kv_heads head_dim rotary interleaved")
 
 local Attention = M.MultiheadAttention
 
@@ -50,8 +50,12 @@ function Attention:init(width, heads, options)
     common.fail(self, "rotary must be true or a positive base, not %s", core.type_phrase(options.rotary))
   elseif options.rotary and self.head_dim % 2 ~= 0 then
     common.fail(self, "rotary positions need heads of an even width, not %d", self.head_dim)
+  elseif options.interleaved and not options.rotary then
+    common.fail(self, "interleaved has no effect without rotary")
+  elseif options.causal == nil then
+    common.fail(self, "say {causal = true} to hide later tokens, or {causal = false} to see them all, as in PyTorch")
   end
-  self.causal, self.scale, self.interleaved = options.causal ~= false, options.scale, options.interleaved
+  self.causal, self.scale, self.interleaved = options.causal, options.scale, options.interleaved
   self.rotary = options.rotary == true and USUAL_BASE or options.rotary
   add_projections(self, width, options)
   self:register_state("key", ts.zeros({ self.kv_heads, 0, self.head_dim }))

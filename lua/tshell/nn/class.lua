@@ -69,12 +69,30 @@ local function register(own, key, value)
   end
 end
 
+-- A layer's class has `layer_settings`: true for those that each call reads, and false for those that shaped its
+-- weights or states. A class of the user's that inherits from it may have any other fields.
+local function require_effect(own, key, value)
+  local settings = own.class.layer_settings
+  if not settings or settings[key] then
+    return
+  elseif settings[key] == false then
+    fail("%s.%s cannot be changed: make another layer", own.name, key)
+  end
+  local is_part = own.listed[key] or core.is_tensor(value) or tree.is_module(value) or key == "forward"
+  if rawget(own.class, "layer_settings") and not is_part and not tostring(key):find("^_") then
+    fail("%s has no setting '%s' that can be changed; a field of your own starts with _", own.name, tostring(key))
+  end
+end
+
 function Instance:__newindex(key, value)
   local own = self[PRIVATE]
   if own.states.slots[key] then
     return own.states:set(key, value)
   elseif key == "is_stateful" then
     fail("is_stateful cannot be set: call enable_statefulness or disable_statefulness")
+  end
+  if own.is_built then
+    require_effect(own, key, value)
   end
   register(own, key, value)
   own.fields[key] = value
@@ -123,7 +141,7 @@ end
 
 local function instance(own)
   function own.clone()
-    local other = { name = own.name, class = own.class, states = own.states:fresh() }
+    local other = { name = own.name, class = own.class, states = own.states:fresh(), is_built = true }
     other.fields, other.order, other.listed =
       shallow_copy(own.fields), shallow_copy(own.order), shallow_copy(own.listed)
     return instance(other)
@@ -147,6 +165,7 @@ function M.class(name, parent)
     elseif ... ~= nil then
       fail("%s has no init method, so it takes no arguments", name)
     end
+    module[PRIVATE].is_built = true
     return module
   end
   local function describe()

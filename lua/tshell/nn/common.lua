@@ -24,6 +24,23 @@ function M.require_sizes(layer, ...)
   end
 end
 
+--- A class of layers. The names of its settings are separated by spaces.
+---@param name string
+---@param changeable? string those that each call reads, and that may be assigned
+---@param fixed? string those that shape its weights or its states
+---@return table
+function M.class(name, changeable, fixed)
+  local class = require("tshell.nn.class").class(name)
+  class.layer_settings = {}
+  for setting in (changeable or ""):gmatch("%S+") do
+    class.layer_settings[setting] = true
+  end
+  for setting in (fixed or ""):gmatch("%S+") do
+    class.layer_settings[setting] = false
+  end
+  return class
+end
+
 --- Random weights of PyTorch's usual spread.
 ---@param shape integer[]
 ---@param fan_in integer

@@ -1,5 +1,4 @@
 -- Convolution layers.
-local class = require("tshell.nn.class").class
 local common = require("tshell.nn.common")
 local core = require("tshell.core")
 local text = require("tshell.text")
@@ -32,7 +31,7 @@ end
 ---@param kernel_size integer|integer[]
 ---@param options? table `stride`, `padding`, `dilation`, `groups`, `bias`
 ---@usage ts.nn.Conv2d(3, 8, 3, {padding = 1})(ts.ones({1, 3, 5, 5})).shape --> (1, 8, 5, 5)
-M.Conv2d = class("Conv2d")
+M.Conv2d = common.class("Conv2d", "stride padding dilation", "groups")
 
 function M.Conv2d:init(in_channels, out_channels, kernel_size, options)
   local kernel = type(kernel_size) == "table" and kernel_size or { kernel_size, kernel_size }
@@ -50,7 +49,7 @@ end
 ---@param kernel_size integer
 ---@param options? table `stride`, `padding`, `dilation`, `groups`, `bias`
 ---@usage ts.nn.Conv1d(1, 4, 3)(ts.ones({1, 1, 5})).shape --> (1, 4, 5)
-M.Conv1d = class("Conv1d")
+M.Conv1d = common.class("Conv1d", nil, "stride padding dilation groups span gap")
 
 -- The state is what has not been used up. Where strides leave gaps, it starts with the gap before a window.
 function M.Conv1d:init(in_channels, out_channels, kernel_size, options)

@@ -1,5 +1,4 @@
 -- Layers without state, with PyTorch's names and layouts.
-local class = require("tshell.nn.class").class
 local common = require("tshell.nn.common")
 local core = require("tshell.core")
 local text = require("tshell.text")
@@ -13,7 +12,7 @@ local M = {}
 ---@param out_features integer
 ---@param options? table `bias`
 ---@usage ts.nn.Linear(4, 3)(ts.ones({2, 4})).shape --> (2, 3)
-M.Linear = class("Linear")
+M.Linear = common.class("Linear")
 
 function M.Linear:init(in_features, out_features, options)
   common.require_sizes(self, in_features, out_features)
@@ -33,7 +32,7 @@ end
 ---@param width integer
 ---@param options? table `padding_idx`, an id whose row starts as zeros
 ---@usage ts.nn.Embedding(10, 3)({{1, 9}}).shape --> (1, 2, 3)
-M.Embedding = class("Embedding")
+M.Embedding = common.class("Embedding")
 
 function M.Embedding:init(count, width, options)
   local padding_id = text.check_options(options, { "padding_idx" }).padding_idx
@@ -73,7 +72,7 @@ end
 ---@param shape integer|integer[] of those axes
 ---@param options? table `eps`, `elementwise_affine`, `bias`
 ---@usage ts.nn.LayerNorm(2, {eps = 0})({1.0, 3.0}) --> [-1.,  1.]
-M.LayerNorm = class("LayerNorm")
+M.LayerNorm = common.class("LayerNorm", "eps", "shape")
 
 function M.LayerNorm:init(shape, options)
   options = text.check_options(options, { "eps", "elementwise_affine", "bias" })
@@ -87,12 +86,12 @@ end
 
 --- Divided by the root mean square over the last axes, times `weight`.
 ---@param shape integer|integer[] of those axes
----@param options? table `eps`, which is float32's epsilon by default; `elementwise_affine`
+---@param options? table `eps`, as for `ts.rms_norm`; `elementwise_affine`
 ---@usage ts.nn.RMSNorm(2, {eps = 0})({2.0, -2.0}) --> [ 1., -1.]
-M.RMSNorm = class("RMSNorm")
+M.RMSNorm = common.class("RMSNorm", "eps", "shape")
 
 function M.RMSNorm:init(shape, options)
-  init_norm(self, shape, text.check_options(options, { "eps", "elementwise_affine" }), 2 ^ -23)
+  init_norm(self, shape, text.check_options(options, { "eps", "elementwise_affine" }))
 end
 
 function M.RMSNorm:forward(x)
@@ -103,7 +102,7 @@ end
 ---@param channels integer
 ---@param options? table `eps`, `affine`
 ---@usage ts.nn.BatchNorm(1, {eps = 0})({{5.0}})[0] --> [5.]
-M.BatchNorm = class("BatchNorm")
+M.BatchNorm = common.class("BatchNorm", "eps")
 
 function M.BatchNorm:init(channels, options)
   options = text.check_options(options, { "eps", "affine" })

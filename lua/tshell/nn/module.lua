@@ -132,7 +132,7 @@ end
 function Module:astype(dtype)
   local layers = {}
   if not tree.own(self).class then
-    core.notice("astype: a model keeps its dtypes, and m:to_float16() makes another")
+    fail("astype: a model keeps its dtypes, and m:to_float16() makes another")
   end
   for _, node in ipairs(tree.nodes(self)) do
     layers[#layers + 1] = node.own.class and node or nil

@@ -1,5 +1,4 @@
 -- LSTM and GRU, with PyTorch's gates and names.
-local class = require("tshell.nn.class").class
 local common = require("tshell.nn.common")
 local core = require("tshell.core")
 local text = require("tshell.text")
@@ -99,7 +98,7 @@ end
 ---@param hidden_size integer
 ---@param options? table `num_layers`, `bias`, `bidirectional`; `batch_first`, which is true by default
 ---@usage ts.nn.LSTM(3, 4)(ts.ones({2, 5, 3})).shape --> (2, 5, 4)
-M.LSTM = class("LSTM")
+M.LSTM = common.class("LSTM", "batch_first", "hidden_size num_layers directions")
 
 M.LSTM.state_names = { "h", "c" }
 
@@ -122,7 +121,7 @@ end
 ---@param hidden_size integer
 ---@param options? table `num_layers`, `bias`, `bidirectional`; `batch_first`, which is true by default
 ---@usage ts.nn.GRU(3, 4)(ts.ones({2, 5, 3})).shape --> (2, 5, 4)
-M.GRU = class("GRU")
+M.GRU = common.class("GRU", "batch_first", "hidden_size num_layers directions")
 
 M.GRU.state_names = { "h" }
 

@@ -135,19 +135,13 @@ function properties.is_stateful(m)
   return keeper(m) and true or false
 end
 
-local StatePairs = {}
-
-function StatePairs.__newindex()
-  text.fail("state_pairs cannot be set: m:register_state adds a pair")
-end
-
 function properties.state_pairs(m)
   local list = {}
   for i, pair in ipairs(Model.__module(m).pairs) do
     local axis = pair.batch_axis or nil
-    list[i] = frozen({ input = pair.input, output = pair.output, batch_axis = axis, doubt = pair.doubt })
+    list[i] = { input = pair.input, output = pair.output, batch_axis = axis, doubt = pair.doubt }
   end
-  return setmetatable(list, StatePairs)
+  return frozen(list)
 end
 
 function Model.__index(m, key)

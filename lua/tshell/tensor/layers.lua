@@ -18,6 +18,16 @@ M.softmax = core.softmax
 ---@usage ts.log_softmax({0.0, -500.0}) --> [   0., -500.]
 M.log_softmax = core.log_softmax
 
+-- PyTorch has the shape of the normalised axes where the weight is here.
+local function refuse_shape(x, weight)
+  if weight and weight.dtype == "int64" and weight.ndim <= 1 and weight.size <= x.ndim then
+    local last = { table.unpack(x.shape:totable(), x.ndim - weight.size + 1) }
+    if core.tuple(last) == core.flatten(weight):totable() then
+      require("tshell.text").fail("the second argument is the weight, and not a shape: for the axes, give {axis = ...}")
+    end
+  end
+end
+
 --- Mean 0 and variance 1 over the last axes, then scaled and shifted.
 ---@param x Tensor
 ---@param weight? Tensor
@@ -26,17 +36,23 @@ M.log_softmax = core.log_softmax
 ---@param eps? number 1e-5 by default
 ---@return Tensor
 ---@usage ts.layer_norm({1.0, 3.0}, {eps = 0}) --> [-1.,  1.]
-M.layer_norm = core.layer_norm
+function M.layer_norm(x, weight, bias, axis, eps)
+  refuse_shape(x, weight)
+  return core.layer_norm(x, weight, bias, axis, eps)
+end
 
 --- Divided by the root mean square over the last axes, then scaled and shifted.
 ---@param x Tensor
 ---@param weight? Tensor
 ---@param bias? Tensor
 ---@param axis? integer
----@param eps? number
+---@param eps? number by default float32's epsilon, or for float64 its own
 ---@return Tensor
 ---@usage ts.rms_norm({2.0, -2.0}, {eps = 0}) --> [ 1., -1.]
-M.rms_norm = core.rms_norm
+function M.rms_norm(x, weight, bias, axis, eps)
+  refuse_shape(x, weight)
+  return core.rms_norm(x, weight, bias, axis, eps or (x.dtype == "float64" and 2 ^ -52 or 2 ^ -23))
+end
 
 --- Normalised within groups of channels. A group for each channel is instance normalisation.
 ---@param x Tensor

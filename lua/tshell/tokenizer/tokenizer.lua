@@ -18,10 +18,12 @@ local Tokenizer = { __name = "tokenizer" }
 ---@class Tokenizer
 local methods = {}
 
-Tokenizer.__index = methods
-
 local function this(tokenizer)
   return text.own(tokenizer, Tokenizer, PRIVATE)
+end
+
+function Tokenizer.__index(tokenizer, key)
+  return methods[key] or this(tokenizer).fields[key]
 end
 
 function Tokenizer.__newindex(_, key)
@@ -286,7 +288,8 @@ local function assemble(document, name)
   for id in pairs(own.tokens) do
     size = math.max(size, id + 1)
   end
-  return setmetatable({ [PRIVATE] = own, path = name, kind = own.model.kind, size = size }, Tokenizer)
+  own.fields = { path = name, kind = own.model.kind, size = size }
+  return setmetatable({ [PRIVATE] = own }, Tokenizer)
 end
 
 ---@param file table
