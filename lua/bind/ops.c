@@ -87,11 +87,18 @@ static int leading_operand(lua_State *L) {
     return index;
 }
 
+// Only a variable knows the unit of the spans that are added to a tensor of times.
+static bool forwards_spans(lua_State *L, ts_op op) {
+    const ts_tensor *x = lua_istable(L, 2) ? tsl_test_outline(L, 1) : NULL;
+    return x && x->dtype == TS_DATETIME && (op == TS_OP_add || op == TS_OP_subtract) &&
+           tsl_forward(L, 2);
+}
+
 static int apply(lua_State *L) {
     ts_op op = (ts_op)lua_tointeger(L, OP_UPVALUE);
     if (!tsl_recording && apply_plainly(L, op))
         return 1;
-    if (tsl_forward(L, leading_operand(L))) {
+    if (tsl_forward(L, leading_operand(L)) || forwards_spans(L, op)) {
         lua_insert(L, 1);
         lua_call(L, lua_gettop(L) - 1, 1);
         return 1;

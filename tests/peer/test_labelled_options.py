@@ -199,6 +199,7 @@ def test_spans_of_time():
     ds.assign(months=("time", [1, 2], {"units": "months"})).to_netcdf("a.nc")
     for code, expected in {
         "a.time + a.v": ds.time + ds.v,
+        "a.time:read() - a.w": ds.time - ds.w,
         "a.w + a.time": ds.w + ds.time,
         "a.time - a.v:mean('lead', {keepdims = true})": ds.time - ds.v.mean("lead", keepdims=True),
         "a.time + (a.v - a.w)": ds.time + (ds.v - ds.w),

@@ -307,13 +307,16 @@ def test_cell_methods_measures_and_formulas():
         "a.v:coarsen{y = 2}:sum()": {"cell_methods": "y: time: mean y: sum"},
         "a.v:rename{y = 'lat'}": before | {"cell_methods": "lat: time: mean"},
         "a.v * 2": before,
-        "(a * 2).v": {"cell_methods": "y: time: mean"},
+        "(a * 2).v": before,
+        "a:coarsen{y = 1}:mean().v": {"cell_methods": "y: time: mean y: mean"},
         "(a * 2).lev": {"positive": "down"},
         "a:mean('time').lev": ds.lev.attrs,
         "a.lev * 100": {"positive": "down"},
         "-a.lev": {},
     }
     assert attributes_after(expected) == expected
+    output_of("ts.save('b.nc', a - 273.15)", "a.nc")
+    np.testing.assert_array_equal(xr.load_dataset("b.nc").area, ds.area)
 
 
 def test_bounds_of_periods_with_nothing_in_them():
@@ -365,3 +368,20 @@ def test_the_manual_shows_the_table():
     for row in rows.splitlines():
         names, rules = (part.split() for part in row.split("|"))
         assert f"| {', '.join(f'`{name}`' for name in names)} | {' | '.join(rules)} |" in manual
+
+
+def test_companions_in_other_groups():
+    with netCDF4.Dataset("a.nc", "w") as file:
+        file.createDimension("x", 2)
+        file.createVariable("near", "i4").grid_mapping_name = "mercator"
+        file.createGroup("grids").createVariable("far", "i4").grid_mapping_name = "orthographic"
+        data = file.createGroup("data")
+        for name, mapping in [("u", "near"), ("v", "/grids/far")]:
+            data.createVariable(name, "f8", "x")[:] = [1, 2]
+            data[name].grid_mapping = mapping
+    output_of("ts.save('b.nc', a + 1) ts.save('c.nc', a.data + 1)", "a.nc")
+    with netCDF4.Dataset("b.nc") as whole, netCDF4.Dataset("c.nc") as part:
+        assert list(whole.variables) == ["near"]
+        assert [whole[f"data/{name}"].grid_mapping for name in "uv"] == ["near", "/grids/far"]
+        assert whole["grids/far"].grid_mapping_name == "orthographic"
+        assert part[part["v"].grid_mapping].grid_mapping_name == "orthographic"

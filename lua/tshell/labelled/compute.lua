@@ -196,11 +196,35 @@ local function combine_member(operation, operands, lead, spec)
   return frames.change(made, { name = spec.name }), kind
 end
 
+local function varies_in_time(frame, spec)
+  for _, dim in ipairs(spec.dims) do
+    if frame.coords[dim] and frame.coords[dim].array.dtype == "datetime" then
+      return true
+    end
+  end
+end
+
+-- The set of a dataset's variables that describe its grid: the areas of cells and the coefficients of levels.
+-- Areas are masked with the data, so that their sums are those of the cells that are left.
+local function describing_grid(frame, operation_name)
+  local named, found, is_masking = {}, {}, operation_name == "mask" or operation_name == "fill"
+  frames.with_references(frame, function(name, attribute)
+    named[name] = named[name] or attribute == "formula_terms" or attribute == "cell_measures" and not is_masking
+    return name
+  end)
+  for _, spec in ipairs(operation_name ~= "astype" and frame.vars or {}) do
+    found[spec.name] = named[spec.name] and not varies_in_time(frame, spec)
+  end
+  return found
+end
+
 local function combine_datasets(operation, given, frame_of, leader, lead)
-  local vars, are_same_quantities = {}, true
+  local vars, are_same_quantities, is_grid = {}, true, describing_grid(leader, operation.name)
   for _, spec in ipairs(leader.vars) do
     local operands = operands_for(spec.name, given, frame_of)
-    if operands then
+    if is_grid[spec.name] then
+      vars[#vars + 1] = spec
+    elseif operands then
       local made, kind = combine_member(operation, operands, lead, spec)
       if operation.name == "add" or operation.name == "subtract" then
         refuse_moving_times(leader, spec, made, operands)

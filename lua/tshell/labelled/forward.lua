@@ -50,6 +50,17 @@ function M.memory_budget(bytes)
   return array.budget
 end
 
+-- After a tensor a variable is read, as always, but its spans of time are first counted in seconds.
+local function after_times(name, times, v, ...)
+  local variable = require("tshell.io.variable")
+  if not variable.is_variable(v) then
+    text.fail("a dataset cannot follow a tensor: write it first")
+  end
+  local operands = { times, variable.spec(v), n = 2 }
+  require("tshell.labelled.operations").reconcile(name, operands)
+  return require("tshell")[name](times, require("tshell.io.array").whole(operands[2].array), ...)
+end
+
 local rows
 
 -- Lua passes the operand of a unary operator twice, and a grouping does its own arithmetic.
@@ -57,6 +68,9 @@ function M.elementwise(name)
   rows = rows or core.op_tables()
   return (rows[name] or WRITTEN:find(" " .. name .. " ", 1, true)) and function(...)
     local a, b = ...
+    if core.is_tensor(a) then
+      return after_times(name, ...)
+    end
     local operation = { name = name, f = require("tshell")[name] }
     local apply, other = require("tshell.labelled.compute").apply, getmetatable(b)
     if type(other) == "table" and other.__name == "grouping" and other["__" .. name:sub(1, 3)] then

@@ -44,8 +44,11 @@ local function data_variables(ds)
   return found
 end
 
--- A frame like another, in whose attributes the variables have the names that `new_name` gives.
-local function with_references(frame, new_name)
+--- A frame like another, in whose attributes the variables have the names that `new_name` gives.
+---@param frame table
+---@param new_name fun(name: string, attribute: string): string?
+---@return table
+function M.with_references(frame, new_name)
   return M.map(frame, function(spec)
     local attrs = companions.rewrite(spec.attrs, new_name)
     return attrs == spec.attrs and spec or M.change(spec, { attrs = attrs })
@@ -58,9 +61,9 @@ local function renaming(names)
   end
 end
 
--- Gives the names that the companions have in the frame, for those that attributes name by a path.
+-- For the companions that attributes name by a path, it gives their names in the frame, and their paths by those.
 local function add_companions(frame, found)
-  local names = {}
+  local names, paths = {}, {}
   for written, companion in pairs(found) do
     if is_usable(variable.spec(companion)) then
       local spec = spec_of(companion)
@@ -68,15 +71,18 @@ local function add_companions(frame, found)
         spec = variable.derive(spec, { is_coordinate = true })
       end
       frame.companions[spec.name], frame.coords[spec.name] = spec, nil
-      names[written] = written ~= spec.name and spec.name or nil
+      if written ~= spec.name then
+        names[written], paths[spec.name] = spec.name, companion.path
+      end
     end
   end
-  return names
+  return names, paths
 end
 
 --- The frame of a variable, or of a dataset without the groups below it.
 ---@param value table
 ---@return table
+---@return table the paths of the companions that lie elsewhere, by name
 function M.of_group(value)
   local frame = { vars = {}, coords = {}, companions = {}, attrs = value.attrs, is_dataset = dataset.is_dataset(value) }
   if not frame.is_dataset and not is_usable(variable.spec(value)) then
@@ -87,13 +93,15 @@ function M.of_group(value)
     frame.coords[name] = is_usable(variable.spec(coordinate)) and spec_of(coordinate, name) or nil
   end
   local variables = frame.is_dataset and data_variables(value) or { value }
-  local new_names = add_companions(frame, companions.find(value.coords, variables))
+  local new_names, paths = add_companions(frame, companions.find(value.coords, variables))
   for _, v in ipairs(variables) do
-    if not (frame.is_dataset and frame.companions[v.name]) then
+    if frame.is_dataset and v.attrs.grid_mapping_name then -- also one that nothing names
+      frame.companions[v.name] = spec_of(v)
+    elseif not (frame.is_dataset and frame.companions[v.name]) then
       table.insert(frame.vars, spec_of(v))
     end
   end
-  return next(new_names) and with_references(frame, renaming(new_names)) or frame
+  return next(new_names) and M.with_references(frame, renaming(new_names)) or frame, paths
 end
 
 ---@param value table a variable or a dataset
@@ -102,8 +110,10 @@ function M.of(value)
   if not M.is_labelled(value) then
     text.fail("expected a variable or a dataset, not %s: methods are called with a colon", core.type_phrase(value))
   end
-  local frame = M.of_group(value)
-  return frame.is_dataset and require("tshell.labelled.tree").flatten(value, frame) or frame
+  if dataset.is_dataset(value) then
+    return require("tshell.labelled.tree").flatten(value)
+  end
+  return (M.of_group(value))
 end
 
 -- Moving values about keeps what is said of them, unless some are left out or dimensions get other names.
@@ -171,7 +181,7 @@ function M.map(frame, change)
       end
     end
   end
-  return next(new_names) and with_references(made, renaming(new_names)) or made
+  return next(new_names) and M.with_references(made, renaming(new_names)) or made
 end
 
 --- After computing with a dataset: attributes stop naming its variables as measures of cells and terms of formulas,
@@ -187,7 +197,7 @@ function M.without_stale_terms(before, after)
   for _, spec in ipairs(after.vars) do
     is_stale[spec.name] = arrays[spec.name] and arrays[spec.name] ~= spec.array
   end
-  return with_references(after, function(name, attribute)
+  return M.with_references(after, function(name, attribute)
     return not (is_stale[name] and (attribute == "cell_measures" or attribute == "formula_terms")) and name or nil
   end)
 end
@@ -343,7 +353,7 @@ local function settled(frame)
   if not frame.is_dataset then
     kept[frame.vars[1].name] = nil
   end
-  local made = with_references(frame, function(name, attribute)
+  local made = M.with_references(frame, function(name, attribute)
     return (kept[name] or present[name] or not NAMES_A_COMPANION[attribute]) and name or nil
   end)
   made.companions = M.companions_of({ { companions = kept }, frame.is_dataset and frame or nil })

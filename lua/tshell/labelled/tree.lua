@@ -28,11 +28,11 @@ local function as_group(member)
 end
 
 local function collect(nodes, node)
-  nodes[#nodes + 1] = node
+  nodes[#nodes + 1], node.frame, node.elsewhere = node, frames.of_group(node.ds)
   for name, member in pairs(node.ds) do
     local below = as_group(member)
     if below then
-      collect(nodes, { ds = below, path = joined(node.path, name), parent = node, frame = frames.of_group(below) })
+      collect(nodes, { ds = below, path = joined(node.path, name), parent = node })
     end
   end
   return nodes
@@ -85,8 +85,12 @@ local function name_dimensions(nodes)
   end
 end
 
--- A coordinate or a grid mapping may be that of a group above.
-local function path_of(node, name)
+-- A coordinate may be that of a group above, and a grid mapping that of any group.
+local function path_of(node, name, top)
+  local path, prefix = node.elsewhere[name], dataset.origin(top.ds):gsub("/$", "") .. "/"
+  if path and path:sub(1, #prefix) == prefix then
+    return path:sub(#prefix + 1)
+  end
   local holder = node
   while holder and not dataset.member(holder.ds, name) do
     holder = holder.parent
@@ -94,13 +98,13 @@ local function path_of(node, name)
   return holder and joined(holder.path, name) or name
 end
 
-local function named_by_paths(node)
+local function named_by_paths(node, top)
   return frames.map(node.frame, function(spec)
     local dims = {}
     for axis, dim in ipairs(spec.dims) do
       dims[axis] = node.dim_names[dim] or dim
     end
-    return frames.change(spec, { name = path_of(node, spec.name), dims = dims })
+    return frames.change(spec, { name = path_of(node, spec.name, top), dims = dims })
   end)
 end
 
@@ -116,18 +120,19 @@ end
 
 --- The frame of a dataset and all that is below it.
 ---@param ds table
----@param top table the frame of its own members
 ---@return table
-function M.flatten(ds, top)
-  local nodes = collect({}, { ds = ds, path = "", frame = top })
+function M.flatten(ds)
+  local nodes = collect({}, { ds = ds, path = "" })
+  local top = nodes[1].frame
   if #nodes == 1 then
     return top
   end
   name_dimensions(nodes)
   local whole = { vars = {}, coords = {}, attrs = top.attrs, is_dataset = true, groups = { borrowed = {} } }
-  local parts = { top }
-  for i = 2, #nodes do
-    parts[i], whole.groups[i - 1] = named_by_paths(nodes[i]), { path = nodes[i].path, attrs = nodes[i].frame.attrs }
+  local parts = {}
+  for i, node in ipairs(nodes) do
+    parts[i] = named_by_paths(node, nodes[1])
+    whole.groups[#whole.groups + 1] = node.parent and { path = node.path, attrs = node.frame.attrs }
   end
   whole.companions = frames.companions_of(parts)
   for _, part in ipairs(parts) do
