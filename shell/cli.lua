@@ -133,8 +133,8 @@ end
 return function(words)
   _G.ts = ts
   setmetatable(_G, { __index = unset_global })
-  function _G.help(topic)
-    ts.help(topic)
+  function _G.help(...)
+    ts.help(...)
   end
   local outcome, result = host.guard(dispatch, words)
   if outcome == "error" and options.is_usage(result.error) then

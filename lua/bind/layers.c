@@ -68,6 +68,8 @@ static int resize(lua_State *L) {
                                  .exclude_outside = antialias};
     tsl_check(L, ts_resize_parse(&options, luaL_optstring(L, 3, "linear"),
                                  lua_toboolean(L, 4) ? "align_corners" : "half_pixel", "floor"));
+    if (options.mode == TS_RESIZE_NEAREST && (antialias || lua_toboolean(L, 4)))
+        tsl_error(L, "align_corners and antialias have no effect in the mode 'nearest'");
     if (options.mode == TS_RESIZE_NEAREST)
         options = (ts_resize_options){TS_RESIZE_NEAREST, TS_GRID_ASYMMETRIC, TS_ROUND_DOWN};
     return TSL_PUSH(L, ts_resize(x, &shape, NULL, &options));

@@ -35,6 +35,11 @@ local function in_place(name)
   end
   local pure = published("ts." .. name)
   return core.publish(name .. "_", function(x, ...)
+    for _, argument in pairs({ ... }) do
+      if type(argument) == "table" and rawget(argument, "out") then
+        core.fail("it writes to its first operand, and takes no out")
+      end
+    end
     return core.op("where")(true, pure(x, ...), x, { out = x })
   end, "- ...")
 end

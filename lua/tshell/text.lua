@@ -73,7 +73,8 @@ end
 -- Options that are true or false wherever they are taken. In Lua, 0 and "false" would count as true.
 local SWITCHES = {}
 for name in ([[affine after all ascending batch_first bias bidirectional causal center drop elementwise_affine
-  interleaved keep_attrs keepdims left quiet separate skipna special strict truncation]]):gmatch("%S+") do
+  fail_fast interleaved keep_attrs keepdims left optimize quiet separate skipna special strict
+  truncation]]):gmatch("%S+") do
   SWITCHES[name] = true
 end
 

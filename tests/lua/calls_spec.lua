@@ -218,6 +218,28 @@ describe("an option", function()
     end
   end)
 
+  it("is refused beside one that overrules it", function()
+    for _, code in ipairs({
+      'ts.pad({1, 2}, 1, "edge", 3)',
+      "ts.histogram({1, 2}, {0, 1, 2}, {0, 9})",
+      'ts.resize({1.0, 2.0}, 4, {mode = "nearest", align_corners = true})',
+      "m:summary({all = true, depth = 1})",
+      'm:graph("dot", {around = 1})',
+      'm:profile(inputs):by("op", 2)',
+      'tok:encode("a b", {truncation = false, max_length = 1})',
+      "ts.nn.MultiheadAttention(4, 1, {causal = true, interleaved = true})",
+    }) do
+      assert.error_matches(function()
+        examples.run(code)
+      end, "no effect")
+    end
+  end)
+
+  it("pads text as in transformers", function()
+    assert.same({ 1, 1, 0, 0 }, examples.run('tok:encode("b b", {padding = "max_length", max_length = 4})'):totable())
+    assert.same({ 1, 0 }, examples.run('tok:encode({"b b", "b"}, {padding = true})')[2]:totable())
+  end)
+
   it("that is a switch takes neither 0 nor Python's names", function()
     for code, message in pairs({
       ["ts.nn.Linear(2, 2, {bias = 0})"] = "bias must be true or false",

@@ -278,7 +278,7 @@ def test_damaged_models_never_crash_the_tools(agrees):
 
 def test_a_model_says_that_it_keeps_its_dtypes():
     done = tshell("-e", "files[1]:astype'float16'", DIGITS)
-    assert done.returncode == 0 and "to_float16" in done.stderr
+    assert done.returncode == 1 and "to_float16" in done.stderr
 
 
 def test_diff_sees_a_weight_that_can_be_fed():

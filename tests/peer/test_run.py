@@ -242,3 +242,17 @@ def test_every_real_model_runs_without_inputs(corpus):
 )
 def test_wrong_usage(words):
     run(*words, status=2)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["run", "model.onnx", "--rtol", "1"],
+        ["run", "model.onnx", "-v", "1", "--dump", "values"],
+        ["-q", "info", "model.onnx"],
+    ],
+)
+def test_flags_that_would_have_no_effect(words):
+    Path("model.onnx").touch()
+    done = tshell(*words)
+    assert done.returncode == 2 and "no effect" in done.stderr

@@ -137,9 +137,11 @@ local function decorator(run)
       text.fail("expected a function, not %s", core.type_phrase(first))
     end
     local options = read_options(first)
-    return function(f)
+    return function(f, surplus)
       if not kinds.is_callable(f) then
         text.fail("a GPU decorator takes a function, not %s", core.type_phrase(f))
+      elseif surplus ~= nil then
+        text.fail("a GPU decorator takes only a function, since it has its options already")
       end
       return decorate(run, f, options)
     end

@@ -35,6 +35,9 @@ M.Conv2d = common.class("Conv2d", "stride padding dilation", "groups")
 
 function M.Conv2d:init(in_channels, out_channels, kernel_size, options)
   local kernel = type(kernel_size) == "table" and kernel_size or { kernel_size, kernel_size }
+  if #kernel ~= 2 then
+    common.fail(self, "kernel_size must be one length or two, not %d", #kernel)
+  end
   init(self, in_channels, out_channels, kernel, options)
 end
 

@@ -76,6 +76,9 @@ M.LayerNorm = common.class("LayerNorm", "eps", "shape")
 
 function M.LayerNorm:init(shape, options)
   options = text.check_options(options, { "eps", "elementwise_affine", "bias" })
+  if options.bias and options.elementwise_affine == false then
+    common.fail(self, "bias has no effect with elementwise_affine = false")
+  end
   init_norm(self, shape, options, 1e-5)
   self.bias = self.weight and options.bias ~= false and ts.zeros(self.shape) or nil
 end

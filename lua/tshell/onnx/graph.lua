@@ -54,6 +54,8 @@ function M.part(m, part)
   text.check_options(part, { "nodes", "around", "inputs", "outputs" })
   if part.nodes and (part.inputs or part.outputs) then
     text.fail("a part is some nodes, or what lies between inputs and outputs, and not both")
+  elseif part.around and not (part.nodes or part.inputs or part.outputs) then
+    text.fail("around has no effect without nodes, inputs or outputs")
   end
   local chosen = part.nodes and find.set_of(m, part.nodes) or {}
   local given = naming.set_of(find.values(m, part.inputs or {}))

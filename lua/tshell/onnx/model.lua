@@ -202,6 +202,7 @@ end
 ---@param origin? userdata the handle of the model that those were made from, which has their external weights
 ---@return table
 function M.open(path, options, bytes, origin)
+  text.check_options({ optimize = options.optimize, fail_fast = options.fail_fast }, { "optimize", "fail_fast" })
   if options.channel_block ~= nil then
     text.choose("channel_block", options.channel_block, { [8] = true, [16] = true })
   end

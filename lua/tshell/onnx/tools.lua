@@ -20,7 +20,11 @@ end
 ---@return string
 ---@usage m:summary()
 function M:summary(options)
-  return part(self, "look.summary")(self, text.check_options(options, { "scope", "depth", "all", "sizes" }))
+  options = text.check_options(options, { "scope", "depth", "all", "sizes" })
+  if options.all and options.depth then
+    text.fail("depth has no effect with all, which shows every node")
+  end
+  return part(self, "look.summary")(self, options)
 end
 
 --- The nodes, also inside subgraphs, that have a name, an operator or an output. A name may be a pattern

@@ -16,13 +16,13 @@ local M = {}
 ---@usage ts.astype({1.7, -1.7}, "int8") --> [ 1, -1]
 function M.astype(x, dtype, saturate, copy)
   local kind, _, largest = core.dtype_info(dtype)
+  if saturate and not (largest and dtype:find("^float")) then
+    fail("saturate is for the float8 and float4 types, not %s", dtype)
+  end
   if x.dtype == dtype then
     return copy == false and x or core.copy(x)
   elseif common.kind(x) == "complex" and kind ~= "complex" and kind ~= "bool" then
     core.notice(("casting %s to %s drops the imaginary parts"):format(x.dtype, dtype))
-  end
-  if saturate and not (largest and dtype:find("^float")) then
-    fail("saturate is for the float8 and float4 types, not %s", dtype)
   end
   return core.cast(saturate and op.clip(core.cast(x, "float64"), -largest, largest) or x, dtype)
 end

@@ -61,6 +61,9 @@ end
 function M.histogram(x, bins, range, density, weights)
   check_weights(x, weights)
   x, bins = common.inexact(core.flatten(x)), bins or 10
+  if range and math.type(bins) ~= "integer" then
+    fail("range has no effect when bins are edges")
+  end
   local edges = math.type(bins) == "integer" and even_edges(x, bins, range) or common.precise(bins, x.device)
   if edges.ndim ~= 1 or edges.size < 2 or common.any(op.less(edges["1:"], edges[":-1"])) then
     fail("bins must be a count, or two or more edges that rise")

@@ -141,6 +141,8 @@ end
 function M.pad(x, pad_width, mode, constant_values)
   if common.is_inexact(pad_width) or common.any(op.less(pad_width, 0)) then
     fail("pad_width must be integers that are not negative")
+  elseif constant_values ~= nil and (mode or "constant") ~= "constant" then
+    fail("constant_values has no effect in the mode '%s'", mode)
   end
   local widths = core.broadcast_to(pad_width, { x.ndim, 2 })
   local value = constant_values ~= nil and core.tensor(constant_values, x.dtype, x.device, x.calendar)

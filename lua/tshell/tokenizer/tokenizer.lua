@@ -90,7 +90,7 @@ end
 
 local function truncate(own, texts, template, options)
   local rule = options.truncation ~= false and own.truncation or {}
-  local most, specials = options.max_length or rule.max_length, 0
+  local most, specials = options.truncation ~= false and options.max_length or rule.max_length, 0
   for _, item in ipairs(options.special ~= false and template or {}) do
     specials = specials + #(item.ids or {})
   end
@@ -145,10 +145,36 @@ local function as_texts(given)
   return given:totable()
 end
 
-local function check(options, ...)
+local PADDINGS = { [true] = true, [false] = true, longest = true, max_length = true }
+
+local function check(own, options, ...)
   options = text.check_options(options, { "pair", "special", "max_length", "truncation", "padding", ... })
   text.optional_count("max_length", options.max_length)
+  text.choose("padding", options.padding or false, PADDINGS)
+  if options.padding == "max_length" and not options.max_length then
+    text.fail('padding = "max_length" needs max_length')
+  elseif options.truncation and not (options.max_length or own.truncation) then
+    text.fail("truncation needs max_length, since %s sets no length", own.name)
+  elseif options.truncation == false and options.max_length and options.padding ~= "max_length" then
+    text.fail("max_length has no effect with truncation = false")
+  end
   return options
+end
+
+-- The file's rule for padding, as `padding` changes it. Its values are those of transformers.
+local function padding_rule(tokenizer, options)
+  local stored = this(tokenizer).padding or {}
+  local rule = { direction = stored.direction, pad_type_id = stored.pad_type_id }
+  rule.pad_id = stored.pad_id or tokenizer:id("<pad>") or tokenizer:id("[PAD]") or 0
+  if options.padding == "max_length" then
+    rule.strategy = { Fixed = options.max_length }
+  elseif options.padding == "longest" then
+    rule.strategy = "BatchLongest"
+  elseif options.padding ~= false then
+    rule.strategy = stored.strategy or options.padding and "BatchLongest"
+    rule.pad_to_multiple_of = stored.pad_to_multiple_of
+  end
+  return rule
 end
 
 -- The encoding of a text, or of each of a list. `pair` is a list as long, or one text for all.
@@ -169,18 +195,18 @@ end
 --- The ids of a text, as an int64 tensor; or of a list of texts, as a list of them. They are cut and padded
 --- as the file says, unless `truncation` or `padding` is false.
 ---@param source any a text; or a list, a tensor or a column of texts
----@param options? table `pair`, a second text; `special = false` adds no special tokens; `max_length`
+---@param options? table `pair`, a second text; `special = false` adds no special tokens; `max_length`; `padding`
 ---@return Tensor
 ---@usage tok:encode("a b") --> [0, 1]
 function methods:encode(source, options)
   local own = this(self)
-  options, source = check(options), as_texts(source)
-  local rule = options.padding ~= false and own.padding or {}
+  options, source = check(own, options), as_texts(source)
+  local rule = relying_on(own, padding_rule, self, options)
   local encodings = encodings_of(own, source, options)
   local least = rule.strategy == "BatchLongest" and longest_of(encodings) or 0
   local all = relying_on(own, parts.map, encodings, function(encoding)
     local length = padded_length(rule, math.max(#encoding.ids, least))
-    return padding.added(encoding.ids, length, rule.pad_id or 0, rule.direction == "Left")
+    return padding.added(encoding.ids, length, rule.pad_id, rule.direction == "Left")
   end)
   return type(source) == "table" and all or all[1]
 end
@@ -193,22 +219,22 @@ end
 ---@usage tok:batch({"a b", "b a"}).input_ids.shape --> (2, 2)
 function methods:batch(sources, options)
   local own = this(self)
-  options = check(options, "pad", "left")
+  options = check(own, options, "pad", "left")
   local encodings = encodings_of(own, as_texts(sources), options)
   for _, encoding in ipairs(encodings[1] and encodings or text.fail("a batch needs at least one text")) do
     encoding.ones = parts.map(encoding.ids, function()
       return 1
     end)
   end
-  local rule = own.padding or {}
-  local length = relying_on(own, padded_length, options.padding ~= false and rule or {}, longest_of(encodings))
+  local rule = relying_on(own, padding_rule, self, options)
+  local length = relying_on(own, padded_length, rule, longest_of(encodings))
   local on_left = options.left or options.left == nil and rule.direction == "Left"
   local function stacked(field, filler)
     return ts.stack(parts.map(encodings, function(encoding)
       return padding.added(encoding[field], length, filler, on_left)
     end))
   end
-  local pad = options.pad or rule.pad_id or self:id("<pad>") or self:id("[PAD]") or 0
+  local pad = options.pad or rule.pad_id
   return {
     input_ids = stacked("ids", pad),
     attention_mask = stacked("ones", 0),

@@ -109,6 +109,9 @@ end
 ---@usage m:profile(inputs):by("op")
 function methods:by(key, depth)
   local name_of, rows, named = text.choose("the key", key, KEYS), {}, {}
+  if depth and key ~= "scope" then
+    text.fail("a depth has no effect by %s: it is for scopes", key)
+  end
   for _, step in ipairs(self.steps) do
     local name = name_of(step, text.optional_count("the depth", depth) or 2)
     rows[#rows + 1] = not named[name] and { name = name } or nil
