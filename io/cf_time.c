@@ -104,14 +104,27 @@ static bool from_months(int64_t count, int64_t each, int64_t *time) {
                                1, time) == TS_OK;
 }
 
+// A float far from its origin can miss a whole second by a microsecond. As in cftime, it is then
+// rounded towards that second, unless its unit is finer than a second.
+static int64_t round_to_microseconds(double exact, const ts_time_unit *u) {
+    int64_t nearest = llrint(exact);
+    if (u->length % TS_SECOND != 0)
+        return nearest;
+    int64_t within_second = (nearest % TS_SECOND + TS_SECOND) % TS_SECOND;
+    if (within_second == 1)
+        return (int64_t)floor(exact);
+    if (within_second == TS_SECOND - 1)
+        return (int64_t)ceil(exact);
+    return nearest;
+}
+
 // The whole part stays an integer, so that no digit of a distant origin is lost.
 static bool from_count(int64_t whole, double fraction, const ts_time_unit *u, int64_t *time) {
     if (u->months)
         return from_months(whole, u->months, time);
-    int64_t rest =
-        llrint(((double)(whole % u->parts) + fraction) * (double)u->length / (double)u->parts);
+    double part = ((double)(whole % u->parts) + fraction) * (double)u->length / (double)u->parts;
     return !__builtin_mul_overflow(whole / u->parts, u->length, time) &&
-           !__builtin_add_overflow(*time, rest, time) &&
+           !__builtin_add_overflow(*time, round_to_microseconds(part, u), time) &&
            !__builtin_add_overflow(*time, u->origin, time);
 }
 

@@ -28,7 +28,17 @@ library_lua = \
 	lua/tshell/gpu/decorators.lua lua/tshell/gpu/kernel.lua lua/tshell/gpu/signature.lua \
 	lua/tshell/gpu/status.lua lua/tshell/help.lua lua/tshell/init.lua lua/tshell/io/array.lua \
 	lua/tshell/io/attributes.lua lua/tshell/io/build.lua lua/tshell/io/cf/decode.lua \
+	lua/tshell/io/cf/characters.lua \
+	lua/tshell/io/cf/integers.lua \
+	lua/tshell/io/cf/overrides.lua \
+	lua/tshell/io/cf/pack.lua \
+	lua/tshell/io/cf/packing.lua \
+	lua/tshell/io/cf/ranges.lua \
+	lua/tshell/io/cf/references.lua \
 	lua/tshell/io/cf/spans.lua \
+	lua/tshell/io/cf/times.lua \
+	lua/tshell/io/cf/unpack.lua \
+	lua/tshell/io/fixed.lua \
 	lua/tshell/io/cf/encode.lua lua/tshell/io/change.lua lua/tshell/io/dataset.lua \
 	lua/tshell/io/diff.lua lua/tshell/io/elements.lua lua/tshell/io/engines.lua \
 	lua/tshell/io/formats/csv.lua lua/tshell/io/formats/csv_write.lua \

@@ -10,26 +10,27 @@
 
 enum { LAST_YEAR = 290000, GREGORIAN_START = -141427 /* 1582-10-15, in days */ };
 
-static const struct {
-    const char *name, *alias;
-} calendars[] = {
-    [TS_PROLEPTIC_GREGORIAN] = {"proleptic_gregorian", ""},
+// Beside CF's names stand those of older files. Atomic time has no leap seconds, like all here.
+static const char *const calendars[][4] = {
+    [TS_PROLEPTIC_GREGORIAN] = {"proleptic_gregorian", "tai"},
     [TS_STANDARD] = {"standard", "gregorian"},
-    [TS_JULIAN] = {"julian", ""},
-    [TS_NOLEAP] = {"noleap", "365_day"},
-    [TS_ALL_LEAP] = {"all_leap", "366_day"},
-    [TS_360_DAY] = {"360_day", ""},
+    [TS_JULIAN] = {"julian"},
+    [TS_NOLEAP] = {"noleap", "365_day", "365", "no_leap"},
+    [TS_ALL_LEAP] = {"all_leap", "366_day", "366"},
+    [TS_360_DAY] = {"360_day", "360"},
 };
 
 const char *ts_calendar_name(ts_calendar calendar) {
-    return calendars[calendar].name;
+    return calendars[calendar][0];
 }
 
 ts_status ts_calendar_parse(const char *name, ts_calendar *calendar) {
-    for (int i = 0; *name && i < TS_COUNT(calendars); i++) {
-        if (!strcasecmp(name, calendars[i].name) || !strcasecmp(name, calendars[i].alias)) {
-            *calendar = (ts_calendar)i;
-            return TS_OK;
+    for (int i = 0; i < TS_COUNT(calendars); i++) {
+        for (int k = 0; k < TS_COUNT(calendars[i]) && calendars[i][k]; k++) {
+            if (strcasecmp(name, calendars[i][k]) == 0) {
+                *calendar = (ts_calendar)i;
+                return TS_OK;
+            }
         }
     }
     return ts_fail("unknown calendar '%s': use proleptic_gregorian, standard, julian, noleap, "
@@ -70,9 +71,18 @@ static int64_t month_start(ts_calendar calendar, int64_t year, int month) {
 // Julian 1970-01-01 fell 13 days after the Gregorian one, from which the standard calendar counts.
 enum { JULIAN_LAG = 13 };
 
+static bool skips_year_zero(ts_calendar calendar) {
+    return calendar == TS_STANDARD || calendar == TS_JULIAN;
+}
+
 ts_status ts_datetime_of_date(ts_calendar calendar, int64_t year, int month, int day,
                               int64_t *time) {
+    const int64_t named_year = year;
     bool valid = llabs(year) <= LAST_YEAR && month >= 1 && month <= 12 && day >= 1 && day <= 31;
+    if (year <= 0 && skips_year_zero(calendar)) {
+        valid = valid && year != 0;
+        year++;
+    }
     bool early = valid && calendar == TS_STANDARD && year * 10000 + month * 100L + day < 15821015;
     ts_calendar rule = early                     ? TS_JULIAN
                        : calendar == TS_STANDARD ? TS_PROLEPTIC_GREGORIAN
@@ -81,7 +91,7 @@ ts_status ts_datetime_of_date(ts_calendar calendar, int64_t year, int month, int
     if (!valid || days >= month_start(rule, year, month + 1) ||
         (early && days + JULIAN_LAG >= GREGORIAN_START))
         return ts_fail("the %s calendar has no date %04" PRId64 "-%02d-%02d",
-                       ts_calendar_name(calendar), year, month, day);
+                       ts_calendar_name(calendar), named_year, month, day);
     *time = (days + (early ? JULIAN_LAG : 0)) * TS_DAY;
     return TS_OK;
 }
@@ -148,7 +158,8 @@ ts_date ts_date_of(ts_calendar calendar, int64_t time) {
     int month = 1;
     while (month_start(rule, year, month + 1) <= days)
         month++;
-    return (ts_date){year, month, (int)(days - month_start(rule, year, month)) + 1,
+    int64_t named_year = year <= 0 && skips_year_zero(calendar) ? year - 1 : year;
+    return (ts_date){named_year, month, (int)(days - month_start(rule, year, month)) + 1,
                      (int)(days - month_start(rule, year, 1)) + 1};
 }
 

@@ -6,7 +6,8 @@
 
 #include "tensor/error.h"
 
-// The calendars of the CF conventions. Years are astronomical: 1 BC is year 0.
+// The calendars of the CF conventions. In the standard and Julian ones, the year before 1 is -1.
+// The others have a year 0.
 typedef enum {
     TS_PROLEPTIC_GREGORIAN, // NumPy's
     TS_STANDARD,            // Julian before 15 October 1582

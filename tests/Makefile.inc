@@ -62,6 +62,10 @@ EXTRA_DIST += \
 	tests/peer/planted.py tests/peer/terminal.py tests/peer/test_api.py \
 	tests/peer/test_batches.py tests/peer/test_classical.py tests/peer/test_compile.py \
 	tests/peer/test_cell_tags.py tests/peer/test_pasting.py \
+	tests/peer/test_cf_changing.py \
+	tests/peer/test_cf_reading.py \
+	tests/peer/test_cf_saving.py \
+	tests/peer/cf_tools.py \
 	tests/peer/test_conventions.py tests/peer/test_corners.py tests/peer/test_corpus_data.py \
 	tests/peer/test_cuda.py tests/peer/test_debugger.py tests/peer/test_docs.py \
 	tests/peer/test_elementwise.py tests/peer/test_files.py tests/peer/test_formats.py \

@@ -84,15 +84,38 @@ static int strings_counted(lua_State *L) {
     return TSL_GIVE(L, ts_strings_counted(x));
 }
 
-// unpack(stored, fills, out, scale or nil, offset)
-static int unpack(lua_State *L) {
-    const ts_tensor *out = tsl_tensor(L, 3);
-    ts_packing packing = {tsl_dense(L, 2), !lua_isnoneornil(L, 4), lua_tonumber(L, 4),
-                          lua_tonumber(L, 5)};
-    luaL_argcheck(L, tsl_dense(L, 3) == out && !out->storage->read_only, 3,
+static const ts_tensor *to_write(lua_State *L, int index) {
+    const ts_tensor *x = tsl_tensor(L, index);
+    luaL_argcheck(L, tsl_dense(L, index) == x && !x->storage->read_only, index,
                   "must be contiguous and on the host");
-    tsl_check(L, ts_unpack(tsl_dense(L, 1), packing, out));
-    return 0;
+    return x;
+}
+
+// fills, limits or nil, scale or nil, offset
+static ts_packing read_packing(lua_State *L, int first) {
+    return (ts_packing){.fills = tsl_dense(L, first),
+                        .limits = lua_isnoneornil(L, first + 1) ? NULL : tsl_dense(L, first + 1),
+                        .scales = !lua_isnoneornil(L, first + 2),
+                        .scale = lua_tonumber(L, first + 2),
+                        .offset = lua_tonumber(L, first + 3)};
+}
+
+// unpack(stored, out, packing...): whether a cell was invalid
+static int unpack(lua_State *L) {
+    bool found_invalid = false;
+    ts_packing packing = read_packing(L, 3);
+    tsl_check(L, ts_unpack(tsl_dense(L, 1), packing, to_write(L, 2), &found_invalid));
+    lua_pushboolean(L, found_invalid);
+    return 1;
+}
+
+// mark_missing(stored, mark, packing...): the same
+static int mark_missing(lua_State *L) {
+    bool found_invalid = false;
+    ts_packing packing = read_packing(L, 3);
+    tsl_check(L, ts_mark_missing(to_write(L, 1), packing, tsl_dense(L, 2), &found_invalid));
+    lua_pushboolean(L, found_invalid);
+    return 1;
 }
 
 // time_unit(text, calendar): {calendar, origin, length, parts}, or nil and the reason
@@ -150,6 +173,7 @@ void tsl_open_elements(lua_State *L) {
                                          {"strings_from_counted", strings_from_counted},
                                          {"strings_counted", strings_counted},
                                          {"unpack", unpack},
+                                         {"mark_missing", mark_missing},
                                          {"time_unit", time_unit},
                                          {"times_from_counts", times_from_counts},
                                          {"counts_from_times", counts_from_times},

@@ -6,6 +6,7 @@
 #include "io/utf8.h"
 #include "lua/bind/io.h"
 #include "tensor/heap.h"
+#include "tensor/text.h"
 
 static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
 
@@ -48,25 +49,70 @@ static void check_utf8(lua_State *L, const char *text, size_t size) {
     }
 }
 
-static void push_converted(lua_State *L, const char *bytes, size_t size, const char *encoding) {
-    ts_bytes *made = tsl_push_bytes(L, 1);
-    size_t room = 4 * size + 4;
-    made->data = ts_heap_alloc(room, 1);
-    tsl_require(L, made->data);
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1) {
-        ts_error_set("the encoding '%s' is unknown: iconv -l lists the names", encoding);
-        tsl_raise_reason(L);
-    }
+static ts_status open_converter(const char *from, const char *to, iconv_t *converter) {
+    *converter = iconv_open(to, from);
+    if ((intptr_t)*converter == -1)
+        return ts_fail("the encoding '%s' is unknown: iconv -l lists the names",
+                       strcmp(to, "UTF-8") == 0 ? from : to);
+    return TS_OK;
+}
+
+static size_t room_for(size_t size) {
+    return 4 * size + 8;
+}
+
+// Gives whether all of it could be converted. `made` has room_for(size) bytes, and gets its size.
+static bool convert(iconv_t converter, const char *bytes, size_t size, ts_bytes *made) {
     char *from = (char *)bytes, *to = made->data;
+    size_t room = room_for(size);
     // The second call gives a last letter that was held back in case an accent followed.
     bool failed = iconv(converter, &from, &size, &to, &room) == (size_t)-1 ||
                   iconv(converter, NULL, NULL, &to, &room) == (size_t)-1;
-    iconv_close(converter);
     made->size = (size_t)(to - made->data);
-    if (failed)
+    return !failed;
+}
+
+static void push_converted(lua_State *L, const char *bytes, size_t size, const char *encoding) {
+    ts_bytes *made = tsl_push_bytes(L, 1);
+    made->data = ts_heap_alloc(room_for(size), 1);
+    tsl_require(L, made->data);
+    iconv_t converter;
+    if (open_converter(encoding, "UTF-8", &converter))
+        tsl_raise_reason(L);
+    bool converted = convert(converter, bytes, size, made);
+    iconv_close(converter);
+    if (!converted)
         raise_not_encoded(L, made->data, made->size, encoding);
     tsl_push_and_free(L, made);
+}
+
+static ts_tensor *converted_strings(const ts_tensor *strings, const char *from, const char *to) {
+    size_t longest = 0;
+    for (int64_t i = 0; i < strings->size; i++)
+        longest = TS_MAX(longest, ts_text_length(ts_text_at(strings, i)));
+    iconv_t converter;
+    if (open_converter(from, to, &converter))
+        return NULL;
+    ts_bytes made = {ts_heap_alloc(room_for(longest), 1), 0};
+    ts_tensor *result = made.data ? ts_tensor_new(&ts_cpu, TS_STRING, &strings->shape) : NULL;
+    for (int64_t i = 0; result && i < strings->size; i++) {
+        const ts_text *text = ts_text_at(strings, i);
+        ts_status status = convert(converter, ts_text_bytes(text), ts_text_length(text), &made)
+                               ? ts_text_set(result, i, made.data, made.size)
+                               : ts_fail("a string cannot be converted from %s to %s", from, to);
+        result = ts_tensor_checked(result, status);
+    }
+    free(made.data);
+    iconv_close(converter);
+    return result;
+}
+
+// recode_strings(strings, their encoding, the one wanted)
+static int recode_strings(lua_State *L) {
+    const ts_tensor *strings = tsl_dense(L, 1);
+    luaL_argexpected(L, strings->dtype == TS_STRING, 1, "strings");
+    const char *from = tsl_name(L, 2, "the encoding"), *to = tsl_name(L, 3, "the encoding");
+    return TSL_GIVE(L, converted_strings(strings, from, to));
 }
 
 // recode(bytes, their encoding): as UTF-8, with no byte-order mark. Without an encoding they are
@@ -92,4 +138,6 @@ static int recode(lua_State *L) {
 void tsl_open_recode(lua_State *L) {
     lua_pushcfunction(L, recode);
     lua_setfield(L, -2, "recode");
+    lua_pushcfunction(L, recode_strings);
+    lua_setfield(L, -2, "recode_strings");
 }

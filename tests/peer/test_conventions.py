@@ -110,7 +110,7 @@ def test_fill_values():
                     {"_FillValue": np.float32(NAN), "missing_value": np.float32(-9)},
                 ),
                 "wider": (np.float32([1e20, 1]), {"missing_value": 1e20}),
-                "close": (np.int64([2**62, 2**62 + 1]), {"_FillValue": np.int64(2**62)}),
+                "close": (np.int64([2**62 + 1, 2**62]), {"_FillValue": np.int64(2**62 + 1)}),
                 "no_such": (np.int8([44, 1]), {"missing_value": np.int32(300)}),
             }
         )
@@ -358,13 +358,13 @@ def test_what_is_asked_for_a_variable_comes_first(options, level):
     [
         ("encoding = {t = {scale_facter = 2}}", "did you mean 'scale_factor'"),
         ("encoding = {t = {units = 'K'}}", "only times are encoded with units"),
-        ("encoding = {t = {chunks = {1}}}", "/t: its chunks are not used"),
+        ("encoding = {t = {chunks = {1}}}", "/t: its chunks need 2 lengths"),
         ("chunks = {1, 1, 1}", "no variable has that many axes"),
     ],
 )
-def test_options_that_do_nothing_are_named(options, message):
-    done = tshell("-e", f"ts.save('a.zarr', {{t = ts.eye(2)}}, {{{options}}})")
-    assert done.returncode == 0 and message in done.stderr
+def test_options_that_do_nothing_are_refused(options, message):
+    assert message in error_of(f"ts.save('a.zarr', {{t = ts.eye(2)}}, {{{options}}})")
+    assert not Path("a.zarr").exists()
 
 
 @pytest.mark.parametrize("option", ["chunks = 2", "level = 'high'", "encoding = 'utf-8'"])
@@ -405,9 +405,8 @@ def test_packing_given_as_lua_numbers_or_tensors(name, options):
 def test_values_that_are_still_packed(options):
     written({"t": (np.int16([10]), {"scale_factor": 0.5})})
     output_of("ts.save('b.zarr', a)", "a.nc")
-    code = f"ts.save('b.zarr', ts.open('a.nc', {{decode = false}}), {{{options}}})"
-    assert "/t: it has scale_factor in its attrs" in error_of(code)
-    assert read("b.zarr")["/t"].values.tolist() == [5]
+    output_of(f"ts.save('b.zarr', ts.open('a.nc', {{decode = false}}), {{{options}}})")
+    assert xr.load_dataset("b.zarr").t.values.tolist() == [5] * (2 if "append" in options else 1)
 
 
 def test_a_calendar_with_months_of_its_own():

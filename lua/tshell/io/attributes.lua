@@ -83,6 +83,15 @@ function M.carry(from, to, name)
   end
 end
 
+--- The same, and takes it out of the first table.
+---@param from table
+---@param to table
+---@param name string
+function M.move(from, to, name)
+  M.carry(from, to, name)
+  from[name] = nil
+end
+
 --- The numbers in a value, as a list. A uint64 past 2^63 gives the Lua integer that has its bits.
 ---@param value any
 ---@return number[]

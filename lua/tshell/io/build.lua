@@ -1,6 +1,7 @@
 -- ts.dataset: a dataset from Lua values.
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
+local companions = require("tshell.io.companions")
 local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
 local text = require("tshell.text")
@@ -119,6 +120,11 @@ local function described(value)
   elseif value.dims and (value.data ~= nil or value.read) then
     return text.check_options(value, { "dims", "data", "attrs", "encoding", "dtype", "shape", "read" })
   elseif #value <= 4 and is_names(value[1]) and is_data(value[2], value[1]) then
+    for key in pairs(value) do
+      if type(key) == "string" and not (key == "attrs" and not value[3] or key == "encoding" and not value[4]) then
+        text.fail("'%s' is not used beside {dims, data}: write {dims = ..., data = ..., %s = ...}", key, key)
+      end
+    end
     return { dims = value[1], data = value[2], attrs = value[3] or value.attrs, encoding = value[4] or value.encoding }
   end
 end
@@ -133,13 +139,51 @@ local function lazy_array(given, path)
   return { shape = array.copy(shape), dtype = dtype, read = read }
 end
 
+local function require_all_used(given, path)
+  for _, key in ipairs({ "attrs", "encoding" }) do
+    if given[key] ~= nil and not is_plain(given[key]) then
+      fail(path, "its %s must be a table, not %s", key, core.type_phrase(given[key]))
+    end
+  end
+  if given.read and given.data ~= nil then
+    fail(path, "give it either data or a read function")
+  end
+end
+
+-- Integers beside ts.missing become floats, and are kept as they are too: see cf/integers.lua.
+local function array_of(data, path, dtype)
+  local x = as_tensor(data, path, dtype)
+  local made = array.snapshot(x)
+  if is_plain(data) and not dtype and require("tshell.io.cf.integers").may_be_rounded(x) then
+    local kinds = survey(data, {}, path, 0)
+    if kinds.missing and not (kinds.float or kinds.tensor or kinds.boolean) then
+      made.integers = array.of_tensor(core.tensor(without_missing(data, 0), "int64", "cpu"))
+    end
+  end
+  return made
+end
+
+local function with_dtype(spec, dtype)
+  if dtype and dtype ~= spec.array.dtype then
+    spec.array = array.map(spec.array, dtype, function(x)
+      return core.tensor(x, dtype, "cpu")
+    end)
+    spec.encoding = {}
+  end
+  return spec
+end
+
 local function spec_of(value, name, path, is_coordinate)
   local given = described(value) or { data = value }
+  require_all_used(given, path)
   local spec, dims = { attrs = {}, encoding = {} }, given.dims
   if variable.is_variable(given.data) then
-    spec = variable.derive(variable.spec(given.data), {})
+    spec = with_dtype(variable.derive(variable.spec(given.data), { is_brought = false }), given.dtype)
   else
-    spec.array = given.read and lazy_array(given, path) or array.snapshot(as_tensor(given.data, path, given.dtype))
+    spec.array = given.read and lazy_array(given, path) or array_of(given.data, path, given.dtype)
+  end
+  if given.shape and core.tuple(array.copy(spec.array.shape)) ~= given.shape then
+    fail(path, "its data has the shape %s, and not the one that is given", core.tuple(array.copy(spec.array.shape)))
   end
   dims = type(dims) == "string" and { dims } or counts_from_zero(dims) and dims:totable() or dims
   local rank = #spec.array.shape
@@ -177,9 +221,28 @@ local function check_lengths(names, members)
   end
 end
 
+-- The bounds and grid mappings that a group's variables have in other groups, by their bare names.
+local function companions_elsewhere(ds)
+  local variables, found = {}, {}
+  for _, member in pairs(ds) do
+    variables[#variables + 1] = variable.is_variable(member) and member or nil
+  end
+  local inside = dataset.origin(ds) .. "/"
+  for _, companion in pairs(companions.find(ds.coords, variables)) do
+    if companion.path:sub(1, #inside) ~= inside and not dataset.member(ds, companion.name) then
+      found[companion.name] = not ds.coords[companion.name] and companion or nil
+    end
+  end
+  return found
+end
+
 -- The top group brings along the coordinates that it inherits. Those below go on inheriting them.
 local function group_of_dataset(ds, is_below)
   local group, names = { coords = {} }, dataset.keys(ds)
+  local brought = not is_below and dataset.origin(ds) ~= "/" and companions_elsewhere(ds) or {}
+  for _, name in ipairs(text.sorted_keys(brought)) do
+    names[#names + 1] = name
+  end
   for _, name in ipairs(text.sorted_keys(ds.coords)) do
     local own = dataset.member(ds, name)
     if own or not is_below then
@@ -192,7 +255,9 @@ local function group_of_dataset(ds, is_below)
   end
   function group.member(name)
     local found = dataset.member(ds, name) or group.coords[name] and ds.coords[name]
-    if not dataset.is_dataset(found) then
+    if brought[name] then
+      return variable.derive(variable.spec(brought[name]), { is_brought = true })
+    elseif not dataset.is_dataset(found) then
       return found and variable.spec(found)
     elseif dataset.leads_back(found) then
       fail(dataset.origin(found), "cannot copy a link back to a group above")
@@ -201,6 +266,12 @@ local function group_of_dataset(ds, is_below)
   end
   function group.attrs()
     return attributes.copy(ds.attrs)
+  end
+  function group.dims()
+    return dataset.own_dims(ds)
+  end
+  function group.encoding()
+    return attributes.copy(ds.encoding)
   end
   return group
 end
@@ -223,6 +294,7 @@ local function add_members(made, given, path, is_coordinate, open)
       made.members[name] = (is_group(value) or dataset.is_dataset(value)) and group_of(value, place, open)
         or spec_of(value, name, place, is_coordinate)
       made.coords[name] = is_coordinate or made.coords[name]
+      made.variables[name] = variable.is_variable(value) and value or nil
     end
   end
 end
@@ -261,18 +333,64 @@ local function brought_coordinates(parts, taken, path)
   return brought
 end
 
+local function is_same(one, other)
+  local diff = require("tshell.io.diff")
+  return one.array == other.array or diff.same_value(one.attrs, other.attrs) and not diff.differ(one, other)
+end
+
+-- The name under which a companion is among the members, to which it is added if need be. What the user gave
+-- under its name stands for it; another that was brought does not.
+local function place_companion(made, companion, brought, path)
+  local spec, name, number = variable.spec(companion), companion.name, 1
+  local function is_taken()
+    if brought[name] then
+      return not is_same(made.members[name], spec)
+    end
+    return number > 1 and made.members[name] ~= nil
+  end
+  while is_taken() do
+    number = number + 1
+    name = ("%s_%d"):format(companion.name, number)
+  end
+  if not made.members[name] then
+    made.members[name] = variable.derive(spec, { name = name, path = path .. "/" .. name, is_brought = true })
+    table.insert(made.names, name)
+    brought[name] = true
+  end
+  return name
+end
+
+-- Variables bring their grid mappings, and coordinates their bounds. `brought` has the members that came unasked.
+local function add_companions(made, brought, path)
+  for _, name in ipairs(text.sorted_keys(made.variables)) do
+    local v, places = made.variables[name], {}
+    local found = companions.find({ [v.name] = v }, { v })
+    for _, mapping in ipairs(companions.mapping_names(v.attrs)) do
+      found[mapping] = found[mapping] or v.coords[mapping]
+    end
+    for _, written in ipairs(text.sorted_keys(found)) do
+      places[written] = place_companion(made, found[written], brought, path)
+    end
+    made.members[name].attrs = companions.rewrite(made.members[name].attrs, function(written)
+      return places[written] or written
+    end)
+  end
+end
+
 function group_of(given, path, open)
   if dataset.is_dataset(given) then
     return group_of_dataset(given)
   end
   open[given] = open[given] and fail(path, "the table contains itself") or true
-  local made = { names = {}, members = {}, coords = {}, whole = given }
+  local made = { names = {}, members = {}, coords = {}, variables = {}, whole = given }
   local parts = { is_group(given.data_vars) and given.data_vars or {}, given }
   add_members(made, is_group(given.coords) and given.coords, path, true, open)
-  add_members(made, brought_coordinates(parts, made.members, path), path, true, open)
+  local brought = brought_coordinates(parts, made.members, path)
+  add_members(made, brought, path, true, open)
   for _, part in ipairs(parts) do
     add_members(made, part, path, nil, open)
   end
+  add_companions(made, brought, path)
   check_lengths(made.names, made.members)
   open[given] = nil
   local group = require("tshell.io.node").listed(

@@ -3,10 +3,15 @@
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
+local decode = require("tshell.io.cf.decode")
+local diff = require("tshell.io.diff")
 local encode = require("tshell.io.cf.encode")
 local kinds = require("tshell.kinds")
+local pack = require("tshell.io.cf.pack")
+local packings = require("tshell.io.cf.packing")
 local plan = require("tshell.io.plan")
 local source = require("tshell.io.source")
+local spans = require("tshell.io.cf.spans")
 local text = require("tshell.text")
 local ts = require("tshell")
 local variable = require("tshell.io.variable")
@@ -61,37 +66,56 @@ local function locate(old, new, options)
   return touched and start, shape
 end
 
-local function require_same(old, new, packed)
-  for slab in array.blocks(new.array.shape, 8) do
-    local before, now = old.array.read(slab), array.peek(new.array, slab)
-    local convert = packed.convert or core.copy
-    if not ts.array_equal(convert(before), convert(now), { equal_nan = old.array.dtype ~= "string" }) then
+-- Both go through the file's packing, which may round.
+local function require_same(old, new)
+  local function stored(spec)
+    spec = variable.derive(spec, { array = setmetatable({ origin = false }, { __index = spec.array }) })
+    return plan.stored(spec, encode.plan(spec, { exists = true, default_fill = old.default_fill }))
+  end
+  local before, now = stored(old), stored(new)
+  for slab in array.blocks(now.shape, 8) do
+    if not ts.array_equal(before.read(slab), now.read(slab), { equal_nan = now.dtype ~= "string" }) then
       refuse("it differs from the one in the file, and does not lie along what is written")
     end
   end
 end
 
--- The new values as the file has the variable: its dtype, its packing, its units of time.
+local function is_undecoded(spec)
+  local is_as_stored = spec.source and not spec.is_decoded
+  return is_as_stored or packings.has_any(spec.attrs, packings.CODING) or decode.counts_time(spec.attrs)
+end
+
+local function is_number(dtype)
+  return dtype ~= "string" and dtype ~= "datetime" and dtype ~= "bool"
+end
+
+local function in_units_of(old, new)
+  if not (new.attrs.units and old.attrs.units) or new.attrs.units == old.attrs.units then
+    return new
+  end
+  return spans.convert(new, old.attrs.units)
+    or refuse("it is in %s, and in the file in %s", new.attrs.units, old.attrs.units)
+end
+
+-- The new values with the file's packing and its units of time. Numbers keep their dtype until they are packed,
+-- since the one in which the file is read might round them.
 local function as_in_file(old, new)
-  local dtype = old.array.dtype or refuse("cannot change %s", old.note or "records or ragged rows")
-  if not new.array.dtype then
-    refuse("cannot save %s", new.note or "records or ragged rows")
-  elseif new.attrs.units and old.attrs.units and new.attrs.units ~= old.attrs.units then
-    refuse("it is in %s, and in the file in %s", new.attrs.units, old.attrs.units)
+  local dtype, values = old.array.dtype, in_units_of(old, new).array
+  if values.dtype ~= dtype and not (is_number(dtype) and is_number(values.dtype)) then
+    values = array.map(values, dtype, function(x)
+      return dtype == "datetime" and x.dtype == "string" and core.tensor(x, dtype, "cpu", old.array.calendar)
+        or pack.cast(x, dtype)
+    end)
+    values.calendar = old.array.calendar
   end
-  encode.require_unpacked(new.attrs)
-  -- Integers with a fill value are read as floats, which would round large ones.
-  local is_packed = old.encoding.scale_factor or old.encoding.add_offset
-  local is_masked = dtype:find("float") and tostring(old.encoding.dtype):find("int") and not is_packed
-  if is_masked and new.array.dtype:find("int64") then
-    dtype = new.array.dtype
-  end
-  local values = array.map(new.array, dtype, function(x)
-    return dtype == "datetime" and x.dtype == "string" and core.tensor(x, dtype, "cpu", old.array.calendar)
-      or encode.cast(x, dtype)
-  end)
-  values.calendar = old.array.calendar
-  return variable.derive(old, { array = values })
+  local spec = variable.derive(old, { array = values })
+  spec.encoding.calendar = spec.encoding.calendar or old.array.calendar
+  return spec
+end
+
+-- Values outside a valid range that they bring along are missing already.
+local function has_same_ranges(old, new)
+  return packings.signature(old.attrs, {}) == packings.signature(new.attrs, {})
 end
 
 -- A variable brings its times along. They may be stored more finely than they are read, so they are not written again.
@@ -111,16 +135,29 @@ local function has_those_times(old, new, start)
   return true
 end
 
+-- The new variable as it is meant. `others` are those given with it.
+local function decoded(old, new, others)
+  if not old then
+    refuse("the file has no such variable")
+  elseif not old.array.dtype then
+    refuse("cannot change %s", old.note or "records or ragged rows")
+  elseif not new.array.dtype then
+    refuse("cannot save %s", new.note or "records or ragged rows")
+  end
+  return is_undecoded(new) and decode.late(new, others) or new
+end
+
 local function prepare(old, new, options)
-  local start, shape = locate(old or refuse("the file has no such variable"), new, options)
+  local start, shape = locate(old, new, options)
   local spec = as_in_file(old, new)
-  local packed = encode.plan(spec, { exists = true })
   if not start then
-    return require_same(old, spec, packed)
+    return require_same(old, spec)
   elseif options.region and has_those_times(old, spec, start) then
     return nil
   end
-  local stored = plan.stored(spec, packed)
+  local target = { exists = true, default_fill = old.default_fill, netcdf = old.default_fill }
+  target.checks_ranges = old.has_limits and not has_same_ranges(old, new)
+  local stored = plan.stored(spec, encode.plan(spec, target))
   start[#shape + 1], shape[#shape + 1] = stored.characters and 0, stored.characters
   local grows = require("tshell.io.node").name_set(old.encoding.unlimited, "unlimited")[options.append or ""]
   return { stored = stored, start = start, shape = shape, old = old, can_grow = grows }
@@ -134,42 +171,76 @@ local function owner_of(existing, path, dim)
   return path
 end
 
+-- What is the same for all the names that links give one array.
+local function identity_of(old)
+  return old.identity and old.array.dtype and old.identity() or old.path
+end
+
 -- All the variables along a dimension must grow together. Another group may have its own of the same name.
-local function require_all_given(existing, olds, order, news, dim, file)
-  local owners, growing = {}, {}
+local function require_all_given(existing, olds, order, given, dim, file)
+  local owners, growing, is_given = {}, {}, {}
   for _, path in ipairs(order) do
     owners[path] = variable.axis_of(olds[path], dim) and owner_of(existing, path, dim)
-    if owners[path] and news[path] then
+    is_given[path] = owners[path] and given[identity_of(olds[path])]
+    if is_given[path] then
       growing[owners[path]] = true
     end
   end
   for _, path in ipairs(order) do
-    if owners[path] and not news[path] and (growing[owners[path]] or not next(growing)) then
+    if owners[path] and not is_given[path] and (growing[owners[path]] or not next(growing)) then
       file:fail(path, ("it lies along '%s' too, and was not given"):format(dim))
     end
   end
 end
 
+local function beside(path, specs, order)
+  local folder, found = path:match("^.*/"), {}
+  for _, other in ipairs(order) do
+    found[#found + 1] = other:match("^.*/") == folder and specs[other] or nil
+  end
+  return found
+end
+
+-- By their identities and as a list, the pairs of an `old` variable and its `new` values. An array that is given
+-- under two names is written once. Bounds and grid mappings that came unasked go only where the file has them.
+local function pair_up(olds, ds, file)
+  local news, order = specs_by_path(ds)
+  local given, list = {}, {}
+  for _, path in ipairs(order) do
+    local old, new = olds[path], news[path]
+    if old or not new.is_brought then
+      new = file:call(path, decoded, old, new, is_undecoded(new) and beside(path, news, order))
+      local identity = identity_of(old)
+      local first = given[identity]
+      if not first then
+        given[identity] = { old = old, new = new }
+        table.insert(list, given[identity])
+      elseif diff.differ(first.new, variable.derive(new, { dims = first.new.dims })) then
+        file:fail(path, ("it is another name for %s, and was given other values"):format(first.old.path))
+      end
+    end
+  end
+  return given, list
+end
+
 -- Each change has the `stored` variable of new values, where they `start`, and the `shape` to come.
 local function changes_for(existing, ds, file, options)
   local changes, olds, old_order = {}, specs_by_path(existing)
-  local news, order = specs_by_path(ds)
   local unused = options.append and { [options.append] = true } or require("tshell.io.attributes").copy(options.region)
   for _, path in ipairs(old_order) do
-    if olds[path].note and news[path] then
-      file:fail(path, "cannot change " .. olds[path].note)
-    end
     for _, dim in ipairs(olds[path].dims) do
       unused[dim] = nil
     end
   end
   if next(unused) then
     file:fail("/", ("it has no dimension '%s'"):format(next(unused)))
-  elseif options.append then
-    require_all_given(existing, olds, old_order, news, options.append, file)
   end
-  for _, path in ipairs(order) do
-    changes[#changes + 1] = file:call(path, prepare, olds[path], news[path], options)
+  local given, list = pair_up(olds, ds, file)
+  if options.append then
+    require_all_given(existing, olds, old_order, given, options.append, file)
+  end
+  for _, pair in ipairs(list) do
+    changes[#changes + 1] = file:call(pair.old.path, prepare, pair.old, pair.new, options)
   end
   return changes
 end

@@ -1,5 +1,6 @@
 -- A group of variables and the groups below it, by name. It is made from a group as node.lua gives it.
 local core = require("tshell.core")
+local fixed = require("tshell.io.fixed")
 local text = require("tshell.text")
 local variable = require("tshell.io.variable")
 
@@ -24,6 +25,7 @@ local function method_named(name)
 end
 
 local function new(own)
+  own.known = {}
   own.members, own.dataset = {}, setmetatable({ [PRIVATE] = own }, Dataset)
   own.root = own.parent and own.parent.root or own
   return own.dataset
@@ -162,6 +164,9 @@ end
 ---@return boolean
 ---@usage ds:has("t") --> true
 function methods:has(name)
+  if type(name) ~= "string" then
+    text.fail("has takes a name, not %s", core.type_phrase(name))
+  end
   return find(this(self), name) ~= nil
 end
 
@@ -216,17 +221,26 @@ end
 fields.attrs = read_attributes
 
 function fields.encoding(own)
-  local unlimited = {}
+  local unlimited, given = {}, own.group.encoding and own.group.encoding()
+  if given then
+    return given
+  end
+  read_attributes(own)
   for _, spec in ipairs(M.specs(own.dataset)) do
     for _, dim in ipairs(spec.encoding.unlimited or {}) do
       unlimited[dim] = true
     end
   end
-  return { source = own.root.name, engine = own.root.engine, unlimited = text.sorted_keys(unlimited) }
+  return {
+    source = own.root.name,
+    engine = own.root.engine,
+    unlimited = text.sorted_keys(unlimited),
+    coordinates = own.coordinates,
+  }
 end
 
 function fields.dims(own)
-  local dims = own.group.dims and own.group.dims() or {}
+  local dims = M.own_dims(own.dataset)
   for _, spec in ipairs(M.specs(own.dataset)) do
     for axis, name in ipairs(spec.dims) do
       dims[name] = variable.is_named(spec, axis) and spec.array.shape[axis] or dims[name]
@@ -235,7 +249,25 @@ function fields.dims(own)
   for name, length in pairs(own.parent and own.parent.dataset.dims or {}) do
     dims[name] = dims[name] or length
   end
-  return dims
+  return fixed.new(dims, "dims", "use :rename, or a selection")
+end
+
+--- The variable that an attribute in a group names, or nil. CF looks in that group, and then in those above it.
+---@param ds table
+---@param name string or a path
+---@return table?
+function M.search(ds, name)
+  local own = this(ds)
+  while own.parent and name:find("^%.%./") do
+    own, name = own.parent, name:sub(4)
+  end
+  while own do
+    local found = find(own, name)
+    if variable.is_variable(found) then
+      return found
+    end
+    own = own.parent
+  end
 end
 
 function fields.coords(own)
@@ -250,10 +282,12 @@ function fields.coords(own)
     named[#named + 1] = not own.group.coords and spec.encoding.coordinates or nil
   end
   for name in table.concat(named, " "):gmatch("%S+") do
-    local found = find(own, name)
-    coords[variable.is_variable(found) and found.name or name] = variable.is_variable(found) and found or nil
+    local found = M.search(own.dataset, name)
+    if found then
+      coords[found.name] = coords[found.name] or found
+    end
   end
-  return coords
+  return fixed.new(coords, "coords", "use :assign_coords")
 end
 
 function Dataset.__index(ds, key)
@@ -261,8 +295,8 @@ function Dataset.__index(ds, key)
   if type(key) ~= "string" then
     text.fail("a dataset is indexed by a name, not %s", core.type_phrase(key))
   elseif fields[key] then
-    rawset(ds, key, fields[key](own))
-    return rawget(ds, key)
+    own.known[key] = own.known[key] or fields[key](own)
+    return fixed.checked(own.known[key])
   elseif methods[key] and own.root.closed then
     return methods[key]
   end
@@ -270,8 +304,14 @@ function Dataset.__index(ds, key)
   return method and (member(own, key) or method) or require_member(own, key)
 end
 
-function Dataset.__newindex(ds)
-  fail(this(ds), "a dataset cannot be changed: make another with ts.dataset")
+function Dataset.__newindex(ds, key, value)
+  local own = this(ds)
+  if key ~= "attrs" and key ~= "encoding" then
+    fail(own, "a dataset cannot be changed: make another with ts.dataset or ts.merge")
+  elseif value ~= nil and not require("tshell.kinds").is_plain(value) then
+    fail(own, ("its %s must be a table, not %s"):format(key, core.type_phrase(value)))
+  end
+  own.known[key] = value or {}
 end
 
 Dataset.__pairs = each_member
@@ -284,7 +324,9 @@ function Dataset.__tostring(ds)
   return require("tshell.format.dataset").dataset(ds)
 end
 
-Dataset.__close = methods.close
+function Dataset.__close(ds)
+  methods.close(ds)
+end
 
 variable.make_labelled(Dataset)
 
@@ -317,6 +359,14 @@ function M.origin(ds)
   return this(ds).path, this(ds).root
 end
 
+--- The lengths of the dimensions that a group defines itself, in a format that tells.
+---@param ds table
+---@return table<string, integer>
+function M.own_dims(ds)
+  local group = this(ds).group
+  return group.dims and group.dims() or {}
+end
+
 --- Whether the group at a path has a dimension of its own by that name, or a coordinate for one.
 ---@param ds table
 ---@param path string
@@ -332,7 +382,7 @@ function M.defines(ds, path, dim)
   if variable.is_variable(coordinate) and variable.is_index(variable.spec(coordinate)) then
     return true
   end
-  return own.group.dims ~= nil and own.group.dims()[dim] ~= nil
+  return M.own_dims(group)[dim] ~= nil
 end
 
 --- The members by name, without any that a method hides or that is inherited.

@@ -2,6 +2,7 @@
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
+local integers = require("tshell.io.cf.integers")
 local text = require("tshell.text")
 local ts = require("tshell")
 local variable = require("tshell.io.variable")
@@ -10,6 +11,28 @@ local M = {}
 
 local function is_exact(x)
   return x.dtype == "string" or x.dtype == "datetime" or x.dtype == "bool"
+end
+
+local function is_integer(x)
+  return x.dtype:find("^u?int") ~= nil
+end
+
+-- How far apart two vectors of integers are. Their halves are subtracted apart, since floats hold those exactly.
+local function distance(a, b)
+  local function halves(x)
+    x = x.dtype == "uint64" and x or x:astype("int64")
+    return (x // (1 << 32)):astype("float64"), (x % (1 << 32)):astype("float64")
+  end
+  local high, low = halves(a)
+  local other_high, other_low = halves(b)
+  return ((high - other_high) * 2.0 ^ 32 + (low - other_low)):abs()
+end
+
+-- An integer and a float that are equal as floats may still differ by what the integer lost.
+local function lost_as_float(x)
+  local wide = x:astype("float64")
+  local limit = (x.dtype == "uint64" and 2.0 ^ 64 or 2.0 ^ 63) * (1 - 2.0 ^ -53)
+  return distance(x, ts.minimum(wide, limit):astype(x.dtype))
 end
 
 -- Which elements differ, and by how much. NaN equals only NaN.
@@ -22,10 +45,46 @@ local function differences(a, b, tolerance)
   end
   local wide = (a.dtype .. b.dtype):find("complex") and "complex128" or "float64"
   local x, y = a:astype(wide), b:astype(wide)
-  local whole = a.dtype:find("int%d%d") and b.dtype:find("int%d%d") and tolerance.rtol + tolerance.atol == 0
-  local wrong = whole and a:not_equal(b)
-    or ts.isclose(x, y, { rtol = tolerance.rtol, atol = tolerance.atol, equal_nan = true }):logical_not()
-  return wrong, ts.where(wrong, (x - y):abs(), -1)
+  local apart = (x - y):abs()
+  local wrong = ts.isclose(x, y, { rtol = tolerance.rtol, atol = tolerance.atol, equal_nan = true }):logical_not()
+  local long = a.dtype:find("int64") and a or b.dtype:find("int64") and b
+  if long and is_integer(a) and is_integer(b) then
+    apart = distance(a, b)
+    wrong = apart:greater(y:abs() * tolerance.rtol + tolerance.atol)
+  elseif long then
+    apart = ts.where(apart:equal(0), lost_as_float(long), apart)
+    wrong = ts.logical_or(wrong, apart:greater(y:abs() * tolerance.rtol + tolerance.atol))
+  end
+  return wrong, ts.where(wrong, apart, -1)
+end
+
+-- A slab as a vector to compare; and where that has integers in missing cells, the same as floats.
+local function vectors(a, slab)
+  local x, missing = integers.peek(a, slab)
+  x = core.reshape(x, { -1 })
+  if missing and core.tensor(missing):any() then
+    return x, ts.where(core.reshape(missing, { -1 }), 0 / 0, x:astype("float64"))
+  end
+  return x
+end
+
+-- Which elements of a slab differ, by how much, and a function that gives the two at a place.
+local function compare_slab(one, other, slab, tolerance)
+  local a, a_floats = vectors(one, slab)
+  local b, b_floats = vectors(other, slab)
+  local wrong, sizes = differences(a, b, tolerance)
+  if a_floats or b_floats then
+    local x, y = a_floats or a, b_floats or b
+    local has_missing = ts.logical_or(x:isnan(), y:isnan())
+    wrong = ts.where(has_missing, ts.not_equal(x:isnan(), y:isnan()), wrong)
+    sizes = ts.where(wrong, ts.where(has_missing, 0 / 0, sizes), -1)
+  end
+  local function element(x, floats, at)
+    return floats and floats[at] ~= floats[at] and floats[at] or x[at]
+  end
+  return wrong, sizes, function(at)
+    return element(a, a_floats, at), element(b, b_floats, at)
+  end
 end
 
 local function value_text(value)
@@ -35,17 +94,24 @@ local function value_text(value)
   return math.type(value) == "float" and ("%.9g"):format(value) or require("tshell.format.value").brief(value)
 end
 
+-- With more digits, where the usual ones are the same.
+local function value_texts(a, b)
+  if value_text(a) == value_text(b) and math.type(a) == "float" and math.type(b) == "float" then
+    return ("%.17g"):format(a), ("%.17g"):format(b)
+  end
+  return value_text(a), value_text(b)
+end
+
 local function values_fault(one, other, tolerance)
   local count, worst, example = 0, -1, nil
   for slab in array.blocks(one.array.shape, 32, variable.chunks(one)) do
-    local a, b = core.reshape(one.array.read(slab), { -1 }), core.reshape(other.array.read(slab), { -1 })
-    local wrong, sizes = differences(a, b, tolerance)
+    local wrong, sizes, pair_at = compare_slab(one.array, other.array, slab, tolerance)
     local at = sizes:argmax()
     local size = math.type(sizes[at]) and sizes[at] or 1
     count = count + wrong:sum()
     if wrong[at] and worst == worst and (size > worst or size ~= size) then
       local place = text.place(at, slab.count, slab.start)
-      worst, example = size, ("at %s, is %s against %s"):format(place, value_text(a[at]), value_text(b[at]))
+      worst, example = size, ("at %s, is %s against %s"):format(place, value_texts(pair_at(at)))
     end
   end
   return count > 0 and ("%d of %d values differ; the worst, %s"):format(count, array.size(one.array.shape), example)
@@ -77,7 +143,7 @@ local function compare_attributes(path, a, b, report)
   end
   for _, name in ipairs(text.sorted_keys(names)) do
     if not same_value(a[name], b[name]) then
-      report(path, ("attribute '%s' is %s against %s"):format(name, value_text(a[name]), value_text(b[name])))
+      report(path, ("attribute '%s' is %s against %s"):format(name, value_texts(a[name], b[name])))
     end
   end
 end

@@ -3,7 +3,8 @@
 -- A format gives a tree of nodes. A group has `names()`, `member(name)`, and perhaps `attrs()`,
 -- `dims()`, an `identity`, and `listing()`, which is quicker than `names()` and also has what `hides(name)`.
 -- An array has what a lazy array has, and perhaps `attrs()`, `dims()`,
--- `encoding`, `characters` (its uint8 are text), `default_fill`, and what variable.lua tells of
+-- `encoding`, `characters` (its uint8 are text), `default_fill`, `identity()`, which is the same for two names of
+-- one array, and what variable.lua tells of
 -- records, ragged rows and notes.
 local decode = require("tshell.io.cf.decode")
 local text = require("tshell.text")
@@ -38,6 +39,7 @@ local function raw_spec(source, node, path, name)
     attrs = node.attrs and source:call(path, node.attrs) or {},
     characters = node.characters,
     default_fill = node.default_fill,
+    identity = guarded(source, path, node.identity),
     is_type = node.is_type,
     note = node.note,
     fields = node.fields,
@@ -77,12 +79,12 @@ end
 --- A group as dataset.lua takes it: `names()`, and `member(name)`, which is such a group or a spec.
 ---@param source table
 ---@param node table
----@param options table `decode`, and the set `dropped`
+---@param options table `decode`, `valid_range`, and the set `dropped`
 ---@param path? string
 ---@return table
 function M.group(source, node, options, path)
   path = path or ""
-  local group, raw, names = { source = source, identity = node.identity }, {}, nil
+  local group, raw, names = { source = source, identity = node.identity, options = options }, {}, nil
   group.dims, group.listing = guarded(source, path, node.dims), guarded(source, path, node.listing)
   function group.names()
     names = names or without(source:call(path == "" and "/" or path, node.names), options.dropped, path)

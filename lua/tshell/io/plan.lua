@@ -6,33 +6,46 @@
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
 local core = require("tshell.core")
+local dataset = require("tshell.io.dataset")
 local encode = require("tshell.io.cf.encode")
+local integers = require("tshell.io.cf.integers")
 local name_set = require("tshell.io.node").name_set
+local overrides = require("tshell.io.cf.overrides")
+local references = require("tshell.io.cf.references")
 local refuse = require("tshell.io.source").refuse
 local text = require("tshell.text")
+local times = require("tshell.io.cf.times")
 local variable = require("tshell.io.variable")
 
 local M = {}
 
 local CHUNK_BYTES, GROWING_CHUNK = 1 << 20, 1024
 
--- Keys of the option `encoding` that are kept apart from a variable's own, since they win over the other options.
-local ASKED = {
-  chunks = "asked_chunks",
-  chunksizes = "asked_chunks",
-  compression = "asked_compression",
-  zlib = "asked_compression",
-  complevel = "asked_level",
+-- How netCDF's library and HDF5's dimension scales keep their books. They describe the old file, not the new one.
+local RESERVED = {
+  "DIMENSION_LIST",
+  "REFERENCE_LIST",
+  "_ARRAY_DIMENSIONS",
+  "_Format",
+  "_IsNetcdf4",
+  "_NCProperties",
+  "_Netcdf4Coordinates",
+  "_Netcdf4Dimid",
+  "_SuperblockVersion",
+  "_nc3_strict",
 }
 
--- It also takes all that a variable's own encoding may hold.
-local ENCODING = { "shuffle", "shards", "unlimited", "coordinates", "enum", "char_dim_name", "_Encoding" }
-for _, keys in ipairs({ encode.PACKING, text.sorted_keys(ASKED) }) do
-  table.move(keys, 1, #keys, #ENCODING + 1, ENCODING)
-end
+local GROUP_ENCODING = { "source", "engine", "unlimited", "coordinates" }
 
-local function note_unused(job, format, ...)
-  core.notice(text.printable(("%s: %s"):format(job.file.name, format:format(...))))
+local function drop_reserved(attrs)
+  for _, name in ipairs(RESERVED) do
+    attrs[name] = nil
+  end
+  for name in pairs(attrs) do
+    if tostring(name):lower():find("^_nczarr") then
+      attrs[name] = nil
+    end
+  end
 end
 
 -- Chunks are cut from the first axes, since batches are read along those.
@@ -67,10 +80,10 @@ local function choose_chunks(stored, encoding, job)
   if type(own) ~= "table" then
     refuse("its chunks must be a list, or lengths by dimension")
   elseif #own > 0 and #own ~= rank then
-    note_unused(job, "%s: its chunks are not used, since it needs %s", stored.path, text.count(rank, "length"))
+    refuse("its chunks need %s", text.count(rank, "length"))
   end
   job.ranks[rank] = true
-  for _, chunks in ipairs({ encoding.chunks or {}, job.options.chunks or {}, own }) do
+  for _, chunks in ipairs({ encoding.chunksizes or encoding.chunks or {}, job.options.chunks or {}, own }) do
     for axis, length in pairs(asked_chunks(stored, chunks, rank)) do
       lengths[axis] = math.tointeger(length)
       if not lengths[axis] or length < 1 then
@@ -120,8 +133,11 @@ function M.stored(spec, conversion)
   stored.dims, stored.shape, stored.calendar = array.copy(spec.dims), array.copy(spec.array.shape), spec.array.calendar
   stored.dims[rank + 1], stored.shape[rank + 1] = conversion.char_dim, conversion.characters
   function stored.read(slab)
-    local x = array.peek(spec.array, conversion.characters and array.along(slab, rank + 1) or slab)
-    x = conversion.convert and conversion.convert(x) or x
+    if conversion.source or not conversion.convert then
+      return array.peek(conversion.source or spec.array, slab)
+    end
+    local part = conversion.characters and array.along(slab, rank + 1) or slab
+    local x = conversion.convert(integers.peek(spec.array, part))
     return conversion.characters
         and x[("...,%d:%d"):format(slab.start[rank + 1], slab.start[rank + 1] + slab.count[rank + 1])]
       or x
@@ -129,39 +145,22 @@ function M.stored(spec, conversion)
   return stored
 end
 
--- False takes a key out of an encoding, or switches off what is otherwise on.
 local function with_overrides(spec, job)
   local all = job.options.encoding or {}
   local key = all[spec.path] and spec.path or spec.name
-  if not all[key] then
-    return spec
-  end
-  spec, job.unused[key] = variable.derive(spec, {}), nil
-  local known = name_set(ENCODING, "encoding")
-  for name, value in pairs(type(all[key]) == "table" and all[key] or refuse("its encoding must be a table")) do
-    if not known[name] then
-      note_unused(job, "%s: the encoding '%s' is not used%s", spec.path, name, text.hint(tostring(name), ENCODING))
-    elseif (name == "units" or name == "calendar") and spec.array.dtype ~= "datetime" then
-      note_unused(job, "%s: only times are encoded with %s: other values have theirs in attrs", spec.path, name)
-    end
-    name = ASKED[name] or name
-    spec.encoding[name] = value
-    if value == false and name ~= "shuffle" and name ~= "asked_compression" then
-      spec.encoding[name] = nil
-    end
-  end
-  return spec
+  job.unused[key] = nil
+  return overrides.apply(spec, all[key] or nil)
 end
 
--- A dimension is that of a group above if it has the same name and length there.
+-- A dimension is that of a group above if it has the same name and length there, unless this one defines its own.
 local function declare(group, name, length, job)
   local holder = group
-  while holder and not holder.lengths[name] do
+  while holder and not holder.lengths[name] and not (holder == group and group.defines[name]) do
     holder = holder.parent
   end
   if holder and holder.lengths[name] == length then
     return holder
-  elseif holder ~= group then
+  elseif not group.lengths[name] then
     group.lengths[name] = length
     table.insert(group.dims, { name = name, length = length, unlimited = job.unlimited[name] })
     return group
@@ -177,10 +176,6 @@ local function place_dims(stored, group, job)
   stored.holders = {}
   for axis, dim in ipairs(unnamed and not job.target.needs_dims and {} or stored.dims) do
     local number, invented = 0, dim == "dim_" .. axis - 1
-    if stored.name == dim and #stored.dims == 1 and not group.lengths[dim] then
-      group.lengths[dim] = stored.shape[axis]
-      table.insert(group.dims, { name = dim, length = stored.shape[axis], unlimited = job.unlimited[dim] })
-    end
     repeat
       stored.dims[axis], number = number == 0 and dim or ("%s_%d"):format(dim, number), number + 1
       stored.holders[axis] = declare(group, stored.dims[axis], stored.shape[axis], job)
@@ -188,41 +183,49 @@ local function place_dims(stored, group, job)
   end
 end
 
-local function plan_variable(spec, group, job)
+-- For a format without the CF conventions.
+local function without_fill_values(spec)
+  local values = integers.plain(spec.array)
+    or refuse("it has missing values beside integers of over 2^53, and this format has no fill value for them")
+  return variable.derive(spec, { array = values })
+end
+
+local function prepare(spec, job)
   if spec.note or spec.rows then
     refuse("cannot save %s", spec.note or "ragged rows")
   end
-  spec = with_overrides(spec, job)
+  return job.target.conventions and with_overrides(spec, job) or without_fill_values(spec)
+end
+
+local function plan_variable(spec, group, job)
   local conventions = job.target.conventions
   local stored =
     M.stored(spec, conventions and encode.plan(spec, job.target) or { dtype = spec.array.dtype, attrs = spec.attrs })
   stored.path, stored.source_chunks = group.path .. "/" .. spec.name, spec.array.chunks
+  drop_reserved(conventions and stored.attrs or {})
   place_dims(stored, group, job)
   choose_storage(stored, spec.encoding, job)
   job.has_attributes = job.has_attributes or next(spec.attrs) ~= nil
   return stored
 end
 
--- Coordinates that are not those of a dimension are named by the variables that lie along them.
-local function name_coordinates(ds, specs, group)
-  local listed = {}
-  for i, spec in ipairs(specs) do
-    local names, own = {}, spec.encoding.coordinates and " " .. spec.encoding.coordinates .. " "
-    for _, name in ipairs(text.sorted_keys(ds.coords)) do
-      local other = variable.spec(ds.coords[name])
-      local applies = own and own:find(" " .. name .. " ", 1, true)
-        or not own and not ds.coords[spec.name] and variable.lies_along(other, spec)
-      listed[name] = variable.is_index(other) or applies and true or listed[name] or false
-      names[#names + 1] = applies and (own or not variable.is_index(other)) and name or nil
-    end
-    group.variables[i].attrs.coordinates = group.variables[i].attrs.coordinates
-      or #names > 0 and table.concat(names, " ")
-      or nil
+local function plan_variables(ds, specs, group, job)
+  local function call(spec, action, ...)
+    return job.file:call(group.path .. "/" .. spec.name, action, ...)
   end
-  for _, name in ipairs(text.sorted_keys(listed)) do
-    group.attrs.coordinates = not listed[name]
-        and (group.attrs.coordinates and group.attrs.coordinates .. " " or "") .. name
-      or group.attrs.coordinates
+  for i, spec in ipairs(specs) do
+    specs[i] = call(spec, prepare, spec, job)
+    group.defines[spec.name] = group.defines[spec.name] or variable.is_index(spec)
+  end
+  if job.target.conventions then
+    times.choose_units(specs, job.target, { unlimited = job.unlimited, asked = job.asked_to_grow }, call)
+  end
+  for i, spec in ipairs(specs) do
+    group.variables[i] = call(spec, plan_variable, spec, group, job)
+  end
+  if job.target.conventions then
+    references.name_coordinates(ds, specs, group)
+    drop_reserved(group.attrs)
   end
 end
 
@@ -247,9 +250,11 @@ function plan_group(ds, job, parent, name)
     parent = parent,
     attrs = attributes.copy(ds.attrs),
   }
+  group.defines = dataset.own_dims(ds)
   group.dims, group.lengths, group.variables, group.groups = {}, {}, {}, {}
   job.has_attributes = job.has_attributes or next(ds.attrs) ~= nil
-  for _, dim in ipairs(job.options.unlimited == nil and ds.encoding.unlimited or {}) do
+  local encoding = job.file:call(parent and group.path or "/", text.check_options, ds.encoding, GROUP_ENCODING)
+  for dim in pairs(name_set(job.options.unlimited == nil and encoding.unlimited or nil, "unlimited")) do
     job.unlimited[dim] = true
   end
   local specs, below = {}, {}
@@ -257,14 +262,11 @@ function plan_group(ds, job, parent, name)
     local spec = variable.is_variable(member) and variable.spec(member)
     if not spec or spec.fields then
       table.insert(below, { spec and records_as_group(spec, job) or member, member_name })
-    elseif not spec.is_type then
+    elseif not spec.is_type and (job.target.conventions or not spec.is_brought) then
       specs[#specs + 1] = spec
-      group.variables[#specs] = job.file:call(group.path .. "/" .. member_name, plan_variable, spec, group, job)
     end
   end
-  if job.target.conventions then
-    name_coordinates(ds, specs, group)
-  end
+  plan_variables(ds, specs, group, job)
   for i, entry in ipairs(below) do
     group.groups[i] = plan_group(entry[1], job, group, entry[2])
   end
@@ -379,7 +381,7 @@ local function require_all_used(top, job, dims)
   if next(dims) or next(job.unused) then
     refuse("there is no %s named '%s'", next(dims) and "dimension" or "variable", next(dims) or next(job.unused))
   elseif #chunks > 0 and not job.ranks[#chunks] then
-    note_unused(job, "chunks has %s, and no variable has that many axes", text.count(#chunks, "length"))
+    refuse("chunks has %s, and no variable has that many axes", text.count(#chunks, "length"))
   end
 end
 
@@ -394,8 +396,13 @@ function M.of(ds, file, target, options)
   local job = { file = file, target = target, options = options, ranks = {} }
   job.unused = attributes.copy(options.encoding)
   job.unlimited = name_set(options.unlimited or options.append, "unlimited")
-  local unlimited, top = attributes.copy(job.unlimited), plan_group(ds, job)
-  file:call("/", require_all_used, top, job, unlimited)
+  job.asked_to_grow = attributes.copy(job.unlimited)
+  local top, groups = plan_group(ds, job), {}
+  file:call("/", require_all_used, top, job, attributes.copy(job.asked_to_grow))
+  for group in M.groups(top) do
+    groups[#groups + 1] = group
+  end
+  references.drop_dangling(top, target.conventions and groups or {}, file.name)
   top.has_attributes = job.has_attributes
   return top
 end

@@ -6,6 +6,7 @@
 -- `companions`, and the `files` that it comes from.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
+local fixed = require("tshell.io.fixed")
 local names = require("tshell.names")
 local text = require("tshell.text")
 
@@ -29,6 +30,17 @@ end
 ---@param reason string
 function M.fail(spec, reason, ...)
   text.fail("%s%s: %s", spec.source and spec.source.name .. ": " or "", text.printable(spec.path), reason:format(...))
+end
+
+--- Calls a function, and names the variable and its file in any error.
+---@param spec table
+---@param action function
+---@return any
+function M.call(spec, action, ...)
+  if spec.source then
+    return spec.source:call(spec.path, action, ...)
+  end
+  return action(...)
 end
 
 local function lua_value(x)
@@ -65,6 +77,26 @@ local function read_ragged(spec, key)
   )
 end
 
+local function read_array(a, key)
+  if key == nil then
+    return array.whole(a)
+  end
+  return array.index(a, key)
+end
+
+-- Spans of time are measures, which may round. Other large integers may be names.
+local function read_exactly(spec, key)
+  local x = read_array(spec.array, key)
+  if not spec.array.integers or require("tshell.io.cf.spans").seconds(spec) then
+    return x
+  end
+  local exact = require("tshell.io.cf.integers").exact(x, function()
+    return read_array(spec.array.integers, key)
+  end)
+  return exact
+    or M.fail(spec, "no dtype holds both its missing values and its integers of over 2^53: open it with decode = false")
+end
+
 local function read(spec, key)
   local _ <close> = core.on_host()
   if spec.fields then
@@ -78,9 +110,9 @@ local function read(spec, key)
   elseif spec.note then
     M.fail(spec, "cannot read %s", spec.note)
   elseif key == nil then
-    return array.whole(spec.array)
+    return read_exactly(spec)
   end
-  return lua_value(array.index(spec.array, key))
+  return lua_value(read_exactly(spec, key))
 end
 
 --- Reads the whole array. Indexing a variable reads just a part. Records give a table of their
@@ -89,6 +121,13 @@ end
 ---@usage v:read().shape --> (4, 2)
 function methods:read()
   return read(this(self).spec)
+end
+
+-- These can be assigned to, so they are not kept with the others.
+local OF_SPEC = { name = true, path = true, attrs = true, encoding = true }
+
+function fields.shape(_, own)
+  return core.tuple(array.copy(own.spec.array.shape))
 end
 
 function fields.dims(_, own)
@@ -104,7 +143,7 @@ function fields.coords(_, own)
   for name, coordinate in pairs(own.dataset and own.dataset.coords or {}) do
     coords[name] = M.lies_along(this(coordinate).spec, own.spec) and coordinate or nil
   end
-  return coords
+  return fixed.new(coords, "coords", "use :assign_coords")
 end
 
 function fields.dt(v)
@@ -114,6 +153,9 @@ function fields.dt(v)
       local frame = frames.of(v)
       frame.vars[1] = require("tshell.labelled.groups").date_part(frame.vars[1], part)
       return frames.wrap(frame)
+    end,
+    __newindex = function()
+      text.fail("the parts of dates cannot be changed")
     end,
   })
 end
@@ -152,7 +194,7 @@ end
 
 -- A field of records wins over a method, and "/name" reaches one that a property hides.
 local function field_named(own, key)
-  local name = type(key) == "string" and not fields[key] and not methods[key] and key:gsub("^/", "")
+  local name = type(key) == "string" and not (OF_SPEC[key] or fields[key] or methods[key]) and key:gsub("^/", "")
   for _, field in ipairs(name and own.spec.fields or {}) do
     if field == name then
       return M.new(own.spec.field(name), own.dataset)
@@ -162,6 +204,9 @@ end
 
 function Variable.__index(v, key)
   local own = this(v)
+  if OF_SPEC[key] then
+    return own.spec[key]
+  end
   local field = own.spec.fields and field_named(own, key)
   if field then
     return field
@@ -171,8 +216,8 @@ function Variable.__index(v, key)
   elseif not is_name(key) then
     return read(own.spec, key == nil and text.fail("a variable cannot be indexed by nil") or key)
   elseif fields[key] then
-    rawset(v, key, fields[key](v, own))
-    return rawget(v, key)
+    own.known[key] = own.known[key] or fields[key](v, own)
+    return fixed.checked(own.known[key])
   end
   return methods[key]
     or require("tshell.labelled.methods")[key]
@@ -185,8 +230,22 @@ function Variable.__index(v, key)
     )
 end
 
-function Variable.__newindex(v)
-  M.fail(this(v).spec, "a variable cannot be changed: change what :read() gives, and use ts.save")
+local ADVICE = { name = "use :rename", dims = "use :rename", coords = "use :assign_coords", dtype = "use :astype" }
+
+function Variable.__newindex(v, key, value)
+  local own = this(v)
+  if key == "attrs" or key == "encoding" then
+    if value ~= nil and not require("tshell.kinds").is_plain(value) then
+      M.fail(own.spec, "its %s must be a table, not %s", key, core.type_phrase(value))
+    end
+    own.spec = setmetatable({ [key] = value or {} }, { __index = own.spec })
+  elseif key == "name" and not own.dataset and type(value) == "string" and value ~= "" then
+    own.spec = setmetatable({ name = value, path = "/" .. value }, { __index = own.spec })
+  elseif ADVICE[key] then
+    M.fail(own.spec, "its %s cannot be changed: %s", key, ADVICE[key])
+  else
+    M.fail(own.spec, "a variable cannot be changed: change what :read() gives, and use ts.save")
+  end
 end
 
 function Variable.__tensor(v)
@@ -254,14 +313,8 @@ end
 ---@param hidden_method? function
 ---@return table
 function M.new(spec, dataset, hidden_method)
-  return setmetatable({
-    [PRIVATE] = { spec = spec, dataset = dataset, hidden_method = hidden_method },
-    name = spec.name,
-    path = spec.path,
-    shape = core.tuple(array.copy(spec.array.shape)),
-    attrs = spec.attrs,
-    encoding = spec.encoding,
-  }, Variable)
+  local own = { spec = spec, dataset = dataset, hidden_method = hidden_method, known = {} }
+  return setmetatable({ [PRIVATE] = own }, Variable)
 end
 
 ---@param value any
@@ -281,9 +334,7 @@ end
 ---@param v table
 ---@return table
 function M.spec(v)
-  local spec = this(v).spec
-  spec.attrs, spec.encoding = rawget(v, "attrs") or {}, rawget(v, "encoding") or {}
-  return spec
+  return this(v).spec
 end
 
 --- A spec like another, with its own attributes and encoding.

@@ -1,203 +1,192 @@
 -- The CF conventions in reverse: how a variable's values are stored, by its encoding.
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
+local characters = require("tshell.io.cf.characters")
 local core = require("tshell.core")
+local integers = require("tshell.io.cf.integers")
+local pack = require("tshell.io.cf.pack")
+local packings = require("tshell.io.cf.packing")
+local ranges = require("tshell.io.cf.ranges")
 local refuse = require("tshell.io.source").refuse
+local spans = require("tshell.io.cf.spans")
+local times = require("tshell.io.cf.times")
 local ts = require("tshell")
 
 local M = {}
 
--- Up to this many times are looked at, to choose their units.
-local FEW = 1 << 20
-
 --- The keys of an encoding that tell how values are packed.
-M.PACKING = {
-  "dtype",
-  "scale_factor",
-  "add_offset",
-  "_FillValue",
-  "missing_value",
-  "_Unsigned",
-  "units",
-  "calendar",
-  "char_width",
-}
-
-local function as_tensor(value, dtype)
-  return ts.tensor(value, { dtype = dtype, device = "cpu" })
-end
-
-local function any(x)
-  return core.tensor(x):any()
-end
-
---- `x` in another dtype. Floats may round, but nothing else may change.
----@param x Tensor
----@param dtype string
----@return Tensor
-function M.cast(x, dtype)
-  if x.dtype == dtype then
-    return x
-  elseif x.dtype == "string" or dtype == "string" or x.dtype == "datetime" or dtype == "datetime" then
-    refuse("it is %s, and cannot be stored as %s", x.dtype, dtype)
-  end
-  local y = core.cast(x, dtype)
-  local rounds = dtype:find("float") and not x.dtype:find("complex") or dtype:find("complex")
-  if any(rounds and ts.not_equal(ts.isfinite(x), ts.isfinite(y)) or ts.not_equal(x, y)) then
-    refuse(
-      "a value %s",
-      any(ts.isnan(x)) and "is missing, and " .. dtype .. " has no _FillValue for it" or "does not fit in " .. dtype
-    )
-  end
-  return y
-end
-
-local function first_fill(encoding)
-  return attributes.numbers(encoding._FillValue or encoding.missing_value)[1]
-end
-
-local function factor(encoding, name)
-  local numbers = attributes.numbers(encoding[name])
-  return (not encoding[name] or #numbers == 1 or refuse("its %s must be one number", name)) and numbers[1]
-end
-
---- Fails if attributes say that values are still packed, as `decode = false` leaves them.
----@param attrs table
-function M.require_unpacked(attrs)
-  for name, neutral in pairs({ scale_factor = 1, add_offset = 0 }) do
-    local numbers = attributes.numbers(attrs[name])
-    if #numbers == 1 and numbers[1] ~= neutral then
-      refuse("it has %s in its attrs, and would be packed twice: give it decoded", name)
-    end
-  end
-end
-
--- The dtype in which the numbers are meant, which _Unsigned can make differ from the stored one.
-local function meant_dtype(encoding, stored)
-  local sign, bits = tostring(encoding._Unsigned):lower(), stored:match("^u?int(%d+)$")
-  return bits and (sign == "true" and "uint" .. bits or sign == "false" and "int" .. bits) or stored
-end
-
--- A fill value as an element, or nil if no element can have it. It may have either dtype's sign.
-local function as_filler(fill, meant, stored)
-  if not stored:find("int") then
-    return core.cast(as_tensor(fill, "float64"), meant)
-  end
-  local wide = math.tointeger(fill) and as_tensor(fill, "int64")
-  local function holds(dtype)
-    return core.cast(core.cast(wide, dtype), "int64"):item() == fill
-  end
-  return wide and (holds(meant) or holds(stored)) and core.cast(wide, meant) or nil
-end
-
-local function packer(encoding, stored)
-  local scale, offset, fill = factor(encoding, "scale_factor"), factor(encoding, "add_offset"), first_fill(encoding)
-  local meant, whole = meant_dtype(encoding, stored), stored:find("int")
-  local filler = fill and as_filler(fill, meant, stored)
-  return function(x, missing)
-    local shape = x.shape
-    x = core.reshape(x, { -1 })
-    missing = filler and (missing and core.reshape(missing, { -1 }) or x:isnan())
-    x = (scale or offset) and (x:astype("float64") - (offset or 0)) / (scale or 1) or x
-    x = whole and x.dtype:find("float") and (scale or offset or filler) and x:rint() or x
-    local y = M.cast(missing and ts.where(missing, 0, x) or x, meant)
-    if missing and (scale or offset) and ts.logical_and(y:equal(filler), missing:logical_not()):any() then
-      refuse("a value packs to the fill value, and would be read as missing")
-    end
-    y = missing and ts.where(missing, filler, y) or y
-    return core.reshape(meant == stored and y or core.view(y, stored), shape)
-  end
-end
-
-local function time_packer(encoding, stored, calendar)
-  local unit, reason = core.time_unit(encoding.units, calendar)
-  local pack, whole = packer(encoding, stored), stored:find("int") and not encoding.scale_factor
-  return unit
-      and function(x)
-        local counts = core.counts_from_times(x, unit, whole)
-        return pack(counts, whole and core.tensor(ts.equal(counts, math.mininteger)) or nil)
-      end
-    or refuse("its units '%s' cannot be used: %s", encoding.units, reason)
-end
-
--- The encoding's own units if they are exact; otherwise seconds, or microseconds.
-local function choose_units(spec, encoding, calendar, has_int64)
-  local times = array.size(spec.array.shape) <= FEW and array.whole(spec.array):to("cpu")
-  local function exact(candidate)
-    local stored = candidate.dtype or "int64"
-    local done, counts = core.try(time_packer(candidate, stored, calendar), times)
-    return done
-      and (
-        stored ~= "float32"
-        or candidate._FillValue
-        or candidate.missing_value
-        or ts.array_equal(
-          core.times_from_counts(counts:astype("float64"), core.time_unit(candidate.units, calendar)):view("int64"),
-          times:view("int64")
-        )
-      )
-  end
-  if encoding.units and (not times or exact(encoding)) then
-    return encoding
-  end
-  local plain = { dtype = has_int64 and "int64" or "float64", units = "seconds since 1970-01-01 00:00:00" }
-  plain.units = has_int64 and not (times and exact(plain)) and "micro" .. plain.units or plain.units
-  if encoding.units then
-    core.notice(("%s: its times do not fit '%s', and are stored in %s"):format(spec.path, encoding.units, plain.units))
-  end
-  return plain
-end
-
--- The encoding may name the calendar in another way, or name one that has the same instants.
-local function stored_calendar(spec)
-  local own, named = spec.array.calendar, spec.encoding.calendar
-  if named == nil then
-    return own
-  end
-  local unit, reason = core.time_unit("days since 2000-01-01", tostring(named):match("%S+") or "standard")
-  return unit and array.calendars_mix(unit.calendar, own) and unit.calendar
-    or refuse("%s", reason or ("its times are in the %s calendar, and cannot be stored in %s"):format(own, named))
-end
-
-local function plan_times(spec, plan, target)
-  local calendar = stored_calendar(spec)
-  local own = spec.encoding.dtype == "datetime" and {} or attributes.copy(spec.encoding)
-  own.dtype = target.narrows and target.narrows[own.dtype or "int64"] or own.dtype
-  local encoding = target.exists and spec.encoding or choose_units(spec, own, calendar, not target.narrows)
-  plan.dtype, plan.encoding = encoding.dtype or "int64", encoding
-  plan.convert = plan.dtype ~= "datetime" and time_packer(encoding, plan.dtype, calendar) or nil
-  plan.attrs.units, plan.attrs.calendar = encoding.units, spec.encoding.calendar or calendar
-end
-
-local function longest(strings)
-  local width = 1
-  for slab in array.blocks(strings.shape, 64) do
-    width = math.max(width, core.strings_padded(array.peek(strings, slab)).shape[-1])
-  end
-  return width
-end
-
-local function plan_characters(spec, plan, target)
-  local width = target.exists and spec.encoding.char_width
-    or math.max(spec.encoding.char_width or 1, longest(spec.array))
-  plan.dtype, plan.characters, plan.attrs._Encoding =
-    "uint8", width, spec.encoding._Encoding or spec.encoding.char_width == nil and "utf-8" or nil
-  plan.char_dim = width == spec.encoding.char_width and spec.encoding.char_dim_name or "string" .. width
-  function plan.convert(x)
-    return core.strings_padded(x, false, width)
-  end
-end
+M.PACKING = { table.unpack(packings.KEYS) }
 
 local function is_number(dtype)
-  return dtype:find("^u?int%d%d") or dtype:find("int8$") or dtype:find("^float%d%d$")
+  return packings.is_integer(dtype) or dtype:find("^float%d%d$")
+end
+
+local function require_consistent(attrs, encoding)
+  for name, neutral in pairs({ scale_factor = 1, add_offset = 0 }) do
+    local numbers = packings.numbers(attrs, name)
+    if encoding[name] and #packings.numbers(encoding, name) ~= 1 then
+      refuse("its %s must be one number", name)
+    elseif (encoding.scale_factor or encoding.add_offset) and #numbers == 1 and numbers[1] ~= neutral then
+      refuse("it has %s in its attrs, and would be packed twice: change it in its encoding", name)
+    end
+  end
+  for _, name in ipairs(packings.CODING) do
+    if attrs[name] and encoding[name] and packings.text_of(attrs, name) ~= packings.text_of(encoding, name) then
+      refuse("it has one %s in its attrs, and another in its encoding: keep one", name)
+    end
+  end
+end
+
+local function holds_element(stored, element)
+  for slab in array.blocks(stored.shape, array.width(stored.dtype), stored.chunks) do
+    if core.reshape(array.peek(stored, slab), { -1 }):equal(core.cast(element, stored.dtype)):any() then
+      return true
+    end
+  end
+  return false
+end
+
+-- The numbers that its file has, if they would mean the same in the new one. Only netCDF knows unwritten cells
+-- without a fill value, and xarray cannot open times that have any.
+local function stored_as_it_was(spec, plan, target)
+  local origin = spec.array.origin
+  if not origin or origin.decoded ~= spec.array or origin.stored.dtype ~= plan.dtype then
+    return nil
+  elseif origin.signature ~= packings.signature(spec.attrs, spec.encoding) then
+    return nil
+  end
+  local keeps_unwritten = target.netcdf and spec.array.dtype ~= "datetime"
+  if origin.unwritten and not keeps_unwritten and holds_element(origin.stored, origin.unwritten) then
+    return nil
+  end
+  return origin.stored
+end
+
+-- Whether any value is missing, and by their places in `elements`, which of those a value packs to.
+local function survey(values, packing, elements)
+  local has_missing, taken = false, {}
+  for slab in array.blocks(values.shape, 32, values.chunks) do
+    local x, missing = integers.peek(values, slab)
+    x = core.reshape(x, { -1 })
+    missing = missing and core.reshape(missing, { -1 }) or x:isnan()
+    has_missing = has_missing or missing:any()
+    local y = pack.elements(packing, x, missing)
+    for i, element in ipairs(elements) do
+      taken[i] = taken[i] or ts.logical_and(y:equal(element), missing:logical_not()):any()
+    end
+  end
+  return has_missing, taken
+end
+
+-- Integers that have no fill value get one, but only if they need it: for a missing value, or because a value packs
+-- to what netCDF takes for an unwritten cell. That takes a pass over the values.
+local function add_fill_if_needed(spec, plan, packing, unwritten)
+  local least, most = packings.extremes(packing)
+  local candidates = packing.meant:find("^u") and { most, least } or { least, most }
+  candidates[3] = unwritten
+  local has_missing, taken = survey(spec.array, packing, candidates)
+  local free = candidates[not taken[1] and 1 or not taken[2] and 2 or 0]
+  if free and (has_missing or taken[3]) then
+    attributes.store(plan.attrs, "_FillValue", core.cast(free, plan.dtype))
+    packing.fills = { free }
+  end
+end
+
+local function may_need_fill(spec, plan, packing)
+  local asked = spec.asked or {}
+  if packing.fills[1] or asked._FillValue ~= nil or asked.missing_value ~= nil or plan.attrs._FillValue then
+    return false
+  elseif not packings.is_integer(plan.dtype) or spec.array.dtype == "datetime" then
+    return false
+  end
+  local was_narrowed = spec.encoding.dtype ~= plan.dtype and packings.has_any(spec.encoding, packings.FILLS)
+  local was_masked = spec.was_masked or was_narrowed or spec.array.integers or packing.limits
+  return packing.scales or was_masked and spec.array.dtype:find("float")
+end
+
+-- Sets what is written in missing cells, and what no value may become.
+local function choose_filler(spec, plan, packing, target)
+  local masks_unwritten = target.default_fill and (packing.scales or spec.array.dtype == "datetime")
+  local unwritten = masks_unwritten and packings.is_integer(plan.dtype) and packings.unwritten(packing) or nil
+  local not_a_time = packing.meant == "int64" and spans.seconds(spec) and packings.element(packing, math.mininteger)
+  if not target.exists and not not_a_time and may_need_fill(spec, plan, packing) then
+    add_fill_if_needed(spec, plan, packing, unwritten)
+  end
+  if plan.attrs._FillValue or spec.encoding._FillValue and packing.fills[1] then
+    unwritten = nil
+  end
+  packing.filler = packing.fills[1] or not_a_time or nil
+  if target.exists and packings.is_integer(plan.dtype) then
+    packing.filler = packing.filler or unwritten or ranges.outside(packing)
+  end
+  packing.reserved = array.copy(packing.fills)
+  packing.reserved[#packing.reserved + 1] = unwritten
+  -- Floats that the user gives together with their fill value have that in their missing cells.
+  if not packings.is_integer(plan.dtype) and not packing.scales and not target.exists then
+    local is_own = packings.has_any(spec.asked or {}, packings.FILLS) or spec.array.tensor and not spec.files
+    packing.reserved = is_own and {} or packing.reserved
+  end
+end
+
+-- Ranges in the encoding must hold for the values. Those in the attributes are the user's own, and tell which
+-- values are missing; so they are put in the stored numbers, and hold only for what is added to a file.
+local function plan_ranges(spec, plan, packing, target)
+  if packings.has_any(plan.attrs, packings.RANGES) then
+    if not target.exists and spec.array.dtype ~= "datetime" and (packing.scales or plan.dtype ~= spec.array.dtype) then
+      local is_as_stored = not packing.scales and not spec.was_plain and spec.encoding.dtype == plan.dtype
+      ranges.pack(is_as_stored and {} or plan.attrs, packing, spec.was_plain)
+    end
+    return ranges.limits(plan.attrs, packing)
+  end
+  for _, name in ipairs(packings.RANGES) do
+    attributes.carry(spec.encoding, plan.attrs, name)
+  end
+  return ranges.limits(spec.encoding, packing)
+end
+
+local function changes_values(values, packing)
+  local has_rules = packing.scales or packing.fills[1] or packing.limits or values.integers
+  return has_rules or packing.meant ~= packing.stored or packing.stored ~= values.dtype
+end
+
+local function plan_numbers(spec, plan, target)
+  local packing, encoding = packings.of(spec.encoding, plan.dtype), spec.encoding
+  plan.source = stored_as_it_was(spec, plan, target)
+  local has_own_ranges = packings.has_any(plan.attrs, packings.RANGES)
+  packing.limits = plan_ranges(spec, plan, packing, target)
+  if plan.source then
+    return
+  end
+  choose_filler(spec, plan, packing, target)
+  if has_own_ranges and not target.checks_ranges then
+    packing.limits = nil
+  end
+  if spec.array.dtype == "datetime" then
+    plan.convert = times.packer(packing, encoding.units, times.calendar(spec))
+  elseif changes_values(spec.array, packing) then
+    plan.convert = pack.packer(packing)
+  end
+end
+
+-- A file that named no calendar meant the standard one. Other readers know only CF's names.
+local function name_time_units(spec, plan)
+  local encoding, calendar = spec.encoding, times.calendar(spec)
+  local named = encoding.calendar and tostring(encoding.calendar)
+  plan.attrs.units = encoding.units
+  if named then
+    plan.attrs.calendar = (named:find("^%s*%d+%s*$") or named:lower() == "no_leap") and calendar or named
+  else
+    plan.attrs.calendar = calendar ~= "standard" and calendar or nil
+  end
+  packings.remove(plan.attrs, encoding.implied or {})
 end
 
 -- Those of the numbers in an attribute that an element can have. Wrapped round, the others would mask real values.
 local function as_elements(plan, name)
-  local found = {}
-  for _, number in ipairs(attributes.numbers(plan.attrs[name])) do
-    local filler = as_filler(number, meant_dtype(plan.attrs, plan.dtype), plan.dtype)
-    found[#found + 1] = filler and core.cast(filler, plan.dtype)
+  local found, packing = {}, packings.of(plan.attrs, plan.dtype)
+  for _, number in ipairs(packings.numbers(plan.attrs, name)) do
+    local element = packings.element(packing, number)
+    found[#found + 1] = element and core.reshape(core.cast(element, plan.dtype), {})
   end
   return found
 end
@@ -221,13 +210,10 @@ local function set_dtypes_of_packing(plan)
   end
 end
 
-local function carry_packing(plan)
-  if plan.encoding.scale_factor or plan.encoding.add_offset then
-    M.require_unpacked(plan.attrs)
-  end
-  for _, name in ipairs({ "scale_factor", "add_offset", "_Unsigned", "missing_value", "_FillValue" }) do
-    if plan.encoding[name] ~= nil then
-      attributes.carry(plan.encoding, plan.attrs, name)
+local function carry_packing(spec, plan)
+  for _, name in ipairs(packings.CODING) do
+    if spec.encoding[name] ~= nil and plan.attrs[name] == nil then
+      attributes.carry(spec.encoding, plan.attrs, name)
     end
   end
   if is_number(plan.dtype) and not plan.characters then
@@ -244,39 +230,46 @@ local function name_values(spec, plan)
   for i, name in ipairs(names) do
     numbers[i], names[i] = spec.encoding.enum[name], name:gsub("%s", "_")
   end
-  plan.attrs.flag_values = plan.attrs.flag_values or core.cast(as_tensor(numbers, "int64"), plan.dtype)
+  plan.attrs.flag_values = plan.attrs.flag_values or core.cast(core.tensor(numbers, "int64", "cpu"), plan.dtype)
   plan.attrs.flag_meanings = plan.attrs.flag_meanings or table.concat(names, " ")
 end
 
---- How to store a variable: its `dtype`, `attrs` and `fill`, and `convert`, unless its values are stored
---- as they are. Strings as `characters` gain a last axis of that length, named `char_dim`.
+local function stored_dtype(spec, target)
+  local values, narrows = spec.array, target.narrows or {}
+  local dtype = spec.encoding.dtype or not target.narrows and values.integers and values.integers.dtype or values.dtype
+  return narrows[dtype] or dtype
+end
+
+--- How to store a variable: its `dtype`, `attrs` and `fill`. Values go through `convert`, if there is one; or in
+--- their place there is a `source` of stored numbers. Strings as `characters` gain a last axis of that length, named
+--- `char_dim`. New times must have been through times.choose_units.
 ---@param spec table
----@param target table what the format lacks: `no_bool`, `no_strings`, and the dtypes that it `narrows`;
---- or that the variable `exists` already, so that its encoding must be kept to
+---@param target table what the format lacks: `no_bool`, `no_strings`, and the dtypes that it `narrows`; whether it
+--- is `netcdf`, and has netCDF's `default_fill`; or that the variable `exists` already, so that its encoding must be
+--- kept to, and whether that `checks_ranges` among its attributes
 ---@return table
 function M.plan(spec, target)
-  local dtype, encoding = spec.array.dtype, spec.encoding
-  local plan = { dtype = encoding.dtype or dtype, attrs = attributes.copy(spec.attrs), encoding = encoding }
-  if dtype == "datetime" then
-    plan_times(spec, plan, target)
-  elseif dtype == "string" and (target.no_strings or encoding.char_dim_name and (target.exists or target.no_bool)) then
-    plan_characters(spec, plan, target)
-  elseif dtype == "string" then
-    plan.dtype = "string"
+  local dtype = spec.array.dtype
+  local plan = { dtype = stored_dtype(spec, target), attrs = attributes.copy(spec.attrs) }
+  require_consistent(spec.attrs, spec.encoding)
+  if dtype == "string" then
+    characters.plan(spec, plan, target)
   elseif dtype == "bool" and (target.no_bool or plan.dtype ~= "bool") then
     plan.dtype, plan.attrs.dtype = plan.dtype == "bool" and "int8" or plan.dtype, "bool"
-    plan.convert = packer({}, plan.dtype)
+    plan.convert = pack.packer(packings.of({}, plan.dtype))
+  elseif plan.dtype == "string" or plan.dtype == "datetime" then
+    function plan.convert(x)
+      return pack.cast(x, plan.dtype)
+    end
   else
-    plan.dtype = target.narrows and target.narrows[plan.dtype] or plan.dtype
-    local packs = encoding.scale_factor
-      or encoding.add_offset
-      or first_fill(encoding) == first_fill(encoding) and first_fill(encoding)
-    plan.convert = (packs or plan.dtype ~= dtype) and packer(encoding, plan.dtype) or nil
+    plan_numbers(spec, plan, target)
   end
-  if encoding.enum and is_number(plan.dtype) then
+  if dtype == "datetime" then
+    name_time_units(spec, plan)
+  elseif spec.encoding.enum and is_number(plan.dtype) then
     name_values(spec, plan)
   end
-  carry_packing(plan)
+  carry_packing(spec, plan)
   return plan
 end
 

@@ -2,6 +2,7 @@
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
 local core = require("tshell.core")
+local packings = require("tshell.io.cf.packing")
 
 local M = {}
 
@@ -226,24 +227,11 @@ local function elements_node(file, path, field, facts)
   return node
 end
 
-local DEFAULT_FILLS = {
-  int8 = -127,
-  uint8 = 255,
-  int16 = -32767,
-  uint16 = 65535,
-  int32 = -2147483647,
-  uint32 = 4294967295,
-  int64 = -9223372036854775806,
-  uint64 = -2,
-  float32 = 9.969209968386869e36,
-  float64 = 9.969209968386869e36,
-}
-
 -- netCDF gives fill values where a variable is shorter than its dimension.
 local function lengthen(node, axis, length, fill)
   local shape = array.copy(node.shape)
   shape[axis] = length - shape[axis]
-  local value = not node.characters and (type(fill) == "number" and fill or DEFAULT_FILLS[node.dtype])
+  local value = not node.characters and node.dtype ~= "string" and (fill or packings.DEFAULT_FILLS[node.dtype])
   value = value
     and core.cast(core.tensor(value, math.type(value) == "float" and "float64" or "int64", "cpu"), node.dtype)
   local written = { shape = node.shape, dtype = node.dtype, read = node.read }
@@ -262,9 +250,12 @@ local function array_node(group, facts)
   function node.attrs()
     return facts.attrs
   end
+  function node.identity()
+    return core.h5_describe(handle(group.file), facts.path).identity
+  end
   for axis, dim in ipairs(group.is_netcdf and node.dtype and facts.axes or {}) do
     if dim ~= "" and facts.unlimited >> axis - 1 & 1 == 1 and unlimited_length(group, dim) > node.shape[axis] then
-      lengthen(node, axis, unlimited_length(group, dim), facts.attrs._FillValue)
+      lengthen(node, axis, unlimited_length(group, dim), packings.numbers(facts.attrs, "_FillValue")[1])
     end
   end
   return node

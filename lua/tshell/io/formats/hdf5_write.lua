@@ -4,6 +4,7 @@ local core = require("tshell.core")
 local hdf5 = require("tshell.io.formats.hdf5")
 local plan = require("tshell.io.plan")
 local refuse = require("tshell.io.source").refuse
+local text = require("tshell.text")
 
 local M = {}
 
@@ -15,7 +16,7 @@ M.SAVE_OPTIONS = { "compress", "level", "chunks", "unlimited", "encoding", "appe
 ---@return table
 function M.target(engine)
   local netcdf = engine == "netcdf4"
-  return { conventions = true, netcdf = netcdf, needs_dims = netcdf, no_bool = netcdf }
+  return { conventions = true, netcdf = netcdf, needs_dims = netcdf, no_bool = netcdf, default_fill = true }
 end
 
 local function is_foreign_to_netcdf(dtype)
@@ -57,6 +58,17 @@ local function is_coordinate(stored)
   return #stored.dims == 1 and stored.dims[1] == stored.name and stored.holders[1] ~= nil
 end
 
+-- HDF5 marks the coordinate of a dimension with these two.
+local function drop_scale_attributes(stored)
+  for _, name in ipairs({ "CLASS", "NAME" }) do
+    if stored.attrs[name] ~= nil then
+      local message = "%s: HDF5 needs the attribute %s itself, so it is left out"
+      core.notice(text.printable(message:format(stored.path, name)))
+      stored.attrs[name] = nil
+    end
+  end
+end
+
 local function add_variable(file, stored, group, target)
   if target.netcdf and (is_foreign_to_netcdf(stored.dtype) or stored.name:find("/")) then
     refuse(
@@ -81,6 +93,7 @@ local function add_variable(file, stored, group, target)
   }, stored.fill)
   if is_coordinate(stored) then
     core.h5_make_scale(file, stored.place, stored.name)
+    drop_scale_attributes(stored)
   end
   add_attributes(file, stored.place, stored.attrs, target)
 end

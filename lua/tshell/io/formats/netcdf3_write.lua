@@ -19,7 +19,15 @@ M.SAVE_OPTIONS = { "unlimited", "encoding", "append", "region" }
 
 ---@return table
 function M.target()
-  return { conventions = true, netcdf = true, needs_dims = true, no_bool = true, no_strings = true, narrows = NARROWS }
+  return {
+    conventions = true,
+    netcdf = true,
+    default_fill = true,
+    needs_dims = true,
+    no_bool = true,
+    no_strings = true,
+    narrows = NARROWS,
+  }
 end
 
 local function counted(bytes, count)
@@ -39,7 +47,7 @@ local function attribute_value(x)
     return string.pack(">I4", netcdf3.TEXT)
       .. counted(x.size == 1 and x:item() or refuse("classic netCDF has no lists of strings: join them first"))
   end
-  x = require("tshell.io.cf.encode").cast(x, NARROWS[x.dtype] or x.dtype)
+  x = require("tshell.io.cf.pack").cast(x, NARROWS[x.dtype] or x.dtype)
   local number = type_number(x.dtype)
   return string.pack(">I4", number)
     .. counted(core.to_string(elements.encode(x, elements.parse(netcdf3.TYPES[number]))), x.size)
