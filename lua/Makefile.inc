@@ -67,7 +67,7 @@ library_lua = \
 	lua/tshell/labelled/units.lua \
 	lua/tshell/labelled/arranging.lua \
 	lua/tshell/labelled/gather.lua lua/tshell/labelled/rounding.lua \
-	lua/tshell/labelled/sorting.lua lua/tshell/labelled/subscripts.lua \
+	lua/tshell/labelled/joining.lua lua/tshell/labelled/sorting.lua lua/tshell/labelled/subscripts.lua \
 	lua/tshell/labelled/combine.lua lua/tshell/labelled/compute.lua \
 	lua/tshell/labelled/fold.lua lua/tshell/labelled/forward.lua lua/tshell/labelled/frame.lua \
 	lua/tshell/labelled/groups.lua lua/tshell/labelled/labels.lua lua/tshell/labelled/lazy.lua \
@@ -120,6 +120,7 @@ library_lua = \
 	lua/tshell/tokenizer/patterns.lua lua/tshell/tokenizer/splitters.lua \
 	lua/tshell/tokenizer/templates.lua lua/tshell/tokenizer/tokenizer.lua
 library_lua += lua/tshell/io/url.lua
+library_lua += lua/tshell/io/join_meaning.lua lua/tshell/io/units.lua
 library_lua += \
 	lua/tshell/io/formats/csv_columns.lua lua/tshell/io/formats/csv_delimiter.lua \
 	lua/tshell/io/formats/csv_footer.lua lua/tshell/io/formats/csv_header.lua \

@@ -79,7 +79,7 @@ def test_each_file_has_its_own_packing():
     output_of("ts.save('all.nc', ts.open('p*.nc'))")
     xr.testing.assert_allclose(xr.load_dataset("all.nc"), expected, 1e-14)
     raw = "ts.open('p*.nc', {decode = false, drop_variables = 'time', concat_dim = 'time'})"
-    assert "/t has the scale_factor 0.001 in p0.nc, and 0.1 in p1.nc" in tshell("-e", raw).stderr
+    assert "the scale_factor 0.001 in p0.nc, and 0.1 in p1.nc" in error_of(raw)
 
 
 def test_gaps_and_overlaps():

@@ -308,19 +308,66 @@ function M.each(array, slab, visit)
   end
 end
 
--- The arrays in a dtype that holds them all.
-local function promoted(arrays)
-  local first, blanks, cast = arrays[1], {}, {}
+local function is_integer(array)
+  return array.dtype:find("int") ~= nil
+end
+
+local function has_negative(array)
+  local found = false
+  for slab in M.parts(array, M.slab(array.shape), M.width(array.dtype)) do
+    found = found or core.flatten(M.peek(array, slab)):less(0):any()
+  end
+  return found
+end
+
+-- No dtype holds both uint64 and signed integers, so their values decide.
+local function common_dtype(arrays)
+  local first, blanks, are_integers = arrays[1], {}, true
   for _, a in ipairs(arrays) do
     blanks[#blanks + 1] = (a.dtype ~= first.dtype or a.calendar ~= first.calendar) and M.blank(a, { 0 }) or nil
+    are_integers = are_integers and is_integer(a)
   end
   local dtype = blanks[1] and core.concat({ M.blank(first, { 0 }), table.unpack(blanks) }, 0).dtype or first.dtype
-  for i, a in ipairs(arrays) do
-    cast[i] = a.dtype == dtype and a or M.map(a, dtype, function(x)
-      return core.cast(x, dtype)
-    end)
+  if dtype:find("int") or not are_integers then
+    return dtype
   end
-  return cast
+  for _, a in ipairs(arrays) do
+    if a.dtype:find("^int") and has_negative(a) then
+      return "int64"
+    end
+  end
+  return "uint64"
+end
+
+-- With `is_exact`, a 64-bit integer that the dtype cannot hold raises.
+local function cast(array, dtype, is_exact)
+  if array.dtype == dtype then
+    return array
+  end
+  return M.map(array, dtype, function(x)
+    local y = core.cast(x, dtype)
+    if is_exact and x.dtype:find("int64") and not dtype:find("complex") then
+      local before, after = core.flatten(x), core.flatten(y)
+      local changed = core.cast(after, x.dtype):not_equal(before):logical_or(after:less(0):not_equal(before:less(0)))
+      if changed:any() then
+        local message = "the %s %s cannot be joined with %s, which does not hold it: give them one dtype with astype"
+        core.fail(message:format(x.dtype, before[changed:argmax()], dtype))
+      end
+    end
+    return y
+  end)
+end
+
+-- The exact integers of all the arrays, if some have `integers` and the others are integers.
+local function integers_of(arrays)
+  local exact, has_any = {}, false
+  for i, a in ipairs(arrays) do
+    if not (a.integers or is_integer(a)) then
+      return nil
+    end
+    exact[i], has_any = a.integers or a, has_any or a.integers ~= nil
+  end
+  return has_any and exact or nil
 end
 
 --- Whether two shapes are the same, but for an axis from 1, if one is given.
@@ -351,8 +398,12 @@ end
 ---@param axis integer
 ---@return table
 function M.concat(arrays, axis)
-  local parts = promoted(arrays)
+  local dtype, integers, parts = common_dtype(arrays), integers_of(arrays), {}
+  for i, a in ipairs(arrays) do
+    parts[i] = cast(a, dtype, not integers)
+  end
   local joined = { shape = M.copy(parts[1].shape), dtype = parts[1].dtype, calendar = parts[1].calendar }
+  joined.integers = integers and M.concat(integers, axis)
   local ends = { [0] = 0 }
   for i, part in ipairs(parts) do
     ends[i] = ends[i - 1] + part.shape[axis]
@@ -391,18 +442,6 @@ function M.concat(arrays, axis)
   end
   return joined
 end
-
---- The array with a new first axis of length 1.
----@param array table
----@return table
-function M.with_first_axis(array)
-  local function read(slab)
-    return core.reshape(array.read(M.along(slab, 1)), slab.count)
-  end
-  return { shape = { 1, table.unpack(array.shape) }, dtype = array.dtype, calendar = array.calendar, read = read }
-end
-
-M.with_first_axis = M.moving(M.with_first_axis)
 
 --- An array that has one value everywhere.
 ---@param x Tensor of rank 0

@@ -6,6 +6,8 @@ local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
 local joining = require("tshell.io.join_parts")
 local kinds = require("tshell.kinds")
+local lazy = require("tshell.labelled.lazy")
+local rounding = require("tshell.labelled.rounding")
 local text = require("tshell.text")
 local ts = require("tshell")
 local variable = require("tshell.io.variable")
@@ -16,22 +18,29 @@ local GAP = 1.5
 -- About what opening a file leaves behind, most of it where Lua does not count it.
 local GARBAGE_BYTES = 128 << 10
 
+-- A scalar coordinate is one label.
 local function index_of(part, dim)
   local spec = part.members[dim]
-  return spec and spec.dims and variable.is_index(spec) and spec.array.tensor or nil
+  local is_labels = spec and spec.dims and (variable.is_index(spec) or #spec.dims == 0)
+  return is_labels and spec.array.tensor and core.flatten(spec.array.tensor) or nil
 end
 
-local function as_numbers(x)
-  return x.dtype ~= "string" and (x.dtype == "datetime" and x:view("int64") or x):astype("float64")
+local function comparable(x)
+  return x.dtype == "datetime" and x:view("int64") or x
+end
+
+-- Integers are subtracted as such, since a float would take large neighbours for equal.
+local function steps_of(index)
+  local values = comparable(index):astype(index.dtype:find("float") and "float64" or "int64")
+  return (values["1:"] - values[":-1"]):astype("float64")
 end
 
 -- Overlaps are errors where the order was worked out from these very values.
 local function find_seams(parts, index, dim, ordered, seams)
-  local values = index and as_numbers(index)
-  if not values or values.size < 2 then
+  if not index or index.dtype == "string" or index.size < 2 then
     return
   end
-  local steps, at = values["1:"] - values[":-1"], 0
+  local steps, at = steps_of(index), 0
   local usual = ts.median(steps)
   for i = 2, #parts do
     at = at + (index_of(parts[i - 1], dim) or { size = 1 }).size
@@ -40,9 +49,9 @@ local function find_seams(parts, index, dim, ordered, seams)
     if overlaps or step > GAP then
       local seam = ("%s goes from %s in %s to %s in %s"):format(
         dim,
-        index[at - 1],
+        rounding.show(index[at - 1], index.dtype),
         parts[i - 1].file,
-        index[at],
+        rounding.show(index[at], index.dtype),
         parts[i].file
       )
       if overlaps and ordered then
@@ -72,31 +81,72 @@ local function grouped(parts, key_of)
   return groups
 end
 
+-- The order of some parts by their first labels.
+local function order_of(parts, dim, descends)
+  local firsts = {}
+  for i, part in ipairs(parts) do
+    local first = comparable(index_of(part, dim))[":1"]
+    if first.size == 0 or first:not_equal(first):any() then
+      text.fail("%s: its %s has no first value to sort by", part.file, dim)
+    elseif i > 1 and (first.dtype == "string") ~= (firsts[1].dtype == "string") then
+      text.fail("%s is text in only one of %s and %s", dim, parts[1].file, part.file)
+    end
+    firsts[i] = array.of_tensor(first)
+  end
+  return (ts.argsort(array.whole(array.concat(firsts, 1)), 0, descends) + 1):totable()
+end
+
 local function sort_along(parts, dim)
-  local first, rises, falls = {}, nil, nil
+  local rises, falls
   for _, part in ipairs(parts) do
-    local values = as_numbers(index_of(part, dim)) or index_of(part, dim)
-    first[part] = values.size > 0 and values[0] == values[0] and values[0]
-      or text.fail("%s: its %s has no first value to sort by", part.file, dim)
-    rises, falls = rises or values[-1] > values[0] and part, falls or values[-1] < values[0] and part
+    local values = comparable(index_of(part, dim))
+    rises = rises or values["-1:"]:greater(values[":1"]):any() and part
+    falls = falls or values["-1:"]:less(values[":1"]):any() and part
   end
   if rises and falls then
     text.fail("%s rises in %s, and falls in %s: sort them alike with preprocess", dim, rises.file, falls.file)
   end
-  table.sort(parts, function(a, b)
-    return first[falls and b or a] < first[falls and a or b]
+  return lazy.picked(parts, order_of(parts, dim, falls ~= false))
+end
+
+-- Groups whose labels differ only in their dtype, or by rounding, become one. Sorted, they are neighbours.
+local function merge_alike(groups, dim)
+  local leaders, merged = {}, {}
+  for i, group in ipairs(groups) do
+    leaders[i] = group[1]
+  end
+  for _, i in ipairs(order_of(leaders, dim)) do
+    local last = merged[#merged]
+    if last and rounding.same(index_of(last[1], dim), index_of(leaders[i], dim)) then
+      table.move(groups[i], 1, #groups[i], #last + 1, last)
+    else
+      table.insert(merged, groups[i])
+    end
+  end
+  return merged
+end
+
+local function by_labels(parts, dim)
+  local groups = grouped(parts, function(part)
+    local index = index_of(part, dim) or text.fail("%s: it has no coordinate '%s'", part.file, dim)
+    return index.dtype .. core.to_string(index.dtype == "string" and core.strings_counted(index) or comparable(index))
   end)
-  return parts
+  return #groups > 1 and merge_alike(groups, dim) or groups
+end
+
+local function is_dimension(parts, name)
+  for _, part in ipairs(parts) do
+    if index_of(part, name) and variable.is_index(part.members[name]) then
+      return true
+    end
+  end
+  return false
 end
 
 -- Parts that agree on the first coordinate that varies are joined first, along the others.
 local function by_coordinates(parts, seams)
   for _, dim in ipairs(#parts > 1 and parts[1].names or {}) do
-    local groups = index_of(parts[1], dim)
-      and grouped(parts, function(part)
-        local index = index_of(part, dim) or text.fail("%s: it has no coordinate '%s'", part.file, dim)
-        return core.to_string(as_numbers(index) or core.strings_counted(index))
-      end)
+    local groups = is_dimension(parts, dim) and by_labels(parts, dim)
     if groups and #groups > 1 then
       for i, group in ipairs(groups) do
         groups[i] = by_coordinates(group, seams)
@@ -196,6 +246,7 @@ return function(list, options, open, pattern)
   check_options(options)
   local tree = open_all(list, options, open, files, flat)
   local seams = {}
+  joining.convert_spans(flat)
   local joined = dims and by_nesting(tree, type(dims) == "table" and dims or { dims }, 1, seams)
     or by_kinds(flat, seams)
   for i = 1, math.min(#seams, 3) do

@@ -1,20 +1,22 @@
 -- Parts of a joined dataset, and how they are put together, given their order.
 --
 -- A part is a group that has been looked through, so that its file can be closed: `file`, `names`, `attrs`,
--- the set `coords`, and `members`, which are specs or parts. The values of index coordinates are in memory.
+-- the set `coords`, and `members`, which are specs or parts. The values of index and scalar coordinates are
+-- in memory.
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
-local core = require("tshell.core")
+local companions = require("tshell.io.companions")
 local dataset = require("tshell.io.dataset")
+local lazy = require("tshell.labelled.lazy")
 local listed = require("tshell.io.node").listed
+local meaning = require("tshell.io.join_meaning")
+local rounding = require("tshell.labelled.rounding")
+local same_value = require("tshell.io.diff").same_value
 local text = require("tshell.text")
 local ts = require("tshell")
 local variable = require("tshell.io.variable")
 
 local M = {}
-
--- The attributes that tell what numbers mean. All but the first are left only by `decode = false`.
-local MEANINGS = { "units", "calendar", "scale_factor", "add_offset" }
 
 local function same(a, b)
   return a.shape == b.shape
@@ -30,8 +32,14 @@ local function index_in_memory(v, before)
   local repeats = kept
     and kept.dtype == x.dtype
     and kept.calendar == x.calendar
-    and before.attrs.units == spec.attrs.units
-  return repeats and same(kept, x) and before or variable.derive(spec, { array = array.of_tensor(x) })
+    and not spec.array.integers
+    and same_value(before.attrs, spec.attrs)
+  if repeats and same(kept, x) then
+    return before
+  end
+  local held = array.of_tensor(x)
+  held.integers = spec.array.integers
+  return variable.derive(spec, { array = held })
 end
 
 ---@param ds table
@@ -42,7 +50,8 @@ function M.part_of(ds, file, before)
   local part = { file = file, names = {}, members = {}, coords = {}, attrs = ds.attrs }
   local function add(name, found)
     local spec = variable.is_variable(found) and variable.spec(found)
-    if spec and spec.array.dtype and not spec.note and variable.is_index(spec) then
+    local is_small = spec and (variable.is_index(spec) or #spec.dims == 0 and ds.coords[name])
+    if is_small and spec.array.dtype and not spec.note then
       spec = index_in_memory(found, before and before.members[name])
     end
     part.members[name] = spec or not dataset.leads_back(found) and M.part_of(found, file) or nil
@@ -67,25 +76,56 @@ local function fail(parts, i, spec, format, ...)
   )
 end
 
--- It must be the same in every file. That is checked on the values that are read, when they are.
+local function file_of(parts)
+  return function(i)
+    return parts[i].file
+  end
+end
+
+-- What counts as rounding depends on the neighbouring values, so a slab alone may not tell.
+local function same_as_wholes(a, b)
+  local fits = array.size(a.shape) * 8 <= array.budget // 16
+  return fits and a.dtype:find("float") and rounding.same(array.whole(a), array.whole(b))
+end
+
+-- It must be the same in every file, but for rounding. That is checked on the values that are read, when they are.
 local function shared(parts, specs)
-  local first = specs[1].array
+  local first, agrees = specs[1].array, {}
+  local function require_same(x, i, slab)
+    local y = specs[i].array.read(slab)
+    if not rounding.same(x, y) then
+      agrees[i] = same_as_wholes(first, specs[i].array)
+      if not agrees[i] then
+        local advice = variable.is_index(specs[1]) and "give them the same labels with preprocess"
+          or "leave it out with drop_variables, or join along it"
+        fail(parts, i, specs[1], "its values differ, with %s: %s", rounding.difference(x, y), advice)
+      end
+    end
+  end
   local function read(slab)
     local x = first.read(slab)
     for i = 2, #specs do
-      if specs[i] ~= specs[i - 1] and not same(x, specs[i].array.read(slab)) then
-        fail(parts, i, specs[1], "its values differ: leave it out with drop_variables, or join along it")
+      if specs[i] ~= specs[i - 1] and not agrees[i] then
+        require_same(x, i, slab)
       end
     end
     return x
   end
+  meaning.check(specs, file_of(parts))
   for i, spec in ipairs(specs) do
     if not array.agree(spec.array.shape, first.shape) then
       fail(parts, i, spec, "its shapes differ")
     end
   end
   local checked = { shape = first.shape, dtype = first.dtype, calendar = first.calendar, read = read }
-  return variable.derive(specs[1], { array = first.tensor and array.of_tensor(array.whole(checked)) or checked })
+  checked = first.tensor and array.of_tensor(array.whole(checked)) or checked
+  checked.integers = first.integers
+  return variable.derive(specs[1], { array = checked })
+end
+
+local function shared_mapping(parts, specs)
+  meaning.check_mappings(specs, file_of(parts))
+  return variable.derive(specs[1], { attrs = (meaning.described(specs)) })
 end
 
 local function require_same_kind(parts, i, spec, first)
@@ -99,57 +139,47 @@ local function require_same_kind(parts, i, spec, first)
   end
 end
 
-local function note_other_meaning(parts, i, spec, first)
-  for _, name in ipairs(MEANINGS) do
-    local one, other = tostring(first.attrs[name] or "none"), tostring(spec.attrs[name] or "none")
-    if one ~= other then
-      local message = "%s has the %s %s in %s, and %s in %s"
-      return core.notice(text.printable(message:format(spec.path, name, one, parts[1].file, other, parts[i].file)))
+-- The length of a dimension in a part or the groups below it, or nil.
+local function length_in(part, dim)
+  for _, member in pairs(part.members) do
+    local axis = member.dims and variable.axis_of(member, dim)
+    local length = axis and member.array.shape[axis] or member.members and length_in(member, dim)
+    if length then
+      return length
     end
   end
 end
 
--- Packing that is not the same in every file would not fit the whole.
-local function common_encoding(specs)
-  local encoding, keys = attributes.copy(specs[1].encoding), require("tshell.io.cf.encode").PACKING
+local function first_along(specs, dim)
   for _, spec in ipairs(specs) do
-    for _, key in ipairs(keys) do
-      local differs = tostring(spec.encoding[key]) ~= tostring(specs[1].encoding[key])
-      for _, stale in ipairs(differs and keys or {}) do
-        encoding[stale] = nil
-      end
+    if variable.axis_of(spec, dim) then
+      return spec
     end
   end
-  return encoding
 end
 
-local function end_to_end(parts, specs, dim)
-  local axis, arrays, files = variable.axis_of(specs[1], dim), {}, variable.files_of_all(specs)
+local function end_to_end(parts, specs, dim, lengths)
+  local model, arrays = first_along(specs, dim), {}
+  local dims = model and model.dims or { dim, table.unpack(specs[1].dims) }
+  local axis = variable.axis_of({ dims = dims }, dim)
   for i, spec in ipairs(specs) do
     require_same_kind(parts, i, spec, specs[1])
-    note_other_meaning(parts, i, spec, specs[1])
-    local fits = array.agree(spec.array.shape, specs[1].array.shape, axis)
-    if not fits or core.tuple(array.copy(spec.dims)) ~= specs[1].dims then
+    arrays[i] = lazy.laid_along(spec, dims, dim, lengths[i])
+    if not arrays[i] or not array.agree(arrays[i].shape, arrays[1].shape, axis) then
       fail(parts, i, spec, "its dimensions other than '%s' differ", dim)
     end
-    arrays[i] = axis and spec.array or array.with_first_axis(spec.array)
   end
-  local spec = variable.derive(
-    specs[1],
-    { array = array.concat(arrays, axis or 1), encoding = common_encoding(specs), source = false, files = files }
-  )
-  spec.dims, spec.encoding.chunks =
-    axis and spec.dims or { dim, table.unpack(spec.dims) }, axis and spec.encoding.chunks or nil
-  spec.array = variable.is_index(spec) and array.of_tensor(array.whole(spec.array)) or spec.array
+  meaning.check(specs, file_of(parts))
+  local spec = { dims = dims, array = array.concat(arrays, axis), source = false, files = variable.files_of_all(specs) }
+  spec.attrs, spec.encoding = meaning.described(specs)
+  spec = variable.derive(specs[1], spec)
+  spec.encoding.chunks = model == specs[1] and spec.encoding.chunks or nil
+  if variable.is_index(spec) then
+    local integers = spec.array.integers
+    spec.array = array.of_tensor(array.whole(spec.array))
+    spec.array.integers = integers
+  end
   return spec
-end
-
-local function has_dim(part, dim)
-  for _, member in pairs(part.members) do
-    if member.members and has_dim(member, dim) or member.dims and variable.axis_of(member, dim) then
-      return true
-    end
-  end
 end
 
 local function require_same_members(parts)
@@ -172,55 +202,144 @@ local function unjoinable(spec)
   )
 end
 
--- Along a new dimension, all but the coordinates that have axes are stacked.
-local function concat(parts, dim, is_new)
-  require_same_members(parts)
-  local first, members = parts[1], {}
-  for _, name in ipairs(first.names) do
-    local each, one = {}, first.members[name]
-    for i, part in ipairs(parts) do
-      each[i] = part.members[name]
+local function namesakes(parts, name)
+  local each = {}
+  for i, part in ipairs(parts) do
+    each[i] = part.members[name]
+  end
+  return each
+end
+
+-- The names of a part's grid mappings, as a set; and for the name of each bounds that of its coordinate.
+local function companions_in(part)
+  local mappings, bounded = {}, {}
+  for name, member in pairs(part.members) do
+    for _, mapping in ipairs(member.dims and companions.mapping_names(member.attrs) or {}) do
+      mappings[mapping] = true
     end
+    local bounds = member.dims and companions.bounds_name(member.attrs)
+    if bounds and bounds ~= name then
+      bounded[bounds] = name
+    end
+  end
+  return mappings, bounded
+end
+
+local function scalars_differ(specs)
+  for _, spec in ipairs(specs) do
+    if not (spec.array.tensor and #spec.dims == 0) then
+      return false
+    elseif spec ~= specs[1] and not rounding.same(specs[1].array.tensor, spec.array.tensor) then
+      return true
+    end
+  end
+  return false
+end
+
+-- Whether a variable gets an entry for each place along the dimension. Along a new one, all the data does.
+local function varies(specs, is_coordinate, along)
+  if first_along(specs, along.dim) or specs[1].name == along.dim and #specs[1].dims == 0 then
+    return true
+  elseif is_coordinate then
+    return scalars_differ(specs)
+  end
+  return along.is_new
+end
+
+local function concat(parts, along)
+  require_same_members(parts)
+  local first, members, coords = parts[1], {}, {}
+  local mappings, bounded = companions_in(first)
+  for _, part in ipairs(parts) do
+    for name in pairs(part.coords) do
+      coords[name] = true
+    end
+  end
+  for _, name in ipairs(first.names) do
+    local each, one, owner = namesakes(parts, name), first.members[name], bounded[name] or name
     if one.members then
-      members[name] = concat(each, dim, is_new)
+      members[name] = concat(each, along)
     elseif one.note or not one.array.dtype then
       members[name] = unjoinable(one)
-    elseif variable.axis_of(one, dim) or is_new and (not first.coords[name] or #one.dims == 0) then
-      members[name] = end_to_end(parts, each, dim)
+    elseif mappings[name] and not first_along(each, along.dim) then
+      members[name] = shared_mapping(parts, each)
+    elseif first_along(each, along.dim) or varies(namesakes(parts, owner), coords[owner], along) then
+      members[name] = end_to_end(parts, each, along.dim, along.lengths)
     else
       members[name] = shared(parts, each)
     end
   end
-  return { file = first.file, names = first.names, members = members, coords = first.coords, attrs = first.attrs }
+  return { file = first.file, names = first.names, members = members, coords = coords, attrs = first.attrs }
 end
 
---- End to end along a dimension, which may be a new one.
+--- End to end along a dimension, which may be a new one. A part that lacks it is one entry.
 ---@param parts table[]
 ---@param dim string
 ---@return table
 function M.concat(parts, dim)
-  return concat(parts, dim, not has_dim(parts[1], dim))
+  local along = { dim = dim, lengths = {}, is_new = true }
+  for i, part in ipairs(parts) do
+    local length = length_in(part, dim)
+    along.lengths[i], along.is_new = length or 1, along.is_new and not length
+  end
+  return concat(parts, along)
 end
 
---- All their members together.
+--- All their members together. A scalar coordinate that differs, such as the heights of two fields, is left out.
 ---@param parts table[]
 ---@return table
 function M.merge(parts)
   local merged = { file = parts[1].file, names = {}, members = {}, coords = {}, attrs = parts[1].attrs }
+  local left_out = {}
   for _, part in ipairs(parts) do
+    local mappings = companions_in(part)
     for _, name in ipairs(part.names) do
       local before, own = merged.members[name], part.members[name]
-      merged.names[#merged.names + 1], merged.coords[name] =
-        not before and name or nil, merged.coords[name] or part.coords[name]
-      if before and (before.members == nil) ~= (own.members == nil) then
+      merged.coords[name] = merged.coords[name] or part.coords[name]
+      if not before then
+        table.insert(merged.names, name)
+        merged.members[name] = own
+      elseif (before.members == nil) ~= (own.members == nil) then
         fail({ merged, part }, 2, { path = name }, "it is a group in only one of them")
+      elseif own.members then
+        merged.members[name] = M.merge({ before, own })
+      elseif merged.coords[name] and not mappings[name] and scalars_differ({ before, own }) then
+        left_out[name] = true
+      else
+        merged.members[name] = (mappings[name] and shared_mapping or shared)({ merged, part }, { before, own })
       end
-      merged.members[name] = not before and own
-        or own.members and M.merge({ before, own })
-        or shared({ merged, part }, { before, own })
+    end
+  end
+  for i = #merged.names, 1, -1 do
+    if left_out[merged.names[i]] then
+      local name = table.remove(merged.names, i)
+      merged.members[name], merged.coords[name] = nil, nil
     end
   end
   return merged
+end
+
+--- Gives the spans of time of one name one unit in all the parts, so that they can be compared.
+---@param parts table[]
+function M.convert_spans(parts)
+  local list, groups = {}, {}
+  for i, part in ipairs(parts) do
+    list[i] = part.members
+    for name, member in pairs(part.members) do
+      if member.members then
+        groups[name] = groups[name] or {}
+        table.insert(groups[name], member)
+      end
+    end
+  end
+  for i, converted in ipairs(meaning.converted_spans(list)) do
+    for name, spec in pairs(converted) do
+      list[i][name] = spec
+    end
+  end
+  for _, below in pairs(groups) do
+    M.convert_spans(below)
+  end
 end
 
 --- As dataset.lua takes it.

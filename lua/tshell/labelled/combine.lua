@@ -1,15 +1,21 @@
--- Joining frames, and changing their names, order and coordinates.
+-- Changing the names, the order and the coordinates of frames.
 local array = require("tshell.io.array")
+local companions = require("tshell.io.companions")
 local compute = require("tshell.labelled.compute")
 local core = require("tshell.core")
 local diff = require("tshell.io.diff")
 local frames = require("tshell.labelled.frame")
+local joining = require("tshell.labelled.joining")
+local labels = require("tshell.labelled.labels")
 local lazy = require("tshell.labelled.lazy")
 local name_set = require("tshell.io.node").name_set
 local text = require("tshell.text")
 local variable = require("tshell.io.variable")
 
 local M = {}
+
+-- In degrees: what adding and removing a turn may cost a float32.
+local TURN_ERROR = 1e-4
 
 local function in_order(spec, dims)
   local order, own, same = {}, {}, true
@@ -30,8 +36,9 @@ function M.transpose(frame, given)
     named[#named + 1], rest = dim ~= "..." and dim or nil, dim == "..." and i or rest
   end
   local dims, set = frames.dims(frame, named)
+  local needed = frames.sizes({ vars = frame.vars, coords = frame.coords }) -- the vertices of bounds stay last
   for i = #all, 1, -1 do
-    if not set[all[i]] then
+    if not set[all[i]] and needed[all[i]] then
       table.insert(
         dims,
         rest or not given[1] and #dims + 1 or text.fail("the order leaves out the dimension '%s'", all[i]),
@@ -39,8 +46,8 @@ function M.transpose(frame, given)
       )
     end
   end
-  return frames.map(frame, function(spec)
-    return in_order(spec, dims)
+  return frames.map(frame, function(spec, _, is_companion)
+    return is_companion and spec or in_order(spec, dims)
   end)
 end
 
@@ -94,117 +101,56 @@ function M.rename(frame, names)
       dims[axis] = by_name[dim] or dim
     end
     local is_member = is_coordinate or frame.is_dataset
-    return frames.change(
-      spec,
-      { dims = dims, name = is_member and by_name[spec.name] or not is_member and type(names) == "string" and names }
-    )
+    local name = is_member and by_name[spec.name] or not is_member and type(names) == "string" and names
+    local renamed = frames.change(spec, { dims = dims, name = name })
+    for i, dim in ipairs(renamed.encoding.unlimited or {}) do
+      renamed.encoding.unlimited[i] = by_name[dim] or dim
+    end
+    return renamed
   end)
 end
 
--- What lacks the dimension is repeated along it.
-local function with_dim(spec, dim, length)
-  if variable.axis_of(spec, dim) then
-    return spec
+-- The bounds that still hold when a coordinate is replaced: all, if its labels are the same; and moved with them, if
+-- longitudes have moved by whole turns.
+local function surviving_bounds(frame, old, new)
+  local bounds = old and frames.bounds(frame, old)
+  if not bounds or compute.same_labels(old, new) then
+    return bounds
+  elseif not labels.is_longitude(old) or not diff.same_value(old.dims, new.dims) or new.array.dtype == "string" then
+    return nil
   end
-  local places = {}
-  for axis in ipairs(spec.dims) do
-    places[axis] = axis + 1
+  local before, after = core.flatten(lazy.values(old.array)), core.flatten(lazy.values(new.array))
+  local turns = ((after:astype("float64") - before) / 360):rint() * 360
+  if not (after - turns - before):abs():less_equal(TURN_ERROR):all() then
+    return nil
   end
-  local repeated = lazy.broadcast(spec.array, places, { length, table.unpack(spec.array.shape) })
-  return frames.change(spec, { array = repeated, dims = { dim, table.unpack(spec.dims) } })
+  local edges = lazy.values(bounds.array)
+  local moved = edges + core.reshape(turns, array.along(array.slab(old.array.shape), #old.dims + 1, 0, 1).count)
+  return frames.change(bounds, { array = array.of_tensor(moved:astype(edges.dtype)), encoding = {} })
 end
 
-local function end_to_end(specs, dim, lengths)
-  local arrays, dims = {}, nil
-  for _, spec in ipairs(specs) do
-    dims = dims or variable.axis_of(spec, dim) and spec.dims
-  end
-  dims = dims or { dim, table.unpack(specs[1].dims) }
-  local axis = variable.axis_of({ dims = dims }, dim)
-  for i, spec in ipairs(specs) do
-    local own = with_dim(spec, dim, lengths[i])
-    if not diff.same_value(name_set(own.dims, "dims"), name_set(dims, "dims")) then
-      text.fail("'%s' has other dimensions in item %d than in the first", spec.name, i)
-    end
-    arrays[i] = in_order(own, dims).array
-    if not array.agree(arrays[1].shape, arrays[i].shape, axis) then
-      text.fail("'%s' has other lengths in item %d than in the first, apart from '%s'", spec.name, i, dim)
+local function bounds_are_taken(frame, name, owner)
+  for other, coordinate in pairs(frame.coords) do
+    if other ~= owner and companions.bounds_name(coordinate.attrs) == name then
+      return true
     end
   end
-  local joined = array.concat(arrays, axis)
-  joined.chunks = arrays[1].chunks
-  return frames.change(specs[1], { dims = dims, array = joined, encoding = {}, files = variable.files_of_all(specs) })
+  return false
 end
 
-local function namesakes(list, spec, is_coordinate)
-  local specs = {}
-  for i, frame in ipairs(list) do
-    specs[i] = is_coordinate and (frame.coords[spec.name] or (frame.companions or {})[spec.name])
-      or not is_coordinate and not frame.is_dataset and frame.vars[1]
-      or nil
-    for _, other in ipairs(not is_coordinate and frame.is_dataset and frame.vars or {}) do
-      specs[i] = other.name == spec.name and other or specs[i]
-    end
-    if not specs[i] then
-      text.fail("'%s' is in the first item, and not in item %d", spec.name, i)
-    end
+-- A new coordinate has its own bounds, or those that its attributes name, or those of the one that it replaces.
+local function set_coordinate(made, frame, spec, bounds)
+  local named, attribute = companions.bounds_name(spec.attrs)
+  local old = frame.coords[spec.name]
+  if not bounds and not named then
+    bounds = surviving_bounds(frame, old, spec)
+    attribute = bounds and select(2, companions.bounds_name(old.attrs))
   end
-  return specs
-end
-
--- A frame of only the coordinates of dimensions, less those in a set.
-local function indexes_of(frame, left_out)
-  return frames.map(frame, function(spec, is_coordinate)
-    return is_coordinate and variable.is_index(spec) and not left_out[spec.name] and spec or nil
-  end)
-end
-
---- Along a dimension that they have, or a new first one. The other dimensions must agree.
----@param list table[] frames
----@param dim string
----@return table
-function M.concat(list, dim)
-  local _ <close>, others, lengths = core.on_host(), {}, {}
-  for i, frame in ipairs(list) do
-    if frame.is_dataset ~= list[1].is_dataset or #frame.vars ~= #list[1].vars then
-      text.fail("item %d does not have the same variables as the first", i)
-    elseif frame.coords[dim] and not list[1].coords[dim] then
-      text.fail("'%s' is in item %d, and not in the first", dim, i)
-    end
-    lengths[i] = frames.sizes(frame)[dim] or 1
-    others[i] = indexes_of(frame, { [dim] = true })
+  if bounds then
+    local name = bounds_are_taken(made, bounds.name, spec.name) and spec.name .. "_bounds" or bounds.name
+    made.companions[name], spec.attrs[attribute] = frames.change(bounds, { name = name }), name
   end
-  compute.align(others)
-  return frames.map(list[1], function(spec, is_coordinate)
-    local specs, varies =
-      namesakes(list, spec, is_coordinate), not is_coordinate or spec.name == dim or variable.axis_of(spec, dim)
-    for _, other in ipairs(specs) do
-      varies = varies or not compute.same_labels(spec, other)
-    end
-    return varies and end_to_end(specs, dim, lengths) or spec
-  end)
-end
-
---- A dataset of all their variables. Two of one name must be equal.
----@param list table[] frames
----@return table
-function M.merge(list)
-  local _ <close>, by_name = core.on_host(), {}
-  local merged =
-    { vars = {}, coords = compute.align(list), attrs = list[1].is_dataset and list[1].attrs or {}, is_dataset = true }
-  merged.companions, merged.groups = frames.companions_of(list), frames.groups_of(list)
-  for i, frame in ipairs(list) do
-    for _, spec in ipairs(frame.vars) do
-      local before = by_name[spec.name] or merged.coords[spec.name]
-      if spec.name == frames.UNNAMED then
-        text.fail("item %d has no name: give it one with rename", i)
-      elseif before and diff.differ(before, spec) then
-        text.fail("'%s' differs between the items: rename one", spec.name)
-      end
-      merged.vars[#merged.vars + 1], by_name[spec.name] = not before and spec or nil, spec
-    end
-  end
-  return merged
+  made.coords[spec.name] = spec
 end
 
 --- A value is a variable, or what `ts.dataset` takes for a coordinate. It replaces any member of its name.
@@ -212,34 +158,47 @@ end
 ---@param given table name = value
 ---@return table
 function M.assign_coords(frame, given)
+  local _ <close> = core.on_host()
   local made = frames.map(frame, function(spec, is_coordinate)
-    return (is_coordinate or not frame.is_dataset or given[spec.name] == nil) and spec or nil
+    return not (given[spec.name] ~= nil and (is_coordinate or frame.is_dataset)) and spec or nil
   end)
-  for name, value in pairs(given) do
-    local own = variable.is_variable(value) and value
-      or require("tshell").dataset({ coords = { [name] = value } }).coords[name]
-    local spec = frames.change(frames.of(own).vars[1], { name = name })
+  for _, name in ipairs(text.sorted_keys(given)) do
+    local value = given[name]
+    local own = frames.of(
+      variable.is_variable(value) and value or require("tshell").dataset({ coords = { [name] = value } }).coords[name]
+    )
+    local spec = frames.change(own.vars[1], { name = name })
     frames.dims(frame, spec.dims)
     compute.align({
-      { vars = frame.vars, coords = indexes_of(frame, given).coords },
-      { vars = { spec }, coords = indexes_of(frames.of(own), given).coords },
+      { vars = frame.vars, coords = joining.indexes_of(frame, given).coords },
+      { vars = { spec }, coords = joining.indexes_of(own, given).coords },
     })
-    made.coords[name] = spec
+    set_coordinate(made, frame, spec, frames.bounds(own, spec))
   end
   return made
 end
 
+--- Attributes stop naming what is dropped.
 ---@param frame table
 ---@param names string|string[]
 ---@return table
 function M.drop_vars(frame, names)
-  local unused = name_set(names, "drop_vars")
+  local dropped, unused = name_set(names, "drop_vars"), name_set(names, "drop_vars")
+  local function unless_dropped(name)
+    return not dropped[name] and name or nil
+  end
   local made = frames.map(frame, function(spec, is_coordinate)
-    local drops = (is_coordinate or frame.is_dataset) and unused[spec.name]
-    unused[spec.name] = not drops and unused[spec.name] or nil
-    return not drops and spec or nil
+    if (is_coordinate or frame.is_dataset) and dropped[spec.name] then
+      unused[spec.name] = nil
+      return nil
+    end
+    local attrs = companions.rewrite(spec.attrs, unless_dropped)
+    return attrs == spec.attrs and spec or frames.change(spec, { attrs = attrs })
   end)
   return next(unused) and text.fail("nothing is named '%s'", next(unused)) or made
 end
+
+M.concat = joining.concat
+M.merge = joining.merge
 
 return M

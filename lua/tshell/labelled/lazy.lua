@@ -181,7 +181,9 @@ end
 ---@return table
 function M.broadcast(a, places, shape)
   local spread = like(a, shape, function(slab)
-    return core.copy(core.broadcast_to(M.peek_spread(a, places, slab), slab.count))
+    local x <close> = M.peek_spread(a, places, slab)
+    local view <close> = core.broadcast_to(x, slab.count)
+    return core.copy(view)
   end)
   spread.chunks = a.chunks and M.spread_chunks({}, a, places, #shape)
   return spread
@@ -221,6 +223,33 @@ function M.flatten_last(a, count)
     local flat = core.reshape(a.read(inner), array.along(slab, first, 0, -1).count)
     return core.copy(core.slice(flat, -1, start % row, start % row + last - start + 1, slab.step[first]))
   end)
+end
+
+--- The array of a spec with the dimensions `dims`, which are its own in any order. If it lacks `dim`, it is
+--- repeated `length` times along that. Nil if its dimensions are others.
+---@param spec table
+---@param dims string[]
+---@param dim string
+---@param length integer
+---@return table?
+function M.laid_along(spec, dims, dim, length)
+  if table.concat(spec.dims, "\0") == table.concat(dims, "\0") and #spec.dims == #dims then
+    return spec.array
+  end
+  local place_of, places, shape = {}, {}, {}
+  for place, name in ipairs(dims) do
+    place_of[name] = place
+    shape[place] = name == dim and length or nil
+  end
+  for axis, name in ipairs(spec.dims) do
+    places[axis] = place_of[name]
+    if not places[axis] then
+      return nil
+    end
+    shape[places[axis]], place_of[name] = spec.array.shape[axis], nil
+  end
+  place_of[dim] = nil
+  return next(place_of) == nil and M.broadcast(spec.array, places, shape) or nil
 end
 
 for _, name in ipairs({ "slice", "take", "transpose", "broadcast", "flatten_last" }) do
