@@ -120,6 +120,7 @@ library_lua = \
 	lua/tshell/tokenizer/patterns.lua lua/tshell/tokenizer/splitters.lua \
 	lua/tshell/tokenizer/templates.lua lua/tshell/tokenizer/tokenizer.lua
 library_lua += lua/tshell/io/url.lua
+library_lua += lua/tshell/plot/orientation.lua lua/tshell/plot/wrap.lua
 library_lua += lua/tshell/io/join_meaning.lua lua/tshell/io/units.lua
 library_lua += \
 	lua/tshell/io/formats/csv_columns.lua lua/tshell/io/formats/csv_delimiter.lua \

@@ -123,11 +123,12 @@ def test_coordinates_that_are_scalars_in_some_files(way, case):
 def test_coordinates_that_differ_by_rounding(way, blur):
     lat = np.array([-0.3, 0, 0.1, 45.7])
 
-    def part(start, lat):
+    def part(start, lat, blur=lambda x: x):
+        lat, edges = blur(lat), blur(np.c_[lat - 1, lat + 1])
         ds = series(start).expand_dims(lat=4).assign_coords(lat=("lat", lat, {"bounds": "edges"}))
-        return xr.Dataset(coords={"lat": ds.lat}).assign(v=ds.v, edges=(("lat", "nv"), np.c_[lat - 1, lat + 1]))
+        return xr.Dataset(coords={"lat": ds.lat}).assign(v=ds.v, edges=(("lat", "nv"), edges))
 
-    write(part(0, lat), part(2, blur(lat)))
+    write(part(0, lat), part(2, lat, blur))
     got = saved(way.replace("%s", "t"))
     assert (got.v.shape, got.edges.shape, got.lat.values.tolist()) == ((4, 4), (4, 2), lat.tolist())
     write(part(0, lat), part(2, lat + [0, 0, 0, 1e-4]))

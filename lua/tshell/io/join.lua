@@ -96,6 +96,17 @@ local function order_of(parts, dim, descends)
   return (ts.argsort(array.whole(array.concat(firsts, 1)), 0, descends) + 1):totable()
 end
 
+-- Labels that differ by much less than a step were meant to be the same, and not to follow one another.
+local function refuse_near_miss(part, other, dim)
+  local a, b = index_of(part, dim), index_of(other, dim)
+  if a.dtype:find("float") and b.dtype:find("float") and a.size == b.size and a.size > 1 then
+    if (a - b):abs():max() < steps_of(a):abs():min() / 2 then
+      local message = "%s differs between %s and %s, with %s: give them the same labels with preprocess"
+      text.fail(message, dim, part.file, other.file, rounding.difference(a, b))
+    end
+  end
+end
+
 local function sort_along(parts, dim)
   local rises, falls
   for _, part in ipairs(parts) do
@@ -106,7 +117,11 @@ local function sort_along(parts, dim)
   if rises and falls then
     text.fail("%s rises in %s, and falls in %s: sort them alike with preprocess", dim, rises.file, falls.file)
   end
-  return lazy.picked(parts, order_of(parts, dim, falls ~= false))
+  local sorted = lazy.picked(parts, order_of(parts, dim, falls ~= false))
+  for i = 2, #sorted do
+    refuse_near_miss(sorted[i - 1], sorted[i], dim)
+  end
+  return sorted
 end
 
 -- Groups whose labels differ only in their dtype, or by rounding, become one. Sorted, they are neighbours.

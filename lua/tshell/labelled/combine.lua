@@ -112,9 +112,8 @@ end
 
 -- The bounds that still hold when a coordinate is replaced: all, if its labels are the same; and moved with them, if
 -- longitudes have moved by whole turns.
-local function surviving_bounds(frame, old, new)
-  local bounds = old and frames.bounds(frame, old)
-  if not bounds or compute.same_labels(old, new) then
+local function surviving_bounds(old, bounds, new)
+  if compute.same_labels(old, new) then
     return bounds
   elseif not labels.is_longitude(old) or not diff.same_value(old.dims, new.dims) or new.array.dtype == "string" then
     return nil
@@ -142,9 +141,10 @@ end
 local function set_coordinate(made, frame, spec, bounds)
   local named, attribute = companions.bounds_name(spec.attrs)
   local old = frame.coords[spec.name]
-  if not bounds and not named then
-    bounds = surviving_bounds(frame, old, spec)
-    attribute = bounds and select(2, companions.bounds_name(old.attrs))
+  local old_bounds = old and frames.bounds(frame, old)
+  if old_bounds and (not named or bounds and bounds.array == old_bounds.array) then
+    bounds, attribute = surviving_bounds(old, old_bounds, spec), select(2, companions.bounds_name(old.attrs))
+    spec.attrs[attribute] = nil
   end
   if bounds then
     local name = bounds_are_taken(made, bounds.name, spec.name) and spec.name .. "_bounds" or bounds.name

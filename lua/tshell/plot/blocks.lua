@@ -4,6 +4,7 @@ local raster = require("tshell.plot.raster")
 local series_of = require("tshell.plot.series")
 local text = require("tshell.text")
 local ts = require("tshell")
+local wrap = require("tshell.plot.wrap")
 
 local RESET = "\27[0m"
 
@@ -194,7 +195,13 @@ return function(plot, width, height, depth)
   local margin = select(2, row_names(plot.y, rows)) + 3
   local columns
   rows, columns = fit(plot, rows, math.max(math.min(width, 110) - margin - 1, 8))
-  local names, lines = row_names(plot.y, rows), { centred(plot.title, margin, columns) }
+  local names = row_names(plot.y, rows)
+  local lines = wrap(plot.title or "", function(line)
+    return text.width(line) <= width - margin
+  end, 6)
+  for i, line in ipairs(lines) do
+    lines[i] = centred(line, margin, columns)
+  end
   lines[#lines + 1] = plot.y.label
   local is_bars = #plot.series == 1 and plot.series[1].style == "bars"
   local body = plot.picture and picture_rows(plot.picture, rows, columns, depth)

@@ -62,6 +62,11 @@ local function finish(plot, options, x_margin)
   if options.labels and type(options.labels) ~= "table" then
     text.fail("labels must be a list, not %s", core.type_phrase(options.labels))
   end
+  for place in pairs(options.labels or {}) do
+    if not plot.series[place] then
+      text.fail("labels must be a list of no more than the %d that are drawn", #plot.series)
+    end
+  end
   for i, series in ipairs(plot.series) do
     axes.include(plot.x, series.x)
     axes.include(plot.y, series.y)
@@ -113,16 +118,17 @@ function M.plot(x, y, options, alone)
     return plot_variable(x, options or {})
   end
   options = text.check_options(options, known("style", "labels", "logx", "logy"))
+  local logx, logy = figure.flag(options, "logx"), figure.flag(options, "logy")
   local style = text.choose("style", options.style or "line", { line = "line", scatter = "dots" })
   local plot, list =
-    { x = { label = sources.label(x), log = y and options.logx }, y = { log = options.logy }, series = {} },
+    { x = { label = sources.label(x), log = y and logx }, y = { log = logy }, series = {} },
     members(y or x)
   local places = y and axes.numbers(sources.tensor(x), plot.x)
   for _, member in ipairs(list) do
     member.label = not alone and member.label or nil
     add_columns(plot, member, places, style)
   end
-  if options.logx and not y then
+  if logx and not y then
     make_x_logarithmic(plot)
   end
   plot.y.label, plot.title =
@@ -147,6 +153,9 @@ end
 -- Integers of a short range get a bin each.
 local function edges_for(x, options, count, whole)
   if options.bins and type(options.bins) ~= "number" then
+    if options.range then
+      text.fail("range has no use beside the edges of the bins")
+    end
     return axes.given(x, options.bins)
   elseif whole and not options.bins and not options.range and x.low and x.high - x.low <= 100 then
     x.whole = true
@@ -172,7 +181,7 @@ function M.hist(x, options)
   )
   local plot = {
     x = { label = sources.label(x) },
-    y = { label = "count", log = options.logy, whole = not options.logy },
+    y = { label = "count", log = figure.flag(options, "logy"), whole = not options.logy },
     title = sources.title(x),
   }
   local list, count, whole = members(x), 0, true

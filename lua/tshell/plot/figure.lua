@@ -57,9 +57,9 @@ function M.save(plot, file, format)
   file:call("/", require("tshell.io.output").put, file.path, drawn(plot, format))
 end
 
-local function label(given, otherwise)
+local function label(given, otherwise, longest)
   given = given == nil and otherwise or given
-  return given and given ~= "" and text.shorten(text.printable(tostring(given)), 100) or nil
+  return given and given ~= "" and text.shorten(text.printable(tostring(given)), longest or 200) or nil
 end
 
 local function length(what, given, otherwise)
@@ -69,12 +69,23 @@ end
 
 M.OPTIONS = { "title", "xlabel", "ylabel", "xlim", "ylim", "width", "height" }
 
+--- An option that is true, false or nil.
+---@param options table
+---@param name string
+---@return boolean?
+function M.flag(options, name)
+  if options[name] ~= nil and type(options[name]) ~= "boolean" then
+    text.fail("%s must be true or false, not %s", name, core.type_phrase(options[name]))
+  end
+  return options[name]
+end
+
 --- Gives it its texts and its size.
 ---@param plot table
 ---@param options table
 ---@return table
 function M.new(plot, options)
-  plot.title, plot.series = label(options.title, plot.title), plot.series or {}
+  plot.title, plot.series = label(options.title, plot.title, 1000), plot.series or {}
   plot.x.label, plot.y.label = label(options.xlabel, plot.x.label), label(options.ylabel, plot.y.label)
   for _, part in ipairs({ plot.scale or {}, table.unpack(plot.series) }) do
     part.label = label(part.label)

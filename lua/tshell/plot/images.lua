@@ -2,6 +2,7 @@
 local axes = require("tshell.plot.axis")
 local core = require("tshell.core")
 local figure = require("tshell.plot.figure")
+local orientation = require("tshell.plot.orientation")
 local raster = require("tshell.plot.raster")
 local sources = require("tshell.plot.sources")
 local text = require("tshell.text")
@@ -15,15 +16,16 @@ local function is_colour(x)
   return x.ndim >= 3 and (x.shape[-1] == 3 or x.shape[-1] == 4)
 end
 
--- As (tiles, rows, columns, channels).
-local function as_tiles(x, options)
+-- As (tiles, rows, columns, channels); and the axis of the rows in what was given, counted from its end.
+local function as_tiles(x, is_grid)
   local shape = x.shape
-  while x.ndim > (is_colour(x) and not options.grid and 3 or 2) and x.shape[0] == 1 do
+  while x.ndim > (is_colour(x) and not is_grid and 3 or 2) and x.shape[0] == 1 do
     x = x[0]
   end
-  local has_channels = x.ndim == 4 or x.ndim == 3 and not options.grid and (is_colour(x) or x.shape[-1] == 1)
+  local has_channels = x.ndim == 4 or x.ndim == 3 and not is_grid and (is_colour(x) or x.shape[-1] == 1)
+  local row_axis = has_channels and -3 or -2
   if x.ndim == 4 and not is_colour(x) and x.shape[-1] ~= 1 and (x.shape[1] == 1 or x.shape[1] == 3) then
-    x = x:transpose({ 0, 2, 3, 1 })
+    x, row_axis = x:transpose({ 0, 2, 3, 1 }), -2
   end
   x = has_channels and x or core.expand_dims(x, -1)
   if x.ndim < 3 or x.ndim > 4 or x.size == 0 or x.dtype == "string" or x.shape[-1] ~= 1 and not is_colour(x) then
@@ -32,7 +34,7 @@ local function as_tiles(x, options)
       x.dtype,
       shape)
   end
-  return x.ndim == 3 and x["None"] or x
+  return x.ndim == 3 and x["None"] or x, row_axis
 end
 
 -- In rows, with a gap between neighbours.
@@ -82,20 +84,64 @@ local function true_colours(values, dtype, options)
 end
 
 -- The edges of the cells as shares of the axis, which is settled on the way.
-local function cell_edges(middles, axis, limits, downward)
+local function cell_edges(middles, axis, limits, is_reversed)
   local middle = (middles["1:"] + middles[":-1"]) / 2
   local edges = #middles == 1 and middles + ts.tensor({ -0.5, 0.5 })
     or core.concat({ 2 * middles[":1"] - middle[":1"], middle, 2 * middles["-1:"] - middle["-1:"] }, 0)
   axes.include(axis, edges)
   axes.settle(axis, limits)
-  if downward and not limits then
+  if is_reversed and axis.low < axis.high then
     axis.low, axis.high = axis.high, axis.low
   end
   return axes.share(axis, edges)
 end
 
+-- For the rows and for the columns: their `places`, their `axis`, and whether that `is_reversed`, so that it grows
+-- downward or leftward. Rows without numbers for labels run down, as in an image, unless limits are given.
+local function sides_of(x, tiles, row_axis, options)
+  local rows, columns = {}, {}
+  local at = variable.is_variable(x) and x.ndim + row_axis or 0
+  rows.places, rows.axis = sources.along(x, at, tiles.shape[1], true)
+  columns.places, columns.axis = sources.along(x, at + 1, tiles.shape[2], true)
+  if variable.is_variable(x) then
+    rows.is_reversed, columns.is_reversed = orientation.directions(x, x.dims[at], x.dims[at + 1])
+  end
+  if rows.is_reversed == nil then
+    rows.is_reversed = not options.ylim and (not rows.axis.has_labels or rows.axis.names ~= nil)
+  end
+  return rows, columns
+end
+
+local function grows(side)
+  return side.places[-1] >= side.places[0]
+end
+
+-- Panels share one picture without axes, so each is turned as it would be drawn alone.
+local function as_panels(values, rows, columns)
+  if grows(rows) ~= rows.is_reversed then
+    values = ts.flip(values, 1)
+  end
+  if grows(columns) == (columns.is_reversed == true) then
+    values = ts.flip(values, 2)
+  end
+  local all = side_by_side(values)
+  return all,
+    { places = ts.arange(all.shape[0]):astype("float64"), axis = { hidden = true }, is_reversed = true },
+    { places = ts.arange(all.shape[1]):astype("float64"), axis = { hidden = true } }
+end
+
+local function refuse_unused(tiles, options)
+  if options.cmap and tiles.shape[-1] > 1 then
+    text.fail("cmap has no use for an image that has its own colours")
+  elseif #tiles > 1 and (options.xlim or options.ylim) then
+    text.fail("xlim and ylim have no use for a grid of pictures: select the part to draw")
+  elseif options.grid == false and #tiles > 1 then
+    text.fail("with grid = false it must be one picture, and it is %d", #tiles)
+  end
+end
+
 --- A picture: a heat map of (height, width), with a colour bar; an image of (height, width, 3 or 4); or a grid of
---- (channels, height, width), or of a batch of images. A variable's axes are its coordinates.
+--- (channels, height, width), or of a batch of images. A variable's axes are its coordinates, with north up.
 ---@param x any
 ---@param options? table `cmap`: "viridis", "magma", "gray" or "RdBu_r"; `vmin`, `vmax`; `grid`, to force one
 ---@return table
@@ -103,24 +149,32 @@ end
 function M.imshow(x, options)
   local _ <close> = core.on_host()
   options = text.check_options(options, { "cmap", "vmin", "vmax", "grid", table.unpack(figure.OPTIONS) })
-  x = variable.is_variable(x) and x.ndim > 2 and x:squeeze().ndim == 2 and x:squeeze() or x
-  local tiles, scale, picture = as_tiles(sources.tensor(x), options), { label = sources.label(x) }, {}
+  local is_grid = figure.flag(options, "grid")
+  if variable.is_variable(x) and x.ndim >= 2 then
+    local has_panels
+    x, has_panels = orientation.arranged(x.ndim > 2 and x:squeeze().ndim >= 2 and x:squeeze() or x)
+    is_grid = is_grid or has_panels
+  end
+  local tiles, row_axis = as_tiles(sources.tensor(x), is_grid)
+  refuse_unused(tiles, options)
+  local scale, picture = { label = sources.label(x) }, {}
   local values, plot = axes.numbers(tiles, scale), { picture = picture, title = sources.title(x) }
   if tiles.shape[-1] == 1 then
     plot.scale, picture.map = scale, colour_scale(values, scale, options)
+    values = axes.share(scale, values):clip(0, 1):astype("float32")
+  else
+    values = true_colours(values, tiles.dtype, options):astype("float32")
   end
-  values = (picture.map and axes.share(scale, values):clip(0, 1) or true_colours(values, tiles.dtype, options)):astype(
-    "float32"
-  )
-  picture.values = #tiles > 1 and side_by_side(values) or values[0]
+  local down, across = sides_of(x, tiles, row_axis, options)
+  if #tiles > 1 then
+    picture.values, down, across = as_panels(values, down, across)
+  else
+    picture.values = values[0]
+  end
   local rows, columns = picture.values.shape:unpack()
-  local labelled = variable.is_variable(x) and x.ndim == 2 and x
-  local down, across
-  down, plot.y = sources.along(labelled, 0, rows, true)
-  across, plot.x = sources.along(labelled, 1, columns, true)
-  picture.x_edges = cell_edges(across, plot.x, options.xlim)
-  picture.y_edges = 1 - cell_edges(down, plot.y, options.ylim, not plot.y.has_labels or plot.y.names)
-  plot.x.hidden, plot.y.hidden = #tiles > 1, #tiles > 1
+  plot.x, plot.y = across.axis, down.axis
+  picture.x_edges = cell_edges(across.places, plot.x, options.xlim, across.is_reversed)
+  picture.y_edges = 1 - cell_edges(down.places, plot.y, options.ylim, down.is_reversed)
   local is_free = plot.x.has_labels
     or plot.y.has_labels
     or options.xlim
