@@ -1,6 +1,7 @@
 dist_doc_DATA = README.md docs/architecture.md docs/debugging.md docs/files.md docs/functions.md docs/gpu.md docs/models.md docs/modules.md \
 	docs/conventions.md \
 	docs/api.md docs/jobs.md docs/labelled.md \
+	docs/selecting.md \
 	docs/notebooks.md docs/plots.md docs/limits.md docs/python.md docs/reference.md docs/operators.md docs/optimiser.md docs/shell.md docs/speed.md docs/tensors.md
 dist_doc_DATA += CHANGELOG.md docs/storage.md docs/tables.md
 EXTRA_DIST += docs/operators.lua docs/reference.lua

@@ -48,6 +48,7 @@ def make_data():
         for path in [f"era5/{half}.nc", f"a{half}.nc", f"b{half}.nc"]:
             ds.isel(time=slice(120 * half - 120, 120 * half)).to_netcdf(path)
         ds.to_netcdf(f"runs/{half}.nc")
+    Path("stations.csv").write_text("country,height,lat,lon\nNO,94,59.9,10.7\nES,667,40.4,-3.7\n")
     Path("model.onnx").symlink_to(EXAMPLES / "digits.onnx")
 
 

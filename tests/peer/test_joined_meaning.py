@@ -22,7 +22,9 @@ def write(*parts, encodings=({}, {})):
 
 
 def series(start, values=(1.0, 2.0), **attrs):
-    return xr.Dataset({"v": ("t", np.asarray(values), attrs)}, {"t": start + np.arange(len(values))})
+    return xr.Dataset(
+        {"v": ("t", np.asarray(values), attrs)}, {"t": start + np.arange(len(values))}
+    )
 
 
 @both_ways
@@ -31,24 +33,44 @@ def test_spans_of_time_get_one_unit(way, dtype):
     parts = []
     for counts, units in [([1, 2], "days"), ([3000, 3060], "minutes")]:
         step = np.array(counts, dtype)
-        variables = {"wait": ("step", step, {"units": units}), "edges": (("step", "nv"), np.c_[step - 1, step])}
-        parts.append(xr.Dataset(variables, {"step": ("step", step, {"units": units, "bounds": "edges"})}))
+        variables = {
+            "wait": ("step", step, {"units": units}),
+            "edges": (("step", "nv"), np.c_[step - 1, step]),
+        }
+        parts.append(
+            xr.Dataset(variables, {"step": ("step", step, {"units": units, "bounds": "edges"})})
+        )
     write(*parts)
     got = saved(way.replace("%s", "step"), decode_timedelta=True)
     expected = pd.to_timedelta([1440, 2880, 3000, 3060], "min").values
     np.testing.assert_array_equal(got.step, expected)
     np.testing.assert_array_equal(got.wait, expected)
-    assert xr.load_dataset("out.nc", decode_cf=False).edges[:, 0].values.tolist() == [0, 1440, 2999, 3059]
+    assert xr.load_dataset("out.nc", decode_cf=False).edges[:, 0].values.tolist() == [
+        0,
+        1440,
+        2999,
+        3059,
+    ]
 
 
 @both_ways
 def test_spans_along_another_dimension(way):
     steps = [([1, 2], "days"), ([24, 48], "hours")]
-    write(*(series(2 * i).expand_dims(step=2).assign_coords(step=("step", s, {"units": u})) for i, (s, u) in enumerate(steps)))
+    write(
+        *(
+            series(2 * i).expand_dims(step=2).assign_coords(step=("step", s, {"units": u}))
+            for i, (s, u) in enumerate(steps)
+        )
+    )
     got = saved(way.replace("%s", "t"), decode_timedelta=True)
     np.testing.assert_array_equal(got.step, pd.to_timedelta([1, 2], "D").values)
     assert got.v.shape == (2, 4)
-    assert output_of("ts.json(ts.open('p1.nc').step:sel{step = ts.open('p0.nc').step})").replace(" ", "") == "[24,48]"
+    assert (
+        output_of("ts.json(ts.open('p1.nc').step:sel{step = ts.open('p0.nc').step})").replace(
+            " ", ""
+        )
+        == "[24,48]"
+    )
 
 
 SPELLINGS = [
@@ -79,7 +101,9 @@ def test_spellings_of_units():
         for _, a in ipairs{{{listed}}} do for _, b in ipairs{{{listed}}} do
           io.write(pcall(ts.concat, {{of(a), of(b)}}, "x") and "1" or "0") end end""")
     pairs = [(a, b) for a in names for b in names]
-    assert [(a, b) for (a, b), same in zip(pairs, got, strict=True) if (a[0] == b[0]) != (same == "1")] == []
+    assert [
+        (a, b) for (a, b), same in zip(pairs, got, strict=True) if (a[0] == b[0]) != (same == "1")
+    ] == []
 
 
 @both_ways
@@ -95,9 +119,14 @@ def test_other_units_are_refused(way):
 def test_packing_and_ranges_that_differ(way):
     parts = [
         series(0, [1.0, np.nan], valid_range=np.array([0, 200], "i2"), actual_range=[1.0, 1.0]),
-        series(2, [5000.0, -1.0], valid_range=np.array([-9, 9000], "i2"), actual_range=[-1.0, 5000.0]),
+        series(
+            2, [5000.0, -1.0], valid_range=np.array([-9, 9000], "i2"), actual_range=[-1.0, 5000.0]
+        ),
     ]
-    packings = [{"v": {"dtype": "i2", "scale_factor": s, "_FillValue": f}} for s, f in [(0.01, -100), (1.0, -9999)]]
+    packings = [
+        {"v": {"dtype": "i2", "scale_factor": s, "_FillValue": f}}
+        for s, f in [(0.01, -100), (1.0, -9999)]
+    ]
     write(*parts, encodings=packings)
     got = saved(way.replace("%s", "t"))
     np.testing.assert_array_equal(got.v, [1, np.nan, 5000, -1])
@@ -105,21 +134,29 @@ def test_packing_and_ranges_that_differ(way):
 
 
 @both_ways
-@pytest.mark.parametrize("case", ["scalar last", "scalar first", "both scalar", "scalar time", "transposed"])
+@pytest.mark.parametrize(
+    "case", ["scalar last", "scalar first", "both scalar", "scalar time", "transposed"]
+)
 def test_coordinates_that_are_scalars_in_some_files(way, case):
     parts = [series(0).expand_dims(x=[5, 6, 7]), series(2, [3.0]).expand_dims(x=[5, 6, 7])]
     for i, part in enumerate(parts):
         is_scalar = case in ("both scalar", ["scalar first", "scalar last"][i])
         version = f"000{i}"
-        parts[i] = part.assign_coords(expver=version if is_scalar else ("t", [version] * part.t.size), height=2.0)
+        parts[i] = part.assign_coords(
+            expver=version if is_scalar else ("t", [version] * part.t.size), height=2.0
+        )
     expected = xr.concat(parts, "t", coords="different", compat="equals")
-    parts[1] = {"scalar time": parts[1].isel(t=0), "transposed": parts[1].transpose()}.get(case, parts[1])
+    parts[1] = {"scalar time": parts[1].isel(t=0), "transposed": parts[1].transpose()}.get(
+        case, parts[1]
+    )
     write(*parts)
     xr.testing.assert_equal(saved(way.replace("%s", "t")), expected)
 
 
 @both_ways
-@pytest.mark.parametrize("blur", [lambda x: x + 1e-13, lambda x: x.astype("f4"), lambda x: x.astype("f4").astype("f8")])
+@pytest.mark.parametrize(
+    "blur", [lambda x: x + 1e-13, lambda x: x.astype("f4"), lambda x: x.astype("f4").astype("f8")]
+)
 def test_coordinates_that_differ_by_rounding(way, blur):
     lat = np.array([-0.3, 0, 0.1, 45.7])
 
@@ -139,18 +176,30 @@ def test_coordinates_that_differ_by_rounding(way, blur):
 @pytest.mark.parametrize(("first", "second"), [("i8", "i8"), ("u8", "i8"), ("u8", "u8")])
 def test_large_integers(way, first, second):
     labels = 2**62 + np.arange(1, 5)
-    write(*(xr.Dataset({"v": ("t", x)}, {"t": x}) for x in (labels[:2].astype(first), labels[2:].astype(second))))
+    write(
+        *(
+            xr.Dataset({"v": ("t", x)}, {"t": x})
+            for x in (labels[:2].astype(first), labels[2:].astype(second))
+        )
+    )
     got = saved(way.replace("%s", "t"))
     assert got.v.values.tolist() == got.t.values.tolist() == labels.tolist()
     assert tshell("-e", way.replace("%s", "t") + ".t.size").stderr == ""
     write(series(0, labels[:2]), series(2))
-    assert "4611686018427387905 cannot be joined with float64" in error_of(way.replace("%s", "t") + ".v:read()")
+    assert "4611686018427387905 cannot be joined with float64" in error_of(
+        way.replace("%s", "t") + ".v:read()"
+    )
 
 
 def test_merging_arrays_without_dimension_names():
     np.savez("a.npz", a=np.ones((2, 3)), b=np.ones(4))
     np.savez("b.npz", c=np.arange(5))
-    assert output_of("local m = ts.merge{ts.open('a.npz'), ts.open('b.npz').c}; return m.a.size + m.b.size + m.c[4]") == "14"
+    assert (
+        output_of(
+            "local m = ts.merge{ts.open('a.npz'), ts.open('b.npz').c}; return m.a.size + m.b.size + m.c[4]"
+        )
+        == "14"
+    )
 
 
 def test_files_of_fields_at_different_heights():
@@ -169,12 +218,22 @@ def gridded(start=0, meridian=9.0):
             "v": (("t", "lat", "lon"), np.random.default_rng(start).random((2, 3, 4)), names),
             "flag": ("t", [0, 1]),
             "area": (("lat", "lon"), np.ones((3, 4))),
-            "crs": ((), start, {"grid_mapping_name": "transverse_mercator", "longitude_of_central_meridian": meridian}),
+            "crs": (
+                (),
+                start,
+                {
+                    "grid_mapping_name": "transverse_mercator",
+                    "longitude_of_central_meridian": meridian,
+                },
+            ),
             "t_bnds": (("t", "nv"), edges(t, 0.5)),
             "lat_bnds": (("lat", "nv"), edges(lat, 5)),
             "lon_bnds": (("lon", "nv"), edges(lon, 45)),
         },
-        {name: (name, x, {"bounds": name + "_bnds"}) for name, x in [("t", t), ("lat", lat), ("lon", lon)]},
+        {
+            name: (name, x, {"bounds": name + "_bnds"})
+            for name, x in [("t", t), ("lat", lat), ("lon", lon)]
+        },
     )
 
 
@@ -184,44 +243,67 @@ AT = xr.DataArray([2, 0], dims="s")
 @pytest.mark.parametrize(
     ("call", "peer"),
     [
-        ("isel{lat = ts.range(nil, nil, -1), t = 1}", lambda ds: ds.isel(lat=slice(None, None, -1), t=1)),
+        (
+            "isel{lat = ts.range(nil, nil, -1), t = 1}",
+            lambda ds: ds.isel(lat=slice(None, None, -1), t=1),
+        ),
         ("isel{lat = at, lon = at}", lambda ds: ds.isel(lat=AT, lon=AT)),
         ("sortby('lon', {ascending = false})", lambda ds: ds.sortby("lon", ascending=False)),
         ("transpose('lon', 'lat', 't')", lambda ds: ds.transpose("lon", "lat", "t", "nv")),
         ("assign_coords{lat = {-10, 0, 10}}", lambda ds: ds),
         (
             "assign_coords{lon = (ds.lon + 180) % 360 - 180}",
-            lambda ds: ds.assign_coords(lon=[0, 90, -180, -90]).assign(lon_bnds=ds.lon_bnds.variable - np.c_[[0, 0, 360, 360]]),
+            lambda ds: ds.assign_coords(lon=[0, 90, -180, -90]).assign(
+                lon_bnds=ds.lon_bnds.variable - np.c_[[0, 0, 360, 360]]
+            ),
         ),
     ],
 )
 @pytest.mark.parametrize("on", ["ds", "ds.v"])
 def test_companions_travel(on, call, peer):
     write(gridded())
-    output_of(f"local ds, at = ts.open('p0.nc'), ts.dataset{{at = {{'s', {{2, 0}}}}}}.at; ts.save('out.nc', ts.merge{{{on}:{call}}})")
+    output_of(
+        f"local ds, at = ts.open('p0.nc'), ts.dataset{{at = {{'s', {{2, 0}}}}}}.at; ts.save('out.nc', ts.merge{{{on}:{call}}})"
+    )
     got, expected = xr.load_dataset("out.nc"), peer(gridded())
     for name in ["v", "t_bnds", "lat_bnds", "lon_bnds"]:
         xr.testing.assert_equal(got[name].variable, expected[name].variable)
-    assert [got[name].attrs["bounds"] for name in ("t", "lat", "lon")] == ["t_bnds", "lat_bnds", "lon_bnds"]
+    assert [got[name].attrs["bounds"] for name in ("t", "lat", "lon")] == [
+        "t_bnds",
+        "lat_bnds",
+        "lon_bnds",
+    ]
     assert got[got.v.attrs["grid_mapping"]].attrs == expected.crs.attrs
 
 
 def test_attributes_follow_names():
     write(gridded())
-    got = saved("ts.open('p0.nc'):rename{crs = 'c', flag = 'f', area = 'a', lat_bnds = 'b', lat = 'y'}")
-    assert got.v.attrs == {"grid_mapping": "c", "ancillary_variables": "f", "cell_measures": "area: a"}
+    got = saved(
+        "ts.open('p0.nc'):rename{crs = 'c', flag = 'f', area = 'a', lat_bnds = 'b', lat = 'y'}"
+    )
+    assert got.v.attrs == {
+        "grid_mapping": "c",
+        "ancillary_variables": "f",
+        "cell_measures": "area: a",
+    }
     assert got.y.attrs == {"bounds": "b"}
     code = "local ds = ts.open('p0.nc'):drop_vars{'crs', 'flag', 'area', 'lat_bnds'}; return next(ds.v.attrs) or next(ds.lat.attrs) or 'none'"
     assert output_of(code) == "none"
     assert saved("ts.open('p0.nc'):assign_coords{lat = {1, 2, 3}}").lat.attrs == {}
 
 
-@pytest.mark.parametrize("way", [*WAYS, "ts.merge{ts.concat({ts.open('p0.nc').v, ts.open('p1.nc').v}, '%s')}"])
+@pytest.mark.parametrize(
+    "way", [*WAYS, "ts.merge{ts.concat({ts.open('p0.nc').v, ts.open('p1.nc').v}, '%s')}"]
+)
 def test_companions_are_joined(way):
     write(gridded(), gridded(2))
     got = saved(way.replace("%s", "t"))
     xr.testing.assert_equal(got.t_bnds, xr.concat([gridded().t_bnds, gridded(2).t_bnds], "t"))
-    assert (got.lat_bnds.dims, got.crs.dims, got.v.attrs["grid_mapping"]) == (("lat", "nv"), (), "crs")
+    assert (got.lat_bnds.dims, got.crs.dims, got.v.attrs["grid_mapping"]) == (
+        ("lat", "nv"),
+        (),
+        "crs",
+    )
     write(gridded(), gridded(2, meridian=15.0))
     assert "longitude_of_central_meridian 9 in" in error_of(way.replace("%s", "t"))
 

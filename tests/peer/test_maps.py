@@ -14,7 +14,9 @@ HIGHEST, LOWEST = [253, 231, 37], [68, 1, 84]
 
 
 def pixels(code):
-    output_of(f"local v = ts.open('a.nc').v; ts.save('p.png', {code}); ts.save('p.npy', ts.open('p.png'))")
+    output_of(
+        f"local v = ts.open('a.nc').v; ts.save('p.png', {code}); ts.save('p.npy', ts.open('p.png'))"
+    )
     return np.load("p.npy")[..., :3].astype(int)
 
 
@@ -31,13 +33,19 @@ def field(kind):
     """1 in the north-east, whose share of the rows is not its share of the columns."""
     v = xr.DataArray(1.0 * (LAT[:, None] > 0) * (LON > 135), dims=("j", "i"), name="v")
     lon, lat = np.meshgrid(LON, LAT)
-    curved = {"nav_lat": (v.dims, lat + lon / 50, NORTH), "nav_lon": (v.dims, (lon + 100) % 360 - 180, EAST)}
+    curved = {
+        "nav_lat": (v.dims, lat + lon / 50, NORTH),
+        "nav_lon": (v.dims, (lon + 100) % 360 - 180, EAST),
+    }
     coords = {
         "regular": {"j": ("j", LAT, NORTH), "i": ("i", LON, EAST)},
         "auxiliary": {"lat": ("j", LAT), "lon": ("i", LON)},
         "curvilinear": curved,
         "numbered": {**curved, "j": np.arange(10)[::-1], "i": np.arange(20)},
-        "projected": {d: (d, x, {"standard_name": f"projection_{a}_coordinate"}) for d, a, x in [("j", "y", LAT), ("i", "x", LON)]},
+        "projected": {
+            d: (d, x, {"standard_name": f"projection_{a}_coordinate"})
+            for d, a, x in [("j", "y", LAT), ("i", "x", LON)]
+        },
         "pressure": {"j": ("j", 500 - 10 * LAT, {"units": "hPa"}), "i": LON},
         "depth": {"j": ("j", 50 - LAT, {"units": "m", "positive": "down"}), "i": LON},
         "height": {"j": ("j", LAT, {"units": "m", "positive": "up"}), "i": LON},
@@ -46,7 +54,8 @@ def field(kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["regular", "auxiliary", "curvilinear", "numbered", "projected", "pressure", "depth", "height"]
+    "kind",
+    ["regular", "auxiliary", "curvilinear", "numbered", "projected", "pressure", "depth", "height"],
 )
 def test_north_is_up(kind):
     for step, is_transposed in itertools.product([1, -1], [False, True]):
@@ -60,15 +69,23 @@ def test_north_is_up(kind):
 def test_maps_with_another_dimension_last():
     field("regular").expand_dims(time=xr.date_range("2000", periods=3), axis=2).to_netcdf("a.nc")
     assert_top_right_is_bright("ts.imshow(v)")
-    (field("regular").T * xr.DataArray([1.0, 0, 0], dims="band") + xr.DataArray([0, 0, 1.0], dims="band")).rename("v").to_netcdf("a.nc")
+    (
+        field("regular").T * xr.DataArray([1.0, 0, 0], dims="band")
+        + xr.DataArray([0, 0, 1.0], dims="band")
+    ).rename("v").to_netcdf("a.nc")
     assert_top_right_is_bright("ts.imshow(v)", [255, 0, 255], [0, 0, 255])
 
 
 @pytest.mark.parametrize("size", ["", "width = 300, height = 300"])
 def test_long_texts_stay_inside(size):
     v = field("regular").assign_coords({f"coordinate_number_{i}": i for i in range(7)})
-    v.assign_attrs(long_name="tendency of air temperature due to all the processes of the boundary layer").to_netcdf("a.nc")
-    for code in [f"v:plot{{{size}}}", f"ts.plot(v:isel{{j = 0}}, {{title = ('é'):rep(150), {size}}})"]:
+    v.assign_attrs(
+        long_name="tendency of air temperature due to all the processes of the boundary layer"
+    ).to_netcdf("a.nc")
+    for code in [
+        f"v:plot{{{size}}}",
+        f"ts.plot(v:isel{{j = 0}}, {{title = ('é'):rep(150), {size}}})",
+    ]:
         picture = pixels(code)
         picture[4:-4, 4:-4] = 255
         assert picture.min() == 255
