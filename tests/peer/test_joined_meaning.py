@@ -191,6 +191,13 @@ def test_large_integers(way, first, second):
     )
 
 
+def test_fields_stacked_as_channels_have_no_one_unit():
+    write(series(0, units="K", source="x"), series(0, units="m/s").rename(v="u"))
+    got = saved("ts.concat({ts.open('p0.nc').v, ts.open('p1.nc').u}, 'channel')")
+    assert (got.v.shape, got.v.attrs) == ((2, 2), {"source": "x"})
+    assert "units" in error_of("ts.concat({ts.open('p0.nc').v, ts.open('p1.nc').u}, 't')")
+
+
 def test_merging_arrays_without_dimension_names():
     np.savez("a.npz", a=np.ones((2, 3)), b=np.ones(4))
     np.savez("b.npz", c=np.arange(5))

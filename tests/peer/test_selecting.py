@@ -262,7 +262,7 @@ def test_close_labels_stay_apart():
     assert "no label 2e-20" in error_of("ts.open('a.nc').v:sel{x = 2e-20}")
 
 
-@pytest.mark.parametrize("ascending", [True, False, [False, True, False]])
+@pytest.mark.parametrize("ascending", [True, False])
 def test_sorting_a_table(ascending):
     random = np.random.default_rng(5)
     table = pd.DataFrame(

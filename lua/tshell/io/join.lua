@@ -21,8 +21,11 @@ local GARBAGE_BYTES = 128 << 10
 -- A scalar coordinate is one label.
 local function index_of(part, dim)
   local spec = part.members[dim]
-  local is_labels = spec and spec.dims and (variable.is_index(spec) or #spec.dims == 0)
-  return is_labels and spec.array.tensor and core.flatten(spec.array.tensor) or nil
+  local x = spec and spec.dims and spec.array.tensor
+  if x and #spec.dims == 0 then
+    return core.flatten(x)
+  end
+  return x and variable.is_index(spec) and x or nil
 end
 
 local function comparable(x)
@@ -86,7 +89,7 @@ local function order_of(parts, dim, descends)
   local firsts = {}
   for i, part in ipairs(parts) do
     local first = comparable(index_of(part, dim))[":1"]
-    if first.size == 0 or first:not_equal(first):any() then
+    if first.size == 0 or first.dtype:find("float") and first[0] ~= first[0] then
       text.fail("%s: its %s has no first value to sort by", part.file, dim)
     elseif i > 1 and (first.dtype == "string") ~= (firsts[1].dtype == "string") then
       text.fail("%s is text in only one of %s and %s", dim, parts[1].file, part.file)
@@ -111,13 +114,15 @@ local function sort_along(parts, dim)
   local rises, falls
   for _, part in ipairs(parts) do
     local values = comparable(index_of(part, dim))
-    rises = rises or values["-1:"]:greater(values[":1"]):any() and part
-    falls = falls or values["-1:"]:less(values[":1"]):any() and part
+    if values.size > 1 then
+      local first, last = values[":1"], values["-1:"]
+      rises, falls = rises or last:greater(first):any() and part, falls or last:less(first):any() and part
+    end
   end
   if rises and falls then
     text.fail("%s rises in %s, and falls in %s: sort them alike with preprocess", dim, rises.file, falls.file)
   end
-  local sorted = lazy.picked(parts, order_of(parts, dim, falls ~= false))
+  local sorted = lazy.picked(parts, order_of(parts, dim, falls and true or false))
   for i = 2, #sorted do
     refuse_near_miss(sorted[i - 1], sorted[i], dim)
   end
@@ -146,7 +151,13 @@ local function by_labels(parts, dim)
     local index = index_of(part, dim) or text.fail("%s: it has no coordinate '%s'", part.file, dim)
     return index.dtype .. core.to_string(index.dtype == "string" and core.strings_counted(index) or comparable(index))
   end)
-  return #groups > 1 and merge_alike(groups, dim) or groups
+  local dtype = index_of(parts[1], dim).dtype
+  for i = 2, #groups do
+    if dtype:find("float") or index_of(groups[i][1], dim).dtype ~= dtype then
+      return merge_alike(groups, dim)
+    end
+  end
+  return groups
 end
 
 local function is_dimension(parts, name)

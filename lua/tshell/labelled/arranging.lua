@@ -65,7 +65,7 @@ end
 
 --- In the order of some keys. Ties keep their order, and missing values come last.
 ---@param by any the name of a coordinate or a column, a variable, or a list of those
----@param options? table `ascending`, for all the keys or as a list
+---@param options? table `ascending`
 ---@return table
 ---@usage v:sortby("lat")
 function M:sortby(by, options)

@@ -8,6 +8,7 @@ local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.labelled.lazy")
 local meaning = require("tshell.io.join_meaning")
 local text = require("tshell.text")
+local units = require("tshell.io.units")
 local variable = require("tshell.io.variable")
 
 local M = {}
@@ -98,6 +99,31 @@ local function end_to_end(specs, dim, lengths)
   return frames.change(specs[1], changes)
 end
 
+-- Variables of different names that are stacked, such as the inputs of a model, are each a quantity of their own.
+-- The whole is called only what they all are.
+local function as_channels(specs)
+  local first, differs = specs[1], {}
+  for _, spec in ipairs(specs) do
+    differs.name = differs.name or spec.name ~= first.name
+    differs.long_name = differs.long_name or spec.attrs.long_name ~= first.attrs.long_name
+    differs.standard_name = differs.standard_name or spec.attrs.standard_name ~= first.attrs.standard_name
+    differs.units = differs.units or not units.same(tostring(spec.attrs.units), tostring(first.attrs.units))
+  end
+  if not differs.name then
+    return specs
+  end
+  local channels = {}
+  for i, spec in ipairs(specs) do
+    channels[i] = frames.change(spec, {})
+    for _, name in ipairs({ "units", "long_name", "standard_name" }) do
+      if differs[name] then
+        channels[i].attrs[name] = nil
+      end
+    end
+  end
+  return channels
+end
+
 local function all_same(specs)
   for _, other in ipairs(specs) do
     if not compute.same_labels(specs[1], other) then
@@ -182,6 +208,9 @@ function M.concat(given, dim)
     local name, specs = (is_coordinate or first.is_dataset) and spec.name or LONE, {}
     for i, own in ipairs(members) do
       specs[i] = own[name] or text.fail("'%s' is in the first item, and not in item %d", spec.name, i)
+    end
+    if name == LONE and not first_along(specs, dim) then
+      specs = as_channels(specs)
     end
     meaning.check(specs, item)
     local varies = not is_coordinate or spec.name == dim or first_along(specs, dim) or not all_same(specs)

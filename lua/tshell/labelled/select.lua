@@ -209,9 +209,6 @@ local function add_coordinates(made, picks, replaced)
 end
 
 local function apply(frame, picks, drop, replaced)
-  if drop ~= nil and type(drop) ~= "boolean" then
-    text.fail("drop must be true or false, not %s", core.type_phrase(drop))
-  end
   check_lengths(frame, picks)
   local made = frames.map(frame, function(spec, is_coordinate, is_companion)
     local part = picked(spec, picks)

@@ -38,16 +38,6 @@ local function key_for(frame, by)
   return spec, (frames.dim(frame, spec.dims[1]))
 end
 
-local function descends(ascending, place, count)
-  if kinds.is_plain(ascending) and #ascending == count then
-    ascending = ascending[place]
-  end
-  if ascending ~= nil and type(ascending) ~= "boolean" then
-    text.fail("ascending must be true or false, or a list with one of those for each key")
-  end
-  return ascending == false
-end
-
 -- A stable sort of the entries that are in `order`, with the missing ones last.
 local function refined(order, spec, is_descending)
   local values = lazy.values(spec.array)
@@ -63,7 +53,7 @@ end
 --- Of several keys along one dimension the first decides, and the others break its ties.
 ---@param frame table
 ---@param by any a name, a variable, or a list of those
----@param ascending? boolean|boolean[]
+---@param ascending? boolean
 ---@return table
 return function(frame, by, ascending)
   local keys, orders = kinds.is_plain(by) and by or { by }, {}
@@ -72,7 +62,7 @@ return function(frame, by, ascending)
   end
   for place = #keys, 1, -1 do
     local spec, dim = key_for(frame, keys[place])
-    orders[dim] = refined(orders[dim], spec, descends(ascending, place, #keys))
+    orders[dim] = refined(orders[dim], spec, ascending == false)
   end
   return select_part.by_position(frame, orders)
 end
