@@ -190,6 +190,11 @@ def test_points_are_picked_within_the_budget():
     assert peak_of("pick.lua", 1500) < peak_of("pick.lua", 500) + 200e6  # the cube grows by 1000 MB
 
 
+def test_transposing_a_dimension_that_is_there_twice():
+    code = "ts.json(ts.dataset{v = {{'l', 'l'}, {{1, 2}, {3, 4}}}}.v:transpose())"
+    assert json.loads(output_of(code)) == [[1, 3], [2, 4]]
+
+
 def picked(index, labels, options=None, dtype="f8", name="lon"):
     """The positions that a variable of labels picks."""
     xr.Dataset(

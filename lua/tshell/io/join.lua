@@ -283,5 +283,6 @@ return function(list, options, open, pattern)
     description = text.count(#flat, "joined file"),
     files = files,
   }
+  array.tidy(#flat * GARBAGE_BYTES) -- sorting and comparing left some for each file
   return dataset.new(joining.group_of(joined), root)
 end

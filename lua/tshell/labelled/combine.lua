@@ -17,13 +17,29 @@ local M = {}
 -- In degrees: what adding and removing a turn may cost a float32.
 local TURN_ERROR = 1e-4
 
-local function in_order(spec, dims)
-  local order, own, same = {}, {}, true
-  for _, dim in ipairs(dims) do
-    own[#own + 1], order[#order + 1] = variable.axis_of(spec, dim) and dim, variable.axis_of(spec, dim)
-    same = same and (order[#order] or 0) == #order
+-- Dimensions that are not in the list come last. With `reverses`, the axes of one that is there twice swap.
+local function in_order(spec, dims, reverses)
+  local rank, order, is_same = {}, {}, true
+  for place, dim in ipairs(dims) do
+    rank[dim] = place
   end
-  return same and spec or frames.change(spec, { dims = own, array = lazy.transpose(spec.array, order) })
+  for axis in ipairs(spec.dims) do
+    order[axis] = axis
+  end
+  table.sort(order, function(a, b)
+    local one, other = rank[spec.dims[a]] or math.huge, rank[spec.dims[b]] or math.huge
+    if one ~= other then
+      return one < other
+    end
+    return reverses and a > b or not reverses and a < b
+  end)
+  for place, axis in ipairs(order) do
+    is_same = is_same and place == axis
+  end
+  if is_same then
+    return spec
+  end
+  return frames.change(spec, { dims = lazy.picked(spec.dims, order), array = lazy.transpose(spec.array, order) })
 end
 
 --- With no dimensions it reverses them, and "..." stands for those that are not named.
@@ -38,16 +54,15 @@ function M.transpose(frame, given)
   local dims, set = frames.dims(frame, named)
   local needed = frames.sizes({ vars = frame.vars, coords = frame.coords }) -- the vertices of bounds stay last
   for i = #all, 1, -1 do
-    if not set[all[i]] and needed[all[i]] then
-      table.insert(
-        dims,
-        rest or not given[1] and #dims + 1 or text.fail("the order leaves out the dimension '%s'", all[i]),
-        all[i]
-      )
+    local is_left_out = not set[all[i]] and needed[all[i]]
+    if is_left_out and (rest or not given[1]) then
+      table.insert(dims, rest or #dims + 1, all[i])
+    elseif is_left_out and not all[i]:find("/") then -- a group below may have dimensions of its own
+      text.fail("the order leaves out the dimension '%s'", all[i])
     end
   end
   return frames.map(frame, function(spec, _, is_companion)
-    return is_companion and spec or in_order(spec, dims)
+    return is_companion and spec or in_order(spec, dims, not given[1])
   end)
 end
 

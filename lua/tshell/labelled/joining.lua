@@ -56,6 +56,9 @@ local function mapping_names(frame)
       names[name] = true
     end
   end
+  for name, spec in pairs(frame.companions or {}) do
+    names[name] = names[name] or spec.attrs.grid_mapping_name ~= nil or nil
+  end
   return names
 end
 
@@ -229,7 +232,7 @@ end
 local function without_unnamed_axes(spec)
   local dims, shape = {}, {}
   for axis, dim in ipairs(spec.dims) do
-    if not dim:find("^dim_%d+$") then
+    if not ("/" .. dim):find("/dim_%d+$") then
       table.insert(dims, dim)
       table.insert(shape, spec.array.shape[axis])
     end
@@ -279,6 +282,7 @@ function M.merge(given)
   for name in pairs(merged.coords) do
     meaning.check(namesakes(members, name))
   end
+  merged.groups = frames.groups_of(list)
   local by_name = {}
   for i, frame in ipairs(list) do
     for _, spec in ipairs(frame.vars) do
