@@ -28,7 +28,10 @@ def with_indexers(random):
     return ds
 
 
-@pytest.fixture(params=["contiguous", "chunked, in little memory", "many files"])
+MANY_FILES = pytest.param("many files", marks=pytest.mark.full)  # xarray is slow to open them
+
+
+@pytest.fixture(params=["contiguous", "chunked, in little memory", MANY_FILES])
 def check(request):
     ds, path, budget = with_indexers(np.random.default_rng(1)), "a.nc", 2**30
     if request.param == "contiguous":
@@ -158,6 +161,14 @@ def test_refusals(code, message):
     )
 
 
+def test_points_of_more_files_than_are_kept_open():
+    x = np.random.default_rng(6).integers(99, size=(40, 4, 5))
+    for i in range(0, 40, 2):
+        xr.Dataset({"v": (("t", "y", "x"), x[i : i + 2])}, {"t": [i, i + 1]}).to_netcdf(f"p{i}.nc")
+    code = "at = ts.dataset{at = {'s', {3, 0, 2}}}.at; return ts.json(ts.open('p*.nc').v:isel{y = at, x = at}['3::3'])"
+    assert json.loads(output_of(code)) == x[3::3, [3, 0, 2], [3, 0, 2]].tolist()
+
+
 def test_each_needed_chunk_is_read_once():
     random = np.random.default_rng(3)
     y, x = random.integers(60, size=(2, 20))
@@ -193,6 +204,16 @@ def test_points_are_picked_within_the_budget():
 def test_transposing_a_dimension_that_is_there_twice():
     code = "ts.json(ts.dataset{v = {{'l', 'l'}, {{1, 2}, {3, 4}}}}.v:transpose())"
     assert json.loads(output_of(code)) == [[1, 3], [2, 4]]
+
+
+def test_axes_without_names_are_not_paired():
+    x, order = np.arange(9).reshape(3, 3), np.array([2, 0, 1])
+    np.savez("a.npz", x=x, order=order)
+    for code in ["d.x[{':', d.order}]", "d.x:isel{dim_1 = d.order}"]:
+        assert (
+            json.loads(output_of(f"d = ts.open('a.npz'); return ts.json({code})"))
+            == x[:, order].tolist()
+        )
 
 
 def picked(index, labels, options=None, dtype="f8", name="lon"):

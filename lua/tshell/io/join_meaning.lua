@@ -21,6 +21,18 @@ local VALID = { "valid_range", "valid_min", "valid_max" }
 -- Each of these sets of attributes holds for the whole only if all the parts have the same.
 local CLAIMS = { VALID, { "actual_range" }, { "flag_values", "flag_masks", "flag_meanings" }, { "GeoTransform" } }
 
+--- The first of the specs that has a dimension. The whole has its dimensions in that one's order.
+---@param specs table[]
+---@param dim string
+---@return table?
+function M.first_along(specs, dim)
+  for _, spec in ipairs(specs) do
+    if variable.axis_of(spec, dim) then
+      return spec
+    end
+  end
+end
+
 -- A fill value of NaN says nothing that the values do not.
 local function stated(spec, name)
   local value = spec.attrs[name]

@@ -150,16 +150,8 @@ local function length_in(part, dim)
   end
 end
 
-local function first_along(specs, dim)
-  for _, spec in ipairs(specs) do
-    if variable.axis_of(spec, dim) then
-      return spec
-    end
-  end
-end
-
 local function end_to_end(parts, specs, dim, lengths)
-  local model, arrays = first_along(specs, dim), {}
+  local model, arrays = meaning.first_along(specs, dim), {}
   local dims = model and model.dims or { dim, table.unpack(specs[1].dims) }
   local axis = variable.axis_of({ dims = dims }, dim)
   for i, spec in ipairs(specs) do
@@ -238,7 +230,7 @@ end
 
 -- Whether a variable gets an entry for each place along the dimension. Along a new one, all the data does.
 local function varies(specs, is_coordinate, along)
-  if first_along(specs, along.dim) or specs[1].name == along.dim and #specs[1].dims == 0 then
+  if meaning.first_along(specs, along.dim) or specs[1].name == along.dim and #specs[1].dims == 0 then
     return true
   elseif is_coordinate then
     return scalars_differ(specs)
@@ -261,9 +253,9 @@ local function concat(parts, along)
       members[name] = concat(each, along)
     elseif one.note or not one.array.dtype then
       members[name] = unjoinable(one)
-    elseif mappings[name] and not first_along(each, along.dim) then
+    elseif mappings[name] and not meaning.first_along(each, along.dim) then
       members[name] = shared_mapping(parts, each)
-    elseif first_along(each, along.dim) or varies(namesakes(parts, owner), coords[owner], along) then
+    elseif meaning.first_along(each, along.dim) or varies(namesakes(parts, owner), coords[owner], along) then
       members[name] = end_to_end(parts, each, along.dim, along.lengths)
     else
       members[name] = shared(parts, each)

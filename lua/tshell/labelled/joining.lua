@@ -76,16 +76,8 @@ local function namesakes(members, name)
   end
 end
 
-local function first_along(specs, dim)
-  for _, spec in ipairs(specs) do
-    if variable.axis_of(spec, dim) then
-      return spec
-    end
-  end
-end
-
 local function end_to_end(specs, dim, lengths)
-  local model, arrays = first_along(specs, dim), {}
+  local model, arrays = meaning.first_along(specs, dim), {}
   local dims = model and model.dims or { dim, table.unpack(specs[1].dims) }
   local axis = variable.axis_of({ dims = dims }, dim)
   for i, spec in ipairs(specs) do
@@ -212,11 +204,11 @@ function M.concat(given, dim)
     for i, own in ipairs(members) do
       specs[i] = own[name] or text.fail("'%s' is in the first item, and not in item %d", spec.name, i)
     end
-    if name == LONE and not first_along(specs, dim) then
+    if name == LONE and not meaning.first_along(specs, dim) then
       specs = as_channels(specs)
     end
     meaning.check(specs, item)
-    local varies = not is_coordinate or spec.name == dim or first_along(specs, dim) or not all_same(specs)
+    local varies = not is_coordinate or spec.name == dim or meaning.first_along(specs, dim) or not all_same(specs)
     return varies and end_to_end(specs, dim, lengths) or spec
   end)
   for name, coordinate in pairs(made.coords) do

@@ -43,7 +43,7 @@ local function list_pick(x, dim, length)
   if x.dtype == "bool" and x.shape == { length } then
     x = core.flatnonzero(x)
   elseif x.ndim > 1 then
-    text.fail("%s: a list or a tensor must have one axis, not %s: a variable may have more", dim, x.shape)
+    text.fail("%s: what selects must have one axis, not %s, or be a variable with named dimensions", dim, x.shape)
   end
   local positions = core.flatten(checked_positions(x, dim, length))
   local step = positions.size > 1 and positions[1] - positions[0] or 1
@@ -77,8 +77,13 @@ local function variable_pick(x, indexer, dim, length)
   return pick
 end
 
-local function pick_for(key, dim, length)
-  if variable.is_variable(key) then
+-- Axes without names are all called alike, which is no reason to pair the variable's with one of the frame's.
+local function is_paired_by_chance(frame, key)
+  return key.ndim > 0 and not variable.is_named(variable.spec(key), 1) and frames.sizes(frame)[key.dims[0]] ~= nil
+end
+
+local function pick_for(frame, key, dim, length)
+  if variable.is_variable(key) and not is_paired_by_chance(frame, key) then
     return variable_pick(key:read(), frames.of(key), dim, length)
   elseif kinds.class_name(key) == "range" then
     return range_pick(key, dim, length)
@@ -232,7 +237,7 @@ function M.by_position(frame, keys, drop)
   local picks, replaced = {}, {}
   for given, key in pairs(keys) do
     local dim, length = frames.dim(frame, checked_name(given))
-    picks[dim] = pick_for(key, dim, length)
+    picks[dim] = pick_for(frame, key, dim, length)
     replaced[dim] = drop and picks[dim].drops
   end
   return apply(frame, picks, drop, replaced)
@@ -243,7 +248,7 @@ local function label_pick(spec, label, options)
   if variable.is_variable(label) and label.ndim > 0 then
     return variable_pick(found, frames.of(label), dim, length)
   end
-  local pick = pick_for(found, dim, length)
+  local pick = list_pick(found, dim, length)
   pick.indexer = variable.is_variable(label) and pick.drops and frames.of(label) or nil
   return pick
 end
@@ -276,7 +281,7 @@ function M.by_label(frame, given, options)
       picks[dim], replaced[name] = label_pick(spec, label, options), true
       searches = searches or kinds.class_name(label) ~= "range"
     else
-      picks[dim] = pick_for(label, dim, length)
+      picks[dim] = pick_for(frame, label, dim, length)
     end
   end
   if options.method and not searches then

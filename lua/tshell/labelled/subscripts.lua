@@ -6,9 +6,11 @@ local variable = require("tshell.io.variable")
 
 local M = {}
 
--- A mask of several dimensions gives its cells as a vector, which has no dimension to keep.
+-- A mask of several dimensions, and an array whose axes have no names, have no dimension to keep.
 local function is_indexer(entry)
-  return variable.is_variable(entry) and not (entry.dtype == "bool" and entry.ndim > 1)
+  return variable.is_variable(entry)
+    and variable.is_named(variable.spec(entry), 1)
+    and not (entry.dtype == "bool" and entry.ndim > 1)
 end
 
 --- Whether the key selects by dimensions, and so gives a variable.

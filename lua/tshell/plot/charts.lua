@@ -92,13 +92,32 @@ local function known(...)
   return table.move(figure.OPTIONS, 1, #figure.OPTIONS, select("#", ...) + 1, { ... })
 end
 
+local function lines(x, y, options)
+  options = text.check_options(options, known("style", "labels", "logx", "logy"))
+  local logx, logy = figure.flag(options, "logx"), figure.flag(options, "logy")
+  local style = text.choose("style", options.style or "line", { line = "line", scatter = "dots" })
+  local plot, list =
+    { x = { label = sources.label(x), log = y and logx }, y = { log = logy }, series = {} },
+    members(y or x)
+  local places = y and axes.numbers(sources.tensor(x), plot.x)
+  for _, member in ipairs(list) do
+    add_columns(plot, member, places, style)
+  end
+  if logx and not y then
+    make_x_logarithmic(plot)
+  end
+  plot.y.label, plot.title =
+    #list == 1 and sources.label(list[1].value) or nil, sources.title(#list == 1 and list[1].value)
+  return finish(plot, options, style == "dots" and 0.03 or 0)
+end
+
 -- A variable alone is drawn as xarray draws it.
 local function plot_variable(v, options)
   v = v.size > 1 and v:squeeze() or v
   if v.ndim == 2 and not (options.style or options.labels) then
     return ts.imshow(v, options)
   end
-  return v.ndim > 2 and ts.hist(v, options) or M.plot({ [v.name] = v }, nil, options, true)
+  return v.ndim > 2 and ts.hist(v, options) or lines(v, nil, options)
 end
 
 --- Lines or dots: of y, or of y against x. Y is a vector, a matrix with a series in each column, or a table of
@@ -109,7 +128,7 @@ end
 ---@param options? table `style`: "line" or "scatter"; `labels`, `logx`, `logy`
 ---@return table
 ---@usage ts.save("squares.svg", ts.plot({1, 2, 3}, {1, 4, 9}, {title = "squares"}))
-function M.plot(x, y, options, alone)
+function M.plot(x, y, options)
   local _ <close> = core.on_host()
   if options == nil and is_options(y) then
     y, options = nil, y
@@ -117,23 +136,7 @@ function M.plot(x, y, options, alone)
   if y == nil and variable.is_variable(x) then
     return plot_variable(x, options or {})
   end
-  options = text.check_options(options, known("style", "labels", "logx", "logy"))
-  local logx, logy = figure.flag(options, "logx"), figure.flag(options, "logy")
-  local style = text.choose("style", options.style or "line", { line = "line", scatter = "dots" })
-  local plot, list =
-    { x = { label = sources.label(x), log = y and logx }, y = { log = logy }, series = {} },
-    members(y or x)
-  local places = y and axes.numbers(sources.tensor(x), plot.x)
-  for _, member in ipairs(list) do
-    member.label = not alone and member.label or nil
-    add_columns(plot, member, places, style)
-  end
-  if logx and not y then
-    make_x_logarithmic(plot)
-  end
-  plot.y.label, plot.title =
-    #list == 1 and sources.label(list[1].value) or nil, sources.title(#list == 1 and list[1].value)
-  return finish(plot, options, style == "dots" and 0.03 or 0)
+  return lines(x, y, options)
 end
 
 -- Calls `visit` on the finite values, a block at a time, so that a variable may be larger than memory.
