@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "io/store/turn.h"
+#include "io/store/writers.h"
 #include "tensor/heap.h"
 
 enum { RUN_PAGES = 256, RUN_BYTES = RUN_PAGES * TS_PAGE_BYTES };
@@ -234,12 +235,17 @@ static body body_of(const ts_patch *p) {
                   p->pages.numbers};
 }
 
-ts_status ts_patch_prepare(ts_patch *p) {
+static ts_status require_undisturbed(const ts_patch *p) {
     bool is_undisturbed;
     TS_TRY(has_old_start(p->descriptor, &p->journal.header, &is_undisturbed));
-    if (!is_undisturbed || !ts_file_is_at(p->descriptor, ts_place_target(&p->place).text))
-        return ts_fail(
-            "another program has written the file meanwhile, so it is left as that one left it");
+    if (is_undisturbed && ts_file_is_at(p->descriptor, ts_place_target(&p->place).text))
+        return TS_OK;
+    return ts_fail(
+        "another program has written the file meanwhile, without a lock: check what it added");
+}
+
+ts_status ts_patch_prepare(ts_patch *p) {
+    TS_TRY(require_undisturbed(p));
     body b = body_of(p);
     buffers *room = ts_heap_alloc(1, sizeof *room);
     ts_status status = room ? save_old_pages(&b, room) : TS_FAILED;
@@ -260,6 +266,10 @@ ts_status ts_patch_apply(ts_patch *p) {
     const int64_t second = 1000000000;
     ts_stamp old = p->journal.header.stamp, now;
     TS_TRY(ts_journal_seal(&p->journal, &p->place, p->pages.count));
+    // The syncs have taken most of the time, so this is the last good moment to look.
+    TS_TRY(ts_writers_require_none_classic(p->descriptor));
+    TS_TRY(require_undisturbed(p));
+    p->has_written_pages = true;
     TS_TRY(put_all(p, NEW_PAGES));
     // Readers need another stamp, also from a file system that keeps whole seconds.
     if (ts_stamp_read(p->descriptor, &now) == TS_OK && ts_stamp_equal(now, old) &&
@@ -272,7 +282,7 @@ ts_status ts_patch_apply(ts_patch *p) {
 static ts_status undo(const ts_patch *p) {
     const ts_journal_header *header = &p->journal.header;
     bool was_only_longer = false;
-    if (header->is_sealed)
+    if (p->has_written_pages)
         TS_TRY(put_all(p, OLD_PAGES));
     else if (lseek(p->descriptor, 0, SEEK_END) > header->stamp.size)
         TS_TRY(has_old_start(p->descriptor, header, &was_only_longer));

@@ -16,7 +16,7 @@ typedef struct {
     struct stat before;
     ts_journal journal;
     ts_pages pages;
-    bool is_committed;
+    bool has_written_pages, is_committed;
 } ts_patch;
 
 // The caller has the turn. This takes HDF5's lock. It fails with TS_ERROR_CHANGED if a writer

@@ -322,6 +322,7 @@ static ts_status read_items(ts_staging *s, const ts_journal *journal) {
 typedef struct {
     bool is_done, is_waiting; // neither, once it has been taken back
     bool is_overtaken;        // by another program, which has written or removed its target
+    bool is_restored;         // by such a program, to what it was before
 } item_state;
 
 static ts_status examine(const ts_staging *s, int number, item_state *state) {
@@ -341,12 +342,14 @@ static ts_status examine(const ts_staging *s, int number, item_state *state) {
             is_as_left = found == facts->new_fingerprint;
         else
             is_as_left = facts->had_old && found == facts->old_fingerprint;
+        state->is_restored =
+            state->is_done && !is_as_left && facts->had_old && found == facts->old_fingerprint;
     }
     state->is_overtaken = !is_as_left;
     return TS_OK;
 }
 
-// The other program has built on what was in place, so the rest must follow.
+// The other program has built on the part of a store that was in place, so the rest must follow.
 static ts_status finish_waiting(const ts_staging *s, const item_state *states) {
     for (int i = 0; i < s->count; i++) {
         item_paths paths = paths_of(s, i);
@@ -373,11 +376,13 @@ static ts_status take_back_untouched(const ts_staging *s, const item_state *stat
 }
 
 static ts_status settle_items(const ts_staging *s, item_state *states) {
-    bool all_done = true, can_finish = true, overtook_done = false, overtook_other = false;
+    // Nobody builds on half of a model: a program that has written one file has written them all.
+    bool can_finish = !*s->place.name;
+    bool all_done = true, overtook_done = false, overtook_other = false;
     for (int i = 0; i < s->count; i++) {
         TS_TRY(examine(s, i, &states[i]));
         all_done &= states[i].is_done;
-        can_finish &= states[i].is_done || states[i].is_waiting;
+        can_finish &= (states[i].is_done || states[i].is_waiting) && !states[i].is_restored;
         overtook_done |= states[i].is_overtaken && states[i].is_done;
         overtook_other |= states[i].is_overtaken && !states[i].is_done;
     }

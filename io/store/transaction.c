@@ -117,6 +117,8 @@ static ts_status require_replaceable(const char *path, bool is_folder) {
         return ts_fail(is_folder ? "that is a file, not a folder" : "that is a folder, not a file");
     if (!S_ISDIR(info.st_mode) && !S_ISREG(info.st_mode))
         return ts_fail("that is a pipe or a device, not a %s", is_folder ? "folder" : "file");
+    if (ts_file_is_at(STDOUT_FILENO, path) && (fcntl(STDOUT_FILENO, F_GETFL) & O_APPEND))
+        return ts_fail("that is the file that this program's output is being added to");
     return access(path, W_OK) ? ts_file_fail_system() : TS_OK;
 }
 
@@ -206,7 +208,9 @@ ts_blob *ts_transaction_scratch(ts_transaction *t) {
 static ts_status commit_new_file(ts_transaction *t) {
     ts_path target = ts_place_target(&t->place);
     TS_TRY(ts_blob_sync(t->draft));
-    int old = open(target.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    // The old file may be so new that it is still empty.
+    bool is_hdf5 = ts_is_hdf5(target.text) || ts_is_hdf5(ts_place_side(&t->place, "part").text);
+    int old = is_hdf5 ? open(target.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
     ts_status status = old >= 0 ? ts_turn_lock_target(old, LOCK_SH, true) : TS_OK;
     if (status == TS_OK)
         status = ts_writers_wait(target.text);

@@ -11,7 +11,7 @@
 #include "io/store/stamp.h"
 #include "io/store/turn.h"
 
-typedef enum { OTHER_FORMAT, UNMARKED, MARKED_AS_OPEN } file_state;
+typedef enum { OTHER_FORMAT, CLASSIC, UNMARKED, MARKED_AS_OPEN } file_state;
 
 // An HDF5 superblock lies at 0, or at a power of two from 512 on. Since its version 3, a writer
 // leaves a mark there.
@@ -21,7 +21,7 @@ static file_state state_of(int descriptor) {
     for (off_t at = 0; pread(descriptor, head, sizeof head, at) == sizeof head;
          at = TS_MAX(2 * at, 512)) {
         if (at == 0 && memcmp(head, "CDF", 3) == 0 && head[3] <= 5)
-            return UNMARKED;
+            return CLASSIC;
         if (memcmp(head, "\x89HDF\r\n\x1a\n", 8) != 0)
             continue;
         bool is_marked = head[VERSION_AT] >= 3 && (head[FLAGS_AT] & (WRITING | SWMR_WRITING));
@@ -70,6 +70,19 @@ static ts_status require_no_writer(int descriptor) {
         return ts_fail("the file is marked as open for writing: close it in the program that "
                        "writes it, or run h5clear -s on it if that has crashed");
     return TS_OK;
+}
+
+ts_status ts_writers_require_none_classic(int descriptor) {
+    return state_of(descriptor) == CLASSIC ? require_no_writer(descriptor) : TS_OK;
+}
+
+bool ts_is_hdf5(const char *path) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return false;
+    file_state state = state_of(descriptor);
+    close(descriptor);
+    return state == UNMARKED || state == MARKED_AS_OPEN;
 }
 
 ts_status ts_writers_wait(const char *path) {

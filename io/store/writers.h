@@ -9,4 +9,11 @@
 // fails. Other kinds of file are often held open by whoever chose their name, as with mkstemp.
 ts_status ts_writers_wait(const char *path);
 
+// Fails at once if it is a classic netCDF file with such a writer. Those never take a lock, so one
+// may have come since the wait.
+ts_status ts_writers_require_none_classic(int descriptor);
+
+// Whether HDF5's lock has a meaning for the file. Any other lock on it is the user's own business.
+bool ts_is_hdf5(const char *path);
+
 #endif

@@ -1,6 +1,8 @@
 // Making, copying and converting tensors.
 #include "tensor/create.h"
 
+#include <stdlib.h>
+
 #include "lua/bind/bind.h"
 #include "tensor/copy.h"
 #include "tensor/datetime.h"
@@ -59,6 +61,20 @@ static int ramp(lua_State *L) {
 static int seed(lua_State *L) {
     ts_random_seed((uint64_t)luaL_checkinteger(L, 1));
     return 0;
+}
+
+// generator_state(new state): that of the shared generator, as "SEED COUNTER" in hexadecimal
+static int generator_state(lua_State *L) {
+    ts_generator *generator = ts_random_default();
+    if (!lua_isnoneornil(L, 1)) {
+        char *rest;
+        generator->seed = strtoull(luaL_checkstring(L, 1), &rest, 16);
+        generator->counter = strtoull(rest, NULL, 16);
+    }
+    char state[64];
+    snprintf(state, sizeof state, "%" PRIx64 " %" PRIx64, generator->seed, generator->counter);
+    lua_pushstring(L, state);
+    return 1;
 }
 
 // (shape, dtype, device)
@@ -138,6 +154,7 @@ void tsl_open_create(lua_State *L) {
                                          {"full", full},
                                          {"ramp", ramp},
                                          {"seed", seed},
+                                         {"generator_state", generator_state},
                                          {"rand", uniform},
                                          {"randn", normal},
                                          {"randint", integers},

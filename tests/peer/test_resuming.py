@@ -190,6 +190,22 @@ def test_values_that_are_carried_between_batches_are_not_lost_in_silence(before,
     assert_refused(code, "carries values from batch to batch")
 
 
+def test_a_part_of_a_model_counts():
+    code = job("local w = m.weights", f="function(x) return {y = x * w.W} end")
+    break_off(code)
+    save_model("m.onnx", 2)
+    assert_refused(code, "weights")
+
+
+def test_a_seeded_job_goes_on_with_its_random_numbers():
+    code = job("ts.seed(1)", f="function(x) return {y = ts.rand(x.shape)} end")
+    output_of(code)
+    with h5py.File("out.h5") as file:
+        unbroken = file["y"][:]
+    break_off(code)
+    assert_resumed(code, unbroken)
+
+
 def test_a_part_that_is_cut_off_is_made_again():
     break_off(job())
     os.truncate("out.h5.parts/2-4.npz", 100)
@@ -232,6 +248,10 @@ def test_a_model_that_the_function_opens_counts():
         ("(function() return _G['w' .. 1] end)()", "weights"),
         ("load('return w' .. 1)()", "weights"),
         ("math.my_weights", "weights"),
+        ("(''):w()", "weights"),
+        ("wrapped()", "weights"),
+        ("rows()", "weights"),
+        ("cells:mean():read()", "weights"),
         ("ts['my_' .. 'weights']", "weights"),
         ("require('settings')", "weights"),
         ("_G.w1", "weights"),
@@ -245,6 +265,12 @@ def test_a_tensor_that_is_reached_in_a_roundabout_way(reach, cause):
     before = """w1 = ts.open('w.npy')
       local open, file = io.open, io.open('w.npy')
       local source_of_w = coroutine.create(function() while true do coroutine.yield(w1) end end)"""
+    before += """
+      local wrapped = coroutine.wrap(function() while true do coroutine.yield(w1) end end)
+      local rows = ts.dataset{w = ts.tile(w1, {20})}.w:batches(48)
+      local cells = ts.dataset{w = {'c', w1}}.w:coarsen{c = 1}"""
+    if ":w()" in reach:
+        before += "; function string.w() return w1 end"
     if "my_" in reach:
         before += "; ts.my_weights = w1; math.my_weights = w1"
     code = job(before, f=f"function(x) return {{y = x + ({reach})[x:astype('int64')]}} end")

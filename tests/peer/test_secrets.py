@@ -252,3 +252,7 @@ def test_redirects(server):
     ]:
         server.redirects["/moved.nc"] = target
         assert "moved.nc" in shown("info", server.url("moved.nc"), status=1)
+
+
+def test_a_url_whose_scheme_was_left_out():
+    assert SECRET not in tshell("-e", "ts.open('me:hush1@127.0.0.1:1/a.nc?a=hush2')").stderr

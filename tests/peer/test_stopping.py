@@ -187,6 +187,23 @@ def each_torn(change):
     assert found > 0
 
 
+@pytest.mark.parametrize("change", ["zarr3 append", "model"])
+def test_a_backup_that_is_copied_over_half_a_change_is_kept(change):
+    for path, state in each_torn(change):
+        shutil.copytree("../first", ".", dirs_exist_ok=True, copy_function=shutil.copyfile)
+        assert tshell("-e", f"ts.open('{path}');").returncode == 0
+        assert state() == "old"
+
+
+def test_a_model_that_is_exported_over_half_a_change_is_kept():
+    for path, _ in each_torn("model"):
+        shutil.copyfile("../first/m.onnx", path)
+        np.full(2000, 5, "f").tofile("m.onnx.data")
+        assert tshell("-e", f"ts.open('{path}');").returncode == 0
+        weights = onnx.load(path).graph.initializer
+        assert [numpy_helper.to_array(w)[0] for w in weights] == [5, 1]
+
+
 @pytest.mark.parametrize(
     "change", ["classic region", pytest.param("zarr3 append", marks=pytest.mark.full), "model"]
 )

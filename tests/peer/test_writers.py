@@ -1,5 +1,6 @@
 """Several writers, and what a change costs, keeps and shows."""
 
+import fcntl
 import os
 import random
 import stat
@@ -384,6 +385,37 @@ def test_a_writer_that_takes_no_lock(form, options):
         assert f"process {os.getpid()} has the file open" in error_of(change, env=IMPATIENT)
     xr.testing.assert_equal(load(path), rows(0, 2))
     output_of(change)
+
+
+def test_a_classic_writer_that_comes_during_a_change():
+    path = write("classic", rows(0, 2))
+    with Paused(f"ts.save('{path}', {slow_rows(2, 1)}, {{append = 'time'}})") as run:
+        other = netCDF4.Dataset(path, "a")
+    other.close()
+    assert "has the file open for writing" in run.errors
+    xr.testing.assert_equal(load(path), rows(0, 2))
+
+
+def test_the_users_own_lock_on_a_table_is_no_obstacle():
+    with open("a.csv", "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        output_of("ts.save('a.csv', {x = {1}})", env=IMPATIENT)
+    assert Path("a.csv").read_text().split() == ["x", "1"]
+
+
+def test_the_file_that_output_is_added_to_is_not_replaced():
+    Path("log").write_text("kept\n")
+    with open("log", "a") as log:
+        code = "ts.save('/dev/stdout', {x = {1}}, {engine = 'csv'})"
+        assert subprocess.run([TSHELL, "-e", code], stdout=log, check=False).returncode == 1
+    assert Path("log").read_text() == "kept\n"
+
+
+def test_a_draft_of_zarr_pythons_is_no_foreign_file():
+    path = write("zarr3", rows(0, 2))
+    Path(path, "t", f"0.{'ab' * 16}.partial").touch()
+    output_of(f"{ROWS} ts.save('{path}', rows(2, 1))")
+    xr.testing.assert_equal(load(path), rows(2, 1))
 
 
 def test_a_name_that_its_maker_holds_open_can_be_saved_to():

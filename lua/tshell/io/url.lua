@@ -42,6 +42,9 @@ function M.printable(word)
   if not start then
     start, authority, rest = word:match("^(https?:/)([^/?#]*)(.*)") -- as a library of paths leaves it
   end
+  if not start and word:find("^[^/:@%s]+:[^/@%s]+@[%w.-]+:?%d*/") then -- its scheme was left out
+    start, authority, rest = "", word:match("^([^/]*)(.*)")
+  end
   if not start then
     return word
   end

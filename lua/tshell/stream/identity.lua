@@ -163,6 +163,9 @@ local function describe_module(walk, module, found)
   if kinds.class_name(module) == "model" then
     table.insert(found.models, of_model(module))
     add_extensions(found.extensions, module)
+    for _, key in ipairs(text.sorted_keys(module.metadata)) do
+      walk:add(("%s = %s"):format(key, module.metadata[key]))
+    end
   else
     walk:add(tree.own(module).class)
     walk:add(tree.own(module).fields)
@@ -185,8 +188,24 @@ end
 local UNSEEN = { "_G.require", "_G.dofile", "_G.loadfile", "package" }
 local WATCHED = { "io.open", "io.lines", "io.read", "io.popen", "os.getenv" }
 
+-- Functions from these parts of tshell keep nothing to themselves that bears on a result. Any other may, as the
+-- iterator of `v:batches` and the table `m.weights` do.
+local OPEN_PARTS = {}
+for part in ("compile gpu init json methods nn tensor text"):gmatch("%S+") do
+  OPEN_PARTS[part] = true
+end
+
+local function may_hide_values(f)
+  local about = debug.getinfo(f, "Su")
+  if about.what == "C" then
+    return about.nups > 0 and not core.name_of(f)
+  end
+  return not OPEN_PARTS[about.source:match("^=tshell%.(%w+)")]
+end
+
 local function describe_function(walk, f, found)
   if not walks.is_users(f) then
+    found.is_partial = found.is_partial or may_hide_values(f)
     walk:add_upvalues(f, {}, is_wrapped)
     return
   end
@@ -249,7 +268,8 @@ end
 ---@return table[] the states of its stateful modules, for `of_states`
 function M.of_function(f)
   local found = nothing_found()
-  local marks = { ["function"] = known(walk_code(f, found)) }
+  -- Any string has the methods that the user has added to that library.
+  local marks = { ["function"] = known(walk_code({ f, string }, found)) }
   marks.model = digest.of_texts(found.models)
   marks.weights = known(digest.of_texts(found.weights), found.is_partial)
   marks.datasets = known(walks.digest(found.data, describe_data))

@@ -231,6 +231,7 @@ local function to_file(job, path)
   run_batches(job, ranges, function(first, past, results, inputs)
     local digests = leads and digests_now() or { states = "", carries = false }
     digests.inputs, digests.outside = inputs, watch:take()
+    digests.generator = core.generator_state()
     parts:add(first, past, results, digests)
   end, progress)
   meet()

@@ -34,6 +34,13 @@ function NOTES.os.getenv(record, name)
   record["$" .. tostring(name)] = M.version_of("$" .. tostring(name))
 end
 
+-- Lua's usual way to ask whether a file exists.
+function NOTES.os.rename(record, path, new_path)
+  if type(path) == "string" and path == new_path then
+    note_file(record, path)
+  end
+end
+
 function NOTES.io.open(record, path, mode)
   if type(path) == "string" and tostring(mode or "r"):find("[r+]") then
     note_file(record, path)

@@ -3,8 +3,8 @@
 -- The folder OUTPUT.parts has `job.json`, with the `format` and what the job was, and a file FIRST-END.npz
 -- for each stretch of rows. That holds `names`, and for the Nth of them, from 1, the array `N`. Since
 -- format 2 it also has digests: `inputs`, one for each batch; `states`, for those after the last batch;
--- `outside`, a JSON object with the version of all that the function read (see outside.lua); and `carries`, for
--- whether it has changed any value that it reaches.
+-- `outside`, a JSON object with the version of all that the function read (see outside.lua); `carries`, for
+-- whether it has changed any value that it reaches; and `generator`, the state of the random numbers.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local json = require("tshell.json")
@@ -136,7 +136,7 @@ function Parts:missing(length)
   return ranges
 end
 
---- `digests` has the list `inputs`, the text `states`, the table `outside`, and the boolean `carries`.
+--- `digests` has the list `inputs`, the texts `states` and `generator`, the table `outside`, and the boolean `carries`.
 function Parts:add(first, past, results, digests)
   local names, contents = text.sorted_keys(results), {}
   for i, name in ipairs(names) do
@@ -145,6 +145,7 @@ function Parts:add(first, past, results, digests)
   contents.names = core.tensor(names, "string", "cpu")
   contents.inputs = core.tensor(digests.inputs, "string", "cpu")
   contents.states = core.tensor({ digests.states }, "string", "cpu")
+  contents.generator = core.tensor({ digests.generator }, "string", "cpu")
   contents.outside = core.tensor({ json.encode(digests.outside) }, "string", "cpu")
   contents.carries = core.tensor({ digests.carries }, "bool", "cpu")
   ts.save(("%s/%d-%d.npz"):format(self.folder, first, past), contents)
@@ -172,6 +173,7 @@ function M.digests(range)
   return {
     inputs = ds.inputs:read():totable(),
     states = ds.states[0],
+    generator = ds.generator[0],
     outside = json.decode(ds.outside[0], range[3]),
     carries = ds.carries[0],
   }

@@ -19,7 +19,7 @@ local FIXED = { "batch", "list of outputs", "shape of the source", "model" }
 -- Entries whose change may show in any row, so that every finished batch is computed again.
 local ANYWHERE = {
   { key = "hooks", subject = "a model's hooks or registered operators" },
-  { key = "weights", subject = "weights, or other tensors that the function uses," },
+  { key = "weights", subject = "weights, or other things that the function uses," },
   { key = "datasets", subject = "datasets that the function reads" },
   { key = "function", subject = "the function, or values that it uses," },
 }
@@ -42,6 +42,7 @@ local function describe(job)
   description["list of outputs"] = type(wanted) == "table" and table.concat(wanted, "\n") or wanted
   description["shape of the source"] = table.concat(shapes, "\n")
   description.batch = tostring(job.size)
+  description.generator = core.generator_state()
   description.source = identity.of_source(job.inputs)
   return description, states
 end
@@ -232,6 +233,14 @@ function Check:format_2()
   end
 end
 
+-- A job that starts from the same seed goes on where its random numbers left off, as an unbroken one would.
+function Check:restore_generator()
+  local kept = parts_of.digests(self.done[#self.done]).generator
+  if kept and self.before.generator == self.now.generator and not self.job.distributed then
+    core.generator_state(kept)
+  end
+end
+
 function Check:run()
   if self.job.options.resume == "force" then
     if self.done[#self.done][2] > self.job.length then
@@ -275,6 +284,7 @@ function M.prepare(job, parts, reader_of)
   check.done = parts:done()
   if check.done[1] then
     setmetatable(check, Check):run()
+    check:restore_generator()
   end
   parts:describe(now)
   local carries = watch_for_carrying(job, now)

@@ -174,7 +174,7 @@ function Walk:add_entries(t)
   if objects[1] then
     table.insert(self.postponed, { t, objects })
   end
-  self:add((getmetatable(t)))
+  self:add((debug.getmetatable(t)))
 end
 
 --- Walks from `start`, and gives a digest of the marks. `describe(walk, object)` is called once for each object,

@@ -100,6 +100,11 @@ function M.top_of(path)
   return path, ""
 end
 
+-- What zarr-python leaves when it is killed in a write.
+local function is_pythons_draft(key)
+  return key:find("%." .. ("%x"):rep(32) .. "%.partial$") ~= nil
+end
+
 -- A function that tells whether a key below an array is one that a chunk of it could have.
 local function chunk_test(folder)
   local meta = read_document(folder .. "/zarr.json") or read_document(folder .. "/.zarray")
@@ -135,7 +140,7 @@ local function find_foreign(store, prefix, array)
       found = nil
     elseif core.file_kind(folder .. name, true) == "folder" then
       found = find_foreign(store, key .. "/", array)
-    elseif not is_document and not (array and array.is_chunk(key:sub(#array.prefix + 1))) then
+    elseif not (is_document or is_pythons_draft(key) or array and array.is_chunk(key:sub(#array.prefix + 1))) then
       found = key
     end
     if found then
