@@ -45,8 +45,11 @@ TS_PKG_MODULE([zip], [ZIP], [npz files and zipped Zarr], [libzip-dev], [libzip >
 TS_PKG_MODULE([codecs], [CODECS], [compressed chunks],
   [libdeflate-dev, libzstd-dev, libblosc-dev, liblzf-dev and liblz4-dev],
   [libdeflate libzstd blosc liblzf liblz4])
+TS_MODULE([xz], [XZ], [chunks compressed with LZMA or bzip2], [liblzma-dev and libbz2-dev],
+  [PKG_CHECK_MODULES([XZ], [liblzma >= 5.4], [AC_CHECK_LIB([bz2], [BZ2_bzlibVersion], [ts_found=yes])], [:])])
 TS_PKG_MODULE([http], [HTTP], [URLs], [libcurl4-openssl-dev], [libcurl >= 7.66])
 TS_PKG_MODULE([image], [IMAGE], [pictures], [libpng-dev and libjpeg-dev], [libpng libjpeg])
+TS_PKG_MODULE([webp], [WEBP], [WebP pictures], [libwebp-dev], [libwebp libwebpdemux])
 TS_PKG_MODULE([sound], [SOUND], [sound], [libsndfile1-dev], [sndfile])
 TS_PKG_MODULE([unicode], [UNICODE], [patterns and letter case in text], [libpcre2-dev and libutf8proc-dev],
   [libpcre2-8 libutf8proc])

@@ -22,6 +22,9 @@ libengine_la_SOURCES += \
 	io/csv_aligned.c io/csv_body.c io/csv_draft.c io/csv_fill.c io/csv_kinds.c \
 	io/csv_survey.c io/csv_times.c
 
+libengine_la_SOURCES += \
+	io/bmp.c io/checksums.c io/checksums.h io/filters.c io/filters.h io/media.c
+
 if HAVE_HDF5
 pkglib_LTLIBRARIES += modules/hdf5.la
 modules_hdf5_la_SOURCES = \
@@ -50,6 +53,14 @@ modules_codecs_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_codecs_la_LIBADD = $(CODECS_LIBS)
 endif
 
+if HAVE_XZ
+pkglib_LTLIBRARIES += modules/xz.la
+modules_xz_la_SOURCES = io/libraries/xz.c
+modules_xz_la_CFLAGS = $(AM_CFLAGS) $(XZ_CFLAGS)
+modules_xz_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_xz_la_LIBADD = $(XZ_LIBS) -lbz2
+endif
+
 if HAVE_HTTP
 pkglib_LTLIBRARIES += modules/http.la
 modules_http_la_SOURCES = io/libraries/http.c
@@ -64,6 +75,14 @@ modules_image_la_SOURCES = io/libraries/image.c
 modules_image_la_CFLAGS = $(AM_CFLAGS) $(IMAGE_CFLAGS)
 modules_image_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_image_la_LIBADD = $(IMAGE_LIBS)
+endif
+
+if HAVE_WEBP
+pkglib_LTLIBRARIES += modules/webp.la
+modules_webp_la_SOURCES = io/libraries/webp.c
+modules_webp_la_CFLAGS = $(AM_CFLAGS) $(WEBP_CFLAGS)
+modules_webp_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_webp_la_LIBADD = $(WEBP_LIBS)
 endif
 
 if HAVE_SOUND

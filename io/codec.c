@@ -1,22 +1,51 @@
 #include "io/codec.h"
 
-#include <pthread.h>
 #include <string.h>
 
+#include "io/checksums.h"
+#include "io/filters.h"
 #include "tensor/heap.h"
 #include "tensor/module.h"
 
-const char *const ts_codec_names[] = {"shuffle", "crc32c", "zlib", "gzip", "zstd",
-                                      "blosc",   "lzf",    "lz4",  NULL};
+const char *const ts_codec_names[] = {"shuffle",
+                                      "crc32c",
+                                      "zlib",
+                                      "gzip",
+                                      "zstd",
+                                      "blosc",
+                                      "lzf",
+                                      "lz4",
+                                      "bz2",
+                                      "lzma",
+                                      "crc32",
+                                      "adler32",
+                                      "fletcher32",
+                                      "jenkins_lookup3",
+                                      "astype",
+                                      "delta",
+                                      "fixedscaleoffset",
+                                      "categorize",
+                                      "packbits",
+                                      "base64",
+                                      NULL};
 
 // A chunk of unknown size may expand to this much.
 #define MOST_BYTES ((size_t)1 << 31)
 
-static const ts_compressors *compressors(void) {
-    static ts_module module = {
+static bool is_filter(const ts_codec *codec) {
+    return codec->kind >= TS_CODEC_ASTYPE;
+}
+
+static bool is_compressor(const ts_codec *codec) {
+    return codec->kind >= TS_CODEC_ZLIB && codec->kind <= TS_CODEC_LZMA;
+}
+
+static const ts_compressors *module_of(const ts_codec *codec) {
+    static ts_module usual = {
         .name = "codecs",
         .package = "libdeflate-dev, libzstd-dev, libblosc-dev, liblzf-dev and liblz4-dev"};
-    return ts_module_load(&module);
+    static ts_module xz = {.name = "xz", .package = "liblzma-dev and libbz2-dev"};
+    return ts_module_load(codec->kind >= TS_CODEC_BZ2 ? &xz : &usual);
 }
 
 // With a constant width, the compiler makes this a few vector instructions.
@@ -42,39 +71,53 @@ static void shuffle(ts_bytes in, char *out, size_t width, bool encodes) {
     memcpy(out + count * width, in.data + count * width, in.size % width);
 }
 
-static uint32_t crc_table[256];
-
-static void fill_crc_table(void) {
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        crc_table[byte] = byte;
-        for (int bit = 0; bit < 8; bit++)
-            crc_table[byte] = crc_table[byte] >> 1 ^ (crc_table[byte] & 1 ? 0x82f63b78 : 0);
+static uint32_t checksum(const ts_codec *codec, const char *data, size_t size) {
+    const uint8_t *bytes = (const uint8_t *)data;
+    switch (codec->kind) {
+    case TS_CODEC_CRC32:
+        return ts_crc32(bytes, size);
+    case TS_CODEC_ADLER32:
+        return ts_adler32(bytes, size);
+    case TS_CODEC_FLETCHER32:
+        return ts_fletcher32(bytes, size);
+    case TS_CODEC_LOOKUP3:
+        return ts_lookup3(bytes, size, codec->seed);
+    default:
+        return ts_crc32c(bytes, size);
     }
 }
 
-static uint32_t crc32c(const char *bytes, size_t size) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, fill_crc_table);
-    uint32_t crc = UINT32_MAX;
-    for (size_t i = 0; i < size; i++)
-        crc = crc >> 8 ^ crc_table[(crc ^ (uint8_t)bytes[i]) & 0xff];
-    return ~crc;
+static void add_checksum(const ts_codec *codec, ts_bytes in, ts_bytes *out) {
+    uint32_t sum = checksum(codec, in.data, in.size);
+    memcpy(out->data + (codec->sum_first ? sizeof sum : 0), in.data, in.size);
+    memcpy(out->data + (codec->sum_first ? 0 : in.size), &sum, sizeof sum);
+    out->size = in.size + sizeof sum;
+}
+
+static ts_status remove_checksum(const ts_codec *codec, ts_bytes in, ts_bytes *out) {
+    uint32_t sum;
+    if (in.size < sizeof sum)
+        return ts_fail("it is too short to have its checksum");
+    out->size = in.size - sizeof sum;
+    memcpy(out->data, in.data + (codec->sum_first ? sizeof sum : 0), out->size);
+    memcpy(&sum, in.data + (codec->sum_first ? 0 : out->size), sizeof sum);
+    return sum == checksum(codec, out->data, out->size) ? TS_OK : ts_fail("its checksum is wrong");
 }
 
 static ts_status run(const ts_codec *codec, ts_bytes in, ts_bytes *out, bool encodes) {
+    if (is_filter(codec))
+        return (encodes ? ts_filter_encode : ts_filter_decode)(codec, in, out);
+    if (is_compressor(codec)) {
+        const ts_compressors *module = module_of(codec);
+        return module ? (encodes ? module->compress : module->expand)(codec, in, out) : TS_FAILED;
+    }
     if (codec->kind == TS_CODEC_SHUFFLE) {
         shuffle(in, out->data, (size_t)TS_MAX(codec->width, 1), encodes);
         out->size = in.size;
-    } else if (codec->kind == TS_CODEC_CRC32C) {
-        size_t size = encodes ? in.size : in.size - TS_MIN(in.size, 4);
-        uint32_t crc = crc32c(memcpy(out->data, in.data, size), size);
-        if (!encodes && (in.size < 4 || memcmp(&crc, in.data + size, 4) != 0))
-            return ts_fail("its checksum is wrong");
-        memcpy(out->data + size, &crc, 4);
-        out->size = encodes ? size + 4 : size;
+    } else if (encodes) {
+        add_checksum(codec, in, out);
     } else {
-        const ts_compressors *module = compressors();
-        return module ? (encodes ? module->compress : module->expand)(codec, in, out) : TS_FAILED;
+        return remove_checksum(codec, in, out);
     }
     return TS_OK;
 }
@@ -99,13 +142,23 @@ static size_t with_slack(size_t size) {
     return size + size / 16 + 1024;
 }
 
+// The most that a step makes of so many bytes.
+static size_t encoded_bound(const ts_codec *codec, size_t size) {
+    return with_slack(is_filter(codec) ? ts_filter_encoded_size(codec, size) : size);
+}
+
 ts_status ts_decode(const ts_codecs *codecs, ts_bytes *bytes, size_t expected) {
+    size_t bounds[TS_COUNT(codecs->steps)] = {with_slack(expected)}; // of each step's result
+    for (int i = 1; i < codecs->count; i++)
+        bounds[i] = encoded_bound(&codecs->steps[i - 1], bounds[i - 1]);
     for (int i = codecs->count - 1; i >= 0; i--) {
         const ts_codec *codec = &codecs->steps[i];
-        size_t room = with_slack(codec->kind <= TS_CODEC_CRC32C ? bytes->size
-                                 : expected                     ? expected
-                                                                : 4 * bytes->size);
-        TS_TRY(apply(codec, bytes, room, expected ? room : MOST_BYTES, false));
+        size_t most = expected ? bounds[i] : MOST_BYTES, room = bytes->size;
+        if (is_filter(codec))
+            room = TS_MIN(ts_filter_decoded_size(codec, bytes->size), most);
+        else if (is_compressor(codec))
+            room = expected ? most : with_slack(4 * bytes->size);
+        TS_TRY(apply(codec, bytes, TS_MAX(room, 1), most, false));
     }
     return !expected || bytes->size == expected
                ? TS_OK
@@ -113,7 +166,9 @@ ts_status ts_decode(const ts_codecs *codecs, ts_bytes *bytes, size_t expected) {
 }
 
 ts_status ts_encode(const ts_codecs *codecs, ts_bytes *bytes) {
-    for (int i = 0; i < codecs->count; i++)
-        TS_TRY(apply(&codecs->steps[i], bytes, with_slack(bytes->size), 0, true));
+    for (int i = 0; i < codecs->count; i++) {
+        const ts_codec *codec = &codecs->steps[i];
+        TS_TRY(apply(codec, bytes, encoded_bound(codec, bytes->size), 0, true));
+    }
     return TS_OK;
 }

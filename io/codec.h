@@ -5,25 +5,53 @@
 #include "io/store/blob.h"
 
 typedef enum {
+    // HDF5 has those up to LZ4 too.
     TS_CODEC_SHUFFLE,
     TS_CODEC_CRC32C,
-    // The rest are in the codecs module.
+    // In the codecs module.
     TS_CODEC_ZLIB,
     TS_CODEC_GZIP,
     TS_CODEC_ZSTD,
     TS_CODEC_BLOSC,
     TS_CODEC_LZF,
     TS_CODEC_LZ4,
+    // In the xz module.
+    TS_CODEC_BZ2,
+    TS_CODEC_LZMA,
+    // More checksums.
+    TS_CODEC_CRC32,
+    TS_CODEC_ADLER32,
+    TS_CODEC_FLETCHER32,
+    TS_CODEC_LOOKUP3,
+    // See filters.h.
+    TS_CODEC_ASTYPE,
+    TS_CODEC_DELTA,
+    TS_CODEC_SCALE_OFFSET,
+    TS_CODEC_CATEGORIZE,
+    TS_CODEC_PACKBITS,
+    TS_CODEC_BASE64,
 } ts_codec_kind;
 
 // In that order, and ended by NULL.
 extern const char *const ts_codec_names[];
 
+// A number as it lies in a chunk.
+typedef struct {
+    ts_dtype dtype;
+    bool swapped; // its highest byte comes first
+} ts_stored_type;
+
 typedef struct {
     ts_codec_kind kind;
-    int level, width;       // the width is an element's
-    int shuffle;            // for Blosc: 0, 1 by bytes, 2 by bits
-    const char *compressor; // for Blosc
+    int level, width; // the width is an element's
+    int shuffle;      // for Blosc: 0, 1 by bytes, 2 by bits
+    // For Blosc its name. For LZMA "xz", "alone", or the filters of a raw stream as xz(1) has them.
+    const char *compressor;
+    bool sum_first;                  // a checksum stands before the bytes
+    uint32_t seed;                   // for lookup3
+    ts_stored_type decoded, encoded; // for filters
+    double scale, offset;
+    ts_bytes labels; // the categories, each of `width` bytes
 } ts_codec;
 
 // In the order in which they encode.
@@ -37,8 +65,8 @@ typedef struct {
 ts_status ts_decode(const ts_codecs *codecs, ts_bytes *bytes, size_t expected);
 ts_status ts_encode(const ts_codecs *codecs, ts_bytes *bytes);
 
-// The table of the codecs module. Each gets the room in out->size, and leaves there what it wrote.
-// `expand` gives TS_OK and leaves SIZE_MAX when it needs more.
+// The table of the codecs and xz modules. Each gets the room in out->size, and leaves there what it
+// wrote. `expand` gives TS_OK and leaves SIZE_MAX when it needs more.
 typedef struct {
     ts_status (*expand)(const ts_codec *codec, ts_bytes in, ts_bytes *out);
     ts_status (*compress)(const ts_codec *codec, ts_bytes in, ts_bytes *out);

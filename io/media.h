@@ -1,20 +1,33 @@
-// Pictures and sound, from the image and sound modules.
+// Pictures and sound. Most of their formats are in modules.
 #ifndef TS_MEDIA_H
 #define TS_MEDIA_H
 
 #include "io/store/blob.h"
 #include "tensor/module.h"
 
-// A picture is (height, width, channels), of uint8, or for PNG also uint16.
+// A picture is (height, width, channels), of uint8, or for PNG also uint16. This decodes PNG, JPEG,
+// WebP and BMP to grey or RGB, with any alpha last; or with `as_stored` to a palette's indices, to
+// samples that are not scaled, and to CMYK. No orientation is applied.
+ts_tensor *ts_picture_decode(ts_bytes file, bool as_stored);
+
+ts_tensor *ts_bmp_decode(ts_bytes file, bool as_stored);
+
+// The table of the image module.
 typedef struct {
-    ts_tensor *(*decode)(const char *bytes, size_t size); // PNG or JPEG
+    ts_tensor *(*decode_png)(ts_bytes file, bool as_stored);
+    ts_tensor *(*decode_jpeg)(ts_bytes file, bool as_stored);
     ts_status (*write_png)(ts_blob *out, const ts_tensor *picture);
+    ts_status (*write_jpeg)(ts_blob *out, const ts_tensor *picture, int quality);
 } ts_images;
 
-static inline const ts_images *ts_images_load(void) {
-    static ts_module module = {.name = "image", .package = "libpng-dev and libjpeg-dev"};
-    return ts_module_load(&module);
-}
+const ts_images *ts_images_load(void);
+
+// The table of the webp module.
+typedef struct {
+    ts_tensor *(*decode)(ts_bytes file);
+} ts_webp;
+
+#define TS_CUT_OFF "the file is cut off: copy or download it again"
 
 // A sound is (frames, channels). It is read as float32, and written from that or from int16.
 typedef struct {

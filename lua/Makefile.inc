@@ -123,6 +123,10 @@ library_lua += lua/tshell/io/url.lua
 library_lua += lua/tshell/plot/orientation.lua lua/tshell/plot/wrap.lua
 library_lua += lua/tshell/io/join_meaning.lua lua/tshell/io/units.lua
 library_lua += \
+	lua/tshell/io/formats/gzip.lua lua/tshell/io/formats/image_orientation.lua \
+	lua/tshell/io/formats/sound_headers.lua lua/tshell/io/formats/sound_streams.lua \
+	lua/tshell/io/formats/zarr_codecs.lua lua/tshell/io/formats/zarr_filters.lua
+library_lua += \
 	lua/tshell/io/formats/csv_columns.lua lua/tshell/io/formats/csv_delimiter.lua \
 	lua/tshell/io/formats/csv_footer.lua lua/tshell/io/formats/csv_header.lua \
 	lua/tshell/io/formats/csv_layout.lua \

@@ -1,4 +1,4 @@
-// ImageDecoder, for PNG and JPEG.
+// ImageDecoder, for PNG, JPEG, WebP and BMP.
 #include "graph/operator.h"
 #include "graph/ops/terms.h"
 #include "io/media.h"
@@ -11,11 +11,11 @@ static ts_tensor *decode(ts_invocation *c) {
     static const double luma[] = {0.299, 0.587, 0.114};
     ts_temps *t = &c->temps;
     int format = ts_attribute_choice(c, "pixel_format", "RGB BGR Grayscale");
-    const ts_images *images = ts_images_load();
-    const ts_tensor *bytes = ts_term_host(t, c->in[0], TS_UINT8),
-                    *x = images && bytes
-                             ? ts_keep(c, images->decode(bytes->data, (size_t)bytes->size))
-                             : NULL;
+    const ts_tensor *bytes = ts_term_host(t, c->in[0], TS_UINT8);
+    if (!bytes)
+        return NULL;
+    const ts_tensor *x =
+        ts_keep(c, ts_picture_decode((ts_bytes){bytes->data, (size_t)bytes->size}, false));
     if (!x)
         return NULL;
     const int64_t *wanted = channels[x->shape.dims[2] < 3 ? GREY : format == BGR];

@@ -14,17 +14,30 @@
 
 typedef enum { DONE, NEEDS_ROOM, DAMAGED, NO_MEMORY } outcome;
 
+static bool starts_gzip(ts_bytes in) {
+    return in.size > 0 && *in.data == '\x1f';
+}
+
+// bgzip and `cat` leave several members of gzip in a row.
 static outcome inflate(const ts_codec *codec, ts_bytes in, ts_bytes *out) {
     struct libdeflate_decompressor *state = libdeflate_alloc_decompressor();
     if (!state)
         return NO_MEMORY;
-    enum libdeflate_result result =
-        (codec->kind == TS_CODEC_GZIP ? libdeflate_gzip_decompress : libdeflate_zlib_decompress)(
-            state, in.data, in.size, out->data, out->size, &out->size);
+    bool is_gzip = codec->kind == TS_CODEC_GZIP;
+    size_t size = 0;
+    enum libdeflate_result result;
+    do {
+        size_t taken = 0, made = 0;
+        result = (is_gzip ? libdeflate_gzip_decompress_ex : libdeflate_zlib_decompress_ex)(
+            state, in.data, in.size, out->data + size, out->size - size, &taken, &made);
+        in = (ts_bytes){in.data + taken, in.size - taken};
+        size += made;
+    } while (result == LIBDEFLATE_SUCCESS && is_gzip && starts_gzip(in));
     libdeflate_free_decompressor(state);
-    return result == LIBDEFLATE_SUCCESS              ? DONE
-           : result == LIBDEFLATE_INSUFFICIENT_SPACE ? NEEDS_ROOM
-                                                     : DAMAGED;
+    out->size = size;
+    if (result == LIBDEFLATE_SUCCESS)
+        return DONE;
+    return result == LIBDEFLATE_INSUFFICIENT_SPACE ? NEEDS_ROOM : DAMAGED;
 }
 
 static outcome expand_zstd(ts_bytes in, ts_bytes *out) {
@@ -34,9 +47,13 @@ static outcome expand_zstd(ts_bytes in, ts_bytes *out) {
                                                                          : DAMAGED;
 }
 
+// Some writers store their whole buffer, so a frame ends where its header says.
 static outcome expand_blosc(ts_bytes in, ts_bytes *out) {
-    size_t size;
-    if (blosc_cbuffer_validate(in.data, in.size, &size) < 0)
+    size_t size, frame_size, block_size;
+    if (in.size < BLOSC_MIN_HEADER_LENGTH)
+        return DAMAGED;
+    blosc_cbuffer_sizes(in.data, &size, &frame_size, &block_size);
+    if (frame_size > in.size || blosc_cbuffer_validate(in.data, frame_size, &size) < 0)
         return DAMAGED;
     if (size > out->size)
         return NEEDS_ROOM;

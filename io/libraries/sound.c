@@ -1,8 +1,15 @@
 // The sound module: libsndfile.
 #include <sndfile.h>
+#include <string.h>
 
 #include "io/media.h"
 #include "tensor/device.h"
+#include "tensor/interrupt.h"
+
+enum { BLOCK_FRAMES = 1 << 16 };
+enum { MPEG = 0x230000 }; // SF_FORMAT_MPEG, which libsndfile has from 1.1 on
+
+static const char DAMAGED[] = "the sound is cut off or damaged: ";
 
 typedef struct {
     ts_blob *blob;
@@ -52,20 +59,47 @@ static ts_status fail(const stream *s, const char *context, const char *reason) 
     return s->has_failed ? TS_FAILED : ts_fail("%s%s", context, reason);
 }
 
+// A copy of the first frames, or with room for more.
+static ts_tensor *resized(const ts_tensor *x, int64_t frames) {
+    ts_tensor *other = ts_tensor_new(&ts_cpu, TS_FLOAT32, TS_SHAPE(frames, x->shape.dims[1]));
+    if (other)
+        memcpy(other->data, x->data, TS_MIN(ts_tensor_bytes(x), ts_tensor_bytes(other)));
+    return other;
+}
+
+static ts_status read_frames(SNDFILE *file, const stream *s, bool is_known, ts_tensor **x) {
+    int64_t done = 0, channels = (*x)->shape.dims[1];
+    while (!is_known || done < (*x)->shape.dims[0]) {
+        TS_TRY(ts_interrupt_check());
+        if (done == (*x)->shape.dims[0])
+            TS_TRY(ts_tensor_replace(x, resized(*x, 2 * done)));
+        int64_t wanted = TS_MIN((*x)->shape.dims[0] - done, BLOCK_FRAMES);
+        int64_t got = sf_readf_float(file, TS_ELEMENTS(float, *x) + done * channels, wanted);
+        done += got;
+        if (got < wanted)
+            break;
+    }
+    if (s->has_failed || (is_known && done < (*x)->shape.dims[0]))
+        return fail(s, DAMAGED, "it ends early");
+    if (!is_known && sf_error(file))
+        return fail(s, DAMAGED, sf_strerror(file));
+    return done < (*x)->shape.dims[0] ? ts_tensor_replace(x, resized(*x, done)) : TS_OK;
+}
+
 static ts_tensor *read_sound(ts_blob *blob, int *rate) {
     SF_INFO info = {0};
     stream s = {blob};
-    const char *damaged = "the sound is cut off or damaged: ";
     SNDFILE *file = open_stream(&s, SFM_READ, &info);
     if (!file)
-        return ts_tensor_checked(NULL, fail(&s, damaged, sf_strerror(NULL)));
+        return ts_tensor_checked(NULL, fail(&s, DAMAGED, sf_strerror(NULL)));
     *rate = info.samplerate;
-    ts_tensor *x = ts_tensor_new(&ts_cpu, TS_FLOAT32, TS_SHAPE(info.frames, info.channels));
-    if (x &&
-        (sf_readf_float(file, TS_ELEMENTS(float, x), info.frames) != info.frames || s.has_failed))
-        x = ts_tensor_checked(x, fail(&s, damaged, "it ends early"));
+    // A recording that was streamed may not tell its length, and that of MPEG may be a guess.
+    bool is_known = info.frames != SF_COUNT_MAX && (info.format & SF_FORMAT_TYPEMASK) != MPEG;
+    int64_t room = is_known ? info.frames : BLOCK_FRAMES;
+    ts_tensor *x = ts_tensor_new(&ts_cpu, TS_FLOAT32, TS_SHAPE(room, info.channels));
+    ts_status status = x ? read_frames(file, &s, is_known, &x) : TS_FAILED;
     sf_close(file);
-    return x;
+    return ts_tensor_checked(x, status);
 }
 
 static ts_status write_sound(ts_blob *out, const ts_tensor *x, int rate, bool flac) {

@@ -55,20 +55,61 @@ static int lazy_index(lua_State *L) {
     return 1;
 }
 
-// From a list of {name, level, width, shuffle, compressor}, which must outlive the result.
+// Each reads a field of the table at `index`, and leaves it on the stack.
+static ts_bytes field_bytes(lua_State *L, int index, const char *name) {
+    ts_bytes bytes = {0};
+    if (lua_getfield(L, index, name) == LUA_TSTRING)
+        bytes.data = (char *)lua_tolstring(L, -1, &bytes.size);
+    return bytes;
+}
+
+static double field_number(lua_State *L, int index, const char *name) {
+    lua_getfield(L, index, name);
+    return lua_tonumber(L, -1);
+}
+
+static bool field_flag(lua_State *L, int index, const char *name) {
+    lua_getfield(L, index, name);
+    return lua_toboolean(L, -1);
+}
+
+// From a type of elements.lua.
+static ts_stored_type field_type(lua_State *L, int index, const char *name) {
+    ts_stored_type type = {TS_UINT8};
+    if (lua_getfield(L, index, name) == LUA_TTABLE) {
+        int table = lua_gettop(L);
+        lua_getfield(L, table, "dtype");
+        type.dtype = tsl_dtype(L, table + 1, TS_UINT8);
+        type.swapped = field_flag(L, table, "word");
+    }
+    return type;
+}
+
+static ts_codec read_codec(lua_State *L, int index) {
+    luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
+    lua_getfield(L, index, "name");
+    return (ts_codec){.kind = (ts_codec_kind)luaL_checkoption(L, index + 1, NULL, ts_codec_names),
+                      .level = (int)tsl_field_integer(L, index, "level"),
+                      .width = (int)tsl_field_integer(L, index, "width"),
+                      .shuffle = (int)tsl_field_integer(L, index, "shuffle"),
+                      .compressor = field_bytes(L, index, "compressor").data,
+                      .sum_first = field_flag(L, index, "sum_first"),
+                      .seed = (uint32_t)tsl_field_integer(L, index, "seed"),
+                      .decoded = field_type(L, index, "decoded"),
+                      .encoded = field_type(L, index, "encoded"),
+                      .scale = field_number(L, index, "scale"),
+                      .offset = field_number(L, index, "offset"),
+                      .labels = field_bytes(L, index, "labels")};
+}
+
+// From a list of tables, each with a `name` and fields of ts_codec. It must outlive the result.
 static ts_codecs read_codecs(lua_State *L, int index) {
     ts_codecs codecs = {(int)luaL_len(L, index)};
     if (codecs.count > TS_COUNT(codecs.steps))
         ts_error_set("it has too many codecs"), tsl_raise_reason(L);
     for (int i = 0, top = lua_gettop(L); i < codecs.count; i++, lua_settop(L, top)) {
-        lua_geti(L, index, i + 1), lua_getfield(L, top + 1, "name"),
-            lua_getfield(L, top + 1, "compressor");
-        codecs.steps[i] =
-            (ts_codec){(ts_codec_kind)luaL_checkoption(L, top + 2, NULL, ts_codec_names),
-                       (int)tsl_field_integer(L, top + 1, "level"),
-                       (int)tsl_field_integer(L, top + 1, "width"),
-                       (int)tsl_field_integer(L, top + 1, "shuffle"),
-                       lua_isstring(L, top + 3) ? lua_tostring(L, top + 3) : NULL};
+        lua_geti(L, index, i + 1);
+        codecs.steps[i] = read_codec(L, top + 1);
     }
     return codecs;
 }

@@ -1,12 +1,22 @@
 // Formats that are read whole: pictures, sound, and TensorProto.
+#include "io/checksums.h"
 #include "io/media.h"
 #include "io/onnx/proto.h"
 #include "lua/bind/io.h"
 
+// image_decode(bytes, as stored)
 static int image_decode(lua_State *L) {
-    size_t size;
-    const char *bytes = luaL_checklstring(L, 1, &size);
-    return TSL_GIVE(L, ts_images_load() ? ts_images_load()->decode(bytes, size) : NULL);
+    ts_bytes file = tsl_bytes_of(L, 1);
+    bool as_stored = lua_toboolean(L, 2);
+    return TSL_GIVE(L, ts_picture_decode(file, as_stored));
+}
+
+// jpeg_write(blob, picture, quality)
+static int jpeg_write(lua_State *L) {
+    const ts_images *images = ts_images_load();
+    tsl_require(L, images && images->write_jpeg(tsl_blob(L, 1), tsl_dense(L, 2),
+                                                (int)luaL_checkinteger(L, 3)) == TS_OK);
+    return 0;
 }
 
 // png_write(blob, picture)
@@ -39,6 +49,13 @@ static int sound_write(lua_State *L) {
     return 0;
 }
 
+// crc16(bytes), as FLAC has it
+static int crc16(lua_State *L) {
+    ts_bytes bytes = tsl_bytes_of(L, 1);
+    lua_pushinteger(L, ts_crc16((const uint8_t *)bytes.data, bytes.size));
+    return 1;
+}
+
 // onnx_probe(the start of a file): "model", "tensor" or nil
 static int onnx_probe(lua_State *L) {
     size_t size;
@@ -64,6 +81,8 @@ static int onnx_tensor(lua_State *L) {
 void tsl_open_formats(lua_State *L) {
     static const luaL_Reg functions[] = {{"image_decode", image_decode},
                                          {"png_write", png_write},
+                                         {"jpeg_write", jpeg_write},
+                                         {"crc16", crc16},
                                          {"sound_read", sound_read},
                                          {"sound_write", sound_write},
                                          {"onnx_probe", onnx_probe},

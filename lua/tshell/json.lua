@@ -107,7 +107,7 @@ local encode
 local function encode_array(x, style, depth)
   local dtype = core.is_tensor(x) and x.dtype or ""
   if dtype:find("complex") then
-    x = x:astype("string")
+    x = core.cast(x, "string")
   elseif dtype:find("float") and dtype ~= "float64" then
     x = x:to("cpu"):astype("string"):astype("float64") -- 0.1, and not 0.10000000149
   end

@@ -235,7 +235,7 @@ def test_awkward_zarr():
     assert "NaN" in Path("a.zarr/x/.zattrs").read_text() and not Path("a.zarr/x/0").exists()
     got = read("a.zarr")
     assert_same(got["/x"].values, np.int32([0, 0, 1, 0]))
-    assert "/odd: cannot read chunks encoded with '" in got["/odd"].values
+    assert_same(got["/odd"].values, np.arange(3))
     Path("a.zarr/odd/.zarray").write_text('{"shape": [3], ')
     assert ".zarray" in read("a.zarr")["/odd"].values
 
@@ -352,7 +352,7 @@ def test_an_engine_written_in_lua():
     )
     code = "return ts.open('a.dat').x['1::2']:sum(), ts.io.engines()[1].name, ts.open('a.dat', {engine = 'mine'}).attrs.title"
     assert output_of(register + code) == "6\tmine\ta.dat"
-    assert "the engines are: csv, " in error_of("ts.open('a.dat', {engine = 'mine'})")
+    assert "the engines are: bmp, csv, " in error_of("ts.open('a.dat', {engine = 'mine'})")
 
 
 @pytest.mark.parametrize("option", ["group = 1", "decode = 0", "preprocess = 1", "concat_dim = 1"])

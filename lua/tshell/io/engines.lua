@@ -3,6 +3,7 @@
 -- An engine `holds` a "dataset", a "tensor", a "model" or a "tokenizer". `probe(head, source)` tells whether a file
 -- is its own. Its `reader` names a module with `open(source, options)`, and its `writer` one with
 -- `write(output, plan, options)`; node.lua, output.lua and plan.lua tell what those give and get.
+-- `opens` and `saves` list the options that it uses, and any other is refused here.
 local core = require("tshell.core")
 local source = require("tshell.io.source")
 local text = require("tshell.text")
@@ -46,49 +47,147 @@ local function is_tokenizer(head, file)
   return head:find("^[\239\187\191%s]*{") and (has_entry or file.name:find("tokenizer%.json$"))
 end
 
-local function is_table(head, file)
-  return require("tshell.io.formats.csv").probe(head, file.name)
+-- The module is loaded only for a file that no earlier engine has claimed.
+local function asks(module)
+  return function(head, file)
+    return require("tshell.io.formats." .. module).probe(head, file.name)
+  end
 end
 
-local function engine(name, description, holds, probe, reader, writer, extensions)
-  local prefix = "tshell.io.formats."
-  return {
-    name = name,
-    description = description,
-    holds = holds,
-    probe = probe,
-    extensions = extensions or {},
-    reader = reader and prefix .. reader,
-    writer = writer and prefix .. writer,
-  }
+local function words(list)
+  local found = {}
+  for word in (list or ""):gmatch("%S+") do
+    table.insert(found, word)
+  end
+  return found
 end
+
+local function engine(name, description, row)
+  local prefix = "tshell.io.formats."
+  row.name, row.description = name, description
+  row.reader = row.reader and prefix .. row.reader
+  row.writer = row.writer and prefix .. row.writer
+  row.extensions, row.saves = words(row.extensions), words(row.saves)
+  row.opens = words((row.holds == "dataset" and "group decode valid_range drop_variables " or "") .. (row.opens or ""))
+  return row
+end
+
+local CHUNKED = "compress level chunks unlimited encoding append region"
 
 -- Formats with a signature at a fixed place come first: another file may lie inside one of them.
 -- netCDF-4 has no signature of its own, and the HDF5 reader tells which it is.
 local engines = {
-  engine("npy", "NumPy array", "tensor", starts("\147NUMPY"), "npy", "npy", { "npy" }),
-  engine("zarr", "Zarr store", "dataset", is_zipped_zarr, "zarr", "zarr_write", { "zarr", "zarr.zip" }),
-  engine("npz", "NumPy archive", "dataset", is_zip, "npz", "npz", { "npz" }),
-  engine("netcdf3", "classic netCDF file", "dataset", starts("CDF[\1\2\5]"), "netcdf3", "netcdf3_write"),
-  engine("png", "PNG image", "tensor", starts("\137PNG"), "image", "image", { "png" }),
-  engine("jpeg", "JPEG image", "tensor", starts("\255\216\255"), "image"),
-  engine("wav", "WAV sound", "tensor", starts("R[IF][F6][FX4]....WAVE"), "sound", "sound", { "wav" }),
-  engine("flac", "FLAC sound", "tensor", starts("fLaC"), "sound", "sound", { "flac" }),
-  engine(
-    "safetensors",
-    "safetensors file",
-    "dataset",
-    starts("....\0\0\0\0{"),
-    "safetensors",
-    "safetensors",
-    { "safetensors" }
-  ),
-  engine("hdf5", "HDF5 file", "dataset", is_hdf5, "hdf5", "hdf5_write", { "h5", "hdf5", "he5" }),
-  engine("netcdf4", "netCDF-4 file", "dataset", is_hdf5, "hdf5", "hdf5_write", { "nc", "nc4" }),
-  engine("tokenizer", "tokenizer", "tokenizer", is_tokenizer),
-  engine("onnx", "ONNX model", "model", is_onnx("model")),
-  engine("tensorproto", "ONNX TensorProto", "tensor", is_onnx("tensor"), "tensorproto"),
-  engine("csv", "table", "dataset", is_table, "csv", "csv_write", { "csv", "tsv" }),
+  engine("npy", "NumPy array", {
+    holds = "tensor",
+    probe = starts("\147NUMPY"),
+    reader = "npy",
+    writer = "npy",
+    extensions = "npy",
+  }),
+  engine("zarr", "Zarr store", {
+    holds = "dataset",
+    probe = is_zipped_zarr,
+    reader = "zarr",
+    writer = "zarr_write",
+    extensions = "zarr zarr.zip",
+    saves = CHUNKED .. " zarr_format",
+  }),
+  engine("npz", "NumPy archive", {
+    holds = "dataset",
+    probe = is_zip,
+    reader = "npz",
+    writer = "npz",
+    extensions = "npz",
+    saves = "compress",
+  }),
+  engine("netcdf3", "classic netCDF file", {
+    holds = "dataset",
+    probe = starts("CDF[\1\2\5]"),
+    reader = "netcdf3",
+    writer = "netcdf3_write",
+    saves = "unlimited encoding append region",
+  }),
+  engine("png", "PNG image", {
+    holds = "tensor",
+    probe = starts("\137PNG"),
+    reader = "image",
+    writer = "image",
+    extensions = "png",
+    opens = "decode",
+  }),
+  engine("jpeg", "JPEG image", {
+    holds = "tensor",
+    probe = starts("\255\216\255"),
+    reader = "image",
+    writer = "image",
+    extensions = "jpg jpeg",
+    opens = "decode",
+    saves = "quality",
+  }),
+  engine("webp", "WebP image", {
+    holds = "tensor",
+    probe = starts("RIFF....WEBP"),
+    reader = "image",
+    opens = "decode",
+  }),
+  engine("wav", "WAV sound", {
+    holds = "tensor",
+    probe = starts("R[IF][F6][FX4]....WAVE"),
+    reader = "sound",
+    writer = "sound",
+    extensions = "wav",
+    saves = "sample_rate",
+  }),
+  engine("flac", "FLAC sound", {
+    holds = "tensor",
+    probe = starts("fLaC"),
+    reader = "sound",
+    writer = "sound",
+    extensions = "flac",
+    saves = "sample_rate",
+  }),
+  engine("safetensors", "safetensors file", {
+    holds = "dataset",
+    probe = starts("....\0\0\0\0{"),
+    reader = "safetensors",
+    writer = "safetensors",
+    extensions = "safetensors",
+  }),
+  engine("bmp", "BMP image", {
+    holds = "tensor",
+    probe = starts("BM" .. ("."):rep(12) .. "[\12-\124]\0\0\0"),
+    reader = "image",
+    opens = "decode",
+  }),
+  engine("hdf5", "HDF5 file", {
+    holds = "dataset",
+    probe = is_hdf5,
+    reader = "hdf5",
+    writer = "hdf5_write",
+    extensions = "h5 hdf5 he5",
+    saves = CHUNKED,
+  }),
+  engine("netcdf4", "netCDF-4 file", {
+    holds = "dataset",
+    probe = is_hdf5,
+    reader = "hdf5",
+    writer = "hdf5_write",
+    extensions = "nc nc4",
+    saves = CHUNKED,
+  }),
+  engine("tokenizer", "tokenizer", { holds = "tokenizer", probe = is_tokenizer }),
+  engine("onnx", "ONNX model", { holds = "model", probe = is_onnx("model"), opens = "optimize device fail_fast" }),
+  engine("tensorproto", "ONNX TensorProto", { holds = "tensor", probe = is_onnx("tensor"), reader = "tensorproto" }),
+  engine("sound", "sound", { holds = "tensor", probe = asks("sound"), reader = "sound" }),
+  engine("csv", "table", {
+    holds = "dataset",
+    probe = asks("csv"),
+    reader = "csv",
+    writer = "csv_write",
+    extensions = "csv tsv csv.gz tsv.gz",
+    opens = "delimiter decimal header units skip footer encoding quoting dtype na_values dayfirst",
+    saves = "delimiter quoting raw",
+  }),
 }
 
 --- The formats, each as a table of its `name`, `description`, and the `extensions` that it writes.
@@ -120,8 +219,8 @@ function M.register(definition)
       table.remove(engines, engines[i].open and i or text.fail("the engine '%s' is built in", definition.name))
     end
   end
-  table.insert(engines, 1, engine(definition.name, definition.description or definition.name .. " file", nil, probe))
-  engines[1].open = definition.open
+  local description = definition.description or definition.name .. " file"
+  table.insert(engines, 1, engine(definition.name, description, { probe = probe, open = definition.open }))
 end
 
 local function named(name)
@@ -162,9 +261,22 @@ local function recognize(file)
   source.refuse("the file is %s", require("tshell.io.formats.foreign")(head))
 end
 
-local function for_reading(file, name)
+local function require_used(options, used, file_name, row)
+  local done, problem = pcall(text.check_options, options, { "engine", table.unpack(used) })
+  if not done then
+    text.fail("%s: %s: %s", file_name, row.description, source.reason(problem))
+  end
+end
+
+-- A registered engine is given all options, and judges them itself.
+local function for_reading(file, options)
+  options = options or {}
   file:settle()
-  return name and named(name) or file:call("/", recognize, file)
+  local row = options.engine and named(options.engine) or file:call("/", recognize, file)
+  if not row.open then
+    require_used(options, row.opens, file.name, row)
+  end
+  return row
 end
 
 -- A group of a store has no extension.
@@ -176,8 +288,22 @@ local function is_zarr_group(path)
   return folders.is_store(path) or path:find("%.zarr/") or folders.enclosing(path) ~= nil
 end
 
-local function for_writing(path, name)
-  local endings = {}
+local function require_no_conflict(options, file_name)
+  for _, name in ipairs(options.region and words("compress level chunks unlimited encoding zarr_format") or {}) do
+    if options[name] ~= nil then
+      text.fail("%s: a region is stored as its file is, so the option '%s' is not used", file_name, name)
+    end
+  end
+  if options.level and options.compress == false then
+    text.fail("%s: the option 'level' is not used with compress = false", file_name)
+  end
+end
+
+local function for_writing(path, options)
+  if type(options) ~= "table" then
+    text.fail("options must be a table, not %s", core.type_phrase(options))
+  end
+  local endings, name = {}, options.engine
   for _, row in ipairs(name and {} or engines) do
     for _, extension in ipairs(row.extensions) do
       name = (path or ""):lower():gsub("/+$", ""):sub(-#extension - 1) == "." .. extension and row.name or name
@@ -191,7 +317,12 @@ local function for_writing(path, name)
   local row = named(
     name or text.fail("%s: name an engine, or end the name in %s", path or "(bytes)", table.concat(endings, ", "))
   )
-  return row.writer and row or text.fail("%s: the engine '%s' only reads", path or "(bytes)", name)
+  if not row.writer then
+    text.fail("%s: the engine '%s' only reads", path or "(bytes)", name)
+  end
+  require_used(options, row.saves, path or "(bytes)", row)
+  require_no_conflict(options, path or "(bytes)")
+  return row
 end
 
 local function writer_of(name)

@@ -11,21 +11,14 @@ local OPENERS = {}
 
 local MOST_ATTEMPTS = 50
 
-local function check(options, own, reader)
-  local known = { "engine", table.unpack(own) }
-  local more = reader and reader.OPTIONS or {}
-  return text.check_options(options, table.move(more, 1, #more, #known + 1, known))
-end
-
 function OPENERS.dataset(file, engine, options)
   local reader, nodes = require(engine.reader), require("tshell.io.node")
-  check(options, { "group", "decode", "drop_variables" }, reader)
   local node, description, name = file:call("/", reader.open, file, options)
-  local group = nodes.group(
-    file,
-    node,
-    { decode = options.decode, dropped = nodes.name_set(options.drop_variables, "drop_variables") }
-  )
+  local group = nodes.group(file, node, {
+    decode = options.decode,
+    valid_range = options.valid_range,
+    dropped = nodes.name_set(options.drop_variables, "drop_variables"),
+  })
   local root = {
     name = file.name,
     description = description or engine.description,
@@ -38,7 +31,7 @@ end
 
 function OPENERS.tensor(file, engine, options)
   local _ <close>, reader = file, require(engine.reader)
-  local results = { file:call("/", reader.open, file, check(options, {}, reader)) }
+  local results = { file:call("/", reader.open, file, options) }
   if not core.is_tensor(results[1]) then
     results[1] = require("tshell.io.variable").new(require("tshell.io.node").lone(file, results[1])):read()
   end
@@ -59,15 +52,13 @@ end
 
 function OPENERS.model(file, _, options)
   local _ <close> = file
-  check(options, { "optimize", "device", "fail_fast", "channel_block" })
   file.reaches_others = true -- its weights may lie beside it
   local bytes = not file.path and core.from_string(file:call("/", file.read, file)) or nil
   return require("tshell.onnx.model").open(file.name, options, bytes)
 end
 
-function OPENERS.tokenizer(file, _, options)
+function OPENERS.tokenizer(file)
   local _ <close> = file
-  check(options, {})
   return file:call("/", require("tshell.tokenizer.tokenizer").open, file)
 end
 
@@ -107,7 +98,7 @@ end
 
 local function open_one(given, options, shares)
   return open_with(given, shares, function(file)
-    local engine = engines.for_reading(file, options.engine)
+    local engine = engines.for_reading(file, options)
     return opener_for(engine)(file, engine, options)
   end)
 end
@@ -163,8 +154,8 @@ end
 --- Opens a file by its content. Files of many arrays give a dataset, whose arrays are read only when
 --- they are indexed; npy, pictures and sound give a tensor; ONNX gives a model, and tokenizer.json a
 --- tokenizer. A glob or a list gives one dataset, joined by its coordinates.
---- A dataset takes the options `group`, `decode`,
---- `drop_variables`, `concat_dim` and `preprocess`; a model `optimize`, `device` and `fail_fast`.
+--- A dataset takes the options `group`, `decode`, `valid_range`,
+--- `drop_variables`, `concat_dim` and `preprocess`; a picture `decode`; a model `optimize`, `device` and `fail_fast`.
 ---@param path any a path, a URL, a glob, a list of them, or `{bytes = s}`
 ---@param options? table `engine`, and those of the format
 ---@return any
@@ -175,7 +166,7 @@ function M.open(path, options)
   if type(options) ~= "table" then
     text.fail("options must be a table, not %s", core.type_phrase(options))
   end
-  source.check_kinds(options, { group = "string", decode = "boolean" })
+  source.check_kinds(options, { group = "string", decode = "boolean", valid_range = "boolean" })
   local given = spell_out(path)
   if is_list(given) or options.concat_dim or options.preprocess then
     local list = is_list(given) and given or { given }

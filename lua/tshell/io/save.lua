@@ -94,9 +94,8 @@ end
 
 local function job_for(file, options)
   file:settle()
-  local engine = engines.for_writing(file.path, type(options) == "table" and options.engine or nil)
+  local engine = engines.for_writing(file.path, options)
   local writer = require(engine.writer)
-  text.check_options(options, { "engine", table.unpack(writer.SAVE_OPTIONS or {}) })
   source.check_kinds(options, { level = "integer", chunks = "table", encoding = "table", delimiter = "string" })
   local target = file:call("/", writer.target, engine.name, file.name, options)
   return { file = file, options = options, writer = writer, target = target }

@@ -11,22 +11,19 @@ local csv_text = require("tshell.io.formats.csv_text")
 local delimiter = require("tshell.io.formats.csv_delimiter")
 local footer = require("tshell.io.formats.csv_footer")
 local foreign = require("tshell.io.formats.foreign")
+local gzip = require("tshell.io.formats.gzip")
 local layouts = require("tshell.io.formats.csv_layout")
 local refuse = require("tshell.io.source").refuse
 local text = require("tshell.text")
 
 local M = {}
 
-M.OPTIONS = csv_options.NAMES
-
 -- A head that is this long may be all preamble, with the table still to come.
 local LONG_HEAD = 1024
 
 local TEXT_EXTENSIONS = { csv = true, tsv = true, tab = true, txt = true, dat = true, data = true, asc = true }
 
-local function extension(name)
-  return name:lower():gsub("%.gz$", ""):match("%.(%a%w*)$")
-end
+local extension = gzip.extension
 
 local function is_named_as_table(name)
   return extension(name) == "csv" or extension(name) == "tsv"
@@ -36,7 +33,7 @@ end
 ---@param name string
 ---@return boolean
 function M.probe(head, name)
-  if csv_text.is_gzip(head) then
+  if gzip.is_packed(head) then
     return not extension(name) or TEXT_EXTENSIONS[extension(name)] == true
   elseif csv_text.is_wide(head) then
     return is_named_as_table(name) or head:find("[\t,; ]") ~= nil
@@ -79,8 +76,8 @@ local function lay_out_tabs(span, comments, options)
 end
 
 local function find_layout(file, options)
-  local bytes = csv_text.unpacked(file:read())
-  local is_packed = csv_text.is_gzip(file:head())
+  local bytes = gzip.unpacked(file:read())
+  local is_packed = gzip.is_packed(file:head())
   if is_packed and not options.engine and not M.probe(bytes:sub(1, 2 * LONG_HEAD), file.name) then
     refuse("the file is compressed with gzip, and holds no table: unpack it first")
   end

@@ -6,20 +6,6 @@ local text = require("tshell.text")
 
 local M = {}
 
-M.NAMES = {
-  "delimiter",
-  "decimal",
-  "header",
-  "units",
-  "skip",
-  "footer",
-  "encoding",
-  "quoting",
-  "dtype",
-  "na_values",
-  "dayfirst",
-}
-
 local TYPES = { delimiter = "string", encoding = "string", units = "boolean", dayfirst = "boolean" }
 
 -- pandas numbers the first line 0.
@@ -37,10 +23,9 @@ end
 ---@param given table
 ---@return table
 function M.check(given)
-  local options = { engine = given.engine }
-  for _, name in ipairs(M.NAMES) do
-    local value = given[name]
-    if value ~= nil and TYPES[name] and type(value) ~= TYPES[name] then
+  local options = {}
+  for name, value in pairs(given) do
+    if TYPES[name] and type(value) ~= TYPES[name] then
       refuse("%s must be a %s, not %s", name, TYPES[name], core.type_phrase(value))
     end
     options[name] = value

@@ -4,48 +4,13 @@ local refuse = require("tshell.io.source").refuse
 
 local M = {}
 
-local GZIP_MEMBER, MOST_FALSE_MEMBERS, MOST_UNPACKED_BYTES = "\31\139\8", 16, 1 << 31
-
 local COMMENTS = { "^[ \t]*#", "^%%[ %%\r\n]", "^//[ /\r\n]", "^![ !\r\n]", "^```" }
-
----@param bytes string
----@return boolean
-function M.is_gzip(bytes)
-  return bytes:sub(1, #GZIP_MEMBER) == GZIP_MEMBER
-end
 
 --- Whether it starts with the byte-order mark of UTF-16 or UTF-32.
 ---@param bytes string
 ---@return boolean
 function M.is_wide(bytes)
   return (bytes:find("^\255\254") or bytes:find("^\254\255") or bytes:find("^\0\0\254\255")) ~= nil
-end
-
---- What gzip has packed; other bytes as they are. bgzip and `cat` leave several members in a row, and the codec
---- reads one. Their signature also occurs by chance, and what ends there does not unpack.
----@param bytes string
----@return string
-function M.unpacked(bytes)
-  if not M.is_gzip(bytes) then
-    return bytes
-  end
-  local parts, size, start, stop, failures = {}, 0, 1, 1, 0
-  while start <= #bytes do
-    stop = bytes:find(GZIP_MEMBER, stop + 1, true) or #bytes + 1
-    local done, part = core.try(core.decode, bytes:sub(start, stop - 1), { { name = "gzip" } })
-    if done then
-      table.insert(parts, part)
-      size, start, failures = size + #part, stop, 0
-    elseif stop > #bytes or failures == MOST_FALSE_MEMBERS or not part:find("damaged") then
-      refuse("the file is compressed with gzip, and cannot be unpacked: %s", part)
-    else
-      failures = failures + 1
-    end
-    if size > MOST_UNPACKED_BYTES then
-      refuse("the file is compressed with gzip, and holds more than 2 GiB: unpack it first")
-    end
-  end
-  return #parts == 1 and parts[1] or table.concat(parts)
 end
 
 ---@param bytes string

@@ -2,6 +2,7 @@
 -- and a lone matrix keeps its rows and columns.
 local array = require("tshell.io.array")
 local core = require("tshell.core")
+local gzip = require("tshell.io.formats.gzip")
 local plan = require("tshell.io.plan")
 local quoting = require("tshell.io.formats.csv_quoting")
 local refuse = require("tshell.io.source").refuse
@@ -12,13 +13,11 @@ local M = {}
 
 local CELL_BYTES = 256
 
-M.SAVE_OPTIONS = { "delimiter", "quoting", "raw" }
-
 ---@param name string
 ---@param options table
 ---@return table
 function M.target(_, name, options)
-  local delimiter = options.delimiter or name:lower():find("%.tsv$") and "\t" or ","
+  local delimiter = options.delimiter or gzip.extension(name) == "tsv" and "\t" or ","
   if not delimiter:find('^[^%w"\r\n.+-]$') then
     refuse("the delimiter must be one character of punctuation")
   elseif options.quoting ~= nil then
@@ -189,7 +188,7 @@ function M.write(output, top, options, target)
     refuse("there is nothing to save")
   end
   local is_matrix = #columns == 1 and top.chosen and columns[1].dims[2] == "dim_1" and #columns[1].dims == 2
-  require("tshell.io.output").write(output, function(put)
+  gzip.write(output, target.name, function(put)
     if is_matrix then
       write_matrix(put, columns[1], job)
     else

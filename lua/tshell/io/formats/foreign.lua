@@ -17,6 +17,10 @@ local KNOWN = {
   { "^GGUF", "a GGUF model: export the model to ONNX" },
   { "^II%*%z", "a TIFF image: convert it to PNG" },
   { "^MM%z%*", "a TIFF image: convert it to PNG" },
+  { "^GIF8[79]a", "a GIF image: convert it to PNG" },
+  { "^....ftyphei", "a HEIF image: convert it to JPEG or PNG" },
+  { "^....ftypavif", "an AVIF image: convert it to JPEG or PNG" },
+  { "^....ftyp", "an MP4 or M4A file: convert its sound to WAV or FLAC" },
   { "^\208\207\17\224", "an old Excel file: save it as CSV" },
 }
 

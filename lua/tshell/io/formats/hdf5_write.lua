@@ -10,8 +10,6 @@ local M = {}
 
 local DEFLATE_LEVEL = 4
 
-M.SAVE_OPTIONS = { "compress", "level", "chunks", "unlimited", "encoding", "append", "region" }
-
 ---@param engine string
 ---@return table
 function M.target(engine)

@@ -15,8 +15,6 @@ local NARROWS =
 
 local DEFAULT_FILLS = { int8 = "\x81", int16 = "\x80\x01" }
 
-M.SAVE_OPTIONS = { "unlimited", "encoding", "append", "region" }
-
 ---@return table
 function M.target()
   return {

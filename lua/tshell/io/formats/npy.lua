@@ -126,12 +126,9 @@ function M.write_array(output, stored)
   end)
 end
 
-M.SAVE_OPTIONS = { "compress" }
-
----@param options table
 ---@return table
-function M.target(_, _, options)
-  return options.compress and refuse("an npy file cannot be compressed: use .npz or .h5") or {}
+function M.target()
+  return {}
 end
 
 ---@param output table

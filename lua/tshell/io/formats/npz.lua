@@ -47,10 +47,12 @@ function M.open(file)
   }
 end
 
-M.SAVE_OPTIONS = { "compress" }
-
+---@param options table
 ---@return table
-function M.target()
+function M.target(_, _, options)
+  if options.compress and options.compress ~= true then
+    refuse("an npz file has only one kind of compression: give compress = true")
+  end
   return {}
 end
 

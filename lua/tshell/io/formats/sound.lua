@@ -1,20 +1,56 @@
--- WAV and FLAC. A sound is (frames), or with several channels (frames, channels).
+-- All that libsndfile reads, and WAV and FLAC for writing.
+-- A sound is (frames), or with several channels (frames, channels).
 local array = require("tshell.io.array")
 local core = require("tshell.core")
+local headers = require("tshell.io.formats.sound_headers")
 local refuse = require("tshell.io.source").refuse
+local streams = require("tshell.io.formats.sound_streams")
 
 local M = {}
 
--- libsndfile reads a WAV file that is cut off as a shorter sound. One that was streamed has no size.
-local function require_whole(file)
-  local at, size = 12, file:read(0, 4) == "RIFF" and file:size() or 0
-  while at + 8 <= size do
-    local name, length = string.unpack("<c4I4", file:read(at, 8))
-    if name == "data" then
-      return require("tshell.io.elements").require_size(size, length < 0x7fff0000 and at + 8 + length or 0)
-    end
-    at = at + 8 + length + length % 2
+---@param head string
+---@return boolean
+function M.probe(head)
+  return headers.container(head) ~= nil or streams.probe(head)
+end
+
+local function decode(bytes)
+  local blob <close> = core.blob_in_memory(bytes)
+  return core.sound_read(blob)
+end
+
+-- libsndfile takes a size that was never filled in at its word, so it is given a copy that has the true one.
+local function with_true_size(file, samples)
+  local size = file:size() - samples.start + (samples.extra or 0)
+  if samples.format:find("I4") and size >= 1 << 32 then
+    refuse("it was streamed, and has more than the 4 GiB that its format can count: convert it to RF64")
   end
+  local field = string.pack(samples.format, size)
+  return file:read(0, samples.field) .. field .. file:read(samples.field + #field)
+end
+
+local function read_container(file, container)
+  local size = file:size()
+  local function read(at, count) -- with zeros past the end
+    return string.pack("c" .. count, at < size and file:read(at, math.min(count, size - at)) or "")
+  end
+  local samples = container.samples(read, size)
+  require("tshell.io.elements").require_size(size, 0.0 + samples.start + (samples.field and 0 or samples.size))
+  if samples.field then
+    return decode(with_true_size(file, samples))
+  end
+  return core.sound_read(file:blob())
+end
+
+local function read_streams(file)
+  local sounds, rates = {}, {}
+  for i, part in ipairs(streams.parts(file:read())) do
+    sounds[i], rates[i] = decode(part)
+    if rates[i] ~= rates[1] or sounds[i].shape[1] ~= sounds[1].shape[1] then
+      refuse("it chains sounds of different rates or channels: split it first")
+    end
+  end
+  return #sounds == 1 and sounds[1] or require("tshell").concat(sounds), rates[1]
 end
 
 --- Gives float32 from -1 to 1, and the sample rate.
@@ -22,12 +58,10 @@ end
 ---@return Tensor
 ---@return integer
 function M.open(file)
-  require_whole(file)
-  local sound, rate = core.sound_read(file:blob())
+  local container = headers.container(file:head())
+  local sound, rate = (container and read_container or read_streams)(file, container)
   return sound.shape[1] == 1 and core.squeeze(sound, { 1 }) or sound, rate
 end
-
-M.SAVE_OPTIONS = { "sample_rate" }
 
 ---@param engine string
 ---@param options table

@@ -51,6 +51,10 @@ local function describe(store, prefix)
   local meta = document(store, prefix .. (store.version == 3 and "zarr.json" or ".zarray"))
   local is_array = meta and (store.version == 2 or meta.node_type == "array")
   meta = meta or store.version == 2 and document(store, prefix .. ".zgroup")
+  local unknown = meta and store.version == 3 and not is_array and metadata.unknown_feature(meta)
+  if unknown then
+    refuse("cannot read %s", unknown)
+  end
   local attrs = meta
     and (store.version == 3 and meta.attributes or store.version == 2 and document(store, prefix .. ".zattrs"))
   return meta, is_array, json.is_object(attrs) and attrs or {}
@@ -80,19 +84,20 @@ local SPAN_UNITS = {
   ns = "nanoseconds",
 }
 
--- In version 2, xarray keeps _FillValue only as the fill value. But 0 is also what Zarr has there unasked.
+-- In version 2, xarray keeps _FillValue only as the fill value. But 0 is also what Zarr has there unasked, so it
+-- marks missing values only where they are packed.
 local function fill_attribute(meta, layout, attrs, has_dims)
   local dtype = layout.type.dtype or ""
-  if meta.zarr_format == 3 and type(attrs._FillValue) == "string" and dtype:find("float") then
-    local bytes = require("tshell.base64").decode(attrs._FillValue)
-    attrs._FillValue = #bytes == 8 and #attrs._FillValue == 12 and string.unpack("<d", bytes) or attrs._FillValue
-  elseif
-    meta.zarr_format ~= 3
-    and has_dims
-    and attrs._FillValue == nil
-    and dtype:find("t%d+$")
-    and layout.fill:find("[^\0]")
-  then
+  if meta.zarr_format == 3 then
+    if type(attrs._FillValue) == "string" and dtype:find("float") then
+      local bytes = require("tshell.base64").decode(attrs._FillValue)
+      attrs._FillValue = #bytes == 8 and #attrs._FillValue == 12 and string.unpack("<d", bytes) or attrs._FillValue
+    end
+    return
+  end
+  local is_packed = attrs.scale_factor or attrs.add_offset
+  local marks_missing = layout.fill:find("[^\0]") or is_packed and meta.fill_value == 0
+  if has_dims and attrs._FillValue == nil and dtype:find("t%d+$") and marks_missing then
     attributes.store(attrs, "_FillValue", elements.decode(core.from_string(layout.fill), layout.type))
   end
 end
@@ -101,7 +106,7 @@ local function encoding_of(layout)
   local encoding = { chunks = #layout.chunk > 0 and core.tuple(array.copy(layout.chunk)) or nil, compression = false }
   encoding.shards = layout.shard and core.tuple(array.copy(layout.shard.shape))
   for _, codec in ipairs(layout.codecs) do
-    if codec.name ~= "shuffle" and codec.name ~= "crc32c" then
+    if codec.compresses then
       encoding.compression, encoding.complevel = codec.name, codec.level > 0 and codec.level <= 9 and codec.level or nil
     end
   end

@@ -3,6 +3,7 @@
 local array = require("tshell.io.array")
 local core = require("tshell.core")
 local elements = require("tshell.io.elements")
+local filters = require("tshell.io.formats.zarr_filters")
 local refuse = require("tshell.io.source").refuse
 
 local M = {}
@@ -129,7 +130,8 @@ end
 -- The places of the chunks that a slab touches, and their bytes. Each has the slab's part, and otherwise what it had.
 local function encode_chunks(keys, prefix, layout, slab, x)
   local places, chunks, order = core.chunk_places(slab, layout.chunk), {}, array.copy(layout.order)
-  x = layout.counted and x or elements.encode(x, layout.type)
+  x = layout.counted and x or elements.encode(filters.round(layout, x), layout.type)
+  local is_filtered = not layout.counted and #filters.of(layout) > 0
   order[#order + 1] = not layout.counted and #order or nil
   for i, place in ipairs(places) do
     local in_slab, in_chunk = meeting(slab, layout, place)
@@ -138,6 +140,7 @@ local function encode_chunks(keys, prefix, layout, slab, x)
       local part = chunk
       chunk = old_chunk(keys, prefix, layout, place)
       chunk[array.key(in_chunk)] = part
+      chunk = is_filtered and filters.prepare(chunk, layout, place, in_chunk) or chunk
     end
     chunk = core.transpose(chunk, order)
     chunks[i] = layout.counted and core.strings_counted(chunk) or chunk

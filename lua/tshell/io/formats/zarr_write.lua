@@ -17,8 +17,6 @@ local M = {}
 
 local LEVELS = { zstd = 3, gzip = 5, blosc = 5 }
 
-M.SAVE_OPTIONS = { "compress", "level", "chunks", "unlimited", "encoding", "append", "region", "zarr_format" }
-
 ---@param name string
 ---@param options table
 ---@return table
@@ -233,6 +231,7 @@ local function change_array(keys, prefix, change, put)
   if layout.note then
     refuse("cannot change %s", layout.note)
   end
+  layout.shape = change.shape
   change.stored.chunks = layout.shard and layout.shard.shape or layout.chunk
   put_values(keys, prefix, layout, change.stored, put, change.start)
   meta.shape = json.list(change.shape)
