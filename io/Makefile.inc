@@ -23,7 +23,8 @@ libengine_la_SOURCES += \
 	io/csv_survey.c io/csv_times.c
 
 libengine_la_SOURCES += \
-	io/bmp.c io/checksums.c io/checksums.h io/filters.c io/filters.h io/media.c
+	io/bmp.c io/checksums.c io/checksums.h io/filters.c io/filters.h io/media.c \
+	io/json.c io/json.h io/json_cells.c io/json_names.c io/json_table.c io/json_table.h
 
 if HAVE_HDF5
 pkglib_LTLIBRARIES += modules/hdf5.la

@@ -13,6 +13,7 @@ libbind_la_SOURCES = \
 	lua/bind/terminal.c lua/bind/tuple.c lua/bind/unicode.c \
 	lua/bind/store.c lua/bind/tasks.c lua/bind/transaction.c
 libbind_la_SOURCES += lua/bind/csv.c lua/bind/recode.c
+libbind_la_SOURCES += lua/bind/json.h lua/bind/json_table.c lua/bind/json_write.c
 libbind_la_SOURCES += lua/bind/method.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
@@ -124,6 +125,9 @@ library_lua += lua/tshell/plot/orientation.lua lua/tshell/plot/wrap.lua
 library_lua += lua/tshell/io/join_meaning.lua lua/tshell/io/units.lua
 library_lua += \
 	lua/tshell/io/formats/gzip.lua lua/tshell/io/formats/image_orientation.lua \
+	lua/tshell/io/formats/json.lua lua/tshell/io/formats/json_attributes.lua \
+	lua/tshell/io/formats/json_columns.lua lua/tshell/io/formats/json_forms.lua \
+	lua/tshell/io/formats/json_write.lua lua/tshell/io/formats/safetensors_index.lua \
 	lua/tshell/io/formats/sound_headers.lua lua/tshell/io/formats/sound_streams.lua \
 	lua/tshell/io/formats/zarr_codecs.lua lua/tshell/io/formats/zarr_filters.lua
 library_lua += \

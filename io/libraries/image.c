@@ -180,7 +180,7 @@ static ts_tensor *to_rgb(const ts_tensor *x) {
         const uint8_t *white = TS_ELEMENTS(uint8_t, x) + 4 * i;
         for (int channel = 0; channel < 3; channel++)
             TS_ELEMENTS(uint8_t, rgb)
-            [3 * i + channel] = (uint8_t)((white[channel] * white[3] + 127) / 255);
+        [3 * i + channel] = (uint8_t)((white[channel] * white[3] + 127) / 255);
     }
     return rgb;
 }

@@ -1,134 +1,83 @@
 // Reading JSON straight into Lua values. Python writes NaN, Infinity and integers of 64 unsigned
 // bits into Zarr's metadata, which JSON libraries refuse.
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
+#include "lua/bind/json.h"
 
-#include "io/utf8.h"
-#include "lua/bind/bind.h"
+#include <math.h>
+#include <string.h>
 
 // The arguments of json_decode.
 enum { TEXT = 1, NAME, NULL_VALUE, LIST_METATABLE, LARGE_INTEGER };
-enum { DEEPEST = 200 };
 
-typedef struct {
-    lua_State *L;
-    const char *start, *at, *end; // the text is terminated
-} reader;
-
-static _Noreturn void fail(const reader *r, const char *problem) {
-    int line = 1;
-    for (const char *at = r->start; at < r->at; at++)
-        line += *at == '\n';
-    tsl_error(r->L, "%s: line %d: %s", lua_tostring(r->L, NAME), line,
-              r->at == r->end ? "the JSON ends too soon" : problem);
+static void check(lua_State *L, ts_status status) {
+    if (status != TS_OK)
+        tsl_error(L, "%s: %s", lua_tostring(L, NAME), ts_error_message());
 }
 
-static bool take(reader *r, const char *word) {
-    r->at += strspn(r->at, " \t\r\n");
-    bool found = strncmp(r->at, word, strlen(word)) == 0;
-    r->at += found ? strlen(word) : 0;
-    return found;
-}
-
-static uint32_t read_unit(reader *r) {
-    char digits[5] = "";
-    if (strspn(r->at, "0123456789abcdefABCDEF") < 4)
-        fail(r, "\\u needs four hexadecimal digits");
-    r->at += 4;
-    return (uint32_t)strtoul(memcpy(digits, r->at - 4, 4), NULL, 16);
-}
-
-// Half of a surrogate pair, alone, becomes the replacement character.
-static void add_escape(reader *r, luaL_Buffer *text) {
-    static const char written[] = "\"\\/bfnrt", meant[] = "\"\\/\b\f\n\r\t";
-    const char *simple = *r->at ? strchr(written, *r->at) : NULL;
-    if (!simple && *r->at != 'u')
-        fail(r, "a backslash is followed by no escape");
-    r->at++;
-    uint32_t point = simple ? (uint32_t)meant[simple - written] : read_unit(r);
-    if (point >> 10 == 0xd800 >> 10 && r->at[0] == '\\' && r->at[1] == 'u') {
-        reader ahead = *r;
-        ahead.at += 2;
-        uint32_t low = read_unit(&ahead);
-        if (low >> 10 == 0xdc00 >> 10)
-            point = 0x10000 + ((point & 0x3ff) << 10 | (low & 0x3ff)), *r = ahead;
-    }
-    char bytes[4];
-    luaL_addlstring(text, bytes,
-                    ts_utf8_encode(point >> 11 == 0xd800 >> 11 ? 0xfffd : point, bytes));
-}
-
-static void push_string(reader *r) {
+static void push_string(lua_State *L, const ts_json_token *string) {
     luaL_Buffer text;
-    for (luaL_buffinit(r->L, &text);; add_escape(r, &text)) {
-        size_t plain = strcspn(r->at, "\"\\\n");
-        luaL_addlstring(&text, r->at, plain);
-        r->at += plain;
-        if (*r->at != '"' && *r->at != '\\')
-            fail(r, "a string is not closed");
-        if (*r->at++ == '"')
-            break;
-    }
-    luaL_pushresult(&text);
-}
-
-static void push_number(reader *r) {
-    char digits[400];
-    size_t length = strspn(r->at, "+-.0123456789eE");
-    if (length >= sizeof digits)
-        fail(r, "a number is too long");
-    memcpy(digits, r->at, length), digits[length] = 0;
-    if (!lua_stringtonumber(r->L, digits))
-        fail(r, "expected a value");
-    r->at += length;
-    if (!lua_isinteger(r->L, -1) && !strpbrk(digits, ".eE")) {
-        lua_pop(r->L, 1);
-        lua_pushvalue(r->L, LARGE_INTEGER);
-        lua_pushstring(r->L, digits);
-        lua_call(r->L, 1, 1);
-    }
-}
-
-static void push_value(reader *r, int depth);
-
-static void push_container(reader *r, int depth, bool is_list) {
-    const char *closer = is_list ? "]" : "}";
-    if (depth == DEEPEST)
-        fail(r, "the JSON is nested too deeply");
-    luaL_checkstack(r->L, LUA_MINSTACK, NULL);
-    lua_newtable(r->L);
-    for (lua_Integer count = 0; !take(r, closer);) {
-        if (count++ && !take(r, ","))
-            fail(r, is_list ? "expected a comma or ]" : "expected a comma or }");
-        if (is_list)
-            lua_pushinteger(r->L, count);
-        else if (!take(r, "\"") || (push_string(r), !take(r, ":")))
-            fail(r, "expected a name in double quotes, and a colon");
-        push_value(r, depth + 1);
-        lua_rawset(r->L, -3);
-    }
-    if (is_list) {
-        lua_pushvalue(r->L, LIST_METATABLE);
-        lua_setmetatable(r->L, -2);
-    }
-}
-
-static void push_value(reader *r, int depth) {
-    if (take(r, "\""))
-        push_string(r);
-    else if (take(r, "[") || take(r, "{"))
-        push_container(r, depth, r->at[-1] == '[');
-    else if (take(r, "true") || take(r, "false"))
-        lua_pushboolean(r->L, r->at[-2] == 'u');
-    else if (take(r, "null"))
-        lua_pushvalue(r->L, NULL_VALUE);
-    else if (take(r, "NaN") || take(r, "Infinity"))
-        lua_pushnumber(r->L, r->at[-1] == 'N' ? NAN : INFINITY);
-    else if (take(r, "-Infinity"))
-        lua_pushnumber(r->L, -INFINITY);
+    if (string->has_escapes)
+        luaL_pushresultsize(&text,
+                            ts_json_unescape(string, luaL_buffinitsize(L, &text, string->length)));
     else
-        push_number(r);
+        lua_pushlstring(L, string->start, string->length);
+}
+
+static void push_number(lua_State *L, const ts_json *json, const ts_json_token *number) {
+    char digits[400] = "";
+    ts_json place = {json->start, number->start, json->end};
+    if (ts_json_is_nonfinite(number->start, number->length)) {
+        double infinity = *number->start == '-' ? -INFINITY : INFINITY;
+        lua_pushnumber(L, *number->start == 'N' ? NAN : infinity);
+        return;
+    }
+    if (number->length >= sizeof digits)
+        check(L, ts_json_fail(&place, "a number is too long"));
+    else
+        memcpy(digits, number->start, number->length);
+    if (!lua_stringtonumber(L, digits))
+        check(L, ts_json_fail(&place, "expected a value"));
+    if (!lua_isinteger(L, -1) && !strpbrk(digits, ".eE")) {
+        lua_pop(L, 1);
+        lua_pushvalue(L, LARGE_INTEGER);
+        lua_pushstring(L, digits);
+        lua_call(L, 1, 1);
+    }
+}
+
+static void push_value(lua_State *L, ts_json *json, const ts_json_token *value, int depth);
+
+static void push_container(lua_State *L, ts_json *json, ts_json_kind kind, int depth) {
+    if (depth == TS_JSON_DEEPEST)
+        check(L, ts_json_fail(json, "the JSON is nested too deeply"));
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
+    lua_newtable(L);
+    ts_json_items items = {kind};
+    while (ts_json_next(json, &items)) {
+        if (kind == TS_JSON_LIST)
+            lua_pushinteger(L, items.count);
+        else
+            push_string(L, &items.name);
+        push_value(L, json, &items.value, depth + 1);
+        lua_rawset(L, -3);
+    }
+    check(L, items.status);
+    if (kind == TS_JSON_LIST) {
+        lua_pushvalue(L, LIST_METATABLE);
+        lua_setmetatable(L, -2);
+    }
+}
+
+static void push_value(lua_State *L, ts_json *json, const ts_json_token *value, int depth) {
+    if (value->kind == TS_JSON_STRING)
+        push_string(L, value);
+    else if (value->kind == TS_JSON_NUMBER)
+        push_number(L, json, value);
+    else if (value->kind == TS_JSON_BOOL)
+        lua_pushboolean(L, *value->start == 't');
+    else if (value->kind == TS_JSON_NULL)
+        lua_pushvalue(L, NULL_VALUE);
+    else
+        push_container(L, json, value->kind, depth);
 }
 
 // json_decode(text, its name in messages, what null is, the metatable of lists, a function from
@@ -137,16 +86,71 @@ static int json_decode(lua_State *L) {
     size_t length;
     const char *text = luaL_checklstring(L, TEXT, &length);
     luaL_checktype(L, LIST_METATABLE, LUA_TTABLE);
-    reader r = {L, text, text, text + length};
-    take(&r, "\xef\xbb\xbf");
-    push_value(&r, 0);
-    take(&r, "");
-    if (r.at != r.end)
-        fail(&r, "there is more after the JSON");
+    ts_json json = {text, text, text + length};
+    if (strncmp(text, "\xef\xbb\xbf", 3) == 0)
+        json.at += 3;
+    ts_json_token value;
+    check(L, ts_json_value(&json, &value));
+    push_value(L, &json, &value, 0);
+    if (!ts_json_at_end(&json))
+        check(L, ts_json_fail(&json, "there is more after the JSON"));
+    return 1;
+}
+
+ts_json tsl_json_place(lua_State *L) {
+    size_t length;
+    const char *text = luaL_checklstring(L, 1, &length);
+    lua_Integer from = luaL_checkinteger(L, 2);
+    luaL_argcheck(L, from >= 0 && (size_t)from <= length, 2, "is not in the text");
+    return (ts_json){text, text + from, text + length};
+}
+
+// Passes over the rest of the value.
+static void push_outline(lua_State *L, ts_json *json, const ts_json_token *value) {
+    static const char *const kinds[] = {"null", "boolean", "number", "string", "list", "object"};
+    tsl_require(L, ts_json_skip(json, value->kind, 0) == TS_OK);
+    lua_createtable(L, 0, 4);
+    tsl_set_text(L, "kind", kinds[value->kind]);
+    tsl_set_integer(L, "from", value->start - json->start - (value->kind == TS_JSON_STRING));
+    tsl_set_integer(L, "to", json->at - json->start);
+}
+
+// json_outline(text, offset): the `kind` of the value there, and the offsets `from` and `to`
+static int json_outline(lua_State *L) {
+    ts_json json = tsl_json_place(L);
+    ts_json_token value;
+    tsl_require(L, ts_json_value(&json, &value) == TS_OK);
+    push_outline(L, &json, &value);
+    return 1;
+}
+
+// json_members(text, offset, most): the outlines of an object's first members, each with its `name`
+static int json_members(lua_State *L) {
+    ts_json json = tsl_json_place(L);
+    lua_Integer most = luaL_checkinteger(L, 3);
+    ts_json_token object;
+    tsl_require(L, ts_json_value(&json, &object) == TS_OK);
+    if (object.kind != TS_JSON_OBJECT)
+        tsl_require(L, ts_json_fail(&json, "expected an object") == TS_OK);
+    lua_newtable(L);
+    ts_json_items items = {TS_JSON_OBJECT};
+    while (items.count < most && ts_json_next(&json, &items)) {
+        push_outline(L, &json, &items.value);
+        push_string(L, &items.name);
+        lua_setfield(L, -2, "name");
+        lua_rawseti(L, -2, items.count);
+    }
+    tsl_require(L, items.status == TS_OK);
     return 1;
 }
 
 void tsl_open_json(lua_State *L) {
-    lua_pushcfunction(L, json_decode);
-    lua_setfield(L, -2, "json_decode");
+    static const luaL_Reg functions[] = {{"json_decode", json_decode},
+                                         {"json_outline", json_outline},
+                                         {"json_members", json_members},
+                                         {"json_table", tsl_json_table},
+                                         {"json_nested", tsl_json_nested},
+                                         {"json_records", tsl_json_records},
+                                         {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
 }

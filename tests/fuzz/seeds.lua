@@ -79,6 +79,55 @@ end
 
 seeds.csv_options = seeds.csv
 
+function seeds.json()
+  local labelled = { a = { { "t", "x" }, numbers, { units = "m", range = ts.ones(2) } }, coords = { t = times } }
+  labelled.g = { s = words }
+  return {
+    '[{"a": 1, "b": {"c": [1.5, null]}, "date": 1577836800000}, {"a": 18446744073709551615, "t": "2020-01-01"}]',
+    '{"a": "\\u00e9\\ud83d\\ude00"}\n{"a": NaN, "b": [[true], []]}\n',
+    '{"a": {"0": 1, "1": 2}, "b": {"1": "x"}}',
+    '{"columns": ["a", 2], "index": ["u"], "data": [[1, "-Infinity"]]}',
+    '{"schema": {"fields": [{"name": "index", "type": "string"}], "primaryKey": ["index"]}, "data": [{"index": 0}]}',
+    '{"n": 1, "m": [[1, "x"]], "o": {"u": {"v": 1}, "w": {"v": 2}}}',
+    saved("json", labelled)[1],
+  }
+end
+
+function seeds.json_options()
+  local list = seeds.json()
+  for i, seed in ipairs(list) do
+    list[i] = seed .. "\0\0\0"
+  end
+  return list
+end
+
+function seeds.picture()
+  local function bitmap(depth, compression, rest)
+    return string.pack("<c10I4I4i4i4I2I2I4c12I4I4", "BM", 62, 40, 2, 2, 1, depth, compression, "", 2, 0) .. rest
+  end
+  local jpeg = saved("jpeg", ts.zeros({ 2, 3, 3 }))[1]
+  local exif = string.pack(">c8I2I4I2I2I2I4I2", "Exif\0\0MM", 42, 8, 1, 0x112, 3, 1, 6) .. "\0\0"
+  return {
+    saved("png", ts.zeros({ 2, 3 }))[1],
+    jpeg:sub(1, 2) .. string.pack(">I2I2", 0xffe1, #exif + 2) .. exif .. jpeg:sub(3),
+    bitmap(24, 0, ("abcdefgh"):rep(3)),
+    bitmap(8, 1, "abcdefgh\2\1\0\0\0\3\1\0\1\0\0\1"),
+  }
+end
+
+function seeds.sound()
+  local function sound(engine)
+    return ts.save(nil, ts.arange(64):astype("int16"), { engine = engine, sample_rate = 8000 })
+  end
+  return {
+    sound("wav"),
+    sound("flac"),
+    string.pack(">c4I4I4I4I4I4c8", ".snd", 24, 8, 3, 8000, 1, ""),
+    string.pack("c72", "\255\227\24\196"):rep(3),
+    string.pack("c5I1c20I1I1c3", "OggS", 6, "", 1, 3, ""),
+  }
+end
+
 function seeds.zarr()
   local shard = SHARD .. "\0abcd" .. string.pack("<i8i8i8i8", 0, 2, 2, 2)
   return { shard, select(2, chunk_with({ compress = false })), (select(2, chunk_with({ zarr_format = 3 }))) }

@@ -23,11 +23,17 @@ end
 
 local targets = { npy = as("npy"), safetensors = as("safetensors"), csv = as("csv"), netcdf3 = as("netcdf3") }
 
+targets.json, targets.sound, targets.picture = as("json"), as("sound"), as("png")
+
 -- The last bytes choose the options, so that any table is a seed.
-function targets.csv_options(bytes)
-  local function choice(place, ...)
+local function chooser(bytes)
+  return function(place, ...)
     return (select((bytes:byte(-place) or 0) % select("#", ...) + 1, ...))
   end
+end
+
+function targets.csv_options(bytes)
+  local choice = chooser(bytes)
   read_all(ts.open({ bytes = bytes }, {
     engine = "csv",
     dtype = choice(1, nil, "string", "int8", "uint64", "float32", "datetime", "bool", "complex64"),
@@ -40,6 +46,16 @@ function targets.csv_options(bytes)
     dayfirst = choice(8, nil, true, false),
     decimal = choice(9, nil, ",", "."),
     na_values = choice(10, nil, { -1, "x" }),
+  }))
+end
+
+function targets.json_options(bytes)
+  local choice = chooser(bytes)
+  read_all(ts.open({ bytes = bytes:sub(1, -4) }, {
+    engine = "json",
+    orient = choice(1, nil, "records", "columns", "index", "split", "table", "xarray", "groups"),
+    dtype = choice(2, nil, "string", "int8", "uint64", "float32", "datetime", "bool", "complex64"),
+    date_unit = choice(3, nil, "s", "ns"),
   }))
 end
 
@@ -102,9 +118,10 @@ end
 
 -- The first byte chooses the filter.
 function targets.filters(bytes)
-  local codecs = { "zlib", "gzip", "zstd", "blosc", "lz4", "shuffle" }
+  local codecs = { "zlib", "gzip", "zstd", "blosc", "lz4", "shuffle", "bz2", "lzma", "crc32", "fletcher32" }
+  table.move({ "jenkins_lookup3", "delta", "fixedscaleoffset", "packbits", "base64" }, 1, 5, #codecs + 1, codecs)
   local metadata = '{"zarr_format": 2, "shape": [64], "chunks": [64], "dtype": "<i2", "order": "C", "fill_value": 0,'
-    .. ' "compressor": {"id": "%s", "elementsize": 2}}\0'
+    .. ' "compressor": {"id": "%s", "elementsize": 2, "astype": "|i1", "scale": 1e-3, "offset": 5}}\0'
   targets.zarr(metadata:format(codecs[(bytes:byte() or 0) % #codecs + 1]) .. bytes:sub(2))
 end
 

@@ -47,6 +47,11 @@ local function is_tokenizer(head, file)
   return head:find("^[\239\187\191%s]*{") and (has_entry or file.name:find("tokenizer%.json$"))
 end
 
+local function is_checkpoint_index(head, file)
+  local has_map = head:find('"weight_map"%s*:%s*{') or file.name:find("%.safetensors%.index%.json$")
+  return head:find("^[\239\187\191%s]*{") and has_map
+end
+
 -- The module is loaded only for a file that no earlier engine has claimed.
 local function asks(module)
   return function(head, file)
@@ -176,7 +181,33 @@ local engines = {
     saves = CHUNKED,
   }),
   engine("tokenizer", "tokenizer", { holds = "tokenizer", probe = is_tokenizer }),
-  engine("onnx", "ONNX model", { holds = "model", probe = is_onnx("model"), opens = "optimize device fail_fast" }),
+  engine("safetensors_index", "sharded checkpoint", {
+    holds = "dataset",
+    probe = is_checkpoint_index,
+    reader = "safetensors_index",
+  }),
+  engine("json", "JSON file", {
+    holds = "dataset",
+    probe = asks("json"),
+    reader = "json",
+    writer = "json_write",
+    extensions = "json json.gz",
+    opens = "orient dtype date_unit encoding",
+    saves = "orient",
+  }),
+  engine("jsonl", "JSON Lines file", {
+    holds = "dataset",
+    probe = asks("json"),
+    reader = "json",
+    writer = "json_write",
+    extensions = "jsonl ndjson jsonl.gz ndjson.gz",
+    opens = "dtype date_unit encoding",
+  }),
+  engine("onnx", "ONNX model", {
+    holds = "model",
+    probe = is_onnx("model"),
+    opens = "optimize device fail_fast channel_block",
+  }),
   engine("tensorproto", "ONNX TensorProto", { holds = "tensor", probe = is_onnx("tensor"), reader = "tensorproto" }),
   engine("sound", "sound", { holds = "tensor", probe = asks("sound"), reader = "sound" }),
   engine("csv", "table", {
@@ -248,9 +279,14 @@ local function is_store(file)
   return not file:blob(true)
 end
 
+local function is_checkpoint_folder(path)
+  local is_zarr = require("tshell.io.formats.zarr_folder").is_store(path)
+  return not is_zarr and require("tshell.io.formats.safetensors_index").in_folder(path)[1] ~= nil
+end
+
 local function recognize(file)
   if is_store(file) then
-    return named("zarr")
+    return named(file.path and is_checkpoint_folder(file.path) and "safetensors_index" or "zarr")
   end
   local head = file:head()
   for _, row in ipairs(engines) do

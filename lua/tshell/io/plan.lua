@@ -1,7 +1,8 @@
 -- A dataset as a format is to store it.
 --
 -- A group has `path`, `attrs`, `dims` (those that it defines, each {name, length, unlimited}), `variables`
--- and `groups`. A variable has `name`, `path`, `dims`, `shape`, `dtype`, `attrs`, `read(slab)`, how to
+-- and `groups`, and the `coords` of its dataset.
+-- A variable has `name`, `path`, `dims`, `shape`, `dtype`, `attrs`, `read(slab)`, how to
 -- chunk and compress it, and what cf/encode.lua adds.
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
@@ -249,6 +250,7 @@ function plan_group(ds, job, parent, name)
     path = parent and parent.path .. "/" .. name or "",
     parent = parent,
     attrs = attributes.copy(ds.attrs),
+    coords = ds.coords,
   }
   group.defines = dataset.own_dims(ds)
   group.dims, group.lengths, group.variables, group.groups = {}, {}, {}, {}

@@ -195,6 +195,12 @@ function M.write(output, top, options, target)
       write_columns(put, columns, job)
     end
   end)
+  for _, stored in ipairs(columns) do
+    if stored.dtype == "datetime" and stored.calendar ~= "standard" and stored.calendar ~= "proleptic_gregorian" then
+      local message = "%s: %s is in the %s calendar, which a table cannot tell: JSON, netCDF and Zarr can"
+      core.notice(text.printable(message:format(target.name, stored.path, stored.calendar)))
+    end
+  end
   if job.guarded then
     local message =
       "%s: %s that a spreadsheet would take for a formula got an apostrophe in front; {raw = true} keeps text as it is"

@@ -2,12 +2,16 @@
 local array = require("tshell.io.array")
 local elements = require("tshell.io.elements")
 local json = require("tshell.json")
+local json_attributes = require("tshell.io.formats.json_attributes")
 local refuse = require("tshell.io.source").refuse
 local text = require("tshell.text")
 
 local M = {}
 
 local MOST_HEADER = 100 * 1000 * 1000
+
+-- The format has metadata only for the whole file. Under this key, that has each array's dimensions and attributes.
+local VARIABLES_KEY, VARIABLES_VERSION = "tshell.variables", 1
 
 local DTYPES = {
   BOOL = "bool",
@@ -50,6 +54,34 @@ local function node_of(file, entry, start)
   end)
 end
 
+local function describe(node, facts)
+  local dims = json.is_list(facts.dims) and #facts.dims == #node.shape and facts.dims or {}
+  for _, dim in ipairs(dims) do
+    if type(dim) ~= "string" then
+      refuse("its header is damaged: a dimension has no name")
+    end
+  end
+  function node.dims()
+    return array.copy(dims)
+  end
+  function node.attrs()
+    return json_attributes.unpack(facts.attrs, facts.attr_dtypes)
+  end
+end
+
+local function describe_all(members, encoded)
+  local document = type(encoded) == "string" and json.decode(encoded, VARIABLES_KEY)
+  local is_known = json.is_object(document) and document.version == VARIABLES_VERSION
+  if not is_known or not json.is_object(document.variables) then
+    refuse("its attributes are damaged, or were written by a later tshell")
+  end
+  for name, facts in pairs(document.variables) do
+    if members[name] and json.is_object(facts) then
+      describe(members[name], facts)
+    end
+  end
+end
+
 ---@param file table
 ---@return table
 function M.open(file)
@@ -62,6 +94,10 @@ function M.open(file)
   header.__metadata__ = nil
   for name, entry in pairs(header) do
     members[name] = node_of(file, entry, 8 + size)
+  end
+  if json.is_object(metadata) and metadata[VARIABLES_KEY] then
+    describe_all(members, metadata[VARIABLES_KEY])
+    metadata[VARIABLES_KEY] = nil
   end
   return require("tshell.io.node").listed(
     text.sorted_keys(members),
@@ -84,12 +120,39 @@ local function code_of(stored)
   refuse("%s: safetensors has no %s: convert it with :astype first", stored.path, stored.dtype)
 end
 
+local function facts_of(stored)
+  local facts = {}
+  facts.attrs, facts.attr_dtypes = json_attributes.pack(stored.attrs, stored.path)
+  for axis, dim in ipairs(stored.dims) do
+    facts.dims = dim ~= "dim_" .. axis - 1 and stored.dims or facts.dims
+  end
+  return next(facts) and facts
+end
+
+-- It holds only strings. The attributes of a group have its path in front, as its arrays have.
+local function metadata_of(top)
+  local metadata, variables = {}, {}
+  for group in require("tshell.io.plan").groups(top) do
+    for _, name in ipairs(require("tshell.io.attributes").readable_names(group.attrs, group.path .. "/")) do
+      local value = group.attrs[name]
+      metadata[(group.path .. "/" .. name):sub(2)] = type(value) == "string" and value or json.encode(value)
+    end
+    for _, stored in ipairs(group.variables) do
+      variables[stored.path:sub(2)] = facts_of(stored)
+    end
+  end
+  if next(variables) then
+    metadata[VARIABLES_KEY] = json.encode({ version = VARIABLES_VERSION, variables = variables })
+  end
+  return next(metadata) and metadata
+end
+
 -- The widest elements go first, so that all are aligned.
 ---@param output table
 ---@param top table
 function M.write(output, top)
   local plan = require("tshell.io.plan")
-  local all, header, at = plan.variables(top), { __metadata__ = next(top.attrs) and {} }, 0
+  local all, header, at = plan.variables(top), { __metadata__ = metadata_of(top) }, 0
   table.sort(all, function(a, b)
     local wider = array.width(a.dtype) - array.width(b.dtype)
     return wider > 0 or wider == 0 and a.path < b.path
@@ -98,9 +161,6 @@ function M.write(output, top)
     local past = at + array.size(stored.shape) * array.width(stored.dtype)
     header[stored.path:sub(2)], at =
       { dtype = code_of(stored), shape = json.list(stored.shape), data_offsets = { at, past } }, past
-  end
-  for name, value in pairs(top.attrs) do
-    header.__metadata__[name] = type(value) == "string" and value or json.encode(value)
   end
   require("tshell.io.output").write(output, function(put)
     local encoded = json.encode(header)

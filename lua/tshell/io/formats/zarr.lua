@@ -60,15 +60,11 @@ local function describe(store, prefix)
   return meta, is_array, json.is_object(attrs) and attrs or {}
 end
 
--- A list of numbers or of strings is a tensor, as in other formats.
 local function plain_attributes(given)
-  local attrs = {}
-  for name, value in pairs(given) do
-    if json.is_list(value) then
-      local done, x = core.try(require("tshell.io.build").as_tensor, value, name)
-      attrs[name] = done and x or value
-    elseif not rawequal(value, json.null) and not name:lower():find("^_nczarr") then
-      attrs[name] = value
+  local attrs = require("tshell.io.formats.json_attributes").unpack(given)
+  for name in pairs(attrs) do
+    if name:lower():find("^_nczarr") then
+      attrs[name] = nil
     end
   end
   return attrs
