@@ -1,8 +1,9 @@
-"""Looking into files beside ncdump, and reading compressed arrays beside h5py."""
+"""Looking into files beside ncdump, and reading beside h5py and pandas."""
 
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,20 @@ from typing import Any
 import h5py
 import netCDF4
 import numpy as np
+import pandas as pd
 from process import time_to_exit
 from timing import TSHELL, duration, in_turn, python_timer, row, shell
 
 PEAK = """local x = files[1].t:read()
 print(io.open("/proc/self/status"):read("a"):match("VmHWM:%s*(%d+)") * 1024 / x.nbytes)"""
+
+# Each prints the processor time of the reading, and the most kilobytes that the process held.
+OUR_JSON = """local start = os.clock(); ts.open("a.json")
+print(os.clock() - start, io.open("/proc/self/status"):read("a"):match("VmHWM:%s*(%d+)"))"""
+PEER_JSON = """import pandas, time
+start = time.process_time(); pandas.read_json("a.json", **{})
+status = open("/proc/self/status").read()
+print(time.process_time() - start, status.split("VmHWM:")[1].split()[0])"""
 
 
 def write_weather(path: Path, kind: Any, steps: int, variables: int) -> None:
@@ -75,3 +85,28 @@ def reading() -> None:
             ours, theirs = in_turn([tshell.timer("ts.open('a.h5').t:read()"), peer])
             peak = float(subprocess.check_output([TSHELL, "--threads", "2", "-e", PEAK, path]))
             row(label, duration(ours), duration(theirs), f"{theirs / ours:.2f}x", f"{peak:.2f}")
+
+
+def json_reading() -> None:
+    random, rows = np.random.default_rng(0), 850_000
+    frame = pd.DataFrame(
+        {
+            "id": np.arange(rows),
+            "date": pd.date_range("2020", periods=rows, freq="s"),
+            "x": random.standard_normal(rows),
+            "y": random.uniform(0, 100, rows).round(2),
+            "ok": random.random(rows) < 0.5,
+            "station": np.char.add("station ", random.integers(0, 999, rows).astype(str)),
+        }
+    )
+    row("Reading JSON", "tshell", "pandas", "tshell's peak", "pandas' peak")
+    forms: dict[str, Any] = {name: {"orient": name} for name in ("records", "columns", "split")}
+    with tempfile.TemporaryDirectory() as folder:
+        for label, options in (forms | {"lines": {"orient": "records", "lines": True}}).items():
+            path = Path(folder, "a.json")
+            frame.to_json(path, date_format="iso", **options)
+            commands = [[TSHELL, "-e", OUR_JSON], [sys.executable, "-c", PEER_JSON.format(options)]]
+            results = [subprocess.check_output(command, cwd=folder).split() for command in commands]
+            times = [duration(float(result[0])) for result in results]
+            peaks = [f"{int(result[1]) * 1024 / 1e6:.0f} MB" for result in results]
+            row(f"{label}, {path.stat().st_size / 1e6:.0f} MB", *times, *peaks)

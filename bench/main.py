@@ -20,6 +20,7 @@ SUITES = {
     "lease": "functions",
     "info": "files",
     "reading": "files",
+    "json_reading": "files",
     "labelled": "labelled",
     "matmul": "arrays",
     "tensors": "arrays",

@@ -73,7 +73,7 @@ def test_a_wrong_index(weight_map, shard, message):
 
 
 def test_a_shard_that_is_cut_off_or_replaced(weight_map):
-    swap = "os.rename('m/part 1.safetensors', 'm/part 0.safetensors')"
+    swap = "os.rename('m/part 2.safetensors', 'm/part 0.safetensors')"
     Path("m/copy").write_bytes(Path("m/part 1.safetensors").read_bytes())
     assert "changed" in error_of(f"local m = ts.open('m'); {swap}; m['layer.0.weight']:read()")
     Path("m/part 0.safetensors").write_bytes(Path("m/copy").read_bytes()[:-1])

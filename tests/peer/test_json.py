@@ -188,10 +188,9 @@ def test_the_form_of_xarray():
 
 
 def test_a_dataset_reads_back_the_same():
-    tree = xr.DataTree.from_dict(
-        {"/": DATASET, "/g": xr.Dataset({"e": (("a", "b"), np.ones((0, 2), "i1"))})}
-    )
-    tree["g"]["when"] = ("w", xr.date_range("2001-02-29", periods=2, calendar="360_day").values)
+    days = xr.date_range("2001-02-29", periods=2, calendar="360_day").values
+    below = xr.Dataset({"e": (("a", "b"), np.ones((0, 2), "i1")), "when": ("w", days)})
+    tree = xr.DataTree.from_dict({"/": DATASET, "/g": below})
     tree.to_netcdf("a.nc")
     output_of("ts.save('b.json', a); ts.save('c.nc', ts.open('b.json'))", "a.nc")
     xr.testing.assert_identical(xr.load_datatree("c.nc"), tree)
@@ -211,7 +210,8 @@ def test_a_table_reads_back_the_same(name):
     )
     output_of(f"ts.save('{name}', a)", "a.npz")
     assert_frame(read(name), frame)
-    theirs = pd.read_json(name, lines="jsonl" in name, dtype=False, convert_dates=["day"])
+    theirs = pd.read_json(name, lines="jsonl" in name, dtype=False)
+    theirs["day"] = pd.to_datetime(theirs.day)
     pd.testing.assert_frame_equal(theirs, frame, check_dtype=False)
 
 
