@@ -1,7 +1,10 @@
 """The options of grouping, windows, masks and statistics have xarray's meaning, or are refused."""
 
+import collections
 import itertools
+import json
 
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,6 +64,20 @@ def test_resampling(start, step, calendar):
             ),
         ]
     )
+
+
+@pytest.mark.filterwarnings("ignore:this date/calendar/year zero")
+@pytest.mark.parametrize("calendar", ["julian", "noleap"])
+def test_months_around_the_year_before_1(calendar):
+    with netCDF4.Dataset("a.nc", "w") as file:
+        file.createDimension("time", 200)
+        time = file.createVariable("time", "f8", "time")
+        time.units, time.calendar, time[:] = "days since 0001-01-01", calendar, np.arange(-100, 100)
+        file.createVariable("v", "f8", "time")[:] = 1
+        dates = netCDF4.num2date(time[:], time.units, calendar)
+    days = collections.Counter((date.year, date.month) for date in dates)
+    counted = output_of("ts.json(a.v:resample{time = 'MS'}:count())", "a.nc")
+    assert json.loads(counted) == list(days.values())
 
 
 def test_coarsening():
@@ -295,3 +312,35 @@ def test_groups_that_alone_have_a_dimension():
             xr.load_dataset("r.nc", group=name), part.sel(lon=90).mean("lat")
         )
     assert not xr.load_dataset("r.nc").variables
+
+
+def test_large_integers_keep_their_digits():
+    ids = 2**60 + np.array([1, 3, 0, 3, 7, 5])
+    with netCDF4.Dataset("a.nc", "w") as file:
+        file.createDimension("x", 6)
+        file.createVariable("plain", "i8", "x")[:] = ids
+        file.createVariable("gaps", "i8", "x", fill_value=2**60)[:] = ids
+        file.createVariable("x", "i4", "x")[:] = np.arange(6)
+    plain, gaps = np.ma.array(ids), np.ma.masked_equal(ids, 2**60)
+    odd = np.ma.masked_where(np.arange(6) % 2 == 0, ids)
+    for code, expected in {
+        "a.plain:where(a.x % 2)": odd,
+        "a.gaps:where(a.x % 2)": odd,
+        "a.gaps:fillna(-1)": gaps.filled(-1),
+        "a.gaps:fillna(0):astype('int64')": gaps.filled(0),
+        f"a.gaps:equal({2**60 + 3})": ids == 2**60 + 3,
+        "a.gaps - a.plain:isel{x = 0}": gaps - ids[0],
+        "a.gaps:max('x', {keepdims = true})": [gaps.max()],
+        "a.gaps:min('x')": gaps.min(),
+        "a.plain:where(a.x % 2):isel{x = {5, 0, 1}}": odd[[5, 0, 1]],
+        "a.gaps:groupby(a.x // 3):min()": gaps.reshape(2, 3).min(1),
+        "a.gaps:coarsen{x = 2}:sum()": gaps.reshape(3, 2).sum(1),
+        "a.plain:coarsen{x = 4, boundary = 'pad'}:min()": [ids[:4].min(), ids[4:].min()],
+        "a.plain:rolling{x = 2}:sum()": np.ma.concatenate(
+            [np.ma.masked_all(1, "i8"), plain[1:] + plain[:-1]]
+        ),
+        "a.x:groupby(a.gaps):count().gaps": np.unique(gaps.compressed()),
+    }.items():
+        output_of(f"ts.save('r.nc', {{r = {code}}})", "a.nc")
+        with netCDF4.Dataset("r.nc") as file:
+            assert file["r"][:].tolist() == np.ma.array(expected).tolist(), code

@@ -190,7 +190,7 @@ def assert_saved(path, chain):
 
 
 @pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.parametrize("start", ["a"])
+@pytest.mark.parametrize("start", ["a", "a.v"])
 def test_random_chains(start, packed, request):
     write_model_output("a.nc", packed)
     random, ds = np.random.default_rng(seed_of(request)), xr.load_dataset("a.nc")
@@ -261,6 +261,17 @@ def test_masking_keeps_the_attributes_of_the_data():
     for attrs in attributes_after([*cases, "a:where(a.land:less(9)).q"]).values():
         assert attrs == flags | {"flag_values": [0, 1]}
     assert attributes_after(["a.q + 1"])["a.q + 1"] == {"long_name": "quality"}
+
+
+@pytest.mark.parametrize(
+    ("filler", "kept"), [(5, "valid_min valid_max"), (-1, "valid_max"), (11, "valid_min")]
+)
+def test_filled_cells_stay_filled(filler, kept):
+    xr.Dataset({"v": ("x", [1, np.nan], {"valid_min": 0.0, "valid_max": 10.0})}).to_netcdf("a.nc")
+    output_of(f"ts.save('b.nc', a:fillna({filler}))", "a.nc")
+    with netCDF4.Dataset("b.nc") as file:
+        assert file["v"][:].tolist() == [1, filler]
+        assert set(file["v"].ncattrs()) - {"_FillValue"} == set(kept.split())
 
 
 def test_values_that_are_still_packed():

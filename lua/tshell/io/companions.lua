@@ -125,29 +125,10 @@ function M.can_bound(bounds, coordinate)
   return #bounds.dims == #coordinate.dims + 1 and variable.lies_along(coordinate, bounds)
 end
 
--- CF looks for a name in the group of the variable that has the attribute, and then in those above it.
-local function search(ds, name)
-  local path, root = dataset.origin(ds)
-  local folder = name:find("^/") and "" or path:gsub("/$", "")
-  while name:find("^%.%./") do
-    folder, name = folder:match("^(.*)/") or "", name:sub(4)
-  end
-  repeat
-    local found = root.dataset
-    for step in (folder .. "/" .. name):gmatch("[^/]+") do
-      found = dataset.is_dataset(found) and dataset.member(found, step) or nil
-    end
-    if variable.is_variable(found) then
-      return found
-    end
-    folder = folder:match("^(.*)/")
-  until not folder
-end
-
 local function named_by(v, name)
   local holder = variable.dataset_of(v)
   if holder then
-    return search(holder, name)
+    return dataset.search(holder, name)
   end
   local spec = (variable.spec(v).companions or {})[name]
   return spec and variable.new(variable.derive(spec, {}))

@@ -100,7 +100,7 @@ local function month_anchors(span, unit, anchor)
   local first, lead, anchors = named + (ends and 1 or 0), ends and DAY or 0, {}
   function anchors.before(day)
     local time = times.from_counts(core.tensor({ day + lead }, "int64", "cpu"), span.calendar)
-    return (times.PARTS.year(time)[0] * 12 + times.PARTS.month(time)[0] - 1 - first) // each
+    return (times.month_number(times.PARTS.year(time)[0], times.PARTS.month(time)[0], span.calendar) - first) // each
   end
   function anchors.at(numbers)
     return times.month_starts((numbers * each + first):totable(), span.calendar) - lead

@@ -2,9 +2,7 @@
 -- is negative if that is padded, and the `count` of blocks.
 local array = require("tshell.io.array")
 local cells = require("tshell.labelled.cells")
-local circular = require("tshell.labelled.circular")
 local core = require("tshell.core")
-local exact = require("tshell.labelled.exact")
 local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.labelled.lazy")
 local statistics = require("tshell.labelled.statistics")
@@ -47,17 +45,6 @@ local function coarsened(a, cuts, name, options, filler)
     or core.zeros({ 1 }, dtype, "cpu")
   local like = statistics[name](sample, { 0 }, options)
   return lazy.in_blocks({ shape = shape, dtype = like.dtype, calendar = like.calendar, read = read }, 8 * size)
-end
-
-local function coarse_values(spec, cuts, name, options)
-  if circular.applies(spec, name) then
-    return circular.reduced(spec.array, name, function(a, statistic)
-      return coarsened(a, cuts, statistic, options)
-    end)
-  end
-  return exact.statistic(coarsened(spec.array, cuts, name, options), spec.array, name, function(integers, filler)
-    return coarsened(integers, cuts, name, options, filler)
-  end)
 end
 
 -- An option is one value for all, or a table of them by name.
@@ -112,7 +99,7 @@ local function with_coarse_coordinates(self, made)
     local cuts = windows.by_axis(old, self.windows)
     if cuts and old.array.dtype ~= "string" then
       local statistic = option_for(self.options.coord_func, name, "mean")
-      local new = cells.relabelled(old, coarse_values(old, cuts, statistic, {}))
+      local new = cells.relabelled(old, windows.values(coarsened, old, cuts, statistic, {}))
       local bounds = frames.bounds(self.frame, old)
       cells.put(made, old, new, bounds and coarse_bounds(bounds, old, new, cuts))
     end
@@ -121,7 +108,7 @@ local function with_coarse_coordinates(self, made)
 end
 
 local new_coarsening = windows.class("coarse cells", { "skipna" }, function(self, name, options)
-  return with_coarse_coordinates(self, windows.apply(self, name, options, { compute = coarse_values, moves = true }))
+  return with_coarse_coordinates(self, windows.apply(self, name, options, { compute = coarsened, moves = true }))
 end)
 
 ---@param frame table

@@ -5,6 +5,7 @@
 --   kind           one of KINDS, which docs/labelled.md explains
 --   from, to       the dtypes of the values before and after
 --   units          those of the result
+--   filler         what `where` or `fillna` puts in
 --   is_monotonic   it has one labelled operand, and keeps the order of its values
 --   methods        what a statistic adds to `cell_methods`, such as "time: mean"
 --   is_idempotent  that statistic of such statistics is one again
@@ -46,6 +47,15 @@ function RULES.cast(from, to, name, step)
     if require("tshell").array_equal(old, new, { equal_nan = true }) and not core.flatten(back):less(old):any() then
       attributes.store(to, name, new)
     end
+  end
+end
+
+-- A limit that the filler is beyond would make the filled cells missing again.
+function RULES.fits(from, to, name, step)
+  local limits = attributes.numbers(from[name])
+  local least, most = name ~= "valid_max" and limits[1], name ~= "valid_min" and limits[#limits]
+  if type(step.filler) == "number" and not (least and step.filler < least or most and step.filler > most) then
+    RULES.cast(from, to, name, step)
   end
 end
 
@@ -105,7 +115,7 @@ M.ATTRIBUTES = {
   row("actual_range",
       "keep    -     -     -     cast  -      -      -       -       -      -"),
   row("valid_range valid_min valid_max",
-      "keep    keep  cast  -     cast  -      -      -       -       -      -"),
+      "keep    keep  cast  fits  cast  -      -      -       -       -      -"),
   row("scale_factor add_offset",
       "keep    keep  keep  keep  keep  -      -      -       -       -      -"),
   row("_FillValue missing_value flag_values flag_masks",

@@ -256,6 +256,7 @@ function M.elementwise(name, operands, labelled, dtype)
   local step = { from = subject.array.dtype, to = dtype }
   step.kind, step.units = classify(name, operands, places, attrs.units, dtype)
   step.units = step.kind == "cast" and attrs.units or step.units
+  step.filler = name == "mask" and operands[3] or name == "fill" and operands[2] or nil
   step.is_monotonic = #labelled == 1 and keeps_order(name, operands)
   return meaning.attrs(attrs, step), meaning.encoding(subject.encoding, step), step.kind
 end

@@ -52,9 +52,27 @@ local function parse(written, calendar)
   return counts_of(core.tensor(written, "datetime", "cpu", calendar))
 end
 
--- Months count from January of year 0.
-local function month_text(month)
-  return ("%s%04d-%02d"):format(month < 0 and "-" or "", math.abs(month // 12), month % 12 + 1)
+-- In these the year before 1 is written -1.
+local SKIPS_YEAR_ZERO = { standard = true, julian = true }
+
+--- Months are numbered without a gap, and January of year 1 is month 12.
+---@param year integer
+---@param month integer from 1
+---@param calendar string
+---@return integer
+function M.month_number(year, month, calendar)
+  if year < 0 and SKIPS_YEAR_ZERO[calendar] then
+    year = year + 1
+  end
+  return 12 * year + month - 1
+end
+
+local function month_text(number, calendar)
+  local year = number // 12
+  if year <= 0 and SKIPS_YEAR_ZERO[calendar] then
+    year = year - 1
+  end
+  return ("%s%04d-%02d"):format(year < 0 and "-" or "", math.abs(year), number % 12 + 1)
 end
 
 --- The period that a text names, as its first microsecond and the next one's, and its length if that is fixed.
@@ -69,8 +87,8 @@ function M.period(written, calendar)
   if not year then
     text.fail("'%s' names no time", written)
   elseif fields < 2 then
-    local months = fields == 0 and 12 or tonumber(rest:match("%d+"))
-    return first, parse(month_text(12 * tonumber(year) + months), calendar):item()
+    local last = M.month_number(tonumber(year), fields == 0 and 12 or tonumber(rest:match("%d+")), calendar)
+    return first, parse(month_text(last + 1, calendar), calendar):item()
   end
   return first, first + (({ DAY, HOUR, MINUTE, SECOND })[fields - 1] or 1)
 end
@@ -95,14 +113,14 @@ function M.from_counts(counts, calendar)
   return core.times_from_counts(counts, core.time_unit("microseconds since 1970-01-01", calendar))
 end
 
---- The first microsecond of each month, where January of year 0 is month 0.
+--- The first microsecond of each month, by its number.
 ---@param months integer[]
 ---@param calendar string
 ---@return Tensor int64
 function M.month_starts(months, calendar)
   local written = {}
   for i, month in ipairs(months) do
-    written[i] = month_text(month)
+    written[i] = month_text(month, calendar)
   end
   return parse(written, calendar)
 end

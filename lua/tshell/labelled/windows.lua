@@ -171,18 +171,25 @@ local function rolled(a, lengths, name, options, filler)
   )
 end
 
-local function rolled_values(spec, lengths, name, options)
+--- The lazy array of a statistic of a spec's windows.
+---@param compute fun(a: table, windows: table, name: string, options: table, filler: Tensor?): table
+---@param spec table
+---@param windows table by axis
+---@param name string
+---@param options table
+---@return table
+function M.values(compute, spec, windows, name, options)
   if circular.applies(spec, name) then
     return circular.reduced(spec.array, name, function(a, statistic)
-      return rolled(a, lengths, statistic, options)
+      return compute(a, windows, statistic, options)
     end)
   end
-  return exact.statistic(rolled(spec.array, lengths, name, options), spec.array, name, function(integers, filler)
-    return rolled(integers, lengths, name, options, filler)
+  return exact.statistic(compute(spec.array, windows, name, options), spec.array, name, function(integers, filler)
+    return compute(integers, windows, name, options, filler)
   end)
 end
 
---- The frame of a statistic of the windows. `way` has `compute`, which gives a variable's new array; a `remark` for
+--- The frame of a statistic of the windows. `way` has `compute`, as `M.values` takes it; a `remark` for
 --- its `cell_methods`; and whether it `moves` the cells, so that what lay along them is left out.
 ---@param self table
 ---@param name string
@@ -202,7 +209,8 @@ function M.apply(self, name, options, way)
       how.dims[#how.dims + 1] = self.windows[dim] and dim or nil
     end
     local attrs, encoding = operations.statistic(spec, name, how)
-    return frames.change(spec, { array = way.compute(spec, own, name, options), attrs = attrs, encoding = encoding })
+    local values = M.values(way.compute, spec, own, name, options)
+    return frames.change(spec, { array = values, attrs = attrs, encoding = encoding })
   end)
   return reduce.finish(self.frame, made, name, options)
 end
@@ -233,7 +241,7 @@ function M.class(kind, known, compute)
 end
 
 local new_rolling = M.class("rolling windows", {}, function(self, name, options)
-  return M.apply(self, name, options, { compute = rolled_values, remark = "over a moving window" })
+  return M.apply(self, name, options, { compute = rolled, remark = "over a moving window" })
 end)
 
 ---@param frame table
