@@ -213,6 +213,7 @@ local function plan_for(source, axes, rank, files)
 end
 
 -- Points are best read all together, since any of them may share a chunk. Along one axis they mostly keep its order.
+-- A chunk of the result still fits the budget.
 local function chunks_for(plan, shape)
   local source, chunks = plan.source, array.copy(shape)
   for i, place in ipairs(plan.kept_places) do
@@ -222,7 +223,12 @@ local function chunks_for(plan, shape)
     chunks[plan.point_places[1]] = source.chunks and source.chunks[plan.indexed[1]] or 1
   end
   for place, length in ipairs(chunks) do
-    chunks[place] = math.max(length, 1)
+    chunks[place] = math.max(math.min(length, shape[place]), 1)
+  end
+  local room = array.budget // 4 // array.width(source.dtype)
+  for _, place in ipairs(joined(plan.kept_places, plan.point_places)) do
+    local share = math.min(room / array.size(chunks), 1)
+    chunks[place] = math.max(math.floor(chunks[place] * share), 1)
   end
   return chunks
 end
