@@ -169,7 +169,10 @@ int tsl_tensor_set(lua_State *L);
 // Pushes the public function of a row of the op table.
 void tsl_push_op(lua_State *L, const char *name);
 
-// The same as a metamethod, of a row that exists.
+// For the C function of a row, one that is its method and saves a look-up; otherwise NULL.
+lua_CFunction tsl_op_method(lua_CFunction function);
+
+// Pushes a row's function as a metamethod. The row must exist.
 void tsl_push_operator(lua_State *L, const char *name);
 
 // method.c
@@ -189,6 +192,16 @@ static inline void tsl_note_receiver(const void *userdata) {
 
 // Raises if the running function is a tensor's method that was called with a dot. It is slow.
 void tsl_refuse_dot(lua_State *L);
+
+// The start of every method: raises unless it was called on a tensor, with a colon.
+void tsl_check_other_receiver(lua_State *L);
+static inline void tsl_check_receiver(lua_State *L) {
+    const void *first = lua_touserdata(L, 1);
+    if (first && first == tsl_receivers.tensors[tsl_receivers.top % TSL_MOST_RECEIVERS])
+        tsl_receivers.top--;
+    else
+        tsl_check_other_receiver(L);
+}
 
 // interrupt.c
 

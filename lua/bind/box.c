@@ -182,6 +182,14 @@ static int release(lua_State *L) {
     return 0;
 }
 
+// The collector calls this only with a box, so the test of its size can be saved.
+static int collect(lua_State *L) {
+    box *b = lua_touserdata(L, 1);
+    if (b && b->tag == &tag)
+        ts_tensor_replace(&b->tensor, NULL);
+    return 0;
+}
+
 static int to_table(lua_State *L) {
     tsl_push_values(L, tsl_tensor(L, 1));
     return 1;
@@ -280,7 +288,7 @@ void tsl_open_box(lua_State *L) {
                                          {"is_tensor", is_tensor},
                                          {"is_freed", is_freed},
                                          {NULL, NULL}};
-    static const luaL_Reg events[] = {{"__gc", release},
+    static const luaL_Reg events[] = {{"__gc", collect},
                                       {"__close", release},
                                       {"__len", length},
                                       {"__newindex", tsl_tensor_set},

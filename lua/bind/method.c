@@ -26,14 +26,14 @@ void tsl_refuse_dot(lua_State *L) {
         show_colon(L, lua_tostring(L, lua_upvalueindex(TSL_NAME_UPVALUES)));
 }
 
-static int call_method(lua_State *L) {
-    const void *receiver = lua_touserdata(L, 1);
-    if (receiver && receiver == tsl_receivers.tensors[tsl_receivers.top % TSL_MOST_RECEIVERS])
-        tsl_receivers.top--;
-    else if (!receiver)
+void tsl_check_other_receiver(lua_State *L) {
+    if (!lua_isuserdata(L, 1))
         show_colon(L, lua_tostring(L, lua_upvalueindex(TSL_NAME_UPVALUES)));
-    else
-        tsl_refuse_dot(L);
+    tsl_refuse_dot(L);
+}
+
+static int call_method(lua_State *L) {
+    tsl_check_receiver(L);
     return lua_tocfunction(L, lua_upvalueindex(SHARED_UPVALUES + 1))(L);
 }
 
@@ -44,7 +44,8 @@ static int as_method(lua_State *L) {
         if (!lua_getupvalue(L, 1, i))
             lua_pushnil(L);
     lua_pushvalue(L, 1);
-    lua_pushcclosure(L, call_method, SHARED_UPVALUES + 1);
+    lua_CFunction shortcut = tsl_op_method(lua_tocfunction(L, 1));
+    lua_pushcclosure(L, shortcut ? shortcut : call_method, SHARED_UPVALUES + 1);
     return 1;
 }
 

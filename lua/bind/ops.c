@@ -129,6 +129,15 @@ static int apply_in_place(lua_State *L) {
     return 1;
 }
 
+static int apply_as_method(lua_State *L) {
+    tsl_check_receiver(L);
+    return apply(L);
+}
+
+lua_CFunction tsl_op_method(lua_CFunction function) {
+    return function == apply ? apply_as_method : NULL;
+}
+
 // A name with an underscore after it gives the form that writes to its first operand.
 void tsl_push_op(lua_State *L, const char *name) {
     for (int op = 0; op < TS_OP_COUNT; op++) {
