@@ -106,6 +106,25 @@ def test_spellings_of_units():
     ] == []
 
 
+def test_random_texts_as_units():
+    code = """local same = require("tshell.io.units").same
+        local pieces = {"m", "kg", "s", "K", "deg", " ", "/", "(", ")", "^", "*", "-", ".", "0", "2", "9e999",
+          "99999999999999999999", "%", "²", "\\255", "\\0", " per ", " since "}
+        local function random()
+          local parts = {}
+          for i = 1, math.random(0, 1 << math.random(0, 7)) do parts[i] = pieces[math.random(#pieces)] end
+          return table.concat(parts)
+        end
+        math.randomseed(1)
+        local lopsided = 0
+        for _ = 1, 20000 do
+          local a, b = random(), random()
+          lopsided = lopsided + (same(a, b) == same(b, a) and 0 or 1)
+        end
+        return lopsided"""
+    assert output_of(code) == "0"
+
+
 @both_ways
 def test_other_units_are_refused(way):
     write(series(0, units="K"), series(2, units="degC"))
