@@ -151,7 +151,11 @@ function shell.save(path)
     cells[2] = { kind = "code", source = table.concat(opening, "\n") }
   end
   for _, code in ipairs(succeeded) do
-    cells[#cells + 1] = { kind = "code", source = code }
+    local shown = require("tshell.io.url").printable_within(code)
+    if shown ~= code then
+      require("tshell.core").notice(("cell %d is saved without the password and query of its URL"):format(#cells + 1))
+    end
+    cells[#cells + 1] = { kind = "code", source = shown }
   end
   path = require("tshell.io.source").expand(path)
   require("tshell.shell.notebook.files").write(path, { path = path, cells = cells })

@@ -209,9 +209,9 @@ static uint64_t hash_of(const ts_bytes *bytes) {
     return bytes->data ? ts_xxh64(bytes->data, bytes->size) | 1 : 0;
 }
 
-static ts_status require_same_answer(const answer *a) {
+static ts_status require_same_answer(const answer *a, ts_http_file *file) {
     ts_bytes bytes;
-    TS_TRY(get(a->url, a->offset, a->size, &bytes, &(ts_http_file){0}));
+    TS_TRY(get(a->url, a->offset, a->size, &bytes, file));
     bool is_same = hash_of(&bytes) == a->hash;
     free(bytes.data);
     return is_same ? TS_OK : fail_changed("store");
@@ -230,8 +230,16 @@ static ts_status keep_answer(remote_store *s, answer a) {
 
 static ts_status confirm_second(remote_store *s) {
     TS_TRY(wait_out_second(s->opened_at));
-    for (int i = 0; i < s->early_count; i++)
-        TS_TRY(require_same_answer(&s->early[i]));
+    for (int i = 0; i < s->early_count; i++) {
+        ts_http_file file;
+        TS_TRY(require_same_answer(&s->early[i], &file));
+        // A server that makes its answers on demand calls each of them new, which tells nothing.
+        if (i == 0 && s->first.modified == s->first.now && file.modified == file.now) {
+            s->first.now = 0;
+            if (!file.has_tag)
+                s->first.edition[0] = 0;
+        }
+    }
     s->is_confirmed = true;
     return TS_OK;
 }
@@ -255,7 +263,7 @@ static ts_status require_as_opened(remote_store *s, const char *key, answer a,
         return fail_changed("store");
     if (has_times && asked_at < s->opened_at + SECOND) {
         a.hash = hash_of(bytes);
-        TS_TRY(s->is_confirmed ? require_same_answer(&a) : keep_answer(s, a));
+        TS_TRY(s->is_confirmed ? require_same_answer(&a, &(ts_http_file){0}) : keep_answer(s, a));
     }
     if (has_times && !s->is_confirmed && file->modified == s->first.now)
         return confirm_second(s);

@@ -75,7 +75,8 @@ static ts_status add_item(ts_staging *s, const char *key, bool is_folder) {
     return TS_OK;
 }
 
-static int create_like(const ts_staging *s, const char *path, const char *replaced) {
+static int create_like(ts_staging *s, const char *path, const char *replaced) {
+    s->files_made++;
     ts_access access = ts_access_of(replaced);
     int descriptor = ts_access_create_file(access.is_known ? &access : &s->file_access, path);
     return descriptor < 0 ? ts_file_fail_system() : descriptor;
@@ -119,7 +120,7 @@ static int64_t modified_at(const char *path) {
     return stat(path, &info) == 0 ? ts_stamp_of(&info).modified : 0;
 }
 
-enum { SYNC_FAILED = 1, OPEN_FOLDERS = 16 };
+enum { SYNC_FAILED = 1, OPEN_FOLDERS = 16, MOST_SYNCED_APART = 200 };
 
 static int sync_one(const char *path, const struct stat *info, int kind, struct FTW *walk) {
     (void)info, (void)walk;
@@ -144,9 +145,21 @@ static int touch_one(const char *path, const struct stat *info, int kind, struct
     return 0;
 }
 
+// Each sync waits for the disk. For many files, one of the whole file system is far quicker.
+static int sync_draft(const ts_staging *s, const char *draft) {
+    if (s->files_made <= MOST_SYNCED_APART)
+        return nftw(draft, sync_one, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    int folder = open(draft, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return -1;
+    ts_status status = syncfs(folder) ? ts_file_fail_system() : TS_OK;
+    close(folder);
+    return status ? SYNC_FAILED : 0;
+}
+
 ts_status ts_staging_prepare(ts_staging *s) {
     ts_path draft = ts_place_side(&s->place, "part");
-    int result = nftw(draft.text, sync_one, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+    int result = sync_draft(s, draft.text);
     if (result == 0 && ts_path_exists(ts_place_target(&s->place).text))
         result = nftw(draft.text, touch_one, OPEN_FOLDERS, FTW_PHYS);
     if (result != 0)

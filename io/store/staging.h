@@ -22,6 +22,7 @@ typedef struct {
     ts_place place;
     int count;
     ts_staged *items;
+    int64_t files_made;                   // also inside folders
     ts_access folder_access, file_access; // for what replaces nothing
     bool has_draft, has_journal, is_committed;
 } ts_staging;

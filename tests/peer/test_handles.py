@@ -171,6 +171,14 @@ def test_a_chunk_that_was_written_just_before_the_opening(server):  # noqa: F811
     xr.testing.assert_equal(load("seen.nc"), rows(0, 6))
 
 
+def test_a_server_that_calls_every_answer_new(server):  # noqa: F811
+    server.fault = lambda path: "always new"
+    write("zarr3", rows(0, 6))
+    time.sleep(1 - time.time() % 1)
+    output_of(f"ts.save('seen.nc', ts.open('{server.url}a.zarr'))")
+    xr.testing.assert_equal(load("seen.nc"), rows(0, 6))
+
+
 def test_a_file_that_changes_in_the_second_of_its_opening(server):  # noqa: F811
     server.fault = lambda path: "Last-Modified"
     time.sleep(1 - time.time() % 1)

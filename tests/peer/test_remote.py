@@ -56,6 +56,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_file(gzip.compress(path.read_bytes()), headers=[("Content-Encoding", "gzip")])
         elif fault in ("ETag", "Last-Modified"):
             self.send_file(path.read_bytes(), headers=[(fault, formatdate(path.stat().st_mtime))])
+        elif fault == "always new":
+            self.send_file(path.read_bytes(), headers=[("Last-Modified", formatdate())])
         elif fault == "wait":
             self.answer(429, headers=[("Retry-After", 1)])
         else:

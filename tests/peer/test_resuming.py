@@ -206,9 +206,18 @@ def test_a_seeded_job_goes_on_with_its_random_numbers():
     assert_resumed(code, unbroken)
 
 
-def test_a_part_that_is_cut_off_is_made_again():
+def test_a_comment_changes_nothing():
     break_off(job())
-    os.truncate("out.h5.parts/2-4.npz", 100)
+    assert_resumed(job("-- a comment\n\n"), X)
+
+
+@pytest.mark.parametrize("is_cut_off", [True, False])
+def test_a_damaged_part_is_made_again(is_cut_off):
+    break_off(job())
+    if is_cut_off:
+        os.truncate("out.h5.parts/2-4.npz", 100)
+    else:
+        rewrite_unnoticed("out.h5.parts/2-4.npz", X[2].tobytes(), X[3].tobytes())
     done = tshell("-e", job())
     assert done.stdout.split() == ["2", "8", "10"] and "is damaged" in done.stderr
     with h5py.File("out.h5") as file:

@@ -189,6 +189,8 @@ def test_names_at_the_prompt_and_its_saved_notebook(server):
     printed = shown(
         server.url("a.nc"), stdin=f"a\n.open {server.url('b.nc')}\n.vars\n.save s.lua\n"
     )
+    typed = shown(stdin=f"c = ts.open('{server.url('c.nc')}');\n.save typed.lua\n")
+    assert "cell 1 is saved without" in typed and SECRET not in Path("typed.lua").read_text()
     assert "b = " in printed and "-p a_path=URL" in printed
     assert SECRET not in Path("s.lua").read_text()
     given = [f"{name}_path={server.url(name + '.nc')}" for name in "ab"]

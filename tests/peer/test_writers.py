@@ -418,6 +418,20 @@ def test_a_draft_of_zarr_pythons_is_no_foreign_file():
     xr.testing.assert_equal(load(path), rows(2, 1))
 
 
+def test_a_job_onto_its_own_source_does_not_undo_another_write():
+    code = "ts.map_batches(ds.n:drop_vars('time'), function(n) pause(); return {n = n} end, {to = 'a.nc'})"
+    write("netcdf4", rows(0, 2))
+    with Paused(f"local ds = ts.open('a.nc'); {code}") as run:
+        output_of(f"{ROWS} ts.save('a.nc', rows(0, 2, -1), {{region = {{time = 0}}}})")
+    assert "has changed since it was opened" in run.errors
+    xr.testing.assert_equal(load("a.nc"), rows(0, 2, -1))
+
+
+def test_a_store_of_many_chunks():
+    output_of("ts.save('a.zarr', {x = {'t', ts.arange(500)}}, {chunks = {t = 1}})")
+    assert zarr.open_array("a.zarr/x")[:].tolist() == list(range(500))
+
+
 def test_a_name_that_its_maker_holds_open_can_be_saved_to():
     with tempfile.NamedTemporaryFile(suffix=".nc", dir=".") as file:
         output_of(f"{ROWS} ts.save('{file.name}', rows(0, 2))", env=IMPATIENT)

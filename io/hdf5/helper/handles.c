@@ -42,6 +42,10 @@ static herr_t take_reason(unsigned depth, const H5E_error2_t *error, void *conte
         return 0;
     if (strstr(text, "truncated file"))
         ts_file_fail_cut(number_after(text, "eof = "), number_after(text, "stored_eof = "));
+    else if (strstr(text, "bad version number"))
+        ts_error_set(
+            "it is in a newer format than this build's HDF5 %d.%d reads, or else damaged (%.*s)",
+            H5_VERS_MAJOR, H5_VERS_MINOR, (int)strcspn(text, "\n"), text);
     else if ((errno = (int)number_after(text, "errno = ")))
         ts_file_fail_system();
     else

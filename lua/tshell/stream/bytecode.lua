@@ -9,7 +9,7 @@ local Reader = {}
 Reader.__index = Reader
 
 function Reader:take(format)
-  local value, next_at = string.unpack(format, self.code, self.at)
+  local value, next_at = string.unpack(format, self.dump, self.at)
   self.at = next_at
   return value
 end
@@ -42,8 +42,10 @@ end
 -- Reads a function and those inside it. `find_globals` takes its upvalues, and gives the number of _ENV among them.
 function Reader:prototype(find_globals)
   self:string() -- its source
-  self:size() -- its first line
-  self:size() -- its last
+  table.insert(self.pieces, self.dump:sub(self.kept_from, self.at - 1))
+  self:size() -- its first and last lines, which a comment above it would move
+  self:size()
+  self.kept_from = self.at
   self:take("c3") -- its parameters and registers
   local fetched = {}
   for _ = 1, self:size() do
@@ -85,12 +87,14 @@ end
 ---@param f function
 ---@return table
 function M.of(f)
-  local reader = setmetatable({ code = string.dump(f, true), at = HEADER_BYTES + 1, words = {} }, Reader)
+  local reader = { dump = string.dump(f, true), at = HEADER_BYTES + 1, words = {}, pieces = {}, kept_from = 1 }
+  setmetatable(reader, Reader)
   reader:prototype(function()
     return number_of_globals(f)
   end)
-  assert(reader.at == #reader.code + 1, "this Lua has a compiled form that tshell does not know")
-  return reader
+  assert(reader.at == #reader.dump + 1, "this Lua has a compiled form that tshell does not know")
+  local code = table.concat(reader.pieces) .. reader.dump:sub(reader.kept_from)
+  return { code = code, words = reader.words, computes_names = reader.computes_names }
 end
 
 return M

@@ -174,11 +174,12 @@ local function dims_for(job, name, a)
     or dims
 end
 
-local function as_dataset(job, arrays)
+-- `files` are those that the results count as coming from.
+local function as_dataset(job, arrays, files)
   local frame = { vars = {}, coords = {}, is_dataset = true }
   for i, name in ipairs(text.sorted_keys(arrays)) do
     frame.vars[i] = frames.change(
-      { name = plain_name(name), dims = dims_for(job, name, arrays[name]), array = arrays[name], files = {} },
+      { name = plain_name(name), dims = dims_for(job, name, arrays[name]), array = arrays[name], files = files },
       {}
     )
   end
@@ -206,7 +207,7 @@ local function in_memory(job)
       arrays[#arrays + 1] = as_arrays(results)
     end
   end
-  return as_dataset(job, parts_of.joined(arrays))
+  return as_dataset(job, parts_of.joined(arrays), {})
 end
 
 local function to_file(job, path)
@@ -238,7 +239,12 @@ local function to_file(job, path)
   if leads and parts:missing(job.length)[1] then
     text.fail("%s lacks some parts: every rank must see that folder", parts.folder)
   elseif leads then
-    ts.save(path, as_dataset(job, parts:arrays()), saving)
+    -- So that a job whose output is its source does not drop what another process has added there.
+    local specs = {}
+    for i, frame in ipairs(job.inputs) do
+      specs[i] = frame.vars[1]
+    end
+    ts.save(path, as_dataset(job, parts:arrays(), variable.files_of_all(specs)), saving)
     parts:discard()
   end
   progress:charge("writing")

@@ -22,46 +22,49 @@ function M.version_of(name)
   return identity.of_path(name)
 end
 
-local function note_file(record, path)
+-- A store may have thousands of files, so its version is found once for a run. If it changes later, that version
+-- is out of date at the next run, and no harm is done.
+local function note_file(watch, path)
   local name = url.printable(path):gsub("^%$", "./$")
-  record[name] = record[name] or identity.of_path(path)
+  watch.versions[name] = watch.versions[name] or identity.of_path(path)
+  watch.record[name] = watch.versions[name]
 end
 
 -- For each of Lua's functions that read, what to note of its arguments.
 local NOTES = { io = {}, os = {} }
 
-function NOTES.os.getenv(record, name)
-  record["$" .. tostring(name)] = M.version_of("$" .. tostring(name))
+function NOTES.os.getenv(watch, name)
+  watch.record["$" .. tostring(name)] = M.version_of("$" .. tostring(name))
 end
 
 -- Lua's usual way to ask whether a file exists.
-function NOTES.os.rename(record, path, new_path)
+function NOTES.os.rename(watch, path, new_path)
   if type(path) == "string" and path == new_path then
-    note_file(record, path)
+    note_file(watch, path)
   end
 end
 
-function NOTES.io.open(record, path, mode)
+function NOTES.io.open(watch, path, mode)
   if type(path) == "string" and tostring(mode or "r"):find("[r+]") then
-    note_file(record, path)
+    note_file(watch, path)
   end
 end
 
-function NOTES.io.read(record)
-  record["standard input"] = identity.UNKNOWN
+function NOTES.io.read(watch)
+  watch.record["standard input"] = identity.UNKNOWN
 end
 
-function NOTES.io.lines(record, path)
+function NOTES.io.lines(watch, path)
   if type(path) == "string" then
-    note_file(record, path)
+    note_file(watch, path)
   else
-    NOTES.io.read(record)
+    NOTES.io.read(watch)
   end
 end
 
-function NOTES.io.popen(record, _, mode)
+function NOTES.io.popen(watch, _, mode)
   if mode ~= "w" then
-    record["a command"] = identity.UNKNOWN
+    watch.record["a command"] = identity.UNKNOWN
   end
 end
 
@@ -74,7 +77,7 @@ local function noting(watch, original, note)
     local caller = not debug.getinfo(1, "t").istailcall and debug.getinfo(2, "S")
     local is_own = note == NOTES.os.getenv and caller and caller.source:find("^=tshell%.")
     if watch.is_on and not is_own then
-      note(watch.record, ...)
+      note(watch, ...)
     end
     return original(...)
   end
@@ -119,7 +122,8 @@ end
 
 ---@return table
 function M.watch()
-  local watch = setmetatable({ record = {}, opened = {}, stand_ins = {}, outer_watcher = source.watcher }, Watch)
+  local watch = setmetatable({ record = {}, versions = {}, opened = {}, stand_ins = {} }, Watch)
+  watch.outer_watcher = source.watcher
   for library_name, notes in pairs(NOTES) do
     local library = package.loaded[library_name]
     for name, note in pairs(notes) do
@@ -129,7 +133,7 @@ function M.watch()
     end
   end
   function watch.watcher(file)
-    note_file(watch.record, file.location)
+    note_file(watch, file.location)
     watch.opened[file.name] = file
   end
   return watch

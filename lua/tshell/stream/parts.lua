@@ -60,12 +60,20 @@ local function read_description(self)
   return before
 end
 
--- A part that was cut off, as by copying the folder to a full disk, can be made again.
+local function read_all_of(range)
+  M.digests(range)
+  for _, a in pairs(M.open(range)) do
+    assert(array.whole(a).shape[0] == range[2] - range[1])
+  end
+end
+
+-- A damaged part can be made again, and that is better known now than at the end of the job. A failure of the
+-- machine is raised.
 local function drop_damaged(self)
   for _, range in ipairs(self:done()) do
     local file <close> = require("tshell.io.source").new(range[3])
     file:call("/", file.blob, file)
-    if not core.try(file.archive, file) then
+    if not core.try(read_all_of, range) then
       core.notice(("%s is damaged: its rows will be computed again"):format(range[3]))
       os.remove(range[3])
     end

@@ -13,6 +13,9 @@ local M = {}
 
 local STANDARD = { "_G", "coroutine", "debug", "io", "math", "os", "package", "string", "table", "utf8" }
 
+-- Every job is described, also one that is never resumed, so that may not take long.
+local MOST_ENTRIES = 50000
+
 local Walk = {}
 Walk.__index = Walk
 
@@ -151,6 +154,13 @@ end
 --- Adds a table's entries and its metatable, without running any metamethod.
 ---@param t table
 function Walk:add_entries(t)
+  for _ in next, t do
+    self.entries = self.entries + 1
+    if self.entries > MOST_ENTRIES then
+      self.is_partial = true
+      return
+    end
+  end
   local length, plain, objects = 0, {}, {}
   while rawget(t, length + 1) ~= nil do
     length = length + 1
@@ -187,7 +197,7 @@ end
 function M.digest(start, describe)
   local _ <close> = core.on_host()
   local self = setmetatable({ marks = {}, names = library_names(), queue = {}, postponed = {}, met = {} }, Walk)
-  self.built_in, self.libraries = {}, { [ts] = true }
+  self.entries, self.built_in, self.libraries = 0, {}, { [ts] = true }
   for value in pairs(self.names) do
     self.built_in[value] = true
   end
