@@ -10,12 +10,27 @@
 
 static const char ESCAPES[] = "\"\\/bfnrt", ESCAPED[] = "\"\\/\b\f\n\r\t";
 
+// The usual slips of a hand that edits JSON.
+static const char *cause_at(const ts_json *json, const char *otherwise) {
+    const char *at = json->at, *before = at;
+    while (before > json->start && isspace((unsigned char)before[-1]))
+        before--;
+    if (at == json->end)
+        return "the JSON ends too soon";
+    if ((*at == ']' || *at == '}') && before > json->start && before[-1] == ',')
+        return "JSON allows no comma before a closing bracket";
+    if (*at == '#' || strncmp(at, "//", 2) == 0 || strncmp(at, "/*", 2) == 0)
+        return "JSON allows no comments";
+    if (strncmp(at, "```", 3) == 0)
+        return "a Markdown fence is no part of JSON";
+    return *at == '\'' ? "JSON's strings are in double quotes" : otherwise;
+}
+
 ts_status ts_json_fail(const ts_json *json, const char *problem) {
     int64_t line = 1;
     for (const char *at = json->start; at < json->at; at++)
         line += *at == '\n' || (*at == '\r' && at[1] != '\n');
-    return ts_fail("line %" PRId64 ": %s", line,
-                   json->at == json->end ? "the JSON ends too soon" : problem);
+    return ts_fail("line %" PRId64 ": %s", line, cause_at(json, problem));
 }
 
 static inline char peek(ts_json *json) {

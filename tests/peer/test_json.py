@@ -70,6 +70,11 @@ def test_lines(name, rows):
     assert notices(name) == ""
 
 
+def test_a_list_of_records_that_is_named_as_lines():
+    FRAME.to_json("a.jsonl", orient="records", date_format="iso")
+    assert_frame(read("a.jsonl"), FRAME)
+
+
 def test_values_and_series():
     FRAME.to_json("a.json", orient="values", date_format="iso")
     assert_frame(read("a.json"), FRAME.set_axis([f"column_{i}" for i in range(6)], axis=1))
@@ -164,13 +169,15 @@ def test_dtypes():
         ('{"a": {"0": 1, "1": 2, "0": 3}}', "'0' is repeated"),
         ('[{"a.b": 1, "a": {"b": 2}}]', "would be named 'a.b'"),
         ("[1.234.567]", "misspelt"),
+        ('{"a": 1,\n}', "line 2: JSON allows no comma"),
+        ("// a\n[1]", "no comments"),
         ("[1] 2", "more after"),
         ("[" * 100_000, "nested too deeply"),
         ('{"a":' * 100 + "1" + "}" * 100, "nested more than"),
         ("\n".join(f'{{"k{i}": 1}}' for i in range(20_000)), "so little in common"),
         (json.dumps([{f"k{i}": 1 for i in range(2**18 + 1)}]), "262,144 columns"),
     ],
-    ids=range(11),
+    ids=lambda text: text[:12],
 )
 def test_refusals(text, message):
     Path("a.json").write_text(text)

@@ -246,3 +246,12 @@ def test_an_mp3_that_does_not_count_its_frames(mode):
     start = soundfile.read("a.mp3")[0]
     np.testing.assert_allclose(got[: len(start)], start, 0, 1e-4)
     assert read_though_cut("a.mp3", [len(whole) - second - 9]) == ""
+
+
+def test_mp3_files_that_were_joined():
+    whole = sound_bytes("MP3")
+    Path("a.mp3").write_bytes(whole + whole)
+    got, expected = opened("a.mp3"), soundfile.read(io.BytesIO(whole))[0]
+    np.testing.assert_allclose(got[1105 : 1105 + len(expected)], expected, 0, 1e-4)
+    assert len(got) > 2 * len(expected)
+    assert read_though_cut("a.mp3", [whole.rindex(whole[:2])]) == ""

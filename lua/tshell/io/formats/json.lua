@@ -144,12 +144,15 @@ local function check(options)
   end
 end
 
--- Several values in a row are lines, whatever the file is called.
+-- Several values in a row are lines, and one list of objects is not, whatever the file is called.
 local function top_value(source, is_lines, orient)
-  local value = not is_lines and core.json_outline(source, 0)
-  if value and not source:find("^[ \t\r\n]*$", value.to + 1) and not source:find("^[ \t]*[\r\n{]", value.to + 1) then
+  local value = core.json_outline(source, 0)
+  local is_alone = source:find("^[ \t\r\n]*$", value.to + 1)
+  if not is_alone and not source:find("^[ \t]*[\r\n{]", value.to + 1) then
     refuse("there is more after the JSON")
-  elseif value and not source:find("[^ \t\r\n]", value.to + 1) and (orient ~= "records" or value.kind == "list") then
+  end
+  local is_one_row = is_lines and not source:find("^%s*%[%s*{") or orient == "records" and value.kind ~= "list"
+  if is_alone and not is_one_row then
     return value
   elseif orient and orient ~= "records" and orient ~= "values" then
     refuse('it has a value on each line, which orient = "%s" does not fit', orient)

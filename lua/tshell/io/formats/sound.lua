@@ -35,6 +35,12 @@ local function read_container(file, container)
     return string.pack("c" .. count, at < size and file:read(at, math.min(count, size - at)) or "")
   end
   local samples = container.samples(read, size)
+  if samples.start > size then -- libsndfile also finds them behind chunks that lack their padding
+    local done, sound, rate = core.try(core.sound_read, file:blob())
+    if done and sound.size > 0 then
+      return sound, rate
+    end
+  end
   require("tshell.io.elements").require_size(size, 0.0 + samples.start + (samples.field and 0 or samples.size))
   if samples.field then
     return decode(with_true_size(file, samples))

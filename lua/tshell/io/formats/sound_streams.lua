@@ -119,27 +119,37 @@ local function padded_to(bytes, size)
   return bytes .. tag:rep(math.max(size - #bytes, 0) // TAG_BYTES + 1)
 end
 
+-- The numbers of frames and of bytes that an encoder may have put in a first frame without sound.
+local function declared_by(frame)
+  local flags, rest = frame:gsub("Info", "Xing"):match("Xing...(.)(........)")
+  if not flags or flags:byte() & 1 == 0 then
+    return 0, 0
+  end
+  local frames, size = string.unpack(">I4I4", rest)
+  return frames, flags:byte() & 2 ~= 0 and size or 0
+end
+
 local function mpeg(bytes, start)
   local count, at, past = 0, start, start
-  local first_size = mpeg_frame(bytes, at)
-  local size = first_size
-  while size do
-    count, past = count + 1, at + size
+  while at <= #bytes do
+    count, past = count + 1, at + mpeg_frame(bytes, at)
     at = next_frame(bytes, past)
-    size = mpeg_frame(bytes, at)
   end
-  if past > #bytes + 1 or past + 3 > #bytes and bytes:byte(past) == 255 then
+  if count == 0 then
+    return { bytes }
+  elseif past > #bytes + 1 or past + 3 > #bytes and bytes:byte(past) == 255 then
     refuse_cut("its last frame is not whole")
   end
-  local first = bytes:sub(start, start + 50):gsub("Info", "Xing")
-  local flags, declared = first:match("Xing...(.)(....)")
-  declared = flags and flags:byte() & 1 == 1 and string.unpack(">I4", declared) or 0
-  if count > 0 and declared > count - 1 then
-    refuse_cut(("it has %d of %d frames"):format(count - 1, declared))
-  elseif count > 0 and declared == 0 then
-    return { padded_to(bytes:sub(start, past - 1), count * first_size) }
+  -- Most encoders do not count that first frame, and some do.
+  local frames, size = declared_by(bytes:sub(start, start + 55))
+  if frames > count or frames == count and size > #bytes - start + 1 then
+    refuse_cut(("it has %d of %d frames"):format(count - 1, frames))
+  elseif frames > 0 and frames >= count - 1 then
+    return { bytes:sub(start, past - 1) }
+  elseif frames > 0 then -- more sound was added to the file
+    start = start + mpeg_frame(bytes, start)
   end
-  return { bytes }
+  return { padded_to(bytes:sub(start, past - 1), count * (mpeg_frame(bytes, start) or 0)) }
 end
 
 --- Whether a file starts as one of these.
@@ -164,7 +174,7 @@ function M.parts(bytes)
   elseif bytes:find("^OggS", start) then
     return ogg(bytes, start)
   end
-  return mpeg(bytes, bytes:match("^\0*()", start))
+  return mpeg(bytes, next_frame(bytes, bytes:match("^\0*()", start)))
 end
 
 return M

@@ -191,7 +191,8 @@ local function byte_order(entries)
     if name == "sharding_indexed" then
       return byte_order(settings.codecs)
     elseif name == "bytes" then
-      return ({ little = "<", big = ">" })[settings.endian or "little"] or refuse("its order of bytes is unknown")
+      local orders = { little = "<", big = ">", [json.null] = "<" }
+      return orders[settings.endian or "little"] or refuse("its order of bytes is unknown")
     end
   end
   return "<"
