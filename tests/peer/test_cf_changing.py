@@ -160,3 +160,19 @@ def test_a_variable_whose_bounds_the_file_lacks():
     write("b.nc", t=("t", [1.0], {"bounds": "e"}), e=("t two", [[0.0, 2]], {}), v=("t", [2.0], {}))
     output_of("ts.save('a.nc', b.v, {append = 't'})", "b.nc")
     assert stored("a.nc") == [1, 2]
+
+
+def test_a_number_that_an_enum_does_not_name():
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("v", data=[1], dtype=h5py.enum_dtype({"a": 1, "b": 2}), maxshape=[None])
+    output_of("ts.save('a.h5', {v = {2}}, {append = 'dim_0'})")
+    assert "its enum" in error_of("ts.save('a.h5', {v = {7}}, {append = 'dim_0'})")
+    with h5py.File("a.h5") as file:
+        assert file["v"][:].tolist() == [1, 2]
+
+
+def test_the_bounds_of_spans_are_converted_too():
+    for name, units, end in ("a.nc", "hours", 24.0), ("b.nc", "days", 2.0):
+        write(name, t=("t", [end], {"units": units, "bounds": "e"}), e=("t two", [[0, end]], {}))
+    output_of("ts.save('a.nc', b, {append = 't'})", "b.nc")
+    assert (stored("a.nc", "t"), stored("a.nc", "e")) == ([24, 48], [[0, 24], [0, 48]])

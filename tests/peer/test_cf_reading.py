@@ -84,6 +84,7 @@ def test_masking_is_told_once_and_can_be_turned_off():
     assert done.stdout == "1.0\tnan\t1.0\tnan\t9\n"
     assert done.stderr.count("\n") == 1 and "/v" in done.stderr
     assert "valid_range = false" in done.stderr
+    assert read("a.nc", valid_range=False)["/v"].values.tolist() == [1, 50]
 
 
 def test_times_outside_their_range():
@@ -196,3 +197,18 @@ def test_coordinates_in_a_group_above():
     with netCDF4.Dataset("c.nc") as file:
         assert file["g/v"].__dict__ == {"coordinates": "lat ../lon", "grid_mapping": "/crs"}
         assert file["g"].__dict__ == {}
+
+
+@pytest.mark.parametrize("dtype", ["m8[h]", ">m8[ms]", "m8[15m]", "m8[ns]"])
+def test_numpys_spans_are_seconds(dtype):
+    x = np.array([3, "NaT"], dtype)
+    np.savez("a.npz", v=x)
+    assert_same(read("a.npz")["/v"].values, x / np.timedelta64(1, "s"))
+    assert output_of("a.v.attrs.units", "a.npz") == "seconds"
+
+
+def test_zero_as_a_fill_value_in_zarr_2():
+    ds = xr.Dataset({"v": ("x", [10.0, NAN, 30.0])})
+    packing = {"dtype": "u2", "scale_factor": 0.5, "_FillValue": 0}
+    ds.to_zarr("a.zarr", zarr_format=2, encoding={"v": packing})
+    assert_same(read("a.zarr")["/v"].values, ds.v.values)

@@ -74,6 +74,7 @@ def test_packing_that_uses_the_default_fill_value():
         ("{40000}", "dtype = 'int16', _FillValue = -1", "40000 does not fit in int16"),
         ("{0, 3}", "dtype = 'int16', _FillValue = 0", "packs to the fill value"),
         ("{-8}", "dtype = 'int16', missing_value = {-9, -8}", "packs to the fill value"),
+        ("{false}", "dtype = 'int8', _FillValue = 0", "packs to the fill value"),
         ("{-1}", "dtype = 'uint64'", "does not fit in uint64"),
         ("{2.0^63}", "dtype = 'int64'", "does not fit in int64"),
         (f"{{{ID}}}", "dtype = 'float64'", "does not fit in float64"),
@@ -99,6 +100,8 @@ def test_large_integers_with_a_fill_value(dtype, large, fill):
     assert attributes("b.nc")["v"]["serial"][0] == large
     assert attributes("b.nc")["v"]["serials"][0] == x.tolist()
     assert stored("c.nc") == x[[2, 1, 0, 1]].tolist()
+    with netCDF4.Dataset("d.nc") as file:
+        assert file["v"][:].tolist() == [large, None, large + 1] * 2
     assert "over 2^53" in error_of("ts.save('b.npz', a)", "a.nc")
 
 

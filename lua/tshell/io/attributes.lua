@@ -88,8 +88,10 @@ end
 ---@param to table
 ---@param name string
 function M.move(from, to, name)
-  M.carry(from, to, name)
-  from[name] = nil
+  if from[name] ~= nil then
+    M.carry(from, to, name)
+    from[name] = nil
+  end
 end
 
 --- The numbers in a value, as a list. A uint64 past 2^63 gives the Lua integer that has its bits.

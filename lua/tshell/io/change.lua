@@ -1,6 +1,7 @@
 -- Appending to a file along a dimension, and writing a region of it. It is all one transaction, so a
 -- value that turns out not to fit leaves the file as it was, and values may be read from the file itself.
 local array = require("tshell.io.array")
+local companions = require("tshell.io.companions")
 local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
 local decode = require("tshell.io.cf.decode")
@@ -18,12 +19,25 @@ local variable = require("tshell.io.variable")
 
 local refuse = source.refuse
 
+-- The bounds of spans of time count in the units of their coordinate, and are converted with it.
+local function lend_units_to_bounds(specs)
+  for path, spec in pairs(specs) do
+    local name = spans.seconds(spec) and companions.bounds_name(spec.attrs)
+    local place = name and path:match("^.*/") .. name
+    if specs[place] and not specs[place].attrs.units then
+      specs[place] = variable.derive(specs[place], {})
+      specs[place].attrs.units = spec.attrs.units
+    end
+  end
+end
+
 local function specs_by_path(ds)
   local specs, order = {}, {}
   for path, member in dataset.descendants(ds) do
     specs[path] = variable.is_variable(member) and not variable.spec(member).is_type and variable.spec(member) or nil
     order[#order + 1] = specs[path] and path
   end
+  lend_units_to_bounds(specs)
   return specs, order
 end
 
@@ -70,6 +84,7 @@ end
 local function require_same(old, new)
   local function stored(spec)
     spec = variable.derive(spec, { array = setmetatable({ origin = false }, { __index = spec.array }) })
+    spec.encoding.enum = nil -- unwritten cells are none of its members
     return plan.stored(spec, encode.plan(spec, { exists = true, default_fill = old.default_fill }))
   end
   local before, now = stored(old), stored(new)

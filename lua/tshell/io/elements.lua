@@ -27,7 +27,7 @@ local KNOWN = {
 
 local NOTES = {
   O = "pickled Python objects",
-  m = "spans of time",
+  m = "spans of months or years, or without a unit",
   f = "floats of over 64 bits",
   c = "floats of over 64 bits",
 }
@@ -69,6 +69,15 @@ local function time_type(bracket, swapped)
     or { width = 8, note = "times in units of " .. bracket }
 end
 
+-- Spans of time are read as seconds, which is what a tensor counts beside times.
+local function span_type(bracket, swapped)
+  local unit = bracket ~= "" and time_type(bracket, swapped).unit
+  if not unit or unit.months > 0 then
+    return { width = 8, note = NOTES.m }
+  end
+  return { dtype = "float64", width = 8, word = swapped and 8, span = unit }
+end
+
 local function parse_code(descr)
   local order, code, digits, rest = descr:match("^([<>|=]?)(%a)(%d*)(.*)$")
   local size, swapped = #(digits or "") < 10 and tonumber(digits or "") or code == "O" and 8, order == ">"
@@ -86,6 +95,8 @@ local function parse_code(descr)
     }
   elseif code == "V" then
     return { dtype = "uint8", width = 1, inner = { size } }
+  elseif code == "m" and size == 8 then
+    return span_type(rest, swapped)
   end
   return code == "M" and size == 8 and time_type(rest, swapped)
     or { width = size, note = NOTES[code] or "elements of type " .. descr }
@@ -144,6 +155,12 @@ function M.code_for(dtype)
   end
 end
 
+local function seconds_from(counts, unit)
+  local flat = core.reshape(counts, { -1 })
+  local seconds = flat:astype("float64") * unit.length / (unit.parts * SECOND)
+  return core.reshape(require("tshell").where(flat:equal(math.mininteger), 0 / 0, seconds), counts.shape)
+end
+
 --- A tensor from stored elements, which may be changed.
 ---@param stored Tensor
 ---@param type table
@@ -152,6 +169,8 @@ function M.decode(stored, type)
   stored = type.word and core.swap_words(stored, type.word) or core.is_dense(stored) and stored or core.copy(stored)
   if type.dtype == "string" then
     return core.strings_from_padded(stored, type.wide)
+  elseif type.span then
+    return seconds_from(core.squeeze(core.view(stored, "int64"), { -1 }), type.span)
   end
   local x =
     core.squeeze(core.view(stored, type.unit and "int64" or type.dtype == "bool" and "uint8" or type.dtype), { -1 })
@@ -204,6 +223,9 @@ function M.node(type, shape, read_stored)
   }
   function node.read(slab)
     return M.decode(read_stored(slab), type)
+  end
+  function node.attrs()
+    return { units = type.span and "seconds" or nil }
   end
   function node.field(name)
     local part = type.parts[name]

@@ -234,6 +234,22 @@ local function name_values(spec, plan)
   plan.attrs.flag_meanings = plan.attrs.flag_meanings or table.concat(names, " ")
 end
 
+-- An enum in a file has no other numbers than those that it names, and its fill value.
+local function require_members(spec, plan)
+  local members, convert = packings.numbers(spec.encoding, "_FillValue"), plan.convert
+  for _, number in pairs(spec.encoding.enum) do
+    members[#members + 1] = number
+  end
+  members = core.cast(core.tensor(members, "int64", "cpu"), plan.dtype)
+  function plan.convert(x, missing)
+    x = convert and convert(x, missing) or x
+    if not ts.isin(core.reshape(x, { -1 }), members):all() then
+      refuse("a value is not among those of its enum")
+    end
+    return x
+  end
+end
+
 local function stored_dtype(spec, target)
   local values, narrows = spec.array, target.narrows or {}
   local dtype = spec.encoding.dtype or not target.narrows and values.integers and values.integers.dtype or values.dtype
@@ -256,7 +272,7 @@ function M.plan(spec, target)
     characters.plan(spec, plan, target)
   elseif dtype == "bool" and (target.no_bool or plan.dtype ~= "bool") then
     plan.dtype, plan.attrs.dtype = plan.dtype == "bool" and "int8" or plan.dtype, "bool"
-    plan.convert = pack.packer(packings.of({}, plan.dtype))
+    plan.convert = pack.packer(packings.of(spec.encoding, plan.dtype))
   elseif plan.dtype == "string" or plan.dtype == "datetime" then
     function plan.convert(x)
       return pack.cast(x, plan.dtype)
@@ -266,6 +282,8 @@ function M.plan(spec, target)
   end
   if dtype == "datetime" then
     name_time_units(spec, plan)
+  elseif spec.encoding.enum and target.exists then
+    require_members(spec, plan)
   elseif spec.encoding.enum and is_number(plan.dtype) then
     name_values(spec, plan)
   end

@@ -66,6 +66,10 @@ local function forget_old_packing(spec, asked)
       packings.remove(encoding, packings.FILLS)
     end
   end
+  if packings.has_any(asked, packings.RANGES) then
+    packings.remove(encoding, packings.RANGES)
+    packings.remove(spec.attrs, packings.RANGES)
+  end
   if changes_any(encoding, asked, { "_FillValue" }) then
     encoding.missing_value = nil
   end

@@ -45,6 +45,10 @@ end
 ---@param name string
 ---@return number[]
 function M.numbers(holder, name)
+  local value = holder[name]
+  if value == nil or type(value) == "number" then
+    return { value }
+  end
   return attributes.numbers(attributes.typed(holder, name))
 end
 
@@ -65,6 +69,13 @@ function M.dtype_of(holder, name)
   return "int64"
 end
 
+-- Every Lua integer has the bits of some uint64.
+local function holds(dtype, whole)
+  local kind, size = core.dtype_info(dtype)
+  local least = kind == "signed" and -(1 << 8 * size - 1) or 0
+  return size == 8 or whole >= least and whole < least + (1 << 8 * size)
+end
+
 --- A number as an element, or nil if none can have it. With _Unsigned, it may have been written with either sign.
 ---@param packing table
 ---@param number number
@@ -75,11 +86,9 @@ function M.element(packing, number)
   elseif not math.tointeger(number) then
     return nil
   end
-  local wide = core.tensor({ math.tointeger(number) }, "int64", "cpu")
-  for _, dtype in ipairs({ packing.meant, packing.stored }) do
-    if core.cast(core.cast(wide, dtype), "int64"):item() == number then
-      return core.cast(wide, packing.meant)
-    end
+  local whole = math.tointeger(number)
+  if holds(packing.meant, whole) or holds(packing.stored, whole) then
+    return core.cast(core.tensor({ whole }, "int64", "cpu"), packing.meant)
   end
 end
 
@@ -180,10 +189,13 @@ end
 function M.signature(attrs, encoding)
   local parts = {}
   for _, name in ipairs(M.KEYS) do
-    parts[#parts + 1] = name == "calendar" and tostring(encoding.calendar or "standard") or M.text_of(encoding, name)
+    local says_nothing = name == "implied" or name == "calendar" and encoding.calendar == "standard"
+    if encoding[name] ~= nil and not says_nothing then
+      table.insert(parts, name .. "=" .. M.text_of(encoding, name))
+    end
   end
   for _, name in ipairs(M.RANGES) do
-    parts[#parts + 1] = M.text_of(attrs, name)
+    parts[#parts + 1] = attrs[name] ~= nil and name .. "=" .. M.text_of(attrs, name) or nil
   end
   return table.concat(parts, ";")
 end

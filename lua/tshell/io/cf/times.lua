@@ -194,8 +194,9 @@ local function note_other_encoding(lead, choice)
   local asked, own = lead.spec.asked or {}, lead.encoding
   local other_units = own.units and own.units ~= choice.units and not lead.will_grow
   if other_units or asked.dtype and choice.dtype and choice.dtype ~= own.dtype then
-    local message = "%s: its times do not fit %s '%s', and are stored as %s %s"
-    core.notice(text.printable(message:format(lead.spec.path, own.dtype, own.units or "", choice.dtype, choice.units)))
+    local message = "%s: its times do not fit %s, and are stored as %s %s"
+    local wanted = own.units and own.dtype .. " " .. own.units or own.dtype
+    core.notice(text.printable(message:format(lead.spec.path, wanted, choice.dtype, choice.units)))
   end
 end
 
@@ -205,10 +206,9 @@ local function choose_for_family(specs, target, growth)
   local members = { lead, specs[2] and member_of(specs[2], target) }
   lead.all_seen = lead.times ~= nil
   foresee_growth(lead, calendar, target, growth)
+  lead.encoding.implied = nil -- bounds that are saved without their coordinate need their own units
   if members[2] then
     follow(members[2], lead)
-  else
-    lead.encoding.implied = nil
   end
   local choices = choices_for(lead, target)
   while choices[2] and not all_hold(members, choices[1], calendar) do

@@ -250,8 +250,9 @@ local function array_node(group, facts)
   function node.attrs()
     return facts.attrs
   end
+  local file = group.file -- and not the group, which would keep all its members in memory
   function node.identity()
-    return core.h5_describe(handle(group.file), facts.path).identity
+    return core.h5_describe(handle(file), facts.path).identity
   end
   for axis, dim in ipairs(group.is_netcdf and node.dtype and facts.axes or {}) do
     if dim ~= "" and facts.unlimited >> axis - 1 & 1 == 1 and unlimited_length(group, dim) > node.shape[axis] then
