@@ -153,13 +153,14 @@ def test_appending(path, options):
         "s.name = nil": "/name: it lies along 'time' too",
         "s.other = {'time', {1}}": "/other: the file has no such variable",
         "s.name.data = {1}": "cannot be stored as string",
-        "s.coords.time = ts.tensor({'2020-02-01T00:00:00.5'}, 'datetime')": "whole number of its units",
     }.items():
-        if "netcdf3" not in options or "whole" not in message:  # its times are floats
-            assert message in error_of(
-                f"{STEP} local s = step('2020-02-01', {{1, 2}}); {change}; ts.save('{path}', s, {{append = 'time'}})"
-            )
-            assert contents(path) == before
+        assert message in error_of(
+            f"{STEP} local s = step('2020-02-01', {{1, 2}}); {change}; ts.save('{path}', s, {{append = 'time'}})"
+        )
+        assert contents(path) == before
+    late = "2020-02-01T00:00:00.5"
+    output_of(f"{STEP} ts.save('{path}', step('{late}', {{1, 2}}), {{append = 'time'}})")
+    assert load(path).time.dt.round("us").values[-1] == np.datetime64(late)
 
 
 @pytest.mark.parametrize("how", ["NETCDF4", "NETCDF3_CLASSIC", 2, 3])

@@ -203,7 +203,7 @@ end
 local function check_lengths(names, members)
   local first = {}
   for _, name in ipairs(names) do
-    for axis, dim in ipairs(members[name].dims or {}) do
+    for axis, dim in ipairs(members[name].array and members[name].dims or {}) do
       local spec = members[name]
       local other = variable.is_named(spec, axis) and first[dim] or { spec.array.shape[axis], spec.path }
       if other[1] ~= spec.array.shape[axis] then
