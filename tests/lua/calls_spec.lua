@@ -258,9 +258,6 @@ describe("a name that NumPy or PyTorch has too", function()
   it("raises where their call would mean something else", function()
     for code, message in pairs({
       ["ts.nn.MultiheadAttention(8, 2)"] = "causal = true",
-      ["ts.nn.LSTM(2, 2)"] = "batch_first = true",
-      ["ts.nn.GRU(2, 2, {bias = false})"] = "batch_first = true",
-      ["ts.nn.Conv1d(1, 1, 3)"] = "padding = 0",
       ["ts.isin({1}, {1}, true)"] = "invert only by name",
       ["ts.average({1}, 0, {1}, true)"] = "keepdims only by name",
       ["ts.linalg.matrix_rank({{1}}, 0.5)"] = "rtol only by name",

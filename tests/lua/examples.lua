@@ -30,7 +30,7 @@ function makers.d()
 end
 
 function makers.net()
-  local net = ts.nn.GRU(2, 3, { batch_first = true })
+  local net = ts.nn.GRU(2, 3)
   net:enable_statefulness(1)
   return net
 end

@@ -92,8 +92,6 @@ end)
 describe("a tree of modules", function()
   local nn = ts.nn
 
-local BATCH_FIRST = { batch_first = true }
-
   local function network()
     return nn.Sequential({ nn.Linear(2, 1), ts.abs, nn.ModuleDict({ b = Total(), a = Pair() }) })
   end
@@ -114,12 +112,12 @@ local BATCH_FIRST = { batch_first = true }
 
   it("refuses what it would ignore", function()
     for message, mistake in pairs({
-      ["takes no first state"] = { nn.LSTM(2, 2, BATCH_FIRST), ts.ones({ 1, 1, 2 }), { ts.ones({ 1, 1, 2 }) } },
+      ["takes no first state"] = { nn.LSTM(2, 2), ts.ones({ 1, 1, 2 }), { ts.ones({ 1, 1, 2 }) } },
       ["takes (..., 5), not (2, 3)"] = { nn.LayerNorm(5, { elementwise_affine = false }), ts.ones({ 2, 3 }) },
       ["takes (..., 1), not (2, 3)"] = { nn.RMSNorm(1), ts.ones({ 2, 3 }) },
       ["unknown option 'max_norm'"] = { nn.Embedding, 3, 2, { max_norm = 1 } },
-      ["set its h"] = { nn.GRU(2, 2, BATCH_FIRST), ts.ones({ 1, 1, 2 }), ts.ones({ 1, 1, 2 }) },
-      ["takes no mask"] = { nn.GRU(2, 2, BATCH_FIRST), ts.ones({ 1, 1, 2 }), { attention_mask = ts.ones({ 1, 1 }) } },
+      ["set its h"] = { nn.GRU(2, 2), ts.ones({ 1, 1, 2 }), ts.ones({ 1, 1, 2 }) },
+      ["takes no mask"] = { nn.GRU(2, 2), ts.ones({ 1, 1, 2 }), { attention_mask = ts.ones({ 1, 1 }) } },
       ["counts from 1"] = { nn.Sequential, { [0] = Total(), Total() } },
       ["has no names"] = { nn.Sequential, { first = Total() } },
       ["cannot hold nil"] = { nn.Sequential, { [1] = Total(), [3] = Total() } },
@@ -131,7 +129,7 @@ local BATCH_FIRST = { batch_first = true }
   end)
 
   it("takes arguments that change nothing", function()
-    local x, first, second = ts.ones({ 1, 3, 2 }), nn.LSTM(2, 2, BATCH_FIRST), nn.GRU(2, 2, BATCH_FIRST)
+    local x, first, second = ts.ones({ 1, 3, 2 }), nn.LSTM(2, 2), nn.GRU(2, 2)
     local expected = second((first(x))):totable()
     assert.same(expected, second(first(x)):totable())
     assert.same(expected, second(first(x, {})):totable())
@@ -139,7 +137,7 @@ local BATCH_FIRST = { batch_first = true }
   end)
 
   it("refuses a first state of another shape", function()
-    local gru = nn.GRU(2, 2, BATCH_FIRST):enable_statefulness(1)
+    local gru = nn.GRU(2, 2):enable_statefulness(1)
     for message, h in pairs({ ["(1, 1, 2), not (1, 3, 2)"] = ts.ones({ 1, 3, 2 }), ["must be a tensor"] = { 1 } }) do
       gru.h = h
       assert.error_matches(function()

@@ -86,7 +86,7 @@ def test_weights_stay_until_they_are_changed_or_idle():
 
 def test_a_model_and_a_module():
     code = """local x, net = digits.images[":4"], ts.nn.Sequential(f_digits, ts.nn.Linear(10, 2))
-      local expected, total = net(x), ts.nn.GRU(2, 2, {batch_first = true}):enable_statefulness(4)
+      local expected, total = net(x), ts.nn.GRU(2, 2):enable_statefulness(4)
       local f = ts.gpu.fn(function() local y = net(digits.images[":4"]); total(y[":, None"]); return y, y.device end)
       for _ = 1, 2 do local y, device = f(); print(ts.allclose(y, expected, {atol = 1e-4}), device, y.device, total.h.device, live() > 0) end
       local h = total.h; total:reset_states(); total(expected[":, None"]); total(expected[":, None"])

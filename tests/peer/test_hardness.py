@@ -23,7 +23,7 @@ WORK = {
     "a model": f"local m <close> = ts.open({DIGITS}); return m(ts.ones({{1, 8, 8}}, 'uint8')):round(3)",
     "a summary": f"local m <close> = ts.open({DIGITS}); return {{m:summary(), #ts.save(nil, m, {{engine = 'onnx'}})}}",
     "a compiled function": "ts.compile(function(x) return (x * 2 + 1):tanh():sum(0) end)(ts.ones({2, 3}))",
-    "a module": "ts.seed(1); return ts.nn.GRU(2, 2, {batch_first = true})(ts.ones({1, 2, 2}))",
+    "a module": "ts.seed(1); return ts.nn.GRU(2, 2)(ts.ones({1, 2, 2}))",
     "statistics": "local ds <close> = ts.open('a.nc'); return ds.v:groupby('time.month'):mean():read()",
     "a plot": "#ts.save(nil, ts.plot({1, 2}), {engine = 'svg'}) > 0",
     **{

@@ -87,7 +87,7 @@ def test_streaming_convolution(holds):
         )
         peer = nn.Conv1d(4, 6, size, stride, 0, dilation, 2)
         holds(
-            code % "causal = true",
+            code % "",
             peer,
             (2, 4, 14),
             2,
@@ -109,7 +109,7 @@ def test_recurrent(holds, kind):
         peer = getattr(nn, kind)(3, 5, **{"batch_first": True} | options)
         streams = not {"bidirectional", "batch_first"} & options.keys()
         holds(
-            f"nn.{kind}(3, 5, {lua({'batch_first': True} | options)})",
+            f"nn.{kind}(3, 5, {lua(options)})",
             peer,
             (2, 9, 3),
             1 if streams else None,

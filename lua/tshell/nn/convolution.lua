@@ -7,8 +7,8 @@ local ts = require("tshell")
 ---@class ts.nn
 local M = {}
 
-local function init(layer, channels, filters, kernel, options, ...)
-  options = text.check_options(options, { "stride", "padding", "dilation", "groups", "bias", ... })
+local function init(layer, channels, filters, kernel, options)
+  options = text.check_options(options, { "stride", "padding", "dilation", "groups", "bias" })
   local groups = options.groups or 1
   common.require_sizes(layer, channels, filters, groups, table.unpack(kernel))
   if channels % groups ~= 0 or filters % groups ~= 0 then
@@ -19,7 +19,6 @@ local function init(layer, channels, filters, kernel, options, ...)
   layer.bias = options.bias ~= false and common.uniform({ filters }, fan_in) or nil
   layer.stride, layer.dilation, layer.groups = options.stride or 1, options.dilation or 1, groups
   layer.padding = options.padding
-  return options
 end
 
 local function convolve(layer, x, padding)
@@ -46,25 +45,18 @@ function M.Conv2d:forward(x)
   return convolve(self, x, self.padding)
 end
 
---- Convolution over (batch, channels, time). It needs PyTorch's `padding`, or `causal = true` for zeros before
---- the signal and none after it. While stateful, it goes on from where the last call ended.
+--- Convolution over (batch, channels, time). It is causal: zeros come before the signal and none after it,
+--- unless `padding` asks for PyTorch's. While stateful, it goes on from where the last call ended.
 ---@param in_channels integer
 ---@param out_channels integer
 ---@param kernel_size integer
----@param options? table `stride`, `padding`, `dilation`, `groups`, `bias`, `causal`
----@usage ts.nn.Conv1d(1, 4, 3, {causal = true})(ts.ones({1, 1, 5})).shape --> (1, 4, 5)
+---@param options? table `stride`, `padding`, `dilation`, `groups`, `bias`
+---@usage ts.nn.Conv1d(1, 4, 3)(ts.ones({1, 1, 5})).shape --> (1, 4, 5)
 M.Conv1d = common.class("Conv1d", nil, "stride padding dilation groups span gap")
 
 -- The state is what has not been used up. Where strides leave gaps, it starts with the gap before a window.
 function M.Conv1d:init(in_channels, out_channels, kernel_size, options)
-  options = init(self, in_channels, out_channels, { kernel_size }, options, "causal")
-  if options.causal and options.padding then
-    common.fail(self, "padding has no effect with causal = true")
-  elseif options.causal == nil and not options.padding and kernel_size > 1 then
-    common.fail(self, "say {causal = true} for zeros before the signal, or {padding = 0} for none, as in PyTorch")
-  elseif options.causal == false then
-    self.padding = options.padding or 0
-  end
+  init(self, in_channels, out_channels, { kernel_size }, options)
   common.require_sizes(self, self.stride, self.dilation)
   self.span = (kernel_size - 1) * self.dilation + 1
   self.gap = math.max(self.stride - self.span, 0)

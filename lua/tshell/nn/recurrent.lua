@@ -15,10 +15,7 @@ end
 local function init(rnn, gates, inputs, hidden, options)
   options = text.check_options(options, { "num_layers", "bias", "batch_first", "bidirectional" })
   rnn.hidden_size, rnn.num_layers, rnn.directions = hidden, options.num_layers or 1, options.bidirectional and 2 or 1
-  if options.batch_first == nil then
-    common.fail(rnn, "say {batch_first = true} for (batch, time, features), or false for time first, as in PyTorch")
-  end
-  rnn.batch_first = options.batch_first
+  rnn.batch_first = options.batch_first ~= false
   common.require_sizes(rnn, inputs, hidden, rnn.num_layers)
   for layer = 0, rnn.num_layers - 1 do
     for direction = 1, rnn.directions do
@@ -96,12 +93,11 @@ local function gates_of(x, count)
   return table.unpack(ts.split(x, count, 1))
 end
 
---- Over (batch, time, features) or (time, batch, features). It gives every step's output, and the last
---- `h` and `c` as PyTorch does.
+--- Over (batch, time, features). It gives every step's output, and the last `h` and `c` as PyTorch does.
 ---@param input_size integer
 ---@param hidden_size integer
----@param options table `batch_first`, which must be given; `num_layers`, `bias`, `bidirectional`
----@usage ts.nn.LSTM(3, 4, {batch_first = true})(ts.ones({2, 5, 3})).shape --> (2, 5, 4)
+---@param options? table `num_layers`, `bias`, `bidirectional`; `batch_first`, which is true by default
+---@usage ts.nn.LSTM(3, 4)(ts.ones({2, 5, 3})).shape --> (2, 5, 4)
 M.LSTM = common.class("LSTM", "batch_first", "hidden_size num_layers directions")
 
 M.LSTM.state_names = { "h", "c" }
@@ -120,12 +116,11 @@ function M.LSTM.cell(driven, recurred, _, c)
   return output:sigmoid() * c:tanh(), c
 end
 
---- Over (batch, time, features) or (time, batch, features). It gives every step's output, and the last
---- `h` as PyTorch does.
+--- Over (batch, time, features). It gives every step's output, and the last `h` as PyTorch does.
 ---@param input_size integer
 ---@param hidden_size integer
----@param options table `batch_first`, which must be given; `num_layers`, `bias`, `bidirectional`
----@usage ts.nn.GRU(3, 4, {batch_first = true})(ts.ones({2, 5, 3})).shape --> (2, 5, 4)
+---@param options? table `num_layers`, `bias`, `bidirectional`; `batch_first`, which is true by default
+---@usage ts.nn.GRU(3, 4)(ts.ones({2, 5, 3})).shape --> (2, 5, 4)
 M.GRU = common.class("GRU", "batch_first", "hidden_size num_layers directions")
 
 M.GRU.state_names = { "h" }
