@@ -12,13 +12,9 @@ local RESULT_LETTERS = { Tensor = "T", Value = "V" }
 
 local signatures, manual = {}, {}
 
--- A parameter whose text starts with "by name" has no place: NumPy or PyTorch have another one there.
 local function parameter_code(parameter)
   local type, mark = parameter.type, parameter.optional and "?" or "="
   local is_table = type == "any" or type:find("table") or type:find("Function")
-  if parameter.about:find("^by name") then
-    mark = "!"
-  end
   return (TYPE_LETTERS[type] or is_table and "t" or "-") .. mark .. parameter.name
 end
 

@@ -4,6 +4,8 @@
 // order of (batch, channels / block, height, width, block), with zeros added to fill the last
 // block. The optimiser lets sums, activations and reshapes work on that order, so it is kept here
 // too: each operator undoes it, does the usual thing, and puts it back.
+#include <stdio.h>
+
 #include "graph/ops/fused.h"
 #include "graph/ops/terms.h"
 #include "tensor/join.h"
@@ -39,7 +41,26 @@ static bool depends_on_block(const ts_node *node) {
     return ts_node_is(node, "com.microsoft.nchwc.Conv") || ts_node_is(node, "Reshape");
 }
 
-// Fails with UNKNOWN_BLOCK, since a wrong guess would give plausible wrong numbers.
+// ONNX Runtime defines these operators by the processor that it runs on, and says that such a model
+// is for that kind alone. The file does not name it, so the user is told of the doubt.
+static int64_t local_block(const char *path) {
+    static _Thread_local char told[256];
+    int64_t block = WIDE_BLOCK;
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx512f"))
+        block = NARROW_BLOCK;
+#endif
+    if (strncmp(told, path, sizeof told - 1) != 0)
+        ts_notice(
+            "%s was optimised for one kind of processor, and does not say which. It is run as "
+            "ONNX Runtime would run it here, with blocks of %" PRId64 " channels. If it came "
+            "from another kind, give channel_block = %" PRId64 " (or --channel-block)",
+            path, block, NARROW_BLOCK + WIDE_BLOCK - block);
+    snprintf(told, sizeof told, "%s", path);
+    return block;
+}
+
+// Fails with UNKNOWN_BLOCK.
 static int64_t block_of(const ts_invocation *c) {
     int64_t given = c->model->root->channel_block;
     bool matters = false;
@@ -56,12 +77,7 @@ static int64_t block_of(const ts_invocation *c) {
     }
     if (given)
         return given;
-    if (!matters)
-        return NARROW_BLOCK;
-    ts_error_set("ONNX Runtime optimised this model for one kind of processor, and the file does "
-                 "not say which. Give channel_block (or --channel-block): 16 if that had AVX-512 "
-                 "or was an Arm, and otherwise 8. A model saved at ORT_ENABLE_EXTENDED needs none");
-    return UNKNOWN_BLOCK;
+    return matters ? local_block(c->model->root->path) : NARROW_BLOCK;
 }
 
 static bool has_whole_blocks(const ts_tensor *x, int axis, int64_t block) {

@@ -20,7 +20,6 @@ typedef struct {
     char result; // T a tensor, V a tensor or a Lua value, - anything else
     bool variadic;
     int count, required;
-    int placed; // how many may be given by their place; the rest only by name
     parameter parameters[MOST_PARAMETERS];
 } signature;
 
@@ -73,10 +72,6 @@ static void arrange(lua_State *L, const signature *s) {
                       s->count == 1 ? "" : "s", given);
         lua_remove(L, given);
     }
-    for (int slot = s->placed + 1; slot <= given; slot++)
-        if (!lua_isnil(L, slot))
-            tsl_error(L, "takes %s only by name, as in {%s = ...}", s->parameters[slot - 1].name,
-                      s->parameters[slot - 1].name);
     lua_settop(L, s->count + 1 + options);
     if (!options)
         return;
@@ -191,15 +186,13 @@ static int call(lua_State *L) {
 }
 
 // The text is the result's letter, then for each parameter a space, its letter, a mark, and its
-// name. The mark is = if it is required, ? if it is optional, and ! if it must be named.
+// name. The mark is = if it is required, and ? if it is optional.
 static void parse(const char *text, signature *s) {
     *s = (signature){.result = *text, .variadic = strstr(text, "...") != NULL};
     while ((text = strchr(text, ' ')) && s->count < MOST_PARAMETERS) {
         parameter *p = &s->parameters[s->count++];
         p->type = text[1];
         p->optional = text[2] != '=';
-        if (text[2] != '!' && s->placed == s->count - 1)
-            s->placed = s->count;
         text += 3;
         memcpy(p->name, text, TS_MIN(strcspn(text, " "), NAME_SIZE - 1));
         if (!p->optional)

@@ -258,10 +258,6 @@ describe("a name that NumPy or PyTorch has too", function()
   it("raises where their call would mean something else", function()
     for code, message in pairs({
       ["ts.nn.MultiheadAttention(8, 2)"] = "causal = true",
-      ["ts.isin({1}, {1}, true)"] = "invert only by name",
-      ["ts.average({1}, 0, {1}, true)"] = "keepdims only by name",
-      ["ts.linalg.matrix_rank({{1}}, 0.5)"] = "rtol only by name",
-      ["ts.linalg.vector_norm({{3, 4}}, 1)"] = "axis only by name",
       ["ts.layer_norm(ts.rand({2, 4}), {4})"] = "not a shape",
       ["ts.rms_norm(ts.rand({2, 4}), 4)"] = "not a shape",
       ["ts.ones(2):where({true, false}, 0)"] = "write ts.where",

@@ -63,11 +63,11 @@ def run(path, inputs, *flags, on_host=False):
     return dict(np.load("out.npz"))
 
 
-def assert_agrees(path, inputs, tolerance=1e-4, device="cpu", on_host=False, more_flags=()):
+def assert_agrees(path, inputs, tolerance=1e-4, device="cpu", on_host=False):
     """Optimised and not, each output is within a share of its largest value."""
     expected = reference(path, inputs)
     for flags in ([], ["--no-optimize"]):
-        got = run(path, inputs, "--device", device, *flags, *more_flags, on_host=on_host)
+        got = run(path, inputs, "--device", device, *flags, on_host=on_host)
         assert got.keys() == expected.keys()
         for name, x in expected.items():
             if x.dtype == object:

@@ -271,6 +271,17 @@ def test_a_function_may_use_its_table_again(source):
     assert got.u.dims == ("time", "depth") and np.array_equal(got.u, source.x[:, 0])
 
 
+def test_results_keep_the_bounds_of_their_coordinates():
+    ds = xr.Dataset(
+        {"x": ("t", [1.0, 2]), "edges": (("t", "b"), [[0, 1], [1, 2]])}, {"t": [0.5, 1.5]}
+    )
+    ds.t.attrs["bounds"] = "edges"
+    ds.to_netcdf("a.nc")
+    output_of("ts.map_batches(a.x, function(x) return {y = x} end, {to = 'out.nc'})", "a.nc")
+    got = xr.load_dataset("out.nc")
+    xr.testing.assert_equal(got[got.t.attrs["bounds"]], ds.edges)
+
+
 def test_a_folder_of_the_users_is_left_alone(source):
     Path("out.nc.parts").mkdir(), Path("out.nc.parts/notes").touch()
     assert "is in the way" in error_of(job(), "a.nc") and Path("out.nc.parts/notes").exists()

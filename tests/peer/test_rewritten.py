@@ -24,15 +24,6 @@ def optimised(path):
     return "optimised.onnx"
 
 
-def local_block():
-    """The flag for the blocks of this processor, which one filter is filled up to."""
-    inputs = {"x": noise(1, 1, 4, 4)}
-    nodes = [node("Conv", ["x", "w"], ["y"])]
-    path = optimised(saved(model_of(nodes, inputs, ["y"], {"w": noise(1, 1, 2, 2)}), "probe.onnx"))
-    filters = onnx.load(path).graph.initializer[0].dims[0]
-    return ["--channel-block", max(filters, 8)]
-
-
 def operators_in(path):
     return {
         f"{n.domain}.{n.op_type}".split("com.microsoft.")[-1] for n in onnx.load(path).graph.node
@@ -90,10 +81,9 @@ def test_activations_in_layers(agrees, layer, x, w, fused):
         else:
             nodes.append(node(op, [f"y{op}"], [op], **attributes))
     inputs = {"x": noise(*x)}
-    flags = local_block()
     path = optimised(saved(model_of(nodes, inputs, [*ACTIVATIONS, "Silu"], weights)))
     assert fused in operators_in(path)
-    agrees(path, inputs, more_flags=flags)
+    agrees(path, inputs)
 
 
 def network(channels):
@@ -140,18 +130,17 @@ def network(channels):
 @on_x86
 @pytest.mark.parametrize("channels", [16, 24, 20])
 def test_channels_in_blocks(agrees, channels):
-    flags = local_block()
     path, inputs = network(channels)
     path = optimised(path)
     if channels == 16:
         names = "Conv MaxPool AveragePool GlobalAveragePool GlobalMaxPool Upsample ReorderInput ReorderOutput"
         assert {f"nchwc.{name}" for name in names.split()} <= operators_in(path)
-    agrees(path, inputs, more_flags=flags)
+    agrees(path, inputs)
 
 
 @pytest.mark.parametrize(("block", "filters"), [(8, 20), (16, 20), (8, 16), (16, 16)])
 def test_blocks_of_another_processor(block, filters):
-    """Where the number of filters does not show the block, the user must say it."""
+    """Where the number of filters does not show the block, the doubt is named."""
     x, w = noise(1, 3, 4, 4), noise(filters, 3, 2, 2)
     plain = saved(
         model_of([node("Conv", ["x", "w"], ["y"])], {"x": x}, ["y"], {"w": w}), "plain.onnx"
@@ -165,7 +154,7 @@ def test_blocks_of_another_processor(block, filters):
     path = saved(model_of(nodes, {"x": x}, ["y"], {"w": stored}))
     done, flags = tshell("run", path), []
     if filters == 16:
-        assert done.returncode == 1 and "Give channel_block" in done.stderr
+        assert done.stderr.count("give channel_block") == 1
         flags = ["--channel-block", block]
     else:
         assert f"blocks of {block} " in tshell("run", path, "--channel-block", 24 - block).stderr
@@ -282,5 +271,5 @@ def test_tables_in_blocks_along_any_axis(agrees, symmetric, shape, axis, blocked
 def test_real_models(agrees, corpus, name):
     path, inputs = corpus_case(corpus, name)
     # ONNX Runtime names the external weights of a model that it saves, and does not copy them.
-    flags, path = local_block(), saved(onnx.load(path))
-    agrees(optimised(path), inputs, 1e-2 if "fp16" in name else 1e-4, more_flags=flags)
+    path = saved(onnx.load(path))
+    agrees(optimised(path), inputs, 1e-2 if "fp16" in name else 1e-4)

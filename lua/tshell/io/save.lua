@@ -110,6 +110,8 @@ local function save_model(file, value, options)
   if require("tshell.compile").is_compiled(value) then
     value =
       value:to_model(table.unpack(options.inputs or text.fail("%s: a function needs {inputs = {...}}", file.name)))
+  elseif is_model(value) and options.inputs then
+    text.fail("%s: inputs is for a compiled function, and a model has its own", file.name)
   elseif not is_model(value) then
     text.fail("%s: ONNX holds a model or a compiled function, not %s", file.name, core.type_phrase(value))
   end

@@ -183,6 +183,7 @@ local function as_dataset(job, arrays, files)
       {}
     )
   end
+  frame.companions = job.companions
   local sizes = frames.sizes(frame)
   for name, spec in pairs(job.coords) do
     local lies = true
@@ -277,6 +278,7 @@ function M.map_batches(source, f, options)
     along[i].vars[1] = { dims = { dim }, array = { shape = { frame.vars[1].array.shape[1] } } }
   end
   along[1] = combine.assign_coords(along[1], options.coords or {})
+  job.companions = frames.companions_of(inputs)
   job.coords, job.length = compute.align(along), inputs[1].vars[1].array.shape[1]
   job.call, job.distributed =
     require("tshell.stream.runner")(f, names, options.outputs), options.distributed and ts.dist.size() > 1

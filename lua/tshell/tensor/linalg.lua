@@ -147,7 +147,7 @@ end
 
 --- The number of singular values above `rtol` times the largest.
 ---@param a Tensor
----@param rtol? number by name; the longer side times the dtype's eps by default
+---@param rtol? number the longer side times the dtype's eps by default
 ---@return Value
 ---@usage ts.linalg.matrix_rank({{1, 2}, {2, 4}}) --> 1
 function M.matrix_rank(a, rtol)

@@ -100,7 +100,7 @@ end
 ---@param x Tensor
 ---@param axis? integer|integer[]
 ---@param weights? Tensor
----@param keepdims? boolean by name
+---@param keepdims? boolean
 ---@return Value
 ---@usage ts.average({1, 2}, {weights = {1, 3}}) --> 1.75
 function M.average(x, axis, weights, keepdims)

@@ -8,7 +8,7 @@ local M = {}
 
 --- The `ord`-norm of the vectors along the axes, or of all elements.
 ---@param x Tensor
----@param axis? integer|integer[] by name, like the rest
+---@param axis? integer|integer[]
 ---@param keepdims? boolean
 ---@param ord? number 2 by default; 0 counts what is not zero; may be `ts.inf` or `-ts.inf`
 ---@return Value

@@ -148,7 +148,7 @@ end
 --- Whether each element of `x` is among `test_elements`.
 ---@param x Tensor
 ---@param test_elements Tensor
----@param invert? boolean by name
+---@param invert? boolean
 ---@return Value
 ---@usage ts.isin({1, 2, 3}, {3, 1}) --> [ true, false,  true]
 function M.isin(x, test_elements, invert)
