@@ -99,7 +99,7 @@ def json_reading() -> None:
             "station": np.char.add("station ", random.integers(0, 999, rows).astype(str)),
         }
     )
-    row("Reading JSON", "tshell", "pandas", "tshell's peak", "pandas' peak")
+    row("Reading JSON", "tshell", "pandas", "our peak", "its peak")
     forms: dict[str, Any] = {name: {"orient": name} for name in ("records", "columns", "split")}
     with tempfile.TemporaryDirectory() as folder:
         for label, options in (forms | {"lines": {"orient": "records", "lines": True}}).items():

@@ -10,7 +10,7 @@ enum { FILE_HEADER = 14, OS2_HEADER = 12, WINDOWS_HEADER = 40, HEADER_WITH_ALPHA
 enum { PLAIN, RUNS_OF_BYTES, RUNS_OF_NIBBLES, MASKS, MASKS_WITH_ALPHA = 6 };
 
 // A few bytes of runs can declare any size.
-#define MOST_PIXELS_IN_RUNS (INT64_C(1) << 28)
+#define MOST_PIXELS_IN_RUNS (INT64_C(1) << 26)
 
 typedef struct {
     const uint8_t *bytes;

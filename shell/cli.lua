@@ -28,7 +28,8 @@ tshell is a shell for tensors and models.
 
 Exit status: 0 success, 1 error, 2 wrong usage, 130 interrupted.]]
 
-local MODULES = "cairo codecs cuda dnnl fftw hdf5 http image jupyter lapack markdown mpi openmp sound unicode zip"
+local MODULES =
+  "cairo codecs cuda dnnl fftw hdf5 http image jupyter lapack markdown mpi openmp sound unicode webp xz zip"
 
 local KINDS = {
   ["-e"] = "value",

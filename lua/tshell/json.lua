@@ -116,6 +116,28 @@ local function encode_array(x, style, depth)
   return core.is_tensor(plain) and tostring(plain) or encode(as_lists(plain), style, depth)
 end
 
+-- 64-bit integers beside missing values would be rounded if they were read as floats.
+local function encode_variable(v, style, depth)
+  local values = require("tshell.io.variable").spec(v).array
+  if values.integers and v.ndim > 0 and v.size > 0 then
+    local x, missing = require("tshell.io.cf.integers").peek(values, require("tshell.io.array").slab(values.shape))
+    if missing then
+      local words = require("tshell").where(missing, "null", core.cast(x, "string"))
+      return (encode_array(words, style, depth):gsub('"', ""))
+    end
+  end
+  return encode(v:read(), style, depth)
+end
+
+-- Indexing would give a dataset's own `attrs` for a variable of that name.
+local function members_of(ds)
+  local members = {}
+  for name, member in pairs(ds) do
+    members[name] = member
+  end
+  return members
+end
+
 local function is_sequence(value, keys)
   for i, key in ipairs(keys) do
     if key ~= i then
@@ -152,7 +174,9 @@ function encode(value, style, depth)
   elseif meta == Digits then
     return value[1]
   elseif meta.__name == "variable" then
-    return encode(value:read(), style, depth)
+    return encode_variable(value, style, depth)
+  elseif meta.__name == "dataset" then
+    return encode_table(members_of(value), style, depth)
   elseif meta.counts_from_zero then
     return encode_array(value, style, depth)
   elseif type(value) ~= "table" or depth > 200 then

@@ -91,6 +91,12 @@ def test_times_as_counts(unit):
     frame.to_json("a.json", date_format="epoch", date_unit=unit)
     assert "date_unit" in notices() or unit == "ns"
     assert_frame(read("a.json", date_unit=unit), frame)
+    frame.dropna().set_index("date").assign(a=1).to_json(
+        "b.json", date_format="epoch", date_unit=unit
+    )
+    assert_frame(
+        read("b.json", date_unit=unit), pd.DataFrame({"index": frame.date.dropna(), "a": 1})
+    )
     assert "date_unit" in error_of("ts.open('a.json', {dtype = 'datetime'})")
 
 
@@ -150,6 +156,18 @@ def test_names_on_both_sides_are_a_doubt():
     assert values_of(text)["a"] == [1, 2] and "orient" in notices()
     assert values_of(text, orient="index")["u"] == [1, 3]
     assert values_of(text, orient="groups")["b/u"] == 3
+
+
+def test_numbers_on_both_sides_are_a_doubt():
+    assert values_of('{"0": {"0": 1, "1": 2}, "1": {"0": 3, "1": 4}}')["0"] == [1, 2]
+    assert "orient" in notices()
+    values_of('{"a": {"1577836800000": 1, "1577923200000": 2}}')
+    assert "date_unit" in notices()
+
+
+def test_ts_json_keeps_variables_with_reserved_names():
+    Path("a.json").write_text('[{"attrs": 1, "dims": 2}]')
+    assert json.loads(output_of("ts.json(a)", "a.json")) == {"attrs": [1], "dims": [2]}
 
 
 def test_dtypes():
@@ -249,6 +267,12 @@ def test_ts_json_is_exact_and_silent():
     done = tshell("-e", "ts.json(a)", "a.npz")
     expected = {"u": x.tolist(), "i": (x.view("i8") - 2**62).tolist(), "c": ["1.0+2.0j"]}
     assert (json.loads(done.stdout), done.stderr) == (expected, "")
+
+
+def test_ts_json_of_long_integers_with_a_fill_value():
+    x = np.array([2**53 + 1, -1])
+    xr.Dataset({"v": ("x", x, {"_FillValue": -1})}).to_netcdf("a.nc")
+    assert json.loads(output_of("ts.json(a)", "a.nc")) == {"v": [2**53 + 1, None]}
 
 
 @pytest.mark.parametrize("name, delimiter", [("a.csv.gz", ","), ("a.TSV.gz", "\t")])

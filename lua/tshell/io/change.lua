@@ -247,6 +247,11 @@ local function changes_for(existing, ds, file, options)
       unused[dim] = nil
     end
   end
+  for _, path in ipairs(next(unused) and old_order or {}) do
+    if olds[path].note and #olds[path].dims == 0 then -- its metadata could not be read, and may have that dimension
+      file:fail(path, "cannot change " .. olds[path].note)
+    end
+  end
   if next(unused) then
     file:fail("/", ("it has no dimension '%s'"):format(next(unused)))
   end

@@ -38,6 +38,8 @@ local function add_index(group, values, columns)
   if not is_row_number(values) then
     if document.date_unit and values.dtype == "int64" and values:abs():greater(1e8):any() then
       values = document:times_of(values)
+    elseif values.dtype == "int64" and values:greater(1e11):all() and (values % 1000):equal(0):all() then
+      document:note('its index has numbers: give date_unit, such as "ms", if they count time from 1970')
     end
     group:add({ name = name, values = values }, { "row" })
   end
@@ -314,7 +316,7 @@ local function form_of_object(document, value)
   end
   local inner = is_grid(document, members)
   if inner == true then
-    return FORMS.columns
+    return is_label(key) and columns_or_index or FORMS.columns
   end
   return inner and #members > 1 and columns_or_index or FORMS.groups
 end
