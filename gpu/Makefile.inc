@@ -1,5 +1,5 @@
 libengine_la_SOURCES += \
-	gpu/lease/claims.c gpu/lease/claims.h gpu/lease/lease.c gpu/lease/lease.h gpu/lease/queue.c
+	gpu/lease/claims.c gpu/lease/claims.h gpu/lease/lease.c gpu/lease/lease.h gpu/lease/queue.c gpu/lease/residence.c gpu/lease/residence.h
 
 kernel_sources = \
 	gpu/kernels/arguments.h gpu/kernels/attention.cu gpu/kernels/chain.cu \

@@ -74,19 +74,19 @@ static void change_places(ts_model *model, void *device) {
 }
 
 static void come_home(ts_model *model) {
-    ts_resident_remove(&model->away.resident);
+    ts_evictable_remove(&model->away.evictable);
     evict(model);
 }
 
 void ts_model_leave(ts_model *model, ts_device *card) {
-    ts_resident_remove(&model->away.resident);
+    ts_evictable_remove(&model->away.evictable);
     ts_model_visit(model, change_places, card);
 }
 
 void ts_model_return(ts_model *model) {
     ts_model_visit(model, change_places, &ts_cpu);
-    model->away.resident = (ts_resident){evict, model};
-    ts_resident_add(&model->away.resident);
+    model->away.evictable = (ts_evictable){evict, model};
+    ts_evictable_add(&model->away.evictable);
 }
 
 static void move(ts_model *model, void *device) {

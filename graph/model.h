@@ -5,7 +5,7 @@
 #include "graph/names.h"
 #include "io/onnx/collection.h"
 #include "io/onnx/proto.h"
-#include "tensor/residence.h"
+#include "tensor/evictable.h"
 
 // In place of a value's number, for an optional input or output that is left out.
 enum { TS_NO_VALUE = -1 };
@@ -78,7 +78,7 @@ struct ts_model {
     struct ts_plan *plans[TS_KEPT_PLANS]; // the latest first
     struct {
         struct ts_plan *plans[TS_KEPT_PLANS];
-        ts_resident resident; // of the root
+        ts_evictable evictable; // of the root
     } away; // for runs on a leased card; during one, these and the model's own change places
     const ts_hooks *hooks; // of the root, during a run
     int64_t all_nodes;     // of the root: with those of every body

@@ -10,7 +10,7 @@ libbind_la_SOURCES = \
 	lua/bind/model.h lua/bind/model_infer.c lua/bind/model_plan.c lua/bind/model_run.c \
 	lua/bind/model_step.c lua/bind/model_wire.c lua/bind/ops.c lua/bind/raise.c \
 	lua/bind/ranks.c lua/bind/shape.c lua/bind/signature.c lua/bind/system.c \
-	lua/bind/terminal.c lua/bind/tuple.c lua/bind/unicode.c \
+	lua/bind/terminal.c lua/bind/trace.c lua/bind/tuple.c lua/bind/unicode.c \
 	lua/bind/store.c lua/bind/tasks.c lua/bind/transaction.c
 libbind_la_SOURCES += lua/bind/csv.c lua/bind/recode.c
 libbind_la_SOURCES += lua/bind/json.h lua/bind/json_table.c lua/bind/json_write.c
@@ -96,7 +96,7 @@ library_lua = \
 	lua/tshell/onnx/runner.lua lua/tshell/onnx/stateful.lua lua/tshell/onnx/tools.lua \
 	lua/tshell/onnx/trace.lua lua/tshell/onnx/values.lua lua/tshell/onnx/weights.lua \
 	lua/tshell/onnx/write/change.lua lua/tshell/onnx/write/extract.lua \
-	lua/tshell/onnx/write/float16.lua lua/tshell/onnx/write/map_rules.lua \
+	lua/tshell/onnx/write/float16.lua lua/tshell/onnx/write/index_rules.lua lua/tshell/onnx/write/map_rules.lua \
 	lua/tshell/onnx/write/proto.lua lua/tshell/onnx/write/record.lua \
 	lua/tshell/onnx/write/reproducer.lua lua/tshell/onnx/write/rules.lua \
 	lua/tshell/onnx/write/save.lua lua/tshell/onnx/write/types.lua \

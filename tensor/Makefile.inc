@@ -27,7 +27,7 @@ libengine_la_SOURCES += \
 	tensor/normalize.h tensor/ops.def tensor/packed.h tensor/pool.c tensor/pool.h \
 	tensor/prepared.c tensor/progress.c tensor/progress.h tensor/random.c tensor/random.h \
 	tensor/rank.c tensor/rank.h tensor/recycle.h tensor/reduce.c tensor/reduce.h \
-	tensor/reductions.def tensor/residence.c tensor/residence.h tensor/resize.c \
+	tensor/reductions.def tensor/call.c tensor/call.h tensor/context.h tensor/evictable.c tensor/evictable.h tensor/operation.c tensor/operation.h tensor/resize.c \
 	tensor/resize.h tensor/scalar.h tensor/shape.c tensor/shape.h tensor/sort.c tensor/sort.h \
 	tensor/storage.c tensor/storage.h tensor/table.h tensor/tally.h tensor/tensor.c \
 	tensor/tensor.h tensor/text.c tensor/text.h tensor/threads.c tensor/threads.h \

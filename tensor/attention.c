@@ -2,11 +2,13 @@
 
 #include <math.h>
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/create.h"
 #include "tensor/gather.h"
 #include "tensor/matmul.h"
 #include "tensor/normalize.h"
+#include "tensor/operation.h"
 #include "tensor/reduce.h"
 #include "tensor/view.h"
 
@@ -149,8 +151,8 @@ static ts_tensor *attend_at_once(const ts_tensor *query, const ts_tensor *key,
     return ts_temps_end(&t, ts_cast(ts_temp(&t, attend_by_kernel(in, options)), dtype));
 }
 
-ts_tensor *ts_attention(const ts_tensor *query, const ts_tensor *key, const ts_tensor *value,
-                        ts_attention_options options) {
+static ts_tensor *attention(const ts_tensor *query, const ts_tensor *key, const ts_tensor *value,
+                            ts_attention_options options) {
     ts_dtype dtype;
     if (!query || !key || !value ||
         check((const ts_tensor *[]){query, key, value}, options.mask, &dtype))
@@ -179,4 +181,12 @@ ts_tensor *ts_attention(const ts_tensor *query, const ts_tensor *key, const ts_t
         out = ts_tensor_checked(out, status);
     } while (out && (start += block) < length);
     return ts_temps_end(&t, out);
+}
+
+ts_tensor *ts_attention(const ts_tensor *query, const ts_tensor *key, const ts_tensor *value,
+                        ts_attention_options options) {
+    return TS_OPERATION(
+        attention(query, key, value, options), "attention",
+        TS_INPUTS(query, key, value, options.mask),
+        TS_SETTINGS(TS_FLAG("causal", options.causal), TS_NUMBER("scale", options.scale)));
 }

@@ -1,9 +1,11 @@
 #include "tensor/conv.h"
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/create.h"
 #include "tensor/layout.h"
 #include "tensor/map.h"
+#include "tensor/operation.h"
 
 ts_status ts_conv_init(ts_conv_parameters *p, const ts_tensor *x, const ts_tensor *weights,
                        ts_window_lists lists) {
@@ -63,10 +65,18 @@ static ts_tensor *result_new(const convolution *c) {
     return ts_channels_last_new(ts_tensor_device(c->in[0]), ts_dtype_computed(c->dtype), &c->shape);
 }
 
-ts_tensor *ts_conv(const ts_tensor *x, const ts_tensor *weights, const ts_tensor *bias,
-                   ts_conv_parameters p) {
+static ts_tensor *convolve(const ts_tensor *x, const ts_tensor *weights, const ts_tensor *bias,
+                           ts_conv_parameters p) {
     convolution c = {{x, weights, bias}, .p = p};
     return check(&c) ? NULL : run(&c, result_new(&c));
+}
+
+ts_tensor *ts_conv(const ts_tensor *x, const ts_tensor *weights, const ts_tensor *bias,
+                   ts_conv_parameters p) {
+    ts_window_lists lists = ts_window_as_lists(&p.window);
+    return TS_OPERATION(convolve(x, weights, bias, p), "conv", TS_INPUTS(x, weights, bias),
+                        TS_SETTINGS(TS_WINDOW_SETTINGS(p.window, lists),
+                                    TS_INTEGER("groups", p.groups), TS_FLAG("relu", p.relu)));
 }
 
 static ts_tensor *add_apart(convolution *c, const ts_tensor *addend) {

@@ -6,6 +6,7 @@
 #include "tensor/join.h"
 #include "tensor/map.h"
 #include "tensor/matmul.h"
+#include "tensor/operation.h"
 #include "tensor/view.h"
 
 // `rows` is (groups, pixels, channels of a group), `taps` is (cells, groups, channels of a group,
@@ -52,8 +53,8 @@ static ts_tensor *spread(const ts_tensor *x, const ts_tensor *weights,
     return ts_temps_end(&t, full);
 }
 
-ts_tensor *ts_conv_transpose(const ts_tensor *x, const ts_tensor *weights, const ts_tensor *bias,
-                             ts_conv_parameters p) {
+static ts_tensor *conv_transpose(const ts_tensor *x, const ts_tensor *weights,
+                                 const ts_tensor *bias, ts_conv_parameters p) {
     if (ts_dtype_kind(x->dtype) != TS_KIND_FLOAT ||
         ts_shape_span(&x->shape, 1, x->shape.rank) == 0 || p.groups < 1 ||
         x->shape.dims[1] % p.groups || x->shape.dims[1] != weights->shape.dims[0])
@@ -69,4 +70,12 @@ ts_tensor *ts_conv_transpose(const ts_tensor *x, const ts_tensor *weights, const
     if (bias)
         y = ts_temp(&t, ts_binary(TS_OP_add, y, bias));
     return ts_temps_end(&t, ts_cast(ts_temp(&t, ts_move_axis(y, -1, 1)), x->dtype));
+}
+
+ts_tensor *ts_conv_transpose(const ts_tensor *x, const ts_tensor *weights, const ts_tensor *bias,
+                             ts_conv_parameters p) {
+    ts_window_lists lists = ts_window_as_lists(&p.window);
+    return TS_OPERATION(
+        conv_transpose(x, weights, bias, p), "conv_transpose", TS_INPUTS(x, weights, bias),
+        TS_SETTINGS(TS_WINDOW_SETTINGS(p.window, lists), TS_INTEGER("groups", p.groups)));
 }

@@ -2,9 +2,11 @@
 
 #include <string.h>
 
+#include "tensor/call.h"
 #include "tensor/convert.h"
 #include "tensor/datetime.h"
 #include "tensor/layout.h"
+#include "tensor/operation.h"
 #include "tensor/view.h"
 
 static ts_status run_copy(const ts_tensor *to, const ts_tensor *from) {
@@ -17,7 +19,7 @@ static ts_tensor *as_number(const ts_tensor *x) {
     return x && x->dtype == TS_DATETIME ? ts_reinterpret(x, TS_INT64) : ts_tensor_retain(x);
 }
 
-ts_status ts_copy_into(const ts_tensor *to, const ts_tensor *from) {
+static ts_status copy_into(const ts_tensor *to, const ts_tensor *from) {
     if (!to || !from)
         return TS_FAILED;
     if (to->dtype == TS_DATETIME && from->dtype == TS_DATETIME)
@@ -31,6 +33,10 @@ ts_status ts_copy_into(const ts_tensor *to, const ts_tensor *from) {
         from = ts_temp(&t, ts_broadcast_to(from, &to->shape));
     return ts_temps_end_status(&t,
                                run_copy(ts_temp(&t, as_number(to)), ts_temp(&t, as_number(from))));
+}
+
+ts_status ts_copy_into(const ts_tensor *to, const ts_tensor *from) {
+    return TS_OPERATION_STATUS(copy_into(to, from), "copy_into", TS_INPUTS(from), .written = to);
 }
 
 static ts_status check_literal(const ts_tensor *value, ts_dtype dtype) {
@@ -70,13 +76,23 @@ ts_status ts_assign(const ts_tensor *to, const ts_tensor *value) {
     return status;
 }
 
-static ts_tensor *copy_as(const ts_tensor *x, ts_dtype dtype, const int *order) {
+static ts_tensor *fill_copy(const ts_tensor *x, ts_dtype dtype, int calendar, const int *order) {
     ts_tensor *copy = ts_tensor_new_ordered(ts_tensor_device(x), dtype, &x->shape, order);
-    if (copy && dtype == x->dtype) {
-        copy->calendar = x->calendar;
-        return ts_tensor_checked(copy, run_copy(copy, x));
-    }
-    return ts_tensor_checked(copy, ts_copy_into(copy, x));
+    if (!copy)
+        return NULL;
+    copy->calendar = (uint8_t)calendar;
+    return ts_tensor_checked(copy, dtype == x->dtype ? run_copy(copy, x) : ts_copy_into(copy, x));
+}
+
+static ts_tensor *copy_as(const ts_tensor *x, ts_dtype dtype, const int *order) {
+    int calendar = dtype == x->dtype ? x->calendar : 0;
+    return TS_OPERATION(fill_copy(x, dtype, calendar, order), "cast", TS_INPUTS(x));
+}
+
+ts_tensor *ts_convert(const ts_tensor *x, ts_dtype dtype, int calendar) {
+    if (x->dtype == TS_DATETIME)
+        calendar = x->calendar;
+    return TS_OPERATION(fill_copy(x, dtype, calendar, NULL), "cast", TS_INPUTS(x));
 }
 
 ts_tensor *ts_copy(const ts_tensor *x) {
@@ -105,6 +121,8 @@ ts_tensor *ts_cast(const ts_tensor *x, ts_dtype dtype) {
 }
 
 ts_status ts_read(const ts_tensor *x, ts_dtype dtype, void *values) {
+    if (!x || ts_trace_read(x, NULL))
+        return TS_FAILED;
     ts_tensor *host = ts_to_device(x, &ts_cpu);
     TS_TRY(ts_tensor_replace(&host, ts_arrange(host, dtype, NULL)));
     if (host->size)

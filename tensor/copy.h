@@ -20,6 +20,9 @@ ts_status ts_assign(const ts_tensor *to, const ts_tensor *value);
 // A new row-major tensor.
 ts_tensor *ts_copy(const ts_tensor *x);
 
+// The same, in a dtype. Text or numbers that become times get that calendar.
+ts_tensor *ts_convert(const ts_tensor *x, ts_dtype dtype, int calendar);
+
 // Each gives `x` itself when that already is what was asked for.
 ts_tensor *ts_contiguous(const ts_tensor *x);
 ts_tensor *ts_cast(const ts_tensor *x, ts_dtype dtype);

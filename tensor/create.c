@@ -1,9 +1,11 @@
 #include "tensor/create.h"
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
+#include "tensor/operation.h"
 
-ts_tensor *ts_full(ts_device *device, ts_dtype dtype, const ts_shape *shape,
-                   const ts_tensor *value) {
+static ts_tensor *full(ts_device *device, ts_dtype dtype, const ts_shape *shape,
+                       const ts_tensor *value) {
     ts_tensor *x = value ? ts_tensor_new(device, dtype, shape) : NULL;
     if (!x)
         return NULL;
@@ -14,6 +16,12 @@ ts_tensor *ts_full(ts_device *device, ts_dtype dtype, const ts_shape *shape,
     return x;
 }
 
+ts_tensor *ts_full(ts_device *device, ts_dtype dtype, const ts_shape *shape,
+                   const ts_tensor *value) {
+    return TS_OPERATION(full(device, dtype, shape, value), "full", TS_INPUTS(value),
+                        TS_SETTINGS(TS_LIST("shape", shape)));
+}
+
 ts_tensor *ts_zeros(ts_device *device, ts_dtype dtype, const ts_shape *shape) {
     if (dtype == TS_STRING)
         return ts_tensor_new(device, dtype, shape);
@@ -22,11 +30,20 @@ ts_tensor *ts_zeros(ts_device *device, ts_dtype dtype, const ts_shape *shape) {
     return x;
 }
 
-ts_tensor *ts_ramp(ts_device *device, ts_dtype dtype, int64_t count, ts_ramp_parameters ramp) {
+static ts_tensor *fill_ramp(ts_device *device, ts_dtype dtype, int64_t count,
+                            ts_ramp_parameters ramp) {
     if (ts_dtype_require_number(dtype))
         return NULL;
     return ts_call_fill(ts_tensor_new(device, dtype, TS_SHAPE(count)),
                         (ts_call){TS_KERNEL_RAMP, .parameters = &ramp});
+}
+
+ts_tensor *ts_ramp(ts_device *device, ts_dtype dtype, int64_t count, ts_ramp_parameters ramp) {
+    return TS_OPERATION(
+        fill_ramp(device, dtype, count, ramp), "ramp",
+        TS_SETTINGS(TS_INTEGER("count", count),
+                    TS_NUMBER("start", ramp.whole ? (double)ramp.start.integer : ramp.start.number),
+                    TS_NUMBER("step", ramp.whole ? (double)ramp.step.integer : ramp.step.number)));
 }
 
 ts_tensor *ts_positions(ts_device *device, int64_t count) {

@@ -31,9 +31,6 @@ ts_status ts_deferred_reduce(const ts_tensor *x, const ts_reduce_parameters *p,
 // Those that are on a card can no longer be run: their operands are about to leave it.
 void ts_deferred_abandon(const ts_device *card);
 
-// For a deferred tensor that is being freed.
-void ts_deferred_forget(ts_tensor *x);
-
 // Called with each chain that is run. NULL ends that.
 void ts_deferred_watch(void (*watcher)(const ts_chain *chain));
 

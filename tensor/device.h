@@ -70,8 +70,10 @@ struct ts_device {
     ts_status (*clear)(ts_device *device, void *block, size_t bytes);
     ts_status (*synchronize)(ts_device *device);
     const ts_recorder *recorder;
-    bool multiplies_halves; // TS_KERNEL_MATMUL takes float16 and bfloat16
-    size_t total, limit;    // bytes; a limit that is not 0 binds `allocate`
+    bool multiplies_halves;   // TS_KERNEL_MATMUL takes float16 and bfloat16
+    size_t total, limit;      // bytes; a limit that is not 0 binds `allocate`
+    const char *limit_advice; // follows the message when that has been reached
+    void (*evict)(void);      // frees what is only kept there to save time; may be NULL
     atomic_size_t host_visits, launches, replays;
 };
 
@@ -131,15 +133,6 @@ static inline bool ts_device_has(const ts_device *device, ts_kernel kernel) {
 static inline bool ts_tensor_is_literal(const ts_tensor *x) {
     return x->weak || (x->storage->literal && x->storage->bytes == (size_t)ts_dtype_size(x->dtype));
 }
-
-// The device that the operands share; NULL entries and literals go with any.
-ts_device *ts_device_common(const ts_tensor *const *operands, int count);
-
-// Runs the call on the device of its first output.
-ts_status ts_call_run(const ts_call *call);
-
-// Runs a call that has one new output and returns that, or releases it and returns NULL.
-ts_tensor *ts_call_fill(ts_tensor *out, ts_call call);
 
 // What a kernel worked out from constant operands and may use again, such as packed weights.
 typedef struct ts_prepared {

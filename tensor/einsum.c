@@ -6,6 +6,7 @@
 #include "tensor/copy.h"
 #include "tensor/map.h"
 #include "tensor/matmul.h"
+#include "tensor/operation.h"
 #include "tensor/reduce.h"
 #include "tensor/view.h"
 
@@ -237,7 +238,7 @@ static ts_status solve(problem *p, ts_dtype dtype) {
     return relabel(p, p->terms, &p->output);
 }
 
-ts_tensor *ts_einsum(const char *equation, const ts_tensor *const *operands, int count) {
+static ts_tensor *einsum(const char *equation, const ts_tensor *const *operands, int count) {
     problem p = {0};
     ts_dtype dtype;
     ts_tensor *result = NULL;
@@ -248,4 +249,9 @@ ts_tensor *ts_einsum(const char *equation, const ts_tensor *const *operands, int
     for (int i = 0; i < p.count; i++)
         ts_tensor_release(p.terms[i].tensor);
     return result;
+}
+
+ts_tensor *ts_einsum(const char *equation, const ts_tensor *const *operands, int count) {
+    return TS_OPERATION(einsum(equation, operands, count), "einsum", .input_count = count,
+                        .inputs = operands, TS_SETTINGS(TS_TEXT("equation", equation)));
 }

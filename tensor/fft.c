@@ -1,8 +1,10 @@
 #include "tensor/fft.h"
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/create.h"
 #include "tensor/map.h"
+#include "tensor/operation.h"
 #include "tensor/view.h"
 
 // A private copy of `rows`, with the last axis cut or padded to `length`.
@@ -18,7 +20,7 @@ static ts_tensor *fitted(const ts_tensor *rows, ts_dtype dtype, int64_t length) 
     return ts_temps_end(&t, ts_tensor_checked(copy, status));
 }
 
-ts_tensor *ts_fft(const ts_tensor *x, int64_t axis, ts_fft_parameters p, double scale) {
+static ts_tensor *fft(const ts_tensor *x, int64_t axis, ts_fft_parameters p, double scale) {
     if (!x || ts_dtype_require_number(x->dtype))
         return NULL;
     if (p.length < 1)
@@ -46,4 +48,11 @@ ts_tensor *ts_fft(const ts_tensor *x, int64_t axis, ts_fft_parameters p, double 
             ts_temp(&t, ts_map(TS_OP_multiply,
                                (const ts_tensor *[]){out, ts_temp(&t, ts_weak_float(scale))}, out));
     return ts_temps_end(&t, ts_move_axis(out, -1, axis));
+}
+
+ts_tensor *ts_fft(const ts_tensor *x, int64_t axis, ts_fft_parameters p, double scale) {
+    return TS_OPERATION(fft(x, axis, p, scale), "fft", TS_INPUTS(x),
+                        TS_SETTINGS(TS_INTEGER("axis", axis), TS_INTEGER("length", p.length),
+                                    TS_FLAG("inverse", p.inverse), TS_FLAG("real", p.real),
+                                    TS_NUMBER("scale", scale)));
 }

@@ -1,7 +1,9 @@
 #include "tensor/gather.h"
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/layout.h"
+#include "tensor/operation.h"
 #include "tensor/reduce.h"
 #include "tensor/view.h"
 
@@ -136,7 +138,7 @@ ts_status ts_selection_set(const ts_selection *s, const ts_tensor *target, const
     return ts_temps_end_status(&t, source && positions ? ts_call_run(&call) : TS_FAILED);
 }
 
-ts_tensor *ts_take(const ts_tensor *x, const ts_tensor *indices, int64_t axis) {
+static ts_tensor *take(const ts_tensor *x, const ts_tensor *indices, int64_t axis) {
     int at;
     if (!x || ts_shape_axis(&x->shape, axis, &at))
         return NULL;
@@ -147,6 +149,11 @@ ts_tensor *ts_take(const ts_tensor *x, const ts_tensor *indices, int64_t axis) {
     ts_selection_clear(&s);
     ts_tensor_release(positions);
     return result;
+}
+
+ts_tensor *ts_take(const ts_tensor *x, const ts_tensor *indices, int64_t axis) {
+    return TS_OPERATION(take(x, indices, axis), "take", TS_INPUTS(x, indices),
+                        TS_SETTINGS(TS_INTEGER("axis", axis)));
 }
 
 static ts_status select_along(ts_selection *s, const ts_tensor *x, const ts_tensor *indices,
@@ -167,15 +174,20 @@ static ts_status select_along(ts_selection *s, const ts_tensor *x, const ts_tens
     return ts_tensor_replace(&s->base, ts_broadcast_to(s->base, &shape));
 }
 
-ts_tensor *ts_take_along_axis(const ts_tensor *x, const ts_tensor *indices, int64_t axis) {
+static ts_tensor *take_along_axis(const ts_tensor *x, const ts_tensor *indices, int64_t axis) {
     ts_selection s = {0};
     ts_tensor *result = select_along(&s, x, indices, axis) ? NULL : ts_selection_get(&s);
     ts_selection_clear(&s);
     return result;
 }
 
-ts_status ts_put_along_axis(const ts_tensor *x, const ts_tensor *indices, const ts_tensor *values,
-                            int64_t axis, ts_op merge) {
+ts_tensor *ts_take_along_axis(const ts_tensor *x, const ts_tensor *indices, int64_t axis) {
+    return TS_OPERATION(take_along_axis(x, indices, axis), "take_along_axis", TS_INPUTS(x, indices),
+                        TS_SETTINGS(TS_INTEGER("axis", axis)));
+}
+
+static ts_status put_along_axis(const ts_tensor *x, const ts_tensor *indices,
+                                const ts_tensor *values, int64_t axis, ts_op merge) {
     ts_selection s = {0};
     ts_status status =
         select_along(&s, x, indices, axis) ? TS_FAILED : ts_selection_set(&s, x, values, merge);
@@ -183,7 +195,17 @@ ts_status ts_put_along_axis(const ts_tensor *x, const ts_tensor *indices, const 
     return status;
 }
 
-ts_tensor *ts_flat_nonzero(const ts_tensor *x) {
+ts_status ts_put_along_axis(const ts_tensor *x, const ts_tensor *indices, const ts_tensor *values,
+                            int64_t axis, ts_op merge) {
+    return TS_OPERATION_STATUS(
+        put_along_axis(x, indices, values, axis, merge), "put_along_axis",
+        TS_INPUTS(x, indices, values),
+        TS_SETTINGS(TS_INTEGER("axis", axis),
+                    TS_TEXT("merge", merge == TS_OVERWRITE ? NULL : ts_ops[merge].name)),
+        .written = x);
+}
+
+static ts_tensor *flat_nonzero(const ts_tensor *x) {
     if (!x || ts_dtype_require_number(x->dtype))
         return NULL;
     ts_temps t = {0};
@@ -195,6 +217,10 @@ ts_tensor *ts_flat_nonzero(const ts_tensor *x) {
     return ts_temps_end(&t,
                         ts_call_fill(ts_tensor_new(ts_tensor_device(x), TS_INT64, TS_SHAPE(count)),
                                      (ts_call){TS_KERNEL_NONZERO, .in = {mask}}));
+}
+
+ts_tensor *ts_flat_nonzero(const ts_tensor *x) {
+    return TS_OPERATION(flat_nonzero(x), "flatnonzero", TS_INPUTS(x));
 }
 
 ts_status ts_nonzero(const ts_tensor *x, ts_tensor **coordinates) {

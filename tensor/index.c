@@ -3,6 +3,7 @@
 #include "tensor/copy.h"
 #include "tensor/gather.h"
 #include "tensor/layout.h"
+#include "tensor/operation.h"
 
 ts_status ts_index_append(ts_index *index, ts_index_item item) {
     if (index->count == TS_COUNT(index->items))
@@ -184,7 +185,15 @@ static ts_tensor *get_masked(const ts_tensor *x, const ts_tensor *mask) {
     return ts_temps_end(&t, result);
 }
 
-ts_tensor *ts_index_get(const ts_tensor *x, const ts_index *index) {
+// Puts the tensors of an index after the `count` inputs that are there, and gives the new count.
+static int add_inputs(const ts_tensor **inputs, int count, const ts_index *index) {
+    for (int i = 0; i < index->count; i++)
+        if (index->items[i].kind == TS_INDEX_TENSOR)
+            inputs[count++] = index->items[i].tensor;
+    return count;
+}
+
+static ts_tensor *get(const ts_tensor *x, const ts_index *index) {
     if (!x)
         return NULL;
     if (is_whole_mask(x, index))
@@ -194,6 +203,13 @@ ts_tensor *ts_index_get(const ts_tensor *x, const ts_index *index) {
     ts_tensor *result = status ? NULL : ts_resolved_get(x, &resolved);
     ts_resolved_clear(&resolved);
     return result;
+}
+
+ts_tensor *ts_index_get(const ts_tensor *x, const ts_index *index) {
+    const ts_tensor *inputs[1 + TS_COUNT(index->items)];
+    inputs[0] = x;
+    return TS_OPERATION(get(x, index), "index", .input_count = add_inputs(inputs, 1, index),
+                        .inputs = inputs, TS_SETTINGS(TS_INDEX("index", index)));
 }
 
 static ts_status fill_masked(const ts_tensor *x, const ts_tensor *mask, const ts_tensor *value) {
@@ -220,7 +236,7 @@ static ts_status set_resolved(const ts_tensor *x, const ts_resolved_index *resol
     return status;
 }
 
-ts_status ts_index_set(const ts_tensor *x, const ts_index *index, const ts_tensor *value) {
+static ts_status set(const ts_tensor *x, const ts_index *index, const ts_tensor *value) {
     if (!x || !value || ts_layout_require_writable(x))
         return TS_FAILED;
     if (is_whole_mask(x, index) && value->size == 1 && ts_dtype_is_number(x->dtype))
@@ -231,4 +247,13 @@ ts_status ts_index_set(const ts_tensor *x, const ts_index *index, const ts_tenso
         status = set_resolved(x, &resolved, value);
     ts_resolved_clear(&resolved);
     return status;
+}
+
+ts_status ts_index_set(const ts_tensor *x, const ts_index *index, const ts_tensor *value) {
+    const ts_tensor *inputs[2 + TS_COUNT(index->items)];
+    inputs[0] = x;
+    inputs[1] = value;
+    return TS_OPERATION_STATUS(set(x, index, value), "assign",
+                               .input_count = add_inputs(inputs, 2, index), .inputs = inputs,
+                               TS_SETTINGS(TS_INDEX("index", index)), .written = x);
 }

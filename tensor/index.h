@@ -20,7 +20,7 @@ typedef struct {
     int64_t count; // once resolved: a slice's length
 } ts_index_item;
 
-typedef struct {
+typedef struct ts_index {
     int count;
     ts_index_item items[2 * TS_MAX_RANK + 1];
 } ts_index;

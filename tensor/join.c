@@ -2,10 +2,12 @@
 
 #include <string.h>
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/create.h"
 #include "tensor/gather.h"
 #include "tensor/layout.h"
+#include "tensor/operation.h"
 #include "tensor/view.h"
 
 static ts_status joined_shape(const ts_tensor *const *parts, int count, int axis, ts_shape *shape) {
@@ -31,7 +33,7 @@ static ts_status copy_at(const ts_tensor *out, int axis, int64_t start, const ts
     return status;
 }
 
-ts_tensor *ts_concat(const ts_tensor *const *parts, int count, int64_t axis) {
+static ts_tensor *concat(const ts_tensor *const *parts, int count, int64_t axis) {
     if (count == 0)
         return ts_fail_null("there are no tensors to join");
     for (int i = 0; i < count; i++)
@@ -53,6 +55,11 @@ ts_tensor *ts_concat(const ts_tensor *const *parts, int count, int64_t axis) {
     for (int i = 0; out && i < count; start += parts[i++]->shape.dims[at])
         out = ts_tensor_checked(out, copy_at(out, at, start, parts[i]));
     return out;
+}
+
+ts_tensor *ts_concat(const ts_tensor *const *parts, int count, int64_t axis) {
+    return TS_OPERATION(concat(parts, count, axis), "concat", .input_count = count, .inputs = parts,
+                        TS_SETTINGS(TS_INTEGER("axis", axis)));
 }
 
 ts_status ts_pad_mode_parse(const char *name, ts_pad_mode *mode) {
@@ -104,8 +111,15 @@ static ts_tensor *pad_with_value(const ts_tensor *x, const ts_shape *shape, cons
     return out;
 }
 
-ts_tensor *ts_pad(const ts_tensor *x, const int64_t *before, const int64_t *after, ts_pad_mode mode,
-                  const ts_tensor *value) {
+static const ts_shape *for_each_axis(ts_shape *list, const ts_tensor *x, const int64_t *values) {
+    list->rank = x ? x->shape.rank : 0;
+    for (int i = 0; i < list->rank; i++)
+        list->dims[i] = values[i];
+    return list;
+}
+
+static ts_tensor *pad(const ts_tensor *x, const int64_t *before, const int64_t *after,
+                      ts_pad_mode mode, const ts_tensor *value) {
     if (!x)
         return NULL;
     const int64_t far = INT64_MAX / 4;
@@ -129,6 +143,15 @@ ts_tensor *ts_pad(const ts_tensor *x, const int64_t *before, const int64_t *afte
     return y;
 }
 
+ts_tensor *ts_pad(const ts_tensor *x, const int64_t *before, const int64_t *after, ts_pad_mode mode,
+                  const ts_tensor *value) {
+    ts_shape lists[2];
+    return TS_OPERATION(pad(x, before, after, mode, value), "pad", TS_INPUTS(x, value),
+                        TS_SETTINGS(TS_LIST("before", for_each_axis(&lists[0], x, before)),
+                                    TS_LIST("after", for_each_axis(&lists[1], x, after)),
+                                    TS_INTEGER("mode", mode)));
+}
+
 static ts_tensor *tile_axis(const ts_tensor *x, int axis, int64_t repeats) {
     ts_shape spread = {0}, shape = x->shape;
     if (ts_shape_extend(&spread, &x->shape, 0, axis) || ts_shape_append(&spread, repeats) ||
@@ -142,7 +165,7 @@ static ts_tensor *tile_axis(const ts_tensor *x, int axis, int64_t repeats) {
     return ts_temps_end(&t, ts_reshape(ts_temp(&t, ts_copy(copies)), &shape));
 }
 
-ts_tensor *ts_tile(const ts_tensor *x, const ts_shape *repeats) {
+static ts_tensor *tile(const ts_tensor *x, const ts_shape *repeats) {
     ts_tensor *y = ts_tensor_retain(x);
     while (y && y->shape.rank < repeats->rank)
         ts_tensor_replace(&y, ts_expand_dims(y, TS_SHAPE(0)));
@@ -153,4 +176,9 @@ ts_tensor *ts_tile(const ts_tensor *x, const ts_shape *repeats) {
     if (y && y->storage == x->storage)
         ts_tensor_replace(&y, ts_copy(y));
     return y;
+}
+
+ts_tensor *ts_tile(const ts_tensor *x, const ts_shape *repeats) {
+    return TS_OPERATION(tile(x, repeats), "tile", TS_INPUTS(x),
+                        TS_SETTINGS(TS_LIST("repeats", repeats)));
 }

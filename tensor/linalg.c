@@ -1,8 +1,10 @@
 #include "tensor/linalg.h"
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/create.h"
 #include "tensor/map.h"
+#include "tensor/operation.h"
 #include "tensor/view.h"
 
 // A stack of matrices.
@@ -94,8 +96,8 @@ static ts_tensor *rounded(const stack *s, const ts_tensor *x) {
                       NULL);
 }
 
-ts_status ts_factorize(ts_linalg_job job, const ts_tensor *a, ts_vectors vectors,
-                       ts_tensor *results[TS_CALL_OUTPUTS]) {
+static ts_status factorize(ts_linalg_job job, const ts_tensor *a, ts_vectors vectors,
+                           ts_tensor *results[TS_CALL_OUTPUTS]) {
     stack s;
     if (!a || describe(a, a->dtype, job != TS_QR && job != TS_SVD, &s))
         return TS_FAILED;
@@ -123,6 +125,14 @@ ts_status ts_factorize(ts_linalg_job job, const ts_tensor *a, ts_vectors vectors
     return status;
 }
 
+ts_status ts_factorize(ts_linalg_job job, const ts_tensor *a, ts_vectors vectors,
+                       ts_tensor *results[TS_CALL_OUTPUTS]) {
+    return TS_OPERATION_STATUS(factorize(job, a, vectors, results), "factorize", TS_INPUTS(a),
+                               TS_SETTINGS(TS_INTEGER("job", job), TS_INTEGER("vectors", vectors)),
+                               .result_count = TS_CALL_OUTPUTS,
+                               .results = (const ts_tensor *const *)results);
+}
+
 static ts_tensor *solve_matrices(const ts_tensor *a, const ts_tensor *b, stack *s) {
     ts_shape batch = b->shape;
     batch.rank -= 2;
@@ -138,7 +148,7 @@ static ts_tensor *solve_matrices(const ts_tensor *a, const ts_tensor *b, stack *
     return ts_temps_end(&t, rounded(s, ts_temp(&t, x)));
 }
 
-ts_tensor *ts_solve(const ts_tensor *a, const ts_tensor *b) {
+static ts_tensor *solve(const ts_tensor *a, const ts_tensor *b) {
     stack s;
     ts_dtype dtype;
     if (!a || !b || ts_result_dtype((const ts_tensor *[]){a, b}, 2, &dtype) ||
@@ -150,4 +160,8 @@ ts_tensor *ts_solve(const ts_tensor *a, const ts_tensor *b) {
     ts_tensor *column = ts_temp(&t, ts_expand_dims(b, TS_SHAPE(1)));
     return ts_temps_end(
         &t, column ? ts_squeeze(ts_temp(&t, solve_matrices(a, column, &s)), TS_SHAPE(-1)) : NULL);
+}
+
+ts_tensor *ts_solve(const ts_tensor *a, const ts_tensor *b) {
+    return TS_OPERATION(solve(a, b), "solve", TS_INPUTS(a, b));
 }

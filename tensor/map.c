@@ -3,10 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/deferred.h"
 #include "tensor/layout.h"
 #include "tensor/map_special.h"
+#include "tensor/operation.h"
 #include "tensor/table.h"
 #include "tensor/view.h"
 
@@ -105,10 +107,14 @@ static ts_status check_out(const ts_tensor *out, ts_dtype dtype, const ts_shape 
     return TS_OK;
 }
 
-ts_tensor *ts_deliver(const ts_tensor *result, const ts_tensor *out) {
+static ts_tensor *deliver(const ts_tensor *result, const ts_tensor *out) {
     if (!result || check_out(out, result->dtype, &result->shape) || ts_copy_into(out, result))
         return NULL;
     return ts_tensor_retain(out);
+}
+
+ts_tensor *ts_deliver(const ts_tensor *result, const ts_tensor *out) {
+    return TS_OPERATION(deliver(result, out), "cast", TS_INPUTS(result), .written = out);
 }
 
 // The result is laid out like the first operand that has all its axes, so that a chain of
@@ -190,7 +196,7 @@ static bool writes_directly(ts_dtype dtype, const ts_tensor *out) {
            (dtype != TS_STRING && (dtype == out->dtype || dtype == ts_dtype_computed(dtype)));
 }
 
-ts_tensor *ts_map(ts_op op, const ts_tensor *const *in, const ts_tensor *out) {
+static ts_tensor *map_now(ts_op op, const ts_tensor *const *in, const ts_tensor *out) {
     const ts_op_info *info = &ts_ops[op];
     for (int i = 0; i < info->arity; i++)
         if (!in[i])
@@ -211,6 +217,11 @@ ts_tensor *ts_map(ts_op op, const ts_tensor *const *in, const ts_tensor *out) {
     if (out)
         ts_tensor_replace(&result, ts_deliver(result, out));
     return result;
+}
+
+ts_tensor *ts_map(ts_op op, const ts_tensor *const *in, const ts_tensor *out) {
+    return TS_OPERATION(map_now(op, in, out), ts_ops[op].name, .input_count = ts_ops[op].arity,
+                        .inputs = in, .written = out);
 }
 
 // Whether it is one plain kernel on one device, that has no need to look at its operands first.
@@ -252,7 +263,7 @@ static ts_tensor *record(ts_op op, const ts_tensor *const *in, ts_dtype dtype) {
                                prepared, info->arity));
 }
 
-ts_tensor *ts_map_deferred(ts_op op, const ts_tensor *const *in) {
+static ts_tensor *map_later(ts_op op, const ts_tensor *const *in) {
     ts_dtype dtype;
     op = ts_map_simpler(op, in);
     if (can_wait(op, in, &dtype))
@@ -261,6 +272,11 @@ ts_tensor *ts_map_deferred(ts_op op, const ts_tensor *const *in) {
         if (ts_deferred_run(in[i]))
             return NULL;
     return ts_map(op, in, NULL);
+}
+
+ts_tensor *ts_map_deferred(ts_op op, const ts_tensor *const *in) {
+    return TS_OPERATION(map_later(op, in), ts_ops[op].name, .input_count = ts_ops[op].arity,
+                        .inputs = in);
 }
 
 ts_tensor *ts_unary(ts_op op, const ts_tensor *a) {

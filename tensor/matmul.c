@@ -1,9 +1,11 @@
 #include "tensor/matmul.h"
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/create.h"
 #include "tensor/layout.h"
 #include "tensor/map.h"
+#include "tensor/operation.h"
 #include "tensor/view.h"
 
 // `a` and `b` have the kernel's dtype; `shape` is the result's.
@@ -78,7 +80,7 @@ static ts_tensor *matrix_product(const ts_tensor *a, const ts_tensor *b, const t
     return ts_temps_end(&t, ts_cast(ts_temp(&t, product), dtype));
 }
 
-ts_tensor *ts_matmul(const ts_tensor *a, const ts_tensor *b) {
+static ts_tensor *matmul(const ts_tensor *a, const ts_tensor *b) {
     ts_dtype dtype;
     const ts_tensor *both[] = {a, b};
     if (!a || !b || !ts_device_common(both, 2) || ts_result_dtype(both, 2, &dtype) ||
@@ -103,4 +105,8 @@ ts_tensor *ts_matmul(const ts_tensor *a, const ts_tensor *b) {
         return ts_temps_end(&t, NULL);
     }
     return ts_temps_end(&t, ts_squeeze(ts_temp(&t, matrix_product(a, b, &shape, dtype)), &added));
+}
+
+ts_tensor *ts_matmul(const ts_tensor *a, const ts_tensor *b) {
+    return TS_OPERATION(matmul(a, b), "matmul", TS_INPUTS(a, b));
 }

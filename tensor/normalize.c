@@ -1,7 +1,9 @@
 #include "tensor/normalize.h"
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/map.h"
+#include "tensor/operation.h"
 #include "tensor/view.h"
 
 static ts_dtype result_dtype(const ts_tensor *x) {
@@ -30,7 +32,7 @@ static ts_tensor *normalize_rows(const ts_tensor *rows, ts_affine affine,
     return ts_temps_end(&t, ts_call_fill(ts_tensor_new_like(call.in[0], &rows->shape), call));
 }
 
-ts_tensor *ts_softmax(const ts_tensor *x, int64_t axis, bool logarithm) {
+static ts_tensor *softmax(const ts_tensor *x, int64_t axis, bool logarithm) {
     ts_normalize_parameters p = {.kind = logarithm ? TS_LOG_SOFTMAX : TS_SOFTMAX};
     ts_tensor *y = ts_move_axis(x, axis, -1);
     if (ts_tensor_replace(&y, normalize_rows(y, (ts_affine){0}, p)) == TS_OK)
@@ -39,14 +41,19 @@ ts_tensor *ts_softmax(const ts_tensor *x, int64_t axis, bool logarithm) {
     return y;
 }
 
+ts_tensor *ts_softmax(const ts_tensor *x, int64_t axis, bool logarithm) {
+    return TS_OPERATION(softmax(x, axis, logarithm), logarithm ? "log_softmax" : "softmax",
+                        TS_INPUTS(x), TS_SETTINGS(TS_INTEGER("axis", axis)));
+}
+
 static ts_status spread_over_row(ts_temps *t, const ts_tensor **part, const ts_shape *row) {
     if (*part && !(*part = ts_temp(t, ts_broadcast_to(*part, row))))
         return ts_fail_within("the weight or bias does not fit the normalised axes");
     return TS_OK;
 }
 
-ts_tensor *ts_layer_norm(const ts_tensor *x, int64_t axis, ts_affine affine,
-                         ts_normalize_parameters p) {
+static ts_tensor *layer_norm(const ts_tensor *x, int64_t axis, ts_affine affine,
+                             ts_normalize_parameters p) {
     int at;
     ts_shape row = {0};
     ts_temps t = {0};
@@ -58,6 +65,14 @@ ts_tensor *ts_layer_norm(const ts_tensor *x, int64_t axis, ts_affine affine,
                                                          ts_shape_span(&row, 0, row.rank))));
     ts_tensor *y = ts_temp(&t, ts_reshape(ts_temp(&t, normalize_rows(rows, affine, p)), &x->shape));
     return ts_temps_end(&t, ts_cast(y, result_dtype(x)));
+}
+
+ts_tensor *ts_layer_norm(const ts_tensor *x, int64_t axis, ts_affine affine,
+                         ts_normalize_parameters p) {
+    return TS_OPERATION(layer_norm(x, axis, affine, p),
+                        p.kind == TS_RMS_NORM ? "rms_norm" : "layer_norm",
+                        TS_INPUTS(x, affine.weight, affine.bias),
+                        TS_SETTINGS(TS_INTEGER("axis", axis), TS_NUMBER("epsilon", p.epsilon)));
 }
 
 ts_tensor *ts_along_axis(const ts_tensor *vector, const ts_tensor *x, int axis) {
@@ -86,7 +101,7 @@ static ts_tensor *apply_to_channels(const ts_tensor *x, ts_affine affine, ts_dty
         &t, ts_cast(ts_temp(&t, ts_ternary(TS_OP_multiply_add, x, parts[0], parts[1])), dtype));
 }
 
-ts_tensor *ts_group_norm(const ts_tensor *x, int64_t groups, ts_affine affine, double epsilon) {
+static ts_tensor *group_norm(const ts_tensor *x, int64_t groups, ts_affine affine, double epsilon) {
     if (!x)
         return NULL;
     if (x->shape.rank < 2 || groups < 1 || x->shape.dims[1] % groups)
@@ -99,6 +114,12 @@ ts_tensor *ts_group_norm(const ts_tensor *x, int64_t groups, ts_affine affine, d
         &t, normalize_rows(y, (ts_affine){0}, (ts_normalize_parameters){TS_LAYER_NORM, epsilon}));
     return ts_temps_end(
         &t, apply_to_channels(ts_temp(&t, ts_reshape(y, &x->shape)), affine, result_dtype(x)));
+}
+
+ts_tensor *ts_group_norm(const ts_tensor *x, int64_t groups, ts_affine affine, double epsilon) {
+    return TS_OPERATION(group_norm(x, groups, affine, epsilon), "group_norm",
+                        TS_INPUTS(x, affine.weight, affine.bias),
+                        TS_SETTINGS(TS_INTEGER("groups", groups), TS_NUMBER("epsilon", epsilon)));
 }
 
 ts_status ts_batch_norm_fold(const ts_tensor *mean, const ts_tensor *variance, ts_affine affine,
@@ -115,8 +136,8 @@ ts_status ts_batch_norm_fold(const ts_tensor *mean, const ts_tensor *variance, t
     return ts_temps_end_status(&t, *shift ? TS_OK : TS_FAILED);
 }
 
-ts_tensor *ts_batch_norm(const ts_tensor *x, const ts_tensor *mean, const ts_tensor *variance,
-                         ts_affine affine, double epsilon) {
+static ts_tensor *batch_norm(const ts_tensor *x, const ts_tensor *mean, const ts_tensor *variance,
+                             ts_affine affine, double epsilon) {
     ts_tensor *scale, *shift;
     if (!x || ts_batch_norm_fold(mean, variance, affine, epsilon, &scale, &shift))
         return NULL;
@@ -124,4 +145,11 @@ ts_tensor *ts_batch_norm(const ts_tensor *x, const ts_tensor *mean, const ts_ten
     ts_tensor_release(scale);
     ts_tensor_release(shift);
     return y;
+}
+
+ts_tensor *ts_batch_norm(const ts_tensor *x, const ts_tensor *mean, const ts_tensor *variance,
+                         ts_affine affine, double epsilon) {
+    return TS_OPERATION(batch_norm(x, mean, variance, affine, epsilon), "batch_norm",
+                        TS_INPUTS(x, mean, variance, affine.weight, affine.bias),
+                        TS_SETTINGS(TS_NUMBER("epsilon", epsilon)));
 }

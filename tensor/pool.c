@@ -1,9 +1,11 @@
 #include "tensor/pool.h"
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/device.h"
+#include "tensor/operation.h"
 
-ts_tensor *ts_pool_window(const ts_tensor *x, ts_pool_parameters p) {
+static ts_tensor *pool(const ts_tensor *x, ts_pool_parameters p) {
     ts_shape shape;
     if (!x || ts_window_resolve(&p.window, &x->shape, &shape))
         return NULL;
@@ -15,4 +17,11 @@ ts_tensor *ts_pool_window(const ts_tensor *x, ts_pool_parameters p) {
     ts_tensor *out = input ? ts_channels_last_new(ts_tensor_device(x), input->dtype, &shape) : NULL;
     out = ts_call_fill(out, (ts_call){TS_KERNEL_POOL, .in = {input}, .parameters = &p});
     return ts_temps_end(&t, ts_cast(ts_temp(&t, out), x->dtype));
+}
+
+ts_tensor *ts_pool_window(const ts_tensor *x, ts_pool_parameters p) {
+    ts_window_lists lists = ts_window_as_lists(&p.window);
+    return TS_OPERATION(pool(x, p), p.average ? "avg_pool" : "max_pool", TS_INPUTS(x),
+                        TS_SETTINGS(TS_WINDOW_SETTINGS(p.window, lists),
+                                    TS_FLAG("count_padding", p.count_padding)));
 }

@@ -4,8 +4,10 @@
 #include <sys/random.h>
 #include <time.h>
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/map.h"
+#include "tensor/operation.h"
 
 // Any thread may draw from the shared generator, so generators are read and changed under a lock.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -47,8 +49,8 @@ static ts_tensor *truncated(const ts_tensor *x, ts_dtype dtype) {
     return ts_temps_end(&t, ts_with_float(TS_OP_divide, whole, steps));
 }
 
-ts_tensor *ts_random_floats(ts_generator *generator, ts_distribution distribution,
-                            ts_device *device, ts_dtype dtype, const ts_shape *shape) {
+static ts_tensor *random_floats(ts_generator *generator, ts_distribution distribution,
+                                ts_device *device, ts_dtype dtype, const ts_shape *shape) {
     if (ts_dtype_kind(dtype) != TS_KIND_FLOAT)
         return ts_fail_null("needs a float dtype, not %s", ts_dtype_name(dtype));
     ts_tensor *x = draw(generator, (ts_random_parameters){.distribution = distribution},
@@ -59,8 +61,14 @@ ts_tensor *ts_random_floats(ts_generator *generator, ts_distribution distributio
     return x;
 }
 
-ts_tensor *ts_random_integers(ts_generator *generator, int64_t low, int64_t high, ts_device *device,
-                              ts_dtype dtype, const ts_shape *shape) {
+ts_tensor *ts_random_floats(ts_generator *generator, ts_distribution distribution,
+                            ts_device *device, ts_dtype dtype, const ts_shape *shape) {
+    return TS_OPERATION(random_floats(generator, distribution, device, dtype, shape), "random",
+                        TS_SETTINGS(TS_INTEGER("distribution", distribution)));
+}
+
+static ts_tensor *random_integers(ts_generator *generator, int64_t low, int64_t high,
+                                  ts_device *device, ts_dtype dtype, const ts_shape *shape) {
     if (high <= low || !ts_dtype_is_integer(dtype) || !ts_dtype_holds(dtype, low) ||
         !ts_dtype_holds(dtype, high - 1))
         return ts_fail_null("cannot draw %s from %" PRId64 " up to %" PRId64, ts_dtype_name(dtype),
@@ -70,4 +78,11 @@ ts_tensor *ts_random_integers(ts_generator *generator, int64_t low, int64_t high
     ts_tensor *x = draw(generator, p, ts_tensor_new(device, TS_INT64, shape));
     ts_tensor_replace(&x, ts_cast(x, dtype));
     return x;
+}
+
+ts_tensor *ts_random_integers(ts_generator *generator, int64_t low, int64_t high, ts_device *device,
+                              ts_dtype dtype, const ts_shape *shape) {
+    return TS_OPERATION(random_integers(generator, low, high, device, dtype, shape), "random",
+                        TS_SETTINGS(TS_INTEGER("distribution", TS_INTEGERS), TS_INTEGER("low", low),
+                                    TS_INTEGER("high", high)));
 }

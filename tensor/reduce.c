@@ -2,10 +2,12 @@
 
 #include <math.h>
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/datetime.h"
 #include "tensor/deferred.h"
 #include "tensor/map.h"
+#include "tensor/operation.h"
 #include "tensor/table.h"
 #include "tensor/view.h"
 
@@ -105,23 +107,35 @@ static ts_tensor *pick_time(ts_reduction reduction, const ts_tensor *x, ts_over 
     return ts_temps_end(&t, times);
 }
 
-ts_tensor *ts_reduce(ts_reduction reduction, const ts_tensor *x, ts_over over, ts_dtype dtype) {
+static ts_tensor *reduce(ts_reduction reduction, const ts_tensor *x, ts_over over, ts_dtype dtype) {
     if (x && x->dtype == TS_DATETIME && ts_reductions[reduction].rule == TS_FOLD_PICK)
         return pick_time(reduction, x, over);
     return fold(reduction, x, over, dtype, NAN);
+}
+
+ts_tensor *ts_reduce(ts_reduction reduction, const ts_tensor *x, ts_over over, ts_dtype dtype) {
+    return TS_OPERATION(
+        reduce(reduction, x, over, dtype), ts_reductions[reduction].name, TS_INPUTS(x),
+        TS_SETTINGS(TS_LIST("axes", over.axes), TS_FLAG("keepdims", over.keepdims)));
 }
 
 static ts_dtype mean_dtype(const ts_tensor *x) {
     return ts_dtype_is_inexact(x->dtype) ? x->dtype : TS_FLOAT64;
 }
 
-ts_tensor *ts_mean(const ts_tensor *x, ts_over over, ts_dtype dtype) {
+static ts_tensor *mean(const ts_tensor *x, ts_over over, ts_dtype dtype) {
     if (dtype != TS_NO_DTYPE && !ts_dtype_is_inexact(dtype))
         return ts_fail_null("a mean needs a float or complex dtype, not %s", ts_dtype_name(dtype));
     return x ? fold(TS_REDUCE_sum, x, over, dtype == TS_NO_DTYPE ? mean_dtype(x) : dtype, 0) : NULL;
 }
 
-ts_tensor *ts_variance(const ts_tensor *x, ts_over over, double correction) {
+ts_tensor *ts_mean(const ts_tensor *x, ts_over over, ts_dtype dtype) {
+    return TS_OPERATION(
+        mean(x, over, dtype), "mean", TS_INPUTS(x),
+        TS_SETTINGS(TS_LIST("axes", over.axes), TS_FLAG("keepdims", over.keepdims)));
+}
+
+static ts_tensor *variance(const ts_tensor *x, ts_over over, double correction) {
     if (!x)
         return NULL;
     ts_temps t = {0};
@@ -132,6 +146,12 @@ ts_tensor *ts_variance(const ts_tensor *x, ts_over over, double correction) {
         distance = ts_temp(&t, ts_unary(TS_OP_abs, distance));
     return ts_temps_end(
         &t, fold(TS_REDUCE_sum_squares, distance, over, ts_dtype_real(dtype), correction));
+}
+
+ts_tensor *ts_variance(const ts_tensor *x, ts_over over, double correction) {
+    return TS_OPERATION(variance(x, over, correction), "variance", TS_INPUTS(x),
+                        TS_SETTINGS(TS_LIST("axes", over.axes), TS_FLAG("keepdims", over.keepdims),
+                                    TS_NUMBER("correction", correction)));
 }
 
 ts_tensor *ts_around_axis(const ts_tensor *x, int64_t axis) {
@@ -145,7 +165,7 @@ ts_tensor *ts_around_axis(const ts_tensor *x, int64_t axis) {
     return dense;
 }
 
-ts_tensor *ts_extreme_position(const ts_tensor *x, int64_t axis, bool largest, bool keepdims) {
+static ts_tensor *extreme_position(const ts_tensor *x, int64_t axis, bool largest, bool keepdims) {
     ts_temps t = {0};
     if (x && x->dtype == TS_DATETIME)
         x = ranked_counts(&t, x, largest);
@@ -165,7 +185,13 @@ ts_tensor *ts_extreme_position(const ts_tensor *x, int64_t axis, bool largest, b
     return ts_temps_end(&t, ts_reshape(ts_temp(&t, out), &shape));
 }
 
-ts_tensor *ts_scan(ts_reduction reduction, const ts_tensor *x, int64_t axis, ts_dtype dtype) {
+ts_tensor *ts_extreme_position(const ts_tensor *x, int64_t axis, bool largest, bool keepdims) {
+    return TS_OPERATION(extreme_position(x, axis, largest, keepdims), largest ? "argmax" : "argmin",
+                        TS_INPUTS(x),
+                        TS_SETTINGS(TS_INTEGER("axis", axis), TS_FLAG("keepdims", keepdims)));
+}
+
+static ts_tensor *scan(ts_reduction reduction, const ts_tensor *x, int64_t axis, ts_dtype dtype) {
     ts_reduce_parameters p = {.reduction = reduction};
     if (!x || choose_dtypes(&p, x, &dtype))
         return NULL;
@@ -176,6 +202,12 @@ ts_tensor *ts_scan(ts_reduction reduction, const ts_tensor *x, int64_t axis, ts_
     ts_tensor *out = rows ? ts_tensor_new(ts_tensor_device(x), dtype, &rows->shape) : NULL;
     out = ts_call_fill(out, (ts_call){TS_KERNEL_SCAN, .in = {rows}, .parameters = &p});
     return ts_temps_end(&t, ts_reshape(ts_temp(&t, out), &x->shape));
+}
+
+ts_tensor *ts_scan(ts_reduction reduction, const ts_tensor *x, int64_t axis, ts_dtype dtype) {
+    return TS_OPERATION(
+        scan(reduction, x, axis, dtype), "scan", TS_INPUTS(x),
+        TS_SETTINGS(TS_TEXT("reduction", ts_reductions[reduction].name), TS_INTEGER("axis", axis)));
 }
 
 static ts_status read_pick(ts_reduction reduction, const ts_tensor *x, int64_t *value) {

@@ -3,10 +3,12 @@
 #include <math.h>
 #include <string.h>
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/gather.h"
 #include "tensor/layout.h"
 #include "tensor/normalize.h"
+#include "tensor/operation.h"
 #include "tensor/reduce.h"
 #include "tensor/view.h"
 
@@ -197,8 +199,8 @@ static ts_status working_dtype(const ts_tensor *x, const ts_shape *shape, ts_res
     return mode == TS_RESIZE_NEAREST ? TS_OK : ts_dtype_require_number(x->dtype);
 }
 
-ts_tensor *ts_resize(const ts_tensor *x, const ts_shape *shape, const double *scales,
-                     const ts_resize_options *options) {
+static ts_tensor *resize(const ts_tensor *x, const ts_shape *shape, const double *scales,
+                         const ts_resize_options *options) {
     ts_dtype dtype;
     if (!x || working_dtype(x, shape, options->mode, &dtype))
         return NULL;
@@ -225,4 +227,15 @@ ts_tensor *ts_resize(const ts_tensor *x, const ts_shape *shape, const double *sc
     ts_tensor_replace(&y, y && y->storage == x->storage ? ts_copy(y) : restore_dtype(y, x->dtype));
     ts_tensor_replace(&y, ts_transpose(y, &back));
     return y;
+}
+
+ts_tensor *ts_resize(const ts_tensor *x, const ts_shape *shape, const double *scales,
+                     const ts_resize_options *options) {
+    return TS_OPERATION(resize(x, shape, scales, options), "resize", TS_INPUTS(x),
+                        TS_SETTINGS(TS_LIST("shape", shape), TS_INTEGER("mode", options->mode),
+                                    TS_INTEGER("grid", options->grid),
+                                    TS_INTEGER("rounding", options->rounding),
+                                    TS_NUMBER("cubic_coefficient", options->cubic_coefficient),
+                                    TS_FLAG("antialias", options->antialias),
+                                    TS_FLAG("exclude_outside", options->exclude_outside)));
 }

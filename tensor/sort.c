@@ -1,8 +1,10 @@
 #include "tensor/sort.h"
 
+#include "tensor/call.h"
 #include "tensor/convert.h"
 #include "tensor/copy.h"
 #include "tensor/map.h"
+#include "tensor/operation.h"
 #include "tensor/view.h"
 
 // Kernels order elements of 4 bytes or more.
@@ -36,13 +38,21 @@ static ts_tensor *sort_first(const ts_tensor *x, int64_t k, int64_t axis, ts_sor
 }
 
 ts_tensor *ts_sort(const ts_tensor *x, int64_t axis, ts_sort_parameters how) {
-    return sort_first(x, -1, axis, how);
+    return TS_OPERATION(
+        sort_first(x, -1, axis, how), how.positions ? "argsort" : "sort", TS_INPUTS(x),
+        TS_SETTINGS(TS_INTEGER("axis", axis), TS_FLAG("descending", how.descending)));
 }
 
-ts_tensor *ts_top_positions(const ts_tensor *x, int64_t k, int64_t axis, bool largest) {
+static ts_tensor *top_positions(const ts_tensor *x, int64_t k, int64_t axis, bool largest) {
     if (k < 0)
         return ts_fail_null("k = %" PRId64 " is negative", k);
     return sort_first(x, k, axis, (ts_sort_parameters){largest, true});
+}
+
+ts_tensor *ts_top_positions(const ts_tensor *x, int64_t k, int64_t axis, bool largest) {
+    return TS_OPERATION(
+        top_positions(x, k, axis, largest), "topk", TS_INPUTS(x),
+        TS_SETTINGS(TS_INTEGER("k", k), TS_INTEGER("axis", axis), TS_FLAG("largest", largest)));
 }
 
 // A literal keeps its full value here, so that 300 still sorts after every uint8.
@@ -56,7 +66,7 @@ static ts_status search_dtype(const ts_tensor *sorted, const ts_tensor *values, 
                : TS_OK;
 }
 
-ts_tensor *ts_search_sorted(const ts_tensor *sorted, const ts_tensor *values, bool right) {
+static ts_tensor *search_sorted(const ts_tensor *sorted, const ts_tensor *values, bool right) {
     if (!sorted || !values)
         return NULL;
     if (sorted->shape.rank != 1)
@@ -78,4 +88,9 @@ ts_tensor *ts_search_sorted(const ts_tensor *sorted, const ts_tensor *values, bo
         return ts_temps_end(&t, NULL);
     return ts_temps_end(
         &t, ts_call_fill(ts_tensor_new(ts_tensor_device(sorted), TS_INT64, &values->shape), call));
+}
+
+ts_tensor *ts_search_sorted(const ts_tensor *sorted, const ts_tensor *values, bool right) {
+    return TS_OPERATION(search_sorted(sorted, values, right), "searchsorted",
+                        TS_INPUTS(sorted, values), TS_SETTINGS(TS_FLAG("right", right)));
 }

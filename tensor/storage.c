@@ -1,18 +1,16 @@
 #include "tensor/storage.h"
 
-#include "tensor/deferred.h"
+#include "tensor/context.h"
 #include "tensor/device.h"
 #include "tensor/fault.h"
 #include "tensor/heap.h"
 #include "tensor/recycle.h"
-#include "tensor/residence.h"
-#include "tensor/snapshot.h"
 #include "tensor/text.h"
 
 enum {
     INLINE_BYTES = 512,     // host data up to this size shares a malloc with its header
     RECYCLED_BYTES = 128,   // and up to this size, a recycled block
-    HEADER_BYTES = 64,      // where that data starts
+    HEADER_BYTES = 80,      // where that data starts
     HANDLE_BYTES = 384,     // what a tensor costs besides its data
     STEP_BYTES = 1 << 20,   // how often the collector hears of new bytes
     SLACK_BYTES = 64 << 20, // the garbage that is usually allowed between full collections
@@ -70,20 +68,19 @@ static void *allocate(ts_device *device, size_t bytes) {
         return base;
     collect_fully(device);
     device->empty_cache(device);
-    if (!(base = device->allocate(device, bytes)) && device != &ts_cpu) {
-        ts_residence_evict();
+    base = device->allocate(device, bytes);
+    if (!base && device->evict) {
+        device->evict();
         device->empty_cache(device);
         base = device->allocate(device, bytes);
     }
-    if (!base)
-        ts_mishap_add(),
-            ts_error_set("out of memory on %s: cannot allocate %s (%zu bytes), with %s in use%s",
-                         device->name, ts_bytes_format((double)bytes).text, bytes,
-                         ts_bytes_format((double)device->live).text,
-                         device->limit ? "; a \"large\" GPU function has half of the card, and "
-                                         "size = \"xlarge\" all of it"
-                                       : "");
-    return base;
+    if (base)
+        return base;
+    ts_mishap_add();
+    return ts_fail_null("out of memory on %s: cannot allocate %s (%zu bytes), with %s in use%s",
+                        device->name, ts_bytes_format((double)bytes).text, bytes,
+                        ts_bytes_format((double)device->live).text,
+                        device->limit ? device->limit_advice : "");
 }
 
 static void destroy_inline(ts_storage *storage) {
@@ -107,7 +104,7 @@ static ts_storage *header_new(ts_device *device, size_t bytes, size_t room) {
                             .recycled = recycled,
                             .device = device,
                             .bytes = bytes,
-                            .epoch = ts_visit.epoch};
+                            .epoch = ts_context.epoch};
     return storage;
 }
 
@@ -145,12 +142,6 @@ ts_status ts_storage_fill(ts_storage *storage) {
     return TS_OK;
 }
 
-ts_status ts_storage_will_write(ts_storage *storage) {
-    TS_TRY(storage->watchers ? ts_deferred_run_all() : TS_OK);
-    TS_TRY(storage->has_snapshots ? ts_snapshot_detach(storage) : TS_OK);
-    return storage->link ? ts_residence_will_write(storage) : TS_OK;
-}
-
 ts_storage *ts_storage_wrap(void *base, size_t bytes, void (*destroy)(ts_storage *storage)) {
     ts_storage *storage = header_new(&ts_cpu, bytes, 0);
     if (storage) {
@@ -171,7 +162,7 @@ void ts_storage_release(ts_storage *storage) {
     if (!storage || (storage->references != 1 && --storage->references > 0))
         return;
     if (storage->link)
-        ts_residence_forget(storage);
+        storage->link->forget(storage);
     if (storage->text)
         ts_text_owner_free(storage->text);
     if (storage->destroy)

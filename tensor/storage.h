@@ -11,7 +11,15 @@
 typedef struct ts_device ts_device;
 typedef struct ts_text_owner ts_text_owner;
 
-typedef struct ts_storage {
+typedef struct ts_storage ts_storage;
+
+// What a higher layer has attached to a storage, such as a copy of it on a card.
+typedef struct {
+    ts_status (*will_write)(ts_storage *storage);
+    void (*forget)(ts_storage *storage); // as it is freed
+} ts_link;
+
+struct ts_storage {
     atomic_int references;
     bool read_only, recycled;
     bool literal;       // a weak scalar has been viewed
@@ -20,11 +28,12 @@ typedef struct ts_storage {
     char *base;
     size_t bytes;
     void (*destroy)(struct ts_storage *storage);
-    ts_text_owner *text;  // for strings: what the elements point into
-    struct ts_link *link; // see residence.h
-    uint32_t epoch;       // of the GPU function in which it was made, or 0
-    int watchers;         // the deferred results that read it
-} ts_storage;
+    ts_text_owner *text; // for strings: what the elements point into
+    ts_link *link;
+    uint32_t epoch;   // of the GPU function in which it was made, or 0
+    int watchers;     // the deferred results that read it
+    uint64_t version; // goes up before each write, so a change can be told without a copy
+};
 
 // New memory, not cleared. When the device is full: collects, empties the cache, and tries again.
 ts_storage *ts_storage_new(ts_device *device, size_t bytes);
@@ -32,9 +41,6 @@ ts_storage *ts_storage_new(ts_device *device, size_t bytes);
 // The same in two steps. Until the second, its base is NULL.
 ts_storage *ts_storage_new_unfilled(ts_device *device, size_t bytes);
 ts_status ts_storage_fill(ts_storage *storage);
-
-// Must come before each write to memory that others may have seen. It may collect garbage.
-ts_status ts_storage_will_write(ts_storage *storage);
 
 // Frees all tensors that are unreachable.
 void ts_storage_collect(void);

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tensor/deferred.h"
 #include "tensor/device.h"
 #include "tensor/heap.h"
+#include "tensor/operation.h"
 #include "tensor/recycle.h"
 
 static _Thread_local ts_recycler headers;
@@ -113,7 +113,7 @@ ts_tensor *ts_tensor_over(ts_storage *storage, size_t offset, ts_dtype dtype,
     return x;
 }
 
-ts_tensor *ts_tensor_view(const ts_tensor *x, int64_t offset, const ts_shape *shape,
+static ts_tensor *view_of(const ts_tensor *x, int64_t offset, const ts_shape *shape,
                           const int64_t *strides) {
     int64_t size;
     if (!x || ts_shape_size(shape, &size))
@@ -128,6 +128,11 @@ ts_tensor *ts_tensor_view(const ts_tensor *x, int64_t offset, const ts_shape *sh
     for (int i = 0; i < shape->rank; i++)
         view->strides[i] = strides[i];
     return view;
+}
+
+ts_tensor *ts_tensor_view(const ts_tensor *x, int64_t offset, const ts_shape *shape,
+                          const int64_t *strides) {
+    return TS_OPERATION(view_of(x, offset, shape, strides), "unknown", TS_INPUTS(x));
 }
 
 static ts_tensor *weak_new(ts_dtype dtype, const void *value) {
@@ -157,7 +162,7 @@ void ts_tensor_release(ts_tensor *x) {
     if (!x || (x->references != 1 && --x->references > 0))
         return;
     if (x->deferred)
-        ts_deferred_forget(x);
+        x->deferred->forget(x);
     ts_storage_release(x->storage);
     ts_recycler_give(&headers, x);
 }

@@ -10,18 +10,26 @@
 #include "tensor/shape.h"
 #include "tensor/storage.h"
 
-typedef struct ts_tensor {
+typedef struct ts_tensor ts_tensor;
+
+// How a result that has not been computed yet is let go. Its record starts with this: see
+// deferred.h.
+typedef struct {
+    void (*forget)(ts_tensor *x);
+} ts_promise;
+
+struct ts_tensor {
     atomic_int references;
     ts_dtype dtype;
     uint8_t calendar; // for datetime: a ts_calendar
     bool weak;        // a literal, which takes the dtype of the tensor that it meets (NEP 50)
     ts_storage *storage;
-    struct ts_deferred *deferred; // see deferred.h
-    char *data;                   // the element at index 0 of every axis
+    ts_promise *deferred;
+    char *data; // the element at index 0 of every axis
     int64_t size;
     ts_shape shape;
     int64_t strides[TS_MAX_RANK]; // in elements; may be zero or negative
-} ts_tensor;
+};
 
 // A row-major tensor whose numbers are not set. Strings start empty.
 ts_tensor *ts_tensor_new(ts_device *device, ts_dtype dtype, const ts_shape *shape);

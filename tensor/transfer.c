@@ -1,7 +1,9 @@
 #include "tensor/transfer.h"
 
+#include "tensor/call.h"
 #include "tensor/copy.h"
 #include "tensor/layout.h"
+#include "tensor/operation.h"
 #include "tensor/text.h"
 
 // One of the two is on the host. Strings travel as pointers, and their bytes stay on the host.
@@ -30,7 +32,7 @@ static ts_tensor *move(const ts_tensor *x, ts_device *device) {
     return moved;
 }
 
-ts_tensor *ts_to_device(const ts_tensor *x, ts_device *device) {
+static ts_tensor *to_device(const ts_tensor *x, ts_device *device) {
     if (!x || ts_tensor_device(x) == device)
         return ts_tensor_retain(x);
     if (ts_tensor_device(x) == &ts_meta)
@@ -46,6 +48,11 @@ ts_tensor *ts_to_device(const ts_tensor *x, ts_device *device) {
     ts_tensor *moved = move(x, &ts_cpu);
     ts_tensor_replace(&moved, ts_to_device(moved, device));
     return moved;
+}
+
+ts_tensor *ts_to_device(const ts_tensor *x, ts_device *device) {
+    return TS_OPERATION(to_device(x, device), "to_device", TS_INPUTS(x),
+                        TS_SETTINGS(TS_TEXT("device", device->name)));
 }
 
 static ts_tensor *same_view(const ts_tensor *x, ts_storage *storage) {

@@ -1,6 +1,7 @@
 #include "tensor/view.h"
 
 #include "tensor/copy.h"
+#include "tensor/operation.h"
 
 static ts_status infer_length(const ts_tensor *x, ts_shape *shape) {
     ts_shape known = *shape;
@@ -46,7 +47,7 @@ static bool find_strides(const ts_tensor *x, const ts_shape *shape, int64_t *str
     return true;
 }
 
-ts_tensor *ts_reshape(const ts_tensor *x, const ts_shape *shape) {
+static ts_tensor *reshape(const ts_tensor *x, const ts_shape *shape) {
     ts_shape target = *shape;
     int64_t strides[TS_MAX_RANK];
     if (!x || infer_length(x, &target))
@@ -58,11 +59,16 @@ ts_tensor *ts_reshape(const ts_tensor *x, const ts_shape *shape) {
     return copy;
 }
 
+ts_tensor *ts_reshape(const ts_tensor *x, const ts_shape *shape) {
+    return TS_OPERATION(reshape(x, shape), "reshape", TS_INPUTS(x),
+                        TS_SETTINGS(TS_LIST("shape", shape)));
+}
+
 ts_tensor *ts_flatten(const ts_tensor *x) {
     return x ? ts_reshape(x, TS_SHAPE(x->size)) : NULL;
 }
 
-ts_tensor *ts_transpose(const ts_tensor *x, const ts_shape *order) {
+static ts_tensor *transpose(const ts_tensor *x, const ts_shape *order) {
     ts_axes seen;
     if (!x || (order && ts_shape_axes(&x->shape, order, &seen)))
         return NULL;
@@ -80,6 +86,11 @@ ts_tensor *ts_transpose(const ts_tensor *x, const ts_shape *order) {
     return ts_tensor_view(x, 0, &shape, strides);
 }
 
+ts_tensor *ts_transpose(const ts_tensor *x, const ts_shape *order) {
+    return TS_OPERATION(transpose(x, order), "transpose", TS_INPUTS(x),
+                        TS_SETTINGS(TS_LIST("order", order)));
+}
+
 ts_tensor *ts_move_axis(const ts_tensor *x, int64_t from, int64_t to) {
     int source, target;
     if (!x || ts_shape_axis(&x->shape, from, &source) || ts_shape_axis(&x->shape, to, &target))
@@ -92,7 +103,7 @@ ts_tensor *ts_move_axis(const ts_tensor *x, int64_t from, int64_t to) {
     return ts_transpose(x, &order);
 }
 
-ts_tensor *ts_broadcast_to(const ts_tensor *x, const ts_shape *shape) {
+static ts_tensor *broadcast_to(const ts_tensor *x, const ts_shape *shape) {
     if (!x)
         return NULL;
     int64_t strides[TS_MAX_RANK] = {0};
@@ -110,7 +121,12 @@ ts_tensor *ts_broadcast_to(const ts_tensor *x, const ts_shape *shape) {
     return view;
 }
 
-ts_tensor *ts_squeeze(const ts_tensor *x, const ts_shape *axes) {
+ts_tensor *ts_broadcast_to(const ts_tensor *x, const ts_shape *shape) {
+    return TS_OPERATION(broadcast_to(x, shape), "broadcast_to", TS_INPUTS(x),
+                        TS_SETTINGS(TS_LIST("shape", shape)));
+}
+
+static ts_tensor *squeeze(const ts_tensor *x, const ts_shape *axes) {
     ts_axes dropped = 0;
     if (!x || (axes && ts_shape_axes(&x->shape, axes, &dropped)))
         return NULL;
@@ -126,6 +142,11 @@ ts_tensor *ts_squeeze(const ts_tensor *x, const ts_shape *axes) {
         shape.dims[shape.rank++] = x->shape.dims[i];
     }
     return ts_tensor_view(x, 0, &shape, strides);
+}
+
+ts_tensor *ts_squeeze(const ts_tensor *x, const ts_shape *axes) {
+    return TS_OPERATION(squeeze(x, axes), "squeeze", TS_INPUTS(x),
+                        TS_SETTINGS(TS_LIST("axes", axes)));
 }
 
 ts_tensor *ts_expand_dims(const ts_tensor *x, const ts_shape *axes) {
@@ -168,7 +189,7 @@ ts_status ts_slice_resolve(ts_slice *slice, int64_t length, int64_t *count) {
     return TS_OK;
 }
 
-ts_tensor *ts_slice_axis(const ts_tensor *x, int64_t axis, ts_slice slice) {
+static ts_tensor *slice_axis(const ts_tensor *x, int64_t axis, ts_slice slice) {
     int at;
     if (!x || ts_shape_axis(&x->shape, axis, &at))
         return NULL;
@@ -181,11 +202,18 @@ ts_tensor *ts_slice_axis(const ts_tensor *x, int64_t axis, ts_slice slice) {
     return view;
 }
 
+ts_tensor *ts_slice_axis(const ts_tensor *x, int64_t axis, ts_slice slice) {
+    return TS_OPERATION(slice_axis(x, axis, slice), "slice", TS_INPUTS(x),
+                        TS_SETTINGS(TS_INTEGER("axis", axis), TS_INTEGER("start", slice.start),
+                                    TS_INTEGER("stop", slice.stop),
+                                    TS_INTEGER("step", slice.step)));
+}
+
 ts_tensor *ts_narrow(const ts_tensor *x, int64_t axis, int64_t start, int64_t count) {
     return ts_slice_axis(x, axis, (ts_slice){start, start + count, 1});
 }
 
-ts_tensor *ts_diagonal(const ts_tensor *x, int64_t offset, int64_t axis1, int64_t axis2) {
+static ts_tensor *diagonal(const ts_tensor *x, int64_t offset, int64_t axis1, int64_t axis2) {
     ts_axes pair;
     if (!x || ts_shape_axes(&x->shape, TS_SHAPE(axis1, axis2), &pair))
         return NULL;
@@ -204,6 +232,12 @@ ts_tensor *ts_diagonal(const ts_tensor *x, int64_t offset, int64_t axis1, int64_
     return ts_tensor_view(x, row * x->strides[rows] + column * x->strides[cols], &shape, strides);
 }
 
+ts_tensor *ts_diagonal(const ts_tensor *x, int64_t offset, int64_t axis1, int64_t axis2) {
+    return TS_OPERATION(diagonal(x, offset, axis1, axis2), "diagonal", TS_INPUTS(x),
+                        TS_SETTINGS(TS_INTEGER("offset", offset), TS_INTEGER("axis1", axis1),
+                                    TS_INTEGER("axis2", axis2)));
+}
+
 static bool resize_elements(ts_tensor *view, int from, int to) {
     int last = view->shape.rank - 1;
     if (last < 0 || (view->strides[last] != 1 && view->shape.dims[last] > 1) ||
@@ -220,7 +254,7 @@ static bool resize_elements(ts_tensor *view, int from, int to) {
     return true;
 }
 
-ts_tensor *ts_reinterpret(const ts_tensor *x, ts_dtype dtype) {
+static ts_tensor *reinterpret(const ts_tensor *x, ts_dtype dtype) {
     if (!x)
         return NULL;
     if ((x->dtype == TS_STRING || dtype == TS_STRING || dtype == TS_BOOL) && dtype != x->dtype)
@@ -238,7 +272,11 @@ ts_tensor *ts_reinterpret(const ts_tensor *x, ts_dtype dtype) {
                                            ts_tensor_describe(x).text, ts_dtype_name(dtype)));
 }
 
-ts_tensor *ts_complex_part(const ts_tensor *x, bool imaginary) {
+ts_tensor *ts_reinterpret(const ts_tensor *x, ts_dtype dtype) {
+    return TS_OPERATION(reinterpret(x, dtype), "reinterpret", TS_INPUTS(x));
+}
+
+static ts_tensor *complex_part(const ts_tensor *x, bool imaginary) {
     if (x && ts_dtype_kind(x->dtype) != TS_KIND_COMPLEX)
         return ts_fail_null("%s is not complex", ts_tensor_describe(x).text);
     ts_tensor *view = x ? ts_tensor_view(x, 0, &x->shape, x->strides) : NULL;
@@ -250,4 +288,9 @@ ts_tensor *ts_complex_part(const ts_tensor *x, bool imaginary) {
     if (imaginary && view->data && view->size)
         view->data += ts_dtype_size(view->dtype);
     return view;
+}
+
+ts_tensor *ts_complex_part(const ts_tensor *x, bool imaginary) {
+    return TS_OPERATION(complex_part(x, imaginary), "complex_part", TS_INPUTS(x),
+                        TS_SETTINGS(TS_FLAG("imaginary", imaginary)));
 }

@@ -36,6 +36,19 @@ ts_status ts_window_init(ts_window *window, const ts_shape *input, const ts_wind
     return TS_OK;
 }
 
+ts_window_lists ts_window_as_lists(const ts_window *window) {
+    int rank = window->rank;
+    ts_window_lists lists = {{rank}, {rank}, {rank}, {2 * rank}};
+    for (int i = 0; i < rank; i++) {
+        lists.size.dims[i] = window->axes[i].size;
+        lists.stride.dims[i] = window->axes[i].stride;
+        lists.dilation.dims[i] = window->axes[i].dilation;
+        lists.pads.dims[i] = window->axes[i].before;
+        lists.pads.dims[rank + i] = window->axes[i].after;
+    }
+    return lists;
+}
+
 ts_status ts_window_resolve(ts_window *window, const ts_shape *input, ts_shape *output) {
     *output = *input;
     for (int i = 0; i < window->rank; i++) {

@@ -33,6 +33,15 @@ typedef struct {
 // Sets the axes of a window over `input`, and leaves its other fields.
 ts_status ts_window_init(ts_window *window, const ts_shape *input, const ts_window_lists *lists);
 
+// The reverse, with all the befores and then all the afters.
+ts_window_lists ts_window_as_lists(const ts_window *window);
+
+// A window among the settings of an operation.
+#define TS_WINDOW_SETTINGS(window, lists)                                       \
+    TS_LIST("size", &(lists).size), TS_LIST("stride", &(lists).stride),         \
+        TS_LIST("dilation", &(lists).dilation), TS_LIST("pads", &(lists).pads), \
+        TS_INTEGER("padding", (window).padding), TS_FLAG("ceil_mode", (window).ceil_mode)
+
 // Works out any automatic padding, and the shape of the result with the input's channels.
 ts_status ts_window_resolve(ts_window *window, const ts_shape *input, ts_shape *output);
 

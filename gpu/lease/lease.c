@@ -5,12 +5,14 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "gpu/lease/residence.h"
+#include "tensor/context.h"
+#include "tensor/evictable.h"
 #include "tensor/interrupt.h"
-#include "tensor/residence.h"
 
 enum { POLL_MS = 20, USUAL_IDLE_MS = 3000, OVERRUN_SIGNAL = SIGURG };
 
-// All under the lock of tensor/residence.h.
+// All under ts_eviction_lock.
 static struct {
     ts_own_claim claim;
     ts_device *card; // NULL without a claim
@@ -35,11 +37,11 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static atomic_bool overdue;
 
 static void lock(void) {
-    pthread_mutex_lock(&ts_residence_lock);
+    pthread_mutex_lock(&ts_eviction_lock);
 }
 
 static void unlock(void) {
-    pthread_mutex_unlock(&ts_residence_lock);
+    pthread_mutex_unlock(&ts_eviction_lock);
 }
 
 static bool stands(uint32_t epoch) {
@@ -120,9 +122,9 @@ static void *run_keeper(void *idle) {
         time.tv_nsec += POLL_MS * 1000000L;
         time.tv_sec += time.tv_nsec / 1000000000, time.tv_nsec %= 1000000000;
         if (lease.card)
-            pthread_cond_timedwait(&changed, &ts_residence_lock, &time);
+            pthread_cond_timedwait(&changed, &ts_eviction_lock, &time);
         else
-            pthread_cond_wait(&changed, &ts_residence_lock);
+            pthread_cond_wait(&changed, &ts_eviction_lock);
         if (lease.card && !lease.stopping)
             keep(*(const double *)idle);
     }
@@ -188,6 +190,9 @@ static ts_status take(const ts_lease_request *request) {
         ts_claim_close(&lease.claim);
         return TS_FAILED;
     }
+    card->evict = ts_residence_evict;
+    card->limit_advice =
+        "; a \"large\" GPU function has half of the card, and size = \"xlarge\" all of it";
     lease.card = card, lease.key = ts_claims_key(&facts), lease.halves = request->halves,
     lease.published = 0;
     pthread_cond_signal(&changed);
@@ -235,8 +240,8 @@ void ts_lease_enter(uint32_t epoch, bool on_host) {
     lease.inside = stands(epoch);
     overdue = epoch && (!lease.inside || has_run_out());
     ts_interrupt_set_overdue(overdue);
-    ts_visit.card = lease.inside && !on_host ? lease.card : NULL;
-    ts_visit.epoch = ts_visit.card ? epoch : 0;
+    ts_context.card = lease.inside && !on_host ? lease.card : NULL;
+    ts_context.epoch = ts_context.card ? epoch : 0;
     if (lease.card)
         lease.card->limit = lease.inside && lease.asked_halves == 1 ? lease.card->total / 2 : 0;
     if (overdue)

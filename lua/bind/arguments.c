@@ -80,8 +80,6 @@ ts_dtype tsl_dtype(lua_State *L, int index, ts_dtype otherwise) {
     return otherwise;
 }
 
-ts_device *tsl_default_device = &ts_cpu;
-
 ts_device *tsl_device(lua_State *L, int index) {
     ts_device *device = tsl_usual_device();
     if (!lua_isnoneornil(L, index))
@@ -93,7 +91,8 @@ static ts_device *device_in_list(lua_State *L, int index, int count) {
     ts_device *device = &ts_cpu;
     for (int i = 1; i <= count && device == &ts_cpu; i++) {
         lua_rawgeti(L, index, i);
-        device = tsl_test_tensor(L, -1) ? ts_tensor_device(tsl_test_tensor(L, -1)) : device;
+        if (tsl_test_lazy(L, -1))
+            device = ts_tensor_device(tsl_test_lazy(L, -1));
         lua_pop(L, 1);
     }
     return device;
@@ -120,7 +119,7 @@ const ts_tensor *const *tsl_tensor_list(lua_State *L, int index, int *count) {
     ts_dtype floats = floats_in_list(L, index, *count);
     for (int i = 0; i < *count; i++) {
         lua_rawgeti(L, index, i + 1);
-        bool given = tsl_test_tensor(L, -1);
+        bool given = tsl_test_outline(L, -1);
         list[i] = tsl_operand(L, -1, floats);
         list[i] = given ? list[i] : tsl_move(L, -1, device);
         lua_rawseti(L, -2, i + 1);

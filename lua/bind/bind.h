@@ -10,7 +10,7 @@
 
 #include "tensor/device.h"
 #include "tensor/index.h"
-#include "tensor/residence.h"
+#include "tensor/operation.h"
 
 // raise.c
 
@@ -28,19 +28,28 @@ static inline void tsl_check(lua_State *L, ts_status status) {
 enum { TSL_NAME_UPVALUES = 2 };
 void tsl_push_named(lua_State *L, lua_CFunction function, int count);
 
+// The public function that the user has called, or NULL.
+const char *tsl_called_name(lua_State *L);
+
 // "a table", "a tensor", "nil"
 const char *tsl_type_phrase(lua_State *L, int index);
 
 // box.c
 
-// The tensor at `index`, or NULL for any other value. Raises if it was freed.
-ts_tensor *tsl_test_tensor(lua_State *L, int index);
+// Each gives the tensor at `index`, or NULL for any other value, and raises if it was freed. They
+// do more and more to make it ready, so a caller takes the first that is enough.
 
-// The same, but it may be deferred.
+// For its shape and dtype alone.
+ts_tensor *tsl_test_outline(lua_State *L, int index);
+
+// For an operation that takes deferred results. It is where a GPU function has it.
 ts_tensor *tsl_test_lazy(lua_State *L, int index);
 
-// The same, but it may also not be where a GPU function has it: only its shape and dtype hold.
-ts_tensor *tsl_test_outline(lua_State *L, int index);
+// For any operation. It has been computed.
+ts_tensor *tsl_test_input(lua_State *L, int index);
+
+// For code that looks at its values itself. A tracer is told so.
+ts_tensor *tsl_test_tensor(lua_State *L, int index);
 
 // Pushes a userdata that will own a tensor, and gives its slot.
 ts_tensor **tsl_push_slot(lua_State *L);
@@ -66,14 +75,23 @@ void tsl_push_values(lua_State *L, const ts_tensor *x);
 // of floats takes the dtype `floats`. Raises when the value cannot be one.
 ts_tensor *tsl_operand(lua_State *L, int index, ts_dtype floats);
 
-static inline ts_tensor *tsl_tensor(lua_State *L, int index) {
+// The same, with float32. As above, an input is for an operation, and a tensor for any other use.
+static inline ts_tensor *tsl_input(lua_State *L, int index) {
     return tsl_operand(L, index, TS_FLOAT32);
 }
 
-// The same, but it may be deferred.
-static inline ts_tensor *tsl_lazy_tensor(lua_State *L, int index) {
+static inline ts_tensor *tsl_tensor(lua_State *L, int index) {
+    tsl_input(L, index);
+    return tsl_test_tensor(L, index);
+}
+
+static inline ts_tensor *tsl_lazy_input(lua_State *L, int index) {
     ts_tensor *x = tsl_test_lazy(L, index);
-    return x ? x : tsl_tensor(L, index);
+    return x ? x : tsl_input(L, index);
+}
+
+static inline ts_tensor *tsl_optional_input(lua_State *L, int index) {
+    return lua_isnoneornil(L, index) ? NULL : tsl_input(L, index);
 }
 
 static inline ts_tensor *tsl_optional_tensor(lua_State *L, int index) {
@@ -107,13 +125,14 @@ const ts_shape *tsl_optional_integers(lua_State *L, int index, const char *what,
 ts_dtype tsl_dtype(lua_State *L, int index, ts_dtype otherwise);
 // Nil gives the default device.
 ts_device *tsl_device(lua_State *L, int index);
-extern ts_device *tsl_default_device; // outside a GPU function
 
 static inline ts_device *tsl_usual_device(void) {
-    return ts_visit.card ? ts_visit.card : tsl_default_device;
+    if (ts_context.card)
+        return ts_context.card;
+    return ts_context.default_device ? ts_context.default_device : &ts_cpu;
 }
 
-// Pushes a userdata that holds the tensors of the list at `index`, and gives them.
+// Pushes a userdata that holds the tensors of the list at `index`, and gives them, as inputs.
 const ts_tensor *const *tsl_tensor_list(lua_State *L, int index, int *count);
 
 // A string without zero bytes.
@@ -235,11 +254,6 @@ void tsl_gpu_describe_overrun(void);
 // that does its work lazily, if there is one.
 bool tsl_forward(lua_State *L, int index);
 
-// compile.c
-
-// Whether elementwise operations are deferred.
-extern bool tsl_recording;
-
 // Each adds its functions to the table on top of the stack, which becomes "tshell.core".
 void tsl_open_raise(lua_State *L);
 void tsl_open_signature(lua_State *L);
@@ -273,6 +287,7 @@ void tsl_open_json(lua_State *L);
 void tsl_open_unicode(lua_State *L);
 void tsl_open_lease(lua_State *L);
 void tsl_open_compile(lua_State *L);
+void tsl_open_trace(lua_State *L);
 void tsl_open_log(lua_State *L);
 void tsl_open_ranks(lua_State *L);
 void tsl_open_tasks(lua_State *L);

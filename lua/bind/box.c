@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "gpu/lease/residence.h"
 #include "io/onnx/collection.h"
 #include "io/store/mapping.h"
 #include "lua/bind/bind.h"
@@ -40,10 +41,10 @@ ts_tensor *tsl_test_outline(lua_State *L, int index) {
 // Placing one operand may displace those before it, so then all on the stack are placed again.
 static void place(lua_State *L, box *b) {
     enum { MOST_ROUNDS = 3 };
-    uint32_t before = ts_visit.retirements;
+    uint32_t before = ts_residence_stale_count();
     tsl_check(L, ts_collection_in(b->tensor) ? TS_OK : ts_residence_place(&b->tensor));
-    for (int round = 0; round < MOST_ROUNDS && before != ts_visit.retirements; round++) {
-        before = ts_visit.retirements;
+    for (int round = 0; round < MOST_ROUNDS && before != ts_residence_stale_count(); round++) {
+        before = ts_residence_stale_count();
         for (int i = lua_gettop(L); i > 0; i--) {
             box *other = test_box(L, i);
             if (other && other->tensor && other->tensor->storage->link &&
@@ -55,7 +56,7 @@ static void place(lua_State *L, box *b) {
 
 // Kept out of line, so that its callers stay short for the tensors that need none of it.
 __attribute__((noinline)) static void make_ready(lua_State *L, box *b) {
-    if (ts_visit.card || b->tensor->storage->link)
+    if (ts_context.card || b->tensor->storage->link)
         place(L, b);
     if (b->tensor->storage->read_only)
         tsl_check(L, ts_file_require_lately_unchanged(b->tensor->storage));
@@ -65,7 +66,7 @@ static inline ts_tensor *ready_tensor(lua_State *L, int index) {
     box *b = live_box(L, index);
     if (!b)
         return NULL;
-    if (ts_visit.card || b->tensor->storage->link || b->tensor->storage->read_only)
+    if (ts_context.card || b->tensor->storage->link || b->tensor->storage->read_only)
         make_ready(L, b);
     return b->tensor;
 }
@@ -74,10 +75,22 @@ ts_tensor *tsl_test_lazy(lua_State *L, int index) {
     return ready_tensor(L, index);
 }
 
-ts_tensor *tsl_test_tensor(lua_State *L, int index) {
+ts_tensor *tsl_test_input(lua_State *L, int index) {
     ts_tensor *x = ready_tensor(L, index);
     if (x && x->deferred)
         tsl_check(L, ts_deferred_run(x));
+    return x;
+}
+
+static void note_read(lua_State *L, const ts_tensor *x) {
+    if (ts_is_tracing())
+        tsl_check(L, ts_trace_read(x, tsl_called_name(L)));
+}
+
+ts_tensor *tsl_test_tensor(lua_State *L, int index) {
+    ts_tensor *x = tsl_test_input(L, index);
+    if (x)
+        note_read(L, x);
     return x;
 }
 
@@ -99,7 +112,7 @@ int tsl_fill_slot(lua_State *L, ts_tensor **slot, ts_tensor *x) {
     *slot = x;
     if (x->shape.rank > 0)
         x->weak = false;
-    if (ts_visit.card)
+    if (ts_context.card)
         tsl_check(L, ts_residence_adopt(x));
     return 1;
 }
@@ -150,6 +163,7 @@ static void push_nested(lua_State *L, const ts_tensor *x, int axis, int64_t offs
 }
 
 void tsl_push_values(lua_State *L, const ts_tensor *x) {
+    note_read(L, x);
     if (x->shape.rank == 0 && ts_tensor_device(x) == &ts_cpu && push_plain(L, x, x->data))
         return;
     luaL_checkstack(L, TS_MAX_RANK + 8, NULL);
@@ -223,9 +237,9 @@ static bool push_field(lua_State *L, const char *name) {
     else if (strcmp(name, "calendar") == 0)
         lua_pushstring(L, x->dtype == TS_DATETIME ? ts_calendar_name(x->calendar) : NULL);
     else if (strcmp(name, "T") == 0)
-        x = tsl_tensor(L, 1), TSL_PUSH(L, ts_transpose(x, NULL));
+        TSL_PUSH(L, ts_transpose(tsl_input(L, 1), NULL));
     else if (strcmp(name, "mT") == 0)
-        x = tsl_tensor(L, 1), TSL_PUSH(L, ts_move_axis(x, -1, -2));
+        TSL_PUSH(L, ts_move_axis(tsl_input(L, 1), -1, -2));
     else
         return false;
     return true;

@@ -7,8 +7,6 @@
 
 enum { MOST_SHOWN = 64 };
 
-bool tsl_recording;
-
 static struct {
     int count;
     char *texts[MOST_SHOWN];
@@ -25,8 +23,8 @@ static void keep_source(const ts_chain *chain) {
 
 // record(on): whether it was on
 static int record(lua_State *L) {
-    bool before = tsl_recording;
-    tsl_recording = lua_toboolean(L, 1);
+    bool before = ts_context.defers;
+    ts_context.defers = lua_toboolean(L, 1);
     lua_pushboolean(L, before);
     return 1;
 }
@@ -45,7 +43,7 @@ static int watch_chains(lua_State *L) {
 // compute(x)
 static int compute(lua_State *L) {
     if (tsl_test_outline(L, 1) && tsl_test_outline(L, 1)->deferred)
-        tsl_test_tensor(L, 1);
+        tsl_test_input(L, 1);
     return 0;
 }
 

@@ -9,7 +9,7 @@
 
 // mean(x, axis, keepdims, dtype)
 static int mean(lua_State *L) {
-    const ts_tensor *x = tsl_lazy_tensor(L, 1);
+    const ts_tensor *x = tsl_lazy_input(L, 1);
     ts_shape axes;
     ts_over over = {tsl_optional_integers(L, 2, "axis", &axes), lua_toboolean(L, 3)};
     ts_dtype dtype = tsl_dtype(L, 4, TS_NO_DTYPE);
@@ -18,7 +18,7 @@ static int mean(lua_State *L) {
 
 // variance(x, axis, keepdims, correction)
 static int variance(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     ts_shape axes;
     ts_over over = {tsl_optional_integers(L, 2, "axis", &axes), lua_toboolean(L, 3)};
     double correction = luaL_optnumber(L, 4, 0);
@@ -27,7 +27,7 @@ static int variance(lua_State *L) {
 
 // extreme(x, axis, largest, keepdims)
 static int extreme(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     int64_t axis = luaL_checkinteger(L, 2);
     bool largest = lua_toboolean(L, 3), keepdims = lua_toboolean(L, 4);
     return TSL_PUSH(L, ts_extreme_position(x, axis, largest, keepdims));
@@ -35,7 +35,7 @@ static int extreme(lua_State *L) {
 
 // sort(x, axis, descending, positions)
 static int sort(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     int64_t axis = luaL_checkinteger(L, 2);
     ts_sort_parameters how = {lua_toboolean(L, 3), lua_toboolean(L, 4)};
     return TSL_PUSH(L, ts_sort(x, axis, how));
@@ -43,7 +43,7 @@ static int sort(lua_State *L) {
 
 // top_positions(x, k, axis, largest)
 static int top_positions(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     int64_t k = luaL_checkinteger(L, 2), axis = luaL_checkinteger(L, 3);
     bool largest = lua_toboolean(L, 4);
     return TSL_PUSH(L, ts_top_positions(x, k, axis, largest));
@@ -51,13 +51,13 @@ static int top_positions(lua_State *L) {
 
 // search(sorted, values, right)
 static int search(lua_State *L) {
-    const ts_tensor *sorted = tsl_tensor(L, 1), *values = tsl_tensor(L, 2);
+    const ts_tensor *sorted = tsl_input(L, 1), *values = tsl_input(L, 2);
     bool right = lua_toboolean(L, 3);
     return TSL_PUSH(L, ts_search_sorted(sorted, values, right));
 }
 
 static int with_two(lua_State *L, ts_tensor *(*function)(const ts_tensor *, const ts_tensor *)) {
-    const ts_tensor *a = tsl_tensor(L, 1), *b = tsl_tensor(L, 2);
+    const ts_tensor *a = tsl_input(L, 1), *b = tsl_input(L, 2);
     return TSL_PUSH(L, function(a, b));
 }
 
@@ -82,7 +82,7 @@ static int factorize(lua_State *L) {
     static const char *const jobs[] = {"slogdet", "cholesky", "qr", "svd", "eigh", "eig", NULL};
     static const char *const amounts[] = {"none", "reduced", "full", NULL};
     ts_linalg_job job = (ts_linalg_job)(TS_LOG_DETERMINANT + luaL_checkoption(L, 1, NULL, jobs));
-    const ts_tensor *a = tsl_tensor(L, 2);
+    const ts_tensor *a = tsl_input(L, 2);
     ts_vectors vectors = (ts_vectors)luaL_checkoption(L, 3, "none", amounts);
     ts_tensor **slots[TS_CALL_OUTPUTS], *results[TS_CALL_OUTPUTS];
     for (int i = 0; i < TS_CALL_OUTPUTS; i++)
@@ -97,7 +97,7 @@ static int factorize(lua_State *L) {
 
 // fft(x, axis, length, inverse, real, scale)
 static int fft(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     int64_t axis = luaL_checkinteger(L, 2);
     ts_fft_parameters p = {luaL_checkinteger(L, 3), lua_toboolean(L, 4), lua_toboolean(L, 5)};
     double scale = luaL_checknumber(L, 6);

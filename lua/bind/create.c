@@ -15,7 +15,7 @@
 static int tensor(lua_State *L) {
     lua_settop(L, 4);
     ts_dtype dtype = tsl_dtype(L, 2, TS_NO_DTYPE);
-    ts_device *device = lua_isnoneornil(L, 3) && tsl_test_tensor(L, 1) ? NULL : tsl_device(L, 3);
+    ts_device *device = lua_isnoneornil(L, 3) && tsl_test_outline(L, 1) ? NULL : tsl_device(L, 3);
     ts_calendar calendar = TS_PROLEPTIC_GREGORIAN;
     if (!lua_isnoneornil(L, 4)) {
         tsl_check(L, ts_calendar_parse(tsl_name(L, 4, "a calendar"), &calendar));
@@ -103,13 +103,13 @@ static int integers(lua_State *L) {
 }
 
 static int copy(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     return TSL_PUSH(L, ts_copy(x));
 }
 
 // cast(x, dtype), which shares the elements when the dtype is already that
 static int cast(lua_State *L) {
-    ts_tensor *x = tsl_recording ? tsl_lazy_tensor(L, 1) : tsl_tensor(L, 1);
+    ts_tensor *x = ts_context.defers ? tsl_lazy_input(L, 1) : tsl_input(L, 1);
     ts_dtype dtype = tsl_dtype(L, 2, x->dtype);
     return TSL_PUSH(L,
                     x->weak ? ts_full(&ts_cpu, dtype, &x->shape, x) : ts_cast_deferred(x, dtype));
@@ -117,7 +117,7 @@ static int cast(lua_State *L) {
 
 // to(x, device)
 static int to_device(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     ts_device *device = tsl_device(L, 2);
     lua_settop(L, 1);
     return ts_tensor_device(x) == device ? 1 : TSL_PUSH(L, ts_to_device(x, device));

@@ -1,6 +1,7 @@
 // The cards.
 #include "gpu/lease/claims.h"
 #include "lua/bind/bind.h"
+#include "tensor/call.h"
 #include "tensor/layout.h"
 
 // gpu_absence(): why no GPU can be used, or nil
@@ -112,7 +113,7 @@ static int allow_tf32(lua_State *L) {
 }
 
 static int default_device(lua_State *L) {
-    tsl_default_device = tsl_device(L, 1);
+    ts_context.default_device = tsl_device(L, 1);
     return 0;
 }
 

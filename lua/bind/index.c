@@ -31,8 +31,8 @@ static void add_entry(lua_State *L, int at, ts_index *index) {
         item = (ts_index_item){TS_INDEX_SLICE, .slice = {range_end(L, at, "start", TS_SLICE_OPEN),
                                                          range_end(L, at, "stop", TS_SLICE_OPEN),
                                                          range_end(L, at, "step", 1)}};
-    else if (type == LUA_TTABLE || tsl_test_tensor(L, at))
-        item = (ts_index_item){TS_INDEX_TENSOR, .tensor = tsl_tensor(L, at)};
+    else if (type == LUA_TTABLE || tsl_test_outline(L, at))
+        item = (ts_index_item){TS_INDEX_TENSOR, .tensor = tsl_input(L, at)};
     else if (!whole)
         tsl_error(L, "an index is an integer, a string, a ts.range, a tensor or a list, not %s",
                   tsl_type_phrase(L, at));
@@ -65,7 +65,7 @@ static int select_tensor(lua_State *L) {
     bool in_place = x && !x->deferred && ts_tensor_device(x) == &ts_cpu;
     for (int i = 0; i < index.count; i++)
         in_place &= index.items[i].kind != TS_INDEX_TENSOR;
-    x = in_place ? x : tsl_tensor(L, 1);
+    x = in_place ? x : tsl_input(L, 1);
     return TSL_PUSH(L, ts_index_get(x, &index));
 }
 
@@ -76,12 +76,12 @@ int tsl_tensor_get(lua_State *L) {
 }
 
 int tsl_tensor_set(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     // A table, or a time as text, is read with the range checks that ts.tensor makes.
     bool literal = lua_istable(L, 3) || (lua_type(L, 3) == LUA_TSTRING && x->dtype == TS_DATETIME);
-    bool given = tsl_test_tensor(L, 3);
+    bool given = tsl_test_outline(L, 3);
     const ts_tensor *value =
-        literal ? tsl_push_literal(L, 3, x->dtype, x->calendar) : tsl_tensor(L, 3);
+        literal ? tsl_push_literal(L, 3, x->dtype, x->calendar) : tsl_input(L, 3);
     if (!given)
         value = tsl_move(L, literal ? -1 : 3, ts_tensor_device(x));
     ts_index index;

@@ -26,15 +26,15 @@ static ts_window_lists window_lists(lua_State *L, int first, ts_window *window) 
 }
 
 static int conv(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1), *weights = tsl_tensor(L, 2),
-                    *bias = tsl_optional_tensor(L, 3);
+    const ts_tensor *x = tsl_input(L, 1), *weights = tsl_input(L, 2),
+                    *bias = tsl_optional_input(L, 3);
     ts_conv_parameters p = {.groups = luaL_optinteger(L, 7, 1)};
     tsl_check(L, ts_conv_init(&p, x, weights, window_lists(L, 4, &p.window)));
     return TSL_PUSH(L, ts_conv(x, weights, bias, p));
 }
 
 static int pool(lua_State *L, ts_pool_parameters p) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     ts_window_lists lists = window_lists(L, 3, &p.window);
     lists.size = tsl_integers(L, 2, "kernel_size");
     if (lists.stride.rank == 0)
@@ -55,7 +55,7 @@ static int avg_pool(lua_State *L) {
 }
 
 static int resize(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     ts_shape size = tsl_integers(L, 2, "size"), shape = x->shape;
     if (size.rank > shape.rank)
         tsl_error(L, "size %s has more axes than shape %s", ts_shape_format(&size).text,
@@ -76,7 +76,7 @@ static int resize(lua_State *L) {
 }
 
 static int softmax_along(lua_State *L, bool logarithm) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     int64_t axis = luaL_optinteger(L, 2, -1);
     return TSL_PUSH(L, ts_softmax(x, axis, logarithm));
 }
@@ -90,11 +90,11 @@ static int log_softmax(lua_State *L) {
 }
 
 static ts_affine affine_from(lua_State *L, int first) {
-    return (ts_affine){tsl_optional_tensor(L, first), tsl_optional_tensor(L, first + 1)};
+    return (ts_affine){tsl_optional_input(L, first), tsl_optional_input(L, first + 1)};
 }
 
 static int normalize_last(lua_State *L, ts_normalization kind) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     ts_affine affine = affine_from(L, 2);
     int64_t axis =
         luaL_optinteger(L, 4, affine.weight ? -TS_MAX(affine.weight->shape.rank, 1) : -1);
@@ -111,7 +111,7 @@ static int rms_norm(lua_State *L) {
 }
 
 static int group_norm(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     int64_t groups = luaL_checkinteger(L, 2);
     ts_affine affine = affine_from(L, 3);
     double epsilon = luaL_optnumber(L, 5, DEFAULT_EPSILON);
@@ -119,15 +119,15 @@ static int group_norm(lua_State *L) {
 }
 
 static int batch_norm(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1), *mean = tsl_tensor(L, 2), *variance = tsl_tensor(L, 3);
+    const ts_tensor *x = tsl_input(L, 1), *mean = tsl_input(L, 2), *variance = tsl_input(L, 3);
     ts_affine affine = affine_from(L, 4);
     double epsilon = luaL_optnumber(L, 6, DEFAULT_EPSILON);
     return TSL_PUSH(L, ts_batch_norm(x, mean, variance, affine, epsilon));
 }
 
 static int attention(lua_State *L) {
-    const ts_tensor *query = tsl_tensor(L, 1), *key = tsl_tensor(L, 2), *value = tsl_tensor(L, 3);
-    ts_attention_options options = {tsl_optional_tensor(L, 4), lua_toboolean(L, 5),
+    const ts_tensor *query = tsl_input(L, 1), *key = tsl_input(L, 2), *value = tsl_input(L, 3);
+    ts_attention_options options = {tsl_optional_input(L, 4), lua_toboolean(L, 5),
                                     luaL_optnumber(L, 6, NAN)};
     return TSL_PUSH(L, ts_attention(query, key, value, options));
 }

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
+#include "gpu/lease/residence.h"
 #include "lua/bind/bind.h"
 #include "lua/bind/library.h"
 #include "tensor/deferred.h"
 #include "tensor/interrupt.h"
-#include "tensor/residence.h"
 
 // From so many bytes on, it is cheaper to collect garbage than to copy it home.
 enum { WORTH_YOUNG_COLLECTION = 1 << 20, WORTH_FULL_COLLECTION = 8 << 20 };
@@ -41,7 +41,7 @@ static scope *scope_of(const lua_State *coroutine) {
 
 // Recorded work must be done while its operands are still on the card.
 static ts_status finish_work(void) {
-    ts_device *card = ts_visit.card;
+    ts_device *card = ts_context.card;
     bool before = ts_interrupt_mask(true);
     ts_status status =
         card && (ts_deferred_run_all() || card->synchronize(card)) ? TS_FAILED : TS_OK;
@@ -79,9 +79,9 @@ void tsl_gpu_describe_overrun(void) {
 }
 
 static void collect_garbage(lua_State *L) {
-    if (ts_residence_guest_bytes() >= WORTH_YOUNG_COLLECTION)
+    if (ts_residence_result_bytes() >= WORTH_YOUNG_COLLECTION)
         lua_gc(L, LUA_GCSTEP, 0);
-    if (ts_residence_guest_bytes() >= WORTH_FULL_COLLECTION)
+    if (ts_residence_result_bytes() >= WORTH_FULL_COLLECTION)
         lua_gc(L, LUA_GCCOLLECT);
 }
 
@@ -141,7 +141,7 @@ static int close_host_scope(lua_State *L) {
 
 // on_host(): until it is closed, tensors stay on the host as they do outside a GPU function
 static int on_host(lua_State *L) {
-    if (!ts_visit.card)
+    if (!ts_context.card)
         return 0;
     lua_newuserdatauv(L, 0, 0);
     luaL_setmetatable(L, HOST_SCOPE);
@@ -151,7 +151,7 @@ static int on_host(lua_State *L) {
 
 // leased_device(): its name, inside a GPU function
 static int leased_device(lua_State *L) {
-    lua_pushstring(L, ts_visit.card ? ts_visit.card->name : NULL);
+    lua_pushstring(L, ts_context.card ? ts_context.card->name : NULL);
     return 1;
 }
 

@@ -52,7 +52,7 @@ static void measure(literal *l, int index) {
         tsl_check(L, ts_shape_append(&l->shape, (int64_t)lua_rawlen(L, -1)));
         more = lua_rawgeti(L, -1, 1) != LUA_TNIL;
     }
-    const ts_tensor *x = tsl_test_tensor(L, -1);
+    const ts_tensor *x = tsl_test_outline(L, -1);
     if (x)
         tsl_check(L, ts_shape_extend(&l->shape, &x->shape, 0, x->shape.rank));
     lua_pop(L, 1);
@@ -151,8 +151,8 @@ static void visit(literal *l) {
         l->place.rank--;
     } else if (l->staged) {
         (l->seen[LUA_TUSERDATA] ? assign_part : store_element)(l);
-    } else if (tsl_test_tensor(L, -1)) {
-        visit_tensor(l, tsl_test_tensor(L, -1));
+    } else if (tsl_test_outline(L, -1)) {
+        visit_tensor(l, tsl_test_outline(L, -1));
     } else {
         visit_element(l);
     }
@@ -180,9 +180,7 @@ static ts_dtype staging_dtype(const literal *l) {
 
 static ts_tensor *push_converted(lua_State *L, const ts_tensor *x, ts_dtype dtype, int calendar) {
     ts_tensor **result = tsl_push_slot(L);
-    tsl_fill(L, ts_tensor_new(ts_tensor_device(x), dtype, &x->shape));
-    (*result)->calendar = x->dtype == TS_DATETIME ? x->calendar : (uint8_t)calendar;
-    tsl_check(L, ts_copy_into(*result, x));
+    tsl_fill_slot(L, result, ts_convert(x, dtype, calendar));
     return *result;
 }
 
@@ -221,14 +219,14 @@ static void realize(lua_State *L, int index) {
 ts_tensor *tsl_push_literal(lua_State *L, int index, ts_dtype dtype, int calendar) {
     index = lua_absindex(L, index);
     realize(L, index);
-    const ts_tensor *x = tsl_test_tensor(L, index);
+    const ts_tensor *x = tsl_test_input(L, index);
     if (x)
         return push_converted(L, x, dtype == TS_NO_DTYPE ? x->dtype : dtype, calendar);
     return push_table(L, index, dtype, TS_FLOAT32, calendar);
 }
 
 ts_tensor *tsl_operand(lua_State *L, int index, ts_dtype floats) {
-    ts_tensor *x = tsl_test_tensor(L, index);
+    ts_tensor *x = tsl_test_input(L, index);
     if (x)
         return x;
     index = lua_absindex(L, index);
@@ -236,14 +234,14 @@ ts_tensor *tsl_operand(lua_State *L, int index, ts_dtype floats) {
     if (lua_type(L, index) == LUA_TNUMBER)
         TSL_PUSH(L, lua_isinteger(L, index) ? ts_weak_integer(lua_tointeger(L, index))
                                             : ts_weak_float(lua_tonumber(L, index)));
-    else if (tsl_test_tensor(L, index))
+    else if (tsl_test_outline(L, index))
         lua_pushvalue(L, index);
     else if (lua_isnone(L, index))
         tsl_error(L, "expected a tensor, a number or a list, not nil");
     else
         push_table(L, index, TS_NO_DTYPE, floats, 0)->weak = lua_isboolean(L, index);
     lua_replace(L, index);
-    return tsl_test_tensor(L, index);
+    return tsl_test_input(L, index);
 }
 
 ts_dtype tsl_float_dtype(lua_State *L, int first, int last) {
@@ -258,19 +256,19 @@ ts_dtype tsl_float_dtype(lua_State *L, int first, int last) {
 
 ts_tensor *tsl_move(lua_State *L, int index, ts_device *device) {
     index = lua_absindex(L, index);
-    const ts_tensor *x = tsl_test_tensor(L, index);
+    const ts_tensor *x = tsl_test_input(L, index);
     if (!x->weak && ts_tensor_device(x) != device) {
         TSL_PUSH(L, ts_to_device(x, device));
         lua_replace(L, index);
     }
-    return tsl_test_tensor(L, index);
+    return tsl_test_input(L, index);
 }
 
 // A host tensor that was made inside a GPU function goes to the card when it meets one from there.
 static void meet_on_card(lua_State *L, int first, int last) {
     bool on_card = false;
     for (int i = first; i <= last; i++)
-        on_card |= tsl_test_lazy(L, i) && ts_tensor_device(tsl_test_lazy(L, i)) == ts_visit.card;
+        on_card |= tsl_test_lazy(L, i) && ts_tensor_device(tsl_test_lazy(L, i)) == ts_context.card;
     for (int i = first; on_card && i <= last; i++)
         if (tsl_test_outline(L, i) && ts_tensor_device(tsl_test_outline(L, i)) == &ts_cpu)
             tsl_test_outline(L, i)->storage->epoch = 0;
@@ -278,7 +276,7 @@ static void meet_on_card(lua_State *L, int first, int last) {
 
 void tsl_meet(lua_State *L, int first, int last, uint32_t made) {
     ts_device *device = tsl_usual_device();
-    if (ts_visit.card)
+    if (ts_context.card)
         meet_on_card(L, first, last);
     for (int i = last; made && i >= first; i--) {
         const ts_tensor *x = made >> (i - first) & 1 ? NULL : tsl_test_lazy(L, i);

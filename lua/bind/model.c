@@ -43,7 +43,7 @@ static int model_move(lua_State *L) {
     ts_device *device = tsl_device(L, 2);
     if (device == &ts_meta)
         tsl_error(L, "a model cannot run on meta");
-    if (device != ts_visit.card) // there it goes by itself, and only for the lease
+    if (device != ts_context.card) // there it goes by itself, and only for the lease
         ts_model_move(tsl_model(L), device);
     lua_pushstring(L, tsl_model(L)->device->name);
     return 1;

@@ -112,10 +112,10 @@ static ts_status observe(void *callbacks, const ts_invocation *c, double seconds
 }
 
 tsl_visit tsl_begin_run(ts_model *model, const ts_hooks *hooks) {
-    tsl_visit visit = {model->hooks, ts_visit.card && model->device == &ts_cpu};
+    tsl_visit visit = {model->hooks, ts_context.card && model->device == &ts_cpu};
     model->hooks = hooks;
     if (visit.left)
-        ts_model_leave(model, ts_visit.card);
+        ts_model_leave(model, ts_context.card);
     return visit;
 }
 
@@ -142,6 +142,8 @@ ts_bindings tsl_push_bindings(lua_State *L, int index, const ts_model *model) {
 ts_bindings tsl_push_feeds(lua_State *L, int index, const ts_model *model) {
     ts_bindings feeds = tsl_push_bindings(L, index, model);
     feeds.tensors = (ts_tensor **)tsl_tensor_list(L, index + 1, &feeds.count);
+    for (int i = 0; i < feeds.count; i++)
+        tsl_check(L, ts_trace_read(feeds.tensors[i], "a model"));
     luaL_argcheck(L, feeds.count == luaL_len(L, index), index + 1, "needs a tensor for each value");
     return feeds;
 }

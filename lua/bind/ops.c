@@ -27,7 +27,7 @@ static bool read_operands(lua_State *L, int arity, const ts_tensor **in) {
                                 lua_istable(L, i + 1) ? tsl_float_dtype(L, 1, arity) : TS_FLOAT32);
     }
     tsl_meet(L, 1, arity, made);
-    for (int i = 0; (made || ts_visit.card) && i < arity; i++)
+    for (int i = 0; (made || ts_context.card) && i < arity; i++)
         in[i] = tsl_test_lazy(L, i + 1);
     return literals;
 }
@@ -46,9 +46,9 @@ static const ts_tensor *read_out(lua_State *L, int arity) {
     for (lua_pushnil(L); lua_next(L, arity + 1); lua_pop(L, 1))
         if (lua_type(L, -2) != LUA_TSTRING || strcmp(lua_tostring(L, -2), "out") != 0)
             tsl_error(L, "unknown option '%s' (the options are: out)", luaL_tolstring(L, -2, NULL));
-    if (lua_getfield(L, arity + 1, "out") != LUA_TNIL && !tsl_test_tensor(L, -1))
+    if (lua_getfield(L, arity + 1, "out") != LUA_TNIL && !tsl_test_outline(L, -1))
         tsl_error(L, "out must be a tensor, not %s", tsl_type_phrase(L, -1));
-    return tsl_test_tensor(L, -1);
+    return tsl_test_input(L, -1);
 }
 
 static void compute_operands(lua_State *L, ts_op op, const ts_tensor **in) {
@@ -67,8 +67,8 @@ static void write_result(lua_State *L, ts_op op, const ts_tensor **in, const ts_
 // Gives 0 when the operands need the general path.
 static int apply_plainly(lua_State *L, ts_op op) {
     int arity = ts_ops[op].arity;
-    const ts_tensor *a = lua_gettop(L) == arity ? tsl_test_tensor(L, 1) : NULL;
-    const ts_tensor *b = a && arity == 2 ? tsl_test_tensor(L, 2) : NULL;
+    const ts_tensor *a = lua_gettop(L) == arity ? tsl_test_input(L, 1) : NULL;
+    const ts_tensor *b = a && arity == 2 ? tsl_test_input(L, 2) : NULL;
     bool takes_number = a && !b && arity == 2;
     double number = takes_number && lua_type(L, 2) == LUA_TNUMBER ? lua_tonumber(L, 2) : 0;
     // A long integer would be rounded twice on its way to float32.
@@ -96,7 +96,7 @@ static bool forwards_spans(lua_State *L, ts_op op) {
 
 static int apply(lua_State *L) {
     ts_op op = (ts_op)lua_tointeger(L, OP_UPVALUE);
-    if (!tsl_recording && apply_plainly(L, op))
+    if (!ts_context.defers && apply_plainly(L, op))
         return 1;
     if (tsl_forward(L, leading_operand(L)) || forwards_spans(L, op)) {
         lua_insert(L, 1);
@@ -106,12 +106,12 @@ static int apply(lua_State *L) {
     const ts_tensor *in[3] = {0}, *out = read_out(L, ts_ops[op].arity);
     bool literals = read_operands(L, ts_ops[op].arity, in);
     if (out) {
-        write_result(L, op, in, tsl_test_tensor(L, -1));
+        write_result(L, op, in, tsl_test_input(L, -1));
         return 1;
     }
-    if (!tsl_recording)
+    if (!ts_context.defers)
         compute_operands(L, op, in);
-    TSL_PUSH(L, tsl_recording ? ts_map_deferred(op, in) : ts_map(op, in, NULL));
+    TSL_PUSH(L, ts_context.defers ? ts_map_deferred(op, in) : ts_map(op, in, NULL));
     if (literals)
         tsl_unwrap(L, -1);
     return 1;
@@ -119,7 +119,7 @@ static int apply(lua_State *L) {
 
 static int apply_in_place(lua_State *L) {
     ts_op op = (ts_op)lua_tointeger(L, OP_UPVALUE);
-    const ts_tensor *in[3] = {0}, *out = tsl_test_tensor(L, 1);
+    const ts_tensor *in[3] = {0}, *out = tsl_test_input(L, 1);
     if (!out || lua_gettop(L) > ts_ops[op].arity)
         tsl_error(L, "takes %d operand%s, of which the first is the tensor to change",
                   ts_ops[op].arity, ts_ops[op].arity > 1 ? "s" : "");
@@ -199,7 +199,7 @@ static int op_tables(lua_State *L) {
 
 // reduce(x, axis, keepdims, dtype)
 static int reduce(lua_State *L) {
-    const ts_tensor *x = tsl_lazy_tensor(L, 1);
+    const ts_tensor *x = tsl_lazy_input(L, 1);
     ts_shape axes;
     ts_over over = {tsl_optional_integers(L, 2, "axis", &axes), lua_toboolean(L, 3)};
     ts_dtype dtype = tsl_dtype(L, 4, TS_NO_DTYPE);
@@ -209,7 +209,7 @@ static int reduce(lua_State *L) {
 
 // scan(x, axis, dtype)
 static int scan(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     int64_t axis = luaL_checkinteger(L, 2);
     ts_dtype dtype = tsl_dtype(L, 3, TS_NO_DTYPE);
     return TSL_PUSH(L,

@@ -28,6 +28,27 @@ bool tsl_is_user_frame(const lua_Debug *frame) {
            strncmp(frame->source, TSL_CHUNK_PREFIX, strlen(TSL_CHUNK_PREFIX)) != 0;
 }
 
+// The innermost frame of the user's code, and the name of what that has called.
+static bool find_user_frame(lua_State *L, lua_Debug *frame, const char **called) {
+    bool found = false;
+    *called = NULL;
+    for (int level = 0; !found && lua_getstack(L, level, frame); level++) {
+        lua_getinfo(L, "Slf", frame);
+        found = tsl_is_user_frame(frame);
+        if (name_of(L))
+            *called = name_of(L);
+        lua_pop(L, 1);
+    }
+    return found;
+}
+
+const char *tsl_called_name(lua_State *L) {
+    const char *name;
+    luaL_checkstack(L, 4, NULL);
+    find_user_frame(L, &(lua_Debug){0}, &name);
+    return name;
+}
+
 void tsl_raise(lua_State *L) {
     luaL_checkstack(L, 4, NULL);
     if (ts_interrupt_pending())
@@ -38,15 +59,9 @@ void tsl_raise(lua_State *L) {
     }
     if (ts_interrupt_pending())
         tsl_gpu_describe_overrun();
-    const char *name = NULL;
     lua_Debug frame;
-    bool found = false;
-    for (int level = 0; !found && lua_getstack(L, level, &frame); level++) {
-        lua_getinfo(L, "Slf", &frame);
-        found = tsl_is_user_frame(&frame);
-        name = name_of(L) ? name_of(L) : name;
-        lua_pop(L, 1);
-    }
+    const char *name;
+    bool found = find_user_frame(L, &frame, &name);
     if (name)
         ts_error_prefix("%s", name);
     if (found)

@@ -6,7 +6,7 @@
 
 static int with_list(lua_State *L, const char *what, bool optional,
                      ts_tensor *(*function)(const ts_tensor *, const ts_shape *)) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     ts_shape list;
     const ts_shape *given = tsl_optional_integers(L, 2, what, &list);
     return TSL_PUSH(L, function(x, optional ? given : &list));
@@ -37,13 +37,13 @@ static int tile(lua_State *L) {
 }
 
 static int flatten(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     return TSL_PUSH(L, ts_flatten(x));
 }
 
 // slice(x, axis, start, stop, step)
 static int slice(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     int64_t axis = luaL_checkinteger(L, 2);
     ts_slice s = {luaL_optinteger(L, 3, TS_SLICE_OPEN), luaL_optinteger(L, 4, TS_SLICE_OPEN),
                   luaL_optinteger(L, 5, 1)};
@@ -51,29 +51,32 @@ static int slice(lua_State *L) {
 }
 
 static int diagonal(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     int64_t offset = luaL_optinteger(L, 2, 0), first = luaL_optinteger(L, 3, 0),
             second = luaL_optinteger(L, 4, 1);
     return TSL_PUSH(L, ts_diagonal(x, offset, first, second));
 }
 
 static int view(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     ts_dtype dtype = tsl_dtype(L, 2, x->dtype);
     return TSL_PUSH(L, ts_reinterpret(x, dtype));
 }
 
 // complex_part(x, imaginary)
 static int complex_part(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     bool imaginary = lua_toboolean(L, 2);
     return TSL_PUSH(L, ts_complex_part(x, imaginary));
 }
 
 // axis(x, axis): its position, from 0
 static int axis_position(lua_State *L) {
+    const ts_tensor *x = tsl_test_outline(L, 1);
+    if (!x)
+        x = tsl_input(L, 1);
     int position;
-    tsl_check(L, ts_shape_axis(&tsl_tensor(L, 1)->shape, luaL_checkinteger(L, 2), &position));
+    tsl_check(L, ts_shape_axis(&x->shape, luaL_checkinteger(L, 2), &position));
     lua_pushinteger(L, position);
     return 1;
 }
@@ -95,7 +98,7 @@ static int concat(lua_State *L) {
 
 // pad(x, before, after, mode, value)
 static int pad(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1), *value = tsl_optional_tensor(L, 5);
+    const ts_tensor *x = tsl_input(L, 1), *value = tsl_optional_input(L, 5);
     ts_shape before = tsl_integers(L, 2, "pad_width"), after = tsl_integers(L, 3, "pad_width");
     ts_pad_mode mode;
     tsl_check(L, ts_pad_mode_parse(luaL_checkstring(L, 4), &mode));
@@ -104,7 +107,7 @@ static int pad(lua_State *L) {
 
 static int with_indices(lua_State *L,
                         ts_tensor *(*function)(const ts_tensor *, const ts_tensor *, int64_t)) {
-    const ts_tensor *x = tsl_tensor(L, 1), *indices = tsl_tensor(L, 2);
+    const ts_tensor *x = tsl_input(L, 1), *indices = tsl_input(L, 2);
     int64_t axis = luaL_optinteger(L, 3, -1);
     return TSL_PUSH(L, function(x, indices, axis));
 }
@@ -122,7 +125,7 @@ static int put_along_axis(lua_State *L) {
     static const char *const names[] = {"none", "add", "multiply", "max", "min", NULL};
     static const ts_op merges[] = {TS_OVERWRITE, TS_OP_add, TS_OP_multiply, TS_OP_maximum,
                                    TS_OP_minimum};
-    const ts_tensor *x = tsl_tensor(L, 1), *indices = tsl_tensor(L, 2), *values = tsl_tensor(L, 3);
+    const ts_tensor *x = tsl_input(L, 1), *indices = tsl_input(L, 2), *values = tsl_input(L, 3);
     ts_op merge = merges[luaL_checkoption(L, 5, "none", names)];
     tsl_check(L, ts_put_along_axis(x, indices, values, luaL_optinteger(L, 4, -1), merge));
     lua_settop(L, 1);
@@ -130,7 +133,7 @@ static int put_along_axis(lua_State *L) {
 }
 
 static int flatnonzero(lua_State *L) {
-    const ts_tensor *x = tsl_tensor(L, 1);
+    const ts_tensor *x = tsl_input(L, 1);
     return TSL_PUSH(L, ts_flat_nonzero(x));
 }
 

@@ -131,10 +131,10 @@ static int finish(lua_State *L, int status, lua_KContext context) {
     (void)status, (void)context;
     const signature *s = lua_touserdata(L, SIGNATURE);
     if (!lua_isnil(L, 1)) {
-        const ts_tensor *out = tsl_test_tensor(L, 1);
+        const ts_tensor *out = tsl_test_input(L, 1);
         if (!out)
             tsl_error(L, "out must be a tensor, not %s", tsl_type_phrase(L, 1));
-        const ts_tensor *result = tsl_tensor(L, 2);
+        const ts_tensor *result = tsl_input(L, 2);
         TSL_PUSH(L, ts_deliver(result, out));
         lua_settop(L, 1);
         return 1;

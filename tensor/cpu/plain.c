@@ -1,6 +1,7 @@
 #include "tensor/cpu/plain.h"
 
 #include "tensor/cpu/loops.h"
+#include "tensor/operation.h"
 
 enum { MOST_ELEMENTS = 512 };
 
@@ -16,10 +17,11 @@ static inline bool is_plain(const ts_tensor *x, const ts_tensor *like) {
 
 bool ts_plain_serves(ts_op op, const ts_tensor *a, const ts_tensor *b) {
     const ts_op_info *info = &ts_ops[op];
-    bool fits =
-        a->dtype == TS_FLOAT32 || a->dtype == TS_FLOAT64
-            ? info->rule <= TS_RULE_DIVIDE && info->on_kind[TS_KIND_FLOAT] && op != TS_OP_power
-            : b && info->rule == TS_RULE_SAME && ts_dtype_is_integer(a->dtype);
+    if (ts_context.defers || ts_context.tracer)
+        return false;
+    bool fits = b && info->rule == TS_RULE_SAME && ts_dtype_is_integer(a->dtype);
+    if (a->dtype == TS_FLOAT32 || a->dtype == TS_FLOAT64)
+        fits = info->rule <= TS_RULE_DIVIDE && info->on_kind[TS_KIND_FLOAT] && op != TS_OP_power;
     return fits && info->arity <= 2 && a->size > 0 && a->size <= MOST_ELEMENTS && is_plain(a, a) &&
            (!b || is_plain(b, a));
 }

@@ -1,5 +1,6 @@
 """Every model that is saved must pass onnx's checker, and give the right answers in ONNX Runtime."""
 
+import os
 from pathlib import Path
 
 import ml_dtypes
@@ -239,6 +240,9 @@ FUNCTIONS = [
     "linear(x:layer_norm()):relu()",
     "x:greater(0):logical_or(false), x:less(y):logical_xor(true)",
     "x:reshape{1, 1, 4, 6}:conv(ts.ones{2, 1, 3, 3}, {padding = 1}):max_pool(2):avg_pool(2, 1, 1)",
+    "x[{-1, ts.range(nil, nil, -1)}], x['..., None, 1:-1:2'], x[':, -100::-1'], x['-2, 3:'], x:flip(0), x:tile{2, 1}",
+    "y[{':', x:argmax(1)}], x[{{0, 1}, {2, 3}}], x:diagonal(1), x:split(2, 1)[2], ts.stack{x, y}.mT",
+    "ts.compile(function(a) return (a * y + 1):sum(0) end)(x), ts.add(x, y, {out = ts.zeros{2, 4, 6}})",
 ]
 COMPILED = "ts.seed(1); local linear = ts.nn.Linear(6, 3); local f = ts.compile(function(x, y) return %s end)\n"
 
@@ -256,9 +260,26 @@ def test_compiled_functions(body):
         assert_close(x, np.load(f"{i}.npy"))
 
 
+def test_a_slice_is_exported_as_a_slice():
+    output_of(
+        COMPILED % "x['1:, ::2']" + "ts.save('saved.onnx', f, {inputs = {ts.ones{400, 600}}})"
+    )
+    graph = onnx.load("saved.onnx").graph
+    assert [node.op_type for node in graph.node] == ["Slice", "Identity"]
+    assert os.path.getsize("saved.onnx") < 1000
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
+        (
+            "(function(z) ts.add(x[0], 1, {out = z[0]}); return z end)(ts.zeros{2, 6})",
+            "would differ",
+        ),
+        ("ts.zeros{4, 6}:add_(x)", "would differ"),
+        ("pcall(ts.totable, x) or y", "totable hands values"),
+        ("coroutine.wrap(function() return x / x:max() end)()", "max hands values"),
+        ("ts.tensor{x, y}", "hands values"),
         ("x / x:sum()", "sum hands values to Lua"),
         ("x['0, 0'] > 0 and x or y", "indexing"),
         ("x + ts.rand{6}", "random numbers"),

@@ -90,15 +90,17 @@ end
 ---@param name string
 ---@return function?
 return function(name)
-  return (FORMULAS[name] or ON_BOOLEANS[name])
-    and function(r, y, a, b, c)
-      local formula, operands = y.dtype == "bool" and ON_BOOLEANS[name] or FORMULAS[name], {}
-      local given = table.move({ a, b, c }, 1, core.op_tables()[name].arity, 1, {})
-      local compares = y.dtype == "bool" and not name:find("^logical") and name ~= "where"
-      local dtype = compares and core.result_type(given) or y.dtype
-      for i, x in ipairs(given) do
-        operands[string.char(96 + i)] = r:operand(x, name == "where" and i == 1 and "bool" or dtype)
-      end
-      return formula and (write(r, formula, 1, operands, dtype))
+  if not FORMULAS[name] and not ON_BOOLEANS[name] then
+    return nil
+  end
+  return function(r, y, _, ...)
+    local formula, given, operands = y.dtype == "bool" and ON_BOOLEANS[name] or FORMULAS[name], { ... }, {}
+    local compares = y.dtype == "bool" and not name:find("^logical") and name ~= "where"
+    local dtype = compares and core.result_type(given) or y.dtype
+    for i, x in ipairs(given) do
+      local is_condition = name == "where" and i == 1
+      operands[("abc"):sub(i, i)] = r:operand(x, is_condition and "bool" or dtype)
     end
+    return formula and (write(r, formula, 1, operands, dtype))
+  end
 end

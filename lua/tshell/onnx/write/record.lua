@@ -1,13 +1,14 @@
 -- A Lua function as an ONNX model, for the shapes of one call.
 --
--- The function runs on real tensors under a debug hook, which sees each call of the engine. A call that
--- takes a tensor that depends on the arguments needs a rule, which writes its nodes. The model is then run,
--- and must give what the function gave.
+-- The function runs on real tensors, and a tracer hears of each operation. One that takes a tensor which depends on
+-- the arguments needs a rule, which writes its nodes. The model is then run, and must give what the function gave.
+--
+-- `values` has an entry for each tensor that depends on the arguments: its `name` in the graph, and the `version`
+-- of its storage then. `written` has the storages that such values have been written into.
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
 local model = require("tshell.onnx.model")
 local proto = require("tshell.onnx.write.proto")
-local rules = require("tshell.onnx.write.rules")
+local rule_for = require("tshell.onnx.write.rules")
 local text = require("tshell.text")
 local ts = require("tshell")
 local wire = require("tshell.onnx.write.wire")
@@ -32,82 +33,98 @@ function Recording:node(op, inputs, attributes)
   return output
 end
 
+function Recording:integers(list)
+  return self:operand(core.tensor(core.integers(list, "a list"), "int64", "cpu"))
+end
+
+function Recording:reshape(x, shape)
+  return self:node("Reshape", { x, self:integers(shape) }, { allowzero = 1 })
+end
+
+-- The entry holds the tensor, so that no other can get its identity.
+function Recording:set_name(x, name)
+  local key, _, version = core.identity(x)
+  self.values[key] = { name = name, version = version, tensor = core.share(x) }
+end
+
+--- Whether a tensor's values depend on the arguments.
+function Recording:depends(x)
+  local key, storage = core.identity(x)
+  return self.values[key] ~= nil or self.written[storage] ~= nil
+end
+
+local ALIASED = "the results would differ, since it writes to a tensor that shares its elements with another"
+
 --- The name of a tensor, or of a weight that is made of it or of a Lua value, in a dtype or its own.
 function Recording:operand(x, dtype)
-  if self.names[x] then
-    return (dtype or x.dtype) == x.dtype and self.names[x]
-      or self:node("Cast", { x }, { to = (proto.dtype_number(dtype)) })
+  if not core.is_tensor(x) or not self:depends(x) then
+    local name = self:name("weight")
+    self.graph:add(GRAPH.WEIGHTS, proto.tensor(name, core.tensor(x, dtype, "cpu")))
+    return name
   end
-  local name = self:name("weight")
-  self.graph:add(GRAPH.WEIGHTS, proto.tensor(name, core.tensor(x, dtype, "cpu")))
-  return name
+  local key, storage = core.identity(x)
+  local value, write = self.values[key], self.written[storage]
+  if not value or write and value.version < write.version then
+    error(ALIASED, 0)
+  elseif dtype and dtype ~= x.dtype then
+    return self:node("Cast", { value.name }, { to = (proto.dtype_number(dtype)) })
+  end
+  return value.name
 end
 
-function Recording:depends(value, depth)
-  for _, item in pairs(kinds.is_plain(value) and depth < 3 and value or {}) do
-    if self:depends(item, depth + 1) then
-      return true
-    end
+local NO_FORM = { assign = "assigning to elements", copy_into = "assigning to elements", unknown = "an operation" }
+
+function Recording:write_nodes(operation)
+  local name, y = operation.name, operation.results[1]
+  if name == "read" then
+    local reader = operation.settings.reader or "indexing or printing"
+    error(("%s hands values to Lua, which the model could not do (a reduction can have keepdims)"):format(reader), 0)
   end
-  return self.names[value] ~= nil
+  local rule = rule_for(name)
+  local made = rule and rule(self, y, operation.settings, table.unpack(operation.inputs))
+  if not made then
+    error(("%s has no ONNX form here"):format(NO_FORM[name] or name), 0)
+  end
+  return made
 end
 
-local function transferred(level)
-  local frame, values = debug.getinfo(level + 1, "r"), {}
-  for i = 1, frame.ntransfer do
-    values[i] = select(2, debug.getlocal(level + 1, frame.ftransfer + i - 1))
-  end
-  return values
+local function is_same(a, b)
+  return a and b and core.identity(a) == core.identity(b)
 end
 
--- A published function only checks its arguments, and calls another.
-function Recording:returned(call, results)
-  local rule, name = rules.find(call.f)
-  if rules.DRAWS[call.f] then
+function Recording:observe(operation)
+  if operation.name == "random" then
     error("it draws random numbers", 0)
-  elseif not call.depends or rules.LOOKS[call.f] then
+  end
+  local target = operation.written
+  local depends, has_lost_input = target and self:depends(target), false
+  for _, x in ipairs(operation.inputs) do
+    depends = depends or x and self:depends(x)
+    has_lost_input = has_lost_input or is_same(x, target) and not self:depends(x)
+  end
+  if not depends then
     return
-  elseif rules.is_published(call.f) then
-    return type(results[1]) ~= "userdata" and call.made and error(rules.escape(name), 0)
   end
-  local y = results[1]
-  local made = rule and rule(self, y, table.unpack(call.arguments, 1, 8))
-  if made == nil then
-    error(core.is_tensor(y) and ("%s has no ONNX form here"):format(name) or rules.escape(name), 0)
-  elseif made then
-    self.names[y] = made
-    for _, outer in ipairs(self.calls) do
-      outer.made = true
-    end
+  local y, made = operation.results[1], self:write_nodes(operation)
+  if has_lost_input then
+    error("the results would differ, since it changes a tensor in place that does not depend on the arguments", 0)
+  elseif target then
+    local _, storage, version = core.identity(target)
+    made = self:node("Expand", { made, self:integers(y.shape) }) -- since `out` may be larger than the operands
+    self.written[storage] = { version = version, tensor = target }
   end
+  self:set_name(y, made)
 end
 
-function Recording:watch()
-  debug.sethook(function(event)
-    local frame = debug.getinfo(2, "Sf")
-    if frame.what ~= "C" or self.problem then
-      return
-    elseif event ~= "return" then
-      local arguments = transferred(2)
-      table.insert(self.calls, { f = frame.func, arguments = arguments, depends = self:depends(arguments, 0) })
-    elseif self.calls[1] then
-      local call = table.remove(self.calls)
-      while call.f ~= frame.func and self.calls[1] do -- those that an error has left
-        call = table.remove(self.calls)
-      end
-      local done, problem = pcall(self.returned, self, call, transferred(2))
-      self.problem = not done and problem or nil
-    end
-  end, "cr")
-  return setmetatable({}, {
-    __close = function()
-      debug.sethook()
-    end,
-  })
-end
-
+-- A problem is raised where it arises, and again at the end in case the function has caught it.
 function Recording:call(f, arguments)
-  local _ <close> = self:watch()
+  local _ <close> = core.trace(function(operation)
+    local done, problem = pcall(self.observe, self, operation)
+    if not done then
+      self.problem = self.problem or "the function cannot be a model: " .. tostring(problem)
+      error(self.problem, 0)
+    end
+  end)
   return { f(table.unpack(arguments)) }
 end
 
@@ -116,7 +133,11 @@ function Recording:add_outputs(results)
     if not core.is_tensor(y) then
       text.fail("result %d is %s, and a model gives only tensors", i, core.type_phrase(y))
     end
-    self.graph:add(GRAPH.NODES, proto.node("Identity", { self:operand(y) }, "output_" .. i - 1))
+    local is_named, name = core.try(self.operand, self, y)
+    if not is_named then
+      text.fail("the function cannot be a model: %s", name)
+    end
+    self.graph:add(GRAPH.NODES, proto.node("Identity", { name }, "output_" .. i - 1))
     self.graph:add(GRAPH.OUTPUTS, proto.port("output_" .. i - 1, y.dtype, y.shape:totable()))
   end
 end
@@ -134,7 +155,7 @@ local function require_same(m, tensors, results)
     local slack = y.dtype:find("float") and y.size > 0 and (y.dtype:find("16") and 1e-2 or 1e-4)
     local atol = slack and slack * ts.where(expected:isfinite(), expected:abs(), 0):max() or 0
     if not ts.allclose(y, expected, { rtol = 0, atol = atol, equal_nan = true }) then
-      text.fail("the function cannot be a model: result %d would differ, as when it writes to a view", i)
+      text.fail("the function cannot be a model: result %d would differ", i)
     end
   end
 end
@@ -143,18 +164,20 @@ end
 ---@param f function
 ---@return table
 return function(f, ...)
-  local self = { graph = wire.message():add(GRAPH.NAME, "function"), names = {}, calls = {}, count = 0 }
+  local self = { graph = wire.message():add(GRAPH.NAME, "function"), values = {}, written = {}, count = 0 }
+  setmetatable(self, Recording)
   local arguments, tensors = { ... }, {}
   for i, x in ipairs(arguments) do
     if core.is_tensor(x) then
       arguments[i], tensors[#tensors + 1] = core.copy(x), x
-      self.names[arguments[i]] = "input_" .. #tensors - 1
-      self.graph:add(GRAPH.INPUTS, proto.port(self.names[arguments[i]], x.dtype, x.shape:totable()))
+      local name = "input_" .. #tensors - 1
+      self:set_name(arguments[i], name)
+      self.graph:add(GRAPH.INPUTS, proto.port(name, x.dtype, x.shape:totable()))
     end
   end
-  local results = setmetatable(self, Recording):call(f, arguments)
+  local results = self:call(f, arguments)
   if self.problem then
-    text.fail("the function cannot be a model: %s", self.problem)
+    text.fail("%s", self.problem)
   end
   self:add_outputs(results)
   local m = self:to_model()
