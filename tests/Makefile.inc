@@ -5,7 +5,8 @@ AM_TESTS_ENVIRONMENT = export TSHELL_MODULE_DIR=$(abs_builddir)/modules/.libs;
 if HAVE_CMOCKA
 check_PROGRAMS = tests/engine
 TESTS += tests/engine
-tests_engine_SOURCES = tests/unit/engine_test.c
+tests_engine_SOURCES = \
+	tests/unit/engine_test.c tests/unit/groups.h tests/unit/main.c tests/unit/operation_test.c
 tests_engine_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
 tests_engine_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
 # Every object, since modules call functions that the test itself does not.
@@ -95,7 +96,7 @@ tests_api_threads_SOURCES = tests/api/threads.c
 tests_api_threads_LDFLAGS = $(AM_LDFLAGS) -no-install -pthread
 tests_api_threads_LDADD = libtshell.la
 CLEANFILES += tests/api_threads
-EXTRA_DIST += tests/peer/test_api_threads.py
+EXTRA_DIST += tests/peer/test_api_threads.py tests/peer/test_architecture.py
 
 EXTRA_DIST += \
 	tests/peer/changes.py tests/peer/test_damage.py tests/peer/test_handles.py \

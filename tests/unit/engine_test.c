@@ -17,6 +17,7 @@
 #include "tensor/matmul.h"
 #include "tensor/reduce.h"
 #include "tensor/view.h"
+#include "tests/unit/groups.h"
 
 static int require_nothing_live(void **state) {
     (void)state;
@@ -99,7 +100,7 @@ static void overlong_utf8_is_refused(void **state) {
 
 #define TEST(function) cmocka_unit_test_teardown(function, require_nothing_live)
 
-int main(void) {
+int test_engine(void) {
     const struct CMUnitTest tests[] = {TEST(a_view_keeps_its_storage),
                                        TEST(a_chain_keeps_its_first_error),
                                        TEST(shapes_are_worked_out_without_data),

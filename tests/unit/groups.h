@@ -1,0 +1,8 @@
+// Each runs one file's tests, and gives how many have failed.
+#ifndef TS_TEST_GROUPS_H
+#define TS_TEST_GROUPS_H
+
+int test_engine(void);
+int test_operations(void);
+
+#endif
