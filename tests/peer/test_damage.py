@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import time
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import h5py
 import pytest
 import xarray as xr
 from changes import ROWS, Paused, leftovers, load, rows, slow_rows, write
-from harness import TSHELL, lua, output_of
+from harness import TSHELL, lua, output_of, tshell
 from terminal import Terminal
 
 
@@ -133,3 +134,10 @@ def test_a_file_that_has_lost_its_name_is_opened_again():
         os.remove("a.nc")
         os.kill(*helpers_of(run.process.pid), signal.SIGKILL)
     xr.testing.assert_equal(load("seen.zarr"), rows(0, 4))
+
+
+def test_what_cannot_be_read_is_not_called_equal():
+    with zipfile.ZipFile("a.npz", "w") as archive:
+        archive.writestr("x.npy", b"\x93NUMPY\x01\x00\x04\x00junk")
+    done = tshell("diff", "a.npz", "a.npz")
+    assert done.returncode == 1 and "not compared" in done.stdout

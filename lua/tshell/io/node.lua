@@ -40,6 +40,7 @@ local function raw_spec(source, node, path, name)
     characters = node.characters,
     default_fill = node.default_fill,
     identity = guarded(source, path, node.identity),
+    is_broken = node.is_broken,
     is_type = node.is_type,
     note = node.note,
     fields = node.fields,
@@ -72,7 +73,7 @@ local function describe(source, node, path, name)
   if not done and (found == "interrupted" or not source.path and not source.bytes) then
     source:fail(path, found)
   end
-  found = not done and { shape = {}, note = "it: " .. tostring(found) } or found
+  found = not done and { shape = {}, note = "it: " .. tostring(found), is_broken = true } or found
   return found and (found.names and found or raw_spec(source, found, path, name))
 end
 
