@@ -29,6 +29,7 @@ EXTRA_DIST = dev pyproject.toml debian/changelog debian/control debian/copyright
 	debian/source/format
 CLEANFILES =
 
+include base/Makefile.inc
 include tensor/Makefile.inc
 include gpu/Makefile.inc
 include io/Makefile.inc

@@ -1,15 +1,15 @@
 // The C API for models.
-#include "graph/model.h"
+#include "graph/model/model.h"
 
 #include <pthread.h>
 #include <string.h>
 
 #include "api/tshell.h"
-#include "tensor/copy.h"
-#include "tensor/heap.h"
-#include "tensor/text.h"
-#include "tensor/threads.h"
-#include "tensor/transfer.h"
+#include "base/heap.h"
+#include "base/threads.h"
+#include "tensor/core/text.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/transfer.h"
 
 _Static_assert(TSHELL_MAX_RANK == TS_MAX_RANK && (int)TSHELL_ERROR == (int)TS_FAILED,
                "they must agree");

@@ -1,5 +1,6 @@
 libengine_la_SOURCES += \
-	gpu/lease/claims.c gpu/lease/claims.h gpu/lease/lease.c gpu/lease/lease.h gpu/lease/queue.c gpu/lease/residence.c gpu/lease/residence.h
+	gpu/lease/claims.c gpu/lease/claims.h gpu/lease/lease.c gpu/lease/lease.h \
+	gpu/lease/queue.c gpu/lease/residence.c gpu/lease/residence.h
 
 kernel_sources = \
 	gpu/kernels/arguments.h gpu/kernels/attention.cu gpu/kernels/chain.cu \
@@ -7,8 +8,8 @@ kernel_sources = \
 	gpu/kernels/gather.cu gpu/kernels/key.cuh gpu/kernels/map.cu gpu/kernels/matmul.cu \
 	gpu/kernels/nonzero.cu gpu/kernels/normalize.cu gpu/kernels/ramp.cu gpu/kernels/random.cu \
 	gpu/kernels/reduce.cu gpu/kernels/resample.cu gpu/kernels/scan.cu gpu/kernels/search.cu \
-	gpu/kernels/sort.cu gpu/kernels/transpose.cu gpu/kernels/window.cu tensor/narrow_codec.h \
-	tensor/scalar.h
+	gpu/kernels/sort.cu gpu/kernels/transpose.cu gpu/kernels/window.cu \
+	tensor/core/narrow_codec.h tensor/core/scalar.h
 EXTRA_DIST += gpu/embed.lua $(kernel_sources)
 CLEANFILES += generated/kernel_sources.c
 
@@ -20,11 +21,12 @@ CUDA_MODULE_CFLAGS = $(CUDA_CFLAGS) -DTS_CUDA_LIBRARY_DIR='"$(CUDA_LIBRARY_DIR)"
 if HAVE_CUDA
 pkglib_LTLIBRARIES += modules/cuda.la
 modules_cuda_la_SOURCES = \
-	gpu/blas.c gpu/blas.h gpu/cache.c gpu/card.c gpu/card.h gpu/compile.c gpu/compile.h \
-	gpu/launch.c gpu/launch.h gpu/libraries.c gpu/libraries.h gpu/memory.c gpu/ops/chain.c \
-	gpu/ops/fill.c gpu/ops/gather.c gpu/ops/layers.c gpu/ops/map.c gpu/ops/matmul.c \
-	gpu/ops/nest.c gpu/ops/ops.h gpu/ops/reduce.c gpu/ops/sort.c gpu/ops/window.c gpu/tape.c \
-	gpu/tape.h gpu/transfer.c
+	gpu/driver/blas.c gpu/driver/blas.h gpu/driver/cache.c gpu/driver/card.c gpu/driver/card.h \
+	gpu/driver/compile.c gpu/driver/compile.h gpu/driver/launch.c gpu/driver/launch.h \
+	gpu/driver/libraries.c gpu/driver/libraries.h gpu/driver/memory.c gpu/driver/tape.c \
+	gpu/driver/tape.h gpu/driver/transfer.c gpu/ops/chain.c gpu/ops/fill.c gpu/ops/gather.c \
+	gpu/ops/layers.c gpu/ops/map.c gpu/ops/matmul.c gpu/ops/nest.c gpu/ops/ops.h \
+	gpu/ops/reduce.c gpu/ops/sort.c gpu/ops/window.c
 nodist_modules_cuda_la_SOURCES = generated/kernel_sources.c
 modules_cuda_la_CFLAGS = $(AM_CFLAGS) $(CUDA_MODULE_CFLAGS) -fvisibility=hidden
 modules_cuda_la_LDFLAGS = $(MODULE_LDFLAGS)

@@ -19,6 +19,6 @@ for i, path in ipairs({ select(3, ...) }) do
 end
 
 local file <close> = assert(io.open(output, "w"))
-assert(file:write('#include "gpu/compile.h"\n', table.concat(arrays)))
+assert(file:write('#include "gpu/driver/compile.h"\n', table.concat(arrays)))
 assert(file:write("const ts_gpu_source ts_gpu_sources[] = {\n", table.concat(rows), "{0}};\n"))
 assert(file:write(('const char ts_gpu_sources_hash[] = "%016x";\n'):format(hash)))

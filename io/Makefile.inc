@@ -1,9 +1,10 @@
 libengine_la_SOURCES += \
-	io/arena.c io/arena.h io/canvas.h io/cf.h io/cf_time.c io/cf_unpack.c io/chunks.c io/chunks.h \
-	io/codec.c io/codec.h io/elements.c io/elements.h io/gather.c io/gather.h io/hdf5.h io/media.h \
-	io/mpi.h io/onnx/collection.c io/onnx/collection.h io/onnx/external.c io/onnx/open.c \
-	io/onnx/proto.c io/onnx/proto.h io/onnx/tensor.c io/onnx/value.c io/onnx/wire.c \
-	io/onnx/wire.h io/slab.c io/slab.h io/task.c io/task.h io/unicode.h io/utf8.c io/utf8.h io/zip.h
+	io/arena.c io/arena.h io/canvas.h io/cf.h io/cf_time.c io/cf_unpack.c io/chunks.c \
+	io/chunks.h io/codec.c io/codec.h io/elements.c io/elements.h io/gather.c io/gather.h \
+	io/hdf5.h io/media.h io/mpi.h io/onnx/collection.c io/onnx/collection.h io/onnx/external.c \
+	io/onnx/open.c io/onnx/proto.c io/onnx/proto.h io/onnx/tensor.c io/onnx/value.c \
+	io/onnx/wire.c io/onnx/wire.h io/slab.c io/slab.h io/task.c io/task.h io/unicode.h \
+	io/utf8.c io/utf8.h io/zip.h
 
 libengine_la_SOURCES += \
 	io/csv.c io/csv.h io/csv_numbers.c
@@ -13,18 +14,18 @@ libengine_la_SOURCES += \
 	io/store/file.h io/store/folder.c io/store/folder.h io/store/journal.c io/store/journal.h \
 	io/store/local.c io/store/local.h io/store/mapping.c io/store/mapping.h io/store/pages.c \
 	io/store/pages.h io/store/patch.c io/store/patch.h io/store/place.c io/store/place.h \
-	io/store/recover.c io/store/recover.h io/store/remote.c io/store/remote.h io/store/staging.c \
-	io/store/staging.h io/store/stamp.c io/store/stamp.h io/store/store.c io/store/store.h \
-	io/store/transaction.c io/store/transaction.h io/store/turn.c io/store/turn.h \
-	io/store/writers.c io/store/writers.h
+	io/store/recover.c io/store/recover.h io/store/remote.c io/store/remote.h \
+	io/store/staging.c io/store/staging.h io/store/stamp.c io/store/stamp.h io/store/store.c \
+	io/store/store.h io/store/transaction.c io/store/transaction.h io/store/turn.c \
+	io/store/turn.h io/store/writers.c io/store/writers.h
 
 libengine_la_SOURCES += \
-	io/csv_aligned.c io/csv_body.c io/csv_draft.c io/csv_fill.c io/csv_kinds.c \
-	io/csv_survey.c io/csv_times.c
+	io/csv_aligned.c io/csv_body.c io/csv_draft.c io/csv_fill.c io/csv_kinds.c io/csv_survey.c \
+	io/csv_times.c
 
 libengine_la_SOURCES += \
-	io/bmp.c io/checksums.c io/checksums.h io/filters.c io/filters.h io/media.c \
-	io/json.c io/json.h io/json_cells.c io/json_names.c io/json_table.c io/json_table.h
+	io/bmp.c io/checksums.c io/checksums.h io/filters.c io/filters.h io/json.c io/json.h \
+	io/json_cells.c io/json_names.c io/json_table.c io/json_table.h io/media.c
 
 if HAVE_HDF5
 pkglib_LTLIBRARIES += modules/hdf5.la
@@ -37,10 +38,11 @@ modules_hdf5_la_LDFLAGS = $(MODULE_LDFLAGS)
 helperdir = $(pkglibdir)
 helper_PROGRAMS = modules/hdf5-helper
 modules_hdf5_helper_SOURCES = \
-	io/hdf5/channel.c io/hdf5/helper/attributes.c io/hdf5/helper/driver.c io/hdf5/helper/file.c \
-	io/hdf5/helper/filters.c io/hdf5/helper/h5.h io/hdf5/helper/handles.c io/hdf5/helper/locate.c \
+	io/hdf5/channel.c io/hdf5/helper/attributes.c io/hdf5/helper/driver.c \
+	io/hdf5/helper/file.c io/hdf5/helper/filters.c io/hdf5/helper/h5.h \
+	io/hdf5/helper/handles.c io/hdf5/helper/locate.c io/hdf5/helper/lossy.c \
 	io/hdf5/helper/main.c io/hdf5/helper/needs.c io/hdf5/helper/read.c io/hdf5/helper/types.c \
-	io/hdf5/helper/lossy.c io/hdf5/helper/write.c
+	io/hdf5/helper/write.c
 modules_hdf5_helper_CFLAGS = $(AM_CFLAGS) $(HDF5_CFLAGS)
 modules_hdf5_helper_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
 modules_hdf5_helper_LDADD = libengine.la $(HDF5_LIBS) -lhdf5_hl

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "tensor/heap.h"
+#include "base/heap.h"
 
 enum { BLOCK_BYTES = 64 << 10, ALIGNMENT = 8 };
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "io/media.h"
-#include "tensor/device.h"
+#include "tensor/core/device.h"
 
 enum { FILE_HEADER = 14, OS2_HEADER = 12, WINDOWS_HEADER = 40, HEADER_WITH_ALPHA = 56 };
 enum { PLAIN, RUNS_OF_BYTES, RUNS_OF_NIBBLES, MASKS, MASKS_WITH_ALPHA = 6 };

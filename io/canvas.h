@@ -2,7 +2,7 @@
 #ifndef TS_CANVAS_H
 #define TS_CANVAS_H
 
-#include "tensor/tensor.h"
+#include "tensor/core/tensor.h"
 
 typedef struct ts_canvas ts_canvas;
 

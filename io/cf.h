@@ -2,8 +2,8 @@
 #ifndef TS_CF_H
 #define TS_CF_H
 
-#include "tensor/datetime.h"
-#include "tensor/tensor.h"
+#include "tensor/core/datetime.h"
+#include "tensor/core/tensor.h"
 
 typedef struct {
     const ts_tensor *fills; // in the stored dtype; they become NaN

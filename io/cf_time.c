@@ -5,9 +5,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/cursor.h"
 #include "io/cf.h"
-#include "tensor/cursor.h"
-#include "tensor/device.h"
+#include "tensor/core/device.h"
 
 static void skip_spaces(const char **at) {
     *at += strspn(*at, " \t");

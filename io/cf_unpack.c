@@ -3,8 +3,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/threads.h"
 #include "io/cf.h"
-#include "tensor/threads.h"
 
 typedef struct {
     const ts_tensor *stored;

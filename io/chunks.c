@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tensor/heap.h"
-#include "tensor/progress.h"
-#include "tensor/threads.h"
+#include "base/heap.h"
+#include "base/progress.h"
+#include "base/threads.h"
 
 static int64_t touched_along(const ts_slab *slab, const ts_shape *chunk, int axis) {
     int64_t count = slab->count.dims[axis], length = chunk->dims[axis], start = slab->start[axis];

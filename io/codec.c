@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "base/heap.h"
+#include "base/module.h"
 #include "io/checksums.h"
 #include "io/filters.h"
-#include "tensor/heap.h"
-#include "tensor/module.h"
 
 const char *const ts_codec_names[] = {"shuffle",
                                       "crc32c",

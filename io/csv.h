@@ -8,7 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "tensor/tensor.h"
+#include "tensor/core/tensor.h"
 
 enum { TS_CSV_MOST_COLUMNS = 1 << 18, TS_CSV_LONGEST_VALUE = 400, TS_CSV_WIDEST_LINE = 4096 };
 

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/heap.h"
+#include "base/interrupt.h"
 #include "io/csv.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
 
 // Short rows are padded, so without a bound a small file could ask for any amount of work.
 enum { FREE_CELLS = 1000000, CELLS_PER_BYTE = 64 };

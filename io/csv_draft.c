@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "io/csv.h"
-#include "tensor/datetime.h"
-#include "tensor/device.h"
+#include "tensor/core/datetime.h"
+#include "tensor/core/device.h"
 
 static ts_status give_up(ts_csv_draft *draft) {
     ts_tensor_release(*draft->values);

@@ -2,11 +2,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "io/csv.h"
-#include "tensor/datetime.h"
-#include "tensor/device.h"
-#include "tensor/heap.h"
-#include "tensor/text.h"
+#include "tensor/core/datetime.h"
+#include "tensor/core/device.h"
+#include "tensor/core/text.h"
 
 typedef struct {
     const ts_csv_column *columns;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "io/csv.h"
-#include "tensor/datetime.h"
+#include "tensor/core/datetime.h"
 
 typedef struct {
     const ts_csv_body *body;

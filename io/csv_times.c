@@ -7,7 +7,7 @@
 #include <strings.h>
 
 #include "io/csv.h"
-#include "tensor/datetime.h"
+#include "tensor/core/datetime.h"
 
 enum { LONGEST_TIME = 64, DAYS_FROM_1899_12_30_TO_1970 = 25569 };
 

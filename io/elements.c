@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "base/heap.h"
 #include "io/utf8.h"
-#include "tensor/create.h"
-#include "tensor/heap.h"
-#include "tensor/text.h"
+#include "tensor/core/text.h"
+#include "tensor/ops/create.h"
 
 #define SWAP_ALL(bits)                                                             \
     for (uint##bits##_t value; at < bytes + size; at += sizeof value) {            \

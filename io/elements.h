@@ -3,7 +3,7 @@
 #ifndef TS_ELEMENTS_H
 #define TS_ELEMENTS_H
 
-#include "tensor/tensor.h"
+#include "tensor/core/tensor.h"
 
 // Reverses each run of `word` bytes.
 void ts_swap_words(char *bytes, size_t size, size_t word);

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tensor/half.h"
+#include "tensor/core/half.h"
 
 // A number of any real dtype. An integer has its `bits`, with the sign extended, and the nearest
 // `real`; a float has only `real`.

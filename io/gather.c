@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/heap.h"
 #include "io/store/file.h"
-#include "tensor/heap.h"
 
 // Reading across a gap of up to NEAR_BYTES costs less than one more call.
 enum { NEAR_BYTES = 16 << 10, BUFFER_BYTES = 1 << 20 };

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "io/utf8.h"
-#include "tensor/datetime.h"
+#include "tensor/core/datetime.h"
 
 static const char ESCAPES[] = "\"\\/bfnrt", ESCAPED[] = "\"\\/\b\f\n\r\t";
 

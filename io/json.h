@@ -2,7 +2,7 @@
 #ifndef TS_JSON_H
 #define TS_JSON_H
 
-#include "tensor/tensor.h"
+#include "tensor/core/tensor.h"
 
 enum { TS_JSON_DEEPEST = 200, TS_JSON_MOST_COLUMNS = 1 << 18 };
 

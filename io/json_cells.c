@@ -2,11 +2,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "io/csv.h"
 #include "io/json_table.h"
-#include "tensor/device.h"
-#include "tensor/heap.h"
-#include "tensor/text.h"
+#include "tensor/core/device.h"
+#include "tensor/core/text.h"
 
 static bool is_word(const ts_json_token *token, const char *word) {
     return token->length == strlen(word) && memcmp(token->start, word, token->length) == 0;

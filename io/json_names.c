@@ -1,8 +1,8 @@
 #include <string.h>
 
+#include "base/hash.h"
+#include "base/heap.h"
 #include "io/json_table.h"
-#include "tensor/hash.h"
-#include "tensor/heap.h"
 
 static inline bool same(const ts_json_name *a, const ts_json_name *b) {
     return a->parent == b->parent && a->length == b->length &&

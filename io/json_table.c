@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
+#include "base/heap.h"
+#include "base/interrupt.h"
 
 // Rows that each have other names would make a table that is nearly all missing values.
 enum { FREE_CELLS = 1 << 20, CELLS_FOR_EACH_BYTE = 64 };

@@ -8,7 +8,7 @@
 
 #include "io/arena.h"
 #include "io/json.h"
-#include "tensor/datetime.h"
+#include "tensor/core/datetime.h"
 
 typedef enum {
     TS_JSON_ONE_ROW,        // row

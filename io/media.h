@@ -2,8 +2,8 @@
 #ifndef TS_MEDIA_H
 #define TS_MEDIA_H
 
+#include "base/module.h"
 #include "io/store/blob.h"
-#include "tensor/module.h"
 
 // A picture is (height, width, channels), of uint8, or for PNG also uint16. This decodes PNG, JPEG,
 // WebP and BMP to grey or RGB, with any alpha last; or with `as_stored` to a palette's indices, to

@@ -2,7 +2,7 @@
 #ifndef TS_MPI_H
 #define TS_MPI_H
 
-#include "tensor/tensor.h"
+#include "tensor/core/tensor.h"
 
 typedef enum { TS_MPI_SUM, TS_MPI_PROD, TS_MPI_MIN, TS_MPI_MAX } ts_mpi_op;
 

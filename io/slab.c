@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
-#include "tensor/copy.h"
-#include "tensor/map.h"
-#include "tensor/reduce.h"
-#include "tensor/sort.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/map.h"
+#include "tensor/ops/reduce.h"
+#include "tensor/ops/sort.h"
 
 // What one more read costs, as a number of elements.
 enum { READ_COST = 16384 };

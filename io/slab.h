@@ -2,7 +2,7 @@
 #ifndef TS_SLAB_H
 #define TS_SLAB_H
 
-#include "tensor/index.h"
+#include "tensor/ops/index.h"
 
 // Evenly spaced elements on each axis. Steps are positive, and counts are too.
 typedef struct {

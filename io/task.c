@@ -4,8 +4,8 @@
 #include <signal.h>
 #include <string.h>
 
-#include "tensor/heap.h"
-#include "tensor/threads.h"
+#include "base/heap.h"
+#include "base/threads.h"
 
 struct ts_background {
     int references; // the owner's, and one for each task; only the owner's thread counts them

@@ -3,7 +3,7 @@
 #ifndef TS_TASK_H
 #define TS_TASK_H
 
-#include "tensor/tensor.h"
+#include "tensor/core/tensor.h"
 
 typedef struct ts_background ts_background;
 

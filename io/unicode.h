@@ -2,8 +2,8 @@
 #ifndef TS_UNICODE_H
 #define TS_UNICODE_H
 
-#include "tensor/device.h"
-#include "tensor/module.h"
+#include "base/module.h"
+#include "tensor/core/device.h"
 
 // It is freed by its own `destroy`, and serves one thread at a time.
 typedef ts_prepared ts_pattern;

@@ -12,8 +12,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "shell/host.h"
-#include "tensor/error.h"
 
 enum { CONTROL = 3, MOST_WORDS = 32, MOST_WATCHED = 16, SPARE = 64, PIECE = 1 << 16 };
 

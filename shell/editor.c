@@ -13,8 +13,8 @@
 
 #include <readline/readline.h>
 
+#include "base/interrupt.h"
 #include "shell/host.h"
-#include "tensor/interrupt.h"
 
 static const char COMPLETER[] = "tshell.completer";
 

@@ -6,11 +6,11 @@
 
 #include <readline/history.h>
 
+#include "base/folders.h"
+#include "base/heap.h"
 #include "io/store/file.h"
 #include "io/store/transaction.h"
 #include "shell/host.h"
-#include "tensor/folders.h"
-#include "tensor/heap.h"
 
 enum { MOST_ENTRIES = 10000, MOST_BYTES = 4 << 20 };
 

@@ -2,12 +2,12 @@
 
 #include <lauxlib.h>
 
+#include "base/interrupt.h"
+#include "base/progress.h"
 #include "io/store/transaction.h"
 #include "lua/bind/bind.h"
 #include "lua/bind/library.h"
 #include "shell/libraries.h"
-#include "tensor/interrupt.h"
-#include "tensor/progress.h"
 
 enum { MOST_FRAMES = 12, MOST_LEVELS = 200 };
 

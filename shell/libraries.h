@@ -4,7 +4,7 @@
 
 #include <lauxlib.h>
 
-#include "tensor/module.h"
+#include "base/module.h"
 
 typedef struct {
     const luaL_Reg *functions;

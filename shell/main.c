@@ -4,9 +4,9 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include "base/interrupt.h"
 #include "lua/bind/library.h"
 #include "shell/host.h"
-#include "tensor/interrupt.h"
 
 extern const tsl_chunk tsl_shell_chunks[];
 

@@ -1,39 +1,39 @@
 libengine_la_SOURCES += \
-	tensor/attention.c tensor/attention.h tensor/conv.c tensor/conv.h tensor/conv_matmul.c \
-	tensor/conv_transpose.c tensor/convert.c tensor/convert.h tensor/copy.c tensor/copy.h \
-	tensor/cpu/attention.c tensor/cpu/chain.c tensor/cpu/chain.h tensor/cpu/conv.c \
-	tensor/cpu/device.c tensor/cpu/fill.c tensor/cpu/gather.c tensor/cpu/kernels.h \
-	tensor/cpu/lanes.c tensor/cpu/layers.h tensor/cpu/loops.c tensor/cpu/loops.h \
-	tensor/cpu/map.c tensor/cpu/map_strings.c tensor/cpu/matmul.c tensor/cpu/memory.c \
-	tensor/cpu/normalize.c tensor/cpu/packed/activate.c tensor/cpu/packed/coded.c \
-	tensor/cpu/packed/depthwise.c tensor/cpu/packed/gather.c tensor/cpu/packed/layer.c \
-	tensor/cpu/packed/multiply.c tensor/cpu/packed/requantize.c tensor/cpu/packed/scratch.c \
-	tensor/cpu/packed/weights.c tensor/cpu/packed/weights.h tensor/cpu/packed/winograd.c \
-	tensor/cpu/plain.c tensor/cpu/plain.h tensor/cpu/plane.c tensor/cpu/plane.h \
-	tensor/cpu/pool.c tensor/cpu/reduce.c tensor/cpu/sort.c tensor/cpu/summary.c \
-	tensor/cpu/summary.h tensor/cpu/sweep.c tensor/cpu/sweep.h tensor/cpu/tally.c \
-	tensor/cpu/walk.c tensor/cpu/walk.h tensor/create.c tensor/create.h tensor/cursor.h \
-	tensor/datetime.c tensor/datetime.h tensor/deferred.c tensor/deferred.h tensor/device.c \
-	tensor/device.h tensor/dtype.c tensor/dtype.h tensor/einsum.c tensor/error.c \
-	tensor/error.h tensor/fault.h tensor/fft.c tensor/fft.h tensor/finish.c tensor/finish.h \
-	tensor/folders.h tensor/fused.c tensor/fused.h tensor/gather.c tensor/gather.h \
-	tensor/snapshot.c tensor/snapshot.h tensor/xxh64.c tensor/xxh64.h \
-	tensor/half.h tensor/hash.h tensor/heap.c tensor/heap.h tensor/index.c tensor/index.h \
-	tensor/index_parse.c tensor/interrupt.c tensor/interrupt.h tensor/join.c tensor/join.h \
-	tensor/layout.c tensor/layout.h tensor/linalg.c tensor/linalg.h tensor/machine.c \
-	tensor/machine.h tensor/map.c tensor/map.h tensor/map_special.c tensor/map_special.h \
-	tensor/map_times.c tensor/matmul.c tensor/matmul.h tensor/module.c tensor/module.h \
-	tensor/narrow.c tensor/narrow.h tensor/narrow_codec.h tensor/normalize.c \
-	tensor/normalize.h tensor/ops.def tensor/packed.h tensor/pool.c tensor/pool.h \
-	tensor/prepared.c tensor/progress.c tensor/progress.h tensor/random.c tensor/random.h \
-	tensor/rank.c tensor/rank.h tensor/recycle.h tensor/reduce.c tensor/reduce.h \
-	tensor/reductions.def tensor/call.c tensor/call.h tensor/context.h tensor/evictable.c tensor/evictable.h tensor/operation.c tensor/operation.h tensor/resize.c \
-	tensor/resize.h tensor/scalar.h tensor/shape.c tensor/shape.h tensor/sort.c tensor/sort.h \
-	tensor/storage.c tensor/storage.h tensor/table.h tensor/tally.h tensor/tensor.c \
-	tensor/tensor.h tensor/text.c tensor/text.h tensor/threads.c tensor/threads.h \
-	tensor/transfer.c tensor/transfer.h tensor/view.c tensor/view.h tensor/window.c \
-	tensor/window.h
-libengine_la_SOURCES += tensor/recycle.c
+	tensor/core/context.h tensor/core/datetime.c tensor/core/datetime.h tensor/core/device.c \
+	tensor/core/device.h tensor/core/dtype.c tensor/core/dtype.h tensor/core/evictable.c \
+	tensor/core/evictable.h tensor/core/half.h tensor/core/layout.c tensor/core/layout.h \
+	tensor/core/narrow.c tensor/core/narrow.h tensor/core/narrow_codec.h \
+	tensor/core/operation.c tensor/core/operation.h tensor/core/prepared.c \
+	tensor/core/scalar.h tensor/core/shape.c tensor/core/shape.h tensor/core/storage.c \
+	tensor/core/storage.h tensor/core/tensor.c tensor/core/tensor.h tensor/core/text.c \
+	tensor/core/text.h tensor/cpu/attention.c tensor/cpu/chain.c tensor/cpu/chain.h \
+	tensor/cpu/conv.c tensor/cpu/device.c tensor/cpu/fill.c tensor/cpu/gather.c \
+	tensor/cpu/kernels.h tensor/cpu/lanes.c tensor/cpu/layers.h tensor/cpu/loops.c \
+	tensor/cpu/loops.h tensor/cpu/map.c tensor/cpu/map_strings.c tensor/cpu/matmul.c \
+	tensor/cpu/memory.c tensor/cpu/normalize.c tensor/cpu/packed/activate.c \
+	tensor/cpu/packed/coded.c tensor/cpu/packed/depthwise.c tensor/cpu/packed/gather.c \
+	tensor/cpu/packed/layer.c tensor/cpu/packed/multiply.c tensor/cpu/packed/requantize.c \
+	tensor/cpu/packed/scratch.c tensor/cpu/packed/weights.c tensor/cpu/packed/weights.h \
+	tensor/cpu/packed/winograd.c tensor/cpu/plain.c tensor/cpu/plain.h tensor/cpu/plane.c \
+	tensor/cpu/plane.h tensor/cpu/pool.c tensor/cpu/reduce.c tensor/cpu/sort.c \
+	tensor/cpu/summary.c tensor/cpu/summary.h tensor/cpu/sweep.c tensor/cpu/sweep.h \
+	tensor/cpu/tally.c tensor/cpu/walk.c tensor/cpu/walk.h tensor/fuse/deferred.c \
+	tensor/fuse/deferred.h tensor/fuse/fused.c tensor/fuse/fused.h tensor/ops/attention.c \
+	tensor/ops/attention.h tensor/ops/call.c tensor/ops/call.h tensor/ops/conv.c \
+	tensor/ops/conv.h tensor/ops/conv_matmul.c tensor/ops/conv_transpose.c \
+	tensor/ops/convert.c tensor/ops/convert.h tensor/ops/copy.c tensor/ops/copy.h \
+	tensor/ops/create.c tensor/ops/create.h tensor/ops/einsum.c tensor/ops/fft.c \
+	tensor/ops/fft.h tensor/ops/finish.c tensor/ops/finish.h tensor/ops/gather.c \
+	tensor/ops/gather.h tensor/ops/index.c tensor/ops/index.h tensor/ops/index_parse.c \
+	tensor/ops/join.c tensor/ops/join.h tensor/ops/linalg.c tensor/ops/linalg.h \
+	tensor/ops/map.c tensor/ops/map.h tensor/ops/map_special.c tensor/ops/map_special.h \
+	tensor/ops/map_times.c tensor/ops/matmul.c tensor/ops/matmul.h tensor/ops/normalize.c \
+	tensor/ops/normalize.h tensor/ops/ops.def tensor/ops/packed.h tensor/ops/pool.c \
+	tensor/ops/pool.h tensor/ops/random.c tensor/ops/random.h tensor/ops/reduce.c \
+	tensor/ops/reduce.h tensor/ops/reductions.def tensor/ops/resize.c tensor/ops/resize.h \
+	tensor/ops/snapshot.c tensor/ops/snapshot.h tensor/ops/sort.c tensor/ops/sort.h \
+	tensor/ops/table.h tensor/ops/tally.h tensor/ops/transfer.c tensor/ops/transfer.h \
+	tensor/ops/view.c tensor/ops/view.h tensor/ops/window.c tensor/ops/window.h
 
 # The inner loops, built once for each instruction set and chosen at run time.
 loop_sources = \
@@ -71,13 +71,6 @@ modules_loops_avx512_la_SOURCES = $(loop_sources)
 modules_loops_avx512_la_CFLAGS = $(LOOP_CFLAGS) $(AVX512_CFLAGS)
 modules_loops_avx512_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_loops_avx512_la_LIBADD = -lm
-endif
-
-if HAVE_OPENMP
-pkglib_LTLIBRARIES += modules/openmp.la
-modules_openmp_la_SOURCES = tensor/cpu/openmp.c
-modules_openmp_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
-modules_openmp_la_LDFLAGS = $(MODULE_LDFLAGS)
 endif
 
 if HAVE_DNNL

@@ -1,4 +1,4 @@
-// What the source of a fused chain is written in: see tensor/fused.c.
+// What the source of a fused chain is written in: see tensor/fuse/fused.c.
 
 // Left to itself, the assembler spills a few registers of a long chain to fit one more block.
 #undef BOUNDS

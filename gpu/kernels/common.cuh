@@ -27,8 +27,8 @@ typedef double float64;
 
 #include "gpu/kernels/arguments.h"
 #include "gpu/kernels/complex.cuh"
-#include "tensor/narrow_codec.h"
-#include "tensor/scalar.h"
+#include "tensor/core/narrow_codec.h"
+#include "tensor/core/scalar.h"
 
 struct float16 {
     uint16 bits;

@@ -7,8 +7,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "tensor/hash.h"
-#include "tensor/heap.h"
+#include "base/hash.h"
+#include "base/heap.h"
 
 enum { FORMAT_VERSION = 1, VALUE_BITS = 40, FIELD_BITS = 4, NUMBER_BITS = 16 };
 enum { MOST_LOCKS = 1 << 14, STALE_MS = 3000 };

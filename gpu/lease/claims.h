@@ -9,7 +9,7 @@
 
 #include <stdint.h>
 
-#include "tensor/device.h"
+#include "tensor/core/device.h"
 
 typedef enum {
     TS_CLAIM_PROCESS,

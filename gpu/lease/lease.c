@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/interrupt.h"
 #include "gpu/lease/residence.h"
-#include "tensor/context.h"
-#include "tensor/evictable.h"
-#include "tensor/interrupt.h"
+#include "tensor/core/context.h"
+#include "tensor/core/evictable.h"
 
 enum { POLL_MS = 20, USUAL_IDLE_MS = 3000, OVERRUN_SIGNAL = SIGURG };
 

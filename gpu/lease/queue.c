@@ -6,10 +6,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "base/rank.h"
 #include "gpu/lease/claims.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
-#include "tensor/rank.h"
 
 enum { POLL_MS = 10, SILENT_MS = 200, MOST_OVERTAKINGS = 8 };
 

@@ -2,15 +2,15 @@
 
 #include <sys/queue.h>
 
-#include "tensor/context.h"
-#include "tensor/deferred.h"
-#include "tensor/evictable.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
-#include "tensor/layout.h"
-#include "tensor/operation.h"
-#include "tensor/snapshot.h"
-#include "tensor/text.h"
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "tensor/core/context.h"
+#include "tensor/core/evictable.h"
+#include "tensor/core/layout.h"
+#include "tensor/core/operation.h"
+#include "tensor/core/text.h"
+#include "tensor/fuse/deferred.h"
+#include "tensor/ops/snapshot.h"
 
 enum {
     MOST_REPLICAS = 16,    // of one storage

@@ -22,7 +22,7 @@
 #ifndef TS_RESIDENCE_H
 #define TS_RESIDENCE_H
 
-#include "tensor/device.h"
+#include "tensor/core/device.h"
 
 // Points *x to where it is to be used now: the card inside a GPU function, and otherwise the host.
 ts_status ts_residence_place(ts_tensor **x);

@@ -1,7 +1,7 @@
 // Kernels that work out each element from its position: ramps and random numbers.
 #include "gpu/ops/ops.h"
-#include "tensor/create.h"
-#include "tensor/random.h"
+#include "tensor/ops/create.h"
+#include "tensor/ops/random.h"
 
 ts_status ts_gpu_run_ramp(const ts_call *call) {
     const ts_ramp_parameters *p = call->parameters;

@@ -1,10 +1,10 @@
 // Gathers, scatters, and the positions of a mask.
-#include "tensor/gather.h"
+#include "tensor/ops/gather.h"
 
 #include "gpu/ops/ops.h"
-#include "tensor/reduce.h"
-#include "tensor/transfer.h"
-#include "tensor/view.h"
+#include "tensor/ops/reduce.h"
+#include "tensor/ops/transfer.h"
+#include "tensor/ops/view.h"
 
 enum { PLAIN, BASE, POSITIONS };
 
@@ -72,7 +72,7 @@ ts_status ts_gpu_run_scatter(const ts_call *call) {
     if (merge == TS_OVERWRITE)
         return overwrite(&g, base, widen_elements(&g, values, base) * ts_dtype_size(base->dtype));
     if (base->dtype == TS_COMPLEX128) // too wide for an atomic operation
-        return ts_visit_host(call, "a scatter that merges complex128");
+        return ts_run_on_host(call, "a scatter that merges complex128");
     ts_gpu_kernel kernel = {"gather.cu",
                             {{"ELEMENT", ts_gpu_type(base->dtype)},
                              {"EXPRESSION", ts_op_expression(merge, base->dtype)},

@@ -1,7 +1,7 @@
 // Normalisations, resizing and attention.
 #include "gpu/ops/ops.h"
-#include "tensor/attention.h"
-#include "tensor/normalize.h"
+#include "tensor/ops/attention.h"
+#include "tensor/ops/normalize.h"
 
 enum { WIDEST_FOR_A_WARP = 1024 };
 

@@ -1,7 +1,7 @@
 // Matrix products.
-#include "gpu/blas.h"
+#include "gpu/driver/blas.h"
 #include "gpu/ops/ops.h"
-#include "tensor/copy.h"
+#include "tensor/ops/copy.h"
 
 enum { REPEATED_BYTES = 16 << 20 };
 

@@ -2,8 +2,8 @@
 #ifndef TS_GPU_OPS_H
 #define TS_GPU_OPS_H
 
-#include "gpu/launch.h"
-#include "tensor/fused.h"
+#include "gpu/driver/launch.h"
+#include "tensor/fuse/fused.h"
 
 ts_status ts_gpu_run_copy(const ts_call *call);
 ts_status ts_gpu_run_map(const ts_call *call);

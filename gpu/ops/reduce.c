@@ -1,5 +1,5 @@
 // Reductions, argmax and scans.
-#include "tensor/reduce.h"
+#include "tensor/ops/reduce.h"
 
 #include <stdlib.h>
 
@@ -19,7 +19,7 @@ static ts_gpu_kernel fold_kernel(const char *file, const ts_call *call) {
         const char *identity, *term, *merge;
     } rows[] = {
 #define REDUCTION(name, rule, on_complex, identity, term, merge, help) {#identity, #term, #merge},
-#include "tensor/reductions.def"
+#include "tensor/ops/reductions.def"
 #undef REDUCTION
     };
     const ts_reduce_parameters *p = call->parameters;

@@ -1,8 +1,8 @@
 // Sorting and searching.
-#include "tensor/sort.h"
+#include "tensor/ops/sort.h"
 
 #include "gpu/ops/ops.h"
-#include "tensor/transfer.h"
+#include "tensor/ops/transfer.h"
 
 static const char COMPLEX_ORDER[] = "ordering complex numbers";
 
@@ -45,9 +45,9 @@ ts_status ts_gpu_run_sort(const ts_call *call) {
     const ts_tensor *in = call->in[0], *out = call->out[0];
     int64_t length = ts_length_from_end(in, 1);
     if (ts_dtype_kind(in->dtype) == TS_KIND_COMPLEX)
-        return ts_visit_host(call, COMPLEX_ORDER);
+        return ts_run_on_host(call, COMPLEX_ORDER);
     if (length > INT32_MAX)
-        return ts_visit_host(call, "sorting over 2^31 elements");
+        return ts_run_on_host(call, "sorting over 2^31 elements");
     ts_gpu_sort s = {in->data,      out->data,   .rows = in->size / length,
                      length,        1,           ts_length_from_end(out, 1),
                      p->descending, p->positions};
@@ -60,7 +60,7 @@ ts_status ts_gpu_run_sort(const ts_call *call) {
 ts_status ts_gpu_run_search(const ts_call *call) {
     const ts_tensor *sorted = call->in[0], *values = call->in[1];
     if (ts_dtype_kind(sorted->dtype) == TS_KIND_COMPLEX)
-        return ts_visit_host(call, COMPLEX_ORDER);
+        return ts_run_on_host(call, COMPLEX_ORDER);
     ts_gpu_search s = {(void *)call->out[0]->data,
                        sorted->data,
                        values->data,

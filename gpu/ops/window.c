@@ -1,11 +1,11 @@
 // Convolution and pooling. A convolution is a matrix product of its weights with the input under
 // each window, laid out in rows; only groups that are too thin for that get a kernel of their own.
-#include "gpu/blas.h"
+#include "gpu/driver/blas.h"
 #include "gpu/ops/ops.h"
-#include "tensor/conv.h"
-#include "tensor/copy.h"
-#include "tensor/pool.h"
-#include "tensor/view.h"
+#include "tensor/ops/conv.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/pool.h"
+#include "tensor/ops/view.h"
 
 enum { COLUMNS_BYTES = 256 << 20, THINNEST_GROUP = 8 };
 

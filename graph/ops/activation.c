@@ -1,7 +1,7 @@
 // Activations that take parameters.
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/normalize.h"
+#include "tensor/ops/normalize.h"
 
 static ts_tensor *with_alpha(ts_invocation *c) {
     ts_op op = (ts_op)ts_variant(c);

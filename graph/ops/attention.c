@@ -1,10 +1,10 @@
 // ONNX's own Attention, and the cache that may go with it.
 #include <math.h>
 
-#include "graph/operator.h"
 #include "graph/ops/heads.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
+#include "graph/ops/operator.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
 
 enum { MASK = 3, PAST_KEY, PAST_VALUE, LENGTHS };
 

@@ -8,9 +8,9 @@
 
 #include "graph/ops/fused.h"
 #include "graph/ops/terms.h"
-#include "tensor/join.h"
-#include "tensor/pool.h"
-#include "tensor/resize.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/pool.h"
+#include "tensor/ops/resize.h"
 
 enum { NARROW_BLOCK = 8, WIDE_BLOCK = 16, UNKNOWN_BLOCK = 0 };
 

@@ -1,9 +1,9 @@
 // Operators that change the dtype.
 #include <math.h>
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/narrow.h"
+#include "tensor/core/narrow.h"
 
 static ts_tensor *bit_cast(ts_invocation *c) {
     ts_dtype dtype;

@@ -1,9 +1,9 @@
 // ONNX Runtime's operators on weights of a few bits, with a scale for each block of them.
 #include "graph/ops/coded.h"
 
-#include "tensor/gather.h"
-#include "tensor/matmul.h"
-#include "tensor/threads.h"
+#include "base/threads.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/matmul.h"
 
 ts_tensor *ts_unpack_codes(ts_temps *t, const ts_tensor *bytes, int64_t rows, int64_t bits) {
     if (!bytes)

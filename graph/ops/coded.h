@@ -2,7 +2,7 @@
 #ifndef TS_CODED_H
 #define TS_CODED_H
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
 
 // The numbers of `bits` bits in each of `rows` rows of bytes, lowest first, as (rows, count).

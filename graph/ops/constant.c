@@ -1,10 +1,10 @@
 // Operators that make a tensor from attributes or from a shape.
 #include <math.h>
 
-#include "graph/operator.h"
-#include "tensor/copy.h"
-#include "tensor/create.h"
-#include "tensor/view.h"
+#include "graph/ops/operator.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/create.h"
+#include "tensor/ops/view.h"
 
 static ts_tensor *constant(ts_invocation *c) {
     return ts_tensor_retain(

@@ -1,9 +1,9 @@
 // If, Loop, Scan, and calls of functions.
-#include "graph/body.h"
+#include "base/heap.h"
+#include "base/interrupt.h"
 #include "graph/ops/terms.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
-#include "tensor/join.h"
+#include "graph/run/body.h"
+#include "tensor/ops/join.h"
 
 static ts_status run_branch(ts_invocation *c, const ts_body *body) {
     if (body->output_count != c->output_count)

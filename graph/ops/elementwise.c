@@ -2,11 +2,11 @@
 #include <float.h>
 #include <math.h>
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/copy.h"
-#include "tensor/deferred.h"
-#include "tensor/view.h"
+#include "tensor/fuse/deferred.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/view.h"
 
 // A chain begins where floats are too many for the nearest cache, or are on a card.
 static bool begins_chain(const ts_invocation *c, const ts_tensor *x) {

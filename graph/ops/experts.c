@@ -3,12 +3,12 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "graph/ops/coded.h"
-#include "tensor/gather.h"
-#include "tensor/heap.h"
-#include "tensor/matmul.h"
-#include "tensor/normalize.h"
-#include "tensor/sort.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/matmul.h"
+#include "tensor/ops/normalize.h"
+#include "tensor/ops/sort.h"
 
 enum { TOKENS, ROUTER };
 enum { UP, DOWN, LAYERS };

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "tensor/heap.h"
-#include "tensor/text.h"
+#include "base/heap.h"
+#include "tensor/core/text.h"
 
 static void forest_free(ts_prepared *prepared) {
     ts_arena_free(&((ts_forest *)prepared)->arena);

@@ -2,10 +2,10 @@
 #include "graph/ops/fused.h"
 
 #include "graph/ops/terms.h"
-#include "tensor/gather.h"
-#include "tensor/matmul.h"
-#include "tensor/normalize.h"
-#include "tensor/reduce.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/matmul.h"
+#include "tensor/ops/normalize.h"
+#include "tensor/ops/reduce.h"
 
 #define DEFAULT_EPSILON 1e-12
 

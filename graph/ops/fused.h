@@ -3,7 +3,7 @@
 #ifndef TS_FUSED_H
 #define TS_FUSED_H
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 
 // With its parameters in the list `activation_params`.
 ts_tensor *ts_activate_convolved(ts_invocation *c, const ts_tensor *x);

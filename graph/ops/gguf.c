@@ -2,10 +2,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/half.h"
-#include "tensor/narrow.h"
+#include "tensor/core/half.h"
+#include "tensor/core/narrow.h"
 
 // Each gives element `i` of the block at `b`.
 typedef float (*decoder)(const uint8_t *b, int i);

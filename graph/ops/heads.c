@@ -2,11 +2,11 @@
 
 #include <math.h>
 
-#include "tensor/attention.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
-#include "tensor/matmul.h"
-#include "tensor/normalize.h"
+#include "tensor/ops/attention.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/matmul.h"
+#include "tensor/ops/normalize.h"
 
 const ts_tensor *ts_split_heads(ts_temps *t, const ts_tensor *x, int64_t heads) {
     if (!x || x->shape.rank == 4)

@@ -1,8 +1,8 @@
 // ImageDecoder, for PNG, JPEG, WebP and BMP.
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
 #include "io/media.h"
-#include "tensor/gather.h"
+#include "tensor/ops/gather.h"
 
 // Grey is the luma of Rec. 601, and alpha is dropped.
 static ts_tensor *decode(ts_invocation *c) {

@@ -1,7 +1,7 @@
 // The experimental operators that ONNX retired, and that ONNX Runtime still accepts.
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/normalize.h"
+#include "tensor/ops/normalize.h"
 
 static ts_tensor *number(ts_invocation *c, const char *name, double otherwise) {
     return ts_term_of(&c->temps, ts_attribute_float(c, name, otherwise));

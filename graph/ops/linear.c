@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "graph/ops/ml.h"
-#include "tensor/matmul.h"
+#include "tensor/ops/matmul.h"
 
 // A list of the node as rows that are as long as a sample.
 static ts_tensor *rows_like(ts_invocation *c, const char *name, const ts_tensor *x) {

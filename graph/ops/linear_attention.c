@@ -1,12 +1,12 @@
 // The layers of recurrent language models, which carry a state of fixed size.
 #include <math.h>
 
-#include "graph/operator.h"
 #include "graph/ops/heads.h"
-#include "tensor/conv.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
-#include "tensor/matmul.h"
+#include "graph/ops/operator.h"
+#include "tensor/ops/conv.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/matmul.h"
 
 static ts_tensor *causal_convolution(ts_invocation *c) {
     const ts_tensor *x = c->in[0], *weights = c->in[1], *past = ts_input(c, 3);

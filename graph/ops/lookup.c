@@ -1,9 +1,9 @@
 // The operators of ai.onnx.ml that look values up, or make and read maps.
 #include "graph/ops/ml.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
-#include "tensor/sort.h"
-#include "tensor/text.h"
+#include "tensor/core/text.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/sort.h"
 
 static ts_tensor *find(ts_invocation *c, const ts_tensor *keys, const ts_tensor *x) {
     ts_tensor *index = ts_prepared_tensor(c->fusion.prepared);

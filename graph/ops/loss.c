@@ -1,8 +1,8 @@
 // Losses over classes, which lie along axis 1.
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/gather.h"
-#include "tensor/normalize.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/normalize.h"
 
 static ts_tensor *loss_from(ts_invocation *c, const ts_tensor *log_odds) {
     enum { MEAN, SUM, NONE };

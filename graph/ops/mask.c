@@ -1,9 +1,9 @@
 // Operators that make a mask, or select by one.
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
-#include "tensor/reduce.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/reduce.h"
 
 // How far each element of the matrices of `x` lies above the main diagonal.
 static ts_tensor *above_diagonal(ts_invocation *c, const ts_tensor *x) {

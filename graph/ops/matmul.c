@@ -1,13 +1,13 @@
 // Matrix products.
-#include "tensor/matmul.h"
+#include "tensor/ops/matmul.h"
 
-#include "graph/operator.h"
 #include "graph/ops/fused.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/gather.h"
-#include "tensor/linalg.h"
-#include "tensor/map.h"
-#include "tensor/view.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/linalg.h"
+#include "tensor/ops/map.h"
+#include "tensor/ops/view.h"
 
 static ts_finish finish_of(const ts_invocation *c) {
     return (ts_finish){ts_input(c, TS_LAYER_BIAS), ts_input(c, TS_LAYER_ADDEND),

@@ -1,14 +1,14 @@
 // Attention, in the forms of ONNX Runtime's own domain.
-#include "tensor/attention.h"
+#include "tensor/ops/attention.h"
 
 #include <math.h>
 
-#include "graph/operator.h"
 #include "graph/ops/heads.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/quantize.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
-#include "tensor/matmul.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/matmul.h"
 
 static double read_scale(ts_invocation *c) {
     double scale = ts_attribute_float(c, "scale", 0);

@@ -2,10 +2,10 @@
 
 #include <math.h>
 
-#include "tensor/gather.h"
-#include "tensor/join.h"
-#include "tensor/normalize.h"
-#include "tensor/sort.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/normalize.h"
+#include "tensor/ops/sort.h"
 
 enum { SORTED, ORDER };
 

@@ -2,7 +2,7 @@
 #ifndef TS_ML_H
 #define TS_ML_H
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
 
 // What ts_key_find needs to know about a vector of numbers or strings.

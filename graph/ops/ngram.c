@@ -1,7 +1,7 @@
 // TfIdfVectorizer. Tokens become numbers, and runs of them are looked up in a sorted list.
-#include "graph/operator.h"
+#include "base/heap.h"
 #include "graph/ops/ml.h"
-#include "tensor/heap.h"
+#include "graph/ops/operator.h"
 
 typedef struct {
     const int64_t *tokens;

@@ -1,13 +1,13 @@
 // Softmax and the normalisations.
-#include "tensor/normalize.h"
+#include "tensor/ops/normalize.h"
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/copy.h"
-#include "tensor/join.h"
-#include "tensor/map.h"
-#include "tensor/reduce.h"
-#include "tensor/view.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/map.h"
+#include "tensor/ops/reduce.h"
+#include "tensor/ops/view.h"
 
 #define DEFAULT_EPSILON 1e-5
 

@@ -1,7 +1,7 @@
 // Pack and Unpack: groups of small digits as fields in a stream of bits.
-#include "graph/operator.h"
+#include "base/threads.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/threads.h"
 
 typedef struct {
     int64_t radix, group, width; // a group of digits makes one field of `width` bits

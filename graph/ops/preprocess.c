@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "graph/ops/ml.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
 
 static ts_tensor *pick_features(ts_invocation *c) {
     const ts_tensor *x =

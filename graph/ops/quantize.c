@@ -4,12 +4,12 @@
 
 #include <math.h>
 
-#include "tensor/deferred.h"
-#include "tensor/gather.h"
-#include "tensor/matmul.h"
-#include "tensor/narrow.h"
-#include "tensor/normalize.h"
-#include "tensor/reduce.h"
+#include "tensor/core/narrow.h"
+#include "tensor/fuse/deferred.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/matmul.h"
+#include "tensor/ops/normalize.h"
+#include "tensor/ops/reduce.h"
 
 static bool is_whole(ts_dtype dtype) {
     return ts_dtype_is_integer(dtype) || (dtype >= TS_INT4 && dtype <= TS_UINT2);

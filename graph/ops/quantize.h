@@ -2,7 +2,7 @@
 #ifndef TS_QUANTIZE_H
 #define TS_QUANTIZE_H
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
 
 // `scaled` plus the zero point, which may be NULL, brought into `dtype`.

@@ -1,7 +1,7 @@
 // The quantised operators of ONNX Runtime's own domain, which its quantisers write.
 #include "graph/ops/quantize.h"
-#include "tensor/join.h"
-#include "tensor/pool.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/pool.h"
 
 static ts_tensor *with_bias(ts_invocation *c, const ts_tensor *x, int index) {
     return ts_input(c, index) ? ts_binary(TS_OP_add, x, c->in[index]) : ts_tensor_retain(x);

@@ -1,13 +1,13 @@
 // Operators that draw random numbers.
-#include "tensor/random.h"
+#include "tensor/ops/random.h"
 
 #include <string.h>
 
-#include "graph/operator.h"
+#include "base/heap.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/heap.h"
-#include "tensor/normalize.h"
-#include "tensor/reduce.h"
+#include "tensor/ops/normalize.h"
+#include "tensor/ops/reduce.h"
 
 typedef struct {
     ts_prepared base;

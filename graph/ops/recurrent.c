@@ -2,10 +2,10 @@
 #include <math.h>
 #include <strings.h>
 
-#include "graph/operator.h"
+#include "base/interrupt.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/interrupt.h"
-#include "tensor/matmul.h"
+#include "tensor/ops/matmul.h"
 
 // Each is its number of gates.
 enum { RNN = 1, GRU = 3, LSTM = 4 };

@@ -1,16 +1,16 @@
 // Operators that reduce or order along axes.
-#include "tensor/reduce.h"
+#include "tensor/ops/reduce.h"
 
 #include <math.h>
 
-#include "graph/operator.h"
-#include "tensor/copy.h"
-#include "tensor/create.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
-#include "tensor/map.h"
-#include "tensor/sort.h"
-#include "tensor/view.h"
+#include "graph/ops/operator.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/create.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/map.h"
+#include "tensor/ops/sort.h"
+#include "tensor/ops/view.h"
 
 typedef enum { SUM, PRODUCT, MAX, MIN, MEAN, SUM_SQUARE, L1, L2, LOG_SUM, LOG_SUM_EXP } reduction;
 

@@ -1,11 +1,11 @@
 // Operators on the boxes of object detectors.
 #include <math.h>
 
-#include "graph/operator.h"
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/gather.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
+#include "tensor/ops/gather.h"
 
 // The cells that each bin of a region takes on one axis, and their weights: both (bins, taps).
 typedef struct {

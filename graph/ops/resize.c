@@ -1,11 +1,11 @@
 // Resize, and Upsample, which it replaced.
-#include "tensor/resize.h"
+#include "tensor/ops/resize.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "graph/operator.h"
-#include "tensor/copy.h"
+#include "graph/ops/operator.h"
+#include "tensor/ops/copy.h"
 
 typedef struct {
     int count, axes[TS_MAX_RANK];

@@ -1,8 +1,8 @@
 // Rotary positions.
-#include "graph/operator.h"
 #include "graph/ops/heads.h"
-#include "tensor/gather.h"
-#include "tensor/matmul.h"
+#include "graph/ops/operator.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/matmul.h"
 
 // Each pair of a head is turned by the token's position in time, in height or in width. The pairs
 // of those come in three sections, or take turns for as long as they last.

@@ -2,13 +2,13 @@
 #include <math.h>
 #include <string.h>
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/conv.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
-#include "tensor/matmul.h"
-#include "tensor/normalize.h"
+#include "tensor/ops/conv.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/matmul.h"
+#include "tensor/ops/normalize.h"
 
 typedef enum { ZEROS, BORDER, REFLECTION } outside;
 

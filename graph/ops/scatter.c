@@ -1,7 +1,7 @@
 // Operators that read or write at positions which tensors hold.
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/gather.h"
+#include "tensor/ops/gather.h"
 
 // Writes `values` at the node's positions in `target`.
 typedef ts_status (*scatterer)(ts_invocation *c, const ts_tensor *target, const ts_tensor *values,

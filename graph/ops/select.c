@@ -1,11 +1,11 @@
 // Operators that take tensors apart and put them together.
-#include "graph/operator.h"
-#include "tensor/copy.h"
-#include "tensor/gather.h"
-#include "tensor/heap.h"
-#include "tensor/join.h"
-#include "tensor/threads.h"
-#include "tensor/view.h"
+#include "base/heap.h"
+#include "base/threads.h"
+#include "graph/ops/operator.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/view.h"
 
 // As in ONNX Runtime, a part with no entries along the axis is left out whatever its other lengths:
 // a cache or a list of boxes often starts so.

@@ -1,9 +1,9 @@
 // Sequences and optionals.
-#include "graph/body.h"
+#include "base/heap.h"
+#include "base/threads.h"
 #include "graph/ops/terms.h"
-#include "tensor/heap.h"
-#include "tensor/join.h"
-#include "tensor/threads.h"
+#include "graph/run/body.h"
+#include "tensor/ops/join.h"
 
 static const ts_collection *sequence_at(ts_invocation *c, int index) {
     const ts_collection *s = ts_collection_in(c->in[index]);

@@ -1,9 +1,9 @@
 // Operators that give the same elements another shape.
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/create.h"
-#include "tensor/join.h"
-#include "tensor/view.h"
+#include "tensor/ops/create.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/view.h"
 
 static ts_tensor *identity(ts_invocation *c) {
     return ts_tensor_retain(c->in[0]);

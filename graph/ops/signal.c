@@ -1,9 +1,9 @@
 // Windows, filter banks and Fourier transforms. A complex number is a last axis of length 2.
 #include <math.h>
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/fft.h"
+#include "tensor/ops/fft.h"
 
 enum { HANN, HAMMING, BLACKMAN };
 

@@ -2,12 +2,12 @@
 #ifndef TS_TERMS_H
 #define TS_TERMS_H
 
-#include "tensor/copy.h"
-#include "tensor/create.h"
-#include "tensor/map.h"
-#include "tensor/reduce.h"
-#include "tensor/transfer.h"
-#include "tensor/view.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/create.h"
+#include "tensor/ops/map.h"
+#include "tensor/ops/reduce.h"
+#include "tensor/ops/transfer.h"
+#include "tensor/ops/view.h"
 
 static inline ts_tensor *ts_term_of(ts_temps *t, double value) {
     return ts_temp(t, ts_weak_float(value));

@@ -1,16 +1,16 @@
 // Operators on strings.
-#include "tensor/text.h"
+#include "tensor/core/text.h"
 
 #include <ctype.h>
 #include <string.h>
 
-#include "graph/operator.h"
+#include "base/heap.h"
 #include "graph/ops/ml.h"
+#include "graph/ops/operator.h"
 #include "io/unicode.h"
 #include "io/utf8.h"
-#include "tensor/gather.h"
-#include "tensor/heap.h"
-#include "tensor/join.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
 
 static const ts_tensor *strings_of(ts_invocation *c) {
     return c->in[0]->dtype == TS_STRING ? ts_term_host(&c->temps, c->in[0], TS_STRING)

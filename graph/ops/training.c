@@ -2,7 +2,7 @@
 // weights, their gradients, and then each kind of state; the outputs leave out the gradients.
 #include <math.h>
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
 
 enum { ADAGRAD, MOMENTUM, ADAM, RATE = 0, STEP, FIRST_WEIGHT };

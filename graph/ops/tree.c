@@ -1,8 +1,8 @@
 // Ensembles of decision trees.
 #include <math.h>
 
+#include "base/threads.h"
 #include "graph/ops/forest.h"
-#include "tensor/threads.h"
 
 // In the order of TreeEnsemble's numbers for them.
 typedef enum { AVERAGE, SUM, LEAST, MOST } aggregate;

@@ -1,8 +1,8 @@
 // Operators that need to know which cells each window covers.
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
 
 // A view of `x` with an axis for the windows along each spatial axis, and then one for the cells
 // along each. Padding has the value `filler`.

@@ -1,9 +1,9 @@
 // Unique, by sorting.
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
-#include "tensor/sort.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/sort.h"
 
 static ts_tensor *order_of(const ts_tensor *x) {
     return ts_sort(x, 0, (ts_sort_parameters){.positions = true});

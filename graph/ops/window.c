@@ -1,10 +1,10 @@
 // Operators that slide a window: convolution and pooling.
 #include <string.h>
 
-#include "graph/operator.h"
-#include "tensor/conv.h"
-#include "tensor/map.h"
-#include "tensor/pool.h"
+#include "graph/ops/operator.h"
+#include "tensor/ops/conv.h"
+#include "tensor/ops/map.h"
+#include "tensor/ops/pool.h"
 
 static ts_shape list_named(ts_invocation *c, const char *name) {
     return ts_list_shape(c, ts_attribute_list(c, name));

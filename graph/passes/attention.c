@@ -1,10 +1,10 @@
 // Attention, spelt out as a product, a scale, a mask, a softmax and another product.
-#include "tensor/attention.h"
+#include "tensor/ops/attention.h"
 
 #include <math.h>
 
 #include "graph/passes/pattern.h"
-#include "tensor/view.h"
+#include "tensor/ops/view.h"
 
 enum { QUERY, KEY_COLUMNS, VALUE, MASK };
 

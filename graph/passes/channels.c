@@ -2,7 +2,7 @@
 // one pass: a depthwise convolution with a window of one cell.
 #include "graph/ops/terms.h"
 #include "graph/passes/pattern.h"
-#include "tensor/normalize.h"
+#include "tensor/ops/normalize.h"
 
 enum { INPUT, SCALE, SHIFT, MEAN, VARIANCE, FACTOR, TERM, OPERANDS };
 enum { LEAST_CHANNELS = 16 };

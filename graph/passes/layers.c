@@ -3,7 +3,7 @@
 // activation.
 #include "graph/ops/terms.h"
 #include "graph/passes/passes.h"
-#include "tensor/normalize.h"
+#include "tensor/ops/normalize.h"
 
 static bool is_vector(const ts_tensor *x, int64_t length, ts_dtype dtype) {
     return x && x->dtype == dtype && x->shape.rank == 1 && x->size == length;

@@ -1,6 +1,6 @@
 // Layer and RMS normalisation over the last axis, spelt out in means, powers and roots.
 #include "graph/passes/pattern.h"
-#include "tensor/normalize.h"
+#include "tensor/ops/normalize.h"
 
 static bool is_row_of(const ts_tensor *row, const ts_tensor *x) {
     return !row || (row->dtype == TS_FLOAT32 && row->shape.rank == 1 &&

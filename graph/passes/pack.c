@@ -1,8 +1,8 @@
 // Lays out the weights of the host's layers as their kernels read them, and lets go of the
 // originals. A layer keeps an outline of its weights, with their shape and no data.
+#include "base/machine.h"
 #include "graph/passes/passes.h"
-#include "tensor/machine.h"
-#include "tensor/view.h"
+#include "tensor/ops/view.h"
 
 // The number of groups, or for a matrix -1 when it is transposed and else -2. 0 for neither.
 static int64_t form_of(const ts_plan *plan, const ts_step *step) {

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "tensor/copy.h"
+#include "tensor/ops/copy.h"
 
 ts_status ts_optimize(ts_plan *plan) {
     static ts_status (*const passes[])(ts_plan *) = {

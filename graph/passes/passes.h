@@ -2,7 +2,7 @@
 #ifndef TS_PASSES_H
 #define TS_PASSES_H
 
-#include "graph/plan.h"
+#include "graph/run/plan.h"
 
 // Each step may gain so many slots: new weights, a new bias, and the weights packed.
 enum { TS_NEW_SLOTS_PER_STEP = 3 };

@@ -7,11 +7,11 @@
 #include <sys/socket.h>
 #include <time.h>
 
+#include "base/heap.h"
+#include "base/interrupt.h"
 #include "io/store/stamp.h"
-#include "tensor/device.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
-#include "tensor/text.h"
+#include "tensor/core/device.h"
+#include "tensor/core/text.h"
 
 // Ctrl-C may reach another thread, so a wait looks for it this often.
 enum { POLL_MILLISECONDS = 20 };

@@ -3,7 +3,7 @@
 #ifndef TS_H5_CHANNEL_H
 #define TS_H5_CHANNEL_H
 
-#include "tensor/tensor.h"
+#include "tensor/core/tensor.h"
 
 enum { H5_BUFFER_BYTES = 64 << 10 };
 

@@ -3,14 +3,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/hash.h"
+#include "base/heap.h"
+#include "base/interrupt.h"
 #include "io/chunks.h"
 #include "io/gather.h"
 #include "io/store/stamp.h"
 #include "io/store/store.h"
-#include "tensor/device.h"
-#include "tensor/hash.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
+#include "tensor/core/device.h"
 
 // Bytes to write are passed on in pieces that stay in the processor's cache.
 enum { PIECE_BYTES = 1 << 20 };

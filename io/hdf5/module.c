@@ -9,10 +9,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/heap.h"
+#include "base/module.h"
 #include "io/hdf5/exchange.h"
 #include "io/store/stamp.h"
-#include "tensor/heap.h"
-#include "tensor/module.h"
 
 static h5_process reader, writer;
 

@@ -11,9 +11,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "io/hdf5/protocol.h"
 #include "io/store/file.h"
-#include "tensor/heap.h"
 
 // Large enough that a stream of elements seldom waits for the other side.
 enum { SOCKET_BYTES = 4 << 20 };

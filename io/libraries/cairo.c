@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/heap.h"
+#include "base/module.h"
 #include "io/canvas.h"
-#include "tensor/device.h"
-#include "tensor/heap.h"
-#include "tensor/module.h"
+#include "tensor/core/device.h"
 
 // Cairo takes quadratic time over a long path that crosses itself.
 enum { POINTS_AT_ONCE = 512 };

@@ -8,9 +8,9 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
+#include "base/heap.h"
+#include "base/module.h"
 #include "io/codec.h"
-#include "tensor/heap.h"
-#include "tensor/module.h"
 
 typedef enum { DONE, NEEDS_ROOM, DAMAGED, NO_MEMORY } outcome;
 

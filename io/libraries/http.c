@@ -9,10 +9,10 @@
 #include <sys/random.h>
 #include <time.h>
 
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "base/module.h"
 #include "io/store/remote.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
-#include "tensor/module.h"
 
 enum { RETRIES = 6, FIRST_WAIT_MS = 500, STALL_SECONDS = 60, MOST_WAIT_SECONDS = 60 };
 

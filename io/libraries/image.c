@@ -10,7 +10,7 @@
 // clang-format on
 
 #include "io/media.h"
-#include "tensor/device.h"
+#include "tensor/core/device.h"
 
 typedef struct {
     const char *at, *end;

@@ -3,7 +3,7 @@
 
 #include <mpi.h>
 
-#include "tensor/module.h"
+#include "base/module.h"
 
 // MPI counts in int.
 enum { PIECE = 1 << 26 };

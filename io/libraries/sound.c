@@ -2,9 +2,9 @@
 #include <sndfile.h>
 #include <string.h>
 
+#include "base/interrupt.h"
 #include "io/media.h"
-#include "tensor/device.h"
-#include "tensor/interrupt.h"
+#include "tensor/core/device.h"
 
 enum { BLOCK_FRAMES = 1 << 16 };
 enum { MPEG = 0x230000 }; // SF_FORMAT_MPEG, which libsndfile has from 1.1 on

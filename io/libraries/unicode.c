@@ -5,7 +5,7 @@
 #include <pcre2.h>
 #include <utf8proc.h>
 
-#include "tensor/heap.h"
+#include "base/heap.h"
 
 typedef struct {
     ts_pattern base;

@@ -4,7 +4,7 @@
 #include <webp/demux.h>
 
 #include "io/media.h"
-#include "tensor/device.h"
+#include "tensor/core/device.h"
 
 static const char DAMAGED[] = "the WebP is cut off or damaged";
 

@@ -4,9 +4,9 @@
 #include <lzma.h>
 #include <string.h>
 
+#include "base/heap.h"
+#include "base/module.h"
 #include "io/codec.h"
-#include "tensor/heap.h"
-#include "tensor/module.h"
 
 // The strongest preset takes 65 MiB to decode.
 #define MOST_DICTIONARY_BYTES (UINT64_C(1) << 31)

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <zip.h>
 
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
-#include "tensor/module.h"
-#include "tensor/text.h"
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "base/module.h"
+#include "tensor/core/text.h"
 
 // A stretch of a blob, as libzip reads or writes it.
 typedef struct {

@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "tensor/copy.h"
-#include "tensor/heap.h"
-#include "tensor/transfer.h"
+#include "base/heap.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/transfer.h"
 
 static void destroy(ts_storage *storage) {
     ts_collection *collection = (void *)storage->base;

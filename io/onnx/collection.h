@@ -3,7 +3,7 @@
 #ifndef TS_COLLECTION_H
 #define TS_COLLECTION_H
 
-#include "tensor/tensor.h"
+#include "tensor/core/tensor.h"
 
 // An optional that has a value is that value, and one that has none is TS_NOTHING.
 typedef enum { TS_SEQUENCE, TS_MAP, TS_NOTHING } ts_collection_kind;

@@ -1,10 +1,10 @@
 // Weights that lie in files beside the model.
 #include <string.h>
 
+#include "base/heap.h"
 #include "io/onnx/proto.h"
 #include "io/store/mapping.h"
 #include "io/store/stamp.h"
-#include "tensor/heap.h"
 
 enum { EXTERNAL_DATA = 13, KEY = 1, VALUE = 2 };
 

@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "io/onnx/proto.h"
 #include "io/store/mapping.h"
 #include "io/store/recover.h"
-#include "tensor/heap.h"
 
 // The folder of the name that was given, and not of a link's target: in the Hugging Face cache, the
 // weights are another link beside the model's.

@@ -7,7 +7,7 @@
 
 #include "io/arena.h"
 #include "io/onnx/wire.h"
-#include "tensor/tensor.h"
+#include "tensor/core/tensor.h"
 
 typedef struct ts_onnx_tensor {
     const char *name;

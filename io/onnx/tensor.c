@@ -4,12 +4,12 @@
 #include "io/onnx/proto.h"
 #include "io/store/file.h"
 #include "io/store/mapping.h"
-#include "tensor/create.h"
-#include "tensor/gather.h"
-#include "tensor/matmul.h"
-#include "tensor/narrow.h"
-#include "tensor/text.h"
-#include "tensor/view.h"
+#include "tensor/core/narrow.h"
+#include "tensor/core/text.h"
+#include "tensor/ops/create.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/matmul.h"
+#include "tensor/ops/view.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "weights are mapped as they are stored");
 

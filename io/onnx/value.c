@@ -4,10 +4,10 @@
 #include "io/onnx/collection.h"
 #include "io/onnx/proto.h"
 #include "io/store/file.h"
-#include "tensor/copy.h"
-#include "tensor/join.h"
-#include "tensor/text.h"
-#include "tensor/view.h"
+#include "tensor/core/text.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/view.h"
 
 // Sequences and optionals have a field for each kind of element.
 static uint32_t field_for(const ts_onnx_port *element) {

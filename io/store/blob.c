@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "io/store/file.h"
-#include "tensor/heap.h"
 
 // The disk is set to work after so many bytes, so that little is left to wait for at the commit.
 enum { WRITEBACK_BYTES = 8 << 20 };

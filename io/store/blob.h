@@ -4,7 +4,7 @@
 #ifndef TS_BLOB_H
 #define TS_BLOB_H
 
-#include "tensor/tensor.h"
+#include "tensor/core/tensor.h"
 
 // Memory that goes to free().
 typedef struct {

@@ -10,9 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tensor/fault.h"
-#include "tensor/interrupt.h"
-#include "tensor/progress.h"
+#include "base/fault.h"
+#include "base/interrupt.h"
+#include "base/progress.h"
 
 enum { PIECE_BYTES = 32 << 20 };
 

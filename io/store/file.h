@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
-#include "tensor/error.h"
+#include "base/error.h"
 
 // One that is too long is cut to a length that the system still refuses.
 typedef struct {

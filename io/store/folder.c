@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/hash.h"
+#include "base/heap.h"
 #include "io/store/recover.h"
-#include "tensor/hash.h"
-#include "tensor/heap.h"
 
 // An object that this process has replaced, or added.
 typedef struct {

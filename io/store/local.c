@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "io/store/recover.h"
-#include "tensor/heap.h"
 
 typedef struct local_blob {
     ts_blob base;

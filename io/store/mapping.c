@@ -7,9 +7,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "io/store/recover.h"
 #include "io/store/stamp.h"
-#include "tensor/heap.h"
 
 enum { MAPPED_FROM = 1 << 20, NANOSECONDS_BETWEEN_LOOKS = 1000000 };
 

@@ -4,7 +4,7 @@
 
 #include <sys/stat.h>
 
-#include "tensor/storage.h"
+#include "tensor/core/storage.h"
 
 // The whole file, read-only. A small one is read, and a large one mapped. `info` tells which file
 // it was.

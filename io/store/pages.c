@@ -1,6 +1,6 @@
 #include "io/store/pages.h"
 
-#include "tensor/heap.h"
+#include "base/heap.h"
 
 enum { LEAF_PAGES = 4096 };
 

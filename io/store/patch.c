@@ -10,9 +10,9 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "io/store/turn.h"
 #include "io/store/writers.h"
-#include "tensor/heap.h"
 
 enum { RUN_PAGES = 256, RUN_BYTES = RUN_PAGES * TS_PAGE_BYTES };
 

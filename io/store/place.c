@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tensor/hash.h"
+#include "base/hash.h"
 
 // A longer name would leave no room for the prefix and the kind.
 enum { LONGEST_WHOLE_NAME = 200, KEPT_OF_LONGER = 160 };

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "io/store/patch.h"
 #include "io/store/staging.h"
 #include "io/store/turn.h"
-#include "tensor/hash.h"
 
 // How long a commit may take, for a reader that cannot tell whether its writer is alive.
 static const double SECONDS_IN_DOUBT = 5;

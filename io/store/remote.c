@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/hash.h"
+#include "base/heap.h"
+#include "base/module.h"
+#include "base/xxh64.h"
 #include "io/store/stamp.h"
-#include "tensor/hash.h"
-#include "tensor/heap.h"
-#include "tensor/module.h"
-#include "tensor/xxh64.h"
 
 // Metadata is read in many small pieces, so those come from a few blocks that are kept.
 enum { BLOCK_BYTES = 64 << 10, KEPT_BLOCKS = 64 };

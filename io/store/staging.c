@@ -12,8 +12,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
+#include "base/heap.h"
+#include "base/interrupt.h"
 
 typedef struct {
     ts_path target, staged, aside;

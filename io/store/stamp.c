@@ -2,8 +2,8 @@
 
 #include <time.h>
 
-#include "tensor/hash.h"
-#include "tensor/interrupt.h"
+#include "base/hash.h"
+#include "base/interrupt.h"
 
 enum { HEAD_BYTES = 64 << 10, SAMPLE_BYTES = 512, MOST_SAMPLES = 48 };
 

@@ -7,13 +7,13 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "base/heap.h"
+#include "base/interrupt.h"
 #include "io/store/folder.h"
 #include "io/store/local.h"
 #include "io/store/recover.h"
 #include "io/store/turn.h"
 #include "io/store/writers.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
 
 typedef enum { UNDECIDED, NEW_FILE, IN_PLACE, STAGED, OVER } form;
 

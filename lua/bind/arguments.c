@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "lua/bind/bind.h"
-#include "tensor/copy.h"
+#include "tensor/ops/copy.h"
 
 static int64_t whole_number(lua_State *L, int index, const char *what) {
     int whole;
@@ -119,7 +119,7 @@ const ts_tensor *const *tsl_tensor_list(lua_State *L, int index, int *count) {
     ts_dtype floats = floats_in_list(L, index, *count);
     for (int i = 0; i < *count; i++) {
         lua_rawgeti(L, index, i + 1);
-        bool given = tsl_test_outline(L, -1);
+        bool given = tsl_test_header(L, -1);
         list[i] = tsl_operand(L, -1, floats);
         list[i] = given ? list[i] : tsl_move(L, -1, device);
         lua_rawseti(L, -2, i + 1);

@@ -8,9 +8,9 @@
 #include <lauxlib.h>
 #include <lua.h>
 
-#include "tensor/device.h"
-#include "tensor/index.h"
-#include "tensor/operation.h"
+#include "tensor/core/device.h"
+#include "tensor/core/operation.h"
+#include "tensor/ops/index.h"
 
 // raise.c
 
@@ -40,7 +40,7 @@ const char *tsl_type_phrase(lua_State *L, int index);
 // do more and more to make it ready, so a caller takes the first that is enough.
 
 // For its shape and dtype alone.
-ts_tensor *tsl_test_outline(lua_State *L, int index);
+ts_tensor *tsl_test_header(lua_State *L, int index);
 
 // For an operation that takes deferred results. It is where a GPU function has it.
 ts_tensor *tsl_test_lazy(lua_State *L, int index);

@@ -1,7 +1,7 @@
 // Blobs.
+#include "base/heap.h"
 #include "io/gather.h"
 #include "lua/bind/io.h"
-#include "tensor/heap.h"
 
 static void release_blob(void *blob) {
     ts_blob_release(blob);

@@ -6,11 +6,11 @@
 #include "io/onnx/collection.h"
 #include "io/store/mapping.h"
 #include "lua/bind/bind.h"
-#include "tensor/copy.h"
-#include "tensor/datetime.h"
-#include "tensor/deferred.h"
-#include "tensor/text.h"
-#include "tensor/view.h"
+#include "tensor/core/datetime.h"
+#include "tensor/core/text.h"
+#include "tensor/fuse/deferred.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/view.h"
 
 // Its address is the metatable's key in the registry. It also stands in each box, which is a much
 // quicker way to know one than a look at its metatable.
@@ -33,7 +33,7 @@ static box *live_box(lua_State *L, int index) {
     return b;
 }
 
-ts_tensor *tsl_test_outline(lua_State *L, int index) {
+ts_tensor *tsl_test_header(lua_State *L, int index) {
     const box *b = live_box(L, index);
     return b ? b->tensor : NULL;
 }
@@ -177,7 +177,7 @@ void tsl_push_values(lua_State *L, const ts_tensor *x) {
 
 void tsl_unwrap(lua_State *L, int index) {
     index = lua_absindex(L, index);
-    const ts_tensor *x = tsl_test_outline(L, index);
+    const ts_tensor *x = tsl_test_header(L, index);
     if (x->shape.rank == 0 && ts_tensor_device(x) != &ts_meta) {
         x = x->storage->link || x->deferred ? tsl_tensor(L, index) : x;
         tsl_push_values(L, x);
@@ -221,7 +221,7 @@ static int is_freed(lua_State *L) {
 }
 
 static bool push_field(lua_State *L, const char *name) {
-    const ts_tensor *x = tsl_test_outline(L, 1);
+    const ts_tensor *x = tsl_test_header(L, 1);
     if (strcmp(name, "shape") == 0)
         tsl_push_shape(L, &x->shape);
     else if (strcmp(name, "dtype") == 0)
@@ -271,7 +271,7 @@ static int get(lua_State *L) {
 }
 
 static int length(lua_State *L) {
-    const ts_tensor *x = tsl_test_outline(L, 1);
+    const ts_tensor *x = tsl_test_header(L, 1);
     if (x->shape.rank == 0)
         tsl_error(L, "a tensor of rank 0 has no length");
     lua_pushinteger(L, x->shape.dims[0]);

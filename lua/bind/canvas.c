@@ -1,8 +1,8 @@
 // Drawing: see io/canvas.h.
 #include "io/canvas.h"
 
+#include "base/module.h"
 #include "lua/bind/io.h"
-#include "tensor/module.h"
 
 static const ts_canvases *canvases;
 

@@ -1,9 +1,9 @@
 // Slabs of lazy arrays, chunks and codecs.
 #include "io/chunks.h"
 
+#include "base/heap.h"
+#include "base/threads.h"
 #include "lua/bind/io.h"
-#include "tensor/heap.h"
-#include "tensor/threads.h"
 
 // The arguments of lazy_index.
 enum { SHAPE = 1, LIKE, READ, KEY };

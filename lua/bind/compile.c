@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "lua/bind/bind.h"
-#include "tensor/deferred.h"
+#include "tensor/fuse/deferred.h"
 
 enum { MOST_SHOWN = 64 };
 
@@ -42,7 +42,7 @@ static int watch_chains(lua_State *L) {
 
 // compute(x)
 static int compute(lua_State *L) {
-    if (tsl_test_outline(L, 1) && tsl_test_outline(L, 1)->deferred)
+    if (tsl_test_header(L, 1) && tsl_test_header(L, 1)->deferred)
         tsl_test_input(L, 1);
     return 0;
 }

@@ -1,11 +1,11 @@
 // Statistics, ordering, products, factorisations and transforms.
 #include "lua/bind/bind.h"
 #include "tensor/cpu/summary.h"
-#include "tensor/fft.h"
-#include "tensor/linalg.h"
-#include "tensor/matmul.h"
-#include "tensor/reduce.h"
-#include "tensor/sort.h"
+#include "tensor/ops/fft.h"
+#include "tensor/ops/linalg.h"
+#include "tensor/ops/matmul.h"
+#include "tensor/ops/reduce.h"
+#include "tensor/ops/sort.h"
 
 // mean(x, axis, keepdims, dtype)
 static int mean(lua_State *L) {

@@ -1,21 +1,21 @@
 // Making, copying and converting tensors.
-#include "tensor/create.h"
+#include "tensor/ops/create.h"
 
 #include <stdlib.h>
 
 #include "lua/bind/bind.h"
-#include "tensor/copy.h"
-#include "tensor/datetime.h"
-#include "tensor/deferred.h"
-#include "tensor/map.h"
-#include "tensor/narrow.h"
-#include "tensor/random.h"
+#include "tensor/core/datetime.h"
+#include "tensor/core/narrow.h"
+#include "tensor/fuse/deferred.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/map.h"
+#include "tensor/ops/random.h"
 
 // tensor(values, dtype, device, calendar)
 static int tensor(lua_State *L) {
     lua_settop(L, 4);
     ts_dtype dtype = tsl_dtype(L, 2, TS_NO_DTYPE);
-    ts_device *device = lua_isnoneornil(L, 3) && tsl_test_outline(L, 1) ? NULL : tsl_device(L, 3);
+    ts_device *device = lua_isnoneornil(L, 3) && tsl_test_header(L, 1) ? NULL : tsl_device(L, 3);
     ts_calendar calendar = TS_PROLEPTIC_GREGORIAN;
     if (!lua_isnoneornil(L, 4)) {
         tsl_check(L, ts_calendar_parse(tsl_name(L, 4, "a calendar"), &calendar));

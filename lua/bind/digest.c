@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/xxh64.h"
 #include "lua/bind/io.h"
-#include "tensor/xxh64.h"
 
 // digest(a tensor or a string): the XXH64 of its bytes, in hexadecimal
 static int digest(lua_State *L) {

@@ -3,7 +3,7 @@
 
 #include "io/cf.h"
 #include "lua/bind/io.h"
-#include "tensor/layout.h"
+#include "tensor/core/layout.h"
 
 static const ts_tensor *dense_of(lua_State *L, int index, ts_dtype dtype) {
     const ts_tensor *x = tsl_dense(L, index);

@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "io/store/access.h"
 #include "lua/bind/io.h"
-#include "tensor/heap.h"
 
 // file_kind(path, without following a link): "file", "folder", "pipe", or nil for anything else
 static int file_kind(lua_State *L) {

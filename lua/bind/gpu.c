@@ -1,8 +1,8 @@
 // The cards.
 #include "gpu/lease/claims.h"
 #include "lua/bind/bind.h"
-#include "tensor/call.h"
-#include "tensor/layout.h"
+#include "tensor/core/layout.h"
+#include "tensor/ops/call.h"
 
 // gpu_absence(): why no GPU can be used, or nil
 static int gpu_absence(lua_State *L) {

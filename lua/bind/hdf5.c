@@ -1,10 +1,10 @@
 // HDF5 files. Each function but the first starts with (file, path).
 #include "io/hdf5.h"
 
+#include "base/heap.h"
+#include "base/module.h"
 #include "lua/bind/io.h"
-#include "tensor/heap.h"
-#include "tensor/module.h"
-#include "tensor/text.h"
+#include "tensor/core/text.h"
 
 static ts_module module = {.name = "hdf5", .package = "libhdf5-dev"};
 

@@ -31,7 +31,7 @@ static void add_entry(lua_State *L, int at, ts_index *index) {
         item = (ts_index_item){TS_INDEX_SLICE, .slice = {range_end(L, at, "start", TS_SLICE_OPEN),
                                                          range_end(L, at, "stop", TS_SLICE_OPEN),
                                                          range_end(L, at, "step", 1)}};
-    else if (type == LUA_TTABLE || tsl_test_outline(L, at))
+    else if (type == LUA_TTABLE || tsl_test_header(L, at))
         item = (ts_index_item){TS_INDEX_TENSOR, .tensor = tsl_input(L, at)};
     else if (!whole)
         tsl_error(L, "an index is an integer, a string, a ts.range, a tensor or a list, not %s",
@@ -59,7 +59,7 @@ void tsl_index(lua_State *L, int key, ts_index *index) {
 // index(x, key), which gives a tensor even at rank 0. A view of a host tensor is taken where that
 // is, so that a GPU function moves no more than it uses.
 static int select_tensor(lua_State *L) {
-    const ts_tensor *x = tsl_test_outline(L, 1);
+    const ts_tensor *x = tsl_test_header(L, 1);
     ts_index index;
     tsl_index(L, 2, &index);
     bool in_place = x && !x->deferred && ts_tensor_device(x) == &ts_cpu;
@@ -79,7 +79,7 @@ int tsl_tensor_set(lua_State *L) {
     const ts_tensor *x = tsl_input(L, 1);
     // A table, or a time as text, is read with the range checks that ts.tensor makes.
     bool literal = lua_istable(L, 3) || (lua_type(L, 3) == LUA_TSTRING && x->dtype == TS_DATETIME);
-    bool given = tsl_test_outline(L, 3);
+    bool given = tsl_test_header(L, 3);
     const ts_tensor *value =
         literal ? tsl_push_literal(L, 3, x->dtype, x->calendar) : tsl_input(L, 3);
     if (!given)

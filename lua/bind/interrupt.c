@@ -1,6 +1,6 @@
 // Ctrl-C in Lua code. A hook raises once; while that error unwinds, __close handlers run freely,
 // and a second hook raises it again wherever a protected call has caught it.
-#include "tensor/interrupt.h"
+#include "base/interrupt.h"
 
 #include <lualib.h>
 

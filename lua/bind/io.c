@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "tensor/copy.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
-#include "tensor/transfer.h"
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/transfer.h"
 
 void tsl_raise_reason(lua_State *L) {
     if (ts_interrupt_pending())

@@ -1,9 +1,9 @@
 // JSON as columns: see io/json_table.h.
 #include "io/json_table.h"
 
+#include "base/heap.h"
 #include "lua/bind/json.h"
-#include "tensor/heap.h"
-#include "tensor/text.h"
+#include "tensor/core/text.h"
 
 // The arguments of json_table, and what it keeps above them.
 enum { LAYOUT = 3, BY_POSITION, CALENDAR, CHOOSE, HANDLE, COLUMNS };

@@ -4,9 +4,9 @@
 
 #include "io/utf8.h"
 #include "lua/bind/json.h"
-#include "tensor/convert.h"
-#include "tensor/copy.h"
-#include "tensor/text.h"
+#include "tensor/core/text.h"
+#include "tensor/ops/convert.h"
+#include "tensor/ops/copy.h"
 
 typedef struct {
     ts_kind kind;

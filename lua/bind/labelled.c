@@ -1,10 +1,10 @@
 // What labelled computing needs from the engine.
 #include <math.h>
 
+#include "base/hash.h"
 #include "lua/bind/io.h"
-#include "tensor/datetime.h"
-#include "tensor/hash.h"
-#include "tensor/tally.h"
+#include "tensor/core/datetime.h"
+#include "tensor/ops/tally.h"
 
 bool tsl_forward(lua_State *L, int index) {
     if (!lua_istable(L, index) || luaL_getmetafield(L, index, "__labelled") == LUA_TNIL)

@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "lua/bind/bind.h"
-#include "tensor/attention.h"
-#include "tensor/conv.h"
-#include "tensor/normalize.h"
-#include "tensor/pool.h"
-#include "tensor/resize.h"
+#include "tensor/ops/attention.h"
+#include "tensor/ops/conv.h"
+#include "tensor/ops/normalize.h"
+#include "tensor/ops/pool.h"
+#include "tensor/ops/resize.h"
 
 #define DEFAULT_EPSILON 1e-5
 

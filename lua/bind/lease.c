@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
+#include "base/interrupt.h"
 #include "gpu/lease/residence.h"
 #include "lua/bind/bind.h"
 #include "lua/bind/library.h"
-#include "tensor/deferred.h"
-#include "tensor/interrupt.h"
+#include "tensor/fuse/deferred.h"
 
 // From so many bytes on, it is cheaper to collect garbage than to copy it home.
 enum { WORTH_YOUNG_COLLECTION = 1 << 20, WORTH_FULL_COLLECTION = 8 << 20 };

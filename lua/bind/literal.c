@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "lua/bind/bind.h"
-#include "tensor/copy.h"
-#include "tensor/text.h"
+#include "tensor/core/text.h"
+#include "tensor/ops/copy.h"
 
 typedef struct {
     lua_State *L;
@@ -52,7 +52,7 @@ static void measure(literal *l, int index) {
         tsl_check(L, ts_shape_append(&l->shape, (int64_t)lua_rawlen(L, -1)));
         more = lua_rawgeti(L, -1, 1) != LUA_TNIL;
     }
-    const ts_tensor *x = tsl_test_outline(L, -1);
+    const ts_tensor *x = tsl_test_header(L, -1);
     if (x)
         tsl_check(L, ts_shape_extend(&l->shape, &x->shape, 0, x->shape.rank));
     lua_pop(L, 1);
@@ -151,8 +151,8 @@ static void visit(literal *l) {
         l->place.rank--;
     } else if (l->staged) {
         (l->seen[LUA_TUSERDATA] ? assign_part : store_element)(l);
-    } else if (tsl_test_outline(L, -1)) {
-        visit_tensor(l, tsl_test_outline(L, -1));
+    } else if (tsl_test_header(L, -1)) {
+        visit_tensor(l, tsl_test_header(L, -1));
     } else {
         visit_element(l);
     }
@@ -234,7 +234,7 @@ ts_tensor *tsl_operand(lua_State *L, int index, ts_dtype floats) {
     if (lua_type(L, index) == LUA_TNUMBER)
         TSL_PUSH(L, lua_isinteger(L, index) ? ts_weak_integer(lua_tointeger(L, index))
                                             : ts_weak_float(lua_tonumber(L, index)));
-    else if (tsl_test_outline(L, index))
+    else if (tsl_test_header(L, index))
         lua_pushvalue(L, index);
     else if (lua_isnone(L, index))
         tsl_error(L, "expected a tensor, a number or a list, not nil");
@@ -246,7 +246,7 @@ ts_tensor *tsl_operand(lua_State *L, int index, ts_dtype floats) {
 
 ts_dtype tsl_float_dtype(lua_State *L, int first, int last) {
     for (int index = first; index <= last; index++) {
-        const ts_tensor *x = tsl_test_outline(L, index);
+        const ts_tensor *x = tsl_test_header(L, index);
         if (x && !x->weak && ts_dtype_promote(x->dtype, TS_FLOAT32) != TS_NO_DTYPE &&
             ts_dtype_real(ts_dtype_promote(x->dtype, TS_FLOAT32)) == TS_FLOAT64)
             return TS_FLOAT64;
@@ -270,8 +270,8 @@ static void meet_on_card(lua_State *L, int first, int last) {
     for (int i = first; i <= last; i++)
         on_card |= tsl_test_lazy(L, i) && ts_tensor_device(tsl_test_lazy(L, i)) == ts_context.card;
     for (int i = first; on_card && i <= last; i++)
-        if (tsl_test_outline(L, i) && ts_tensor_device(tsl_test_outline(L, i)) == &ts_cpu)
-            tsl_test_outline(L, i)->storage->epoch = 0;
+        if (tsl_test_header(L, i) && ts_tensor_device(tsl_test_header(L, i)) == &ts_cpu)
+            tsl_test_header(L, i)->storage->epoch = 0;
 }
 
 void tsl_meet(lua_State *L, int first, int last, uint32_t made) {

@@ -7,9 +7,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/heap.h"
+#include "base/rank.h"
 #include "lua/bind/bind.h"
-#include "tensor/heap.h"
-#include "tensor/rank.h"
 
 static const char *const LEVELS[] = {"debug", "info", "warning", "error", "critical", NULL};
 enum { INFO = 1, WARNING };

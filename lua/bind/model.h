@@ -2,7 +2,7 @@
 #ifndef TSL_MODEL_H
 #define TSL_MODEL_H
 
-#include "graph/operator.h"
+#include "graph/ops/operator.h"
 #include "lua/bind/bind.h"
 
 // The model whose handle is the first argument.

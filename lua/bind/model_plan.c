@@ -1,5 +1,5 @@
 // A plan's steps as Lua tables.
-#include "graph/plan.h"
+#include "graph/run/plan.h"
 #include "lua/bind/model.h"
 
 static void append_node(lua_State *L, const ts_node *node) {

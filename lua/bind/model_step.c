@@ -1,6 +1,6 @@
 // Running one node, for the debugger and its kin. Values pass as they are: a collection stays in
 // its carrier, and a shape on the host.
-#include "graph/body.h"
+#include "graph/run/body.h"
 #include "lua/bind/model.h"
 
 // Called with the Lua function and the body.

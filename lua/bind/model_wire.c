@@ -1,7 +1,7 @@
 // A model's file as Protocol Buffers fields, for the writer. Long payloads are views of the file.
+#include "base/heap.h"
 #include "lua/bind/model.h"
-#include "tensor/heap.h"
-#include "tensor/layout.h"
+#include "tensor/core/layout.h"
 
 enum { LONGEST_STRING = 256 };
 

@@ -5,9 +5,9 @@
 
 #include "lua/bind/bind.h"
 #include "tensor/cpu/plain.h"
-#include "tensor/deferred.h"
-#include "tensor/map.h"
-#include "tensor/reduce.h"
+#include "tensor/fuse/deferred.h"
+#include "tensor/ops/map.h"
+#include "tensor/ops/reduce.h"
 
 #define OP_UPVALUE lua_upvalueindex(TSL_NAME_UPVALUES + 1)
 
@@ -46,7 +46,7 @@ static const ts_tensor *read_out(lua_State *L, int arity) {
     for (lua_pushnil(L); lua_next(L, arity + 1); lua_pop(L, 1))
         if (lua_type(L, -2) != LUA_TSTRING || strcmp(lua_tostring(L, -2), "out") != 0)
             tsl_error(L, "unknown option '%s' (the options are: out)", luaL_tolstring(L, -2, NULL));
-    if (lua_getfield(L, arity + 1, "out") != LUA_TNIL && !tsl_test_outline(L, -1))
+    if (lua_getfield(L, arity + 1, "out") != LUA_TNIL && !tsl_test_header(L, -1))
         tsl_error(L, "out must be a tensor, not %s", tsl_type_phrase(L, -1));
     return tsl_test_input(L, -1);
 }
@@ -89,7 +89,7 @@ static int leading_operand(lua_State *L) {
 
 // Only a variable knows the unit of the spans that are added to a tensor of times.
 static bool forwards_spans(lua_State *L, ts_op op) {
-    const ts_tensor *x = lua_istable(L, 2) ? tsl_test_outline(L, 1) : NULL;
+    const ts_tensor *x = lua_istable(L, 2) ? tsl_test_header(L, 1) : NULL;
     return x && x->dtype == TS_DATETIME && (op == TS_OP_add || op == TS_OP_subtract) &&
            tsl_forward(L, 2);
 }

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/interrupt.h"
 #include "lua/bind/bind.h"
 #include "lua/bind/library.h"
-#include "tensor/interrupt.h"
 
 static char named_marker;
 

@@ -2,11 +2,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/hash.h"
+#include "base/module.h"
+#include "base/rank.h"
 #include "io/mpi.h"
 #include "lua/bind/io.h"
-#include "tensor/hash.h"
-#include "tensor/module.h"
-#include "tensor/rank.h"
 
 static const ts_mpi *started;
 

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/heap.h"
 #include "io/utf8.h"
 #include "lua/bind/io.h"
-#include "tensor/heap.h"
-#include "tensor/text.h"
+#include "tensor/core/text.h"
 
 static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
 

@@ -1,8 +1,8 @@
 // Views, joins and gathers. A function that has a public twin takes that one's parameters.
 #include "lua/bind/bind.h"
-#include "tensor/gather.h"
-#include "tensor/join.h"
-#include "tensor/view.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/view.h"
 
 static int with_list(lua_State *L, const char *what, bool optional,
                      ts_tensor *(*function)(const ts_tensor *, const ts_shape *)) {
@@ -72,7 +72,7 @@ static int complex_part(lua_State *L) {
 
 // axis(x, axis): its position, from 0
 static int axis_position(lua_State *L) {
-    const ts_tensor *x = tsl_test_outline(L, 1);
+    const ts_tensor *x = tsl_test_header(L, 1);
     if (!x)
         x = tsl_input(L, 1);
     int position;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "lua/bind/bind.h"
-#include "tensor/map.h"
+#include "tensor/ops/map.h"
 
 enum { MOST_PARAMETERS = 12, NAME_SIZE = 24 };
 
@@ -112,7 +112,7 @@ static void check_arguments(lua_State *L, const signature *s) {
                 continue;
             tsl_refuse_dot(L);
             tsl_error(L, "argument %d (%s) is missing", slot, p->name);
-        } else if (p->type == 'T' && !tsl_test_outline(L, slot)) {
+        } else if (p->type == 'T' && !tsl_test_header(L, slot)) {
             made |= 1U << (slot - 1);
             tsl_operand(L, slot,
                         lua_istable(L, slot) ? tsl_float_dtype(L, 1, s->count) : TS_FLOAT32);
@@ -142,7 +142,7 @@ static int finish(lua_State *L, int status, lua_KContext context) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     int top = lua_gettop(L);
     for (int slot = 2; s->result != '-' && slot <= top; slot++) {
-        const ts_tensor *x = tsl_test_outline(L, slot);
+        const ts_tensor *x = tsl_test_header(L, slot);
         if (x && (x->weak || s->result == 'V'))
             tsl_unwrap(L, slot);
     }

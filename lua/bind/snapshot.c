@@ -1,5 +1,5 @@
-// Snapshots of tensors: see tensor/snapshot.h.
-#include "tensor/snapshot.h"
+// Snapshots of tensors: see tensor/ops/snapshot.h.
+#include "tensor/ops/snapshot.h"
 #include "lua/bind/io.h"
 
 static void free_snapshot(void *snapshot) {

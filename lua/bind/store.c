@@ -1,10 +1,10 @@
 // Stores: folders, servers and zip archives.
+#include "base/heap.h"
+#include "base/module.h"
 #include "io/store/recover.h"
 #include "io/store/stamp.h"
 #include "io/zip.h"
 #include "lua/bind/io.h"
-#include "tensor/heap.h"
-#include "tensor/module.h"
 
 static void release_store(void *store) {
     ts_store_release(store);

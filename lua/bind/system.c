@@ -5,12 +5,12 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/fault.h"
+#include "base/heap.h"
+#include "base/module.h"
+#include "base/threads.h"
 #include "lua/bind/bind.h"
 #include "tensor/cpu/loops.h"
-#include "tensor/fault.h"
-#include "tensor/heap.h"
-#include "tensor/module.h"
-#include "tensor/threads.h"
 
 static int now(lua_State *L) {
     struct timespec time;
@@ -57,7 +57,7 @@ static int has_module(lua_State *L) {
     return 1;
 }
 
-// fail_at(n): see tensor/fault.h. Gives what was left of the count before.
+// fail_at(n): see base/fault.h. Gives what was left of the count before.
 static int fail_at(lua_State *L) {
     lua_pushinteger(L, atomic_exchange(&ts_fault_countdown, luaL_checkinteger(L, 1)));
     return 1;

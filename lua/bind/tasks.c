@@ -1,6 +1,6 @@
 // Reads that have been planned, and threads that do them in the background.
+#include "base/threads.h"
 #include "lua/bind/io.h"
-#include "tensor/threads.h"
 
 static void free_task(void *task) {
     ts_task_free(task);

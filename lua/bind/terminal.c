@@ -7,8 +7,8 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "base/progress.h"
 #include "lua/bind/bind.h"
-#include "tensor/progress.h"
 
 enum { ANSWER_MILLISECONDS = 500, BAR_CELLS = 20 };
 

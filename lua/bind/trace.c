@@ -1,4 +1,4 @@
-// A tracer written in Lua: see tensor/operation.h.
+// A tracer written in Lua: see tensor/core/operation.h.
 #include "lua/bind/bind.h"
 
 static const char METATABLE[] = "tracer";
@@ -127,7 +127,7 @@ static int trace(lua_State *L) {
 // identity(x): keys for the tensor and for its storage, which hold while the tensor lives; and the
 // storage's version
 static int identity(lua_State *L) {
-    ts_tensor *x = tsl_test_outline(L, 1);
+    ts_tensor *x = tsl_test_header(L, 1);
     luaL_argexpected(L, x, 1, "tensor");
     lua_pushlightuserdata(L, x);
     lua_pushlightuserdata(L, x->storage);
@@ -137,7 +137,7 @@ static int identity(lua_State *L) {
 
 // share(x): another handle on the same tensor, which outlives x:free()
 static int share(lua_State *L) {
-    push_tensor(L, tsl_test_outline(L, 1));
+    push_tensor(L, tsl_test_header(L, 1));
     return 1;
 }
 

@@ -1,9 +1,9 @@
 // Transactions, and turns. Closing a transaction gives up whatever was not committed.
 #include "io/store/transaction.h"
 
+#include "base/heap.h"
 #include "io/store/turn.h"
 #include "lua/bind/io.h"
-#include "tensor/heap.h"
 
 static void end_transaction(void *t) {
     ts_transaction_end(t);

@@ -1,14 +1,14 @@
 // Attention in float32. A head's keys and values are packed once; then a few queries at a time get
 // their scores, which never leave the cache.
-#include "tensor/attention.h"
+#include "tensor/ops/attention.h"
 
 #include <math.h>
 #include <string.h>
 
+#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/packed/weights.h"
 #include "tensor/cpu/plane.h"
-#include "tensor/threads.h"
 
 enum { QUERY, KEY, VALUE, MASK };
 enum { FEW_QUERIES = 4, BLOCK = 48, ROW_UNIT = 64, MOST_QUERIES = 768 };

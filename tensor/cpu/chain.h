@@ -3,7 +3,7 @@
 #define TS_CPU_CHAIN_H
 
 #include "tensor/cpu/walk.h"
-#include "tensor/fused.h"
+#include "tensor/fuse/fused.h"
 
 typedef struct {
     const ts_chain *chain;

@@ -1,16 +1,16 @@
 // Sends float32 convolutions to oneDNN, and the rest through matrix products.
-#include "tensor/conv.h"
+#include "tensor/ops/conv.h"
 
 #include <string.h>
 
-#include "tensor/copy.h"
+#include "base/interrupt.h"
+#include "base/module.h"
+#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/loops.h"
-#include "tensor/interrupt.h"
-#include "tensor/module.h"
-#include "tensor/packed.h"
-#include "tensor/threads.h"
-#include "tensor/view.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/packed.h"
+#include "tensor/ops/view.h"
 
 static ts_module module = {.name = "dnnl", .package = "libdnnl-dev"};
 

@@ -1,7 +1,7 @@
 // The host as a device: its memory, and its table of kernels.
+#include "base/module.h"
+#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
-#include "tensor/module.h"
-#include "tensor/threads.h"
 
 static ts_status run_in_module(ts_module *module, const ts_call *call) {
     TS_TRY(ts_threads_share());

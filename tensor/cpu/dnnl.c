@@ -5,12 +5,12 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "tensor/conv.h"
-#include "tensor/copy.h"
+#include "base/heap.h"
+#include "base/module.h"
+#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
-#include "tensor/heap.h"
-#include "tensor/module.h"
-#include "tensor/threads.h"
+#include "tensor/ops/conv.h"
+#include "tensor/ops/copy.h"
 
 // Version 2 describes memory by a struct, and version 3 by a handle.
 #if DNNL_VERSION_MAJOR >= 3

@@ -2,10 +2,10 @@
 #include <fftw3.h>
 #include <pthread.h>
 
+#include "base/module.h"
+#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
-#include "tensor/fft.h"
-#include "tensor/module.h"
-#include "tensor/threads.h"
+#include "tensor/ops/fft.h"
 
 typedef struct {
     const ts_fft_parameters *p;

@@ -1,8 +1,8 @@
 // Kernels that work out each element from its position: ramps and random numbers.
+#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/plane.h"
-#include "tensor/create.h"
-#include "tensor/threads.h"
+#include "tensor/ops/create.h"
 
 static void ramp_block(const ts_call *call, int64_t first, int64_t n, void *out) {
     const ts_ramp_parameters *p = call->parameters;

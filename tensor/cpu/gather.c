@@ -1,11 +1,11 @@
 // Gathers, scatters, and the positions of a mask.
 #include <string.h>
 
+#include "base/heap.h"
+#include "base/interrupt.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/walk.h"
-#include "tensor/gather.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
+#include "tensor/ops/gather.h"
 
 // The operands of a walk. The plain one is a gather's result or a scatter's values.
 enum { PLAIN, BASE, POSITIONS };

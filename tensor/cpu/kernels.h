@@ -2,7 +2,7 @@
 #ifndef TS_CPU_KERNELS_H
 #define TS_CPU_KERNELS_H
 
-#include "tensor/device.h"
+#include "tensor/core/device.h"
 
 void *ts_cpu_allocate(ts_device *device, size_t bytes);
 void ts_cpu_release(ts_device *device, void *block, size_t bytes);

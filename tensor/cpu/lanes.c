@@ -1,10 +1,10 @@
 // Kernels that run along the middle axis of (outer, n, inner): argmax and scans.
 #include <string.h>
 
+#include "base/interrupt.h"
+#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/plane.h"
-#include "tensor/interrupt.h"
-#include "tensor/threads.h"
 
 typedef struct {
     const ts_loops *loops;

@@ -6,11 +6,11 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "base/module.h"
 #include "tensor/cpu/kernels.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
-#include "tensor/linalg.h"
-#include "tensor/module.h"
+#include "tensor/ops/linalg.h"
 
 // One matrix of the stack, and where its results go.
 typedef struct {

@@ -3,7 +3,7 @@
 #define TS_CPU_LAYERS_H
 
 #include "tensor/cpu/sweep.h"
-#include "tensor/finish.h"
+#include "tensor/ops/finish.h"
 
 // A ts_finish, from the first result that a loop writes. The addend lies as the results do.
 typedef struct {

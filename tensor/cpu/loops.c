@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tensor/module.h"
+#include "base/module.h"
 
 static ts_module modules[] = {
     {.name = "loops-base"}, {.name = "loops-avx2"}, {.name = "loops-avx512"}};

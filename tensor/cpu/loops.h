@@ -4,12 +4,12 @@
 #define TS_CPU_LOOPS_H
 
 #include "tensor/cpu/layers.h"
-#include "tensor/map.h"
-#include "tensor/normalize.h"
-#include "tensor/random.h"
-#include "tensor/reduce.h"
-#include "tensor/sort.h"
-#include "tensor/tally.h"
+#include "tensor/ops/map.h"
+#include "tensor/ops/normalize.h"
+#include "tensor/ops/random.h"
+#include "tensor/ops/reduce.h"
+#include "tensor/ops/sort.h"
+#include "tensor/ops/tally.h"
 
 // The most elements that are buffered at once: few enough to stay in the first-level cache.
 enum { TS_PATCH = 2048 };

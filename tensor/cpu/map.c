@@ -1,7 +1,7 @@
 // Copies and elementwise operations.
+#include "tensor/core/layout.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/walk.h"
-#include "tensor/layout.h"
 
 // Whether the operands are few enough, and plain enough, to skip the iterator.
 static bool are_small_arrays(const ts_call *call, int count, int64_t most) {

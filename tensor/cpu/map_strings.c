@@ -1,9 +1,9 @@
 // The elementwise operations that strings have: comparisons, joining and choosing. The output is
 // always a new tensor.
+#include "base/interrupt.h"
+#include "tensor/core/text.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/walk.h"
-#include "tensor/interrupt.h"
-#include "tensor/text.h"
 
 static bool satisfies(ts_op op, int order) {
     if (order == 0)

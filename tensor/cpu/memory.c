@@ -7,8 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/machine.h"
 #include "tensor/cpu/kernels.h"
-#include "tensor/machine.h"
 
 #ifdef TS_SANITIZE // AddressSanitizer sees overruns only of what comes from malloc
 #define MAPPED_FROM ((size_t)1 << 28)

@@ -1,7 +1,7 @@
 // Shares rows among the threads for softmax and the normalisations.
+#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/loops.h"
-#include "tensor/threads.h"
 
 static ts_status normalize_rows(void *context, int64_t begin, int64_t end) {
     const ts_call *call = context;

@@ -1,7 +1,7 @@
 #include "tensor/cpu/plain.h"
 
+#include "tensor/core/operation.h"
 #include "tensor/cpu/loops.h"
-#include "tensor/operation.h"
 
 enum { MOST_ELEMENTS = 512 };
 
@@ -37,7 +37,7 @@ ts_tensor *ts_plain_map(ts_op op, const ts_tensor *a, const ts_tensor *b, double
     for (int64_t i = 0; a->dtype == TS_FLOAT64 && i < copies; i++)
         repeated.doubles[i] = number;
     const ts_loops *loops = ts_cpu_loops();
-    ts_tensor *out = loops ? ts_tensor_new_twin(a) : NULL;
+    ts_tensor *out = loops ? ts_tensor_new_same_layout(a) : NULL;
     if (out)
         loops->map[a->dtype][op](a->size, out->data,
                                  (const void *[]){a->data, b ? (void *)b->data : &repeated});

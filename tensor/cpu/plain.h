@@ -3,7 +3,7 @@
 #ifndef TS_CPU_PLAIN_H
 #define TS_CPU_PLAIN_H
 
-#include "tensor/map.h"
+#include "tensor/ops/map.h"
 
 // Whether the short cut serves op(a, b). `b` is NULL for a unary operation, or for a Lua number.
 bool ts_plain_serves(ts_op op, const ts_tensor *a, const ts_tensor *b);

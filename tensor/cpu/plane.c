@@ -1,7 +1,7 @@
 #include "tensor/cpu/plane.h"
 
-#include "tensor/half.h"
-#include "tensor/narrow.h"
+#include "tensor/core/half.h"
+#include "tensor/core/narrow.h"
 
 static void cast_narrow(const ts_loops *loops, void *out, ts_dtype to, const void *in,
                         ts_dtype from, int64_t n) {

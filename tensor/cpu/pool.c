@@ -1,10 +1,10 @@
 // Pooling. With channels last, a window is rows of channels, so the reduction loops can do the work
 // where the loops for small windows of float32 do not apply.
-#include "tensor/pool.h"
+#include "tensor/ops/pool.h"
 
+#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/plane.h"
-#include "tensor/threads.h"
 
 enum { SMALL_WINDOW = 256 }; // whose sum float32 holds well enough
 

@@ -3,11 +3,11 @@
 // each is cut into segments, by size alone, so that results do not depend on the threads.
 #include <stdlib.h>
 
+#include "base/heap.h"
+#include "base/interrupt.h"
 #include "tensor/cpu/chain.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/walk.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
 
 enum { IN, OUT };
 enum { ENOUGH_TASKS = 32, RUN_ELEMENTS = 1 << 16 };

@@ -3,11 +3,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/heap.h"
+#include "base/threads.h"
+#include "tensor/core/text.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/loops.h"
-#include "tensor/heap.h"
-#include "tensor/text.h"
-#include "tensor/threads.h"
 
 static inline bool float_precedes(double a, double b) {
     return (a < b) | ((a == a) & (b != b));

@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "tensor/cpu/walk.h"
-#include "tensor/transfer.h"
+#include "tensor/ops/transfer.h"
 
 // Sums are scaled, so that values near the largest double do not overflow them.
 #define SUM_SCALE 0x1p-60

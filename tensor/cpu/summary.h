@@ -2,7 +2,7 @@
 #ifndef TS_CPU_SUMMARY_H
 #define TS_CPU_SUMMARY_H
 
-#include "tensor/tensor.h"
+#include "tensor/core/tensor.h"
 
 enum { TS_SUMMARY_BINS = 10 };
 

@@ -1,6 +1,6 @@
 #include "tensor/cpu/sweep.h"
 
-#include "tensor/threads.h"
+#include "base/threads.h"
 
 enum { LAST = TS_MAX_SPATIAL - 1 };
 

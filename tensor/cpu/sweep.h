@@ -3,7 +3,7 @@
 #ifndef TS_CPU_SWEEP_H
 #define TS_CPU_SWEEP_H
 
-#include "tensor/window.h"
+#include "tensor/ops/window.h"
 
 typedef struct {
     ts_window_axis axes[TS_MAX_SPATIAL];

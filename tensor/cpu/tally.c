@@ -1,12 +1,12 @@
 // A block is cut into lines along its last axis. If that axis is kept, each thread takes some
 // columns of every line. If it is reduced, each line is first folded onto a few columns of its own.
-#include "tensor/tally.h"
+#include "tensor/ops/tally.h"
 
 #include <math.h>
 
+#include "base/heap.h"
+#include "base/threads.h"
 #include "tensor/cpu/plane.h"
-#include "tensor/heap.h"
-#include "tensor/threads.h"
 
 enum { TILE = 1024, FOLD = 32, PLANES = 3, LINES_AT_ONCE = 1 << 16 };
 

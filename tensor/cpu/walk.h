@@ -3,8 +3,8 @@
 #ifndef TS_CPU_WALK_H
 #define TS_CPU_WALK_H
 
+#include "base/threads.h"
 #include "tensor/cpu/plane.h"
-#include "tensor/threads.h"
 
 enum { TS_WALK_OPERANDS = 4 };
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tensor/half.h"
+#include "tensor/core/half.h"
 #include "tests/sim/sim.h"
 
 struct cublasContext {

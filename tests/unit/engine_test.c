@@ -7,16 +7,16 @@
 
 #include <cmocka.h>
 
+#include "base/interrupt.h"
 #include "io/onnx/wire.h"
 #include "io/utf8.h"
-#include "tensor/copy.h"
-#include "tensor/create.h"
-#include "tensor/interrupt.h"
-#include "tensor/layout.h"
-#include "tensor/map.h"
-#include "tensor/matmul.h"
-#include "tensor/reduce.h"
-#include "tensor/view.h"
+#include "tensor/core/layout.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/create.h"
+#include "tensor/ops/map.h"
+#include "tensor/ops/matmul.h"
+#include "tensor/ops/reduce.h"
+#include "tensor/ops/view.h"
 #include "tests/unit/groups.h"
 
 static int require_nothing_live(void **state) {

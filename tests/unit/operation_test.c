@@ -9,15 +9,15 @@
 
 #include <cmocka.h>
 
-#include "tensor/call.h"
-#include "tensor/copy.h"
+#include "tensor/core/operation.h"
 #include "tensor/cpu/plain.h"
-#include "tensor/create.h"
-#include "tensor/deferred.h"
-#include "tensor/map.h"
-#include "tensor/normalize.h"
-#include "tensor/operation.h"
-#include "tensor/view.h"
+#include "tensor/fuse/deferred.h"
+#include "tensor/ops/call.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/create.h"
+#include "tensor/ops/map.h"
+#include "tensor/ops/normalize.h"
+#include "tensor/ops/view.h"
 #include "tests/unit/groups.h"
 
 typedef struct {

@@ -2,10 +2,10 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "io/hdf5/helper/h5.h"
-#include "tensor/device.h"
-#include "tensor/heap.h"
-#include "tensor/text.h"
+#include "tensor/core/device.h"
+#include "tensor/core/text.h"
 
 static herr_t add_name(hid_t object, const char *name, const H5A_info_t *info, void *names) {
     (void)object, (void)info;

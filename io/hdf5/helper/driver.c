@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "io/hdf5/helper/h5.h"
-#include "tensor/heap.h"
 
 enum { KEPT_BLOCKS = 64 };
 

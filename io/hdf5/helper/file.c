@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/hash.h"
+#include "base/heap.h"
 #include "io/hdf5/helper/h5.h"
-#include "tensor/hash.h"
-#include "tensor/heap.h"
 
 // Closing a dataset may write to it.
 static void forget(const h5_kept_object *object) {

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "io/hdf5/helper/h5.h"
-#include "tensor/heap.h"
 
 enum { LZF = 32000, BLOSC = 32001, ZSTD = 32015 };
 

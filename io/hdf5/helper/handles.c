@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/heap.h"
 #include "io/hdf5/helper/h5.h"
 #include "io/store/file.h"
-#include "tensor/device.h"
-#include "tensor/heap.h"
-#include "tensor/text.h"
+#include "tensor/core/device.h"
+#include "tensor/core/text.h"
 
 hid_t h5_hold(h5_handles *handles, hid_t handle) {
     bool failed_before = false;

@@ -4,7 +4,7 @@
 
 #include "io/chunks.h"
 #include "io/hdf5/helper/h5.h"
-#include "tensor/device.h"
+#include "tensor/core/device.h"
 
 // Versions of HDF5 differ in whether a chunk that was never written has no size or gives an error.
 static ts_status locate_chunk(hid_t dataset, const hsize_t *origin, h5_extent *extent,

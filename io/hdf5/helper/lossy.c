@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "io/hdf5/helper/h5.h"
-#include "tensor/device.h"
+#include "tensor/core/device.h"
 
 // The elements as doubles, after a round through the type `via`.
 static ts_tensor *converted(const ts_tensor *x, hid_t given, hid_t via) {

@@ -6,8 +6,8 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "io/hdf5/helper/h5.h"
-#include "tensor/heap.h"
 
 // The slowest that a compressor is expected to work.
 static const double BYTES_A_SECOND = 500e3;

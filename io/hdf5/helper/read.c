@@ -2,11 +2,11 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/heap.h"
+#include "base/threads.h"
 #include "io/hdf5/helper/h5.h"
-#include "tensor/device.h"
-#include "tensor/heap.h"
-#include "tensor/text.h"
-#include "tensor/threads.h"
+#include "tensor/core/device.h"
+#include "tensor/core/text.h"
 
 // A large read is sent in pieces of about this many elements, so that it is not in memory twice.
 enum { PIECE_SIZE = 1 << 20 };

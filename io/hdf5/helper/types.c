@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "io/hdf5/helper/h5.h"
-#include "tensor/device.h"
+#include "tensor/core/device.h"
 
 static hid_t half_type(size_t exponent_bits) {
     size_t mantissa_bits = 15 - exponent_bits;

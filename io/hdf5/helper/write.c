@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "io/hdf5/helper/h5.h"
-#include "tensor/device.h"
-#include "tensor/text.h"
+#include "tensor/core/device.h"
+#include "tensor/core/text.h"
 
 // Strings as the addresses of their bytes, which `t` keeps alive.
 static const void *elements(ts_temps *t, const ts_tensor *x) {

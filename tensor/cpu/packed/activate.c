@@ -1,10 +1,10 @@
 // An activation with no layer before it.
 #include <string.h>
 
-#include "tensor/copy.h"
+#include "base/threads.h"
+#include "tensor/core/layout.h"
 #include "tensor/cpu/packed/weights.h"
-#include "tensor/layout.h"
-#include "tensor/threads.h"
+#include "tensor/ops/copy.h"
 
 typedef struct {
     const ts_loops *loops;

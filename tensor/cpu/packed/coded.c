@@ -1,7 +1,7 @@
 // Products with coded weights. A few rows read the codes themselves; for more, each panel is turned
 // into floats just before its use.
+#include "base/threads.h"
 #include "tensor/cpu/packed/weights.h"
-#include "tensor/threads.h"
 
 enum { FEW_ROWS = 3, BLOCK_ROWS = 192, COLUMN_UNIT = 64, WORTH_A_THREAD = 1 << 18 };
 

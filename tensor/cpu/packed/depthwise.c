@@ -1,6 +1,6 @@
 // Shares a depthwise convolution's pixels among the threads.
+#include "base/threads.h"
 #include "tensor/cpu/packed/weights.h"
-#include "tensor/threads.h"
 
 static ts_status run_pixels(void *context, int64_t begin, int64_t end) {
     const ts_layer *layer = context;

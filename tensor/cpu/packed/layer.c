@@ -1,9 +1,9 @@
 // Brings a layer's operands into the form that its loops read, and chooses the method.
-#include "tensor/copy.h"
+#include "tensor/core/layout.h"
 #include "tensor/cpu/packed/weights.h"
-#include "tensor/join.h"
-#include "tensor/layout.h"
-#include "tensor/view.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/view.h"
 
 static ts_dtype input_dtype(const ts_packed *w) {
     return w->packing == TS_WHOLE_PANELS ? TS_INT16 : TS_FLOAT32;

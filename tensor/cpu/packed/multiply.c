@@ -1,7 +1,7 @@
 // Cuts a product with panels into blocks for the threads. A convolution is such a product, whose
 // rows are its windows: each block gathers its own.
+#include "base/threads.h"
 #include "tensor/cpu/packed/weights.h"
-#include "tensor/threads.h"
 
 enum {
     BLOCK_ROWS = 96, // with the steps that the loops take at a time, half a second-level cache

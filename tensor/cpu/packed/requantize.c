@@ -1,9 +1,9 @@
 // From a quantised convolution's sums to bytes, in one pass.
-#include "tensor/copy.h"
+#include "base/threads.h"
+#include "tensor/core/layout.h"
 #include "tensor/cpu/packed/weights.h"
-#include "tensor/layout.h"
-#include "tensor/threads.h"
-#include "tensor/view.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/view.h"
 
 typedef struct {
     const ts_loops *loops;

@@ -1,6 +1,6 @@
 // Scratch memory comes from the cache of tensors' blocks, whose pages have been touched before.
+#include "base/heap.h"
 #include "tensor/cpu/packed/weights.h"
-#include "tensor/heap.h"
 
 ts_scratch ts_scratch_new(int64_t bytes) {
     ts_scratch scratch = {ts_cpu.allocate(&ts_cpu, (size_t)bytes), (size_t)bytes};

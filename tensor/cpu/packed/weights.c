@@ -3,12 +3,12 @@
 
 #include <string.h>
 
-#include "tensor/copy.h"
-#include "tensor/gather.h"
-#include "tensor/heap.h"
-#include "tensor/join.h"
-#include "tensor/threads.h"
-#include "tensor/view.h"
+#include "base/heap.h"
+#include "base/threads.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/gather.h"
+#include "tensor/ops/join.h"
+#include "tensor/ops/view.h"
 
 static void destroy(ts_prepared *prepared) {
     ts_packed *w = (ts_packed *)prepared;

@@ -3,7 +3,7 @@
 #define TS_PACKED_WEIGHTS_H
 
 #include "tensor/cpu/loops.h"
-#include "tensor/packed.h"
+#include "tensor/ops/packed.h"
 
 typedef enum {
     TS_FLOAT_PANELS,

@@ -3,9 +3,9 @@
 // much as a window does to a tile, so it pays only when many tiles share them.
 #include <string.h>
 
+#include "base/heap.h"
+#include "base/threads.h"
 #include "tensor/cpu/packed/weights.h"
-#include "tensor/heap.h"
-#include "tensor/threads.h"
 
 enum {
     LEAST_CHANNELS = 16,

@@ -1,6 +1,6 @@
 // Casts between the native dtypes, and between float32 and the 16-bit floats.
+#include "tensor/core/half.h"
 #include "tensor/cpu/simd/simd.h"
-#include "tensor/half.h"
 
 #ifdef __F16C__
 #include <immintrin.h>

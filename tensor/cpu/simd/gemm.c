@@ -1,9 +1,9 @@
 // Matrix products. A block of b is packed into panels that stay in the second-level cache; six rows
 // of a, read where they lie, sweep over them while a tile of c is held in registers.
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "base/threads.h"
 #include "tensor/cpu/simd/simd.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
-#include "tensor/threads.h"
 
 enum {
     CACHE_LINE = 64,

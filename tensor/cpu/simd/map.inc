@@ -40,13 +40,13 @@ static __attribute__((unused, noinline)) void NAME(padded)(ts_map_loop loop, int
                 results[i] = (RESULT_##rule)(expression);                                   \
             }                                                                               \
         })
-#include "tensor/ops.def"
+#include "tensor/ops/ops.def"
 #undef LOOP
 
 #define LOOP(name, arity, rule, expression) \
     TS_WHEN(TS_GIVEN(expression), [TS_OP_##name] = NAME(map_##name), )
 static const ts_map_loop NAME(table)[TS_OP_COUNT] = {
-#include "tensor/ops.def"
+#include "tensor/ops/ops.def"
 };
 #undef LOOP
 #undef OP

@@ -1,5 +1,5 @@
 // The table of loops that one instruction set's module exports.
-#include "tensor/module.h"
+#include "base/module.h"
 
 #include "tensor/cpu/simd/floats.h"
 

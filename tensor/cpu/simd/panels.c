@@ -1,7 +1,7 @@
 // Products with weights that are already packed. A panel of them stays in the nearest cache while
 // the rows of a sweep over it, and each sweep fetches its share of the next panel from memory.
+#include "base/threads.h"
 #include "tensor/cpu/simd/floats.h"
-#include "tensor/threads.h"
 
 enum {
     DEPTH = 768,               // steps of the inner axis at a time

@@ -62,7 +62,7 @@
             ((A *)values)[i] = running = JOIN(running, TERM(((A *)values)[i]));                   \
         *(A *)total = running;                                                                    \
     }
-#include "tensor/reductions.def"
+#include "tensor/ops/reductions.def"
 #undef REDUCTION
 
 #if CLASS != CLASS_COMPLEX
@@ -109,7 +109,7 @@ EXTREME(min, <)
                                         NAME(columns_##name), NAME(merge_##name), \
                                         NAME(scan_##name)}, )
 static const ts_reduce_loops NAME(table)[] = {{
-#include "tensor/reductions.def"
+#include "tensor/ops/reductions.def"
 #if CLASS != CLASS_COMPLEX
     .smallest = {NAME(row_min), NAME(across_min)},
     .largest = {NAME(row_max), NAME(across_max)},

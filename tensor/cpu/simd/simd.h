@@ -5,9 +5,9 @@
 
 #include <string.h>
 
+#include "tensor/core/scalar.h"
 #include "tensor/cpu/loops.h"
-#include "tensor/scalar.h"
-#include "tensor/table.h"
+#include "tensor/ops/table.h"
 
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64

@@ -1,10 +1,10 @@
 // A stable radix sort. Numbers become unsigned keys in the same order. A long row is first split,
 // on all threads, into buckets that fit the cache; a short one is sorted by its leading digits, and
 // then again wherever those tie.
+#include "base/heap.h"
+#include "base/interrupt.h"
+#include "base/threads.h"
 #include "tensor/cpu/simd/simd.h"
-#include "tensor/heap.h"
-#include "tensor/interrupt.h"
-#include "tensor/threads.h"
 
 enum { BETWEEN_POLLS = 1 << 20 };
 

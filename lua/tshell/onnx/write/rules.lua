@@ -1,4 +1,4 @@
--- The ONNX nodes for each operation of tensor/operation.h. A rule gets the recording, the result, the settings and
+-- The ONNX nodes for each operation of tensor/core/operation.h. A rule gets the recording, the result, the settings and
 -- the inputs. It gives the name of the result, or nil if that has no form.
 local core = require("tshell.core")
 local indexing = require("tshell.onnx.write.index_rules")

@@ -1,0 +1,73 @@
+#include "base/module.h"
+
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+// The shared library that holds this code, or NULL when that is the program itself.
+static const char *host_library(void) {
+    static const char marker = 0;
+    Dl_info info;
+    struct link_map *map;
+    if (!dladdr1(&marker, &info, (void **)&map, RTLD_DL_LINKMAP) || !map->l_name[0])
+        return NULL;
+    return map->l_name;
+}
+
+static bool try_folder(char *path, const char *folder, const char *below, const char *name) {
+    int length = snprintf(path, PATH_MAX, "%s%s/%s.so", folder, below, name);
+    return length < PATH_MAX && access(path, R_OK) == 0;
+}
+
+static bool find(char *path, const char *name) {
+    const char *chosen = getenv("TSHELL_MODULE_DIR");
+    if (chosen && *chosen)
+        return try_folder(path, chosen, "", name);
+    char host[PATH_MAX];
+    if (realpath(host_library() ? host_library() : "/proc/self/exe", host)) {
+        const char *folder = dirname(host);
+        if (try_folder(path, folder, "/modules/.libs", name) ||
+            try_folder(path, folder, "/../modules/.libs", name) ||
+            try_folder(path, folder, "/tshell", name) ||
+            try_folder(path, folder, "/../lib/tshell", name))
+            return true;
+    }
+    return try_folder(path, TS_MODULE_DIR, "", name);
+}
+
+bool ts_module_exists(const char *name) {
+    char path[PATH_MAX];
+    return find(path, name);
+}
+
+static const void *report_missing(const ts_module *module) {
+    if (!module->package)
+        return ts_fail_null("the module %s.so is missing: tshell is not fully installed",
+                            module->name);
+    return ts_fail_null("this tshell has no %s module: install %s and build it again", module->name,
+                        module->package);
+}
+
+const void *ts_module_load(ts_module *module) {
+    const void *exports = module->exports;
+    if (exports)
+        return exports;
+    char path[PATH_MAX];
+    if (!find(path, module->name))
+        return report_missing(module);
+    // Modules call back into the engine, which a host such as stock Lua has loaded privately.
+    if (host_library())
+        dlopen(host_library(), RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
+    void *handle = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    exports = handle ? dlsym(handle, "ts_module_exports") : NULL;
+    if (!exports)
+        return ts_fail_null("cannot load the %s module%s%s: %s", module->name,
+                            module->package ? ", which needs " : "",
+                            module->package ? module->package : "", dlerror());
+    module->exports = exports;
+    return exports;
+}

@@ -1,0 +1,123 @@
+#include "base/threads.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/interrupt.h"
+#include "base/machine.h"
+#include "base/module.h"
+
+static ts_module pool_module = {.name = "openmp", .package = "a compiler with OpenMP"};
+static atomic_int chosen_count;
+static _Thread_local int shared_count = 1;
+static _Thread_local bool inside_pool;
+
+int ts_threads_count(void) {
+    if (!chosen_count) {
+        const char *text = getenv("OMP_NUM_THREADS");
+        long count = text ? strtol(text, NULL, 10) : 0;
+        if (count < 1)
+            count = ts_machine_cores();
+        int usual = ts_module_exists(pool_module.name) ? (int)TS_MIN(count, TS_MAX_THREADS) : 1;
+        // Another thread may have set it meanwhile.
+        atomic_compare_exchange_strong(&chosen_count, &(int){0}, usual);
+    }
+    return chosen_count;
+}
+
+ts_status ts_threads_set_count(int64_t count) {
+    if (count < 1 || count > TS_MAX_THREADS)
+        return ts_fail("the number of threads must be from 1 to %d, not %" PRId64, TS_MAX_THREADS,
+                       count);
+    if (count > 1 && !ts_module_exists(pool_module.name) && !ts_module_load(&pool_module))
+        return TS_FAILED;
+    chosen_count = (int)count;
+    return TS_OK;
+}
+
+ts_status ts_threads_share(void) {
+    if (ts_threads_count() == 1 && !pool_module.exports && !ts_module_exists(pool_module.name))
+        return TS_OK;
+    const ts_pool *pool = ts_module_load(&pool_module);
+    if (!pool)
+        return TS_FAILED;
+    shared_count = ts_threads_count();
+    pool->set_count(shared_count);
+    return TS_OK;
+}
+
+int ts_threads_shared_count(void) {
+    return shared_count;
+}
+
+bool ts_threads_work_alone(bool alone) {
+    bool before = inside_pool;
+    inside_pool = alone;
+    return before;
+}
+
+typedef struct {
+    _Alignas(64) _Atomic int64_t next;
+    int64_t end;
+} share;
+
+typedef struct {
+    ts_range_fn work;
+    void *context;
+    int64_t count, grain;
+    int threads;
+    atomic_bool failed;
+    char message[TS_MESSAGE_SIZE];
+    share shares[TS_MAX_THREADS];
+} job;
+
+static void drain(job *j, share *s) {
+    for (int64_t piece = s->next++; piece < s->end && !j->failed; piece = s->next++) {
+        int64_t begin = piece * j->grain, end = TS_MIN(begin + j->grain, j->count);
+        if (ts_interrupt_check() == TS_OK && j->work(j->context, begin, end) == TS_OK)
+            continue;
+        if (!atomic_exchange(&j->failed, true))
+            snprintf(j->message, sizeof j->message, "%s", ts_error_message());
+    }
+}
+
+// A thread starts on its own share, which its cache may hold from the last operation, and then
+// helps the others, so that a core lost to another process does not hold everyone up.
+static void run_shares(void *context, int thread) {
+    job *j = context;
+    inside_pool = true;
+    for (int i = 0; i < j->threads; i++)
+        drain(j, &j->shares[(thread + i) % j->threads]);
+    inside_pool = false;
+}
+
+static ts_status run_in_pool(int64_t count, int64_t grain, ts_range_fn work, void *context) {
+    const ts_pool *pool = ts_module_load(&pool_module);
+    if (!pool)
+        return TS_FAILED;
+    int64_t pieces = ts_divide_up(count, grain);
+    job j; // too large to clear on every call
+    j.work = work, j.context = context, j.count = count, j.grain = grain;
+    j.threads = ts_threads_count();
+    atomic_init(&j.failed, false);
+    for (int i = 0; i < j.threads; i++) {
+        atomic_init(&j.shares[i].next, pieces * i / j.threads);
+        j.shares[i].end = pieces * (i + 1) / j.threads;
+    }
+    pool->run(j.threads, run_shares, &j);
+    return j.failed ? ts_fail("%s", j.message) : TS_OK;
+}
+
+ts_status ts_parallel_for(int64_t count, int64_t grain, ts_range_fn work, void *context) {
+    if (count <= grain)
+        return count > 0 ? work(context, 0, count) : TS_OK;
+    if (!inside_pool && ts_threads_count() > 1)
+        return run_in_pool(count, grain, work, context);
+    for (int64_t begin = 0; begin < count; begin += grain) {
+        TS_TRY(ts_interrupt_check());
+        TS_TRY(work(context, begin, TS_MIN(begin + grain, count)));
+    }
+    return TS_OK;
+}

@@ -1,0 +1,155 @@
+// A model: its values numbered, and its nodes in an order in which they can run.
+#ifndef TS_MODEL_H
+#define TS_MODEL_H
+
+#include "graph/model/names.h"
+#include "io/onnx/collection.h"
+#include "io/onnx/proto.h"
+#include "tensor/core/evictable.h"
+
+// In place of a value's number, for an optional input or output that is left out.
+enum { TS_NO_VALUE = -1 };
+
+typedef struct ts_operator ts_operator;
+typedef struct ts_model ts_model;
+typedef struct ts_invocation ts_invocation;
+
+typedef struct {
+    const ts_onnx_node *proto;
+    const char *name;      // its own, or one made from its operator and its place in the file
+    const ts_operator *op; // NULL when tshell has none for it
+    int opset;             // of its domain
+    int input_count;       // its own, and then what each of its bodies captures
+    int *inputs, *outputs;
+    int body_count;
+    ts_model **bodies; // for each attribute its graph or NULL; or just the body of its function
+    ts_tensor **lists; // for each attribute: it as a tensor, once an operator has asked for that
+} ts_node;
+
+// A weight that is also an input is that input's default.
+typedef struct {
+    const char *name;
+    const ts_node *producer;
+    const ts_onnx_tensor *weight;
+    const ts_onnx_port *input;
+} ts_value;
+
+enum { TS_KEPT_PLANS = 4 };
+
+typedef struct {
+    double seconds, multiply_adds, bytes;
+} ts_step_cost;
+
+struct ts_body;
+struct ts_plan;
+struct ts_step;
+
+// How the caller takes part in a run. Any function may be NULL.
+typedef struct {
+    void *context;
+    ts_status (*supply)(void *context, ts_invocation *c); // runs a node that ts_model_supply marked
+    // Called after each node. Then every node that can run does, as the file has it.
+    ts_status (*observe)(void *context, const ts_invocation *c, double seconds);
+    bool inside; // the nodes of subgraphs and functions are observed too
+    // Called after each step of the usual plan, unless it had steps inside it.
+    ts_status (*time)(void *context, const struct ts_plan *plan, const struct ts_step *step,
+                      const ts_step_cost *cost);
+    ts_status (*enter)(void *context, const struct ts_body *body); // does the work of ts_body_run
+} ts_hooks;
+
+// A subgraph or a function's body is a model too, which borrows its file.
+struct ts_model {
+    const char *path;
+    const ts_onnx_graph *graph;
+    const ts_onnx_opsets *opsets;
+    ts_model *root;
+    const char *scope; // the nodes that it lies in, each followed by a slash
+    int depth;         // how many those are
+    int number;        // its place in the root's `graphs`
+    int first_capture; // the values from this one on come from the graphs around it
+    ts_onnx_model *file;
+    bool optimize;
+    int channel_block; // of the root: as the user gave it, or 0; see ops/blocked.c
+    ts_device *device;
+    int value_count, node_count;
+    ts_value *values;
+    ts_node *nodes;
+    ts_names names;
+    struct ts_plan *plans[TS_KEPT_PLANS]; // the latest first
+    struct {
+        struct ts_plan *plans[TS_KEPT_PLANS];
+        ts_evictable evictable; // of the root
+    } away; // for runs on a leased card; during one, these and the model's own change places
+    const ts_hooks *hooks; // of the root, during a run
+    int64_t all_nodes;     // of the root: with those of every body
+    int64_t timed_steps;   // of the root
+    ts_model **graphs;     // of the root: itself, and then every body
+    int graph_count;
+};
+
+// Reads the graph and no weights. Operators that tshell lacks are reported when they have to run.
+// With `bytes`, the path only names the model in messages, and its external weights are those of
+// `origin`, if that is given.
+ts_model *ts_model_open(const char *path, const ts_storage *bytes, const ts_model *origin,
+                        bool optimize);
+void ts_model_close(ts_model *model);
+
+// Makes the values and nodes from the graph, for ts_model_open.
+ts_status ts_model_load(ts_model *model);
+
+// Calls `action` on every body in the model, and then on the model.
+void ts_model_visit(ts_model *model, void (*action)(ts_model *, void *), void *context);
+
+// From now on the hooks run the nodes of this operator.
+void ts_model_supply(ts_model *model, const char *domain, const char *op);
+
+bool ts_node_has_bodies(const ts_node *node);
+
+// Whether the test holds for the node, or for any that runs inside it.
+bool ts_node_any(const ts_node *node, bool (*test)(const ts_node *));
+
+// `known` has a flag for each value. To those that are set, adds all that can be made from them.
+void ts_model_reach(const ts_model *model, bool *known);
+bool ts_node_can_run(const ts_node *node, const bool *known);
+
+// Later runs are on that device, and so are their results.
+void ts_model_move(ts_model *model, ts_device *device);
+
+// The value's number, or TS_NO_VALUE.
+int ts_model_find(const ts_model *model, const char *name);
+
+// Values by number, and their tensors.
+typedef struct {
+    int count;
+    const int *values;
+    ts_tensor **tensors;
+} ts_bindings;
+
+// Computes what the results need, and no more. Any value may be fed, and any asked for. The results
+// are owned, contiguous, and share memory with nothing; after a failure none is set. Those of a
+// subgraph are only owned.
+ts_status ts_model_run(ts_model *model, ts_bindings feeds, ts_bindings results);
+
+// Runs one node of a graph, as the file has it. `in` has its inputs and captures, and `out` gets
+// those of its outputs that are named. They may be views, and lie on the host.
+ts_status ts_node_run(ts_model *graph, const ts_node *node, ts_tensor *const *in, ts_tensor **out);
+
+// Sets *fed to `x` as a run takes it for that value: checked, converted and placed.
+ts_status ts_model_admit(const ts_model *model, int value, const ts_tensor *x, ts_tensor **fed);
+
+// Around runs of a model of the host on a leased card. Its weights stay there until they are
+// evicted.
+void ts_model_leave(ts_model *model, ts_device *card);
+void ts_model_return(ts_model *model);
+
+// `x`, a tensor or a carrier, in the dtype that the input declares; fails if its shape does not fit
+// or a value would be lost.
+ts_tensor *ts_port_admit(const ts_onnx_port *port, const ts_tensor *x);
+
+// "float32 (batch, 3, ?)"
+typedef struct {
+    char text[1024];
+} ts_port_text;
+ts_port_text ts_port_describe(const ts_onnx_port *port);
+
+#endif

@@ -1,0 +1,117 @@
+// A plan: the flat list of steps that makes certain values from certain others.
+#ifndef TS_PLAN_H
+#define TS_PLAN_H
+
+#include "graph/ops/operator.h"
+
+typedef struct {
+    int count;
+    int *items;
+} ts_slots;
+
+typedef struct ts_step ts_step;
+
+// A quicker way to what some steps compute. Its parts run instead for inputs that it does not fit.
+typedef struct ts_shortcut {
+    bool (*fits)(const struct ts_shortcut *shortcut, const ts_tensor *const *in);
+    ts_tensor *(*run)(struct ts_shortcut *shortcut, const ts_tensor *const *in);
+    int variant; // the rest is for those two, as they need it
+    int64_t axis;
+    double number;
+    ts_activation activation;
+    ts_packed *packed;
+    ts_tensor *bias;
+    int part_count;
+    ts_step *parts;
+    ts_slots reads; // what the parts read from outside
+} ts_shortcut;
+
+static inline bool ts_shortcut_is_on_last_axis(const ts_shortcut *shortcut, int rank) {
+    return rank > 0 && (shortcut->axis == -1 || shortcut->axis == rank - 1);
+}
+
+// The last result of a step that works on shapes alone.
+typedef struct {
+    ts_tensor *result; // NULL if it is too large to keep
+    int64_t made;      // by the plan's clock
+    bool measures;     // the step reads the shape of its input, which was this:
+    ts_shape shape;
+} ts_memo;
+
+typedef struct ts_merged {
+    const ts_node *node;
+    const struct ts_merged *before;
+} ts_merged;
+
+// A node; or a layer with the nodes after it merged in; or a shortcut, with the node of its last
+// part.
+struct ts_step {
+    const ts_node *node; // NULL once it has been folded or merged away
+    int input_count;
+    int *inputs, *outputs; // slots
+    bool fused, defers;
+    ts_activation activation;
+    const ts_merged *merged; // the last node that a layer has taken in
+    ts_prepared *prepared;
+    ts_shortcut *shortcut;
+    ts_memo *memo;
+};
+
+// The first slots are the model's values; the planner adds others for constants that it makes.
+typedef struct {
+    ts_tensor *constant; // on the host
+    ts_tensor *placed;   // its copy on the model's card, once a step has needed it there
+    ts_packed *packed;   // the weights, of which `constant` is then only the outline
+    int64_t changed;     // by the plan's clock, for the result of a step with a memo
+    int uses;            // by steps, and as a result
+    bool fed;
+
+    // For the passes.
+    ts_step *producer, *reader; // one of its readers
+    int64_t form;               // in which it has been packed,
+    int outline;                // into this slot
+} ts_slot;
+
+typedef struct ts_replay ts_replay;
+
+typedef struct ts_plan {
+    ts_model *model;
+    int feed_count, result_count, step_count, slot_count, widest;
+    int *results;
+    ts_step *steps;
+    ts_slot *slots;
+    ts_arena arena;
+    ts_replay *replay;
+    int64_t clock;
+    int runs;      // under way: a node that Lua supplies may run the model again
+    bool observed; // every node that can run is a step, as the file has it
+    bool lone;     // it is one node, for ts_node_run
+    bool ready;    // until then, steps are run only to fold them, on the host
+} ts_plan;
+
+// The model's plan for these values, which it keeps.
+ts_plan *ts_plan_for(ts_model *model, ts_bindings feeds, ts_bindings results);
+void ts_plan_free(ts_plan *plan);
+
+ts_status ts_require_known_opset(const ts_node *node);
+
+// NULL when the slot's value is not known before the run.
+static inline const ts_tensor *ts_plan_constant(const ts_plan *plan, int slot) {
+    return slot == TS_NO_VALUE ? NULL : plan->slots[slot].constant;
+}
+
+// Counts one use less, and lets go of a constant that has none left.
+void ts_plan_drop_use(ts_plan *plan, int slot);
+
+// Runs a step on `in`, a tensor or NULL for each of its inputs. `out` has room for plan->widest, is
+// all NULL, and gets just the outputs that have a slot. The message names the node and what it was
+// given.
+ts_status ts_step_run(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
+                      ts_tensor **out, bool addend_expendable);
+
+// For a step with a memo, and its first input. The first gives NULL when the step has to run.
+ts_tensor *ts_memo_recall(const ts_plan *plan, const ts_step *step, const ts_tensor *first);
+void ts_memo_store(ts_plan *plan, const ts_step *step, const ts_tensor *first,
+                   const ts_tensor *result);
+
+#endif

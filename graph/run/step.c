@@ -1,0 +1,72 @@
+// Running one step.
+#include <stdio.h>
+
+#include "graph/run/timing.h"
+
+static ts_status fail_at(const ts_step *step, const ts_tensor *const *in) {
+    enum { MOST_SHOWN = 5 };
+    char given[MOST_SHOWN * (sizeof(ts_shape_text) + 2) + 16] = "", *at = given;
+    for (int i = 0, shown = 0; i < step->input_count && shown <= MOST_SHOWN; i++)
+        if (in[i]) {
+            at += sprintf(at, "%s%s", shown ? ", " : " of ",
+                          shown < MOST_SHOWN ? ts_value_describe(in[i]).text : "...");
+            shown++;
+        }
+    return ts_fail_within("node '%s' (%s%s)", step->node->name, step->node->proto->op, given);
+}
+
+static ts_status require_outputs(const ts_step *step, ts_tensor *const *out) {
+    for (int i = 0; i < step->node->proto->output_count; i++)
+        if (step->outputs[i] != TS_NO_VALUE && !out[i])
+            return ts_fail("output %d ('%s') is not supported", i, step->node->proto->outputs[i]);
+    return TS_OK;
+}
+
+// A step may run on the host for small inputs and on a card for large ones. What it prepares is
+// kept only for the model's own device.
+static void offer_to_keep(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
+                          ts_fusion *fusion) {
+    int traits = step->node->op->traits;
+    bool usual = step->input_count > 0 && in[0] && !ts_plan_constant(plan, step->inputs[0]) &&
+                 (ts_tensor_device(in[0]) == plan->model->device || traits & TS_ON_HOST);
+    bool fixed = usual; // everything after the first input, but for an addend
+    for (int i = 1; usual && i < step->input_count; i++) {
+        bool constant = step->inputs[i] == TS_NO_VALUE || ts_plan_constant(plan, step->inputs[i]);
+        fixed &= constant || (step->fused && i == TS_LAYER_ADDEND);
+        fusion->constants |= constant && i < 32 ? 1u << i : 0;
+    }
+    fusion->prepared = fixed || traits & TS_VARIES ? &step->prepared : NULL;
+    fusion->kept =
+        usual && plan->model->optimize && plan->model->device == &ts_cpu ? &step->prepared : NULL;
+}
+
+static ts_status invoke_observed(ts_invocation *c) {
+    const ts_hooks *hooks = c->model->root->hooks;
+    double start, end;
+    if (ts_settled_time(c->device, &start) || ts_invoke(c) || ts_settled_time(c->device, &end))
+        return TS_FAILED;
+    return hooks->observe(hooks->context, c, end - start);
+}
+
+ts_status ts_step_run(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
+                      ts_tensor **out, bool addend_expendable) {
+    const ts_node *node = step->node;
+    ts_invocation c = {node,
+                       plan->model,
+                       plan->ready ? plan->model->device : &ts_cpu,
+                       node->opset,
+                       step->input_count,
+                       node->proto->output_count,
+                       in,
+                       out,
+                       {step->activation, addend_expendable, .defers = step->defers}};
+    offer_to_keep(plan, step, in, &c.fusion);
+    if (step->input_count > TS_LAYER_WEIGHTS && step->inputs[TS_LAYER_WEIGHTS] != TS_NO_VALUE)
+        c.fusion.packed = plan->slots[step->inputs[TS_LAYER_WEIGHTS]].packed;
+    ts_status status =
+        (plan->observed ? invoke_observed : ts_invoke)(&c) ? TS_FAILED : require_outputs(step, out);
+    for (int i = 0; i < TS_MAX(c.output_count, 1); i++)
+        if (status || step->outputs[i] == TS_NO_VALUE)
+            ts_tensor_replace(&out[i], NULL);
+    return status ? fail_at(step, in) : TS_OK;
+}
