@@ -60,6 +60,14 @@ static void destroy_local(ts_blob *blob) {
 }
 
 // The stamp must be from a moment between two commits, so it is the same before and after settling.
+// Two files that were written in one tick of the clock may have the same stamp.
+ts_version ts_local_version(ts_stamp stamp, uint64_t inode) {
+    ts_version version;
+    snprintf(version.text, sizeof version.text, "%" PRId64 ":%" PRId64 ":%" PRIu64, stamp.size,
+             stamp.modified, inode);
+    return version;
+}
+
 static ts_status take_stamp(local_blob *b) {
     for (;;) {
         ts_stamp first;
@@ -84,8 +92,7 @@ static ts_status open_into(local_blob *b, const char *path) {
     TS_TRY(take_stamp(b));
     ts_clock_note(b->stamp.modified);
     b->base.size = b->old.size = b->stamp.size;
-    snprintf(b->base.version.text, sizeof b->base.version.text, "%" PRId64 ":%" PRId64 ".%" PRId64,
-             b->stamp.size, b->stamp.modified / 1000000000, b->stamp.modified % 1000000000);
+    b->base.version = ts_local_version(b->stamp, b->identity.st_ino);
     return ts_file_require_content(b->base.size);
 }
 

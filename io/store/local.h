@@ -9,6 +9,7 @@
 #include "io/store/patch.h"
 
 ts_blob *ts_local_open(const char *path);
+ts_version ts_local_version(ts_stamp stamp, uint64_t inode);
 
 // For a commit. Between the first two, no thread reads.
 void ts_local_stop_readers(void);

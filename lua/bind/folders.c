@@ -9,6 +9,7 @@
 
 #include "base/heap.h"
 #include "io/store/access.h"
+#include "io/store/local.h"
 #include "lua/bind/io.h"
 
 // file_kind(path, without following a link): "file", "folder", "pipe", or nil for anything else
@@ -85,6 +86,15 @@ static int file_stamp(lua_State *L) {
     return 2;
 }
 
+// file_version(path): what a blob of it would have now; or nil
+static int file_version(lua_State *L) {
+    struct stat info;
+    if (stat(luaL_checkstring(L, 1), &info))
+        return 0;
+    lua_pushstring(L, ts_local_version(ts_stamp_of(&info), info.st_ino).text);
+    return 1;
+}
+
 static void free_matches(void *matches) {
     globfree(matches);
     free(matches);
@@ -116,14 +126,11 @@ static int real_path(lua_State *L) {
 }
 
 void tsl_open_folders(lua_State *L) {
-    static const luaL_Reg functions[] = {{"file_kind", file_kind},
-                                         {"list_folder", list_folder},
-                                         {"make_folder", make_folder},
-                                         {"file_stamp", file_stamp},
-                                         {"glob", match_pattern},
-                                         {"real_path", real_path},
-                                         {"make_folder_like", make_folder_like},
-                                         {"is_writable", is_writable},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"file_kind", file_kind},       {"list_folder", list_folder},
+        {"make_folder", make_folder},   {"file_stamp", file_stamp},
+        {"file_version", file_version}, {"glob", match_pattern},
+        {"real_path", real_path},       {"make_folder_like", make_folder_like},
+        {"is_writable", is_writable},   {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

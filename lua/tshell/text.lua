@@ -225,4 +225,21 @@ function M.count(count, noun)
   return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
 end
 
+--- Lists of the items that have the same key, in the order in which the keys first come.
+---@param items any[]
+---@param key_of function
+---@return table[]
+function M.grouped(items, key_of)
+  local groups, by_key = {}, {}
+  for _, item in ipairs(items) do
+    local key = key_of(item)
+    if not by_key[key] then
+      by_key[key] = {}
+      table.insert(groups, by_key[key])
+    end
+    table.insert(by_key[key], item)
+  end
+  return groups
+end
+
 return M

@@ -217,6 +217,15 @@ def test_the_raw_file_of_external_storage(name, first_read):
     assert output_of(f"return ts.open('a.h5').{name}:sum()") == "4.0"
 
 
+def test_one_of_many_files_that_is_swapped_for_another_of_its_size_and_time():
+    for i in range(21):
+        write("classic", rows(i, 1), f"{i:02}.nc")
+    os.rename("20.nc", "other")
+    os.utime("other", ns=(0, os.stat("00.nc").st_mtime_ns))
+    code = "local t = ts.open('*.nc').t; t:sum(); os.rename('other', '00.nc'); return t[0]"
+    assert CHANGED in error_of(code)
+
+
 def test_a_group_that_this_process_replaces():
     for group in "gh":
         rows(0, 4).to_zarr("a.zarr", group=group)

@@ -1,6 +1,7 @@
 """Many files as one dataset, against xarray."""
 
 import resource
+from pathlib import Path
 
 import numcodecs
 import numpy as np
@@ -140,7 +141,9 @@ def test_a_later_file_that_cannot_be_decoded():
     for i, filters in enumerate([None, [numcodecs.Delta("i8")]]):
         ds = xr.Dataset({"v": ("x", [10, 11])}, {"x": [2 * i, 2 * i + 1]})
         ds.to_zarr(f"{i}.zarr", zarr_format=2, encoding={"v": {"filters": filters}})
-    message = "1.zarr: /v: cannot read chunks encoded with 'delta'"
+    for document in map(Path, ["1.zarr/v/.zarray", "1.zarr/.zmetadata"]):
+        document.write_text(document.read_text().replace("delta", "nonesuch"))
+    message = "1.zarr: /v: cannot read chunks encoded with 'nonesuch'"
     assert message in error_of("ts.open('?.zarr').v:read()")
     assert message in error_of("ts.save('0.zarr', ts.open('1.zarr'), {append = 'x'})")
 

@@ -38,16 +38,11 @@ local function pads_sources(module, encoder)
 end
 
 local function grouped_by(count, key_of)
-  local groups, by_key = {}, {}
+  local rows = {}
   for row = 0, count - 1 do
-    local key = key_of(row)
-    if not by_key[key] then
-      by_key[key] = {}
-      table.insert(groups, by_key[key])
-    end
-    table.insert(by_key[key], row)
+    table.insert(rows, row)
   end
-  return groups
+  return require("tshell.text").grouped(rows, key_of)
 end
 
 --- Lists of the rows, counted from 0, that can share a batch.

@@ -10,7 +10,7 @@ local M = {}
 local Destination = {}
 Destination.__index = Destination
 
--- The stamp of each file after this process last wrote it.
+-- The version of each file after this process last wrote it.
 local own_versions = {}
 
 local function folders()
@@ -36,7 +36,7 @@ function Destination:require_current(sources)
       file.require_current()
     elseif is_target and file.version then
       core.transaction_depend_on_target(self.transaction)
-      local now = core.file_stamp(target)
+      local now = core.file_version(target)
       if now ~= file.version and now ~= own_versions[target] then
         core.fail_changed("file")
       end
@@ -48,7 +48,7 @@ function Destination:commit()
   core.transaction_commit(self.transaction)
   local target = core.real_path(self.path)
   if target and core.file_kind(target) == "file" then
-    own_versions[target] = core.file_stamp(target)
+    own_versions[target] = core.file_version(target)
   end
 end
 

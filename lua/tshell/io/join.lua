@@ -71,19 +71,6 @@ local function along(parts, dim, seams, ordered)
   return joined
 end
 
-local function grouped(parts, key_of)
-  local groups, by_key = {}, {}
-  for _, part in ipairs(parts) do
-    local key = key_of(part)
-    if not by_key[key] then
-      by_key[key] = {}
-      table.insert(groups, by_key[key])
-    end
-    table.insert(by_key[key], part)
-  end
-  return groups
-end
-
 -- The order of some parts by their first labels.
 local function order_of(parts, dim, descends)
   local firsts = {}
@@ -147,7 +134,7 @@ local function merge_alike(groups, dim)
 end
 
 local function by_labels(parts, dim)
-  local groups = grouped(parts, function(part)
+  local groups = text.grouped(parts, function(part)
     local index = index_of(part, dim) or text.fail("%s: it has no coordinate '%s'", part.file, dim)
     return index.dtype .. core.to_string(index.dtype == "string" and core.strings_counted(index) or comparable(index))
   end)
@@ -198,7 +185,7 @@ end
 
 -- Files with the same members are joined, and what those give is merged.
 local function by_kinds(parts, seams)
-  local sets = grouped(parts, function(part)
+  local sets = text.grouped(parts, function(part)
     return table.concat(text.sorted_keys(part.members), "\0")
   end)
   for i, alike in ipairs(sets) do
