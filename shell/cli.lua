@@ -123,7 +123,7 @@ local function dispatch(words)
 end
 
 -- As unset globals these would be nil, and `{keepdims = True}` an empty table.
-local PYTHONS = { True = "true", False = "false" }
+local PYTHONS = { True = "true", False = "false", None = "nil, or ts.newaxis in an index" }
 
 local function unset_global(_, name)
   if PYTHONS[name] then

@@ -128,6 +128,11 @@ const ts_tensor *const *tsl_tensor_list(lua_State *L, int index, int *count) {
     return list;
 }
 
+void tsl_open_view(lua_State *L, int index) {
+    if (lua_istable(L, index) && luaL_callmeta(L, index, "__plain"))
+        lua_replace(L, index);
+}
+
 bool tsl_is_options(lua_State *L, int index) {
     return lua_istable(L, index) && lua_rawlen(L, index) == 0 && !is_object(L, index);
 }

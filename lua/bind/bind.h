@@ -140,6 +140,8 @@ const char *tsl_name(lua_State *L, int index, const char *what);
 
 // Whether the value is a table of named options, and not a list or an object.
 bool tsl_is_options(lua_State *L, int index);
+// Replaces a read-only view of a table, at a positive index, by a plain copy. Other values stay.
+void tsl_open_view(lua_State *L, int index);
 
 // Each sets a field of the table on top of the stack. NULL gives nil.
 static inline void tsl_set_text(lua_State *L, const char *field, const char *text) {

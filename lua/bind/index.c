@@ -41,6 +41,7 @@ static void add_entry(lua_State *L, int at, ts_index *index) {
 
 void tsl_index(lua_State *L, int key, ts_index *index) {
     index->count = 0;
+    tsl_open_view(L, key);
     if (!lua_istable(L, key) || luaL_getmetafield(L, key, "__name") != LUA_TNIL) {
         add_entry(L, key, index);
         return;

@@ -40,6 +40,7 @@ static const ts_tensor *read_out(lua_State *L, int arity) {
                       arity > 1 ? "s" : "", i);
     if (lua_isnoneornil(L, arity + 1))
         return NULL;
+    tsl_open_view(L, arity + 1);
     if (!tsl_is_options(L, arity + 1))
         tsl_error(L, "takes %d operand%s and a table of options, but got %s too", arity,
                   arity > 1 ? "s" : "", tsl_type_phrase(L, arity + 1));

@@ -29,8 +29,10 @@ typedef struct {
 // The options go to slot count + 1 while they are spread, and `out` stays there.
 static bool ends_in_options(lua_State *L, const signature *s) {
     int top = lua_gettop(L);
-    if (top == 0 || (top <= s->count && s->parameters[top - 1].type == 't') ||
-        !tsl_is_options(L, top))
+    if (top == 0 || (top <= s->count && s->parameters[top - 1].type == 't'))
+        return false;
+    tsl_open_view(L, top);
+    if (!tsl_is_options(L, top))
         return false;
     lua_pushnil(L);
     if (!lua_next(L, top))

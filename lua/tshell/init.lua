@@ -12,6 +12,15 @@ local ts = {
   missing = setmetatable({}, { __name = "missing value", __tostring = function() return "ts.missing" end }),
 }
 
+-- As in NumPy and PyTorch. If these were nil, `ts.zeros(2, ts.int8)` would be float32.
+for dtype in ([[bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64
+  complex128]]):gmatch("%S+") do
+  ts[dtype] = dtype
+end
+
+local LOOSE_DTYPES =
+  { half = "float16", float = "float32 or ts.float64", double = "float64", int = "int32 or ts.int64", long = "int64" }
+
 local function names()
   return require("tshell.names")
 end
@@ -23,6 +32,8 @@ local function make_lazy(space, prefix)
       local found = type(name) == "string" and names().resolve(prefix .. name) or nil
       if found then
         rawset(space, name, found)
+      elseif LOOSE_DTYPES[name] and space == ts then
+        error(("ts.%s is no dtype: write ts.%s"):format(name, LOOSE_DTYPES[name]), 2)
       end
       return found
     end,

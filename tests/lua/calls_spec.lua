@@ -246,6 +246,7 @@ describe("an option", function()
       ['v:sortby("lat", {ascending = "false"})'] = "ascending must be true or false",
       ["ts.ones(2):sum(0, {keepdims = True})"] = "write true",
       ["ts.nn.Linear(2, 2, {bias = False})"] = "write false",
+      ['ts.ones(2)[{":", None}]'] = "ts.newaxis",
     }) do
       assert.error_matches(function()
         examples.run(code)
@@ -255,8 +256,14 @@ describe("an option", function()
 end)
 
 describe("a name that NumPy or PyTorch has too", function()
+  it("may be a dtype", function()
+    assert.equal("int8", examples.run("ts.zeros({2}, ts.int8)").dtype)
+    assert.equal(0.1, examples.run("ts.tensor({0.1}, {dtype = ts.float64})")[0])
+  end)
+
   it("raises where their call would mean something else", function()
     for code, message in pairs({
+      ["ts.zeros({2}, ts.long)"] = "write ts.int64",
       ["ts.nn.MultiheadAttention(8, 2)"] = "causal = true",
       ["ts.layer_norm(ts.rand({2, 4}), {4})"] = "not a shape",
       ["ts.rms_norm(ts.rand({2, 4}), 4)"] = "not a shape",

@@ -286,3 +286,33 @@ describe("a GPU function", function()
     assert.equal(6, total)
   end)
 end)
+
+describe("an assignment to a module", function()
+  it("raises for a state that the next call would drop", function()
+    for name, module in pairs({ h = ts.nn.LSTM(2, 3), sum = Total() }) do
+      assert.error_matches(function()
+        module[name] = ts.ones({ 1, 1, 3 })
+      end, "before enable_statefulness")
+    end
+    assert.equal(2, Total():forward(2)[0])
+  end)
+
+  it("keeps a parameter one", function()
+    local layer = ts.nn.Linear(2, 1)
+    layer.weight = ts.dataset({ weight = ts.ones({ 1, 2 }) }).weight
+    layer.bias = { 3 }
+    assert.same({ { 1, 1 } }, layer:state_dict().weight:totable())
+    assert.equal(5, layer({ 1, 1 })[0])
+  end)
+end)
+
+describe("loaded weights", function()
+  it("reach the streams, and leave an earlier state_dict as it was", function()
+    local net = ts.nn.Sequential(ts.nn.Linear(1, 1)):load_state_dict({ ["0.weight"] = { { 1 } }, ["0.bias"] = { 0 } })
+    local stream, before = net:stream():stream(), net:state_dict()
+    collectgarbage()
+    net:load_state_dict({ ["0.weight"] = { { 2 } }, ["0.bias"] = { 3 } })
+    assert.equal(5, stream({ 1 })[0])
+    assert.equal(1, net:load_state_dict(before)({ 1 })[0])
+  end)
+end)

@@ -27,7 +27,7 @@ def weight_map():
     shards = {name: f"part {i // 2}.safetensors" for i, name in enumerate(ARRAYS)}
     for shard in set(shards.values()):
         arrays = {name: x for name, x in ARRAYS.items() if shards[name] == shard}
-        safetensors.numpy.save_file(arrays, f"m/{shard}")
+        safetensors.numpy.save_file(arrays, f"m/{shard}", {"format": "pt", "own": shard})
     write_index(shards)
     return shards
 
@@ -45,6 +45,13 @@ def test_a_sharded_checkpoint(weight_map, path):
     Path("m/part 0.safetensors").symlink_to("../blob")
     assert_checkpoint(path)
     assert output_of(f"ts.open('{path}').attrs.total_size") == "60"
+
+
+def test_a_merged_checkpoint_keeps_what_all_shards_say(weight_map):
+    output_of("ts.save('one.safetensors', ts.open('m'))")
+    with safetensors.safe_open("one.safetensors", "numpy") as file:
+        assert file.metadata()["format"] == "pt"
+        assert "own" not in file.metadata()
 
 
 def test_a_sharded_checkpoint_on_a_server(weight_map):

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import error_of, lua, output_of
-from model_tools import answer
+from model_tools import answer, script
 from onnx import numpy_helper, parser
 from onnx_tools import reference, saved
 from onnxruntime.quantization import QuantType, quantize_dynamic
@@ -243,6 +243,17 @@ def test_the_padding_of_a_tokenizer_is_no_part_of_a_prompt(side):
       return {generate("tok:encode(texts)")}, {generate("tok:batch(texts)")}, {generate("tok:encode('3 4')")}"""
     expected = [alone(path, [3, 4]), alone(path, [5, 6, 7])]
     assert answer(code) == [expected, expected, expected[0]]
+    start = 'local tok = ts.open("tokenizer.json"); local ids = tok:encode("3 4"); '
+    assert answer(start + "return " + generate("tok:batch{'3 4', '5 6 7'}.input_ids")) == [expected]
+    edit = f"ids[{2 if side == 'Right' else 5}] = 9; "
+    for before, prompt in [
+        ("", "ids.T"),
+        ("", "ids['None']"),
+        ("", "ids:totable()"),
+        (edit, "ids"),
+    ]:
+        code = f"{start}{before}return {generate(prompt)}"
+        assert "may hold a tokenizer's padding" in error_of(script(code))
 
 
 def test_an_encoder_and_a_decoder_as_sherpa_onnx_has_them():

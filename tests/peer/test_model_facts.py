@@ -70,6 +70,23 @@ def test_facts_read_as_tables_do(model):
     assert output_of("model.nodes[1].attributes", model) == "{perm = {1, 0}}"
 
 
+def test_facts_serve_as_options_indices_and_weights():
+    nodes = [
+        node("Transpose", ["x"], ["t"], "turn", perm=[1, 0]),
+        node("Softmax", ["t"], ["s"], "soft", axis=0),
+        node("Add", ["s", "weight"], ["y"], "add"),
+    ]
+    weight = noise(2, 2)
+    saved(model_of(nodes, {"x": noise(2, 2)}, ["y"], {"weight": weight}))
+    code = """local x, options, perm = ts.tensor{{1, 2}, {3, 4}}, m:node("soft").attributes, m:node("turn").attributes.perm
+      ts.save("w.npz", m.weights)
+      local layer = ts.nn.Linear(2, 2, {bias = false}):load_state_dict(m.weights)
+      return x:sum(options), x:flip(options), x[perm], ts.dist.broadcast({perm})[1],
+        ts.dataset{attrs = {kept = options}}.attrs.kept, ts.array_equal(layer.weight, m.weights.weight)"""
+    assert answer(code) == [[4, 6], [[3, 4], [1, 2]], 3, [1, 0], {"axis": 0}, True]
+    assert (np.load("w.npz")["weight"] == weight).all()
+
+
 def test_metadata_is_saved(model):
     def saved_after(edit):
         output_of(script(edit + "; ts.save('out.onnx', m:with_weights{w = {1, 2}})"))

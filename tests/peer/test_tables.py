@@ -278,11 +278,50 @@ def test_units_and_titles():
         "street address\n12 Main\n14 High\n",
         "size,n\nM,1\nL,2\nS,3\n",
         "a,b,c\n1,2,3\n4,5\n6,7\n8,9\n",
+        "id,ticket\n1,A/5 21171\n2,PC 17599\n3,STON/O2. 3101282\n4,113803\n5,373450\n",
+        "id,room\n1,A\n2,101\n3,102\n",
+        "id,amount\n1,kg\n2,101\n3,102\n",
+        "size\nS\nM\n38\n40\n",
+        "size\nS\nM\nL\nXL\n38\n40\n",
+        "amount\nkg\nlb\n38\n40\n",
+        "part\nA12\nB7\n100\n200\n",
+        "cabin\nC\n12\n14\n",
+        "code\nkg\n007\n012\n",
+        '"1,5",b\n1.5,3\n2.5,4\n',
+        "001,002\n1.5,3.5\n2.5,4.5\n",
+        "01,02,station\n1,30,a\n2,4,b\n",
     ],
 )
 def test_no_row_is_taken_for_a_title_or_a_comment(content):
     Path("a.csv").write_text(content)
     assert_table("a.csv", pd.read_csv("a.csv"))
+
+
+@pytest.mark.parametrize(
+    "content", ["t\ndegC\n12\n14\n", "x,y\nm,s\n1,2\n3,4\n", "r,t,v\n1,K,m/s\n2,3,4\n5,6,7\n"]
+)
+def test_few_signs_of_units_are_told(content):
+    Path("a.csv").write_text(content)
+    assert "line 2 is read as units" in tshell("-e", "ts.open('a.csv')").stderr
+    assert_table("a.csv", pd.read_csv("a.csv", skiprows=[1]))
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-8-sig"])
+def test_pythons_names_of_encodings(encoding):
+    Path("a.csv").write_bytes(CLEAN.encode(encoding))
+    assert_table("a.csv", pd.read_csv("a.csv", encoding=encoding), encoding=encoding)
+
+
+@pytest.mark.parametrize("first", [["x y", "z"], ["x", "z"]])
+@pytest.mark.parametrize("second", [[1, 2], ["u", "v w"]])
+def test_what_is_saved_between_spaces_opens_unasked(first, second):
+    frame = pd.DataFrame({"a": first, "b": second})
+    output_of(f"ts.save('a.csv', {{a = {lua(first)}, b = {lua(second)}}}, {{delimiter = ' '}})")
+    assert pd.read_csv("a.csv", sep=" ").equals(frame)
+    assert_table("a.csv", frame)
+    if " " in first[0]:
+        frame.to_csv("a.csv", sep=" ", index=False)
+        assert_table("a.csv", frame)
 
 
 @pytest.mark.parametrize("character", ["-", "1", "(", " x"])
@@ -431,6 +470,7 @@ AWKWARD = [
     ["Total", "sum"],
     ["# x", "#y", "% z", "```", "sep=;"],
     ["m", "kg", "[s]"],
+    ["A", "kg", "007", "012"],
     ["a 1", "b 2", "c  3"],
     ['"', '"a', 'b"', "a\tb", "a;b", "a|b", "a,b", "a\nb", "a\r\n\nb", " a "],
     ["oak", "elm"],
@@ -458,6 +498,7 @@ def random_column(random, rows):
 def test_what_is_written_reads_back(cases, ending):
     random, count = cases.random, 400
     names = ["a", "b", "t", "m", "x y", "2019", "2020", "0", "1", "#", "NA", "=x", "a,b", "Total"]
+    names += ["001", "02", "2020-01-01"]
     for number in range(count):
         rows = random.integers(1, 7)
         chosen = random.choice(names, random.integers(1, 5), replace=False)

@@ -46,7 +46,7 @@ local function split(prompts)
   if whole.ndim > 2 then
     text.fail("prompts are (tokens), (batch, tokens) or a list, and not %s", whole.shape)
   elseif whole.ndim == 2 then
-    return ts.unstack(whole), true
+    return padding.unstack(whole, prompts), true
   end
   return { whole.ndim == 1 and prompts or core.flatten(whole) }, false
 end
@@ -63,10 +63,11 @@ function M.read(prompts, mask)
   local rows, batched = split(prompts)
   mask = mask and core.reshape(core.tensor(mask, "bool", "cpu"), { #rows, -1 })
   for i, row in ipairs(rows) do
-    rows[i] = M.as_ids(mask and M.as_ids(row)[mask[i - 1]] or padding.removed(row))
-    if rows[i].ndim ~= 1 then
-      text.fail("prompts are (tokens), (batch, tokens) or a list, and not %s", rows[i].shape)
+    local ids = M.as_ids(row)
+    if ids.ndim ~= 1 then
+      text.fail("prompts are (tokens), (batch, tokens) or a list, and not %s", ids.shape)
     end
+    rows[i] = M.as_ids(mask and ids[mask[i - 1]] or padding.removed(ids, row))
   end
   return rows, batched
 end

@@ -62,7 +62,7 @@ local function own_copy(value, copies)
   end
   copies = copies or {}
   if not copies[value] then
-    copies[value] = setmetatable({}, getmetatable(value))
+    copies[value] = setmetatable({}, getmetatable(value) or nil)
     for key, item in pairs(value) do
       copies[value][key] = own_copy(item, copies)
     end

@@ -277,6 +277,9 @@ local function group_of_dataset(ds, is_below)
 end
 
 local function is_group(value)
+  if require("tshell.kinds").class_name(value) == "weights" then
+    return true
+  end
   return is_plain(value) and #value == 0 and not described(value) and not require("tshell.json").is_list(value)
 end
 

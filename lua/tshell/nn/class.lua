@@ -84,15 +84,44 @@ local function require_effect(own, key, value)
   end
 end
 
+-- A module that is not stateful starts each call from its defaults, so only its own code has a use for setting a state.
+local function require_kept(own, key)
+  local ASSIGNER = 3 -- its level on the stack
+  local is_own_code
+  if rawget(own.class, "layer_settings") then
+    is_own_code = debug.getinfo(ASSIGNER, "S").source:find("^=tshell%.")
+  else
+    is_own_code = state.is_in_call() or debug.getlocal(ASSIGNER, 1) == "self"
+  end
+  if not is_own_code then
+    fail("%s.%s cannot be set before enable_statefulness: each call starts from the defaults", own.name, key)
+  end
+end
+
+-- What takes a parameter's place stays one, also if it is a file's variable, or a list that is given to a layer.
+local function as_parameter(own, key, value)
+  local old = own.fields[key]
+  if not core.is_tensor(old) or tostring(key):find("^_") then
+    return value
+  elseif kinds.class_name(value) == "variable" or kinds.is_plain(value) and rawget(own.class, "layer_settings") then
+    return core.tensor(value, old.dtype, old.device)
+  end
+  return value
+end
+
 function Instance:__newindex(key, value)
   local own = self[PRIVATE]
   if own.states.slots[key] then
+    if own.is_built and not own.states.batch then
+      require_kept(own, key)
+    end
     return own.states:set(key, value)
   elseif key == "is_stateful" then
     fail("is_stateful cannot be set: call enable_statefulness or disable_statefulness")
   end
   if own.is_built then
     require_effect(own, key, value)
+    value = as_parameter(own, key, value)
   end
   register(own, key, value)
   own.fields[key] = value
@@ -144,6 +173,7 @@ local function instance(own)
     local other = { name = own.name, class = own.class, states = own.states:fresh(), is_built = true }
     other.fields, other.order, other.listed =
       shallow_copy(own.fields), shallow_copy(own.order), shallow_copy(own.listed)
+    tree.sharers(own.fields, other.fields)
     return instance(other)
   end
   return setmetatable({ [PRIVATE] = own }, Instance)

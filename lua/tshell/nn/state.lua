@@ -134,6 +134,11 @@ function Call:__close()
   end
 end
 
+---@return boolean
+function M.is_in_call()
+  return calls[coroutine.running()] ~= nil
+end
+
 --- Starts a call. The result must be closed, after `succeed` if the changes are to stay.
 ---@return table
 function M.begin()

@@ -37,6 +37,20 @@ end
 --- By a recurrent layer's output, the last `h` that came with it. In `second(first(x))`, Lua passes that on too.
 M.given_with = setmetatable({}, { __mode = "k" })
 
+local sharers = setmetatable({}, { __mode = "k" })
+
+--- The set of the `fields` of a module and of its streams, which share its weights.
+---@param fields table
+---@param new? table those of a stream that joins them
+---@return table
+function M.sharers(fields, new)
+  sharers[fields] = sharers[fields] or setmetatable({ [fields] = true }, { __mode = "k" })
+  if new then
+    sharers[new], sharers[fields][new] = sharers[fields], true
+  end
+  return sharers[fields]
+end
+
 --- A field's name in a path. Lists count from 0 there, as PyTorch's do.
 ---@param key any
 ---@return string

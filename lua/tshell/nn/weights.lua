@@ -1,6 +1,7 @@
 -- Named tensors from files, and loading them into a module.
 local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
+local kinds = require("tshell.kinds")
 local text = require("tshell.text")
 local tree = require("tshell.nn.tree")
 local ts = require("tshell")
@@ -22,7 +23,7 @@ local function flatten(source, prefix, flat)
 end
 
 local function entries_of(source)
-  if type(source) ~= "table" or getmetatable(source) and not dataset.is_dataset(source) then
+  if not (kinds.is_plain(source) or dataset.is_dataset(source) or kinds.class_name(source) == "weights") then
     text.fail("expected a table of name = tensor, or a file of them, not %s", core.type_phrase(source))
   end
   return flatten(source, "", {})
@@ -91,7 +92,11 @@ function M.load(module, source, options)
     sources[old] = core.tensor(found, old.dtype, old.device)
   end
   for _, entry in ipairs(parameters) do
-    entry.fields[entry.key] = sources[entry.value] or entry.value
+    for fields in pairs(tree.sharers(entry.fields)) do
+      if rawequal(fields[entry.key], entry.value) then
+        fields[entry.key] = sources[entry.value] or entry.value
+      end
+    end
   end
   return faults.missing, faults.unexpected
 end

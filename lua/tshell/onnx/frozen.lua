@@ -59,6 +59,15 @@ function View.__pairs(view)
   return next_entry, view, nil
 end
 
+-- What the engine reads in its place, as options or as an index.
+function View.__plain(view)
+  local copy = {}
+  for key, value in pairs(view) do
+    copy[key] = value
+  end
+  return copy
+end
+
 function View.__names(view)
   local names = {}
   for key in pairs(originals[view]) do

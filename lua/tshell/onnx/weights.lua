@@ -28,5 +28,12 @@ return function(own)
   local function refuse(_, name)
     text.fail("a model's weights cannot be set: m:with_weights{[%q] = ...} gives a model with another", tostring(name))
   end
-  return setmetatable({}, { __index = get, __newindex = refuse, __pairs = all, __tostring = listing, __names = names })
+  return setmetatable({}, {
+    __name = "weights",
+    __index = get,
+    __newindex = refuse,
+    __pairs = all,
+    __tostring = listing,
+    __names = names,
+  })
 end

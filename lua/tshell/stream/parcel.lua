@@ -5,6 +5,10 @@ local text = require("tshell.text")
 
 local M = {}
 
+local function is_plain(value)
+  return not getmetatable(value) or require("tshell.json").is_list(value)
+end
+
 local function as_source(value, tensors, depth)
   if core.is_tensor(value) or (getmetatable(value) or {}).__tensor then
     local x = core.is_tensor(value) and core.is_dense(value) and value or core.tensor(value, nil, "cpu")
@@ -18,9 +22,9 @@ local function as_source(value, tensors, depth)
       device,
       strings or nil
     )
-  elseif type(value) == "table" and depth < 32 and (not getmetatable(value) or value.totable) then
+  elseif type(value) == "table" and depth < 32 and (is_plain(value) or value.totable) then
     local fields = {}
-    for key, item in pairs(getmetatable(value) and value:totable() or value) do
+    for key, item in pairs(is_plain(value) and value or value:totable()) do
       fields[#fields + 1] = ("[%s]=%s"):format(as_source(key, tensors, depth + 1), as_source(item, tensors, depth + 1))
     end
     return "{" .. table.concat(fields, ",") .. "}"

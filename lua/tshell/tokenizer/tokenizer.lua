@@ -206,7 +206,7 @@ function methods:encode(source, options)
   local least = rule.strategy == "BatchLongest" and longest_of(encodings) or 0
   local all = relying_on(own, parts.map, encodings, function(encoding)
     local length = padded_length(rule, math.max(#encoding.ids, least))
-    return padding.added(encoding.ids, length, rule.pad_id, rule.direction == "Left")
+    return padding.ids(encoding.ids, length, rule.pad_id, rule.direction == "Left")
   end)
   return type(source) == "table" and all or all[1]
 end
@@ -234,9 +234,10 @@ function methods:batch(sources, options)
       return padding.added(encoding[field], length, filler, on_left)
     end))
   end
-  local pad = options.pad or rule.pad_id
   return {
-    input_ids = stacked("ids", pad),
+    input_ids = padding.stack(parts.map(encodings, function(encoding)
+      return padding.ids(encoding.ids, length, options.pad or rule.pad_id, on_left)
+    end)),
     attention_mask = stacked("ones", 0),
     token_type_ids = stacked("types", rule.pad_type_id or 0),
   }

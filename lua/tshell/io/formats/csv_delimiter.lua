@@ -118,12 +118,22 @@ local function by_places(spaced)
   return parted and samples.of(parted).width == spaced.width and parted
 end
 
+-- Only between spaces can a closing quote have more of the line after it.
+local function has_quoted_start(spaced)
+  for _, row in ipairs(spaced) do
+    if spaced.span.text:find('^"[^"\r\n]*" +[^%s,;|]', row.from + 1) then
+      return true
+    end
+  end
+  return false
+end
+
 -- In a file that is named for another delimiter, a word or two beside a number are one cell, as in "12 Main".
 local function is_phrase(spaced, extension)
   local is_named = extension == "csv" or extension == "tsv"
   local has_few_values = has_values(spaced) and spaced.profile.text >= spaced.profile.typed
   local is_laid_out = line_of(spaced, spaced.full[#spaced.full]):find("  ") or line_of(spaced, spaced[1]):find('^"')
-  return is_named and has_few_values and not is_laid_out
+  return is_named and has_few_values and not is_laid_out and not has_quoted_start(spaced)
 end
 
 local function is_spaced_table(spaced, extension)
@@ -135,7 +145,9 @@ local function is_spaced_table(spaced, extension)
   local last = spaced.full[#spaced.full]
   local line = line_of(spaced, last)
   local has_wide_gaps = is_even(spaced) and line:find("%S  +%S") ~= nil
-  return #spaced.full > 1 and (has_wide_gaps or line_of(spaced, spaced[1]):find('^"[^"]*" "') ~= nil)
+  local has_quotes = line_of(spaced, spaced[1]):find('^"[^"]*" "') ~= nil
+    or is_even(spaced) and has_quoted_start(spaced)
+  return #spaced.full > 1 and (has_wide_gaps or has_quotes)
 end
 
 local function is_column_of_values(sample)

@@ -155,6 +155,21 @@ local function are_years(numbers)
   return #numbers > 0 and numbers[1] >= FIRST_YEAR and numbers[#numbers] <= LAST_YEAR
 end
 
+-- A number such as 01 is unlike a column whose numbers are shorter, or have decimals.
+local function has_odd_padding(search, row)
+  local found = false
+  for i, column in ipairs(search.profile) do
+    local cell = row.cells[i] or ""
+    if column.typed and not cell:find("^%d+$") then
+      return false
+    end
+    for below in pairs(column.kind == "number" and cell:find("^0%d") and column.seen or {}) do
+      found = found or below:find("%d") and (#below < #cell or below:find("[.,]"))
+    end
+  end
+  return found
+end
+
 local function has_known_word(search, row)
   for i, column in ipairs(search.profile) do
     if column.kind == "text" and column.seen[row.cells[i]] then
@@ -181,7 +196,8 @@ local function is_numbered_header(search, row)
   if names_labels and search.profile[1].kind == "text" and #numbers > 1 then
     series = true -- as "gene" over g1 and g2
   end
-  if years and (#numbers > 1 or row.words > 0) and not has_known_word(search, row) or series then
+  local are_odd = years and (#numbers > 1 or row.words > 0) or has_odd_padding(search, row)
+  if are_odd and not has_known_word(search, row) or series then
     note_guess(search, "line %d is read as the header: give {header = false} if it is data", row.line)
     return true
   end
@@ -337,6 +353,7 @@ end
 local function note_possible_header(search, row)
   local numbers = rising_numbers(search, row)
   local counts_up = #numbers > 2 and numbers[1] == 0 and is_steady(numbers)
+  counts_up = counts_up or numbers[1] == 0 and numbers[#numbers] == #numbers - 1 and numbers.over_decimals
   local has_new_words = row.words > 0 and not has_known_word(search, row)
   if has_new_words or counts_up or are_years(numbers) and #numbers > 1 then
     note_guess(search, "line %d is read as data: give {header = true} if it names the columns", row.line)

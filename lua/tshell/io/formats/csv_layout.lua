@@ -9,23 +9,34 @@ local units = require("tshell.io.formats.csv_units")
 
 local M = {}
 
--- Gives the units or nil, and the index of the row after them. Loggers add further rows, such as "Avg" and "Max".
+-- Loggers add further rows under the units, such as "Avg" and "Max".
+local function is_further_row(search, row)
+  local verdict = row and row.fit == 0 and units.judge(row.cells, search.profile)
+  return verdict == "units" or verdict == "rule"
+end
+
+-- Gives the units or nil, and the index of the row after them.
 local function take_units(search, start)
-  local row, asked = samples.row(search.sample, search.profile, start), search.options.units
+  local function row_at(index)
+    return samples.row(search.sample, search.profile, index)
+  end
+  local row, asked = row_at(start), search.options.units
   if not row or asked == false then
     return nil, start
   end
-  local verdict = units.judge(row.cells, search.profile)
+  local verdict, after = units.judge(row.cells, search.profile), start + 1
+  while is_further_row(search, row_at(after)) do
+    after = after + 1
+  end
   if not asked and (not verdict or search.profile.typed == 0) then
     return nil, start
   elseif not asked and verdict == "perhaps" then
+    if row_at(after) and row_at(after).clash > 0 then
+      return nil, start -- the columns have words further down too
+    end
     table.insert(search.notes, ("line %d is read as units: give {units = false} if it is data"):format(row.line))
   end
-  repeat
-    start = start + 1
-    local below = samples.row(search.sample, search.profile, start)
-  until not (below and below.fit == 0 and units.judge(below.cells, search.profile))
-  return verdict ~= "rule" and row.cells or nil, start
+  return verdict ~= "rule" and row.cells or nil, after
 end
 
 -- As pandas tells repeated names apart. Also gives the set of the columns that had none.

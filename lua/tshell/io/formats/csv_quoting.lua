@@ -24,8 +24,7 @@ end
 ---@param columns integer of the table
 ---@return boolean
 function M.is_needed(cell, delimiter, columns)
-  local kind = core.csv_kind(cell)
-  if kind ~= "text" and kind ~= "code" or M.is_total(cell) then
+  if core.csv_kind(cell) ~= "text" or M.is_total(cell) then
     return true
   end
   local splits = cell:find('[%c,;|"]') or cell:find(delimiter, 1, true) or columns == 1 and cell:find(" ")

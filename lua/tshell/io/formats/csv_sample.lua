@@ -77,12 +77,21 @@ local function quotes_mark_text(sample, typical)
   return first == "bare" or first ~= "all" and habits.missing == true
 end
 
+-- "1,5" needs its quotes also as a number, so they tell of text only in the first row, above numbers that have none.
+local function quotes_tell(profile, row, i)
+  local cell, column = row.cells[i], profile[i]
+  if not cell:find(profile.delimiter, 1, true) then
+    return cell ~= ""
+  end
+  return row.index == 1 and column and not column.has_quotes and not cell:find("%d,%d%d%d%f[%D]")
+end
+
 -- As far as the layout is concerned: "missing", "text", "number", "time", "bool", "code", or "mark" for such as ? or -.
 local function kind_of(profile, row, i)
   local cell, kind = row.cells[i] or "", row.kinds[i] or "missing"
   if profile.missing[cell] then
     return "missing"
-  elseif row.quoted[i] and profile.quotes_mark_text and cell ~= "" and not cell:find(profile.delimiter, 1, true) then
+  elseif row.quoted[i] and profile.quotes_mark_text and quotes_tell(profile, row, i) then
     return "text"
   elseif kind == "complex" or kind == "code" and tonumber(cell) then
     return "number"
@@ -99,6 +108,8 @@ local function profile_column(profile, rows, i)
     column.used = column.used or cell ~= ""
     column.repeats = column.repeats or column.seen[cell]
     column.seen[cell] = true
+    column.has_quotes = column.has_quotes or row.quoted[i]
+    column.has_codes = column.has_codes or row.kinds[i] == "code"
     if kind ~= "missing" and kind ~= "mark" then
       known = known + 1
       counts[kind] = (counts[kind] or 0) + 1
@@ -117,9 +128,10 @@ local function profile_column(profile, rows, i)
 end
 
 --- What typical rows are like. Each column has a `kind` if it has values, is `typed` unless that is text, is `used`
---- unless it is empty, has the set of cells `seen`, and tells whether one `repeats` and whether all have `decimals`
---- or `digits`. The list also has the counts of `typed` and `text` columns, the `extent` of those with any cell,
---- and how many cells are `filled` in the fullest row.
+--- unless it is empty, has the set of cells `seen`, and tells whether one `repeats`, whether it `has_codes` such as 007 or
+--- `has_quotes`, and whether all have `decimals` or `digits`. The list also has the counts of `typed` and `text`
+--- columns, the `extent` of those with any cell, and how many cells are `filled` in the fullest
+--- row.
 ---@param sample table
 ---@param missing table the set of the user's marks of a missing value
 ---@return table

@@ -6,6 +6,9 @@ local M = {}
 
 local COMMENTS = { "^[ \t]*#", "^%%[ %%\r\n]", "^//[ /\r\n]", "^![ !\r\n]", "^```" }
 
+-- Python's names that iconv spells otherwise.
+local ENCODINGS = { ["latin-1"] = "latin1", latin_1 = "latin1", ["utf-8-sig"] = "UTF-8", utf_8 = "UTF-8" }
+
 --- Whether it starts with the byte-order mark of UTF-16 or UTF-32.
 ---@param bytes string
 ---@return boolean
@@ -17,7 +20,7 @@ end
 ---@param encoding? string
 ---@return string
 function M.decode(bytes, encoding)
-  local done, text = core.try(core.recode, bytes, encoding)
+  local done, text = core.try(core.recode, bytes, encoding and ENCODINGS[encoding:lower()] or encoding)
   if not done and text:find("^line") then
     refuse('%s: give the encoding, as in {encoding = "cp1252"}', text)
   elseif not done then

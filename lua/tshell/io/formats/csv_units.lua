@@ -42,15 +42,13 @@ end
 
 local SIGNS = { "°", "º", "²", "³", "⁻", "¹", "·", "‰", "℃", "€", "£", "%%", "%$" }
 
-local function is_blank(cell)
-  return cell:find("^[=_-]*$") or cell == "1"
-end
-
 local function is_unit(cell)
   if cell:find("^%b[]$") or cell:find("^%b()$") then
     return true
   elseif cell:find("^[<>~]") or cell:find("^%-?[%d.]+ ?[^%d.e^*]") then
     return false -- a value with its unit, such as 5 mm
+  elseif (cell:find("%a%d%d") or cell:find("%a[015-9]") or cell:find("[ /]%d+$")) and not cell:find("since") then
+    return false -- a number that is no power, as in A12 or B/5
   end
   local found = false
   for _, sign in ipairs(SIGNS) do
@@ -66,8 +64,37 @@ local function is_unit(cell)
   return found
 end
 
+-- Counts the cells by what they tell, or gives nil if one is surely data. Over typed columns, a unit is `sure` unless
+-- it is among the `letters`, as sizes and grades are too; it is `signed` if it is more than a word, as m/s is. Codes
+-- have no units. The `ones` may be the unit of a ratio, but more often number the first row.
+local function tally(cells, profile)
+  local counts = { sure = 0, letters = 0, signed = 0, ones = 0, blank = 0, unknown = 0 }
+  for i, cell in ipairs(cells) do
+    local column, kind = profile[i] or { seen = {} }, nil
+    if cell == "1" then
+      kind = "ones"
+    elseif column.seen[cell] and cell ~= "" then
+      return nil
+    elseif cell:find("^[=_-]*$") then
+      kind = "blank"
+    elseif not is_unit(cell) then
+      if column.kind == "text" or tonumber(cell) or cell:find("^%d.*%d$") then
+        return nil
+      end
+      kind = "unknown"
+    elseif column.typed and not column.has_codes and not NAMES[cell:lower()] then
+      kind = cell:find("^%a%d?$") and "letters" or "sure"
+      counts.signed = counts.signed + (cell:find("%W") and 1 or 0)
+    end
+    if kind then
+      counts[kind] = counts[kind] + 1
+    end
+  end
+  return counts
+end
+
 --- "units" if most of the cells over typed columns are known units; "rule" if the row is a line of dashes, or has the
---- column formats of an RDB file; "perhaps" if half are known, or it has only lone dashes; else nil.
+--- column formats of an RDB file; "perhaps" if the signs are few, or it has only lone dashes; else nil.
 --- A cell that comes again further down is data, such as a mark for a missing value.
 ---@param cells string[]
 ---@param profile table from csv_sample
@@ -83,27 +110,19 @@ function M.judge(cells, profile)
   if only_dashes and line:find("[=_-][=_-][=_-]") or #cells > 2 and line:gsub("%d+[sdn] ", "") == "" then
     return "rule"
   end
-  local known, unknown, dashes = 0, 0, 0
-  for i, cell in ipairs(cells) do
-    local column = profile[i] or { seen = {} }
-    local is_dash = cell:find("^[=_-]+$")
-    if cell ~= "" and cell ~= "1" and column.seen[cell] then
-      return nil
-    elseif is_dash then
-      dashes = dashes + 1
-    elseif not is_blank(cell) and not is_unit(cell) then
-      if column.kind == "text" or tonumber(cell) or cell:find("^%d.*%d$") then
-        return nil
-      end
-      unknown = unknown + 1
-    elseif not is_blank(cell) and column.typed and not NAMES[cell:lower()] then
-      known = known + 1
-    end
+  local counts = tally(cells, profile)
+  if not counts then
+    return nil
   end
-  if known > unknown then
+  local known = counts.sure + counts.letters
+  if counts.ones > 0 then
+    return counts.sure > 0 and known > counts.ones and known >= counts.unknown and "perhaps" or nil
+  elseif known == 1 and counts.unknown + counts.blank == 0 and counts.signed == 0 then
+    return counts.sure == 1 and "perhaps" or nil
+  elseif counts.sure > 0 and known > counts.unknown then
     return "units"
   end
-  return (only_dashes and dashes > 0 or known > 0 and known == unknown) and "perhaps" or nil
+  return (only_dashes and line:find("%S") or known > 0 and known >= counts.unknown) and "perhaps" or nil
 end
 
 --- Each column's units, without the brackets around them. A dash is none.

@@ -120,13 +120,15 @@ local function put_row(put, cells, job)
   put(line .. "\n")
 end
 
--- "1,5" has to be quoted whether it is text or a number, so the quotes of the name say that it is text.
+-- "1,5" has to be quoted whether it is text or a number, so the quotes of the name say that it is text. Between
+-- spaces, those of the first name say that the line is no phrase.
 local function put_names(put, columns, first_cells, job)
   local row = {}
   for i, stored in ipairs(columns) do
     row[i] = text_cell(stored.path:sub(2), job)
     local first = stored.dtype == "string" and first_cells[i] and first_cells[i][1]
     local is_unclear = first and first:find(job.mark, 1, true) and core.csv_kind(first:sub(2, -2)) ~= "text"
+    is_unclear = is_unclear or i == 1 and #columns > 1 and job.mark == " " and job.quoting ~= "none"
     if is_unclear and not row[i]:find('^"') then
       row[i] = in_quotes(row[i])
     end

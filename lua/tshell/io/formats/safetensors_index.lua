@@ -74,6 +74,24 @@ local function open_shard(file, location)
   return done and node or refuse("%s: %s", shard.name, source.reason(node))
 end
 
+-- The index's metadata, and what all shards say alike, such as the `format` that transformers asks for.
+local function attributes_of(document, shards)
+  local attrs, all = json_attributes.unpack(document.metadata) or {}, {}
+  for _, shard in pairs(shards) do
+    table.insert(all, shard.attrs())
+  end
+  for name, value in pairs(all[1] or {}) do
+    local is_shared = attrs[name] == nil
+    for _, other in ipairs(all) do
+      is_shared = is_shared and rawequal(other[name], value)
+    end
+    if is_shared then
+      attrs[name] = value
+    end
+  end
+  return attrs
+end
+
 ---@param file table
 ---@return table
 function M.open(file)
@@ -91,7 +109,7 @@ function M.open(file)
     members[name] = shards[shard].member(name)
       or refuse("the shard '%s' has no array '%s'", text.printable(shard), text.printable(name))
   end
-  return require("tshell.io.node").listed(names, members, json_attributes.unpack(document.metadata))
+  return require("tshell.io.node").listed(names, members, attributes_of(document, shards))
 end
 
 return M
