@@ -102,7 +102,8 @@ int tshell_model_output_count(const tshell_model *model) {
 }
 
 static void set_type(tshell_tensor *t, ts_dtype dtype, const ts_shape *shape) {
-    t->dtype = ts_onnx_dtype_number(dtype), t->rank = shape->rank;
+    t->dtype = ts_onnx_dtype_number(dtype);
+    t->rank = shape->rank;
     memcpy(t->shape, shape->dims, sizeof t->shape);
 }
 

@@ -25,11 +25,14 @@ void ts_progress(const void *work, const char *what, double share) {
     if (!work || share >= 1) {
         if (current.shown)
             current.handler(NULL, 1);
-        current.work = NULL, current.shown = false;
+        current.work = NULL;
+        current.shown = false;
     } else if (!current.work) {
-        current.work = work, current.due = now + FIRST_SECONDS;
+        current.work = work;
+        current.due = now + FIRST_SECONDS;
     } else if (now >= current.due) {
         current.handler(what, share);
-        current.shown = true, current.due = now + NEXT_SECONDS;
+        current.shown = true;
+        current.due = now + NEXT_SECONDS;
     }
 }

@@ -99,7 +99,10 @@ static ts_status run_in_pool(int64_t count, int64_t grain, ts_range_fn work, voi
         return TS_FAILED;
     int64_t pieces = ts_divide_up(count, grain);
     job j; // too large to clear on every call
-    j.work = work, j.context = context, j.count = count, j.grain = grain;
+    j.work = work;
+    j.context = context;
+    j.count = count;
+    j.grain = grain;
     j.threads = ts_threads_count();
     atomic_init(&j.failed, false);
     for (int i = 0; i < j.threads; i++) {

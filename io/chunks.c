@@ -53,8 +53,10 @@ static void place_chunk(const ts_chunk_reading *r, const int64_t *place, const c
     int64_t stored = data ? (int64_t)r->width : 0, gathered = (int64_t)r->width;
     for (int i = b.rank - 1; i >= 0; i--) {
         int64_t axis = r->order.dims[i];
-        b.from[axis] = stored, stored *= r->chunk.dims[axis];
-        b.to[i] = gathered, gathered *= slab->count.dims[i];
+        b.from[axis] = stored;
+        stored *= r->chunk.dims[axis];
+        b.to[i] = gathered;
+        gathered *= slab->count.dims[i];
     }
     const char *from = data ? data : r->fill;
     char *to = r->task.result->data;
@@ -64,7 +66,8 @@ static void place_chunk(const ts_chunk_reading *r, const int64_t *place, const c
         b.counts[i] =
             TS_MIN(ts_divide_up(origin + r->chunk.dims[i], slab->step[i]), slab->count.dims[i]) -
             first;
-        from += (first * slab->step[i] - origin) * b.from[i], to += first * b.to[i];
+        from += (first * slab->step[i] - origin) * b.from[i];
+        to += first * b.to[i];
         b.from[i] *= TS_MIN(slab->step[i], r->chunk.dims[i]);
     }
     copy_box(&b, 0, to, from);

@@ -108,8 +108,10 @@ static ts_index_item *sparsest(reading *r, int64_t size) {
             continue;
         double cost = (double)item->tensor->size *
                       ((double)size / (double)r->slab.count.dims[item->axis] + READ_COST);
-        if (cost < least)
-            least = cost, best = item;
+        if (cost < least) {
+            least = cost;
+            best = item;
+        }
     }
     return best;
 }

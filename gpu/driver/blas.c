@@ -77,10 +77,11 @@ static ts_status multiply(ts_card *card, const void *data) {
     bool wide = p->dtype == TS_FLOAT64;
     const void *alpha = wide ? (const void *)&doubles[1] : &singles[1],
                *beta = wide ? (const void *)&doubles[p->accumulate] : &singles[p->accumulate];
-    cublasComputeType_t compute = wide ? CUBLAS_COMPUTE_64F
-                                  : p->dtype == TS_FLOAT32 && tf32_allowed
-                                      ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                      : CUBLAS_COMPUTE_32F;
+    cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
+    if (wide)
+        compute = CUBLAS_COMPUTE_64F;
+    else if (p->dtype == TS_FLOAT32 && tf32_allowed)
+        compute = CUBLAS_COMPUTE_32F_FAST_TF32;
     cudaDataType type = types[p->dtype];
     return check(blas.cublasGemmStridedBatchedEx(
         card->blas, operation(p->b), operation(p->a), (int)p->n, (int)p->m, (int)p->k, alpha,

@@ -18,8 +18,10 @@ enum { FORMAT_VERSION = 1, LARGEST_FILE = 64 << 20, HEADING_SIZE = 64 };
 
 static bool find_path(char *path, const char *key) {
     const char *root = getenv("XDG_CACHE_HOME"), *below = "";
-    if (!root || *root != '/')
-        root = getenv("HOME"), below = "/.cache";
+    if (!root || *root != '/') {
+        root = getenv("HOME");
+        below = "/.cache";
+    }
     return root && snprintf(path, PATH_MAX, "%s%s/tshell/kernels/%016" PRIx64, root, below,
                             ts_hash(key, strlen(key))) < PATH_MAX;
 }

@@ -92,7 +92,9 @@ static ts_status make_context(ts_card *card) {
 
 ts_status ts_card_take_turn(ts_card *card, bool wake) {
     pthread_mutex_lock(&card->turn);
-    return card->context ? ts_card_enter(card) : wake ? make_context(card) : TS_OK;
+    if (card->context)
+        return ts_card_enter(card);
+    return wake ? make_context(card) : TS_OK;
 }
 
 static ts_status wake(ts_device *device) {

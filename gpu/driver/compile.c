@@ -59,8 +59,10 @@ static ts_status translate(nvrtcProgram program, const char *target, ts_gpu_code
 static ts_status compile(const char *text, const char *target, ts_gpu_code *code) {
     const char *paths[MOST_SOURCES], *texts[MOST_SOURCES];
     int count = 0;
-    for (; count < MOST_SOURCES && ts_gpu_sources[count].path; count++)
-        paths[count] = ts_gpu_sources[count].path, texts[count] = ts_gpu_sources[count].text;
+    for (; count < MOST_SOURCES && ts_gpu_sources[count].path; count++) {
+        paths[count] = ts_gpu_sources[count].path;
+        texts[count] = ts_gpu_sources[count].text;
+    }
     nvrtcProgram program;
     TS_TRY(check(ts_nvrtc.nvrtcCreateProgram(&program, text, "kernel.cu", count, texts, paths)));
     ts_status status = translate(program, target, code);

@@ -52,7 +52,8 @@ const char *ts_gpu_intern(const char *text) {
         found = found->next;
     if (!found && (found = ts_heap_zeros(1, sizeof *found + strlen(text) + 1))) {
         memcpy(found->text, text, strlen(text) + 1);
-        found->next = *list, *list = found;
+        found->next = *list;
+        *list = found;
     }
     pthread_mutex_unlock(&lock);
     return found ? found->text : NULL;
@@ -199,10 +200,13 @@ static ts_status start_in_turn(ts_card *card, const ts_gpu_kernel *kernel,
         return ts_fail("a kernel takes at most %d bytes of arguments", MOST_ARGUMENT_BYTES);
     TS_TRY(allow_shared(loaded, l->shared_bytes));
     ready_launch ready;
-    ready.function = loaded->function, ready.shared_bytes = (unsigned)l->shared_bytes,
+    ready.function = loaded->function;
+    ready.shared_bytes = (unsigned)l->shared_bytes;
     ready.size = l->size;
-    for (int i = 0; i < 3; i++)
-        ready.grid[i] = (unsigned)l->grid.dims[i], ready.block[i] = (unsigned)l->block.dims[i];
+    for (int i = 0; i < 3; i++) {
+        ready.grid[i] = (unsigned)l->grid.dims[i];
+        ready.block[i] = (unsigned)l->block.dims[i];
+    }
     if (l->size)
         memcpy(ready.arguments, l->arguments, l->size);
     card->device.launches++;

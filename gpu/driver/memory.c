@@ -108,7 +108,8 @@ void ts_card_take_back(ts_card *card, struct ts_free_block **lists) {
         while (lists[i]) {
             struct ts_free_block *block = lists[i];
             lists[i] = block->next;
-            block->next = card->free_blocks[i], card->free_blocks[i] = block;
+            block->next = card->free_blocks[i];
+            card->free_blocks[i] = block;
         }
     ts_card_end_turn(card, TS_OK);
 }

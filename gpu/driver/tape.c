@@ -89,8 +89,10 @@ void ts_tape_spoil(ts_card *card) {
 }
 
 static ts_tape *start(ts_device *device) {
-    if ((current = ts_heap_zeros(1, sizeof *current)))
-        current->card = (ts_card *)device, current->tf32 = ts_blas_allows_tf32();
+    if ((current = ts_heap_zeros(1, sizeof *current))) {
+        current->card = (ts_card *)device;
+        current->tf32 = ts_blas_allows_tf32();
+    }
     return current;
 }
 

@@ -34,7 +34,8 @@ static ts_status find_room(ts_card *card, size_t bytes, void **room) {
     if (card->filled_bytes + bytes > STAGING_BYTES) {
         TS_TRY(CU(cuEventRecord(card->staging[card->filling].free, card->stream)));
         TS_TRY(CU(cuEventSynchronize(card->staging[!card->filling].free)));
-        card->filling = !card->filling, card->filled_bytes = 0;
+        card->filling = !card->filling;
+        card->filled_bytes = 0;
     }
     *room = (char *)card->staging[card->filling].bytes + card->filled_bytes;
     card->filled_bytes += (bytes + STAGING_ALIGNMENT - 1) / STAGING_ALIGNMENT * STAGING_ALIGNMENT;

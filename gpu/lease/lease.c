@@ -53,7 +53,8 @@ static bool has_run_out(void) {
 }
 
 static ts_status settle(void) {
-    lease.unsettled = false, lease.since = ts_claims_now();
+    lease.unsettled = false;
+    lease.since = ts_claims_now();
     return ts_residence_settle();
 }
 
@@ -62,7 +63,8 @@ static void give_back(void) {
     if (lease.card)
         ts_cuda()->rest(lease.card);
     ts_claim_close(&lease.claim);
-    lease.card = NULL, lease.wanted = false;
+    lease.card = NULL;
+    lease.wanted = false;
 }
 
 static bool is_wanted(void) {
@@ -102,9 +104,11 @@ static void keep(double idle) {
     if (lease.holds && has_run_out() && lease.inside && !atomic_exchange(&overdue, true))
         pthread_kill(lease.user, OVERRUN_SIGNAL);
     if (lease.holds && has_run_out() && !lease.inside) {
-        lease.expired.epoch = lease.epoch, lease.expired.seconds = lease.seconds,
+        lease.expired.epoch = lease.epoch;
+        lease.expired.seconds = lease.seconds;
         lease.expired.since = lease.since;
-        lease.holds = 0, lease.unsettled = true;
+        lease.holds = 0;
+        lease.unsettled = true;
     }
     if (lease.unsettled && settle())
         ts_notice("tensors could not leave the GPU: %s", ts_error_message());
@@ -120,7 +124,8 @@ static void *run_keeper(void *idle) {
         struct timespec time;
         clock_gettime(CLOCK_REALTIME, &time);
         time.tv_nsec += POLL_MS * 1000000L;
-        time.tv_sec += time.tv_nsec / 1000000000, time.tv_nsec %= 1000000000;
+        time.tv_sec += time.tv_nsec / 1000000000;
+        time.tv_nsec %= 1000000000;
         if (lease.card)
             pthread_cond_timedwait(&changed, &ts_eviction_lock, &time);
         else
@@ -147,7 +152,8 @@ static void leave_claim_to_parent(void) {
 static ts_status start_keeper(void) {
     static double idle;
     sigset_t all, before;
-    idle = idle_ms(), lease.stopping = false;
+    idle = idle_ms();
+    lease.stopping = false;
     sigaction(OVERRUN_SIGNAL, &(struct sigaction){.sa_handler = on_signal}, NULL);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -161,7 +167,8 @@ static ts_status start_keeper(void) {
 void ts_lease_shut_down(void) {
     lock();
     bool had_keeper = lease.has_keeper;
-    lease.stopping = true, lease.has_keeper = false;
+    lease.stopping = true;
+    lease.has_keeper = false;
     pthread_cond_signal(&changed);
     unlock();
     if (had_keeper && pthread_join(lease.keeper, NULL) == 0)
@@ -193,7 +200,9 @@ static ts_status take(const ts_lease_request *request) {
     card->evict = ts_residence_evict;
     card->limit_advice =
         "; a \"large\" GPU function has half of the card, and size = \"xlarge\" all of it";
-    lease.card = card, lease.key = ts_claims_key(&facts), lease.halves = request->halves,
+    lease.card = card;
+    lease.key = ts_claims_key(&facts);
+    lease.halves = request->halves;
     lease.published = 0;
     pthread_cond_signal(&changed);
     return TS_OK;
@@ -202,15 +211,18 @@ static ts_status take(const ts_lease_request *request) {
 static ts_status begin(const ts_lease_request *request) {
     TS_TRY(lease.unsettled ? settle() : TS_OK);
     TS_TRY(lease.card && lease.halves >= request->halves && !lease.wanted ? TS_OK : take(request));
-    lease.epoch = lease.epoch % UINT32_MAX + 1, lease.asked_halves = request->halves;
-    lease.seconds = request->seconds, lease.since = ts_claims_now();
+    lease.epoch = lease.epoch % UINT32_MAX + 1;
+    lease.asked_halves = request->halves;
+    lease.seconds = request->seconds;
+    lease.since = ts_claims_now();
     return TS_OK;
 }
 
 ts_status ts_lease_hold(const ts_lease_request *request, void (*on_overrun)(void),
                         uint32_t *epoch) {
     lock();
-    lease.on_overrun = on_overrun, lease.user = pthread_self();
+    lease.on_overrun = on_overrun;
+    lease.user = pthread_self();
     ts_status status = lease.holds ? TS_OK : begin(request);
     lease.holds += status == TS_OK;
     *epoch = lease.epoch;

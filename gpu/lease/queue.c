@@ -64,8 +64,10 @@ static int choose(waiter *w, ts_claims *claims) {
     ts_claims_sort(claims);
     w->ahead = 0;
     for (ts_claim *other = claims->items; other != claims->items + claims->count; other++)
-        if (ts_claim_is_waiting(other) && compare(other, &w->claim) < 0)
-            other->fields[TS_CLAIM_HOLDS] = other->wants[freest(claims, other)], w->ahead++;
+        if (ts_claim_is_waiting(other) && compare(other, &w->claim) < 0) {
+            other->fields[TS_CLAIM_HOLDS] = other->wants[freest(claims, other)];
+            w->ahead++;
+        }
     int best = freest(claims, &w->claim);
     return load_of(claims, w->claim.wants[best]) + w->claim.fields[TS_CLAIM_HALVES] <= 2 ? best
                                                                                          : -1;
@@ -125,9 +127,10 @@ static ts_status list_cards(waiter *w, int only) {
     for (int turn = 0; cuda && turn < cuda->count(); turn++) {
         int i = (turn + ts_rank_of_process().local_rank) % cuda->count();
         ts_card_facts facts;
-        if ((only < 0 || i == only) && cuda->inspect(i, &facts) == TS_OK)
-            w->cards[w->claim.want_count] = i,
+        if ((only < 0 || i == only) && cuda->inspect(i, &facts) == TS_OK) {
+            w->cards[w->claim.want_count] = i;
             w->claim.wants[w->claim.want_count++] = ts_claims_key(&facts);
+        }
     }
     return w->claim.want_count ? TS_OK : TS_FAILED;
 }

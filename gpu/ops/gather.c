@@ -27,8 +27,10 @@ static int widen_elements(ts_gpu_gather *g, const ts_tensor *plain, const ts_ten
         return 1;
     ts_gpu_nest_vectorize(&g->nest, vector);
     g->stride /= vector;
-    for (int i = 0; i < g->nest.rank; i++)
-        inner[i].strides[PLAIN] /= vector, inner[i].strides[BASE] /= vector;
+    for (int i = 0; i < g->nest.rank; i++) {
+        inner[i].strides[PLAIN] /= vector;
+        inner[i].strides[BASE] /= vector;
+    }
     return vector;
 }
 

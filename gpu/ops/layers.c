@@ -57,7 +57,9 @@ ts_status ts_gpu_run_attention(const ts_call *call) {
                           p->scale};
     for (int i = 0; i < TS_GPU_OPERANDS && call->in[i]; i++) {
         const int64_t *last = call->in[i]->strides + out->shape.rank - 1;
-        a.data[i] = call->in[i]->data, a.rows[i] = last[-1], a.columns[i] = last[0];
+        a.data[i] = call->in[i]->data;
+        a.rows[i] = last[-1];
+        a.columns[i] = last[0];
     }
     ts_gpu_nest_init(&a.nest, call->in, TS_GPU_OPERANDS, ts_axes_all(out->shape.rank - 2), false);
     ts_gpu_kernel kernel = {"attention.cu",

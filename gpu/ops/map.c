@@ -16,7 +16,11 @@ typedef struct {
 static ts_status mapping_init(mapping *m, const ts_call *call, int count, ts_dtype for_literals) {
     m->count = count;
     for (int k = 0; k < TS_GPU_OPERANDS; k++) {
-        const ts_tensor *x = k == 0 ? call->out[0] : k < count ? call->in[k - 1] : NULL;
+        const ts_tensor *x = NULL;
+        if (k == 0)
+            x = call->out[0];
+        else if (k < count)
+            x = call->in[k - 1];
         bool literal = x && ts_tensor_device(x) == &ts_cpu;
         if (literal && !ts_cpu_loops())
             return TS_FAILED;

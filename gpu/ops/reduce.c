@@ -127,7 +127,7 @@ ts_status ts_gpu_run_scan(const ts_call *call) {
     s.part_length = ts_piece_length(s.length, TS_MAX(TS_MIN(room, most), 1), team);
     s.parts = ts_divide_up(s.length, s.part_length);
     ts_gpu_kernel kernel = fold_kernel("scan.cu", call);
-    kernel.macros[FOLD_MACROS].name = "TEAM",
+    kernel.macros[FOLD_MACROS].name = "TEAM";
     kernel.macros[FOLD_MACROS].value = ts_gpu_number(team);
     ts_temps t = {0};
     if (s.parts > 1 &&

@@ -34,8 +34,10 @@ static ts_status run_stages(ts_temps *t, const ts_tensor *in, ts_gpu_sort s) {
     for (; s.run < s.length; s.run *= 2) {
         TS_TRY(launch(in, "MERGE", s.rows * ts_divide_up(s.length, TS_GPU_MERGED), &s));
         ts_gpu_sort before = s;
-        s.keys = before.merged_keys, s.merged_keys = before.keys;
-        s.positions = before.merged_positions, s.merged_positions = before.positions;
+        s.keys = before.merged_keys;
+        s.merged_keys = before.keys;
+        s.positions = before.merged_positions;
+        s.merged_positions = before.positions;
     }
     return launch(in, "RESULT", s.rows * s.kept, &s);
 }

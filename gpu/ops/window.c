@@ -108,8 +108,11 @@ static ts_status convolve(ts_temps *t, const ts_call *call) {
     ts_gpu_window w;
     if (!in || !weights || (call->in[2] && !bias) || describe(&w, &p->window, in, out))
         return TS_FAILED;
-    w.weights = weights->data, w.bias = ts_gpu_data(bias);
-    w.groups = (int32_t)p->groups, w.accumulate = p->accumulate, w.relu = p->relu;
+    w.weights = weights->data;
+    w.bias = ts_gpu_data(bias);
+    w.groups = (int32_t)p->groups;
+    w.accumulate = p->accumulate;
+    w.relu = p->relu;
     if (direct)
         return launch(out, "DIRECT", "", &w);
     return multiply(t, out, w, given->size / w.filters) ? TS_FAILED : finish(t, out, bias, p->relu);

@@ -54,13 +54,15 @@ static double einsum(const ts_invocation *c) {
     bool seen[UINT8_MAX + 1] = {0};
     double count = c->input_count > 1;
     for (int operand = 0, axis = 0; *at && *at != '-'; at++) {
-        if (*at == ',')
-            operand++, axis = 0;
-        else if (*at == '.')
+        if (*at == ',') {
+            operand++;
+            axis = 0;
+        } else if (*at == '.')
             axis = -(int)strcspn(at + 1, ",-");
         else if (*at != ' ') {
             count *= seen[(uint8_t)*at] ? 1 : length_of(ts_input(c, operand), axis);
-            seen[(uint8_t)*at] = true, axis++;
+            seen[(uint8_t)*at] = true;
+            axis++;
         }
     }
     return count;

@@ -48,7 +48,8 @@ static ts_status bind_attribute(const binding *b, ts_onnx_node *node, ts_onnx_at
         if (!value)
             return TS_OK;
         const char *name = a.name;
-        a = *value, a.name = name;
+        a = *value;
+        a.name = name;
     } else if (a.type == TS_ATTRIBUTE_GRAPH && !(a.graph = bind_graph(b, a.graph))) {
         return TS_FAILED;
     }

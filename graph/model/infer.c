@@ -51,7 +51,8 @@ static ts_status frame_init(frame *f) {
     for (int i = 0; i < count; i++) {
         const ts_onnx_tensor *weight = f->model->values[i].weight;
         f->values[i] = weight ? weight_or_outline(f, weight) : NULL;
-        sizes[i] = f->values[i] ? f->values[i]->size : 0, f->uncounted[i] = &sizes[i];
+        sizes[i] = f->values[i] ? f->values[i]->size : 0;
+        f->uncounted[i] = &sizes[i];
     }
     return TS_OK;
 }
@@ -154,8 +155,10 @@ static void infer_plain(const frame *f, ts_inferred_node *row, ts_tensor **out) 
     release_all(in, node->input_count);
     row->parameters = large_constant(node) && out[0] ? out[0]->size : 0;
     for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] != TS_NO_VALUE)
-            row->parameters += *f->uncounted[node->inputs[i]], *f->uncounted[node->inputs[i]] = 0;
+        if (node->inputs[i] != TS_NO_VALUE) {
+            row->parameters += *f->uncounted[node->inputs[i]];
+            *f->uncounted[node->inputs[i]] = 0;
+        }
 }
 
 static ts_status infer_graph(frame *f);
@@ -171,7 +174,7 @@ static ts_status enter(const frame *f, const ts_node *node, frame *inner) {
     inner->scope = scope;
     for (int i = inner->model->first_capture; i < inner->model->value_count; i++) {
         int outer = ts_model_find(f->model, inner->model->values[i].name);
-        inner->values[i] = ts_tensor_retain(f->values[outer]),
+        inner->values[i] = ts_tensor_retain(f->values[outer]);
         inner->uncounted[i] = f->uncounted[outer];
     }
     const ts_onnx_port *port = inner->model->graph->inputs;
@@ -262,7 +265,8 @@ static ts_status infer_model(frame *f, ts_bindings feeds) {
     if (!(result->nodes = items_new(f, (int)f->model->all_nodes, sizeof *result->nodes)) ||
         frame_init(f))
         return TS_FAILED;
-    result->values = f->values, result->value_count = f->model->value_count;
+    result->values = f->values;
+    result->value_count = f->model->value_count;
     for (int i = 0; i < feeds.count; i++)
         TS_TRY(ts_tensor_replace(&f->values[feeds.values[i]],
                                  ts_to_device(feeds.tensors[i], &ts_meta)));

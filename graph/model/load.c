@@ -40,8 +40,12 @@ static ts_status load_body(const ts_model *m, ts_node *node, int index, ts_model
         !(node->bodies[index] = ts_arena_alloc(&m->file->arena, 1, sizeof body)))
         return TS_FAILED;
     snprintf(scope, room, "%s%s/", m->scope, node->name);
-    body.root = m->root, body.scope = scope, body.depth = m->depth + 1;
-    body.file = m->file, body.optimize = m->optimize, body.device = &ts_cpu;
+    body.root = m->root;
+    body.scope = scope;
+    body.depth = m->depth + 1;
+    body.file = m->file;
+    body.optimize = m->optimize;
+    body.device = &ts_cpu;
     *node->bodies[index] = body;
     if (ts_model_load(node->bodies[index]))
         return m->depth < 4 ? ts_fail_within("node '%s': %s", node->name, body.path) : TS_FAILED;
@@ -111,7 +115,9 @@ static ts_status unlist_weights(ts_model *m) {
     ts_onnx_port *inputs = array_new(m, (size_t)listed->input_count, sizeof *inputs);
     if (!g || !inputs)
         return TS_FAILED;
-    *g = *listed, g->inputs = inputs, g->input_count = 0;
+    *g = *listed;
+    g->inputs = inputs;
+    g->input_count = 0;
     for (int i = 0; i < listed->input_count; i++)
         if (ts_model_find(m, listed->inputs[i].name) == TS_NO_VALUE)
             inputs[g->input_count++] = listed->inputs[i];

@@ -24,7 +24,8 @@ static ts_status load(ts_model *m, const char *path, const ts_storage *bytes,
         ts_notice("%s has IR version %" PRId64
                   ", and tshell knows up to %d; it runs if its operators are known",
                   path, m->file->ir_version, NEWEST_IR_VERSION);
-    m->graph = &m->file->graph, m->opsets = &m->file->opsets;
+    m->graph = &m->file->graph;
+    m->opsets = &m->file->opsets;
     return ts_model_load(m);
 }
 

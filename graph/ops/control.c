@@ -137,7 +137,8 @@ static ts_status set_counter(const ts_body *body, int index, ts_dtype dtype, con
 static ts_status run_loop(repetition *r) {
     enum { ROUND, CONDITION, CARRIED };
     ts_invocation *c = r->c;
-    r->carried = c->node->proto->input_count - CARRIED, r->skipped = 1;
+    r->carried = c->node->proto->input_count - CARRIED;
+    r->skipped = 1;
     TS_TRY(repetition_init(r, CARRIED, CARRIED));
     int64_t rounds = ts_input_int(c, ROUND, INT64_MAX);
     bool goes_on = ts_input_int(c, CONDITION, 1);

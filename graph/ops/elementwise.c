@@ -131,9 +131,9 @@ static ts_tensor *is_infinite(ts_invocation *c) {
 static ts_tensor *clip_between(const ts_tensor *x, const ts_tensor *least, const ts_tensor *most) {
     if (least && most)
         return ts_ternary(TS_OP_clip, x, least, most);
-    return least  ? ts_binary(TS_OP_maximum, x, least)
-           : most ? ts_binary(TS_OP_minimum, x, most)
-                  : ts_tensor_retain(x);
+    if (least)
+        return ts_binary(TS_OP_maximum, x, least);
+    return most ? ts_binary(TS_OP_minimum, x, most) : ts_tensor_retain(x);
 }
 
 static ts_tensor *clip(ts_invocation *c) {

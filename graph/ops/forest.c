@@ -196,7 +196,8 @@ static ts_status check(ts_forest *f) {
         for (int side = 0; node->test != TS_LEAF && side < 2; side++) {
             if (node->feature < 0 || node->next[side] < 0 || node->next[side] >= f->node_count)
                 return ts_fail("a branch leads to a node or a feature that is not there");
-            parents[node->next[side]]++, f->features = TS_MAX(f->features, node->feature + 1);
+            parents[node->next[side]]++;
+            f->features = TS_MAX(f->features, node->feature + 1);
         }
     for (int32_t i = 0; i < f->tree_count; i++)
         if (f->roots[i] < 0 || f->roots[i] >= f->node_count)

@@ -51,7 +51,7 @@ ts_tensor *ts_rotate(ts_temps *t, const ts_tensor *x, const ts_tensor *cosines,
                             ts_shape_format(&cosines->shape).text, ts_shape_format(&x->shape).text);
     ts_temps own = {0};
     int64_t pairs = cosines->shape.dims[2];
-    cosines = ts_temp(&own, ts_expand_dims(cosines, TS_SHAPE(1))),
+    cosines = ts_temp(&own, ts_expand_dims(cosines, TS_SHAPE(1)));
     sines = ts_temp(&own, ts_expand_dims(sines, TS_SHAPE(1)));
     ts_tensor *a = side(&own, x, 0, pairs, interleaved), *b = side(&own, x, 1, pairs, interleaved),
               *result = ts_copy(x);

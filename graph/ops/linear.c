@@ -48,9 +48,10 @@ static ts_tensor *classify_linearly(ts_invocation *c) {
                     *votes = scores;
     ts_transform transform = ts_read_transform(c);
     ts_attribute_int(c, "multi_class", 0); // how it was trained
-    if (scores && scores->shape.dims[1] == 1 && labels->size == 2)
-        votes = ts_both_scores(c, scores, 0),
+    if (scores && scores->shape.dims[1] == 1 && labels->size == 2) {
+        votes = ts_both_scores(c, scores, 0);
         scores = ts_both_scores(c, scores, transform == TS_AS_THEY_ARE);
+    }
     return ts_classify(c, votes, ts_transform_scores(c, scores, transform));
 }
 
@@ -140,8 +141,10 @@ static void couple(int64_t k, const double *q, double *p, double *qp) {
             double step = (total - qp[i]) / q[i * k + i], sum = 1 + step;
             p[i] += step;
             total = (total + step * (step * q[i * k + i] + 2 * qp[i])) / (sum * sum);
-            for (int64_t j = 0; j < k; j++)
-                qp[j] = (qp[j] + step * q[i * k + j]) / sum, p[j] /= sum;
+            for (int64_t j = 0; j < k; j++) {
+                qp[j] = (qp[j] + step * q[i * k + j]) / sum;
+                p[j] /= sum;
+            }
         }
     }
 }
@@ -200,7 +203,8 @@ static ts_tensor *classify_by_vectors(ts_invocation *c) {
         y = class_probabilities(c, ts_term1(t, TS_OP_sigmoid, ts_term1(t, TS_OP_negative, against)),
                                 counts->count);
     } else if (y && y->shape.dims[1] == 1) {
-        y = ts_both_scores(c, y, 0), votes = has_vectors ? votes : y;
+        y = ts_both_scores(c, y, 0);
+        votes = has_vectors ? votes : y;
     }
     return ts_classify(c, votes, ts_transform_scores(c, y, ts_read_transform(c)));
 }

@@ -28,7 +28,8 @@ static ts_tensor *causal_convolution(ts_invocation *c) {
     if (x->size == 0)
         return ts_tensor_retain(x);
     ts_dtype dtype = ts_dtype_computed(x->dtype);
-    all = ts_term_as(&c->temps, all, dtype), weights = ts_term_as(&c->temps, weights, dtype);
+    all = ts_term_as(&c->temps, all, dtype);
+    weights = ts_term_as(&c->temps, weights, dtype);
     if (!all || !weights ||
         ts_conv_init(&p, all, weights, (ts_window_lists){.dilation = {1, {dilation}}}))
         return NULL;
@@ -104,7 +105,11 @@ static ts_status read_sequences(ts_invocation *c, recurrence *r) {
         return ts_fail("its update rule does not match the decay and the rate that it was given");
     for (int i = 0; i < INPUTS; i++) {
         const ts_tensor *x = i == STATE ? NULL : ts_input(c, i);
-        int64_t heads = i <= TS_KEY ? keys : i == RATE && x && x->shape.dims[2] == 1 ? 1 : values;
+        int64_t heads = values;
+        if (i <= TS_KEY)
+            heads = keys;
+        else if (i == RATE && x && x->shape.dims[2] == 1)
+            heads = 1;
         if (x &&
             !(r->in[i] = ts_keep(c, by_head(x, heads, i == TS_QUERY ? queries / keys : 1, values))))
             return TS_FAILED;

@@ -61,7 +61,8 @@ static ts_prepared *vocabulary_new(ts_invocation *c) {
     vocabulary *v = ts_heap_zeros(1, sizeof *v + (size_t)columns->count * sizeof(gram));
     if (!v)
         return NULL;
-    v->base.destroy = vocabulary_free, v->index = ts_key_index(pool);
+    v->base.destroy = vocabulary_free;
+    v->index = ts_key_index(pool);
     v->tokens = ts_contiguous(ts_key_find(&c->temps, v->index, pool));
     if (v->tokens && list_grams(v, starts, columns) == TS_OK)
         return &v->base;

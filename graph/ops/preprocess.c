@@ -46,10 +46,13 @@ static ts_tensor *impute(ts_invocation *c) {
                         ts_attribute_needed_tensor(c, "imputed_value_floats imputed_value_int64s");
     double number = ts_attribute_float(c, "replaced_value_float", 0);
     int64_t whole = ts_attribute_int(c, "replaced_value_int64", 0);
-    ts_tensor *missing = ts_dtype_is_integer(x->dtype)
-                             ? ts_term2(t, TS_OP_equal, x, ts_term_whole(t, whole))
-                         : isnan(number) ? ts_term1(t, TS_OP_isnan, x)
-                                         : ts_term2(t, TS_OP_equal, x, ts_term_of(t, number));
+    ts_tensor *missing;
+    if (ts_dtype_is_integer(x->dtype))
+        missing = ts_term2(t, TS_OP_equal, x, ts_term_whole(t, whole));
+    else if (isnan(number))
+        missing = ts_term1(t, TS_OP_isnan, x);
+    else
+        missing = ts_term2(t, TS_OP_equal, x, ts_term_of(t, number));
     return ts_ternary(TS_OP_where, missing, parameter(c, fillers, x->dtype), x);
 }
 

@@ -63,7 +63,9 @@ ts_tensor *ts_settle(ts_temps *t, const ts_tensor *scaled, const ts_tensor *zero
          is_signed = ts_dtype_kind(dtype) == TS_KIND_SIGNED || dtype == TS_INT4 || dtype == TS_INT2;
     double most =
         is_narrow ? ts_narrow_largest(dtype) : ldexp(1, 8 * ts_dtype_size(dtype) - is_signed) - 1;
-    double least = !is_whole(dtype) ? -most : is_signed ? -most - 1 : 0;
+    double least = -most;
+    if (is_whole(dtype))
+        least = is_signed ? -most - 1 : 0;
     const ts_tensor *y =
         cast_chained(t, scaled, ts_dtype_size(dtype) > 2 ? TS_FLOAT64 : TS_FLOAT32);
     y = is_whole(dtype) ? chained(t, TS_OP_rint, y, NULL, NULL) : y;

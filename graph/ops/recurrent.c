@@ -114,12 +114,14 @@ static ts_status step(pass *p, const ts_tensor *shares, const ts_tensor *results
     ts_temps t = {0};
     const ts_tensor *given = ts_term_at(&t, shares, 0, at), *lengths = p->n->in[LENGTHS];
     ts_tensor *cell = p->cell;
-    ts_tensor *hidden =
-        p->n->gates == LSTM ? lstm_step(&t, p, given, &cell)
-        : p->n->gates == GRU
-            ? gru_step(&t, p, given)
-            : activate(&t, p, 0, ts_term2(&t, TS_OP_add, given, recur(&t, p, p->hidden, 0, 1)),
-                       true);
+    ts_tensor *hidden;
+    if (p->n->gates == LSTM)
+        hidden = lstm_step(&t, p, given, &cell);
+    else if (p->n->gates == GRU)
+        hidden = gru_step(&t, p, given);
+    else
+        hidden =
+            activate(&t, p, 0, ts_term2(&t, TS_OP_add, given, recur(&t, p, p->hidden, 0, 1)), true);
     ts_tensor *shown = hidden;
     if (lengths) {
         ts_tensor *running = ts_term2(&t, TS_OP_greater, lengths, ts_term_whole(&t, at));
@@ -161,7 +163,8 @@ static ts_status run_direction(const network *n, int direction, ts_tensor *const
     const ts_tensor *shares = input_shares(&t, &p, direction),
                     *results = ts_term_at(&t, out[0], 1, direction);
     p.peepholes = ts_term_at(&t, n->in[PEEPHOLES], 0, direction);
-    p.hidden = ts_tensor_retain(states[0]), p.cell = ts_tensor_retain(states[1]);
+    p.hidden = ts_tensor_retain(states[0]);
+    p.cell = ts_tensor_retain(states[1]);
     ts_status status = shares && (p.peepholes || !n->in[PEEPHOLES]) ? TS_OK : TS_FAILED;
     for (int64_t i = 0, steps = out[0]->shape.dims[0]; status == TS_OK && i < steps; i++)
         status = ts_interrupt_check()
@@ -207,7 +210,8 @@ static void read_activations(ts_invocation *c, network *n) {
 static ts_status read_attributes(ts_invocation *c, network *n) {
     enum { FORWARD, REVERSE, BOTH };
     int direction = ts_attribute_choice(c, "direction", "forward reverse bidirectional");
-    n->gates = ts_variant(c), n->reverse = direction == REVERSE;
+    n->gates = ts_variant(c);
+    n->reverse = direction == REVERSE;
     n->directions = direction == BOTH ? 2 : 1;
     const ts_shape *recurrence = &c->in[RECURRENCE]->shape;
     n->width = ts_attribute_int(c, "hidden_size", recurrence->dims[2]);

@@ -23,9 +23,13 @@ static ts_tensor *extreme_of_none(ts_invocation *c, const ts_tensor *x, ts_over 
                                   bool largest) {
     int unused = 64 - 8 * ts_dtype_size(x->dtype);
     bool is_signed = ts_dtype_kind(x->dtype) == TS_KIND_SIGNED;
-    ts_tensor *value = ts_dtype_is_inexact(x->dtype) ? ts_weak_float(largest ? -INFINITY : INFINITY)
-                       : is_signed ? ts_weak_integer((largest ? INT64_MIN : INT64_MAX) >> unused)
-                                   : ts_weak_integer(largest ? 0 : -1);
+    ts_tensor *value;
+    if (ts_dtype_is_inexact(x->dtype))
+        value = ts_weak_float(largest ? -INFINITY : INFINITY);
+    else if (is_signed)
+        value = ts_weak_integer((largest ? INT64_MIN : INT64_MAX) >> unused);
+    else
+        value = ts_weak_integer(largest ? 0 : -1);
     const ts_tensor *filler = ts_keep(c, ts_cast(ts_keep(c, value), x->dtype)),
                     *like = ts_keep(c, sum(x, over));
     return filler && like ? ts_full(ts_tensor_device(x), x->dtype, &like->shape, filler) : NULL;
@@ -133,7 +137,8 @@ static ts_tensor *accumulate(ts_invocation *c) {
     ts_tensor *y = ts_keep(c, ts_slice_axis(x, axis, order));
     if (exclusive && x->size) {
         int64_t before[TS_MAX_RANK] = {0}, after[TS_MAX_RANK] = {0};
-        before[axis] = 1, after[axis] = -1;
+        before[axis] = 1;
+        after[axis] = -1;
         y = ts_keep(
             c, ts_pad(y, before, after, TS_PAD_CONSTANT, ts_keep(c, ts_weak_integer(multiplies))));
     }
@@ -151,7 +156,8 @@ static ts_tensor *running_log_sum_exp(ts_invocation *c) {
     ts_tensor *y = ts_cast(x, TS_FLOAT64), *nothing = ts_keep(c, ts_weak_float(-INFINITY));
     for (int64_t reach = 1; y && reach < x->shape.dims[axis]; reach *= 2) {
         int64_t before[TS_MAX_RANK] = {0}, after[TS_MAX_RANK] = {0};
-        before[axis] = reach, after[axis] = -reach;
+        before[axis] = reach;
+        after[axis] = -reach;
         ts_tensor *earlier = ts_pad(y, before, after, TS_PAD_CONSTANT, nothing);
         ts_tensor_replace(&y, ts_binary(TS_OP_logaddexp, y, earlier));
         ts_tensor_release(earlier);

@@ -31,7 +31,8 @@ static bool taps_init(ts_temps *t, taps *made, int64_t bins, double count) {
 // Each sample lies between two cells.
 static taps aligned_taps(ts_temps *t, const pooling *p, int64_t bins, int64_t length, float start,
                          float end) {
-    start = start * p->scale - p->shift, end = end * p->scale - p->shift;
+    start = start * p->scale - p->shift;
+    end = end * p->scale - p->shift;
     float bin = (p->shift ? end - start : fmaxf(end - start, 1)) / (float)bins,
           samples = p->samples > 0 ? (float)p->samples : fmaxf(ceilf(bin), 0);
     taps made = {0};
@@ -106,9 +107,11 @@ static ts_tensor *pool_regions(ts_invocation *c, pooling *p, const ts_tensor *im
               : NULL;
     for (int64_t i = 0; out && i < count; i++) {
         const float *box = TS_ELEMENTS(float, boxes) + i * width;
-        int64_t image = images                  ? TS_ELEMENTS(int64_t, images)[i]
-                        : fabsf(*box) < 0x1p30F ? (int64_t)*box
-                                                : -1;
+        int64_t image = -1;
+        if (images)
+            image = TS_ELEMENTS(int64_t, images)[i];
+        else if (fabsf(*box) < 0x1p30F)
+            image = (int64_t)*box;
         out = ts_tensor_checked(out, ts_interrupt_check()
                                          ? TS_FAILED
                                          : pool_region(p, x, image, box + !images, out, i));
@@ -152,7 +155,9 @@ typedef struct {
 
 static int by_score(const void *a, const void *b) {
     const candidate *x = a, *y = b;
-    return x->score != y->score ? (x->score < y->score ? 1 : -1) : x->index < y->index ? -1 : 1;
+    if (x->score != y->score)
+        return x->score < y->score ? 1 : -1;
+    return x->index < y->index ? -1 : 1;
 }
 
 static candidate candidate_from(const float *box, bool centred, float score, int64_t index) {

@@ -73,10 +73,13 @@ static const ts_tensor *shrink_first(ts_invocation *c, target *t, ts_resize_opti
     target first = *t;
     bool shrinks = false;
     for (int i = 0; i < t->shape.rank; i++) {
-        if (t->scales[i] < 1)
-            shrinks = true, t->scales[i] = 1;
-        else
-            first.shape.dims[i] = x->shape.dims[i], first.scales[i] = 1;
+        if (t->scales[i] < 1) {
+            shrinks = true;
+            t->scales[i] = 1;
+        } else {
+            first.shape.dims[i] = x->shape.dims[i];
+            first.scales[i] = 1;
+        }
     }
     options.rounding = TS_ROUND_UP;
     return shrinks ? ts_keep(c, ts_resize(x, &first.shape, first.scales, &options)) : x;

@@ -176,7 +176,8 @@ static ts_tensor *deformed_windows(ts_invocation *c, const ts_window *w, const t
     ts_shape split = c->in[INPUT]->shape;
     int64_t cells = ts_shape_span(&c->in[WEIGHTS]->shape, 2, split.rank),
             windows = ts_shape_span(output, 2, split.rank);
-    split.dims[0] *= parts, split.dims[1] /= parts;
+    split.dims[0] *= parts;
+    split.dims[1] /= parts;
     const ts_shape *points = TS_SHAPE(split.dims[0], 1, cells * windows);
     sampling s = {2, ZEROS, .x = ts_keep(c, ts_reshape(c->in[INPUT], &split))};
     ts_tensor *offsets =

@@ -98,8 +98,10 @@ static ts_tensor *gather(ts_invocation *c) {
 // Cropping more than an axis has eats into the padding at its other end.
 static void limit_crop(int64_t length, int64_t *before, int64_t *after) {
     int64_t *crop = *before < *after ? before : after, *other = crop == before ? after : before;
-    if (*other > 0 && *crop < -length)
-        *other += *crop + length, *crop = -length;
+    if (*other > 0 && *crop < -length) {
+        *other += *crop + length;
+        *crop = -length;
+    }
 }
 
 static ts_tensor *pad(ts_invocation *c) {
@@ -118,7 +120,8 @@ static ts_tensor *pad(ts_invocation *c) {
     for (int i = 0, axis; i < count; i++) {
         if (ts_shape_axis(&x->shape, axes.given ? axes.items[i] : i, &axis))
             return NULL;
-        before[axis] = pads.items[i], after[axis] = pads.items[count + i];
+        before[axis] = pads.items[i];
+        after[axis] = pads.items[count + i];
         if (mode == TS_PAD_CONSTANT)
             limit_crop(x->shape.dims[axis], &before[axis], &after[axis]);
     }
@@ -142,7 +145,8 @@ static ts_tensor *crop_or_pad(ts_invocation *c) {
         if (ts_shape_axis(shape, axes.given ? axes.items[i] : i, &axis))
             return NULL;
         int64_t added = TS_MAX(wanted.items[i], -1) - shape->dims[axis];
-        before[axis] = added / 2, after[axis] = added - added / 2;
+        before[axis] = added / 2;
+        after[axis] = added - added / 2;
     }
     return ts_pad(c->in[0], before, after, TS_PAD_CONSTANT, NULL);
 }

@@ -31,7 +31,11 @@ static void draw_triangle(const ts_tensor *bank, int64_t filter, const double *c
     for (int64_t bin = 0; bin < bank->shape.dims[0]; bin++) {
         double at = (double)bin, foot = corners[at < corners[1] ? 0 : 2];
         bool inside = at > corners[0] && at < corners[2];
-        double height = at == corners[1] ? 1 : inside ? (at - foot) / (corners[1] - foot) : 0;
+        double height = 0;
+        if (at == corners[1])
+            height = 1;
+        else if (inside)
+            height = (at - foot) / (corners[1] - foot);
         TS_ELEMENTS(double, bank)[bin * bank->shape.dims[1] + filter] = height;
     }
 }

@@ -49,9 +49,11 @@ static ts_status set_in_case(const ts_unicode *unicode, const ts_tensor *y, int6
          bytes && at < length && (read = ts_utf8_decode(text->bytes + at, length - at, &point));
          at += read)
         made += ts_utf8_encode(unicode->change_case(point, upper), bytes + made);
-    ts_status status = !bytes ? TS_FAILED
-                       : read ? ts_text_set(y, index, bytes, made)
-                              : ts_fail("string %" PRId64 " is not UTF-8", index);
+    ts_status status = TS_FAILED;
+    if (bytes && read)
+        status = ts_text_set(y, index, bytes, made);
+    else if (bytes)
+        status = ts_fail("string %" PRId64 " is not UTF-8", index);
     free(bytes);
     return status;
 }
@@ -109,18 +111,26 @@ static ts_status add_piece(pieces *p, int64_t string, size_t start, size_t end) 
 static ts_tensor *lay_out(const ts_tensor *x, const pieces *p, const ts_tensor *counts,
                           const char *filler, bool marks) {
     int64_t widest = 0, *each = TS_ELEMENTS(int64_t, counts);
-    for (int i = 0; i < p->count; i++)
-        each[p->items[i].string]++, widest = TS_MAX(widest, each[p->items[i].string]);
+    for (int i = 0; i < p->count; i++) {
+        each[p->items[i].string]++;
+        widest = TS_MAX(widest, each[p->items[i].string]);
+    }
     ts_shape shape = x->shape;
     widest += widest && marks ? 2 : 0;
     ts_tensor *y = ts_shape_append(&shape, widest) ? NULL : ts_tensor_new_like(x, &shape);
     const struct piece *next = p->items;
     for (int64_t i = 0; y && widest && i < y->size; i++) {
         int64_t row = i / widest, column = i % widest - marks;
-        const char *bytes = column < 0 ? "\2" : marks && column == each[row] ? "\3" : filler;
+        const char *bytes = filler;
+        if (column < 0)
+            bytes = "\2";
+        else if (marks && column == each[row])
+            bytes = "\3";
         ts_span span = {0, strlen(bytes)};
-        if (next && column >= 0 && column < each[row])
-            bytes = ts_text_bytes(ts_text_at(x, row)), span = next++->span;
+        if (next && column >= 0 && column < each[row]) {
+            bytes = ts_text_bytes(ts_text_at(x, row));
+            span = next++->span;
+        }
         y = ts_tensor_checked(y, ts_text_set(y, i, bytes + span.start, span.end - span.start));
     }
     return y;
@@ -194,10 +204,10 @@ static ts_status cut_piece(const tokenizer *k, ts_pattern *pattern, struct piece
     while (at < whole.span.end) {
         ts_span match = {at, whole.span.end};
         int found = k->unicode->find(pattern, text, &match);
-        if (found <= 0)
-            return found          ? TS_FAILED
-                   : k->separates ? add_token(k, p, whole.string, unused, whole.span.end)
-                                  : TS_OK;
+        if (found < 0)
+            return TS_FAILED;
+        if (found == 0)
+            return k->separates ? add_token(k, p, whole.string, unused, whole.span.end) : TS_OK;
         TS_TRY(k->separates ? add_token(k, p, whole.string, unused, match.start)
                             : add_token(k, p, whole.string, match.start, match.end));
         at = unused = match.end;
@@ -215,7 +225,8 @@ static ts_status cut_further(tokenizer k, const char *source, pieces *p) {
         return TS_FAILED;
     pieces before = *p;
     ts_status status = TS_OK;
-    *p = (pieces){0}, k.separates &= *source != 0;
+    *p = (pieces){0};
+    k.separates &= *source != 0;
     for (int i = 0; status == TS_OK && i < before.count; i++)
         status = cut_piece(&k, pattern, before.items[i], p);
     free(before.items);

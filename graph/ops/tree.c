@@ -60,10 +60,12 @@ static ts_status score_rows(void *context, int64_t begin, int64_t end) {
         for (int64_t row = begin; row < end; row++)
             add_tree(e, &f->nodes[f->roots[tree]],
                      TS_ELEMENTS(double, e->x) + row * e->x->shape.dims[1], scores + row * width);
-    for (int64_t i = begin * width; e->aggregate != SUM && i < end * width; i++)
-        scores[i] = e->aggregate == AVERAGE ? scores[i] / f->tree_count
-                    : isnan(scores[i])      ? 0
-                                            : scores[i];
+    for (int64_t i = begin * width; e->aggregate != SUM && i < end * width; i++) {
+        if (e->aggregate == AVERAGE)
+            scores[i] = scores[i] / f->tree_count;
+        else if (isnan(scores[i]))
+            scores[i] = 0;
+    }
     return TS_OK;
 }
 
@@ -89,7 +91,9 @@ static const ts_forest *forest_of(ts_invocation *c) {
 static const ts_tensor *base_values(ts_invocation *c) {
     const ts_tensor *exact = ts_attribute_tensor(c, "base_values_as_tensor"),
                     *floats = ts_attribute_tensor(c, "base_values");
-    return exact ? exact : floats ? floats : ts_keep(c, ts_zeros(&ts_cpu, TS_FLOAT32, TS_SHAPE(1)));
+    if (exact)
+        return exact;
+    return floats ? floats : ts_keep(c, ts_zeros(&ts_cpu, TS_FLOAT32, TS_SHAPE(1)));
 }
 
 static ts_tensor *ensemble(ts_invocation *c) {
@@ -122,11 +126,14 @@ static ts_tensor *classify(ts_invocation *c) {
     if (!scores)
         return NULL;
     bool lone = labels->size == 2 && f->vote_count > 0, positive = transform == TS_AS_THEY_ARE;
-    for (int32_t i = 0; lone && i < f->vote_count; i++)
-        lone = f->votes[i].target == f->votes[0].target, positive &= f->votes[i].value >= 0;
-    if (lone)
-        scores = ts_keep(c, ts_narrow(scores, 1, f->votes[0].target, 1)),
+    for (int32_t i = 0; lone && i < f->vote_count; i++) {
+        lone = f->votes[i].target == f->votes[0].target;
+        positive &= f->votes[i].value >= 0;
+    }
+    if (lone) {
+        scores = ts_keep(c, ts_narrow(scores, 1, f->votes[0].target, 1));
         base = ts_keep(c, ts_narrow(base, 0, base->size == 2 && f->votes[0].target, 1));
+    }
     scores = ts_term_as(&c->temps, ts_term2(&c->temps, TS_OP_add, scores, base), TS_FLOAT32);
     scores = lone ? ts_both_scores(c, scores, positive) : scores;
     return ts_classify(c, scores, ts_transform_scores(c, scores, transform));

@@ -17,8 +17,10 @@ static ts_tensor *windows_of(ts_temps *t, const ts_tensor *x, const ts_window *w
     if (!padded)
         return NULL;
     ts_shape shape = *output;
-    for (int i = 0; i < 2; i++)
-        shape.dims[i] = x->shape.dims[i], strides[i] = padded->strides[i];
+    for (int i = 0; i < 2; i++) {
+        shape.dims[i] = x->shape.dims[i];
+        strides[i] = padded->strides[i];
+    }
     for (int i = 0; i < w->rank; i++) {
         strides[2 + i] = padded->strides[2 + i] * w->axes[i].stride;
         strides[shape.rank] = padded->strides[2 + i] * w->axes[i].dilation;
@@ -115,7 +117,8 @@ static ts_tensor *fold_columns(ts_invocation *c) {
         x->shape.dims[1] % places->shape.dims[2])
         return ts_fail_null("its columns are not the windows of an image of %s",
                             ts_shape_format(&sides).text);
-    image.dims[0] = x->shape.dims[0], image.dims[1] = x->shape.dims[1] / places->shape.dims[2];
+    image.dims[0] = x->shape.dims[0];
+    image.dims[1] = x->shape.dims[1] / places->shape.dims[2];
     int64_t planes = image.dims[0] * image.dims[1];
     ts_tensor *sums =
         ts_keep(c, ts_zeros(ts_tensor_device(x), x->dtype, TS_SHAPE(planes, area + 1)));

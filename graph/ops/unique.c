@@ -60,7 +60,8 @@ static ts_tensor *unique(ts_invocation *c) {
                  ts_keep(c, ts_slice_axis(bounds, 0, (ts_slice){1, TS_SLICE_OPEN, 1})), at);
     if (!ts_attribute_int(c, "sorted", 1)) {
         ts_tensor *as_met = ts_keep(c, order_of(firsts));
-        firsts = taken(t, firsts, as_met), counts = taken(t, counts, as_met);
+        firsts = taken(t, firsts, as_met);
+        counts = taken(t, counts, as_met);
         inverse = taken(t, ts_keep(c, order_of(as_met)), inverse);
     }
     return ts_give(c, 1, firsts) || ts_give(c, 2, inverse) || ts_give(c, 3, counts)

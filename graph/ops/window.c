@@ -92,7 +92,8 @@ static ts_tensor *norm_pool(ts_invocation *c) {
                           0);
         cells *= (double)a->size;
     }
-    p.window.padding = TS_PADDING_GIVEN, p.window.ceil_mode = false;
+    p.window.padding = TS_PADDING_GIVEN;
+    p.window.ceil_mode = false;
     ts_tensor *means = ts_keep(
         c,
         ts_pool_window(ts_keep(c, ts_with_float(TS_OP_power,

@@ -75,8 +75,10 @@ bool ts_step_activation(const ts_plan *plan, const ts_step *step, ts_activation 
     if (step->shortcut || step->node->proto->output_count != 1)
         return a->given;
     ts_invocation c = ts_step_attributes(step);
-    if (ts_step_is(step, "Clip") && read_limits(plan, step, &c, a->operands))
-        a->given = true, a->op = TS_OP_clip;
+    if (ts_step_is(step, "Clip") && read_limits(plan, step, &c, a->operands)) {
+        a->given = true;
+        a->op = TS_OP_clip;
+    }
     for (int i = 0; i < TS_COUNT(known) && step->input_count == 1; i++) {
         if (!ts_step_is(step, known[i].name))
             continue;

@@ -16,7 +16,9 @@ static int results_axis(const ts_step *step, int rank) {
         return rank == 2 && step->node->input_count == 2 ? 1 : -1;
     ts_invocation c = ts_step_attributes(step);
     bool plain = ts_attribute_float(&c, "alpha", 1) == 1 && ts_attribute_float(&c, "beta", 1) == 1;
-    return !plain ? -1 : ts_attribute_int(&c, "transB", 0) ? 0 : 1;
+    if (!plain)
+        return -1;
+    return ts_attribute_int(&c, "transB", 0) ? 0 : 1;
 }
 
 int ts_layer_axis(const ts_plan *plan, const ts_step *step) {
@@ -52,7 +54,10 @@ static ts_status rescale(layer *l, const ts_tensor *scale, const ts_tensor *shif
     int *inputs = l->step->inputs;
     const ts_tensor *bias = ts_plan_constant(l->plan, inputs[TS_LAYER_BIAS]);
     bool has_bias = bias || shift;
-    bias = !bias ? ts_term_of(&t, 0) : scale ? ts_term2(&t, TS_OP_multiply, bias, scale) : bias;
+    if (!bias)
+        bias = ts_term_of(&t, 0);
+    else if (scale)
+        bias = ts_term2(&t, TS_OP_multiply, bias, scale);
     bias = shift ? ts_term2(&t, TS_OP_add, bias, shift) : bias;
     ts_status status =
         has_bias ? ts_plan_set_constant(l->plan, &inputs[TS_LAYER_BIAS], ts_cast(bias, TS_FLOAT32))
@@ -62,7 +67,8 @@ static ts_status rescale(layer *l, const ts_tensor *scale, const ts_tensor *shif
         status = ts_plan_set_constant(l->plan, &inputs[TS_LAYER_WEIGHTS],
                                       ts_binary(TS_OP_multiply, l->weights, scale));
     }
-    l->step->input_count = TS_LAYER_BIAS + 1, l->merged = true;
+    l->step->input_count = TS_LAYER_BIAS + 1;
+    l->merged = true;
     return ts_temps_end_status(&t, status);
 }
 
@@ -121,7 +127,8 @@ static void merge_addend(layer *l) {
         return;
     l->step->inputs[TS_LAYER_ADDEND] = other_input(l);
     l->plan->slots[other_input(l)].uses++;
-    l->step->input_count = TS_LAYER_ADDEND + 1, l->merged = true;
+    l->step->input_count = TS_LAYER_ADDEND + 1;
+    l->merged = true;
 }
 
 // float16 is rounded at each node, which only a choice among values cannot tell.
@@ -151,7 +158,8 @@ static void absorb(const layer *l) {
     ts_slots reads = ts_step_reads(l->next);
     for (int i = 0; i < reads.count; i++)
         ts_plan_drop_use(l->plan, reads.items[i]);
-    l->step->outputs = l->next->outputs, l->step->fused = true;
+    l->step->outputs = l->next->outputs;
+    l->step->fused = true;
     *l->next = *l->step;
     l->step->node = NULL;
     ts_plan_link(l->plan, l->next);
@@ -180,7 +188,8 @@ ts_status ts_fuse_layers(ts_plan *plan) {
             !(l.next = ts_plan_sole_reader(plan, step->outputs[0])))
             continue;
         l.weights = ts_plan_constant(plan, step->inputs[TS_LAYER_WEIGHTS]);
-        l.channels = l.weights->shape.dims[l.axis], l.convolves = ts_node_is(step->node, "Conv");
+        l.channels = l.weights->shape.dims[l.axis];
+        l.convolves = ts_node_is(step->node, "Conv");
         TS_TRY(extend(&l));
     }
     return TS_OK;

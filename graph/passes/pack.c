@@ -38,7 +38,8 @@ static bool has_room(const ts_tensor *weights, size_t *unchecked) {
 
 static ts_status add_outline(ts_plan *plan, ts_slot *source, int64_t form) {
     ts_slot *outline = &plan->slots[plan->slot_count];
-    source->outline = plan->slot_count++, source->form = form;
+    source->outline = plan->slot_count++;
+    source->form = form;
     outline->constant = ts_tensor_new(&ts_meta, source->constant->dtype, &source->constant->shape);
     return outline->constant && (outline->packed = pack(source->constant, form)) ? TS_OK
                                                                                  : TS_FAILED;

@@ -61,8 +61,10 @@ static double number_at(const char *text) {
     for (; isdigit((unsigned char)*text) || *text == '.'; text++)
         if (*text == '.')
             scale = 1;
-        else
-            digits = digits * 10 + (*text - '0'), scale *= 10;
+        else {
+            digits = digits * 10 + (*text - '0');
+            scale *= 10;
+        }
     return scale > 0 ? digits / scale : digits;
 }
 
@@ -150,7 +152,8 @@ static ts_status replace(ts_plan *plan, const ts_formula *f, ts_match *m, ts_sho
         (*part)->node = NULL;
     }
     plan->widest = TS_MAX(plan->widest, step.input_count);
-    *step.shortcut = made, *last = step;
+    *step.shortcut = made;
+    *last = step;
     return TS_OK;
 }
 

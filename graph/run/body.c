@@ -25,15 +25,18 @@ ts_status ts_body_init(ts_body *body, ts_invocation *c, const char *attribute) {
     if (!(body->values = ts_heap_zeros(total, sizeof(int))) ||
         !(body->in = ts_heap_zeros(total, sizeof(ts_tensor *))))
         return TS_FAILED;
-    body->model = *model, body->input_count = graph->input_count,
+    body->model = *model;
+    body->input_count = graph->input_count;
     body->output_count = graph->output_count;
     body->out = body->in + feed_count(body);
     ts_model_move(*model, c->device);
     int at = 0;
     for (; at < body->input_count; at++)
         body->values[at] = ts_model_find(*model, graph->inputs[at].name);
-    for (int value = (*model)->first_capture; value < (*model)->value_count; value++, at++)
-        body->values[at] = value, body->in[at] = ts_tensor_retain(*captured++);
+    for (int value = (*model)->first_capture; value < (*model)->value_count; value++, at++) {
+        body->values[at] = value;
+        body->in[at] = ts_tensor_retain(*captured++);
+    }
     for (int i = 0; i < body->output_count; i++)
         body->values[at + i] = ts_model_find(*model, graph->outputs[i].name);
     return TS_OK;

@@ -119,7 +119,8 @@ static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results
                                  sizeof *plan->slots);
     if (!plan->results || !plan->steps || !plan->slots)
         return TS_FAILED;
-    plan->step_count = model->node_count, plan->slot_count = model->value_count;
+    plan->step_count = model->node_count;
+    plan->slot_count = model->value_count;
     for (int i = 0; i < feeds.count; i++)
         plan->slots[feeds.values[i]].fed = true;
     for (int i = 0; i < results.count; i++)

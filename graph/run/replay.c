@@ -37,7 +37,8 @@ static ts_replay *replay_new(const ts_plan *plan) {
     size_t count = (size_t)plan->feed_count + (size_t)plan->result_count;
     if (r && (r->slots = ts_heap_zeros(count + 1, sizeof(int))) &&
         (r->feeds = ts_heap_zeros(count + 1, sizeof(ts_tensor *)))) {
-        r->device = plan->model->device, r->results = r->feeds + plan->feed_count;
+        r->device = plan->model->device;
+        r->results = r->feeds + plan->feed_count;
         r->failures = is_repeatable(plan) ? 0 : MOST_FAILURES;
         return r;
     }
@@ -50,7 +51,8 @@ static ts_replay *replay_new(const ts_plan *plan) {
 static void forget(const ts_plan *plan, ts_replay *r) {
     if (r->tape)
         r->device->recorder->destroy(r->tape);
-    r->tape = NULL, r->alike = 0;
+    r->tape = NULL;
+    r->alike = 0;
     for (int i = 0; i < plan->feed_count + plan->result_count; i++)
         ts_tensor_replace(&r->feeds[i], NULL);
 }
@@ -132,7 +134,10 @@ ts_status ts_replay_run(ts_plan *plan, ts_bindings feeds, ts_bindings results, t
     if (status == TS_OK)
         status = (plays = r->tape) ? r->device->recorder->play(r->tape, &done)
                                    : record(plan, r, results, run, &done);
-    r->failures = !done ? r->failures + (status == TS_OK) : plays ? 0 : r->failures;
+    if (!done && status == TS_OK)
+        r->failures++;
+    if (done && plays)
+        r->failures = 0;
     for (int i = 0; done && status == TS_OK && i < results.count; i++)
         status = ts_tensor_replace(&results.tensors[i], ts_copy(r->results[i]));
     if (!done)

@@ -21,9 +21,9 @@ typedef struct {
 } execution;
 
 static const ts_tensor *value_at(const execution *e, int slot) {
-    return slot == TS_NO_VALUE      ? NULL
-           : e->values[slot].tensor ? e->values[slot].tensor
-                                    : e->plan->slots[slot].constant;
+    if (slot == TS_NO_VALUE)
+        return NULL;
+    return e->values[slot].tensor ? e->values[slot].tensor : e->plan->slots[slot].constant;
 }
 
 static bool is_last_use(const execution *e, int slot) {
@@ -191,9 +191,13 @@ static ts_tensor *take_result(const execution *e, int slot) {
     const ts_model *model = e->plan->model;
     const ts_tensor *x = value_at(e, slot);
     bool as_it_is = model->depth || e->plan->lone;
-    ts_tensor *result = as_it_is                 ? ts_tensor_retain(x)
-                        : is_expendable(e, slot) ? ts_contiguous(x)
-                                                 : ts_value_copy(x, model->device);
+    ts_tensor *result;
+    if (as_it_is)
+        result = ts_tensor_retain(x);
+    else if (is_expendable(e, slot))
+        result = ts_contiguous(x);
+    else
+        result = ts_value_copy(x, model->device);
     count_use(e, slot);
     if (!as_it_is && !ts_collection_in(result))
         ts_tensor_replace(&result, ts_to_device(result, model->device));
@@ -267,7 +271,8 @@ static ts_status run_lone(ts_plan *plan, const ts_node *node, ts_tensor *const *
         return TS_FAILED;
     int *own = numbers + plan->slot_count;
     for (int i = 0; i < plan->slot_count; i++) {
-        numbers[i] = i, plan->slots[i].uses = 1;
+        numbers[i] = i;
+        plan->slots[i].uses = 1;
         own[i] = (i < inputs ? in[i] != NULL : node->outputs[i - inputs] != TS_NO_VALUE)
                      ? i
                      : TS_NO_VALUE;

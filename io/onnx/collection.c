@@ -23,7 +23,8 @@ ts_tensor *ts_collection_new(ts_collection_kind kind, int64_t count) {
         free(collection);
         return NULL;
     }
-    collection->kind = kind, collection->count = (int)count;
+    collection->kind = kind;
+    collection->count = (int)count;
     ts_tensor *carrier = ts_tensor_over(storage, 0, TS_UINT8, TS_SHAPE(0));
     ts_storage_release(storage);
     return carrier;

@@ -157,7 +157,8 @@ static ts_status parse_attribute(ts_arena *arena, ts_wire message, void *item) {
                    ? ts_onnx_parse_tensor(arena, ts_wire_find(message, number).bytes, a->tensor)
                    : TS_FAILED;
     case TS_ATTRIBUTE_SPARSE:
-        a->type = TS_ATTRIBUTE_TENSOR, a->tensor = list_new(arena, 1, sizeof *a->tensor, &a->count);
+        a->type = TS_ATTRIBUTE_TENSOR;
+        a->tensor = list_new(arena, 1, sizeof *a->tensor, &a->count);
         return a->tensor
                    ? parse_sparse(arena, ts_wire_find(message, SPARSE_TENSOR).bytes, a->tensor)
                    : TS_FAILED;

@@ -68,7 +68,8 @@ static mapping *free_entry(void) {
             sigaction(SIGBUS,
                       &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO},
                       &earlier_action);
-        m->next = mappings, mappings = m;
+        m->next = mappings;
+        mappings = m;
     }
     return m;
 }
@@ -79,7 +80,8 @@ static ts_status watch(const ts_storage *storage, const struct stat *info, const
     mapping *m = own ? free_entry() : NULL;
     if (m) {
         m->first = *info;
-        m->path = own, m->bytes = storage->bytes;
+        m->path = own;
+        m->bytes = storage->bytes;
         m->changed = false;
         m->base = storage->base;
     }

@@ -84,7 +84,9 @@ static ts_status read_from_blocks(remote_blob *b, int64_t offset, char *bytes, s
         }
         size_t taken = TS_MIN(size, k->bytes.size - (size_t)(offset - k->start));
         memcpy(bytes, k->bytes.data + (offset - k->start), taken);
-        bytes += taken, offset += (int64_t)taken, size -= taken;
+        bytes += taken;
+        offset += (int64_t)taken;
+        size -= taken;
     }
     return TS_OK;
 }

@@ -84,9 +84,11 @@ ts_status ts_datetime_of_date(ts_calendar calendar, int64_t year, int month, int
         year++;
     }
     bool early = valid && calendar == TS_STANDARD && year * 10000 + month * 100L + day < 15821015;
-    ts_calendar rule = early                     ? TS_JULIAN
-                       : calendar == TS_STANDARD ? TS_PROLEPTIC_GREGORIAN
-                                                 : calendar;
+    ts_calendar rule = calendar;
+    if (early)
+        rule = TS_JULIAN;
+    else if (calendar == TS_STANDARD)
+        rule = TS_PROLEPTIC_GREGORIAN;
     int64_t days = valid ? month_start(rule, year, month) + day - 1 : 0;
     if (!valid || days >= month_start(rule, year, month + 1) ||
         (early && days + JULIAN_LAG >= GREGORIAN_START))
@@ -149,8 +151,10 @@ ts_status ts_datetime_parse(ts_calendar calendar, const char *text, int64_t *tim
 
 ts_date ts_date_of(ts_calendar calendar, int64_t time) {
     int64_t days = floor_divide(time, TS_DAY);
-    if (calendar == TS_STANDARD && days < GREGORIAN_START)
-        calendar = TS_JULIAN, days -= JULIAN_LAG;
+    if (calendar == TS_STANDARD && days < GREGORIAN_START) {
+        calendar = TS_JULIAN;
+        days -= JULIAN_LAG;
+    }
     ts_calendar rule = calendar == TS_STANDARD ? TS_PROLEPTIC_GREGORIAN : calendar;
     int64_t year = 1970 + floor_divide(days * 400, year_start(rule, 400)) - 1;
     while (month_start(rule, year + 1, 1) <= days)

@@ -55,7 +55,9 @@ ts_dtype ts_dtype_of(ts_kind kind, int size) {
 }
 
 ts_dtype ts_dtype_real(ts_dtype dtype) {
-    return dtype == TS_COMPLEX64 ? TS_FLOAT32 : dtype == TS_COMPLEX128 ? TS_FLOAT64 : dtype;
+    if (dtype == TS_COMPLEX64)
+        return TS_FLOAT32;
+    return dtype == TS_COMPLEX128 ? TS_FLOAT64 : dtype;
 }
 
 ts_dtype ts_dtype_inexact(ts_dtype dtype) {

@@ -37,7 +37,9 @@ void ts_layout_order(const ts_tensor *x, int *order) {
 
 void ts_layout_channels_last(int rank, int *order) {
     for (int i = 0; i < rank; i++)
-        order[i] = i == 0 ? 0 : i == rank - 1 ? 1 : i + 1;
+        order[i] = i == 0 ? 0 : i + 1;
+    if (rank > 1)
+        order[rank - 1] = 1;
 }
 
 bool ts_layout_is_broadcast(const ts_tensor *x) {

@@ -94,8 +94,9 @@ static void destroy_allocated(ts_storage *storage) {
 
 static ts_storage *header_new(ts_device *device, size_t bytes, size_t room) {
     bool recycled = room > 0 && room <= RECYCLED_BYTES && TS_RECYCLED_BLOCKS > 0;
-    ts_storage *storage = ts_fault() ? NULL
-                          : recycled
+    if (ts_fault())
+        return ts_heap_exhausted(1, HEADER_BYTES);
+    ts_storage *storage = recycled
                               ? ts_recycler_take(&small_storages, HEADER_BYTES + RECYCLED_BYTES)
                               : malloc(HEADER_BYTES + room);
     if (!storage)
@@ -116,9 +117,12 @@ ts_storage *ts_storage_new(ts_device *device, size_t bytes) {
     ts_storage *storage = header_new(device, bytes, is_inline ? bytes : 0);
     if (!storage)
         return NULL;
-    storage->base = is_inline    ? (char *)storage + HEADER_BYTES
-                    : ts_fault() ? ts_heap_exhausted(1, bytes)
-                                 : allocate(device, bytes);
+    if (is_inline)
+        storage->base = (char *)storage + HEADER_BYTES;
+    else if (ts_fault())
+        storage->base = ts_heap_exhausted(1, bytes);
+    else
+        storage->base = allocate(device, bytes);
     if (!storage->base) {
         free(storage);
         return NULL;

@@ -70,11 +70,13 @@ static const float *mask_row(const attention *a, const head *h, int64_t query) {
     mask.data += query * mask.row_stride;
     if (mask.dtype == TS_FLOAT32 && mask.stride == 4)
         return (const float *)(void *)mask.data;
-    for (int64_t i = 0; i < a->keys; i++)
-        h->mask[i] = mask.dtype == TS_FLOAT32
-                         ? *(const float *)(void *)(mask.data + i * mask.stride)
-                     : mask.data[i * mask.stride] ? 0
-                                                  : -INFINITY;
+    for (int64_t i = 0; i < a->keys; i++) {
+        const char *entry = mask.data + i * mask.stride;
+        if (mask.dtype == TS_FLOAT32)
+            h->mask[i] = *(const float *)(const void *)entry;
+        else
+            h->mask[i] = *entry ? 0 : -INFINITY;
+    }
     return h->mask;
 }
 
@@ -140,8 +142,10 @@ static ts_status run_pieces(void *context, int64_t begin, int64_t end) {
     if (!scratch.base)
         return TS_FAILED;
     head h = {.keys = scratch.base};
-    h.values = h.keys + keys, h.scores = h.values + values;
-    h.mask = h.scores + rows * a->row, h.queries = h.mask + a->row;
+    h.values = h.keys + keys;
+    h.scores = h.values + values;
+    h.mask = h.scores + rows * a->row;
+    h.queries = h.mask + a->row;
     ts_status status = TS_OK;
     for (int64_t task = begin; task < end && status == TS_OK; task++)
         status = run_piece(a, h, task);

@@ -71,7 +71,9 @@ static void gather(const ts_loops *loops, const ts_nest *nest, const ts_tensor *
             loops, &to,
             &(ts_plane){x->data + offsets[1], down->strides[1], across->strides[1], x->dtype}, rows,
             width);
-        first += rows * width, count -= rows * width, out += rows * to.row_stride;
+        first += rows * width;
+        count -= rows * width;
+        out += rows * to.row_stride;
     }
 }
 

@@ -50,7 +50,8 @@ static ts_status run_part(const ts_library_kernel *kernel, ts_call call, int64_t
     ts_temps t = {0};
     ts_conv_parameters p = *(const ts_conv_parameters *)call.parameters;
     bool relu = p.relu;
-    p.relu = false, call.parameters = &p;
+    p.relu = false;
+    call.parameters = &p;
     call.out[0] = ts_temp(&t, ts_narrow(call.out[0], 0, first, images));
     call.in[0] = ts_temp(
         &t, ts_channels_last(ts_temp(&t, ts_narrow(call.in[0], 0, first, images)), TS_FLOAT32));

@@ -115,7 +115,9 @@ static ts_status choose(plan *p, const ts_window *window) {
     dnnl_dims_t strides = {0}, gaps = {0}, before = {0}, after = {0};
     for (int i = 0; i < window->rank; i++) {
         const ts_window_axis *a = &window->axes[i];
-        strides[i] = a->stride, gaps[i] = a->dilation - 1, before[i] = a->before,
+        strides[i] = a->stride;
+        gaps[i] = a->dilation - 1;
+        before[i] = a->before;
         after[i] = a->after;
     }
 #define CONVOLUTION                                                                   \

@@ -30,7 +30,8 @@ static inline void move_elements(const transfer *shared, const ts_plane *row, in
                                  size_t size) {
     const ts_plane planes[] = {row[0], row[1], row[2]};
     transfer t;
-    t.length = shared->length, t.stride = shared->stride;
+    t.length = shared->length;
+    t.stride = shared->stride;
     if (shared->scatters)
         for (int64_t i = 0; i < width; i++)
             memcpy(picked(&t, planes, i), planes[PLAIN].data + i * planes[PLAIN].stride, size);

@@ -57,7 +57,9 @@ static const void *load(const mapping *m, const ts_patch *patch, int operand, in
         cache->width != patch->width) {
         ts_plane dense = ts_plane_dense(&cache->buffer, m->p->loop_in, patch->width);
         ts_plane_copy(m->walk.loops, &dense, plane, patch->rows, patch->width);
-        cache->source = plane->data, cache->rows = patch->rows, cache->width = patch->width;
+        cache->source = plane->data;
+        cache->rows = patch->rows;
+        cache->width = patch->width;
     }
     return &cache->buffer;
 }
@@ -66,8 +68,10 @@ static ts_status map_patches(void *context, int64_t begin, int64_t end) {
     const mapping *m = context;
     input_cache caches[TS_WALK_OPERANDS - 1];
     ts_patch_buffer result;
-    for (int k = 0; k < TS_COUNT(caches); k++)
-        caches[k].source = NULL, caches[k].rows = caches[k].width = 0;
+    for (int k = 0; k < TS_COUNT(caches); k++) {
+        caches[k].source = NULL;
+        caches[k].rows = caches[k].width = 0;
+    }
     for (int64_t i = begin; i < end; i++) {
         ts_patch patch;
         const void *in[TS_COUNT(caches)];

@@ -53,7 +53,8 @@ static void shrink_cache(ts_device *device, size_t bytes, int blocks) {
             (device->cached - TS_MIN(device->cached, bytes)) / HUGE_PAGE * HUGE_PAGE + HUGE_PAGE;
         size_t length = cache_count > blocks ? cache[0].bytes : TS_MIN(cache[0].bytes, excess);
         munmap(cache[0].base + cache[0].bytes - length, length);
-        cache[0].bytes -= length, device->cached -= length;
+        cache[0].bytes -= length;
+        device->cached -= length;
         if (!cache[0].bytes)
             take_out(device, 0);
     }

@@ -58,7 +58,9 @@ static void merge(survey *s, const ts_summary *part) {
         for (int i = 0; i < TS_SUMMARY_BINS; i++)
             total->bins[i] += part->bins[i];
     } else {
-        total->finite += part->finite, total->nan += part->nan, total->infinite += part->infinite;
+        total->finite += part->finite;
+        total->nan += part->nan;
+        total->infinite += part->infinite;
         total->least = fmin(total->least, part->least);
         total->most = fmax(total->most, part->most);
         total->mean += part->mean;

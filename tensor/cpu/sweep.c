@@ -20,9 +20,11 @@ ts_sweep ts_sweep_over(const ts_tensor *in, const ts_window *window, const ts_sh
 
 // How many of a window's cells lie less than `distance` from its start.
 static int64_t cells_within(const ts_window_axis *a, int64_t distance) {
-    return distance <= 0      ? 0
-           : a->dilation == 1 ? TS_MIN(a->size, distance)
-                              : TS_MIN(a->size, ts_divide_up(distance, a->dilation));
+    if (distance <= 0)
+        return 0;
+    if (a->dilation == 1)
+        return TS_MIN(a->size, distance);
+    return TS_MIN(a->size, ts_divide_up(distance, a->dilation));
 }
 
 ts_run ts_sweep_run(const ts_sweep *s, int64_t pixel, int64_t end) {

@@ -169,14 +169,17 @@ ts_status ts_tally(const ts_tallying *t) {
     job j = {t, ts_cpu_loops(), t->x->shape.rank - 1, -1, t->x->shape.dims[t->x->shape.rank - 1]};
     if (!j.loops || t->x->size == 0)
         return j.loops ? TS_OK : TS_FAILED;
-    j.lines = t->x->size / j.width, j.tiles = ts_divide_up(j.width, TILE);
+    j.lines = t->x->size / j.width;
+    j.tiles = ts_divide_up(j.width, TILE);
     if (j.width > 1 && !is_kept(t, j.last))
         return add_folded(&j);
     int64_t places = 1;
     for (int axis = 0; axis < j.last; axis++)
         if (is_kept(t, axis) && !(t->groups && axis == t->group_axis) &&
-            t->x->shape.dims[axis] > places)
-            j.split = axis, places = t->x->shape.dims[axis];
+            t->x->shape.dims[axis] > places) {
+            j.split = axis;
+            places = t->x->shape.dims[axis];
+        }
     j.lines /= places;
     return ts_parallel_for(places * j.tiles, ts_grain(j.lines * TS_MIN(j.width, TILE)), add_tiles,
                            &j);

@@ -76,7 +76,8 @@ static int number_of(builder *b, const ts_tensor *x) {
 
 static bool build(builder *b, const ts_tensor *x) {
     b->chain.input_count = b->chain.step_count = b->tensors = 0;
-    b->chain.outline = x, b->chain.reduce = NULL;
+    b->chain.outline = x;
+    b->chain.reduce = NULL;
     return number_of(b, x) >= 0;
 }
 

@@ -20,7 +20,9 @@ ts_chain_reading ts_chain_reading_of(const ts_chain *chain, int input) {
     bool dense = ts_shape_equal(&x->shape, &outline->shape);
     for (int i = 0; dense && i < x->shape.rank; i++)
         dense = x->shape.dims[i] == 1 || x->strides[i] == outline->strides[i];
-    return ts_tensor_is_literal(x) ? TS_READ_LITERAL : dense ? TS_READ_DENSE : TS_READ_STRIDED;
+    if (ts_tensor_is_literal(x))
+        return TS_READ_LITERAL;
+    return dense ? TS_READ_DENSE : TS_READ_STRIDED;
 }
 
 static void write_inputs(FILE *out, const ts_chain *chain) {

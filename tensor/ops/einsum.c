@@ -172,7 +172,9 @@ static pairing pair_up(const problem *p, const term *a, const term *b) {
         bool shared = find(in_a ? &b->labels : &a->labels, label) >= 0;
         if (shared && !in_a)
             continue;
-        part role = !shared ? (in_a ? ROWS : COLUMNS) : needed(p, label, a, b) ? BATCH : INNER;
+        part role = in_a ? ROWS : COLUMNS;
+        if (shared)
+            role = needed(p, label, a, b) ? BATCH : INNER;
         pair.labels[role].dims[pair.labels[role].rank++] = label;
         pair.sizes[role] *= (double)p->lengths[label];
     }
@@ -220,8 +222,11 @@ static ts_status contract_cheapest(problem *p) {
         for (term *second = first + 1; second < p->terms + p->count; second++) {
             pairing pair = pair_up(p, first, second);
             double size = pair.sizes[BATCH] * pair.sizes[ROWS] * pair.sizes[COLUMNS];
-            if (size < least)
-                least = size, a = first, b = second;
+            if (size < least) {
+                least = size;
+                a = first;
+                b = second;
+            }
         }
     }
     TS_TRY(contract(p, a, b));

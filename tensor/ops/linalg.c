@@ -82,7 +82,11 @@ static bool workspace_fits(ts_linalg_job job, const stack *s, ts_vectors vectors
     double least = (double)TS_MIN(s->rows, s->columns), most = (double)TS_MAX(s->rows, s->columns);
     double svd = s->dtype == TS_COMPLEX128 ? least * TS_MAX(5 * least + 7, 2 * (most + least) + 1)
                                            : least * (4 * least + 7) + most;
-    double needed = job == TS_SVD ? svd : job == TS_EIGH ? least * (2 * least + 6) + 1 : 0;
+    double needed = 0;
+    if (job == TS_SVD)
+        needed = svd;
+    else if (job == TS_EIGH)
+        needed = least * (2 * least + 6) + 1;
     return vectors == TS_VALUES_ONLY || needed <= INT32_MAX;
 }
 

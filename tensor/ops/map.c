@@ -96,7 +96,9 @@ static bool is_defined(ts_op op, ts_dtype dtype) {
 }
 
 static ts_dtype result_of(ts_rule rule, ts_dtype dtype) {
-    return rule == TS_RULE_COMPARE ? TS_BOOL : rule == TS_RULE_REAL ? ts_dtype_real(dtype) : dtype;
+    if (rule == TS_RULE_COMPARE)
+        return TS_BOOL;
+    return rule == TS_RULE_REAL ? ts_dtype_real(dtype) : dtype;
 }
 
 static ts_status check_out(const ts_tensor *out, ts_dtype dtype, const ts_shape *shape) {

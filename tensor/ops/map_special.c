@@ -48,7 +48,9 @@ static double weak_number(const ts_tensor *x) {
 ts_op ts_map_simpler(ts_op op, const ts_tensor *const *in) {
     if (op != TS_OP_power || !in[1]->weak || in[0]->weak || !ts_dtype_is_inexact(in[0]->dtype))
         return op;
-    return weak_number(in[1]) == 2 ? TS_OP_square : weak_number(in[1]) == 0.5 ? TS_OP_sqrt : op;
+    if (weak_number(in[1]) == 2)
+        return TS_OP_square;
+    return weak_number(in[1]) == 0.5 ? TS_OP_sqrt : op;
 }
 
 static ts_tensor *simple_power(ts_op op, const ts_tensor *const *in) {

@@ -144,8 +144,9 @@ static ts_status describe_dataset(const h5_file *file, hid_t dataset, const char
     if (h5_type_for_reading(&h, h5_hold(&h, H5Dget_type(dataset)), field, &type) ||
         h5_shape(space, &entry->shape))
         return h5_release(&h, TS_FAILED);
-    entry->kind = TS_ENTRY_ARRAY, entry->inner = type.inner;
-    entry->dtype = type.text_width == 1 ? TS_UINT8 : type.dtype,
+    entry->kind = TS_ENTRY_ARRAY;
+    entry->inner = type.inner;
+    entry->dtype = type.text_width == 1 ? TS_UINT8 : type.dtype;
     entry->form = type.text_width == 1 ? TS_CHARACTERS : type.form;
     snprintf(entry->note, sizeof entry->note, "%s", type.note);
     hsize_t most[H5S_MAX_RANK];

@@ -83,9 +83,11 @@ static herr_t read_selection(void *context, hid_t memory_type, void *buffer) {
 
 static ts_status select_slab(hid_t space, const ts_slab *slab) {
     hsize_t start[TS_MAX_RANK], step[TS_MAX_RANK], count[TS_MAX_RANK];
-    for (int i = 0; i < slab->count.rank; i++)
-        start[i] = (hsize_t)slab->start[i], step[i] = (hsize_t)slab->step[i],
+    for (int i = 0; i < slab->count.rank; i++) {
+        start[i] = (hsize_t)slab->start[i];
+        step[i] = (hsize_t)slab->step[i];
         count[i] = (hsize_t)slab->count.dims[i];
+    }
     return slab->count.rank
                ? h5_check(H5Sselect_hyperslab(space, H5S_SELECT_SET, start, step, count, NULL))
                : TS_OK;

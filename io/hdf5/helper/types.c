@@ -70,7 +70,9 @@ static ts_dtype float_dtype(hid_t stored) {
     H5Tget_fields(stored, NULL, NULL, &exponent_bits, NULL, NULL);
     if (size == 2 && (exponent_bits == 5 || exponent_bits == 8))
         return exponent_bits == 5 ? TS_FLOAT16 : TS_BFLOAT16;
-    return size <= 4 ? TS_FLOAT32 : size <= 8 ? TS_FLOAT64 : TS_NO_DTYPE;
+    if (size <= 4)
+        return TS_FLOAT32;
+    return size <= 8 ? TS_FLOAT64 : TS_NO_DTYPE;
 }
 
 static bool is_bool(hid_t stored) {
@@ -114,7 +116,8 @@ static const char *describe_class(H5T_class_t class) {
 
 static ts_status choose_element(h5_handles *handles, hid_t stored, h5_type *type) {
     H5T_class_t class = H5Tget_class(stored);
-    type->note = describe_class(class), type->element = stored;
+    type->note = describe_class(class);
+    type->element = stored;
     if (class == H5T_STRING) {
         choose_string(handles, stored, type);
     } else if (class == H5T_COMPOUND) {
@@ -132,12 +135,16 @@ static ts_status choose_element(h5_handles *handles, hid_t stored, h5_type *type
     } else if (class == H5T_ENUM && is_bool(stored)) {
         type->dtype = TS_BOOL;
     } else if (class == H5T_INTEGER || class == H5T_ENUM || class == H5T_BITFIELD) {
-        type->dtype = integer_dtype(stored), type->form = class == H5T_ENUM ? TS_ENUM : TS_PLAIN;
+        type->dtype = integer_dtype(stored);
+        type->form = class == H5T_ENUM ? TS_ENUM : TS_PLAIN;
     } else if (class == H5T_OPAQUE) {
-        type->dtype = TS_UINT8, type->memory = stored;
+        type->dtype = TS_UINT8;
+        type->memory = stored;
         TS_TRY(ts_shape_append(&type->inner, (int64_t)H5Tget_size(stored)));
     } else if (H5Tequal(stored, H5T_STD_REF_OBJ) > 0) {
-        type->dtype = TS_STRING, type->memory = H5T_STD_REF_OBJ, type->refers = true;
+        type->dtype = TS_STRING;
+        type->memory = H5T_STD_REF_OBJ;
+        type->refers = true;
     }
     if (class == H5T_BITFIELD && type->dtype != TS_NO_DTYPE)
         type->memory = h5_hold(handles, H5Tget_native_type(stored, H5T_DIR_ASCEND));
@@ -170,8 +177,10 @@ static ts_status choose_array(h5_handles *handles, hid_t stored, const char *fie
     for (int i = 0; i < rank; i++)
         TS_TRY(ts_shape_append(&type->inner, (int64_t)dims[i]));
     TS_TRY(choose(handles, h5_hold(handles, H5Tget_super(stored)), field, type));
-    if (type->form == TS_RAGGED)
-        type->dtype = TS_NO_DTYPE, type->note = "arrays of rows of varying length";
+    if (type->form == TS_RAGGED) {
+        type->dtype = TS_NO_DTYPE;
+        type->note = "arrays of rows of varying length";
+    }
     if (type->dtype != TS_NO_DTYPE)
         type->memory = h5_hold(handles, H5Tarray_create2(type->memory, (unsigned)rank, dims));
     return type->memory < 0 ? TS_FAILED : TS_OK;
@@ -183,7 +192,8 @@ static ts_status choose_rows(h5_handles *handles, hid_t stored, h5_type *type) {
         *type = (h5_type){TS_NO_DTYPE, describe_class(H5T_VLEN)};
         return TS_OK;
     }
-    type->form = TS_RAGGED, type->memory = h5_hold(handles, H5Tvlen_create(type->memory));
+    type->form = TS_RAGGED;
+    type->memory = h5_hold(handles, H5Tvlen_create(type->memory));
     return type->memory < 0 ? TS_FAILED : TS_OK;
 }
 

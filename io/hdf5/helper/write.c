@@ -62,9 +62,9 @@ ts_status h5_add_attribute(h5_file *file, const char *path, const char *name,
     hid_t type = fixed ? text_type(&h, ts_text_length(ts_text_at(value, 0)))
                        : h5_type_for_writing(&h, value->dtype),
           attribute = -1;
-    const void *buffer = type < 0 ? NULL
-                         : fixed  ? ts_text_bytes(ts_text_at(value, 0))
-                                  : elements(&t, value);
+    const void *buffer = NULL;
+    if (type >= 0)
+        buffer = fixed ? ts_text_bytes(ts_text_at(value, 0)) : elements(&t, value);
     hid_t object = buffer ? h5_find(file, path) : -1;
     if (object >= 0)
         attribute = h5_hold(&h, H5Acreate2(object, name, type, h5_hold(&h, h5_space(&value->shape)),
@@ -90,9 +90,10 @@ static ts_status set_storage(hid_t creation, const ts_entry *e) {
 ts_status h5_add_array(h5_file *file, const char *path, const ts_entry *e, const ts_tensor *fill) {
     h5_handles h = {0};
     hsize_t dims[TS_MAX_RANK], most[TS_MAX_RANK];
-    for (int i = 0; i < e->shape.rank; i++)
-        dims[i] = (hsize_t)e->shape.dims[i],
+    for (int i = 0; i < e->shape.rank; i++) {
+        dims[i] = (hsize_t)e->shape.dims[i];
         most[i] = ts_axes_has(e->unlimited, i) ? H5S_UNLIMITED : dims[i];
+    }
     hid_t type = e->form == TS_CHARACTERS ? text_type(&h, 1) : h5_type_for_writing(&h, e->dtype);
     if (type < 0)
         return h5_release(&h, TS_FAILED);

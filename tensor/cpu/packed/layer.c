@@ -66,9 +66,10 @@ ts_tensor *ts_packed_product(const ts_tensor *x, const ts_packed *w, ts_finish f
     if (!layer.in || !layer.out || take_ending(&t, &layer, &finish, NULL))
         return ts_temps_end(&t, NULL);
     layer.in_row = layer.in->strides[0];
-    ts_status status = layer.out->size == 0            ? TS_OK
-                       : w->packing == TS_CODED_PANELS ? ts_layer_multiply_coded(&layer)
-                                                       : ts_layer_multiply(&layer);
+    ts_status status = TS_OK;
+    if (layer.out->size > 0)
+        status = w->packing == TS_CODED_PANELS ? ts_layer_multiply_coded(&layer)
+                                               : ts_layer_multiply(&layer);
     return ts_temps_end(&t, status ? NULL : result_of(&layer, x->dtype, finish));
 }
 

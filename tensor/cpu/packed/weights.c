@@ -38,8 +38,10 @@ static ts_status fill_panels(const ts_tensor *panels, const ts_tensor *x, int64_
     int last = x->shape.rank - 1;
     int64_t whole = panels->shape.dims[last + 1], strides[TS_MAX_RANK];
     ts_shape shape = panels->shape;
-    shape.dims[1] = count, shape.dims[last + 1] = width;
-    strides[0] = x->strides[0], strides[1] = whole * x->strides[last];
+    shape.dims[1] = count;
+    shape.dims[last + 1] = width;
+    strides[0] = x->strides[0];
+    strides[1] = whole * x->strides[last];
     memcpy(strides + 2, x->strides + 1, (size_t)last * sizeof *strides);
     ts_temps t = {0};
     return ts_temps_end_status(
@@ -140,14 +142,17 @@ static ts_status set_zeros(ts_temps *t, ts_packed *w, const ts_tensor *zero, ts_
         return TS_FAILED;
     zero = ts_temp(
         t, ts_broadcast_to(ts_temp(t, ts_cast(zero, TS_INT32)), TS_SHAPE(w->groups * w->n)));
-    return !zero ? TS_FAILED : least || most ? ts_tensor_replace(&w->zeros, ts_copy(zero)) : TS_OK;
+    if (!zero)
+        return TS_FAILED;
+    return least || most ? ts_tensor_replace(&w->zeros, ts_copy(zero)) : TS_OK;
 }
 
 static ts_packed *pack_wholes(ts_temps *t, const ts_tensor *matrices, const ts_tensor *zero) {
     ts_packed *w = shaped_like(matrices, TS_WHOLE_PANELS);
     if (!w)
         return NULL;
-    w->whole = true, w->depth += w->k % 2;
+    w->whole = true;
+    w->depth += w->k % 2;
     w->panels = ts_panels_of(paired_rows(t, matrices, w), TS_INT16, TS_WHOLE_PANEL);
     return checked(w, w->panels && set_zeros(t, w, zero, matrices->dtype) == TS_OK);
 }
@@ -185,7 +190,9 @@ ts_packed *ts_pack_coded_matrix(ts_coded_matrix m) {
     if (!w)
         return NULL;
     ts_temps t = {0};
-    w->bits = m.bits, w->block = m.block, w->depth = m.scales->shape.dims[1] * m.block;
+    w->bits = m.bits;
+    w->block = m.block;
+    w->depth = m.scales->shape.dims[1] * m.block;
     ts_tensor *words = ts_temp(&t, ts_reinterpret(ts_temp(&t, ts_copy(m.codes)), TS_UINT32));
     w->panels = transposed_panels(words, TS_UINT32, w->loops->panel);
     w->scales = transposed_panels(m.scales, TS_FLOAT32, w->loops->panel);

@@ -39,7 +39,8 @@ static void weight_rows(int side, float rows[6][3]) {
         double distances = 1;
         for (int j = 0; j <= side; j++)
             distances *= i == j ? 1 : points[i] - points[j];
-        rows[i][0] = (float)(1 / distances), rows[i][1] = (float)(points[i] / distances);
+        rows[i][0] = (float)(1 / distances);
+        rows[i][1] = (float)(points[i] / distances);
         rows[i][2] = (float)(points[i] * points[i] / distances);
     }
     rows[side + 1][0] = rows[side + 1][1] = 0, rows[side + 1][2] = 1;
@@ -177,9 +178,13 @@ static bool choose_side(method *m) {
         int64_t down = ts_divide_up(height, side), across = ts_divide_up(width, side),
                 products = down * across * (side + 2) * (side + 2);
         bool small = m->channels * m->filters * (side + 2) * (side + 2) * 4 <= 8 * CACHED_BYTES;
-        if (down * across >= (small ? LEAST_TILES / 3 : LEAST_TILES) && products < least)
-            least = products, m->side = side, m->span = side + 2, m->down = down,
+        if (down * across >= (small ? LEAST_TILES / 3 : LEAST_TILES) && products < least) {
+            least = products;
+            m->side = side;
+            m->span = side + 2;
+            m->down = down;
             m->across = across;
+        }
     }
     return m->side > 0;
 }
@@ -187,9 +192,11 @@ static bool choose_side(method *m) {
 static ts_status run_blocks(method *m) {
     int64_t unit = m->layer->weights->loops->tile_rows, threads = ts_threads_count();
     int64_t fitting = IMAGE_BYTES / (m->span * m->span * (m->channels + m->filters) * 4);
-    int64_t least = m->weights->size * 4 > 4 * CACHED_BYTES ? 9 * unit
-                    : m->weights->size * 4 > CACHED_BYTES   ? 4 * unit
-                                                            : 2 * unit;
+    int64_t least = 2 * unit;
+    if (m->weights->size * 4 > 4 * CACHED_BYTES)
+        least = 9 * unit;
+    else if (m->weights->size * 4 > CACHED_BYTES)
+        least = 4 * unit;
     int64_t blocks = ts_divide_up(m->tiles, TS_MAX(fitting, least));
     bool shared_out = blocks >= threads;
     if (shared_out)

@@ -45,8 +45,10 @@ static void map_rows(float *c, int64_t c_row, int64_t rows, int64_t width, ts_ac
     float operands[2][STRETCH];
     bool has_operands = a.operands[0] != 0 || a.operands[1] != 0;
     static const float zeros[STRETCH];
-    for (int64_t i = 0; has_operands && i < STRETCH; i++)
-        operands[0][i] = a.operands[0], operands[1][i] = a.operands[1];
+    for (int64_t i = 0; has_operands && i < STRETCH; i++) {
+        operands[0][i] = a.operands[0];
+        operands[1][i] = a.operands[1];
+    }
     for (int64_t i = 0; i < rows; i++)
         for (int64_t j = 0; j < width; j += STRETCH) {
             float *at = c + i * c_row + j;
@@ -59,8 +61,10 @@ static void map_rows(float *c, int64_t c_row, int64_t rows, int64_t width, ts_ac
 void ts_simd_activate(float *c, int64_t c_row, int64_t rows, int64_t width, ts_activation a) {
     if (!a.given)
         return;
-    if (width == c_row)
-        width *= rows, rows = 1;
+    if (width == c_row) {
+        width *= rows;
+        rows = 1;
+    }
     if (a.step)
         activate_rows(c, c_row, rows, width, TS_OP_clip, a.step);
     else if (a.op == TS_OP_silu)

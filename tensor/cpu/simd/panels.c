@@ -131,7 +131,8 @@ static void sweep_panels(block *k, int64_t column) {
 
 static void sweep_rows(block *k, int64_t column) {
     const ts_panel_product *p = k->p;
-    k->t.ahead = p->panels, k->t.ahead_step = 0;
+    k->t.ahead = p->panels;
+    k->t.ahead_step = 0;
     for (int64_t i = 0, rows; i < p->m; i += rows) {
         rows = tile_height(p->m - i);
         for (int64_t j = column; j < k->column_end; j += PANEL)

@@ -17,7 +17,8 @@ static void philox(const ts_generator *generator, int64_t first, int64_t steps, 
             uint32_t high_c = (uint32_t)((uint64_t)c * 0xCD9E8D57U >> 32), low_c = c * 0xCD9E8D57U;
             a = high_c ^ b ^ ((uint32_t)seed + round * 0x9E3779B9U);
             c = high_a ^ d ^ ((uint32_t)(seed >> 32) + round * 0xBB67AE85U);
-            b = low_c, d = low_a;
+            b = low_c;
+            d = low_a;
         }
         words[4 * i] = a, words[4 * i + 1] = b, words[4 * i + 2] = c, words[4 * i + 3] = d;
     }

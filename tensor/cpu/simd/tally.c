@@ -21,7 +21,8 @@ INLINE void add_columns(ts_tally_rule r, int64_t n, const double *restrict value
     if (r.kind == TS_TALLY_SUM) {
         SIMD for (int64_t i = 0; i < n; i++) {
             READ(i);
-            total[i] += w, first[i] += w * x;
+            total[i] += w;
+            first[i] += w * x;
         }
     } else if (r.kind == TS_TALLY_MOMENTS) {
         SIMD for (int64_t i = 0; i < n; i++) {
@@ -35,7 +36,8 @@ INLINE void add_columns(ts_tally_rule r, int64_t n, const double *restrict value
     } else {
         SIMD for (int64_t i = 0; i < n; i++) {
             READ(i);
-            total[i] += w, first[i] = BETTER(first[i], sign);
+            total[i] += w;
+            first[i] = BETTER(first[i], sign);
         }
     }
 }

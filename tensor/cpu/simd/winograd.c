@@ -8,21 +8,27 @@
 
 INLINE void spread_line(floats *v, const floats *d, int side) {
     if (side == 2) {
-        v[0] = d[2] - d[0], v[1] = d[2] + d[1], v[2] = d[2] - d[1], v[3] = d[3] - d[1];
+        v[0] = d[2] - d[0];
+        v[1] = d[2] + d[1];
+        v[2] = d[2] - d[1];
+        v[3] = d[3] - d[1];
         return;
     }
     floats near_even = d[4] - FAR * FAR * d[2], near_odd = d[3] - FAR * FAR * d[1];
     floats far_even = d[4] - NEAR * NEAR * d[2], far_odd = d[3] - NEAR * NEAR * d[1];
     v[0] = near_even - NEAR * NEAR * (d[2] - FAR * FAR * d[0]);
-    v[1] = near_even + NEAR * near_odd, v[2] = near_even - NEAR * near_odd;
-    v[3] = far_even + FAR * far_odd, v[4] = far_even - FAR * far_odd;
+    v[1] = near_even + NEAR * near_odd;
+    v[2] = near_even - NEAR * near_odd;
+    v[3] = far_even + FAR * far_odd;
+    v[4] = far_even - FAR * far_odd;
     v[5] = d[5] - FAR * FAR * d[3] - NEAR * NEAR * near_odd;
 }
 
 INLINE void gather_line(floats *y, const floats *m, int side) {
     floats near_even = m[1] + m[2], near_odd = m[1] - m[2];
     if (side == 2) {
-        y[0] = m[0] + near_even, y[1] = near_odd + m[3];
+        y[0] = m[0] + near_even;
+        y[1] = near_odd + m[3];
         return;
     }
     floats far_even = m[3] + m[4], far_odd = m[3] - m[4];
