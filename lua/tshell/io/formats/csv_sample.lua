@@ -128,10 +128,9 @@ local function profile_column(profile, rows, i)
 end
 
 --- What typical rows are like. Each column has a `kind` if it has values, is `typed` unless that is text, is `used`
---- unless it is empty, has the set of cells `seen`, and tells whether one `repeats`, whether it `has_codes` such as 007 or
---- `has_quotes`, and whether all have `decimals` or `digits`. The list also has the counts of `typed` and `text`
---- columns, the `extent` of those with any cell, and how many cells are `filled` in the fullest
---- row.
+--- unless it is empty, has the set of cells `seen`, and tells whether one `repeats`, whether it `has_codes` such as 007
+--- or `has_quotes`, and whether all have `decimals` or `digits`. The list also has the counts of `typed` and `text`
+--- columns, the `extent` of those with any cell, and how many cells are `filled` in the fullest row.
 ---@param sample table
 ---@param missing table the set of the user's marks of a missing value
 ---@return table
