@@ -89,6 +89,7 @@ EXTRA_DIST += \
 	tests/requirements/test.txt tests/requirements/torch.txt
 EXTRA_DIST += tests/peer/test_secrets.py
 EXTRA_DIST += tests/peer/test_labelled_options.py tests/peer/test_metadata.py
+EXTRA_DIST += tests/peer/test_climate.py
 
 # Built by the test that runs it, with the sanitizers of its build.
 EXTRA_PROGRAMS = tests/api_threads

@@ -189,6 +189,7 @@ def test_coordinates_in_a_group_above():
         for name in "lat", "lon", "crs":
             file.createVariable(name, "f4", "x")[:] = 1
         v = file.createGroup("g").createVariable("v", "f4", "x")
+        v[:] = 1
         v.coordinates, v.grid_mapping = "lat ../lon", "/crs"
     code = "ts.save('b.nc', a.g); ts.save('c.nc', a); return a.g.v.lat[0], a.g.v.lon[0]"
     assert output_of(code, "a.nc") == "1.0\t1.0"

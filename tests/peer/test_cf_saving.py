@@ -189,7 +189,8 @@ def test_a_variable_brings_what_describes_it(value):
     output_of(f"ts.save('b.nc', {value})", described())
     saved = attributes("b.nc")
     assert set(saved) == {"/", "v", "t", "t_ends", "z", "z_ends", "height", "crs"}
-    assert set(saved["v"]) == {"coordinates", "grid_mapping"} and set(saved["z"]) == {"bounds"}
+    assert set(saved["v"]) - {"_FillValue"} == {"coordinates", "grid_mapping"}
+    assert set(saved["z"]) == {"bounds"}
     assert "crs" in xr.load_dataset("b.nc", decode_coords="all").v.coords
 
 

@@ -292,6 +292,10 @@ def test_companions_travel(on, call, peer):
         f"local ds, at = ts.open('p0.nc'), ts.dataset{{at = {{'s', {{2, 0}}}}}}.at; ts.save('out.nc', ts.merge{{{on}:{call}}})"
     )
     got, expected = xr.load_dataset("out.nc"), peer(gridded())
+    for name in "lat", "lon":  # CF orders the edges as the labels, and xarray leaves them
+        labels = expected[name].values
+        if expected[name].dims == (name,) and len(labels) > 2 and (np.diff(labels) < 0).all():
+            expected[f"{name}_bnds"] = expected[f"{name}_bnds"][:, ::-1]
     for name in ["v", "t_bnds", "lat_bnds", "lon_bnds"]:
         xr.testing.assert_equal(got[name].variable, expected[name].variable)
     assert [got[name].attrs["bounds"] for name in ("t", "lat", "lon")] == [

@@ -59,14 +59,19 @@ local REWRITERS = {
   climatology = rewrite_list,
   coordinates = rewrite_list,
   formula_terms = rewrite_formula,
-  geometry = rewrite_list,
   grid_mapping = rewrite_mappings,
-  interior_ring = rewrite_list,
-  node_coordinates = rewrite_list,
-  node_count = rewrite_list,
-  part_node_count = rewrite_list,
   quantization = rewrite_list,
 }
+
+--- The set of the attributes that name the parts of a geometry, or of a UGRID mesh.
+M.STRUCTURE = {}
+for attribute in ([[geometry interior_ring node_count part_node_count mesh location_index_set node_coordinates
+  edge_coordinates face_coordinates volume_coordinates edge_node_connectivity face_node_connectivity
+  face_edge_connectivity face_face_connectivity edge_face_connectivity boundary_node_connectivity
+  volume_node_connectivity volume_edge_connectivity volume_face_connectivity volume_volume_connectivity
+  volume_shape_type]]):gmatch("%S+") do
+  M.STRUCTURE[attribute], REWRITERS[attribute] = true, rewrite_list
+end
 
 --- Attributes in which the variables that they name have other names. A name for which `new_name` gives nil is
 --- left out, and so is an attribute that then names nothing. If no name changes, it gives `attrs` itself.

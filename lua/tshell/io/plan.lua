@@ -6,6 +6,7 @@
 -- chunk and compress it, and what cf/encode.lua adds.
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
+local companions = require("tshell.io.companions")
 local core = require("tshell.core")
 local dataset = require("tshell.io.dataset")
 local encode = require("tshell.io.cf.encode")
@@ -221,8 +222,15 @@ local function plan_variables(ds, specs, group, job)
   if job.target.conventions then
     times.choose_units(specs, job.target, { unlimited = job.unlimited, asked = job.asked_to_grow }, call)
   end
+  local is_bounds = {}
+  for _, spec in ipairs(specs) do
+    is_bounds[companions.bounds_name(spec.attrs) or ""] = true
+  end
   for i, spec in ipairs(specs) do
     group.variables[i] = call(spec, plan_variable, spec, group, job)
+    if job.target.netcdf and not variable.is_index(spec) and not is_bounds[spec.name] then
+      call(spec, encode.declare_nan, spec, group.variables[i])
+    end
   end
   if job.target.conventions then
     references.name_coordinates(ds, specs, group)

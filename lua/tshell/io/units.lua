@@ -155,6 +155,22 @@ local function has_powers_of(a, b)
   return true
 end
 
+-- What a plain number is a ratio of, such as masses in "kg/kg"; or nil.
+local function ratio_of(unit)
+  local base, power = next(unit.powers)
+  return power == 0 and next(unit.powers, base) == nil and base or nil
+end
+
+-- The row of degrees north or of degrees east, or nil.
+local function direction_of(written)
+  local row = NAMES[written:lower():match("^%s*(.-)%s*$"):gsub(" +", "_")]
+  return row and row[3] == "degree" and row or nil
+end
+
+local function contradict(a, b)
+  return a ~= nil and b ~= nil and a ~= b
+end
+
 ---@param one string
 ---@param other string
 ---@return boolean
@@ -168,7 +184,7 @@ function M.same(one, other)
     return origin == other_origin and M.same(unit, other_unit)
   end
   local a, b = read(one), read(other)
-  if not (a and b) then
+  if not (a and b) or contradict(ratio_of(a), ratio_of(b)) or contradict(direction_of(one), direction_of(other)) then
     return false
   end
   return math.abs(a.factor / b.factor - 1) < 1e-12 and has_powers_of(a, b) and has_powers_of(b, a)

@@ -18,7 +18,7 @@ local SAMPLE = 32
 ---@param a table
 ---@return table
 function M.relabelled(spec, a)
-  local step = { kind = "average", units = spec.attrs.units }
+  local step = { kind = "average", is_between = true, units = spec.attrs.units }
   local attrs, encoding = meaning.attrs(spec.attrs, step), meaning.encoding(spec.encoding, step)
   return frames.change(spec, { array = a, attrs = attrs, encoding = encoding })
 end

@@ -2,6 +2,7 @@
 -- is negative if that is padded, and the `count` of blocks.
 local array = require("tshell.io.array")
 local cells = require("tshell.labelled.cells")
+local circular = require("tshell.labelled.circular")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.labelled.lazy")
@@ -93,13 +94,24 @@ local function coarse_bounds(bounds, old, new, cuts)
   return cells.of_blocks(bounds, codes)
 end
 
+-- The least longitude of a cell is its westernmost, also across the seam.
+local function coarse_labels(old, cuts, statistic)
+  if statistic ~= "sum" and circular.applies(old, "mean") then
+    return circular.reduced(old.array, statistic, function(a, name)
+      return coarsened(a, cuts, name, {})
+    end)
+  end
+  return windows.values(coarsened, old, cuts, statistic, {})
+end
+
 -- Text has no mean, so coordinates of text are left out.
 local function with_coarse_coordinates(self, made)
+  local is_measure = windows.measures(self)
   for name, old in pairs(self.frame.coords) do
     local cuts = windows.by_axis(old, self.windows)
     if cuts and old.array.dtype ~= "string" then
-      local statistic = option_for(self.options.coord_func, name, "mean")
-      local new = cells.relabelled(old, windows.values(coarsened, old, cuts, statistic, {}))
+      local statistic = option_for(self.options.coord_func, name, is_measure[name] and "sum" or "mean")
+      local new = cells.relabelled(old, coarse_labels(old, cuts, statistic))
       local bounds = frames.bounds(self.frame, old)
       cells.put(made, old, new, bounds and coarse_bounds(bounds, old, new, cuts))
     end

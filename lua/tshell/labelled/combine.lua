@@ -154,6 +154,7 @@ end
 
 -- A new coordinate has its own bounds, or those that its attributes name, or those of the one that it replaces.
 local function set_coordinate(made, frame, spec, bounds)
+  spec = frames.change(spec, { lost = {} }) -- it is what its new name says
   local named, attribute = companions.bounds_name(spec.attrs)
   local old = frame.coords[spec.name]
   local old_bounds = old and frames.bounds(frame, old)

@@ -2,6 +2,7 @@
 local align = require("tshell.labelled.align")
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
+local companions = require("tshell.io.companions")
 local core = require("tshell.core")
 local exact = require("tshell.labelled.exact")
 local frames = require("tshell.labelled.frame")
@@ -147,10 +148,10 @@ local function combine(operation, operands, lead)
   local a = exact.elementwise(operation, placed, function(f, some)
     return elementwise(f, some, shape)
   end)
-  local attrs, encoding, kind = operations.elementwise(operation.name, operands, labelled, a.dtype)
+  local changes, kind = operations.elementwise(operation.name, operands, labelled, a.dtype)
   local is_own = operation.name == "mask" or operation.name == "fill"
-  local changes = { name = is_own and labelled[1].name or common_name(labelled), dims = dims, array = a }
-  changes.attrs, changes.encoding, changes.files = attrs, encoding, variable.files_of_all(labelled)
+  changes.name = is_own and labelled[1].name or common_name(labelled)
+  changes.dims, changes.array, changes.files = dims, a, variable.files_of_all(labelled)
   return frames.change(labelled[1], changes), kind
 end
 
@@ -204,16 +205,21 @@ local function varies_in_time(frame, spec)
   end
 end
 
--- The set of a dataset's variables that describe its grid: the areas of cells and the coefficients of levels.
+-- The set of a dataset's variables that describe its grid: meshes, the areas of cells, and the coefficients of levels.
 -- Areas are masked with the data, so that their sums are those of the cells that are left.
 local function describing_grid(frame, operation_name)
   local named, found, is_masking = {}, {}, operation_name == "mask" or operation_name == "fill"
+  local is_structure = {}
   frames.with_references(frame, function(name, attribute)
     named[name] = named[name] or attribute == "formula_terms" or attribute == "cell_measures" and not is_masking
+    is_structure[name] = is_structure[name] or companions.STRUCTURE[attribute]
     return name
   end)
-  for _, spec in ipairs(operation_name ~= "astype" and frame.vars or {}) do
-    found[spec.name] = named[spec.name] and not varies_in_time(frame, spec)
+  for _, spec in ipairs(frame.vars) do
+    local attrs = spec.attrs
+    local is_measure = operation_name ~= "astype" and named[spec.name] and not varies_in_time(frame, spec)
+    local links_others = attrs.cf_role == "mesh_topology" or attrs.sample_dimension or attrs.instance_dimension
+    found[spec.name] = is_measure or links_others or is_structure[spec.name]
   end
   return found
 end
@@ -276,7 +282,9 @@ function M.apply(operation, ...)
   local given, frame_of = table.pack(...), {}
   for i = 1, given.n do
     frame_of[i] = frames.is_labelled(given[i]) and frames.of(given[i]) or nil
-    if type(given[i]) == "table" and not frame_of[i] and getmetatable(given[i]) then
+    if rawequal(given[i], require("tshell").missing) then
+      given[i] = 0 / 0
+    elseif type(given[i]) == "table" and not frame_of[i] and getmetatable(given[i]) then
       given[i] = core.tensor(given[i], nil, "cpu")
     elseif type(given[i]) == "table" and not frame_of[i] and given[i].out then
       text.fail("a lazy result cannot be written to `out`")

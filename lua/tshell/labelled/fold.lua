@@ -146,7 +146,11 @@ function M.new(job)
   local result =
     { shape = shape, dtype = dtype, calendar = dtype == "datetime" and job.source.calendar or nil, read = read }
   cost = (can_tally(job) or COMBINES[job.statistic]) and TALLY_BYTES or 4 * cost
-  result = lazy.remembered(lazy.in_blocks(result, cost, array.budget // 2))
+  result = lazy.in_blocks(result, cost, array.budget // 2)
+  -- A lane without values has no position of its extreme, so only the lanes that are asked for are searched.
+  if job.statistic ~= "argmin" and job.statistic ~= "argmax" then
+    result = lazy.remembered(result)
+  end
   return job.options.distributed and array.of_tensor(array.whole(result)) or result
 end
 

@@ -131,7 +131,7 @@ local function arranged_attributes(spec, changes)
 end
 
 --- A spec like another, with some of `name`, `dims`, `array`, `attrs`, `encoding` and `files` changed. New values
---- come with a new encoding.
+--- come with a new encoding, and perhaps with what they have `lost`, of which operations.lua tells.
 ---@param spec table
 ---@param changes table
 ---@return table
@@ -144,6 +144,8 @@ function M.change(spec, changes)
   made.encoding.chunks = made.encoding.chunks and made.array.chunks and core.tuple(array.copy(made.array.chunks))
   made.encoding.coordinates, made.is_computed = nil, spec.is_computed or changes.encoding ~= nil
   made.is_coordinate = spec.is_coordinate -- of bounds that their file lists among its coordinates
+  made.is_decoded = spec.is_decoded
+  made.lost = changes.lost or spec.lost
   return made
 end
 

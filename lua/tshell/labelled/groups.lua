@@ -1,6 +1,6 @@
 -- groupby and resample. A grouping has its frame, and `groups`: the `dim` that is cut, the `name` of the new
 -- one with its `labels`, the `codes` of the entries, their `count` and the `largest` group's size. Periods
--- also have their `edges`.
+-- also have their `edges`, and other groups the dimensions that their `dim` `spans`.
 local array = require("tshell.io.array")
 local bins = require("tshell.labelled.bins")
 local cells = require("tshell.labelled.cells")
@@ -204,6 +204,7 @@ function M.by(frame, by)
     attrs = meaning.attrs(key.attrs, { kind = "pick" }),
   })
   local made = grouping(#key.dims > 1 and stacked(frame, key, dim) or frame, dim, coordinate, codes)
+  made.groups.spans = key.dims
   made.unstacked, made.along = #key.dims > 1 and frame, require("tshell.io.node").name_set(key.dims, "dims")
   return made
 end

@@ -17,6 +17,9 @@ M.difference = rounding.difference
 
 local TURN = 360
 
+-- More than the rounding of a longitude in float32.
+local SLACK = 1e-3
+
 --- Whether a coordinate counts degrees around the globe, or around a rotated pole.
 ---@param spec table
 ---@return boolean
@@ -26,11 +29,20 @@ function M.is_longitude(spec)
   if not (dtype:find("float") or dtype:find("int")) or units ~= "" and not (units:find("deg") or units:find("°")) then
     return false
   end
-  return units:find("^degrees?[_ ]?e") ~= nil
+  return units:find("^degrees?[_ ]?e%a*%s*$") ~= nil
     or standard_name == "longitude"
     or standard_name == "grid_longitude"
-    or name == "lon"
-    or name == "longitude"
+    or (name == "lon" or name == "longitude") and not (spec.lost and spec.lost.position)
+end
+
+---@param spec table
+---@return boolean
+function M.is_latitude(spec)
+  local name, standard_name = spec.name:lower(), spec.attrs.standard_name
+  return tostring(spec.attrs.units):lower():find("^degrees?[_ ]?n") ~= nil
+    or standard_name == "latitude"
+    or standard_name == "grid_latitude"
+    or (name == "lat" or name == "latitude") and not (spec.lost and spec.lost.position)
 end
 
 -- Labels as a vector that can be compared with the keys: times are microseconds, and Lua's floats keep their digits.
@@ -61,8 +73,31 @@ local function between(index, low, high)
   return core.flatnonzero(high and inside:logical_and(keys:less_equal(high)) or inside)
 end
 
-local function falls(index)
-  return index.size > 1 and index.dtype ~= "string" and keys_of(index)["0:1"]:greater(keys_of(index)["-1:"]):item()
+-- Longitudes that run on across their seam, such as 330, 0, 30, without the jump: 330, 360, 390. Nil for other labels.
+local function across_seam(spec, index)
+  if index.size < 2 or not M.is_longitude(spec) then
+    return nil
+  end
+  local x = index:astype("float64")
+  local way = x[0] > x[-1] and 1 or -1
+  local steps = ts.diff(x) * way
+  local seam = steps:min() + TURN
+  local is_step = seam > 0 and seam <= TURN / 2 and (x.size == 2 or seam <= 1.5 * steps:max())
+  if is_step and steps:less(0):sum() == 1 then
+    return ts.where(ts.arange(x.size, { device = "cpu" }):greater(steps:argmin()), x + way * TURN, x)
+  end
+end
+
+--- Whether labels run from the greatest to the least, or longitudes westward.
+---@param spec table the coordinate
+---@param index Tensor its labels
+---@return boolean
+function M.falls(spec, index)
+  if index.size < 2 or index.dtype == "string" then
+    return false
+  end
+  local keys = across_seam(spec, index) or keys_of(index)
+  return keys["0:1"]:greater(keys["-1:"]):item() and not keys["1:"]:greater(keys[":-1"]):any()
 end
 
 -- Both in a dtype in which neither loses a digit. Integers stay integers.
@@ -125,12 +160,12 @@ local function snapped(index, wanted, turns)
 end
 
 -- The cells come in the axis's direction, from one side of the range to the other.
-local function around_globe(index, west, east)
+local function around_globe(index, west, east, falls)
   local parts = {}
   east = east < west and west + (east - west) % TURN or east
   for turns = 2, -2, -1 do
     local ends = snapped(index, comparable(index, { west, east }):astype("float64"), TURN * turns)
-    table.insert(parts, falls(index) and 1 or #parts + 1, between(index, ends["0:1"], ends["1:"]))
+    table.insert(parts, falls and 1 or #parts + 1, between(index, ends["0:1"], ends["1:"]))
   end
   local all = core.concat(parts, 0)
   return core.take(all, ts.sort((select(2, ts.unique(all, true)))), 0)
@@ -159,30 +194,9 @@ local function between_names(index, start, stop)
   return ts.arange(ends:min(), ends:max() + 1, { device = "cpu" })
 end
 
-local function in_range(spec, index, range)
-  local start, stop = range.start, range.stop
-  if index.dtype == "string" and index["1:"]:less(index[":-1"]):any() then
-    return between_names(index, start, stop)
-  end
-  local both = start ~= nil and stop ~= nil
-  local reversed = both and ts.greater(bounds_of(index, start), (select(2, bounds_of(index, stop))))
-  reversed = core.is_tensor(reversed) and reversed:item() or reversed == true
-  local is_arc = math.type(start) and math.type(stop) and M.is_longitude(spec) and math.abs(stop - start) <= TURN
-  if is_arc and index.size > 0 then
-    local low, high = math.min(start, stop), math.max(start, stop)
-    local least, most = ts.nanmin(index), ts.nanmax(index)
-    local wraps = low < least and low + TURN <= most or high > most and high - TURN >= least
-    if reversed and not falls(index) or wraps then
-      return around_globe(index, falls(index) and low or start, falls(index) and high or stop)
-    end
-  end
-  if reversed or not both and falls(index) then
-    start, stop = stop, start
-  end
-  return between(index, bounds_of(index, start), (select(2, bounds_of(index, stop))))
+local function goes_round(sorted)
+  return sorted.size > 1 and sorted[0] + TURN - sorted[-1] <= 1.5 * ts.diff(sorted):max()
 end
-
-local METHODS = { nearest = "nearest", pad = "before", ffill = "before", backfill = "after", bfill = "after" }
 
 -- For each longitude outside the axis, the whole turns that bring it closest. Nil if there is none to move.
 local function turns_for(sorted, wanted)
@@ -192,10 +206,64 @@ local function turns_for(sorted, wanted)
   return turns:any() and turns or nil
 end
 
+-- A range against the direction of its axis goes the other way round the globe, but not within a regional axis.
+local function on_arc(spec, index, start, stop)
+  local line, falls = across_seam(spec, index), M.falls(spec, index)
+  local sorted = ts.sort(line or core.take(index, ascending(index), 0):astype("float64"))
+  local west, east, is_global = math.min(start, stop), math.max(start, stop), goes_round(sorted)
+  local is_within = east - west < TURN / 2 or west >= sorted[0] and east <= sorted[-1]
+  if start > stop and not falls and (is_global or not is_within) then
+    west, east = start, stop
+  end
+  local least, most = ts.nanmin(index), ts.nanmax(index)
+  local wraps = west < least and west + TURN <= most or east > most and east - TURN >= least
+  if not line and not wraps and west <= east then
+    return between(index, bounds_of(index, west), (bounds_of(index, east)))
+  end
+  local found = around_globe(index, west, east, falls)
+  if line and is_global then
+    local eastward = (core.take(line, found, 0) - west + SLACK) % TURN
+    return core.take(found, ts.argsort(eastward, 0, falls), 0)
+  end
+  return line and ts.sort(found) or found
+end
+
+-- One end of a range, as a place on the `line` of longitudes that cross their seam.
+local function end_on_line(index, line, label)
+  if label == nil then
+    return nil
+  end
+  local wanted = bounds_of(index, label):astype("float64")
+  wanted = snapped(index, wanted, turns_for(ts.sort(index):astype("float64"), wanted))
+  return wanted + (turns_for(ts.sort(line), wanted) or 0)
+end
+
+local function in_range(spec, index, range)
+  local start, stop = range.start, range.stop
+  if index.dtype == "string" and index["1:"]:less(index[":-1"]):any() then
+    return between_names(index, start, stop)
+  end
+  local both = start ~= nil and stop ~= nil
+  local reversed = both and ts.greater(bounds_of(index, start), (select(2, bounds_of(index, stop))))
+  reversed = core.is_tensor(reversed) and reversed:item() or reversed == true
+  local is_arc = math.type(start) and math.type(stop) and M.is_longitude(spec) and math.abs(stop - start) <= TURN
+  if is_arc and index:equal(index):any() then
+    return on_arc(spec, index, start, stop)
+  elseif reversed or not both and M.falls(spec, index) then
+    start, stop = stop, start
+  end
+  local line = not both and across_seam(spec, index)
+  if line then
+    return between(line, end_on_line(index, line, start), end_on_line(index, line, stop))
+  end
+  return between(index, bounds_of(index, start), (select(2, bounds_of(index, stop))))
+end
+
+local METHODS = { nearest = "nearest", pad = "before", ffill = "before", backfill = "after", bfill = "after" }
+
 -- An axis that goes all the way round has its last label before the first too, and its first after the last.
 local function closed_circle(order, sorted)
-  local seam = sorted[0] + TURN - sorted[-1]
-  if sorted.size < 2 or seam <= 0 or seam > 1.5 * ts.diff(sorted):max() then
+  if not goes_round(sorted) or sorted[-1] - sorted[0] >= TURN then
     return order, sorted
   end
   return core.concat({ order["-1:"], order, order["0:1"] }, 0),
@@ -230,7 +298,7 @@ local function look_up(spec, index, label, options)
   elseif index.dtype == "string" and (way == "nearest" or options.tolerance) then
     text.fail("its labels are text, and none is nearer than another")
   end
-  way = falls(index) and ({ before = "after", after = "before" })[way] or way
+  way = M.falls(spec, index) and ({ before = "after", after = "before" })[way] or way
   local sorted, turns = widened(core.take(keys_of(index), order, 0), wanted), nil
   if M.is_longitude(spec) then
     wanted = wanted.dtype:find("float") and wanted or wanted:astype("float64")

@@ -9,6 +9,8 @@
 --   is_monotonic   it has one labelled operand, and keeps the order of its values
 --   methods        what a statistic adds to `cell_methods`, such as "time: mean"
 --   is_idempotent  that statistic of such statistics is one again
+--   is_between     an average lies between the least value and the greatest, as a sum does not
+--   is_extreme     it is one of those two
 --   is_over_time   a statistic is along times alone
 local attributes = require("tshell.io.attributes")
 local core = require("tshell.core")
@@ -88,6 +90,15 @@ RULES.time = keep_if(function(step)
   return step.is_over_time
 end)
 
+-- Bytes that stand for unsigned ones have neither their order nor their mean.
+RULES.level = keep_if(function(step, from)
+  return step.is_between and not from._Unsigned
+end)
+
+RULES.ends = keep_if(function(step)
+  return step.is_extreme
+end)
+
 -- "air_temperature" may name a variance only where `cell_methods` says that it is one.
 RULES.noted = keep_if(function(step, from)
   return type(from.cell_methods) == "string" and step.methods
@@ -117,8 +128,10 @@ M.ATTRIBUTES = {
   row("valid_range valid_min valid_max",
       "keep    keep  cast  fits  cast  -      -      -       -       -      -"),
   row("scale_factor add_offset",
-      "keep    keep  keep  keep  keep  -      -      -       -       -      -"),
-  row("_FillValue missing_value flag_values flag_masks",
+      "keep    keep  keep  keep  keep  -      -      -       level   -      -"),
+  row("_FillValue missing_value",
+      "keep    keep  cast  cast  cast  -      -      -       ends    -      -"),
+  row("flag_values flag_masks",
       "keep    keep  cast  cast  cast  -      -      -       -       -      -"),
   row("flag_meanings ancillary_variables",
       "keep    keep  keep  keep  keep  -      -      -       -       -      -"),
@@ -178,6 +191,10 @@ function M.attrs(from, step)
   end
   if rules.units == RULES.new then
     to.units = step.units
+  end
+  local is_packed = (from.scale_factor or 1) ~= 1 or (from.add_offset or 0) ~= 0
+  if is_packed and not (to.scale_factor or to.add_offset) then
+    to.units = nil -- they were those of the unpacked values
   end
   if (from.flag_values and not to.flag_values) or (from.flag_masks and not to.flag_masks) then
     to.flag_values, to.flag_masks, to.flag_meanings = nil, nil, nil

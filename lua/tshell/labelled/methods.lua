@@ -76,6 +76,9 @@ function M:where(condition, other, options)
   end
   condition = type(condition) == "function" and condition(self) or condition
   other = type(other) == "function" and other(self) or other
+  if rawequal(other, require("tshell").missing) then
+    other = nil
+  end
   if options.drop then
     if not part("frame").is_labelled(condition) then
       text.fail("with drop, the condition must be a variable or a dataset, not %s", core.type_phrase(condition))

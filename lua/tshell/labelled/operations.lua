@@ -1,8 +1,12 @@
 -- What the operations mean: which kind of step of meaning.lua each is, whose attributes its result starts from, and
 -- what units it has. An operand is a spec if it is labelled.
+--
+-- Attributes that are absent can mislead too, so a computed spec tells what it has `lost`: its `units`, if it has
+-- none and yet is no plain number; and its `position`, if it is not the longitude or latitude that it is named.
 local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
 local core = require("tshell.core")
+local labels = require("tshell.labelled.labels")
 local meaning = require("tshell.labelled.meaning")
 local same_value = require("tshell.io.diff").same_value
 local spans = require("tshell.io.cf.spans")
@@ -27,6 +31,10 @@ local KEEPS_UNITS = set_of([[add subtract maximum minimum fmax fmin clip hypot r
 local COMPARISONS = set_of("equal not_equal less less_equal greater greater_equal isclose")
 
 local TURNS_SIGN = set_of("abs negative copysign")
+
+-- After these a longitude or a latitude is still one, unless it was subtracted or added to another.
+local KEEPS_POSITION = set_of([[add subtract remainder fmod maximum minimum fmax fmin clip where mask fill nan_to_num
+  astype positive round rint floor ceil trunc]])
 
 -- The power of each operand's units in those of the result.
 local POWERS = {
@@ -167,9 +175,47 @@ local function subjects(name, operands)
   return places
 end
 
+local function has_lost_units(operand)
+  return is_spec(operand) and operand.attrs.units == nil and operand.lost ~= nil and operand.lost.units == true
+end
+
+local function is_position(spec)
+  return labels.is_longitude(spec) or labels.is_latitude(spec)
+end
+
+-- Whether the operation makes something else of a longitude or a latitude among its subjects.
+local function ends_position(name, operands, places)
+  local count = 0
+  for _, i in ipairs(places) do
+    if is_position(operands[i]) then
+      count = count + 1
+      if not KEEPS_POSITION[name] or name == "subtract" and i == 2 or name == "add" and count == 2 then
+        return true
+      end
+    end
+  end
+  return false
+end
+
+-- A product with another variable is another quantity, unless that is a mask.
+local function is_scaling(operands, place)
+  local other = operands[3 - place]
+  return not is_spec(other) or other.array.dtype == "bool"
+end
+
+-- The difference of two times is in seconds unasked, so a factor is as likely to make hours or days of it as not.
+local function may_convert(operands, place)
+  local written, other = operands[place].attrs.units, operands[3 - place]
+  local is_number = not is_spec(other) or other.array.dtype ~= "bool" and other.attrs.units == nil
+  return is_number and type(written) == "string" and written:find("%f[%a]seconds%f[%A]") ~= nil
+end
+
 local function units_of_product(operands, powers)
   local terms = {}
   for i, power in ipairs(powers) do
+    if has_lost_units(operands[i]) then
+      return nil
+    end
     terms[i] = { units = is_spec(operands[i]) and operands[i].attrs.units or nil, power = power }
   end
   return units.product(terms)
@@ -204,8 +250,14 @@ local function classify(name, operands, places, own, dtype)
     return "derive", own:match("^%s*(.-)%s+since%s")
   elseif KEEPS_UNITS[name] and subject then
     return (own == nil) == (subject.attrs.units == nil) and "adjust" or "derive", own
+  elseif powers and #powers == 2 and #places == 1 and may_convert(operands, places[1]) then
+    return "derive"
   elseif powers and #places == 1 and powers[places[1]] == 1 then
-    return "adjust", own
+    if is_scaling(operands, places[1]) then
+      return "adjust", own
+    elseif not has_lost_units(operands[3 - places[1]]) then
+      return "derive", own
+    end
   end
   return "derive", powers and units_of_product(operands, powers) or FIXED_UNITS[name]
 end
@@ -239,12 +291,23 @@ local function add_place(attrs, labelled)
   end
 end
 
---- The attributes and the encoding of the result of an elementwise operation, and the kind of step that it is.
+-- Whether a result that has no units should have had some. A cosine or a logarithm is a plain number.
+local function loses_units(name, operands)
+  local carries = KEEPS_UNITS[name] or POWERS[name] or name == "power" or name == "astype"
+  for _, i in ipairs(carries and value_places(name, operands) or {}) do
+    if has_lost_units(operands[i]) or not units.is_plain(operands[i].attrs.units) then
+      return true
+    end
+  end
+  return false
+end
+
+--- The `attrs` and the `encoding` of the result of an elementwise operation, and what it has `lost`; and the kind of
+--- step that it is.
 ---@param name string
 ---@param operands table with their number as `n`
 ---@param labelled table[] those of them that are specs
 ---@param dtype string of the result
----@return table
 ---@return table
 ---@return string
 function M.elementwise(name, operands, labelled, dtype)
@@ -258,7 +321,14 @@ function M.elementwise(name, operands, labelled, dtype)
   step.units = step.kind == "cast" and attrs.units or step.units
   step.filler = name == "mask" and operands[3] or name == "fill" and operands[2] or nil
   step.is_monotonic = #labelled == 1 and keeps_order(name, operands)
-  return meaning.attrs(attrs, step), meaning.encoding(subject.encoding, step), step.kind
+  local lost = { position = ends_position(name, operands, places) }
+  if lost.position and (step.kind == "adjust" or step.kind == "derive") and step.units == attrs.units then
+    step.kind, step.units = "derive", nil
+  end
+  attrs = meaning.attrs(attrs, step)
+  lost.position = lost.position or subject.lost and subject.lost.position
+  lost.units = attrs.units == nil and dtype ~= "bool" and loses_units(name, operands)
+  return { attrs = attrs, encoding = meaning.encoding(subject.encoding, step), lost = lost }, step.kind
 end
 
 -- `method` is CF's word for a statistic, and `power` that of the units in its result.
@@ -317,6 +387,8 @@ function M.statistic(spec, name, how)
     step.is_over_time = step.is_over_time and how.coords[dim] ~= nil and is_time(how.coords[dim])
   end
   step.methods = facts.method and how.dims[1] and cell_methods(facts.method, how)
+  step.is_between = name ~= "sum"
+  step.is_extreme = name == "min" or name == "max"
   step.is_idempotent = facts.is_idempotent and not how.remark
   return meaning.attrs(spec.attrs, step), meaning.encoding(spec.encoding, step)
 end

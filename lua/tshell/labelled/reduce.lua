@@ -107,7 +107,8 @@ local function job_for(spec, set, how)
   job.source = #dims > #spec.dims and lazy.broadcast(spec.array, places[spec], shape) or spec.array
   job.weights, job.places = how.weights and how.weights.array, places[how.weights or spec]
   for axis, dim in ipairs(dims) do
-    over[#over + 1] = set[dim] and dim or nil
+    local spanned = how.groups and dim == how.groups.dim and how.groups.spans or { dim }
+    table.move(spanned, 1, set[dim] and #spanned or 0, #over + 1, over)
     if not (how.groups and dim == how.groups.dim) then
       job.reduced[axis] = set[dim]
     elseif job.groups then

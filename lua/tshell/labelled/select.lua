@@ -213,6 +213,22 @@ local function add_coordinates(made, picks, replaced)
   end
 end
 
+-- CF has the two edges of a cell in the order of the labels, so they turn round when those do.
+local function turn_bounds(made, picks)
+  for _, coordinate in pairs(made.coords) do
+    local pick, bounds = picks[coordinate.dims[1]], coordinate.attrs.bounds and frames.bounds(made, coordinate)
+    local has_pairs = bounds and is_along(coordinate, bounds.dims[1]) and bounds.array.shape[2] == 2
+    local positions = has_pairs and pick and pick.positions and is_along(pick, bounds.dims[1]) and pick.positions
+    if positions and positions.shape[1] > 1 and ts.diff(lazy.values(positions)):less(0):all() then
+      local edges = lazy.values(bounds.array)
+      local edges_fall = 2 * edges[":,0"]:greater(edges[":,1"]):sum() > #edges
+      if edges_fall ~= labels.falls(coordinate, lazy.values(coordinate.array)) then
+        made.companions[bounds.name] = taken(bounds, 2, array.of_tensor(core.tensor({ 1, 0 }, "int64", "cpu")))
+      end
+    end
+  end
+end
+
 local function apply(frame, picks, drop, replaced)
   check_lengths(frame, picks)
   local made = frames.map(frame, function(spec, is_coordinate, is_companion)
@@ -220,6 +236,7 @@ local function apply(frame, picks, drop, replaced)
     local is_dropped = drop and is_coordinate and not is_companion and #part.dims == 0 and #spec.dims > 0
     return not is_dropped and part or nil
   end)
+  turn_bounds(made, picks)
   add_coordinates(made, picks, replaced)
   return made
 end
@@ -266,7 +283,7 @@ end
 ---@param options table `method`, `tolerance`, `drop`
 ---@return table
 function M.by_label(frame, given, options)
-  local picks, replaced, searches = {}, {}, false
+  local picks, replaced, in_ranges, searches = {}, {}, {}, false
   labels.check_options(options)
   for name, label in pairs(given) do
     local spec = frame.coords[checked_name(name)]
@@ -275,11 +292,16 @@ function M.by_label(frame, given, options)
     end
     local has_labels = spec and #spec.dims == 1
     local dim, length = frames.dim(frame, has_labels and spec.dims[1] or name)
-    if picks[dim] then
+    local is_range = has_labels and kinds.class_name(label) == "range"
+    if picks[dim] and not (is_range and in_ranges[dim]) then
       text.fail("two labels were given for the dimension '%s'", dim)
+    elseif is_range then -- several make a box, as of stations
+      local found = labels.positions(spec, label, options)
+      in_ranges[dim] = in_ranges[dim] and ts.sort(found[ts.isin(found, in_ranges[dim])]) or found
+      picks[dim], replaced[name] = list_pick(in_ranges[dim], dim, length), true
     elseif has_labels and (spec.array.dtype == "bool" or not is_mask(label)) then
       picks[dim], replaced[name] = label_pick(spec, label, options), true
-      searches = searches or kinds.class_name(label) ~= "range"
+      searches = true
     else
       picks[dim] = pick_for(frame, label, dim, length)
     end

@@ -35,12 +35,11 @@ function M.PARTS.season(times)
   return core.take(core.tensor({ "DJF", "MAM", "JJA", "SON" }, "string", "cpu"), M.PARTS.month(times) % 12 // 3, 0)
 end
 
--- Monday is 0, and 1970 began on a Thursday.
+-- Monday is 0. 1970 began on a Thursday, and in these calendars on the day that cftime gives it.
+local FIRST_WEEKDAY = { julian = 2, noleap = 3, all_leap = 6, ["360_day"] = 2 }
+
 function M.PARTS.dayofweek(times)
-  if not times.calendar:find("gregorian") and times.calendar ~= "standard" then
-    text.fail("the %s calendar has no days of the week", times.calendar)
-  end
-  return (counts_of(times) // DAY + 3) % 7
+  return (counts_of(times) // DAY + (FIRST_WEEKDAY[times.calendar] or 3)) % 7
 end
 
 M.PARTS.weekday = M.PARTS.dayofweek

@@ -189,6 +189,26 @@ function M.values(compute, spec, windows, name, options)
   end)
 end
 
+--- The set of a frame's cell measures that the windows span in space alone.
+---@param self table
+---@return table
+function M.measures(self)
+  local named, found, coords = {}, {}, self.frame.coords
+  frames.with_references(self.frame, function(name, attribute)
+    named[name] = named[name] or attribute == "cell_measures"
+    return name
+  end)
+  frames.map(self.frame, function(spec, is_coordinate)
+    found[spec.name] = named[spec.name] and (is_coordinate or self.frame.is_dataset)
+    for _, dim in ipairs(spec.dims) do
+      if self.windows[dim] and coords[dim] and coords[dim].array.dtype == "datetime" then
+        found[spec.name] = nil
+      end
+    end
+  end)
+  return found
+end
+
 --- The frame of a statistic of the windows. `way` has `compute`, as `M.values` takes it; a `remark` for
 --- its `cell_methods`; and whether it `moves` the cells, so that what lay along them is left out.
 ---@param self table
@@ -197,10 +217,18 @@ end
 ---@param way table
 ---@return table
 function M.apply(self, name, options, way)
+  local is_measure = M.measures(self)
   local made = frames.map(self.frame, function(spec, is_coordinate)
     local own = M.by_axis(spec, self.windows)
     if not own or is_coordinate then
       return not (own and way.moves) and spec or nil
+    elseif is_measure[spec.name] then -- a larger cell has the area of all its members
+      if not way.moves then
+        return spec
+      end
+      local attrs, encoding = operations.statistic(spec, "sum", { dims = {} })
+      local sums = M.values(way.compute, spec, own, "sum", {})
+      return frames.change(spec, { array = sums, attrs = attrs, encoding = encoding })
     elseif not statistics.applies(spec.array.dtype, name) then
       return not self.frame.is_dataset and variable.fail(spec, "%s has no %s", spec.array.dtype, name) or nil
     end

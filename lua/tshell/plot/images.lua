@@ -103,6 +103,10 @@ local function sides_of(x, tiles, row_axis, options)
   local at = variable.is_variable(x) and x.ndim + row_axis or 0
   rows.places, rows.axis = sources.along(x, at, tiles.shape[1], true)
   columns.places, columns.axis = sources.along(x, at + 1, tiles.shape[2], true)
+  if columns.axis.crosses_seam and options.xlim then -- which may be written as on either side of the seam
+    local apart = axes.given(columns.axis, options.xlim):mean() - columns.places:mean()
+    columns.places = columns.places + 360 * ((apart + 180) // 360)
+  end
   if variable.is_variable(x) then
     rows.is_reversed, columns.is_reversed = orientation.directions(x, x.dims[at], x.dims[at + 1])
   end

@@ -8,14 +8,7 @@ local variable = require("tshell.io.variable")
 
 local M = {}
 
-local function is_latitude(spec)
-  local name, standard_name = spec.name:lower(), spec.attrs.standard_name
-  return tostring(spec.attrs.units):lower():find("^degrees?[_ ]?n") ~= nil
-    or standard_name == "latitude"
-    or standard_name == "grid_latitude"
-    or name == "lat"
-    or name == "latitude"
-end
+local is_latitude = labels.is_latitude
 
 -- As CF has it, pressure needs no `positive`.
 local function grows_downward(spec)

@@ -69,7 +69,7 @@ function M.along(v, at, length, ordered)
     and require("tshell.labelled.labels").is_longitude(variable.spec(coordinate))
     and is_ordered(unwrapped(x))
   then
-    x = unwrapped(x)
+    x, axis.crosses_seam = unwrapped(x), true
   elseif ordered and not is_ordered(x) then
     axis.calendar, x = nil, axes.numbers(labels:astype("string"), axis)
   end

@@ -20,6 +20,9 @@ local M = {}
 -- Up to this many spans of time are read at once, to see whether they can stay integers.
 local FEW_SPANS = 1 << 16
 
+-- The same for integers that have a valid range and no other way of being missing.
+local FEW_INTEGERS = 1 << 24
+
 M.plain = characters.apart
 
 local function take(spec, name)
@@ -180,6 +183,20 @@ local function can_be_missing(spec, packing)
   return packing.fills[1] or packing.limits or fill ~= nil and fill == fill and packings.is_integer(packing.stored)
 end
 
+-- Indices, masks and flags often state a range that they never leave, and are of no use as floats. The range of a
+-- field of bits tells which bits are in use, and leaves the others readable.
+local function stays_whole(spec, packing)
+  if not packings.is_integer(packing.stored) or packing.scales or packing.fills[1] then
+    return false
+  elseif spec.attrs.flag_masks then
+    return true
+  elseif array.size(spec.array.shape) > FEW_INTEGERS then
+    return false
+  end
+  local done, is_valid = core.try(ranges.hold_for, spec.array, packing.limits)
+  return done and is_valid
+end
+
 local function with_sign(stored, packing)
   if packing.meant == packing.stored then
     return stored
@@ -200,6 +217,10 @@ local function decode_numbers(spec, group)
   local is_bool = spec.attrs.dtype == "bool" and not unit
   packing.limits = not is_bool and take_limits(spec, packing, unit, group) or nil
   spec.array = with_sign(stored, packing)
+  spec.has_limits = packing.limits ~= nil
+  if packing.limits and not unit and stays_whole(spec, packing) then
+    packing.limits = nil
+  end
   if unit then
     spec.array = unpack.times(spec, spec.array, packing, unit)
   elseif packing.scales or can_be_missing(spec, packing) then
@@ -213,7 +234,6 @@ local function decode_numbers(spec, group)
   elseif spec.array ~= stored and (packings.is_integer(stored.dtype) or packing.limits) then
     local signature = packings.signature(spec.attrs, spec.encoding)
     spec.array.origin = { stored = stored, signature = signature, unwritten = unwritten, decoded = spec.array }
-    spec.has_limits = packing.limits ~= nil
   end
 end
 

@@ -17,6 +17,9 @@ local M = {}
 --- The keys of an encoding that tell how values are packed.
 M.PACKING = { table.unpack(packings.KEYS) }
 
+-- Up to this many floats are read beforehand, to see whether one is missing.
+local FEW_FLOATS = 1 << 20
+
 local function is_number(dtype)
   return packings.is_integer(dtype) or dtype:find("^float%d%d$")
 end
@@ -254,6 +257,38 @@ local function stored_dtype(spec, target)
   local values, narrows = spec.array, target.narrows or {}
   local dtype = spec.encoding.dtype or not target.narrows and values.integers and values.integers.dtype or values.dtype
   return narrows[dtype] or dtype
+end
+
+local function has_nan(values)
+  for slab in array.blocks(values.shape, array.width(values.dtype), values.chunks) do
+    if core.reshape(array.peek(values, slab), { -1 }):isnan():any() then
+      return true
+    end
+  end
+  return false
+end
+
+-- Values are looked at only where that is cheap, or where they may be as stored: a fill value would then unmask
+-- their unwritten cells.
+local function may_have_nan(spec)
+  local is_from_file = (spec.files or { spec.source })[1] ~= nil
+  local is_large = array.size(spec.array.shape) > FEW_FLOATS
+  if spec.is_computed or not (is_from_file or spec.array.tensor) then
+    return true
+  end
+  return is_large and (spec.is_decoded or not is_from_file) or has_nan(spec.array)
+end
+
+--- netCDF's readers take NaN for missing only if it is the fill value. So floats that have none get that one.
+---@param spec table
+---@param plan table
+function M.declare_nan(spec, plan)
+  local is_float = plan.dtype:find("^float") and spec.array.dtype:find("float")
+  local is_settled = plan.source or packings.has_any(plan.attrs, packings.FILLS) or (spec.asked or {})._FillValue ~= nil
+  if is_float and not is_settled and may_have_nan(spec) then
+    plan.fill = core.full({}, ts.nan, plan.dtype, "cpu")
+    attributes.store(plan.attrs, "_FillValue", plan.fill)
+  end
 end
 
 --- How to store a variable: its `dtype`, `attrs` and `fill`. Values go through `convert`, if there is one; or in

@@ -1,4 +1,5 @@
 -- valid_range, valid_min and valid_max. CF gives them in stored numbers; older files also in unpacked ones.
+local array = require("tshell.io.array")
 local attributes = require("tshell.io.attributes")
 local core = require("tshell.core")
 local packings = require("tshell.io.cf.packing")
@@ -98,6 +99,21 @@ function M.limits(holder, packing)
     return nil
   end
   return core.concat({ lower, upper }, 0)
+end
+
+--- Whether all the elements of a lazy array lie within some limits.
+---@param a table
+---@param limits Tensor
+---@return boolean
+function M.hold_for(a, limits)
+  local _ <close> = core.on_host()
+  for slab in array.blocks(a.shape, array.width(a.dtype), a.chunks) do
+    local x = core.reshape(array.peek(a, slab), { -1 })
+    if x:less(limits["0:1"]):any() or x:greater(limits["1:2"]):any() then
+      return false
+    end
+  end
+  return true
 end
 
 --- An element that is not valid, or nil.

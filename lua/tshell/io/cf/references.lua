@@ -83,13 +83,16 @@ local function leads_somewhere(paths, group, name)
 end
 
 -- Some files describe a projection or a boundary in words there. That names nothing, and would be lost.
-local function is_prose(attribute, written)
-  if type(written) ~= "string" or #words_of(written) < 2 then
+local function is_prose(attribute, attrs)
+  local written = attrs[attribute]
+  if attribute == "mesh" and not (attrs.location or attrs.location_index_set) then
+    return true
+  elseif type(written) ~= "string" or #words_of(written) < 2 then
     return false
   elseif attribute == "grid_mapping" or attribute == "cell_measures" or attribute == "formula_terms" then
     return not written:find("^%s*[^%s:]+%s*:")
   end
-  return attribute ~= "coordinates" and attribute ~= "ancillary_variables" and attribute ~= "node_coordinates"
+  return attribute ~= "ancillary_variables" and not attribute:find("coordinates$")
 end
 
 --- Takes the names of variables that are not in the file out of all attributes. Cell measures may be in another
@@ -117,7 +120,7 @@ function M.drop_dangling(top, groups, file)
     end
     for _, stored in ipairs(group.variables) do
       stored.attrs = companions.rewrite(stored.attrs, function(name, attribute)
-        return is_prose(attribute, stored.attrs[attribute]) and name or new_name(name, attribute)
+        return is_prose(attribute, stored.attrs) and name or new_name(name, attribute)
       end)
     end
   end
