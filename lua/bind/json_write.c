@@ -33,15 +33,17 @@ static void add_escape(luaL_Buffer *out, unsigned char byte) {
     luaL_addstring(out, escape);
 }
 
-// Text that would be read as a time or a number starts with an escape, which keeps it text. Bytes
-// that are not UTF-8 are taken for Latin-1.
+// Text that would be read as a time or a number starts with an escape, which keeps it text.
 static void add_text(luaL_Buffer *out, const char *text, size_t length) {
     bool is_misleading = ts_json_is_time(text, length) || ts_json_is_nonfinite(text, length);
     luaL_addchar(out, '"');
-    for (size_t at = 0, size; at < length; at += TS_MAX(size, 1)) {
+    for (size_t at = 0, size; at < length; at += size) {
         unsigned char byte = (unsigned char)text[at];
         size = byte < 0x80 ? 1 : ts_utf8_decode(text + at, length - at, &(uint32_t){0});
-        if (size == 0 || byte < ' ' || byte == '"' || byte == '\\' || (at == 0 && is_misleading))
+        if (size == 0)
+            tsl_error(out->L, "JSON holds only UTF-8, and a text has the byte 0x%02x at %zu", byte,
+                      at);
+        if (byte < ' ' || byte == '"' || byte == '\\' || (at == 0 && is_misleading))
             add_escape(out, byte);
         else if (size == 1)
             luaL_addchar(out, text[at]);

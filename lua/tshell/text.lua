@@ -242,4 +242,15 @@ function M.grouped(items, key_of)
   return groups
 end
 
+--- The set of the words in a text.
+---@param words string
+---@return table<string, boolean>
+function M.set_of(words)
+  local set = {}
+  for word in words:gmatch("%S+") do
+    set[word] = true
+  end
+  return set
+end
+
 return M

@@ -282,3 +282,8 @@ def test_saving_tables_in_gzip(name, delimiter):
     frame = pd.DataFrame({"a": np.arange(rows), "b": np.arange(rows) * 1000003})
     pd.testing.assert_frame_equal(pd.read_csv(name, sep=delimiter), frame)
     assert_frame(read(name), frame)
+
+
+def test_bytes_that_are_not_text_are_not_changed():
+    assert "only UTF-8" in error_of(r"ts.save('a.json', {s = ts.tensor{'caf\xe9'}})")
+    assert not Path("a.json").exists()

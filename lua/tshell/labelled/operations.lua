@@ -16,13 +16,7 @@ local variable = require("tshell.io.variable")
 
 local M = {}
 
-local function set_of(names)
-  local set = {}
-  for name in names:gmatch("%S+") do
-    set[name] = true
-  end
-  return set
-end
+local set_of = require("tshell.text").set_of
 
 -- The operands of these have the units of their result. "mask" and "fill" are the methods `where` and `fillna`.
 local KEEPS_UNITS = set_of([[add subtract maximum minimum fmax fmin clip hypot remainder fmod nextafter where mask fill

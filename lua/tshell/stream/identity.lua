@@ -190,10 +190,7 @@ local WATCHED = { "io.open", "io.lines", "io.read", "io.popen", "os.getenv" }
 
 -- Functions from these parts of tshell keep nothing to themselves that bears on a result. Any other may, as the
 -- iterator of `v:batches` and the table `m.weights` do.
-local OPEN_PARTS = {}
-for part in ("compile gpu init json methods nn tensor text"):gmatch("%S+") do
-  OPEN_PARTS[part] = true
-end
+local OPEN_PARTS = text.set_of("compile gpu init json methods nn tensor text")
 
 local function may_hide_values(f)
   local about = debug.getinfo(f, "Su")

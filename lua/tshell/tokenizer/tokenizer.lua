@@ -226,6 +226,11 @@ function methods:batch(sources, options)
       return 1
     end)
   end
+  for _, encoding in ipairs(options.padding == false and encodings or {}) do
+    if #encoding.ids ~= #encodings[1].ids then
+      text.fail("the texts differ in length, so a batch needs padding: encode gives a list without it")
+    end
+  end
   local rule = relying_on(own, padding_rule, self, options)
   local length = relying_on(own, padded_length, rule, longest_of(encodings))
   local on_left = options.left or options.left == nil and rule.direction == "Left"

@@ -21,7 +21,7 @@ local M = {}
 local FEW_SPANS = 1 << 16
 
 -- The same for integers that have a valid range and no other way of being missing.
-local FEW_INTEGERS = 1 << 24
+local FEW_INTEGERS = 1 << 20
 
 M.plain = characters.apart
 

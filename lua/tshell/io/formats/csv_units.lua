@@ -3,13 +3,7 @@ local M = {}
 
 local LONGEST_UNIT = 100
 
-local function set_of(words)
-  local set = {}
-  for word in words:gmatch("%S+") do
-    set[word] = true
-  end
-  return set
-end
+local set_of = require("tshell.text").set_of
 
 -- These take a prefix, and their letter case counts.
 local SYMBOLS = set_of("m g s A K Hz N Pa J W Wh V S T L l M mol bar eV B Ohm ohm Ω Bq Gy Sv atm t cal C F h d")

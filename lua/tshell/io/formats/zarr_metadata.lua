@@ -12,13 +12,7 @@ local text = require("tshell.text")
 
 local M = {}
 
-local function set_of(words)
-  local set = {}
-  for word in words:gmatch("%S+") do
-    set[word] = true
-  end
-  return set
-end
+local set_of = require("tshell.text").set_of
 
 local FIELDS = {
   group = set_of("zarr_format node_type attributes consolidated_metadata"),
