@@ -342,11 +342,10 @@ ts_status ts_residence_adopt(const ts_tensor *x) {
 
 static ts_status will_write_locked(ts_storage *storage) {
     residence *r = residence_of(storage);
-    if (r->home) // the write will be copied back to it
+    if (r->home) { // the write will be copied back to it
         TS_TRY(ts_snapshot_detach(r->home));
-    if (r->home && !r->replica)
-        return ts_fail("the tensor overlaps another operand, and moved: copy one of them");
-    if (r->replica) {
+        if (!r->replica)
+            return ts_fail("the tensor overlaps another operand, and moved: copy one of them");
         set_dirty(r->replica, true);
         r->home->version++;
     }

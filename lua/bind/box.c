@@ -179,7 +179,7 @@ void tsl_unwrap(lua_State *L, int index) {
     index = lua_absindex(L, index);
     const ts_tensor *x = tsl_test_header(L, index);
     if (x->shape.rank == 0 && ts_tensor_device(x) != &ts_meta) {
-        x = x->storage->link || x->deferred ? tsl_tensor(L, index) : x;
+        x = x->storage->link || x->deferred ? tsl_input(L, index) : x;
         tsl_push_values(L, x);
         // An element that no Lua value can hold stays where it is.
         if (test_box(L, -1) && ts_tensor_device(x) != &ts_cpu)

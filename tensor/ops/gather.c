@@ -224,10 +224,12 @@ ts_tensor *ts_flat_nonzero(const ts_tensor *x) {
 }
 
 ts_status ts_nonzero(const ts_tensor *x, ts_tensor **coordinates) {
-    if (x && x->shape.rank == 0)
+    if (!x)
+        return TS_FAILED;
+    if (x->shape.rank == 0)
         return ts_fail("a tensor of rank 0 has no coordinates");
     ts_tensor *rest = ts_flat_nonzero(x);
-    for (int axis = rest ? x->shape.rank - 1 : 0; axis > 0 && rest; axis--) {
+    for (int axis = x->shape.rank - 1; axis > 0 && rest; axis--) {
         coordinates[axis] = ts_with_integer(TS_OP_remainder, rest, x->shape.dims[axis]);
         ts_tensor_replace(&rest, coordinates[axis] ? ts_with_integer(TS_OP_floor_divide, rest,
                                                                      x->shape.dims[axis])
