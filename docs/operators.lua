@@ -1,5 +1,5 @@
 -- Prints the table of docs/operators.md from the registry:  tshell docs/operators.lua
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local operators, domains = require("tshell.core").operators(), {}
 for _, full in ipairs(text.sorted_keys(operators)) do

@@ -1,5 +1,5 @@
 -- Prints docs/reference.md from the help:  tshell docs/reference.lua > docs/reference.md
-local entries, text = require("tshell.help").entries(), require("tshell.text")
+local entries, text = require("tshell.show.help").entries(), require("tshell.base.text")
 
 local sections = {}
 for _, path in ipairs(text.sorted_keys(entries)) do

@@ -1,15 +1,18 @@
 libengine_la_SOURCES += \
-	io/arena.c io/arena.h io/canvas.h io/cf.h io/cf_time.c io/cf_unpack.c io/chunks.c \
-	io/chunks.h io/codec.c io/codec.h io/elements.c io/elements.h io/gather.c io/gather.h \
-	io/hdf5.h io/media.h io/mpi.h io/onnx/collection.c io/onnx/collection.h io/onnx/external.c \
-	io/onnx/open.c io/onnx/proto.c io/onnx/proto.h io/onnx/tensor.c io/onnx/value.c \
-	io/onnx/wire.c io/onnx/wire.h io/slab.c io/slab.h io/task.c io/task.h io/unicode.h \
-	io/utf8.c io/utf8.h io/zip.h
-
-libengine_la_SOURCES += \
-	io/csv.c io/csv.h io/csv_numbers.c
-
-libengine_la_SOURCES += \
+	io/array/chunks.c io/array/chunks.h io/array/elements.c io/array/elements.h \
+	io/array/gather.c io/array/gather.h io/array/slab.c io/array/slab.h io/array/task.c \
+	io/array/task.h io/canvas/canvas.h io/cf/cf.h io/cf/time.c io/cf/unpack.c \
+	io/codec/checksums.c io/codec/checksums.h io/codec/codec.c io/codec/codec.h \
+	io/codec/filters.c io/codec/filters.h io/formats/csv/aligned.c io/formats/csv/body.c \
+	io/formats/csv/csv.h io/formats/csv/draft.c io/formats/csv/fill.c io/formats/csv/kinds.c \
+	io/formats/csv/numbers.c io/formats/csv/rows.c io/formats/csv/survey.c \
+	io/formats/csv/times.c io/formats/hdf5/hdf5.h io/formats/json/cells.c \
+	io/formats/json/json.c io/formats/json/json.h io/formats/json/names.c \
+	io/formats/json/table.c io/formats/json/table.h io/formats/media/bmp.c \
+	io/formats/media/media.c io/formats/media/media.h io/formats/onnx/collection.c \
+	io/formats/onnx/collection.h io/formats/onnx/external.c io/formats/onnx/open.c \
+	io/formats/onnx/proto.c io/formats/onnx/proto.h io/formats/onnx/tensor.c \
+	io/formats/onnx/value.c io/formats/onnx/wire.c io/formats/onnx/wire.h io/mpi/mpi.h \
 	io/store/access.c io/store/access.h io/store/blob.c io/store/blob.h io/store/file.c \
 	io/store/file.h io/store/folder.c io/store/folder.h io/store/journal.c io/store/journal.h \
 	io/store/local.c io/store/local.h io/store/mapping.c io/store/mapping.h io/store/pages.c \
@@ -17,32 +20,28 @@ libengine_la_SOURCES += \
 	io/store/recover.c io/store/recover.h io/store/remote.c io/store/remote.h \
 	io/store/staging.c io/store/staging.h io/store/stamp.c io/store/stamp.h io/store/store.c \
 	io/store/store.h io/store/transaction.c io/store/transaction.h io/store/turn.c \
-	io/store/turn.h io/store/writers.c io/store/writers.h
-
-libengine_la_SOURCES += \
-	io/csv_aligned.c io/csv_body.c io/csv_draft.c io/csv_fill.c io/csv_kinds.c io/csv_survey.c \
-	io/csv_times.c
-
-libengine_la_SOURCES += \
-	io/bmp.c io/checksums.c io/checksums.h io/filters.c io/filters.h io/json.c io/json.h \
-	io/json_cells.c io/json_names.c io/json_table.c io/json_table.h io/media.c
+	io/store/turn.h io/store/writers.c io/store/writers.h io/store/zip.h io/text/unicode.h \
+	io/text/utf8.c io/text/utf8.h
 
 if HAVE_HDF5
 pkglib_LTLIBRARIES += modules/hdf5.la
 modules_hdf5_la_SOURCES = \
-	io/hdf5/channel.c io/hdf5/channel.h io/hdf5/exchange.c io/hdf5/exchange.h io/hdf5/module.c \
-	io/hdf5/process.c io/hdf5/process.h io/hdf5/protocol.h
+	io/formats/hdf5/channel.c io/formats/hdf5/channel.h io/formats/hdf5/exchange.c \
+	io/formats/hdf5/exchange.h io/formats/hdf5/module.c io/formats/hdf5/process.c \
+	io/formats/hdf5/process.h io/formats/hdf5/protocol.h
 modules_hdf5_la_LDFLAGS = $(MODULE_LDFLAGS)
 
 # The module finds the helper beside itself.
 helperdir = $(pkglibdir)
 helper_PROGRAMS = modules/hdf5-helper
 modules_hdf5_helper_SOURCES = \
-	io/hdf5/channel.c io/hdf5/helper/attributes.c io/hdf5/helper/driver.c \
-	io/hdf5/helper/file.c io/hdf5/helper/filters.c io/hdf5/helper/h5.h \
-	io/hdf5/helper/handles.c io/hdf5/helper/locate.c io/hdf5/helper/lossy.c \
-	io/hdf5/helper/main.c io/hdf5/helper/needs.c io/hdf5/helper/read.c io/hdf5/helper/types.c \
-	io/hdf5/helper/write.c
+	io/formats/hdf5/channel.c io/formats/hdf5/helper/attributes.c \
+	io/formats/hdf5/helper/driver.c io/formats/hdf5/helper/file.c \
+	io/formats/hdf5/helper/filters.c io/formats/hdf5/helper/h5.h \
+	io/formats/hdf5/helper/handles.c io/formats/hdf5/helper/locate.c \
+	io/formats/hdf5/helper/lossy.c io/formats/hdf5/helper/main.c \
+	io/formats/hdf5/helper/needs.c io/formats/hdf5/helper/read.c \
+	io/formats/hdf5/helper/types.c io/formats/hdf5/helper/write.c
 modules_hdf5_helper_CFLAGS = $(AM_CFLAGS) $(HDF5_CFLAGS)
 modules_hdf5_helper_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
 modules_hdf5_helper_LDADD = libengine.la $(HDF5_LIBS) -lhdf5_hl
@@ -50,7 +49,7 @@ endif
 
 if HAVE_CODECS
 pkglib_LTLIBRARIES += modules/codecs.la
-modules_codecs_la_SOURCES = io/libraries/codecs.c
+modules_codecs_la_SOURCES = io/codec/codecs.c
 modules_codecs_la_CFLAGS = $(AM_CFLAGS) $(CODECS_CFLAGS)
 modules_codecs_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_codecs_la_LIBADD = $(CODECS_LIBS)
@@ -58,7 +57,7 @@ endif
 
 if HAVE_XZ
 pkglib_LTLIBRARIES += modules/xz.la
-modules_xz_la_SOURCES = io/libraries/xz.c
+modules_xz_la_SOURCES = io/codec/xz.c
 modules_xz_la_CFLAGS = $(AM_CFLAGS) $(XZ_CFLAGS)
 modules_xz_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_xz_la_LIBADD = $(XZ_LIBS) -lbz2
@@ -66,7 +65,7 @@ endif
 
 if HAVE_HTTP
 pkglib_LTLIBRARIES += modules/http.la
-modules_http_la_SOURCES = io/libraries/http.c
+modules_http_la_SOURCES = io/store/http.c
 modules_http_la_CFLAGS = $(AM_CFLAGS) $(HTTP_CFLAGS)
 modules_http_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_http_la_LIBADD = $(HTTP_LIBS)
@@ -74,7 +73,7 @@ endif
 
 if HAVE_IMAGE
 pkglib_LTLIBRARIES += modules/image.la
-modules_image_la_SOURCES = io/libraries/image.c
+modules_image_la_SOURCES = io/formats/media/image.c
 modules_image_la_CFLAGS = $(AM_CFLAGS) $(IMAGE_CFLAGS)
 modules_image_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_image_la_LIBADD = $(IMAGE_LIBS)
@@ -82,7 +81,7 @@ endif
 
 if HAVE_WEBP
 pkglib_LTLIBRARIES += modules/webp.la
-modules_webp_la_SOURCES = io/libraries/webp.c
+modules_webp_la_SOURCES = io/formats/media/webp.c
 modules_webp_la_CFLAGS = $(AM_CFLAGS) $(WEBP_CFLAGS)
 modules_webp_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_webp_la_LIBADD = $(WEBP_LIBS)
@@ -90,7 +89,7 @@ endif
 
 if HAVE_SOUND
 pkglib_LTLIBRARIES += modules/sound.la
-modules_sound_la_SOURCES = io/libraries/sound.c
+modules_sound_la_SOURCES = io/formats/media/sound.c
 modules_sound_la_CFLAGS = $(AM_CFLAGS) $(SOUND_CFLAGS)
 modules_sound_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_sound_la_LIBADD = $(SOUND_LIBS)
@@ -98,7 +97,7 @@ endif
 
 if HAVE_UNICODE
 pkglib_LTLIBRARIES += modules/unicode.la
-modules_unicode_la_SOURCES = io/libraries/unicode.c
+modules_unicode_la_SOURCES = io/text/unicode.c
 modules_unicode_la_CFLAGS = $(AM_CFLAGS) $(UNICODE_CFLAGS)
 modules_unicode_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_unicode_la_LIBADD = $(UNICODE_LIBS)
@@ -106,7 +105,7 @@ endif
 
 if HAVE_ZIP
 pkglib_LTLIBRARIES += modules/zip.la
-modules_zip_la_SOURCES = io/libraries/zip.c
+modules_zip_la_SOURCES = io/store/zip.c
 modules_zip_la_CFLAGS = $(AM_CFLAGS) $(ZIP_CFLAGS)
 modules_zip_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_zip_la_LIBADD = $(ZIP_LIBS)
@@ -114,7 +113,7 @@ endif
 
 if HAVE_MPI
 pkglib_LTLIBRARIES += modules/mpi.la
-modules_mpi_la_SOURCES = io/libraries/mpi.c
+modules_mpi_la_SOURCES = io/mpi/mpi.c
 modules_mpi_la_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS)
 modules_mpi_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_mpi_la_LIBADD = $(MPI_LIBS)
@@ -122,7 +121,7 @@ endif
 
 if HAVE_CAIRO
 pkglib_LTLIBRARIES += modules/cairo.la
-modules_cairo_la_SOURCES = io/libraries/cairo.c
+modules_cairo_la_SOURCES = io/canvas/cairo.c
 modules_cairo_la_CFLAGS = $(AM_CFLAGS) $(CAIRO_CFLAGS)
 modules_cairo_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_cairo_la_LIBADD = $(CAIRO_LIBS)

@@ -4,7 +4,7 @@
 --
 -- Annotations are read on the way, so that a function's checks and its help cannot drift from its
 -- source. They become two more modules: tshell.signatures (see signature.c) and tshell.manual. Classes
--- get the guard of lua/tshell/methods.lua.
+-- get the guard of lua/tshell/base/methods.lua.
 local output, symbol, root = ...
 
 local TYPE_LETTERS = { Tensor = "T", ["Tensor[]"] = "l", integer = "i", number = "n", boolean = "b", string = "s" }
@@ -104,7 +104,7 @@ end
 -- The addition stays on the first line, so that the others keep their numbers.
 local function with_guarded_classes(source)
   if source:find("local [%w_]+ = {%s*__name =") then
-    return 'local setmetatable = require("tshell.methods").setmetatable; ' .. source
+    return 'local setmetatable = require("tshell.base.methods").setmetatable; ' .. source
   end
   return source
 end
@@ -112,7 +112,7 @@ end
 for _, path in ipairs({ select(4, ...) }) do
   local file <close> = assert(io.open(root .. "/" .. path))
   local source = file:read("a")
-  local module = "tshell." .. path:gsub("^lua/tshell/", ""):gsub("%.lua$", ""):gsub("/", ".")
+  local module = "tshell." .. path:gsub("^lua/tshell/", ""):gsub("^io/", ""):gsub("%.lua$", ""):gsub("/", ".")
   read_annotations(module, source)
   add_chunk(module, with_guarded_classes(source))
 end

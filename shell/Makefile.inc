@@ -1,6 +1,7 @@
 bin_PROGRAMS = tshell
-tshell_SOURCES = shell/child.c shell/editor.c shell/history.c shell/host.c shell/host.h \
-	shell/libraries.h shell/main.c shell/signals.c
+tshell_SOURCES = \
+	shell/child.c shell/editor.c shell/history.c shell/host.c shell/host.h shell/libraries.h \
+	shell/main.c shell/signals.c
 nodist_tshell_SOURCES = generated/shell_chunks.c
 tshell_CFLAGS = $(AM_CFLAGS) $(READLINE_CFLAGS)
 tshell_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
@@ -13,8 +14,8 @@ shell_lua = \
 	shell/notebook/ipynb.lua shell/notebook/kernel.lua shell/notebook/link.lua \
 	shell/notebook/parameters.lua shell/notebook/process.lua shell/notebook/report.lua \
 	shell/notebook/run.lua shell/notebook/script.lua shell/notebook/serve.lua \
-	shell/notebook/wire.lua shell/options.lua shell/paste.lua shell/prompt.lua shell/run.lua shell/session.lua \
-	shell/sources.lua shell/tokens.lua
+	shell/notebook/wire.lua shell/options.lua shell/paste.lua shell/prompt.lua shell/run.lua \
+	shell/session.lua shell/sources.lua shell/tokens.lua
 EXTRA_DIST += $(shell_lua)
 CLEANFILES += generated/shell_chunks.c
 

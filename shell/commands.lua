@@ -1,5 +1,5 @@
 -- The prompt's dot commands. Each is a short form of a Lua call, which is what gets run and saved.
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 
@@ -38,7 +38,7 @@ define("gpu", "", "show the GPU's status", function()
 end)
 
 define("run", "FILE", "run a Lua file", function(path)
-  return ("dofile(%q);"):format(require("tshell.io.source").expand(unquoted(path)))
+  return ("dofile(%q);"):format(require("tshell.dataset.source").expand(unquoted(path)))
 end)
 
 define("state", "NAME [HOW]", "show a module, or switch it: on [BATCH], off, reset", function(words)
@@ -79,7 +79,7 @@ local function help_on(topic)
   local members = require("tshell.shell.members")
   local method = members.method_path(topic)
   local value = not method and load("return " .. topic) and members.value_before(topic)
-  local is_object = require("tshell.core").is_tensor(value) or require("tshell.help").CLASSES[members.kind(value)]
+  local is_object = require("tshell.core").is_tensor(value) or require("tshell.show.help").CLASSES[members.kind(value)]
   return ("help(%s)"):format(is_object and topic or topic ~= "" and quoted(method or topic) or "")
 end
 

@@ -1,7 +1,7 @@
 -- Completion. Gives a function from the code before the cursor to the bytes that stay, and the words that may follow.
 local core = require("tshell.core")
 local members = require("tshell.shell.members")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local tokens = require("tshell.shell.tokens")
 
 local KEYWORDS = "break elseif false function local repeat return then true until while"
@@ -28,7 +28,7 @@ end
 
 local function paths(prefix)
   local folder, stem = prefix:match("^(.-)([^/]*)$")
-  local place = require("tshell.io.source").expand(folder == "" and "./" or folder)
+  local place = require("tshell.dataset.source").expand(folder == "" and "./" or folder)
   local done, names = pcall(core.list_folder, place)
   local found = {}
   for _, name in ipairs(starting(stem, done and names or {})) do
@@ -94,7 +94,7 @@ local function keys_of(object, prefix)
   if kind ~= "dataset" then
     return kind ~= "variable" and not core.is_tensor(object) and members.of(object, ".") or {}
   end
-  local dataset = require("tshell.io.dataset")
+  local dataset = require("tshell.dataset.dataset")
   local names = dataset.names_from(object, prefix)
   local done, group = pcall(getmetatable(object).__index, object, folder)
   for _, name in ipairs(folder and done and dataset.is_dataset(group) and dataset.names_from(group, stem) or {}) do
@@ -150,7 +150,7 @@ local function complete(code)
   end
   local kept, words = in_code(code, open)
   local topic = not words[1] and code:match("^%s*%?%s*([%w_]+)$")
-  return kept, topic and starting(topic, require("tshell.names").within("ts.")) or words
+  return kept, topic and starting(topic, require("tshell.tensor.names").within("ts.")) or words
 end
 
 return function(code)

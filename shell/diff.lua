@@ -1,7 +1,7 @@
 -- tshell diff: how two files of arrays, or two models, differ.
 local core = require("tshell.core")
 local options = require("tshell.shell.options")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 
 local HELP = [[
@@ -23,11 +23,11 @@ local function differences(paths, tolerance)
   local a, is_model = open(paths[1])
   local b, other_is_model = open(paths[2])
   if is_model ~= other_is_model then
-    local printable = require("tshell.io.url").printable
+    local printable = require("tshell.base.url").printable
     local model, other = paths[is_model and 1 or 2], paths[is_model and 2 or 1]
     error(("%s is a model, and %s is not"):format(printable(model), printable(other)), 0)
   end
-  return (is_model and require("tshell.onnx.look.diff") or require("tshell.io.diff").datasets)(a, b, tolerance)
+  return (is_model and require("tshell.onnx.look.diff") or require("tshell.dataset.diff").datasets)(a, b, tolerance)
 end
 
 return options.command(HELP, KINDS, function(parsed)
@@ -37,7 +37,7 @@ return options.command(HELP, KINDS, function(parsed)
   local tolerance = { rtol = options.tolerance(parsed, "--rtol") or 0, atol = options.tolerance(parsed, "--atol") or 0 }
   local found = differences(parsed, tolerance)
   if parsed["--json"] then
-    local json = require("tshell.json")
+    local json = require("tshell.base.json")
     print(json.encode({ same = #found == 0, differences = json.list(found) }))
   end
   for _, entry in ipairs(parsed["--json"] and {} or found) do

@@ -1,8 +1,8 @@
 -- Failures as text: the message, a hint, and the user's own lines.
 local host = require("tshell.shell.host")
 local sources = require("tshell.shell.sources")
-local text = require("tshell.text")
-local url = require("tshell.io.url")
+local text = require("tshell.base.text")
+local url = require("tshell.base.url")
 
 local M = {}
 
@@ -16,7 +16,7 @@ end
 
 -- The message without its place, and the place. One inside tshell gives way to the user's.
 local function located(trace)
-  local _, message = pcall(require("tshell.format.value").show, trace.error)
+  local _, message = pcall(require("tshell.show.value").show, trace.error)
   local source, line, rest = tostring(message):match("^([^\n]-):(%d+): (.*)")
   if source and source:find("^tshell%.[%l%d_.]+$") and not sources.knows(source) then
     return rest, trace[1]

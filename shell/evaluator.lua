@@ -176,7 +176,7 @@ end
 ---@return function
 function M.load_file(path)
   if path and path:find("://", 1, true) then
-    error(require("tshell.io.url").printable(path) .. ": a script must be a local file, not a URL", 0)
+    error(require("tshell.base.url").printable(path) .. ": a script must be a local file, not a URL", 0)
   end
   sources.add(path and "@" .. path or "=stdin")
   local chunk, problem = loadfile(path, "t")
@@ -200,10 +200,10 @@ end
 function M.show(...)
   local first, count = ..., select("#", ...)
   -- The commonest case, without the time that loading the rest takes.
-  if count == 1 and type(first) ~= "table" and type(first) ~= "userdata" and not package.loaded["tshell.display"] then
+  if count == 1 and type(first) ~= "table" and type(first) ~= "userdata" and not package.loaded["tshell.show.display"] then
     print(first)
   elseif count > 1 or count == 1 and first ~= io.stdout and first ~= io.stderr then
-    require("tshell.display").show("execute_result", ...)
+    require("tshell.show.display").show("execute_result", ...)
   end
 end
 

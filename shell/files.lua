@@ -25,12 +25,12 @@ end
 ---@param announce boolean
 ---@param place? integer its position in `files`; the next one by default
 function M.open(path, announce, place)
-  local value, name = ts.open(path), global_name(require("tshell.io.url").printable(path))
+  local value, name = ts.open(path), global_name(require("tshell.base.url").printable(path))
   place = place or #_G.files + 1
   _G[name], _G.files[place] = value, value
   table.insert(M.opened, { name = name, path = path, place = place })
   if announce then
-    print(("%s = %s"):format(name, require("tshell.format.value").brief(value)))
+    print(("%s = %s"):format(name, require("tshell.show.value").brief(value)))
   end
 end
 

@@ -12,6 +12,6 @@ return options.command(HELP, { ["--json"] = "flag" }, function(parsed)
     options.refuse("gpu takes no files")
   end
   local status = ts.gpu.status()
-  print(parsed["--json"] and require("tshell.json").encode(status) or tostring(status))
+  print(parsed["--json"] and require("tshell.base.json").encode(status) or tostring(status))
   return 0
 end)

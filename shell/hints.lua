@@ -1,6 +1,6 @@
 -- What a user may have meant: a name that is near, or Lua for a habit from Python.
 local members = require("tshell.shell.members")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

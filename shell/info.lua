@@ -1,10 +1,10 @@
 -- tshell info: what is in files, from their metadata.
-local attributes = require("tshell.io.attributes")
-local dataset = require("tshell.io.dataset")
+local attributes = require("tshell.dataset.attributes")
+local dataset = require("tshell.dataset.dataset")
 local evaluator = require("tshell.shell.evaluator")
-local format = require("tshell.format.dataset")
+local format = require("tshell.dataset.show")
 local options = require("tshell.shell.options")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local HELP = [[
 tshell info FILE... [--json]
@@ -24,13 +24,13 @@ local function variable_facts(v)
   }
   local done, first, last = pcall(format.time_range, v)
   facts.calendar, facts.range = v.calendar, done and first and { first, last } or nil
-  facts.unreadable = require("tshell.io.variable").spec(v).note
+  facts.unreadable = require("tshell.dataset.variable").spec(v).note
   return facts
 end
 
 local function group_facts(ds)
   local facts = { attrs = attributes.plain(ds.attrs), dims = ds.dims, variables = {}, groups = {} }
-  facts.coords = require("tshell.json").list(text.sorted_keys(ds.coords))
+  facts.coords = require("tshell.base.json").list(text.sorted_keys(ds.coords))
   for name, member in pairs(ds) do
     local above = dataset.is_dataset(member) and dataset.leads_back(member)
     facts.groups[name] = above and { link_to = above } or dataset.is_dataset(member) and group_facts(member) or nil
@@ -43,7 +43,7 @@ local function model_facts(m)
   if not require("tshell.onnx.model").is_model(m) then
     return { engine = "tokenizer", kind = m.kind, size = m.size }
   end
-  local list, own = require("tshell.json").list, require("tshell.onnx.model").own(m)
+  local list, own = require("tshell.base.json").list, require("tshell.onnx.model").own(m)
   local operators, weight_bytes = require("tshell.core").model_counts(own.handle)
   return {
     operators = operators,
@@ -65,13 +65,13 @@ local function description(opened, path, as_json)
     return is_dataset and format.dataset(opened, true) or tostring(opened)
   end
   local facts = is_dataset and group_facts(opened) or model_facts(opened)
-  facts.path = require("tshell.io.url").printable(path)
+  facts.path = require("tshell.base.url").printable(path)
   facts.engine = is_dataset and select(2, dataset.origin(opened)).engine or facts.engine or "onnx"
-  return require("tshell.json").encode(facts)
+  return require("tshell.base.json").encode(facts)
 end
 
 local function show(path, as_json)
-  print(require("tshell.io.open").describe(path, function(opened)
+  print(require("tshell.dataset.open").describe(path, function(opened)
     local _ <close> = opened
     return description(opened, path, as_json)
   end))

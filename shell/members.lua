@@ -6,7 +6,7 @@ local M = {}
 
 local TENSOR_FIELDS = "shape dtype ndim size device nbytes T"
 
-local CLASSES = require("tshell.help").CLASSES
+local CLASSES = require("tshell.show.help").CLASSES
 
 -- By the name of a metatable, the fields that are not methods.
 local FIELDS = {
@@ -22,7 +22,7 @@ local FIELDS = {
 local function meta_field(value, name)
   local meta = debug.getmetatable(value)
   if meta and name == "__index" then
-    return require("tshell.methods").index_of(meta)
+    return require("tshell.base.methods").index_of(meta)
   end
   return meta and rawget(meta, name)
 end
@@ -101,7 +101,7 @@ end
 function M.method_path(code)
   local owner, name = code:match("^(.*)[.:]([%w_]+)$")
   for _, class in ipairs(owner and CLASSES[M.kind(M.value_before(owner))] or {}) do
-    if require("tshell.help").entries()[class .. ":" .. name] then
+    if require("tshell.show.help").entries()[class .. ":" .. name] then
       return class .. ":" .. name
     end
   end
@@ -124,7 +124,7 @@ local function append(names, list)
 end
 
 local function add_methods(names, classes)
-  for path in pairs(require("tshell.help").entries()) do
+  for path in pairs(require("tshell.show.help").entries()) do
     local class, name = path:match("^(%a+)[:.]([%w_]+)$")
     names[#names + 1] = class and is_field(class, classes) and name or nil
   end
@@ -156,7 +156,7 @@ function M.of(value, mark, prefix)
     add_methods(names, table.concat(CLASSES[kind] or {}, " "))
     append(
       names,
-      (core.is_tensor(value) or kind == "variable" and prefix ~= "") and require("tshell.names").within("ts.") or {}
+      (core.is_tensor(value) or kind == "variable" and prefix ~= "") and require("tshell.tensor.names").within("ts.") or {}
     )
   end
   for name in (mark ~= ":" and fields or ""):gmatch("%S+") do
@@ -165,7 +165,7 @@ function M.of(value, mark, prefix)
   if kind == "dataset" or kind == "variable" then
     return mark == ":" and names
       or kind == "variable" and add_keys(names, value.coords)
-      or append(names, require("tshell.io.dataset").names_from(value, prefix or ""))
+      or append(names, require("tshell.dataset.dataset").names_from(value, prefix or ""))
   elseif kind == "module" then
     local own = require("tshell.nn.tree").own(value)
     return mark == ":" and add_inherited(names, own.class, true)

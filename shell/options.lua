@@ -7,7 +7,7 @@ local Usage = {}
 --- Raises the error that makes tshell exit with status 2.
 ---@param format string
 function M.refuse(format, ...)
-  error(setmetatable({ message = require("tshell.io.url").printable_within(format:format(...)) }, Usage))
+  error(setmetatable({ message = require("tshell.base.url").printable_within(format:format(...)) }, Usage))
 end
 
 ---@param problem any
@@ -48,9 +48,9 @@ local function read_option(words, at, kinds, parsed)
     parsed[name] = true
     return at
   elseif kinds[name] ~= "value" and not COMMON[name] then
-    local text = require("tshell.text")
+    local text = require("tshell.base.text")
     local hint = text.hint(name, text.sorted_keys(kinds)) .. text.hint(name, text.sorted_keys(COMMON))
-    M.refuse("unknown option '%s'%s", require("tshell.io.url").printable(words[at]), hint)
+    M.refuse("unknown option '%s'%s", require("tshell.base.url").printable(words[at]), hint)
   end
   local value = attached or words[at + 1] or M.refuse("%s needs a value", name)
   if COMMON[name] then
@@ -127,7 +127,7 @@ end
 ---@return string?
 function M.local_path(parsed, name)
   return M.single(parsed, name, "a local path", function(word)
-    return not require("tshell.io.url").is_url(word) and word
+    return not require("tshell.base.url").is_url(word) and word
   end)
 end
 

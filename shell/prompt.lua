@@ -67,7 +67,7 @@ end
 
 local function greet(session)
   host.start_editor(user_file("XDG_STATE_HOME", ".local/state", "history"), complete)
-  require("tshell.display").settings.headings, entries.remember = true, host.remember
+  require("tshell.show.display").settings.headings, entries.remember = true, host.remember
   if not session.quiet then
     print(("tshell %s. Type help() to begin, and Ctrl-D to leave."):format(ts.version))
   end

@@ -1,7 +1,7 @@
 -- Entries, as the prompt, notebooks and the kernel run them; and `ts.shell`, which acts on them.
 local commands = require("tshell.shell.commands")
 local evaluator = require("tshell.shell.evaluator")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 
 local M = { finished = false }
@@ -87,7 +87,7 @@ function shell.vars()
     variables[name] = nil
   end
   for i, name in ipairs(text.sorted_keys(variables)) do
-    rows[i] = { tostring(name), require("tshell.format.value").brief(variables[name]) }
+    rows[i] = { tostring(name), require("tshell.show.value").brief(variables[name]) }
   end
   print_rows(rows)
 end
@@ -114,7 +114,7 @@ local function edited(path)
 end
 
 function shell.edit(path)
-  path = path and require("tshell.io.source").expand(path)
+  path = path and require("tshell.dataset.source").expand(path)
   local own = not path and os.tmpname()
   local _ <close> = own
     and setmetatable({}, {
@@ -125,7 +125,7 @@ function shell.edit(path)
     })
   if own then
     os.rename(own, own .. ".lua") -- so that only the user can read it
-    require("tshell.io.output").put(own .. ".lua", last_entry .. "\n")
+    require("tshell.dataset.output").put(own .. ".lua", last_entry .. "\n")
   end
   local code = edited(path or own .. ".lua"):gsub("%s+$", "")
   if own and M.remember then
@@ -138,7 +138,7 @@ end
 function shell.save(path)
   local parameters, opening, cells = {}, {}, {}
   for i, file in ipairs(require("tshell.shell.files").opened) do
-    local shown = require("tshell.io.url").printable(file.path)
+    local shown = require("tshell.base.url").printable(file.path)
     if shown ~= file.path then
       local message = "%s is saved without its password and query: give the whole URL with -p %s_path=URL"
       require("tshell.core").notice(message:format(shown, file.name))
@@ -151,13 +151,13 @@ function shell.save(path)
     cells[2] = { kind = "code", source = table.concat(opening, "\n") }
   end
   for _, code in ipairs(succeeded) do
-    local shown = require("tshell.io.url").printable_within(code)
+    local shown = require("tshell.base.url").printable_within(code)
     if shown ~= code then
       require("tshell.core").notice(("cell %d is saved without the password and query of its URL"):format(#cells + 1))
     end
     cells[#cells + 1] = { kind = "code", source = shown }
   end
-  path = require("tshell.io.source").expand(path)
+  path = require("tshell.dataset.source").expand(path)
   require("tshell.shell.notebook.files").write(path, { path = path, cells = cells })
   print(("wrote %s to %s"):format(text.count(#cells, "cell"), path))
 end

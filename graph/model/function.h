@@ -2,7 +2,7 @@
 #ifndef TS_FUNCTION_H
 #define TS_FUNCTION_H
 
-#include "io/onnx/proto.h"
+#include "io/formats/onnx/proto.h"
 
 // The function that a node calls, or NULL.
 const ts_onnx_function *ts_function_for(const ts_onnx_model *file, const ts_onnx_node *call);

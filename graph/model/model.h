@@ -3,8 +3,8 @@
 #define TS_MODEL_H
 
 #include "graph/model/names.h"
-#include "io/onnx/collection.h"
-#include "io/onnx/proto.h"
+#include "io/formats/onnx/collection.h"
+#include "io/formats/onnx/proto.h"
 #include "tensor/core/evictable.h"
 
 // In place of a value's number, for an optional input or output that is left out.

@@ -2,8 +2,8 @@
 #ifndef TS_FOREST_H
 #define TS_FOREST_H
 
+#include "base/arena.h"
 #include "graph/ops/ml.h"
-#include "io/arena.h"
 
 // In the order of TreeEnsemble's numbers for them.
 typedef enum {

@@ -1,7 +1,7 @@
 // ImageDecoder, for PNG, JPEG, WebP and BMP.
 #include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
-#include "io/media.h"
+#include "io/formats/media/media.h"
 #include "tensor/ops/gather.h"
 
 // Grey is the luma of Rec. 601, and alpha is dropped.

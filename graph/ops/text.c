@@ -7,8 +7,8 @@
 #include "base/heap.h"
 #include "graph/ops/ml.h"
 #include "graph/ops/operator.h"
-#include "io/unicode.h"
-#include "io/utf8.h"
+#include "io/text/unicode.h"
+#include "io/text/utf8.h"
 #include "tensor/ops/gather.h"
 #include "tensor/ops/join.h"
 

@@ -1,6 +1,6 @@
 // Blobs.
 #include "base/heap.h"
-#include "io/gather.h"
+#include "io/array/gather.h"
 #include "lua/bind/io.h"
 
 static void release_blob(void *blob) {

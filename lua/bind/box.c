@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "gpu/lease/residence.h"
-#include "io/onnx/collection.h"
+#include "io/formats/onnx/collection.h"
 #include "io/store/mapping.h"
 #include "lua/bind/bind.h"
 #include "tensor/core/datetime.h"

@@ -1,5 +1,5 @@
-// Drawing: see io/canvas.h.
-#include "io/canvas.h"
+// Drawing: see io/canvas/canvas.h.
+#include "io/canvas/canvas.h"
 
 #include "base/module.h"
 #include "lua/bind/io.h"

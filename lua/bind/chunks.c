@@ -1,5 +1,5 @@
 // Slabs of lazy arrays, chunks and codecs.
-#include "io/chunks.h"
+#include "io/array/chunks.h"
 
 #include "base/heap.h"
 #include "base/threads.h"

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "io/csv.h"
+#include "io/formats/csv/csv.h"
 #include "lua/bind/io.h"
 
 static const char *const KINDS[] = {"missing", "number", "complex", "time", "bool", "code", "text"};

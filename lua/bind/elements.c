@@ -1,7 +1,7 @@
 // Stored elements, and the arithmetic of the CF conventions.
-#include "io/elements.h"
+#include "io/array/elements.h"
 
-#include "io/cf.h"
+#include "io/cf/cf.h"
 #include "lua/bind/io.h"
 #include "tensor/core/layout.h"
 

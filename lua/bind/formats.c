@@ -1,7 +1,7 @@
 // Formats that are read whole: pictures, sound, and TensorProto.
-#include "io/checksums.h"
-#include "io/media.h"
-#include "io/onnx/proto.h"
+#include "io/codec/checksums.h"
+#include "io/formats/media/media.h"
+#include "io/formats/onnx/proto.h"
 #include "lua/bind/io.h"
 
 // image_decode(bytes, as stored)

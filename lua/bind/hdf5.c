@@ -1,5 +1,5 @@
 // HDF5 files. Each function but the first starts with (file, path).
-#include "io/hdf5.h"
+#include "io/formats/hdf5/hdf5.h"
 
 #include "base/heap.h"
 #include "base/module.h"

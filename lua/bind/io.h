@@ -3,9 +3,9 @@
 #ifndef TSL_IO_H
 #define TSL_IO_H
 
-#include "io/slab.h"
+#include "io/array/slab.h"
+#include "io/array/task.h"
 #include "io/store/store.h"
-#include "io/task.h"
 #include "lua/bind/bind.h"
 
 _Noreturn void tsl_raise_reason(lua_State *L);

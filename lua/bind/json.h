@@ -2,7 +2,7 @@
 #ifndef TSL_JSON_H
 #define TSL_JSON_H
 
-#include "io/json.h"
+#include "io/formats/json/json.h"
 #include "lua/bind/io.h"
 
 // From the first two arguments: a text, and an offset in it.

@@ -1,5 +1,5 @@
-// JSON as columns: see io/json_table.h.
-#include "io/json_table.h"
+// JSON as columns: see io/formats/json/table.h.
+#include "io/formats/json/table.h"
 
 #include "base/heap.h"
 #include "lua/bind/json.h"

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "io/utf8.h"
+#include "io/text/utf8.h"
 #include "lua/bind/json.h"
 #include "tensor/core/text.h"
 #include "tensor/ops/convert.h"

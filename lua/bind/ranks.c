@@ -5,7 +5,7 @@
 #include "base/hash.h"
 #include "base/module.h"
 #include "base/rank.h"
-#include "io/mpi.h"
+#include "io/mpi/mpi.h"
 #include "lua/bind/io.h"
 
 static const ts_mpi *started;

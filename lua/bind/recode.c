@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "base/heap.h"
-#include "io/utf8.h"
+#include "io/text/utf8.h"
 #include "lua/bind/io.h"
 #include "tensor/core/text.h"
 

@@ -3,7 +3,7 @@
 #include "base/module.h"
 #include "io/store/recover.h"
 #include "io/store/stamp.h"
-#include "io/zip.h"
+#include "io/store/zip.h"
 #include "lua/bind/io.h"
 
 static void release_store(void *store) {

@@ -1,5 +1,5 @@
 // Regular expressions and Unicode's normal forms, for tokenizers.
-#include "io/unicode.h"
+#include "io/text/unicode.h"
 
 #include "lua/bind/io.h"
 

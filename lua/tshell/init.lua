@@ -22,7 +22,7 @@ local LOOSE_DTYPES =
   { half = "float16", float = "float32 or ts.float64", double = "float64", int = "int32 or ts.int64", long = "int64" }
 
 local function names()
-  return require("tshell.names")
+  return require("tshell.tensor.names")
 end
 
 local function make_lazy(space, prefix)
@@ -44,7 +44,7 @@ local function make_lazy(space, prefix)
       rawset(space, name, value)
     end,
     __tostring = function()
-      return require("tshell.help").contents(prefix:sub(1, -2))
+      return require("tshell.show.help").contents(prefix:sub(1, -2))
     end,
     __brief = function()
       return prefix:sub(1, -2)
@@ -80,7 +80,7 @@ local tensor = core.tensor_metatable
 tensor.counts_from_zero = true
 
 function tensor.__tostring(x)
-  return require("tshell.format.tensor").show(x)
+  return require("tshell.show.tensor").show(x)
 end
 
 function tensor.__concat(a, b)

@@ -1,6 +1,6 @@
 -- Holds a cell's outputs against those that were stored. Standard error does not count, and a picture counts
 -- as its drawing in text.
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local function lines_of(outputs)
   local parts, lines = {}, {}

@@ -1,8 +1,8 @@
 -- Notebooks to and from files, by their extensions. A notebook has a `path` and `cells`; one from an .ipynb
 -- `is_stored`, has its `metadata`, and perhaps `keeps_outputs`, since it is only converted.
-local source = require("tshell.io.source")
-local text = require("tshell.text")
-local url = require("tshell.io.url")
+local source = require("tshell.dataset.source")
+local text = require("tshell.base.text")
+local url = require("tshell.base.url")
 
 local M = {}
 
@@ -58,7 +58,7 @@ function M.write(path, notebook)
   notebook = without_secrets(notebook, module == "report")
   source
     .new(path)
-    :call("/", require("tshell.io.output").put, path, require("tshell.shell.notebook." .. module)[name](notebook))
+    :call("/", require("tshell.dataset.output").put, path, require("tshell.shell.notebook." .. module)[name](notebook))
 end
 
 return M

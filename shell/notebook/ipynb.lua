@@ -1,6 +1,6 @@
 -- A notebook in Jupyter's format, version 4. A cell that has run has `outputs` in that format, and `seconds`.
-local json = require("tshell.json")
-local text = require("tshell.text")
+local json = require("tshell.base.json")
+local text = require("tshell.base.text")
 
 local M = {}
 

@@ -1,7 +1,7 @@
 -- tshell kernel: the Jupyter kernel, and its installation.
 local core = require("tshell.core")
 local host = require("tshell.shell.host")
-local json = require("tshell.json")
+local json = require("tshell.base.json")
 local options = require("tshell.shell.options")
 local process = require("tshell.shell.notebook.process")
 local ts = require("tshell")
@@ -100,7 +100,7 @@ function handlers.execute_request(kernel, request)
   publisher(kernel, request)({ output_type = "execute_input", code = code })
   local answer = ask(kernel, request, {
     action = "run",
-    code = require("tshell.base64").encode(code),
+    code = require("tshell.base.base64").encode(code),
     chunk = counts and ("=in[%d]"):format(kernel.count) or "=in[]",
   })
   if not answer.failure then
@@ -222,11 +222,11 @@ local function install(prefix)
   local folder = data_folder(prefix) .. "/kernels/tshell"
   local argv = { host.program_path(), "kernel", "{connection_file}", table.unpack(options.common_words) }
   local spec = { argv = argv, display_name = "tshell", language = "lua" }
-  require("tshell.io.source").new(folder):call("/", function()
+  require("tshell.dataset.source").new(folder):call("/", function()
     for at in (folder .. "/"):gmatch("[^/]()/") do
       local _ = core.file_kind(folder:sub(1, at - 1)) or core.make_folder(folder:sub(1, at - 1))
     end
-    require("tshell.io.output").put(folder .. "/kernel.json", json.encode(spec, { indent = 1 }) .. "\n")
+    require("tshell.dataset.output").put(folder .. "/kernel.json", json.encode(spec, { indent = 1 }) .. "\n")
   end)
   print("installed the kernel tshell in " .. folder)
   return 0
@@ -236,7 +236,7 @@ end
 return options.command(HELP, { ["--install"] = "flag", ["--prefix"] = "value" }, function(parsed)
   if parsed["--install"] and parsed[1] or not parsed["--install"] and (not parsed[1] or parsed["--prefix"][1]) then
     options.refuse("kernel takes --install, or a connection file")
-  elseif parsed[1] and require("tshell.io.url").is_url(parsed[1]) then
+  elseif parsed[1] and require("tshell.base.url").is_url(parsed[1]) then
     options.refuse("the connection file must be local, not a URL")
   end
   return parsed["--install"] and install(options.local_path(parsed, "--prefix")) or serve(parsed[1])

@@ -1,6 +1,6 @@
 -- Messages between a notebook's runner and its evaluator, as lines of JSON.
 local host = require("tshell.shell.host")
-local json = require("tshell.json")
+local json = require("tshell.base.json")
 
 local Link = {}
 Link.__index = Link

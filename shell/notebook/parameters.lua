@@ -1,7 +1,7 @@
 -- Values from the command line for the names that the cell of parameters sets. They are never run as code.
-local json = require("tshell.json")
+local json = require("tshell.base.json")
 local options = require("tshell.shell.options")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

@@ -1,6 +1,6 @@
 -- The runner's side of an evaluator, which is another process.
 local host = require("tshell.shell.host")
-local json = require("tshell.json")
+local json = require("tshell.base.json")
 
 local M = {}
 

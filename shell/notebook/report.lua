@@ -1,5 +1,5 @@
 -- A notebook that has run, as Markdown or as one HTML page.
-local escape = require("tshell.format.records").escape
+local escape = require("tshell.show.records").escape
 local host = require("tshell.shell.host")
 
 local M = {}
@@ -17,7 +17,7 @@ local function text_of(output)
   words = words:gsub("\27%[[%d;]*[mK]", ""):gsub("\r+\n", "\n"):gsub("%s+$", ""):gsub("[^\n]*", function(line)
     return line:find("\r", 1, true) and line:reverse():match("[^\r]*"):reverse()
   end)
-  return (words:gsub("[^\n\t]+", require("tshell.text").printable))
+  return (words:gsub("[^\n\t]+", require("tshell.base.text").printable))
 end
 
 local function fenced(words, language)

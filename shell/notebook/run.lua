@@ -42,7 +42,7 @@ end
 local function run_cell(job, cell, number)
   local path, start = job.notebook.path, core.now()
   local request =
-    { action = "run", code = require("tshell.base64").encode(cell.source), script = path, line = cell.line }
+    { action = "run", code = require("tshell.base.base64").encode(cell.source), script = path, line = cell.line }
   request.chunk = cell.line and "@" .. path or ("@%s[%d]"):format(path, number)
   job.count = job.count + 1
   cell.outputs, cell.count = {}, job.count
@@ -120,7 +120,7 @@ local function only_converts(parsed)
     if not format or core.file_kind(folder) ~= "folder" then
       options.refuse(
         format and "-o %s: there is no such folder" or "-o %s: end the name in .md, .html, .ipynb or .lua",
-        require("tshell.io.url").printable(path)
+        require("tshell.base.url").printable(path)
       )
     elseif format == "html" then
       require("tshell.shell.host").library("markdown")

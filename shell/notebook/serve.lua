@@ -1,5 +1,5 @@
 -- The evaluator's side: it answers requests until its link closes.
-local base64 = require("tshell.base64")
+local base64 = require("tshell.base.base64")
 local evaluator = require("tshell.shell.evaluator")
 local host = require("tshell.shell.host")
 local session = require("tshell.shell.session")
@@ -26,7 +26,7 @@ function answers.run(request)
 end
 
 function answers.evaluate(request)
-  local data, metadata = require("tshell.display").forms((evaluator.run(request.code, "=expression")))
+  local data, metadata = require("tshell.show.display").forms((evaluator.run(request.code, "=expression")))
   return { data = data, metadata = metadata }
 end
 
@@ -37,14 +37,14 @@ end
 
 function answers.complete(request)
   local kept, words = require("tshell.shell.complete")(request.code)
-  return { kept = kept, words = require("tshell.json").list(words) }
+  return { kept = kept, words = require("tshell.base.json").list(words) }
 end
 
 function answers.inspect(request)
-  local members, help = require("tshell.shell.members"), require("tshell.help")
+  local members, help = require("tshell.shell.members"), require("tshell.show.help")
   local value, method = members.value_before(request.name), members.method_path(request.name)
   local page = (method or value == nil or type(value) == "function") and help.page(method or request.name)
-  return { text = page or value ~= nil and require("tshell.format.value").brief(value) or nil }
+  return { text = page or value ~= nil and require("tshell.show.value").brief(value) or nil }
 end
 
 -- Ctrl-C counts only while a request is being answered, and never cuts a message in two.
@@ -55,7 +55,7 @@ end
 
 return function()
   host.hold_interrupts(true)
-  local link, settings = require("tshell.shell.notebook.link")(host.child_ready()), require("tshell.display").settings
+  local link, settings = require("tshell.shell.notebook.link")(host.child_ready()), require("tshell.show.display").settings
   io.stdout:setvbuf("line")
   _G.files, settings.headings = {}, true
   function settings.sink(kind, data, metadata)

@@ -1,6 +1,6 @@
 -- Jupyter's sockets and signed messages, in version 5.3 of its protocol.
-local json = require("tshell.json")
-local text = require("tshell.text")
+local json = require("tshell.base.json")
+local text = require("tshell.base.text")
 
 local M = { VERSION = "5.3" }
 

@@ -190,9 +190,9 @@ function seeds.notebook()
 end
 
 if arg[1] == "--list" then
-  print(table.concat(require("tshell.text").sorted_keys(seeds), "\n"))
+  print(table.concat(require("tshell.base.text").sorted_keys(seeds), "\n"))
 else
   for i, seed in ipairs(assert(seeds[arg[1]], "there is no such target")()) do
-    require("tshell.io.output").put(("%s/seed-%d"):format(arg[2], i), seed)
+    require("tshell.dataset.output").put(("%s/seed-%d"):format(arg[2], i), seed)
   end
 end

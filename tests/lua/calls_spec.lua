@@ -1,6 +1,6 @@
 -- Every call in the reference refuses what it does not use, and every method refuses Python's dot.
-local entries = require("tshell.help").entries()
-local text = require("tshell.text")
+local entries = require("tshell.show.help").entries()
+local text = require("tshell.base.text")
 
 local HERE = debug.getinfo(1, "S").source:match("^@(.*)calls_spec")
 local examples = dofile(HERE .. "examples.lua")
@@ -123,7 +123,7 @@ describe("Python's dot", function()
   local x, y = ts.tensor({ 1.0, 5.0, 7.0 }), ts.tensor({ 2.0, 3.0, 9.0 })
 
   it("is refused by every method of a tensor, whatever comes first", function()
-    for _, name in ipairs(require("tshell.names").within("ts.")) do
+    for _, name in ipairs(require("tshell.tensor.names").within("ts.")) do
       for _, arguments in ipairs({ "", "0", "-1", "0, 1", "y", "y, y", "y:abs(), y:abs()", "{1, 2}" }) do
         local call = assert(load(("local x, y = ...; return x.%s(%s)"):format(name, arguments)))
         assert.error_matches(function()

@@ -1,4 +1,4 @@
-local entries = require("tshell.help").entries()
+local entries = require("tshell.show.help").entries()
 
 local examples = dofile(debug.getinfo(1, "S").source:match("^@(.*)help_spec") .. "examples.lua")
 
@@ -7,7 +7,7 @@ local function run(code)
 end
 
 describe("help", function()
-  for _, path in ipairs(require("tshell.text").sorted_keys(entries)) do
+  for _, path in ipairs(require("tshell.base.text").sorted_keys(entries)) do
     it("has a sentence and working examples for " .. path, function()
       assert.matches("[.]$", entries[path].text)
       for _, example in ipairs(entries[path].examples) do
@@ -19,7 +19,7 @@ describe("help", function()
   end
 
   it("covers every public function", function()
-    local aliases = require("tshell.names").aliases
+    local aliases = require("tshell.tensor.names").aliases
     for prefix, space in pairs({
       [""] = ts,
       ["linalg."] = ts.linalg,

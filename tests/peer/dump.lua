@@ -1,6 +1,6 @@
 -- Reads all of the dataset that the first argument's code gives, for data_tools.py. It writes the
 -- arrays to dump.npz by number, and prints what each one is.
-local json = require("tshell.json")
+local json = require("tshell.base.json")
 
 local arrays, facts, count = {}, {}, 0
 

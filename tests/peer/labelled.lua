@@ -1,6 +1,6 @@
 -- Computes each line of cases.txt on `ds`, `v` and `w`, for labelled_tools.py. It prints what each result is,
 -- and writes its arrays to out.npz by number.
-local json = require("tshell.json")
+local json = require("tshell.base.json")
 
 local arrays, count = {}, 0
 

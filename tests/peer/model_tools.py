@@ -49,7 +49,7 @@ def script(code, path="model.onnx", device="cpu"):
 
 def answer(code, *where, **options):
     """What the code returns, by way of JSON."""
-    wrapped = f"print(require('tshell.json').encode({{(function() {code} end)()}}))"
+    wrapped = f"print(require('tshell.base.json').encode({{(function() {code} end)()}}))"
     return json.loads(output_of(script(wrapped, *where, **options)).splitlines()[-1])
 
 

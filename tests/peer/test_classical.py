@@ -116,7 +116,7 @@ def test_real_models_give_a_table_for_each_row(corpus, name):
     path = corpus / f"models/sklearn-onnx/{name}.onnx"
     x = 3 + 2 * noise(5, int(output_of(f"ts.open({lua(str(path))}).inputs[1].shape[1]")))
     np.save("x.npy", x)
-    code = f"m = ts.open({lua(str(path))}); print(require('tshell.json').encode({{m.inputs[1].name, m(ts.open('x.npy'))}}))"
+    code = f"m = ts.open({lua(str(path))}); print(require('tshell.base.json').encode({{m.inputs[1].name, m(ts.open('x.npy'))}}))"
     given, labels, rows = json.loads(output_of(code))
     expected_labels, expected_rows = reference(path, {given: x}).values()
     assert labels == list(expected_labels)

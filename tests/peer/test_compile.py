@@ -135,5 +135,5 @@ def test_one_launch_in_a_gpu_function(form):
       local x, y = ts.rand{{30, 40}}, ts.rand(40); local expected = f(x, y)
       local function launches() return ts.gpu.status().devices[1].launches end
       local z = {form}(x, y)
-      return require("tshell.json").encode{{launches(), z.device, ts.allclose(z, expected), ts.array_equal(kept, x - 1)}}"""
+      return require("tshell.base.json").encode{{launches(), z.device, ts.allclose(z, expected), ts.array_equal(kept, x - 1)}}"""
     assert json.loads(output_of(code)) == [2, "cpu", True, True]  # the second is for `kept`

@@ -46,7 +46,7 @@ def test_netcdf(path):
     for prefix, group in groups.items():
         assert_dataset(got, group, prefix)
         code = (
-            f"table.concat(require('tshell.text').sorted_keys(files[1]['{prefix}/'].coords), ' ')"
+            f"table.concat(require('tshell.base.text').sorted_keys(files[1]['{prefix}/'].coords), ' ')"
         )
         assert set(output_of(code, path).split()) >= set(group.coords)
 
@@ -99,7 +99,7 @@ def test_hdf5(path):
 @each("*.npy", "*.npz")
 def test_numpy(path):
     stored = np.load(path)
-    got = read_by(f"require('tshell.io.open').describe({lua(path)})")
+    got = read_by(f"require('tshell.dataset.open').describe({lua(path)})")
     for name, x in stored.items() if path.suffix == ".npz" else [("__values__", stored)]:
         assert_stored(got["/" + name].values, x, name)
     assert tshell("-e", "files[1]", path).returncode == 0

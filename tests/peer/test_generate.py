@@ -16,7 +16,7 @@ CHAIN = "local chain = ts.nn.Embedding(5, 5):load_state_dict{weight = ts.open('l
 
 def generated(prepare, *calls):
     prints = "".join(
-        f"print(require('tshell.json').encode{{ts.generate({call})}}); " for call in calls
+        f"print(require('tshell.base.json').encode{{ts.generate({call})}}); " for call in calls
     )
     return [json.loads(line) for line in output_of(prepare + prints).splitlines()]
 

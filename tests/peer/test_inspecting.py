@@ -78,7 +78,7 @@ def test_inference_on_the_conformance_cases():
             saved(model, f"{len(expected)}.onnx")
     code = f"""for i = 1, {len(expected)} do
       local m <close> = ts.open(i .. ".onnx")
-      print(require("tshell.json").encode(m:shape_of(m.outputs[1].name) or false))
+      print(require("tshell.base.json").encode(m:shape_of(m.outputs[1].name) or false))
     end"""
     found = map(json.loads, output_of(code).splitlines())
     known = [
@@ -131,7 +131,7 @@ def test_a_summary_folds_layers():
 
 def test_finding_nodes():
     names = """local function names(nodes)
-      local list = require("tshell.json").list()
+      local list = require("tshell.base.json").list()
       for i, node in ipairs(nodes) do list[i] = node.name end
       return list
     end

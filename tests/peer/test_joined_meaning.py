@@ -107,7 +107,7 @@ def test_spellings_of_units():
 
 
 def test_random_texts_as_units():
-    code = """local same = require("tshell.io.units").same
+    code = """local same = require("tshell.dataset.units").same
         local pieces = {"m", "kg", "s", "K", "deg", " ", "/", "(", ")", "^", "*", "-", ".", "0", "2", "9e999",
           "99999999999999999999", "%", "²", "\\255", "\\0", " per ", " since "}
         local function random()

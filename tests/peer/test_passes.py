@@ -23,9 +23,9 @@ def written(text, inputs, weights=None, outputs="y", opset=17, shapes=None):
 
 
 def steps_of(path, field="op"):
-    code = f"""local list = require("tshell.json").list()
+    code = f"""local list = require("tshell.base.json").list()
     for i, step in ipairs(files[1]:plan()) do list[i] = step.{field} end
-    return require("tshell.json").encode(list)"""
+    return require("tshell.base.json").encode(list)"""
     return json.loads(output_of(code, path))
 
 

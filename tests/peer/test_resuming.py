@@ -41,7 +41,7 @@ def save_model(path, weight, **options):
 
 def job(before="", source="a.x", f="function(x) return {y = x} end", options="resume = true"):
     """With $STOP, it fails as it is about to keep the rows from that one on."""
-    return f"""local Parts = getmetatable(require('tshell.stream.parts').new(''))
+    return f"""local Parts = getmetatable(require('tshell.jobs.parts').new(''))
       local add = Parts.add
       function Parts:add(first, ...)
         assert(first < (tonumber(os.getenv('STOP')) or math.huge), 'stopped')

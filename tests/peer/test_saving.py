@@ -244,7 +244,7 @@ def test_a_large_variable_is_copied_in_parts(name):
         file.create_dataset("x", (400, 500, 500), "f4", chunks=(1, 500, 500), fillvalue=1)[
             -1, -1, -1
         ] = 5
-    code = f"ts.save('{name}', a.x); return require('tshell.io.open').describe('{name}')['{'__values__' if name == 'b.npy' else 'x'}']['-1, -1, -2:']:sum(), io.open('/proc/self/status'):read('a'):match('VmHWM:%s*(%d+)')"
+    code = f"ts.save('{name}', a.x); return require('tshell.dataset.open').describe('{name}')['{'__values__' if name == 'b.npy' else 'x'}']['-1, -1, -2:']:sum(), io.open('/proc/self/status'):read('a'):match('VmHWM:%s*(%d+)')"
     total, kilobytes = output_of(code, "a.h5").split()
     assert total == "6.0" and (int(kilobytes) < 200_000 or sanitizer_runtime())
     shutil.rmtree(name) if name == "b.zarr" else os.remove(name)

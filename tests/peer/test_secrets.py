@@ -104,7 +104,7 @@ def shown(*words, status=None, **options):
     ],
 )
 def test_the_printable_form(url, printable):
-    assert output_of(f"print(require('tshell.io.url').printable({lua(url)}))") == printable
+    assert output_of(f"print(require('tshell.base.url').printable({lua(url)}))") == printable
 
 
 @pytest.mark.usefixtures("files")

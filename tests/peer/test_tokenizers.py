@@ -38,7 +38,7 @@ def texts():
     return TEXTS + ["".join(chance.choices(letters, k=chance.randrange(30))) for _ in range(300)]
 
 
-SCRIPT = """local json = require("tshell.json")
+SCRIPT = """local json = require("tshell.base.json")
 local tok, cases = ts.open(arg[1]), json.read("cases.json")
 for i, case in ipairs(cases) do
   local ids = tok:encode(case.text)
@@ -192,7 +192,7 @@ def assert_splits_alike(splitter, normalizer=None):
     tok.model = models.WordLevel({word: i for i, word in enumerate(words)}, "<unk>")
     tok.save("tokenizer.json")
     got = output_of(
-        f"require('tshell.json').encode(tokenizer:encode{lua(cases)})", "tokenizer.json"
+        f"require('tshell.base.json').encode(tokenizer:encode{lua(cases)})", "tokenizer.json"
     )
     assert json.loads(got) == [tok.encode(text).ids for text in cases]
 
@@ -240,7 +240,7 @@ def test_cutting_one_text_of_a_pair(strategy):
     cases = [("a " * i, "b " * k or None) for i in range(1, 5) for k in range(5)]
     code = f"""for _, case in ipairs{lua(cases)} do
       local done, ids = pcall(tokenizer.encode, tokenizer, case[1], {{pair = case[2]}})
-      print(require("tshell.json").encode(done and ids or ids:match"cannot be cut"))
+      print(require("tshell.base.json").encode(done and ids or ids:match"cannot be cut"))
     end"""
     for case, line in zip(cases, output_of(code, "tokenizer.json").splitlines(), strict=True):
         try:
@@ -266,7 +266,7 @@ def test_a_batch(pair):
     tok, firsts = trained("bert"), ["a shell", "the tests pass"]
     tok.enable_padding(pad_type_id=3)
     tok.save("tokenizer.json")
-    code = f"require('tshell.json').encode(tokenizer:batch({lua(firsts)}, {{pair = {lua(pair)}}}))"
+    code = f"require('tshell.base.json').encode(tokenizer:batch({lua(firsts)}, {{pair = {lua(pair)}}}))"
     expected = tok.encode_batch(list(zip(firsts, [pair] * 2 if isinstance(pair, str) else pair)))
     assert json.loads(output_of(code, "tokenizer.json")) == {
         "input_ids": [e.ids for e in expected],

@@ -8,8 +8,8 @@
 #include <cmocka.h>
 
 #include "base/interrupt.h"
-#include "io/onnx/wire.h"
-#include "io/utf8.h"
+#include "io/formats/onnx/wire.h"
+#include "io/text/utf8.h"
 #include "tensor/core/layout.h"
 #include "tensor/ops/copy.h"
 #include "tensor/ops/create.h"

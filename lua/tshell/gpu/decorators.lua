@@ -1,7 +1,7 @@
 -- GPU functions and generators. With no GPU to use, they run on the CPU.
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
-local text = require("tshell.text")
+local kinds = require("tshell.base.kinds")
+local text = require("tshell.base.text")
 
 ---@class ts.gpu
 local M = {}

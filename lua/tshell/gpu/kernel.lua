@@ -1,6 +1,6 @@
 -- ts.gpu.kernel: a user's own CUDA C.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 ---@class ts.gpu
 local M = {}

@@ -1,6 +1,6 @@
 -- The parameters of a kernel, from its CUDA source.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

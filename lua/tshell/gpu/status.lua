@@ -1,7 +1,7 @@
 -- The state of the cards.
 local core = require("tshell.core")
-local json = require("tshell.json")
-local text = require("tshell.text")
+local json = require("tshell.base.json")
+local text = require("tshell.base.text")
 
 ---@class ts.gpu
 local M = {}

@@ -1,11 +1,11 @@
 -- The coordinates, bounds and grid mappings that several frames have together.
-local array = require("tshell.io.array")
+local array = require("tshell.dataset.array")
 local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.labelled.lazy")
 local rounding = require("tshell.labelled.rounding")
-local spans = require("tshell.io.cf.spans")
-local text = require("tshell.text")
-local variable = require("tshell.io.variable")
+local spans = require("tshell.dataset.cf.spans")
+local text = require("tshell.base.text")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 

@@ -1,7 +1,7 @@
 -- The methods of variables and datasets that pick, order and rename, and compute no values.
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
-local text = require("tshell.text")
+local kinds = require("tshell.base.kinds")
+local text = require("tshell.base.text")
 
 ---@class Variable
 local M = {}

@@ -1,6 +1,6 @@
 -- The bins of resampling, as pandas lays them, in any calendar. Times are int64 microseconds here.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local times = require("tshell.labelled.times")
 local ts = require("tshell")
 

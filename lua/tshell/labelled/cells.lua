@@ -1,6 +1,6 @@
 -- The bounds of the larger cells that resampling and coarsening make. A new cell reaches as far as its members did.
-local array = require("tshell.io.array")
-local companions = require("tshell.io.companions")
+local array = require("tshell.dataset.array")
+local companions = require("tshell.dataset.companions")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.labelled.lazy")

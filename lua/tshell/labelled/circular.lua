@@ -1,5 +1,5 @@
 -- Means of longitudes. That of 359 and 1 is 0, which is their plain mean when they are written from -180 to 180.
-local array = require("tshell.io.array")
+local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local ts = require("tshell")
 

@@ -1,13 +1,13 @@
 -- coarsen. A cut of a dimension has the `length` of a block, the position of the `first` block's first entry, which
 -- is negative if that is padded, and the `count` of blocks.
-local array = require("tshell.io.array")
+local array = require("tshell.dataset.array")
 local cells = require("tshell.labelled.cells")
 local circular = require("tshell.labelled.circular")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.labelled.lazy")
 local statistics = require("tshell.labelled.statistics")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 local windows = require("tshell.labelled.windows")
 

@@ -1,16 +1,16 @@
 -- Changing the names, the order and the coordinates of frames.
-local array = require("tshell.io.array")
-local companions = require("tshell.io.companions")
+local array = require("tshell.dataset.array")
+local companions = require("tshell.dataset.companions")
 local compute = require("tshell.labelled.compute")
 local core = require("tshell.core")
-local diff = require("tshell.io.diff")
+local diff = require("tshell.dataset.diff")
 local frames = require("tshell.labelled.frame")
 local joining = require("tshell.labelled.joining")
 local labels = require("tshell.labelled.labels")
 local lazy = require("tshell.labelled.lazy")
-local name_set = require("tshell.io.node").name_set
-local text = require("tshell.text")
-local variable = require("tshell.io.variable")
+local name_set = require("tshell.dataset.node").name_set
+local text = require("tshell.base.text")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 

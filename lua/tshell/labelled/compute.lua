@@ -1,16 +1,16 @@
 -- Elementwise work on operands that are broadcast by the names of their dimensions.
 local align = require("tshell.labelled.align")
-local array = require("tshell.io.array")
-local attributes = require("tshell.io.attributes")
-local companions = require("tshell.io.companions")
+local array = require("tshell.dataset.array")
+local attributes = require("tshell.dataset.attributes")
+local companions = require("tshell.dataset.companions")
 local core = require("tshell.core")
 local exact = require("tshell.labelled.exact")
 local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.labelled.lazy")
 local operations = require("tshell.labelled.operations")
-local spans = require("tshell.io.cf.spans")
-local text = require("tshell.text")
-local variable = require("tshell.io.variable")
+local spans = require("tshell.dataset.cf.spans")
+local text = require("tshell.base.text")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 
@@ -192,7 +192,7 @@ end
 local function combine_member(operation, operands, lead, spec)
   local done, made, kind = pcall(combine, operation, operands, lead)
   if not done then
-    text.fail("%s: %s", text.printable(spec.name), require("tshell.io.source").reason(made))
+    text.fail("%s: %s", text.printable(spec.name), require("tshell.dataset.source").reason(made))
   end
   return frames.change(made, { name = spec.name }), kind
 end

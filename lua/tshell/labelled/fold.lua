@@ -4,12 +4,12 @@
 -- `weights` with their `places`, and `groups`: an `axis`, the `codes` of its entries and their `count`.
 -- `files` is the number of those that the source is read straight from. The result keeps the reduced axes,
 -- with length 1.
-local array = require("tshell.io.array")
+local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local lazy = require("tshell.labelled.lazy")
 local statistics = require("tshell.labelled.statistics")
 local tally = require("tshell.labelled.tally")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 
 local M = {}

@@ -1,8 +1,8 @@
 -- Which functions of `ts` are lazy when they are given a variable or a dataset.
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
+local kinds = require("tshell.base.kinds")
 local methods = require("tshell.labelled.methods")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 ---@class ts
 local M = {}
@@ -41,7 +41,7 @@ end
 ---@return integer
 ---@usage ts.memory_budget() > 0 --> true
 function M.memory_budget(bytes)
-  local array = require("tshell.io.array")
+  local array = require("tshell.dataset.array")
   if bytes and not (bytes >= 1024 and bytes < 2 ^ 62) then
     text.fail("the budget must be at least 1024 bytes, not %s", bytes)
   end
@@ -52,13 +52,13 @@ end
 
 -- After a tensor a variable is read, as always, but its spans of time are first counted in seconds.
 local function after_times(name, times, v, ...)
-  local variable = require("tshell.io.variable")
+  local variable = require("tshell.dataset.variable")
   if not variable.is_variable(v) then
     text.fail("a dataset cannot follow a tensor: write it first")
   end
   local operands = { times, variable.spec(v), n = 2 }
   require("tshell.labelled.operations").reconcile(name, operands)
-  return require("tshell")[name](times, require("tshell.io.array").whole(operands[2].array), ...)
+  return require("tshell")[name](times, require("tshell.dataset.array").whole(operands[2].array), ...)
 end
 
 local rows

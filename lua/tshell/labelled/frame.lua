@@ -2,15 +2,15 @@
 -- and whether it `is_dataset`. It may have `companions`, the specs of bounds and grid mappings by name, which are
 -- selected and renamed with the rest but never computed with; and `groups`, of which tree.lua tells.
 -- The specs are never changed, so frames share them.
-local array = require("tshell.io.array")
-local attributes = require("tshell.io.attributes")
-local companions = require("tshell.io.companions")
+local array = require("tshell.dataset.array")
+local attributes = require("tshell.dataset.attributes")
+local companions = require("tshell.dataset.companions")
 local core = require("tshell.core")
-local dataset = require("tshell.io.dataset")
+local dataset = require("tshell.dataset.dataset")
 local lazy = require("tshell.labelled.lazy")
 local meaning = require("tshell.labelled.meaning")
-local text = require("tshell.text")
-local variable = require("tshell.io.variable")
+local text = require("tshell.base.text")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 
@@ -383,7 +383,7 @@ local function as_group(frame)
     end
     names[#names + 1], members[below.name] = below.name, as_group(below)
   end
-  local group = require("tshell.io.node").listed(names, members, attributes.copy(frame.attrs))
+  local group = require("tshell.dataset.node").listed(names, members, attributes.copy(frame.attrs))
   group.coords = is_coordinate
   return group
 end

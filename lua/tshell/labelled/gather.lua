@@ -3,7 +3,7 @@
 -- Some axes of the source are indexed: for each there is a tensor of positions, and together those name points.
 -- The other axes are kept. To read a slab, its points are sorted by the chunk that they lie in, and each run of
 -- neighbouring chunks is read once, as the smallest box around its points.
-local array = require("tshell.io.array")
+local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local lazy = require("tshell.labelled.lazy")
 local ts = require("tshell")

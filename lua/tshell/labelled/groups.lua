@@ -1,7 +1,7 @@
 -- groupby and resample. A grouping has its frame, and `groups`: the `dim` that is cut, the `name` of the new
 -- one with its `labels`, the `codes` of the entries, their `count` and the `largest` group's size. Periods
 -- also have their `edges`, and other groups the dimensions that their `dim` `spans`.
-local array = require("tshell.io.array")
+local array = require("tshell.dataset.array")
 local bins = require("tshell.labelled.bins")
 local cells = require("tshell.labelled.cells")
 local combine = require("tshell.labelled.combine")
@@ -13,10 +13,10 @@ local meaning = require("tshell.labelled.meaning")
 local reduce = require("tshell.labelled.reduce")
 local select_part = require("tshell.labelled.select")
 local statistics = require("tshell.labelled.statistics")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local times = require("tshell.labelled.times")
 local ts = require("tshell")
-local variable = require("tshell.io.variable")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 
@@ -205,7 +205,7 @@ function M.by(frame, by)
   })
   local made = grouping(#key.dims > 1 and stacked(frame, key, dim) or frame, dim, coordinate, codes)
   made.groups.spans = key.dims
-  made.unstacked, made.along = #key.dims > 1 and frame, require("tshell.io.node").name_set(key.dims, "dims")
+  made.unstacked, made.along = #key.dims > 1 and frame, require("tshell.dataset.node").name_set(key.dims, "dims")
   return made
 end
 

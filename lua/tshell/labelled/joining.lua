@@ -1,15 +1,15 @@
 -- ts.concat and ts.merge, on frames.
-local array = require("tshell.io.array")
-local companions = require("tshell.io.companions")
+local array = require("tshell.dataset.array")
+local companions = require("tshell.dataset.companions")
 local compute = require("tshell.labelled.compute")
 local core = require("tshell.core")
-local diff = require("tshell.io.diff")
+local diff = require("tshell.dataset.diff")
 local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.labelled.lazy")
-local meaning = require("tshell.io.join_meaning")
-local text = require("tshell.text")
-local units = require("tshell.io.units")
-local variable = require("tshell.io.variable")
+local meaning = require("tshell.dataset.join_meaning")
+local text = require("tshell.base.text")
+local units = require("tshell.dataset.units")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 

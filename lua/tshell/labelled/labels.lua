@@ -1,14 +1,14 @@
 -- From labels to positions along a dimension.
-local array = require("tshell.io.array")
+local array = require("tshell.dataset.array")
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
+local kinds = require("tshell.base.kinds")
 local lazy = require("tshell.labelled.lazy")
 local rounding = require("tshell.labelled.rounding")
-local spans = require("tshell.io.cf.spans")
-local text = require("tshell.text")
+local spans = require("tshell.dataset.cf.spans")
+local text = require("tshell.base.text")
 local times = require("tshell.labelled.times")
 local ts = require("tshell")
-local variable = require("tshell.io.variable")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 
@@ -385,7 +385,7 @@ end
 ---@return Tensor
 function M.positions(spec, label, options)
   local done, found = pcall(positions, spec, label, options)
-  return done and found or text.fail("%s: %s", spec.name, require("tshell.io.source").reason(found))
+  return done and found or text.fail("%s: %s", spec.name, require("tshell.dataset.source").reason(found))
 end
 
 return M

@@ -1,5 +1,5 @@
 -- Lazy arrays made of others: see io/array.lua. Axes count from 1.
-local array = require("tshell.io.array")
+local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local ts = require("tshell")
 

@@ -12,7 +12,7 @@
 --   is_between     an average lies between the least value and the greatest, as a sum does not
 --   is_extreme     it is one of those two
 --   is_over_time   a statistic is along times alone
-local attributes = require("tshell.io.attributes")
+local attributes = require("tshell.dataset.attributes")
 local core = require("tshell.core")
 
 local M = {}

@@ -1,7 +1,7 @@
 -- The methods that variables and datasets share. Each gives a lazy result, with xarray's meaning.
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
-local text = require("tshell.text")
+local kinds = require("tshell.base.kinds")
+local text = require("tshell.base.text")
 
 ---@class Variable
 local M = {}
@@ -34,7 +34,7 @@ end
 
 -- For each dimension of a condition, where along it the condition holds anywhere.
 local function places_kept(condition)
-  local _ <close>, array, masks = core.on_host(), require("tshell.io.array"), {}
+  local _ <close>, array, masks = core.on_host(), require("tshell.dataset.array"), {}
   for _, spec in ipairs(of(condition).vars) do
     for axis, dim in ipairs(spec.dims) do
       local job = { source = spec.array, reduced = {}, statistic = "any", options = {} }
@@ -168,7 +168,7 @@ end
 ---@return function
 ---@usage for batch, start in v:batches(2) do print(start, batch.shape) end
 function M:batches(size, options)
-  return require("tshell.stream.batches").of(self, size, text.check_options(options, { "dim" }).dim)
+  return require("tshell.jobs.batches").of(self, size, text.check_options(options, { "dim" }).dim)
 end
 
 local STATISTICS = "sum prod mean var std min max median quantile count any all argmin argmax"

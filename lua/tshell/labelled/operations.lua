@@ -3,20 +3,20 @@
 --
 -- Attributes that are absent can mislead too, so a computed spec tells what it has `lost`: its `units`, if it has
 -- none and yet is no plain number; and its `position`, if it is not the longitude or latitude that it is named.
-local array = require("tshell.io.array")
-local attributes = require("tshell.io.attributes")
+local array = require("tshell.dataset.array")
+local attributes = require("tshell.dataset.attributes")
 local core = require("tshell.core")
 local labels = require("tshell.labelled.labels")
 local meaning = require("tshell.labelled.meaning")
-local same_value = require("tshell.io.diff").same_value
-local spans = require("tshell.io.cf.spans")
-local text = require("tshell.text")
+local same_value = require("tshell.dataset.diff").same_value
+local spans = require("tshell.dataset.cf.spans")
+local text = require("tshell.base.text")
 local units = require("tshell.labelled.units")
-local variable = require("tshell.io.variable")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 
-local set_of = require("tshell.text").set_of
+local set_of = require("tshell.base.text").set_of
 
 -- The operands of these have the units of their result. "mask" and "fill" are the methods `where` and `fillna`.
 local KEEPS_UNITS = set_of([[add subtract maximum minimum fmax fmin clip hypot remainder fmod nextafter where mask fill

@@ -1,18 +1,18 @@
 -- Statistics over named dimensions, plain, weighted or by groups.
-local array = require("tshell.io.array")
-local attributes = require("tshell.io.attributes")
+local array = require("tshell.dataset.array")
+local attributes = require("tshell.dataset.attributes")
 local circular = require("tshell.labelled.circular")
 local compute = require("tshell.labelled.compute")
 local core = require("tshell.core")
 local exact = require("tshell.labelled.exact")
 local fold = require("tshell.labelled.fold")
 local frames = require("tshell.labelled.frame")
-local kinds = require("tshell.kinds")
+local kinds = require("tshell.base.kinds")
 local lazy = require("tshell.labelled.lazy")
 local operations = require("tshell.labelled.operations")
 local statistics = require("tshell.labelled.statistics")
-local text = require("tshell.text")
-local variable = require("tshell.io.variable")
+local text = require("tshell.base.text")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 
@@ -64,7 +64,7 @@ end
 ---@return table
 function M.split_options(frame, given, options, known)
   local by_dim, all, sizes = {}, attributes.copy(text.check_options(options, known)), frames.sizes(frame)
-  local is_option = require("tshell.io.node").name_set(known, "options")
+  local is_option = require("tshell.dataset.node").name_set(known, "options")
   for name, value in pairs(kinds.is_plain(given) and given or {}) do
     if is_option[name] and not sizes[name] then
       add_option(all, name, value)

@@ -1,7 +1,7 @@
 -- When labels are the same. Numbers that differ only by rounding are, such as 40.3 in float32 and in float64, or 0
 -- and the 2e-16 that adding up steps gave. Neighbours on an axis never are, however close.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 
 local M = {}

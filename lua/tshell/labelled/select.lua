@@ -3,17 +3,17 @@
 -- What is asked of one dimension becomes a pick. A regular one has `start`, `count` and `step`, and `drops` the
 -- dimension if it is one position. Any other has `positions`, a lazy array, along its `dims`. Picks that share
 -- dimensions name points together, and a list lies along the dimension that it picks from.
-local array = require("tshell.io.array")
+local array = require("tshell.dataset.array")
 local compute = require("tshell.labelled.compute")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
 local gather = require("tshell.labelled.gather")
-local kinds = require("tshell.kinds")
+local kinds = require("tshell.base.kinds")
 local labels = require("tshell.labelled.labels")
 local lazy = require("tshell.labelled.lazy")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
-local variable = require("tshell.io.variable")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 

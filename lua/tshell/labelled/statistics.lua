@@ -75,7 +75,7 @@ for _, name in ipairs({ "argmin", "argmax" }) do
   M[name] = function(x, axes, options)
     local rows, shape = require("tshell.tensor.common").gather_axes(x, axes, true)
     if skips(x, options) and rows.size > 0 and M.is_missing(rows):all(-1, { keepdims = true }):any() then
-      require("tshell.text").fail("%s: somewhere all the values are missing: select the rest, or use fillna", name)
+      require("tshell.base.text").fail("%s: somewhere all the values are missing: select the rest, or use fillna", name)
     end
     return core.reshape(ts[(skips(x, options) and "nan" or "") .. name](rows, -1, true), shape)
   end

@@ -1,8 +1,8 @@
 -- v[key], where the key has variables or names in it, as a selection by position.
-local kinds = require("tshell.kinds")
-local text = require("tshell.text")
+local kinds = require("tshell.base.kinds")
+local text = require("tshell.base.text")
 local ts = require("tshell")
-local variable = require("tshell.io.variable")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 

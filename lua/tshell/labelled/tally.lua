@@ -1,9 +1,9 @@
 -- The statistics that take one pass over a job of fold.lua: by this process, or by all ranks.
-local ahead = require("tshell.io.ahead")
-local array = require("tshell.io.array")
+local ahead = require("tshell.dataset.ahead")
+local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local lazy = require("tshell.labelled.lazy")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 
 local M = {}

@@ -1,6 +1,6 @@
 -- The parts of dates and the periods that texts name, in any calendar.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

@@ -2,10 +2,10 @@
 -- so is a dimension that is the group's own and differs from another of its name. Such a frame has `groups`, a
 -- list of {path, attrs} with parents first.
 local align = require("tshell.labelled.align")
-local companions = require("tshell.io.companions")
-local dataset = require("tshell.io.dataset")
+local companions = require("tshell.dataset.companions")
+local dataset = require("tshell.dataset.dataset")
 local frames = require("tshell.labelled.frame")
-local variable = require("tshell.io.variable")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 

@@ -1,5 +1,5 @@
 -- rolling, and what coarsen shares with it. Both have their `frame`, their `windows` by dimension, and `options`.
-local array = require("tshell.io.array")
+local array = require("tshell.dataset.array")
 local circular = require("tshell.labelled.circular")
 local core = require("tshell.core")
 local exact = require("tshell.labelled.exact")
@@ -8,9 +8,9 @@ local lazy = require("tshell.labelled.lazy")
 local operations = require("tshell.labelled.operations")
 local reduce = require("tshell.labelled.reduce")
 local statistics = require("tshell.labelled.statistics")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
-local variable = require("tshell.io.variable")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 
@@ -255,7 +255,7 @@ function M.class(kind, known, compute)
     table.insert(allowed, "keep_attrs")
     allowed[#allowed + 1] = (name == "var" or name == "std") and "ddof" or nil
     meta.__index[name] = function(self, options)
-      local _ <close>, all = core.on_host(), require("tshell.io.attributes").copy(text.check_options(options, allowed))
+      local _ <close>, all = core.on_host(), require("tshell.dataset.attributes").copy(text.check_options(options, allowed))
       return frames.wrap(compute(self, name, setmetatable(all, { __index = self.options })))
     end
   end

@@ -2,7 +2,7 @@
 local cache = require("tshell.nn.cache")
 local common = require("tshell.nn.common")
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local tree = require("tshell.nn.tree")
 local ts = require("tshell")
 

@@ -1,11 +1,11 @@
 -- Classes of modules. An instance is an empty proxy, so that every assignment is seen.
 local Module = require("tshell.nn.module")
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
-local methods = require("tshell.methods")
+local kinds = require("tshell.base.kinds")
+local methods = require("tshell.base.methods")
 local state = require("tshell.nn.state")
 local tree = require("tshell.nn.tree")
-local fail = require("tshell.text").fail
+local fail = require("tshell.base.text").fail
 
 local PRIVATE = {}
 
@@ -157,7 +157,7 @@ function Instance:__pairs()
 end
 
 function Instance:__tostring()
-  return require("tshell.format.module")(self)
+  return require("tshell.nn.show")(self)
 end
 
 local function shallow_copy(values)

@@ -1,6 +1,6 @@
 -- What the layers share.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local tree = require("tshell.nn.tree")
 local ts = require("tshell")
 

@@ -1,8 +1,8 @@
 -- Modules that hold others.
 local class = require("tshell.nn.class").class
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
-local text = require("tshell.text")
+local kinds = require("tshell.base.kinds")
+local text = require("tshell.base.text")
 
 ---@class ts.nn
 local M = {}

@@ -1,7 +1,7 @@
 -- Convolution layers.
 local common = require("tshell.nn.common")
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 
 ---@class ts.nn

@@ -1,8 +1,8 @@
 -- The methods of all modules. Each acts on the whole tree.
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
+local kinds = require("tshell.base.kinds")
 local state = require("tshell.nn.state")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local tree = require("tshell.nn.tree")
 local fail = text.fail
 

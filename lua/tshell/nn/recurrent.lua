@@ -1,7 +1,7 @@
 -- LSTM and GRU, with PyTorch's gates and names.
 local common = require("tshell.nn.common")
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local tree = require("tshell.nn.tree")
 local ts = require("tshell")
 

@@ -5,7 +5,7 @@
 -- table from the metamethod `__module`. It may have `check(batch)`, which raises if the module cannot be
 -- made stateful, and `move(device)`. Its `clone()` gives a module like it with new states.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

@@ -1,8 +1,8 @@
 -- Named tensors from files, and loading them into a module.
 local core = require("tshell.core")
-local dataset = require("tshell.io.dataset")
-local kinds = require("tshell.kinds")
-local text = require("tshell.text")
+local dataset = require("tshell.dataset.dataset")
+local kinds = require("tshell.base.kinds")
+local text = require("tshell.base.text")
 local tree = require("tshell.nn.tree")
 local ts = require("tshell")
 
@@ -13,7 +13,7 @@ local MOST_LISTED = 12
 -- Groups give names with dots. Variables stay unread.
 local function flatten(source, prefix, flat)
   for name, value in pairs(source) do
-    if dataset.is_dataset(value) or require("tshell.io.build").is_group(value) then
+    if dataset.is_dataset(value) or require("tshell.dataset.build").is_group(value) then
       flatten(value, prefix .. name .. ".", flat)
     else
       flat[prefix .. name] = value

@@ -6,7 +6,7 @@ local graphs = require("tshell.onnx.look.graphs")
 local helpers_of = require("tshell.onnx.helpers")
 local pairs_of = require("tshell.onnx.pairs")
 local set_of = require("tshell.onnx.naming").set_of
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

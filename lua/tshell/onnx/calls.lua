@@ -2,7 +2,7 @@
 local core = require("tshell.core")
 local naming = require("tshell.onnx.naming")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

@@ -1,11 +1,11 @@
 -- What a model is to be run on, from a folder of test data or from files of arrays. A case has
 -- `inputs`, the list of `expected` {name, value}, and perhaps a `name`.
 local core = require("tshell.core")
-local dataset = require("tshell.io.dataset")
-local json = require("tshell.json")
+local dataset = require("tshell.dataset.dataset")
+local json = require("tshell.base.json")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
-local url = require("tshell.io.url")
+local text = require("tshell.base.text")
+local url = require("tshell.base.url")
 local ts = require("tshell")
 
 local M = {}

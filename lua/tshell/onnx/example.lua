@@ -1,7 +1,7 @@
 -- Plausible inputs for a model, from what it declares and what its inputs are called.
 local core = require("tshell.core")
 local has = require("tshell.onnx.naming").has
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 
 local M = {}

@@ -1,9 +1,9 @@
 -- Read-only views of what a model tells of its graph. The engine has the graph itself, so a change to one of
 -- these tables would reach neither a run nor a saved file.
 local core = require("tshell.core")
-local json = require("tshell.json")
-local kinds = require("tshell.kinds")
-local text = require("tshell.text")
+local json = require("tshell.base.json")
+local kinds = require("tshell.base.kinds")
+local text = require("tshell.base.text")
 
 local originals = setmetatable({}, { __mode = "k" })
 local views = setmetatable({}, { __mode = "k" })

@@ -1,9 +1,9 @@
 -- A model's graph as JSON or DOT: a node for each operator and each value, and edges between them.
 local core = require("tshell.core")
-local json = require("tshell.json")
+local json = require("tshell.base.json")
 local naming = require("tshell.onnx.naming")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

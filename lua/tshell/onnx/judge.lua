@@ -1,6 +1,6 @@
 -- Holds a model's output against what was expected, as ONNX's test suite does.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 local values = require("tshell.onnx.values")
 

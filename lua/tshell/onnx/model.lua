@@ -2,10 +2,10 @@
 local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
 local frozen = require("tshell.onnx.frozen")
-local kinds = require("tshell.kinds")
+local kinds = require("tshell.base.kinds")
 local naming = require("tshell.onnx.naming")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = { is_model = private.is_model, own = private.own }
 
@@ -180,7 +180,7 @@ function Model.__newindex(m, key, value)
 end
 
 function Model.__tostring(m)
-  return require("tshell.format.model")(m, facts(m))
+  return require("tshell.onnx.show")(m, facts(m))
 end
 
 Model.__call, Model.__close = calls.by_position, methods.close

@@ -1,5 +1,5 @@
 -- Lists and sets of names.
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

@@ -4,7 +4,7 @@
 -- `doubt`. One that `grows` has an axis that starts empty.
 local core = require("tshell.core")
 local has = require("tshell.onnx.naming").has
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 
 local M = {}

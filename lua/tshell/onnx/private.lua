@@ -1,7 +1,7 @@
 -- What a model keeps to itself. Its streams share the engine's handle and the facts of its file, and each
 -- has its own manager of states.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

@@ -1,6 +1,6 @@
 -- Operators written in Lua.
-local kinds = require("tshell.kinds")
-local text = require("tshell.text")
+local kinds = require("tshell.base.kinds")
+local text = require("tshell.base.text")
 local values = require("tshell.onnx.values")
 
 ---@class ts.onnx

@@ -2,12 +2,12 @@
 local calls = require("tshell.onnx.calls")
 local cases = require("tshell.onnx.cases")
 local core = require("tshell.core")
-local json = require("tshell.json")
+local json = require("tshell.base.json")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local trace = require("tshell.onnx.trace")
 local ts = require("tshell")
-local url = require("tshell.io.url")
+local url = require("tshell.base.url")
 local values = require("tshell.onnx.values")
 
 local M = {}
@@ -131,7 +131,7 @@ local function judge_case(job, case)
 end
 
 local function find(name)
-  local path = require("tshell.io.source").expand(name):gsub("(.)/+$", "%1")
+  local path = require("tshell.dataset.source").expand(name):gsub("(.)/+$", "%1")
   for _, other in ipairs(not path:find("/") and { path, "models/" .. path, "models/" .. path .. ".onnx" } or {}) do
     if core.file_kind(other) then
       return other
@@ -141,12 +141,12 @@ local function find(name)
 end
 
 local function open_model(path, settings)
-  local file <close> = require("tshell.io.source").new(path)
-  if require("tshell.io.engines").for_reading(file).holds ~= "model" then
+  local file <close> = require("tshell.dataset.source").new(path)
+  if require("tshell.dataset.engines").for_reading(file).holds ~= "model" then
     text.fail("%s: that is a file of arrays, not a model", file.name)
   end
   local options = { optimize = settings.optimize, channel_block = settings.channel_block, engine = "onnx" }
-  return require("tshell.io.open").open(path, options)
+  return require("tshell.dataset.open").open(path, options)
 end
 
 local function run_target(job)
@@ -185,7 +185,7 @@ local function say_values(job)
       rows,
       {
         text.printable(port.name),
-        core.is_tensor(value) and require("tshell.format.value").brief(value) or values.describe(value),
+        core.is_tensor(value) and require("tshell.show.value").brief(value) or values.describe(value),
       }
     )
   end

@@ -4,7 +4,7 @@ local helpers_of = require("tshell.onnx.helpers")
 local pairs_of = require("tshell.onnx.pairs")
 local private = require("tshell.onnx.private")
 local state = require("tshell.nn.state")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 
 local M = {}

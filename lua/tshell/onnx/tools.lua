@@ -4,7 +4,7 @@ local find = require("tshell.onnx.look.find")
 local frozen = require("tshell.onnx.frozen")
 local graphs = require("tshell.onnx.look.graphs")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 ---@class Model
 local M = {}

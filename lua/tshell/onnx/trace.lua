@@ -1,7 +1,7 @@
 -- Watching a run: a line for each node, and its outputs as files.
 local core = require("tshell.core")
-local json = require("tshell.json")
-local text = require("tshell.text")
+local json = require("tshell.base.json")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 local values = require("tshell.onnx.values")
 
@@ -28,8 +28,8 @@ end
 ---@param path string
 ---@param contents string
 function M.write(path, contents)
-  require("tshell.io.url").require_local(path)
-  require("tshell.io.source").new(path):call("/", require("tshell.io.output").put, path, contents .. "\n")
+  require("tshell.base.url").require_local(path)
+  require("tshell.dataset.source").new(path):call("/", require("tshell.dataset.output").put, path, contents .. "\n")
 end
 
 --- Adds a value to a table of name = tensor. A sequence or a map gives an entry for each item.

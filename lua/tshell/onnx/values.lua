@@ -1,8 +1,8 @@
 -- Lua values on their way into a model.
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
+local kinds = require("tshell.base.kinds")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 
@@ -44,7 +44,7 @@ function M.for_port(value, port)
   elseif not kinds.is_plain(value) or not kind then
     return type(value) == "table"
         and getmetatable(value)
-        and require("tshell.io.variable").is_variable(value)
+        and require("tshell.dataset.variable").is_variable(value)
         and value:read()
       or value
   elseif kind == "map" then
@@ -84,7 +84,7 @@ end
 ---@param source table
 ---@return table
 function M.members(source)
-  if not require("tshell.io.dataset").is_dataset(source) then
+  if not require("tshell.dataset.dataset").is_dataset(source) then
     return source
   end
   local members = {}
@@ -98,7 +98,7 @@ end
 ---@param dtype? string whose digits a table must keep
 ---@return Tensor
 function M.read(member, dtype)
-  return require("tshell.io.variable").is_variable(member) and member:read() or as_tensor(member, dtype)
+  return require("tshell.dataset.variable").is_variable(member) and member:read() or as_tensor(member, dtype)
 end
 
 --- The arrays of a dataset as a model's inputs. Any other object is given back.

@@ -1,6 +1,6 @@
 -- `m.weights`: a model's weights by name, each read when it is asked for.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 ---@param own table what the model keeps to itself
 ---@return table

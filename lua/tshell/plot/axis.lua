@@ -1,7 +1,7 @@
 -- An axis of a plot has a `low` and a `high` end and a `label`; and perhaps a `calendar`, with values in
 -- seconds from 1970; `names` for the values 0, 1, 2...; or `log`, with the logarithms as values.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 
 local M = {}

@@ -2,7 +2,7 @@
 local axes = require("tshell.plot.axis")
 local raster = require("tshell.plot.raster")
 local series_of = require("tshell.plot.series")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 local wrap = require("tshell.plot.wrap")
 

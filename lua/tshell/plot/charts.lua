@@ -2,11 +2,11 @@
 local axes = require("tshell.plot.axis")
 local core = require("tshell.core")
 local figure = require("tshell.plot.figure")
-local kinds = require("tshell.kinds")
+local kinds = require("tshell.base.kinds")
 local sources = require("tshell.plot.sources")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
-local variable = require("tshell.io.variable")
+local variable = require("tshell.dataset.variable")
 
 ---@class ts
 local M = {}
@@ -141,7 +141,7 @@ end
 
 -- Calls `visit` on the finite values, a block at a time, so that a variable may be larger than memory.
 local function each_finite(value, axis, visit)
-  local array = require("tshell.io.array")
+  local array = require("tshell.dataset.array")
   local a = variable.is_variable(value) and variable.spec(value).array or array.of_tensor(sources.tensor(value))
   if not a.dtype or a.dtype == "string" then
     text.fail("a histogram needs numbers or times, not %s", a.dtype or value.dtype)

@@ -1,7 +1,7 @@
 -- A plot. It has the axes `x` and `y`; a list of `series`; and perhaps a `picture`, with the axis `scale` of its
 -- colours and its `aspect`. See axis.lua, series.lua and raster.lua.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 
@@ -28,7 +28,7 @@ function Plot:__terminal()
 end
 
 function Plot:__rich()
-  return { ["image/png"] = require("tshell.base64").encode(drawn(self, "png")) }, {
+  return { ["image/png"] = require("tshell.base.base64").encode(drawn(self, "png")) }, {
     ["image/png"] = { width = self.width },
   }
 end
@@ -40,7 +40,7 @@ end
 --- Draws it now: on the terminal, or in a notebook's output. The prompt does that with any result.
 ---@usage ts.plot({1, 4, 9}):show()
 function methods:show()
-  require("tshell.display").display(self)
+  require("tshell.show.display").display(self)
 end
 
 ---@param plot table
@@ -54,7 +54,7 @@ function M.save(plot, file, format)
   elseif file.is_string then
     return drawn(plot, format)
   end
-  file:call("/", require("tshell.io.output").put, file.path, drawn(plot, format))
+  file:call("/", require("tshell.dataset.output").put, file.path, drawn(plot, format))
 end
 
 local function label(given, otherwise, longest)

@@ -5,9 +5,9 @@ local figure = require("tshell.plot.figure")
 local orientation = require("tshell.plot.orientation")
 local raster = require("tshell.plot.raster")
 local sources = require("tshell.plot.sources")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
-local variable = require("tshell.io.variable")
+local variable = require("tshell.dataset.variable")
 
 ---@class ts
 local M = {}

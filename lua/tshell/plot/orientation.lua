@@ -1,10 +1,10 @@
 -- Which way a variable lies in a picture: north up, east to the right, and depth and pressure growing downward.
 local core = require("tshell.core")
 local labels = require("tshell.labelled.labels")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
-local units = require("tshell.io.units")
-local variable = require("tshell.io.variable")
+local units = require("tshell.dataset.units")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 

@@ -1,9 +1,9 @@
 -- What a tensor or a variable brings to a plot: its values, and its texts.
 local axes = require("tshell.plot.axis")
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
+local kinds = require("tshell.base.kinds")
 local ts = require("tshell")
-local variable = require("tshell.io.variable")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 
@@ -30,7 +30,7 @@ end
 ---@return string?
 function M.title(v)
   local parts = {}
-  for _, name in ipairs(variable.is_variable(v) and require("tshell.text").sorted_keys(v.coords) or {}) do
+  for _, name in ipairs(variable.is_variable(v) and require("tshell.base.text").sorted_keys(v.coords) or {}) do
     local value = v.coords[name].size == 1 and core.flatten(v.coords[name]:read())[0]
     value = math.type(value) == "float" and ("%.6g"):format(value) or value
     parts[#parts + 1] = value and ("%s = %s"):format(name, (tostring(value):gsub("T00:00:00$", ""))) or nil

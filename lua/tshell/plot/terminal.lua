@@ -19,7 +19,7 @@ end
 local function graphics()
   local chosen, term = os.getenv("TSHELL_GRAPHICS"), os.getenv("TERM") or ""
   if (chosen or "") ~= "" then
-    return require("tshell.text").choose(
+    return require("tshell.base.text").choose(
       "TSHELL_GRAPHICS",
       chosen,
       { blocks = false, kitty = "kitty", sixel = "sixel" }
@@ -42,7 +42,7 @@ local function graphics()
 end
 
 local function as_kitty(png)
-  local digits, pieces = require("tshell.base64").encode(png), {}
+  local digits, pieces = require("tshell.base.base64").encode(png), {}
   for at = 1, #digits, KITTY_PIECE do
     local keys = (at == 1 and "a=T,f=100,q=2," or "") .. (at + KITTY_PIECE <= #digits and "m=1" or "m=0")
     pieces[#pieces + 1] = ("\27_G%s;%s\27\\"):format(keys, digits:sub(at, at + KITTY_PIECE - 1))

@@ -1,5 +1,5 @@
 -- A title in lines that fit.
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 -- The longest start of some words that fits, which is at least one character.
 local function fitting_start(words, fits)

@@ -1,7 +1,7 @@
 -- What the tensor modules share. Inside them a tensor of rank 0 stays a tensor: only the published
 -- function turns it into a Lua value.
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = { fail = text.fail }
 

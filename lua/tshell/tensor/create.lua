@@ -1,8 +1,8 @@
 -- Constructors.
 local common = require("tshell.tensor.common")
 local core = require("tshell.core")
-local kinds = require("tshell.kinds")
-local text = require("tshell.text")
+local kinds = require("tshell.base.kinds")
+local text = require("tshell.base.text")
 local op, fail = common.op, common.fail
 
 ---@class ts

@@ -1,7 +1,7 @@
 -- Elementwise functions that need more than a row of the op table: defaults, or several rows.
 local common = require("tshell.tensor.common")
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local op, fail = common.op, common.fail
 
 ---@class ts

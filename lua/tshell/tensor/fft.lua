@@ -1,7 +1,7 @@
 -- Discrete Fourier transforms through FFTW. float32 stays in single precision, as in NumPy 2.
 local common = require("tshell.tensor.common")
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local op, fail = common.op, common.fail
 
 ---@class ts.fft

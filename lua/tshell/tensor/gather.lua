@@ -1,7 +1,7 @@
 -- Reading and writing at positions, and finding them.
 local common = require("tshell.tensor.common")
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local op, fail = common.op, common.fail
 
 ---@class ts

@@ -1,7 +1,7 @@
 -- Linear algebra through LAPACK, on matrices or stacks of them.
 local common = require("tshell.tensor.common")
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local op, fail = common.op, common.fail
 
 ---@class ts.linalg

@@ -1,7 +1,7 @@
 -- Ordering and sets. NaN sorts last, and equal elements keep their order.
 local common = require("tshell.tensor.common")
 local core = require("tshell.core")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local op = common.op
 
 ---@class ts

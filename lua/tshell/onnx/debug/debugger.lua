@@ -7,7 +7,7 @@ local frozen = require("tshell.onnx.frozen")
 local graphs = require("tshell.onnx.look.graphs")
 local halves = require("tshell.onnx.debug.halves")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local values = require("tshell.onnx.values")
 local walk = require("tshell.onnx.debug.walk")
 

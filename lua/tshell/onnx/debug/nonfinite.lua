@@ -6,7 +6,7 @@
 local core = require("tshell.core")
 local graphs = require("tshell.onnx.look.graphs")
 local set_of = require("tshell.onnx.naming").set_of
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local walk = require("tshell.onnx.debug.walk")
 
 local M = {}

@@ -1,10 +1,10 @@
 -- Where a warm run spends its time.
 local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
-local json = require("tshell.json")
+local json = require("tshell.base.json")
 local naming = require("tshell.onnx.naming")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local trace = require("tshell.onnx.trace")
 
 local M = {}

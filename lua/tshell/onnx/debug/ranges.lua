@@ -1,7 +1,7 @@
 -- The range of each value over many samples, to see what float16 can hold.
 local core = require("tshell.core")
 local graphs = require("tshell.onnx.look.graphs")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local walk = require("tshell.onnx.debug.walk")
 
 local LARGEST_HALF, MOST_SHOWN = 65504, 30

@@ -1,9 +1,9 @@
 -- Where the debugger stands, as text.
 local core = require("tshell.core")
-local format = require("tshell.format.value")
+local format = require("tshell.show.value")
 local graphs = require("tshell.onnx.look.graphs")
-local summary = require("tshell.format.summary")
-local text = require("tshell.text")
+local summary = require("tshell.show.summary")
+local text = require("tshell.base.text")
 local values = require("tshell.onnx.values")
 
 local function contents(x)

@@ -11,7 +11,7 @@ local core = require("tshell.core")
 local find = require("tshell.onnx.look.find")
 local graphs = require("tshell.onnx.look.graphs")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

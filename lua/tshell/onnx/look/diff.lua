@@ -1,14 +1,14 @@
 -- How two models differ, in structure and in weights. Nodes are paired by their first output.
-local arrays = require("tshell.io.diff")
+local arrays = require("tshell.dataset.diff")
 local core = require("tshell.core")
 local graphs = require("tshell.onnx.look.graphs")
 local naming = require("tshell.onnx.naming")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 
 local function shown(value)
-  local format = require("tshell.format.value")
+  local format = require("tshell.show.value")
   return text.shorten((type(value) == "table" and format.show or format.brief)(value):gsub("%s+", " "), 200)
 end
 

@@ -5,7 +5,7 @@ local graphs = require("tshell.onnx.look.graphs")
 local naming = require("tshell.onnx.naming")
 local nearest = require("tshell.onnx.look.nearest")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

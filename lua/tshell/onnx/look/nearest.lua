@@ -1,5 +1,5 @@
 -- The names that come nearest to a wrong one, among many long ones.
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local MOST_SHOWN = 3
 

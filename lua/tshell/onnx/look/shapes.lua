@@ -4,7 +4,7 @@
 local core = require("tshell.core")
 local example = require("tshell.onnx.example")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local M = {}
 

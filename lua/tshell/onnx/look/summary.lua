@@ -2,7 +2,7 @@
 local core = require("tshell.core")
 local private = require("tshell.onnx.private")
 local shapes_of = require("tshell.onnx.look.shapes")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 
 local SCREENFUL, MOST_LINES, LOOSE_NODES, OPERATORS_SHOWN = 60, 400, 3, 3
 local SLASH = ("/"):byte()

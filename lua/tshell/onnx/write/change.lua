@@ -4,7 +4,7 @@ local example = require("tshell.onnx.example")
 local nearest = require("tshell.onnx.look.nearest")
 local private = require("tshell.onnx.private")
 local proto = require("tshell.onnx.write.proto")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local values = require("tshell.onnx.values")
 
 local M = {}

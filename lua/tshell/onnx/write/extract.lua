@@ -3,7 +3,7 @@ local find = require("tshell.onnx.look.find")
 local graphs = require("tshell.onnx.look.graphs")
 local naming = require("tshell.onnx.naming")
 local proto = require("tshell.onnx.write.proto")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local types_of = require("tshell.onnx.write.types")
 
 local M = {}

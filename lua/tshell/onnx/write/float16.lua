@@ -6,7 +6,7 @@ local core = require("tshell.core")
 local find = require("tshell.onnx.look.find")
 local graphs = require("tshell.onnx.look.graphs")
 local proto = require("tshell.onnx.write.proto")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 local types_of = require("tshell.onnx.write.types")
 

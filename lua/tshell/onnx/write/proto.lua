@@ -2,7 +2,7 @@
 local core = require("tshell.core")
 local model = require("tshell.onnx.model")
 local private = require("tshell.onnx.private")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 local wire = require("tshell.onnx.write.wire")
 

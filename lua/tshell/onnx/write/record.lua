@@ -9,7 +9,7 @@ local core = require("tshell.core")
 local model = require("tshell.onnx.model")
 local proto = require("tshell.onnx.write.proto")
 local rule_for = require("tshell.onnx.write.rules")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 local wire = require("tshell.onnx.write.wire")
 

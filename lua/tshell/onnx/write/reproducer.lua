@@ -7,7 +7,7 @@ local graphs = require("tshell.onnx.look.graphs")
 local naming = require("tshell.onnx.naming")
 local proto = require("tshell.onnx.write.proto")
 local save = require("tshell.onnx.write.save")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local types_of = require("tshell.onnx.write.types")
 local walk = require("tshell.onnx.debug.walk")
 
@@ -57,8 +57,8 @@ end
 
 local function write(m, folder, frame, inputs, outputs)
   folder =
-    require("tshell.io.source").expand(type(folder) == "string" and folder or text.fail("expected a folder's name"))
-  require("tshell.io.url").require_local(folder)
+    require("tshell.dataset.source").expand(type(folder) == "string" and folder or text.fail("expected a folder's name"))
+  require("tshell.base.url").require_local(folder)
   local part <close>, given = extract.between(m, inputs, outputs, types_in(m, frame)), {}
   for _, port in ipairs(part.inputs) do
     given[port.name] = tensor_in(frame, port.name)
@@ -68,7 +68,7 @@ local function write(m, folder, frame, inputs, outputs)
     results[name] = core.is_tensor(results[name]) and results[name] or text.fail("'%s' is no tensor", name)
   end
   folder = folder:gsub("(.)/+$", "%1")
-  require("tshell.io.source").new(folder):call("/", write_folder, folder, part, given, ran and results)
+  require("tshell.dataset.source").new(folder):call("/", write_folder, folder, part, given, ran and results)
 end
 
 -- The values that go into a node and its producers, so many steps back. Constants stay in the model.

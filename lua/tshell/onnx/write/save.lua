@@ -1,9 +1,9 @@
 -- Writes a model's file, and beside it a file of weights when one file would be too large.
 local core = require("tshell.core")
-local output = require("tshell.io.output")
+local output = require("tshell.dataset.output")
 local private = require("tshell.onnx.private")
 local proto = require("tshell.onnx.write.proto")
-local refuse = require("tshell.io.source").refuse
+local refuse = require("tshell.dataset.source").refuse
 local wire = require("tshell.onnx.write.wire")
 
 local M = {}

@@ -3,7 +3,7 @@ local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
 local find = require("tshell.onnx.look.find")
 local shapes = require("tshell.onnx.look.shapes")
-local text = require("tshell.text")
+local text = require("tshell.base.text")
 local walk = require("tshell.onnx.debug.walk")
 
 local M = {}

@@ -1,0 +1,152 @@
+// The first pass: counting what the cells of each column could be.
+#include <ctype.h>
+#include <string.h>
+
+#include "io/formats/csv/csv.h"
+#include "tensor/core/datetime.h"
+
+typedef struct {
+    const ts_csv_body *body;
+    ts_csv_counts *counts;
+    ts_csv_draft *drafts;
+} survey;
+
+static void keep_first(ts_csv_example *kept, ts_csv_cell cell, int64_t line) {
+    if (!kept->line)
+        *kept = (ts_csv_example){cell, line};
+}
+
+static bool is_beyond_float(const ts_csv_number *n) {
+    return n->whole && (n->too_long || n->magnitude > UINT64_C(1) << 53);
+}
+
+static inline void count_number(ts_csv_number_counts *counts, const ts_csv_number *n) {
+    counts->numbers++;
+    counts->whole += n->whole;
+    counts->marked += n->marked;
+    counts->could_group += n->could_group;
+    counts->grouped += n->grouped;
+    counts->perhaps_codes += n->perhaps_code;
+    counts->negative += n->negative;
+    if (!is_beyond_float(n))
+        return;
+    counts->beyond_float++;
+    counts->beyond_int64 += n->too_long || n->magnitude > (uint64_t)INT64_MAX + n->negative;
+    counts->beyond_uint64 += n->too_long;
+    counts->rounded += !n->too_long && (n->magnitude >> __builtin_ctzll(n->magnitude)) >> 53;
+}
+
+static bool survey_with_comma(ts_csv_counts *counts, ts_csv_cell cell, int64_t line,
+                              bool with_point) {
+    ts_csv_number number;
+    if (!ts_csv_parse_number(cell, ',', &number) || number.code)
+        return false;
+    count_number(&counts->with_comma, &number);
+    if (is_beyond_float(&number))
+        keep_first(&counts->long_whole, cell, line);
+    if (with_point || number.perhaps_code)
+        keep_first(&counts->doubtful_number, cell, line);
+    return true;
+}
+
+// Each survey_ function gives whether the cell is of its kind, and then describes the value.
+static bool survey_number(ts_csv_counts *counts, ts_csv_cell cell, int64_t line,
+                          ts_csv_value *value) {
+    ts_csv_number *number = &value->number;
+    if (!ts_csv_parse_number(cell, '.', number))
+        return !isalpha((unsigned char)*cell.start) && survey_with_comma(counts, cell, line, false);
+    if (number->code) {
+        counts->codes++;
+        return false;
+    }
+    value->kind = TS_CSV_NUMBER;
+    count_number(&counts->with_point, number);
+    if (is_beyond_float(number))
+        keep_first(&counts->long_whole, cell, line);
+    if (!number->marked && !number->grouped)
+        count_number(&counts->with_comma, number);
+    else if (!number->marked || number->could_group)
+        survey_with_comma(counts, cell, line, true);
+    return true;
+}
+
+static bool survey_time(ts_csv_counts *counts, ts_csv_cell cell, int64_t line,
+                        ts_csv_value *value) {
+    ts_csv_time time = {0};
+    bool is_nat = ts_csv_is_word(cell, "nat");
+    if (!is_nat && !ts_csv_parse_time(cell, &time))
+        return false;
+    if (time.day_first == time.month_first) {
+        value->kind = TS_CSV_TIME;
+        value->time = is_nat ? TS_NOT_A_TIME : time.day_first;
+    }
+    bool day_first = time.day_first != TS_NOT_A_TIME;
+    bool month_first = time.month_first != TS_NOT_A_TIME;
+    bool two_readings = day_first && month_first && time.day_first != time.month_first;
+    counts->times++;
+    counts->day_first += day_first;
+    counts->month_first += month_first;
+    counts->two_readings += two_readings;
+    counts->short_years += time.short_year;
+    counts->dotted += time.dotted;
+    if (two_readings || time.short_year || day_first != month_first)
+        keep_first(&counts->doubtful_time, cell, line);
+    return true;
+}
+
+static bool survey_bool(ts_csv_counts *counts, ts_csv_cell cell) {
+    bool is_bool = ts_csv_is_word(cell, "true") || ts_csv_is_word(cell, "false");
+    counts->bools += is_bool;
+    return is_bool;
+}
+
+static bool survey_complex(ts_csv_counts *counts, ts_csv_cell cell) {
+    double parts[2];
+    bool is_complex = ts_csv_parse_complex(cell, parts);
+    counts->complexes += is_complex;
+    return is_complex;
+}
+
+static void survey_value(ts_csv_counts *counts, ts_csv_cell cell, int64_t line,
+                         ts_csv_value *value) {
+    value->kind = TS_CSV_CODE; // which stands for anything that a draft does not take
+    // No cell is both a time and a number, so the likelier is tried first.
+    bool expects_time = counts->times > 0;
+    bool is_time = expects_time && survey_time(counts, cell, line, value);
+    if (!is_time && survey_number(counts, cell, line, value)) {
+        keep_first(&counts->not_time, cell, line);
+        return;
+    }
+    keep_first(&counts->not_number, cell, line);
+    if (is_time || (!expects_time && survey_time(counts, cell, line, value)))
+        return;
+    keep_first(&counts->not_time, cell, line);
+    if (!survey_bool(counts, cell) && !survey_complex(counts, cell))
+        value->kind = TS_CSV_TEXT;
+}
+
+static ts_status survey_row(void *context, const ts_csv_row *row, int64_t index) {
+    const survey *s = context;
+    ts_csv_value value;
+    for (int64_t i = 0; i < s->body->columns; i++) {
+        ts_csv_counts *counts = &s->counts[i];
+        ts_csv_cell cell = row->cells[i], trimmed = ts_csv_trim(cell);
+        counts->quoted += cell.quoted && !memchr(cell.start, s->body->csv.delimiter, cell.length);
+        value.cell = cell;
+        if (ts_csv_is_missing(trimmed)) {
+            value.kind = TS_CSV_MISSING;
+            counts->missing++;
+        } else {
+            counts->values++;
+            counts->bare += !cell.quoted;
+            survey_value(counts, trimmed, row->line, &value);
+        }
+        if (s->drafts[i].room > 0)
+            TS_TRY(ts_csv_draft_add(&s->drafts[i], index, &value));
+    }
+    return TS_OK;
+}
+
+ts_status ts_csv_survey(ts_csv_body *body, ts_csv_counts *counts, ts_csv_draft *drafts) {
+    return ts_csv_walk(body, survey_row, &(survey){body, counts, drafts});
+}

@@ -1,0 +1,185 @@
+// The helper program: it answers requests until tshell hangs up. See ../protocol.h.
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "base/heap.h"
+#include "io/formats/hdf5/helper/h5.h"
+
+// The slowest that a compressor is expected to work.
+static const double BYTES_A_SECOND = 500e3;
+
+h5_channel h5_parent;
+const ts_tensor *h5_value;
+
+static double bytes_in_hand;
+
+// SIGPROF ends the process.
+void h5_note_progress(double bytes) {
+    bytes_in_hand = TS_MAX(bytes_in_hand, bytes);
+    double seconds = H5_PATIENCE_SECONDS + TS_MIN(bytes_in_hand, UINT32_MAX) / BYTES_A_SECOND;
+    setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = (time_t)seconds}, NULL);
+}
+
+typedef struct open_file {
+    int64_t number;
+    h5_file *file;
+    struct open_file *next;
+} open_file;
+
+static open_file *files;
+
+static open_file **find(int64_t number) {
+    open_file **link = &files;
+    while (*link && (*link)->number != number)
+        link = &(*link)->next;
+    return link;
+}
+
+static ts_status add_file(const h5_request *head, const char *path) {
+    open_file *entry = ts_heap_zeros(1, sizeof *entry);
+    h5_file *file =
+        entry ? h5_open(head->file, head->blob_size, path, (ts_h5_mode)head->number) : NULL;
+    if (!file) {
+        free(entry);
+        return TS_FAILED;
+    }
+    file->opened_at = head->opened_at;
+    *entry = (open_file){head->file, file, files};
+    files = entry;
+    return TS_OK;
+}
+
+static ts_status remove_file(open_file **link) {
+    open_file *entry = *link;
+    *link = entry->next;
+    ts_status status = h5_close(entry->file);
+    free(entry);
+    return status;
+}
+
+static ts_status perform(h5_file *file, const ts_h5_request *r, h5_result *result) {
+    switch (r->operation) {
+    case TS_H5_DESCRIBE:
+        return h5_describe(file, r, result);
+    case TS_H5_MEMBERS:
+        return h5_result_add(result, h5_members(h5_find(file, r->path)));
+    case TS_H5_LABELS:
+    case TS_H5_ENUM_VALUES:
+        return h5_result_add(result, h5_list_of_type(h5_find(file, r->path), r));
+    case TS_H5_ATTRIBUTES:
+        return h5_all_attributes(h5_find(file, r->path), r->name, result);
+    case TS_H5_ATTRIBUTE:
+        return h5_result_add(result, h5_attribute(h5_find(file, r->path), r->name));
+    case TS_H5_READ:
+        return h5_read(file, r, result);
+    case TS_H5_ADD_GROUP:
+        return h5_add_group(file, r->path);
+    case TS_H5_ADD_ARRAY:
+        return h5_add_array(file, r->path, &r->entry, r->value);
+    case TS_H5_ADD_ATTRIBUTE:
+        return h5_add_attribute(file, r->path, r->name, r->value, r->number);
+    case TS_H5_WRITE:
+        return h5_write(file, r->path, r->slab.start, r->value);
+    case TS_H5_RESIZE:
+        return h5_resize(file, r->path, &r->entry.shape);
+    case TS_H5_MAKE_SCALE:
+        return h5_make_scale(file, r->path, r->name);
+    case TS_H5_ATTACH_SCALE:
+        return h5_attach_scale(file, r->path, (int)r->number, r->name);
+    default:
+        return ts_fail("the request is unknown");
+    }
+}
+
+static ts_status dispatch(const h5_request *head, const ts_h5_request *request, h5_result *result) {
+    if (head->operation == TS_H5_OPEN)
+        return add_file(head, request->path);
+    open_file **link = find(head->file);
+    if (!*link)
+        return ts_fail("the file is not open");
+    if (head->operation == TS_H5_CLOSE || head->operation == TS_H5_FINISH)
+        return remove_file(link);
+    return perform((*link)->file, request, result);
+}
+
+static void send_reply(const h5_result *result) {
+    h5_send(&h5_parent, &(h5_message){H5_DONE, .size = result->count}, sizeof(h5_message));
+    h5_send(&h5_parent, &result->entry, sizeof result->entry);
+    h5_send(&h5_parent, &result->layout, sizeof result->layout);
+    for (int i = 0; i < result->count; i++)
+        h5_send_tensor(&h5_parent, result->tensors[i]);
+}
+
+static void answer(const h5_request *head, const ts_h5_request *request) {
+    h5_result result = {0};
+    long mishaps = ts_mishap_count();
+    bytes_in_hand = 0;
+    h5_value = request->value;
+    h5_note_progress(h5_value ? (double)ts_tensor_bytes(h5_value) : 0);
+    ts_status status = dispatch(head, request, &result);
+    if (h5_settle())
+        status = TS_FAILED;
+    if (head->operation != TS_H5_CLOSE && status == TS_OK) {
+        send_reply(&result);
+    } else if (head->operation != TS_H5_CLOSE) {
+        h5_send(&h5_parent, &(h5_message){H5_FAILED, .size = ts_mishap_count() != mishaps},
+                sizeof(h5_message));
+        h5_send_text(&h5_parent, ts_error_message());
+    }
+    h5_flush(&h5_parent);
+    for (int i = 0; i < result.count; i++)
+        ts_tensor_release(result.tensors[i]);
+    free(result.tensors);
+}
+
+static bool serve_one(void) {
+    h5_request head;
+    if (h5_receive(&h5_parent, &head, sizeof head))
+        return false;
+    char *path = h5_receive_text(&h5_parent);
+    char *field = h5_receive_text(&h5_parent);
+    char *name = h5_receive_text(&h5_parent);
+    ts_tensor *value = head.has_value ? h5_receive_tensor(&h5_parent) : NULL;
+    if (h5_parent.state == H5_SOUND)
+        answer(&head, &(ts_h5_request){head.operation, head.number, head.slab, head.entry, path,
+                                       field, name, value});
+    ts_tensor_release(value);
+    free(name);
+    free(field);
+    free(path);
+    return h5_parent.state == H5_SOUND;
+}
+
+// A crash is expected now and then, and leaves no core file. When a damaged file has HDF5 ask for
+// all the memory, this is the process to end.
+static void prepare_to_be_lost(void) {
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    signal(SIGPROF, SIG_DFL);
+    FILE *score = fopen("/proc/self/oom_score_adj", "we");
+    if (score) {
+        fputs("1000", score);
+        fclose(score);
+    }
+}
+
+int main(int count, char **words) {
+    if (count != 2) {
+        fputs("tshell starts this program when it needs it\n", stderr);
+        return 2;
+    }
+    setenv("TSHELL_MODULE_DIR", words[1], true);
+#ifdef SYS_close_range
+    syscall(SYS_close_range, H5_SOCKET + 1, ~0U,
+            0); // such as a pipe whose reader waits for its end
+#endif
+    prepare_to_be_lost();
+    h5_channel_start(&h5_parent, H5_SOCKET);
+    h5_start_library();
+    while (serve_one())
+        continue;
+    _exit(0); // with no clearing up, which a damaged file could turn into a loop
+}

@@ -1,0 +1,165 @@
+// The hdf5 module: open files, and what becomes of them when a helper ends.
+//
+// One helper reads all files. If it has to be ended, each file is opened anew in the next one, from
+// the blob that it had all along. Another helper writes, so that no damaged file can have spoilt
+// the memory that a new one is made from.
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/heap.h"
+#include "base/module.h"
+#include "io/formats/hdf5/exchange.h"
+#include "io/store/stamp.h"
+
+static h5_process reader, writer;
+
+// Making a tensor may run Lua's collector, and that may close a file in the middle of a call.
+static pthread_mutex_t turn = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+static ts_h5_file *_Atomic closed_meanwhile;
+
+static bool is_open_in_helper(const ts_h5_file *file) {
+    return file->number && file->process->id && file->generation == file->process->generation;
+}
+
+// HDF5 cannot give up a file that it is writing, so that helper goes with it.
+static void close_in_helper(ts_h5_file *file) {
+    if (is_open_in_helper(file) && file->mode != TS_H5_TO_READ) {
+        h5_process_stop(file->process);
+    } else if (is_open_in_helper(file)) {
+        h5_send_request(file, &(ts_h5_request){TS_H5_CLOSE});
+        if (h5_flush(&file->process->channel))
+            h5_process_stop(file->process);
+        h5_process_take_back(file->process, file->number);
+    }
+    file->number = 0;
+}
+
+static void end_turn(void) {
+    for (ts_h5_file *file = atomic_exchange(&closed_meanwhile, NULL), *next; file; file = next) {
+        next = file->next_closed;
+        close_in_helper(file);
+        ts_blob_release(file->blob);
+        free(file->linked);
+        free(file->path);
+        free(file);
+    }
+    pthread_mutex_unlock(&turn);
+}
+
+static void close_file(ts_h5_file *file) {
+    file->next_closed = closed_meanwhile;
+    while (!atomic_compare_exchange_weak(&closed_meanwhile, &file->next_closed, file))
+        continue;
+    if (pthread_mutex_trylock(&turn) == 0)
+        end_turn();
+}
+
+static h5_outcome open_in_helper(ts_h5_file *file) {
+    if (h5_process_start(file->process))
+        return H5_REFUSED;
+    file->generation = file->process->generation;
+    file->number = h5_process_lend(file->process, file->blob);
+    ts_h5_reply reply = {0};
+    h5_outcome outcome = H5_REFUSED;
+    if (file->number > 0)
+        outcome =
+            h5_exchange(file, &(ts_h5_request){TS_H5_OPEN, file->mode, .path = file->path}, &reply);
+    ts_h5_reply_clear(&reply);
+    if (outcome == H5_REFUSED) {
+        h5_process_take_back(file->process, file->number);
+        file->number = 0;
+    }
+    return outcome;
+}
+
+static h5_outcome attempt(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply) {
+    bool opens = request->operation == TS_H5_OPEN;
+    if (!opens && !is_open_in_helper(file) && file->mode != TS_H5_TO_READ) {
+        ts_error_set("the writing has ended");
+        return H5_REFUSED;
+    }
+    h5_outcome outcome = is_open_in_helper(file) ? H5_ANSWERED : open_in_helper(file);
+    return outcome != H5_ANSWERED || opens ? outcome : h5_exchange(file, request, reply);
+}
+
+static bool has_looped(int status) {
+    return WIFSIGNALED(status) && WTERMSIG(status) == SIGPROF;
+}
+
+// It is a mishap, so that no caller goes on to try the same in other ways.
+static void explain_end(const ts_h5_file *file, h5_channel_state state, int status) {
+    enum { CANNOT_RUN = 127 };
+    const char *doubt = file->mode == TS_H5_TO_CREATE ? "" : ", so the file is probably damaged";
+    ts_mishap_add();
+    if (state == H5_GAVE_UP)
+        return;
+    if (has_looped(status))
+        ts_error_set("HDF5 went into a loop%s", doubt);
+    else if (WIFEXITED(status) && WEXITSTATUS(status) == CANNOT_RUN)
+        ts_error_set("the program " H5_HELPER_NAME
+                     " cannot load its libraries: install libhdf5-dev");
+    else if (state == H5_HUNG_UP && WIFSIGNALED(status) &&
+             (WTERMSIG(status) == SIGKILL || WTERMSIG(status) == SIGTERM))
+        ts_error_set("the process that runs HDF5 was killed, perhaps for want of memory");
+    else
+        ts_error_set("HDF5 crashed%s", doubt);
+}
+
+// A helper that has served other files may be dying of one of those, so a new one has the last
+// word.
+static ts_status call_in_turn(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply) {
+    bool may_repeat =
+        file->process->id && (file->mode == TS_H5_TO_READ || request->operation == TS_H5_OPEN);
+    for (;; may_repeat = false) {
+        h5_outcome outcome = attempt(file, request, reply);
+        if (outcome == H5_BLOB_FAILED)
+            close_in_helper(file);
+        if (outcome != H5_BROKEN)
+            return outcome == H5_ANSWERED ? TS_OK : TS_FAILED;
+        ts_h5_reply_clear(reply);
+        h5_channel_state state = file->process->channel.state;
+        int status = h5_process_stop(file->process);
+        if (!may_repeat || state == H5_GAVE_UP || has_looped(status)) {
+            explain_end(file, state, status);
+            return TS_FAILED;
+        }
+    }
+}
+
+static ts_status call(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply) {
+    if (pthread_mutex_lock(&turn))
+        return ts_fail("an HDF5 file cannot be used by a finaliser while another is");
+    ts_status status = call_in_turn(file, request, reply);
+    if (status == TS_OK && request->operation == TS_H5_FINISH) {
+        h5_process_take_back(file->process, file->number);
+        file->number = 0;
+    }
+    end_turn();
+    return status;
+}
+
+// The helper has a working folder of its own.
+static char *absolute(const char *path) {
+    char folder[PATH_MAX];
+    if (*path == '/' || !getcwd(folder, sizeof folder))
+        return ts_heap_format("%s", path);
+    return ts_heap_format("%s/%s", folder, path);
+}
+
+static ts_h5_file *open_file(ts_blob *blob, const char *path, ts_h5_mode mode) {
+    ts_h5_file *file = ts_heap_zeros(1, sizeof *file);
+    if (!file)
+        return NULL;
+    *file = (ts_h5_file){mode == TS_H5_TO_READ ? &reader : &writer, ts_blob_retain(blob),
+                         path ? absolute(path) : NULL, mode, ts_clock_now()};
+    if ((file->path || !path) &&
+        call(file, &(ts_h5_request){TS_H5_OPEN}, &(ts_h5_reply){0}) == TS_OK)
+        return file;
+    close_file(file);
+    return NULL;
+}
+
+TS_MODULE_EXPORT(ts_hdf5) = {open_file, call, close_file};

@@ -1,0 +1,221 @@
+-- Zarr, of version 2 or 3: its tree of groups and arrays, and xarray's conventions for it.
+local array = require("tshell.dataset.array")
+local attributes = require("tshell.dataset.attributes")
+local chunks = require("tshell.formats.zarr.chunks")
+local core = require("tshell.core")
+local elements = require("tshell.dataset.elements")
+local json = require("tshell.base.json")
+local metadata = require("tshell.formats.zarr.metadata")
+local refuse = require("tshell.dataset.source").refuse
+local text = require("tshell.base.text")
+
+local M = {}
+
+local MOST_COMPARED = 64 << 10
+
+-- Of a document on a server, the start is kept, to tell later whether it is still the same.
+local function parse(store, key)
+  local source = store.keys:get(key)
+  if source and store.keys.is_remote then
+    store.starts[key] = source:sub(1, MOST_COMPARED)
+  end
+  local document = source and json.decode(source, key)
+  return document and (json.is_object(document) and document or refuse("%s is damaged", key))
+end
+
+-- A server tells nothing of a store as a whole. So after chunks have come, their metadata must still be there.
+local function require_same_metadata(store, prefix)
+  local keys = { prefix .. "zarr.json", prefix .. ".zarray", prefix .. ".zattrs" }
+  if store.consolidated then
+    keys = { "zarr.json", ".zmetadata" }
+  end
+  for _, key in ipairs(keys) do
+    local start = store.starts[key]
+    if start and store.keys:get(key, 0, #start) ~= start then
+      core.fail_changed("store")
+    end
+  end
+end
+
+-- The consolidated copy may be stale, so where the real one costs no request, that comes first.
+local function document(store, key)
+  local copied = store.consolidated and store.consolidated[key]
+  if store.consolidated and store.keys.is_remote then
+    return json.is_object(copied) and copied or nil
+  end
+  return parse(store, key) or json.is_object(copied) and copied or nil
+end
+
+-- The metadata under a prefix, whether it is an array's, and the attributes; or nil.
+local function describe(store, prefix)
+  local meta = document(store, prefix .. (store.version == 3 and "zarr.json" or ".zarray"))
+  local is_array = meta and (store.version == 2 or meta.node_type == "array")
+  meta = meta or store.version == 2 and document(store, prefix .. ".zgroup")
+  local unknown = meta and store.version == 3 and not is_array and metadata.unknown_feature(meta)
+  if unknown then
+    refuse("cannot read %s", unknown)
+  end
+  local attrs = meta
+    and (store.version == 3 and meta.attributes or store.version == 2 and document(store, prefix .. ".zattrs"))
+  return meta, is_array, json.is_object(attrs) and attrs or {}
+end
+
+local function plain_attributes(given)
+  local attrs = require("tshell.formats.json.attributes").unpack(given)
+  for name in pairs(attrs) do
+    if name:lower():find("^_nczarr") then
+      attrs[name] = nil
+    end
+  end
+  return attrs
+end
+
+local SPAN_UNITS = {
+  D = "days",
+  h = "hours",
+  m = "minutes",
+  s = "seconds",
+  ms = "milliseconds",
+  us = "microseconds",
+  ns = "nanoseconds",
+}
+
+-- In version 2, xarray keeps _FillValue only as the fill value. But 0 is also what Zarr has there unasked, so it
+-- marks missing values only where they are packed.
+local function fill_attribute(meta, layout, attrs, has_dims)
+  local dtype = layout.type.dtype or ""
+  if meta.zarr_format == 3 then
+    if type(attrs._FillValue) == "string" and dtype:find("float") then
+      local bytes = require("tshell.base.base64").decode(attrs._FillValue)
+      attrs._FillValue = #bytes == 8 and #attrs._FillValue == 12 and string.unpack("<d", bytes) or attrs._FillValue
+    end
+    return
+  end
+  local is_packed = attrs.scale_factor or attrs.add_offset
+  local marks_missing = layout.fill:find("[^\0]") or is_packed and meta.fill_value == 0
+  if has_dims and attrs._FillValue == nil and dtype:find("t%d+$") and marks_missing then
+    attributes.store(attrs, "_FillValue", elements.decode(core.from_string(layout.fill), layout.type))
+  end
+end
+
+local function encoding_of(layout)
+  local encoding = { chunks = #layout.chunk > 0 and core.tuple(array.copy(layout.chunk)) or nil, compression = false }
+  encoding.shards = layout.shard and core.tuple(array.copy(layout.shard.shape))
+  for _, codec in ipairs(layout.codecs) do
+    if codec.compresses then
+      encoding.compression, encoding.complevel = codec.name, codec.level > 0 and codec.level <= 9 and codec.level or nil
+    end
+  end
+  return encoding
+end
+
+local function array_node(store, prefix, meta, given)
+  local layout, attrs = metadata.layout(meta), plain_attributes(given)
+  local names, dims = meta.dimension_names or given._ARRAY_DIMENSIONS, {}
+  for axis = 1, #layout.shape do
+    dims[axis] = json.is_list(names) and type(names[axis]) == "string" and names[axis] or ""
+  end
+  local characters = layout.type.dtype == "string" and layout.type.width == 1
+  local function read(slab)
+    local x = (layout.counted and chunks.read_strings or chunks.read_stored)(store.keys, prefix, layout, slab)
+    require_same_metadata(store, prefix)
+    return x
+  end
+  local node = elements.node(characters and elements.parse("|u1") or layout.type, layout.shape, read)
+  node.read = layout.counted and read or node.read
+  node.note, node.encoding, node.characters = layout.note or node.note, encoding_of(layout), characters
+  attrs._ARRAY_DIMENSIONS, attrs.units = nil, attrs.units or SPAN_UNITS[layout.span_unit] or layout.span_unit
+  fill_attribute(meta, layout, attrs, json.is_list(names))
+  function node.dims()
+    return array.copy(dims)
+  end
+  function node.attrs()
+    return attrs
+  end
+  return node
+end
+
+local function candidates(store, prefix)
+  if not store.consolidated or not store.keys.is_remote then
+    return store.keys:list(prefix)
+  end
+  local found = {}
+  for key in pairs(store.consolidated) do
+    found[key:sub(1, #prefix) == prefix and key:match("^([^/]+)/[^/]+$", #prefix + 1) or ""] = true
+  end
+  found[""] = nil
+  return text.sorted_keys(found)
+end
+
+-- Any name may be asked for, and a folder's time cannot tell whether one that it lacks was ever there.
+local function may_have(store, prefix, name)
+  local copies = store.consolidated or {}
+  local is_copied = copies[prefix .. name .. "/zarr.json"] or copies[prefix .. name .. "/.zarray"]
+  return is_copied or store.keys:may_have(prefix, name)
+end
+
+local function group_node(store, prefix, given)
+  local node, members = {}, {}
+  function node.member(name)
+    local is_name = not name:find("/") and name ~= "." and name ~= ".."
+    if members[name] == nil and is_name and may_have(store, prefix, name) then
+      local meta, is_array, attrs = describe(store, prefix .. name .. "/")
+      members[name] = meta
+          and (is_array and array_node(store, prefix .. name .. "/", meta, attrs) or group_node(
+            store,
+            prefix .. name .. "/",
+            attrs
+          ))
+        or false
+    end
+    return members[name] or nil
+  end
+  function node.names()
+    local names = {}
+    for _, name in ipairs(candidates(store, prefix)) do
+      local sound, found = core.try(node.member, name)
+      names[#names + 1] = (found or not sound) and name or nil
+    end
+    return names
+  end
+  function node.attrs()
+    return plain_attributes(given)
+  end
+  return node
+end
+
+-- Its `keys`, its `version`, and any `consolidated` metadata by key.
+local function open_store(file)
+  local store = { keys = require("tshell.formats.zarr.keys").new(file), starts = {} }
+  local root = parse(store, "zarr.json")
+  store.version = root and 3 or 2
+  local summary = root and root.consolidated_metadata or not root and parse(store, ".zmetadata")
+  local copies = json.is_object(summary) and summary.metadata
+  if json.is_object(copies) then
+    store.consolidated = root and { ["zarr.json"] = root } or copies
+    for path, meta in pairs(root and copies or {}) do
+      store.consolidated[path .. "/zarr.json"] = meta
+    end
+  end
+  return store
+end
+
+--- A lone array is a dataset with the one variable `__values__`.
+---@param file table
+---@return table
+---@return string
+function M.open(file)
+  local store = open_store(file)
+  local meta, is_array, attrs = describe(store, "")
+  if not meta then
+    refuse(file.path and "that is a folder, and not a Zarr store" or "the server has no such file (404)")
+  end
+  if store.keys.is_folder and not is_array then
+    store.keys:list("") -- now, since any writer's turn changes the folder's time
+  end
+  local lone = is_array and { __values__ = array_node(store, "", meta, attrs) }
+  return lone and require("tshell.dataset.node").listed({ "__values__" }, lone) or group_node(store, "", attrs),
+    ("Zarr %d store"):format(store.version)
+end
+
+return M

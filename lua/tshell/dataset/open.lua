@@ -1,0 +1,203 @@
+-- ts.open: from a path, a URL, bytes, a glob or a list, to a dataset, a tensor or a model.
+local core = require("tshell.core")
+local engines = require("tshell.dataset.engines")
+local source = require("tshell.dataset.source")
+local text = require("tshell.base.text")
+
+---@class ts
+local M = {}
+
+local OPENERS = {}
+
+local MOST_ATTEMPTS = 50
+
+function OPENERS.dataset(file, engine, options)
+  local reader, nodes = require(engine.reader), require("tshell.dataset.node")
+  local node, description, name = file:call("/", reader.open, file, options)
+  local group = nodes.group(file, node, {
+    decode = options.decode,
+    valid_range = options.valid_range,
+    dropped = nodes.name_set(options.drop_variables, "drop_variables"),
+  })
+  local root = {
+    name = file.name,
+    description = description or engine.description,
+    engine = name or engine.name,
+    files = { file },
+    decodes = options.decode ~= false,
+  }
+  return require("tshell.dataset.dataset").new(group, root, options.group)
+end
+
+function OPENERS.tensor(file, engine, options)
+  local _ <close>, reader = file, require(engine.reader)
+  local results = { file:call("/", reader.open, file, options) }
+  if not core.is_tensor(results[1]) then
+    results[1] = require("tshell.dataset.variable").new(require("tshell.dataset.node").lone(file, results[1])):read()
+  end
+  return table.unpack(results)
+end
+
+-- A lone array as a dataset, so that it need not be read.
+local function open_lone(file, engine)
+  local nodes, node = require("tshell.dataset.node"), file:call("/", require(engine.reader).open, file, {})
+  node = core.is_tensor(node) and require("tshell.dataset.array").of_tensor(node) or node
+  local group =
+    nodes.group(file, nodes.listed({ "__values__" }, { __values__ = node }), { decode = false, dropped = {} })
+  return require("tshell.dataset.dataset").new(
+    group,
+    { name = file.name, description = engine.description, engine = engine.name, files = { file } }
+  )
+end
+
+function OPENERS.model(file, _, options)
+  local _ <close> = file
+  file.reaches_others = true -- its weights may lie beside it
+  local bytes = not file.path and core.from_string(file:call("/", file.read, file)) or nil
+  return require("tshell.onnx.model").open(file.name, options, bytes)
+end
+
+function OPENERS.tokenizer(file)
+  local _ <close> = file
+  return file:call("/", require("tshell.pretrained.tokenizer.tokenizer").open, file)
+end
+
+local function open_registered(file, engine, options)
+  local function read(offset, size)
+    return file:call("/", file.read, file, offset, size)
+  end
+  local opened = engine.open(file.location, options, read)
+  if type(opened) ~= "table" or getmetatable(opened) then
+    return opened or file:fail("/", ("the engine '%s' gave nothing"):format(engine.name))
+  end
+  local root = { name = file.name, description = engine.description, engine = engine.name, files = { file } }
+  return require("tshell.dataset.build").open(opened, root, options)
+end
+
+local function opener_for(engine)
+  return engine.open and open_registered or OPENERS[engine.holds]
+end
+
+-- Opening reads little, so it can start again when a writer has got in between.
+local function open_with(given, shares, open)
+  for attempt = 1, MOST_ATTEMPTS do
+    local file, changes_seen = source.new(given, shares), core.changes_seen()
+    if source.watcher and file.location then
+      source.watcher(file)
+    end
+    local results = table.pack(pcall(open, file))
+    if results[1] then
+      return table.unpack(results, 2, results.n)
+    end
+    file:close()
+    if core.changes_seen() == changes_seen or attempt == MOST_ATTEMPTS or not file.path then
+      error(results[2], 0)
+    end
+  end
+end
+
+local function open_one(given, options, shares)
+  return open_with(given, shares, function(file)
+    local engine = engines.for_reading(file, options)
+    return opener_for(engine)(file, engine, options)
+  end)
+end
+
+-- In the order of their numbers, so that 2 comes before 10.
+local function matches(pattern)
+  local paths, keys = core.glob(pattern), {}
+  for _, path in ipairs(paths) do
+    keys[path] = path:gsub("%d+", function(digits)
+      return ("0"):rep(24 - #digits) .. digits
+    end) .. path
+  end
+  table.sort(paths, function(a, b)
+    return keys[a] < keys[b]
+  end)
+  pattern = require("tshell.base.url").printable(pattern)
+  return #paths > 0 and paths or text.fail("%s: no such file, and none matches it as a pattern", pattern)
+end
+
+local function is_pattern(given)
+  return type(given) == "string"
+    and given:find("[*?[{]")
+    and not source.is_url(given)
+    and not core.file_kind(source.expand(given))
+end
+
+local function is_list(given)
+  return type(given) == "table" and given.bytes == nil and not getmetatable(given)
+end
+
+-- The same nesting, with each pattern replaced by what it matches.
+local function spell_out(given)
+  if is_pattern(given) then
+    return matches(source.expand(given))
+  elseif not is_list(given) then
+    local usable = type(given) == "string" or type(given) == "table" and type(rawget(given, "bytes")) == "string"
+    return usable and given
+      or text.fail("expected a path, a list of paths or {bytes = ...}, not %s", core.type_phrase(given))
+  end
+  local list = {}
+  for _, entry in ipairs(#given > 0 and given or text.fail("the list of files is empty")) do
+    local inner = is_pattern(entry) and spell_out(entry) or { spell_out(entry) }
+    table.move(inner, 1, #inner, #list + 1, list)
+  end
+  return list
+end
+
+local function handed_over(...)
+  core.end_opening()
+  return ...
+end
+
+--- Opens a file by its content. Files of many arrays give a dataset, whose arrays are read only when
+--- they are indexed; npy, pictures and sound give a tensor; ONNX gives a model, and tokenizer.json a
+--- tokenizer. A glob or a list gives one dataset, joined by its coordinates.
+--- A dataset takes the options `group`, `decode`, `valid_range`,
+--- `drop_variables`, `concat_dim` and `preprocess`; a picture `decode`; a model `optimize`, `device` and `fail_fast`.
+---@param path any a path, a URL, a glob, a list of them, or `{bytes = s}`
+---@param options? table `engine`, and those of the format
+---@return any
+---@usage ts.save("x.npy", ts.arange(3)); return ts.open("x.npy"):sum() --> 3
+function M.open(path, options)
+  local _ <close> = core.on_host()
+  options = options or {}
+  if type(options) ~= "table" then
+    text.fail("options must be a table, not %s", core.type_phrase(options))
+  end
+  source.check_kinds(options, { group = "string", decode = "boolean", valid_range = "boolean" })
+  local given = spell_out(path)
+  if is_list(given) or options.concat_dim or options.preprocess then
+    local list = is_list(given) and given or { given }
+    return handed_over(require("tshell.dataset.join")(list, options, open_one, type(path) == "string" and path))
+  end
+  return handed_over(open_one(given, options))
+end
+
+-- For a writer that has the file's turn, so that nobody else changes it meanwhile.
+function M.open_in_turn(path)
+  return open_one(path, {})
+end
+
+-- One of many files, which take turns at being open.
+function M.open_sharing(path)
+  return open_one(path, {}, true)
+end
+
+-- For tshell info: a dataset or a model, or what `look` makes of that. If a writer gets in between, that is
+-- done again too.
+function M.describe(path, look)
+  look = look or function(opened)
+    return opened
+  end
+  if is_pattern(path) then
+    return look(M.open(path))
+  end
+  return open_with(path, false, function(file)
+    local engine = engines.for_reading(file)
+    return look((engine.holds == "tensor" and open_lone or opener_for(engine))(file, engine, {}))
+  end)
+end
+
+return M

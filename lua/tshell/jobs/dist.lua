@@ -1,0 +1,186 @@
+-- Work on several ranks, over MPI. Alone, a script is rank 0 of 1, and MPI is never loaded.
+local core = require("tshell.core")
+local parcel = require("tshell.jobs.parcel")
+local text = require("tshell.base.text")
+
+---@class ts.dist
+local M = {}
+
+--- This process's rank, from 0. It is known without MPI, from the variables of torchrun, Open MPI, PMI or Slurm.
+---@return integer
+---@usage ts.dist.rank() --> 0
+function M.rank()
+  return (core.rank())
+end
+
+--- The number of ranks.
+---@return integer
+---@usage ts.dist.size() --> 1
+function M.size()
+  return (select(2, core.rank()))
+end
+
+--- This process's rank among those on its machine.
+---@return integer
+---@usage ts.dist.local_rank() --> 0
+function M.local_rank()
+  return (select(3, core.rank()))
+end
+
+-- Gives whether there are others. Values are packed first: after this, the others count on getting them.
+local function meet(call, root)
+  if root and (root < 0 or root >= M.size()) then
+    text.fail("there is no rank %d among %d", root, M.size())
+  elseif M.size() > 1 and not core.mpi_agree(call .. tostring(root)) then
+    text.fail("another rank has ended, or is not in the same call: %s%s", call, root and " with root " .. root or "")
+  end
+  return M.size() > 1
+end
+
+local function channel(way, other)
+  return function(x)
+    core.mpi_pass(x, way, other)
+  end
+end
+
+local function copy_of(packed)
+  local at = 0
+  return parcel.receive(function(x)
+    at = at + 1
+    x["..."] = packed[at]
+  end)
+end
+
+local function spread(packed, root)
+  if M.rank() ~= root then
+    return parcel.receive(channel("broadcast", root))
+  elseif M.size() > 1 then
+    parcel.send(packed, channel("broadcast", root))
+  end
+  return copy_of(packed)
+end
+
+--- Waits until every rank has come here.
+---@usage ts.dist.barrier()
+function M.barrier()
+  meet("barrier")
+end
+
+--- The root's value, on every rank: a tensor, a Lua value, or a table of those. Others may give nil.
+---@param value? any
+---@param root? integer 0 by default
+---@return any
+---@usage ts.dist.broadcast({n = 3}).n --> 3
+function M.broadcast(value, root)
+  root = root or 0
+  local packed = M.rank() == root and parcel.pack(value)
+  meet("broadcast", root)
+  return spread(packed, root)
+end
+
+local WAYS = { sum = "sum", mean = "sum", prod = "prod", min = "min", max = "max" }
+
+-- MPI has no 16-bit floats, and its extremes may drop a NaN.
+local function reduced(x, way)
+  local kind, size = core.dtype_info(x.dtype)
+  local y = core.tensor(
+    x,
+    size < 4 and (kind == "float" and "float32" or "int32") or x.dtype == "uint32" and "int64" or nil,
+    "cpu"
+  )
+  core.mpi_pass(y, way)
+  if kind == "float" and (way == "min" or way == "max") then
+    y = core.op("where")(reduced(core.tensor(x, nil, "cpu"):isnan(), "max"), 0 / 0, y)
+  end
+  return core.cast(y, x.dtype)
+end
+
+-- The sum may not fit in the dtype, though the mean does.
+local function mean_of(x)
+  local dtype = (x / M.size()).dtype
+  local kind, size = core.dtype_info(x.dtype)
+  local wide = (kind == "complex" or kind == "float" and size >= 4) and x or core.cast(x, "float64")
+  return core.cast(reduced(wide, "sum") / M.size(), dtype)
+end
+
+--- The "sum", "mean", "prod", "min" or "max" of a tensor or a number over all ranks, on each of them.
+---@param value any
+---@param how? string "sum" by default
+---@return any
+---@usage ts.dist.allreduce(ts.ones(2), "sum") --> [1., 1.]
+function M.allreduce(value, how)
+  local way, is_number = text.choose("the reduction", how or "sum", WAYS), type(value) == "number"
+  local device = core.is_tensor(value) and value.device
+  local y
+  do
+    local _ <close> = core.on_host()
+    y = core.tensor(value, math.type(value) == "float" and "float64" or nil, "cpu")
+    if meet(("allreduce of %s %s by %s"):format(y.dtype, y.shape, how or "sum")) then
+      y = how == "mean" and mean_of(y) or reduced(y, way)
+    elseif how == "mean" then
+      y = y / 1
+    end
+  end
+  return is_number and y:item() or device and y:to(device) or y
+end
+
+--- A list of every rank's value, in which that of rank 0 comes first. Their shapes may differ.
+---@param value any
+---@return table
+---@usage #ts.dist.allgather(ts.ones(2)) --> 1
+function M.allgather(value)
+  local all, packed = {}, parcel.pack(value)
+  meet("allgather")
+  for root = 0, M.size() - 1 do
+    all[root + 1] = spread(packed, root)
+  end
+  return all
+end
+
+--- The same list, on the root alone. The others get nil.
+---@param value any
+---@param root? integer
+---@return table?
+---@usage ts.dist.gather("a")[1] --> a
+function M.gather(value, root)
+  local all, packed = {}, parcel.pack(value)
+  root = root or 0
+  if meet("gather", root) and M.rank() ~= root then
+    return parcel.send(packed, channel("send", root))
+  end
+  for other = 0, M.size() - 1 do
+    all[other + 1] = other ~= root and parcel.receive(channel("receive", other))
+  end
+  all[root + 1] = copy_of(packed)
+  return all
+end
+
+--- This rank's item of the root's list, or its share of the rows of the root's tensor.
+---@param values? any
+---@param root? integer
+---@return any
+---@usage ts.dist.scatter({7}) --> 7
+function M.scatter(values, root)
+  core.refuse_names(values)
+  root = root or 0
+  if M.rank() == root and core.is_tensor(values) then
+    values = require("tshell").array_split(values, M.size())
+  elseif M.rank() == root and (type(values) ~= "table" or #values ~= M.size()) then
+    text.fail("expected a tensor, or a list with an item for each of %s", text.count(M.size(), "rank"))
+  end
+  local packed = {}
+  for i = 1, M.rank() == root and M.size() or 0 do
+    packed[i] = parcel.pack(values[i])
+  end
+  if meet("scatter", root) and M.rank() ~= root then
+    return parcel.receive(channel("receive", root))
+  end
+  for other = 0, M.size() - 1 do
+    if other ~= root then
+      parcel.send(packed[other + 1], channel("send", other))
+    end
+  end
+  return copy_of(packed[root + 1])
+end
+
+return M

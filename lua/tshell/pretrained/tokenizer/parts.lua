@@ -1,0 +1,101 @@
+-- What the components of a tokenizer share. Each is built from its entry in tokenizer.json.
+local core = require("tshell.core")
+local json = require("tshell.base.json")
+local patterns = require("tshell.pretrained.tokenizer.patterns")
+local refuse = require("tshell.dataset.source").refuse
+
+local M = {}
+
+M.CHARACTER = "[\0-\127\194-\244][\128-\191]*"
+
+-- What Rust's \w matches, as the members of a class.
+M.WORD = patterns.WORD .. [[\x{200c}\x{200d}]]
+
+--- A setting, unless it is absent or null.
+---@param value any
+---@param otherwise any
+---@return any
+function M.setting(value, otherwise)
+  if value == nil or rawequal(value, json.null) then
+    return otherwise
+  end
+  return value
+end
+
+--- What the builder for an entry's type makes of it; nil for null.
+---@param what string
+---@param builders table
+---@param entry any
+---@return any
+function M.build(what, builders, entry)
+  if M.setting(entry) then
+    return (builders[entry.type] or refuse("its %s '%s' is not supported", what, entry.type))(entry)
+  end
+end
+
+--- A function that hands both results of each of a list of components to the next.
+---@param what string
+---@param builders table
+---@param entries table[]
+---@return function
+function M.sequence(what, builders, entries)
+  local steps = {}
+  for i, entry in ipairs(entries) do
+    steps[i] = M.build(what, builders, entry)
+  end
+  return function(value, context)
+    for _, step in ipairs(steps) do
+      value, context = step(value, context)
+    end
+    return value, context
+  end
+end
+
+--- A function that replaces each match by a string, or by what a function gives for it.
+---@param regex userdata
+---@param replacement string|function
+---@return function
+function M.replacer(regex, replacement)
+  return function(text)
+    local parts = core.regex_split(regex, text)
+    for i = 2, #parts, 2 do
+      parts[i] = type(replacement) == "string" and replacement or replacement(parts[i])
+    end
+    return table.concat(parts)
+  end
+end
+
+--- The list of what `convert(item, position)` gives for each item.
+---@param list any[]
+---@param convert function
+---@return any[]
+function M.map(list, convert)
+  local converted = {}
+  for i, item in ipairs(list) do
+    converted[i] = convert(item, i)
+  end
+  return converted
+end
+
+--- Byte-level tokenizers write each byte as a printable character. Gives both directions, as tables.
+---@return table
+---@return table
+function M.byte_alphabet()
+  local characters, bytes, spare = {}, {}, 256
+  for byte = 0, 255 do
+    local printable = byte > 32 and byte < 127 or byte > 160 and byte ~= 173
+    local character = utf8.char(printable and byte or spare)
+    characters[string.char(byte)], bytes[character] = character, string.char(byte)
+    spare = printable and spare or spare + 1
+  end
+  return characters, bytes
+end
+
+--- "always", "first" or "never": which pieces of text Metaspace puts its mark in front of.
+---@param entry table
+---@return string
+function M.prepend_scheme(entry)
+  return entry.add_prefix_space == false and "never" or M.setting(entry.prepend_scheme, "always")
+end
+
+return M

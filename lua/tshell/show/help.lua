@@ -1,0 +1,204 @@
+-- Help, from the annotations of the library and the rows of the op table.
+local core = require("tshell.core")
+local names = require("tshell.tensor.names")
+local text = require("tshell.base.text")
+
+---@class ts
+local M = {}
+
+local OVERVIEW = [[
+tshell is Lua 5.4 with the library `ts`. Arrays count from 0. A method is called
+with a colon, and options come last, in a table.
+
+  tensors   x = ts.rand({3, 4})   x["0, 1:3"]   x:mean(0)        NumPy's names
+  files     ds = ts.open("data.h5")   ds.images["0:64"]   ts.save("x.npy", x)
+  labels    v:sel{lat = 52}   v:groupby("time.month"):mean()     xarray's names
+  models    m = ts.open("model.onnx")   m(x)   m:summary()   m:debug(inputs)
+  pictures  ts.plot(y)   ts.hist(x)   ts.imshow(x)   v:plot()
+  more      ts.map_batches   ts.nn.class   ts.generate   ts.gpu.fn
+
+  ?sum      one function, as help("sum") gives it; any other word is looked for
+  ?linalg   a list; also ?ts, ?Model, ?Variable, and ?x for a value's methods
+  .help     the prompt's own commands]]
+
+local TENSOR = [[A tensor has the fields shape, dtype, ndim, size, device, nbytes and T. Its methods are the functions
+  that ?ts lists: x:f(...) is ts.f(x, ...).]]
+
+-- By the name of a metatable, the classes whose methods its values have.
+M.CLASSES = {
+  dataset = { "Dataset", "Variable" },
+  variable = { "Variable" },
+  model = { "Model", "Module" },
+  module = { "Module" },
+  debugger = { "Debugger" },
+  tokenizer = { "Tokenizer" },
+  profile = { "Profile" },
+  hook = { "Hook" },
+  logger = { "Logger" },
+  plot = { "Plot" },
+  ["compiled function"] = { "Compiled" },
+}
+
+local function op_entry(name, row)
+  local operands = row.on_floats and { "{0.25, 0.5}", "2", "3" } or { "{1, 6}", "3" }
+  local entry = { text = row.help, parameters = {}, result = "Tensor", in_place = true }
+  for i = 1, row.arity do
+    entry.parameters[i] = { name = string.char(96 + i), type = "Tensor", about = "" }
+  end
+  entry.examples = { ("ts.%s(%s)"):format(name, table.concat(operands, ", ", 1, row.arity)) }
+  return entry
+end
+
+local entries
+
+-- Entries for the methods that are made in a loop beside a documented one.
+local function add_kin(like, names_of_kin, example, about)
+  for name in names_of_kin:gmatch("%S+") do
+    local parameters = { table.unpack(entries[like].parameters, like == "Logger:log" and 2 or 1) }
+    entries[like:gsub(":.*", ":" .. name)] =
+      { text = about, parameters = parameters, examples = { example:format(name) } }
+  end
+end
+
+-- Every entry, under a path such as "ts.linalg.solve" or "Model:run".
+function M.entries()
+  if not entries then
+    entries = require("tshell.manual")
+    entries["Variable:mean"], entries["Variable.mean"] = entries["Variable.mean"], nil
+    add_kin(
+      "Variable:mean",
+      "sum prod var std min max median count any all argmin argmax",
+      'v:%s("time")',
+      "Like `mean`, with the same options."
+    )
+    add_kin(
+      "Variable:mean",
+      "quantile",
+      'v:%s(0.9, "time")',
+      "Like `mean`, with a share from 0 to 1, or a list of them, first."
+    )
+    table.insert(entries["Variable:quantile"].parameters, 1, { name = "q", type = "any", about = "" })
+    add_kin(
+      "Logger:log",
+      "debug info warning error critical",
+      'ts.logging.get_logger({name = "job", file = "job.log"}):%s("%%d rows", 3)',
+      "Like `log`, at that level."
+    )
+    for name, row in pairs((core.op_tables())) do
+      entries["ts." .. name] = entries["ts." .. name] or op_entry(name, row)
+    end
+  end
+  return entries
+end
+
+local function wrap(sentences, indent)
+  local words = {}
+  for word in sentences:gmatch("%S+") do
+    words[#words + 1] = word
+  end
+  return text.filled(words, indent)
+end
+
+local function page(path, entry)
+  local listed, rows = {}, {}
+  for i, parameter in ipairs(entry.parameters) do
+    listed[i] = parameter.name .. (parameter.optional and "?" or "")
+    rows[#rows + 1] = parameter.about ~= "" and { parameter.name, parameter.about } or nil
+  end
+  local lines = { ("%s(%s)"):format(path, table.concat(listed, ", ")), wrap(entry.text, "  ") }
+  table.move(text.columns(rows, "    "), 1, #rows, #lines + 1, lines)
+  if entry.in_place then
+    table.insert(lines, ("  Takes {out = y}. a:%s_(...) works in place."):format(path:sub(4)))
+  end
+  for _, example in ipairs(entry.examples) do
+    table.insert(lines, "  > " .. example:gsub(" %-%-> ", "\n  "))
+  end
+  return table.concat(lines, "\n")
+end
+
+local function listing(keep)
+  local paths = {}
+  for _, path in ipairs(text.sorted_keys(M.entries())) do
+    paths[#paths + 1] = keep(path) and path or nil
+  end
+  return paths
+end
+
+-- The page of one function, or nil.
+function M.page(topic)
+  local name = topic:gsub("^ts%.", "")
+  for _, form in ipairs({ name, name:match("(.*)_$") or name .. "_" }) do
+    local path = M.entries()[form] and form or "ts." .. (names.aliases[form] or form)
+    if M.entries()[path] then
+      return page(path, M.entries()[path])
+    end
+  end
+  local ending = name:match("[^.:]*$")
+  local matches = listing(function(path)
+    return path:match("[^.:]*$") == ending
+  end)
+  local path = #matches == 1 and matches[1] or name:find("[.:]") and M.entries()["ts." .. ending] and "ts." .. ending
+  return path and page(path, M.entries()[path]) or nil
+end
+
+-- What a class such as "Model" has, or a part of the library such as "ts.linalg"; or nil.
+function M.contents(owner)
+  local own = {}
+  for _, path in ipairs(text.sorted_keys(M.entries())) do
+    local before, name = path:match("^(.*)[.:](.*)")
+    own[#own + 1] = before == owner and name or nil
+  end
+  return own[1] and ("%s has:\n%s"):format(owner, text.filled(own, "  "))
+end
+
+local function is_luas_own(name)
+  local library, field = name:match("^(%l+%d?)%.(%l+)$")
+  local found = library and type(_G[library]) == "table" and _G[library][field] or _G[name]
+  return type(found) == "function" and debug.getinfo(found, "S").what == "C" and not core.name_of(found)
+end
+
+local function search(topic)
+  local name = topic:gsub("^ts%.", "")
+  if is_luas_own(topic) then
+    return ("%s is Lua's own: see https://www.lua.org/manual/5.4/manual.html#pdf-%s"):format(topic, topic)
+  end
+  local matches = listing(function(path)
+    return (path .. " " .. M.entries()[path].text):lower():find(name:lower(), 1, true)
+  end)
+  if #matches == 0 then
+    return ("no help for '%s'%s"):format(topic, text.hint(name, names.within("ts.")))
+  end
+  return text.filled(matches, "")
+end
+
+local function on_name(name)
+  return M.contents(name) or M.contents("ts." .. name) or M.page(name) or search(name)
+end
+
+local function on_value(value)
+  local kind = core.type_phrase(value):gsub("^a ", "")
+  local parts = { require("tshell.show.value").brief(value) }
+  for _, class in ipairs(M.CLASSES[kind] or {}) do
+    parts[#parts + 1] = M.contents(class)
+  end
+  parts[#parts + 1] = core.is_tensor(value) and wrap(TENSOR, "  ") or nil
+  return table.concat(parts, "\n")
+end
+
+--- Prints a function's signature, what it does and an example. Any other word is searched for.
+---@param topic? any a name, a function, or a value, whose methods are listed
+---@usage type(ts.help) --> function
+function M.help(topic)
+  if type(topic) == "function" then
+    topic = core.name_of(topic) or text.fail("that function is not one of tshell's")
+  elseif rawequal(topic, require("tshell").json) then
+    topic = "ts.json"
+  elseif type(topic) == "table" then
+    topic = core.type_phrase(topic) == "a library" and require("tshell.show.value").brief(topic)
+      or tostring(topic):match("^class (.*)")
+      or topic
+  end
+  print(topic == nil and OVERVIEW or type(topic) == "string" and on_name(topic) or on_value(topic))
+end
+
+return M

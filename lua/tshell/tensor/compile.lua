@@ -1,0 +1,85 @@
+-- ts.compile.
+local core = require("tshell.core")
+local kinds = require("tshell.base.kinds")
+local text = require("tshell.base.text")
+
+---@class ts
+local M = {}
+
+local Compiled = { __name = "compiled function" }
+
+---@class Compiled
+local methods = {}
+
+Compiled.__index = methods
+
+local function stop_recording()
+  core.record(false)
+end
+
+local RECORDING = setmetatable({}, { __close = stop_recording })
+
+-- Results that are anywhere else are computed when they are first used.
+local function compute(value, depth)
+  if core.is_tensor(value) and not core.is_freed(value) then
+    core.compute(value)
+  end
+  for _, item in pairs(kinds.is_plain(value) and depth < 3 and value or {}) do
+    compute(item, depth + 1)
+  end
+end
+
+local function computed(...)
+  compute({ ... }, 0)
+  return ...
+end
+
+function Compiled:__call(...)
+  if core.record(true) then
+    return self.plain(...)
+  end
+  local _ <close> = RECORDING
+  return computed(self.plain(...))
+end
+
+--- Calls the function, and gives the source of the kernels that were made of it, in CUDA C++. On the CPU
+--- the same steps run over blocks.
+---@return string
+---@usage ts.compile(function(a) return a * 2 + 1 end):source(ts.ones(4))
+function methods:source(...)
+  core.watch_chains(true)
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      core.watch_chains(false)
+    end,
+  })
+  self(...)
+  return table.concat(core.watch_chains(false), "\n")
+end
+
+--- Calls the function, and gives a model that does the same for tensors of those shapes. Raises if it reads
+--- their values into Lua, draws random numbers, or uses something that has no ONNX form.
+---@return table
+---@usage ts.compile(function(a) return a * 2 + 1 end):to_model(ts.ones(4))
+function methods:to_model(...)
+  local _ <close> = core.on_host()
+  return require("tshell.onnx.write.record")(self.plain, ...)
+end
+
+function M.is_compiled(value)
+  return getmetatable(value) == Compiled
+end
+
+--- A function that does the same, but runs each chain of elementwise operations, and a reduction at its
+--- end, in one pass. It is recorded anew at each call, so it may branch, loop and read values.
+---@param f any a function or a module
+---@return table
+---@usage ts.compile(function(x, y) return (x * y + 1):sum() end)(ts.ones(3), 2) --> 9.0
+function M.compile(f)
+  if type(f) ~= "function" and not (type(getmetatable(f)) == "table" and getmetatable(f).__call) then
+    text.fail("expected a function, not %s", core.type_phrase(f))
+  end
+  return getmetatable(f) == Compiled and f or setmetatable({ plain = f }, Compiled)
+end
+
+return M
