@@ -1,5 +1,6 @@
 // The C API for models.
-#include "graph/model/model.h"
+#include "graph/run/call.h"
+#include "graph/run/open.h"
 
 #include <pthread.h>
 #include <string.h>

@@ -28,8 +28,11 @@ const char *ts_error_message(void);
 // the code.
 typedef enum {
     TS_ERROR_OTHER,
-    TS_ERROR_MISSING, // nothing is at that path or URL
-    TS_ERROR_CHANGED, // what is there is no longer what was opened
+    TS_ERROR_MISSING,     // nothing is at that path or URL
+    TS_ERROR_CHANGED,     // what is there is no longer what was opened
+    TS_ERROR_TOO_LARGE,   // it decodes to more than is allowed
+    TS_ERROR_FIXED_BATCH, // the model seems to take only batches of 1
+    TS_ERROR_LIBRARY,     // in the words of another library
 } ts_error_code;
 
 void ts_error_set_code(ts_error_code code);
@@ -37,6 +40,7 @@ ts_error_code ts_error_last_code(void);
 
 // Macros, so that the compiler and the analyser see which value comes back.
 #define ts_fail(...) (ts_error_set(__VA_ARGS__), TS_FAILED)
+#define ts_fail_as(code, ...) (ts_error_set(__VA_ARGS__), ts_error_set_code(code), TS_FAILED)
 #define ts_fail_null(...) (ts_error_set(__VA_ARGS__), NULL)
 #define ts_fail_within(...) (ts_error_prefix(__VA_ARGS__), TS_FAILED)
 

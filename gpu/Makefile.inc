@@ -21,12 +21,12 @@ CUDA_MODULE_CFLAGS = $(CUDA_CFLAGS) -DTS_CUDA_LIBRARY_DIR='"$(CUDA_LIBRARY_DIR)"
 if HAVE_CUDA
 pkglib_LTLIBRARIES += modules/cuda.la
 modules_cuda_la_SOURCES = \
-	gpu/driver/blas.c gpu/driver/blas.h gpu/driver/cache.c gpu/driver/card.c gpu/driver/card.h \
-	gpu/driver/compile.c gpu/driver/compile.h gpu/driver/launch.c gpu/driver/launch.h \
-	gpu/driver/libraries.c gpu/driver/libraries.h gpu/driver/memory.c gpu/driver/tape.c \
-	gpu/driver/tape.h gpu/driver/transfer.c gpu/ops/chain.c gpu/ops/fill.c gpu/ops/gather.c \
-	gpu/ops/layers.c gpu/ops/map.c gpu/ops/matmul.c gpu/ops/nest.c gpu/ops/ops.h \
-	gpu/ops/reduce.c gpu/ops/sort.c gpu/ops/window.c
+	gpu/device.c gpu/driver/blas.c gpu/driver/blas.h gpu/driver/cache.c gpu/driver/card.c \
+	gpu/driver/card.h gpu/driver/compile.c gpu/driver/compile.h gpu/driver/launch.c \
+	gpu/driver/launch.h gpu/driver/libraries.c gpu/driver/libraries.h gpu/driver/memory.c \
+	gpu/driver/tape.c gpu/driver/tape.h gpu/driver/transfer.c gpu/ops/chain.c gpu/ops/fill.c \
+	gpu/ops/gather.c gpu/ops/layers.c gpu/ops/map.c gpu/ops/matmul.c gpu/ops/nest.c \
+	gpu/ops/ops.h gpu/ops/reduce.c gpu/ops/sort.c gpu/ops/window.c
 nodist_modules_cuda_la_SOURCES = generated/kernel_sources.c
 modules_cuda_la_CFLAGS = $(AM_CFLAGS) $(CUDA_MODULE_CFLAGS) -fvisibility=hidden
 modules_cuda_la_LDFLAGS = $(MODULE_LDFLAGS)

@@ -3,25 +3,26 @@ libengine_la_SOURCES += \
 	io/array/gather.c io/array/gather.h io/array/slab.c io/array/slab.h io/array/task.c \
 	io/array/task.h io/canvas/canvas.h io/cf/cf.h io/cf/time.c io/cf/unpack.c \
 	io/codec/checksums.c io/codec/checksums.h io/codec/codec.c io/codec/codec.h \
-	io/codec/filters.c io/codec/filters.h io/formats/csv/aligned.c io/formats/csv/body.c \
-	io/formats/csv/csv.h io/formats/csv/draft.c io/formats/csv/fill.c io/formats/csv/kinds.c \
-	io/formats/csv/numbers.c io/formats/csv/rows.c io/formats/csv/survey.c \
-	io/formats/csv/times.c io/formats/hdf5/hdf5.h io/formats/json/cells.c \
-	io/formats/json/json.c io/formats/json/json.h io/formats/json/names.c \
-	io/formats/json/table.c io/formats/json/table.h io/formats/media/bmp.c \
-	io/formats/media/media.c io/formats/media/media.h io/formats/onnx/collection.c \
-	io/formats/onnx/collection.h io/formats/onnx/external.c io/formats/onnx/open.c \
-	io/formats/onnx/proto.c io/formats/onnx/proto.h io/formats/onnx/tensor.c \
-	io/formats/onnx/value.c io/formats/onnx/wire.c io/formats/onnx/wire.h io/mpi/mpi.h \
-	io/store/access.c io/store/access.h io/store/blob.c io/store/blob.h io/store/file.c \
-	io/store/file.h io/store/folder.c io/store/folder.h io/store/journal.c io/store/journal.h \
-	io/store/local.c io/store/local.h io/store/mapping.c io/store/mapping.h io/store/pages.c \
-	io/store/pages.h io/store/patch.c io/store/patch.h io/store/place.c io/store/place.h \
-	io/store/recover.c io/store/recover.h io/store/remote.c io/store/remote.h \
-	io/store/staging.c io/store/staging.h io/store/stamp.c io/store/stamp.h io/store/store.c \
-	io/store/store.h io/store/transaction.c io/store/transaction.h io/store/turn.c \
-	io/store/turn.h io/store/writers.c io/store/writers.h io/store/zip.h io/text/unicode.h \
-	io/text/utf8.c io/text/utf8.h
+	io/codec/filters.c io/codec/filters.h io/codec/kinds.h io/formats/csv/aligned.c \
+	io/formats/csv/body.c io/formats/csv/csv.h io/formats/csv/draft.c io/formats/csv/fill.c \
+	io/formats/csv/kinds.c io/formats/csv/numbers.c io/formats/csv/rows.c \
+	io/formats/csv/survey.c io/formats/csv/times.c io/formats/hdf5/hdf5.h \
+	io/formats/json/cells.c io/formats/json/json.c io/formats/json/json.h \
+	io/formats/json/names.c io/formats/json/table.c io/formats/json/table.h \
+	io/formats/media/bmp.c io/formats/media/media.c io/formats/media/media.h \
+	io/formats/onnx/collection.c io/formats/onnx/collection.h io/formats/onnx/external.c \
+	io/formats/onnx/open.c io/formats/onnx/proto.c io/formats/onnx/proto.h \
+	io/formats/onnx/tensor.c io/formats/onnx/value.c io/formats/onnx/wire.c \
+	io/formats/onnx/wire.h io/mpi/mpi.h io/store/access.c io/store/access.h io/store/blob.c \
+	io/store/blob.h io/store/file.c io/store/file.h io/store/folder.c io/store/folder.h \
+	io/store/journal.c io/store/journal.h io/store/local.c io/store/local.h io/store/mapping.c \
+	io/store/mapping.h io/store/open.c io/store/open.h io/store/pages.c io/store/pages.h \
+	io/store/patch.c io/store/patch.h io/store/place.c io/store/place.h io/store/recover.c \
+	io/store/recover.h io/store/remote.c io/store/remote.h io/store/staging.c \
+	io/store/staging.h io/store/stamp.c io/store/stamp.h io/store/store.c io/store/store.h \
+	io/store/transaction.c io/store/transaction.h io/store/turn.c io/store/turn.h \
+	io/store/writers.c io/store/writers.h io/store/zip.h io/text/unicode.h io/text/utf8.c \
+	io/text/utf8.h
 
 if HAVE_HDF5
 pkglib_LTLIBRARIES += modules/hdf5.la

@@ -29,6 +29,7 @@ library_lua = \
 	io/formats/csv/units.lua \
 	io/formats/csv/write.lua \
 	io/formats/foreign.lua \
+	io/formats/formats.lua \
 	io/formats/gzip.lua \
 	io/formats/hdf5/read.lua \
 	io/formats/hdf5/write.lua \
@@ -65,6 +66,7 @@ library_lua = \
 	lua/tshell/base/json.lua \
 	lua/tshell/base/kinds.lua \
 	lua/tshell/base/methods.lua \
+	lua/tshell/base/registry.lua \
 	lua/tshell/base/system.lua \
 	lua/tshell/base/text.lua \
 	lua/tshell/base/url.lua \
@@ -89,15 +91,18 @@ library_lua = \
 	lua/tshell/dataset/dataset.lua \
 	lua/tshell/dataset/destination.lua \
 	lua/tshell/dataset/diff.lua \
+	lua/tshell/dataset/durations.lua \
 	lua/tshell/dataset/elements.lua \
 	lua/tshell/dataset/engines.lua \
 	lua/tshell/dataset/join.lua \
 	lua/tshell/dataset/join_meaning.lua \
 	lua/tshell/dataset/join_parts.lua \
+	lua/tshell/dataset/lazy.lua \
 	lua/tshell/dataset/node.lua \
 	lua/tshell/dataset/open.lua \
 	lua/tshell/dataset/output.lua \
 	lua/tshell/dataset/plan.lua \
+	lua/tshell/dataset/rounding.lua \
 	lua/tshell/dataset/save.lua \
 	lua/tshell/dataset/show.lua \
 	lua/tshell/dataset/source.lua \
@@ -108,7 +113,6 @@ library_lua = \
 	lua/tshell/gpu/signature.lua \
 	lua/tshell/gpu/status.lua \
 	lua/tshell/init.lua \
-	lua/tshell/jobs/batches.lua \
 	lua/tshell/jobs/bytecode.lua \
 	lua/tshell/jobs/digest.lua \
 	lua/tshell/jobs/dist.lua \
@@ -125,12 +129,14 @@ library_lua = \
 	lua/tshell/jobs/walk.lua \
 	lua/tshell/labelled/align.lua \
 	lua/tshell/labelled/arranging.lua \
+	lua/tshell/labelled/batches.lua \
 	lua/tshell/labelled/bins.lua \
 	lua/tshell/labelled/cells.lua \
 	lua/tshell/labelled/circular.lua \
 	lua/tshell/labelled/coarsen.lua \
 	lua/tshell/labelled/combine.lua \
 	lua/tshell/labelled/compute.lua \
+	lua/tshell/labelled/convert.lua \
 	lua/tshell/labelled/exact.lua \
 	lua/tshell/labelled/fold.lua \
 	lua/tshell/labelled/forward.lua \
@@ -139,12 +145,10 @@ library_lua = \
 	lua/tshell/labelled/groups.lua \
 	lua/tshell/labelled/joining.lua \
 	lua/tshell/labelled/labels.lua \
-	lua/tshell/labelled/lazy.lua \
 	lua/tshell/labelled/meaning.lua \
 	lua/tshell/labelled/methods.lua \
 	lua/tshell/labelled/operations.lua \
 	lua/tshell/labelled/reduce.lua \
-	lua/tshell/labelled/rounding.lua \
 	lua/tshell/labelled/select.lua \
 	lua/tshell/labelled/sorting.lua \
 	lua/tshell/labelled/statistics.lua \

@@ -1,4 +1,5 @@
 -- The command line. Gives a function from its words to the exit status.
+local attempt = require("tshell.shell.attempt")
 local core = require("tshell.core")
 local evaluator = require("tshell.shell.evaluator")
 local host = require("tshell.shell.host")
@@ -118,7 +119,7 @@ local function dispatch(words)
     run_batch(parsed, words, stop)
     return 0
   end
-  evaluator.attempt("tshell: ", run_batch, parsed, words, stop)
+  attempt("tshell: ", run_batch, parsed, words, stop)
   return session
 end
 

@@ -1,5 +1,4 @@
 -- Compiles and runs entries. Top-level locals last from one entry to the next.
-local host = require("tshell.shell.host")
 local sources = require("tshell.shell.sources")
 
 local M = {}
@@ -200,20 +199,12 @@ end
 function M.show(...)
   local first, count = ..., select("#", ...)
   -- The commonest case, without the time that loading the rest takes.
-  if count == 1 and type(first) ~= "table" and type(first) ~= "userdata" and not package.loaded["tshell.show.display"] then
+  local is_simple = type(first) ~= "table" and type(first) ~= "userdata"
+  if count == 1 and is_simple and not package.loaded["tshell.show.display"] then
     print(first)
   elseif count > 1 or count == 1 and first ~= io.stdout and first ~= io.stderr then
     require("tshell.show.display").show("execute_result", ...)
   end
-end
-
---- Calls `f`, reports any failure, and gives an exit status.
----@param prefix string
----@param f function
----@return integer
-function M.attempt(prefix, f, ...)
-  local outcome, trace = host.guard(f, ...)
-  return outcome == "ok" and 0 or require("tshell.shell.errors").report(prefix, outcome, trace)
 end
 
 return M

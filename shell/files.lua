@@ -1,4 +1,5 @@
 -- Files of the command line and of .open, as globals named after them.
+local attempt = require("tshell.shell.attempt")
 local evaluator = require("tshell.shell.evaluator")
 local ts = require("tshell")
 
@@ -43,7 +44,7 @@ function M.open_all(paths, at_prompt, announce)
   local status = 0
   for place, path in ipairs(paths) do
     if at_prompt then
-      status = math.max(status, evaluator.attempt("error: ", M.open, path, announce, place))
+      status = math.max(status, attempt("error: ", M.open, path, announce, place))
     else
       M.open(path, false)
     end

@@ -1,7 +1,7 @@
 -- tshell info: what is in files, from their metadata.
+local attempt = require("tshell.shell.attempt")
 local attributes = require("tshell.dataset.attributes")
 local dataset = require("tshell.dataset.dataset")
-local evaluator = require("tshell.shell.evaluator")
 local format = require("tshell.dataset.show")
 local options = require("tshell.shell.options")
 local text = require("tshell.base.text")
@@ -84,7 +84,7 @@ return options.command(HELP, KINDS, function(parsed)
   end
   for i, path in ipairs(parsed) do
     io.write(i > 1 and not parsed["--json"] and "\n" or "")
-    status = math.max(status, evaluator.attempt("tshell: ", show, path, parsed["--json"]))
+    status = math.max(status, attempt("tshell: ", show, path, parsed["--json"]))
   end
   return status
 end)

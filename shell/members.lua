@@ -156,7 +156,8 @@ function M.of(value, mark, prefix)
     add_methods(names, table.concat(CLASSES[kind] or {}, " "))
     append(
       names,
-      (core.is_tensor(value) or kind == "variable" and prefix ~= "") and require("tshell.tensor.names").within("ts.") or {}
+      (core.is_tensor(value) or kind == "variable" and prefix ~= "") and require("tshell.tensor.names").within("ts.")
+      or {}
     )
   end
   for name in (mark ~= ":" and fields or ""):gmatch("%S+") do

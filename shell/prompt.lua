@@ -1,4 +1,5 @@
 -- The loop that reads entries, from Readline on a terminal and from plain lines off one.
+local attempt = require("tshell.shell.attempt")
 local commands = require("tshell.shell.commands")
 local entries = require("tshell.shell.session")
 local evaluator = require("tshell.shell.evaluator")
@@ -53,7 +54,7 @@ end
 local function run_entries(list)
   local worst = 0
   for _, entry in ipairs(list) do
-    worst = math.max(worst, evaluator.attempt("error: ", entries.enter, entry))
+    worst = math.max(worst, attempt("error: ", entries.enter, entry))
     if worst == 130 or entries.finished then
       break
     end
@@ -73,7 +74,7 @@ local function greet(session)
   end
   local rc = session.rc and user_file("XDG_CONFIG_HOME", ".config", "init.lua")
   if rc and require("tshell.core").file_kind(rc) == "file" then
-    evaluator.attempt("error: ", function()
+    attempt("error: ", function()
       evaluator.load_file(rc)()
     end)
   end

@@ -11,16 +11,6 @@
 
 static struct { BLAS_FUNCTIONS(TS_FUNCTION_FIELD) } blas;
 
-static atomic_bool tf32_allowed;
-
-void ts_blas_allow_tf32(bool allowed) {
-    tf32_allowed = allowed;
-}
-
-bool ts_blas_allows_tf32(void) {
-    return tf32_allowed;
-}
-
 static ts_status check(cublasStatus_t status) {
     return status == CUBLAS_STATUS_SUCCESS
                ? TS_OK
@@ -80,7 +70,7 @@ static ts_status multiply(ts_card *card, const void *data) {
     cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
     if (wide)
         compute = CUBLAS_COMPUTE_64F;
-    else if (p->dtype == TS_FLOAT32 && tf32_allowed)
+    else if (p->dtype == TS_FLOAT32 && ts_allows_tf32())
         compute = CUBLAS_COMPUTE_32F_FAST_TF32;
     cudaDataType type = types[p->dtype];
     return check(blas.cublasGemmStridedBatchedEx(

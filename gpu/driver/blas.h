@@ -26,8 +26,4 @@ ts_status ts_blas_multiply(ts_card *card, const ts_blas_product *p);
 // Frees the card's handle.
 void ts_blas_drop(ts_card *card);
 
-// Whether float32 products may round their operands to 10 bits, for the tensor cores.
-void ts_blas_allow_tf32(bool allowed);
-bool ts_blas_allows_tf32(void);
-
 #endif

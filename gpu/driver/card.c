@@ -1,81 +1,16 @@
-// The cuda module: finding and opening cards.
 #include "gpu/driver/card.h"
 
-#include <stdio.h>
-#include <string.h>
+#include <stdatomic.h>
 
-#include "base/heap.h"
-#include "base/module.h"
-#include "gpu/driver/blas.h"
 #include "gpu/driver/compile.h"
-#include "gpu/driver/tape.h"
-#include "gpu/ops/ops.h"
-#include "tensor/ops/transfer.h"
 
-static ts_status linalg(const ts_call *call) {
-    return ts_run_on_host(call, "linear algebra");
-}
-
-static ts_status fft(const ts_call *call) {
-    return ts_run_on_host(call, "the Fourier transform");
-}
-
-static const ts_kernel_fn kernels[TS_KERNEL_COUNT] = {
-    [TS_KERNEL_COPY] = ts_gpu_run_copy,
-    [TS_KERNEL_MAP] = ts_gpu_run_map,
-    [TS_KERNEL_REDUCE] = ts_gpu_run_reduce,
-    [TS_KERNEL_EXTREME] = ts_gpu_run_reduce,
-    [TS_KERNEL_SCAN] = ts_gpu_run_scan,
-    [TS_KERNEL_RAMP] = ts_gpu_run_ramp,
-    [TS_KERNEL_RANDOM] = ts_gpu_run_random,
-    [TS_KERNEL_GATHER] = ts_gpu_run_gather,
-    [TS_KERNEL_SCATTER] = ts_gpu_run_scatter,
-    [TS_KERNEL_NONZERO] = ts_gpu_run_nonzero,
-    [TS_KERNEL_SORT] = ts_gpu_run_sort,
-    [TS_KERNEL_SEARCH] = ts_gpu_run_search,
-    [TS_KERNEL_MATMUL] = ts_gpu_run_matmul,
-    [TS_KERNEL_CONV] = ts_gpu_run_conv,
-    [TS_KERNEL_POOL] = ts_gpu_run_pool,
-    [TS_KERNEL_NORMALIZE] = ts_gpu_run_normalize,
-    [TS_KERNEL_LINALG] = linalg,
-    [TS_KERNEL_FFT] = fft,
-    [TS_KERNEL_RESAMPLE] = ts_gpu_run_resample,
-    [TS_KERNEL_ATTENTION] = ts_gpu_run_attention,
-    [TS_KERNEL_FUSED] = ts_gpu_run_chain,
-};
-
-static int count_cards(void) {
-    int count = 0;
-    if (ts_driver_load() || CU(cuDeviceGetCount(&count)))
-        return 0;
-    if (count == 0)
-        ts_error_set("the NVIDIA driver sees no GPU");
-    return TS_MIN(count, TS_MAX_CARDS);
-}
-
-static ts_status inspect(int index, ts_card_facts *facts) {
-    int major, minor;
-    CUdevice handle;
-    CUuuid uuid;
-    TS_TRY(CU(cuDeviceGet(&handle, index)));
-    TS_TRY(CU(cuDeviceGetName(facts->name, sizeof facts->name, handle)));
-    TS_TRY(CU(cuDeviceGetUuid_v2(&uuid, handle))); // which tells the instances of a MIG card apart
-    memcpy(facts->uuid, uuid.bytes, sizeof facts->uuid);
-    TS_TRY(CU(cuDeviceTotalMem(&facts->total_bytes, handle)));
-    TS_TRY(CU(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)));
-    TS_TRY(CU(cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)));
-    facts->architecture = 10 * major + minor;
-    return CU(
-        cuDeviceGetAttribute(&facts->processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle));
-}
-
-static void drop_context(ts_card *card) {
+void ts_card_drop_context(ts_card *card) {
     ts_driver.cuDevicePrimaryCtxRelease(card->handle);
     ts_driver.cuCtxSetCurrent(NULL);
     card->context = NULL;
 }
 
-static ts_status make_context(ts_card *card) {
+ts_status ts_card_make_context(ts_card *card) {
     if (card->facts.architecture < TS_OLDEST_ARCHITECTURE)
         return ts_fail("the %s is sm_%d, and tshell needs sm_%d or later", card->facts.name,
                        card->facts.architecture, TS_OLDEST_ARCHITECTURE);
@@ -86,7 +21,7 @@ static ts_status make_context(ts_card *card) {
     if (ts_card_enter(card) == TS_OK &&
         CU(cuStreamCreate(&card->stream, CU_STREAM_NON_BLOCKING)) == TS_OK)
         return TS_OK;
-    drop_context(card);
+    ts_card_drop_context(card);
     return TS_FAILED;
 }
 
@@ -94,69 +29,15 @@ ts_status ts_card_take_turn(ts_card *card, bool wake) {
     pthread_mutex_lock(&card->turn);
     if (card->context)
         return ts_card_enter(card);
-    return wake ? make_context(card) : TS_OK;
+    return wake ? ts_card_make_context(card) : TS_OK;
 }
 
-static ts_status wake(ts_device *device) {
-    return ts_card_end_turn((ts_card *)device, ts_card_take_turn((ts_card *)device, true));
+static atomic_bool tf32_allowed;
+
+void ts_allow_tf32(bool allowed) {
+    tf32_allowed = allowed;
 }
 
-static void rest(ts_device *device) {
-    ts_card *card = (ts_card *)device;
-    ts_card_take_turn(card, false);
-    ts_card_empty_cache(device);
-    if (card->context && card->held_bytes == 0) {
-        ts_driver.cuStreamSynchronize(card->stream);
-        ts_blas_drop(card);
-        ts_card_drop_kernels(card);
-        ts_card_drop_staging(card);
-        ts_driver.cuStreamDestroy(card->stream);
-        drop_context(card);
-    }
-    ts_card_end_turn(card, TS_OK);
+bool ts_allows_tf32(void) {
+    return tf32_allowed;
 }
-
-static bool is_awake(ts_device *device) {
-    ts_card *card = (ts_card *)device;
-    ts_card_take_turn(card, false);
-    bool awake = card->context;
-    ts_card_end_turn(card, TS_OK);
-    return awake;
-}
-
-static ts_device *open_card(int index) {
-    ts_card *card = ts_heap_zeros(1, sizeof *card);
-    if (!card || inspect(index, &card->facts) || CU(cuDeviceGet(&card->handle, index)) ||
-        make_context(card)) {
-        free(card);
-        return NULL;
-    }
-    snprintf(card->name, sizeof card->name, "cuda:%d", index % TS_MAX_CARDS);
-    card->turn = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-    card->device = (ts_device){card->name,
-                               ts_card_allocate,
-                               ts_card_release,
-                               ts_card_empty_cache,
-                               kernels,
-                               .upload = ts_card_upload,
-                               .download = ts_card_download,
-                               .clear = ts_card_clear,
-                               .synchronize = ts_card_synchronize,
-                               .recorder = &ts_card_recorder,
-                               .multiplies_halves = true,
-                               .total = card->facts.total_bytes};
-    return &card->device;
-}
-
-static ts_status check(const char *program) {
-    ts_card_facts facts;
-    ts_gpu_code code = {0};
-    ts_status status =
-        inspect(0, &facts) ? TS_FAILED : ts_gpu_compile(program, facts.architecture, false, &code);
-    free(code.bytes);
-    return status;
-}
-
-TS_MODULE_EXPORT(ts_backend) = {
-    count_cards,        inspect, open_card,          wake, rest, is_awake,
-    ts_blas_allow_tf32, check,   ts_gpu_launch_users};

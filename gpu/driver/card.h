@@ -43,6 +43,9 @@ static inline CUdeviceptr ts_address(const void *pointer) {
     return (CUdeviceptr)(uintptr_t)pointer;
 }
 
+ts_status ts_card_make_context(ts_card *card);
+void ts_card_drop_context(ts_card *card);
+
 // Makes the card's context this thread's. It goes before any other call to the driver.
 static inline ts_status ts_card_enter(const ts_card *card) {
     return ts_driver.forked ? ts_driver_load() : CU(cuCtxSetCurrent(card->context));
@@ -56,6 +59,10 @@ static inline ts_status ts_card_end_turn(ts_card *card, ts_status status) {
     pthread_mutex_unlock(&card->turn);
     return status;
 }
+
+// Whether float32 products may round their operands to 10 bits, for the tensor cores.
+void ts_allow_tf32(bool allowed);
+bool ts_allows_tf32(void);
 
 // Each frees what its part keeps in the context.
 void ts_card_drop_staging(ts_card *card);

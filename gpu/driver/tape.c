@@ -8,7 +8,6 @@
 #include <string.h>
 
 #include "base/heap.h"
-#include "gpu/driver/blas.h"
 
 enum { MOST_READ_BYTES = 256, MOST_CUTS = 64, SHARE_OF_MEMORY = 16 };
 
@@ -91,7 +90,7 @@ void ts_tape_spoil(ts_card *card) {
 static ts_tape *start(ts_device *device) {
     if ((current = ts_heap_zeros(1, sizeof *current))) {
         current->card = (ts_card *)device;
-        current->tf32 = ts_blas_allows_tf32();
+        current->tf32 = ts_allows_tf32();
     }
     return current;
 }
@@ -147,7 +146,7 @@ static ts_status launch_graph(ts_card *card, CUgraphExec graph) {
 static ts_status play(ts_tape *tape, bool *held) {
     ts_card *card = tape->card;
     char read[MOST_READ_BYTES];
-    *held = tape->tf32 == ts_blas_allows_tf32();
+    *held = tape->tf32 == ts_allows_tf32();
     for (const entry *e = tape->entries; *held && e < tape->entries + tape->count; e++) {
         TS_TRY(e->graph ? launch_graph(card, e->graph) : TS_OK);
         TS_TRY(e->bytes ? ts_card_download(&card->device, read, e->from, e->bytes) : TS_OK);

@@ -9,7 +9,7 @@ _Static_assert((int)TS_GPU_CHAIN_INPUTS == (int)TS_CHAIN_INPUTS &&
                "the arguments have room for any chain");
 
 static void describe_inputs(ts_gpu_chain *p, const ts_chain *chain) {
-    const ts_tensor *nested[2][TS_GPU_OPERANDS] = {{chain->outline}, {chain->outline}};
+    const ts_tensor *nested[2][TS_GPU_OPERANDS] = {{chain->layout}, {chain->layout}};
     for (int i = 0, strided = 0; i < chain->input_count; i++) {
         const ts_tensor *x = chain->inputs[i];
         ts_chain_reading reading = ts_chain_reading_of(chain, i);
@@ -29,13 +29,13 @@ ts_status ts_gpu_run_chain(const ts_call *call) {
     char *written = ts_chain_source(chain);
     const char *source = written ? ts_gpu_intern(written) : NULL;
     free(written);
-    ts_gpu_chain p = {out->data, chain->outline->size};
+    ts_gpu_chain p = {out->data, chain->layout->size};
     describe_inputs(&p, chain);
     if (!source)
         return TS_FAILED;
     if (chain->reduce)
         return ts_gpu_reduce_chain(
-            &(ts_call){TS_KERNEL_REDUCE, {out}, {chain->outline}, chain->reduce}, source, &p);
+            &(ts_call){TS_KERNEL_REDUCE, {out}, {chain->layout}, chain->reduce}, source, &p);
     ts_gpu_kernel kernel = {"chain.cu", .chain = source};
     return TS_LAUNCH(ts_card_of(out), kernel,
                      ts_gpu_threads(ts_divide_up(p.size, TS_GPU_CHAIN_EACH)), p);

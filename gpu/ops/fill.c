@@ -8,8 +8,9 @@ ts_status ts_gpu_run_ramp(const ts_call *call) {
     const ts_tensor *out = call->out[0];
     ts_gpu_ramp ramp = {out->data, out->size, (uint64_t)p->start.integer,
                         (uint64_t)p->step.integer};
-    ts_gpu_kernel kernel = {"ramp.cu",
-                            {{"OUT", ts_gpu_type(out->dtype)}, {"WHOLE", ts_gpu_number(p->whole)}}};
+    ts_gpu_kernel kernel = {
+        "ramp.cu",
+        {{"OUT", ts_gpu_type(out->dtype)}, {"IS_INTEGER", ts_gpu_number(p->is_integer)}}};
     return TS_LAUNCH(ts_card_of(out), kernel, ts_gpu_threads(out->size), ramp);
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/heap.h"
 #include "graph/model/function.h"
-#include "graph/ops/operator.h"
+#include "graph/model/model.h"
 
 // Functions can call themselves, or double a graph at each level.
 enum { DEEPEST = 100, MOST_NODES = 1 << 22, MOST_GRAPHS = 1 << 18 };
@@ -45,7 +45,7 @@ static ts_status load_body(const ts_model *m, ts_node *node, int index, ts_model
     body.depth = m->depth + 1;
     body.file = m->file;
     body.optimize = m->optimize;
-    body.device = &ts_cpu;
+    body.device = m->device;
     *node->bodies[index] = body;
     if (ts_model_load(node->bodies[index]))
         return m->depth < 4 ? ts_fail_within("node '%s': %s", node->name, body.path) : TS_FAILED;
@@ -82,10 +82,11 @@ static ts_status node_init(ts_model *m, ts_node *node, const ts_onnx_node *proto
     *node = (ts_node){proto, .input_count = proto->input_count};
     node->opset = opset_of(m->opsets, proto->domain,
                            opset_of(&m->file->opsets, proto->domain, *proto->domain != 0));
-    node->op = ts_operator_find(proto->domain, proto->op, node->opset);
+    node->op = m->root->operators->find(proto->domain, proto->op, node->opset);
     const ts_onnx_function *function =
         node->op && !*proto->domain ? NULL : ts_function_for(m->file, proto);
-    node->op = function ? &ts_function_operator : node->op;
+    if (function)
+        node->op = m->root->operators->function;
     if (name_node(m, node) || load_bodies(m, node, function))
         return TS_FAILED;
     node->inputs = array_new(m, (size_t)node->input_count, sizeof(int));

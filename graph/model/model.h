@@ -18,6 +18,7 @@ typedef struct {
     const ts_onnx_node *proto;
     const char *name;      // its own, or one made from its operator and its place in the file
     const ts_operator *op; // NULL when tshell has none for it
+    bool is_supplied;      // by the caller, in place of its operator or its function
     int opset;             // of its domain
     int input_count;       // its own, and then what each of its bodies captures
     int *inputs, *outputs;
@@ -36,26 +37,19 @@ typedef struct {
 
 enum { TS_KEPT_PLANS = 4 };
 
-typedef struct {
-    double seconds, multiply_adds, bytes;
-} ts_step_cost;
-
-struct ts_body;
 struct ts_plan;
-struct ts_step;
 
-// How the caller takes part in a run. Any function may be NULL.
+// Runs the nodes that ts_model_supply has marked.
 typedef struct {
     void *context;
-    ts_status (*supply)(void *context, ts_invocation *c); // runs a node that ts_model_supply marked
-    // Called after each node. Then every node that can run does, as the file has it.
-    ts_status (*observe)(void *context, const ts_invocation *c, double seconds);
-    bool inside; // the nodes of subgraphs and functions are observed too
-    // Called after each step of the usual plan, unless it had steps inside it.
-    ts_status (*time)(void *context, const struct ts_plan *plan, const struct ts_step *step,
-                      const ts_step_cost *cost);
-    ts_status (*enter)(void *context, const struct ts_body *body); // does the work of ts_body_run
-} ts_hooks;
+    ts_status (*run)(void *context, ts_invocation *c);
+} ts_supplier;
+
+// The operators that a model's nodes are given.
+typedef struct {
+    const ts_operator *(*find)(const char *domain, const char *name, int opset);
+    const ts_operator *function; // for a call of one of the model's functions
+} ts_operator_set;
 
 // A subgraph or a function's body is a model too, which borrows its file.
 struct ts_model {
@@ -68,6 +62,7 @@ struct ts_model {
     int number;        // its place in the root's `graphs`
     int first_capture; // the values from this one on come from the graphs around it
     ts_onnx_model *file;
+    const ts_operator_set *operators; // of the root
     bool optimize;
     int channel_block; // of the root: as the user gave it, or 0; see ops/blocked.c
     ts_device *device;
@@ -80,28 +75,17 @@ struct ts_model {
         struct ts_plan *plans[TS_KEPT_PLANS];
         ts_evictable evictable; // of the root
     } away; // for runs on a leased card; during one, these and the model's own change places
-    const ts_hooks *hooks; // of the root, during a run
-    int64_t all_nodes;     // of the root: with those of every body
-    int64_t timed_steps;   // of the root
-    ts_model **graphs;     // of the root: itself, and then every body
+    const ts_supplier *supplier; // of the root, during a run
+    int64_t all_nodes;           // of the root: with those of every body
+    ts_model **graphs;           // of the root: itself, and then every body
     int graph_count;
 };
-
-// Reads the graph and no weights. Operators that tshell lacks are reported when they have to run.
-// With `bytes`, the path only names the model in messages, and its external weights are those of
-// `origin`, if that is given.
-ts_model *ts_model_open(const char *path, const ts_storage *bytes, const ts_model *origin,
-                        bool optimize);
-void ts_model_close(ts_model *model);
 
 // Makes the values and nodes from the graph, for ts_model_open.
 ts_status ts_model_load(ts_model *model);
 
 // Calls `action` on every body in the model, and then on the model.
-void ts_model_visit(ts_model *model, void (*action)(ts_model *, void *), void *context);
-
-// From now on the hooks run the nodes of this operator.
-void ts_model_supply(ts_model *model, const char *domain, const char *op);
+void ts_model_for_each_graph(ts_model *model, void (*action)(ts_model *, void *), void *context);
 
 bool ts_node_has_bodies(const ts_node *node);
 
@@ -111,9 +95,6 @@ bool ts_node_any(const ts_node *node, bool (*test)(const ts_node *));
 // `known` has a flag for each value. To those that are set, adds all that can be made from them.
 void ts_model_reach(const ts_model *model, bool *known);
 bool ts_node_can_run(const ts_node *node, const bool *known);
-
-// Later runs are on that device, and so are their results.
-void ts_model_move(ts_model *model, ts_device *device);
 
 // The value's number, or TS_NO_VALUE.
 int ts_model_find(const ts_model *model, const char *name);
@@ -125,25 +106,8 @@ typedef struct {
     ts_tensor **tensors;
 } ts_bindings;
 
-// Computes what the results need, and no more. Any value may be fed, and any asked for. The results
-// are owned, contiguous, and share memory with nothing; after a failure none is set. Those of a
-// subgraph are only owned.
-ts_status ts_model_run(ts_model *model, ts_bindings feeds, ts_bindings results);
-
-// Runs one node of a graph, as the file has it. `in` has its inputs and captures, and `out` gets
-// those of its outputs that are named. They may be views, and lie on the host.
-ts_status ts_node_run(ts_model *graph, const ts_node *node, ts_tensor *const *in, ts_tensor **out);
-
-// Sets *fed to `x` as a run takes it for that value: checked, converted and placed.
-ts_status ts_model_admit(const ts_model *model, int value, const ts_tensor *x, ts_tensor **fed);
-
-// Around runs of a model of the host on a leased card. Its weights stay there until they are
-// evicted.
-void ts_model_leave(ts_model *model, ts_device *card);
-void ts_model_return(ts_model *model);
-
-// `x`, a tensor or a carrier, in the dtype that the input declares; fails if its shape does not fit
-// or a value would be lost.
+// `x`, a tensor or a collection, in the dtype that the input declares; fails if its shape does not
+// fit or a value would be lost.
 ts_tensor *ts_port_admit(const ts_onnx_port *port, const ts_tensor *x);
 
 // "float32 (batch, 3, ?)"

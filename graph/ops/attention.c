@@ -31,12 +31,12 @@ static ts_status make_bias(ts_invocation *c, const ts_tensor *const *heads,
     after = ts_attribute_int(c, "is_causal", 0) ? 0 : after;
     if (ts_input(c, MASK) && !(*bias = given_bias(c, keys)))
         return TS_FAILED;
-    const ts_tensor *first = ts_term_whole(t, past ? past->shape.dims[2] : 0);
+    const ts_tensor *first = ts_term_integer(t, past ? past->shape.dims[2] : 0);
     if (lengths) {
         lengths = ts_keep(c, ts_reshape(lengths, TS_SHAPE(-1, 1, 1, 1)));
         first = past ? first
                      : ts_term2(t, TS_OP_subtract, lengths,
-                                ts_term_whole(t, heads[TS_QUERY]->shape.dims[2]));
+                                ts_term_integer(t, heads[TS_QUERY]->shape.dims[2]));
         if (!(*bias = ts_hide(
                   t, *bias, ts_term2(t, TS_OP_less, ts_term_count(t, lengths, keys, 3, 4), lengths),
                   -INFINITY)))
@@ -89,7 +89,7 @@ static ts_tensor *write_cache(ts_invocation *c) {
             t, TS_OP_add, places,
             ts_keep(c, ts_take(c->in[2], ts_term_count(t, past, past->shape.dims[0], 0, rank), 0)));
     if (wraps)
-        places = ts_term2(t, TS_OP_remainder, places, ts_term_whole(t, past->shape.dims[axis]));
+        places = ts_term2(t, TS_OP_remainder, places, ts_term_integer(t, past->shape.dims[axis]));
     ts_tensor *cache = ts_copy(past);
     return ts_tensor_checked(cache, ts_put_along_axis(cache, places, update, axis, TS_OVERWRITE));
 }

@@ -13,7 +13,7 @@ ts_tensor *ts_unpack_codes(ts_temps *t, const ts_tensor *bytes, int64_t rows, in
     ts_tensor *shifted = ts_term2(t, TS_OP_right_shift,
                                   ts_temp(t, ts_reshape(bytes, TS_SHAPE(rows, -1, 1))), shifts);
     return ts_temp(
-        t, ts_reshape(ts_term2(t, TS_OP_bitwise_and, shifted, ts_term_whole(t, (1 << bits) - 1)),
+        t, ts_reshape(ts_term2(t, TS_OP_bitwise_and, shifted, ts_term_integer(t, (1 << bits) - 1)),
                       TS_SHAPE(rows, -1)));
 }
 
@@ -31,7 +31,7 @@ ts_tensor *ts_expand_codes(ts_temps *t, ts_coded_matrix m) {
     ts_temps own = {0};
     const int64_t *d = m.scales->shape.dims;
     const ts_tensor *zeros = m.zeros ? ts_temp(&own, ts_expand_dims(m.zeros, TS_SHAPE(2)))
-                                     : ts_term_whole(&own, 1 << (m.bits - 1));
+                                     : ts_term_integer(&own, 1 << (m.bits - 1));
     ts_tensor *codes = ts_temp(&own, ts_reshape(ts_unpack_codes(&own, m.codes, d[0], m.bits),
                                                 TS_SHAPE(d[0], d[1], m.block)));
     ts_tensor *steps =
@@ -190,11 +190,12 @@ static ts_tensor *gather_packed(ts_invocation *c) {
         return NULL;
     const ts_tensor *places =
         l.axis == l.blocked_axis
-            ? ts_term2(t, TS_OP_remainder, l.ids, ts_term_whole(t, table->shape.dims[l.axis]))
+            ? ts_term2(t, TS_OP_remainder, l.ids, ts_term_integer(t, table->shape.dims[l.axis]))
             : ts_keep(c, ts_positions(&ts_cpu, steps->shape.dims[l.blocked_axis]));
-    l.blocks = ts_term2(t, TS_OP_floor_divide, places, ts_term_whole(t, block));
-    const ts_tensor *zeros = ts_input(c, ZEROS) ? for_each_entry(t, c->in[ZEROS], l)
-                                                : ts_term_whole(t, packed ? 1 << (l.bits - 1) : 0);
+    l.blocks = ts_term2(t, TS_OP_floor_divide, places, ts_term_integer(t, block));
+    const ts_tensor *zeros = ts_input(c, ZEROS)
+                                 ? for_each_entry(t, c->in[ZEROS], l)
+                                 : ts_term_integer(t, packed ? 1 << (l.bits - 1) : 0);
     ts_tensor *y = ts_term2(t, TS_OP_multiply, ts_term2(t, TS_OP_subtract, steps, zeros),
                             for_each_entry(t, scales, l));
     ts_shape shape = {0};

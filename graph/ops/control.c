@@ -1,129 +1,110 @@
-// If, Loop, Scan, and calls of functions.
+// If, Loop, Scan, and calls of functions. body.h tells how they are driven.
 #include "base/heap.h"
-#include "base/interrupt.h"
+#include "graph/ops/body.h"
 #include "graph/ops/terms.h"
-#include "graph/run/body.h"
 #include "tensor/ops/join.h"
 
-static ts_status run_branch(ts_invocation *c, const ts_body *body) {
+static ts_status branch(ts_invocation *c, ts_body *body) {
+    if (body->model) {
+        for (int i = 0; i < c->output_count; i++)
+            c->out[i] = ts_tensor_retain(body->out[i]);
+        return TS_OK;
+    }
+    bool condition = ts_input_float(c, 0, 0) != 0;
+    ts_attribute(c, condition ? "else_branch" : "then_branch", TS_ATTRIBUTE_GRAPH);
+    TS_TRY(ts_body_choose(body, c, condition ? "then_branch" : "else_branch"));
     if (body->output_count != c->output_count)
         return ts_fail("its branch has %d outputs, and it has %d", body->output_count,
                        c->output_count);
-    TS_TRY(c->failed ? TS_FAILED : ts_body_run(body));
-    for (int i = 0; i < c->output_count; i++)
-        c->out[i] = ts_tensor_retain(body->out[i]);
-    return TS_OK;
-}
-
-static ts_tensor *branch(ts_invocation *c) {
-    bool condition = ts_input_float(c, 0, 0) != 0;
-    ts_attribute(c, condition ? "else_branch" : "then_branch", TS_ATTRIBUTE_GRAPH);
-    return ts_with_body(c, condition ? "then_branch" : "else_branch", run_branch);
+    return ts_body_request(body);
 }
 
 // The body has only the inputs and outputs that the node names.
-static ts_status run_function(ts_invocation *c, const ts_body *body) {
+static ts_status call(ts_invocation *c, ts_body *body) {
+    if (body->model) {
+        for (int i = 0, made = 0; i < c->output_count; i++)
+            if (ts_wants(c, i))
+                c->out[i] = ts_tensor_retain(body->out[made++]);
+        return TS_OK;
+    }
+    c->attributes_read = UINT64_MAX; // they are already in the body
+    TS_TRY(ts_body_choose(body, c, NULL));
     for (int i = 0, given = 0; i < c->node->proto->input_count; i++)
         if (c->in[i])
             body->in[given++] = ts_tensor_retain(c->in[i]);
-    TS_TRY(ts_body_run(body));
-    for (int i = 0, made = 0; i < c->output_count; i++)
-        if (ts_wants(c, i))
-            c->out[i] = ts_tensor_retain(body->out[made++]);
-    return c->out[0] ? TS_OK : ts_tensor_replace(&c->out[0], ts_collection_new(TS_NOTHING, 0));
+    return ts_body_request(body);
 }
 
-static ts_tensor *call(ts_invocation *c) {
-    c->attributes_read = UINT64_MAX; // they are already in the body
-    return ts_with_body(c, NULL, run_function);
-}
-
-// What one output of a body gave in each round.
+// The body of a Loop or a Scan is run again and again. Some of its outputs are carried: they come
+// back as inputs of the next round. Those after them are recorded, and stacked at the end. This
+// says where the carried ones start.
 typedef struct {
-    ts_tensor **rounds;
-    int count;
-} record;
+    int input, output;
+} carried_places;
 
-// A body that is run again and again. Its first `carried` outputs after `skipped` come back as
-// inputs, and the rest are recorded.
-typedef struct {
-    ts_invocation *c;
-    ts_body body;
-    int carried, skipped, recorded;
-    record *records;
-} repetition;
+// A Loop's body takes the round and the condition first, and gives the condition first.
+enum { ROUND, CONDITION };
+static const carried_places IN_LOOP = {2, 1}, IN_SCAN = {0, 0};
 
-static ts_status repetition_init(repetition *r, int skipped_inputs, int first_given) {
-    r->recorded = r->c->output_count - r->carried;
-    if (r->carried < 0 || r->recorded < 0 ||
-        r->body.output_count != r->skipped + r->c->output_count ||
-        r->body.input_count < skipped_inputs + r->carried)
+static ts_status start_repeating(ts_invocation *c, ts_body *body, carried_places first,
+                                 int carried_count) {
+    if (carried_count < 0 || carried_count > c->output_count ||
+        body->output_count != first.output + c->output_count ||
+        body->input_count < first.input + carried_count)
         return ts_fail("its inputs and outputs do not match those of its body");
-    for (int i = 0; i < r->carried; i++)
-        r->body.in[skipped_inputs + i] = ts_tensor_retain(r->c->in[first_given + i]);
-    return (r->records = ts_heap_zeros((size_t)r->recorded, sizeof *r->records)) ? TS_OK
-                                                                                 : TS_FAILED;
+    body->carried_count = carried_count;
+    body->record_count = c->output_count - carried_count;
+    body->records = ts_heap_zeros((size_t)body->record_count, sizeof *body->records);
+    return body->records ? TS_OK : TS_FAILED;
 }
 
-static ts_status run_round(const repetition *r, int skipped_inputs) {
-    TS_TRY(ts_interrupt_check());
-    TS_TRY(ts_body_run(&r->body));
-    ts_tensor *const *out = r->body.out + r->skipped;
-    for (int i = 0; i < r->carried; i++)
-        ts_tensor_replace(&r->body.in[skipped_inputs + i], ts_tensor_retain(out[i]));
-    for (record *kept = r->records; kept < r->records + r->recorded; kept++) {
-        if (ts_collection_in(out[r->carried + (kept - r->records)]))
-            return ts_fail("only tensors can be stacked from round to round");
-        ts_tensor **slot = ts_heap_append(&kept->rounds, &kept->count, sizeof(ts_tensor *));
-        if (!slot || !(*slot = ts_expand_dims(out[r->carried + (kept - r->records)], TS_SHAPE(0))))
-            return TS_FAILED;
-        TS_TRY(ts_tensor_replace(slot, ts_to_device(*slot, r->c->device)));
-    }
+static ts_status record_round(ts_record *record, const ts_tensor *x, ts_device *device) {
+    if (ts_collection_in(x))
+        return ts_fail("only tensors can be stacked from round to round");
+    ts_tensor **slot = ts_heap_append(&record->rounds, &record->count, sizeof(ts_tensor *));
+    if (!slot)
+        return TS_FAILED;
+    *slot = ts_expand_dims(x, TS_SHAPE(0));
+    return ts_tensor_replace(slot, ts_to_device(*slot, device));
+}
+
+static ts_status end_round(const ts_invocation *c, ts_body *body, carried_places first) {
+    ts_tensor *const *carried = body->out + first.output;
+    for (int i = 0; i < body->carried_count; i++)
+        ts_tensor_replace(&body->in[first.input + i], ts_tensor_retain(carried[i]));
+    for (int i = 0; i < body->record_count; i++)
+        TS_TRY(record_round(&body->records[i], carried[body->carried_count + i], c->device));
+    body->round++;
     return TS_OK;
 }
 
 // With no rounds, only the body's declaration tells the shape of one.
-static ts_tensor *stack_rounds(const repetition *r, int index) {
-    const record *kept = &r->records[index];
-    if (kept->count > 0)
-        return ts_concat((const ts_tensor *const *)kept->rounds, kept->count, 0);
-    const ts_onnx_port *port = &r->body.model->graph->outputs[r->skipped + r->carried + index];
+static ts_tensor *stack_rounds(const ts_record *record, const ts_onnx_port *declared) {
+    if (record->count > 0)
+        return ts_concat((const ts_tensor *const *)record->rounds, record->count, 0);
+    if (declared->dtype == TS_NO_DTYPE)
+        return ts_fail_null("it ran no rounds, and '%s' has no declared dtype", declared->name);
     ts_shape shape = *TS_SHAPE(0);
-    for (int i = 0; i < port->shape.rank; i++)
-        if (ts_shape_append(&shape, TS_MAX(port->shape.dims[i], 0)))
+    for (int i = 0; i < declared->shape.rank; i++)
+        if (ts_shape_append(&shape, TS_MAX(declared->shape.dims[i], 0)))
             return NULL;
-    return port->dtype == TS_NO_DTYPE
-               ? ts_fail_null("it ran no rounds, and '%s' has no declared dtype", port->name)
-               : ts_tensor_new(&ts_cpu, port->dtype, &shape);
+    return ts_tensor_new(&ts_cpu, declared->dtype, &shape);
 }
 
-static ts_status deliver(const repetition *r, int skipped_inputs) {
-    for (int i = 0; i < r->carried; i++)
-        if (!(r->c->out[i] = ts_tensor_retain(r->body.in[skipped_inputs + i])))
-            return ts_fail("the value that output %d carries is missing", i);
-    for (int i = 0; i < r->recorded; i++)
-        TS_TRY(ts_tensor_replace(&r->c->out[r->carried + i], stack_rounds(r, i)));
-    return TS_OK;
-}
-
-static ts_tensor *repeat(ts_invocation *c, ts_status (*run)(repetition *r)) {
-    repetition r = {c};
-    if (ts_body_init(&r.body, c, "body") || run(&r))
-        ts_tensor_replace(&c->out[0], NULL);
-    for (int i = 0; r.records && i < r.recorded; i++) {
-        while (r.records[i].count > 0)
-            ts_tensor_release(r.records[i].rounds[--r.records[i].count]);
-        free(r.records[i].rounds);
-    }
-    free(r.records);
-    ts_body_clear(&r.body);
-    return c->out[0];
+// What the rounds have made for that output of the node.
+static ts_tensor *outcome(const ts_body *body, carried_places first, int index) {
+    if (index >= body->carried_count)
+        return stack_rounds(&body->records[index - body->carried_count],
+                            &body->model->graph->outputs[first.output + index]);
+    if (!body->in[first.input + index])
+        return ts_fail_null("the value that output %d carries is missing", index);
+    return ts_tensor_retain(body->in[first.input + index]);
 }
 
 static ts_status read_condition(const ts_tensor *x, bool *condition) {
-    return x->size == 1
-               ? ts_read(x, TS_BOOL, condition)
-               : ts_fail("a condition must be one element, not %s", ts_tensor_describe(x).text);
+    if (x->size != 1)
+        return ts_fail("a condition must be one element, not %s", ts_tensor_describe(x).text);
+    return ts_read(x, TS_BOOL, condition);
 }
 
 // Some exporters declare the round and the condition as lists of one, and their bodies rely on it.
@@ -133,150 +114,191 @@ static ts_status set_counter(const ts_body *body, int index, ts_dtype dtype, con
                              ts_tensor_from(dtype, listed ? TS_SHAPE(1) : TS_SCALAR_SHAPE, value));
 }
 
-// The body takes the round and the condition before what is carried, and gives the condition.
-static ts_status run_loop(repetition *r) {
-    enum { ROUND, CONDITION, CARRIED };
-    ts_invocation *c = r->c;
-    r->carried = c->node->proto->input_count - CARRIED;
-    r->skipped = 1;
-    TS_TRY(repetition_init(r, CARRIED, CARRIED));
-    int64_t rounds = ts_input_int(c, ROUND, INT64_MAX);
-    bool goes_on = ts_input_int(c, CONDITION, 1);
-    TS_TRY(set_counter(&r->body, CONDITION, TS_BOOL, &goes_on));
-    for (int64_t round = 0; goes_on && round < rounds && !c->failed; round++) {
-        TS_TRY(set_counter(&r->body, ROUND, TS_INT64, &round));
-        TS_TRY(run_round(r, CARRIED));
-        TS_TRY(c->in[CONDITION] || !c->in[ROUND] ? read_condition(r->body.out[0], &goes_on)
-                                                 : TS_OK);
-        ts_tensor_replace(&r->body.in[CONDITION], ts_tensor_retain(r->body.out[0]));
+static ts_status start_loop(ts_invocation *c, ts_body *body, bool *goes_on) {
+    TS_TRY(ts_body_choose(body, c, "body"));
+    TS_TRY(start_repeating(c, body, IN_LOOP, c->node->proto->input_count - IN_LOOP.input));
+    for (int i = IN_LOOP.input; i < IN_LOOP.input + body->carried_count; i++)
+        body->in[i] = ts_tensor_retain(c->in[i]);
+    body->round_count = ts_input_int(c, ROUND, INT64_MAX);
+    *goes_on = ts_input_int(c, CONDITION, 1);
+    return set_counter(body, CONDITION, TS_BOOL, goes_on);
+}
+
+// A loop that has a count and was given no condition ignores the one that its body gives.
+static ts_status end_loop_round(const ts_invocation *c, ts_body *body, bool *goes_on) {
+    TS_TRY(end_round(c, body, IN_LOOP));
+    if (c->in[CONDITION] || !c->in[ROUND])
+        TS_TRY(read_condition(body->out[0], goes_on));
+    return ts_tensor_replace(&body->in[CONDITION], ts_tensor_retain(body->out[0]));
+}
+
+static ts_status loop(ts_invocation *c, ts_body *body) {
+    bool goes_on = true;
+    TS_TRY(body->model ? end_loop_round(c, body, &goes_on) : start_loop(c, body, &goes_on));
+    if (goes_on && body->round < body->round_count) {
+        TS_TRY(set_counter(body, ROUND, TS_INT64, &body->round));
+        return ts_body_request(body);
     }
-    return deliver(r, CARRIED);
+    for (int i = 0; i < c->output_count; i++)
+        TS_TRY(ts_tensor_replace(&c->out[i], outcome(body, IN_LOOP, i)));
+    return TS_OK;
+}
+
+// In opset 8, Scan runs over a batch of sequences. Its first input holds a length for each, and the
+// rest have a batch axis.
+static bool scans_batch(const ts_invocation *c) {
+    return c->opset < 9;
+}
+
+static const ts_tensor *first_scanned_of_batch(const ts_invocation *c, const ts_body *body) {
+    return c->in[1 + body->carried_count];
 }
 
 static int64_t entry(const ts_onnx_attribute *list, int index) {
     return list && index < list->count ? list->integers[index] : 0;
 }
 
-static ts_status set_scanned(const repetition *r, int64_t round, int64_t *rounds) {
-    const ts_onnx_attribute *axes = ts_attribute(r->c, "scan_input_axes", TS_ATTRIBUTE_INTS),
-                            *backward = ts_attribute(
-                                r->c, r->c->opset < 9 ? "directions" : "scan_input_directions",
-                                TS_ATTRIBUTE_INTS);
-    for (int i = r->carried, axis; i < r->body.input_count; i++) {
-        const ts_tensor *x = r->c->in[i + (r->c->opset < 9)];
-        TS_TRY(ts_shape_axis(&x->shape, entry(axes, i - r->carried), &axis));
-        if (i > r->carried && x->shape.dims[axis] != *rounds)
-            return ts_fail("the scanned inputs differ in length");
-        *rounds = x->shape.dims[axis];
+// The node's input for that input of the body, for the sequence that is being scanned. Borrowed.
+static const ts_tensor *scan_input(const ts_invocation *c, const ts_body *body, int index,
+                                   ts_temps *t) {
+    return scans_batch(c) ? ts_term_at(t, c->in[1 + index], 0, body->sequence) : c->in[index];
+}
+
+static ts_status scanned_axis(ts_invocation *c, const ts_body *body, int index, const ts_tensor *x,
+                              int *axis) {
+    const ts_onnx_attribute *axes = ts_attribute(c, "scan_input_axes", TS_ATTRIBUTE_INTS);
+    return x ? ts_shape_axis(&x->shape, entry(axes, index - body->carried_count), axis) : TS_FAILED;
+}
+
+static const ts_onnx_attribute *input_directions(ts_invocation *c) {
+    return ts_attribute(c, scans_batch(c) ? "directions" : "scan_input_directions",
+                        TS_ATTRIBUTE_INTS);
+}
+
+// A carried input gets its first value, and a scanned one tells the number of rounds.
+static ts_status start_input(ts_invocation *c, ts_body *body, int index, ts_temps *t) {
+    const ts_tensor *x = scan_input(c, body, index, t);
+    if (index < body->carried_count)
+        return ts_tensor_replace(&body->in[index], ts_tensor_retain(x));
+    int axis;
+    TS_TRY(scanned_axis(c, body, index, x, &axis));
+    if (index > body->carried_count && x->shape.dims[axis] != body->round_count)
+        return ts_fail("the scanned inputs differ in length");
+    body->round_count = x->shape.dims[axis];
+    return TS_OK;
+}
+
+static ts_status start_sequence(ts_invocation *c, ts_body *body) {
+    body->round = 0;
+    for (int i = 0; i < body->input_count; i++) {
         ts_temps t = {0};
-        int64_t at = entry(backward, i - r->carried) ? *rounds - 1 - round : round;
-        if (round < *rounds)
-            TS_TRY(ts_temps_end_status(
-                &t,
-                ts_tensor_replace(&r->body.in[i], ts_tensor_retain(ts_term_at(&t, x, axis, at)))));
+        TS_TRY(ts_temps_end_status(&t, start_input(c, body, i, &t)));
     }
+    if (!scans_batch(c) || !c->in[0])
+        return TS_OK;
+    int64_t length;
+    ts_temps t = {0};
+    const ts_tensor *own = ts_term_at(&t, c->in[0], 0, body->sequence);
+    TS_TRY(ts_temps_end_status(&t, own ? ts_read(own, TS_INT64, &length) : TS_FAILED));
+    if (length < 0 || length > body->round_count)
+        return ts_fail("a sequence of %" PRId64 " cannot have the length %" PRId64,
+                       body->round_count, length);
+    body->round_count = length;
     return TS_OK;
 }
 
-static ts_status run_scan(repetition *r) {
-    ts_invocation *c = r->c;
-    int64_t scanned = ts_attribute_needed_int(c, "num_scan_inputs"), rounds = 0;
-    if (scanned < 1 || scanned > r->body.input_count ||
-        r->body.input_count != c->node->proto->input_count - (c->opset < 9))
-        return ts_fail("its inputs do not match those of its body");
-    r->carried = r->body.input_count - (int)scanned;
-    TS_TRY(repetition_init(r, 0, c->opset < 9));
-    for (int64_t round = 0; round == 0 || round < rounds; round++) {
-        TS_TRY(set_scanned(r, round, &rounds));
-        TS_TRY(rounds ? run_round(r, 0) : TS_OK);
-    }
-    TS_TRY(deliver(r, 0));
-    const ts_onnx_attribute *axes = ts_attribute(c, "scan_output_axes", TS_ATTRIBUTE_INTS),
-                            *backward =
-                                ts_attribute(c, "scan_output_directions", TS_ATTRIBUTE_INTS);
-    for (int i = 0; i < r->recorded; i++) {
-        ts_tensor **out = &c->out[r->carried + i];
-        ts_tensor_replace(out, ts_slice_axis(*out, 0,
-                                             (ts_slice){TS_SLICE_OPEN, TS_SLICE_OPEN,
-                                                        entry(backward, i) ? -1 : 1}));
-        TS_TRY(ts_tensor_replace(out, ts_move_axis(*out, 0, entry(axes, i))));
-    }
-    return TS_OK;
-}
-
-static ts_tensor *loop(ts_invocation *c) {
-    return repeat(c, run_loop);
-}
-
-// In opset 8 the first input holds a length for each of a batch, and the rest have a batch axis.
-// This scans one of them, and puts its results into `results`.
-static ts_status scan_one(ts_invocation *c, int64_t at, int64_t length, int carried,
-                          ts_collection *results) {
-    ts_invocation one = *c;
-    one.temps.count = 0;
-    ts_tensor **in = results->items + c->output_count;
-    for (int i = 1; i < c->input_count; i++) {
-        bool own = i < c->node->proto->input_count;
-        ts_tensor *x = own ? ts_narrow(c->in[i], 0, at, 1) : ts_tensor_retain(c->in[i]);
-        if (own)
-            ts_tensor_replace(&x, ts_squeeze(x, TS_SHAPE(0)));
-        if (own && i > carried)
-            ts_tensor_replace(&x, ts_narrow(x, 0, 0, length));
-        TS_TRY(ts_tensor_replace(&in[i], x));
-    }
-    one.in = (const ts_tensor *const *)in;
-    ts_status status = repeat(&one, run_scan) && !one.failed ? TS_OK : TS_FAILED;
-    c->attributes_read = one.attributes_read;
-    if (one.failed)
-        ts_refuse(c, "%s", one.refusal);
-    for (int i = 0; i < c->output_count; i++) {
-        ts_tensor *part = ts_temp(&one.temps, ts_expand_dims(c->out[i], TS_SHAPE(0)));
-        int64_t before[TS_MAX_RANK] = {0},
-                after[TS_MAX_RANK] = {0,
-                                      i < carried ? 0 : c->in[carried + 1]->shape.dims[1] - length};
-        part = ts_temp(&one.temps, ts_pad(part, before, after, TS_PAD_CONSTANT, NULL));
-        if (status == TS_OK)
-            status = ts_tensor_replace(
-                &results->items[i],
-                at ? ts_concat((const ts_tensor *[]){results->items[i], part}, 2, 0)
-                   : ts_tensor_retain(part));
-        ts_tensor_replace(&c->out[i], ts_temps_end(&one.temps, NULL));
-    }
-    return status;
-}
-
-static ts_tensor *scan_batch(ts_invocation *c) {
-    int64_t scanned = ts_attribute_needed_int(c, "num_scan_inputs");
-    if (scanned < 1 || scanned >= c->node->proto->input_count)
-        return ts_fail_null("it has fewer inputs than it scans");
-    int carried = c->node->proto->input_count - 1 - (int)scanned;
-    const ts_tensor *first = c->in[carried + 1],
-                    *lengths = ts_term_host(&c->temps, c->in[0], TS_INT64);
+static ts_status require_batch(const ts_invocation *c, const ts_body *body) {
+    const ts_tensor *first = first_scanned_of_batch(c, body), *lengths = c->in[0];
     if (first->shape.rank < 2 || first->shape.dims[0] < 1 ||
-        (c->in[0] && (!lengths || lengths->size != first->shape.dims[0])))
-        return ts_fail_null("it needs a batch of sequences, and a length for each or for none");
-    ts_collection *results = ts_collection_in(
-        ts_keep(c, ts_collection_new(TS_SEQUENCE, (int64_t)c->output_count + c->input_count)));
-    for (int64_t at = 0; at < first->shape.dims[0]; at++)
-        if (!results ||
-            scan_one(c, at, lengths ? TS_ELEMENTS(int64_t, lengths)[at] : first->shape.dims[1],
-                     carried, results))
-            return NULL;
-    for (int i = 0; i < c->output_count; i++)
-        c->out[i] = ts_tensor_retain(results->items[i]);
-    return c->out[0];
+        (lengths && (lengths->shape.rank != 1 || lengths->size != first->shape.dims[0])))
+        return ts_fail("it needs a batch of sequences, and a length for each or for none");
+    return TS_OK;
 }
 
-static ts_tensor *scan(ts_invocation *c) {
-    for (int i = c->opset < 9; i < c->node->proto->input_count; i++)
+static ts_status start_scan(ts_invocation *c, ts_body *body) {
+    int first = scans_batch(c) ? 1 : 0, given = c->node->proto->input_count - first;
+    for (int i = first; i < first + given; i++)
         if (!c->in[i] || ts_collection_in(c->in[i]))
-            return ts_fail_null("input %d must be a tensor", i);
-    return c->opset < 9 ? scan_batch(c) : repeat(c, run_scan);
+            return ts_fail("input %d must be a tensor", i);
+    TS_TRY(ts_body_choose(body, c, "body"));
+    int64_t scanned = ts_attribute_needed_int(c, "num_scan_inputs");
+    if (scanned < 1 || scanned > given || body->input_count != given)
+        return ts_fail("its inputs do not match those of its body");
+    TS_TRY(start_repeating(c, body, IN_SCAN, given - (int)scanned));
+    input_directions(c); // it counts as understood even if there are no rounds
+    if (scans_batch(c))
+        TS_TRY(require_batch(c, body));
+    return start_sequence(c, body);
 }
 
-const ts_operator ts_function_operator = {"(function)", 0, 0, TS_ANY, call, .traits = TS_COLLECTS};
+static ts_status set_scanned(ts_invocation *c, const ts_body *body, int index, ts_temps *t) {
+    const ts_tensor *x = scan_input(c, body, index, t);
+    int axis;
+    TS_TRY(scanned_axis(c, body, index, x, &axis));
+    bool is_backward = entry(input_directions(c), index - body->carried_count);
+    int64_t at = is_backward ? body->round_count - 1 - body->round : body->round;
+    return ts_tensor_replace(&body->in[index], ts_tensor_retain(ts_term_at(t, x, axis, at)));
+}
 
-const ts_operator ts_control_operators[] = {{"If", 1, 1, 1, branch, .traits = TS_COLLECTS},
-                                            {"Loop", 1, 0, TS_ANY, loop, .traits = TS_COLLECTS},
-                                            {"Scan", 8, 0, TS_ANY, scan, .traits = TS_COLLECTS},
-                                            {0}};
+// Puts the rounds of a recorded output in the order, and on the axis, that the node asks for.
+static ts_status arrange_rounds(ts_invocation *c, int record, ts_tensor **x) {
+    const ts_onnx_attribute *axes = ts_attribute(c, "scan_output_axes", TS_ATTRIBUTE_INTS);
+    const ts_onnx_attribute *backward =
+        ts_attribute(c, "scan_output_directions", TS_ATTRIBUTE_INTS);
+    ts_slice order = {TS_SLICE_OPEN, TS_SLICE_OPEN, entry(backward, record) ? -1 : 1};
+    ts_tensor_replace(x, ts_slice_axis(*x, 0, order));
+    return ts_tensor_replace(x, ts_move_axis(*x, 0, entry(axes, record)));
+}
+
+// Adds one sequence's output to those of the batch. A short one is padded with zeros.
+static ts_status add_to_batch(ts_invocation *c, const ts_body *body, int index, ts_tensor **x) {
+    int64_t before[TS_MAX_RANK] = {0}, after[TS_MAX_RANK] = {0};
+    if (index >= body->carried_count)
+        after[1] = first_scanned_of_batch(c, body)->shape.dims[1] - body->round_count;
+    ts_tensor_replace(x, ts_expand_dims(*x, TS_SHAPE(0)));
+    TS_TRY(ts_tensor_replace(x, ts_pad(*x, before, after, TS_PAD_CONSTANT, NULL)));
+    if (body->sequence == 0)
+        return TS_OK;
+    return ts_tensor_replace(x, ts_concat((const ts_tensor *[]){c->out[index], *x}, 2, 0));
+}
+
+static ts_status end_sequence(ts_invocation *c, ts_body *body) {
+    ts_attribute(c, "scan_output_axes", TS_ATTRIBUTE_INTS); // also with nothing recorded
+    ts_attribute(c, "scan_output_directions", TS_ATTRIBUTE_INTS);
+    for (int i = 0; i < c->output_count; i++) {
+        ts_tensor *x = outcome(body, IN_SCAN, i);
+        if (x && i >= body->carried_count) {
+            ts_record_clear(&body->records[i - body->carried_count]);
+            arrange_rounds(c, i - body->carried_count, &x);
+        }
+        if (x && scans_batch(c))
+            add_to_batch(c, body, i, &x);
+        TS_TRY(ts_tensor_replace(&c->out[i], x)); // after any failure, x is NULL
+    }
+    body->sequence++;
+    return TS_OK;
+}
+
+static ts_status scan(ts_invocation *c, ts_body *body) {
+    TS_TRY(body->model ? end_round(c, body, IN_SCAN) : start_scan(c, body));
+    while (body->round == body->round_count) {
+        TS_TRY(end_sequence(c, body));
+        if (!scans_batch(c) || body->sequence == first_scanned_of_batch(c, body)->shape.dims[0])
+            return TS_OK;
+        TS_TRY(start_sequence(c, body));
+    }
+    for (int i = body->carried_count; i < body->input_count; i++) {
+        ts_temps t = {0};
+        TS_TRY(ts_temps_end_status(&t, set_scanned(c, body, i, &t)));
+    }
+    return ts_body_request(body);
+}
+
+const ts_operator ts_function_operator = {"(function)",   0, 0, TS_ANY, .traits = TS_COLLECTS,
+                                          .advance = call};
+
+const ts_operator ts_control_operators[] = {
+    {"If", 1, 1, 1, .traits = TS_COLLECTS, .advance = branch},
+    {"Loop", 1, 0, TS_ANY, .traits = TS_COLLECTS, .advance = loop},
+    {"Scan", 8, 0, TS_ANY, .traits = TS_COLLECTS, .advance = scan},
+    {0}};

@@ -112,12 +112,12 @@ static ts_tensor *activate(const mixture *m, const ts_tensor *x) {
 // All the tokens that chose an expert go through it together.
 static ts_status run_expert(ts_invocation *c, const mixture *m, int64_t expert) {
     ts_temps temps = {0}, *t = &temps;
-    ts_tensor *places =
-        ts_temp(t, ts_flat_nonzero(ts_term2(t, TS_OP_equal, m->choices, ts_term_whole(t, expert))));
+    ts_tensor *places = ts_temp(
+        t, ts_flat_nonzero(ts_term2(t, TS_OP_equal, m->choices, ts_term_integer(t, expert))));
     if (!places || places->size == 0)
         return ts_temps_end_status(t, places ? TS_OK : TS_FAILED);
     ts_tensor *rows =
-        ts_term2(t, TS_OP_floor_divide, places, ts_term_whole(t, m->choices->shape.dims[1]));
+        ts_term2(t, TS_OP_floor_divide, places, ts_term_integer(t, m->choices->shape.dims[1]));
     ts_tensor *y =
         ts_temp(t, through_layer(c, m, UP, expert, ts_temp(t, ts_take(m->tokens, rows, 0))));
     y = ts_temp(t, through_layer(c, m, DOWN, expert, ts_temp(t, activate(m, y))));

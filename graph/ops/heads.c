@@ -91,9 +91,9 @@ ts_tensor *ts_in_reach(ts_temps *t, const ts_tensor *query, const ts_tensor *key
     ts_tensor *ahead =
         ts_term2(&own, TS_OP_subtract, ts_term_count(&own, key, key->shape.dims[2], 3, 4), places);
     ts_tensor *not_early = ts_term2(&own, TS_OP_greater_equal, ahead,
-                                    ts_term_whole(&own, before < 0 ? INT64_MIN : -before));
-    ts_tensor *not_late =
-        ts_term2(&own, TS_OP_less_equal, ahead, ts_term_whole(&own, after < 0 ? INT64_MAX : after));
+                                    ts_term_integer(&own, before < 0 ? INT64_MIN : -before));
+    ts_tensor *not_late = ts_term2(&own, TS_OP_less_equal, ahead,
+                                   ts_term_integer(&own, after < 0 ? INT64_MAX : after));
     return ts_temp(t, ts_temps_end(&own, ts_binary(TS_OP_logical_and, not_early, not_late)));
 }
 

@@ -19,7 +19,7 @@ static ts_tensor *decode(ts_invocation *c) {
     if (!x)
         return NULL;
     const int64_t *wanted = channels[x->shape.dims[2] < 3 ? GREY : format == BGR];
-    x = x->dtype == TS_UINT16 ? ts_term2(t, TS_OP_right_shift, x, ts_term_whole(t, 8)) : x;
+    x = x->dtype == TS_UINT16 ? ts_term2(t, TS_OP_right_shift, x, ts_term_integer(t, 8)) : x;
     x = ts_keep(c, ts_take(x, ts_keep(c, ts_tensor_from(TS_INT64, TS_SHAPE(3), wanted)), 2));
     if (format == GREY)
         x = ts_term1(

@@ -82,7 +82,7 @@ static ts_tensor *by_head(const ts_tensor *x, int64_t heads, int64_t each, int64
         y = ts_temp(
             &t, ts_take(y,
                         ts_term2(&t, TS_OP_floor_divide, ts_temp(&t, ts_positions(&ts_cpu, wanted)),
-                                 ts_term_whole(&t, wanted / heads)),
+                                 ts_term_integer(&t, wanted / heads)),
                         2));
     return ts_temps_end(&t, ts_move_axis(y, 2, 1));
 }

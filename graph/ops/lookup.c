@@ -14,12 +14,12 @@ static ts_tensor *find(ts_invocation *c, const ts_tensor *keys, const ts_tensor 
 static const ts_tensor *default_for(ts_invocation *c, ts_dtype dtype) {
     const ts_tensor *given = ts_attribute_tensor(c, "default_tensor"),
                     *text = ts_attribute_tensor(c, "default_string");
-    int64_t whole = ts_attribute_int(c, "default_int64", -1);
+    int64_t as_integer = ts_attribute_int(c, "default_int64", -1);
     double number = ts_attribute_float(c, "default_float", -0.0);
     if (!given && dtype == TS_STRING)
         given = text ? text : ts_keep(c, ts_text_scalar("_Unused", 7));
     if (!given)
-        given = ts_dtype_is_integer(dtype) ? ts_term_whole(&c->temps, whole)
+        given = ts_dtype_is_integer(dtype) ? ts_term_integer(&c->temps, as_integer)
                                            : ts_term_of(&c->temps, number);
     return ts_keep(c, ts_reshape(ts_term_as(&c->temps, given, dtype), TS_SHAPE(1)));
 }

@@ -9,8 +9,9 @@ static ts_tensor *loss_from(ts_invocation *c, const ts_tensor *log_odds) {
     ts_temps *t = &c->temps;
     int reduction = ts_attribute_choice(c, "reduction", "mean sum none");
     const ts_tensor *labels = ts_term_as(t, c->in[1], TS_INT64);
-    ts_tensor *counted = ts_term2(t, TS_OP_not_equal, labels,
-                                  ts_term_whole(t, ts_attribute_int(c, "ignore_index", INT64_MIN)));
+    ts_tensor *counted =
+        ts_term2(t, TS_OP_not_equal, labels,
+                 ts_term_integer(t, ts_attribute_int(c, "ignore_index", INT64_MIN)));
     labels = ts_term2(t, TS_OP_multiply, labels, counted);
     ts_tensor *picked = ts_term_at(
         t,

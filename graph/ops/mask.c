@@ -59,8 +59,8 @@ static ts_tensor *one_hot(ts_invocation *c) {
         return NULL;
     if (c->opset >= 11)
         indices =
-            ts_term3(t, TS_OP_multiply_add, ts_term2(t, TS_OP_less, indices, ts_term_whole(t, 0)),
-                     ts_term_whole(t, depth), indices);
+            ts_term3(t, TS_OP_multiply_add, ts_term2(t, TS_OP_less, indices, ts_term_integer(t, 0)),
+                     ts_term_integer(t, depth), indices);
     ts_tensor *hits = ts_term2(t, TS_OP_equal, indices,
                                ts_term_count(t, indices, depth, axis, c->in[0]->shape.rank + 1));
     return ts_take(c->in[2], ts_term_as(t, hits, TS_INT64), 0);

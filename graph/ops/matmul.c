@@ -57,10 +57,10 @@ static ts_status multiply_group(ts_invocation *c, const ts_tensor *weights,
                                 const ts_tensor *choices, int64_t group, const ts_tensor *out) {
     ts_temps temps = {0}, *t = &temps;
     ts_tensor *places =
-        ts_temp(t, ts_flat_nonzero(ts_term2(t, TS_OP_equal, choices, ts_term_whole(t, group))));
+        ts_temp(t, ts_flat_nonzero(ts_term2(t, TS_OP_equal, choices, ts_term_integer(t, group))));
     ts_tensor *rows = ts_temp(t, ts_take(c->in[0],
                                          ts_term2(t, TS_OP_floor_divide, places,
-                                                  ts_term_whole(t, choices->shape.dims[1])),
+                                                  ts_term_integer(t, choices->shape.dims[1])),
                                          0));
     ts_tensor *y = ts_temp(t, ts_matmul(rows, ts_term_at(t, weights, 0, group)));
     if (ts_input(c, 3))

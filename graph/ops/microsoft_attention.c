@@ -52,7 +52,7 @@ static ts_tensor *attend(ts_invocation *c, const ts_tensor *const *heads, const 
     if (ready && options.causal && past && heads[TS_QUERY]->shape.dims[2] > 1)
         ready = (options.mask = ts_hide(&t, options.mask,
                                         ts_in_reach(&t, heads[TS_QUERY], heads[TS_KEY],
-                                                    ts_term_whole(&t, past), -1, 0),
+                                                    ts_term_integer(&t, past), -1, 0),
                                         -INFINITY));
     options.causal &= past == 0;
     ts_tensor *result =
@@ -109,7 +109,7 @@ static ts_tensor *quantized_attention(ts_invocation *c) {
     };
     ts_temps *t = &c->temps;
     ts_roles roles = {INPUT, INPUT_ZERO, WEIGHTS, WEIGHT_ZERO};
-    ts_tensor *sums = ts_multiply_whole(c, roles, c->in[INPUT], ts_input(c, INPUT_ZERO));
+    ts_tensor *sums = ts_multiply_int8(c, roles, c->in[INPUT], ts_input(c, INPUT_ZERO));
     ts_tensor *scale = ts_term2(t, TS_OP_multiply, c->in[INPUT_SCALE], c->in[WEIGHT_SCALE]);
     ts_tensor *all =
         ts_term3(t, TS_OP_multiply_add, ts_term_as(t, sums, TS_FLOAT32), scale, c->in[BIAS]);
@@ -194,10 +194,10 @@ typedef struct {
 
 // The place in its sequence of a sliding cache's first row, once it has `seen` so many tokens.
 static ts_tensor *oldest_place(ts_temps *t, sliding s, const ts_tensor *seen) {
-    ts_tensor *dropped = ts_term_whole(t, s.room - s.window + 1);
-    ts_tensor *excess = ts_term2(t, TS_OP_subtract, seen, ts_term_whole(t, s.window));
+    ts_tensor *dropped = ts_term_integer(t, s.room - s.window + 1);
+    ts_tensor *excess = ts_term2(t, TS_OP_subtract, seen, ts_term_integer(t, s.window));
     ts_tensor *times = ts_term2(t, TS_OP_floor_divide, excess, dropped);
-    return ts_term2(t, TS_OP_multiply, ts_term2(t, TS_OP_maximum, times, ts_term_whole(t, 0)),
+    return ts_term2(t, TS_OP_multiply, ts_term2(t, TS_OP_maximum, times, ts_term_integer(t, 0)),
                     dropped);
 }
 
@@ -210,8 +210,8 @@ static const ts_tensor *moved_rows(ts_invocation *c, const ts_tensor *cache, int
     ts_temps temps = {0}, *t = &temps;
     ts_tensor *rows = ts_term2(t, move, ts_term_count(t, cache, count, 2, 4),
                                ts_term_beside(t, oldest_place(t, s, seen), cache));
-    rows = ts_term3(t, TS_OP_clip, rows, ts_term_whole(t, 0),
-                    ts_term_whole(t, cache->shape.dims[2] - 1));
+    rows = ts_term3(t, TS_OP_clip, rows, ts_term_integer(t, 0),
+                    ts_term_integer(t, cache->shape.dims[2] - 1));
     return ts_keep(c, ts_temps_end(t, ts_take_along_axis(cache, rows, 2)));
 }
 
@@ -275,7 +275,7 @@ static ts_tensor *grouped_attention(ts_invocation *c) {
     int64_t length = heads[TS_QUERY]->shape.dims[2];
     // A first prompt is padded at its end, so it starts at 0 whatever its length.
     ts_tensor *first =
-        length == total ? ts_term_whole(t, 0)
+        length == total ? ts_term_integer(t, 0)
                         : ts_keep(c, ts_with_integer(TS_OP_add,
                                                      ts_keep(c, ts_reshape(c->in[LAST_PLACES],
                                                                            TS_SHAPE(-1, 1, 1, 1))),

@@ -31,9 +31,9 @@ ts_tensor *ts_key_find(ts_temps *t, const ts_tensor *index, const ts_tensor *x) 
         ts_term2(own, TS_OP_greater, past, ts_temp(own, ts_search_sorted(sorted, x, false)));
     ts_tensor *places =
         ts_temp(own, ts_take(ts_collection_in(index)->items[ORDER],
-                             ts_term2(own, TS_OP_subtract, past, ts_term_whole(own, 1)), 0));
+                             ts_term2(own, TS_OP_subtract, past, ts_term_integer(own, 1)), 0));
     return ts_temp(t, ts_temps_end(own, ts_ternary(TS_OP_where, found, places,
-                                                   ts_term_whole(own, sorted->size))));
+                                                   ts_term_integer(own, sorted->size))));
 }
 
 ts_tensor *ts_samples(ts_invocation *c, ts_dtype dtype) {

@@ -41,6 +41,13 @@ const ts_operator *ts_operator_at(int index) {
     return NULL;
 }
 
+ts_status ts_require_known_opset(const ts_node *node) {
+    if (!*node->proto->domain && node->opset > TS_NEWEST_OPSET)
+        return ts_fail("opset %d is newer than tshell, which knows up to %d", node->opset,
+                       TS_NEWEST_OPSET);
+    return TS_OK;
+}
+
 static bool varies(const ts_node *node) {
     return node->op && node->op->traits & TS_VARIES;
 }
@@ -49,7 +56,7 @@ bool ts_node_varies(const ts_node *node) {
     return ts_node_any(node, varies);
 }
 
-static ts_status check_inputs(const ts_invocation *c) {
+ts_status ts_require_inputs(const ts_invocation *c) {
     const ts_operator *op = c->node->op;
     for (int i = op->most_inputs; i < c->node->proto->input_count; i++)
         if (*c->node->proto->inputs[i])
@@ -78,15 +85,19 @@ ts_status ts_require_understood(const ts_invocation *c) {
 }
 
 ts_status ts_invoke(ts_invocation *c) {
-    TS_TRY(check_inputs(c));
+    TS_TRY(ts_require_inputs(c));
+    if (!c->node->op->run)
+        return ts_fail("only the executor can run its body");
     if (c->opset < 6 && !*c->node->proto->domain)
         ts_attribute(c, "consumed_inputs", TS_ATTRIBUTE_INTS); // a hint about memory
     c->out[0] = ts_temps_end(&c->temps, c->node->op->run(c));
     ts_prepared_destroy(c->unkept);
     ts_status status = c->out[0] || c->failed ? ts_require_understood(c) : TS_FAILED;
     // What is kept stands for attributes that were read once, and not again.
-    if (status && c->fusion.prepared && c->node->op->traits & TS_ON_HOST)
-        ts_prepared_destroy(*c->fusion.prepared), *c->fusion.prepared = NULL;
+    if (status && c->fusion.prepared && c->node->op->traits & TS_ON_HOST) {
+        ts_prepared_destroy(*c->fusion.prepared);
+        *c->fusion.prepared = NULL;
+    }
     return status;
 }
 
@@ -109,15 +120,15 @@ ts_device *ts_device_for(const ts_invocation *c, const ts_shape *shape) {
     return ts_shape_size(shape, &size) || size <= TS_SHAPE_SIZED ? &ts_cpu : c->device;
 }
 
-static ts_tensor *call_hook(ts_invocation *c) {
-    const ts_hooks *hooks = c->model->root->hooks;
+static ts_tensor *call_supplier(ts_invocation *c) {
+    const ts_supplier *supplier = c->model->root->supplier;
     c->attributes_read = UINT64_MAX;
-    if (!hooks || !hooks->supply)
+    if (!supplier)
         return ts_fail_null("nothing supplies its operator");
-    if (hooks->supply(hooks->context, c))
+    if (supplier->run(supplier->context, c))
         ts_tensor_replace(&c->out[0], NULL);
     return c->out[0];
 }
 
 const ts_operator ts_supplied_operator = {
-    "(supplied)", 0, 0, TS_ANY, call_hook, .traits = TS_COLLECTS | TS_VARIES};
+    "(supplied)", 0, 0, TS_ANY, call_supplier, .traits = TS_COLLECTS | TS_VARIES};

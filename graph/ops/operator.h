@@ -15,7 +15,7 @@ enum { TS_LAYER_WEIGHTS = 1, TS_LAYER_BIAS, TS_LAYER_ADDEND };
 typedef struct {
     ts_activation activation; // of a layer, after its addend
     bool addend_expendable;   // nothing else will read it
-    ts_packed *packed;        // a layer's weights, whose input is then only an outline
+    ts_packed *packed;        // a layer's weights, whose input is then only a meta tensor
     bool defers;              // its result may be left recorded, for the next node of a chain
     ts_prepared **prepared;   // not NULL when the weights never change
     ts_prepared **kept;       // the same for any host node, which must itself look at
@@ -45,6 +45,8 @@ enum {
     TS_CHAINS = 8,   // its inputs may be deferred
 };
 
+struct ts_body;
+
 struct ts_operator {
     const char *name;              // after its domain and a dot, unless that is the default one
     int since;                     // the first opset in which it means what `run` does
@@ -53,6 +55,8 @@ struct ts_operator {
     int variant;                         // for operators that share a function
     int data_inputs; // if not 0: the inputs after so many are lists or numbers, read on the host
     int traits;
+    // In place of `run`, for an operator that has a subgraph: see body.h.
+    ts_status (*advance)(ts_invocation *c, struct ts_body *body);
 };
 
 // On a card, tensors of up to this size stay on the host until they meet one that is not: they are
@@ -63,16 +67,21 @@ enum { TS_SHAPE_SIZED = 64 };
 enum { TS_MANY = INT32_MAX, TS_ANY = INT32_MAX - 1 };
 enum { TS_NEWEST_OPSET = 29 };
 
-// For a call of one of the model's functions, and for a node that the hooks run.
+// For a call of one of the model's functions, and for a node that the model's supplier runs.
 extern const ts_operator ts_function_operator, ts_supplied_operator;
 
 const ts_operator *ts_operator_find(const char *domain, const char *name, int opset);
+
+ts_status ts_require_known_opset(const ts_node *node);
 
 // Operator number `index` of all, or NULL.
 const ts_operator *ts_operator_at(int index);
 
 // Runs the node and sets c->out. An attribute that the operator did not read makes it fail.
 ts_status ts_invoke(ts_invocation *c);
+
+// Whether the node has the inputs that its operator needs.
+ts_status ts_require_inputs(const ts_invocation *c);
 
 // Whether the operator has read every attribute, and without failure.
 ts_status ts_require_understood(const ts_invocation *c);

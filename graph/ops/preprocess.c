@@ -45,10 +45,10 @@ static ts_tensor *impute(ts_invocation *c) {
                     *fillers =
                         ts_attribute_needed_tensor(c, "imputed_value_floats imputed_value_int64s");
     double number = ts_attribute_float(c, "replaced_value_float", 0);
-    int64_t whole = ts_attribute_int(c, "replaced_value_int64", 0);
+    int64_t as_integer = ts_attribute_int(c, "replaced_value_int64", 0);
     ts_tensor *missing;
     if (ts_dtype_is_integer(x->dtype))
-        missing = ts_term2(t, TS_OP_equal, x, ts_term_whole(t, whole));
+        missing = ts_term2(t, TS_OP_equal, x, ts_term_integer(t, as_integer));
     else if (isnan(number))
         missing = ts_term1(t, TS_OP_isnan, x);
     else

@@ -11,7 +11,7 @@
 #include "tensor/ops/normalize.h"
 #include "tensor/ops/reduce.h"
 
-static bool is_whole(ts_dtype dtype) {
+static bool is_integral(ts_dtype dtype) {
     return ts_dtype_is_integer(dtype) || (dtype >= TS_INT4 && dtype <= TS_UINT2);
 }
 
@@ -64,13 +64,13 @@ ts_tensor *ts_settle(ts_temps *t, const ts_tensor *scaled, const ts_tensor *zero
     double most =
         is_narrow ? ts_narrow_largest(dtype) : ldexp(1, 8 * ts_dtype_size(dtype) - is_signed) - 1;
     double least = -most;
-    if (is_whole(dtype))
+    if (is_integral(dtype))
         least = is_signed ? -most - 1 : 0;
     const ts_tensor *y =
         cast_chained(t, scaled, ts_dtype_size(dtype) > 2 ? TS_FLOAT64 : TS_FLOAT32);
-    y = is_whole(dtype) ? chained(t, TS_OP_rint, y, NULL, NULL) : y;
+    y = is_integral(dtype) ? chained(t, TS_OP_rint, y, NULL, NULL) : y;
     y = zero ? chained(t, TS_OP_add, y, zero, NULL) : y;
-    if (saturate || is_whole(dtype))
+    if (saturate || is_integral(dtype))
         y = chained(t, TS_OP_clip, y, ts_term_of(t, least), ts_term_of(t, most));
     return computed(cast_chained(t, y, dtype));
 }
@@ -154,7 +154,7 @@ static bool suit_packing(const ts_invocation *c, ts_roles r, const ts_tensor *a,
     uint32_t needed = 1u << r.b | (zero ? 1u << r.b_zero : 0);
     return c->fusion.kept && (c->fusion.constants & needed) == needed && a && is_byte(a) &&
            is_byte(b) && (!a_zero || a_zero->dtype == a->dtype) && b->shape.rank > 1 &&
-           b->size > 0 && b->size / b->shape.dims[axis] <= TS_WHOLE_DEPTH &&
+           b->size > 0 && b->size / b->shape.dims[axis] <= TS_INT8_DEPTH &&
            (!zero || (zero->dtype == b->dtype && zero->shape.rank <= 1 &&
                       (zero->size == 1 || zero->size == b->shape.dims[axis])));
 }
@@ -163,15 +163,15 @@ static bool suit_packing(const ts_invocation *c, ts_roles r, const ts_tensor *a,
 static ts_packed *packed_weights(ts_invocation *c, ts_roles r, const ts_tensor *b, int64_t groups) {
     const ts_tensor *zero = ts_input(c, r.b_zero);
     if (!*c->fusion.kept) {
-        *c->fusion.kept = ts_packed_base(groups ? ts_pack_whole_filters(b, zero, groups)
-                                                : ts_pack_whole_matrix(b, zero));
+        *c->fusion.kept = ts_packed_base(groups ? ts_pack_int8_filters(b, zero, groups)
+                                                : ts_pack_int8_matrix(b, zero));
         ts_constant_page_out(b);
     }
     return (ts_packed *)*c->fusion.kept;
 }
 
-ts_tensor *ts_multiply_whole(ts_invocation *c, ts_roles r, const ts_tensor *a,
-                             const ts_tensor *a_zero) {
+ts_tensor *ts_multiply_int8(ts_invocation *c, ts_roles r, const ts_tensor *a,
+                            const ts_tensor *a_zero) {
     const ts_tensor *b = r.transposes ? ts_keep(c, ts_transpose(c->in[r.b], NULL)) : c->in[r.b];
     if (!a || !b)
         return NULL;
@@ -185,11 +185,11 @@ ts_tensor *ts_multiply_whole(ts_invocation *c, ts_roles r, const ts_tensor *a,
                   : NULL;
 }
 
-static ts_tensor *multiply_whole(ts_invocation *c, ts_roles r) {
-    return ts_multiply_whole(c, r, c->in[r.a], ts_input(c, r.a_zero));
+static ts_tensor *multiply_integers(ts_invocation *c, ts_roles r) {
+    return ts_multiply_int8(c, r, c->in[r.a], ts_input(c, r.a_zero));
 }
 
-static ts_tensor *convolve_whole(ts_invocation *c, ts_roles r, const ts_tensor *x) {
+static ts_tensor *convolve_integers(ts_invocation *c, ts_roles r, const ts_tensor *x) {
     const ts_tensor *x_zero = ts_input(c, r.a_zero), *weights = c->in[r.b];
     int64_t groups = ts_attribute_int(c, "group", 1);
     c->fusion.prepared = NULL; // unless they are packed, the weights are made anew each time
@@ -203,11 +203,11 @@ static ts_tensor *convolve_whole(ts_invocation *c, ts_roles r, const ts_tensor *
 }
 
 static ts_tensor *matmul_integer(ts_invocation *c) {
-    return ts_cast(multiply_whole(c, PLAIN), TS_INT32);
+    return ts_cast(multiply_integers(c, PLAIN), TS_INT32);
 }
 
 static ts_tensor *conv_integer(ts_invocation *c) {
-    return ts_cast(convolve_whole(c, PLAIN, c->in[0]), TS_INT32);
+    return ts_cast(convolve_integers(c, PLAIN, c->in[0]), TS_INT32);
 }
 
 enum { A_SCALE = 1, B_SCALE = 4, SCALE = 6, ZERO, BIAS };
@@ -232,12 +232,12 @@ static ts_tensor *requantize(ts_invocation *c, const ts_tensor *sums, int a_axis
 }
 
 static ts_tensor *matmul_quantized(ts_invocation *c) {
-    ts_tensor *sums = multiply_whole(c, SCALED);
+    ts_tensor *sums = multiply_integers(c, SCALED);
     return sums ? requantize(c, sums, sums->shape.rank - 2, sums->shape.rank - 1) : NULL;
 }
 
 static ts_tensor *convolve_steps(ts_invocation *c, const ts_tensor *x) {
-    const ts_tensor *sums = convolve_whole(c, SCALED, x), *bias = ts_input(c, BIAS),
+    const ts_tensor *sums = convolve_integers(c, SCALED, x), *bias = ts_input(c, BIAS),
                     *zero = c->in[ZERO];
     if (sums && c->fusion.packed && sums->size && zero->size == 1 && is_byte(zero) &&
         c->in[A_SCALE]->size == 1)

@@ -16,8 +16,8 @@ typedef struct {
 } ts_roles;
 
 // (a - a_zero) times (b - b_zero), which `c` owns. The first two are given, and a zero may be NULL.
-ts_tensor *ts_multiply_whole(ts_invocation *c, ts_roles roles, const ts_tensor *a,
-                             const ts_tensor *a_zero);
+ts_tensor *ts_multiply_int8(ts_invocation *c, ts_roles roles, const ts_tensor *a,
+                            const ts_tensor *a_zero);
 
 // DynamicQuantizeLinear. `t` owns all three.
 typedef struct {

@@ -24,18 +24,18 @@ static ts_tensor *dynamic_matmul(ts_invocation *c) {
     ts_quantized a = ts_quantize_by_range(&own, c->in[0]);
     return ts_temps_end(
         &own, with_bias(c,
-                        scaled_by(t, ts_multiply_whole(c, (ts_roles){.b = 1, 3}, a.steps, a.zero),
+                        scaled_by(t, ts_multiply_int8(c, (ts_roles){.b = 1, 3}, a.steps, a.zero),
                                   a.scale, c->in[2]),
                         4));
 }
 
 static ts_tensor *matmul_to_float(ts_invocation *c) {
     ts_temps *t = &c->temps;
-    return with_bias(
-        c,
-        scaled_by(t, ts_multiply_whole(c, (ts_roles){.b = 1, 5}, c->in[0], ts_input(c, 4)),
-                  c->in[2], c->in[3]),
-        6);
+    return with_bias(c,
+                     scaled_by(t,
+                               ts_multiply_int8(c, (ts_roles){.b = 1, 5}, c->in[0], ts_input(c, 4)),
+                               c->in[2], c->in[3]),
+                     6);
 }
 
 // Each of these takes an input that is followed by its scale and its zero point.
@@ -59,7 +59,7 @@ static ts_tensor *gemm(ts_invocation *c) {
     const ts_tensor *a =
         ts_attribute_int(c, "transA", 0) ? ts_keep(c, ts_transpose(c->in[A], NULL)) : c->in[A];
     ts_roles roles = {A, A_ZERO, B, B_ZERO, ts_attribute_int(c, "transB", 0)};
-    ts_tensor *sums = ts_keep(c, with_bias(c, ts_multiply_whole(c, roles, a, c->in[A_ZERO]), BIAS));
+    ts_tensor *sums = ts_keep(c, with_bias(c, ts_multiply_int8(c, roles, a, c->in[A_ZERO]), BIAS));
     ts_tensor *y = scaled_by(t, sums,
                              ts_keep(c, ts_with_float(TS_OP_multiply, c->in[A_SCALE],
                                                       ts_attribute_float(c, "alpha", 1))),

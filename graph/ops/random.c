@@ -97,8 +97,9 @@ static ts_tensor *dropout(ts_invocation *c) {
     if (!trains && !ts_wants(c, 1))
         return ts_tensor_retain(x);
     ts_tensor *kept =
-        trains ? ts_term2(t, TS_OP_greater_equal, uniform_like(c, x), ts_term_of(t, ratio))
-               : ts_keep(c, ts_full(ts_tensor_device(x), TS_BOOL, &x->shape, ts_term_whole(t, 1)));
+        trains
+            ? ts_term2(t, TS_OP_greater_equal, uniform_like(c, x), ts_term_of(t, ratio))
+            : ts_keep(c, ts_full(ts_tensor_device(x), TS_BOOL, &x->shape, ts_term_integer(t, 1)));
     if (ts_give(c, 1, ts_term_as(t, kept, c->opset < 10 ? x->dtype : TS_BOOL)))
         return NULL;
     return trains ? ts_with_float(TS_OP_divide, ts_term2(t, TS_OP_multiply, x, kept), 1 - ratio)

@@ -124,7 +124,7 @@ static ts_status step(pass *p, const ts_tensor *shares, const ts_tensor *results
             activate(&t, p, 0, ts_term2(&t, TS_OP_add, given, recur(&t, p, p->hidden, 0, 1)), true);
     ts_tensor *shown = hidden;
     if (lengths) {
-        ts_tensor *running = ts_term2(&t, TS_OP_greater, lengths, ts_term_whole(&t, at));
+        ts_tensor *running = ts_term2(&t, TS_OP_greater, lengths, ts_term_integer(&t, at));
         shown = ts_term3(&t, TS_OP_where, running, hidden, ts_term_of(&t, 0));
         hidden = ts_term3(&t, TS_OP_where, running, hidden, p->hidden);
         cell = ts_term3(&t, TS_OP_where, running, cell, p->cell);

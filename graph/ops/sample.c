@@ -36,9 +36,9 @@ static ts_tensor *tap_weight(ts_temps *t, const sampling *s, const ts_tensor *di
 
 static ts_tensor *reflected(ts_temps *t, const ts_tensor *cell, int64_t length, bool corners) {
     int64_t period = TS_MAX(2 * (length - corners), 1);
-    ts_tensor *phase = ts_term2(t, TS_OP_remainder, cell, ts_term_whole(t, period));
+    ts_tensor *phase = ts_term2(t, TS_OP_remainder, cell, ts_term_integer(t, period));
     return ts_term2(t, TS_OP_minimum, phase,
-                    ts_term2(t, TS_OP_subtract, ts_term_whole(t, period - !corners), phase));
+                    ts_term2(t, TS_OP_subtract, ts_term_integer(t, period - !corners), phase));
 }
 
 static ts_status accumulate(sampling *s, const ts_tensor *positions, const ts_tensor *weight) {
@@ -64,23 +64,23 @@ static ts_status add_taps(sampling *s, int axis, const ts_tensor *positions,
         ts_temps temps = {0}, *t = &temps;
         ts_tensor *cell =
             ts_term2(t, TS_OP_add, ts_term1(t, s->taps == 1 ? TS_OP_rint : TS_OP_floor, place),
-                     ts_term_whole(t, tap - s->taps / 4));
+                     ts_term_integer(t, tap - s->taps / 4));
         ts_tensor *own =
             tap_weight(t, s, ts_term1(t, TS_OP_abs, ts_term2(t, TS_OP_subtract, place, cell)), tap);
-        cell =
-            ts_term_as(t,
-                       s->beyond == REFLECTION ? reflected(t, cell, length, s->corners)
-                                               : ts_term3(t, TS_OP_clip, cell, ts_term_whole(t, -1),
-                                                          ts_term_whole(t, length)),
-                       TS_INT64);
+        cell = ts_term_as(
+            t,
+            s->beyond == REFLECTION
+                ? reflected(t, cell, length, s->corners)
+                : ts_term3(t, TS_OP_clip, cell, ts_term_integer(t, -1), ts_term_integer(t, length)),
+            TS_INT64);
         ts_tensor *inside =
-            ts_term3(t, TS_OP_clip, cell, ts_term_whole(t, 0), ts_term_whole(t, length - 1));
+            ts_term3(t, TS_OP_clip, cell, ts_term_integer(t, 0), ts_term_integer(t, length - 1));
         if (s->beyond == ZEROS)
             own = ts_term3(t, TS_OP_where, ts_term2(t, TS_OP_equal, cell, inside), own,
                            ts_term_of(t, 0));
         TS_TRY(ts_temps_end_status(t, add_taps(s, axis + 1,
                                                ts_term3(t, TS_OP_multiply_add, positions,
-                                                        ts_term_whole(t, length), inside),
+                                                        ts_term_integer(t, length), inside),
                                                ts_term2(t, TS_OP_multiply, weight, own))));
     }
     return TS_OK;
@@ -90,7 +90,7 @@ static ts_status add_taps(sampling *s, int axis, const ts_tensor *positions,
 static ts_tensor *sample(ts_invocation *c, sampling *s) {
     s->x = s->x ? ts_keep(c, ts_arrange(s->x, ts_dtype_computed(s->x->dtype), NULL)) : NULL;
     ts_status status =
-        s->x ? add_taps(s, 2, ts_term_whole(&c->temps, 0), ts_term_of(&c->temps, 1)) : TS_FAILED;
+        s->x ? add_taps(s, 2, ts_term_integer(&c->temps, 0), ts_term_of(&c->temps, 1)) : TS_FAILED;
     return ts_keep(c, ts_tensor_checked(s->sum, status));
 }
 

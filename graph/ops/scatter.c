@@ -9,15 +9,16 @@ typedef ts_status (*scatterer)(ts_invocation *c, const ts_tensor *target, const 
 
 static ts_tensor *scatter_mean(ts_invocation *c, scatterer put) {
     ts_temps *t = &c->temps;
-    const ts_tensor *x = c->in[0], *one = ts_term_whole(t, 1);
-    bool whole = ts_dtype_is_integer(x->dtype);
-    ts_dtype wide = !whole ? TS_FLOAT64 : ts_dtype_of(ts_dtype_kind(x->dtype), 8);
+    const ts_tensor *x = c->in[0], *one = ts_term_integer(t, 1);
+    bool is_integer = ts_dtype_is_integer(x->dtype);
+    ts_dtype wide = !is_integer ? TS_FLOAT64 : ts_dtype_of(ts_dtype_kind(x->dtype), 8);
     ts_tensor *sums = ts_keep(c, ts_full(ts_tensor_device(x), wide, &x->shape, x)),
               *counts = ts_keep(c, ts_full(ts_tensor_device(x), wide, &x->shape, one));
     if (!sums || !counts || put(c, sums, ts_term_as(t, c->in[2], wide), TS_OP_add) ||
         put(c, counts, one, TS_OP_add))
         return NULL;
-    return ts_cast(ts_term2(t, whole ? TS_OP_floor_divide : TS_OP_divide, sums, counts), x->dtype);
+    return ts_cast(ts_term2(t, is_integer ? TS_OP_floor_divide : TS_OP_divide, sums, counts),
+                   x->dtype);
 }
 
 static ts_tensor *scatter(ts_invocation *c, scatterer put) {
@@ -112,7 +113,7 @@ static ts_tensor *reverse_sequences(ts_invocation *c) {
         c,
         ts_take(c->in[1], ts_term_count(t, x, x->shape.dims[batch], (int)batch, x->shape.rank), 0));
     ts_tensor *mirrored = ts_term2(
-        t, TS_OP_subtract, ts_term2(t, TS_OP_subtract, lengths, ts_term_whole(t, 1)), steps);
+        t, TS_OP_subtract, ts_term2(t, TS_OP_subtract, lengths, ts_term_integer(t, 1)), steps);
     return ts_take_along_axis(
         x, ts_term3(t, TS_OP_where, ts_term2(t, TS_OP_less, steps, lengths), mirrored, steps),
         time);

@@ -1,8 +1,8 @@
 // Sequences and optionals.
 #include "base/heap.h"
 #include "base/threads.h"
+#include "graph/ops/body.h"
 #include "graph/ops/terms.h"
-#include "graph/run/body.h"
 #include "tensor/ops/join.h"
 
 static const ts_collection *sequence_at(ts_invocation *c, int index) {
@@ -110,35 +110,38 @@ static ts_tensor *split(ts_invocation *c) {
     return result;
 }
 
-// A tensor among the inputs goes whole to every round.
-static ts_status map_round(ts_invocation *c, const ts_body *body, int round, int rounds) {
-    for (int i = 0; i < body->input_count; i++) {
-        const ts_collection *s = ts_collection_in(c->in[i]);
-        if (s && (s->kind != TS_SEQUENCE || s->count != rounds))
-            return ts_fail("its sequences differ in length");
-        ts_tensor_replace(&body->in[i], ts_tensor_retain(s ? s->items[round] : c->in[i]));
-    }
-    TS_TRY(ts_body_run(body));
-    for (int i = 0; i < c->output_count; i++)
-        TS_TRY(ts_collection_set(&c->out[i], round, ts_tensor_retain(body->out[i])));
-    return TS_OK;
-}
-
-static ts_status map_rounds(ts_invocation *c, const ts_body *body) {
+static ts_status start_map(ts_invocation *c, ts_body *body) {
+    TS_TRY(ts_body_choose(body, c, "body"));
     const ts_collection *s = sequence_at(c, 0);
     if (!s)
         return TS_FAILED;
     if (body->input_count != c->node->proto->input_count || body->output_count != c->output_count)
         return ts_fail("its inputs and outputs do not match those of its body");
+    body->round_count = s->count;
     for (int i = 0; i < c->output_count; i++)
         TS_TRY(ts_tensor_replace(&c->out[i], ts_collection_new(TS_SEQUENCE, s->count)));
-    for (int round = 0; round < s->count; round++)
-        TS_TRY(map_round(c, body, round, s->count));
     return TS_OK;
 }
 
-static ts_tensor *map(ts_invocation *c) {
-    return ts_with_body(c, "body", map_rounds);
+static ts_status end_map_round(ts_invocation *c, ts_body *body) {
+    for (int i = 0; i < c->output_count; i++)
+        TS_TRY(ts_collection_set(&c->out[i], (int)body->round, ts_tensor_retain(body->out[i])));
+    body->round++;
+    return TS_OK;
+}
+
+// A tensor among the inputs goes to every round as it is.
+static ts_status map(ts_invocation *c, ts_body *body) {
+    TS_TRY(body->model ? end_map_round(c, body) : start_map(c, body));
+    if (body->round == body->round_count)
+        return TS_OK;
+    for (int i = 0; i < body->input_count; i++) {
+        const ts_collection *s = ts_collection_in(c->in[i]);
+        if (s && (s->kind != TS_SEQUENCE || s->count != body->round_count))
+            return ts_fail("its sequences differ in length");
+        ts_tensor_replace(&body->in[i], ts_tensor_retain(s ? s->items[body->round] : c->in[i]));
+    }
+    return ts_body_request(body);
 }
 
 static bool has_value(const ts_invocation *c) {
@@ -170,6 +173,6 @@ const ts_operator ts_sequence_operators[] = {
     {"SequenceErase", 11, 1, 2, erase, .data_inputs = 1, TS_COLLECTS},
     {"SequenceInsert", 11, 2, 3, insert, .data_inputs = 2, TS_COLLECTS},
     {"SequenceLength", 11, 1, 1, length, .traits = TS_COLLECTS},
-    {"SequenceMap", 17, 1, TS_MANY, map, .traits = TS_COLLECTS},
+    {"SequenceMap", 17, 1, TS_MANY, .traits = TS_COLLECTS, .advance = map},
     {"SplitToSequence", 11, 1, 2, split, .data_inputs = 1},
     {0}};

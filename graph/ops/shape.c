@@ -38,9 +38,11 @@ static ts_tensor *reshape(ts_invocation *c) {
     ts_tensor *result =
         joins_channels(x, &shape) ? join_channels(c, &shape) : ts_reshape(x, &shape);
     if (!result && x->shape.rank > 0 && x->shape.dims[0] > 1 && shape.rank > 0 &&
-        shape.dims[0] == 1)
+        shape.dims[0] == 1) {
         ts_error_set("%s; its shape '%s' seems to fix the batch at 1", ts_error_message(),
                      c->node->proto->inputs[1]);
+        ts_error_set_code(TS_ERROR_FIXED_BATCH);
+    }
     return result;
 }
 

@@ -13,7 +13,7 @@ static inline ts_tensor *ts_term_of(ts_temps *t, double value) {
     return ts_temp(t, ts_weak_float(value));
 }
 
-static inline ts_tensor *ts_term_whole(ts_temps *t, int64_t value) {
+static inline ts_tensor *ts_term_integer(ts_temps *t, int64_t value) {
     return ts_temp(t, ts_weak_integer(value));
 }
 

@@ -79,10 +79,11 @@ static ts_tensor *normalize_strings(ts_invocation *c) {
     if (stops) {
         ts_tensor *index = ts_keep(c, ts_key_index(exact ? stops : in_case(t, stops, false)));
         ts_tensor *places = ts_key_find(t, index, exact ? x : in_case(t, x, false));
-        x = ts_keep(c, ts_take(x,
-                               ts_keep(c, ts_flat_nonzero(ts_term2(t, TS_OP_equal, places,
-                                                                   ts_term_whole(t, stops->size)))),
-                               -1));
+        x = ts_keep(c,
+                    ts_take(x,
+                            ts_keep(c, ts_flat_nonzero(ts_term2(t, TS_OP_equal, places,
+                                                                ts_term_integer(t, stops->size)))),
+                            -1));
     }
     if (x && x->size == 0)
         return ts_tensor_new_like(x, x->shape.rank == 1 ? TS_SHAPE(1) : TS_SHAPE(1, 1));

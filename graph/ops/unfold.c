@@ -13,7 +13,7 @@ static ts_tensor *windows_of(ts_temps *t, const ts_tensor *x, const ts_window *w
         before[2 + i] = w->axes[i].before,
                    after[2 + i] = w->axes[i].after + (w->ceil_mode ? w->axes[i].stride : 0);
     ts_tensor *padded =
-        ts_temp(t, ts_pad(x, before, after, TS_PAD_CONSTANT, ts_term_whole(t, filler)));
+        ts_temp(t, ts_pad(x, before, after, TS_PAD_CONSTANT, ts_term_integer(t, filler)));
     if (!padded)
         return NULL;
     ts_shape shape = *output;
@@ -68,7 +68,7 @@ ts_tensor *ts_maximum_positions(ts_invocation *c, const ts_tensor *maxima, ts_wi
     ts_tensor *hits = ts_term2(t, TS_OP_logical_or, ts_term2(t, TS_OP_equal, cells, best),
                                ts_term1(t, TS_OP_isnan, cells));
     hits = ts_term2(t, TS_OP_logical_and, hits,
-                    ts_term2(t, TS_OP_greater_equal, places, ts_term_whole(t, 0)));
+                    ts_term2(t, TS_OP_greater_equal, places, ts_term_integer(t, 0)));
     return ts_keep(
         c,
         ts_reshape(ts_keep(c, ts_take_along_axis(

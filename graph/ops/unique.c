@@ -30,7 +30,7 @@ static ts_tensor *starts_of_runs(ts_temps *t, const ts_tensor *sorted) {
                  ts_temp(t, ts_narrow(sorted, 0, 0, pairs)));
     differs = ts_temp(t, ts_reduce(TS_REDUCE_any, differs, (ts_over){TS_SHAPE(1)}, TS_NO_DTYPE));
     return ts_temp(t, ts_pad(differs, (int64_t[]){count - pairs}, (int64_t[]){0}, TS_PAD_CONSTANT,
-                             ts_term_whole(t, 1)));
+                             ts_term_integer(t, 1)));
 }
 
 static ts_tensor *taken(ts_temps *t, const ts_tensor *x, const ts_tensor *positions) {
@@ -51,10 +51,10 @@ static ts_tensor *unique(ts_invocation *c) {
     ts_tensor *firsts = taken(t, order, at);
     ts_tensor *runs =
         ts_term2(t, TS_OP_subtract, ts_keep(c, ts_scan(TS_REDUCE_sum, starts, 0, TS_INT64)),
-                 ts_term_whole(t, 1));
+                 ts_term_integer(t, 1));
     ts_tensor *inverse = taken(t, runs, ts_keep(c, order_of(order)));
     ts_tensor *bounds = ts_keep(c, ts_pad(at, (int64_t[]){0}, (int64_t[]){1}, TS_PAD_CONSTANT,
-                                          ts_term_whole(t, rows->shape.dims[0])));
+                                          ts_term_integer(t, rows->shape.dims[0])));
     ts_tensor *counts =
         ts_term2(t, TS_OP_subtract,
                  ts_keep(c, ts_slice_axis(bounds, 0, (ts_slice){1, TS_SLICE_OPEN, 1})), at);

@@ -16,7 +16,7 @@ ts_status ts_fold_constants(ts_plan *plan) {
     for (ts_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         if (!step->node || !gather_constants(plan, step, in) || ts_node_varies(step->node))
             continue;
-        TS_TRY(ts_step_run(plan, step, in, out, false));
+        TS_TRY(plan->evaluate(plan, step, in, out));
         for (int i = 0; i < step->node->proto->output_count; i++) {
             if (step->outputs[i] != TS_NO_VALUE)
                 plan->slots[step->outputs[i]].constant = out[i];

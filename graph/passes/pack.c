@@ -1,5 +1,5 @@
 // Lays out the weights of the host's layers as their kernels read them, and lets go of the
-// originals. A layer keeps an outline of its weights, with their shape and no data.
+// originals. A layer keeps a meta tensor of its weights, with their shape and no data.
 #include "base/machine.h"
 #include "graph/passes/passes.h"
 #include "tensor/ops/view.h"
@@ -36,13 +36,12 @@ static bool has_room(const ts_tensor *weights, size_t *unchecked) {
     return fits;
 }
 
-static ts_status add_outline(ts_plan *plan, ts_slot *source, int64_t form) {
-    ts_slot *outline = &plan->slots[plan->slot_count];
-    source->outline = plan->slot_count++;
+static ts_status add_meta(ts_plan *plan, ts_slot *source, int64_t form) {
+    ts_slot *meta = &plan->slots[plan->slot_count];
+    source->meta = plan->slot_count++;
     source->form = form;
-    outline->constant = ts_tensor_new(&ts_meta, source->constant->dtype, &source->constant->shape);
-    return outline->constant && (outline->packed = pack(source->constant, form)) ? TS_OK
-                                                                                 : TS_FAILED;
+    meta->constant = ts_tensor_new(&ts_meta, source->constant->dtype, &source->constant->shape);
+    return meta->constant && (meta->packed = pack(source->constant, form)) ? TS_OK : TS_FAILED;
 }
 
 ts_status ts_pack_weights(ts_plan *plan) {
@@ -54,10 +53,10 @@ ts_status ts_pack_weights(ts_plan *plan) {
         ts_slot *source = &plan->slots[step->inputs[TS_LAYER_WEIGHTS]];
         if (source->form != form && !has_room(source->constant, &unchecked))
             continue;
-        TS_TRY(source->form == form ? TS_OK : add_outline(plan, source, form));
+        TS_TRY(source->form == form ? TS_OK : add_meta(plan, source, form));
         ts_plan_drop_use(plan, step->inputs[TS_LAYER_WEIGHTS]);
-        step->inputs[TS_LAYER_WEIGHTS] = source->outline;
-        plan->slots[source->outline].uses++;
+        step->inputs[TS_LAYER_WEIGHTS] = source->meta;
+        plan->slots[source->meta].uses++;
     }
     return TS_OK;
 }

@@ -42,6 +42,13 @@ void ts_plan_link(ts_plan *plan, ts_step *step) {
             plan->slots[step->outputs[i]].producer = step;
 }
 
+void ts_plan_drop_use(ts_plan *plan, int slot) {
+    if (slot == TS_NO_VALUE || --plan->slots[slot].uses > 0)
+        return;
+    ts_constant_page_out(plan->slots[slot].constant);
+    ts_tensor_replace(&plan->slots[slot].constant, NULL);
+}
+
 ts_step *ts_plan_sole_reader(const ts_plan *plan, int slot) {
     ts_step *reader = slot == TS_NO_VALUE ? NULL : plan->slots[slot].reader;
     if (!reader || !reader->node)

@@ -2,7 +2,7 @@
 #ifndef TS_PASSES_H
 #define TS_PASSES_H
 
-#include "graph/run/plan.h"
+#include "graph/passes/plan.h"
 
 // Each step may gain so many slots: new weights, a new bias, and the weights packed.
 enum { TS_NEW_SLOTS_PER_STEP = 3 };
@@ -39,6 +39,9 @@ static inline ts_slots ts_step_reads(const ts_step *step) {
 
 // Makes `step` the producer of its outputs, and the reader of its inputs.
 void ts_plan_link(ts_plan *plan, ts_step *step);
+
+// Counts one use less, and lets go of a constant that has none left.
+void ts_plan_drop_use(ts_plan *plan, int slot);
 
 // The one step that has all the uses of the slot, or NULL.
 ts_step *ts_plan_sole_reader(const ts_plan *plan, int slot);

@@ -2,7 +2,7 @@
 // inputs has changed since it was made.
 #include <string.h>
 
-#include "graph/run/plan.h"
+#include "graph/run/step.h"
 #include "tensor/core/layout.h"
 
 enum { MOST_KEPT_BYTES = 1 << 20, MOST_COMPARED_BYTES = 128 };

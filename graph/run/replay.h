@@ -1,7 +1,7 @@
 #ifndef TS_REPLAY_H
 #define TS_REPLAY_H
 
-#include "graph/run/plan.h"
+#include "graph/passes/plan.h"
 
 typedef ts_status (*ts_plan_runner)(ts_plan *plan, ts_bindings feeds, ts_bindings results);
 

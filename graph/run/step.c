@@ -1,7 +1,6 @@
-// Running one step.
-#include <stdio.h>
+#include "graph/run/step.h"
 
-#include "graph/run/timing.h"
+#include <stdio.h>
 
 static ts_status fail_at(const ts_step *step, const ts_tensor *const *in) {
     enum { MOST_SHOWN = 5 };
@@ -15,9 +14,9 @@ static ts_status fail_at(const ts_step *step, const ts_tensor *const *in) {
     return ts_fail_within("node '%s' (%s%s)", step->node->name, step->node->proto->op, given);
 }
 
-static ts_status require_outputs(const ts_step *step, ts_tensor *const *out) {
+static ts_status require_outputs(const ts_plan *plan, const ts_step *step, ts_tensor *const *out) {
     for (int i = 0; i < step->node->proto->output_count; i++)
-        if (step->outputs[i] != TS_NO_VALUE && !out[i])
+        if (step->outputs[i] != TS_NO_VALUE && !out[i] && plan->slots[step->outputs[i]].uses > 0)
             return ts_fail("output %d ('%s') is not supported", i, step->node->proto->outputs[i]);
     return TS_OK;
 }
@@ -40,33 +39,32 @@ static void offer_to_keep(const ts_plan *plan, ts_step *step, const ts_tensor *c
         usual && plan->model->optimize && plan->model->device == &ts_cpu ? &step->prepared : NULL;
 }
 
-static ts_status invoke_observed(ts_invocation *c) {
-    const ts_hooks *hooks = c->model->root->hooks;
-    double start, end;
-    if (ts_settled_time(c->device, &start) || ts_invoke(c) || ts_settled_time(c->device, &end))
-        return TS_FAILED;
-    return hooks->observe(hooks->context, c, end - start);
+void ts_step_prepare(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
+                     ts_tensor **out, ts_invocation *c) {
+    *c = (ts_invocation){.node = step->node,
+                         .model = plan->model,
+                         .device = plan->ready ? plan->model->device : &ts_cpu,
+                         .opset = step->node->opset,
+                         .input_count = step->input_count,
+                         .output_count = step->node->proto->output_count,
+                         .in = in,
+                         .out = out,
+                         .fusion = {step->activation, .defers = step->defers}};
+    if (plan->as_written) { // its inputs may be replaced, so it keeps only a random generator
+        c->fusion.prepared = step->node->op->traits & TS_VARIES ? &step->prepared : NULL;
+        return;
+    }
+    offer_to_keep(plan, step, in, &c->fusion);
+    if (step->input_count > TS_LAYER_WEIGHTS && step->inputs[TS_LAYER_WEIGHTS] != TS_NO_VALUE)
+        c->fusion.packed = plan->slots[step->inputs[TS_LAYER_WEIGHTS]].packed;
 }
 
-ts_status ts_step_run(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
-                      ts_tensor **out, bool addend_expendable) {
-    const ts_node *node = step->node;
-    ts_invocation c = {node,
-                       plan->model,
-                       plan->ready ? plan->model->device : &ts_cpu,
-                       node->opset,
-                       step->input_count,
-                       node->proto->output_count,
-                       in,
-                       out,
-                       {step->activation, addend_expendable, .defers = step->defers}};
-    offer_to_keep(plan, step, in, &c.fusion);
-    if (step->input_count > TS_LAYER_WEIGHTS && step->inputs[TS_LAYER_WEIGHTS] != TS_NO_VALUE)
-        c.fusion.packed = plan->slots[step->inputs[TS_LAYER_WEIGHTS]].packed;
-    ts_status status =
-        (plan->observed ? invoke_observed : ts_invoke)(&c) ? TS_FAILED : require_outputs(step, out);
-    for (int i = 0; i < TS_MAX(c.output_count, 1); i++)
+ts_status ts_step_conclude(const ts_plan *plan, const ts_step *step, const ts_invocation *c,
+                           ts_status status) {
+    if (status == TS_OK)
+        status = require_outputs(plan, step, c->out);
+    for (int i = 0; i < TS_MAX(c->output_count, 1); i++)
         if (status || step->outputs[i] == TS_NO_VALUE)
-            ts_tensor_replace(&out[i], NULL);
-    return status ? fail_at(step, in) : TS_OK;
+            ts_tensor_replace(&c->out[i], NULL);
+    return status ? fail_at(step, c->in) : TS_OK;
 }

@@ -134,7 +134,8 @@ static ts_status apply(const ts_codec *codec, ts_bytes *bytes, size_t room, size
         }
         free(out.data);
         if (status || room >= most)
-            return status ? TS_FAILED : ts_fail("it expands to more than it should");
+            return status ? TS_FAILED
+                          : ts_fail_as(TS_ERROR_TOO_LARGE, "it expands to more than it should");
     }
 }
 

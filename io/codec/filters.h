@@ -6,7 +6,7 @@
 #ifndef TS_FILTERS_H
 #define TS_FILTERS_H
 
-#include "io/codec/codec.h"
+#include "io/codec/kinds.h"
 
 // The most that so many bytes become.
 size_t ts_filter_encoded_size(const ts_codec *filter, size_t size);

@@ -27,7 +27,7 @@ function M.unpacked(bytes)
     return bytes
   end
   local done, result = core.try(core.decode, bytes, CODECS)
-  if not done and result:find("expands") then
+  if not done and core.error_code() == "too large" then
     refuse("the file is compressed with gzip, and holds more than 2 GiB: unpack it first")
   end
   return done and result or refuse("the file is compressed with gzip, and cannot be unpacked: %s", result)

@@ -21,12 +21,6 @@ typedef struct ts_store {
     void (*destroy)(struct ts_store *store);
 } ts_store;
 
-bool ts_is_url(const char *location);
-
-// Each takes a path or a URL.
-ts_blob *ts_blob_open(const char *location);
-ts_store *ts_store_open(const char *location);
-
 ts_store *ts_store_retain(ts_store *store);
 void ts_store_release(ts_store *store);
 

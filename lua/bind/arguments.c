@@ -4,10 +4,10 @@
 #include "lua/bind/bind.h"
 #include "tensor/ops/copy.h"
 
-static int64_t whole_number(lua_State *L, int index, const char *what) {
-    int whole;
-    int64_t value = lua_tointegerx(L, index, &whole);
-    if (!whole || lua_type(L, index) != LUA_TNUMBER)
+static int64_t integer_at(lua_State *L, int index, const char *what) {
+    int is_integer;
+    int64_t value = lua_tointegerx(L, index, &is_integer);
+    if (!is_integer || lua_type(L, index) != LUA_TNUMBER)
         tsl_error(L, "%s must be an integer or a list of integers, but has %s", what,
                   tsl_type_phrase(L, index));
     return value;
@@ -49,12 +49,12 @@ ts_shape tsl_integers(lua_State *L, int index, const char *what) {
         }
         for (lua_Integer i = 1, count = (lua_Integer)lua_rawlen(L, -1); i <= count; i++) {
             lua_rawgeti(L, -1, i);
-            tsl_check(L, ts_shape_append(&list, whole_number(L, -1, what)));
+            tsl_check(L, ts_shape_append(&list, integer_at(L, -1, what)));
             lua_pop(L, 1);
         }
         lua_pop(L, 1);
     } else if (!lua_isnoneornil(L, index)) {
-        list = *TS_SHAPE(whole_number(L, index, what));
+        list = *TS_SHAPE(integer_at(L, index, what));
     }
     return list;
 }

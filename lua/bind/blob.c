@@ -1,6 +1,7 @@
 // Blobs.
 #include "base/heap.h"
 #include "io/array/gather.h"
+#include "io/store/open.h"
 #include "lua/bind/io.h"
 
 static void release_blob(void *blob) {

@@ -53,7 +53,7 @@ static int ramp(lua_State *L) {
     if (lua_isinteger(L, 2) && lua_isinteger(L, 3))
         p = (ts_ramp_parameters){true, .start.integer = lua_tointeger(L, 2),
                                  .step.integer = lua_tointeger(L, 3)};
-    ts_dtype dtype = tsl_dtype(L, 4, p.whole ? TS_INT64 : TS_FLOAT32);
+    ts_dtype dtype = tsl_dtype(L, 4, p.is_integer ? TS_INT64 : TS_FLOAT32);
     ts_device *device = tsl_device(L, 5);
     return TSL_PUSH(L, ts_ramp(device, dtype, count, p));
 }

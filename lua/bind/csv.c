@@ -211,7 +211,7 @@ static void set_example(lua_State *L, const char *name, ts_csv_example example) 
 static void set_number_counts(lua_State *L, const char *name, const ts_csv_number_counts *counts) {
     lua_createtable(L, 0, 11);
     SET_COUNT(counts, numbers);
-    SET_COUNT(counts, whole);
+    SET_COUNT(counts, integers);
     SET_COUNT(counts, marked);
     SET_COUNT(counts, could_group);
     SET_COUNT(counts, grouped);
@@ -245,7 +245,7 @@ static void push_counts(lua_State *L, const ts_csv_counts *counts) {
     set_example(L, "not_time", counts->not_time);
     set_example(L, "doubtful_number", counts->doubtful_number);
     set_example(L, "doubtful_time", counts->doubtful_time);
-    set_example(L, "long_whole", counts->long_whole);
+    set_example(L, "long_integer", counts->long_integer);
 }
 
 // csv_survey(span, missing): a list of each column's ts_csv_counts, which also has what the walk

@@ -4,9 +4,9 @@
 #include "lua/bind/bind.h"
 
 static int64_t range_end(lua_State *L, int range, const char *field, int64_t otherwise) {
-    int whole, type = lua_getfield(L, range, field);
-    int64_t value = lua_tointegerx(L, -1, &whole);
-    if (type != LUA_TNIL && (type != LUA_TNUMBER || !whole))
+    int is_integer, type = lua_getfield(L, range, field);
+    int64_t value = lua_tointegerx(L, -1, &is_integer);
+    if (type != LUA_TNIL && (type != LUA_TNUMBER || !is_integer))
         tsl_error(L, "a range of positions takes integers, not %s", tsl_type_phrase(L, -1));
     lua_pop(L, 1);
     return type == LUA_TNIL ? otherwise : TS_MAX(value, -INT64_MAX);
@@ -21,8 +21,8 @@ static bool is_range(lua_State *L, int at) {
 }
 
 static void add_entry(lua_State *L, int at, ts_index *index) {
-    int whole, type = lua_type(L, at);
-    ts_index_item item = {TS_INDEX_INTEGER, .slice.start = lua_tointegerx(L, at, &whole)};
+    int is_integer, type = lua_type(L, at);
+    ts_index_item item = {TS_INDEX_INTEGER, .slice.start = lua_tointegerx(L, at, &is_integer)};
     if (type == LUA_TSTRING) {
         tsl_check(L, ts_index_parse(index, tsl_name(L, at, "an index")));
         return;
@@ -33,7 +33,7 @@ static void add_entry(lua_State *L, int at, ts_index *index) {
                                                          range_end(L, at, "step", 1)}};
     else if (type == LUA_TTABLE || tsl_test_header(L, at))
         item = (ts_index_item){TS_INDEX_TENSOR, .tensor = tsl_input(L, at)};
-    else if (!whole)
+    else if (!is_integer)
         tsl_error(L, "an index is an integer, a string, a ts.range, a tensor or a list, not %s",
                   tsl_type_phrase(L, at));
     tsl_check(L, ts_index_append(index, item));

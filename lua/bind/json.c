@@ -106,7 +106,7 @@ ts_json tsl_json_place(lua_State *L) {
 }
 
 // Passes over the rest of the value.
-static void push_outline(lua_State *L, ts_json *json, const ts_json_token *value) {
+static void push_extent(lua_State *L, ts_json *json, const ts_json_token *value) {
     static const char *const kinds[] = {"null", "boolean", "number", "string", "list", "object"};
     tsl_require(L, ts_json_skip(json, value->kind, 0) == TS_OK);
     lua_createtable(L, 0, 4);
@@ -115,16 +115,16 @@ static void push_outline(lua_State *L, ts_json *json, const ts_json_token *value
     tsl_set_integer(L, "to", json->at - json->start);
 }
 
-// json_outline(text, offset): the `kind` of the value there, and the offsets `from` and `to`
-static int json_outline(lua_State *L) {
+// json_extent(text, offset): the `kind` of the value there, and the offsets `from` and `to`
+static int json_extent(lua_State *L) {
     ts_json json = tsl_json_place(L);
     ts_json_token value;
     tsl_require(L, ts_json_value(&json, &value) == TS_OK);
-    push_outline(L, &json, &value);
+    push_extent(L, &json, &value);
     return 1;
 }
 
-// json_members(text, offset, most): the outlines of an object's first members, each with its `name`
+// json_members(text, offset, most): the extents of an object's first members, each with its `name`
 static int json_members(lua_State *L) {
     ts_json json = tsl_json_place(L);
     lua_Integer most = luaL_checkinteger(L, 3);
@@ -135,7 +135,7 @@ static int json_members(lua_State *L) {
     lua_newtable(L);
     ts_json_items items = {TS_JSON_OBJECT};
     while (items.count < most && ts_json_next(&json, &items)) {
-        push_outline(L, &json, &items.value);
+        push_extent(L, &json, &items.value);
         push_string(L, &items.name);
         lua_setfield(L, -2, "name");
         lua_rawseti(L, -2, items.count);
@@ -146,7 +146,7 @@ static int json_members(lua_State *L) {
 
 void tsl_open_json(lua_State *L) {
     static const luaL_Reg functions[] = {{"json_decode", json_decode},
-                                         {"json_outline", json_outline},
+                                         {"json_extent", json_extent},
                                          {"json_members", json_members},
                                          {"json_table", tsl_json_table},
                                          {"json_nested", tsl_json_nested},

@@ -1,4 +1,4 @@
-// The functions of neural networks. Each takes the parameters of its twin in tensor/layers.lua.
+// The functions of neural networks. Each takes the parameters of its namesake in tensor/layers.lua.
 #include <math.h>
 #include <string.h>
 

@@ -74,8 +74,9 @@ static void visit_tensor(literal *l, const ts_tensor *x) {
 
 // The slow and general way, for tables that hold tensors.
 static void assign_part(literal *l) {
-    const ts_tensor *x = tsl_tensor(l->L, -1), *whole = l->staged;
-    ts_tensor *part = ts_tensor_view(whole, l->next, &x->shape, whole->strides + l->place.rank);
+    const ts_tensor *x = tsl_tensor(l->L, -1), *is_integer = l->staged;
+    ts_tensor *part =
+        ts_tensor_view(is_integer, l->next, &x->shape, is_integer->strides + l->place.rank);
     ts_status status = x->weak ? ts_assign(part, x) : ts_copy_into(part, x);
     ts_tensor_release(part);
     tsl_check(l->L, status);
@@ -84,16 +85,16 @@ static void assign_part(literal *l) {
 
 static int64_t integer_element(const literal *l) {
     lua_State *L = l->L;
-    int whole;
-    int64_t integer = lua_tointegerx(L, -1, &whole);
+    int is_integer;
+    int64_t integer = lua_tointegerx(L, -1, &is_integer);
     double number = lua_tonumber(L, -1);
     if (lua_isboolean(L, -1))
         return lua_toboolean(L, -1);
-    if (!whole && l->dtype == TS_UINT64 && number >= 0x1p63 && number < 0x1p64)
+    if (!is_integer && l->dtype == TS_UINT64 && number >= 0x1p63 && number < 0x1p64)
         return (int64_t)(uint64_t)number;
-    if (!whole && number > -0x1p63 && number < 0x1p63)
-        integer = (int64_t)number, whole = true;
-    if (!whole || !ts_dtype_holds(l->dtype, integer))
+    if (!is_integer && number > -0x1p63 && number < 0x1p63)
+        integer = (int64_t)number, is_integer = true;
+    if (!is_integer || !ts_dtype_holds(l->dtype, integer))
         tsl_error(L, "%s is out of range for %s", luaL_tolstring(L, -1, NULL),
                   ts_dtype_name(l->dtype));
     return integer;

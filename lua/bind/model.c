@@ -234,7 +234,7 @@ static void add_unsupported(lua_State *L, const ts_model *model) {
             lua_pushboolean(L, true);
             lua_rawset(L, -3);
         }
-        for (int i = 0; node->op != &ts_supplied_operator && i < node->body_count; i++)
+        for (int i = 0; !node->is_supplied && i < node->body_count; i++)
             if (node->bodies[i])
                 add_unsupported(L, node->bodies[i]);
     }

@@ -3,6 +3,8 @@
 #define TSL_MODEL_H
 
 #include "graph/ops/operator.h"
+#include "graph/run/open.h"
+#include "graph/run/profile.h"
 #include "lua/bind/bind.h"
 
 // The model whose handle is the first argument.
@@ -16,32 +18,32 @@ ts_model *tsl_graph(lua_State *L, int index);
 ts_bindings tsl_push_bindings(lua_State *L, int index, const ts_model *model);
 ts_bindings tsl_push_feeds(lua_State *L, int index, const ts_model *model);
 
-// Replaces a carrier, in the box at `index`, by its Lua form.
-void tsl_open_carrier(lua_State *L, int index);
+// Replaces a collection, in the box at `index`, by its Lua form.
+void tsl_open_collection(lua_State *L, int index);
 
-// The context of hooks that call Lua: where on the stack their functions are.
+// A Lua function that the engine calls back: where on the stack it is.
 typedef struct {
     lua_State *L;
-    int supply, observe, time, enter;
-} tsl_callbacks;
+    int index;
+} tsl_callback;
 
-ts_status tsl_supply(void *callbacks, ts_invocation *c);
+// Calls `caller` with that function and a pointer. An error in Lua must not jump over the executor,
+// and becomes a failure.
+ts_status tsl_call_back(const tsl_callback *callback, lua_CFunction caller, const void *pointer);
 
-ts_status tsl_time(void *callbacks, const struct ts_plan *plan, const struct ts_step *step,
-                   const ts_step_cost *cost);
+// For a ts_profiler whose context is a tsl_callback.
+ts_status tsl_report_cost(void *callback, const ts_step_cost *cost);
 
-// Calls `caller` with a function of the stack, a pointer and a number. An error in Lua must not
-// jump over the executor, and becomes a failure.
-ts_status tsl_call_back(lua_State *L, lua_CFunction caller, int function, const void *pointer,
-                        double number);
-
-// Around a run, which may lie within another. Nothing may raise between them.
+// Around each stretch of a run, which may lie within another. Nothing may raise between them.
+// `supply` is the index of the function for registered operators, or of nil.
 typedef struct {
-    const ts_hooks *hooks;
-    bool left; // for a leased card
-} tsl_visit;
-tsl_visit tsl_begin_run(ts_model *model, const ts_hooks *hooks);
-void tsl_end_run(ts_model *model, tsl_visit visit);
+    tsl_callback supply;
+    ts_supplier supplier;
+    const ts_supplier *outer_supplier;
+    bool is_on_lease; // a model of the host is running on a leased card
+} tsl_run_scope;
+void tsl_begin_run(lua_State *L, ts_model *model, int supply, tsl_run_scope *scope);
+void tsl_end_run(ts_model *model, const tsl_run_scope *scope);
 
 // Pushes {name, op, domain, inputs, outputs}.
 void tsl_push_node(lua_State *L, const ts_node *node);

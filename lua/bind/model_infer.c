@@ -1,5 +1,5 @@
 // Shape inference, and what else is counted over all of a model's nodes.
-#include "graph/model/infer.h"
+#include "graph/passes/infer.h"
 #include "lua/bind/model.h"
 
 static void free_inference(void *inference) {

@@ -1,5 +1,5 @@
 // A plan's steps as Lua tables.
-#include "graph/run/plan.h"
+#include "graph/run/run.h"
 #include "lua/bind/model.h"
 
 static void append_node(lua_State *L, const ts_node *node) {
@@ -40,7 +40,7 @@ static void push_step(lua_State *L, const ts_plan *plan, const ts_step *step) {
 static int model_plan(lua_State *L) {
     ts_model *model = tsl_model(L);
     ts_bindings feeds = tsl_push_bindings(L, 2, model), results = tsl_push_bindings(L, 3, model);
-    const ts_plan *plan = ts_plan_for(model, feeds, results);
+    const ts_plan *plan = ts_model_plan(model, feeds, results);
     if (!plan)
         tsl_error(L, "%s: %s", model->path, ts_error_message());
     lua_createtable(L, plan->step_count, 0);
@@ -51,29 +51,21 @@ static int model_plan(lua_State *L) {
     return 1;
 }
 
-typedef struct {
-    const ts_plan *plan;
-    const ts_step *step;
-    const ts_step_cost *cost;
-} timed_step;
-
-// Called with the Lua function and a timed_step.
+// Called with the Lua function and a ts_step_cost.
 static int call_timer(lua_State *L) {
-    const timed_step *timed = lua_touserdata(L, 2);
+    const ts_step_cost *cost = lua_touserdata(L, 2);
     lua_settop(L, 1);
-    push_step(L, timed->plan, timed->step);
-    tsl_set_text(L, "scope", timed->plan->model->scope);
-    lua_pushnumber(L, timed->cost->seconds);
-    lua_pushnumber(L, timed->cost->multiply_adds);
-    lua_pushnumber(L, timed->cost->bytes);
+    push_step(L, cost->plan, cost->step);
+    tsl_set_text(L, "scope", cost->plan->model->scope);
+    lua_pushnumber(L, cost->seconds);
+    lua_pushnumber(L, cost->multiply_adds);
+    lua_pushnumber(L, cost->bytes);
     lua_call(L, 4, 0);
     return 0;
 }
 
-ts_status tsl_time(void *callbacks, const ts_plan *plan, const ts_step *step,
-                   const ts_step_cost *cost) {
-    const tsl_callbacks *lua = callbacks;
-    return tsl_call_back(lua->L, call_timer, lua->time, &(timed_step){plan, step, cost}, 0);
+ts_status tsl_report_cost(void *callback, const ts_step_cost *cost) {
+    return tsl_call_back(callback, call_timer, cost);
 }
 
 void tsl_open_model_plan(lua_State *L) {

@@ -1,6 +1,7 @@
 // Running a model, with Lua functions taking part.
 #include <string.h>
 
+#include "graph/run/call.h"
 #include "lua/bind/model.h"
 
 static void push_map(lua_State *L, const ts_collection *map) {
@@ -36,24 +37,13 @@ static void push_value(lua_State *L, const ts_tensor *x) {
     }
 }
 
-void tsl_open_carrier(lua_State *L, int index) {
+void tsl_open_collection(lua_State *L, int index) {
     index = lua_absindex(L, index);
     if (ts_collection_in(tsl_test_tensor(L, index))) {
         push_value(L, tsl_test_tensor(L, index));
         lua_replace(L, index);
     }
 }
-
-static void push_value_list(lua_State *L, const ts_tensor *const *values, int count) {
-    lua_createtable(L, count, 0);
-    for (int i = 0; i < count; i++) {
-        push_value(L, values[i]);
-        lua_rawseti(L, -2, i + 1);
-    }
-}
-
-// The arguments of model_run.
-enum { MODEL = 1, FED, TENSORS, WANTED, SUPPLY, OBSERVE, INSIDE, TIME };
 
 // Called with the Lua function and the invocation. The function gets copies, so it may write to
 // them.
@@ -65,10 +55,12 @@ static int call_supplier(lua_State *L) {
     tsl_push_node(L, c->node);
     tsl_push_attributes(L, c->model, c->node);
     for (int i = 0; i < count; i++) {
-        if (!c->in[i])
+        if (!c->in[i]) {
             lua_pushnil(L);
-        else
-            TSL_PUSH(L, ts_value_copy(c->in[i], c->device)), tsl_open_carrier(L, -1);
+            continue;
+        }
+        TSL_PUSH(L, ts_value_copy(c->in[i], c->device));
+        tsl_open_collection(L, -1);
     }
     lua_call(L, 2 + count, TS_MAX(c->output_count, 1));
     for (int i = 0; i < TS_MAX(c->output_count, 1); i++)
@@ -76,24 +68,12 @@ static int call_supplier(lua_State *L) {
     return 0;
 }
 
-static int call_observer(lua_State *L) {
-    const ts_invocation *c = lua_touserdata(L, 2);
-    tsl_push_node(L, c->node);
-    tsl_set_text(L, "scope", c->model->scope);
-    lua_replace(L, 2);
-    push_value_list(L, c->in, c->node->proto->input_count);
-    push_value_list(L, (const ts_tensor *const *)c->out, c->output_count);
-    lua_call(L, 4, 0);
-    return 0;
-}
-
-ts_status tsl_call_back(lua_State *L, lua_CFunction caller, int function, const void *pointer,
-                        double number) {
+ts_status tsl_call_back(const tsl_callback *callback, lua_CFunction caller, const void *pointer) {
+    lua_State *L = callback->L;
     lua_pushcfunction(L, caller);
-    lua_pushvalue(L, function);
+    lua_pushvalue(L, callback->index);
     lua_pushlightuserdata(L, (void *)pointer);
-    lua_pushnumber(L, number);
-    if (lua_pcall(L, 3, 0, 0) == LUA_OK)
+    if (lua_pcall(L, 2, 0, 0) == LUA_OK)
         return TS_OK;
     ts_error_set("%s",
                  lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "its function raised");
@@ -101,28 +81,24 @@ ts_status tsl_call_back(lua_State *L, lua_CFunction caller, int function, const 
     return TS_FAILED;
 }
 
-ts_status tsl_supply(void *callbacks, ts_invocation *c) {
-    const tsl_callbacks *lua = callbacks;
-    return tsl_call_back(lua->L, call_supplier, lua->supply, c, 0);
+static ts_status supply_node(void *callback, ts_invocation *c) {
+    return tsl_call_back(callback, call_supplier, c);
 }
 
-static ts_status observe(void *callbacks, const ts_invocation *c, double seconds) {
-    const tsl_callbacks *lua = callbacks;
-    return tsl_call_back(lua->L, call_observer, lua->observe, c, seconds);
-}
-
-tsl_visit tsl_begin_run(ts_model *model, const ts_hooks *hooks) {
-    tsl_visit visit = {model->hooks, ts_context.card && model->device == &ts_cpu};
-    model->hooks = hooks;
-    if (visit.left)
+void tsl_begin_run(lua_State *L, ts_model *model, int supply, tsl_run_scope *scope) {
+    *scope = (tsl_run_scope){.supply = {L, supply},
+                             .supplier = {&scope->supply, supply_node},
+                             .outer_supplier = model->supplier,
+                             .is_on_lease = ts_context.card && model->device == &ts_cpu};
+    model->supplier = lua_isnil(L, supply) ? NULL : &scope->supplier;
+    if (scope->is_on_lease)
         ts_model_leave(model, ts_context.card);
-    return visit;
 }
 
-void tsl_end_run(ts_model *model, tsl_visit visit) {
-    if (visit.left)
+void tsl_end_run(ts_model *model, const tsl_run_scope *scope) {
+    if (scope->is_on_lease)
         ts_model_return(model);
-    model->hooks = visit.hooks;
+    model->supplier = scope->outer_supplier;
 }
 
 ts_bindings tsl_push_bindings(lua_State *L, int index, const ts_model *model) {
@@ -148,30 +124,30 @@ ts_bindings tsl_push_feeds(lua_State *L, int index, const ts_model *model) {
     return feeds;
 }
 
-// model_run(model, fed values, their tensors, wanted values, supply, observe, inside, time): each
-// that is wanted. supply(node, attributes, inputs...) gives outputs; observe(node, seconds, inputs,
-// outputs) and time(step, seconds, multiply-adds, bytes) give nothing.
+// model_run(model, fed values, their tensors, wanted values, supply, time): each that is wanted.
+// supply(node, attributes, inputs...) gives outputs. time(step, seconds, multiply-adds, bytes) is
+// for a profile.
 static int model_run(lua_State *L) {
+    enum { MODEL = 1, FED, TENSORS, WANTED, SUPPLY, TIME };
     ts_model *model = tsl_model(L);
     lua_settop(L, TIME);
-    tsl_callbacks lua = {L, SUPPLY, OBSERVE, TIME};
-    ts_hooks hooks = {&lua, lua_isnil(L, SUPPLY) ? NULL : tsl_supply,
-                      lua_isnil(L, OBSERVE) ? NULL : observe, lua_toboolean(L, INSIDE),
-                      lua_isnil(L, TIME) ? NULL : tsl_time};
     ts_bindings feeds = tsl_push_feeds(L, FED, model),
                 results = tsl_push_bindings(L, WANTED, model);
     luaL_checkstack(L, results.count + LUA_MINSTACK, "too many outputs");
     ts_tensor ***slots = lua_newuserdatauv(L, (size_t)results.count * sizeof *slots, 0);
     for (int i = 0; i < results.count; i++)
         slots[i] = tsl_push_slot(L);
-    tsl_visit visit = tsl_begin_run(model, &hooks);
-    ts_status status = ts_model_run(model, feeds, results);
-    tsl_end_run(model, visit);
+    ts_profiler profiler = {&(tsl_callback){L, TIME}, tsl_report_cost};
+    tsl_run_scope scope;
+    tsl_begin_run(L, model, SUPPLY, &scope);
+    ts_status status = lua_isnil(L, TIME) ? ts_model_run(model, feeds, results)
+                                          : ts_model_profile(model, feeds, results, &profiler);
+    tsl_end_run(model, &scope);
     tsl_check(L, status);
     for (int i = 0; i < results.count; i++)
         *slots[i] = results.tensors[i];
     for (int i = 0; i < results.count; i++)
-        tsl_open_carrier(L, -1 - i);
+        tsl_open_collection(L, -1 - i);
     return results.count;
 }
 
@@ -195,8 +171,8 @@ static int model_supply(lua_State *L) {
     return 0;
 }
 
-// carrier(kind, items)
-static int carrier(lua_State *L) {
+// collection(kind, items)
+static int collection(lua_State *L) {
     ts_collection_kind kind = (ts_collection_kind)luaL_checkoption(
         L, 1, NULL, (const char *[]){"sequence", "map", "nothing", NULL});
     int count;
@@ -236,7 +212,7 @@ static int model_read_value(lua_State *L) {
     ts_tensor **value = tsl_push_slot(L);
     if (!(*value = ts_onnx_read_value(*file, port)))
         tsl_error(L, "%s: %s", path, ts_error_message());
-    tsl_open_carrier(L, -1);
+    tsl_open_collection(L, -1);
     lua_insert(L, -2);
     return 2;
 }
@@ -245,6 +221,6 @@ void tsl_open_model_run(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"model_run", model_run},       {"model_reach", model_reach},
         {"model_supply", model_supply}, {"model_read_value", model_read_value},
-        {"carrier", carrier},           {NULL, NULL}};
+        {"collection", collection},     {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

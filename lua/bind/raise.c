@@ -111,9 +111,24 @@ static int try_call(lua_State *L) {
     return lua_gettop(L);
 }
 
+// error_code(): the code of the last error, for a caller that has just caught it. Asking clears it,
+// since an error of Lua's own sets none.
+static int error_code(lua_State *L) {
+    static const char *const names[] = {[TS_ERROR_OTHER] = "other",
+                                        [TS_ERROR_MISSING] = "missing",
+                                        [TS_ERROR_CHANGED] = "changed",
+                                        [TS_ERROR_TOO_LARGE] = "too large",
+                                        [TS_ERROR_FIXED_BATCH] = "fixed batch",
+                                        [TS_ERROR_LIBRARY] = "library"};
+    lua_pushstring(L, names[ts_error_last_code()]);
+    ts_error_set_code(TS_ERROR_OTHER);
+    return 1;
+}
+
 void tsl_open_raise(lua_State *L) {
     static const luaL_Reg functions[] = {{"fail", fail},
                                          {"try", try_call},
+                                         {"error_code", error_code},
                                          {"type_phrase", type_phrase},
                                          {"name_of", public_name},
                                          {NULL, NULL}};

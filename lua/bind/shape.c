@@ -1,4 +1,4 @@
-// Views, joins and gathers. A function that has a public twin takes that one's parameters.
+// Views, joins and gathers. A function that has a public namesake takes that one's parameters.
 #include "lua/bind/bind.h"
 #include "tensor/ops/gather.h"
 #include "tensor/ops/join.h"

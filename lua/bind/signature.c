@@ -89,9 +89,9 @@ static void arrange(lua_State *L, const signature *s) {
 }
 
 static const char *unmet_type(lua_State *L, int slot, char type) {
-    int whole;
-    lua_Integer integer = lua_tointegerx(L, slot, &whole);
-    if (type == 'i' && whole && lua_type(L, slot) == LUA_TNUMBER) {
+    int is_integer;
+    lua_Integer integer = lua_tointegerx(L, slot, &is_integer);
+    if (type == 'i' && is_integer && lua_type(L, slot) == LUA_TNUMBER) {
         lua_pushinteger(L, integer);
         lua_replace(L, slot);
         return NULL;

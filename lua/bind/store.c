@@ -1,6 +1,7 @@
 // Stores: folders, servers and zip archives.
 #include "base/heap.h"
 #include "base/module.h"
+#include "io/store/open.h"
 #include "io/store/recover.h"
 #include "io/store/stamp.h"
 #include "io/store/zip.h"

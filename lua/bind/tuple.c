@@ -90,9 +90,9 @@ static int get(lua_State *L) {
         lua_rawget(L, lua_upvalueindex(1));
         return 1;
     }
-    int whole;
-    lua_Integer count = open(L, 1), at = lua_tointegerx(L, 2, &whole);
-    if (!whole || at < -count || at >= count) {
+    int is_integer;
+    lua_Integer count = open(L, 1), at = lua_tointegerx(L, 2, &is_integer);
+    if (!is_integer || at < -count || at >= count) {
         const char *index = tsl_type_phrase(L, 2);
         to_string(L);
         tsl_error(L, "index %s is out of range for %s, which counts from 0", index,

@@ -2,6 +2,19 @@
 -- no Lua.
 local core = require("tshell.core")
 
+require("tshell.base.registry").register({
+  ["compiled functions as models"] = "tshell.onnx.write.record",
+  ["datasets as text"] = "tshell.dataset.show",
+  ["folders of stores"] = "tshell.formats.zarr.folder",
+  ["formats"] = "tshell.formats.formats",
+  ["help"] = "tshell.show.help",
+  ["labelled computing"] = "tshell.labelled.forward",
+  ["opener of a model"] = "tshell.onnx.model",
+  ["opener of a tokenizer"] = "tshell.pretrained.tokenizer.tokenizer",
+  ["saver of a model"] = "tshell.onnx.write.save",
+  ["saver of a plot"] = "tshell.plot.figure",
+})
+
 local ts = {
   version = core.version,
   pi = math.pi,

@@ -7,10 +7,10 @@ local url = require("tshell.base.url")
 local M = {}
 
 local WRITERS = {
-  lua = { "script", "write" },
-  ipynb = { "ipynb", "write" },
-  md = { "report", "markdown" },
-  html = { "report", "html" },
+  lua = { "tshell.shell.notebook.script", "write" },
+  ipynb = { "tshell.shell.notebook.ipynb", "write" },
+  md = { "tshell.shell.notebook.report", "markdown" },
+  html = { "tshell.shell.notebook.report", "html" },
 }
 
 --- "lua", "ipynb", "md", "html" or nil.
@@ -52,13 +52,11 @@ end
 ---@param path string
 ---@param notebook table
 function M.write(path, notebook)
-  url.require_local(path)
+  source.require_local(path)
   local module, name =
     table.unpack(WRITERS[M.format(path) or text.fail("%s: end the name in .lua, .ipynb, .md or .html", path)])
-  notebook = without_secrets(notebook, module == "report")
-  source
-    .new(path)
-    :call("/", require("tshell.dataset.output").put, path, require("tshell.shell.notebook." .. module)[name](notebook))
+  notebook = without_secrets(notebook, module:find("report$") ~= nil)
+  source.new(path):call("/", require("tshell.dataset.output").put, path, require(module)[name](notebook))
 end
 
 return M

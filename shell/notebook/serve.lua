@@ -55,7 +55,8 @@ end
 
 return function()
   host.hold_interrupts(true)
-  local link, settings = require("tshell.shell.notebook.link")(host.child_ready()), require("tshell.show.display").settings
+  local link = require("tshell.shell.notebook.link")(host.child_ready())
+  local settings = require("tshell.show.display").settings
   io.stdout:setvbuf("line")
   _G.files, settings.headings = {}, true
   function settings.sink(kind, data, metadata)

@@ -14,13 +14,13 @@ typedef struct {
     buffer own[VALUES], spare[4];
 } evaluation;
 
-static void nest_of(ts_nest *nest, const ts_tensor *outline, const ts_tensor *x) {
+static void nest_of(ts_nest *nest, const ts_tensor *layout, const ts_tensor *x) {
     nest->rank = 0;
-    for (int i = 0; i < outline->shape.rank; i++) {
-        int own = i - (outline->shape.rank - x->shape.rank);
+    for (int i = 0; i < layout->shape.rank; i++) {
+        int own = i - (layout->shape.rank - x->shape.rank);
         int64_t stride =
             own >= 0 && x->shape.dims[own] != 1 ? x->strides[own] * ts_dtype_size(x->dtype) : 0;
-        ts_nest_add(nest, (ts_walk_axis){outline->shape.dims[i], {outline->strides[i], stride}});
+        ts_nest_add(nest, (ts_walk_axis){layout->shape.dims[i], {layout->strides[i], stride}});
     }
     ts_nest_sort(nest);
     ts_nest_merge(nest, 2);
@@ -37,7 +37,7 @@ ts_status ts_chain_plan_init(ts_chain_plan *plan, const ts_chain *chain) {
         widest = TS_MAX(widest,
                         plan->readings[i] == TS_READ_LITERAL ? 1 : ts_dtype_size(plan->dtypes[i]));
         if (plan->readings[i] == TS_READ_STRIDED)
-            nest_of(&plan->nests[strided++], chain->outline, chain->inputs[i]);
+            nest_of(&plan->nests[strided++], chain->layout, chain->inputs[i]);
     }
     for (const ts_chain_step *step = chain->steps; step < chain->steps + chain->step_count;
          step++) {
@@ -125,7 +125,7 @@ void ts_chain_evaluate(const ts_chain_plan *plan, int64_t first, int64_t count, 
                        ts_dtype dtype) {
     evaluation e; // too large to clear
     const ts_chain *chain = plan->chain;
-    bool direct = dtype == chain->outline->dtype;
+    bool direct = dtype == chain->layout->dtype;
     e.plan = plan;
     repeat_literals(&e, TS_MIN(count, plan->block));
     for (int64_t done = 0; done < count; done += plan->block) {
@@ -138,13 +138,13 @@ void ts_chain_evaluate(const ts_chain_plan *plan, int64_t first, int64_t count, 
                      i == last && direct ? target : e.own[TS_CHAIN_INPUTS + i].bytes);
         if (!direct)
             ts_array_cast(plan->loops, target, dtype, e.own[TS_CHAIN_INPUTS + last].bytes,
-                          chain->outline->dtype, length);
+                          chain->layout->dtype, length);
     }
 }
 
 static ts_status evaluate_range(void *context, int64_t begin, int64_t end) {
     const ts_chain_plan *plan = context;
-    const ts_tensor *out = plan->chain->outline;
+    const ts_tensor *out = plan->chain->layout;
     ts_chain_evaluate(plan, begin, end - begin, out->data + begin * ts_dtype_size(out->dtype),
                       out->dtype);
     return TS_OK;
@@ -154,7 +154,6 @@ ts_status ts_cpu_fused(const ts_call *call) {
     const ts_chain *chain = call->parameters;
     ts_chain_plan plan;
     TS_TRY(ts_chain_plan_init(&plan, chain));
-    return chain->reduce
-               ? ts_cpu_reduce_chain(&plan, call->out[0])
-               : ts_parallel_for(chain->outline->size, ts_grain(1), evaluate_range, &plan);
+    return chain->reduce ? ts_cpu_reduce_chain(&plan, call->out[0])
+                         : ts_parallel_for(chain->layout->size, ts_grain(1), evaluate_range, &plan);
 }

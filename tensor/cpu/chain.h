@@ -11,7 +11,7 @@ typedef struct {
     int64_t block;                                     // in elements
     ts_dtype dtypes[TS_CHAIN_INPUTS + TS_CHAIN_STEPS]; // in which each value is held
     ts_chain_reading readings[TS_CHAIN_INPUTS];
-    ts_nest nests[TS_CHAIN_TENSORS]; // of the strided inputs, in the outline's order of memory
+    ts_nest nests[TS_CHAIN_TENSORS]; // of the strided inputs, in the layout's order of memory
 } ts_chain_plan;
 
 ts_status ts_chain_plan_init(ts_chain_plan *plan, const ts_chain *chain);

@@ -10,13 +10,13 @@ static void ramp_block(const ts_call *call, int64_t first, int64_t n, void *out)
         uint64_t integers[TS_PATCH];
         double numbers[TS_PATCH];
     } block;
-    for (int64_t i = 0; p->whole && i < n; i++)
+    for (int64_t i = 0; p->is_integer && i < n; i++)
         block.integers[i] =
             (uint64_t)p->start.integer + (uint64_t)(first + i) * (uint64_t)p->step.integer;
-    for (int64_t i = 0; !p->whole && i < n; i++)
+    for (int64_t i = 0; !p->is_integer && i < n; i++)
         block.numbers[i] = p->start.number + (double)(first + i) * p->step.number;
     ts_array_cast(ts_cpu_loops(), out, call->out[0]->dtype, &block,
-                  p->whole ? TS_INT64 : TS_FLOAT64, n);
+                  p->is_integer ? TS_INT64 : TS_FLOAT64, n);
 }
 
 static ts_status fill_blocks(void *context, int64_t begin, int64_t end) {

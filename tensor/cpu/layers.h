@@ -65,14 +65,14 @@ typedef struct {
     int32_t zero, least;
 } ts_requantizing;
 
-enum { TS_WHOLE_PANEL = 16, TS_WIDEST_PANEL = 64 };
+enum { TS_INT8_PANEL = 16, TS_WIDEST_PANEL = 64 };
 
 typedef struct {
     int64_t lanes, panel, tile_rows;
     void (*product)(const ts_panel_product *p);
-    // `a` is int16, and c int32. Panels are TS_WHOLE_PANEL wide, and hold the int8 of two rows side
+    // `a` is int16, and c int32. Panels are TS_INT8_PANEL wide, and hold the int8 of two rows side
     // by side; `k` is even. `zeros`, unless NULL, are taken off the columns of the weights.
-    void (*whole_product)(const ts_panel_product *p, const int32_t *zeros);
+    void (*int8_product)(const ts_panel_product *p, const int32_t *zeros);
     // A row of `a` must first be made ready, into as many numbers as its blocks have and one more
     // for each block.
     void (*ready_coded_row)(const ts_coded_panels *w, const float *row, int64_t k, float *ready);

@@ -40,7 +40,7 @@ static tile find_tile(const reduction *r, int64_t index) {
                   r->out->data + offsets[OUT] + first * r->tiled.strides[OUT]};
 }
 
-// The outline of a chain is dense, so the elements of each row follow one another.
+// The layout of a chain is dense, so the elements of each row follow one another.
 static void compute_rows(const reduction *r, int64_t in, int64_t row_stride, const ts_plane *to,
                          int64_t rows, int64_t columns) {
     int64_t size = ts_dtype_size(r->in->dtype), at_once = row_stride == columns * size ? rows : 1;
@@ -178,5 +178,5 @@ ts_status ts_cpu_reduce(const ts_call *call) {
 }
 
 ts_status ts_cpu_reduce_chain(const ts_chain_plan *plan, const ts_tensor *out) {
-    return run(plan->chain->reduce, plan->chain->outline, plan, out);
+    return run(plan->chain->reduce, plan->chain->layout, plan, out);
 }

@@ -76,7 +76,7 @@ static int number_of(builder *b, const ts_tensor *x) {
 
 static bool build(builder *b, const ts_tensor *x) {
     b->chain.input_count = b->chain.step_count = b->tensors = 0;
-    b->chain.outline = x;
+    b->chain.layout = x;
     b->chain.reduce = NULL;
     return number_of(b, x) >= 0;
 }
@@ -164,21 +164,21 @@ void ts_deferred_abandon(const ts_device *card) {
 }
 
 // An operand that is broadcast would be computed again for each of its uses.
-ts_tensor *ts_deferred_record(ts_tensor *outline, ts_map_parameters how, const ts_tensor *const *in,
-                              int arity) {
-    for (int k = 0; outline && k < arity; k++)
-        outline = ts_tensor_checked(outline,
-                                    in[k]->size < outline->size ? ts_deferred_run(in[k]) : TS_OK);
-    record *r = outline ? ts_heap_zeros(1, sizeof *r) : NULL;
+ts_tensor *ts_deferred_record(ts_tensor *unfilled, ts_map_parameters how,
+                              const ts_tensor *const *in, int arity) {
+    for (int k = 0; unfilled && k < arity; k++)
+        unfilled = ts_tensor_checked(unfilled,
+                                     in[k]->size < unfilled->size ? ts_deferred_run(in[k]) : TS_OK);
+    record *r = unfilled ? ts_heap_zeros(1, sizeof *r) : NULL;
     if (!r)
-        return ts_tensor_checked(outline, TS_FAILED);
-    *r = (record){.base = {forget}, .result = outline, how, arity};
+        return ts_tensor_checked(unfilled, TS_FAILED);
+    *r = (record){.base = {forget}, .result = unfilled, how, arity};
     for (int k = 0; k < arity; k++)
         (r->operands[k] = ts_tensor_retain(in[k]))->storage->watchers++;
     LIST_INSERT_HEAD(&ts_context.deferred, r, of_all);
-    outline->deferred = &r->base;
+    unfilled->deferred = &r->base;
     builder b;
-    return ts_tensor_checked(outline, make_fit(&b, outline));
+    return ts_tensor_checked(unfilled, make_fit(&b, unfilled));
 }
 
 static ts_tensor *cast_later(const ts_tensor *x, ts_dtype dtype) {

@@ -11,10 +11,10 @@
 
 #include "tensor/fuse/fused.h"
 
-// Makes `outline`, from ts_tensor_new_unfilled, the result of a step. It takes over the outline,
+// Makes `unfilled`, from ts_tensor_new_unfilled, the result of a step. It takes that over,
 // and gives it back.
-ts_tensor *ts_deferred_record(ts_tensor *outline, ts_map_parameters how, const ts_tensor *const *in,
-                              int arity);
+ts_tensor *ts_deferred_record(ts_tensor *unfilled, ts_map_parameters how,
+                              const ts_tensor *const *in, int arity);
 
 // ts_map and ts_cast, recorded where that can be done. Operands may be deferred.
 ts_tensor *ts_map_deferred(ts_op op, const ts_tensor *const *in);

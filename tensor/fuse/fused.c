@@ -16,10 +16,10 @@ const char *ts_op_expression(ts_op op, ts_dtype dtype) {
 }
 
 ts_chain_reading ts_chain_reading_of(const ts_chain *chain, int input) {
-    const ts_tensor *x = chain->inputs[input], *outline = chain->outline;
-    bool dense = ts_shape_equal(&x->shape, &outline->shape);
+    const ts_tensor *x = chain->inputs[input], *layout = chain->layout;
+    bool dense = ts_shape_equal(&x->shape, &layout->shape);
     for (int i = 0; dense && i < x->shape.rank; i++)
-        dense = x->shape.dims[i] == 1 || x->strides[i] == outline->strides[i];
+        dense = x->shape.dims[i] == 1 || x->strides[i] == layout->strides[i];
     if (ts_tensor_is_literal(x))
         return TS_READ_LITERAL;
     return dense ? TS_READ_DENSE : TS_READ_STRIDED;
@@ -71,7 +71,7 @@ char *ts_chain_source(const ts_chain *chain) {
     if (chain->reduce)
         fprintf(out, "// reduced by %s\n", ts_reductions[chain->reduce->reduction].name);
     fprintf(out, "inline %s chain(const ts_gpu_chain &p, int64 i) {\n",
-            ts_dtype_name(chain->outline->dtype));
+            ts_dtype_name(chain->layout->dtype));
     write_inputs(out, chain);
     for (int i = 0; i < chain->step_count; i++)
         write_step(out, &chain->steps[i], i);

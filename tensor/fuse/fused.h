@@ -24,11 +24,11 @@ typedef struct {
     const ts_tensor *inputs[TS_CHAIN_INPUTS]; // all but TS_CHAIN_TENSORS of them are literals
     ts_chain_step steps[TS_CHAIN_STEPS];
     // The last step's shape, dtype and dense layout, but no data. The inputs broadcast to it.
-    const ts_tensor *outline;
+    const ts_tensor *layout;
     const ts_reduce_parameters *reduce; // or NULL
 } ts_chain;
 
-// How an input is found from a place in the outline.
+// How an input is found from a place in the layout.
 typedef enum { TS_READ_LITERAL, TS_READ_DENSE, TS_READ_STRIDED } ts_chain_reading;
 ts_chain_reading ts_chain_reading_of(const ts_chain *chain, int input);
 

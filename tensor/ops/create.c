@@ -41,9 +41,10 @@ static ts_tensor *fill_ramp(ts_device *device, ts_dtype dtype, int64_t count,
 ts_tensor *ts_ramp(ts_device *device, ts_dtype dtype, int64_t count, ts_ramp_parameters ramp) {
     return TS_OPERATION(
         fill_ramp(device, dtype, count, ramp), "ramp",
-        TS_SETTINGS(TS_INTEGER("count", count),
-                    TS_NUMBER("start", ramp.whole ? (double)ramp.start.integer : ramp.start.number),
-                    TS_NUMBER("step", ramp.whole ? (double)ramp.step.integer : ramp.step.number)));
+        TS_SETTINGS(
+            TS_INTEGER("count", count),
+            TS_NUMBER("start", ramp.is_integer ? (double)ramp.start.integer : ramp.start.number),
+            TS_NUMBER("step", ramp.is_integer ? (double)ramp.step.integer : ramp.step.number)));
 }
 
 ts_tensor *ts_positions(ts_device *device, int64_t count) {

@@ -14,7 +14,7 @@ ts_tensor *ts_full(ts_device *device, ts_dtype dtype, const ts_shape *shape,
 
 // Element i is start + i * step, worked out in int64 when `whole`, else in float64.
 typedef struct {
-    bool whole;
+    bool is_integer;
     union {
         int64_t integer;
         double number;

@@ -258,10 +258,10 @@ static ts_tensor *record(ts_op op, const ts_tensor *const *in, ts_dtype dtype) {
         ts_temp(&t, made);
     }
     ts_dtype loop = ts_dtype_computed(dtype);
-    ts_tensor *outline =
+    ts_tensor *unfilled =
         ready ? result_new(in, info->arity, result_of(info->rule, dtype), &shape, true) : NULL;
     return ts_temps_end(
-        &t, ts_deferred_record(outline, (ts_map_parameters){op, loop, result_of(info->rule, loop)},
+        &t, ts_deferred_record(unfilled, (ts_map_parameters){op, loop, result_of(info->rule, loop)},
                                prepared, info->arity));
 }
 

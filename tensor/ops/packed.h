@@ -20,11 +20,11 @@ ts_packed *ts_pack_filters(const ts_tensor *weights, int64_t groups);
 
 // The same for int8 or uint8. `zero` is taken off them: NULL, one number, or one for each result
 // column or filter.
-ts_packed *ts_pack_whole_matrix(const ts_tensor *weights, const ts_tensor *zero);
-ts_packed *ts_pack_whole_filters(const ts_tensor *weights, const ts_tensor *zero, int64_t groups);
+ts_packed *ts_pack_int8_matrix(const ts_tensor *weights, const ts_tensor *zero);
+ts_packed *ts_pack_int8_filters(const ts_tensor *weights, const ts_tensor *zero, int64_t groups);
 
 // The most terms in a sum of such products, which an int32 then holds.
-enum { TS_WHOLE_DEPTH = 1 << 15 };
+enum { TS_INT8_DEPTH = 1 << 15 };
 
 // A matrix (k, n) of small codes, which stay that small. A weight is (code - zero) * scale.
 typedef struct {

@@ -38,10 +38,10 @@ static ts_tensor *to_device(const ts_tensor *x, ts_device *device) {
     if (ts_tensor_device(x) == &ts_meta)
         return ts_fail_null("a tensor on meta has no values");
     if (device == &ts_meta) {
-        ts_tensor *outline = ts_tensor_new(device, x->dtype, &x->shape);
-        if (outline)
-            outline->calendar = x->calendar;
-        return outline;
+        ts_tensor *meta = ts_tensor_new(device, x->dtype, &x->shape);
+        if (meta)
+            meta->calendar = x->calendar;
+        return meta;
     }
     if (device == &ts_cpu || ts_tensor_device(x) == &ts_cpu)
         return move(x, device);

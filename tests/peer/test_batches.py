@@ -222,7 +222,7 @@ def test_the_function_that_made_the_parts_is_the_one_that_counts(source):
 
 
 def test_a_random_function_that_has_changed_is_resumed_only_by_force(source):
-    code = """local began = ts.now(); ts.seed(math.random(1 << 30))
+    code = """local began = ts.now(); ts.seed(math.floor(began * 1e6) % (1 << 30))
       ts.map_batches(a.k, function(k)
         if k[0] == 110 and began then load(os.getenv('TROUBLE') or '')() end
         return k + ts.rand(k.shape) / 2

@@ -1,4 +1,4 @@
--- Choosing each column's dtype from the survey of its cells, and reading it. io/formats/csv/csv.h tells what is counted.
+-- Choosing each column's dtype from the survey of its cells, and reading it. csv.h tells what is counted.
 --
 -- A column gets a dtype only if every cell has one sure value in it. Otherwise it stays text, which loses nothing,
 -- and a note says why if it came close.
@@ -104,10 +104,10 @@ local function dtype_of_numbers(column, habits)
   local found = counts[column.mark]
   if found.perhaps_codes == found.numbers and not habits.mark_is_given then
     return stay_text(column, counts.doubtful_number, "may be no number", "give dtype if it is one")
-  elseif found.whole < found.numbers and found.rounded == 0 then
+  elseif found.integers < found.numbers and found.rounded == 0 then
     return "float64"
-  elseif found.whole < found.numbers or counts.missing > 0 and found.beyond_float > 0 then
-    return stay_text(column, counts.long_whole, "is too long for a float", 'give dtype "float64" to round it')
+  elseif found.integers < found.numbers or counts.missing > 0 and found.beyond_float > 0 then
+    return stay_text(column, counts.long_integer, "is too long for a float", 'give dtype "float64" to round it')
   elseif counts.missing > 0 then
     return "float64"
   elseif found.beyond_int64 == 0 then
@@ -115,7 +115,7 @@ local function dtype_of_numbers(column, habits)
   elseif found.beyond_uint64 == 0 and found.negative == 0 then
     return "uint64"
   end
-  return stay_text(column, counts.long_whole, "is too long for int64", 'give dtype "float64" to round it')
+  return stay_text(column, counts.long_integer, "is too long for int64", 'give dtype "float64" to round it')
 end
 
 -- Whether days come first, or nil if that is a doubt.

@@ -55,7 +55,7 @@ typedef struct {
     uint64_t magnitude; // of what is before the decimal mark
     bool negative, infinite;
     bool too_long;     // for `magnitude`
-    bool whole;        // written with no decimal mark and no exponent
+    bool is_integer;   // written with no decimal mark and no exponent
     bool integral;     // that, or with only zeros after the mark
     bool marked;       // has the decimal mark
     bool could_group;  // which could also part thousands, as in 1.234
@@ -182,7 +182,7 @@ typedef struct {
 
 // Counts of the cells that are numbers with one decimal mark, by the fields of ts_csv_number.
 typedef struct {
-    int64_t numbers, whole, marked, could_group, grouped, perhaps_codes, negative;
+    int64_t numbers, integers, marked, could_group, grouped, perhaps_codes, negative;
     int64_t beyond_float, beyond_int64, beyond_uint64; // whole, and past 2^53, 2^63 and 2^64
     int64_t rounded;                                   // within 64 bits, and float64 would round it
 } ts_csv_number_counts;
@@ -194,7 +194,7 @@ typedef struct {
     int64_t bools, complexes, codes;
     int64_t bare;   // values without quotes
     int64_t quoted; // cells in quotes that hold no delimiter, missing ones too
-    ts_csv_example not_number, not_time, doubtful_number, doubtful_time, long_whole;
+    ts_csv_example not_number, not_time, doubtful_number, doubtful_time, long_integer;
 } ts_csv_counts;
 
 // There are cleared counts, and a draft, for each column.

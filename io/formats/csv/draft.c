@@ -22,9 +22,9 @@ static ts_status start(ts_csv_draft *draft, ts_dtype dtype) {
 // Integers are widened to floats in place. Whether that may be used is for the counts to say.
 static void widen(ts_tensor *x, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
-        int64_t whole;
-        memcpy(&whole, x->data + 8 * i, sizeof whole);
-        double value = (double)whole;
+        int64_t as_integer;
+        memcpy(&as_integer, x->data + 8 * i, sizeof as_integer);
+        double value = (double)as_integer;
         memcpy(x->data + 8 * i, &value, sizeof value);
     }
     x->dtype = TS_FLOAT64;
@@ -42,7 +42,7 @@ static ts_status add_float(ts_csv_draft *draft, int64_t index, double value) {
 }
 
 static ts_status add_number(ts_csv_draft *draft, int64_t index, const ts_csv_number *n) {
-    bool is_int64 = n->whole && !n->too_long && n->magnitude <= INT64_MAX;
+    bool is_int64 = n->is_integer && !n->too_long && n->magnitude <= INT64_MAX;
     if (!is_int64 || (n->negative && n->magnitude == 0) ||
         (*draft->values && (*draft->values)->dtype != TS_INT64))
         return add_float(draft, index, ts_csv_number_value(n));

@@ -88,7 +88,7 @@ static const char *take_fraction(const char *at, const char *end, ts_csv_number 
     const char *stop = take_digits(at, end, n);
     n->exponent = -(int)(stop - at);
     n->marked = true;
-    n->whole = false;
+    n->is_integer = false;
     while (at < stop && *at == '0')
         at++;
     n->integral = at == stop;
@@ -107,7 +107,7 @@ static bool read_exponent(const char *at, const char *end, ts_csv_number *n) {
         power.digit_count == 0 || power.digit_count > EXPONENT_DIGITS)
         return false;
     n->exponent += negative ? -(int)power.digits : (int)power.digits;
-    n->whole = false;
+    n->is_integer = false;
     n->integral = false;
     // 12E4567 is a name, since no float is that large.
     return n->exponent + n->digit_count < DBL_MAX_10_EXP || isfinite(ts_csv_number_value(n));
@@ -134,7 +134,7 @@ bool ts_csv_parse_number(ts_csv_cell cell, char mark, ts_csv_number *n) {
     bool can_group = lead >= 1 && lead <= 3 && *start != '0';
     if (can_group && at < end && *at != mark)
         at = take_groups(at, end, n);
-    n->whole = true;
+    n->is_integer = true;
     n->integral = true;
     n->magnitude = n->digits;
     n->too_long = n->digit_count > SAFE_DIGITS && is_beyond_uint64(start, at);
@@ -143,7 +143,7 @@ bool ts_csv_parse_number(ts_csv_cell cell, char mark, ts_csv_number *n) {
     n->could_group = can_group && !n->grouped && n->exponent == -3 && at == end;
     if (n->digit_count == 0 || (at < end && !read_exponent(at, end, n)))
         return false;
-    bool is_telephone = has_plus && n->whole && n->digit_count >= TELEPHONE_DIGITS;
+    bool is_telephone = has_plus && n->is_integer && n->digit_count >= TELEPHONE_DIGITS;
     n->code = (lead > 1 && *start == '0') || is_telephone;
     return true;
 }

@@ -17,12 +17,12 @@ static void keep_first(ts_csv_example *kept, ts_csv_cell cell, int64_t line) {
 }
 
 static bool is_beyond_float(const ts_csv_number *n) {
-    return n->whole && (n->too_long || n->magnitude > UINT64_C(1) << 53);
+    return n->is_integer && (n->too_long || n->magnitude > UINT64_C(1) << 53);
 }
 
 static inline void count_number(ts_csv_number_counts *counts, const ts_csv_number *n) {
     counts->numbers++;
-    counts->whole += n->whole;
+    counts->integers += n->is_integer;
     counts->marked += n->marked;
     counts->could_group += n->could_group;
     counts->grouped += n->grouped;
@@ -43,7 +43,7 @@ static bool survey_with_comma(ts_csv_counts *counts, ts_csv_cell cell, int64_t l
         return false;
     count_number(&counts->with_comma, &number);
     if (is_beyond_float(&number))
-        keep_first(&counts->long_whole, cell, line);
+        keep_first(&counts->long_integer, cell, line);
     if (with_point || number.perhaps_code)
         keep_first(&counts->doubtful_number, cell, line);
     return true;
@@ -62,7 +62,7 @@ static bool survey_number(ts_csv_counts *counts, ts_csv_cell cell, int64_t line,
     value->kind = TS_CSV_NUMBER;
     count_number(&counts->with_point, number);
     if (is_beyond_float(number))
-        keep_first(&counts->long_whole, cell, line);
+        keep_first(&counts->long_integer, cell, line);
     if (!number->marked && !number->grouped)
         count_number(&counts->with_comma, number);
     else if (!number->marked || number->could_group)

@@ -210,7 +210,7 @@ bool ts_csv_parse_time(ts_csv_cell cell, ts_csv_time *time) {
 
 bool ts_csv_time_of_number(const ts_csv_number *number, int64_t *time) {
     double value = ts_csv_number_value(number);
-    if (number->whole && value >= 1e7 && value < 1e8) {
+    if (number->is_integer && value >= 1e7 && value < 1e8) {
         int digits = (int)value;
         return ts_datetime_of_date(TS_PROLEPTIC_GREGORIAN, digits / 10000, digits / 100 % 100,
                                    digits % 100, time) == TS_OK;

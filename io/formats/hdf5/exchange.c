@@ -8,6 +8,7 @@
 #include "base/interrupt.h"
 #include "io/array/chunks.h"
 #include "io/array/gather.h"
+#include "io/store/open.h"
 #include "io/store/stamp.h"
 #include "io/store/store.h"
 #include "tensor/core/device.h"

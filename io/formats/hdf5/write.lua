@@ -14,7 +14,14 @@ local DEFLATE_LEVEL = 4
 ---@return table
 function M.target(engine)
   local netcdf = engine == "netcdf4"
-  return { conventions = true, netcdf = netcdf, needs_dims = netcdf, no_bool = netcdf, default_fill = true }
+  return {
+    conventions = true,
+    netcdf = netcdf,
+    needs_dims = netcdf,
+    no_bool = netcdf,
+    default_fill = true,
+    note_names = netcdf and require("tshell.formats.netcdf_names"),
+  }
 end
 
 local function is_foreign_to_netcdf(dtype)

@@ -58,7 +58,7 @@ ts_status ts_json_count(const ts_json *json, const ts_json_token *value, ts_json
     else if (!parse_number(value, &n) || n.code)
         return ts_json_fail(&(ts_json){json->start, value->start, json->end},
                             "a number is misspelt, or too large for a float");
-    else if (n.whole && !n.infinite)
+    else if (n.is_integer && !n.infinite)
         count_integer(&n, counts);
     else
         counts->floats++;

@@ -1,4 +1,4 @@
--- The columns of a JSON value: their names, and their dtypes from the counts of io/formats/json/table.h.
+-- The columns of a JSON value: their names, and their dtypes from the counts of table.h.
 --
 -- As in other tables, a column gets a dtype only if every cell has one sure value in it. Otherwise it is text.
 local array = require("tshell.dataset.array")
@@ -13,13 +13,13 @@ local function as_text(column, reason)
 end
 
 local function dtype_of_numbers(column)
-  local is_whole = column.integers == column.count
-  if is_whole and column.missing == 0 and column.beyond_int64 == 0 then
+  local is_integral = column.integers == column.count
+  if is_integral and column.missing == 0 and column.beyond_int64 == 0 then
     return "int64"
-  elseif is_whole and column.missing == 0 and column.beyond_uint64 == 0 and column.negative == 0 then
+  elseif is_integral and column.missing == 0 and column.beyond_uint64 == 0 and column.negative == 0 then
     return "uint64"
-  elseif column.rounded > 0 or is_whole and column.beyond_float > 0 then
-    column.is_mixed = not is_whole
+  elseif column.rounded > 0 or is_integral and column.beyond_float > 0 then
+    column.is_mixed = not is_integral
     return as_text(column, 'has integers that a float would round, so it is text: give it the dtype "float64" to round')
   end
   return "float64"
@@ -98,7 +98,7 @@ local function is_wanted(column, all)
 end
 
 --- The columns of the value at an offset, each with its `name`, `values` and any `note`; and the labels of the rows.
---- `how` has the `layout` of io/formats/json/table.h, and perhaps `by_position` with the `names` for that, the `name` of a lone
+--- `how` has the `layout` of table.h, and perhaps `by_position` with the `names` for that, the `name` of a lone
 --- column, the `dtypes` that the file declares by name, and a `calendar`.
 ---@param document table
 ---@param from integer

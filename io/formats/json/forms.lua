@@ -1,5 +1,5 @@
--- The forms in which tables and arrays are written as JSON. Each function of FORMS takes a document and the outline of
--- a value, as core.json_outline gives it, and adds what that holds to a group. json.lua has the document and the group.
+-- The forms in which tables and arrays are written as JSON. Each function of FORMS takes a document and the extent of
+-- a value, as core.json_extent gives it, and adds what that holds to a group. json.lua has the document and the group.
 local columns_of = require("tshell.formats.json.columns").read
 local core = require("tshell.core")
 local json = require("tshell.base.json")

@@ -55,7 +55,7 @@ function Document:times_of(counts)
   return core.times_from_counts(counts, require("tshell.dataset.elements").parse("<M8[" .. self.date_unit .. "]").unit)
 end
 
--- The outlines of an object's members, in order and `by_name`.
+-- The extents of an object's members, in order and `by_name`.
 function Document:members(object)
   if not object then
     return { by_name = {} }
@@ -146,7 +146,7 @@ end
 
 -- Several values in a row are lines, and one list of objects is not, whatever the file is called.
 local function top_value(source, is_lines, orient)
-  local value = core.json_outline(source, 0)
+  local value = core.json_extent(source, 0)
   local is_alone = source:find("^[ \t\r\n]*$", value.to + 1)
   if not is_alone and not source:find("^[ \t]*[\r\n{]", value.to + 1) then
     refuse("there is more after the JSON")

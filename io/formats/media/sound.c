@@ -108,18 +108,18 @@ static ts_status write_sound(ts_blob *out, const ts_tensor *x, int rate, bool fl
         return ts_fail(
             "a sound is floats or int16, of (frames) or with up to 64 channels last, not %s",
             ts_tensor_describe(x).text);
-    bool whole = x->dtype == TS_INT16;
+    bool is_integer = x->dtype == TS_INT16;
     SF_INFO info = {0, rate, (int)x->shape.dims[1],
-                    (flac ? SF_FORMAT_FLAC : SF_FORMAT_WAV) | (whole  ? SF_FORMAT_PCM_16
-                                                               : flac ? SF_FORMAT_PCM_24
-                                                                      : SF_FORMAT_FLOAT)};
+                    (flac ? SF_FORMAT_FLAC : SF_FORMAT_WAV) | (is_integer ? SF_FORMAT_PCM_16
+                                                               : flac     ? SF_FORMAT_PCM_24
+                                                                          : SF_FORMAT_FLOAT)};
     stream s = {out};
     SNDFILE *file = open_stream(&s, SFM_WRITE, &info);
     if (!file)
         return fail(&s, "", sf_strerror(NULL));
     sf_command(file, SFC_SET_CLIPPING, NULL, SF_TRUE);
-    sf_count_t written = whole ? sf_write_short(file, TS_ELEMENTS(short, x), x->size)
-                               : sf_write_float(file, TS_ELEMENTS(float, x), x->size);
+    sf_count_t written = is_integer ? sf_write_short(file, TS_ELEMENTS(short, x), x->size)
+                                    : sf_write_float(file, TS_ELEMENTS(float, x), x->size);
     ts_status status = written == x->size ? TS_OK : fail(&s, "", sf_strerror(file));
     if ((sf_close(file) || s.has_failed) && status == TS_OK)
         return fail(&s, "", "the sound could not be finished");

@@ -20,6 +20,7 @@ function M.target()
   return {
     conventions = true,
     netcdf = true,
+    note_names = require("tshell.formats.netcdf_names"),
     default_fill = true,
     needs_dims = true,
     no_bool = true,

@@ -25,25 +25,25 @@ ts_tensor *ts_collection_new(ts_collection_kind kind, int64_t count) {
     }
     collection->kind = kind;
     collection->count = (int)count;
-    ts_tensor *carrier = ts_tensor_over(storage, 0, TS_UINT8, TS_SHAPE(0));
+    ts_tensor *wrapper = ts_tensor_over(storage, 0, TS_UINT8, TS_SHAPE(0));
     ts_storage_release(storage);
-    return carrier;
+    return wrapper;
 }
 
 ts_collection *ts_collection_in(const ts_tensor *x) {
     return x && x->storage->destroy == destroy ? (void *)x->storage->base : NULL;
 }
 
-ts_status ts_collection_set(ts_tensor **carrier, int index, ts_tensor *item) {
-    ts_collection_in(*carrier)->items[index] = item;
-    return item ? TS_OK : ts_tensor_replace(carrier, NULL);
+ts_status ts_collection_set(ts_tensor **wrapper, int index, ts_tensor *item) {
+    ts_collection_in(*wrapper)->items[index] = item;
+    return item ? TS_OK : ts_tensor_replace(wrapper, NULL);
 }
 
 ts_tensor *ts_collection_from(ts_collection_kind kind, const ts_tensor *const *items, int count) {
-    ts_tensor *carrier = ts_collection_new(kind, count);
-    for (int i = 0; carrier && i < count; i++)
-        ts_collection_set(&carrier, i, ts_tensor_retain(items[i]));
-    return carrier;
+    ts_tensor *wrapper = ts_collection_new(kind, count);
+    for (int i = 0; wrapper && i < count; i++)
+        ts_collection_set(&wrapper, i, ts_tensor_retain(items[i]));
+    return wrapper;
 }
 
 ts_tensor *ts_value_copy(const ts_tensor *x, ts_device *device) {

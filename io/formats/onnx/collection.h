@@ -1,4 +1,4 @@
-// ONNX's values that are not tensors. Each travels inside an empty tensor, its carrier, so that
+// ONNX's values that are not tensors. Each travels inside an empty tensor, its wrapper, so that
 // whatever only holds and counts values needs no second kind. They never change once they are made.
 #ifndef TS_COLLECTION_H
 #define TS_COLLECTION_H
@@ -17,7 +17,7 @@ typedef struct {
     ts_tensor *items[]; // owned
 } ts_collection;
 
-// The carrier of a new collection, whose items the caller sets.
+// The wrapper of a new collection, whose items the caller sets.
 ts_tensor *ts_collection_new(ts_collection_kind kind, int64_t count);
 
 // The same, with these items. NULL among them gives NULL.
@@ -26,8 +26,8 @@ ts_tensor *ts_collection_from(ts_collection_kind kind, const ts_tensor *const *i
 // What `x` carries; NULL for a plain tensor, and for NULL.
 ts_collection *ts_collection_in(const ts_tensor *x);
 
-// Sets an item of the new collection in *carrier. When the item is NULL, releases the carrier.
-ts_status ts_collection_set(ts_tensor **carrier, int index, ts_tensor *item);
+// Sets an item of the new collection in *wrapper. When the item is NULL, releases the wrapper.
+ts_status ts_collection_set(ts_tensor **wrapper, int index, ts_tensor *item);
 
 // A copy of a tensor or a collection, on that device, which shares no memory with it.
 ts_tensor *ts_value_copy(const ts_tensor *x, ts_device *device);

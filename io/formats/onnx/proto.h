@@ -138,8 +138,8 @@ static inline ts_wire ts_onnx_contents(const ts_onnx_model *file) {
     return (ts_wire){start, start + file->file->bytes};
 }
 
-// The value of such a file, as a tensor or a carrier. Only `port` can tell which kind of message it
-// is; NULL means a tensor.
+// The value of such a file, as a tensor or a collection. Only `port` can tell which kind of message
+// it is; NULL means a tensor.
 ts_tensor *ts_onnx_read_value(ts_onnx_model *file, const ts_onnx_port *port);
 ts_wire ts_onnx_value_name(const ts_onnx_model *file);
 

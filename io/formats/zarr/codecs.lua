@@ -1,4 +1,5 @@
--- From the codecs that a Zarr array's metadata names to the steps of io/codec/codec.h, under numcodecs' names and settings.
+-- From the codecs that a Zarr array's metadata names to the steps of io/codec/codec.h,
+-- under numcodecs' names and settings.
 --
 -- A step that recodes elements also has `is_filter`, and one that compresses `compresses`.
 local core = require("tshell.core")

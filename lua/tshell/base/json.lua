@@ -118,13 +118,10 @@ end
 
 -- 64-bit integers beside missing values would be rounded if they were read as floats.
 local function encode_variable(v, style, depth)
-  local values = require("tshell.dataset.variable").spec(v).array
-  if values.integers and v.ndim > 0 and v.size > 0 then
-    local x, missing = require("tshell.dataset.cf.integers").peek(values, require("tshell.dataset.array").slab(values.shape))
-    if missing then
-      local words = require("tshell").where(missing, "null", core.cast(x, "string"))
-      return (encode_array(words, style, depth):gsub('"', ""))
-    end
+  local x, missing = kinds.metafield(v, "__integers")(v)
+  if missing then
+    local words = core.op("where")(missing, "null", core.cast(x, "string"))
+    return (encode_array(words, style, depth):gsub('"', ""))
   end
   return encode(v:read(), style, depth)
 end

@@ -20,6 +20,10 @@ local function fail(format, ...)
   require("tshell.base.text").fail(format, ...)
 end
 
+local function arguments(count)
+  return require("tshell.base.text").count(count, "argument")
+end
+
 local function facts_of(method)
   local facts = M.parameters[method]
   if not facts then
@@ -33,7 +37,7 @@ end
 -- A method that only passes `...` on takes what its annotations say. Groups and weighted variables have the
 -- statistics of variables.
 local function documented_count(kind, name)
-  local help = require("tshell.show.help")
+  local help = require("tshell.base.registry").get("help")
   for _, class in ipairs(help.CLASSES[kind] or { "Variable" }) do
     local entry = help.entries()[class .. ":" .. name]
     if entry then
@@ -50,9 +54,9 @@ local function refuse_surplus(name, most, ...)
     local is_plain = type(surplus) == "table" and not getmetatable(surplus)
     local key = is_plain and next(surplus)
     if type(key) == "string" and place == 1 + most then
-      fail("%s: unknown option '%s': it takes at most %s", name, key, require("tshell.base.text").count(most, "argument"))
+      fail("%s: unknown option '%s': it takes at most %s", name, key, arguments(most))
     elseif surplus ~= nil and not (is_plain and key == nil) then
-      fail("%s: takes at most %s, but got %d", name, require("tshell.base.text").count(most, "argument"), place)
+      fail("%s: takes at most %s, but got %d", name, arguments(most), place)
     end
   end
 end

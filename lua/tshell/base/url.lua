@@ -103,14 +103,4 @@ function M.to_request(url)
   return scheme .. "://" .. authority .. rest:match("^[^#]*")
 end
 
---- Gives the path of something that is to be written, and raises if it is a URL.
----@param path string
----@return string
-function M.require_local(path)
-  if M.is_url(path) then
-    require("tshell.base.text").fail("%s: only local files can be written, not a URL", M.printable(path))
-  end
-  return path
-end
-
 return M

@@ -419,7 +419,8 @@ end
 
 local function open(contents, root, options)
   local group, kept = group_of(contents, "", {}), {}
-  local dropped, member = require("tshell.dataset.node").name_set(options.drop_variables, "drop_variables"), group.member
+  local dropped = require("tshell.dataset.node").name_set(options.drop_variables, "drop_variables")
+  local member = group.member
   for _, name in ipairs(group.names()) do
     kept[#kept + 1] = not dropped[name] and name or nil
   end

@@ -241,7 +241,8 @@ end
 -- Each change has the `stored` variable of new values, where they `start`, and the `shape` to come.
 local function changes_for(existing, ds, file, options)
   local changes, olds, old_order = {}, specs_by_path(existing)
-  local unused = options.append and { [options.append] = true } or require("tshell.dataset.attributes").copy(options.region)
+  local unused = options.append and { [options.append] = true }
+    or require("tshell.dataset.attributes").copy(options.region)
   for _, path in ipairs(old_order) do
     for _, dim in ipairs(olds[path].dims) do
       unused[dim] = nil

@@ -1,6 +1,7 @@
 -- A group of variables and the groups below it, by name. It is made from a group as node.lua gives it.
 local core = require("tshell.core")
 local fixed = require("tshell.base.fixed")
+local registry = require("tshell.base.registry")
 local text = require("tshell.base.text")
 local variable = require("tshell.dataset.variable")
 
@@ -21,7 +22,7 @@ local function this(ds)
 end
 
 local function method_named(name)
-  return methods[name] or require("tshell.labelled.methods")[name]
+  return methods[name] or registry.get("labelled computing").methods[name]
 end
 
 local function new(own)
@@ -300,7 +301,7 @@ function Dataset.__index(ds, key)
   elseif methods[key] and own.root.closed then
     return methods[key]
   end
-  local method = method_named(key) or not find(own, key) and require("tshell.labelled.forward").elementwise(key)
+  local method = method_named(key) or not find(own, key) and registry.get("labelled computing").elementwise(key)
   return method and (member(own, key) or method) or require_member(own, key)
 end
 
@@ -321,7 +322,11 @@ function Dataset.__call(ds, ...)
 end
 
 function Dataset.__tostring(ds)
-  return require("tshell.dataset.show").dataset(ds)
+  return registry.get("datasets as text").dataset(ds)
+end
+
+function Dataset.__rich(ds)
+  return registry.get("datasets as text").rich(ds)
 end
 
 function Dataset.__close(ds)

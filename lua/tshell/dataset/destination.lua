@@ -4,6 +4,7 @@
 -- is that under which the transaction knows it, and `top` is the outermost group of the store if the transaction
 -- is for the inside of that. The key of that group itself is "".
 local core = require("tshell.core")
+local registry = require("tshell.base.registry")
 
 local M = {}
 
@@ -14,7 +15,7 @@ Destination.__index = Destination
 local own_versions = {}
 
 local function folders()
-  return require("tshell.formats.zarr.folder")
+  return registry.get("folders of stores")
 end
 
 --- Keeps others from changing the store that is to be replaced, until the destination is closed.

@@ -1,63 +1,12 @@
--- The table of file formats. A file is known by its content, and only written by its extension.
---
--- An engine `holds` a "dataset", a "tensor", a "model" or a "tokenizer". `probe(head, source)` tells whether a file
--- is its own. Its `reader` names a module with `open(source, options)`, and its `writer` one with
--- `write(output, plan, options)`; node.lua, output.lua and plan.lua tell what those give and get.
--- `opens` and `saves` list the options that it uses, and any other is refused here.
+-- Choosing the engine that reads or writes a file, and checking its options. The engines are the rows of
+-- io/formats/formats.lua, and those that users register.
 local core = require("tshell.core")
+local registry = require("tshell.base.registry")
 local source = require("tshell.dataset.source")
 local text = require("tshell.base.text")
 
 ---@class ts.io
 local M = {}
-
-local function starts(pattern)
-  return function(head)
-    return head:find("^" .. pattern)
-  end
-end
-
--- The signature may follow a user block, whose size is a power of two from 512 on.
-local function is_hdf5(_, file)
-  local at = 0
-  while at + 8 <= file:size() and (at <= 1 << 16 or file.path) do
-    if file:read(at, 8) == "\137HDF\r\n\26\n" then
-      return true
-    end
-    at = math.max(2 * at, 512)
-  end
-end
-
-local function is_zip(head)
-  return head:find("^PK\3\4") or head:find("^PK\5\6")
-end
-
-local function is_zipped_zarr(head, file)
-  return is_zip(head) and require("tshell.formats.zarr.keys").root_in_archive(file)
-end
-
-local function is_onnx(kind)
-  return function(head)
-    return core.onnx_probe(head) == kind
-  end
-end
-
-local function is_tokenizer(head, file)
-  local has_entry = head:find('"added_tokens"%s*:') or head:find('"pre_tokenizer"%s*:')
-  return head:find("^[\239\187\191%s]*{") and (has_entry or file.name:find("tokenizer%.json$"))
-end
-
-local function is_checkpoint_index(head, file)
-  local has_map = head:find('"weight_map"%s*:%s*{') or file.name:find("%.safetensors%.index%.json$")
-  return head:find("^[\239\187\191%s]*{") and has_map
-end
-
--- The module is loaded only for a file that no earlier engine has claimed.
-local function asks(module)
-  return function(head, file)
-    return require("tshell.formats." .. module).probe(head, file.name)
-  end
-end
 
 local function words(list)
   local found = {}
@@ -67,159 +16,20 @@ local function words(list)
   return found
 end
 
-local function engine(name, description, row)
-  local prefix = "tshell.formats."
-  row.name, row.description = name, description
-  row.reader = row.reader and prefix .. row.reader
-  row.writer = row.writer and prefix .. row.writer
-  row.extensions, row.saves = words(row.extensions), words(row.saves)
-  row.opens = words((row.holds == "dataset" and "group decode valid_range drop_variables " or "") .. (row.opens or ""))
-  return row
+-- A row, with its lists of words made lists.
+local function engine_of(row)
+  local opens = (row.holds == "dataset" and "group decode valid_range drop_variables " or "") .. (row.opens or "")
+  return setmetatable(
+    { extensions = words(row.extensions), saves = words(row.saves), opens = words(opens) },
+    { __index = row }
+  )
 end
 
-local CHUNKED = "compress level chunks unlimited encoding append region"
+local formats, engines = registry.get("formats"), {}
 
--- Formats with a signature at a fixed place come first: another file may lie inside one of them.
--- netCDF-4 has no signature of its own, and the HDF5 reader tells which it is.
-local engines = {
-  engine("npy", "NumPy array", {
-    holds = "tensor",
-    probe = starts("\147NUMPY"),
-    reader = "numpy.npy",
-    writer = "numpy.npy",
-    extensions = "npy",
-  }),
-  engine("zarr", "Zarr store", {
-    holds = "dataset",
-    probe = is_zipped_zarr,
-    reader = "zarr.read",
-    writer = "zarr.write",
-    extensions = "zarr zarr.zip",
-    saves = CHUNKED .. " zarr_format",
-  }),
-  engine("npz", "NumPy archive", {
-    holds = "dataset",
-    probe = is_zip,
-    reader = "numpy.npz",
-    writer = "numpy.npz",
-    extensions = "npz",
-    saves = "compress",
-  }),
-  engine("netcdf3", "classic netCDF file", {
-    holds = "dataset",
-    probe = starts("CDF[\1\2\5]"),
-    reader = "netcdf3.read",
-    writer = "netcdf3.write",
-    saves = "unlimited encoding append region",
-  }),
-  engine("png", "PNG image", {
-    holds = "tensor",
-    probe = starts("\137PNG"),
-    reader = "media.image",
-    writer = "media.image",
-    extensions = "png",
-    opens = "decode",
-  }),
-  engine("jpeg", "JPEG image", {
-    holds = "tensor",
-    probe = starts("\255\216\255"),
-    reader = "media.image",
-    writer = "media.image",
-    extensions = "jpg jpeg",
-    opens = "decode",
-    saves = "quality",
-  }),
-  engine("webp", "WebP image", {
-    holds = "tensor",
-    probe = starts("RIFF....WEBP"),
-    reader = "media.image",
-    opens = "decode",
-  }),
-  engine("wav", "WAV sound", {
-    holds = "tensor",
-    probe = starts("R[IF][F6][FX4]....WAVE"),
-    reader = "media.sound",
-    writer = "media.sound",
-    extensions = "wav",
-    saves = "sample_rate",
-  }),
-  engine("flac", "FLAC sound", {
-    holds = "tensor",
-    probe = starts("fLaC"),
-    reader = "media.sound",
-    writer = "media.sound",
-    extensions = "flac",
-    saves = "sample_rate",
-  }),
-  engine("safetensors", "safetensors file", {
-    holds = "dataset",
-    probe = starts("....\0\0\0\0{"),
-    reader = "safetensors.safetensors",
-    writer = "safetensors.safetensors",
-    extensions = "safetensors",
-  }),
-  engine("bmp", "BMP image", {
-    holds = "tensor",
-    probe = starts("BM" .. ("."):rep(12) .. "[\12-\124]\0\0\0"),
-    reader = "media.image",
-    opens = "decode",
-  }),
-  engine("hdf5", "HDF5 file", {
-    holds = "dataset",
-    probe = is_hdf5,
-    reader = "hdf5.read",
-    writer = "hdf5.write",
-    extensions = "h5 hdf5 he5",
-    saves = CHUNKED,
-  }),
-  engine("netcdf4", "netCDF-4 file", {
-    holds = "dataset",
-    probe = is_hdf5,
-    reader = "hdf5.read",
-    writer = "hdf5.write",
-    extensions = "nc nc4",
-    saves = CHUNKED,
-  }),
-  engine("tokenizer", "tokenizer", { holds = "tokenizer", probe = is_tokenizer }),
-  engine("safetensors_index", "sharded checkpoint", {
-    holds = "dataset",
-    probe = is_checkpoint_index,
-    reader = "safetensors.index",
-  }),
-  engine("json", "JSON file", {
-    holds = "dataset",
-    probe = asks("json.read"),
-    reader = "json.read",
-    writer = "json.write",
-    extensions = "json json.gz",
-    opens = "orient dtype date_unit encoding",
-    saves = "orient",
-  }),
-  engine("jsonl", "JSON Lines file", {
-    holds = "dataset",
-    probe = asks("json.read"),
-    reader = "json.read",
-    writer = "json.write",
-    extensions = "jsonl ndjson jsonl.gz ndjson.gz",
-    opens = "dtype date_unit encoding",
-  }),
-  engine("onnx", "ONNX model", {
-    holds = "model",
-    probe = is_onnx("model"),
-    opens = "optimize device fail_fast channel_block",
-  }),
-  engine("tensorproto", "ONNX TensorProto", { holds = "tensor", probe = is_onnx("tensor"), reader = "onnx.tensorproto" }),
-  engine("sound", "sound", { holds = "tensor", probe = asks("media.sound"), reader = "media.sound" }),
-  engine("csv", "table", {
-    holds = "dataset",
-    probe = asks("csv.read"),
-    reader = "csv.read",
-    writer = "csv.write",
-    extensions = "csv tsv csv.gz tsv.gz",
-    opens = "delimiter decimal header units skip footer encoding quoting dtype na_values dayfirst",
-    saves = "delimiter quoting raw",
-  }),
-}
+for i, row in ipairs(formats.rows) do
+  engines[i] = engine_of(row)
+end
 
 --- The formats, each as a table of its `name`, `description`, and the `extensions` that it writes.
 ---@return table[]
@@ -251,7 +61,8 @@ function M.register(definition)
     end
   end
   local description = definition.description or definition.name .. " file"
-  table.insert(engines, 1, engine(definition.name, description, { probe = probe, open = definition.open }))
+  local row = { name = definition.name, description = description, probe = probe, open = definition.open }
+  table.insert(engines, 1, engine_of(row))
 end
 
 local function named(name)
@@ -279,14 +90,9 @@ local function is_store(file)
   return not file:blob(true)
 end
 
-local function is_checkpoint_folder(path)
-  local is_zarr = require("tshell.formats.zarr.folder").is_store(path)
-  return not is_zarr and require("tshell.formats.safetensors.index").in_folder(path)[1] ~= nil
-end
-
 local function recognize(file)
   if is_store(file) then
-    return named(file.path and is_checkpoint_folder(file.path) and "safetensors_index" or "zarr")
+    return named(formats.of_folder(file))
   end
   local head = file:head()
   for _, row in ipairs(engines) do
@@ -294,7 +100,7 @@ local function recognize(file)
       return row
     end
   end
-  source.refuse("the file is %s", require("tshell.formats.foreign")(head))
+  source.refuse("the file is %s", formats.describe_foreign(head))
 end
 
 local function require_used(options, used, file_name, row)
@@ -317,7 +123,7 @@ end
 
 -- A group of a store has no extension.
 local function is_zarr_group(path)
-  local folders = require("tshell.formats.zarr.folder")
+  local folders = registry.get("folders of stores")
   if path:find("%.[^/]*$") then
     return folders.is_store(path)
   end

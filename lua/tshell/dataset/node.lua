@@ -70,7 +70,7 @@ end
 -- A member that cannot even be described is listed, and raises when it is read.
 local function describe(source, node, path, name)
   local done, found = source:call(path, require("tshell.core").try, node.member, name)
-  if not done and (found == "interrupted" or not source.path and not source.bytes) then
+  if not done and not source.path and not source.bytes then
     source:fail(path, found)
   end
   found = not done and { shape = {}, note = "it: " .. tostring(found), is_broken = true } or found

@@ -1,6 +1,7 @@
 -- ts.open: from a path, a URL, bytes, a glob or a list, to a dataset, a tensor or a model.
 local core = require("tshell.core")
 local engines = require("tshell.dataset.engines")
+local registry = require("tshell.base.registry")
 local source = require("tshell.dataset.source")
 local text = require("tshell.base.text")
 
@@ -50,16 +51,10 @@ local function open_lone(file, engine)
   )
 end
 
-function OPENERS.model(file, _, options)
+-- Models and tokenizers belong to higher layers.
+local function open_by_role(file, engine, options)
   local _ <close> = file
-  file.reaches_others = true -- its weights may lie beside it
-  local bytes = not file.path and core.from_string(file:call("/", file.read, file)) or nil
-  return require("tshell.onnx.model").open(file.name, options, bytes)
-end
-
-function OPENERS.tokenizer(file)
-  local _ <close> = file
-  return file:call("/", require("tshell.pretrained.tokenizer.tokenizer").open, file)
+  return registry.get("opener of a " .. engine.holds).open_file(file, options)
 end
 
 local function open_registered(file, engine, options)
@@ -75,7 +70,7 @@ local function open_registered(file, engine, options)
 end
 
 local function opener_for(engine)
-  return engine.open and open_registered or OPENERS[engine.holds]
+  return engine.open and open_registered or OPENERS[engine.holds] or open_by_role
 end
 
 -- Opening reads little, so it can start again when a writer has got in between.

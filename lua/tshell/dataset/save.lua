@@ -3,6 +3,7 @@ local core = require("tshell.core")
 local engines = require("tshell.dataset.engines")
 local kinds = require("tshell.base.kinds")
 local output = require("tshell.dataset.output")
+local registry = require("tshell.base.registry")
 local source = require("tshell.dataset.source")
 local text = require("tshell.base.text")
 local variable = require("tshell.dataset.variable")
@@ -32,8 +33,8 @@ local function as_dataset(value, file)
 end
 
 local function note_losses(top, file, target)
-  if target.netcdf then
-    require("tshell.formats.netcdf_names")(top, file.name)
+  if target.note_names then
+    target.note_names(top, file.name)
   elseif top.has_attributes and not target.conventions and not target.has_attributes then
     core.notice(("%s was written without attributes, which its format cannot hold"):format(file.name))
   end
@@ -101,27 +102,6 @@ local function job_for(file, options)
   return { file = file, options = options, writer = writer, target = target }
 end
 
-local function is_model(value)
-  return kinds.class_name(value) == "model"
-end
-
-local function save_model(file, value, options)
-  text.check_options(options, { "engine", "external", "inputs" })
-  if require("tshell.tensor.compile").is_compiled(value) then
-    value =
-      value:to_model(table.unpack(options.inputs or text.fail("%s: a function needs {inputs = {...}}", file.name)))
-  elseif is_model(value) and options.inputs then
-    text.fail("%s: inputs is for a compiled function, and a model has its own", file.name)
-  elseif not is_model(value) then
-    text.fail("%s: ONNX holds a model or a compiled function, not %s", file.name, core.type_phrase(value))
-  end
-  local other = options.engine or file.name:match("%.(%w+)$")
-  if other and other:lower() ~= "onnx" then
-    text.fail('%s: a model is saved as .onnx, or with {engine = "onnx"}', file.name)
-  end
-  return require("tshell.onnx.write.save").model(file, value, options.external)
-end
-
 --- Writes a tensor, a variable, a dataset, a model, a plot or a table of name = value, in the format that the
 --- extension names. An older file is replaced only by a whole new one. With nil for a path, it gives
 --- the file as a string. HDF5, netCDF and Zarr take the options `compress`, `level`, `chunks`,
@@ -135,11 +115,10 @@ function M.save(path, value, options)
   local _ <close> = core.on_host()
   options = type(options) == "boolean" and { compress = options } or options or {}
   local file = target_file(path)
-  if is_model(value) or (path or ""):lower():find("%.onnx$") then
-    return save_model(file, value, options)
-  end
-  if kinds.class_name(value) == "plot" then
-    return require("tshell.plot.figure").save(value, file, text.check_options(options, { "engine" }).engine)
+  local kind = (path or ""):lower():find("%.onnx$") and "model" or kinds.class_name(value)
+  local saver = kind and registry.get("saver of a " .. kind)
+  if saver then
+    return saver.save(file, value, options)
   end
   local job = job_for(file, options)
   job.ds, job.lone = as_dataset(value, file)
@@ -156,7 +135,7 @@ function M.require_savable(path, options)
   local file = target_file(path)
   local is_folder = job_for(file, options).target.is_folder
   if is_folder then
-    file:call("/", require("tshell.formats.zarr.folder").require_replaceable, file.path)
+    file:call("/", registry.get("folders of stores").require_replaceable, file.path)
   end
   local kind = core.file_kind(file.path)
   if kind and kind ~= (is_folder and "folder" or "file") then

@@ -177,4 +177,33 @@ function M.dataset(ds, generous)
   return finish(lines, generous)
 end
 
+local function as_rows(ds)
+  local records = require("tshell.show.records")
+  local names, heads, first = {}, {}, nil
+  for i, spec in ipairs(#dataset.keys(ds) <= records.MOST_COLUMNS and dataset.specs(ds) or {}) do
+    first, names[i] = first or spec, spec.name
+    if
+      #spec.dims ~= 1
+      or spec.dims[1] ~= first.dims[1]
+      or spec.array.shape[1] ~= first.array.shape[1]
+      or not spec.array.dtype
+      or spec.note
+    then
+      return nil
+    end
+  end
+  return first
+    and records.rows_of(names, first.array.shape[1], function(r, name)
+      heads[name] = heads[name] or core.totable(dataset.member(ds, name)[":" .. records.MOST_ROWS])
+      return heads[name][r]
+    end)
+end
+
+--- An HTML table, if the dataset is a set of columns.
+---@param ds table
+---@return table
+function M.rich(ds)
+  return require("tshell.show.records").html(as_rows(ds))
+end
+
 return M

@@ -245,4 +245,14 @@ end
 
 Source.__close = Source.close
 
+--- Gives the path of something that is to be written, and raises if it is a URL.
+---@param path string
+---@return string
+function M.require_local(path)
+  if url.is_url(path) then
+    text.fail("%s: only local files can be written, not a URL", url.printable(path))
+  end
+  return path
+end
+
 return M

@@ -8,6 +8,7 @@ local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local fixed = require("tshell.base.fixed")
 local names = require("tshell.tensor.names")
+local registry = require("tshell.base.registry")
 local text = require("tshell.base.text")
 
 local M = {}
@@ -24,6 +25,10 @@ local fields = {}
 
 local function this(v)
   return text.own(v, Variable, PRIVATE)
+end
+
+local function labelled()
+  return registry.get("labelled computing")
 end
 
 ---@param spec table
@@ -87,7 +92,7 @@ end
 -- Spans of time are measures, which may round. Other large integers may be names.
 local function read_exactly(spec, key)
   local x = read_array(spec.array, key)
-  if not spec.array.integers or require("tshell.dataset.cf.spans").seconds(spec) then
+  if not spec.array.integers or require("tshell.dataset.durations").seconds(spec) then
     return x
   end
   local exact = require("tshell.dataset.cf.integers").exact(x, function()
@@ -147,17 +152,7 @@ function fields.coords(_, own)
 end
 
 function fields.dt(v)
-  local frames = require("tshell.labelled.frame")
-  return setmetatable({}, {
-    __index = function(_, part)
-      local frame = frames.of(v)
-      frame.vars[1] = require("tshell.labelled.groups").date_part(frame.vars[1], part)
-      return frames.wrap(frame)
-    end,
-    __newindex = function()
-      text.fail("the parts of dates cannot be changed")
-    end,
-  })
+  return labelled().date_parts(v)
 end
 
 function fields.ndim(v)
@@ -210,9 +205,10 @@ function Variable.__index(v, key)
   local field = own.spec.fields and field_named(own, key)
   if field then
     return field
-  elseif type(key) == "table" and own.spec.array.dtype and require("tshell.labelled.subscripts").is_labelled(key) then
-    local keys = require("tshell.labelled.subscripts").by_dimension(own.spec.dims, key)
-    return require("tshell.labelled.arranging").isel(v, keys)
+  end
+  local selected = type(key) == "table" and own.spec.array.dtype and labelled().subscript(v, own.spec.dims, key)
+  if selected then
+    return selected
   elseif not is_name(key) then
     return read(own.spec, key == nil and text.fail("a variable cannot be indexed by nil") or key)
   elseif fields[key] then
@@ -220,7 +216,7 @@ function Variable.__index(v, key)
     return fixed.checked(own.known[key])
   end
   return methods[key]
-    or require("tshell.labelled.methods")[key]
+    or labelled().methods[key]
     or v.coords[key]
     or names.resolve("ts." .. key)
     or text.fail(
@@ -260,6 +256,14 @@ function Variable.__tensor(v)
   return read(spec)
 end
 
+-- For JSON: the stored integers, and where they are missing, if the values were made from such.
+function Variable.__integers(v)
+  local values = this(v).spec.array
+  if values.integers and v.ndim > 0 and v.size > 0 then
+    return require("tshell.dataset.cf.integers").peek(values, array.slab(values.shape))
+  end
+end
+
 function Variable.__len(v)
   return v.ndim > 0 and v.shape[0] or text.fail("a variable of rank 0 has no length")
 end
@@ -269,7 +273,7 @@ function Variable.__call(v, ...)
 end
 
 function Variable.__tostring(v)
-  return require("tshell.dataset.show").variable(v)
+  return registry.get("datasets as text").variable(v)
 end
 
 --- Gives variables or datasets their operators, and makes functions of `ts` lazy for them.
@@ -279,7 +283,7 @@ function M.make_labelled(class)
     class["__" .. event] = core.tensor_metatable["__" .. event]
   end
   function class.__labelled(name)
-    return require("tshell.labelled.forward").lazy_form(name)
+    return labelled().lazy_form(name)
   end
   function class.__lt()
     text.fail("< and > give one answer: use :less, :greater and their kin")

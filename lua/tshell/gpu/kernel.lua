@@ -90,8 +90,8 @@ end
 local function number_bytes(kernel, parameter, value)
   local is_integer = parameter.dtype:find("int")
   local wanted = parameter.dtype == "bool" and "boolean" or "number"
-  local whole = is_integer and type(value) == "number" and math.tointeger(value)
-  if type(value) ~= wanted or is_integer and not whole then
+  local as_integer = is_integer and type(value) == "number" and math.tointeger(value)
+  if type(value) ~= wanted or is_integer and not as_integer then
     fail(
       kernel,
       "'%s' takes a %s, not %s",
@@ -101,7 +101,7 @@ local function number_bytes(kernel, parameter, value)
     )
   end
   local _ <close> = core.on_host()
-  local fits, x = core.try(core.tensor, whole or value, parameter.dtype, "cpu")
+  local fits, x = core.try(core.tensor, as_integer or value, parameter.dtype, "cpu")
   return fits and core.to_string(x) or fail(kernel, "%s does not fit in '%s'", value, parameter.declared)
 end
 

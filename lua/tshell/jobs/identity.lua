@@ -142,8 +142,8 @@ local function add_extensions(extensions, m)
   for _, hook in ipairs(require("tshell.onnx.private").facts(m).hooks or {}) do
     table.insert(extensions, { hook.action, hook.after, hook.nodes })
   end
-  local registry = package.loaded["tshell.onnx.registry"]
-  if registry and registry.entries[1] then
+  local registry = require("tshell.onnx.private").registry
+  if registry.entries[1] then
     for i = 1, debug.getinfo(registry.supply, "u").nups do
       table.insert(extensions, (select(2, debug.getupvalue(registry.supply, i))))
     end

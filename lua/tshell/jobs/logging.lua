@@ -72,7 +72,7 @@ function Logger:__tostring()
 end
 
 local function usable(path)
-  path = require("tshell.dataset.source").expand(require("tshell.base.url").require_local(path))
+  path = require("tshell.dataset.source").expand(require("tshell.dataset.source").require_local(path))
   local file <close>, problem = io.open(path, "a")
   return file and path or text.fail("%s", problem)
 end

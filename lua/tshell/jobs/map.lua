@@ -1,8 +1,9 @@
 -- ts.map_batches.
 local array = require("tshell.dataset.array")
-local batches = require("tshell.jobs.batches")
+local batches = require("tshell.labelled.batches")
 local combine = require("tshell.labelled.combine")
 local compute = require("tshell.labelled.compute")
+local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local digest = require("tshell.jobs.digest")
 local frames = require("tshell.labelled.frame")
@@ -41,7 +42,7 @@ local function read_inputs(given, dim)
   for i = 1, is_lone and 1 or #(names or given) do
     local v = is_lone and given or given[names and names[i] or i]
     v = core.is_tensor(v) and ts.dataset({ [frames.UNNAMED] = v })[frames.UNNAMED] or v
-    list[i] = variable.is_variable(v) and v.ndim > 0 and frames.of(v)
+    list[i] = variable.is_variable(v) and v.ndim > 0 and convert.of(v)
       or text.fail("expected a variable with an axis, or a list or a table of them; not %s", core.type_phrase(v))
     dim = frames.dim(list[i], dim or v.dims[0])
     list[i] = combine.transpose(list[i], { dim, "..." })
@@ -192,7 +193,7 @@ local function as_dataset(job, arrays, files)
     end
     frame.coords[name] = lies and not arrays[name] and spec or nil
   end
-  return frames.wrap(frame)
+  return convert.wrap(frame)
 end
 
 local function in_memory(job)
@@ -212,7 +213,7 @@ local function in_memory(job)
 end
 
 local function to_file(job, path)
-  require("tshell.base.url").require_local(path)
+  require("tshell.dataset.source").require_local(path)
   local options, parts = job.options, parts_of.new(path)
   local leads = not job.distributed or core.rank() == 0
   local function meet()

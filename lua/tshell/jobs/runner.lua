@@ -106,9 +106,12 @@ return function(f, names, wanted)
       return checked(call(batches), count)
     end
     local done, results = pcall(call, batches)
-    fixed = not done and tostring(results):find("seems to fix the batch at 1") and 1 or fixed
-    return done and checked(results, count)
-      or fixed == 1 and count > 1 and in_pieces(call, batches, count, 1)
-      or error(results, 0)
+    if done then
+      return checked(results, count)
+    elseif core.error_code() ~= "fixed batch" or count == 1 then
+      error(results, 0)
+    end
+    fixed = 1
+    return in_pieces(call, batches, count, 1)
   end
 end

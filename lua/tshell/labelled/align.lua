@@ -1,8 +1,8 @@
 -- The coordinates, bounds and grid mappings that several frames have together.
 local array = require("tshell.dataset.array")
 local frames = require("tshell.labelled.frame")
-local lazy = require("tshell.labelled.lazy")
-local rounding = require("tshell.labelled.rounding")
+local lazy = require("tshell.dataset.lazy")
+local rounding = require("tshell.dataset.rounding")
 local spans = require("tshell.dataset.cf.spans")
 local text = require("tshell.base.text")
 local variable = require("tshell.dataset.variable")

@@ -6,16 +6,12 @@ local text = require("tshell.base.text")
 ---@class Variable
 local M = {}
 
-local function part(name)
-  return require("tshell.labelled." .. name)
-end
-
 local function of(value)
-  return part("frame").of(value)
+  return require("tshell.labelled.convert").of(value)
 end
 
 local function wrap(frame)
-  return part("frame").wrap(frame)
+  return require("tshell.labelled.convert").wrap(frame)
 end
 
 local function keyed(given)
@@ -30,7 +26,8 @@ end
 ---@usage v:isel({time = 0}).shape --> (2)
 function M:isel(keys, options)
   local _ <close> = core.on_host()
-  return wrap(part("select").by_position(of(self), keyed(keys), text.check_options(options, { "drop" }).drop))
+  options = text.check_options(options, { "drop" })
+  return wrap(require("tshell.labelled.select").by_position(of(self), keyed(keys), options.drop))
 end
 
 --- A part by label: a value, a list, a date such as "2020-06", or a `ts.range`, which includes both ends.
@@ -41,9 +38,8 @@ end
 ---@usage v:sel({time = "2020-01", lat = 60}).shape --> (2)
 function M:sel(labels, options)
   local _ <close> = core.on_host()
-  return wrap(
-    part("select").by_label(of(self), keyed(labels), text.check_options(options, { "method", "tolerance", "drop" }))
-  )
+  options = text.check_options(options, { "method", "tolerance", "drop" })
+  return wrap(require("tshell.labelled.select").by_label(of(self), keyed(labels), options))
 end
 
 --- Without the dimensions of length 1, or those that are named.
@@ -56,8 +52,8 @@ function M:squeeze(dims, options)
     dims, options = nil, dims
   end
   local frame, keys = of(self), {}
-  local sizes, all = part("frame").sizes(frame)
-  for _, dim in ipairs(dims and part("frame").dims(frame, dims) or all) do
+  local sizes, all = require("tshell.labelled.frame").sizes(frame)
+  for _, dim in ipairs(dims and require("tshell.labelled.frame").dims(frame, dims) or all) do
     keys[dim] = sizes[dim] == 1 and 0 or dims and text.fail("the dimension '%s' has length %d", dim, sizes[dim])
   end
   return M.isel(self, keys, options)
@@ -70,7 +66,7 @@ end
 ---@usage v:sortby("lat")
 function M:sortby(by, options)
   local _ <close> = core.on_host()
-  return wrap(part("sorting")(of(self), by, text.check_options(options, { "ascending" }).ascending))
+  return wrap(require("tshell.labelled.sorting")(of(self), by, text.check_options(options, { "ascending" }).ascending))
 end
 
 --- With its dimensions in that order, where "..." stands for the rest; or reversed.
@@ -82,7 +78,7 @@ function M:transpose(...)
   end
   local first = ...
   local given = type(first) == "table" and (getmetatable(first) and first:totable() or first) or { ... }
-  return wrap(part("combine").transpose(of(self), given))
+  return wrap(require("tshell.labelled.combine").transpose(of(self), given))
 end
 
 --- With other names for dimensions, coordinates and variables. A string renames the variable itself.
@@ -90,7 +86,7 @@ end
 ---@return table
 ---@usage v:rename({lat = "y"})
 function M:rename(names)
-  return wrap(part("combine").rename(of(self), names))
+  return wrap(require("tshell.labelled.combine").rename(of(self), names))
 end
 
 --- With more coordinates, or other ones.
@@ -98,7 +94,7 @@ end
 ---@return table
 ---@usage v:assign_coords({lat = {0, 1}})
 function M:assign_coords(coords)
-  return wrap(part("combine").assign_coords(of(self), keyed(coords)))
+  return wrap(require("tshell.labelled.combine").assign_coords(of(self), keyed(coords)))
 end
 
 --- Without some variables or coordinates.
@@ -106,7 +102,7 @@ end
 ---@return table
 ---@usage v:drop_vars("lat")
 function M:drop_vars(names)
-  return wrap(part("combine").drop_vars(of(self), names))
+  return wrap(require("tshell.labelled.combine").drop_vars(of(self), names))
 end
 
 return M

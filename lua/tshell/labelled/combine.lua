@@ -2,12 +2,13 @@
 local array = require("tshell.dataset.array")
 local companions = require("tshell.dataset.companions")
 local compute = require("tshell.labelled.compute")
+local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local diff = require("tshell.dataset.diff")
 local frames = require("tshell.labelled.frame")
 local joining = require("tshell.labelled.joining")
 local labels = require("tshell.labelled.labels")
-local lazy = require("tshell.labelled.lazy")
+local lazy = require("tshell.dataset.lazy")
 local name_set = require("tshell.dataset.node").name_set
 local text = require("tshell.base.text")
 local variable = require("tshell.dataset.variable")
@@ -180,7 +181,7 @@ function M.assign_coords(frame, given)
   end)
   for _, name in ipairs(text.sorted_keys(given)) do
     local value = given[name]
-    local own = frames.of(
+    local own = convert.of(
       variable.is_variable(value) and value or require("tshell").dataset({ coords = { [name] = value } }).coords[name]
     )
     local spec = frames.change(own.vars[1], { name = name })

@@ -3,10 +3,11 @@ local align = require("tshell.labelled.align")
 local array = require("tshell.dataset.array")
 local attributes = require("tshell.dataset.attributes")
 local companions = require("tshell.dataset.companions")
+local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local exact = require("tshell.labelled.exact")
 local frames = require("tshell.labelled.frame")
-local lazy = require("tshell.labelled.lazy")
+local lazy = require("tshell.dataset.lazy")
 local operations = require("tshell.labelled.operations")
 local spans = require("tshell.dataset.cf.spans")
 local text = require("tshell.base.text")
@@ -281,7 +282,7 @@ end
 function M.apply(operation, ...)
   local given, frame_of = table.pack(...), {}
   for i = 1, given.n do
-    frame_of[i] = frames.is_labelled(given[i]) and frames.of(given[i]) or nil
+    frame_of[i] = frames.is_labelled(given[i]) and convert.of(given[i]) or nil
     if rawequal(given[i], require("tshell").missing) then
       given[i] = 0 / 0
     elseif type(given[i]) == "table" and not frame_of[i] and getmetatable(given[i]) then
@@ -292,7 +293,7 @@ function M.apply(operation, ...)
       given[i] = attributes.copy(given[i]) -- options, which are used at each read
     end
   end
-  return frames.wrap(M.on_frames(operation, given, frame_of))
+  return convert.wrap(M.on_frames(operation, given, frame_of))
 end
 
 M.align, M.same_labels = align.coords, align.same_labels

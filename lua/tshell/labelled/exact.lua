@@ -13,7 +13,7 @@ local function is_wide(a)
   return a.dtype == "int64" or a.dtype == "uint64"
 end
 
-local function is_whole(dtype)
+local function is_integral(dtype)
   return dtype:find("int") ~= nil or dtype == "bool"
 end
 
@@ -26,16 +26,16 @@ end
 
 -- The operands, and after them the same again with exact values; or nil if one of them holds fractions.
 local function doubled(operands)
-  local both, has_wide, has_twin = { n = 2 * operands.n }, false, false
+  local both, has_wide, has_integers = { n = 2 * operands.n }, false, false
   for i = 1, operands.n do
     local operand = operands[i]
     both[i], both[operands.n + i] = operand, operand
     if operations.is_spec(operand) then
       local a = operand.array
-      if not (a.integers or is_whole(a.dtype)) then
+      if not (a.integers or is_integral(a.dtype)) then
         return nil
       end
-      has_wide, has_twin = has_wide or is_wide(a), has_twin or a.integers ~= nil
+      has_wide, has_integers = has_wide or is_wide(a), has_integers or a.integers ~= nil
       both[operands.n + i] = { array = a.integers or a, places = operand.places }
     elseif math.type(operand) == "float" then
       both[operands.n + i] = math.tointeger(operand)
@@ -44,7 +44,7 @@ local function doubled(operands)
       end
     end
   end
-  return (has_wide or has_twin) and both or nil, has_twin
+  return (has_wide or has_integers) and both or nil, has_integers
 end
 
 local function any_missing(...)
@@ -65,7 +65,7 @@ end
 ---@return table
 function M.elementwise(operation, operands, build)
   local name, f, n = operation.name, operation.f, operands.n
-  local plain, both, has_twin = build(f, operands), doubled(operands)
+  local plain, both, has_integers = build(f, operands), doubled(operands)
   if not both then
     return plain
   end
@@ -83,8 +83,8 @@ function M.elementwise(operation, operands, build)
     local rounded = f(table.unpack(floats, 1, n))
     return ts.where(any_missing(table.unpack(floats, 1, n)), rounded, on_integers(...):astype(rounded.dtype))
   end
-  local is_sum = has_twin and (name == "add" or name == "subtract")
-  if has_twin and (operations.COMPARISONS[name] or name == "astype" and is_whole(plain.dtype)) then
+  local is_sum = has_integers and (name == "add" or name == "subtract")
+  if has_integers and (operations.COMPARISONS[name] or name == "astype" and is_integral(plain.dtype)) then
     return build(where_present, both)
   elseif plain.dtype == "float64" and (is_sum or CHOOSES[name]) then
     local done, integers = core.try(build, on_integers, both) -- an unsigned integer takes no negative filler

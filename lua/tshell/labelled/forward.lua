@@ -1,18 +1,19 @@
--- Which functions of `ts` are lazy when they are given a variable or a dataset.
+-- What labelled computing gives to variables and datasets: their methods, subscripts with names, the parts of dates,
+-- and the lazy forms of the functions of `ts`.
 local core = require("tshell.core")
 local kinds = require("tshell.base.kinds")
 local methods = require("tshell.labelled.methods")
 local text = require("tshell.base.text")
 
 ---@class ts
-local M = {}
+local M = { methods = methods }
 
 local WRITTEN = " astype clip round real imag angle nan_to_num isclose leaky_relu elu hardsigmoid gelu "
 
 local function frames_of(list)
   local frames = {}
   for i, item in ipairs(kinds.is_plain(list) and list or {}) do
-    frames[i] = require("tshell.labelled.frame").of(item)
+    frames[i] = require("tshell.labelled.convert").of(item)
   end
   return frames[1] and frames or text.fail("expected a list of variables or datasets")
 end
@@ -25,7 +26,7 @@ local function concat(list, dim)
   if type(dim) ~= "string" then
     return core.concat(list, dim)
   end
-  return require("tshell.labelled.frame").wrap(require("tshell.labelled.combine").concat(frames_of(list), dim))
+  return require("tshell.labelled.convert").wrap(require("tshell.labelled.combine").concat(frames_of(list), dim))
 end
 
 --- A dataset of the variables in a list of datasets and variables. Their coordinates must agree.
@@ -33,7 +34,7 @@ end
 ---@return table
 ---@usage ts.merge{ts.dataset{a = {"x", {1, 2}}}, ts.dataset{b = {"x", {3, 4}}}}.b[1] --> 4
 function M.merge(list)
-  return require("tshell.labelled.frame").wrap(require("tshell.labelled.combine").merge(frames_of(list)))
+  return require("tshell.labelled.convert").wrap(require("tshell.labelled.combine").merge(frames_of(list)))
 end
 
 --- The bytes that one step of lazy computing may hold, after setting them if a number is given. 1 GB by default.
@@ -77,6 +78,29 @@ function M.elementwise(name)
       return other["__" .. name:sub(1, 3)](a, b)
     end
     return rows[name] and rows[name].arity == 1 and rawequal(a, b) and apply(operation, a) or apply(operation, ...)
+  end
+end
+
+-- `v.dt`
+function M.date_parts(v)
+  local convert = require("tshell.labelled.convert")
+  return setmetatable({}, {
+    __index = function(_, part)
+      local frame = convert.of(v)
+      frame.vars[1] = require("tshell.labelled.groups").date_part(frame.vars[1], part)
+      return convert.wrap(frame)
+    end,
+    __newindex = function()
+      text.fail("the parts of dates cannot be changed")
+    end,
+  })
+end
+
+-- `v[key]`, if the key has variables in it; else nil.
+function M.subscript(v, dims, key)
+  local subscripts = require("tshell.labelled.subscripts")
+  if subscripts.is_labelled(key) then
+    return methods.isel(v, subscripts.by_dimension(dims, key))
   end
 end
 

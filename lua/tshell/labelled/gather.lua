@@ -5,7 +5,7 @@
 -- neighbouring chunks is read once, as the smallest box around its points.
 local array = require("tshell.dataset.array")
 local core = require("tshell.core")
-local lazy = require("tshell.labelled.lazy")
+local lazy = require("tshell.dataset.lazy")
 local ts = require("tshell")
 
 -- One more read costs about as much as this many elements.

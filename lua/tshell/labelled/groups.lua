@@ -6,9 +6,10 @@ local bins = require("tshell.labelled.bins")
 local cells = require("tshell.labelled.cells")
 local combine = require("tshell.labelled.combine")
 local compute = require("tshell.labelled.compute")
+local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
-local lazy = require("tshell.labelled.lazy")
+local lazy = require("tshell.dataset.lazy")
 local meaning = require("tshell.labelled.meaning")
 local reduce = require("tshell.labelled.reduce")
 local select_part = require("tshell.labelled.select")
@@ -65,7 +66,7 @@ reduce.add_statistics(Grouping.__index, STATISTICS, statistic, { keepdims = true
 
 -- The other side has an entry for each group, which every member gets.
 local function spread(self, other)
-  local groups, frame = self.groups, frames.of(other)
+  local groups, frame = self.groups, convert.of(other)
   if not frames.sizes(frame)[groups.name] or self.unstacked or groups.codes:min() < 0 then
     text.fail("the other side must have the dimension '%s', and every entry a group along one dimension", groups.name)
   end
@@ -91,7 +92,7 @@ for event, name in pairs({ __add = "add", __sub = "subtract", __mul = "multiply"
     local other = spread(self, self == a and b or a)
     local sides = self == a and { self.frame, other } or { other, self.frame }
     local result = compute.on_frames({ name = name, f = core.op(name) }, { n = 2 }, sides, self.frame)
-    return frames.wrap(result)
+    return convert.wrap(result)
   end
 end
 
@@ -104,7 +105,7 @@ function Grouping:__pairs()
     until not groups.empty or code >= groups.count or not groups.empty[code]
     if code < groups.count then
       local part = select_part.by_position(self.frame, { [groups.dim] = groups.codes:equal(code) })
-      return core.totable(array.index(groups.labels.array, code)), frames.wrap(part)
+      return core.totable(array.index(groups.labels.array, code)), convert.wrap(part)
     end
   end
 end
@@ -153,7 +154,7 @@ end
 
 local function key_for(frame, by)
   if variable.is_variable(by) then
-    local own = frames.of(by)
+    local own = convert.of(by)
     return compute.align({ frame, own })
       and frames.change(own.vars[1], { name = by.name == frames.UNNAMED and "group" or nil })
   elseif type(by) ~= "string" then

@@ -10,26 +10,27 @@ for name, method in pairs(require("tshell.labelled.arranging")) do
   M[name] = method
 end
 
-local function part(name)
-  return require("tshell.labelled." .. name)
+local function of(value)
+  return require("tshell.labelled.convert").of(value)
 end
 
-local function of(value)
-  return part("frame").of(value)
-end
+local MISSING = { datetime = "NaT", string = "" }
 
 local function masked(x, keep, other)
   if other == nil then
-    other = x.dtype == "datetime" and "NaT" or x.dtype == "string" and "" or 0 / 0
-    local is_whole = x.dtype:find("int") or x.dtype == "bool"
-    x = is_whole and x:astype(x.dtype ~= "bool" and select(2, core.dtype_info(x.dtype)) <= 2 and "float32" or "float64")
-      or x
+    other = MISSING[x.dtype] or 0 / 0
+    if x.dtype == "bool" then
+      x = x:astype("float64")
+    elseif x.dtype:find("int") then
+      local _, bytes = core.dtype_info(x.dtype)
+      x = x:astype(bytes <= 2 and "float32" or "float64")
+    end
   end
   return core.op("where")(keep, x, other)
 end
 
 local function apply(name, f, ...)
-  return part("compute").apply({ name = name, f = f }, ...)
+  return require("tshell.labelled.compute").apply({ name = name, f = f }, ...)
 end
 
 -- For each dimension of a condition, where along it the condition holds anywhere.
@@ -41,7 +42,8 @@ local function places_kept(condition)
       for other in ipairs(spec.dims) do
         job.reduced[other] = other ~= axis or nil
       end
-      local holds = core.flatten(array.whole(next(job.reduced) and part("fold").new(job) or spec.array)):astype("bool")
+      local along = next(job.reduced) and require("tshell.labelled.fold").new(job) or spec.array
+      local holds = core.flatten(array.whole(along)):astype("bool")
       masks[dim] = masks[dim] and masks[dim]:logical_or(holds) or holds
     end
   end
@@ -49,10 +51,10 @@ local function places_kept(condition)
 end
 
 local function without_dropped(value, masks)
-  if not part("frame").is_labelled(value) then
+  if not require("tshell.labelled.frame").is_labelled(value) then
     return value
   end
-  local own, sizes = {}, part("frame").sizes(of(value))
+  local own, sizes = {}, require("tshell.labelled.frame").sizes(of(value))
   for dim, mask in pairs(masks) do
     own[dim] = sizes[dim] and mask
   end
@@ -80,10 +82,10 @@ function M:where(condition, other, options)
     other = nil
   end
   if options.drop then
-    if not part("frame").is_labelled(condition) then
+    if not require("tshell.labelled.frame").is_labelled(condition) then
       text.fail("with drop, the condition must be a variable or a dataset, not %s", core.type_phrase(condition))
     end
-    part("compute").align({ of(self), of(condition) })
+    require("tshell.labelled.compute").align({ of(self), of(condition) })
     local masks = places_kept(condition)
     self, other = without_dropped(self, masks), without_dropped(other, masks)
     condition = without_dropped(condition, masks)
@@ -100,7 +102,7 @@ function M:fillna(value)
     text.fail("fillna needs a value, a variable or a dataset to fill with, not %s", core.type_phrase(value))
   end
   return apply("fill", function(x, filler)
-    return core.op("where")(part("statistics").is_missing(x), filler, x)
+    return core.op("where")(require("tshell.labelled.statistics").is_missing(x), filler, x)
   end, self, value)
 end
 
@@ -108,7 +110,7 @@ end
 ---@return table
 ---@usage v:isnull()
 function M:isnull()
-  return apply("isnull", part("statistics").is_missing, self)
+  return apply("isnull", require("tshell.labelled.statistics").is_missing, self)
 end
 
 --- True where it is not missing.
@@ -123,7 +125,7 @@ end
 ---@return table
 ---@usage v:weighted(ts.cos(ts.deg2rad(v.lat))):mean("lat")
 function M:weighted(weights)
-  return part("reduce").weighted(of(self), weights)
+  return require("tshell.labelled.reduce").weighted(of(self), weights)
 end
 
 --- Groups by a coordinate, a variable, or a part of a date such as "time.month". They have the statistics, can be
@@ -132,7 +134,7 @@ end
 ---@return table
 ---@usage v:groupby("time.month"):mean()
 function M:groupby(by)
-  return part("groups").by(of(self), by)
+  return require("tshell.labelled.groups").by(of(self), by)
 end
 
 --- Groups by periods, as in `{time = "1MS"}`: a number and us, ms, s, min, h, D, W, MS, ME, QS, QE, YS or YE.
@@ -141,7 +143,7 @@ end
 ---@return table
 ---@usage v:resample({time = "1MS"}):mean()
 function M:resample(frequency, options)
-  return part("groups").resample(of(self), frequency, options)
+  return require("tshell.labelled.groups").resample(of(self), frequency, options)
 end
 
 --- Windows that end at each entry, for statistics.
@@ -150,7 +152,7 @@ end
 ---@return table
 ---@usage v:rolling({time = 3}):mean()
 function M:rolling(lengths, options)
-  return part("windows").rolling(of(self), lengths, options)
+  return require("tshell.labelled.windows").rolling(of(self), lengths, options)
 end
 
 --- Cells of so many entries, for statistics.
@@ -159,7 +161,7 @@ end
 ---@return table
 ---@usage v:coarsen({time = 2}):mean()
 function M:coarsen(lengths, options)
-  return part("coarsen").new(of(self), lengths, options)
+  return require("tshell.labelled.coarsen").new(of(self), lengths, options)
 end
 
 --- An iterator over batches and where each starts. It reads ahead. A dataset gives tables of name = tensor.
@@ -168,7 +170,7 @@ end
 ---@return function
 ---@usage for batch, start in v:batches(2) do print(start, batch.shape) end
 function M:batches(size, options)
-  return require("tshell.jobs.batches").of(self, size, text.check_options(options, { "dim" }).dim)
+  return require("tshell.labelled.batches").of(self, size, text.check_options(options, { "dim" }).dim)
 end
 
 local STATISTICS = "sum prod mean var std min max median quantile count any all argmin argmax"
@@ -179,7 +181,7 @@ for name in STATISTICS:gmatch("%S+") do
   M[name] = function(self, ...)
     if not reducers then
       reducers = {}
-      part("reduce").add_statistics(reducers, STATISTICS, part("reduce").frame)
+      require("tshell.labelled.reduce").add_statistics(reducers, STATISTICS, require("tshell.labelled.reduce").frame)
     end
     return reducers[name](of(self), ...)
   end

@@ -3,12 +3,13 @@ local array = require("tshell.dataset.array")
 local attributes = require("tshell.dataset.attributes")
 local circular = require("tshell.labelled.circular")
 local compute = require("tshell.labelled.compute")
+local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local exact = require("tshell.labelled.exact")
 local fold = require("tshell.labelled.fold")
 local frames = require("tshell.labelled.frame")
 local kinds = require("tshell.base.kinds")
-local lazy = require("tshell.labelled.lazy")
+local lazy = require("tshell.dataset.lazy")
 local operations = require("tshell.labelled.operations")
 local statistics = require("tshell.labelled.statistics")
 local text = require("tshell.base.text")
@@ -227,7 +228,7 @@ function M.add_statistics(methods, names, reduce, refused)
       local function with(q)
         return reduce(self, dims, { statistic = name, options = setmetatable({ q = q }, { __index = options }) })
       end
-      return frames.wrap_value(name == "quantile" and M.quantiles(..., with) or with())
+      return convert.wrap_value(name == "quantile" and M.quantiles(..., with) or with())
     end
   end
 end
@@ -250,7 +251,7 @@ function M.weighted(frame, weights)
   if not variable.is_variable(weights) then
     text.fail("weights must be a variable, whose dimensions have names; not %s", core.type_phrase(weights))
   end
-  local own, aligned = frames.of(weights), frames.map(frame, function(spec)
+  local own, aligned = convert.of(weights), frames.map(frame, function(spec)
     return spec
   end)
   aligned.coords, aligned.companions = compute.align({ frame, own }), frames.companions_of({ frame, own })

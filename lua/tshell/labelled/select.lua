@@ -5,12 +5,13 @@
 -- dimensions name points together, and a list lies along the dimension that it picks from.
 local array = require("tshell.dataset.array")
 local compute = require("tshell.labelled.compute")
+local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
 local gather = require("tshell.labelled.gather")
 local kinds = require("tshell.base.kinds")
 local labels = require("tshell.labelled.labels")
-local lazy = require("tshell.labelled.lazy")
+local lazy = require("tshell.dataset.lazy")
 local text = require("tshell.base.text")
 local ts = require("tshell")
 local variable = require("tshell.dataset.variable")
@@ -84,7 +85,7 @@ end
 
 local function pick_for(frame, key, dim, length)
   if variable.is_variable(key) and not is_paired_by_chance(frame, key) then
-    return variable_pick(key:read(), frames.of(key), dim, length)
+    return variable_pick(key:read(), convert.of(key), dim, length)
   elseif kinds.class_name(key) == "range" then
     return range_pick(key, dim, length)
   end
@@ -263,10 +264,10 @@ end
 local function label_pick(spec, label, options)
   local dim, length, found = spec.dims[1], spec.array.shape[1], labels.positions(spec, label, options)
   if variable.is_variable(label) and label.ndim > 0 then
-    return variable_pick(found, frames.of(label), dim, length)
+    return variable_pick(found, convert.of(label), dim, length)
   end
   local pick = list_pick(found, dim, length)
-  pick.indexer = variable.is_variable(label) and pick.drops and frames.of(label) or nil
+  pick.indexer = variable.is_variable(label) and pick.drops and convert.of(label) or nil
   return pick
 end
 

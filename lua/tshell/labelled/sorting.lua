@@ -1,9 +1,10 @@
 -- sortby: the order of a frame's entries by some keys.
 local compute = require("tshell.labelled.compute")
+local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
 local kinds = require("tshell.base.kinds")
-local lazy = require("tshell.labelled.lazy")
+local lazy = require("tshell.dataset.lazy")
 local select_part = require("tshell.labelled.select")
 local statistics = require("tshell.labelled.statistics")
 local text = require("tshell.base.text")
@@ -24,7 +25,7 @@ end
 local function key_for(frame, by)
   local spec
   if variable.is_variable(by) then
-    local own = frames.of(by)
+    local own = convert.of(by)
     compute.align({ frame, own })
     spec = own.vars[1]
   elseif type(by) == "string" then

@@ -2,7 +2,7 @@
 local ahead = require("tshell.dataset.ahead")
 local array = require("tshell.dataset.array")
 local core = require("tshell.core")
-local lazy = require("tshell.labelled.lazy")
+local lazy = require("tshell.dataset.lazy")
 local text = require("tshell.base.text")
 local ts = require("tshell")
 

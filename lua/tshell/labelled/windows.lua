@@ -1,10 +1,11 @@
 -- rolling, and what coarsen shares with it. Both have their `frame`, their `windows` by dimension, and `options`.
 local array = require("tshell.dataset.array")
 local circular = require("tshell.labelled.circular")
+local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local exact = require("tshell.labelled.exact")
 local frames = require("tshell.labelled.frame")
-local lazy = require("tshell.labelled.lazy")
+local lazy = require("tshell.dataset.lazy")
 local operations = require("tshell.labelled.operations")
 local reduce = require("tshell.labelled.reduce")
 local statistics = require("tshell.labelled.statistics")
@@ -255,8 +256,9 @@ function M.class(kind, known, compute)
     table.insert(allowed, "keep_attrs")
     allowed[#allowed + 1] = (name == "var" or name == "std") and "ddof" or nil
     meta.__index[name] = function(self, options)
-      local _ <close>, all = core.on_host(), require("tshell.dataset.attributes").copy(text.check_options(options, allowed))
-      return frames.wrap(compute(self, name, setmetatable(all, { __index = self.options })))
+      local _ <close> = core.on_host()
+      local all = require("tshell.dataset.attributes").copy(text.check_options(options, allowed))
+      return convert.wrap(compute(self, name, setmetatable(all, { __index = self.options })))
     end
   end
   function meta.__tostring(self)

@@ -49,11 +49,11 @@ local function run_with_hooks(m, names, values, wanted)
   for i, name in ipairs(names) do
     inputs[name] = values[i]
   end
-  return require("tshell.onnx.debug.hooks").run(m, inputs, wanted)
+  return facts(m).run_with_hooks(m, inputs, wanted)
 end
 
--- The rest of its arguments are the engine's: observe, inside and time.
-local function run(m, names, values, wanted, ...)
+-- With `aside`, no hooks are called, and its `time` is called after each step.
+local function run(m, names, values, wanted, aside)
   local own, fed, tensors, results = idle(m), {}, {}, {}
   for i, name in ipairs(names) do
     fed[i], tensors[i] = value_number(m, name, "input", own.fields.inputs), M.as_input(m, name, values[i])
@@ -61,20 +61,20 @@ local function run(m, names, values, wanted, ...)
   for i, name in ipairs(wanted) do
     results[i] = value_number(m, name, "output", own.outputs)
   end
-  if own.hooks and select("#", ...) == 0 then
+  if own.hooks and not aside then
     return run_with_hooks(m, names, values, wanted)
   end
   local _ <close> = own
   own.running = true
-  return core.model_run(own.handle, fed, tensors, results, own.supply, ...)
+  return core.model_run(own.handle, fed, tensors, results, own.supply, aside and aside.time)
 end
 
-local function run_by_name(m, inputs, wanted, ...)
+local function run_by_name(m, inputs, wanted, aside)
   local names, values, results = {}, {}, {}
   for name, value in pairs(inputs) do
     names[#names + 1], values[#names + 1] = name, value
   end
-  local list = { run(m, names, values, wanted, ...) }
+  local list = { run(m, names, values, wanted, aside) }
   for i, name in ipairs(wanted) do
     results[name] = list[i]
   end
@@ -130,20 +130,7 @@ end
 ---@param time? function
 ---@return table
 function M.run_aside(m, inputs, wanted, time)
-  return run_by_name(m, M.with_states(m, inputs), wanted, nil, false, time)
-end
-
---- Runs every node that can run, as the file has it, and calls `watcher:observe` after each.
----@param m table
----@param inputs table
----@param wanted string[]
----@param watcher table
----@param inside boolean also after the nodes of subgraphs and functions
----@return table
-function M.watch(m, inputs, wanted, watcher, inside)
-  return run_by_name(m, inputs, wanted, function(...)
-    watcher:observe(...)
-  end, inside)
+  return run_by_name(m, M.with_states(m, inputs), wanted, { time = time })
 end
 
 local function named_by_position(m, names, ...)
@@ -175,7 +162,7 @@ function M.by_position(m, ...)
   elseif count == #own.input_names then
     return run(m, own.input_names, { ... }, own.output_names)
   end
-  manager = require("tshell.onnx.stateful").of(m)
+  manager = private.manager(m)
   local inputs = named_by_position(m, count == #manager.inputs and manager.inputs or own.input_names, ...)
   if not manager.has_warned then
     manager.has_warned = true

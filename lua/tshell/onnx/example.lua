@@ -82,7 +82,7 @@ local function rows_for(m, name)
   return rows
 end
 
-local function whole_numbers(plan, port, shape)
+local function integers_for(plan, port, shape)
   local name, here = port.name, { dtype = "int64", device = "cpu" }
   if is_rate(name) or has(name, "length", "lens?$") then
     return ts.full(shape, is_rate(name) and SAMPLE_RATE or plan.length("sequence_length", TOKENS), here)
@@ -106,7 +106,7 @@ local function tensor_for(plan, port, name)
   elseif has(name, "mask") or dtype == "bool" then
     return filled(true)
   elseif dtype:find("int") then
-    return ts.tensor(whole_numbers(plan, port, shape), { dtype = dtype, device = "cpu" })
+    return ts.tensor(integers_for(plan, port, shape), { dtype = dtype, device = "cpu" })
   end
   return is_cache(name) and filled(0) or ts.tensor(noise(shape), { dtype = dtype, device = "cpu" })
 end

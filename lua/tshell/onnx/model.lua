@@ -97,7 +97,9 @@ end
 ---@usage m:close()
 function methods:close()
   local own = idle(self)
-  if rawget(self, private.IS_STREAM) then
+  if own.is_in_hook then
+    text.fail("%s: the model is in the middle of a run", self.path)
+  elseif rawget(self, private.IS_STREAM) then
     self:disable_statefulness()
     return
   end
@@ -233,6 +235,16 @@ function M.open(path, options, bytes, origin)
     text.fail("%s: unsupported operators: %s", path, text.printable(table.concat(m.unsupported, ", ")))
   end
   return m:to(options.device)
+end
+
+--- For ts.open.
+---@param file table a source
+---@param options table
+---@return table
+function M.open_file(file, options)
+  file.reaches_others = true -- its weights may lie beside it
+  local bytes = not file.path and core.from_string(file:call("/", file.read, file)) or nil
+  return M.open(file.name, options, bytes)
 end
 
 return M

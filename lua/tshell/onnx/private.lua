@@ -12,6 +12,9 @@ local Model = { __name = "model" }
 
 M.Model, M.MANAGER, M.IS_STREAM = Model, MANAGER, IS_STREAM
 
+-- The operators that are written in Lua: every registration in order, and the function that will `supply` them.
+M.registry = { entries = {} }
+
 local Running = {
   __close = function(own)
     own.running = false
@@ -44,11 +47,11 @@ end
 ---@param m table
 ---@return table
 function M.idle(m)
-  local own, registry = M.facts(m), package.loaded["tshell.onnx.registry"]
+  local own, registry = M.facts(m), M.registry
   if own.running then
     text.fail("%s: the model is in the middle of a run", m.path)
   end
-  while registry and own.registered < #registry.entries and not own.closed do
+  while own.registered < #registry.entries and not own.closed do
     own.registered, own.supply = own.registered + 1, registry.supply
     core.model_supply(own.handle, table.unpack(registry.entries[own.registered]))
     own.graphs, own.nodes = {}, nil
@@ -68,6 +71,13 @@ end
 ---@return userdata
 function M.handle(m)
   return M.idle(m).handle
+end
+
+--- The manager of its states, which is made if it has none yet.
+---@param m table
+---@return table
+function M.manager(m)
+  return Model.__module(m)
 end
 
 --- The manager of its states; nil while it is not stateful.

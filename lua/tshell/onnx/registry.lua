@@ -1,13 +1,11 @@
 -- Operators written in Lua.
 local kinds = require("tshell.base.kinds")
+local registry = require("tshell.onnx.private").registry
 local text = require("tshell.base.text")
 local values = require("tshell.onnx.values")
 
 ---@class ts.onnx
 local M = {}
-
--- Every registration, in order, so that a model can catch up on those that it has not seen.
-M.entries = {}
 
 local by_name = {}
 
@@ -23,11 +21,11 @@ function M.register(domain, name, operator)
   end
   domain = domain == "ai.onnx" and "" or domain
   by_name[domain .. "\0" .. name] = operator
-  table.insert(M.entries, { domain, name })
+  table.insert(registry.entries, { domain, name })
 end
 
 -- Runs a node for the engine, by the function that was registered for it.
-function M.supply(node, attributes, ...)
+function registry.supply(node, attributes, ...)
   local results = table.pack(by_name[node.domain .. "\0" .. node.op](attributes, ...))
   for i = 1, math.max(#node.outputs, 1) do
     if results[i] == nil and i > results.n and node.outputs[i] ~= "" then

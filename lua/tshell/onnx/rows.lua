@@ -98,7 +98,7 @@ end
 ---@return boolean
 function M.takes_left_padding(m)
   local _, helpers = helpers_of.find(m)
-  for _, pair in ipairs(require("tshell.onnx.stateful").of(m).pairs) do
+  for _, pair in ipairs(require("tshell.onnx.private").manager(m).pairs) do
     if not pair.grows then
       return false
     end

@@ -1,5 +1,4 @@
 -- The work of `tshell run`: models and folders are run, judged and reported.
-local calls = require("tshell.onnx.calls")
 local cases = require("tshell.onnx.cases")
 local core = require("tshell.core")
 local json = require("tshell.base.json")
@@ -47,7 +46,7 @@ local function run_case(job, case, names)
   for name, x in pairs(case.inputs) do
     job.seen[name] = core.is_tensor(x) and { dtype = (job.model.inputs[name] or x).dtype, shape = x.shape } or nil
   end
-  return calls.watch(job.model, case.inputs, names, watcher, s.verbosity == 4)
+  return watcher:run(job.model, case.inputs, names, s.verbosity == 4)
 end
 
 local function time_runs(job, case, names)

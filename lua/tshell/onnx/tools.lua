@@ -9,9 +9,10 @@ local text = require("tshell.base.text")
 ---@class Model
 local M = {}
 
-local function part(m, name)
+-- Each tool is loaded when it is first used.
+local function tool(m, module)
   private.own(m)
-  return require("tshell.onnx." .. name)
+  return require(module)
 end
 
 --- The graph as text, folded by the scopes in its nodes' names to about a screenful, with shapes,
@@ -24,7 +25,7 @@ function M:summary(options)
   if options.all and options.depth then
     text.fail("depth has no effect with all, which shows every node")
   end
-  return part(self, "look.summary")(self, options)
+  return tool(self, "tshell.onnx.look.summary")(self, options)
 end
 
 --- The nodes, also inside subgraphs, that have a name, an operator or an output. A name may be a pattern
@@ -82,7 +83,7 @@ end
 ---@return string?
 ---@usage m:shape_of("conv1") --> (batch, 16, 8, 8)
 function M:shape_of(name)
-  local dtype, lengths = part(self, "look.shapes").kept(self):of(find.value(self, name))
+  local dtype, lengths = tool(self, "tshell.onnx.look.shapes").kept(self):of(find.value(self, name))
   return dtype and core.tuple(lengths), dtype
 end
 
@@ -95,7 +96,7 @@ end
 ---@return table
 ---@usage m:hook("Conv", function(node) print(node.name) end)
 function M:hook(what, action, options)
-  return part(self, "debug.hooks").add(self, what, action, text.check_options(options, { "after" }).after)
+  return tool(self, "tshell.onnx.debug.hooks").add(self, what, action, text.check_options(options, { "after" }).after)
 end
 
 --- A debugger, which stands before the first node. See `help("Debugger")`.
@@ -104,7 +105,7 @@ end
 ---@return table
 ---@usage m:debug(inputs).node.name --> Cast_0
 function M:debug(inputs, options)
-  return part(self, "debug.debugger").new(self, inputs, text.check_options(options, { "outputs", "quiet" }))
+  return tool(self, "tshell.onnx.debug.debugger").new(self, inputs, text.check_options(options, { "outputs", "quiet" }))
 end
 
 --- Nil, or the first `node` to make a NaN or an infinity that is no mask, with its `op`, `output` and `cause`.
@@ -112,7 +113,7 @@ end
 ---@return table?
 ---@usage m:find_nonfinite(inputs) --> nil
 function M:find_nonfinite(inputs)
-  return part(self, "debug.nonfinite").find(self, inputs)
+  return tool(self, "tshell.onnx.debug.nonfinite").find(self, inputs)
 end
 
 --- The `least` and `most` of each of the `values` over all samples; the `overflows`, which float16 cannot
@@ -124,7 +125,7 @@ function M:ranges(samples)
   if type(samples) == "table" and rawlen(samples) > 0 then
     core.refuse_names(samples)
   end
-  return part(self, "debug.ranges")(self, samples)
+  return tool(self, "tshell.onnx.debug.ranges")(self, samples)
 end
 
 --- Holds each value against that of the same name in another model's run, or among saved values. Gives the
@@ -136,7 +137,7 @@ end
 ---@return table
 ---@usage m:compare(m:to_float16(), inputs)
 function M:compare(other, inputs, options)
-  return part(self, "debug.compare")(self, other, inputs, text.check_options(options, { "rtol", "atol" }))
+  return tool(self, "tshell.onnx.debug.compare")(self, other, inputs, text.check_options(options, { "rtol", "atol" }))
 end
 
 --- Times each step of warm runs. States stay as they are. See `help("Profile")`.
@@ -146,7 +147,7 @@ end
 ---@usage m:profile(inputs)
 function M:profile(inputs, options)
   options = text.check_options(options, { "runs", "by" })
-  return part(self, "debug.profile").new(self, inputs or self:example_inputs(), options)
+  return tool(self, "tshell.onnx.debug.profile").new(self, inputs or self:example_inputs(), options)
 end
 
 --- A new model of the nodes between some values. Declared inputs that it needs are added.
@@ -155,7 +156,8 @@ end
 ---@usage m:extract({outputs = {"conv1"}})
 function M:extract(options)
   local _ <close> = core.on_host()
-  return part(self, "write.extract").extract(self, text.check_options(options, { "inputs", "outputs", "sample" }))
+  options = text.check_options(options, { "inputs", "outputs", "sample" })
+  return tool(self, "tshell.onnx.write.extract").extract(self, options)
 end
 
 --- A new model that also has inner values as outputs, for another runtime to run.
@@ -165,7 +167,7 @@ end
 ---@usage m:expose({"conv1"})
 function M:expose(names, options)
   local _ <close> = core.on_host()
-  return part(self, "write.extract").expose(self, names, text.check_options(options, { "sample" }).sample)
+  return tool(self, "tshell.onnx.write.extract").expose(self, names, text.check_options(options, { "sample" }).sample)
 end
 
 --- A new model with numbers for named sizes, which are given as for `m:example_inputs`.
@@ -174,7 +176,7 @@ end
 ---@usage m:with_sizes({batch = 1})
 function M:with_sizes(sizes)
   local _ <close> = core.on_host()
-  return part(self, "write.change").with_sizes(self, sizes)
+  return tool(self, "tshell.onnx.write.change").with_sizes(self, sizes)
 end
 
 --- A new model with other values for some weights, which keep their dtypes and shapes.
@@ -183,7 +185,7 @@ end
 ---@usage m:with_weights({["2.bias"] = m.weights["2.bias"] * 0})
 function M:with_weights(weights)
   local _ <close> = core.on_host()
-  return part(self, "write.change").with_weights(self, weights)
+  return tool(self, "tshell.onnx.write.change").with_weights(self, weights)
 end
 
 --- A new model that computes in float16. Its inputs and outputs keep their dtypes.
@@ -192,7 +194,7 @@ end
 ---@usage ts.save("half.onnx", m:to_float16())
 function M:to_float16(options)
   local _ <close> = core.on_host()
-  return part(self, "write.float16")(self, text.check_options(options, { "keep", "sample" }))
+  return tool(self, "tshell.onnx.write.float16")(self, text.check_options(options, { "keep", "sample" }))
 end
 
 --- Writes a folder for `tshell run`: the model or a part of it, its inputs in this run, and its outputs.
@@ -202,7 +204,8 @@ end
 ---@usage m:save_reproducer("case", inputs)
 function M:save_reproducer(folder, inputs, options)
   local _ <close> = core.on_host()
-  part(self, "write.reproducer").from_run(self, folder, inputs, text.check_options(options, { "inputs", "outputs" }))
+  options = text.check_options(options, { "inputs", "outputs" })
+  tool(self, "tshell.onnx.write.reproducer").from_run(self, folder, inputs, options)
 end
 
 return M

@@ -4,6 +4,7 @@ local json = require("tshell.base.json")
 local text = require("tshell.base.text")
 local ts = require("tshell")
 local values = require("tshell.onnx.values")
+local walk = require("tshell.onnx.debug.walk")
 
 local M = {}
 
@@ -28,7 +29,7 @@ end
 ---@param path string
 ---@param contents string
 function M.write(path, contents)
-  require("tshell.base.url").require_local(path)
+  require("tshell.dataset.source").require_local(path)
   require("tshell.dataset.source").new(path):call("/", require("tshell.dataset.output").put, path, contents .. "\n")
 end
 
@@ -68,33 +69,63 @@ function M.new(say, folder)
   return setmetatable({ say = say, folder = folder, seen = {}, index = json.list(), name = M.namer() }, Trace)
 end
 
-function Trace:save(node, outputs)
+function Trace:save(at, outputs)
   local arrays = {}
-  for i, name in ipairs(node.outputs) do
-    M.flatten(arrays, node.scope .. name, name ~= "" and outputs[i] or nil)
+  for i, name in ipairs(at.node.outputs) do
+    M.flatten(arrays, at.frame.scope .. name, outputs[i])
   end
   for _, name in ipairs(text.sorted_keys(arrays)) do
     local file = self.name(name) .. ".npy"
     ts.save(self.folder .. "/" .. file, arrays[name])
-    table.insert(self.index, { file = file, value = name, node = node.scope .. node.name, op = node.op })
+    table.insert(self.index, { file = file, value = name, node = at:name(), op = at.node.op })
   end
 end
 
-function Trace:observe(node, seconds, inputs, outputs)
-  for i, name in ipairs(node.scope == "" and node.outputs or {}) do
+-- Tensors are only looked at, so they need no copy.
+local function opened(m, list)
+  local shown = {}
+  for i, x in pairs(list) do
+    if core.is_collection(x) then
+      shown[i] = walk.export(m, x)
+    else
+      shown[i] = x
+    end
+  end
+  return shown
+end
+
+function Trace:after(at)
+  local node, outputs = at.node, opened(at.frame.model, at.outputs)
+  for i, name in ipairs(at.frame.parent and {} or node.outputs) do
     self.seen[name] = core.is_tensor(outputs[i]) and { dtype = outputs[i].dtype, shape = outputs[i].shape } or nil
   end
   if self.say then
-    local given, made = describe_all(node.inputs, inputs), describe_all(node.outputs, outputs)
-    self.say(
-      text.printable(
-        ("%10s  %s%s  %s(%s) -> %s"):format(M.duration(seconds), node.scope, node.name, node.op, given, made)
-      )
-    )
+    local given = describe_all(node.inputs, opened(at.frame.model, at.inputs))
+    local made = describe_all(node.outputs, outputs)
+    self.say(text.printable(("%10s  %s  %s(%s) -> %s"):format(M.duration(at.seconds), at:name(), node.op, given, made)))
   end
   if self.folder then
-    self:save(node, outputs)
+    self:save(at, outputs)
   end
+end
+
+function Trace.failed(_, at, problem)
+  text.fail("%s: %s%s", at.frame.model.path, at.frame.parent and "in " .. at.frame.scope .. ": " or "", problem)
+end
+
+function Trace:enters()
+  return self.goes_inside
+end
+
+--- Runs every node that can run, as the file has it.
+---@param m table
+---@param inputs table
+---@param wanted string[]
+---@param goes_inside boolean whether the nodes of subgraphs and functions are traced too
+---@return table
+function Trace:run(m, inputs, wanted, goes_inside)
+  self.every_node, self.is_timed, self.goes_inside = true, true, goes_inside
+  return walk.run(m, inputs, wanted, self)
 end
 
 -- File names lose characters, so an index says which value each holds.

@@ -30,7 +30,7 @@ local function as_map(value, port)
   for i, key in ipairs(keys) do
     values[i] = value[key]
   end
-  return core.carrier("map", { as_tensor(keys, port.key_dtype), as_tensor(values, port.element.dtype) })
+  return core.collection("map", { as_tensor(keys, port.key_dtype), as_tensor(values, port.element.dtype) })
 end
 
 --- A list, a table or nil as the sequence, map or optional that the port declares.
@@ -40,7 +40,7 @@ end
 function M.for_port(value, port)
   local kind = port and port.kind
   if kind == "optional" then
-    return value == nil and core.carrier("nothing", {}) or M.for_port(value, port.element)
+    return value == nil and core.collection("nothing", {}) or M.for_port(value, port.element)
   elseif not kinds.is_plain(value) or not kind then
     return type(value) == "table"
         and getmetatable(value)
@@ -57,7 +57,7 @@ function M.for_port(value, port)
     items[i] = M.for_port(item, port.element)
     items[i] = type(items[i]) == "number" and core.tensor(item, port.element.dtype, "cpu") or items[i]
   end
-  return core.carrier("sequence", items)
+  return core.collection("sequence", items)
 end
 
 --- What a Lua operator gave: a list of tensors is a sequence. Other lists take the dtype of `old`, if any.
@@ -66,11 +66,11 @@ end
 ---@return any
 function M.from_operator(value, old)
   if kinds.is_plain(value) and (#value == 0 or core.is_tensor(value[1])) then
-    return core.carrier("sequence", value)
-  elseif kinds.is_plain(value) and old and not core.is_carrier(old) then
+    return core.collection("sequence", value)
+  elseif kinds.is_plain(value) and old and not core.is_collection(old) then
     return M.in_dtype(value, old.dtype, old.device)
   end
-  return value == nil and core.carrier("nothing", {}) or as_tensor(value)
+  return value == nil and core.collection("nothing", {}) or as_tensor(value)
 end
 
 --- A value's name as a file of arrays has it, where slashes part groups.

@@ -43,12 +43,13 @@ function methods:show()
   require("tshell.show.display").display(self)
 end
 
----@param plot table
+--- For ts.save.
 ---@param file table
----@param format? string
+---@param plot table
+---@param options table
 ---@return string?
-function M.save(plot, file, format)
-  format = (format or file.name:match("%.(%w+)$") or ""):lower()
+function M.save(file, plot, options)
+  local format = (text.check_options(options, { "engine" }).engine or file.name:match("%.(%w+)$") or ""):lower()
   if format ~= "png" and format ~= "svg" then
     text.fail("%s: a plot is saved as .png or .svg", file.name)
   elseif file.is_string then

@@ -11,6 +11,10 @@ M.settings = {}
 
 local function plain(value)
   local is_object = type(value) == "table" or type(value) == "userdata"
+  local rows = M.settings.headings and kinds.is_plain(value) and require("tshell.show.records").of_list(value)
+  if rows then
+    return table.concat(require("tshell.base.text").columns(rows, ""), "\n")
+  end
   return is_object and require("tshell.show.value").show(value, M.settings.headings) or tostring(value)
 end
 

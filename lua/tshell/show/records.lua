@@ -1,5 +1,4 @@
 -- Rows and columns: a list of flat tables with the same fields, or a dataset of vectors along one dimension.
-local core = require("tshell.core")
 local kinds = require("tshell.base.kinds")
 local text = require("tshell.base.text")
 
@@ -63,27 +62,6 @@ function M.of_list(list)
   end) or nil
 end
 
-local function of_dataset(ds)
-  local dataset, names, heads, first = require("tshell.dataset.dataset"), {}, {}, nil
-  for i, spec in ipairs(#dataset.keys(ds) <= MOST_COLUMNS and dataset.specs(ds) or {}) do
-    first, names[i] = first or spec, spec.name
-    if
-      #spec.dims ~= 1
-      or spec.dims[1] ~= first.dims[1]
-      or spec.array.shape[1] ~= first.array.shape[1]
-      or not spec.array.dtype
-      or spec.note
-    then
-      return nil
-    end
-  end
-  return first
-    and rows_of(names, first.array.shape[1], function(r, name)
-      heads[name] = heads[name] or core.totable(dataset.member(ds, name)[":" .. MOST_ROWS])
-      return heads[name][r]
-    end)
-end
-
 local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;" }
 
 ---@param words string
@@ -92,12 +70,10 @@ function M.escape(words)
   return (words:gsub('[&<>"]', ENTITIES))
 end
 
---- An HTML table under its MIME type, if the value has rows and columns.
----@param value table
+--- An HTML table under its MIME type, or no form at all without rows.
+---@param rows? string[][]
 ---@return table
-function M.rich(value)
-  local is_dataset = kinds.class_name(value) == "dataset"
-  local rows = is_dataset and of_dataset(value) or M.of_list(value)
+function M.html(rows)
   for r, row in ipairs(rows or {}) do
     local tag = r == 1 and "th" or "td"
     rows[r] = "<tr>"
@@ -106,5 +82,13 @@ function M.rich(value)
   end
   return { ["text/html"] = rows and "<table>\n" .. table.concat(rows, "\n") .. "\n</table>" or nil }
 end
+
+---@param list table
+---@return table
+function M.rich(list)
+  return M.html(M.of_list(list))
+end
+
+M.rows_of, M.MOST_ROWS, M.MOST_COLUMNS = rows_of, MOST_ROWS, MOST_COLUMNS
 
 return M

@@ -59,16 +59,13 @@ local function nested(value, indent, open)
 end
 
 ---@param value any
----@param with_heading? boolean name the dtype and shape of a small tensor, and lay out records in columns
+---@param with_heading? boolean name the dtype and shape of a small tensor
 ---@return string
 function M.show(value, with_heading)
   if core.is_tensor(value) then
     return require("tshell.show.tensor").show(value, with_heading)
   end
-  local rows = with_heading and not prints_itself(value) and require("tshell.show.records").of_list(value)
-  return rows and table.concat(text.columns(rows, ""), "\n")
-    or prints_itself(value) and tostring(value)
-    or nested(value, "", {})
+  return prints_itself(value) and tostring(value) or nested(value, "", {})
 end
 
 return M

@@ -1,6 +1,7 @@
 -- ts.compile.
 local core = require("tshell.core")
 local kinds = require("tshell.base.kinds")
+local registry = require("tshell.base.registry")
 local text = require("tshell.base.text")
 
 ---@class ts
@@ -63,7 +64,7 @@ end
 ---@usage ts.compile(function(a) return a * 2 + 1 end):to_model(ts.ones(4))
 function methods:to_model(...)
   local _ <close> = core.on_host()
-  return require("tshell.onnx.write.record")(self.plain, ...)
+  return registry.get("compiled functions as models")(self.plain, ...)
 end
 
 function M.is_compiled(value)

@@ -113,9 +113,9 @@ end
 ---@usage ts.arange(0, 10, 4) --> [0, 4, 8]
 function M.arange(start, stop, step, dtype, device)
   start, stop, step = stop and start or 0, stop or start, step or 1
-  local whole = math.type(start + stop + step) == "integer"
+  local is_integer = math.type(start + stop + step) == "integer"
   local count = count_steps(start, stop, step)
-  return core.ramp(count, whole and start or start + 0.0, step, dtype, device)
+  return core.ramp(count, is_integer and start or start + 0.0, step, dtype, device)
 end
 
 --- `num` evenly spaced values from `start` to `stop`.

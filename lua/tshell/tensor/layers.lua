@@ -1,5 +1,6 @@
 -- The functions of neural networks, with PyTorch's meanings. Images are (batch, channels, ...).
 local core = require("tshell.core")
+local text = require("tshell.base.text")
 
 ---@class ts
 local M = {}
@@ -23,7 +24,7 @@ local function refuse_shape(x, weight)
   if weight and weight.dtype == "int64" and weight.ndim <= 1 and weight.size <= x.ndim then
     local last = { table.unpack(x.shape:totable(), x.ndim - weight.size + 1) }
     if core.tuple(last) == core.flatten(weight):totable() then
-      require("tshell.base.text").fail("the second argument is the weight, and not a shape: for the axes, give {axis = ...}")
+      text.fail("the second argument is the weight, and not a shape: for the axes, give {axis = ...}")
     end
   end
 end

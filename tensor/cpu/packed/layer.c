@@ -6,15 +6,15 @@
 #include "tensor/ops/view.h"
 
 static ts_dtype input_dtype(const ts_packed *w) {
-    return w->packing == TS_WHOLE_PANELS ? TS_INT16 : TS_FLOAT32;
+    return w->packing == TS_INT8_PANELS ? TS_INT16 : TS_FLOAT32;
 }
 
 static ts_dtype sums_dtype(const ts_packed *w) {
-    return w->packing == TS_WHOLE_PANELS ? TS_INT32 : TS_FLOAT32;
+    return w->packing == TS_INT8_PANELS ? TS_INT32 : TS_FLOAT32;
 }
 
 static ts_status require_fit(const ts_tensor *x, const ts_packed *w) {
-    return w->whole || (ts_dtype_kind(x->dtype) == TS_KIND_FLOAT && x->dtype != TS_FLOAT64)
+    return w->is_int8 || (ts_dtype_kind(x->dtype) == TS_KIND_FLOAT && x->dtype != TS_FLOAT64)
                ? TS_OK
                : ts_fail("its input must have the dtype of its weights");
 }
@@ -40,13 +40,13 @@ static ts_status take_ending(ts_temps *t, ts_layer *layer, ts_finish *finish, co
 }
 
 static ts_tensor *result_of(const ts_layer *layer, ts_dtype given, ts_finish left) {
-    return ts_finish_apart(ts_cast(layer->out, layer->weights->whole ? TS_INT32 : given), left);
+    return ts_finish_apart(ts_cast(layer->out, layer->weights->is_int8 ? TS_INT32 : given), left);
 }
 
 static ts_tensor *rows_of(ts_temps *t, const ts_tensor *x, const ts_packed *w) {
     ts_tensor *rows = ts_temp(
         t, ts_reshape(ts_temp(t, ts_cast(x, input_dtype(w))), TS_SHAPE(x->size / w->k, w->k)));
-    if (rows && w->whole && w->depth > w->k)
+    if (rows && w->is_int8 && w->depth > w->k)
         rows = ts_temp(t, ts_pad(rows, (int64_t[2]){0}, (int64_t[2]){0, 1}, TS_PAD_CONSTANT, NULL));
     return rows && rows->strides[1] != 1 ? ts_temp(t, ts_copy(rows)) : rows;
 }

@@ -22,11 +22,11 @@ static void multiply_group(const ts_layer *layer, ts_panel_product p, int64_t gr
     int64_t own = group * w->n + column, at = row * p.c_row + own;
     int64_t size = ts_dtype_size(w->panels->dtype);
     p.panels = w->panels->data + group * w->panels->strides[0] * size +
-               column * w->depth * (w->whole ? 1 : size);
+               column * w->depth * (w->is_int8 ? 1 : size);
     p.c = TS_ELEMENTS(float, layer->out) + at;
     p.ending = ts_ending_at(layer->ending, at, own);
-    if (w->whole)
-        w->loops->whole_product(&p, w->zeros ? TS_ELEMENTS(int32_t, w->zeros) + own : NULL);
+    if (w->is_int8)
+        w->loops->int8_product(&p, w->zeros ? TS_ELEMENTS(int32_t, w->zeros) + own : NULL);
     else
         w->loops->product(&p);
 }

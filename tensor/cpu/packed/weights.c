@@ -147,26 +147,26 @@ static ts_status set_zeros(ts_temps *t, ts_packed *w, const ts_tensor *zero, ts_
     return least || most ? ts_tensor_replace(&w->zeros, ts_copy(zero)) : TS_OK;
 }
 
-static ts_packed *pack_wholes(ts_temps *t, const ts_tensor *matrices, const ts_tensor *zero) {
-    ts_packed *w = shaped_like(matrices, TS_WHOLE_PANELS);
+static ts_packed *pack_int8(ts_temps *t, const ts_tensor *matrices, const ts_tensor *zero) {
+    ts_packed *w = shaped_like(matrices, TS_INT8_PANELS);
     if (!w)
         return NULL;
-    w->whole = true;
+    w->is_int8 = true;
     w->depth += w->k % 2;
-    w->panels = ts_panels_of(paired_rows(t, matrices, w), TS_INT16, TS_WHOLE_PANEL);
+    w->panels = ts_panels_of(paired_rows(t, matrices, w), TS_INT16, TS_INT8_PANEL);
     return checked(w, w->panels && set_zeros(t, w, zero, matrices->dtype) == TS_OK);
 }
 
-ts_packed *ts_pack_whole_matrix(const ts_tensor *weights, const ts_tensor *zero) {
+ts_packed *ts_pack_int8_matrix(const ts_tensor *weights, const ts_tensor *zero) {
     ts_temps t = {0};
-    return ended(&t, pack_wholes(&t, ts_temp(&t, ts_expand_dims(weights, TS_SHAPE(0))), zero));
+    return ended(&t, pack_int8(&t, ts_temp(&t, ts_expand_dims(weights, TS_SHAPE(0))), zero));
 }
 
-ts_packed *ts_pack_whole_filters(const ts_tensor *weights, const ts_tensor *zero, int64_t groups) {
+ts_packed *ts_pack_int8_filters(const ts_tensor *weights, const ts_tensor *zero, int64_t groups) {
     enum { EXACT_CELLS = 256 }; // float32 holds every sum of that many products
     ts_temps t = {0};
     if (!is_depthwise(weights, groups) || weights->size / groups > EXACT_CELLS)
-        return ended(&t, pack_wholes(&t, filter_matrices(&t, weights, groups), zero));
+        return ended(&t, pack_int8(&t, filter_matrices(&t, weights, groups), zero));
     ts_tensor *rows =
         ts_temp(&t, ts_cast(ts_temp(&t, ts_reshape(weights, TS_SHAPE(groups, 1, -1))), TS_FLOAT32));
     if (zero)
@@ -174,7 +174,7 @@ ts_packed *ts_pack_whole_filters(const ts_tensor *weights, const ts_tensor *zero
             &t, ts_binary(TS_OP_subtract, rows, ts_temp(&t, ts_reshape(zero, TS_SHAPE(-1, 1, 1)))));
     ts_packed *w = ts_pack_filters(rows, groups);
     if (w)
-        w->whole = true;
+        w->is_int8 = true;
     return ended(&t, w);
 }
 

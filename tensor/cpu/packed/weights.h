@@ -7,7 +7,7 @@
 
 typedef enum {
     TS_FLOAT_PANELS,
-    TS_WHOLE_PANELS,
+    TS_INT8_PANELS,
     TS_CODED_PANELS,
     TS_CHANNEL_ROWS, // of a depthwise convolution: float32 (cells, channels)
 } ts_packing;
@@ -16,7 +16,7 @@ struct ts_packed {
     ts_prepared base;
     const ts_layer_loops *loops;
     ts_packing packing;
-    bool whole;
+    bool is_int8;
     int64_t groups, k, n; // each group is a matrix (k, n), whose rows go by cell and then channel
     int64_t depth;        // k, and any padding that a row of the input needs
     int64_t bits, block;  // of codes

@@ -162,7 +162,7 @@ static ts_status run_block(void *context, int64_t begin, int64_t end) {
 
 static bool suits(const ts_layer *layer) {
     const ts_packed *w = layer->weights;
-    bool plain = !w->whole && w->groups == 1 && layer->in->shape.rank == 4 &&
+    bool plain = !w->is_int8 && w->groups == 1 && layer->in->shape.rank == 4 &&
                  w->k >= 9 * LEAST_CHANNELS && w->n >= LEAST_CHANNELS;
     for (const ts_window_axis *a = layer->sweep->axes + 1; a < layer->sweep->axes + 3; a++)
         plain &= a->size == 3 && a->stride == 1 && a->dilation == 1;

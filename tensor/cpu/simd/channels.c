@@ -10,7 +10,7 @@ INLINE floats take_in(floats so_far, floats x, const float *weights, way how) {
         return how == WEIGHTED ? so_far + x * AT(weights) : so_far + x;
     // A comparison that holds is all ones, which is a NaN.
     // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
-    return (floats)((wholes)clamp(so_far, x, splat(INFINITY)) | (x != x));
+    return (floats)((ints)clamp(so_far, x, splat(INFINITY)) | (x != x));
 }
 
 // `pixels` windows from number `first` of the run, and `vectors` from `channel` on.

@@ -33,7 +33,7 @@ INLINE floats code_in_place(words word, int place, int bits) {
         word >>= 32 - bits;
     else
         word &= ((1u << bits) - 1) << place * bits;
-    return __builtin_convertvector((wholes)word, floats);
+    return __builtin_convertvector((ints)word, floats);
 }
 
 // The sums of one block, for each vector.
@@ -100,7 +100,7 @@ INLINE void decode_fixed(const ts_coded_panels *w, float *panel, int bits) {
             for (int64_t i = b * block_rows; i < (b + 1) * block_rows; i++) {
                 words word = *(const words *)(w->words + i * PANEL + lane);
                 UNROLL for (int place = 0, places = 32 / bits; place < places; place++) {
-                    wholes code = (wholes)(word >> place * bits & ((1u << bits) - 1));
+                    ints code = (ints)(word >> place * bits & ((1u << bits) - 1));
                     AT(panel + (i * (32 / bits) + place) * PANEL + lane) =
                         (__builtin_convertvector(code, floats) - zero) * scale;
                 }

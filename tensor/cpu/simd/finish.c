@@ -4,7 +4,7 @@
 enum { STRETCH = 256 };
 
 INLINE floats size_of(floats x) {
-    return (floats)((wholes)x & INT32_MAX);
+    return (floats)((ints)x & INT32_MAX);
 }
 
 INLINE floats silu(floats x) {

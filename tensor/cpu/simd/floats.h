@@ -10,7 +10,7 @@
 #include "tensor/cpu/simd/simd.h"
 
 typedef float floats __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
-typedef int32_t wholes __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
+typedef int32_t ints __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
 
 enum {
     LANES = VECTOR_BYTES / 4,
@@ -26,8 +26,8 @@ INLINE floats splat(float x) {
     return x - (floats){0};
 }
 
-INLINE floats pick(wholes mask, floats yes, floats no) {
-    return (floats)((mask & (wholes)yes) | (~mask & (wholes)no));
+INLINE floats pick(ints mask, floats yes, floats no) {
+    return (floats)((mask & (ints)yes) | (~mask & (ints)no));
 }
 
 // A NaN stays.
@@ -42,7 +42,7 @@ INLINE floats clamp(floats x, floats least, floats most) {
 
 #if VECTOR_BYTES == 32
 INLINE __m256i first_lanes(int64_t count) {
-    return (__m256i)((wholes){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count);
+    return (__m256i)((ints){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count);
 }
 #endif
 
@@ -73,8 +73,8 @@ INLINE floats exp_of_negative(floats x) {
     floats r = x - n * 0.693359375f + n * 2.12194440e-4f;
     floats series = 0.0416695443f + r * (0.00836898723f + r * 0.00137511503f);
     series = 1 + r * (1 + r * (0.499999885f + r * (0.166665179f + r * series)));
-    floats power = (floats)(((wholes)shifted + 127) << 23);
-    return (floats)((wholes)(series * power) & ~(x < -87.0f));
+    floats power = (floats)(((ints)shifted + 127) << 23);
+    return (floats)((ints)(series * power) & ~(x < -87.0f));
 }
 
 // Relu and clip are done in registers, and any other activation by activate() afterwards.
@@ -99,7 +99,7 @@ INLINE floats ended(floats sums, const ts_ending *e, bounds b, int64_t offset, i
 void ts_simd_activate(float *c, int64_t c_row, int64_t rows, int64_t width, ts_activation a);
 
 void ts_simd_panel_product(const ts_panel_product *p);
-void ts_simd_whole_product(const ts_panel_product *p, const int32_t *zeros);
+void ts_simd_int8_product(const ts_panel_product *p, const int32_t *zeros);
 void ts_simd_ready_coded_row(const ts_coded_panels *w, const float *row, int64_t k, float *ready);
 void ts_simd_coded_row(const ts_coded_panels *w, const float *ready, int64_t n, float *c);
 void ts_simd_decode_panel(const ts_coded_panels *w, float *panel);

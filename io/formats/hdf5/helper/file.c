@@ -212,7 +212,7 @@ h5_file *h5_open(int64_t blob, int64_t size, const char *path, ts_h5_mode mode) 
         H5Pset_elink_acc_flags(file->links, H5F_ACC_RDONLY);
     } else if (handle >= 0) {
         H5Fclose(handle);
-    } else if (mode == TS_H5_TO_READ && strstr(ts_error_message(), "HDF5")) {
+    } else if (mode == TS_H5_TO_READ && ts_error_last_code() == TS_ERROR_LIBRARY) {
         ts_error_prefix("the file is cut off or damaged");
     }
     h5_release(&h, TS_OK);

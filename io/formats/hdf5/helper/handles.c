@@ -35,6 +35,17 @@ static int64_t number_after(const char *text, const char *label) {
     return at ? strtoll(at + strlen(label), NULL, 10) : 0;
 }
 
+static void quote_library(const char *text) {
+    int length = (int)strcspn(text, "\n");
+    if (strstr(text, "bad version number"))
+        ts_error_set(
+            "it is in a newer format than this build's HDF5 %d.%d reads, or else damaged (%.*s)",
+            H5_VERS_MAJOR, H5_VERS_MINOR, length, text);
+    else
+        ts_error_set("HDF5 says: %.*s", length, text);
+    ts_error_set_code(TS_ERROR_LIBRARY);
+}
+
 static herr_t take_reason(unsigned depth, const H5E_error2_t *error, void *context) {
     (void)context;
     const char *text = error->desc ? error->desc : "";
@@ -42,14 +53,10 @@ static herr_t take_reason(unsigned depth, const H5E_error2_t *error, void *conte
         return 0;
     if (strstr(text, "truncated file"))
         ts_file_fail_cut(number_after(text, "eof = "), number_after(text, "stored_eof = "));
-    else if (strstr(text, "bad version number"))
-        ts_error_set(
-            "it is in a newer format than this build's HDF5 %d.%d reads, or else damaged (%.*s)",
-            H5_VERS_MAJOR, H5_VERS_MINOR, (int)strcspn(text, "\n"), text);
     else if ((errno = (int)number_after(text, "errno = ")))
         ts_file_fail_system();
     else
-        ts_error_set("HDF5 says: %.*s", (int)strcspn(text, "\n"), text);
+        quote_library(text);
     return 0;
 }
 
@@ -71,6 +78,7 @@ ts_status h5_fail(void) {
     if (*passed_on)
         return ts_fail("%s", passed_on);
     ts_error_set("HDF5 failed, and gave no reason");
+    ts_error_set_code(TS_ERROR_LIBRARY);
     H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, take_reason, NULL);
     return TS_FAILED;
 }

@@ -185,7 +185,7 @@ end
 
 -- Indices, masks and flags often state a range that they never leave, and are of no use as floats. The range of a
 -- field of bits tells which bits are in use, and leaves the others readable.
-local function stays_whole(spec, packing)
+local function stays_integer(spec, packing)
   if not packings.is_integer(packing.stored) or packing.scales or packing.fills[1] then
     return false
   elseif spec.attrs.flag_masks then
@@ -218,7 +218,7 @@ local function decode_numbers(spec, group)
   packing.limits = not is_bool and take_limits(spec, packing, unit, group) or nil
   spec.array = with_sign(stored, packing)
   spec.has_limits = packing.limits ~= nil
-  if packing.limits and not unit and stays_whole(spec, packing) then
+  if packing.limits and not unit and stays_integer(spec, packing) then
     packing.limits = nil
   end
   if unit then
@@ -269,8 +269,17 @@ function M.late(spec, others)
   for i, other in ipairs(others) do
     names[i], by_name[other.name] = other.name, other
   end
-  local group = require("tshell.dataset.node").listed(names, by_name)
-  group.raw = group.member
+  local group = {
+    names = function()
+      return names
+    end,
+    raw = function(name)
+      return by_name[name]
+    end,
+    attrs = function()
+      return {}
+    end,
+  }
   -- Ranges that are left on unpacked values count in the stored ones.
   group.options = { valid_range = not (spec.encoding.scale_factor or spec.encoding.add_offset) }
   local raw = variable.derive(spec, { characters = false })

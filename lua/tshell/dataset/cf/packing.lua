@@ -70,10 +70,10 @@ function M.dtype_of(holder, name)
 end
 
 -- Every Lua integer has the bits of some uint64.
-local function holds(dtype, whole)
+local function holds(dtype, as_integer)
   local kind, size = core.dtype_info(dtype)
   local least = kind == "signed" and -(1 << 8 * size - 1) or 0
-  return size == 8 or whole >= least and whole < least + (1 << 8 * size)
+  return size == 8 or as_integer >= least and as_integer < least + (1 << 8 * size)
 end
 
 --- A number as an element, or nil if none can have it. With _Unsigned, it may have been written with either sign.
@@ -86,9 +86,9 @@ function M.element(packing, number)
   elseif not math.tointeger(number) then
     return nil
   end
-  local whole = math.tointeger(number)
-  if holds(packing.meant, whole) or holds(packing.stored, whole) then
-    return core.cast(core.tensor({ whole }, "int64", "cpu"), packing.meant)
+  local as_integer = math.tointeger(number)
+  if holds(packing.meant, as_integer) or holds(packing.stored, as_integer) then
+    return core.cast(core.tensor({ as_integer }, "int64", "cpu"), packing.meant)
   end
 end
 

@@ -59,15 +59,15 @@ function M.packer(packing, units, calendar)
   if not unit then
     refuse("its units '%s' cannot be used: %s", units, reason)
   end
-  local is_whole = packings.is_integer(packing.stored) and not packing.scales
-  if is_whole and packing.meant == "int64" and not packing.filler then
+  local is_integral = packings.is_integer(packing.stored) and not packing.scales
+  if is_integral and packing.meant == "int64" and not packing.filler then
     packing.filler = packings.element(packing, math.mininteger) -- as in xarray
   end
   local pack_counts = pack.packer(packing)
   return function(x)
     local times = core.reshape(x, { -1 })
-    local stored = pack_counts(core.counts_from_times(times, unit, is_whole), times:isnan())
-    if not is_whole then
+    local stored = pack_counts(core.counts_from_times(times, unit, is_integral), times:isnan())
+    if not is_integral then
       require_unmoved(times, stored, packing, unit, units)
     end
     return core.reshape(stored, x.shape)

@@ -112,7 +112,7 @@ function M.floats(spec, stored, packing, dtype)
 end
 
 -- Whole counts stay integers, in which the least one is missing.
-local function whole_counts(place, stored, packing)
+local function integer_counts(place, stored, packing)
   return array.map(stored, "int64", function(x)
     local fills, limits = masks_of(packing, "int64")
     if limits and stored.dtype == "uint64" and limits[1] < 0 then
@@ -134,8 +134,8 @@ end
 ---@return table
 function M.times(spec, stored, packing, unit)
   local place = place_of(spec)
-  local is_whole = packings.is_integer(stored.dtype) and not packing.scales
-  local counts = is_whole and whole_counts(place, stored, packing) or M.floats(spec, stored, packing, "float64")
+  local is_integral = packings.is_integer(stored.dtype) and not packing.scales
+  local counts = is_integral and integer_counts(place, stored, packing) or M.floats(spec, stored, packing, "float64")
   local times = array.map(counts, "datetime", function(x)
     return variable.call(place, core.times_from_counts, x, unit)
   end)

@@ -74,7 +74,7 @@ function Report:__tostring()
 end
 
 local function add_row(report, node, name, x, y)
-  if not (core.is_tensor(x) and core.is_tensor(y)) or core.is_carrier(x) or core.is_carrier(y) then
+  if not (core.is_tensor(x) and core.is_tensor(y)) or core.is_collection(x) or core.is_collection(y) then
     return
   end
   local row = { value = name, node = node.name, op = node.op, place = #report.rows + 1 }

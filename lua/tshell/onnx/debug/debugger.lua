@@ -58,7 +58,7 @@ function Session:before(at)
   if self:should_stop(at, "before") then
     self:stand(at, "before")
   end
-  halves.widen_inputs(self.wide, at)
+  halves.widen_inputs(at)
 end
 
 function Session:enters(at)
@@ -66,7 +66,7 @@ function Session:enters(at)
 end
 
 function Session:after(at)
-  halves.narrow_outputs(self.wide, at)
+  halves.narrow_outputs(at)
   self.ran = at
   for i, name in ipairs(at.frame.parent and at.node.outputs or {}) do
     self.inner[name] = at.outputs[i]
@@ -79,7 +79,7 @@ end
 function Session:failed(at, problem)
   self.problem = problem
   self:stand(at, "failed at")
-  halves.widen_inputs(self.wide, at)
+  halves.widen_inputs(at)
   return true
 end
 
@@ -214,17 +214,18 @@ function methods:get(name)
   return walk.export(own.model, x)
 end
 
-local function like(own, old, value)
-  if type(value) == "table" and (not old or core.is_carrier(old)) then
+local function like(frame, name, value)
+  local old = frame:get(name)
+  if type(value) == "table" and (not old or core.is_collection(old)) then
     return values.from_operator(value)
-  elseif not old or core.is_carrier(old) then
+  elseif not old or core.is_collection(old) then
     return core.copy(core.is_tensor(value) and value or core.tensor(value))
   end
   local x = core.is_tensor(value) and core.tensor(value, nil, old.device)
     or values.in_dtype(value, walk.is_float(old) and "float64" or old.dtype, old.device)
   x = type(value) == "number" and core.broadcast_to(x, old.shape) or x
-  if old.dtype == "float16" or own.wide[old] then
-    return halves.narrowed(own.wide, core.copy(x))
+  if old.dtype == "float16" or halves.is_wide(frame, name) then
+    return halves.narrowed(frame, name, core.copy(x))
   end
   return core.copy(walk.is_float(old) and x:astype(old.dtype) or x)
 end
@@ -240,14 +241,10 @@ function methods:set(name, value)
   if not own.at or value == nil then
     text.fail(own.at and "the value is missing" or "the run is over: start another with m:debug")
   end
-  frame.values[name], frame.pinned[name] = like(own, frame:get(name), value), true
+  frame:pin(name, like(frame, name, value))
   frame.replaced = frame.replaced or {}
   frame.replaced[name] = true
-  if own.at.outputs then
-    own.at:store()
-  else
-    own.at:gather()
-  end
+  own.at:gather()
 end
 
 --- Writes a folder for `tshell run`, with the node where it stands, the values that it gets, and its results.
@@ -292,8 +289,8 @@ end
 ---@param options table `outputs`, `quiet`
 ---@return table
 function M.new(m, inputs, options)
-  local own = { model = m, quiet = options.quiet, points = {}, inner = {}, wide = {}, fresh = true }
-  own.goal, own.whole = { phase = "before", depth = 0 }, not options.outputs
+  local own = { model = m, quiet = options.quiet, points = {}, inner = {}, fresh = true }
+  own.goal, own.every_node = { phase = "before", depth = 0 }, not options.outputs
   own.debugger = setmetatable({ [PRIVATE] = setmetatable(own, Session) }, Debugger)
   own.run = coroutine.create(function()
     return calls.by_name(m, inputs, options.outputs, function(_, fed, wanted)

@@ -47,6 +47,7 @@ function M.add(m, what, action, after)
   hook.nodes, hook.count = find.keys_of(m, what)
   own.hooks = { table.unpack(own.hooks or {}) } -- a run that is under way keeps its own list
   table.insert(own.hooks, hook)
+  own.run_with_hooks = M.run
   return hook
 end
 
@@ -81,6 +82,9 @@ function Visitor:call_all(at, after)
   for _, hook in ipairs(self.hooks) do
     if hook.after == after and hook.nodes[graphs.key(at.node)] then
       call(hook, at)
+      if after then
+        at:store()
+      end
     end
   end
 end
@@ -91,7 +95,10 @@ end
 
 function Visitor:after(at)
   self:call_all(at, true)
-  at:store()
+end
+
+function Visitor:__close()
+  self.own.is_in_hook = self.was_in_hook
 end
 
 function Visitor.enters()
@@ -103,7 +110,10 @@ end
 ---@param inputs table
 ---@param wanted string[]
 function M.run(m, inputs, wanted)
-  local named, results = walk.run(m, inputs, wanted, setmetatable({ hooks = private.own(m).hooks }, Visitor)), {}
+  local own = private.own(m)
+  local visitor <close> = setmetatable({ own = own, hooks = own.hooks, was_in_hook = own.is_in_hook }, Visitor)
+  own.is_in_hook = true
+  local named, results = walk.run(m, inputs, wanted, visitor), {}
   for i, name in ipairs(wanted) do
     results[i] = named[name]
   end

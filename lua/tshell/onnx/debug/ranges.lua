@@ -45,7 +45,7 @@ function Visitor:note(at, name, x, node)
     return
   end
   local owner = at.frame:owner(name)
-  local key, is_weight = owner.scope .. name, owner.graph.weights[name] and not owner.values[name]
+  local key, is_weight = owner.scope .. name, owner:is_weight(name)
   local row = self.values[key]
   if not row then
     row = { value = key, node = node and at:name(), op = node and node.op or is_weight and "weight" or "input" }

@@ -7,7 +7,7 @@ local text = require("tshell.base.text")
 local values = require("tshell.onnx.values")
 
 local function contents(x)
-  if core.is_carrier(x) then
+  if core.is_collection(x) then
     return values.describe(core.value_for_user(x, "cpu")), ""
   end
   local short = x.ndim <= 1 and x.size <= 6 and x.size > 0
@@ -16,12 +16,15 @@ end
 
 local function origin(frame, name)
   local owner = frame:owner(name)
-  local node = owner.graph.producers[name]
-  return owner.replaced and owner.replaced[name] and "set by hand"
-    or node and not owner.pinned[name] and name:find(node.name .. "_output", 1, true) == 1 and "from " .. node.op
-    or node and not owner.pinned[name] and ("from %s (%s)"):format(node.name, node.op)
-    or not owner.values[name] and "weight"
-    or "input"
+  local node = not owner.pinned[name] and owner.graph.producers[name]
+  if owner.replaced and owner.replaced[name] then
+    return "set by hand"
+  elseif not node then
+    return owner:is_weight(name) and "weight" or "input"
+  elseif name:find(node.name .. "_output", 1, true) == 1 then
+    return "from " .. node.op
+  end
+  return ("from %s (%s)"):format(node.name, node.op)
 end
 
 local function attributes(node)

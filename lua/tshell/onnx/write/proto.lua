@@ -1,7 +1,7 @@
 -- The messages of onnx.proto: the numbers of their fields, and makers of the common ones.
 local core = require("tshell.core")
-local model = require("tshell.onnx.model")
 local private = require("tshell.onnx.private")
+local registry = require("tshell.base.registry")
 local text = require("tshell.base.text")
 local ts = require("tshell")
 local wire = require("tshell.onnx.write.wire")
@@ -168,7 +168,7 @@ end
 function M.derive(m, file)
   local _ <close>, own = core.on_host(), private.own(m)
   local path = m.path:gsub(" %(changed%)$", "") .. " (changed)"
-  return model.open(
+  return registry.get("opener of a model").open(
     path,
     { optimize = own.optimize, device = own.device, channel_block = own.channel_block },
     file:bytes(),

@@ -7,6 +7,7 @@ local graphs = require("tshell.onnx.look.graphs")
 local naming = require("tshell.onnx.naming")
 local proto = require("tshell.onnx.write.proto")
 local save = require("tshell.onnx.write.save")
+local source = require("tshell.dataset.source")
 local text = require("tshell.base.text")
 local types_of = require("tshell.onnx.write.types")
 local walk = require("tshell.onnx.debug.walk")
@@ -15,7 +16,7 @@ local M = {}
 
 local function tensor_in(frame, name)
   local x = frame:get(name) or text.fail("'%s' has no value yet", name)
-  return not core.is_carrier(x) and x or text.fail("'%s' is no tensor, and a reproducer holds only those", name)
+  return not core.is_collection(x) and x or text.fail("'%s' is no tensor, and a reproducer holds only those", name)
 end
 
 -- The run's own types, where it has them. A node that failed made nothing, so is given its input's.
@@ -56,9 +57,8 @@ local function write_folder(folder, part, given, results)
 end
 
 local function write(m, folder, frame, inputs, outputs)
-  folder =
-    require("tshell.dataset.source").expand(type(folder) == "string" and folder or text.fail("expected a folder's name"))
-  require("tshell.base.url").require_local(folder)
+  folder = source.expand(type(folder) == "string" and folder or text.fail("expected a folder's name"))
+  source.require_local(folder)
   local part <close>, given = extract.between(m, inputs, outputs, types_in(m, frame)), {}
   for _, port in ipairs(part.inputs) do
     given[port.name] = tensor_in(frame, port.name)
@@ -68,7 +68,7 @@ local function write(m, folder, frame, inputs, outputs)
     results[name] = core.is_tensor(results[name]) and results[name] or text.fail("'%s' is no tensor", name)
   end
   folder = folder:gsub("(.)/+$", "%1")
-  require("tshell.dataset.source").new(folder):call("/", write_folder, folder, part, given, ran and results)
+  source.new(folder):call("/", write_folder, folder, part, given, ran and results)
 end
 
 -- The values that go into a node and its producers, so many steps back. Constants stay in the model.
@@ -80,7 +80,7 @@ local function cut_before(frame, node, back)
       local producer = not frame.pinned[name] and frame.graph.producers[name]
       if producer and not inside[producer] and (inside[reader] < back or producer.op == "Constant") then
         queue[#queue + 1], inside[producer] = producer, inside[reader] + 1
-      elseif frame.values[name] and not inside[producer or name] and not taken[name] then
+      elseif not frame:is_weight(name) and frame:get(name) and not inside[producer or name] and not taken[name] then
         cut[#cut + 1], taken[name] = name, true
       end
     end

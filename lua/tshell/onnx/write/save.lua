@@ -4,6 +4,7 @@ local output = require("tshell.dataset.output")
 local private = require("tshell.onnx.private")
 local proto = require("tshell.onnx.write.proto")
 local refuse = require("tshell.dataset.source").refuse
+local text = require("tshell.base.text")
 local wire = require("tshell.onnx.write.wire")
 
 local M = {}
@@ -184,6 +185,28 @@ function M.model(file, m, external)
   return file:call("/", output.in_memory, function(into)
     write_parts(into, files_of(m, nil, external)[1].parts)
   end)
+end
+
+--- For ts.save: a model, or a compiled function with the option `inputs`.
+---@param file table a source
+---@param value any
+---@param options table
+---@return string?
+function M.save(file, value, options)
+  text.check_options(options, { "engine", "external", "inputs" })
+  if require("tshell.tensor.compile").is_compiled(value) then
+    value =
+      value:to_model(table.unpack(options.inputs or text.fail("%s: a function needs {inputs = {...}}", file.name)))
+  elseif private.is_model(value) and options.inputs then
+    text.fail("%s: inputs is for a compiled function, and a model has its own", file.name)
+  elseif not private.is_model(value) then
+    text.fail("%s: ONNX holds a model or a compiled function, not %s", file.name, core.type_phrase(value))
+  end
+  local other = options.engine or file.name:match("%.(%w+)$")
+  if other and other:lower() ~= "onnx" then
+    text.fail('%s: a model is saved as .onnx, or with {engine = "onnx"}', file.name)
+  end
+  return M.model(file, value, options.external)
 end
 
 return M

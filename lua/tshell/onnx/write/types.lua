@@ -16,11 +16,11 @@ function Types:run()
   local function after(_, at)
     for i, name in ipairs(at.node.outputs) do
       local x = at.outputs[i]
-      seen[name] = x and not core.is_carrier(x) and { x.dtype, x.ndim } or false
+      seen[name] = x and not core.is_collection(x) and { x.dtype, x.ndim } or false
     end
   end
   local function attempt()
-    walk.run(m, calls.with_states(m, self.sample or m:example_inputs()), {}, { whole = true, after = after })
+    walk.run(m, calls.with_states(m, self.sample or m:example_inputs()), {}, { every_node = true, after = after })
   end
   self.problem = select(2, pcall(attempt))
   return seen

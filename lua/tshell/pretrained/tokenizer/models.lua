@@ -1,6 +1,7 @@
 -- Models: functions from a word to its ids.
 local parts = require("tshell.pretrained.tokenizer.parts")
 local refuse = require("tshell.dataset.source").refuse
+local text = require("tshell.base.text")
 
 local BUILDERS = { BPE = require("tshell.pretrained.tokenizer.bpe") }
 
@@ -114,7 +115,7 @@ return function(entry)
   function model.unknown()
     return parts.setting(entry.unk_id)
       or model.vocabulary[entry.unk_token]
-      or require("tshell.base.text").fail("the text has a word that is not in the vocabulary, which has no unknown token")
+      or text.fail("the text has a word that is not in the vocabulary, which has no unknown token")
   end
   function model.byte_ids(piece)
     local ids = {}

@@ -335,6 +335,13 @@ function M.open(file)
   return tokenizer
 end
 
+--- For ts.open.
+---@param file table a source
+---@return table
+function M.open_file(file)
+  return file:call("/", M.open, file)
+end
+
 --- A digest of the file that it was made from.
 ---@param tokenizer table
 ---@return string

@@ -26,7 +26,7 @@ typedef struct {
     ts_inferred_node *nodes; // each followed by those inside it
     int failures;
     bool guessed;
-    ts_tensor *outlines[61]; // recent ones, which values of the same shape share
+    ts_tensor *metas[61]; // recent ones, which values of the same shape share
     ts_arena arena;
 } ts_inference;
 

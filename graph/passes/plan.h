@@ -61,7 +61,7 @@ struct ts_step {
 typedef struct {
     ts_tensor *constant; // on the host
     ts_tensor *placed;   // its copy on the model's card, once a step has needed it there
-    ts_packed *packed;   // the weights, of which `constant` is then only the outline
+    ts_packed *packed;   // the weights, of which `constant` is then only the meta tensor
     int64_t changed;     // by the plan's clock, for the result of a step with a memo
     int uses;            // by steps, and as a result
     bool fed;
@@ -69,49 +69,36 @@ typedef struct {
     // For the passes.
     ts_step *producer, *reader; // one of its readers
     int64_t form;               // in which it has been packed,
-    int outline;                // into this slot
+    int meta;                   // into this slot
 } ts_slot;
 
 typedef struct ts_replay ts_replay;
 
-typedef struct ts_plan {
+typedef struct ts_plan ts_plan;
+
+// Runs a step on constants, while its plan is being made. `out` has room for plan->widest, is all
+// NULL, and gets just the outputs that have a slot.
+typedef ts_status (*ts_evaluator)(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
+                                  ts_tensor **out);
+
+struct ts_plan {
     ts_model *model;
     int feed_count, result_count, step_count, slot_count, widest;
     int *results;
     ts_step *steps;
     ts_slot *slots;
     ts_arena arena;
+    ts_evaluator evaluate;
     ts_replay *replay;
     int64_t clock;
-    int runs;      // under way: a node that Lua supplies may run the model again
-    bool observed; // every node that can run is a step, as the file has it
-    bool lone;     // it is one node, for ts_node_run
-    bool ready;    // until then, steps are run only to fold them, on the host
-} ts_plan;
-
-// The model's plan for these values, which it keeps.
-ts_plan *ts_plan_for(ts_model *model, ts_bindings feeds, ts_bindings results);
-void ts_plan_free(ts_plan *plan);
-
-ts_status ts_require_known_opset(const ts_node *node);
+    int runs;        // under way: a node that Lua supplies may run the model again
+    bool as_written; // each step is one node, and no weight has been loaded
+    bool ready;      // until then, steps are run only to fold them, on the host
+};
 
 // NULL when the slot's value is not known before the run.
 static inline const ts_tensor *ts_plan_constant(const ts_plan *plan, int slot) {
     return slot == TS_NO_VALUE ? NULL : plan->slots[slot].constant;
 }
-
-// Counts one use less, and lets go of a constant that has none left.
-void ts_plan_drop_use(ts_plan *plan, int slot);
-
-// Runs a step on `in`, a tensor or NULL for each of its inputs. `out` has room for plan->widest, is
-// all NULL, and gets just the outputs that have a slot. The message names the node and what it was
-// given.
-ts_status ts_step_run(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
-                      ts_tensor **out, bool addend_expendable);
-
-// For a step with a memo, and its first input. The first gives NULL when the step has to run.
-ts_tensor *ts_memo_recall(const ts_plan *plan, const ts_step *step, const ts_tensor *first);
-void ts_memo_store(ts_plan *plan, const ts_step *step, const ts_tensor *first,
-                   const ts_tensor *result);
 
 #endif

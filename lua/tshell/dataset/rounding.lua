@@ -66,7 +66,7 @@ function M.slack(labels, other)
   return own:minimum(steps / 4):maximum((steps * SHARE_OF_STEP):minimum(drift))
 end
 
-local function is_whole(x)
+local function is_integral(x)
   return x:equal(x:floor())
 end
 
@@ -90,7 +90,7 @@ function M.within(a, b, slack)
   if through(x, "float32"):equal(x):all() or through(y, "float32"):equal(y):all() then
     near = near:logical_or(through(x, "float32"):equal(through(y, "float32")))
   end
-  near = near:logical_and(is_whole(x):logical_and(is_whole(y)):logical_not())
+  near = near:logical_and(is_integral(x):logical_and(is_integral(y)):logical_not())
   local rounded = a:astype(dtype):equal(b:astype(dtype))
   return near:logical_or(rounded):logical_or(x:isnan():logical_and(y:isnan()))
 end

@@ -1,10 +1,10 @@
-#include "graph/model/infer.h"
+#include "graph/passes/infer.h"
 
 #include <stdio.h>
 
 #include "base/heap.h"
 #include "base/interrupt.h"
-#include "graph/model/cost.h"
+#include "graph/passes/cost.h"
 #include "tensor/ops/copy.h"
 #include "tensor/ops/transfer.h"
 
@@ -27,19 +27,19 @@ static bool is_small(const ts_shape *shape) {
     return ts_shape_span(shape, 0, shape->rank) <= TS_SHAPE_SIZED;
 }
 
-static ts_tensor *outline_of(const frame *f, ts_dtype dtype, const ts_shape *shape) {
+static ts_tensor *meta_of(const frame *f, ts_dtype dtype, const ts_shape *shape) {
     uint64_t hash = dtype;
     for (int i = 0; i < shape->rank; i++)
         hash = hash * 31 + (uint64_t)shape->dims[i];
-    ts_tensor **recent = &f->result->outlines[hash % TS_COUNT(f->result->outlines)];
+    ts_tensor **recent = &f->result->metas[hash % TS_COUNT(f->result->metas)];
     if (!*recent || (*recent)->dtype != dtype || !ts_shape_equal(&(*recent)->shape, shape))
         ts_tensor_replace(recent, ts_tensor_new(&ts_meta, dtype, shape));
     return ts_tensor_retain(*recent);
 }
 
-static ts_tensor *weight_or_outline(const frame *f, const ts_onnx_tensor *weight) {
+static ts_tensor *weight_or_meta(const frame *f, const ts_onnx_tensor *weight) {
     ts_tensor *x = is_small(&weight->shape) ? ts_onnx_load(f->model->file, weight) : NULL;
-    return x ? x : outline_of(f, weight->dtype, &weight->shape);
+    return x ? x : meta_of(f, weight->dtype, &weight->shape);
 }
 
 static ts_status frame_init(frame *f) {
@@ -50,7 +50,7 @@ static ts_status frame_init(frame *f) {
         return TS_FAILED;
     for (int i = 0; i < count; i++) {
         const ts_onnx_tensor *weight = f->model->values[i].weight;
-        f->values[i] = weight ? weight_or_outline(f, weight) : NULL;
+        f->values[i] = weight ? weight_or_meta(f, weight) : NULL;
         sizes[i] = f->values[i] ? f->values[i]->size : 0;
         f->uncounted[i] = &sizes[i];
     }
@@ -95,24 +95,24 @@ static ts_tensor *as_declared(frame *f, int value) {
     return ts_tensor_new(&ts_meta, port->dtype, &shape);
 }
 
-static bool is_outline(const ts_tensor *x) {
+static bool is_meta(const ts_tensor *x) {
     return x && ts_tensor_device(x) == &ts_meta;
 }
 
-// Like a card, it computes on the host until an outline takes part.
+// Like a card, it computes on the host until a meta tensor takes part.
 static ts_status gather(const frame *f, const ts_node *node, ts_tensor **in) {
-    bool outlines = false;
+    bool metas = false;
     for (int i = 0; i < node->input_count; i++) {
         if (node->inputs[i] != TS_NO_VALUE &&
             !(in[i] = ts_tensor_retain(f->values[node->inputs[i]])))
             return TS_FAILED;
-        outlines |= is_outline(in[i]);
+        metas |= is_meta(in[i]);
     }
     int data = ts_count_data_inputs(node->op, node->input_count);
-    for (int i = 0; outlines && i < data; i++)
+    for (int i = 0; metas && i < data; i++)
         if (in[i] && !ts_collection_in(in[i]))
             TS_TRY(ts_tensor_replace(&in[i], ts_to_device(in[i], &ts_meta)));
-    return outlines && node->op->traits & TS_ON_HOST ? TS_FAILED : TS_OK;
+    return metas && node->op->traits & TS_ON_HOST ? TS_FAILED : TS_OK;
 }
 
 static const ts_onnx_tensor *large_constant(const ts_node *node) {
@@ -129,9 +129,9 @@ static ts_status invoke(const frame *f, ts_invocation *c, ts_tensor **in) {
     if (!node->op || (node->op->traits & TS_VARIES && !ts_node_is(node, "Dropout")))
         return TS_FAILED;
     if (large_constant(node))
-        return ts_tensor_replace(&c->out[0], weight_or_outline(f, large_constant(node)));
+        return ts_tensor_replace(&c->out[0], weight_or_meta(f, large_constant(node)));
     TS_TRY(gather(f, node, in));
-    if (!ts_node_is(node, "NonZero") || !is_outline(in[0]))
+    if (!ts_node_is(node, "NonZero") || !is_meta(in[0]))
         return ts_invoke(c);
     const ts_shape *shape = TS_SHAPE(in[0]->shape.rank, length_named(f, NULL));
     return ts_tensor_replace(&c->out[0], ts_tensor_new(&ts_meta, TS_INT64, shape));
@@ -234,8 +234,8 @@ static ts_status infer_bodies(const frame *f, const ts_node *node, ts_tensor **o
 
 static void store(frame *f, int value, ts_tensor *x) {
     f->result->failures += !x;
-    if (x && !ts_collection_in(x) && (is_outline(x) || !is_small(&x->shape)))
-        ts_tensor_replace(&x, outline_of(f, x->dtype, &x->shape));
+    if (x && !ts_collection_in(x) && (is_meta(x) || !is_small(&x->shape)))
+        ts_tensor_replace(&x, meta_of(f, x->dtype, &x->shape));
     f->values[value] = x ? x : as_declared(f, value);
 }
 
@@ -287,7 +287,7 @@ void ts_inference_free(ts_inference *inference) {
     if (!inference)
         return;
     release_all(inference->values, inference->value_count);
-    release_all(inference->outlines, TS_COUNT(inference->outlines));
+    release_all(inference->metas, TS_COUNT(inference->metas));
     for (int i = 0; i < inference->node_count; i++)
         ts_tensor_release(inference->nodes[i].result);
     ts_arena_free(&inference->arena);

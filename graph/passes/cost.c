@@ -1,4 +1,4 @@
-#include "graph/model/cost.h"
+#include "graph/passes/cost.h"
 
 static double size_of(const ts_tensor *x) {
     return x ? (double)x->size : 0;

@@ -1,6 +1,7 @@
 -- Batches of lazy arrays. They are read in groups of whole chunks, by readers that keep ahead of the caller.
 local ahead = require("tshell.dataset.ahead")
 local array = require("tshell.dataset.array")
+local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
 local text = require("tshell.base.text")
@@ -126,7 +127,7 @@ end
 ---@param dim? any
 ---@return function
 function M.of(value, size, dim)
-  local frame, sources, names = frames.of(value), {}, {}
+  local frame, sources, names = convert.of(value), {}, {}
   local name, length = frames.dim(frame, dim or select(2, frames.sizes(frame))[1] or text.fail("it has no dimension"))
   frames.map(frame, function(spec, is_coordinate)
     if variable.axis_of(spec, name) and (frame.is_dataset or not is_coordinate) then

@@ -1,4 +1,4 @@
-#include "graph/run/plan.h"
+#include "graph/run/planner.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -22,6 +22,13 @@ static bool is_needed(const ts_plan *plan, const ts_node *node) {
     return false;
 }
 
+static bool makes_anything_new(const ts_plan *plan, const ts_node *node) {
+    for (int i = 0; i < node->proto->output_count; i++)
+        if (node->outputs[i] != TS_NO_VALUE && !plan->slots[node->outputs[i]].fed)
+            return true;
+    return false;
+}
+
 static ts_status step_init(ts_plan *plan, ts_step *step, const ts_node *node) {
     const ts_onnx_node *proto = node->proto;
     *step = (ts_step){node, node->input_count};
@@ -30,7 +37,7 @@ static ts_status step_init(ts_plan *plan, ts_step *step, const ts_node *node) {
     if (!step->inputs || !step->outputs)
         return TS_FAILED;
     plan->widest = TS_MAX(plan->widest, TS_MAX(node->input_count, proto->output_count));
-    for (int i = 0; i < proto->output_count; i++)
+    for (int i = 0; !plan->as_written && i < proto->output_count; i++)
         if (node->outputs[i] != TS_NO_VALUE &&
             (plan->slots[node->outputs[i]].fed || !plan->slots[node->outputs[i]].uses))
             step->outputs[i] = TS_NO_VALUE;
@@ -41,27 +48,22 @@ static ts_status step_init(ts_plan *plan, ts_step *step, const ts_node *node) {
 }
 
 // Backwards, so that a node's readers are known before it is.
-static ts_status choose_steps(ts_plan *plan) {
+static ts_status choose_steps(ts_plan *plan, bool every_node) {
     const ts_model *model = plan->model;
     bool *known = ts_arena_alloc(&plan->arena, (size_t)model->value_count, sizeof *known);
     if (!known)
         return TS_FAILED;
     for (int i = 0; i < model->value_count; i++)
         known[i] = plan->slots[i].fed;
-    if (plan->observed)
+    if (every_node)
         ts_model_reach(model, known);
-    for (int i = plan->step_count - 1; i >= 0; i--)
-        if (is_needed(plan, &model->nodes[i]) ||
-            (plan->observed && ts_node_can_run(&model->nodes[i], known)))
-            TS_TRY(step_init(plan, &plan->steps[i], &model->nodes[i]));
+    for (int i = plan->step_count - 1; i >= 0; i--) {
+        const ts_node *node = &model->nodes[i];
+        if (is_needed(plan, node) ||
+            (every_node && makes_anything_new(plan, node) && ts_node_can_run(node, known)))
+            TS_TRY(step_init(plan, &plan->steps[i], node));
+    }
     return TS_OK;
-}
-
-ts_status ts_require_known_opset(const ts_node *node) {
-    return !*node->proto->domain && node->opset > TS_NEWEST_OPSET
-               ? ts_fail("opset %d is newer than tshell, which knows up to %d", node->opset,
-                         TS_NEWEST_OPSET)
-               : TS_OK;
 }
 
 static ts_status require_operators(const ts_plan *plan) {
@@ -95,8 +97,9 @@ static ts_status load_sources(ts_plan *plan) {
         if (!value->weight)
             return ts_fail("input '%s' is missing: it takes %s", value->name,
                            ts_port_describe(value->input).text);
-        TS_TRY(ts_tensor_replace(&plan->slots[i].constant,
-                                 ts_onnx_load(plan->model->file, value->weight)));
+        if (!plan->as_written)
+            TS_TRY(ts_tensor_replace(&plan->slots[i].constant,
+                                     ts_onnx_load(plan->model->file, value->weight)));
     }
     return TS_OK;
 }
@@ -109,7 +112,7 @@ static void remove_gaps(ts_plan *plan) {
     plan->step_count = kept;
 }
 
-static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results) {
+static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results, bool every_node) {
     const ts_model *model = plan->model;
     plan->results = copy_numbers(plan, results.values, results.count, 0);
     plan->steps = ts_arena_alloc(&plan->arena, (size_t)model->node_count, sizeof *plan->steps);
@@ -125,35 +128,43 @@ static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results
         plan->slots[feeds.values[i]].fed = true;
     for (int i = 0; i < results.count; i++)
         plan->slots[results.values[i]].uses++;
-    if (choose_steps(plan) || require_operators(plan) || load_sources(plan))
-        return TS_FAILED;
-    TS_TRY(model->optimize && !plan->observed ? ts_optimize(plan) : TS_OK);
+    TS_TRY(choose_steps(plan, every_node));
+    if (!plan->as_written) // such a run goes as far as it can
+        TS_TRY(require_operators(plan));
+    TS_TRY(load_sources(plan));
+    if (model->optimize && !plan->as_written)
+        TS_TRY(ts_optimize(plan));
     remove_gaps(plan);
     plan->ready = true;
     return TS_OK;
 }
 
-static bool is_observed(const ts_model *model) {
-    const ts_hooks *hooks = model->root->hooks;
-    return hooks && hooks->observe && (hooks->inside || !model->depth);
-}
-
-static ts_plan *plan_new(ts_model *model, ts_bindings feeds, ts_bindings results) {
+// Without an evaluator, it is as written.
+static ts_plan *plan_new(ts_model *model, ts_bindings feeds, ts_bindings results,
+                         ts_evaluator evaluate, bool every_node) {
     ts_plan *plan = ts_heap_zeros(1, sizeof *plan);
     if (!plan)
         return NULL;
-    *plan = (ts_plan){model, feeds.count, results.count, .widest = TS_LAYER_ADDEND + 1,
-                      .observed = is_observed(model)};
-    if (plan_init(plan, feeds, results) == TS_OK)
+    *plan = (ts_plan){model,
+                      feeds.count,
+                      results.count,
+                      .widest = TS_LAYER_ADDEND + 1,
+                      .evaluate = evaluate,
+                      .as_written = !evaluate};
+    if (plan_init(plan, feeds, results, every_node) == TS_OK)
         return plan;
     ts_plan_free(plan);
     return NULL;
 }
 
+ts_plan *ts_plan_as_written(ts_model *model, ts_bindings feeds, ts_bindings results,
+                            bool every_node) {
+    return plan_new(model, feeds, results, NULL, every_node);
+}
+
 // The feeds, which do not repeat, may come in any order.
 static bool serves(const ts_plan *plan, ts_bindings feeds, ts_bindings results) {
-    bool same = plan && plan->feed_count == feeds.count && plan->result_count == results.count &&
-                plan->observed == is_observed(plan->model);
+    bool same = plan && plan->feed_count == feeds.count && plan->result_count == results.count;
     for (int i = 0; same && i < feeds.count; i++)
         same = plan->slots[feeds.values[i]].fed;
     for (int i = 0; same && i < results.count; i++)
@@ -161,11 +172,13 @@ static bool serves(const ts_plan *plan, ts_bindings feeds, ts_bindings results) 
     return same;
 }
 
-ts_plan *ts_plan_for(ts_model *model, ts_bindings feeds, ts_bindings results) {
+ts_plan *ts_plan_for(ts_model *model, ts_bindings feeds, ts_bindings results,
+                     ts_evaluator evaluate) {
     int at = 0;
     while (at < TS_KEPT_PLANS && !serves(model->plans[at], feeds, results))
         at++;
-    ts_plan *plan = at < TS_KEPT_PLANS ? model->plans[at] : plan_new(model, feeds, results);
+    ts_plan *plan =
+        at < TS_KEPT_PLANS ? model->plans[at] : plan_new(model, feeds, results, evaluate, false);
     if (!plan)
         return NULL;
     if (at == TS_KEPT_PLANS)
@@ -173,13 +186,6 @@ ts_plan *ts_plan_for(ts_model *model, ts_bindings feeds, ts_bindings results) {
     for (; at > 0; at--)
         model->plans[at] = model->plans[at - 1];
     return model->plans[0] = plan;
-}
-
-void ts_plan_drop_use(ts_plan *plan, int slot) {
-    if (slot == TS_NO_VALUE || --plan->slots[slot].uses > 0)
-        return;
-    ts_constant_page_out(plan->slots[slot].constant);
-    ts_tensor_replace(&plan->slots[slot].constant, NULL);
 }
 
 static void clear_steps(const ts_step *steps, int count) {

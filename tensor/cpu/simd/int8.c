@@ -2,7 +2,7 @@
 // multiplies bytes saturates, and then gives wrong sums.
 #include "tensor/cpu/simd/floats.h"
 
-enum { WIDTH = TS_WHOLE_PANEL, ROWS = 6, ROWS_AT_ONCE = 192 };
+enum { WIDTH = TS_INT8_PANEL, ROWS = 6, ROWS_AT_ONCE = 192 };
 
 typedef int32_t tile_sums[ROWS][WIDTH];
 
@@ -75,20 +75,20 @@ static void run_rows(const ts_panel_product *p, const int32_t *zeros, int64_t fi
         }
 }
 
-void ts_simd_whole_product(const ts_panel_product *p, const int32_t *zeros) {
+void ts_simd_int8_product(const ts_panel_product *p, const int32_t *zeros) {
     for (int64_t first = 0; first < p->m; first += ROWS_AT_ONCE)
         run_rows(p, zeros, first, TS_MIN(ROWS_AT_ONCE, p->m - first));
 }
 
-INLINE wholes to_steps(const ts_requantizing *how, floats sums, floats bias, floats factors) {
+INLINE ints to_steps(const ts_requantizing *how, floats sums, floats bias, floats factors) {
     const float shifter = 0x1.8p23f, least = (float)(how->least - how->zero);
     typedef uint32_t wrapping __attribute__((vector_size(VECTOR_BYTES)));
-    floats x = __builtin_convertvector((wholes)((wrapping)sums + (wrapping)bias), floats) * factors;
-    return (wholes)(clamp(x, splat(least), splat(least + UINT8_MAX)) + shifter) + how->zero;
+    floats x = __builtin_convertvector((ints)((wrapping)sums + (wrapping)bias), floats) * factors;
+    return (ints)(clamp(x, splat(least), splat(least + UINT8_MAX)) + shifter) + how->zero;
 }
 
 // The low byte of each lane.
-INLINE void store_bytes(uint8_t *out, wholes steps, int64_t count) {
+INLINE void store_bytes(uint8_t *out, ints steps, int64_t count) {
     typedef uint8_t bytes __attribute__((vector_size(LANES)));
 #if VECTOR_BYTES == 32
     __m256i halves = _mm256_shuffle_epi8((__m256i)steps, _mm256_set1_epi32(0x0c080400));

@@ -1,0 +1,19 @@
+// Making the plan that gives certain values of a model from certain others.
+#ifndef TS_PLANNER_H
+#define TS_PLANNER_H
+
+#include "graph/passes/plan.h"
+
+// The optimised plan, which the model keeps among its last few.
+ts_plan *ts_plan_for(ts_model *model, ts_bindings feeds, ts_bindings results,
+                     ts_evaluator evaluate);
+
+// A plan with one step for each node that the results need, or with `every_node` for each that can
+// run. It is cheap to make, and is the caller's.
+ts_plan *ts_plan_as_written(ts_model *model, ts_bindings feeds, ts_bindings results,
+                            bool every_node);
+
+// The model may have been closed.
+void ts_plan_free(ts_plan *plan);
+
+#endif

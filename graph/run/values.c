@@ -1,0 +1,148 @@
+#include "graph/run/values.h"
+
+#include "tensor/core/layout.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/transfer.h"
+
+ts_status ts_values_fetch(const ts_values *values, int slot, ts_tensor **x) {
+    const ts_model *model = values->plan->model;
+    const ts_tensor *known = ts_values_peek(values, slot);
+    bool is_weight = slot != TS_NO_VALUE && slot < model->value_count && model->values[slot].weight;
+    if (!known && is_weight)
+        return ts_tensor_replace(x, ts_onnx_load(model->file, model->values[slot].weight));
+    ts_tensor_replace(x, ts_tensor_retain(known));
+    return TS_OK;
+}
+
+void ts_values_put(const ts_values *values, int slot, ts_tensor *x) {
+    ts_live_value *value = &values->live[slot];
+    ts_tensor_release(value->tensor);
+    ts_tensor_release(value->placed);
+    value->tensor = x;
+    value->placed = NULL;
+}
+
+static bool is_last_use(const ts_values *values, int slot) {
+    return !values->keeps_all && values->live[slot].uses + 1 == values->plan->slots[slot].uses;
+}
+
+bool ts_values_is_expendable(const ts_values *values, int slot) {
+    const ts_tensor *x = values->live[slot].tensor;
+    return x && is_last_use(values, slot) && x->references == 1 && x->storage->references == 1 &&
+           !x->storage->read_only && !ts_layout_is_broadcast(x);
+}
+
+void ts_values_use(const ts_values *values, ts_slots slots) {
+    for (int i = 0; i < slots.count; i++) {
+        int slot = slots.items[i];
+        if (slot == TS_NO_VALUE)
+            continue;
+        if (is_last_use(values, slot))
+            ts_values_put(values, slot, NULL);
+        values->live[slot].uses++;
+    }
+}
+
+void ts_values_drop_unread(const ts_values *values, const ts_step *step) {
+    for (int i = 0; !values->keeps_all && i < step->node->proto->output_count; i++)
+        if (step->outputs[i] != TS_NO_VALUE && values->plan->slots[step->outputs[i]].uses == 0)
+            ts_values_put(values, step->outputs[i], NULL);
+}
+
+static int count_data_inputs(const ts_step *step) {
+    return ts_count_data_inputs(step->node->op, step->input_count);
+}
+
+static bool belongs_on_card(const ts_step *step, const ts_tensor *const *in) {
+    for (int i = 0; i < step->input_count; i++) {
+        if (!in[i])
+            continue;
+        bool is_large_data = i < count_data_inputs(step) && in[i]->size > TS_SHAPE_SIZED &&
+                             in[i]->dtype != TS_STRING;
+        if (is_large_data || ts_tensor_device(in[i]) != &ts_cpu)
+            return true;
+    }
+    return false;
+}
+
+// A constant stays on that device, and any other value for this run.
+static const ts_tensor *placed_copy(const ts_values *values, int slot, ts_device *device) {
+    ts_live_value *value = &values->live[slot];
+    ts_tensor **placed = value->tensor ? &value->placed : &values->plan->slots[slot].placed;
+    if (!*placed)
+        *placed = ts_to_device(ts_values_peek(values, slot), device);
+    if (*placed && !value->tensor) // it is the plan's, and must not leave with a lease's results
+        (*placed)->storage->epoch = 0;
+    return *placed;
+}
+
+ts_status ts_values_place(const ts_values *values, const ts_step *step, const ts_tensor **in,
+                          ts_tensor **held) {
+    ts_device *card = values->plan->model->device;
+    if (card == &ts_cpu || !belongs_on_card(step, in))
+        return TS_OK;
+    bool on_host = step->node->op->traits & TS_ON_HOST;
+    ts_device *device = on_host ? &ts_cpu : card;
+    int count = on_host ? step->input_count : count_data_inputs(step);
+    for (int i = 0; i < count; i++) {
+        if (!in[i] || ts_collection_in(in[i]) || ts_tensor_device(in[i]) == device)
+            continue;
+        if (on_host)
+            ts_count_fallback(card, step->node->op->name);
+        const ts_tensor *moved;
+        if (held[i]) {
+            ts_tensor *copy = ts_to_device(held[i], device);
+            if (copy)
+                ts_tensor_replace(&held[i], copy);
+            moved = copy;
+        } else {
+            moved = placed_copy(values, step->inputs[i], device);
+        }
+        if (!moved)
+            return TS_FAILED;
+        in[i] = moved;
+    }
+    return TS_OK;
+}
+
+ts_status ts_values_admit(const ts_model *model, int slot, const ts_tensor *x, ts_tensor **fed) {
+    // What a subgraph declares need not hold from one round of a loop to the next.
+    const ts_onnx_port *port = model->depth ? NULL : model->values[slot].input;
+    // A Lua number is weak, and nothing in a graph may be.
+    TS_TRY(ts_tensor_replace(fed, x->weak ? ts_copy(x) : ts_tensor_retain(x)));
+    (*fed)->weak = false;
+    ts_device *own = ts_tensor_device(x), *device = model->device;
+    if (own != &ts_cpu && own != device)
+        return ts_fail("'%s' is on %s, and the model on %s: move one with :to",
+                       model->values[slot].name, own->name, device->name);
+    if (port)
+        TS_TRY(ts_tensor_replace(fed, ts_port_admit(port, *fed)));
+    // Small integers may be lengths or axes, and are moved if an operator needs them on the card.
+    bool stays = x->dtype == TS_STRING || ts_collection_in(*fed) ||
+                 (x->size <= TS_SHAPE_SIZED && !ts_dtype_is_inexact((*fed)->dtype));
+    return stays ? TS_OK : ts_tensor_replace(fed, ts_to_device(*fed, device));
+}
+
+ts_tensor *ts_values_take(const ts_values *values, int slot) {
+    const ts_model *model = values->plan->model;
+    bool is_expendable = ts_values_is_expendable(values, slot);
+    ts_tensor *result = NULL;
+    if (ts_values_fetch(values, slot, &result))
+        return NULL;
+    if (!result)
+        return ts_fail_null("nothing has made '%s'", model->values[slot].name);
+    ts_values_use(values, (ts_slots){1, &slot});
+    if (model->depth > 0)
+        return result;
+    ts_tensor_replace(&result,
+                      is_expendable ? ts_contiguous(result) : ts_value_copy(result, model->device));
+    if (!ts_collection_in(result))
+        ts_tensor_replace(&result, ts_to_device(result, model->device));
+    return result;
+}
+
+void ts_values_clear(const ts_values *values) {
+    for (int i = 0; i < values->plan->slot_count; i++)
+        if (values->live[i].tensor)
+            ts_values_put(values, i, NULL);
+}

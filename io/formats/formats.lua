@@ -1,0 +1,274 @@
+-- The table of file formats. A file is known by its content, and only written by its extension.
+--
+-- An engine `holds` a "dataset", a "tensor", a "model" or a "tokenizer". `probe(head, source)` tells whether a file
+-- is its own. Its `reader` names a module with `open(source, options)`, and its `writer` one with
+-- `write(output, plan, options)`; node.lua, output.lua and plan.lua in lua/tshell/dataset/ tell what those give and
+-- get.
+-- `opens` and `saves` list the options that it uses, and any other is refused.
+local core = require("tshell.core")
+
+local M = {}
+
+local function starts(pattern)
+  return function(head)
+    return head:find("^" .. pattern)
+  end
+end
+
+-- The signature may follow a user block, whose size is a power of two from 512 on.
+local function is_hdf5(_, file)
+  local at = 0
+  while at + 8 <= file:size() and (at <= 1 << 16 or file.path) do
+    if file:read(at, 8) == "\137HDF\r\n\26\n" then
+      return true
+    end
+    at = math.max(2 * at, 512)
+  end
+end
+
+local function is_zip(head)
+  return head:find("^PK\3\4") or head:find("^PK\5\6")
+end
+
+local function is_zipped_zarr(head, file)
+  return is_zip(head) and require("tshell.formats.zarr.keys").root_in_archive(file)
+end
+
+local function is_onnx(kind)
+  return function(head)
+    return core.onnx_probe(head) == kind
+  end
+end
+
+local function is_tokenizer(head, file)
+  local has_entry = head:find('"added_tokens"%s*:') or head:find('"pre_tokenizer"%s*:')
+  return head:find("^[\239\187\191%s]*{") and (has_entry or file.name:find("tokenizer%.json$"))
+end
+
+local function is_checkpoint_index(head, file)
+  local has_map = head:find('"weight_map"%s*:%s*{') or file.name:find("%.safetensors%.index%.json$")
+  return head:find("^[\239\187\191%s]*{") and has_map
+end
+
+-- The module is loaded only for a file that no earlier engine has claimed.
+local function asks(module)
+  return function(head, file)
+    return require(module).probe(head, file.name)
+  end
+end
+
+local CHUNKED = "compress level chunks unlimited encoding append region"
+
+-- Formats with a signature at a fixed place come first: another file may lie inside one of them.
+-- netCDF-4 has no signature of its own, and the HDF5 reader tells which it is.
+M.rows = {
+  {
+    name = "npy",
+    description = "NumPy array",
+    holds = "tensor",
+    probe = starts("\147NUMPY"),
+    reader = "tshell.formats.numpy.npy",
+    writer = "tshell.formats.numpy.npy",
+    extensions = "npy",
+  },
+  {
+    name = "zarr",
+    description = "Zarr store",
+    holds = "dataset",
+    probe = is_zipped_zarr,
+    reader = "tshell.formats.zarr.read",
+    writer = "tshell.formats.zarr.write",
+    extensions = "zarr zarr.zip",
+    saves = CHUNKED .. " zarr_format",
+  },
+  {
+    name = "npz",
+    description = "NumPy archive",
+    holds = "dataset",
+    probe = is_zip,
+    reader = "tshell.formats.numpy.npz",
+    writer = "tshell.formats.numpy.npz",
+    extensions = "npz",
+    saves = "compress",
+  },
+  {
+    name = "netcdf3",
+    description = "classic netCDF file",
+    holds = "dataset",
+    probe = starts("CDF[\1\2\5]"),
+    reader = "tshell.formats.netcdf3.read",
+    writer = "tshell.formats.netcdf3.write",
+    saves = "unlimited encoding append region",
+  },
+  {
+    name = "png",
+    description = "PNG image",
+    holds = "tensor",
+    probe = starts("\137PNG"),
+    reader = "tshell.formats.media.image",
+    writer = "tshell.formats.media.image",
+    extensions = "png",
+    opens = "decode",
+  },
+  {
+    name = "jpeg",
+    description = "JPEG image",
+    holds = "tensor",
+    probe = starts("\255\216\255"),
+    reader = "tshell.formats.media.image",
+    writer = "tshell.formats.media.image",
+    extensions = "jpg jpeg",
+    opens = "decode",
+    saves = "quality",
+  },
+  {
+    name = "webp",
+    description = "WebP image",
+    holds = "tensor",
+    probe = starts("RIFF....WEBP"),
+    reader = "tshell.formats.media.image",
+    opens = "decode",
+  },
+  {
+    name = "wav",
+    description = "WAV sound",
+    holds = "tensor",
+    probe = starts("R[IF][F6][FX4]....WAVE"),
+    reader = "tshell.formats.media.sound",
+    writer = "tshell.formats.media.sound",
+    extensions = "wav",
+    saves = "sample_rate",
+  },
+  {
+    name = "flac",
+    description = "FLAC sound",
+    holds = "tensor",
+    probe = starts("fLaC"),
+    reader = "tshell.formats.media.sound",
+    writer = "tshell.formats.media.sound",
+    extensions = "flac",
+    saves = "sample_rate",
+  },
+  {
+    name = "safetensors",
+    description = "safetensors file",
+    holds = "dataset",
+    probe = starts("....\0\0\0\0{"),
+    reader = "tshell.formats.safetensors.safetensors",
+    writer = "tshell.formats.safetensors.safetensors",
+    extensions = "safetensors",
+  },
+  {
+    name = "bmp",
+    description = "BMP image",
+    holds = "tensor",
+    probe = starts("BM" .. ("."):rep(12) .. "[\12-\124]\0\0\0"),
+    reader = "tshell.formats.media.image",
+    opens = "decode",
+  },
+  {
+    name = "hdf5",
+    description = "HDF5 file",
+    holds = "dataset",
+    probe = is_hdf5,
+    reader = "tshell.formats.hdf5.read",
+    writer = "tshell.formats.hdf5.write",
+    extensions = "h5 hdf5 he5",
+    saves = CHUNKED,
+  },
+  {
+    name = "netcdf4",
+    description = "netCDF-4 file",
+    holds = "dataset",
+    probe = is_hdf5,
+    reader = "tshell.formats.hdf5.read",
+    writer = "tshell.formats.hdf5.write",
+    extensions = "nc nc4",
+    saves = CHUNKED,
+  },
+  {
+    name = "tokenizer",
+    description = "tokenizer",
+    holds = "tokenizer",
+    probe = is_tokenizer,
+  },
+  {
+    name = "safetensors_index",
+    description = "sharded checkpoint",
+    holds = "dataset",
+    probe = is_checkpoint_index,
+    reader = "tshell.formats.safetensors.index",
+  },
+  {
+    name = "json",
+    description = "JSON file",
+    holds = "dataset",
+    probe = asks("tshell.formats.json.read"),
+    reader = "tshell.formats.json.read",
+    writer = "tshell.formats.json.write",
+    extensions = "json json.gz",
+    opens = "orient dtype date_unit encoding",
+    saves = "orient",
+  },
+  {
+    name = "jsonl",
+    description = "JSON Lines file",
+    holds = "dataset",
+    probe = asks("tshell.formats.json.read"),
+    reader = "tshell.formats.json.read",
+    writer = "tshell.formats.json.write",
+    extensions = "jsonl ndjson jsonl.gz ndjson.gz",
+    opens = "dtype date_unit encoding",
+  },
+  {
+    name = "onnx",
+    description = "ONNX model",
+    holds = "model",
+    probe = is_onnx("model"),
+    opens = "optimize device fail_fast channel_block",
+  },
+  {
+    name = "tensorproto",
+    description = "ONNX TensorProto",
+    holds = "tensor",
+    probe = is_onnx("tensor"),
+    reader = "tshell.formats.onnx.tensorproto",
+  },
+  {
+    name = "sound",
+    description = "sound",
+    holds = "tensor",
+    probe = asks("tshell.formats.media.sound"),
+    reader = "tshell.formats.media.sound",
+  },
+  {
+    name = "csv",
+    description = "table",
+    holds = "dataset",
+    probe = asks("tshell.formats.csv.read"),
+    reader = "tshell.formats.csv.read",
+    writer = "tshell.formats.csv.write",
+    extensions = "csv tsv csv.gz tsv.gz",
+    opens = "delimiter decimal header units skip footer encoding quoting dtype na_values dayfirst",
+    saves = "delimiter quoting raw",
+  },
+}
+
+--- The name of the engine for a folder, or for a URL that stands for one.
+---@param file table a source
+---@return string
+function M.of_folder(file)
+  if not file.path or require("tshell.formats.zarr.folder").is_store(file.path) then
+    return "zarr"
+  end
+  return require("tshell.formats.safetensors.index").in_folder(file.path)[1] and "safetensors_index" or "zarr"
+end
+
+--- What a file that no engine claims seems to be, given its first bytes.
+---@param head string
+---@return string
+function M.describe_foreign(head)
+  return require("tshell.formats.foreign")(head)
+end
+
+return M
