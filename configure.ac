@@ -53,6 +53,9 @@ TS_PKG_MODULE([webp], [WEBP], [WebP pictures], [libwebp-dev], [libwebp libwebpde
 TS_PKG_MODULE([sound], [SOUND], [sound], [libsndfile1-dev], [sndfile])
 TS_PKG_MODULE([unicode], [UNICODE], [patterns and letter case in text], [libpcre2-dev and libutf8proc-dev],
   [libpcre2-8 libutf8proc])
+TS_PKG_MODULE([oniguruma], [ONIGURUMA], [tokenizers], [libonig-dev], [oniguruma >= 6.8])
+TS_PKG_MODULE([sha], [SHA], [downloads from a model hub], [libssl-dev], [libcrypto])
+TS_PKG_MODULE([soxr], [SOXR], [resampling sound], [libsoxr-dev], [soxr])
 TS_PKG_MODULE([cairo], [CAIRO], [plots as pixels and SVG], [libcairo2-dev], [cairo >= 1.16 cairo-svg])
 TS_PKG_MODULE([markdown], [MARKDOWN], [notebooks as HTML], [libcmark-gfm-extensions-dev], [libcmark-gfm])
 TS_PKG_MODULE([jupyter], [JUPYTER], [the Jupyter kernel], [libzmq3-dev and libssl-dev], [libzmq >= 4.2 libcrypto])

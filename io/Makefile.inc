@@ -104,6 +104,32 @@ modules_unicode_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_unicode_la_LIBADD = $(UNICODE_LIBS)
 endif
 
+EXTRA_DIST += io/codec/sha.h io/text/oniguruma.h
+
+if HAVE_ONIGURUMA
+pkglib_LTLIBRARIES += modules/oniguruma.la
+modules_oniguruma_la_SOURCES = io/text/oniguruma.c
+modules_oniguruma_la_CFLAGS = $(AM_CFLAGS) $(ONIGURUMA_CFLAGS)
+modules_oniguruma_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_oniguruma_la_LIBADD = $(ONIGURUMA_LIBS)
+endif
+
+if HAVE_SHA
+pkglib_LTLIBRARIES += modules/sha.la
+modules_sha_la_SOURCES = io/codec/sha.c
+modules_sha_la_CFLAGS = $(AM_CFLAGS) $(SHA_CFLAGS)
+modules_sha_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_sha_la_LIBADD = $(SHA_LIBS)
+endif
+
+if HAVE_SOXR
+pkglib_LTLIBRARIES += modules/soxr.la
+modules_soxr_la_SOURCES = io/formats/media/soxr.c
+modules_soxr_la_CFLAGS = $(AM_CFLAGS) $(SOXR_CFLAGS)
+modules_soxr_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_soxr_la_LIBADD = $(SOXR_LIBS)
+endif
+
 if HAVE_ZIP
 pkglib_LTLIBRARIES += modules/zip.la
 modules_zip_la_SOURCES = io/store/zip.c

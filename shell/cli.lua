@@ -30,7 +30,8 @@ tshell is a shell for tensors and models.
 Exit status: 0 success, 1 error, 2 wrong usage, 130 interrupted.]]
 
 local MODULES =
-  "cairo codecs cuda dnnl fftw hdf5 http image jupyter lapack markdown mpi openmp sound unicode webp xz zip"
+  "cairo codecs cuda dnnl fftw hdf5 http image jupyter lapack markdown mpi"
+  .. " oniguruma openmp sha sound soxr unicode webp xz zip"
 
 local KINDS = {
   ["-e"] = "value",

@@ -33,15 +33,12 @@ static ts_pattern *compile(const char *pattern, int flags) {
     int problem = PCRE2_ERROR_NOMEMORY;
     PCRE2_SIZE at;
     uint32_t options = PCRE2_UTF | PCRE2_DOLLAR_ENDONLY |
-                       (flags & TS_PATTERN_PROSE ? PCRE2_UCP : 0) |
                        (flags & TS_PATTERN_WHOLE ? PCRE2_ANCHORED | PCRE2_ENDANCHORED : 0);
     *c = (compiled){
         {destroy},
         pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, options, &problem, &at, NULL),
         pcre2_match_data_create(1, NULL),
         flags};
-    if (c->code && flags & TS_PATTERN_PROSE)
-        pcre2_jit_compile(c->code, PCRE2_JIT_COMPLETE); // without which it is only slower
     if (c->code && c->match)
         return &c->base;
     destroy(&c->base);
@@ -53,15 +50,11 @@ static ts_pattern *compile(const char *pattern, int flags) {
 static int find(ts_pattern *pattern, const char *text, ts_span *span) {
     const compiled *c = (const compiled *)pattern;
     int room[2048];
-    uint32_t options = c->flags & TS_PATTERN_PROSE && span->start ? PCRE2_NO_UTF_CHECK : 0;
-    int result = c->flags & TS_PATTERN_LONGEST
-                     ? pcre2_dfa_match(c->code, (PCRE2_SPTR)text, span->end, span->start, 0,
-                                       c->match, NULL, room, TS_COUNT(room))
-                     : pcre2_match(c->code, (PCRE2_SPTR)text, span->end, span->start, options,
-                                   c->match, NULL);
-    if (result == PCRE2_ERROR_JIT_STACKLIMIT)
-        result = pcre2_match(c->code, (PCRE2_SPTR)text, span->end, span->start,
-                             options | PCRE2_NO_JIT, c->match, NULL);
+    int result =
+        c->flags & TS_PATTERN_LONGEST
+            ? pcre2_dfa_match(c->code, (PCRE2_SPTR)text, span->end, span->start, 0, c->match, NULL,
+                              room, TS_COUNT(room))
+            : pcre2_match(c->code, (PCRE2_SPTR)text, span->end, span->start, 0, c->match, NULL);
     if (result == PCRE2_ERROR_NOMATCH)
         return 0;
     if (result < 0)

@@ -1,4 +1,5 @@
-// Regular expressions and Unicode's tables, from the unicode module.
+// Unicode's tables, and the regular expressions of ONNX operators, from the unicode module. Those
+// have RE2's syntax, of which Oniguruma reads `$`, `\pL` and the longest match otherwise.
 #ifndef TS_UNICODE_H
 #define TS_UNICODE_H
 
@@ -11,9 +12,6 @@ typedef ts_prepared ts_pattern;
 enum {
     TS_PATTERN_WHOLE = 1,   // it must match all of the text
     TS_PATTERN_LONGEST = 2, // of the matches that start first, the longest and not Perl's choice
-    // \w and \s know Unicode, and it is compiled to machine code. A text is checked to be UTF-8
-    // only by the search from its start, which must come first.
-    TS_PATTERN_PROSE = 4,
 };
 
 // A run of bytes in a text.

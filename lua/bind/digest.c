@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/xxh64.h"
+#include "io/codec/sha.h"
 #include "lua/bind/io.h"
 
 // digest(a tensor or a string): the XXH64 of its bytes, in hexadecimal
@@ -24,6 +25,18 @@ static int digest(lua_State *L) {
     return 1;
 }
 
+// sha("sha1" or "sha256", a prefix, a blob): the hash of both, in hexadecimal
+static int sha(lua_State *L) {
+    static ts_module module = {.name = "sha", .package = "libssl-dev"};
+    const ts_sha *hashes = ts_module_load(&module);
+    char text[TS_SHA_TEXT_BYTES];
+    tsl_require(L, hashes);
+    tsl_require(L, hashes->of_blob(luaL_checkstring(L, 1), tsl_bytes_of(L, 2), tsl_blob(L, 3),
+                                   text) == TS_OK);
+    lua_pushstring(L, text);
+    return 1;
+}
+
 // file_status(path): its inode and the time of its last status change, as text; or nil
 static int file_status(lua_State *L) {
     struct stat s;
@@ -36,6 +49,6 @@ static int file_status(lua_State *L) {
 
 void tsl_open_digest(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"digest", digest}, {"file_status", file_status}, {NULL, NULL}};
+        {"digest", digest}, {"sha", sha}, {"file_status", file_status}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

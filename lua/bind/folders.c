@@ -70,6 +70,14 @@ static int make_folder_like(lua_State *L) {
     return 0;
 }
 
+// make_link(what it leads to, path): one that another process has just made is as good
+static int make_link(lua_State *L) {
+    const char *path = tsl_name(L, 2, "the path");
+    if (symlink(tsl_name(L, 1, "the path"), path) != 0 && errno != EEXIST)
+        tsl_error(L, "%s: %s", path, strerror(errno));
+    return 0;
+}
+
 static int is_writable(lua_State *L) {
     lua_pushboolean(L, access(tsl_name(L, 1, "the path"), W_OK) == 0);
     return 1;
@@ -126,11 +134,16 @@ static int real_path(lua_State *L) {
 }
 
 void tsl_open_folders(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"file_kind", file_kind},       {"list_folder", list_folder},
-        {"make_folder", make_folder},   {"file_stamp", file_stamp},
-        {"file_version", file_version}, {"glob", match_pattern},
-        {"real_path", real_path},       {"make_folder_like", make_folder_like},
-        {"is_writable", is_writable},   {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"file_kind", file_kind},
+                                         {"list_folder", list_folder},
+                                         {"make_folder", make_folder},
+                                         {"file_stamp", file_stamp},
+                                         {"file_version", file_version},
+                                         {"glob", match_pattern},
+                                         {"real_path", real_path},
+                                         {"make_folder_like", make_folder_like},
+                                         {"is_writable", is_writable},
+                                         {"make_link", make_link},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -49,6 +49,17 @@ static int sound_write(lua_State *L) {
     return 0;
 }
 
+// sound_resample(samples, their rate, the new rate)
+static int sound_resample(lua_State *L) {
+    static ts_module module = {.name = "soxr", .package = "libsoxr-dev"};
+    const ts_soxr *soxr = ts_module_load(&module);
+    tsl_require(L, soxr);
+    const ts_tensor *sound = tsl_dense(L, 1);
+    double from = luaL_checknumber(L, 2);
+    double to = luaL_checknumber(L, 3);
+    return TSL_GIVE(L, soxr->resample(sound, from, to));
+}
+
 // crc16(bytes), as FLAC has it
 static int crc16(lua_State *L) {
     ts_bytes bytes = tsl_bytes_of(L, 1);
@@ -79,14 +90,11 @@ static int onnx_tensor(lua_State *L) {
 }
 
 void tsl_open_formats(lua_State *L) {
-    static const luaL_Reg functions[] = {{"image_decode", image_decode},
-                                         {"png_write", png_write},
-                                         {"jpeg_write", jpeg_write},
-                                         {"crc16", crc16},
-                                         {"sound_read", sound_read},
-                                         {"sound_write", sound_write},
-                                         {"onnx_probe", onnx_probe},
-                                         {"onnx_tensor", onnx_tensor},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"image_decode", image_decode},     {"png_write", png_write},
+        {"jpeg_write", jpeg_write},         {"crc16", crc16},
+        {"sound_read", sound_read},         {"sound_write", sound_write},
+        {"sound_resample", sound_resample}, {"onnx_probe", onnx_probe},
+        {"onnx_tensor", onnx_tensor},       {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

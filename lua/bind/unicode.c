@@ -1,10 +1,17 @@
 // Regular expressions and Unicode's normal forms, for tokenizers.
 #include "io/text/unicode.h"
 
+#include "io/text/oniguruma.h"
 #include "lua/bind/io.h"
 
 static const ts_unicode *unicode(lua_State *L) {
     const ts_unicode *module = ts_unicode_load();
+    tsl_check(L, module ? TS_OK : TS_FAILED);
+    return module;
+}
+
+static const ts_oniguruma *oniguruma(lua_State *L) {
+    const ts_oniguruma *module = ts_oniguruma_load();
     tsl_check(L, module ? TS_OK : TS_FAILED);
     return module;
 }
@@ -18,9 +25,9 @@ static const tsl_handle_kind pattern_kind = {"pattern", destroy_pattern};
 // regex(pattern)
 static int regex(lua_State *L) {
     const char *pattern = tsl_name(L, 1, "the pattern");
-    const ts_unicode *module = unicode(L);
+    const ts_oniguruma *module = oniguruma(L);
     void **slot = tsl_push_handle(L, &pattern_kind);
-    tsl_require(L, (*slot = module->compile(pattern, TS_PATTERN_PROSE)) != NULL);
+    tsl_require(L, (*slot = module->compile(pattern)) != NULL);
     return 1;
 }
 
@@ -29,7 +36,7 @@ static int regex(lua_State *L) {
 // the one before.
 static int regex_split(lua_State *L) {
     ts_pattern *pattern = *tsl_handle(L, 1, &pattern_kind);
-    const ts_unicode *module = unicode(L);
+    const ts_oniguruma *module = oniguruma(L);
     size_t size, done = 0;
     const char *text = luaL_checklstring(L, 2, &size);
     lua_Integer count = 0;
@@ -42,15 +49,17 @@ static int regex_split(lua_State *L) {
             break;
         bool empty = span.start == span.end;
         if (!empty || count == 0 || span.start != done) {
-            lua_pushlstring(L, text + done, span.start - done), lua_rawseti(L, -2, ++count);
-            lua_pushlstring(L, text + span.start, span.end - span.start),
-                lua_rawseti(L, -2, ++count);
+            lua_pushlstring(L, text + done, span.start - done);
+            lua_rawseti(L, -2, ++count);
+            lua_pushlstring(L, text + span.start, span.end - span.start);
+            lua_rawseti(L, -2, ++count);
             done = span.end;
         }
         while (empty && ++span.end < size && (text[span.end] & 0xc0) == 0x80) {
         }
     }
-    lua_pushlstring(L, text + done, size - done), lua_rawseti(L, -2, ++count);
+    lua_pushlstring(L, text + done, size - done);
+    lua_rawseti(L, -2, ++count);
     return 1;
 }
 

@@ -209,8 +209,9 @@ def assert_splits_alike(splitter, normalizer=None):
         r"[[:punct:]]+|[[:blank:]]|\v|\pL",
         r"[[:graph:]]{3}|[[:^print:]]+",
         r"(e(?i)N|T)r|l(?i)L|w",
+        r"(?i:straße|FI)",
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_patterns_are_read_as_oniguruma_reads_them(pattern):
     assert_splits_alike(pre.Split(Regex(pattern), "isolated"))

@@ -35,4 +35,9 @@ typedef struct {
     ts_status (*write)(ts_blob *out, const ts_tensor *sound, int rate, bool flac);
 } ts_sounds;
 
+// The table of the soxr module. It takes and gives float32.
+typedef struct {
+    ts_tensor *(*resample)(const ts_tensor *sound, double from, double to);
+} ts_soxr;
+
 #endif

@@ -1,7 +1,6 @@
 -- Added tokens, which are found in a text before the model sees it.
 local core = require("tshell.core")
 local parts = require("tshell.pretrained.tokenizer.parts")
-local patterns = require("tshell.pretrained.tokenizer.patterns")
 
 local Finder = {}
 Finder.__index = Finder
@@ -61,7 +60,7 @@ return function(tokens)
   table.sort(self.lengths, function(a, b)
     return a > b
   end)
-  self.word, self.space = core.regex("[" .. parts.WORD .. "]"), core.regex("[" .. patterns.SPACE .. "]")
-  self.strip_end = parts.replacer(core.regex("[" .. patterns.SPACE .. [=[]+\z]=]), "")
+  self.word, self.space = core.regex("[" .. parts.WORD .. "]"), core.regex([[\s]])
+  self.strip_end = parts.replacer(core.regex([[\s+\z]]), "")
   return setmetatable(self, Finder)
 end

@@ -38,8 +38,7 @@ function BUILDERS.StripAccents()
 end
 
 function BUILDERS.Strip(entry)
-  local spaces = "[" .. patterns.SPACE .. "]+"
-  local left, right = replacer([[\A]] .. spaces, ""), replacer(spaces .. [[\z]], "")
+  local left, right = replacer([[\A\s+]], ""), replacer([[\s+\z]], "")
   return function(text)
     text = entry.strip_left and left(text) or text
     return entry.strip_right and right(text) or text
@@ -77,7 +76,7 @@ local HAN = [=[[\x{4e00}-\x{9fff}\x{3400}-\x{4dbf}\x{20000}-\x{2a6df}\x{2a700}-\
 
 function BUILDERS.BertNormalizer(entry)
   local without_controls = replacer([=[(?![\t\n\r])[\p{Cc}\p{Cf}\p{Co}\x{fffd}]]=], "")
-  local with_spaces, without_marks = replacer("[" .. patterns.SPACE .. "]", " "), replacer([[\p{Mn}]], "")
+  local with_spaces, without_marks = replacer([[\s]], " "), replacer([[\p{Mn}]], "")
   local set_apart = replacer(HAN, function(character)
     return " " .. character .. " "
   end)

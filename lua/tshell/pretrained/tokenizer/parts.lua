@@ -1,7 +1,6 @@
 -- What the components of a tokenizer share. Each is built from its entry in tokenizer.json.
 local core = require("tshell.core")
 local json = require("tshell.base.json")
-local patterns = require("tshell.pretrained.tokenizer.patterns")
 local refuse = require("tshell.dataset.source").refuse
 
 local M = {}
@@ -9,7 +8,7 @@ local M = {}
 M.CHARACTER = "[\0-\127\194-\244][\128-\191]*"
 
 -- What Rust's \w matches, as the members of a class.
-M.WORD = patterns.WORD .. [[\x{200c}\x{200d}]]
+M.WORD = [[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200c}\x{200d}]]
 
 --- A setting, unless it is absent or null.
 ---@param value any

@@ -52,11 +52,11 @@ function BUILDERS.Split(entry)
 end
 
 function BUILDERS.Whitespace()
-  return splitter(core.regex(("[%s]+|[^%s%s]+"):format(parts.WORD, parts.WORD, patterns.SPACE)), "Removed", true)
+  return splitter(core.regex(("[%s]+|[^%s\\s]+"):format(parts.WORD, parts.WORD)), "Removed", true)
 end
 
 function BUILDERS.WhitespaceSplit()
-  return splitter(core.regex("[" .. patterns.SPACE .. "]+"), "Removed")
+  return splitter(core.regex([[\s+]]), "Removed")
 end
 
 function BUILDERS.CharDelimiterSplit(entry)
@@ -79,7 +79,7 @@ local ENGLISH_WORDS = [['s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{
 
 function BUILDERS.ByteLevel(entry)
   local characters = parts.byte_alphabet()
-  local split = entry.use_regex ~= false and splitter(patterns.regex(ENGLISH_WORDS), "Isolated")
+  local split = entry.use_regex ~= false and splitter(core.regex(ENGLISH_WORDS), "Isolated")
   local function with_space(word)
     return word:find("^ ") and word or " " .. word
   end

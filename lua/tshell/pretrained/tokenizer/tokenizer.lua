@@ -329,7 +329,7 @@ end
 function M.open(file)
   local contents = file:read()
   local document = require("tshell.base.json").decode(contents, "its JSON")
-  core.regex("") -- so that a build without the unicode module says so, and does not blame the file
+  core.regex("") -- so that a build without Oniguruma says so, and does not blame the file
   local tokenizer = require("tshell.dataset.source").parse("it is not a whole tokenizer", assemble, document, file.name)
   this(tokenizer).digest = core.digest(contents)
   return tokenizer
