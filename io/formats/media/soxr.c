@@ -2,6 +2,7 @@
 #include <soxr.h>
 
 #include "io/formats/media/media.h"
+#include "tensor/core/device.h"
 
 static ts_tensor *resample(const ts_tensor *sound, double from, double to) {
     if (sound->dtype != TS_FLOAT32 || sound->shape.rank != 2 || sound->shape.dims[1] < 1 ||
