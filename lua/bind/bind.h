@@ -250,6 +250,11 @@ void tsl_gpu_return(lua_State *coroutine, tsl_gpu_switch saved);
 // Sets the message for a GPU function that is overdue.
 void tsl_gpu_describe_overrun(void);
 
+// trace.c
+
+// Tells the tracers that Lua reads the shape or the size of the tensor at `index`.
+void tsl_trace_size(lua_State *L, int index);
+
 // labelled.c
 
 // For a named function whose operand at `index` is a variable or a dataset: pushes the function

@@ -222,6 +222,9 @@ static int is_freed(lua_State *L) {
 
 static bool push_field(lua_State *L, const char *name) {
     const ts_tensor *x = tsl_test_header(L, 1);
+    if (ts_is_tracing() &&
+        (!strcmp(name, "shape") || !strcmp(name, "size") || !strcmp(name, "nbytes")))
+        tsl_trace_size(L, 1);
     if (strcmp(name, "shape") == 0)
         tsl_push_shape(L, &x->shape);
     else if (strcmp(name, "dtype") == 0)
@@ -274,6 +277,7 @@ static int length(lua_State *L) {
     const ts_tensor *x = tsl_test_header(L, 1);
     if (x->shape.rank == 0)
         tsl_error(L, "a tensor of rank 0 has no length");
+    tsl_trace_size(L, 1);
     lua_pushinteger(L, x->shape.dims[0]);
     return 1;
 }

@@ -2,12 +2,18 @@
 #include "lua/bind/bind.h"
 
 static const char METATABLE[] = "tracer";
+static const char PAUSE_METATABLE[] = "pause of tracing";
 
-// Operations know nothing of the coroutine that calls them, so the function runs on a Lua thread of
-// its own, at the bottom of whose stack it lies.
-typedef struct {
+// Operations know nothing of the coroutine that calls them, so the functions run on a Lua thread of
+// their own, at the bottom of whose stack they lie.
+enum { OBSERVE = 1, MEASURE };
+
+// Tracers nest. The thread's context has the innermost, which passes everything outwards first.
+typedef struct lua_tracer {
     ts_tracer base;
     lua_State *thread;
+    struct lua_tracer *outer;
+    bool is_open;
 } lua_tracer;
 
 static void push_tensor(lua_State *L, const ts_tensor *x) {
@@ -89,38 +95,113 @@ static int tell(lua_State *L) {
     return 0;
 }
 
-static ts_status observe(ts_tracer *tracer, const ts_operation *operation) {
-    lua_State *L = ((lua_tracer *)tracer)->thread;
-    lua_pushcfunction(L, tell);
-    lua_pushvalue(L, 1);
-    lua_pushlightuserdata(L, (void *)operation);
-    if (lua_pcall(L, 2, 0, 0) == LUA_OK)
+// Calls what is on the tracer's stack. Only the tracers around it hear what that does.
+static ts_status call_back(lua_tracer *tracer, int arguments) {
+    lua_State *L = tracer->thread;
+    ts_tracer *innermost = ts_context.tracer;
+    ts_context.tracer = (ts_tracer *)tracer->outer;
+    int outcome = lua_pcall(L, arguments, 0, 0);
+    ts_context.tracer = innermost;
+    if (outcome == LUA_OK)
         return TS_OK;
     ts_error_set("%s", lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "the tracer failed");
     lua_pop(L, 1);
     return TS_FAILED;
 }
 
-static int stop_tracing(lua_State *L) {
-    lua_tracer *tracer = luaL_checkudata(L, 1, METATABLE);
-    if (ts_context.tracer == &tracer->base)
-        ts_context.tracer = NULL;
+static ts_status observe(ts_tracer *base, const ts_operation *operation) {
+    lua_tracer *tracer = (lua_tracer *)base;
+    if (tracer->outer)
+        TS_TRY(observe(&tracer->outer->base, operation));
+    if (!tracer->thread)
+        return TS_OK;
+    lua_pushcfunction(tracer->thread, tell);
+    lua_pushvalue(tracer->thread, OBSERVE);
+    lua_pushlightuserdata(tracer->thread, (void *)operation);
+    return call_back(tracer, 2);
+}
+
+// Gives the value on top of the stack to one of the two functions of each tracer that has it.
+static void hand_to(lua_State *L, lua_tracer *tracer, int function) {
+    if (!tracer)
+        return;
+    hand_to(L, tracer->outer, function);
+    if (!tracer->thread || lua_isnil(tracer->thread, function))
+        return;
+    lua_pushvalue(tracer->thread, function);
+    lua_pushvalue(L, -1);
+    lua_xmove(L, tracer->thread, 1);
+    tsl_check(L, call_back(tracer, 1));
+}
+
+void tsl_trace_size(lua_State *L, int index) {
+    if (!ts_is_tracing())
+        return;
+    lua_pushvalue(L, index);
+    hand_to(L, (lua_tracer *)ts_context.tracer, MEASURE);
+    lua_pop(L, 1);
+}
+
+// announce(operation): tells every tracer of one that is made in Lua, as a table like the others
+static int announce(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_settop(L, 1);
+    if (ts_is_tracing())
+        hand_to(L, (lua_tracer *)ts_context.tracer, OBSERVE);
     return 0;
 }
 
-// trace(function): until the result is closed, calls that with a table for each operation. It has
-// the fields of ts_operation, with false for a tensor that is left out, and its settings by name.
+// One that is closed before those inside it, as by a coroutine, stays as a link that hears nothing.
+static int stop_tracing(lua_State *L) {
+    lua_tracer *tracer = luaL_checkudata(L, 1, METATABLE);
+    tracer->is_open = false;
+    tracer->thread = NULL;
+    while ((tracer = (lua_tracer *)ts_context.tracer) && !tracer->is_open) {
+        ts_context.tracer = (ts_tracer *)tracer->outer;
+        lua_pushnil(L);
+        lua_rawsetp(L, LUA_REGISTRYINDEX, tracer);
+    }
+    return 0;
+}
+
+// trace(observe, measure): until the result is closed, calls the first with a table for each
+// operation. That has the fields of ts_operation, with false for a tensor that is left out, and its
+// settings by name. The second, if given, gets each tensor whose shape or size Lua reads.
 static int trace(lua_State *L) {
-    luaL_checktype(L, 1, LUA_TFUNCTION);
-    if (ts_context.tracer)
-        tsl_error(L, "a function cannot be traced while another is");
+    luaL_checktype(L, OBSERVE, LUA_TFUNCTION);
+    lua_settop(L, MEASURE);
     lua_tracer *tracer = lua_newuserdatauv(L, sizeof *tracer, 1);
-    *tracer = (lua_tracer){{observe}, lua_newthread(L)};
+    *tracer = (lua_tracer){{observe}, lua_newthread(L), (lua_tracer *)ts_context.tracer, true};
     lua_setiuservalue(L, -2, 1);
-    lua_pushvalue(L, 1);
-    lua_xmove(L, tracer->thread, 1);
+    lua_pushvalue(L, OBSERVE);
+    lua_pushvalue(L, MEASURE);
+    lua_xmove(L, tracer->thread, 2);
     luaL_setmetatable(L, METATABLE);
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, tracer); // so that it lives for as long as it is in the chain
     ts_context.tracer = &tracer->base;
+    return 1;
+}
+
+static int resume_tracing(lua_State *L) {
+    ts_tracer **hidden = luaL_checkudata(L, 1, PAUSE_METATABLE);
+    if (*hidden)
+        ts_context.tracer = *hidden;
+    *hidden = NULL;
+    return 0;
+}
+
+// untraced(): until the result is closed, the tracers that are open hear nothing
+static int untraced(lua_State *L) {
+    ts_tracer **hidden = lua_newuserdatauv(L, sizeof(ts_tracer *), 0);
+    luaL_setmetatable(L, PAUSE_METATABLE);
+    *hidden = ts_context.tracer;
+    ts_context.tracer = NULL;
+    return 1;
+}
+
+static int is_tracing(lua_State *L) {
+    lua_pushboolean(L, ts_is_tracing());
     return 1;
 }
 
@@ -142,13 +223,21 @@ static int share(lua_State *L) {
 }
 
 void tsl_open_trace(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"trace", trace}, {"identity", identity}, {"share", share}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"trace", trace},
+                                         {"untraced", untraced},
+                                         {"is_tracing", is_tracing},
+                                         {"announce", announce},
+                                         {"identity", identity},
+                                         {"share", share},
+                                         {NULL, NULL}};
     static const luaL_Reg events[] = {
         {"__close", stop_tracing}, {"__gc", stop_tracing}, {NULL, NULL}};
     luaL_newmetatable(L, METATABLE);
     luaL_setfuncs(L, events, 0);
-    lua_pop(L, 1);
+    luaL_newmetatable(L, PAUSE_METATABLE);
+    lua_pushcfunction(L, resume_tracing);
+    lua_setfield(L, -2, "__close");
+    lua_pop(L, 2);
     luaL_setfuncs(L, functions, 0);
     tsl_set_integer(L, "OPEN_END", TS_SLICE_OPEN);
 }
