@@ -34,7 +34,7 @@ PKG_CHECK_MODULES([READLINE], [readline >= 8], [],
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_SEARCH_LIBS([pthread_create], [pthread])
 
-TS_MODULE([openmp], [OPENMP], [threads], [a compiler with OpenMP],
+TS_MODULE([openmp], [OPENMP], [threads in oneDNN and BLAS], [a compiler with OpenMP],
   [test -n "$OPENMP_CFLAGS" && ts_found=yes])
 TS_MODULE([dnnl], [DNNL], [fast convolution], [libdnnl-dev],
   [AC_CHECK_HEADER([oneapi/dnnl/dnnl.h], [AC_CHECK_LIB([dnnl], [dnnl_sgemm], [ts_found=yes])])])

@@ -3,7 +3,7 @@ libengine_la_SOURCES += \
 	base/folders.h base/hash.h base/heap.c base/heap.h base/interrupt.c base/interrupt.h \
 	base/machine.c base/machine.h base/module.c base/module.h base/progress.c base/progress.h \
 	base/rank.c base/rank.h base/recycle.c base/recycle.h base/threads.c base/threads.h \
-	base/xxh64.c base/xxh64.h
+	base/workers.c base/workers.h base/xxh64.c base/xxh64.h
 
 if HAVE_OPENMP
 pkglib_LTLIBRARIES += modules/openmp.la

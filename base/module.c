@@ -18,6 +18,12 @@ static const char *host_library(void) {
     return map->l_name;
 }
 
+// Modules call back into the engine, which a host such as stock Lua has loaded privately.
+void ts_module_pin_host(void) {
+    if (host_library())
+        dlopen(host_library(), RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
+}
+
 static bool try_folder(char *path, const char *folder, const char *below, const char *name) {
     int length = snprintf(path, PATH_MAX, "%s%s/%s.so", folder, below, name);
     return length < PATH_MAX && access(path, R_OK) == 0;
@@ -59,9 +65,7 @@ const void *ts_module_load(ts_module *module) {
     char path[PATH_MAX];
     if (!find(path, module->name))
         return report_missing(module);
-    // Modules call back into the engine, which a host such as stock Lua has loaded privately.
-    if (host_library())
-        dlopen(host_library(), RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
+    ts_module_pin_host();
     void *handle = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     exports = handle ? dlsym(handle, "ts_module_exports") : NULL;
     if (!exports)

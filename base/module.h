@@ -18,6 +18,9 @@ const void *ts_module_load(ts_module *module);
 // Whether NAME.so can be found. It is not loaded.
 bool ts_module_exists(const char *name);
 
+// Keeps the library that holds the engine loaded for good, and open to modules.
+void ts_module_pin_host(void);
+
 #define TS_MODULE_EXPORT(type) __attribute__((visibility("default"))) const type ts_module_exports
 
 #endif

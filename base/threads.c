@@ -1,15 +1,18 @@
 #include "base/threads.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "base/interrupt.h"
 #include "base/machine.h"
 #include "base/module.h"
 
-static ts_module pool_module = {.name = "openmp", .package = "a compiler with OpenMP"};
+static ts_module openmp = {.name = "openmp", .package = "a compiler with OpenMP"};
 static atomic_int chosen_count;
 static _Thread_local int shared_count = 1;
 static _Thread_local bool inside_pool;
@@ -20,7 +23,7 @@ int ts_threads_count(void) {
         long count = text ? strtol(text, NULL, 10) : 0;
         if (count < 1)
             count = ts_machine_cores();
-        int usual = ts_module_exists(pool_module.name) ? (int)TS_MIN(count, TS_MAX_THREADS) : 1;
+        int usual = (int)TS_MIN(count, TS_MAX_THREADS);
         // Another thread may have set it meanwhile.
         atomic_compare_exchange_strong(&chosen_count, &(int){0}, usual);
     }
@@ -31,16 +34,38 @@ ts_status ts_threads_set_count(int64_t count) {
     if (count < 1 || count > TS_MAX_THREADS)
         return ts_fail("the number of threads must be from 1 to %d, not %" PRId64, TS_MAX_THREADS,
                        count);
-    if (count > 1 && !ts_module_exists(pool_module.name) && !ts_module_load(&pool_module))
-        return TS_FAILED;
     chosen_count = (int)count;
     return TS_OK;
 }
 
+// OpenMP's threads spin for milliseconds after each region, against ours and against other
+// programs. Only the environment can shorten that, and the runtime reads it as it is loaded. It is
+// shown a copy, since setenv is not safe beside other threads and would reach child processes.
+static void load_openmp_with_short_spins(void) {
+    static char setting[] = "GOMP_SPINCOUNT=3000";
+    static char **copy; // never freed: another thread may be reading it
+    if (!environ || getenv("GOMP_SPINCOUNT") || getenv("OMP_WAIT_POLICY"))
+        return;
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    if (!(copy = calloc(count + 2, sizeof *copy)))
+        return;
+    memcpy(copy, environ, count * sizeof *copy);
+    copy[count] = setting;
+    char **original = environ;
+    environ = copy;
+    ts_module_load(&openmp);
+    if (environ == copy)
+        environ = original;
+}
+
 ts_status ts_threads_share(void) {
-    if (ts_threads_count() == 1 && !pool_module.exports && !ts_module_exists(pool_module.name))
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!openmp.exports && !ts_module_exists(openmp.name))
         return TS_OK;
-    const ts_pool *pool = ts_module_load(&pool_module);
+    pthread_once(&once, load_openmp_with_short_spins);
+    const ts_openmp *pool = ts_module_load(&openmp);
     if (!pool)
         return TS_FAILED;
     shared_count = ts_threads_count();
@@ -84,7 +109,7 @@ static void drain(job *j, share *s) {
 }
 
 // A thread starts on its own share, which its cache may hold from the last operation, and then
-// helps the others, so that a core lost to another process does not hold everyone up.
+// helps the others, also those that never come.
 static void run_shares(void *context, int thread) {
     job *j = context;
     inside_pool = true;
@@ -94,9 +119,6 @@ static void run_shares(void *context, int thread) {
 }
 
 static ts_status run_in_pool(int64_t count, int64_t grain, ts_range_fn work, void *context) {
-    const ts_pool *pool = ts_module_load(&pool_module);
-    if (!pool)
-        return TS_FAILED;
     int64_t pieces = ts_divide_up(count, grain);
     job j; // too large to clear on every call
     j.work = work;
@@ -104,12 +126,14 @@ static ts_status run_in_pool(int64_t count, int64_t grain, ts_range_fn work, voi
     j.count = count;
     j.grain = grain;
     j.threads = ts_threads_count();
+    if (j.threads > pieces)
+        j.threads = (int)pieces;
     atomic_init(&j.failed, false);
     for (int i = 0; i < j.threads; i++) {
         atomic_init(&j.shares[i].next, pieces * i / j.threads);
         j.shares[i].end = pieces * (i + 1) / j.threads;
     }
-    pool->run(j.threads, run_shares, &j);
+    ts_workers_run(j.threads, run_shares, &j);
     return j.failed ? ts_fail("%s", j.message) : TS_OK;
 }
 

@@ -1,18 +1,17 @@
-// The one thread pool: OpenMP's, shared with oneDNN and BLAS, and started at first need.
+// Parallel loops, on the threads of workers.h. oneDNN and BLAS have OpenMP's threads.
 #ifndef TS_THREADS_H
 #define TS_THREADS_H
 
 #include <stdint.h>
 
 #include "base/error.h"
-
-enum { TS_MAX_THREADS = 256 };
+#include "base/workers.h"
 
 // What was set; else OMP_NUM_THREADS; else the cores that the process may use.
 int ts_threads_count(void);
 ts_status ts_threads_set_count(int64_t count);
 
-// Sizes the pool for a library that opens parallel regions of its own.
+// Sizes OpenMP's pool, for a library that opens parallel regions of its own.
 ts_status ts_threads_share(void);
 
 // The size that this thread last gave it. Another thread may change ts_threads_count at any time.
@@ -44,7 +43,6 @@ static inline int64_t ts_grain(int64_t cost) {
 // The table of the openmp module.
 typedef struct {
     void (*set_count)(int threads);
-    void (*run)(int threads, void (*body)(void *context, int thread), void *context);
-} ts_pool;
+} ts_openmp;
 
 #endif
