@@ -42,6 +42,11 @@ static const ts_kernel_fn kernels[TS_KERNEL_COUNT] = {
     [TS_KERNEL_FUSED] = ts_gpu_run_chain,
 };
 
+// cuBLAS multiplies halves, and adds their products in float32.
+static bool computes(ts_kernel kernel, ts_dtype dtype) {
+    return kernel == TS_KERNEL_MATMUL && (dtype == TS_FLOAT16 || dtype == TS_BFLOAT16);
+}
+
 static int count_cards(void) {
     int count = 0;
     if (ts_driver_load() || CU(cuDeviceGetCount(&count)))
@@ -108,12 +113,12 @@ static ts_device *open_card(int index) {
                                ts_card_release,
                                ts_card_empty_cache,
                                kernels,
+                               .computes = computes,
                                .upload = ts_card_upload,
                                .download = ts_card_download,
                                .clear = ts_card_clear,
                                .synchronize = ts_card_synchronize,
                                .recorder = &ts_card_recorder,
-                               .multiplies_halves = true,
                                .total = card->facts.total_bytes};
     return &card->device;
 }

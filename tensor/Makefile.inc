@@ -95,3 +95,6 @@ modules_fftw_la_CFLAGS = $(AM_CFLAGS) $(FFTW_CFLAGS)
 modules_fftw_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_fftw_la_LIBADD = $(FFTW_LIBS)
 endif
+
+libengine_la_SOURCES += tensor/cpu/packed/kept.c tensor/cpu/packed/kept.h tensor/cpu/packed/packer.c \
+	tensor/ops/integer.h

@@ -96,7 +96,7 @@ static ts_tensor *tensor_of(ts_onnx_model *file, const ts_onnx_attribute *a) {
         return ts_tensor_from(TS_INT64, shape, a->integers);
     if (a->type != TS_ATTRIBUTE_STRING && a->type != TS_ATTRIBUTE_STRINGS)
         return ts_fail_null("the attribute '%s' must hold numbers or strings", a->name);
-    ts_tensor *x = ts_tensor_new(&ts_cpu, TS_STRING, shape);
+    ts_tensor *x = ts_tensor_new(ts_host(), TS_STRING, shape);
     for (int i = 0; x && i < x->size; i++)
         x = ts_tensor_checked(x, ts_text_set(x, i, a->strings[i], strlen(a->strings[i])));
     return x;

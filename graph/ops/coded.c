@@ -62,7 +62,7 @@ static ts_status prepare_weights(ts_invocation *c, ts_coded_matrix m, int64_t n,
     if (!m.codes || !m.scales || (ts_input(c, ZEROS) && !m.zeros))
         return TS_FAILED;
     if (c->fusion.kept && (c->fusion.constants & needed) == needed && ts_codes_suit_packing(m)) {
-        *c->fusion.kept = ts_packed_base(ts_pack_coded_matrix(m));
+        *c->fusion.kept = ts_packed_base(c->device->packer->pack_coded_matrix(m));
         ts_constant_page_out(c->in[CODES]);
         ts_constant_page_out(c->in[SCALES]);
         return *c->fusion.kept ? TS_OK : TS_FAILED;
@@ -191,7 +191,7 @@ static ts_tensor *gather_packed(ts_invocation *c) {
     const ts_tensor *places =
         l.axis == l.blocked_axis
             ? ts_term2(t, TS_OP_remainder, l.ids, ts_term_integer(t, table->shape.dims[l.axis]))
-            : ts_keep(c, ts_positions(&ts_cpu, steps->shape.dims[l.blocked_axis]));
+            : ts_keep(c, ts_positions(ts_host(), steps->shape.dims[l.blocked_axis]));
     l.blocks = ts_term2(t, TS_OP_floor_divide, places, ts_term_integer(t, block));
     const ts_tensor *zeros = ts_input(c, ZEROS)
                                  ? for_each_entry(t, c->in[ZEROS], l)

@@ -15,7 +15,7 @@ ts_tensor *ts_block_zeros(ts_temps *t, const ts_tensor *zeros, const ts_tensor *
 // As (k, n), in the dtype of the scales.
 ts_tensor *ts_expand_codes(ts_temps *t, ts_coded_matrix m);
 
-// Whether ts_pack_coded_matrix takes it.
+// Whether a packer takes it.
 bool ts_codes_suit_packing(ts_coded_matrix m);
 
 #endif

@@ -88,7 +88,7 @@ static ts_tensor *stack_rounds(const ts_record *record, const ts_onnx_port *decl
     for (int i = 0; i < declared->shape.rank; i++)
         if (ts_shape_append(&shape, TS_MAX(declared->shape.dims[i], 0)))
             return NULL;
-    return ts_tensor_new(&ts_cpu, declared->dtype, &shape);
+    return ts_tensor_new(ts_host(), declared->dtype, &shape);
 }
 
 // What the rounds have made for that output of the node.

@@ -12,7 +12,7 @@
 static bool begins_chain(const ts_invocation *c, const ts_tensor *x) {
     enum { WORTH_A_CHAIN = 1 << 14 };
     return c->fusion.defers && x->dtype == TS_FLOAT32 && ts_tensor_device(x) == c->device &&
-           (c->device != &ts_cpu || x->size >= WORTH_A_CHAIN);
+           (!ts_device_is_host(c->device) || x->size >= WORTH_A_CHAIN);
 }
 
 static ts_tensor *apply(const ts_invocation *c, ts_op op, const ts_tensor *const *in) {
@@ -99,8 +99,7 @@ static ts_tensor *power(ts_invocation *c) {
                    : ts_cast(ts_keep(c, ts_binary(TS_OP_power, base, exponent)), base->dtype);
     double number = 0;
     bool squares = exponent->size == 1 && exponent->shape.rank <= base->shape.rank &&
-                   ts_tensor_device(exponent) == &ts_cpu &&
-                   ts_dtype_kind(exponent->dtype) <= TS_KIND_FLOAT &&
+                   ts_is_on_host(exponent) && ts_dtype_kind(exponent->dtype) <= TS_KIND_FLOAT &&
                    ts_read(exponent, TS_FLOAT64, &number) == TS_OK && number == 2;
     return squares
                ? apply(c, TS_OP_square, &base)

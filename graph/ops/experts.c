@@ -70,7 +70,7 @@ static ts_tensor *coded_product(ts_invocation *c, ts_temps *t, const mixture *m,
     }
     if (!packed || !ts_codes_suit_packing(w))
         return ts_temp(t, ts_matmul(x, ts_expand_codes(t, w)));
-    *packed = ts_pack_coded_matrix(w);
+    *packed = c->device->packer->pack_coded_matrix(w);
     ts_constant_page_out(w.codes);
     return *packed ? ts_temp(t, ts_packed_product(x, *packed, (ts_finish){0})) : NULL;
 }

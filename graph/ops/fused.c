@@ -69,7 +69,7 @@ static ts_tensor *embed_and_normalize(ts_invocation *c) {
         return NULL;
     if (c->output_count > 1)
         c->out[1] = mask ? ts_reduce(TS_REDUCE_sum, mask, (ts_over){TS_SHAPE(-1)}, TS_INT32)
-                         : ts_zeros(&ts_cpu, TS_INT32, TS_SHAPE(words->shape.dims[0]));
+                         : ts_zeros(ts_host(), TS_INT32, TS_SHAPE(words->shape.dims[0]));
     return normalize_sum(c, sum, 2, affine, TS_LAYER_NORM);
 }
 

@@ -133,7 +133,7 @@ static ts_tensor *dequantize_blocks(ts_invocation *c) {
     if (size % f->elements || size / f->elements * f->bytes != x->size)
         return ts_fail_null("its bytes are not the blocks of shape %s",
                             ts_shape_format(&shape).text);
-    ts_tensor *y = ts_keep(c, ts_tensor_new(&ts_cpu, TS_FLOAT32, &shape));
+    ts_tensor *y = ts_keep(c, ts_tensor_new(ts_host(), TS_FLOAT32, &shape));
     float *values = y ? TS_ELEMENTS(float, y) : NULL;
     for (int64_t i = 0; y && i < size; i++)
         values[i] =

@@ -108,7 +108,7 @@ static ts_tensor *pair_weights(ts_invocation *c, const ts_onnx_attribute *counts
     if (left != 0 || coefficients->shape.dims[0] != classes - 1)
         return ts_fail_null("its vectors and coefficients do not fit its classes");
     ts_tensor *weights =
-        ts_keep(c, ts_zeros(&ts_cpu, TS_FLOAT64, TS_SHAPE(classes * (classes - 1) / 2, vectors)));
+        ts_keep(c, ts_zeros(ts_host(), TS_FLOAT64, TS_SHAPE(classes * (classes - 1) / 2, vectors)));
     for (int64_t own = 0, vector = 0; weights && own < classes; own++)
         for (int64_t end = vector + counts->integers[own]; vector < end; vector++)
             for (int64_t row = 0; row < classes - 1; row++) {
@@ -176,7 +176,7 @@ static ts_tensor *class_probabilities(ts_invocation *c, const ts_tensor *wins, i
 static ts_tensor *count_votes(ts_invocation *c, const ts_tensor *margins, int64_t k) {
     margins = ts_term_host(&c->temps, margins, TS_FLOAT64);
     ts_tensor *votes =
-        margins ? ts_keep(c, ts_zeros(&ts_cpu, TS_INT64, TS_SHAPE(margins->shape.dims[0], k)))
+        margins ? ts_keep(c, ts_zeros(ts_host(), TS_INT64, TS_SHAPE(margins->shape.dims[0], k)))
                 : NULL;
     for (int64_t row = 0, pair = 0; votes && row < votes->shape.dims[0]; row++) {
         int64_t *counts = TS_ELEMENTS(int64_t, votes) + row * k;

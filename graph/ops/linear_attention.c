@@ -79,11 +79,11 @@ static ts_tensor *by_head(const ts_tensor *x, int64_t heads, int64_t each, int64
     ts_tensor *y = ts_temp(&t, ts_reshape(ts_term_as(&t, x, TS_FLOAT32),
                                           TS_SHAPE(d[0], d[1], heads, each, d[2] / heads / each)));
     if (wanted != heads)
-        y = ts_temp(
-            &t, ts_take(y,
-                        ts_term2(&t, TS_OP_floor_divide, ts_temp(&t, ts_positions(&ts_cpu, wanted)),
-                                 ts_term_integer(&t, wanted / heads)),
-                        2));
+        y = ts_temp(&t, ts_take(y,
+                                ts_term2(&t, TS_OP_floor_divide,
+                                         ts_temp(&t, ts_positions(ts_host(), wanted)),
+                                         ts_term_integer(&t, wanted / heads)),
+                                2));
     return ts_temps_end(&t, ts_move_axis(y, 2, 1));
 }
 

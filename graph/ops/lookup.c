@@ -48,7 +48,7 @@ static ts_tensor *encode_labels(ts_invocation *c) {
                                        "values_tensor values_strings values_int64s values_floats"));
     const ts_tensor *classes = ts_attribute_needed_tensor(c, "classes_strings");
     return classes
-               ? translate_both_ways(c, classes, ts_keep(c, ts_positions(&ts_cpu, classes->size)))
+               ? translate_both_ways(c, classes, ts_keep(c, ts_positions(ts_host(), classes->size)))
                : NULL;
 }
 
@@ -68,7 +68,7 @@ static ts_tensor *encode_one_hot(ts_invocation *c) {
     if (!ts_attribute_int(c, "zeros", 1) && most == categories->size)
         return ts_fail_null("a value is not among its categories");
     return ts_cast(ts_term2(t, TS_OP_equal, ts_keep(c, ts_expand_dims(places, TS_SHAPE(-1))),
-                            ts_keep(c, ts_positions(&ts_cpu, categories->size))),
+                            ts_keep(c, ts_positions(ts_host(), categories->size))),
                    TS_FLOAT32);
 }
 
@@ -83,7 +83,7 @@ static ts_tensor *values_for(ts_invocation *c, const ts_collection *map, const t
     ts_temps *t = &c->temps;
     const ts_tensor *places = ts_key_find(t, ts_keep(c, ts_key_index(map->items[TS_KEYS])), wanted);
     const ts_tensor *parts[] = {ts_term_as(t, map->items[TS_VALUES], dtype),
-                                ts_keep(c, ts_zeros(&ts_cpu, dtype, TS_SHAPE(1)))};
+                                ts_keep(c, ts_zeros(ts_host(), dtype, TS_SHAPE(1)))};
     return ts_reshape(ts_keep(c, ts_take(ts_keep(c, ts_concat(parts, 2, 0)), places, 0)),
                       TS_SHAPE(1, places ? places->size : 0));
 }
@@ -104,7 +104,7 @@ static ts_tensor *cast_map(ts_invocation *c) {
     const ts_collection *map = given_map(c);
     return map ? values_for(
                      c, map,
-                     ts_keep(c, sparse ? ts_positions(&ts_cpu, width)
+                     ts_keep(c, sparse ? ts_positions(ts_host(), width)
                                        : ts_sort(map->items[TS_KEYS], 0, (ts_sort_parameters){0})),
                      dtype)
                : NULL;

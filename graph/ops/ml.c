@@ -24,7 +24,7 @@ ts_tensor *ts_key_find(ts_temps *t, const ts_tensor *index, const ts_tensor *x) 
         return ts_fail_null("its keys are %s, not %s", ts_dtype_name(sorted->dtype),
                             ts_dtype_name(x->dtype));
     if (sorted->size == 0)
-        return ts_temp(t, ts_zeros(&ts_cpu, TS_INT64, &x->shape));
+        return ts_temp(t, ts_zeros(ts_host(), TS_INT64, &x->shape));
     ts_temps temps = {0}, *own = &temps;
     ts_tensor *past = ts_temp(own, ts_search_sorted(sorted, x, true));
     ts_tensor *found =

@@ -102,7 +102,7 @@ static ts_tensor *vectorize(ts_invocation *c) {
         return tokens ? ts_fail_null("it needs a row of tokens, or several") : NULL;
     int64_t rows = tokens->shape.rank == 2 ? tokens->shape.dims[0] : 1;
     ts_tensor *y = ts_keep(
-        c, ts_zeros(&ts_cpu, TS_FLOAT32,
+        c, ts_zeros(ts_host(), TS_FLOAT32,
                     tokens->shape.rank == 2 ? TS_SHAPE(rows, v->width) : TS_SHAPE(v->width)));
     for (int64_t row = 0; y && row < rows; row++)
         count_row(v, w, TS_ELEMENTS(int64_t, tokens) + row * (tokens->size / rows),

@@ -117,7 +117,7 @@ void ts_constant_page_out(const ts_tensor *x) {
 
 ts_device *ts_device_for(const ts_invocation *c, const ts_shape *shape) {
     int64_t size = 0;
-    return ts_shape_size(shape, &size) || size <= TS_SHAPE_SIZED ? &ts_cpu : c->device;
+    return ts_shape_size(shape, &size) || size <= TS_SHAPE_SIZED ? ts_host() : c->device;
 }
 
 static ts_tensor *call_supplier(ts_invocation *c) {

@@ -18,7 +18,7 @@ typedef struct {
     ts_packed *packed;        // a layer's weights, whose input is then only a meta tensor
     bool defers;              // its result may be left recorded, for the next node of a chain
     ts_prepared **prepared;   // not NULL when the weights never change
-    ts_prepared **kept;       // the same for any host node, which must itself look at
+    ts_prepared **kept;       // the same on any device with a packer; the node looks at
     uint32_t constants;       // which of its first inputs never change
 } ts_fusion;
 

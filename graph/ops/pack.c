@@ -60,7 +60,7 @@ static ts_tensor *convert(ts_invocation *c) {
         count > INT64_MAX / 64 || (!packs && words_for(p, count, word) != *last))
         return ts_fail_null("its digits and its words of uint8 or uint32 do not fit each other");
     *last = packs ? words_for(p, count, word) : count;
-    ts_tensor *y = ts_keep(c, ts_zeros(&ts_cpu, packs ? word : TS_UINT8, &shape)),
+    ts_tensor *y = ts_keep(c, ts_zeros(ts_host(), packs ? word : TS_UINT8, &shape)),
               *digits = packs ? x : y, *words = packs ? y : x;
     for (int64_t row = 0; y && row * count < digits->size; row++)
         (packs ? pack_row : unpack_row)(p, TS_ELEMENTS(uint8_t, digits) + row * count, count,

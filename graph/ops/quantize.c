@@ -7,6 +7,7 @@
 #include "tensor/core/narrow.h"
 #include "tensor/fuse/deferred.h"
 #include "tensor/ops/gather.h"
+#include "tensor/ops/integer.h"
 #include "tensor/ops/matmul.h"
 #include "tensor/ops/normalize.h"
 #include "tensor/ops/reduce.h"
@@ -32,9 +33,9 @@ static ts_tensor *spread(ts_invocation *c, const ts_tensor *parameter, const ts_
         return NULL;
     if (block < 1)
         return ts_keep(c, ts_along_axis(parameter, x, axis));
-    ts_tensor *blocks =
-        ts_keep(c, ts_with_integer(TS_OP_floor_divide,
-                                   ts_keep(c, ts_positions(&ts_cpu, x->shape.dims[axis])), block));
+    ts_tensor *blocks = ts_keep(
+        c, ts_with_integer(TS_OP_floor_divide,
+                           ts_keep(c, ts_positions(ts_host(), x->shape.dims[axis])), block));
     return ts_keep(c, ts_take(parameter, blocks, axis));
 }
 
@@ -163,8 +164,9 @@ static bool suit_packing(const ts_invocation *c, ts_roles r, const ts_tensor *a,
 static ts_packed *packed_weights(ts_invocation *c, ts_roles r, const ts_tensor *b, int64_t groups) {
     const ts_tensor *zero = ts_input(c, r.b_zero);
     if (!*c->fusion.kept) {
-        *c->fusion.kept = ts_packed_base(groups ? ts_pack_int8_filters(b, zero, groups)
-                                                : ts_pack_int8_matrix(b, zero));
+        *c->fusion.kept =
+            ts_packed_base(groups ? c->device->packer->integers->pack_filters(b, zero, groups)
+                                  : c->device->packer->integers->pack_matrix(b, zero));
         ts_constant_page_out(b);
     }
     return (ts_packed *)*c->fusion.kept;
@@ -241,7 +243,7 @@ static ts_tensor *convolve_steps(ts_invocation *c, const ts_tensor *x) {
                     *zero = c->in[ZERO];
     if (sums && c->fusion.packed && sums->size && zero->size == 1 && is_byte(zero) &&
         c->in[A_SCALE]->size == 1)
-        return ts_host_requantize(sums, bias, factor_of(c, sums, 1, 1), zero);
+        return c->device->packer->integers->requantize(sums, bias, factor_of(c, sums, 1, 1), zero);
     if (bias)
         sums = chained(&c->temps, TS_OP_add, sums, ts_keep(c, ts_along_axis(bias, sums, 1)), NULL);
     return requantize(c, sums, 1, 1);

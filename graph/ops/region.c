@@ -22,9 +22,9 @@ static bool taps_init(ts_temps *t, taps *made, int64_t bins, double count) {
     if (!(count >= 0 && count < 0x1p24))
         return ts_fail_null("a region is inside out, or far too large");
     made->cells =
-        ts_temp(t, ts_zeros(&ts_cpu, TS_INT64, TS_SHAPE(bins, TS_MAX((int64_t)count, 1))));
+        ts_temp(t, ts_zeros(ts_host(), TS_INT64, TS_SHAPE(bins, TS_MAX((int64_t)count, 1))));
     made->weights =
-        made->cells ? ts_temp(t, ts_zeros(&ts_cpu, TS_FLOAT32, &made->cells->shape)) : NULL;
+        made->cells ? ts_temp(t, ts_zeros(ts_host(), TS_FLOAT32, &made->cells->shape)) : NULL;
     return made->weights;
 }
 

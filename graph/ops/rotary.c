@@ -20,7 +20,7 @@ static ts_tensor *rotate_in_space(ts_invocation *c, const ts_tensor *heads,
     for (int i = 0; i < 3; i++)
         if (n[i] < 0 || n[i] > pairs)
             return ts_fail_null("its sections are out of range");
-    ts_tensor *kinds = ts_keep(c, ts_tensor_new(&ts_cpu, TS_INT64, TS_SHAPE(1, 1, 1, pairs)));
+    ts_tensor *kinds = ts_keep(c, ts_tensor_new(ts_host(), TS_INT64, TS_SHAPE(1, 1, 1, pairs)));
     if (!kinds || n[0] + n[1] + n[2] != pairs)
         return kinds ? ts_fail_null("its sections must add up to %" PRId64, pairs) : NULL;
     int64_t *kind = TS_ELEMENTS(int64_t, kinds);

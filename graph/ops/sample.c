@@ -158,7 +158,7 @@ static ts_tensor *window_places(const ts_window *w, const ts_shape *output, int 
     for (int i = axis + 1; i < w->rank; i++)
         later_cells *= w->axes[i].size;
     const ts_window_axis *a = &w->axes[axis];
-    ts_tensor *places = ts_tensor_new(&ts_cpu, TS_FLOAT32, TS_SHAPE(cells, windows));
+    ts_tensor *places = ts_tensor_new(ts_host(), TS_FLOAT32, TS_SHAPE(cells, windows));
     for (int64_t i = 0; places && i < places->size; i++) {
         int64_t cell = i / windows / later_cells % a->size,
                 window = i % windows / later % output->dims[2 + axis];

@@ -32,7 +32,7 @@ static const ts_tensor *given_lengths(ts_invocation *c) {
         return NULL;
     ts_tensor *lengths =
         a ? ts_tensor_from(TS_INT64, TS_SHAPE(a->count), a->integers)
-          : ts_arrange(ts_keep(c, ts_to_device(c->in[1], &ts_cpu)), TS_INT64, NULL);
+          : ts_arrange(ts_keep(c, ts_to_device(c->in[1], ts_host())), TS_INT64, NULL);
     if (!ts_keep(c, lengths) || (lengths->size && lengths->size != c->output_count))
         ts_refuse(c, "it needs a length for each of its %d outputs", c->output_count);
     return c->failed || !lengths->size ? NULL : lengths;

@@ -15,7 +15,7 @@ static ts_tensor *window(ts_invocation *c) {
            swing = chosen ? ts_attribute_float(c, "beta", 0.46) : a[1];
     int64_t size = ts_input_int(c, 0, 0);
     double step = 2 * M_PI / ((double)size - !ts_attribute_int(c, "periodic", 1));
-    ts_tensor *y = ts_keep(c, ts_tensor_new(&ts_cpu, TS_FLOAT64, TS_SHAPE(size)));
+    ts_tensor *y = ts_keep(c, ts_tensor_new(ts_host(), TS_FLOAT64, TS_SHAPE(size)));
     for (int64_t i = 0; y && i < size; i++) {
         double angle = step * (double)i;
         TS_ELEMENTS(double, y)[i] = level - swing * cos(angle) + a[2] * cos(2 * angle);
@@ -45,7 +45,7 @@ static ts_tensor *mel_bank(ts_invocation *c) {
     double rate = ts_input_float(c, 2, 1), low = to_mel(ts_input_float(c, 3, 0)),
            step = (to_mel(ts_input_float(c, 4, 0)) - low) / ((double)filters + 2);
     ts_tensor *bank =
-        ts_keep(c, ts_tensor_new(&ts_cpu, TS_FLOAT64, TS_SHAPE(length / 2 + 1, filters)));
+        ts_keep(c, ts_tensor_new(ts_host(), TS_FLOAT64, TS_SHAPE(length / 2 + 1, filters)));
     for (int64_t filter = 0; bank && bank->size && filter < filters; filter++) {
         double corners[3];
         for (int i = 0; i < 3; i++)

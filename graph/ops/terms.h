@@ -42,7 +42,7 @@ static inline ts_tensor *ts_term_sum(ts_temps *t, const ts_tensor *x, const ts_s
 
 // Contiguous and on the host, for TS_ELEMENTS.
 static inline ts_tensor *ts_term_host(ts_temps *t, const ts_tensor *x, ts_dtype dtype) {
-    ts_tensor *host = ts_to_device(x, &ts_cpu);
+    ts_tensor *host = ts_to_device(x, ts_host());
     ts_tensor_replace(&host, ts_arrange(host, dtype, NULL));
     return ts_temp(t, host);
 }

@@ -29,7 +29,7 @@ static ts_tensor *match_whole(ts_invocation *c) {
                      : NULL;
     if (!pattern)
         return NULL;
-    ts_tensor *y = ts_tensor_new(&ts_cpu, TS_BOOL, &x->shape);
+    ts_tensor *y = ts_tensor_new(ts_host(), TS_BOOL, &x->shape);
     for (int64_t i = 0; y && i < x->size; i++) {
         int found = unicode->find(pattern, ts_text_bytes(ts_text_at(x, i)),
                                   &(ts_span){0, ts_text_length(ts_text_at(x, i))});
@@ -164,7 +164,7 @@ static ts_status cut_at(pieces *p, int64_t string, const char *text, size_t end,
 
 static ts_tensor *split(ts_invocation *c) {
     const ts_tensor *x = strings_of(c),
-                    *counts = ts_keep(c, ts_zeros(&ts_cpu, TS_INT64, &c->in[0]->shape));
+                    *counts = ts_keep(c, ts_zeros(ts_host(), TS_INT64, &c->in[0]->shape));
     const char *delimiter = ts_attribute_string(c, "delimiter", "");
     int64_t cuts = TS_MAX(ts_attribute_int(c, "maxsplit", -1), -1);
     pieces p = {0};
@@ -242,7 +242,7 @@ static ts_tensor *tokenize(ts_invocation *c) {
                                             : ts_attribute(c, "tokenexp", TS_ATTRIBUTE_STRING);
     tokenizer k = {ts_unicode_load(), strings_of(c),
                    TS_MAX(ts_attribute_int(c, "mincharnum", 1), 1), separators};
-    const ts_tensor *counts = ts_keep(c, ts_zeros(&ts_cpu, TS_INT64, &c->in[0]->shape));
+    const ts_tensor *counts = ts_keep(c, ts_zeros(ts_host(), TS_INT64, &c->in[0]->shape));
     if (!patterns || !k.unicode || !k.x || !counts)
         return patterns ? NULL : ts_fail_null("it needs separators or tokenexp");
     pieces p = {0};

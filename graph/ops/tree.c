@@ -93,7 +93,7 @@ static const ts_tensor *base_values(ts_invocation *c) {
                     *floats = ts_attribute_tensor(c, "base_values");
     if (exact)
         return exact;
-    return floats ? floats : ts_keep(c, ts_zeros(&ts_cpu, TS_FLOAT32, TS_SHAPE(1)));
+    return floats ? floats : ts_keep(c, ts_zeros(ts_host(), TS_FLOAT32, TS_SHAPE(1)));
 }
 
 static ts_tensor *ensemble(ts_invocation *c) {

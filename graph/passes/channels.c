@@ -10,7 +10,7 @@ enum { LEAST_CHANNELS = 16 };
 static bool fits(const ts_shortcut *s, const ts_tensor *const *in) {
     (void)s;
     const ts_tensor *x = in[INPUT];
-    return x->dtype == TS_FLOAT32 && ts_tensor_device(x) == &ts_cpu && x->shape.rank == 4 &&
+    return x->dtype == TS_FLOAT32 && ts_tensor_device(x)->packer && x->shape.rank == 4 &&
            x->size > 0 && x->shape.dims[1] == in[SCALE]->size;
 }
 
@@ -29,7 +29,7 @@ static ts_status prepare(ts_shortcut *s, const ts_tensor *const *in) {
         shift = ts_term2(&t, TS_OP_add, shift, ts_temp(&t, ts_flatten(in[TERM])));
     scale = ts_temp(&t, ts_reshape(scale, TS_SHAPE(-1, 1, 1, 1)));
     if (scale && ts_tensor_replace(&s->bias, ts_cast(shift, TS_FLOAT32)) == TS_OK)
-        s->packed = ts_pack_filters(scale, scale->size);
+        s->packed = ts_tensor_device(in[INPUT])->packer->pack_filters(scale, scale->size);
     return ts_temps_end_status(&t, s->packed ? TS_OK : TS_FAILED);
 }
 
@@ -51,7 +51,7 @@ static bool understand(ts_invocation *part, ts_shortcut *s) {
 static bool accept(const ts_plan *plan, const ts_match *m, ts_shortcut *s) {
     (void)s;
     int64_t channels = ts_plan_constant(plan, ts_matched(m, 's'))->size;
-    bool fit = channels >= LEAST_CHANNELS && plan->model->device == &ts_cpu;
+    bool fit = channels >= LEAST_CHANNELS && plan->model->device->packer;
     for (const char *letter = "stuvfa"; fit && *letter; letter++) {
         const ts_tensor *x = ts_plan_constant(plan, ts_matched(m, *letter));
         fit = !x || (x->dtype == TS_FLOAT32 &&

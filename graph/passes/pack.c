@@ -1,4 +1,4 @@
-// Lays out the weights of the host's layers as their kernels read them, and lets go of the
+// Lays out the weights of a model's layers as its device's kernels read them, and lets go of the
 // originals. A layer keeps a meta tensor of its weights, with their shape and no data.
 #include "base/machine.h"
 #include "graph/passes/passes.h"
@@ -10,16 +10,18 @@ static int64_t form_of(const ts_plan *plan, const ts_step *step) {
     if (axis < 0 || !ts_node_is(step->node, "Conv"))
         return axis < 0 ? 0 : -1 - axis;
     ts_invocation c = ts_step_attributes(step);
-    int64_t groups = ts_attribute_int(&c, "group", 1),
-            filters = ts_plan_constant(plan, step->inputs[TS_LAYER_WEIGHTS])->shape.dims[0];
-    return groups > 0 && filters % groups == 0 && !ts_library_convolves_better() ? groups : 0;
+    const ts_tensor *weights = ts_plan_constant(plan, step->inputs[TS_LAYER_WEIGHTS]);
+    int64_t groups = ts_attribute_int(&c, "group", 1);
+    if (groups < 1 || weights->shape.dims[0] % groups)
+        return 0;
+    return plan->model->device->packer->prefers_packed_filters(weights, true) ? groups : 0;
 }
 
-static ts_packed *pack(const ts_tensor *weights, int64_t form) {
+static ts_packed *pack(const ts_packer *packer, const ts_tensor *weights, int64_t form) {
     if (form > 0)
-        return ts_pack_filters(weights, form);
+        return packer->pack_filters(weights, form);
     ts_tensor *matrix = form == -1 ? ts_transpose(weights, NULL) : ts_tensor_retain(weights);
-    ts_packed *packed = ts_pack_matrix(matrix);
+    ts_packed *packed = packer->pack_matrix(matrix);
     ts_tensor_release(matrix);
     return packed;
 }
@@ -41,13 +43,16 @@ static ts_status add_meta(ts_plan *plan, ts_slot *source, int64_t form) {
     source->meta = plan->slot_count++;
     source->form = form;
     meta->constant = ts_tensor_new(&ts_meta, source->constant->dtype, &source->constant->shape);
-    return meta->constant && (meta->packed = pack(source->constant, form)) ? TS_OK : TS_FAILED;
+    return meta->constant &&
+                   (meta->packed = pack(plan->model->device->packer, source->constant, form))
+               ? TS_OK
+               : TS_FAILED;
 }
 
 ts_status ts_pack_weights(ts_plan *plan) {
     size_t unchecked = 0;
     for (ts_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        int64_t form = plan->model->device == &ts_cpu ? form_of(plan, step) : 0;
+        int64_t form = plan->model->device->packer ? form_of(plan, step) : 0;
         if (!form)
             continue;
         ts_slot *source = &plan->slots[step->inputs[TS_LAYER_WEIGHTS]];

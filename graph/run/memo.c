@@ -34,7 +34,7 @@ static bool is_same(const ts_tensor *a, const ts_tensor *b) {
 void ts_memo_store(ts_plan *plan, const ts_step *step, const ts_tensor *first,
                    const ts_tensor *result) {
     ts_memo *memo = step->memo;
-    bool keeps = ts_tensor_device(result) == &ts_cpu && !ts_collection_in(result) &&
+    bool keeps = ts_is_on_host(result) && !ts_collection_in(result) &&
                  ts_dtype_is_number(result->dtype) && result->storage->bytes <= MOST_KEPT_BYTES;
     const ts_tensor *kept = keeps ? result : NULL;
     if (!is_current(plan, step, first) && !is_same(memo->result, kept))

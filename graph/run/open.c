@@ -32,7 +32,7 @@ ts_model *ts_model_open(const char *path, const ts_storage *bytes, const ts_mode
                         .scope = "",
                         .operators = &operators,
                         .optimize = optimize,
-                        .device = &ts_cpu};
+                        .device = ts_host()};
     if (m && load(m, path, bytes, origin) == TS_OK)
         return m;
     ts_model_close(m);
@@ -76,7 +76,7 @@ void ts_model_leave(ts_model *model, ts_device *card) {
 }
 
 void ts_model_return(ts_model *model) {
-    ts_model_for_each_graph(model, change_places, &ts_cpu);
+    ts_model_for_each_graph(model, change_places, ts_host());
     model->away.evictable = (ts_evictable){evict, model};
     ts_evictable_add(&model->away.evictable);
 }

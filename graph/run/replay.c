@@ -69,7 +69,7 @@ void ts_replay_free(ts_plan *plan) {
 static bool is_alike(const ts_tensor *kept, const ts_tensor *x) {
     return kept && kept->dtype == x->dtype && ts_shape_equal(&kept->shape, &x->shape) &&
            ts_tensor_device(kept) == ts_tensor_device(x) &&
-           (ts_tensor_device(x) != &ts_cpu || !x->size ||
+           (!ts_is_on_host(x) || !x->size ||
             (ts_layout_is_contiguous(x) && memcmp(kept->data, x->data, ts_tensor_bytes(x)) == 0));
 }
 
@@ -90,7 +90,7 @@ static ts_status take_feeds(const ts_plan *plan, ts_replay *r, ts_bindings feeds
         forget(plan, r);
     for (int i = 0; i < feeds.count; i++) {
         const ts_tensor *x = feeds.tensors[i];
-        bool on_host = ts_tensor_device(x) == &ts_cpu;
+        bool on_host = ts_is_on_host(x);
         r->slots[i] = feeds.values[i];
         if (!alike)
             TS_TRY(ts_tensor_replace(

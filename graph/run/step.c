@@ -36,14 +36,14 @@ static void offer_to_keep(const ts_plan *plan, ts_step *step, const ts_tensor *c
     }
     fusion->prepared = fixed || traits & TS_VARIES ? &step->prepared : NULL;
     fusion->kept =
-        usual && plan->model->optimize && plan->model->device == &ts_cpu ? &step->prepared : NULL;
+        usual && plan->model->optimize && plan->model->device->packer ? &step->prepared : NULL;
 }
 
 void ts_step_prepare(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
                      ts_tensor **out, ts_invocation *c) {
     *c = (ts_invocation){.node = step->node,
                          .model = plan->model,
-                         .device = plan->ready ? plan->model->device : &ts_cpu,
+                         .device = plan->ready ? plan->model->device : ts_host(),
                          .opset = step->node->opset,
                          .input_count = step->input_count,
                          .output_count = step->node->proto->output_count,

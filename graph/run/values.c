@@ -59,7 +59,7 @@ static bool belongs_on_card(const ts_step *step, const ts_tensor *const *in) {
             continue;
         bool is_large_data = i < count_data_inputs(step) && in[i]->size > TS_SHAPE_SIZED &&
                              in[i]->dtype != TS_STRING;
-        if (is_large_data || ts_tensor_device(in[i]) != &ts_cpu)
+        if (is_large_data || !ts_is_on_host(in[i]))
             return true;
     }
     return false;
@@ -79,10 +79,10 @@ static const ts_tensor *placed_copy(const ts_values *values, int slot, ts_device
 ts_status ts_values_place(const ts_values *values, const ts_step *step, const ts_tensor **in,
                           ts_tensor **held) {
     ts_device *card = values->plan->model->device;
-    if (card == &ts_cpu || !belongs_on_card(step, in))
+    if (ts_device_is_host(card) || !belongs_on_card(step, in))
         return TS_OK;
     bool on_host = step->node->op->traits & TS_ON_HOST;
-    ts_device *device = on_host ? &ts_cpu : card;
+    ts_device *device = on_host ? ts_host() : card;
     int count = on_host ? step->input_count : count_data_inputs(step);
     for (int i = 0; i < count; i++) {
         if (!in[i] || ts_collection_in(in[i]) || ts_tensor_device(in[i]) == device)
@@ -112,7 +112,7 @@ ts_status ts_values_admit(const ts_model *model, int slot, const ts_tensor *x, t
     TS_TRY(ts_tensor_replace(fed, x->weak ? ts_copy(x) : ts_tensor_retain(x)));
     (*fed)->weak = false;
     ts_device *own = ts_tensor_device(x), *device = model->device;
-    if (own != &ts_cpu && own != device)
+    if (!ts_device_is_host(own) && own != device)
         return ts_fail("'%s' is on %s, and the model on %s: move one with :to",
                        model->values[slot].name, own->name, device->name);
     if (port)

@@ -54,12 +54,17 @@ typedef struct {
     void (*destroy)(ts_tape *tape);
 } ts_recorder;
 
+typedef struct ts_packer ts_packer;
+
 struct ts_device {
     const char *name;
     void *(*allocate)(ts_device *device, size_t bytes); // NULL when full; sets no error
     void (*release)(ts_device *device, void *block, size_t bytes);
     void (*empty_cache)(ts_device *device);
     const ts_kernel_fn *kernels;
+    // Whether that kernel takes float16 or bfloat16 as it is. NULL if none does.
+    bool (*computes)(ts_kernel kernel, ts_dtype dtype);
+    const ts_packer *packer; // for weights in a layout of its own, or NULL: see packed.h
     atomic_size_t live, cached;
     atomic_size_t survivors; // the fewest live bytes since the last full collection
 
@@ -70,7 +75,6 @@ struct ts_device {
     ts_status (*clear)(ts_device *device, void *block, size_t bytes);
     ts_status (*synchronize)(ts_device *device);
     const ts_recorder *recorder;
-    bool multiplies_halves;   // TS_KERNEL_MATMUL takes float16 and bfloat16
     size_t total, limit;      // bytes; a limit that is not 0 binds `allocate`
     const char *limit_advice; // follows the message when that has been reached
     void (*evict)(void);      // frees what is only kept there to save time; may be NULL
@@ -78,6 +82,19 @@ struct ts_device {
 };
 
 extern ts_device ts_cpu;
+
+// The device whose memory the program itself can read and write.
+static inline ts_device *ts_host(void) {
+    return &ts_cpu;
+}
+
+static inline bool ts_device_is_host(const ts_device *device) {
+    return device == ts_host();
+}
+
+static inline bool ts_is_on_host(const ts_tensor *x) {
+    return ts_device_is_host(ts_tensor_device(x));
+}
 
 // Tensors here have a shape and a dtype but no data, and calls do nothing: running an operation on
 // them is its shape rule alone.
@@ -128,20 +145,17 @@ static inline bool ts_device_has(const ts_device *device, ts_kernel kernel) {
     return device->kernels && device->kernels[kernel];
 }
 
+// The dtype in which operands of `dtype` are handed to that kernel.
+static inline ts_dtype ts_device_dtype(const ts_device *device, ts_kernel kernel, ts_dtype dtype) {
+    if (device->computes && device->computes(kernel, dtype))
+        return dtype;
+    return ts_dtype_computed(dtype);
+}
+
 // Whether `x` is a number from Lua, or a view of one. Those stay on the host, and go with any
 // device.
 static inline bool ts_tensor_is_literal(const ts_tensor *x) {
     return x->weak || (x->storage->literal && x->storage->bytes == (size_t)ts_dtype_size(x->dtype));
-}
-
-// What a kernel worked out from constant operands and may use again, such as packed weights.
-typedef struct ts_prepared {
-    void (*destroy)(struct ts_prepared *prepared);
-} ts_prepared;
-
-static inline void ts_prepared_destroy(ts_prepared *prepared) {
-    if (prepared)
-        prepared->destroy(prepared);
 }
 
 // A new reference to the tensor that is kept there, or NULL. `kept` may be NULL.

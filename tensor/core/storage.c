@@ -167,6 +167,7 @@ void ts_storage_release(ts_storage *storage) {
         return;
     if (storage->link)
         storage->link->forget(storage);
+    ts_prepared_destroy(storage->prepared);
     if (storage->text)
         ts_text_owner_free(storage->text);
     if (storage->destroy)

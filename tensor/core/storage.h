@@ -19,6 +19,16 @@ typedef struct {
     void (*forget)(ts_storage *storage); // as it is freed
 } ts_link;
 
+// What a kernel worked out from constant operands and may use again, such as packed weights.
+typedef struct ts_prepared {
+    void (*destroy)(struct ts_prepared *prepared);
+} ts_prepared;
+
+static inline void ts_prepared_destroy(ts_prepared *prepared) {
+    if (prepared)
+        prepared->destroy(prepared);
+}
+
 struct ts_storage {
     atomic_int references;
     bool read_only, recycled;
@@ -33,6 +43,7 @@ struct ts_storage {
     uint32_t epoch;   // of the GPU function in which it was made, or 0
     int watchers;     // the deferred results that read it
     uint64_t version; // goes up before each write, so a change can be told without a copy
+    ts_prepared *_Atomic prepared; // what its device has made of it, such as packed weights
 };
 
 // New memory, not cleared. When the device is full: collects, empties the cache, and tries again.

@@ -1,4 +1,4 @@
-// Sends float32 convolutions to oneDNN, and the rest through matrix products.
+// Sends float32 convolutions to our own loops or to oneDNN, and the rest through matrix products.
 #include "tensor/ops/conv.h"
 
 #include <string.h>
@@ -7,9 +7,8 @@
 #include "base/module.h"
 #include "base/threads.h"
 #include "tensor/cpu/kernels.h"
-#include "tensor/cpu/loops.h"
+#include "tensor/cpu/packed/kept.h"
 #include "tensor/ops/copy.h"
-#include "tensor/ops/packed.h"
 #include "tensor/ops/view.h"
 
 static ts_module module = {.name = "dnnl", .package = "libdnnl-dev"};
@@ -22,14 +21,45 @@ static const ts_library_kernel *library(void) {
     return kernel;
 }
 
-// Our own loops are tuned for AVX2, and the library's for wider vectors and other makes too.
-bool ts_library_convolves_better(void) {
-    const ts_loops *loops = ts_cpu_loops();
+// Our own loops are tuned for AVX2, and the library's for wider vectors and other makes too. But it
+// compiles code for each shape of input, and a signal rarely has the same length twice.
+bool ts_cpu_prefers_packed_filters(const ts_tensor *weights, bool shape_is_fixed) {
+    if (!shape_is_fixed || weights->shape.rank == 3)
+        return true;
 #ifdef TS_HAVE_X86_LOOPS
+    const ts_loops *loops = ts_cpu_loops();
     if (loops && strcmp(loops->name, "avx512") != 0)
-        return false;
+        return true;
 #endif
-    return !loops || ts_module_load(&module);
+    return !ts_module_load(&module);
+}
+
+static ts_status convolve_packed(const ts_call *call, ts_packed *weights) {
+    const ts_conv_parameters *p = call->parameters;
+    ts_temps t = {0};
+    ts_layer layer = {weights, ts_temp(&t, ts_channels_last(call->in[0], TS_FLOAT32)), call->out[0],
+                      .ending.activation = {p->relu, TS_OP_relu}};
+    if (call->in[2]) {
+        const ts_tensor *bias = ts_temp(&t, ts_arrange(call->in[2], TS_FLOAT32, NULL));
+        if (!bias)
+            return ts_temps_end_status(&t, TS_FAILED);
+        layer.ending.bias = TS_ELEMENTS(float, bias);
+    }
+    return ts_temps_end_status(&t, layer.in ? ts_layer_convolve(layer, weights, &p->window)
+                                            : TS_FAILED);
+}
+
+// Weights that are not kept are packed for this call alone, so every call gives the same bits.
+static ts_status convolve_by_own_loops(const ts_call *call) {
+    const ts_conv_parameters *p = call->parameters;
+    ts_weights_use use;
+    TS_TRY(ts_weights_begin_use(&use, call->in[1], p->groups));
+    ts_packed *packed = use.packed ? use.packed : ts_cpu_pack_filters(call->in[1], p->groups);
+    ts_status status = packed ? convolve_packed(call, packed) : TS_FAILED;
+    if (!use.packed)
+        ts_prepared_destroy(ts_packed_base(packed));
+    ts_weights_end_use(&use);
+    return status;
 }
 
 // A library call cannot be interrupted, so a large batch goes in equal parts of some 50 ms.
@@ -61,6 +91,10 @@ static ts_status run_part(const ts_library_kernel *kernel, ts_call call, int64_t
 }
 
 ts_status ts_cpu_conv(const ts_call *call) {
+    const ts_conv_parameters *p = call->parameters;
+    if (call->out[0]->dtype == TS_FLOAT32 && !p->accumulate &&
+        ts_cpu_prefers_packed_filters(call->in[1], true))
+        return convolve_by_own_loops(call);
     TS_TRY(ts_threads_share());
     const ts_library_kernel *kernel = call->out[0]->dtype == TS_FLOAT32 ? library() : NULL;
     if (!kernel)

@@ -2,6 +2,7 @@
 #include "base/module.h"
 #include "base/threads.h"
 #include "tensor/cpu/kernels.h"
+#include "tensor/cpu/packed/weights.h"
 
 static ts_status run_in_module(ts_module *module, const ts_call *call) {
     TS_TRY(ts_threads_share());
@@ -38,4 +39,5 @@ ts_device ts_cpu = {
     .release = ts_cpu_release,
     .empty_cache = ts_cpu_empty_cache,
     .kernels = kernels,
+    .packer = &ts_cpu_packer,
 };

@@ -23,7 +23,8 @@ typedef struct {
     void *c;
     int64_t a_row, c_row;
     ts_ending ending;
-    bool streamed; // the weights are not in the cache, however few they are
+    bool streamed;      // the weights are not in the cache, however few they are
+    int64_t most_steps; // of the inner axis that are summed at a time, or 0 for what is fastest
 } ts_panel_product;
 
 // Panels of words, each with the codes of several rows. Scales and zeros lie in panels too.

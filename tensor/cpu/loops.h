@@ -61,6 +61,7 @@ typedef struct {
 typedef struct {
     ts_status (*run)(const ts_gemm *block);
     int64_t tile_rows, block_columns; // a block should be a multiple of one, and at most the other
+    int64_t most_steps; // of the inner axis that are summed at a time, when b is packed
 } ts_gemm_loops;
 
 // One row, of elements of 4 or 8 bytes that are not complex or strings.

@@ -1,6 +1,7 @@
 // Cuts a batch of matrix products into blocks for the threads. The inner axis is never cut, so
 // results do not depend on how many there are.
 #include "tensor/cpu/kernels.h"
+#include "tensor/cpu/packed/kept.h"
 #include "tensor/cpu/walk.h"
 
 enum { A, B, C };
@@ -72,11 +73,8 @@ static void choose_blocks(product *p, int64_t batches) {
     p->across = ts_divide_up(g->n, p->columns);
 }
 
-ts_status ts_cpu_matmul(const ts_call *call) {
+static ts_status multiply(const ts_call *call, const ts_loops *loops) {
     const ts_tensor *a = call->in[0], *b = call->in[1], *c = call->out[0];
-    const ts_loops *loops = ts_cpu_loops();
-    if (!loops)
-        return TS_FAILED;
     product p = {loops->gemm[c->dtype], describe(a, b, c), .size = ts_dtype_size(c->dtype)};
     bool swapped = ts_length_from_end(c, 1) == 1;
     for (int i = 0; i < c->shape.rank - 2; i++)
@@ -89,4 +87,36 @@ ts_status ts_cpu_matmul(const ts_call *call) {
     int64_t cost =
         TS_MIN(p.columns, p.whole.n) * p.whole.k * ts_divide_up(TS_MIN(p.rows, p.whole.m), 16);
     return ts_parallel_for(batches * p.down * p.across, ts_grain(cost + 64), run_blocks, &p);
+}
+
+// Few rows read `b` in place, and among many rows the cost of packing it is lost.
+static bool gains_by_kept_weights(const ts_tensor *a, const ts_tensor *b) {
+    enum { MANY_ROWS = 512, LEAST_SIDE = 32 };
+    if (b->dtype != TS_FLOAT32 || b->shape.rank != 2 || a->strides[1] != 1)
+        return false;
+    int64_t rows = a->shape.dims[0];
+    return rows > FEW_ROWS && rows <= MANY_ROWS && b->shape.dims[0] >= LEAST_SIDE &&
+           b->shape.dims[1] >= LEAST_SIDE;
+}
+
+ts_status ts_cpu_matmul(const ts_call *call) {
+    const ts_tensor *a = call->in[0], *b = call->in[1];
+    const ts_loops *loops = ts_cpu_loops();
+    if (!loops)
+        return TS_FAILED;
+    if (!gains_by_kept_weights(a, b))
+        return multiply(call, loops);
+    ts_weights_use use;
+    TS_TRY(ts_weights_begin_use(&use, b, 1));
+    ts_status status;
+    if (use.packed) {
+        // Summed in the same pieces, the result has the same bits as before the weights were kept.
+        use.packed->most_steps = loops->gemm[TS_FLOAT32]->most_steps;
+        status =
+            ts_layer_multiply(&(ts_layer){use.packed, a, call->out[0], .in_row = a->strides[0]});
+    } else {
+        status = multiply(call, loops);
+    }
+    ts_weights_end_use(&use);
+    return status;
 }

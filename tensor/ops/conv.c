@@ -61,8 +61,12 @@ static ts_tensor *run(const convolution *c, ts_tensor *out) {
     return ts_temps_end(&t, ts_cast(ts_temp(&t, ts_call_fill(out, call)), c->dtype));
 }
 
+static ts_dtype working_dtype(const convolution *c) {
+    return ts_device_dtype(ts_tensor_device(c->in[0]), TS_KERNEL_CONV, c->dtype);
+}
+
 static ts_tensor *result_new(const convolution *c) {
-    return ts_channels_last_new(ts_tensor_device(c->in[0]), ts_dtype_computed(c->dtype), &c->shape);
+    return ts_channels_last_new(ts_tensor_device(c->in[0]), working_dtype(c), &c->shape);
 }
 
 static ts_tensor *convolve(const ts_tensor *x, const ts_tensor *weights, const ts_tensor *bias,
@@ -98,7 +102,7 @@ ts_tensor *ts_conv_add(const ts_tensor *x, const ts_tensor *weights, const ts_te
         return add_apart(&c, addend);
     c.p.accumulate = true;
     if (expendable && !ts_layout_may_overlap(addend, x))
-        return run(&c, ts_channels_last(addend, ts_dtype_computed(c.dtype)));
+        return run(&c, ts_channels_last(addend, working_dtype(&c)));
     ts_tensor *out = result_new(&c);
     return run(&c, ts_tensor_checked(out, ts_copy_into(out, addend)));
 }

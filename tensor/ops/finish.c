@@ -5,8 +5,8 @@
 ts_tensor *ts_activate(const ts_tensor *x, ts_activation activation) {
     if (!activation.given)
         return ts_tensor_retain(x);
-    if (x && x->dtype == TS_FLOAT32 && ts_tensor_device(x) == &ts_cpu && !x->weak)
-        return ts_host_activate(x, activation);
+    if (x && x->dtype == TS_FLOAT32 && ts_tensor_device(x)->packer && !x->weak)
+        return ts_tensor_device(x)->packer->activate(x, activation);
     ts_temps t = {0};
     const ts_tensor *in[3] = {x};
     for (int i = 1; i < ts_ops[activation.op].arity; i++)

@@ -70,9 +70,9 @@ static ts_tensor *matrix_product(const ts_tensor *a, const ts_tensor *b, const t
                                  ts_dtype dtype) {
     ts_temps t = {0};
     // Integers wrap alike at every width, and a bool is whether the count is above zero.
-    ts_dtype working = ts_dtype_is_inexact(dtype) ? ts_dtype_computed(dtype) : TS_INT64;
-    if (ts_dtype_kind(dtype) == TS_KIND_FLOAT && ts_tensor_device(a)->multiplies_halves)
-        working = dtype;
+    ts_dtype working = TS_INT64;
+    if (ts_dtype_is_inexact(dtype))
+        working = ts_device_dtype(ts_tensor_device(a), TS_KERNEL_MATMUL, dtype);
     a = ts_temp(&t, ts_cast(a, working));
     b = ts_temp(&t, ts_cast(b, working));
     bool is_complex = ts_dtype_kind(dtype) == TS_KIND_COMPLEX;

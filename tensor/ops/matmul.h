@@ -2,7 +2,7 @@
 //
 // TS_KERNEL_MATMUL: out[0], contiguous (..., m, n), is in[0] (..., m, k) times in[1] (..., k, n).
 // All have the same leading axes and the same dtype: float32, float64 or int64, or a 16-bit float
-// on a device that `multiplies_halves`. k is not 0.
+// on a device that `computes` it. k is not 0.
 #ifndef TS_MATMUL_H
 #define TS_MATMUL_H
 

@@ -23,7 +23,8 @@ static ts_tensor *normalize_rows(const ts_tensor *rows, ts_affine affine,
     if (ts_dtype_kind(rows->dtype) > TS_KIND_FLOAT)
         return ts_fail_null("not defined for %s", ts_dtype_name(rows->dtype));
     ts_temps t = {0};
-    ts_dtype dtype = ts_dtype_computed(result_dtype(rows));
+    ts_dtype dtype =
+        ts_device_dtype(ts_tensor_device(rows), TS_KERNEL_NORMALIZE, result_dtype(rows));
     ts_call call = {TS_KERNEL_NORMALIZE, .in = {rows, affine.weight, affine.bias},
                     .parameters = &p};
     for (int i = 0; i < 3; i++)

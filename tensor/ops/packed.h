@@ -1,30 +1,19 @@
-// Weights that never change, laid out once for the host's kernels, and the layers that use them.
-// Floats are multiplied and added in float32.
+// Weights that never change, laid out once for a device's kernels, and the layers that use them.
+// A device that can do this has a packer in its table. What it packs is its own: others only hand
+// it back, and destroy it. Floats are multiplied and added in float32.
 #ifndef TS_PACKED_H
 #define TS_PACKED_H
 
 #include "tensor/ops/conv.h"
 #include "tensor/ops/finish.h"
 
-// Each result is destroyed as any ts_prepared is, and does not hold the weights that it was made
-// of.
+// It starts with a ts_packed_head, and does not hold the weights that it was made of.
 typedef struct ts_packed ts_packed;
 
-static inline ts_prepared *ts_packed_base(ts_packed *packed) {
-    return (ts_prepared *)packed;
-}
-
-// A matrix (k, n) of floats, or a convolution's weights. Neither may be empty.
-ts_packed *ts_pack_matrix(const ts_tensor *weights);
-ts_packed *ts_pack_filters(const ts_tensor *weights, int64_t groups);
-
-// The same for int8 or uint8. `zero` is taken off them: NULL, one number, or one for each result
-// column or filter.
-ts_packed *ts_pack_int8_matrix(const ts_tensor *weights, const ts_tensor *zero);
-ts_packed *ts_pack_int8_filters(const ts_tensor *weights, const ts_tensor *zero, int64_t groups);
-
-// The most terms in a sum of such products, which an int32 then holds.
-enum { TS_INT8_DEPTH = 1 << 15 };
+typedef struct {
+    ts_prepared base;
+    const ts_packer *packer;
+} ts_packed_head;
 
 // A matrix (k, n) of small codes, which stay that small. A weight is (code - zero) * scale.
 typedef struct {
@@ -33,25 +22,47 @@ typedef struct {
     const ts_tensor *scales; // (n, blocks)
     const ts_tensor *zeros;  // the same, or NULL for the middle code
 } ts_coded_matrix;
-ts_packed *ts_pack_coded_matrix(ts_coded_matrix matrix);
 
-// x (..., k) times a packed matrix. Floats keep their dtype. With whole weights, `x` holds whole
-// numbers from -255 to 255, the result is int32, and there is no finish.
-ts_tensor *ts_packed_product(const ts_tensor *x, const ts_packed *weights, ts_finish finish);
+struct ts_packer {
+    // A matrix (k, n) of floats, or a convolution's weights. Neither may be empty.
+    ts_packed *(*pack_matrix)(const ts_tensor *weights);
+    ts_packed *(*pack_filters)(const ts_tensor *weights, int64_t groups);
+    ts_packed *(*pack_coded_matrix)(ts_coded_matrix matrix);
 
-// The same for a convolution, whose window and result `shape` are from ts_conv_shape.
-ts_tensor *ts_packed_conv(const ts_tensor *x, ts_packed *weights, const ts_window *window,
-                          const ts_shape *shape, ts_finish finish);
+    // Whether `conv` is faster with these weights than TS_KERNEL_CONV. That may prepare itself for
+    // each shape of input, which pays only if the shape is fixed.
+    bool (*prefers_packed_filters)(const ts_tensor *weights, bool shape_is_fixed);
 
-// An activation of float32 by itself, in the loops that end those layers.
-ts_tensor *ts_host_activate(const ts_tensor *x, ts_activation activation);
+    // x (..., k) times a packed matrix. The result has the dtype of `x`.
+    ts_tensor *(*product)(const ts_tensor *x, const ts_packed *weights, ts_finish finish);
 
-// Whole sums (batch, channels, ...), which are not empty, as bytes of the dtype of `zero`, which is
-// one number. The bias, which may be NULL, and the factor are one number or one for each channel.
-ts_tensor *ts_host_requantize(const ts_tensor *sums, const ts_tensor *bias, const ts_tensor *factor,
-                              const ts_tensor *zero);
+    // The same for a convolution, whose window and result `shape` are from ts_conv_shape.
+    ts_tensor *(*conv)(const ts_tensor *x, ts_packed *weights, const ts_window *window,
+                       const ts_shape *shape, ts_finish finish);
 
-// Whether the convolution library is faster on this processor than ts_packed_conv.
-bool ts_library_convolves_better(void);
+    // An activation of float32 by itself, in the loops that end those layers.
+    ts_tensor *(*activate)(const ts_tensor *x, ts_activation activation);
+
+    const struct ts_integer_layers *integers; // see integer.h
+};
+
+static inline ts_prepared *ts_packed_base(ts_packed *packed) {
+    return (ts_prepared *)packed;
+}
+
+static inline const ts_packer *ts_packer_of(const ts_packed *packed) {
+    return ((const ts_packed_head *)packed)->packer;
+}
+
+static inline ts_tensor *ts_packed_product(const ts_tensor *x, const ts_packed *weights,
+                                           ts_finish finish) {
+    return ts_packer_of(weights)->product(x, weights, finish);
+}
+
+static inline ts_tensor *ts_packed_conv(const ts_tensor *x, ts_packed *weights,
+                                        const ts_window *window, const ts_shape *shape,
+                                        ts_finish finish) {
+    return ts_packer_of(weights)->conv(x, weights, window, shape, finish);
+}
 
 #endif

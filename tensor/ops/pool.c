@@ -13,7 +13,8 @@ static ts_tensor *pool(const ts_tensor *x, ts_pool_parameters p) {
     if (p.average ? kind != TS_KIND_FLOAT : kind > TS_KIND_FLOAT)
         return ts_fail_null("not defined for %s", ts_tensor_describe(x).text);
     ts_temps t = {0};
-    ts_tensor *input = ts_temp(&t, ts_channels_last(x, ts_dtype_computed(x->dtype)));
+    ts_dtype working = ts_device_dtype(ts_tensor_device(x), TS_KERNEL_POOL, x->dtype);
+    ts_tensor *input = ts_temp(&t, ts_channels_last(x, working));
     ts_tensor *out = input ? ts_channels_last_new(ts_tensor_device(x), input->dtype, &shape) : NULL;
     out = ts_call_fill(out, (ts_call){TS_KERNEL_POOL, .in = {input}, .parameters = &p});
     return ts_temps_end(&t, ts_cast(ts_temp(&t, out), x->dtype));

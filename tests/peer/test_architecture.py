@@ -82,6 +82,12 @@ def test_includes_point_down():
     assert [(a, b) for a, b in pairs if a.startswith(WITHOUT_GPU) and b.startswith("gpu/")] == []
 
 
+def test_graphs_reach_the_cpu_only_through_the_device_table():
+    sources = list((ROOT / "graph").rglob("*.[ch]"))
+    assert len(sources) > 50
+    assert [file for file in sources if re.search(r"\bts_cpu|tensor/cpu/", file.read_text())] == []
+
+
 def test_includes_form_no_cycle():
     """A source file and its header count as one. Tensor operations are made of one another."""
     graph = {}

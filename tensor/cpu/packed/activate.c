@@ -24,7 +24,7 @@ static ts_status activate_range(void *context, int64_t begin, int64_t end) {
     return TS_OK;
 }
 
-ts_tensor *ts_host_activate(const ts_tensor *x, ts_activation activation) {
+ts_tensor *ts_cpu_activate(const ts_tensor *x, ts_activation activation) {
     int order[TS_MAX_RANK];
     ts_layout_order(x, order);
     ts_temps t = {0};

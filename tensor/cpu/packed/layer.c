@@ -51,7 +51,7 @@ static ts_tensor *rows_of(ts_temps *t, const ts_tensor *x, const ts_packed *w) {
     return rows && rows->strides[1] != 1 ? ts_temp(t, ts_copy(rows)) : rows;
 }
 
-ts_tensor *ts_packed_product(const ts_tensor *x, const ts_packed *w, ts_finish finish) {
+ts_tensor *ts_cpu_packed_product(const ts_tensor *x, const ts_packed *w, ts_finish finish) {
     if (!x || require_fit(x, w))
         return NULL;
     ts_shape shape = x->shape;
@@ -80,7 +80,7 @@ static bool is_pointwise(const ts_window *window) {
     return plain;
 }
 
-static ts_status convolve(ts_layer layer, ts_packed *w, const ts_window *window) {
+ts_status ts_layer_convolve(ts_layer layer, ts_packed *w, const ts_window *window) {
     ts_sweep sweep = ts_sweep_over(layer.in, window, &layer.out->shape);
     layer.in_row = layer.in->shape.dims[1];
     layer.sweep =
@@ -92,8 +92,8 @@ static ts_status convolve(ts_layer layer, ts_packed *w, const ts_window *window)
     return done ? TS_OK : ts_layer_multiply(&layer);
 }
 
-ts_tensor *ts_packed_conv(const ts_tensor *x, ts_packed *w, const ts_window *window,
-                          const ts_shape *shape, ts_finish finish) {
+ts_tensor *ts_cpu_packed_conv(const ts_tensor *x, ts_packed *w, const ts_window *window,
+                              const ts_shape *shape, ts_finish finish) {
     if (!x || require_fit(x, w))
         return NULL;
     int order[TS_MAX_RANK];
@@ -102,7 +102,7 @@ ts_tensor *ts_packed_conv(const ts_tensor *x, ts_packed *w, const ts_window *win
     ts_layer layer = {w, ts_temp(&t, ts_arrange(x, input_dtype(w), order)),
                       ts_temp(&t, ts_tensor_new_ordered(&ts_cpu, sums_dtype(w), shape, order))};
     if (!layer.in || !layer.out || take_ending(&t, &layer, &finish, order) ||
-        (layer.out->size && convolve(layer, w, window)))
+        (layer.out->size && ts_layer_convolve(layer, w, window)))
         return ts_temps_end(&t, NULL);
     return ts_temps_end(&t, result_of(&layer, x->dtype, finish));
 }

@@ -40,7 +40,8 @@ static void run_block(const cutting *c, int64_t block, char *gathered) {
                           w->depth,
                           gathered,
                           .a_row = gathered ? w->depth : layer->in_row,
-                          .c_row = w->groups * w->n};
+                          .c_row = w->groups * w->n,
+                          .most_steps = w->most_steps};
     for (int64_t group = 0; group < w->groups; group++) {
         if (gathered)
             ts_layer_gather(layer, group, row, p.m, gathered);

@@ -26,8 +26,8 @@ static const void *for_each_channel(ts_temps *t, const ts_tensor *x, ts_dtype dt
     return x ? x->data : NULL;
 }
 
-ts_tensor *ts_host_requantize(const ts_tensor *sums, const ts_tensor *bias, const ts_tensor *factor,
-                              const ts_tensor *zero) {
+ts_tensor *ts_cpu_requantize(const ts_tensor *sums, const ts_tensor *bias, const ts_tensor *factor,
+                             const ts_tensor *zero) {
     int order[TS_MAX_RANK];
     int64_t channels = sums->shape.dims[1];
     ts_layout_channels_last(sums->shape.rank, order);

@@ -22,13 +22,14 @@ static ts_packed *packed_new(ts_packing packing, int64_t groups, int64_t k, int6
     const ts_loops *loops = ts_cpu_loops();
     ts_packed *w = loops ? ts_heap_zeros(1, sizeof *w) : NULL;
     if (w)
-        *w = (ts_packed){{destroy}, &loops->layers, packing, false, groups, k, n, k};
+        *w = (ts_packed){
+            {{destroy}, &ts_cpu_packer}, &loops->layers, packing, false, groups, k, n, k};
     return w;
 }
 
 static ts_packed *checked(ts_packed *w, bool complete) {
     if (w && !complete)
-        destroy(&w->base);
+        destroy(ts_packed_base(w));
     return complete ? w : NULL;
 }
 
@@ -98,7 +99,7 @@ static ts_packed *ended(ts_temps *t, ts_packed *w) {
     return w;
 }
 
-ts_packed *ts_pack_matrix(const ts_tensor *weights) {
+ts_packed *ts_cpu_pack_matrix(const ts_tensor *weights) {
     ts_temps t = {0};
     return ended(&t, pack_floats(ts_temp(&t, ts_expand_dims(weights, TS_SHAPE(0)))));
 }
@@ -109,7 +110,7 @@ static bool is_depthwise(const ts_tensor *weights, int64_t groups) {
            groups >= loops->layers.lanes;
 }
 
-ts_packed *ts_pack_filters(const ts_tensor *weights, int64_t groups) {
+ts_packed *ts_cpu_pack_filters(const ts_tensor *weights, int64_t groups) {
     ts_temps t = {0};
     if (!is_depthwise(weights, groups))
         return ended(&t, pack_floats(filter_matrices(&t, weights, groups)));
@@ -157,12 +158,13 @@ static ts_packed *pack_int8(ts_temps *t, const ts_tensor *matrices, const ts_ten
     return checked(w, w->panels && set_zeros(t, w, zero, matrices->dtype) == TS_OK);
 }
 
-ts_packed *ts_pack_int8_matrix(const ts_tensor *weights, const ts_tensor *zero) {
+ts_packed *ts_cpu_pack_int8_matrix(const ts_tensor *weights, const ts_tensor *zero) {
     ts_temps t = {0};
     return ended(&t, pack_int8(&t, ts_temp(&t, ts_expand_dims(weights, TS_SHAPE(0))), zero));
 }
 
-ts_packed *ts_pack_int8_filters(const ts_tensor *weights, const ts_tensor *zero, int64_t groups) {
+ts_packed *ts_cpu_pack_int8_filters(const ts_tensor *weights, const ts_tensor *zero,
+                                    int64_t groups) {
     enum { EXACT_CELLS = 256 }; // float32 holds every sum of that many products
     ts_temps t = {0};
     if (!is_depthwise(weights, groups) || weights->size / groups > EXACT_CELLS)
@@ -172,7 +174,7 @@ ts_packed *ts_pack_int8_filters(const ts_tensor *weights, const ts_tensor *zero,
     if (zero)
         rows = ts_temp(
             &t, ts_binary(TS_OP_subtract, rows, ts_temp(&t, ts_reshape(zero, TS_SHAPE(-1, 1, 1)))));
-    ts_packed *w = ts_pack_filters(rows, groups);
+    ts_packed *w = ts_cpu_pack_filters(rows, groups);
     if (w)
         w->is_int8 = true;
     return ended(&t, w);
@@ -185,7 +187,7 @@ static ts_tensor *transposed_panels(const ts_tensor *x, ts_dtype dtype, int64_t 
     return y;
 }
 
-ts_packed *ts_pack_coded_matrix(ts_coded_matrix m) {
+ts_packed *ts_cpu_pack_coded_matrix(ts_coded_matrix m) {
     ts_packed *w = packed_new(TS_CODED_PANELS, 1, m.k, m.codes->shape.dims[0]);
     if (!w)
         return NULL;

@@ -13,7 +13,7 @@ typedef enum {
 } ts_packing;
 
 struct ts_packed {
-    ts_prepared base;
+    ts_packed_head head;
     const ts_layer_loops *loops;
     ts_packing packing;
     bool is_int8;
@@ -22,7 +22,25 @@ struct ts_packed {
     int64_t bits, block;  // of codes
     ts_tensor *panels, *zeros, *scales;
     ts_tensor *winograd[2]; // for tiles of 2 and of 4, from their first use
+    int64_t most_steps;     // of the inner axis that are summed at a time, or 0 for what is fastest
 };
+
+// The CPU's packer, and its entries.
+extern const ts_packer ts_cpu_packer;
+ts_packed *ts_cpu_pack_matrix(const ts_tensor *weights);
+ts_packed *ts_cpu_pack_filters(const ts_tensor *weights, int64_t groups);
+ts_packed *ts_cpu_pack_coded_matrix(ts_coded_matrix matrix);
+bool ts_cpu_prefers_packed_filters(const ts_tensor *weights, bool shape_is_fixed);
+ts_tensor *ts_cpu_packed_product(const ts_tensor *x, const ts_packed *weights, ts_finish finish);
+ts_tensor *ts_cpu_packed_conv(const ts_tensor *x, ts_packed *weights, const ts_window *window,
+                              const ts_shape *shape, ts_finish finish);
+ts_tensor *ts_cpu_activate(const ts_tensor *x, ts_activation activation);
+
+ts_packed *ts_cpu_pack_int8_matrix(const ts_tensor *weights, const ts_tensor *zero);
+ts_packed *ts_cpu_pack_int8_filters(const ts_tensor *weights, const ts_tensor *zero,
+                                    int64_t groups);
+ts_tensor *ts_cpu_requantize(const ts_tensor *sums, const ts_tensor *bias, const ts_tensor *factor,
+                             const ts_tensor *zero);
 
 // (groups, k..., n) as (groups, panels, k..., width), padded with zeros.
 ts_tensor *ts_panels_of(const ts_tensor *matrices, ts_dtype dtype, int64_t width);
@@ -44,6 +62,7 @@ typedef struct {
     int64_t in_row;        // and then their stride
 } ts_layer;
 
+ts_status ts_layer_convolve(ts_layer layer, ts_packed *weights, const ts_window *window);
 ts_status ts_layer_multiply(const ts_layer *layer);
 ts_status ts_layer_multiply_coded(const ts_layer *layer);
 ts_status ts_layer_depthwise(const ts_layer *layer);

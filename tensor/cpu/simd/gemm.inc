@@ -224,4 +224,4 @@ static ts_status NAME(run)(const ts_gemm *g) {
     return g->m == 1 ? NAME(run_row)(g) : NAME(run_streamed)(g);
 }
 
-static const ts_gemm_loops NAME(loops) = {NAME(run), TILE_ROWS, BLOCK_BYTES / SIZE};
+static const ts_gemm_loops NAME(loops) = {NAME(run), TILE_ROWS, BLOCK_BYTES / SIZE, DEPTH};

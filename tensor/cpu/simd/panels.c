@@ -140,8 +140,12 @@ static void sweep_rows(block *k, int64_t column) {
     }
 }
 
+static int64_t steps_at_a_time(const ts_panel_product *p) {
+    return ts_divide_up(p->k, ts_divide_up(p->k, p->most_steps ? p->most_steps : DEPTH));
+}
+
 static void run_columns(const ts_panel_product *p, int64_t column, int64_t end) {
-    int64_t step = ts_divide_up(p->k, ts_divide_up(p->k, DEPTH));
+    int64_t step = steps_at_a_time(p);
     bool resident =
         !p->streamed && p->k * (end - column) * 4 <= RESIDENT_BYTES && p->m > 4 * TILE_ROWS;
     block k = {p, .column_end = end, .t = {.a_row = p->a_row, .c_row = p->c_row}};
@@ -173,6 +177,7 @@ static int64_t run_row(const ts_panel_product *p) {
 }
 
 void ts_simd_panel_product(const ts_panel_product *p) {
-    for (int64_t j = p->m == 1 ? run_row(p) : 0; j < p->n; j += COLUMNS)
+    bool is_one_row = p->m == 1 && !p->most_steps;
+    for (int64_t j = is_one_row ? run_row(p) : 0; j < p->n; j += COLUMNS)
         run_columns(p, j, TS_MIN(j + COLUMNS, p->n));
 }
