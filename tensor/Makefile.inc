@@ -24,7 +24,7 @@ libengine_la_SOURCES += \
 	tensor/ops/convert.c tensor/ops/convert.h tensor/ops/copy.c tensor/ops/copy.h \
 	tensor/ops/create.c tensor/ops/create.h tensor/ops/einsum.c tensor/ops/fft.c \
 	tensor/ops/fft.h tensor/ops/finish.c tensor/ops/finish.h tensor/ops/gather.c \
-	tensor/ops/gather.h tensor/ops/index.c tensor/ops/index.h tensor/ops/index_parse.c \
+	tensor/ops/gather.h tensor/ops/gguf.c tensor/ops/gguf.h tensor/ops/index.c tensor/ops/index.h tensor/ops/index_parse.c \
 	tensor/ops/join.c tensor/ops/join.h tensor/ops/linalg.c tensor/ops/linalg.h \
 	tensor/ops/map.c tensor/ops/map.h tensor/ops/map_special.c tensor/ops/map_special.h \
 	tensor/ops/map_times.c tensor/ops/matmul.c tensor/ops/matmul.h tensor/ops/normalize.c \

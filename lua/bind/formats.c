@@ -3,6 +3,8 @@
 #include "io/formats/media/media.h"
 #include "io/formats/onnx/proto.h"
 #include "lua/bind/io.h"
+#include "tensor/core/layout.h"
+#include "tensor/ops/gguf.h"
 
 // image_decode(bytes, as stored)
 static int image_decode(lua_State *L) {
@@ -89,12 +91,32 @@ static int onnx_tensor(lua_State *L) {
     return 1;
 }
 
+// gguf_decode(the name of a type, contiguous uint8, shape): float32. With only the name: whether it
+// can be decoded.
+static int gguf_decode(lua_State *L) {
+    const ts_gguf_type *type = ts_gguf_type_named(luaL_checkstring(L, 1));
+    if (lua_gettop(L) == 1) {
+        lua_pushboolean(L, type != NULL);
+        return 1;
+    }
+    const ts_tensor *blocks = tsl_tensor(L, 2);
+    ts_shape shape = tsl_integers(L, 3, "the shape");
+    luaL_argcheck(L, type, 1, "no such type");
+    luaL_argcheck(L, blocks->dtype == TS_UINT8 && ts_layout_is_contiguous(blocks), 2, "not bytes");
+    return TSL_PUSH(L, ts_gguf_decode(type, blocks, &shape));
+}
+
 void tsl_open_formats(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"image_decode", image_decode},     {"png_write", png_write},
-        {"jpeg_write", jpeg_write},         {"crc16", crc16},
-        {"sound_read", sound_read},         {"sound_write", sound_write},
-        {"sound_resample", sound_resample}, {"onnx_probe", onnx_probe},
-        {"onnx_tensor", onnx_tensor},       {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"image_decode", image_decode},
+                                         {"png_write", png_write},
+                                         {"jpeg_write", jpeg_write},
+                                         {"crc16", crc16},
+                                         {"sound_read", sound_read},
+                                         {"sound_write", sound_write},
+                                         {"sound_resample", sound_resample},
+                                         {"onnx_probe", onnx_probe},
+                                         {"onnx_tensor", onnx_tensor},
+                                         {"gguf_decode", gguf_decode},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }
