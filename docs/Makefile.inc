@@ -1,5 +1,5 @@
 dist_doc_DATA = README.md docs/architecture.md docs/debugging.md docs/files.md docs/functions.md docs/gpu.md docs/models.md docs/modules.md \
-	docs/conventions.md \
+	docs/checkpoints.md docs/conventions.md \
 	docs/api.md docs/jobs.md docs/labelled.md \
 	docs/selecting.md \
 	docs/notebooks.md docs/plots.md docs/limits.md docs/python.md docs/reference.md docs/operators.md docs/optimiser.md docs/shell.md docs/speed.md docs/tensors.md

@@ -28,8 +28,11 @@ library_lua = \
 	io/formats/csv/text.lua \
 	io/formats/csv/units.lua \
 	io/formats/csv/write.lua \
+	io/formats/cursor.lua \
 	io/formats/foreign.lua \
 	io/formats/formats.lua \
+	io/formats/gguf/header.lua \
+	io/formats/gguf/read.lua \
 	io/formats/gzip.lua \
 	io/formats/hdf5/read.lua \
 	io/formats/hdf5/write.lua \
@@ -51,6 +54,11 @@ library_lua = \
 	io/formats/onnx/tensorproto.lua \
 	io/formats/safetensors/index.lua \
 	io/formats/safetensors/safetensors.lua \
+	io/formats/sibling.lua \
+	io/formats/torch/pickle.lua \
+	io/formats/torch/read.lua \
+	io/formats/torch/tensors.lua \
+	io/formats/torch/tree.lua \
 	io/formats/zarr/chunks.lua \
 	io/formats/zarr/codecs.lua \
 	io/formats/zarr/filters.lua \
@@ -237,6 +245,16 @@ library_lua = \
 	lua/tshell/pretrained/generate/groups.lua \
 	lua/tshell/pretrained/generate/prompts.lua \
 	lua/tshell/pretrained/generate/sample.lua \
+	lua/tshell/pretrained/template/budget.lua \
+	lua/tshell/pretrained/template/evaluate.lua \
+	lua/tshell/pretrained/template/filters.lua \
+	lua/tshell/pretrained/template/lexer.lua \
+	lua/tshell/pretrained/template/methods.lua \
+	lua/tshell/pretrained/template/operators.lua \
+	lua/tshell/pretrained/template/parser.lua \
+	lua/tshell/pretrained/template/template.lua \
+	lua/tshell/pretrained/template/values.lua \
+	lua/tshell/pretrained/template/writing.lua \
 	lua/tshell/pretrained/tokenizer/added.lua \
 	lua/tshell/pretrained/tokenizer/bpe.lua \
 	lua/tshell/pretrained/tokenizer/decoders.lua \

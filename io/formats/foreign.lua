@@ -14,7 +14,6 @@ local KNOWN = {
   { "GRIB...[\1\2]", "a GRIB file: convert it to netCDF, as with grib_to_netcdf or cdo" },
   { "^GRIB", "a GRIB file: convert it to netCDF, as with grib_to_netcdf or cdo" },
   { "^PAR1", "a Parquet file: export it as CSV" },
-  { "^GGUF", "a GGUF model: export the model to ONNX" },
   { "^II%*%z", "a TIFF image: convert it to PNG" },
   { "^MM%z%*", "a TIFF image: convert it to PNG" },
   { "^GIF8[79]a", "a GIF image: convert it to PNG" },

@@ -34,6 +34,10 @@ local function is_zipped_zarr(head, file)
   return is_zip(head) and require("tshell.formats.zarr.keys").root_in_archive(file)
 end
 
+local function is_checkpoint(head, file)
+  return (is_zip(head) or head:find("^\128")) and require("tshell.formats.torch.read").probe(head, file)
+end
+
 local function is_onnx(kind)
   return function(head)
     return core.onnx_probe(head) == kind
@@ -82,6 +86,13 @@ M.rows = {
     saves = CHUNKED .. " zarr_format",
   },
   {
+    name = "pytorch",
+    description = "PyTorch checkpoint",
+    holds = "dataset",
+    probe = is_checkpoint,
+    reader = "tshell.formats.torch.read",
+  },
+  {
     name = "npz",
     description = "NumPy archive",
     holds = "dataset",
@@ -90,6 +101,13 @@ M.rows = {
     writer = "tshell.formats.numpy.npz",
     extensions = "npz",
     saves = "compress",
+  },
+  {
+    name = "gguf",
+    description = "GGUF file",
+    holds = "dataset",
+    probe = starts("GGUF"),
+    reader = "tshell.formats.gguf.read",
   },
   {
     name = "netcdf3",

@@ -82,11 +82,18 @@ static int lower_point(lua_State *L) {
     return 1;
 }
 
+// upper_point(code point)
+static int upper_point(lua_State *L) {
+    lua_pushinteger(L, unicode(L)->change_case((uint32_t)luaL_checkinteger(L, 1), true));
+    return 1;
+}
+
 void tsl_open_unicode(lua_State *L) {
     static const luaL_Reg functions[] = {{"regex", regex},
                                          {"regex_split", regex_split},
                                          {"normal_form", normal_form},
                                          {"lower_point", lower_point},
+                                         {"upper_point", upper_point},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -189,6 +189,30 @@ function seeds.notebook()
   return { source, require("tshell.shell.notebook.ipynb").write({ cells = cells }) }
 end
 
+function seeds.gguf()
+  local keys = string.pack("<s8I4s8", "a", 8, "text") .. string.pack("<s8I4I4i8s8", "b", 9, 8, 1, "x")
+  local tensors = string.pack("<s8I4i8i8I4i8", "q", 2, 32, 1, 2, 0) .. string.pack("<s8I4i8I4i8", "f", 1, 2, 0, 32)
+  return { string.pack("<c4I4i8i8", "GGUF", 3, 2, 2) .. keys .. tensors .. ("\0"):rep(96) }
+end
+
+function seeds.pytorch()
+  local start = "\x80\2\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.M\xe9\3.}."
+  local storage = "(U\7storagectorch\nFloatStorage\nU\1kU\3cpuK\4NtQ"
+  local tensor = "ctorch._utils\n_rebuild_tensor_v2\n(" .. storage .. "K\0K\2K\2\x86K\1K\2\x86\x89}tRq\1"
+  local value = "ccollections\nOrderedDict\n)R(U\1a" .. tensor .. "K\5](h\1Ne" .. "u."
+  return { start .. value .. "]U\1ka." .. string.pack("<i8c16", 4, "") }
+end
+
+function seeds.template()
+  return {
+    "{% for m in messages if m.role != 'a' %}{{ loop.index ~ m['content'][::-1].split()|join(',') }}{% endfor -%}",
+    "{% macro f(a, b=2) %}{{ '%s' % a if a is not none else {'k': (b, 1.5)}|tojson(indent=1) }}"
+      .. "{% endmacro %}{{ f(1) }}",
+    "{% set s = namespace(n=0) %}{% set s.n = messages|map(attribute='role')|sort|first * 2 %}",
+    "{# a #}{% raw %}{% endraw %}",
+  }
+end
+
 if arg[1] == "--list" then
   print(table.concat(require("tshell.base.text").sorted_keys(seeds), "\n"))
 else

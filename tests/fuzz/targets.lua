@@ -151,6 +151,13 @@ function targets.notebook(bytes)
   local _ = { script.write(notebook), ipynb.write(notebook) }
 end
 
+targets.gguf, targets.pytorch = as("gguf"), as("pytorch")
+
+function targets.template(bytes)
+  local messages = { { role = "user", content = "é a" }, { role = "assistant", content = "" } }
+  require("tshell.pretrained.template.template").render(bytes, { messages = messages, eos_token = "." })
+end
+
 for name, target in pairs(targets) do
   targets[name] = function(bytes)
     local done, problem = pcall(target, bytes)

@@ -333,11 +333,12 @@ def test_what_is_not_a_file_of_arrays():
     os.mkfifo("pipe")
     with zipfile.ZipFile("a.pt", "w") as archive:
         archive.writestr("archive/data.pkl", "")
+        archive.writestr("archive/constants.pkl", ".")
     for name, message in {
         "nothing": "no such file",
         "folder": "a folder",
         "pipe": "a pipe",
-        "a.pt": "a PyTorch checkpoint",
+        "a.pt": "a TorchScript program",
     }.items():
         assert message in error_of(f"ts.open('{name}')")
 

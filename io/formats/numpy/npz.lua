@@ -30,12 +30,8 @@ function M.open(file)
   end
   local listing = #names == 0 and #all > 0 and table.concat(all, "\n")
   if listing then
-    refuse(
-      "the file is %s",
-      listing:find("data%.pkl") and "a PyTorch checkpoint: export the model to ONNX, or its weights to safetensors"
-        or listing:find("xl/workbook") and "an Excel workbook: save it as CSV"
-        or "a zip archive without NumPy arrays"
-    )
+    local what = listing:find("xl/workbook") and "an Excel workbook: save it as CSV"
+    refuse("the file is %s", what or "a zip archive without NumPy arrays")
   end
   return {
     names = function()

@@ -36,41 +36,21 @@ local function index_of(file)
 end
 
 -- Only the name is checked: in Hugging Face's cache, each file is a link to another folder.
-local function location_of(index, name)
+local function require_shard_name(index, name)
   if type(name) ~= "string" or ("/" .. name .. "/"):find("/%.%./") or name:find("^/") or name:find("[\0\\]") then
     refuse("the shard %s is not inside the index's folder", text.printable(json.encode(name)))
   elseif not name:find("%.safetensors$") then
     refuse("the shard '%s' is no safetensors file: export the weights to safetensors", text.printable(name))
-  elseif index.path then
-    return (index.path:match("^.*/") or "./") .. name
   elseif index.bytes then
     refuse("an index needs its path, to find its shards")
   end
-  local folder, query = index.location:match("^([^?#]*/)[^?#]*(.*)")
-  local escaped = name:gsub("[^%w/._~-]", function(byte)
-    return ("%%%02X"):format(byte:byte())
-  end)
-  return folder .. escaped .. query
 end
 
--- The index's source holds each shard's blob, so that closing the dataset closes them all.
-local function open_shard(file, location)
-  local version
-  local shard = source.new(location)
-  local function open()
-    local blob = core.blob_open(shard:address())
-    version = version or core.blob_version(blob)
-    if core.blob_version(blob) ~= version then
-      core.close(blob)
-      core.fail_changed("file")
-    end
-    return blob
-  end
-  function shard.blob()
-    return file:hold(location, open)
-  end
+local function open_shard(file, index, name)
+  require_shard_name(index, name)
+  local shard = require("tshell.formats.sibling")(file, index, name)
   local done, node = pcall(safetensors.open, shard)
-  file:release(location) -- a checkpoint may have more shards than a process has descriptors
+  file:release(shard.location) -- a checkpoint may have more shards than a process has descriptors
   return done and node or refuse("%s: %s", shard.name, source.reason(node))
 end
 
@@ -105,7 +85,7 @@ function M.open(file)
   local names, members, shards = text.sorted_keys(document.weight_map), {}, {}
   for _, name in ipairs(names) do
     local shard = document.weight_map[name]
-    shards[shard] = shards[shard] or open_shard(file, location_of(index, shard))
+    shards[shard] = shards[shard] or open_shard(file, index, shard)
     members[name] = shards[shard].member(name)
       or refuse("the shard '%s' has no array '%s'", text.printable(shard), text.printable(name))
   end

@@ -15,6 +15,10 @@ local MOST_ATTEMPTS = 50
 function OPENERS.dataset(file, engine, options)
   local reader, nodes = require(engine.reader), require("tshell.dataset.node")
   local node, description, name = file:call("/", reader.open, file, options)
+  if not node.names then -- a checkpoint may be one tensor
+    local _ <close> = file
+    return require("tshell.dataset.variable").new(nodes.lone(file, node)):read()
+  end
   local group = nodes.group(file, node, {
     decode = options.decode,
     valid_range = options.valid_range,
