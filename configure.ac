@@ -41,13 +41,19 @@ TS_MODULE([dnnl], [DNNL], [fast convolution], [libdnnl-dev],
 TS_PKG_MODULE([lapack], [LAPACK], [linear algebra], [liblapacke-dev], [lapacke])
 TS_PKG_MODULE([fftw], [FFTW], [Fourier transforms], [libfftw3-dev], [fftw3 fftw3f])
 TS_PKG_MODULE([hdf5], [HDF5], [HDF5 files], [libhdf5-dev], [hdf5 >= 1.10])
+TS_MODULE([grib], [GRIB], [GRIB files], [libeccodes-dev],
+  [AC_CHECK_HEADER([eccodes.h], [AC_CHECK_LIB([eccodes], [codes_get_long], [ts_found=yes])])])
+TS_PKG_MODULE([matlab], [MATLAB], [MATLAB files before version 7.3], [libmatio-dev], [matio >= 1.5.21])
+TS_MODULE([tiff], [TIFF], [TIFF files], [libtiff-dev and libgeotiff-dev],
+  [PKG_CHECK_MODULES([TIFF], [libtiff-4 >= 4.5 proj >= 8],
+    [AC_CHECK_LIB([geotiff], [GTIFNewSimpleTags], [ts_found=yes])], [:])])
 TS_PKG_MODULE([zip], [ZIP], [npz files and zipped Zarr], [libzip-dev], [libzip >= 1.6])
 TS_PKG_MODULE([codecs], [CODECS], [compressed chunks],
   [libdeflate-dev, libzstd-dev, libblosc-dev, liblzf-dev and liblz4-dev],
   [libdeflate libzstd blosc liblzf liblz4])
 TS_MODULE([xz], [XZ], [chunks compressed with LZMA or bzip2], [liblzma-dev and libbz2-dev],
   [PKG_CHECK_MODULES([XZ], [liblzma >= 5.4], [AC_CHECK_LIB([bz2], [BZ2_bzlibVersion], [ts_found=yes])], [:])])
-TS_PKG_MODULE([http], [HTTP], [URLs], [libcurl4-openssl-dev], [libcurl >= 7.66])
+TS_PKG_MODULE([http], [HTTP], [URLs], [libcurl4-openssl-dev and libssl-dev], [libcurl >= 7.84 libcrypto])
 TS_PKG_MODULE([image], [IMAGE], [pictures], [libpng-dev and libjpeg-dev], [libpng libjpeg])
 TS_PKG_MODULE([webp], [WEBP], [WebP pictures], [libwebp-dev], [libwebp libwebpdemux])
 TS_PKG_MODULE([sound], [SOUND], [sound], [libsndfile1-dev], [sndfile])

@@ -50,12 +50,13 @@ bool ts_module_exists(const char *name) {
     return find(path, name);
 }
 
-static const void *report_missing(const ts_module *module) {
+ts_status ts_module_find(const ts_module *module, char *path) {
+    if (find(path, module->name))
+        return TS_OK;
     if (!module->package)
-        return ts_fail_null("the module %s.so is missing: tshell is not fully installed",
-                            module->name);
-    return ts_fail_null("this tshell has no %s module: install %s and build it again", module->name,
-                        module->package);
+        return ts_fail("the module %s.so is missing: tshell is not fully installed", module->name);
+    return ts_fail("this tshell has no %s module: install %s and build it again", module->name,
+                   module->package);
 }
 
 const void *ts_module_load(ts_module *module) {
@@ -63,8 +64,8 @@ const void *ts_module_load(ts_module *module) {
     if (exports)
         return exports;
     char path[PATH_MAX];
-    if (!find(path, module->name))
-        return report_missing(module);
+    if (ts_module_find(module, path))
+        return NULL;
     ts_module_pin_host();
     void *handle = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     exports = handle ? dlsym(handle, "ts_module_exports") : NULL;

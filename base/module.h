@@ -15,6 +15,9 @@ typedef struct {
 // they were installed.
 const void *ts_module_load(ts_module *module);
 
+// Writes where it is to `path`, which has room for PATH_MAX bytes; or fails with that message.
+ts_status ts_module_find(const ts_module *module, char *path);
+
 // Whether NAME.so can be found. It is not loaded.
 bool ts_module_exists(const char *name);
 

@@ -24,19 +24,36 @@ libengine_la_SOURCES += \
 	io/store/writers.c io/store/writers.h io/store/zip.h io/text/unicode.h io/text/utf8.c \
 	io/text/utf8.h
 
+libengine_la_SOURCES += \
+	io/helper/channel.c io/helper/channel.h io/helper/helper.c io/helper/helper.h \
+	io/helper/process.c io/helper/process.h io/store/flight.c io/store/flight.h
+
+# Helper programs are found beside the modules.
+helperdir = $(pkglibdir)
+helper_PROGRAMS = modules/format-helper
+modules_format_helper_SOURCES = \
+	base/error.c base/heap.c io/helper/inside.c io/helper/inside.h io/helper/main.c
+modules_format_helper_CFLAGS = $(AM_CFLAGS)
+modules_format_helper_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
+
+if HAVE_GRIB
+pkglib_LTLIBRARIES += modules/grib.la
+modules_grib_la_SOURCES = io/formats/grib/eccodes.c
+modules_grib_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_grib_la_LIBADD = -leccodes
+endif
+
 if HAVE_HDF5
 pkglib_LTLIBRARIES += modules/hdf5.la
 modules_hdf5_la_SOURCES = \
-	io/formats/hdf5/channel.c io/formats/hdf5/channel.h io/formats/hdf5/exchange.c \
+	io/formats/hdf5/exchange.c \
 	io/formats/hdf5/exchange.h io/formats/hdf5/module.c io/formats/hdf5/process.c \
 	io/formats/hdf5/process.h io/formats/hdf5/protocol.h
 modules_hdf5_la_LDFLAGS = $(MODULE_LDFLAGS)
 
-# The module finds the helper beside itself.
-helperdir = $(pkglibdir)
-helper_PROGRAMS = modules/hdf5-helper
+helper_PROGRAMS += modules/hdf5-helper
 modules_hdf5_helper_SOURCES = \
-	io/formats/hdf5/channel.c io/formats/hdf5/helper/attributes.c \
+	io/helper/inside.c io/formats/hdf5/helper/attributes.c \
 	io/formats/hdf5/helper/driver.c io/formats/hdf5/helper/file.c \
 	io/formats/hdf5/helper/filters.c io/formats/hdf5/helper/h5.h \
 	io/formats/hdf5/helper/handles.c io/formats/hdf5/helper/locate.c \

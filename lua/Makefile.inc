@@ -3,7 +3,7 @@ libbind_la_SOURCES = \
 	lua/bind/arguments.c lua/bind/bind.h lua/bind/blob.c lua/bind/box.c lua/bind/canvas.c \
 	lua/bind/chunks.c lua/bind/compile.c lua/bind/compute.c lua/bind/create.c lua/bind/csv.c \
 	lua/bind/digest.c lua/bind/elements.c lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c \
-	lua/bind/handle.c lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c \
+	lua/bind/handle.c lua/bind/helper.c lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c \
 	lua/bind/io.h lua/bind/json.c lua/bind/json.h lua/bind/json_table.c lua/bind/json_write.c \
 	lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c lua/bind/library.c \
 	lua/bind/library.h lua/bind/literal.c lua/bind/log.c lua/bind/method.c lua/bind/model.c \
@@ -33,9 +33,16 @@ library_lua = \
 	io/formats/formats.lua \
 	io/formats/gguf/header.lua \
 	io/formats/gguf/read.lua \
+	io/formats/grib/cubes.lua \
+	io/formats/grib/grids.lua \
+	io/formats/grib/keys.lua \
+	io/formats/grib/messages.lua \
+	io/formats/grib/read.lua \
+	io/formats/grib/values.lua \
 	io/formats/gzip.lua \
 	io/formats/hdf5/read.lua \
 	io/formats/hdf5/write.lua \
+	io/formats/helper.lua \
 	io/formats/json/attributes.lua \
 	io/formats/json/columns.lua \
 	io/formats/json/forms.lua \

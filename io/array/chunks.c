@@ -6,6 +6,7 @@
 #include "base/heap.h"
 #include "base/progress.h"
 #include "base/threads.h"
+#include "io/store/flight.h"
 
 static int64_t touched_along(const ts_slab *slab, const ts_shape *chunk, int axis) {
     int64_t count = slab->count.dims[axis], length = chunk->dims[axis], start = slab->start[axis];
@@ -78,52 +79,174 @@ static size_t chunk_bytes(const ts_chunk_reading *r) {
 }
 
 static ts_status fetch(const ts_chunk_reading *r, const ts_chunk_location *at, ts_bytes *bytes) {
-    if (!at->is_stored)
-        return TS_OK;
+    *bytes = (ts_bytes){0};
     if (at->key)
-        TS_TRY(r->store->get(r->store, at->key, at->offset, at->size, bytes));
-    else
-        TS_TRY(ts_blob_load(r->blob, at->offset, at->size, bytes));
+        return r->store->get(r->store, at->key, at->offset, at->size, bytes);
+    return at->blob ? ts_blob_load(at->blob, at->offset, at->size, bytes) : TS_OK;
+}
+
+static ts_status decode(const ts_chunk_reading *r, const ts_chunk_location *at, ts_bytes *bytes) {
+    if (r->decoder)
+        return r->decoder(r->settings, at->detail, bytes, chunk_bytes(r));
     ts_codecs applied = {0};
     for (int i = 0; i < r->codecs.count; i++)
         if (!(at->skipped >> i & 1))
             applied.steps[applied.count++] = r->codecs.steps[i];
-    return bytes->data ? ts_decode(&applied, bytes, chunk_bytes(r)) : TS_OK;
+    return ts_decode(&applied, bytes, chunk_bytes(r));
+}
+
+static ts_status fail_in_chunk(const ts_chunk_reading *r, const ts_chunk_location *at) {
+    ts_shape place = {r->chunk.rank};
+    ts_chunk_place(&r->slab, &r->chunk, at - r->locations, place.dims);
+    if (ts_error_last_code() != TS_ERROR_CHANGED)
+        ts_error_prefix("chunk %s", ts_shape_format(&place).text);
+    return TS_FAILED;
+}
+
+// Takes over the stored bytes, which are NULL for a chunk that has none.
+static ts_status deliver(const ts_chunk_reading *r, const ts_chunk_location *at, ts_bytes bytes) {
+    int64_t place[TS_MAX_RANK];
+    ts_chunk_place(&r->slab, &r->chunk, at - r->locations, place);
+    ts_status status = bytes.data ? decode(r, at, &bytes) : TS_OK;
+    if (status == TS_OK)
+        place_chunk(r, place, bytes.data);
+    free(bytes.data);
+    return status ? fail_in_chunk(r, at) : TS_OK;
+}
+
+static ts_status read_one(const ts_chunk_reading *r, const ts_chunk_location *at) {
+    ts_bytes bytes;
+    return fetch(r, at, &bytes) ? fail_in_chunk(r, at) : deliver(r, at, bytes);
 }
 
 static ts_status read_some(void *context, int64_t begin, int64_t end) {
     const ts_chunk_reading *r = context;
     ts_progress(r, "reading", (double)begin / (double)r->count);
-    for (int64_t number = begin; number < end; number++) {
-        ts_shape place = {r->chunk.rank};
-        ts_bytes bytes = {0};
-        ts_chunk_place(&r->slab, &r->chunk, number, place.dims);
-        ts_status status = fetch(r, &r->locations[number], &bytes);
-        if (status == TS_OK)
-            place_chunk(r, place.dims, bytes.data);
-        free(bytes.data);
-        if (status && ts_error_last_code() != TS_ERROR_CHANGED)
-            ts_error_prefix("chunk %s", ts_shape_format(&place).text);
-        TS_TRY(status);
-    }
+    for (int64_t number = begin; number < end; number++)
+        TS_TRY(read_one(r, &r->locations[number]));
     return TS_OK;
+}
+
+// A request grows by its neighbours up to a size at which WANTED_RUNS of them remain, since one
+// connection is slower than many. It takes in a gap that costs less than its own headers do.
+enum { WANTED_RUNS = 32, SHORTEST_RUN = 512 << 10, LONGEST_RUN = 8 << 20, LONGEST_GAP = 4 << 10 };
+
+// Chunks that one request fetches.
+typedef struct {
+    ts_chunk_location range;
+    const ts_chunk_location **members;
+    int64_t count;
+} run;
+
+typedef struct {
+    const ts_chunk_reading *reading;
+    int64_t count;
+    run *runs;
+} run_list;
+
+static int compare_sources(const ts_chunk_location *a, const ts_chunk_location *b) {
+    if (a->blob != b->blob)
+        return (uintptr_t)a->blob < (uintptr_t)b->blob ? -1 : 1;
+    return strcmp(a->key ? a->key : "", b->key ? b->key : "");
+}
+
+static int compare_locations(const void *left, const void *right) {
+    const ts_chunk_location *a = *(const ts_chunk_location *const *)left;
+    const ts_chunk_location *b = *(const ts_chunk_location *const *)right;
+    int order = compare_sources(a, b);
+    return order ? order : (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+static bool is_short_range(const ts_chunk_location *at) {
+    return at->offset >= 0 && at->offset < INT64_MAX / 2 && at->size > 0 && at->size < LONGEST_RUN;
+}
+
+static bool extend(run *last, const ts_chunk_location *at, int64_t longest) {
+    ts_chunk_location *range = &last->range;
+    if (!is_short_range(range) || !is_short_range(at) || compare_sources(range, at) != 0)
+        return false;
+    int64_t size = TS_MAX(range->size, at->offset + at->size - range->offset);
+    if (at->offset > range->offset + range->size + LONGEST_GAP || size > longest)
+        return false;
+    range->size = size;
+    last->count++;
+    return true;
+}
+
+static ts_status read_run(void *context, int64_t number) {
+    const run_list *list = context;
+    const ts_chunk_reading *r = list->reading;
+    const run *own = &list->runs[number];
+    ts_progress(r, "reading", (double)number / (double)list->count);
+    if (own->count == 1)
+        return read_one(r, own->members[0]);
+    ts_bytes all;
+    if (fetch(r, &own->range, &all))
+        return fail_in_chunk(r, own->members[0]);
+    ts_status status = TS_OK;
+    for (int64_t i = 0; i < own->count && status == TS_OK; i++) {
+        const ts_chunk_location *at = own->members[i];
+        ts_bytes bytes = {NULL, (size_t)at->size};
+        if (all.data)
+            bytes.data = ts_heap_text(all.data + (at->offset - own->range.offset), bytes.size);
+        status = all.data && !bytes.data ? TS_FAILED : deliver(r, at, bytes);
+    }
+    free(all.data);
+    return status;
+}
+
+static ts_status read_in_runs(run_list *list, const ts_chunk_location **sorted) {
+    const ts_chunk_reading *r = list->reading;
+    int64_t total = 0;
+    for (int64_t i = 0; i < r->count; i++) {
+        sorted[i] = &r->locations[i];
+        total += is_short_range(sorted[i]) ? sorted[i]->size : 0;
+    }
+    qsort(sorted, (size_t)r->count, sizeof(void *), compare_locations);
+    int64_t longest = TS_MIN(TS_MAX(total / WANTED_RUNS, SHORTEST_RUN), LONGEST_RUN);
+    for (int64_t i = 0; i < r->count; i++)
+        if (list->count == 0 || !extend(&list->runs[list->count - 1], sorted[i], longest))
+            list->runs[list->count++] = (run){*sorted[i], &sorted[i], 1};
+    return ts_in_flight(list->count, longest + 2 * (int64_t)chunk_bytes(r), read_run, list);
+}
+
+static ts_status read_remote(const ts_chunk_reading *r) {
+    run_list list = {r, 0, ts_heap_alloc((size_t)r->count, sizeof(run))};
+    const ts_chunk_location **sorted = ts_heap_alloc((size_t)r->count, sizeof(void *));
+    ts_status status = list.runs && sorted ? read_in_runs(&list, sorted) : TS_FAILED;
+    free(sorted);
+    free(list.runs);
+    return status;
+}
+
+static bool is_remote(const ts_chunk_reading *r) {
+    for (int64_t i = 0; i < r->count; i++)
+        if (r->locations[i].blob && r->locations[i].blob->is_remote)
+            return true;
+    return r->store && r->store->is_remote;
 }
 
 static ts_status read_all(ts_task *task) {
     ts_chunk_reading *r = (ts_chunk_reading *)task;
-    ts_status status = ts_parallel_for(r->count, ts_grain((int64_t)chunk_bytes(r)), read_some, r);
+    ts_status status;
+    if (is_remote(r))
+        status = read_remote(r);
+    else
+        status = ts_parallel_for(r->count, ts_grain((int64_t)chunk_bytes(r)), read_some, r);
     ts_progress(r, "reading", 1);
     return status;
 }
 
 static void destroy_reading(ts_task *task) {
     ts_chunk_reading *r = (ts_chunk_reading *)task;
-    for (int64_t i = 0; r->locations && i < r->count; i++)
+    for (int64_t i = 0; r->locations && i < r->count; i++) {
         free(r->locations[i].key);
+        ts_blob_release(r->locations[i].blob);
+    }
     free(r->locations);
+    free(r->settings.data);
     free(r->fill);
     ts_store_release(r->store);
-    ts_blob_release(r->blob);
 }
 
 ts_chunk_reading *ts_chunk_reading_new(const ts_slab *slab, const ts_shape *chunk, size_t width,

@@ -11,8 +11,6 @@ local KNOWN = {
   { "^\14\3\19\1", "an HDF4 file: convert it with h4toh5" },
   { "^MATLAB 5%.0", "an old MATLAB file: save it with -v7.3" },
   { "^\128[\2-\5]", "a Python pickle, which cannot be read without running its code" },
-  { "GRIB...[\1\2]", "a GRIB file: convert it to netCDF, as with grib_to_netcdf or cdo" },
-  { "^GRIB", "a GRIB file: convert it to netCDF, as with grib_to_netcdf or cdo" },
   { "^PAR1", "a Parquet file: export it as CSV" },
   { "^II%*%z", "a TIFF image: convert it to PNG" },
   { "^MM%z%*", "a TIFF image: convert it to PNG" },
@@ -23,7 +21,7 @@ local KNOWN = {
   { "^\208\207\17\224", "an old Excel file: save it as CSV" },
 }
 
-local SIGNATURES = { "\137HDF\r\n\26\n", "\147NUMPY", "PK\3\4", "CDF\1", "\8" }
+local SIGNATURES = { "\137HDF\r\n\26\n", "\147NUMPY", "PK\3\4", "CDF\1", "GRIB", "\8" }
 
 ---@param head string
 ---@return string what the file is

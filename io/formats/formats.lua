@@ -3,7 +3,7 @@
 -- An engine `holds` a "dataset", a "tensor", a "model" or a "tokenizer". `probe(head, source)` tells whether a file
 -- is its own. Its `reader` names a module with `open(source, options)`, and its `writer` one with
 -- `write(output, plan, options)`; node.lua, output.lua and plan.lua in lua/tshell/dataset/ tell what those give and
--- get.
+-- get. A reader with `open_many(sources, whole)` joins files itself, along the dimensions in its set `JOINED`.
 -- `opens` and `saves` list the options that it uses, and any other is refused.
 local core = require("tshell.core")
 
@@ -36,6 +36,11 @@ end
 
 local function is_checkpoint(head, file)
   return (is_zip(head) or head:find("^\128")) and require("tshell.formats.torch.read").probe(head, file)
+end
+
+-- A bulletin has a text before it.
+local function is_grib(head)
+  return head:find("GRIB...[\1\2]")
 end
 
 local function is_onnx(kind)
@@ -203,6 +208,13 @@ M.rows = {
     writer = "tshell.formats.hdf5.write",
     extensions = "nc nc4",
     saves = CHUNKED,
+  },
+  {
+    name = "grib",
+    description = "GRIB file",
+    holds = "dataset",
+    probe = is_grib,
+    reader = "tshell.formats.grib.read",
   },
   {
     name = "tokenizer",

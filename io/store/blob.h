@@ -27,6 +27,7 @@ typedef struct ts_blob {
     ts_status (*write)(struct ts_blob *blob, int64_t offset, const void *bytes, size_t size);
     ts_status (*resize)(struct ts_blob *blob, int64_t size);
     void (*destroy)(struct ts_blob *blob);
+    bool is_remote; // each read waits long, so many should be in flight
 } ts_blob;
 
 // Takes over the bytes, also on a failure.

@@ -19,6 +19,7 @@ typedef struct ts_store {
     // Fails if another process has written any object under a prefix. NULL unless it is a folder.
     ts_status (*require_current)(struct ts_store *store, const char *prefix);
     void (*destroy)(struct ts_store *store);
+    bool is_remote; // as for a blob
 } ts_store;
 
 ts_store *ts_store_retain(ts_store *store);

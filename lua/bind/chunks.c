@@ -3,6 +3,7 @@
 
 #include "base/heap.h"
 #include "base/threads.h"
+#include "io/helper/helper.h"
 #include "lua/bind/io.h"
 
 // The arguments of lazy_index.
@@ -105,8 +106,10 @@ static ts_codec read_codec(lua_State *L, int index) {
 // From a list of tables, each with a `name` and fields of ts_codec. It must outlive the result.
 static ts_codecs read_codecs(lua_State *L, int index) {
     ts_codecs codecs = {(int)luaL_len(L, index)};
-    if (codecs.count > TS_COUNT(codecs.steps))
-        ts_error_set("it has too many codecs"), tsl_raise_reason(L);
+    if (codecs.count > TS_COUNT(codecs.steps)) {
+        ts_error_set("it has too many codecs");
+        tsl_raise_reason(L);
+    }
     for (int i = 0, top = lua_gettop(L); i < codecs.count; i++, lua_settop(L, top)) {
         lua_geti(L, index, i + 1);
         codecs.steps[i] = read_codec(L, top + 1);
@@ -140,20 +143,43 @@ static void read_locations(lua_State *L, int index, ts_chunk_reading *r) {
     luaL_argcheck(L, luaL_len(L, index) == r->count, index, "needs an entry for each chunk");
     for (int64_t i = 0, top = lua_gettop(L); i < r->count; i++, lua_settop(L, (int)top)) {
         lua_geti(L, index, i + 1);
-        for (int field = 1; field <= 3; field++)
+        for (int field = 1; field <= 4; field++)
             lua_geti(L, -field, field);
-        if (lua_isnil(L, -3))
+        if (lua_isnil(L, -4))
             continue;
         ts_chunk_location *at = &r->locations[i];
-        *at = (ts_chunk_location){true, NULL, lua_tointeger(L, -2), luaL_optinteger(L, -1, -1)};
-        at->key = ts_heap_format("%s", luaL_checkstring(L, -3));
-        tsl_require(L, at->key);
+        at->offset = lua_tointeger(L, -3);
+        at->size = luaL_optinteger(L, -2, -1);
+        at->detail = lua_tointeger(L, -1);
+        if (r->store)
+            at->key = ts_heap_format("%s", luaL_checkstring(L, -4));
+        else
+            at->blob = ts_blob_retain(tsl_blob(L, lua_absindex(L, -4)));
+        tsl_require(L, at->key || at->blob);
     }
 }
 
-// read_chunks(slab, chunk, order, fill, codecs, store, locations): a task that gives stored
-// elements. The fill is one of them. Each location is {key, offset, size}, or {} for a chunk that
-// is missing.
+static ts_status decode_grib(ts_bytes settings, int64_t field, ts_bytes *bytes, size_t size) {
+    (void)settings;
+    ts_question question = {"values", field, (int64_t)size, *bytes};
+    ts_status status = ts_helper_ask(TS_HELPER_GRIB, &question, bytes);
+    free(question.bytes.data);
+    if (status == TS_OK && bytes->size != size)
+        return ts_fail("a GRIB message is damaged: some of its values are lacking");
+    return status;
+}
+
+// From a list of codecs, or a table with the `format` whose library decodes, and its `settings`.
+static void read_decoding(lua_State *L, int index, ts_chunk_reading *r) {
+    r->codecs = read_codecs(L, index);
+    if (field_bytes(L, index, "format").data)
+        r->decoder = decode_grib;
+    lua_pop(L, 1);
+}
+
+// read_chunks(slab, chunk, order, fill, codecs, store or nil, locations): a task that gives stored
+// elements. The fill is one of them. Each location is {key or blob, offset, size, detail}, or {}
+// for a chunk that is missing.
 static int read_chunks(lua_State *L) {
     ts_slab slab = tsl_slab(L, 1);
     ts_shape chunk = read_chunk(L, 2, &slab), order = tsl_integers(L, 3, "the order"),
@@ -173,8 +199,9 @@ static int read_chunks(lua_State *L) {
     *task = &r->task;
     for (int i = 0; i < order.rank; i++)
         r->order.dims[i] = order.dims[i] + (order.dims[i] < 0 ? order.rank : 0);
-    r->codecs = read_codecs(L, 5);
-    r->store = ts_store_retain(tsl_store(L, 6));
+    read_decoding(L, 5, r);
+    if (!lua_isnil(L, 6))
+        r->store = ts_store_retain(tsl_store(L, 6));
     read_locations(L, 7, r);
     r->task.result = ts_tensor_new(&ts_cpu, TS_UINT8, &shape);
     tsl_require(L, r->task.result);

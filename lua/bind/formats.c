@@ -119,4 +119,5 @@ void tsl_open_formats(lua_State *L) {
                                          {"gguf_decode", gguf_decode},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
+    tsl_open_helper(L);
 }

@@ -50,4 +50,6 @@ ts_slab tsl_slab(lua_State *L, int index);
 ts_shape tsl_field_integers(lua_State *L, int index, const char *name);
 int64_t tsl_field_integer(lua_State *L, int index, const char *name);
 
+void tsl_open_helper(lua_State *L);
+
 #endif

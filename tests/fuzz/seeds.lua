@@ -49,6 +49,27 @@ function seeds.onnx()
   return saved("onnx", small:to_model(ts.ones({ 2, 3 })), digits)
 end
 
+-- A temperature on 2 x 2 points, once and then twice in a message.
+function seeds.grib()
+  local function section(number, format, ...)
+    local body = string.pack(">" .. format, ...)
+    return string.pack(">I4B", 5 + #body, number) .. body
+  end
+  local corners = string.pack(">I4I4BI4I4I4I4B", 1000000, 0, 48, 0, 1000000, 1000000, 1000000, 0)
+  local head = section(1, "I2I2BBBI2BBc5", 98, 0, 4, 0, 1, 2024, 1, 1, "")
+    .. section(3, "BI4c4Bc15I4I4c8c26", 0, 4, "", 6, "", 2, 2, "", corners)
+  local field = section(4, "c12BI4BBI4Bc5", "", 1, 6, 100, 0, 50000, 255, "")
+    .. section(5, "I4I2fc4BB", 4, 0, 250, "", 8, 0)
+    .. section(6, "B", 255)
+    .. section(7, "c4", "\1\2\3\4")
+  local messages = {}
+  for count = 1, 2 do
+    local body = head .. field:rep(count) .. "7777"
+    messages[count] = string.pack(">c7BI8", "GRIB", 2, 16 + #body) .. body
+  end
+  return messages
+end
+
 function seeds.npy()
   return saved("npy", numbers, words, times, ts.tensor(1.5))
 end

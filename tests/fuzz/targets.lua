@@ -23,6 +23,8 @@ end
 
 local targets = { npy = as("npy"), safetensors = as("safetensors"), csv = as("csv"), netcdf3 = as("netcdf3") }
 
+targets.grib = as("grib")
+
 targets.json, targets.sound, targets.picture = as("json"), as("sound"), as("png")
 
 -- The last bytes choose the options, so that any table is a seed.

@@ -10,7 +10,7 @@ top=$scratch/tshell-gpu
 
 mkdir -p "$top"/{bin,lib/tshell,tests}
 cp tshell "$top/bin"
-cp modules/.libs/*.so modules/hdf5-helper "$top/lib/tshell"
+cp modules/.libs/*.so modules/*-helper "$top/lib/tshell"
 rm -f "$top/lib/tshell/mpi.so" # it must be built against the MPI of the machine that runs it
 cp -r "$source"/{bench,examples,pyproject.toml,tests/gpu/run.sh} "$top"
 cp -r "$source"/tests/{gpu,peer} "$top/tests"
@@ -25,7 +25,7 @@ ldd "$top"/bin/tshell "$top"/lib/tshell/* | awk '$2 == "=>" {print $3}' | sort -
 # shellcheck disable=SC2016
 patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$top/bin/tshell"
 # shellcheck disable=SC2016
-patchelf --force-rpath --set-rpath '$ORIGIN/..' "$top/lib/tshell/hdf5-helper"
+patchelf --force-rpath --set-rpath '$ORIGIN/..' "$top"/lib/tshell/*-helper
 for library in "$top"/lib/*.so* "$top"/lib/tshell/*.so; do
   [[ -z $(patchelf --print-rpath "$library") ]] || patchelf --remove-rpath "$library"
 done

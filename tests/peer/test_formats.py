@@ -327,7 +327,7 @@ def test_sound(cases):
 
 @pytest.mark.parametrize(
     ("head", "name"),
-    [(b"GRIB\0\0\0\2", "GRIB"), (b"\x0e\x03\x13\x01", "HDF4"), (b"\x80\x04\x95", "pickle")],
+    [(b"\x0e\x03\x13\x01", "HDF4"), (b"\x80\x04\x95", "pickle")],
 )
 def test_formats_that_are_only_recognised(head, name):
     Path("a.nc").write_bytes(head + bytes(40))

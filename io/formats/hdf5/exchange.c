@@ -18,7 +18,7 @@ enum { PIECE_BYTES = 1 << 20 };
 
 typedef struct {
     ts_h5_file *file;
-    h5_channel *channel;
+    ts_channel *channel;
     const ts_h5_request *request;
     ts_h5_reply *reply;
     int64_t elements_received;
@@ -27,7 +27,7 @@ typedef struct {
 } exchange;
 
 void h5_send_request(ts_h5_file *file, const ts_h5_request *r) {
-    h5_channel *channel = &file->process->channel;
+    ts_channel *channel = &file->process->channel;
     h5_request head = {.operation = r->operation,
                        .has_value = r->value != NULL,
                        .file = file->number,
@@ -36,20 +36,20 @@ void h5_send_request(ts_h5_file *file, const ts_h5_request *r) {
                        .opened_at = file->opened_at,
                        .slab = r->slab,
                        .entry = r->entry};
-    h5_send(channel, &head, sizeof head);
-    h5_send_text(channel, r->path);
-    h5_send_text(channel, r->field);
-    h5_send_text(channel, r->name);
+    ts_channel_send(channel, &head, sizeof head);
+    ts_channel_send_text(channel, r->path);
+    ts_channel_send_text(channel, r->field);
+    ts_channel_send_text(channel, r->name);
     if (r->value)
-        h5_send_tensor(channel, r->value);
+        ts_channel_send_tensor(channel, r->value);
 }
 
 static ts_status garbled(const exchange *e) {
-    return h5_channel_fail(e->channel, H5_GARBLED);
+    return ts_channel_fail(e->channel, TS_CHANNEL_GARBLED);
 }
 
 static ts_status give_up(const exchange *e) {
-    return h5_channel_fail(e->channel, H5_GAVE_UP);
+    return ts_channel_fail(e->channel, TS_CHANNEL_GAVE_UP);
 }
 
 static ts_status note_failure(exchange *e) {
@@ -67,9 +67,9 @@ static void serve_read(exchange *e, ts_blob *blob, const h5_message *m) {
         answer.status = ts_blob_read(blob, m->offset, block, (size_t)m->size);
     else if (!e->blob_failed)
         answer.status = ts_blob_load(blob, m->offset, m->size, &large);
-    h5_send(e->channel, &answer, sizeof answer);
+    ts_channel_send(e->channel, &answer, sizeof answer);
     if (answer.status == TS_OK)
-        h5_send(e->channel, large.data ? large.data : block, (size_t)m->size);
+        ts_channel_send(e->channel, large.data ? large.data : block, (size_t)m->size);
     else
         note_failure(e);
     free(large.data);
@@ -80,7 +80,7 @@ static ts_status serve_write(exchange *e, ts_blob *blob, const h5_message *m) {
     ts_status status = piece ? TS_OK : TS_FAILED;
     for (int64_t done = 0; status == TS_OK && done < m->size; done += PIECE_BYTES) {
         size_t size = (size_t)TS_MIN(m->size - done, PIECE_BYTES);
-        status = h5_receive(e->channel, piece, size);
+        status = ts_channel_receive(e->channel, piece, size);
         if (status == TS_OK)
             status = ts_blob_write(blob, m->offset + done, piece, size);
     }
@@ -119,7 +119,7 @@ static ts_status require_same_linked(ts_h5_file *file, const char *path, const t
 
 // HDF5 looks for a linked file in several places, so one that is not there is no failure yet.
 static ts_status serve_open_linked(exchange *e) {
-    char *path = h5_receive_text(e->channel);
+    char *path = ts_channel_receive_text(e->channel);
     if (!path || !e->file->path) {
         free(path);
         return garbled(e);
@@ -137,7 +137,7 @@ static ts_status serve_open_linked(exchange *e) {
     }
     ts_blob_release(blob);
     free(path);
-    h5_send(e->channel, &answer, sizeof answer);
+    ts_channel_send(e->channel, &answer, sizeof answer);
     return TS_OK;
 }
 
@@ -154,10 +154,10 @@ static ts_status add_tensor(exchange *e, ts_tensor *x) {
 
 static ts_status take_piece(exchange *e) {
     ts_shape whole;
-    h5_tensor_head head;
+    ts_tensor_head head;
     int64_t count = 0;
-    if (h5_receive(e->channel, &whole, sizeof whole) || !h5_is_shape(&whole) ||
-        h5_receive_head(e->channel, &head, &count))
+    if (ts_channel_receive(e->channel, &whole, sizeof whole) || !ts_channel_is_shape(&whole) ||
+        ts_channel_receive_head(e->channel, &head, &count))
         return garbled(e);
     if (e->reply->count == 0)
         TS_TRY(add_tensor(e, ts_tensor_new(&ts_cpu, head.dtype, &whole)));
@@ -165,7 +165,7 @@ static ts_status take_piece(exchange *e) {
     if (x->dtype != head.dtype || count > x->size - e->elements_received)
         return garbled(e);
     e->elements_received += count;
-    return h5_receive_elements(e->channel, x, e->elements_received - count, count);
+    return ts_channel_receive_elements(e->channel, x, e->elements_received - count, count);
 }
 
 static ts_status serve(exchange *e, const h5_message *m) {
@@ -222,20 +222,21 @@ static ts_task *plan_chunked(const h5_layout *layout, ts_blob *blob, const ts_sl
     ts_chunk_reading *r = ts_chunk_reading_new(slab, &layout->block, width, layout->fill);
     if (!r)
         return NULL;
-    r->blob = ts_blob_retain(blob);
     r->codecs.count = layout->codec_count;
     for (int i = 0; i < layout->codec_count; i++)
         r->codecs.steps[i] = (ts_codec){layout->codecs[i], .width = (int)width};
     const int64_t *row = TS_ELEMENTS(int64_t, table);
     for (int64_t i = 0; i < r->count; i++, row += 3)
-        r->locations[i] = (ts_chunk_location){row[1] > 0, NULL, row[0], row[1], (uint32_t)row[2]};
+        if (row[1] > 0)
+            r->locations[i] =
+                (ts_chunk_location){NULL, ts_blob_retain(blob), row[0], row[1], (uint32_t)row[2]};
     return &r->task;
 }
 
 static bool is_sound_layout(const exchange *e, const h5_layout *layout) {
     const ts_slab *slab = &e->request->slab;
     if ((unsigned)layout->dtype >= TS_DTYPE_COUNT || !ts_dtype_is_number(layout->dtype) ||
-        !h5_is_shape(&layout->block) || layout->block.rank != slab->count.rank ||
+        !ts_channel_is_shape(&layout->block) || layout->block.rank != slab->count.rank ||
         ts_shape_span(&layout->block, 0, layout->block.rank) == 0)
         return false;
     if (layout->kind == H5_CONTIGUOUS)
@@ -280,19 +281,19 @@ static bool is_sound_entry(ts_entry *entry) {
 static h5_outcome take_reply(exchange *e, int64_t count) {
     h5_layout layout = {0};
     ts_h5_reply *reply = e->reply;
-    if (h5_receive(e->channel, &reply->entry, sizeof reply->entry) ||
-        h5_receive(e->channel, &layout, sizeof layout) || !is_sound_entry(&reply->entry) ||
+    if (ts_channel_receive(e->channel, &reply->entry, sizeof reply->entry) ||
+        ts_channel_receive(e->channel, &layout, sizeof layout) || !is_sound_entry(&reply->entry) ||
         (reply->count > 0 && e->elements_received != reply->tensors[0]->size))
         garbled(e);
-    for (int64_t i = 0; i < count && e->channel->state == H5_SOUND; i++)
-        add_tensor(e, h5_receive_tensor(e->channel));
-    if (e->channel->state != H5_SOUND)
+    for (int64_t i = 0; i < count && e->channel->state == TS_CHANNEL_SOUND; i++)
+        add_tensor(e, ts_channel_receive_tensor(e->channel));
+    if (e->channel->state != TS_CHANNEL_SOUND)
         return H5_BROKEN;
     return layout.kind == H5_SENT ? H5_ANSWERED : plan_reading(e, &layout);
 }
 
 static h5_outcome take_refusal(exchange *e, bool is_mishap) {
-    char *reason = h5_receive_text(e->channel);
+    char *reason = ts_channel_receive_text(e->channel);
     if (!reason) {
         garbled(e);
         return H5_BROKEN;
@@ -311,7 +312,7 @@ h5_outcome h5_exchange(ts_h5_file *file, const ts_h5_request *request, ts_h5_rep
     for (;;) {
         if (ts_interrupt_check())
             give_up(&e);
-        if (h5_receive(e.channel, &m, sizeof m))
+        if (ts_channel_receive(e.channel, &m, sizeof m))
             return H5_BROKEN;
         if (m.kind == H5_DONE || m.kind == H5_FAILED)
             break;

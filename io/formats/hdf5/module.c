@@ -12,6 +12,7 @@
 #include "base/heap.h"
 #include "base/module.h"
 #include "io/formats/hdf5/exchange.h"
+#include "io/helper/process.h"
 #include "io/store/stamp.h"
 
 static h5_process reader, writer;
@@ -30,7 +31,7 @@ static void close_in_helper(ts_h5_file *file) {
         h5_process_stop(file->process);
     } else if (is_open_in_helper(file)) {
         h5_send_request(file, &(ts_h5_request){TS_H5_CLOSE});
-        if (h5_flush(&file->process->channel))
+        if (ts_channel_flush(&file->process->channel))
             h5_process_stop(file->process);
         h5_process_take_back(file->process, file->number);
     }
@@ -85,23 +86,19 @@ static h5_outcome attempt(ts_h5_file *file, const ts_h5_request *request, ts_h5_
     return outcome != H5_ANSWERED || opens ? outcome : h5_exchange(file, request, reply);
 }
 
-static bool has_looped(int status) {
-    return WIFSIGNALED(status) && WTERMSIG(status) == SIGPROF;
-}
-
 // It is a mishap, so that no caller goes on to try the same in other ways.
-static void explain_end(const ts_h5_file *file, h5_channel_state state, int status) {
+static void explain_end(const ts_h5_file *file, ts_channel_state state, int status) {
     enum { CANNOT_RUN = 127 };
     const char *doubt = file->mode == TS_H5_TO_CREATE ? "" : ", so the file is probably damaged";
     ts_mishap_add();
-    if (state == H5_GAVE_UP)
+    if (state == TS_CHANNEL_GAVE_UP)
         return;
-    if (has_looped(status))
+    if (ts_process_has_looped(status))
         ts_error_set("HDF5 went into a loop%s", doubt);
     else if (WIFEXITED(status) && WEXITSTATUS(status) == CANNOT_RUN)
         ts_error_set("the program " H5_HELPER_NAME
                      " cannot load its libraries: install libhdf5-dev");
-    else if (state == H5_HUNG_UP && WIFSIGNALED(status) &&
+    else if (state == TS_CHANNEL_HUNG_UP && WIFSIGNALED(status) &&
              (WTERMSIG(status) == SIGKILL || WTERMSIG(status) == SIGTERM))
         ts_error_set("the process that runs HDF5 was killed, perhaps for want of memory");
     else
@@ -120,9 +117,9 @@ static ts_status call_in_turn(ts_h5_file *file, const ts_h5_request *request, ts
         if (outcome != H5_BROKEN)
             return outcome == H5_ANSWERED ? TS_OK : TS_FAILED;
         ts_h5_reply_clear(reply);
-        h5_channel_state state = file->process->channel.state;
+        ts_channel_state state = file->process->channel.state;
         int status = h5_process_stop(file->process);
-        if (!may_repeat || state == H5_GAVE_UP || has_looped(status)) {
+        if (!may_repeat || state == TS_CHANNEL_GAVE_UP || ts_process_has_looped(status)) {
             explain_end(file, state, status);
             return TS_FAILED;
         }

@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "io/formats/hdf5/channel.h"
+#include "io/helper/channel.h"
 #include "io/store/blob.h"
 
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
     int64_t last_number;
     int lent_count;
     h5_lent_blob *lent;
-    h5_channel channel;
+    ts_channel channel;
 } h5_process;
 
 // Unless it runs already.

@@ -18,15 +18,11 @@
 #include "io/codec/codec.h"
 #include "io/formats/hdf5/hdf5.h"
 
-// The helper finds its end of the socket there. Both come from one build.
-enum { H5_SOCKET = 3 };
+// It comes from the same build as the module.
 #define H5_HELPER_NAME "hdf5-helper"
 
 // Metadata is read in many small pieces, so the helper asks for blocks, and keeps a few.
 enum { H5_BLOCK_BYTES = 16 << 10 };
-
-// The processor time after which a step counts as a loop, if it has little data to work on.
-enum { H5_PATIENCE_SECONDS = 5 };
 
 // Followed by the path, the field and the name as texts, and by the value if it has one. An open
 // file and its blob have one number. To open, `number` is the mode and the path that of the file.

@@ -12,26 +12,27 @@ local OPENERS = {}
 
 local MOST_ATTEMPTS = 50
 
-function OPENERS.dataset(file, engine, options)
-  local reader, nodes = require(engine.reader), require("tshell.dataset.node")
-  local node, description, name = file:call("/", reader.open, file, options)
-  if not node.names then -- a checkpoint may be one tensor
-    local _ <close> = file
-    return require("tshell.dataset.variable").new(nodes.lone(file, node)):read()
-  end
+-- `root` is as dataset.lua takes it.
+local function dataset_over(file, node, root, options)
+  local nodes = require("tshell.dataset.node")
   local group = nodes.group(file, node, {
     decode = options.decode,
     valid_range = options.valid_range,
     dropped = nodes.name_set(options.drop_variables, "drop_variables"),
   })
-  local root = {
-    name = file.name,
-    description = description or engine.description,
-    engine = name or engine.name,
-    files = { file },
-    decodes = options.decode ~= false,
-  }
+  root.name = file.name
+  root.decodes = options.decode ~= false
   return require("tshell.dataset.dataset").new(group, root, options.group)
+end
+
+function OPENERS.dataset(file, engine, options)
+  local node, description, name = file:call("/", require(engine.reader).open, file, options)
+  if not node.names then -- a checkpoint may be one tensor
+    local _ <close> = file
+    return require("tshell.dataset.variable").new(require("tshell.dataset.node").lone(file, node)):read()
+  end
+  local root = { description = description or engine.description, engine = name or engine.name, files = { file } }
+  return dataset_over(file, node, root, options)
 end
 
 function OPENERS.tensor(file, engine, options)
@@ -77,13 +78,18 @@ local function opener_for(engine)
   return engine.open and open_registered or OPENERS[engine.holds] or open_by_role
 end
 
+local function watched(file)
+  if source.watcher and file.location then
+    source.watcher(file)
+  end
+  return file
+end
+
 -- Opening reads little, so it can start again when a writer has got in between.
 local function open_with(given, shares, open)
   for attempt = 1, MOST_ATTEMPTS do
-    local file, changes_seen = source.new(given, shares), core.changes_seen()
-    if source.watcher and file.location then
-      source.watcher(file)
-    end
+    local changes_seen = core.changes_seen()
+    local file = watched(source.new(given, shares))
     local results = table.pack(pcall(open, file))
     if results[1] then
       return table.unpack(results, 2, results.n)
@@ -145,6 +151,52 @@ local function spell_out(given)
   return list
 end
 
+-- The engine of a flat list of files whose format joins them itself, along the dimensions that were asked for.
+local function engine_that_joins(list, options, own)
+  for _, entry in ipairs(list) do
+    if is_list(entry) then
+      return nil
+    end
+  end
+  if options.preprocess then
+    return nil
+  end
+  local first <close> = source.new(list[1])
+  local engine = engines.for_reading(first, own)
+  local joined = engine.reader and require(engine.reader).JOINED
+  local dims = options.concat_dim
+  for _, dim in ipairs(type(dims) == "table" and dims or { dims }) do
+    if joined and not joined[dim] then
+      return nil
+    end
+  end
+  return joined and engine
+end
+
+local function open_many(list, options, pattern)
+  local own = require("tshell.dataset.attributes").copy(options)
+  own.concat_dim = nil
+  own.preprocess = nil
+  local engine = engine_that_joins(list, options, own)
+  local files = {}
+  for i, given in ipairs(engine and list or {}) do
+    files[i] = watched(source.new(given, true))
+    if engines.for_reading(files[i], own) ~= engine then
+      engine = nil
+      break
+    end
+  end
+  if not engine then
+    return require("tshell.dataset.join")(list, options, open_one, pattern)
+  end
+  local whole = source.new(list[1])
+  whole.name = pattern or whole.name .. (#list > 1 and ", ..." or "")
+  local node = require(engine.reader).open_many(files, whole)
+  local description = text.count(#files, "joined " .. engine.description)
+  table.insert(files, whole)
+  return dataset_over(whole, node, { description = description, engine = engine.name, files = files }, options)
+end
+
 local function handed_over(...)
   core.end_opening()
   return ...
@@ -169,7 +221,8 @@ function M.open(path, options)
   local given = spell_out(path)
   if is_list(given) or options.concat_dim or options.preprocess then
     local list = is_list(given) and given or { given }
-    return handed_over(require("tshell.dataset.join")(list, options, open_one, type(path) == "string" and path))
+    local pattern = type(path) == "string" and require("tshell.base.url").printable(path)
+    return handed_over(open_many(list, options, pattern))
   end
   return handed_over(open_one(given, options))
 end

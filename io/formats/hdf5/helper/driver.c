@@ -36,10 +36,10 @@ static driven_file offered;
 static h5_extent *wanted_extent;
 
 static ts_status ask(h5_message message, const char *text, h5_answer *answer) {
-    h5_send(&h5_parent, &message, sizeof message);
+    ts_channel_send(&h5_parent, &message, sizeof message);
     if (text)
-        h5_send_text(&h5_parent, text);
-    if (h5_receive(&h5_parent, answer, sizeof *answer))
+        ts_channel_send_text(&h5_parent, text);
+    if (ts_channel_receive(&h5_parent, answer, sizeof *answer))
         _exit(0);
     h5_note_progress(0);
     return answer->status ? ts_fail("tshell could not read the file") : TS_OK;
@@ -85,7 +85,7 @@ static H5FD_t *open_local(const char *name, unsigned flags, hid_t access, haddr_
 static herr_t close_file(H5FD_t *file) {
     driven_file *f = (driven_file *)file;
     if (f->is_linked)
-        h5_send(&h5_parent, &(h5_message){H5_CLOSE_LINKED, f->blob}, sizeof(h5_message));
+        ts_channel_send(&h5_parent, &(h5_message){H5_CLOSE_LINKED, f->blob}, sizeof(h5_message));
     if (f->descriptor >= 0)
         close(f->descriptor);
     free(f->path);
@@ -138,7 +138,7 @@ static haddr_t get_size(const H5FD_t *file, H5FD_mem_t type) {
 
 static ts_status fetch(const driven_file *f, int64_t at, char *bytes, int64_t size) {
     TS_TRY(ask((h5_message){H5_READ, f->blob, at, size}, NULL, &(h5_answer){0}));
-    return h5_receive(&h5_parent, bytes, (size_t)size);
+    return ts_channel_receive(&h5_parent, bytes, (size_t)size);
 }
 
 static const struct block *block_at(const driven_file *f, int64_t start) {
@@ -203,9 +203,9 @@ static herr_t write_bytes(H5FD_t *file, H5FD_mem_t type, hid_t transfer, haddr_t
         message.kind = H5_WRITE_VALUE;
         message.source = (int64_t)source;
     }
-    h5_send(&h5_parent, &message, sizeof message);
+    ts_channel_send(&h5_parent, &message, sizeof message);
     if (message.kind == H5_WRITE)
-        h5_send(&h5_parent, bytes, size);
+        ts_channel_send(&h5_parent, bytes, size);
     h5_note_progress(0);
     f->size = TS_MAX(f->size, message.offset + message.size);
     return 0;
@@ -216,7 +216,8 @@ static herr_t fit_size(H5FD_t *file, hid_t transfer, hbool_t is_closing) {
     driven_file *f = (driven_file *)file;
     if (f->is_writable && f->size != (int64_t)f->allocated) {
         f->size = (int64_t)f->allocated;
-        h5_send(&h5_parent, &(h5_message){H5_RESIZE, f->blob, .size = f->size}, sizeof(h5_message));
+        ts_channel_send(&h5_parent, &(h5_message){H5_RESIZE, f->blob, .size = f->size},
+                        sizeof(h5_message));
     }
     return 0;
 }

@@ -4,8 +4,8 @@
 
 #include <hdf5.h>
 
-#include "io/formats/hdf5/channel.h"
 #include "io/formats/hdf5/protocol.h"
+#include "io/helper/channel.h"
 
 enum { H5_CACHE_BYTES = 64 << 20, H5_KEPT_OBJECTS = 4 };
 
@@ -43,7 +43,7 @@ ts_status h5_result_add(h5_result *result, ts_tensor *x);
 
 // main.c
 
-extern h5_channel h5_parent;
+extern ts_channel h5_parent;
 extern const ts_tensor *h5_value; // of the request at hand, or NULL
 
 // Work that goes on for seconds without this call is taken for a loop, and ends the process. From

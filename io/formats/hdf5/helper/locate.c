@@ -76,7 +76,7 @@ static ts_status locate_chunks(hid_t dataset, hid_t creation, const h5_type *typ
     ts_entry entry = {0};
     h5_describe_storage(creation, &entry);
     layout.block = entry.chunks;
-    if (layout.block.rank != slab->count.rank || !h5_is_shape(&layout.block) ||
+    if (layout.block.rank != slab->count.rank || !ts_channel_is_shape(&layout.block) ||
         ts_shape_span(&layout.block, 0, layout.block.rank) == 0 ||
         !read_pipeline(creation, &layout) || !is_worthwhile(&layout, slab) ||
         (h5_is_filled(creation) && H5Pget_fill_value(creation, type->memory, layout.fill) < 0))

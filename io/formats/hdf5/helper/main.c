@@ -1,27 +1,20 @@
 // The helper program: it answers requests until tshell hangs up. See ../protocol.h.
-#include <signal.h>
+#include <libgen.h>
 #include <stdio.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <sys/time.h>
 #include <unistd.h>
 
 #include "base/heap.h"
 #include "io/formats/hdf5/helper/h5.h"
+#include "io/helper/inside.h"
 
-// The slowest that a compressor is expected to work.
-static const double BYTES_A_SECOND = 500e3;
-
-h5_channel h5_parent;
+ts_channel h5_parent;
 const ts_tensor *h5_value;
 
 static double bytes_in_hand;
 
-// SIGPROF ends the process.
 void h5_note_progress(double bytes) {
     bytes_in_hand = TS_MAX(bytes_in_hand, bytes);
-    double seconds = H5_PATIENCE_SECONDS + TS_MIN(bytes_in_hand, UINT32_MAX) / BYTES_A_SECOND;
-    setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = (time_t)seconds}, NULL);
+    ts_helper_allow_time(TS_MIN(bytes_in_hand, UINT32_MAX));
 }
 
 typedef struct open_file {
@@ -107,11 +100,11 @@ static ts_status dispatch(const h5_request *head, const ts_h5_request *request, 
 }
 
 static void send_reply(const h5_result *result) {
-    h5_send(&h5_parent, &(h5_message){H5_DONE, .size = result->count}, sizeof(h5_message));
-    h5_send(&h5_parent, &result->entry, sizeof result->entry);
-    h5_send(&h5_parent, &result->layout, sizeof result->layout);
+    ts_channel_send(&h5_parent, &(h5_message){H5_DONE, .size = result->count}, sizeof(h5_message));
+    ts_channel_send(&h5_parent, &result->entry, sizeof result->entry);
+    ts_channel_send(&h5_parent, &result->layout, sizeof result->layout);
     for (int i = 0; i < result->count; i++)
-        h5_send_tensor(&h5_parent, result->tensors[i]);
+        ts_channel_send_tensor(&h5_parent, result->tensors[i]);
 }
 
 static void answer(const h5_request *head, const ts_h5_request *request) {
@@ -126,11 +119,11 @@ static void answer(const h5_request *head, const ts_h5_request *request) {
     if (head->operation != TS_H5_CLOSE && status == TS_OK) {
         send_reply(&result);
     } else if (head->operation != TS_H5_CLOSE) {
-        h5_send(&h5_parent, &(h5_message){H5_FAILED, .size = ts_mishap_count() != mishaps},
-                sizeof(h5_message));
-        h5_send_text(&h5_parent, ts_error_message());
+        ts_channel_send(&h5_parent, &(h5_message){H5_FAILED, .size = ts_mishap_count() != mishaps},
+                        sizeof(h5_message));
+        ts_channel_send_text(&h5_parent, ts_error_message());
     }
-    h5_flush(&h5_parent);
+    ts_channel_flush(&h5_parent);
     for (int i = 0; i < result.count; i++)
         ts_tensor_release(result.tensors[i]);
     free(result.tensors);
@@ -138,32 +131,20 @@ static void answer(const h5_request *head, const ts_h5_request *request) {
 
 static bool serve_one(void) {
     h5_request head;
-    if (h5_receive(&h5_parent, &head, sizeof head))
+    if (ts_channel_receive(&h5_parent, &head, sizeof head))
         return false;
-    char *path = h5_receive_text(&h5_parent);
-    char *field = h5_receive_text(&h5_parent);
-    char *name = h5_receive_text(&h5_parent);
-    ts_tensor *value = head.has_value ? h5_receive_tensor(&h5_parent) : NULL;
-    if (h5_parent.state == H5_SOUND)
+    char *path = ts_channel_receive_text(&h5_parent);
+    char *field = ts_channel_receive_text(&h5_parent);
+    char *name = ts_channel_receive_text(&h5_parent);
+    ts_tensor *value = head.has_value ? ts_channel_receive_tensor(&h5_parent) : NULL;
+    if (h5_parent.state == TS_CHANNEL_SOUND)
         answer(&head, &(ts_h5_request){head.operation, head.number, head.slab, head.entry, path,
                                        field, name, value});
     ts_tensor_release(value);
     free(name);
     free(field);
     free(path);
-    return h5_parent.state == H5_SOUND;
-}
-
-// A crash is expected now and then, and leaves no core file. When a damaged file has HDF5 ask for
-// all the memory, this is the process to end.
-static void prepare_to_be_lost(void) {
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    signal(SIGPROF, SIG_DFL);
-    FILE *score = fopen("/proc/self/oom_score_adj", "we");
-    if (score) {
-        fputs("1000", score);
-        fclose(score);
-    }
+    return h5_parent.state == TS_CHANNEL_SOUND;
 }
 
 int main(int count, char **words) {
@@ -171,13 +152,9 @@ int main(int count, char **words) {
         fputs("tshell starts this program when it needs it\n", stderr);
         return 2;
     }
-    setenv("TSHELL_MODULE_DIR", words[1], true);
-#ifdef SYS_close_range
-    syscall(SYS_close_range, H5_SOCKET + 1, ~0U,
-            0); // such as a pipe whose reader waits for its end
-#endif
-    prepare_to_be_lost();
-    h5_channel_start(&h5_parent, H5_SOCKET);
+    setenv("TSHELL_MODULE_DIR", dirname(words[1]), true);
+    ts_helper_prepare();
+    ts_channel_start(&h5_parent, TS_HELPER_SOCKET);
     h5_start_library();
     while (serve_one())
         continue;

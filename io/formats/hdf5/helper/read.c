@@ -172,12 +172,12 @@ static ts_status send_piece(hid_t dataset, hid_t creation, const h5_type *type,
         memset(x->data, 0, ts_tensor_bytes(x));
     ts_status status = read_piece(dataset, type, piece, x);
     if (status == TS_OK) {
-        h5_send(&h5_parent, &(h5_message){H5_PIECE}, sizeof(h5_message));
-        h5_send(&h5_parent, whole, sizeof *whole);
-        h5_send_tensor(&h5_parent, x);
+        ts_channel_send(&h5_parent, &(h5_message){H5_PIECE}, sizeof(h5_message));
+        ts_channel_send(&h5_parent, whole, sizeof *whole);
+        ts_channel_send_tensor(&h5_parent, x);
     }
     ts_tensor_release(x);
-    return h5_parent.state == H5_SOUND ? status : TS_FAILED;
+    return h5_parent.state == TS_CHANNEL_SOUND ? status : TS_FAILED;
 }
 
 static ts_status send_in_pieces(hid_t dataset, hid_t creation, const h5_type *type,

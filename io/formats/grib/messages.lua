@@ -1,0 +1,159 @@
+-- Finding the fields of a GRIB file, which has no table of contents.
+--
+-- A file is a series of messages, each from "GRIB" to "7777", perhaps with padding or a bulletin's text between
+-- them. A message is a series of sections that start with their length. So the headers can be picked out, and
+-- the values skipped.
+--
+-- A field has its `file`, the `offset` and the `size` of its message, its `place` among the fields there, the
+-- bytes that define its `grid`, and `headers`, which is a message that ends before the values.
+local core = require("tshell.core")
+local elements = require("tshell.dataset.elements")
+local refuse = require("tshell.dataset.source").refuse
+
+local M = {}
+
+local START = "GRIB...[\1\2]"
+
+local MOST_SKIPPED, MOST_HEADER_BYTES, MOST_FIELDS = 1 << 20, 16 << 20, 1 << 22
+
+local function damaged(offset, what)
+  refuse("the GRIB message at byte %d is damaged: %s", offset, what)
+end
+
+local function read(file, offset, size)
+  elements.require_size(file:size(), offset + size)
+  return file:read(offset, size)
+end
+
+local function read_header(file, message, offset, size)
+  if size > MOST_HEADER_BYTES then
+    damaged(message, "a header of over 16 MiB")
+  end
+  return read(file, offset, size)
+end
+
+-- What lies between messages must not be a message that has lost its first letters.
+local function require_padding(skipped, offset)
+  if skipped:find("7777", 1, true) and skipped:find("%z[^%z]+%z[^%z]+%z") then
+    damaged(offset, "it does not start with GRIB")
+  end
+end
+
+-- The offset of the first message from `at` on, or nil at the end of the file.
+local function next_message(file, at)
+  local left = file:size() - at
+  for _, reach in ipairs({ 8, 1024, MOST_SKIPPED + 8 }) do
+    local window = file:read(at, math.min(left, reach))
+    local found = window:find(START)
+    if found then
+      require_padding(window:sub(1, found - 1), at)
+      return at + found - 1
+    elseif reach >= left then
+      require_padding(window, at)
+      if window:find("^%z*GR?I?$") or window:find("GRIB.?.?.?$") then
+        elements.require_size(file:size(), file:size() + 8)
+      end
+      return nil
+    end
+  end
+  refuse("the file is damaged: no GRIB message starts within 1 MiB after byte %d", at)
+end
+
+local function require_end(file, offset, size)
+  if size < 16 or size > 1 << 40 then
+    damaged(offset, "its length is impossible")
+  elseif read(file, offset + size - 4, 4) ~= "7777" then
+    damaged(offset, "it does not end where its length says")
+  end
+end
+
+local function scan_edition_1(file, offset, add)
+  local HAS_GRID, HAS_BITMAP, IS_LARGE = 0x80, 0x40, 0x800000
+  local function length_at(at)
+    return (string.unpack(">I3", read(file, at, 3)))
+  end
+  local size, product_size, grid_number, flags = string.unpack(">xxxxI3xI3xxxBB", read(file, offset, 16))
+  local grid_at = offset + 8 + product_size
+  local past = grid_at
+  if flags & HAS_GRID ~= 0 then
+    past = grid_at + length_at(grid_at)
+  end
+  -- Three bytes are too few for a large message. ECMWF then counts in units of 120 bytes, and puts what that
+  -- overstates in place of the length of the values.
+  if size & IS_LARGE ~= 0 then
+    local excess = length_at(flags & HAS_BITMAP ~= 0 and past + length_at(past) or past)
+    if excess < 120 then
+      size = (size - IS_LARGE) * 120 - excess + 4
+    end
+  end
+  require_end(file, offset, size)
+  if past > offset + size - 4 then
+    damaged(offset, "its sections do not fit")
+  end
+  local headers = read_header(file, offset, offset, past - offset)
+  local grid = string.char(grid_number)
+  if past > grid_at then
+    grid = headers:sub(grid_at - offset + 1)
+  end
+  add({ offset = offset, size = size, place = 0, grid = grid, headers = headers })
+  return size
+end
+
+-- The sections from 2, 3 or 4 on may be repeated, for more fields.
+local function scan_edition_2(file, offset, add)
+  local PRODUCT, DATA = 4, 7
+  local indicator = read(file, offset, 16)
+  local size = string.unpack(">i8", indicator, 9)
+  require_end(file, offset, size)
+  local sections, place, last = { "", "", "", "" }, 0, 0
+  local at, past = offset + 16, offset + size - 4
+  while at < past do
+    local length, number = string.unpack(">I4B", read(file, at, 5))
+    local follows = number == last + 1 or last == 1 and number == 3 or last == DATA and number >= 2 and number <= 4
+    if length < 5 or at + length > past or number > DATA or not follows then
+      damaged(offset, "its sections do not fit")
+    elseif number <= PRODUCT then
+      sections[number] = read_header(file, offset, at, length)
+    elseif number == DATA then
+      local headers = indicator .. table.concat(sections)
+      add({ offset = offset, size = size, place = place, grid = sections[3], headers = headers })
+      place = place + 1
+    end
+    at = at + length
+    last = number
+  end
+  if last ~= DATA then
+    damaged(offset, "it has no values")
+  end
+  return size
+end
+
+--- The fields of a file, in their order there.
+---@param file table a source
+---@return table[]
+function M.scan(file)
+  local fields, grids = {}, {}
+  local function add(field)
+    if #fields == MOST_FIELDS then
+      refuse("the file has over %d fields", MOST_FIELDS)
+    end
+    grids[field.grid] = grids[field.grid] or field.grid -- one copy for all
+    field.grid = grids[field.grid]
+    field.file = file
+    table.insert(fields, field)
+  end
+  local offset = next_message(file, 0)
+  while offset do
+    local scan = file:read(offset + 7, 1) == "\1" and scan_edition_1 or scan_edition_2
+    local past = offset + scan(file, offset, add)
+    core.progress(fields, "opening", past / file:size())
+    offset = next_message(file, past)
+  end
+  core.progress(fields)
+  if #fields == 0 then
+    refuse("the file holds no GRIB message")
+  end
+  return fields
+end
+
+return M
