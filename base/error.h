@@ -28,11 +28,13 @@ const char *ts_error_message(void);
 // the code.
 typedef enum {
     TS_ERROR_OTHER,
-    TS_ERROR_MISSING,     // nothing is at that path or URL
-    TS_ERROR_CHANGED,     // what is there is no longer what was opened
-    TS_ERROR_TOO_LARGE,   // it decodes to more than is allowed
-    TS_ERROR_FIXED_BATCH, // the model seems to take only batches of 1
-    TS_ERROR_LIBRARY,     // in the words of another library
+    TS_ERROR_MISSING,       // nothing is at that path or URL
+    TS_ERROR_CHANGED,       // what is there is no longer what was opened
+    TS_ERROR_TOO_LARGE,     // it decodes to more than is allowed
+    TS_ERROR_FIXED_BATCH,   // the model seems to take only batches of 1
+    TS_ERROR_ENCODING,      // the bytes are not text in that encoding
+    TS_ERROR_NO_DESCRIPTOR, // too many files are open
+    TS_ERROR_LIBRARY,       // in the words of another library
 } ts_error_code;
 
 void ts_error_set_code(ts_error_code code);

@@ -127,7 +127,8 @@ static int send_all(lua_State *L) {
         ssize_t count = send((int)luaL_checkinteger(L, 1), bytes, size, MSG_NOSIGNAL);
         if (count < 0 && errno != EINTR)
             break;
-        bytes += TS_MAX(count, 0), size -= (size_t)TS_MAX(count, 0);
+        bytes += TS_MAX(count, 0);
+        size -= (size_t)TS_MAX(count, 0);
     }
     return 0;
 }

@@ -54,7 +54,7 @@ local function is_script(path)
     return true
   end
   local file <close> = core.file_kind(path) == "file" and io.open(path, "rb") or nil
-  return file and (file:read(5) or ""):gsub("^\239\187\191", ""):find("^#!")
+  return file and core.without_mark(file:read(5) or ""):find("^#!")
 end
 
 local function ends_options(word, parsed)

@@ -80,7 +80,10 @@ local function help_on(topic)
   local method = members.method_path(topic)
   local value = not method and load("return " .. topic) and members.value_before(topic)
   local is_object = require("tshell.core").is_tensor(value) or require("tshell.show.help").CLASSES[members.kind(value)]
-  return ("help(%s)"):format(is_object and topic or topic ~= "" and quoted(method or topic) or "")
+  if is_object or topic == "" then
+    return ("help(%s)"):format(topic)
+  end
+  return ("help(%s)"):format(quoted(method or topic))
 end
 
 local function in_shell(command)

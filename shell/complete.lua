@@ -121,7 +121,12 @@ local function in_code(code, open)
   local before = code:sub(1, #code - #prefix)
   local mark = not before:find("%.%.$") and before:match("[.:]$")
   local owner = mark and members.value_before(before:sub(1, -2))
-  local names = not mark and members.globals() or owner ~= nil and members.of(owner, mark, prefix) or {}
+  local names = {}
+  if not mark then
+    names = members.globals()
+  elseif owner ~= nil then
+    names = members.of(owner, mark, prefix)
+  end
   local object = not mark
     and before:find("[{,]%s*$")
     and code:sub(open[#open] or 0, open[#open] or 0) == "{"
@@ -155,5 +160,8 @@ end
 
 return function(code)
   local done, kept, words = pcall(complete, code)
-  return done and kept or #code, done and words or {}
+  if not done then
+    return #code, {}
+  end
+  return kept or #code, words or {}
 end

@@ -16,7 +16,10 @@ local KINDS = { ["--rtol"] = "value", ["--atol"] = "value", ["--json"] = "flag" 
 local function open(path)
   local opened = ts.open(path)
   local is_model = require("tshell.onnx.model").is_model(opened)
-  return is_model and opened or ts.dataset(core.is_tensor(opened) and { __values__ = opened } or opened), is_model
+  if is_model then
+    return opened, true
+  end
+  return ts.dataset(core.is_tensor(opened) and { __values__ = opened } or opened), false
 end
 
 local function differences(paths, tolerance)
@@ -24,7 +27,10 @@ local function differences(paths, tolerance)
   local b, other_is_model = open(paths[2])
   if is_model ~= other_is_model then
     local printable = require("tshell.base.url").printable
-    local model, other = paths[is_model and 1 or 2], paths[is_model and 2 or 1]
+    local model, other = paths[1], paths[2]
+    if not is_model then
+      model, other = other, model
+    end
     error(("%s is a model, and %s is not"):format(printable(model), printable(other)), 0)
   end
   return (is_model and require("tshell.onnx.look.diff") or require("tshell.dataset.diff").datasets)(a, b, tolerance)

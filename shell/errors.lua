@@ -39,7 +39,8 @@ function M.lines(trace, current)
   local is_plain = not at or at.source == current and not sources.line(at.source, 2)
   message = require("tshell.shell.hints").personalised(message, code or "")
   local _, hint = host.guard(require("tshell.shell.hints").for_error, message, code or "")
-  local lines = { (is_plain and "" or place_of(at) .. ": ") .. message .. (type(hint) == "string" and hint or "") }
+  local place = is_plain and "" or place_of(at) .. ": "
+  local lines = { place .. message .. (type(hint) == "string" and hint or "") }
   for _, frame in ipairs(#trace > 1 and trace or {}) do
     local own = sources.line(frame.source, frame.line)
     own = own and ": " .. quoted_code(own) or ""

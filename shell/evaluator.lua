@@ -1,4 +1,5 @@
 -- Compiles and runs entries. Top-level locals last from one entry to the next.
+local core = require("tshell.core")
 local sources = require("tshell.shell.sources")
 
 local M = {}
@@ -85,10 +86,6 @@ local function run_block(block, name, after)
   return table.unpack(results, 1, results.n)
 end
 
-local function plain_text(code)
-  return (code:gsub("^\239\187\191", ""))
-end
-
 local function is_expression(code)
   return load("return nil, " .. code, "", "t") ~= nil
 end
@@ -115,7 +112,7 @@ end
 ---@param code string
 ---@return boolean
 function M.compiles(code)
-  return (load(plain_text(code), "", "t") or expression_start(plain_text(code))) ~= nil
+  return (load(core.without_mark(code), "", "t") or expression_start(core.without_mark(code))) ~= nil
 end
 
 -- With the line's end, a quoted string that is left open is a mistake.
@@ -127,7 +124,8 @@ end
 ---@param code string
 ---@return boolean
 function M.is_unfinished(code)
-  return not M.compiles(code) and (stops_short(plain_text(code)) or stops_short("return " .. plain_text(code)))
+  code = core.without_mark(code)
+  return not M.compiles(code) and (stops_short(code) or stops_short("return " .. code))
 end
 
 --- The same for what a person types. Lua would let `x:sum`, or Python's `for i in x:`, go on in the next line, but
@@ -156,7 +154,7 @@ end
 ---@return any ...
 function M.run(code, name, line)
   sources.add(name, not line and code or nil)
-  code = ("\n"):rep((line or 1) - 1) .. plain_text(code)
+  code = ("\n"):rep((line or 1) - 1) .. core.without_mark(code)
   local start = expression_start(code)
   local block = start and code:sub(1, start - 1) or code
   local function value()

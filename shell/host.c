@@ -41,7 +41,10 @@ static int guard(lua_State *L) {
     lua_insert(L, 1);
     int status = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1);
     luaL_checkstack(L, 2, NULL);
-    lua_pushstring(L, ts_interrupt_pending() ? "interrupted" : status == LUA_OK ? "ok" : "error");
+    if (ts_interrupt_pending())
+        lua_pushliteral(L, "interrupted");
+    else
+        lua_pushstring(L, status == LUA_OK ? "ok" : "error");
     lua_replace(L, 1);
     bool was_interrupted = ts_interrupt_pending();
     tsl_interrupt_clear(L);

@@ -33,7 +33,11 @@ local function group_facts(ds)
   facts.coords = require("tshell.base.json").list(text.sorted_keys(ds.coords))
   for name, member in pairs(ds) do
     local above = dataset.is_dataset(member) and dataset.leads_back(member)
-    facts.groups[name] = above and { link_to = above } or dataset.is_dataset(member) and group_facts(member) or nil
+    if above then
+      facts.groups[name] = { link_to = above }
+    elseif dataset.is_dataset(member) then
+      facts.groups[name] = group_facts(member)
+    end
     facts.variables[name] = not facts.groups[name] and variable_facts(member) or nil
   end
   return facts

@@ -174,7 +174,10 @@ function M.of(value, mark, prefix)
   elseif is_ours(meta_field(value, "__names")) then
     return append(names, meta_field(value, "__names")(value))
   end
-  return CLASSES[kind] and (mark == ":" or kind == "model") and names or add_inherited(names, value, mark == ":")
+  if CLASSES[kind] and (mark == ":" or kind == "model") then
+    return names
+  end
+  return add_inherited(names, value, mark == ":")
 end
 
 return M

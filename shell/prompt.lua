@@ -18,7 +18,10 @@ end
 
 local function read_line(prompt)
   io.stdout:flush()
-  return on_terminal and host.read_line(prompt) or not on_terminal and io.read("l") or nil
+  if on_terminal then
+    return host.read_line(prompt) or nil
+  end
+  return io.read("l")
 end
 
 -- The entries in some lines, and whether the last awaits more.

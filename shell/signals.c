@@ -58,7 +58,8 @@ static int hold_interrupts(lua_State *L) {
     lua_pushcclosure(L, restore, 1);
     lua_setfield(L, -2, "__close");
     lua_setmetatable(L, -2);
-    held = held && on, holding = on;
+    held = held && on;
+    holding = on;
     return 1;
 }
 

@@ -32,7 +32,10 @@ end
 ---@param number integer
 ---@return string?
 function M.line(short, number)
-  local code, at = known[short] and known[short].code or short ~= "stdin" and read(M.name(short)) or "", 0
+  local code, at = known[short] and known[short].code, 0
+  if not code then
+    code = short ~= "stdin" and read(M.name(short)) or ""
+  end
   for line in code:gsub("%s+$", ""):gmatch("[^\n]*") do
     at = at + 1
     if at == number and line:find("%S") then

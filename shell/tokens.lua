@@ -10,6 +10,8 @@ for word in KEYWORDS:gmatch("%l+") do
 end
 
 -- A string that is not closed ends with its line.
+local RUNS = { comment = "^%-%-[^\n]*", number = "^%d[%w.]*", space = "^%s+" }
+
 local function quoted_end(code, at, quote)
   while true do
     at = code:find("[\\\n" .. quote .. "]", at + 1)
@@ -31,10 +33,13 @@ local function token_end(code, at)
   elseif code:find("^[\"']", at) then
     return quoted_end(code, at, code:sub(at, at))
   end
-  local comment, number = code:match("^%-%-[^\n]*", at), code:match("^%d[%w.]*", at)
-  local space = code:match("^%s+", at)
-  return at + #(comment or number or space or " ") - 1,
-    comment and "comment" or number and "number" or space and "space" or "symbol"
+  for kind, pattern in pairs(RUNS) do
+    local run = code:match(pattern, at)
+    if run then
+      return at + #run - 1, kind
+    end
+  end
+  return at, "symbol"
 end
 
 --- Gives each token's text, its kind and where it starts. The kinds are "name", "keyword", "number", "string",

@@ -90,12 +90,8 @@ static ts_status finish(ts_temps *t, const ts_tensor *out, const ts_tensor *bias
     const ts_tensor *in[] = {ts_temp(t, ts_move_axis(out, 1, -1)), bias};
     if (!bias && !relu)
         return TS_OK;
-    return ts_temp(t, ts_map(!bias  ? TS_OP_relu
-                             : relu ? TS_OP_add_relu
-                                    : TS_OP_add,
-                             in, in[0]))
-               ? TS_OK
-               : TS_FAILED;
+    ts_op op = relu ? TS_OP_add_relu : TS_OP_add;
+    return ts_temp(t, ts_map(bias ? op : TS_OP_relu, in, in[0])) ? TS_OK : TS_FAILED;
 }
 
 static ts_status convolve(ts_temps *t, const ts_call *call) {

@@ -13,12 +13,12 @@ static const char *dtype_text(const ts_onnx_port *port) {
 ts_port_text ts_port_describe(const ts_onnx_port *port) {
     ts_port_text result;
     char *at = result.text;
-    for (; port->element; port = port->element)
-        at += sprintf(at,
-                      port->kind == TS_PORT_MAP        ? "map from %s to "
-                      : port->kind == TS_PORT_SEQUENCE ? "sequence of "
-                                                       : "optional ",
-                      dtype_text(port));
+    for (; port->element; port = port->element) {
+        if (port->kind == TS_PORT_MAP)
+            at += sprintf(at, "map from %s to ", dtype_text(port));
+        else
+            at += sprintf(at, "%s", port->kind == TS_PORT_SEQUENCE ? "sequence of " : "optional ");
+    }
     at += sprintf(at, "%s%s", dtype_text(port), port->ranked ? " (" : "");
     for (int i = 0; i < port->shape.rank; i++) {
         at += sprintf(at, "%s", i ? ", " : "");

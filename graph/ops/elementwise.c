@@ -124,7 +124,9 @@ static ts_tensor *is_infinite(ts_invocation *c) {
          positive = ts_attribute_int(c, "detect_positive", 1);
     if (negative && positive)
         return ts_unary(TS_OP_isinf, c->in[0]);
-    return ts_with_float(TS_OP_equal, c->in[0], positive ? INFINITY : negative ? -INFINITY : NAN);
+    if (!negative && !positive) // nothing equals NaN
+        return ts_with_float(TS_OP_equal, c->in[0], NAN);
+    return ts_with_float(TS_OP_equal, c->in[0], positive ? INFINITY : -INFINITY);
 }
 
 static ts_tensor *clip_between(const ts_tensor *x, const ts_tensor *least, const ts_tensor *most) {

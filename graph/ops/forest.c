@@ -82,11 +82,11 @@ static ts_status read_ensemble(ts_invocation *c, ts_forest *f) {
         if (modes[i] < 0 || modes[i] > TS_AMONG)
             return ts_fail("the mode %" PRId64 " is unknown", modes[i]);
         f->nodes[i].test = (uint8_t)modes[i];
-        for (int side = 0; side < 2; side++)
+        for (int side = 0; side < 2; side++) {
+            int64_t first = ends[side][i] ? f->node_count : 0; // leaves come after the nodes
             f->nodes[i].next[side] =
-                narrowed(next[side][i]) < 0
-                    ? -1
-                    : narrowed(next[side][i] + (ends[side][i] ? f->node_count : 0));
+                narrowed(next[side][i]) < 0 ? -1 : narrowed(first + next[side][i]);
+        }
     }
     for (int32_t i = 0; i < f->vote_count; i++) {
         f->nodes[f->node_count++] = (ts_tree_node){.first = i, 1, TS_LEAF};
@@ -105,7 +105,9 @@ typedef struct {
 
 static int compare_names(const void *first, const void *second) {
     const name *a = first, *b = second;
-    return a->tree != b->tree ? (a->tree < b->tree ? -1 : 1) : (a->id > b->id) - (a->id < b->id);
+    if (a->tree != b->tree)
+        return a->tree < b->tree ? -1 : 1;
+    return (a->id > b->id) - (a->id < b->id);
 }
 
 static int32_t place_of(const ts_forest *f, const name *names, int64_t tree, int64_t id) {

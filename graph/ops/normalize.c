@@ -65,11 +65,16 @@ static ts_tensor *batch_norm(ts_invocation *c) {
     double momentum = ts_attribute_float(c, "momentum", 0.9);
     if (c->in[0]->shape.rank == 0)
         return ts_fail_null("it needs a batch axis");
-    for (int i = 0; i < 5; i++)
-        if (!(in[i] = spatial ? c->in[i]
-                      : i     ? ts_keep(c, ts_flatten(c->in[i]))
-                              : ts_term_matrix(&c->temps, c->in[0], 1)))
+    for (int i = 0; i < 5; i++) {
+        if (spatial)
+            in[i] = c->in[i];
+        else if (i == 0)
+            in[i] = ts_term_matrix(&c->temps, c->in[0], 1);
+        else
+            in[i] = ts_keep(c, ts_flatten(c->in[i]));
+        if (!in[i])
             return NULL;
+    }
     if (trains(c) && measure_batch(c, in[0], in + 3, momentum))
         return NULL;
     ts_tensor *y = ts_batch_norm(in[0], in[3], in[4], (ts_affine){in[1], in[2]},

@@ -41,11 +41,14 @@ static void add_tree(const evaluation *e, const ts_tree_node *node, const double
         node = &f->nodes[node->next[passes(f, node, x) | (node->missing_passes & (x != x))]];
     }
     for (const ts_tree_vote *v = f->votes + node->first; v < f->votes + node->first + node->count;
-         v++)
-        scores[v->target] =
-            e->aggregate <= SUM
-                ? scores[v->target] + v->value
-                : (e->aggregate == LEAST ? fmin : fmax)(scores[v->target], v->value);
+         v++) {
+        if (e->aggregate <= SUM)
+            scores[v->target] += v->value;
+        else if (e->aggregate == LEAST)
+            scores[v->target] = fmin(scores[v->target], v->value);
+        else
+            scores[v->target] = fmax(scores[v->target], v->value);
+    }
 }
 
 // One tree serves many rows in turn, while it is in the cache.

@@ -197,9 +197,10 @@ static void take_outputs(const frame *inner, const ts_node *node, ts_tensor **ou
             inner->values[ts_model_find(inner->model, graph->outputs[made++].name)];
         bool agrees =
             x && out[i] && !ts_collection_in(x) && ts_shape_equal(&x->shape, &out[i]->shape);
-        ts_tensor_replace(&out[i], !again   ? ts_tensor_retain(x)
-                                   : agrees ? ts_to_device(x, &ts_meta)
-                                            : NULL);
+        if (!again)
+            ts_tensor_replace(&out[i], ts_tensor_retain(x));
+        else
+            ts_tensor_replace(&out[i], agrees ? ts_to_device(x, &ts_meta) : NULL);
     }
 }
 

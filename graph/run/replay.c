@@ -3,6 +3,11 @@
 // What the host does in a run follows from the layouts of the feeds, the values of those that stay
 // on the host, and what it reads back. The first two are compared here, and the tape checks the
 // last.
+//
+//   WARMING --two runs alike--> RECORDING --a tape is made--> PLAYING
+//      ^----------- other feeds, or a tape that does not hold ---'
+//
+// After three tapes in a row have failed, the plan is GIVEN_UP, and is always run plainly.
 #include "graph/run/replay.h"
 
 #include <string.h>
@@ -23,6 +28,16 @@ struct ts_replay {
     ts_tensor **feeds, **results; // the tape reads the first, and writes the second
     int failures;                 // of tapes in a row
 };
+
+typedef enum { WARMING, RECORDING, PLAYING, GIVEN_UP } replay_state;
+
+static replay_state state_of(const ts_replay *r) {
+    if (r->failures == MOST_FAILURES)
+        return GIVEN_UP;
+    if (r->tape)
+        return PLAYING;
+    return r->alike < RUNS_BEFORE_TAPING ? WARMING : RECORDING;
+}
 
 // Subgraphs keep plans of their own, whose memory a tape cannot hold on to.
 static bool is_repeatable(const ts_plan *plan) {
@@ -97,9 +112,9 @@ static ts_status take_feeds(const ts_plan *plan, ts_replay *r, ts_bindings feeds
                 &r->feeds[i],
                 on_host ? ts_copy(x)
                         : ts_tensor_new_unfilled(ts_tensor_device(x), x->dtype, &x->shape, NULL)));
-        else if (!on_host && r->alike == RUNS_BEFORE_TAPING && !r->tape)
+        else if (!on_host && state_of(r) == RECORDING)
             TS_TRY(ts_tensor_replace(&r->feeds[i], ts_copy(x)));
-        else if (!on_host && r->tape)
+        else if (!on_host && state_of(r) == PLAYING)
             TS_TRY(ts_copy_into(r->feeds[i], x));
     }
     return TS_OK;
@@ -116,31 +131,44 @@ static ts_status record(ts_plan *plan, ts_replay *r, ts_bindings results, ts_pla
     return status;
 }
 
+// Unless it sets *done, the results are still to be made.
+static ts_status use_tape(ts_plan *plan, ts_replay *r, ts_bindings results, ts_plan_runner run,
+                          bool *done) {
+    bool is_playing = state_of(r) == PLAYING;
+    if (is_playing)
+        TS_TRY(r->device->recorder->play(r->tape, done));
+    else
+        TS_TRY(record(plan, r, results, run, done));
+    if (!*done) {
+        r->failures++;
+        return TS_OK;
+    }
+    if (is_playing)
+        r->failures = 0;
+    for (int i = 0; i < results.count; i++)
+        TS_TRY(ts_tensor_replace(&results.tensors[i], ts_copy(r->results[i])));
+    return TS_OK;
+}
+
 ts_status ts_replay_run(ts_plan *plan, ts_bindings feeds, ts_bindings results, ts_plan_runner run) {
     if (!plan->replay && !(plan->replay = replay_new(plan)))
         return TS_FAILED;
     ts_replay *r = plan->replay;
-    if (r->failures == MOST_FAILURES || !are_numbers(feeds)) {
+    if (state_of(r) == GIVEN_UP || !are_numbers(feeds)) {
         forget(plan, r);
         return run(plan, feeds, results);
     }
-    bool done = false, plays = false;
     ts_status status = take_feeds(plan, r, feeds);
-    if (status == TS_OK && r->alike < RUNS_BEFORE_TAPING) {
-        status = run(plan, feeds, results);
-        r->alike += status == TS_OK;
-        return status;
+    if (status == TS_OK && state_of(r) == WARMING) {
+        TS_TRY(run(plan, feeds, results));
+        r->alike++;
+        return TS_OK;
     }
+    bool done = false;
     if (status == TS_OK)
-        status = (plays = r->tape) ? r->device->recorder->play(r->tape, &done)
-                                   : record(plan, r, results, run, &done);
-    if (!done && status == TS_OK)
-        r->failures++;
-    if (done && plays)
-        r->failures = 0;
-    for (int i = 0; done && status == TS_OK && i < results.count; i++)
-        status = ts_tensor_replace(&results.tensors[i], ts_copy(r->results[i]));
-    if (!done)
-        forget(plan, r);
-    return done || status ? status : run(plan, feeds, results);
+        status = use_tape(plan, r, results, run, &done);
+    if (done)
+        return status;
+    forget(plan, r);
+    return status ? status : run(plan, feeds, results);
 }

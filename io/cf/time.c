@@ -44,7 +44,8 @@ static ts_status read_length(const char **at, ts_time_unit *unit) {
     for (int i = 0; i < TS_COUNT(known); i++)
         if ((known[i].calendar < 0 || known[i].calendar == (int)unit->calendar) &&
             take_word(at, known[i].names)) {
-            unit->length = known[i].length, unit->parts = known[i].parts;
+            unit->length = known[i].length;
+            unit->parts = known[i].parts;
             return TS_OK;
         }
     return ts_fail("its unit has no fixed length in the %s calendar",

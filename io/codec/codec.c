@@ -109,7 +109,9 @@ static ts_status run(const ts_codec *codec, ts_bytes in, ts_bytes *out, bool enc
         return (encodes ? ts_filter_encode : ts_filter_decode)(codec, in, out);
     if (is_compressor(codec)) {
         const ts_compressors *module = module_of(codec);
-        return module ? (encodes ? module->compress : module->expand)(codec, in, out) : TS_FAILED;
+        if (!module)
+            return TS_FAILED;
+        return (encodes ? module->compress : module->expand)(codec, in, out);
     }
     if (codec->kind == TS_CODEC_SHUFFLE) {
         shuffle(in, out->data, (size_t)TS_MAX(codec->width, 1), encodes);

@@ -42,9 +42,9 @@ static outcome inflate(const ts_codec *codec, ts_bytes in, ts_bytes *out) {
 
 static outcome expand_zstd(ts_bytes in, ts_bytes *out) {
     out->size = ZSTD_decompress(out->data, out->size, in.data, in.size);
-    return !ZSTD_isError(out->size)                                      ? DONE
-           : ZSTD_getErrorCode(out->size) == ZSTD_error_dstSize_tooSmall ? NEEDS_ROOM
-                                                                         : DAMAGED;
+    if (!ZSTD_isError(out->size))
+        return DONE;
+    return ZSTD_getErrorCode(out->size) == ZSTD_error_dstSize_tooSmall ? NEEDS_ROOM : DAMAGED;
 }
 
 // Some writers store their whole buffer, so a frame ends where its header says.
@@ -65,7 +65,9 @@ static outcome expand_lzf(ts_bytes in, ts_bytes *out) {
     errno = 0;
     out->size =
         in.size ? lzf_decompress(in.data, (unsigned)in.size, out->data, (unsigned)out->size) : 0;
-    return out->size ? DONE : errno == E2BIG ? NEEDS_ROOM : DAMAGED;
+    if (out->size)
+        return DONE;
+    return errno == E2BIG ? NEEDS_ROOM : DAMAGED;
 }
 
 // As numcodecs has it: the size, and then one block.
@@ -81,12 +83,23 @@ static outcome expand_lz4(ts_bytes in, ts_bytes *out) {
                                                                                        : DAMAGED;
 }
 
+static outcome expand_by_kind(const ts_codec *codec, ts_bytes in, ts_bytes *out) {
+    switch (codec->kind) {
+    case TS_CODEC_ZSTD:
+        return expand_zstd(in, out);
+    case TS_CODEC_BLOSC:
+        return expand_blosc(in, out);
+    case TS_CODEC_LZF:
+        return expand_lzf(in, out);
+    case TS_CODEC_LZ4:
+        return expand_lz4(in, out);
+    default:
+        return inflate(codec, in, out);
+    }
+}
+
 static ts_status expand(const ts_codec *codec, ts_bytes in, ts_bytes *out) {
-    outcome result = codec->kind == TS_CODEC_ZSTD    ? expand_zstd(in, out)
-                     : codec->kind == TS_CODEC_BLOSC ? expand_blosc(in, out)
-                     : codec->kind == TS_CODEC_LZF   ? expand_lzf(in, out)
-                     : codec->kind == TS_CODEC_LZ4   ? expand_lz4(in, out)
-                                                     : inflate(codec, in, out);
+    outcome result = expand_by_kind(codec, in, out);
     if (result == NO_MEMORY)
         return ts_heap_exhausted(1, out->size), TS_FAILED;
     out->size = result == NEEDS_ROOM ? SIZE_MAX : out->size;
@@ -98,10 +111,11 @@ static ts_status expand(const ts_codec *codec, ts_bytes in, ts_bytes *out) {
 static size_t deflate(const ts_codec *codec, ts_bytes in, ts_bytes out) {
     struct libdeflate_compressor *state =
         libdeflate_alloc_compressor(codec->level < 0 ? 6 : codec->level);
-    size_t size = state ? (codec->kind == TS_CODEC_GZIP ? libdeflate_gzip_compress
-                                                        : libdeflate_zlib_compress)(
-                              state, in.data, in.size, out.data, out.size)
-                        : 0;
+    if (!state)
+        return 0;
+    size_t size = codec->kind == TS_CODEC_GZIP
+                      ? libdeflate_gzip_compress(state, in.data, in.size, out.data, out.size)
+                      : libdeflate_zlib_compress(state, in.data, in.size, out.data, out.size);
     libdeflate_free_compressor(state);
     return size;
 }

@@ -39,6 +39,8 @@ ts_status ts_file_fail_system(void) {
     ts_error_set("%c%s", tolower((unsigned char)reason[0]), reason + 1);
     if (number == ENOENT || number == ENOTDIR)
         ts_error_set_code(TS_ERROR_MISSING);
+    if (number == EMFILE || number == ENFILE)
+        ts_error_set_code(TS_ERROR_NO_DESCRIPTOR);
     return TS_FAILED;
 }
 

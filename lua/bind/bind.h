@@ -205,7 +205,7 @@ typedef struct {
     const void *tensors[TSL_MOST_RECEIVERS];
     unsigned top;
 } tsl_receiver_stack;
-extern tsl_receiver_stack tsl_receivers;
+extern _Thread_local tsl_receiver_stack tsl_receivers;
 
 static inline void tsl_note_receiver(const void *userdata) {
     tsl_receivers.tensors[++tsl_receivers.top % TSL_MOST_RECEIVERS] = userdata;

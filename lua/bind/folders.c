@@ -18,10 +18,12 @@ static int file_kind(lua_State *L) {
     const char *path = luaL_checkstring(L, 1);
     int result = lua_toboolean(L, 2) ? lstat(path, &status) : stat(path, &status);
     mode_t mode = result == 0 ? status.st_mode : 0;
-    lua_pushstring(L, S_ISREG(mode)    ? "file"
-                      : S_ISDIR(mode)  ? "folder"
-                      : S_ISFIFO(mode) ? "pipe"
-                                       : NULL);
+    if (S_ISREG(mode))
+        lua_pushliteral(L, "file");
+    else if (S_ISDIR(mode))
+        lua_pushliteral(L, "folder");
+    else
+        lua_pushstring(L, S_ISFIFO(mode) ? "pipe" : NULL);
     return 1;
 }
 

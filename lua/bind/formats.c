@@ -73,9 +73,10 @@ static int crc16(lua_State *L) {
 static int onnx_probe(lua_State *L) {
     size_t size;
     const uint8_t *head = (const uint8_t *)luaL_checklstring(L, 1, &size);
-    lua_pushstring(L, ts_onnx_probe(head, size)          ? "model"
-                      : ts_onnx_probe_tensor(head, size) ? "tensor"
-                                                         : NULL);
+    if (ts_onnx_probe(head, size))
+        lua_pushliteral(L, "model");
+    else
+        lua_pushstring(L, ts_onnx_probe_tensor(head, size) ? "tensor" : NULL);
     return 1;
 }
 

@@ -84,7 +84,8 @@ ts_slab tsl_slab(lua_State *L, int index) {
              step = tsl_field_integers(L, index, "step");
     ts_slab slab = {tsl_field_integers(L, index, "count")};
     for (int i = 0; i < slab.count.rank; i++) {
-        slab.start[i] = start.dims[i], slab.step[i] = step.dims[i];
+        slab.start[i] = start.dims[i];
+        slab.step[i] = step.dims[i];
         luaL_argcheck(L, slab.start[i] >= 0 && slab.step[i] > 0 && slab.count.dims[i] > 0, index,
                       "not a slab");
     }

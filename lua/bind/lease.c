@@ -98,9 +98,9 @@ static int close_scope(lua_State *L) {
     after.epoch = outer ? outer->epoch : resumers_mode.epoch;
     if (last)
         collect_garbage(L);
-    ts_status status = after.epoch != mode.epoch && finish_work() ? TS_FAILED
-                       : last                                     ? ts_lease_check_time(s->epoch)
-                                                                  : TS_OK;
+    ts_status status = after.epoch != mode.epoch ? finish_work() : TS_OK;
+    if (status == TS_OK && last)
+        status = ts_lease_check_time(s->epoch);
     lua_pushstring(L, status ? ts_error_message() : NULL);
     set_mode(after);
     if ((end(s, false) || status) && !unwinding)
@@ -161,16 +161,20 @@ static void push_claim(lua_State *L, const ts_claim *claim) {
     bool holds = fields[TS_CLAIM_HOLDS];
     lua_createtable(L, 0, 8);
     tsl_set_integer(L, "process", fields[TS_CLAIM_PROCESS]);
-    user ? lua_pushstring(L, user->pw_name)
-         : lua_pushfstring(L, "%I", (lua_Integer)fields[TS_CLAIM_USER]);
+    if (user)
+        lua_pushstring(L, user->pw_name);
+    else
+        lua_pushfstring(L, "%I", (lua_Integer)fields[TS_CLAIM_USER]);
     lua_setfield(L, -2, "user");
     tsl_set_text(L, "size", fields[TS_CLAIM_HALVES] == 2 ? "xlarge" : "large");
-    tsl_set_text(L, "state",
-                 fields[TS_CLAIM_IDLE]         ? "idle"
-                 : holds                       ? "running"
-                 : !ts_claim_is_waiting(claim) ? "stopped"
-                 : fields[TS_CLAIM_URGENT]     ? "overdue"
-                                               : "waiting");
+    const char *state = fields[TS_CLAIM_URGENT] ? "overdue" : "waiting";
+    if (fields[TS_CLAIM_IDLE])
+        state = "idle";
+    else if (holds)
+        state = "running";
+    else if (!ts_claim_is_waiting(claim))
+        state = "stopped";
+    tsl_set_text(L, "state", state);
     tsl_set_integer(L, "duration", fields[TS_CLAIM_DURATION]);
     tsl_set_integer(L, "elapsed", ts_claims_now() - fields[holds ? TS_CLAIM_SEEN : TS_CLAIM_ASKED]);
     tsl_set_integer(L, "key", fields[TS_CLAIM_HOLDS]);

@@ -92,8 +92,10 @@ static int64_t integer_element(const literal *l) {
         return lua_toboolean(L, -1);
     if (!is_integer && l->dtype == TS_UINT64 && number >= 0x1p63 && number < 0x1p64)
         return (int64_t)(uint64_t)number;
-    if (!is_integer && number > -0x1p63 && number < 0x1p63)
-        integer = (int64_t)number, is_integer = true;
+    if (!is_integer && number > -0x1p63 && number < 0x1p63) {
+        integer = (int64_t)number;
+        is_integer = true;
+    }
     if (!is_integer || !ts_dtype_holds(l->dtype, integer))
         tsl_error(L, "%s is out of range for %s", luaL_tolstring(L, -1, NULL),
                   ts_dtype_name(l->dtype));
@@ -168,7 +170,9 @@ static ts_dtype inferred_dtype(const literal *l, ts_dtype floats) {
         return TS_FLOAT64;
     if (l->seen[LUA_TSTRING])
         return TS_STRING;
-    return numbers && !l->floats ? TS_INT64 : l->seen[LUA_TBOOLEAN] && !numbers ? TS_BOOL : floats;
+    if (numbers && !l->floats)
+        return TS_INT64;
+    return l->seen[LUA_TBOOLEAN] && !numbers ? TS_BOOL : floats;
 }
 
 static ts_dtype staging_dtype(const literal *l) {

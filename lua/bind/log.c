@@ -25,8 +25,14 @@ static int notice_level = INFO;
 
 static void put_json(FILE *out, const char *text) {
     fputc('"', out);
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        fprintf(out, *c < ' ' ? "\\u%04x" : *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        if (*c < ' ')
+            fprintf(out, "\\u%04x", *c);
+        else if (*c == '"' || *c == '\\')
+            fprintf(out, "\\%c", *c);
+        else
+            fputc(*c, out);
+    }
     fputc('"', out);
 }
 

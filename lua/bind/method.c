@@ -8,7 +8,7 @@
 
 #include "lua/bind/bind.h"
 
-tsl_receiver_stack tsl_receivers;
+_Thread_local tsl_receiver_stack tsl_receivers;
 
 // A method has the upvalues of its function, in the same places, and that function after them.
 enum { SHARED_UPVALUES = TSL_NAME_UPVALUES + 2 };

@@ -108,7 +108,8 @@ ts_bindings tsl_push_bindings(lua_State *L, int index, const ts_model *model) {
     int *values = (int *)(tensors + count);
     for (int i = 0; i < count; i++) {
         lua_geti(L, index, i + 1);
-        values[i] = (int)lua_tointeger(L, -1), tensors[i] = NULL;
+        values[i] = (int)lua_tointeger(L, -1);
+        tensors[i] = NULL;
         luaL_argcheck(L, values[i] >= 0 && values[i] < model->value_count, index, "no such value");
         lua_pop(L, 1);
     }

@@ -119,6 +119,8 @@ static int error_code(lua_State *L) {
                                         [TS_ERROR_CHANGED] = "changed",
                                         [TS_ERROR_TOO_LARGE] = "too large",
                                         [TS_ERROR_FIXED_BATCH] = "fixed batch",
+                                        [TS_ERROR_ENCODING] = "encoding",
+                                        [TS_ERROR_NO_DESCRIPTOR] = "no descriptor",
                                         [TS_ERROR_LIBRARY] = "library"};
     lua_pushstring(L, names[ts_error_last_code()]);
     ts_error_set_code(TS_ERROR_OTHER);

@@ -77,10 +77,14 @@ static int mpi_pass(lua_State *L) {
     int other = (int)luaL_optinteger(L, 3, 0);
     const ts_mpi *m = mpi(L);
     const ts_tensor *x = tsl_dense(L, 1);
-    tsl_check(L, job == BROADCAST ? m->broadcast(x, other)
-                 : job == SEND    ? m->send(x, other)
-                 : job == RECEIVE ? m->receive(x, other)
-                                  : m->allreduce(x, (ts_mpi_op)job));
+    if (job == BROADCAST)
+        tsl_check(L, m->broadcast(x, other));
+    else if (job == SEND)
+        tsl_check(L, m->send(x, other));
+    else if (job == RECEIVE)
+        tsl_check(L, m->receive(x, other));
+    else
+        tsl_check(L, m->allreduce(x, (ts_mpi_op)job));
     return 0;
 }
 

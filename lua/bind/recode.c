@@ -29,6 +29,7 @@ static _Noreturn void raise_not_encoded(lua_State *L, const char *text, size_t s
     for (size_t i = 0; i < size; i++)
         line += text[i] == '\n' || (text[i] == '\r' && (i + 1 == size || text[i + 1] != '\n'));
     ts_error_set("line %zu is not %s", line, encoding);
+    ts_error_set_code(TS_ERROR_ENCODING);
     tsl_raise_reason(L);
 }
 
@@ -115,6 +116,15 @@ static int recode_strings(lua_State *L) {
     return TSL_GIVE(L, converted_strings(strings, from, to));
 }
 
+// without_mark(text): without the byte-order mark of UTF-8. It takes what is on top of the stack.
+static int without_mark(lua_State *L) {
+    size_t size, mark = strlen(BYTE_ORDER_MARK);
+    const char *text = luaL_checklstring(L, lua_gettop(L), &size);
+    if (starts_with(text, size, BYTE_ORDER_MARK, mark))
+        lua_pushlstring(L, text + mark, size - mark);
+    return 1;
+}
+
 // recode(bytes, their encoding): as UTF-8, with no byte-order mark. Without an encoding they are
 // UTF-8, unless they start with the mark of UTF-16 or UTF-32.
 static int recode(lua_State *L) {
@@ -128,16 +138,14 @@ static int recode(lua_State *L) {
     } else {
         push_converted(L, text, size, encoding);
     }
-    text = lua_tolstring(L, -1, &size);
-    size_t mark = strlen(BYTE_ORDER_MARK);
-    if (starts_with(text, size, BYTE_ORDER_MARK, mark))
-        lua_pushlstring(L, text + mark, size - mark);
-    return 1;
+    return without_mark(L);
 }
 
 void tsl_open_recode(lua_State *L) {
     lua_pushcfunction(L, recode);
     lua_setfield(L, -2, "recode");
+    lua_pushcfunction(L, without_mark);
+    lua_setfield(L, -2, "without_mark");
     lua_pushcfunction(L, recode_strings);
     lua_setfield(L, -2, "recode_strings");
 }

@@ -1,5 +1,6 @@
 -- Notebooks to and from files, by their extensions. A notebook has a `path` and `cells`; one from an .ipynb
 -- `is_stored`, has its `metadata`, and perhaps `keeps_outputs`, since it is only converted.
+local core = require("tshell.core")
 local source = require("tshell.dataset.source")
 local text = require("tshell.base.text")
 local url = require("tshell.base.url")
@@ -25,7 +26,7 @@ end
 ---@return table
 function M.read(path)
   local file <close> = source.new(path)
-  local contents = file:call("/", file.read, file):gsub("^\239\187\191", "")
+  local contents = core.without_mark(file:call("/", file.read, file))
   path = url.printable(path)
   if contents:find("\0", 1, true) then
     file:fail("/", "it is not text in UTF-8")

@@ -9,7 +9,10 @@ M.LANGUAGE = { name = "lua", version = "5.4", mimetype = "text/x-lua", file_exte
 -- Text that may be stored as a list of lines; or nil.
 local function joined(stored)
   local done, whole = pcall(table.concat, stored)
-  return type(stored) == "string" and stored or done and json.is_list(stored) and whole or nil
+  if done and json.is_list(stored) then
+    return whole
+  end
+  return type(stored) == "string" and stored or nil
 end
 
 local function object(value)

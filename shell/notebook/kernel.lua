@@ -96,7 +96,12 @@ function handlers.execute_request(kernel, request)
     return { status = "aborted", execution_count = kernel.count }
   end
   local counts = content.silent ~= true and content.store_history ~= false
-  kernel.count, kernel.latest = kernel.count + (counts and 1 or 0), content.silent ~= true and request or kernel.latest
+  if counts then
+    kernel.count = kernel.count + 1
+  end
+  if content.silent ~= true then
+    kernel.latest = request
+  end
   publisher(kernel, request)({ output_type = "execute_input", code = code })
   local answer = ask(kernel, request, {
     action = "run",
@@ -234,7 +239,9 @@ end
 
 -- `jupyter run` puts the names of its scripts after the connection file.
 return options.command(HELP, { ["--install"] = "flag", ["--prefix"] = "value" }, function(parsed)
-  if parsed["--install"] and parsed[1] or not parsed["--install"] and (not parsed[1] or parsed["--prefix"][1]) then
+  local installs = parsed["--install"] and not parsed[1]
+  local serves = parsed[1] and not parsed["--install"] and not parsed["--prefix"][1]
+  if not installs and not serves then
     options.refuse("kernel takes --install, or a connection file")
   elseif parsed[1] and require("tshell.base.url").is_url(parsed[1]) then
     options.refuse("the connection file must be local, not a URL")

@@ -68,7 +68,10 @@ local function output_html(output)
   if picture_of(output) then
     return ('<img alt="plot" width="%d" src="%s">'):format(output.metadata["image/png"].width, picture_of(output))
   end
-  local class = output.traceback and "error" or output.name == "stderr" and "notice" or "output"
+  local class = output.name == "stderr" and "notice" or "output"
+  if output.traceback then
+    class = "error"
+  end
   return output.data and output.data["text/html"] and '<div class="rows">' .. output.data["text/html"] .. "</div>"
     or ('<pre class="%s">\n%s</pre>'):format(class, escape(text_of(output)))
 end

@@ -51,8 +51,10 @@ static int64_t floor_divide(int64_t a, int64_t b) {
 
 // Days from the start of year 0 to the start of `year`. Not for the standard calendar.
 static int64_t year_start(ts_calendar calendar, int64_t year) {
-    if (calendar >= TS_NOLEAP)
-        return year * (calendar == TS_NOLEAP ? 365 : calendar == TS_ALL_LEAP ? 366 : 360);
+    if (calendar == TS_NOLEAP)
+        return year * 365;
+    if (calendar > TS_NOLEAP)
+        return year * (calendar == TS_ALL_LEAP ? 366 : 360);
     int64_t days = 365 * year + floor_divide(year + 3, 4);
     if (calendar == TS_JULIAN)
         return days;

@@ -145,7 +145,8 @@ static ts_tensor *basic_view(const ts_tensor *x, const ts_resolved_index *resolv
         offset += whole || added ? 0 : item->slice.start * stride;
         if (item->kind == TS_INDEX_INTEGER)
             continue;
-        if (ts_shape_append(&shape, added ? 1 : whole ? x->shape.dims[item->axis] : item->count))
+        int64_t length = whole ? x->shape.dims[item->axis] : item->count;
+        if (ts_shape_append(&shape, added ? 1 : length))
             return NULL;
         strides[shape.rank - 1] = whole || added ? stride : stride * item->slice.step;
         if (whole) {

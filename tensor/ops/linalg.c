@@ -93,11 +93,8 @@ static bool workspace_fits(ts_linalg_job job, const stack *s, ts_vectors vectors
 static ts_tensor *rounded(const stack *s, const ts_tensor *x) {
     if (!x)
         return NULL;
-    return ts_arrange(x,
-                      !s->single               ? x->dtype
-                      : x->dtype == TS_FLOAT64 ? TS_FLOAT32
-                                               : TS_COMPLEX64,
-                      NULL);
+    ts_dtype single = x->dtype == TS_FLOAT64 ? TS_FLOAT32 : TS_COMPLEX64;
+    return ts_arrange(x, s->single ? single : x->dtype, NULL);
 }
 
 static ts_status factorize(ts_linalg_job job, const ts_tensor *a, ts_vectors vectors,

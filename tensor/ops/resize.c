@@ -134,9 +134,8 @@ static ts_tensor *resample(const ts_tensor *x, int axis, const ts_tensor *positi
 
 static ts_tensor *resize_axis(const ts_tensor *x, int axis, resampling r) {
     r.stretch = r.options->antialias && r.scale < 1 ? 1 / r.scale : 1;
-    r.taps = r.options->mode == TS_RESIZE_NEAREST
-                 ? 1
-                 : 2 * (int64_t)ceil(r.stretch * (r.options->mode == TS_RESIZE_CUBIC ? 2 : 1));
+    int reach = r.options->mode == TS_RESIZE_CUBIC ? 2 : 1;
+    r.taps = r.options->mode == TS_RESIZE_NEAREST ? 1 : 2 * (int64_t)ceil(r.stretch * reach);
     ts_temps t = {0};
     ts_tensor *positions = ts_temp(&t, ts_tensor_new(&ts_cpu, TS_INT64, TS_SHAPE(r.taps, r.to)));
     ts_tensor *weights = ts_temp(&t, ts_tensor_new(&ts_cpu, TS_FLOAT64, TS_SHAPE(r.taps, r.to)));

@@ -103,7 +103,7 @@ messages|rejectattr('role', 'in', ['user', 'system'])|map(attribute='a', default
 [x is defined, x is undefined, nothing is none, 1 is not none, true is number, true is integer, 1 is true, 1.0 is float]
 ['a' is string, {} is mapping, [] is mapping, 'a' is iterable, 1 is iterable, {} is sequence, false is false, true is boolean]
 6 is divisibleby 3 and 1 is in [1] ;; 2 is even ;; nothing is sameas none ;; range(3)|list ;; range(5, 0, -2)|list
-dict(a=1, b=[2]) ;; namespace(a=1).a ;; strftime_now('%Y') ;; raise_exception('no') ;; ''.__class__.__name__
+'<' + '>'|safe + '&' ~ 1 ;; dict(a=1, b=[2]) ;; namespace(a=1).a ;; strftime_now('%Y') ;; raise_exception('no') ;; ''.__class__.__name__
 """
 
 STATEMENTS = [

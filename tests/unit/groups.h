@@ -3,6 +3,8 @@
 #define TS_TEST_GROUPS_H
 
 int test_engine(void);
+int test_executor(void);
 int test_operations(void);
+int test_store(void);
 
 #endif

@@ -21,7 +21,7 @@ end
 ---@return string
 function M.decode(bytes, encoding)
   local done, text = core.try(core.recode, bytes, encoding and ENCODINGS[encoding:lower()] or encoding)
-  if not done and text:find("^line") then
+  if not done and core.error_code() == "encoding" then
     refuse('%s: give the encoding, as in {encoding = "cp1252"}', text)
   elseif not done then
     refuse("%s", text)

@@ -168,7 +168,10 @@ local function declared_dtype(name)
   elseif name:find("^datetime") then
     return "datetime"
   end
-  return name:find("^.U%d") and "string" or core.try(core.dtype_info, name) and name or nil
+  if name:find("^.U%d") then
+    return "string"
+  end
+  return core.try(core.dtype_info, name) and name or nil
 end
 
 local function add_variable(document, value, group, name)

@@ -30,7 +30,7 @@ function M.probe(head, name)
   elseif is_named then
     return not head:find("^%s*<") and not head:find("^version https:")
   end
-  local start = head:gsub("^\239\187\191", "")
+  local start = core.without_mark(head)
   return (start:find('^%s*{%s*["}]') or start:find('^%s*%[%s*[%[{"%d%]-]')) ~= nil
 end
 

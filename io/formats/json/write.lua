@@ -118,7 +118,8 @@ local function put_records(put, columns, is_bare, is_lines)
   require_records(columns)
   local starts, row_size, between = {}, 0, is_lines and "\n" or ",\n"
   for i, stored in ipairs(columns) do
-    starts[i] = is_bare and "" or (i == 1 and "{" or ",") .. json.encode(stored.path:sub(2)) .. ":"
+    local before = i == 1 and "{" or ","
+    starts[i] = is_bare and "" or before .. json.encode(stored.path:sub(2)) .. ":"
     row_size = row_size + array.size(stored.shape) // stored.shape[1]
   end
   put(is_lines and "" or "[")

@@ -26,7 +26,9 @@ static sf_count_t tell(void *s) {
 }
 
 static sf_count_t seek(sf_count_t offset, int from, void *s) {
-    sf_count_t base = from == SEEK_SET ? 0 : from == SEEK_CUR ? tell(s) : length_of(s);
+    sf_count_t base = 0;
+    if (from != SEEK_SET)
+        base = from == SEEK_CUR ? tell(s) : length_of(s);
     return offset < -base || offset > INT64_MAX - base ? -1
                                                        : (((stream *)s)->position = base + offset);
 }

@@ -48,7 +48,12 @@ local function ogg(bytes, start)
     if past > #bytes + 1 then
       refuse_cut("its last page is not whole")
     end
-    open = open + (flags & BEGINS ~= 0 and 1 or 0) - (flags & ENDS ~= 0 and 1 or 0)
+    if flags & BEGINS ~= 0 then
+      open = open + 1
+    end
+    if flags & ENDS ~= 0 then
+      open = open - 1
+    end
     at = past
     if open == 0 then
       table.insert(parts, bytes:sub(start, at - 1))

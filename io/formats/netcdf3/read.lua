@@ -17,7 +17,9 @@ local MOST_AXES = 16
 ---@return string
 ---@return string
 function M.number_formats(version)
-  return version == 5 and ">i8" or ">I4", version == 1 and ">I4" or ">i8"
+  local count = version == 5 and ">i8" or ">I4"
+  local offset = version == 1 and ">I4" or ">i8"
+  return count, offset
 end
 
 local Header = {}

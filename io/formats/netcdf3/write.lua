@@ -95,7 +95,13 @@ end
 local function put_slab(file, v, start, x)
   local stored, strides, axis = elements.encode(x, v.type), {}, #start
   for i = #start, 1, -1 do
-    strides[i] = i == 1 and v.first_stride or i == #start and v.type.width or strides[i + 1] * v.shape[i + 1]
+    if i == 1 and v.first_stride then
+      strides[i] = v.first_stride
+    elseif i == #start then
+      strides[i] = v.type.width
+    else
+      strides[i] = strides[i + 1] * v.shape[i + 1]
+    end
   end
   while axis > 1 and x.shape[axis - 1] == v.shape[axis] do
     axis = axis - 1

@@ -82,11 +82,13 @@ local function quote(value)
   return '"' .. value:gsub(utf8.len(value) and '[\0-\31"\\\127]' or '[\0-\31"\\\127-\255]', escape) .. '"'
 end
 
+local INFINITIES = { [math.huge] = "Infinity", [-math.huge] = "-Infinity" }
+
 local function number(value, style)
   if math.type(value) == "integer" then
     return tostring(value)
   elseif value ~= value or math.abs(value) == math.huge then
-    local name = value ~= value and "NaN" or value > 0 and "Infinity" or "-Infinity"
+    local name = INFINITIES[value] or "NaN"
     return style.bare_nonfinite and name or quote(name)
   end
   local digits = ("%.15g"):format(value)

@@ -117,7 +117,7 @@ function Source:hold(name, open)
   end
   if not self.held[name] then
     local done, opened = pcall(open)
-    if not done and tostring(opened):find("[Tt]oo many open files") then
+    if not done and core.error_code() == "no descriptor" then
       collectgarbage()
       done, opened = pcall(open)
     end

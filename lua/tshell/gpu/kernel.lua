@@ -140,7 +140,7 @@ end
 ---@return table
 ---@usage tostring(ts.gpu.kernel("twice", "__global__ void twice(int *x) { x[0] *= 2; }")) --> twice(int *x)
 function M.kernel(name, source)
-  local parameters, program = require("tshell.gpu.signature").read(name, (source:gsub("^\239\187\191", "")))
+  local parameters, program = require("tshell.gpu.signature").read(name, core.without_mark(source))
   program = PRELUDE:format(name) .. with_mark_of_headers(without_host_headers(program))
   if not core.gpu_absence() then
     core.check_kernel(program)

@@ -83,11 +83,13 @@ local WAYS = { sum = "sum", mean = "sum", prod = "prod", min = "min", max = "max
 -- MPI has no 16-bit floats, and its extremes may drop a NaN.
 local function reduced(x, way)
   local kind, size = core.dtype_info(x.dtype)
-  local y = core.tensor(
-    x,
-    size < 4 and (kind == "float" and "float32" or "int32") or x.dtype == "uint32" and "int64" or nil,
-    "cpu"
-  )
+  local wider
+  if size < 4 then
+    wider = kind == "float" and "float32" or "int32"
+  elseif x.dtype == "uint32" then
+    wider = "int64"
+  end
+  local y = core.tensor(x, wider, "cpu")
   core.mpi_pass(y, way)
   if kind == "float" and (way == "min" or way == "max") then
     y = core.op("where")(reduced(core.tensor(x, nil, "cpu"):isnan(), "max"), 0 / 0, y)
@@ -121,7 +123,10 @@ function M.allreduce(value, how)
       y = y / 1
     end
   end
-  return is_number and y:item() or device and y:to(device) or y
+  if is_number then
+    return y:item()
+  end
+  return device and y:to(device) or y
 end
 
 --- A list of every rank's value, in which that of rank 0 comes first. Their shapes may differ.

@@ -40,7 +40,8 @@ local function read_inputs(given, dim)
   local names = not is_lone and given[1] == nil and text.sorted_keys(given) or nil
   local list = {}
   for i = 1, is_lone and 1 or #(names or given) do
-    local v = is_lone and given or given[names and names[i] or i]
+    local key = names and names[i] or i
+    local v = is_lone and given or given[key]
     v = core.is_tensor(v) and ts.dataset({ [frames.UNNAMED] = v })[frames.UNNAMED] or v
     list[i] = variable.is_variable(v) and v.ndim > 0 and convert.of(v)
       or text.fail("expected a variable with an axis, or a list or a table of them; not %s", core.type_phrase(v))
@@ -274,7 +275,8 @@ function M.map_batches(source, f, options)
   local along = {}
   for i, frame in ipairs(inputs) do
     along[i] = frames.map(frame, function(spec, is_coordinate)
-      return is_coordinate and (i == 1 or #spec.dims == 1 and spec.dims[1] == dim) and spec or nil
+      local is_along = #spec.dims == 1 and spec.dims[1] == dim
+      return is_coordinate and (i == 1 or is_along) and spec or nil
     end)
     along[i].vars[1] = { dims = { dim }, array = { shape = { frame.vars[1].array.shape[1] } } }
   end

@@ -25,7 +25,11 @@ end
 
 function Progress:show(ending)
   self.shown_at = self.last
-  io.stderr:write(self.on_terminal and "\r\27[K" or "", self:line(), self.on_terminal and ending or "\n")
+  if self.on_terminal then
+    io.stderr:write("\r\27[K", self:line(), ending)
+  else
+    io.stderr:write(self:line(), "\n")
+  end
 end
 
 function Progress:advance(rows)

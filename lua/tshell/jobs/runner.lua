@@ -37,7 +37,8 @@ local function named_results(wanted, ...)
     count = count - 1
   end
   for i = 1, count do
-    local name = wanted and wanted[i] or count == 1 and "__values__" or "output_" .. i - 1
+    local usual = count == 1 and "__values__" or "output_" .. i - 1
+    local name = wanted and wanted[i] or usual
     named[name] = results[i] == nil and text.fail("the function gave nothing for the result '%s'", name) or results[i]
   end
   return named
@@ -52,7 +53,9 @@ end
 local function checked(results, count)
   local on_host = {}
   for name, y in pairs(next(results) and results or text.fail("the function gave no results")) do
-    y = core.is_tensor(y) and y or type(y) == "table" and core.tensor(y, nil, "cpu") or y
+    if type(y) == "table" then
+      y = core.tensor(y, nil, "cpu")
+    end
     if type(name) ~= "string" then
       text.fail("a result's name must be a string, not %s", core.type_phrase(name))
     elseif not core.is_tensor(y) or y.ndim == 0 or y.shape[0] ~= count then

@@ -106,7 +106,12 @@ end
 ---@return table
 function M.by_name(m, inputs, outputs, runner)
   local own, manager = facts(m), keeper(m)
-  local wanted = outputs and spelt_out(m, outputs) or manager and manager.outputs or own.output_names
+  local wanted = own.output_names
+  if outputs then
+    wanted = spelt_out(m, outputs)
+  elseif manager then
+    wanted = manager.outputs
+  end
   inputs, runner = named_inputs(m, inputs), runner or run_by_name
   return manager and manager:run(inputs, wanted, runner) or runner(m, inputs, wanted)
 end

@@ -41,7 +41,10 @@ local function usual_length(plan, symbol, axis, port)
   elseif has(symbol, "height", "width") or #port.shape == 4 then
     return PIXELS
   end
-  return plan.listens and SAMPLES or has(symbol, "seq") and plan.length("sequence_length", TOKENS) or TOKENS
+  if plan.listens then
+    return SAMPLES
+  end
+  return has(symbol, "seq") and plan.length("sequence_length", TOKENS) or TOKENS
 end
 
 local function place_of(port, axis)
@@ -114,7 +117,8 @@ end
 local function value_for(plan, port, name)
   port = setmetatable({ name = name }, { __index = port })
   if port.kind == "map" then
-    return { [port.key_dtype == "string" and "text" or 0] = port.element.dtype == "string" and "text" or 1 }
+    local key = port.key_dtype == "string" and "text" or 0
+    return { [key] = port.element.dtype == "string" and "text" or 1 }
   elseif port.element then
     local inner = value_for(plan, port.element, name)
     return port.kind == "sequence" and { inner } or inner
@@ -187,7 +191,12 @@ function M.sizes(m, fixed)
       if type(symbol) == "string" and not sizes[name] and (fixed[name] or not is_total(symbol)) then
         local chosen = plan.take(name) or is_batch(symbol, axis, port) and plan.take("batch")
         local usual = usual_length(plan, symbol, axis, port)
-        sizes[name], open[#open + 1] = chosen or usual > 0 and usual or PAST, not chosen and name or nil
+        if chosen then
+          sizes[name] = chosen
+        else
+          sizes[name] = usual > 0 and usual or PAST
+          table.insert(open, name)
+        end
       end
     end
   end

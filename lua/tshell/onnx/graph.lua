@@ -24,7 +24,12 @@ local function value_node(m, name, seen)
   local declared = m.inputs[name] or m.optional_inputs[name] or m.outputs[name]
   local weight = private.facts(m).weights[name]
   local facts = seen[name] or weight or declared or {}
-  local role = m.inputs[name] and "input" or m.outputs[name] and "output" or weight and "weight" or "inner"
+  local role = weight and "weight" or "inner"
+  if m.inputs[name] then
+    role = "input"
+  elseif m.outputs[name] then
+    role = "output"
+  end
   return { name = name, node_type = "InputOutput", role = role, dtype = facts.dtype, shape = facts.shape }
 end
 

@@ -249,7 +249,11 @@ function M.initial(pair, batch)
   local shape = (x or pair.port).shape:totable()
   for i, length in ipairs(shape) do
     local is_open = type(length) == "string" or x and length == 1
-    shape[i] = i - 1 == axis and is_open and batch or type(length) == "string" and 0 or length
+    if i - 1 == axis and is_open and batch then
+      shape[i] = batch
+    else
+      shape[i] = type(length) == "string" and 0 or length
+    end
   end
   return x and core.broadcast_to(x, shape) or ts.zeros(shape, { dtype = pair.port.dtype, device = "cpu" })
 end

@@ -9,7 +9,10 @@ local M = {}
 -- A table is read in a dtype that loses none of its digits, and that an empty one cannot tell.
 local function as_tensor(value, dtype)
   local exact = kinds.is_plain(value) and (dtype == "float64" or #value == 0)
-  return core.is_tensor(value) and value or core.tensor(value, exact and dtype or nil, "cpu")
+  if core.is_tensor(value) then
+    return value
+  end
+  return core.tensor(value, exact and dtype or nil, "cpu")
 end
 
 --- Lua values that are to replace a tensor of that dtype. They do not pass through float32, nor lose fractions.

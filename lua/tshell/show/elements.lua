@@ -10,7 +10,9 @@ local function special(number)
   if number ~= number then
     return "nan"
   end
-  return number == math.huge and "inf" or number == -math.huge and "-inf" or nil
+  if math.abs(number) == math.huge then
+    return number > 0 and "inf" or "-inf"
+  end
 end
 
 -- Scientific notation is for when a fixed point would be very long, or show a number as zero.
@@ -74,7 +76,7 @@ function M.cells(x)
   elseif x.dtype:find("complex") then
     return complexes(x)
   end
-  local show = x.dtype == "uint64" and unsigned or x.dtype == "string" and quoted or tostring
+  local show = ({ uint64 = unsigned, string = quoted })[x.dtype] or tostring
   local cells = core.totable(x.dtype == "uint64" and core.cast(x, "int64") or x)
   for i, value in ipairs(cells) do
     cells[i] = show(value)

@@ -198,7 +198,11 @@ function M.help(topic)
       or tostring(topic):match("^class (.*)")
       or topic
   end
-  print(topic == nil and OVERVIEW or type(topic) == "string" and on_name(topic) or on_value(topic))
+  if topic == nil then
+    print(OVERVIEW)
+  else
+    print(type(topic) == "string" and on_name(topic) or on_value(topic))
+  end
 end
 
 return M

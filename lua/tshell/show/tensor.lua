@@ -32,7 +32,9 @@ local function bracket(x, gaps, width)
     local separator = below == 0 and ", " or "," .. ("\n"):rep(math.min(below, 2)) .. (" "):rep(axis + 1)
     for i = 0, x.shape[axis] - 1 do
       local wraps = x.ndim == 1 and not gaps[0] and i % per_line == 0
-      parts[#parts + 1] = i == 0 and "" or wraps and ",\n " or separator
+      if i > 0 then
+        parts[#parts + 1] = wraps and ",\n " or separator
+      end
       parts[#parts + 1] = gaps[axis] == i and "..." .. separator or ""
       parts[#parts + 1] = nested(axis + 1)
     end

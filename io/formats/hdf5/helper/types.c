@@ -219,7 +219,10 @@ ts_tensor *h5_labels(const h5_type *type) {
     ts_status status = TS_OK;
     for (int i = 0; status == TS_OK && i < H5Tget_nmembers(type->element); i++) {
         char *name = H5Tget_member_name(type->element, (unsigned)i);
-        status = !name ? h5_fail() : h5_names_add(&names, name) ? TS_FAILED : TS_OK;
+        if (!name)
+            status = h5_fail();
+        else if (h5_names_add(&names, name))
+            status = TS_FAILED;
         H5free_memory(name);
     }
     return h5_names_end(&names, status);

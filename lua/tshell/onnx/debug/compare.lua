@@ -38,8 +38,11 @@ local function errors(x, y)
     return math.huge, math.huge, 0 / 0
   end
   local lengths = math.sqrt(a:dot(a)) * math.sqrt(b:dot(b))
-  local cosine = absolute == 0 and 1 or lengths > 0 and math.min(a:dot(b) / lengths, 1) or 0
-  return absolute, absolute == 0 and 0.0 or absolute / b:abs():max(), cosine
+  if absolute == 0 then
+    return absolute, 0.0, 1
+  end
+  local cosine = lengths > 0 and math.min(a:dot(b) / lengths, 1) or 0
+  return absolute, absolute / b:abs():max(), cosine
 end
 
 local function measure(row, x, y)
@@ -81,8 +84,10 @@ local function add_row(report, node, name, x, y)
   report.narrowest = math.max(report.narrowest or RTOL.others, RTOL[x.dtype] or 0, RTOL[y.dtype] or 0)
   row.absolute, row.relative, row.cosine = measure(row, x, y)
   row.differs = row.absolute > (report.atol or ATOL) and row.relative > (report.rtol or report.narrowest)
-  report.first, report.differing =
-    report.first or row.differs and row or nil, report.differing + (row.differs and 1 or 0)
+  if row.differs then
+    report.first = report.first or row
+    report.differing = report.differing + 1
+  end
   table.insert(report.rows, row)
 end
 
@@ -219,8 +224,12 @@ return function(m, other, inputs, options)
   end
   report.worst = table.move(report.rows, 1, #report.rows, 1, {})
   table.sort(report.worst, function(a, b)
-    local x, y = a.differs and 1 or 0, b.differs and 1 or 0
-    return x > y or x == y and (a.relative > b.relative or a.relative == b.relative and a.place < b.place)
+    if a.differs ~= b.differs then
+      return a.differs
+    elseif a.relative ~= b.relative then
+      return a.relative > b.relative
+    end
+    return a.place < b.place
   end)
   return setmetatable(report, Report)
 end

@@ -137,7 +137,8 @@ function methods:break_at(what, options)
   elseif options.when and type(options.when) ~= "function" then
     text.fail("when must be a function, not %s", core.type_phrase(options.when))
   end
-  local point = { phase = options.after and "after" or "before", condition = is_test and what or options.when }
+  local point = { phase = options.after and "after" or "before" }
+  point.condition = is_test and what or options.when
   point.nodes = not is_test and find.keys_of(own.model, what)
   table.insert(own.points, point)
 end

@@ -61,7 +61,8 @@ end
 
 local function call(hook, at)
   local m, node = at.frame.model, at.node
-  local list, count = hook.after and at.outputs or at.inputs, #(hook.after and node.outputs or node.inputs)
+  local side = hook.after and "outputs" or "inputs"
+  local list, count = at[side], #node[side]
   local made = hook.after and exported(m, at.outputs, count) or nil
   local given = table.pack(hook.action(frozen(node), exported(m, at.inputs, #node.inputs), made))
   for i = 1, math.min(given.n, count) do

@@ -129,7 +129,8 @@ local function operators_text(view, scope)
     return ops[1]
   end
   table.sort(ops, function(a, b)
-    local x, y = (a == "Constant" and 0 or counts[a]), (b == "Constant" and 0 or counts[b])
+    local x = a == "Constant" and 0 or counts[a]
+    local y = b == "Constant" and 0 or counts[b]
     return x > y or x == y and a < b
   end)
   local listed = table.concat(ops, " ", 1, math.min(#ops, OPERATORS_SHOWN))

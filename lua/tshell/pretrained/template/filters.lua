@@ -50,7 +50,6 @@ end
 
 plain("string", str)
 
--- Nothing is escaped unasked, so all is safe.
 plain("safe", str)
 
 -- Unlike the method, it starts words only after spaces, hyphens and brackets.

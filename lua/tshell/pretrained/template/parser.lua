@@ -10,6 +10,8 @@ CONSTANTS.none, CONSTANTS.None = values.NONE, values.NONE
 
 local ENDS = { ["end"] = "the end", close = "the end of the tag" }
 
+local MARKUP = text.set_of("safe escape e")
+
 local COMPARISONS = text.set_of("== != < <= > >=")
 
 -- From the loosest to the tightest. In Jinja even `**` groups from the left.
@@ -174,7 +176,20 @@ end
 function Parser:filter(subject)
   local name = self:name()
   local arguments = self:accept("(") and self:arguments() or { names = {}, named = {} }
-  return self:node("filter", { subject = subject, name = name, arguments = arguments })
+  return self:node("filter", { subject = subject, name = name, arguments = arguments, is_markup = MARKUP[name] })
+end
+
+-- In Jinja, a text that is added to one that was marked as safe has its HTML escaped, even with escaping off.
+function Parser:sum(left, right)
+  local function escaped(node)
+    if node.is_markup or not (left.is_markup or right.is_markup) then
+      return node
+    end
+    return self:node("filter", { subject = node, name = "escape", arguments = { names = {}, named = {} } })
+  end
+  local node = self:node("arithmetic", { operator = "+", left = escaped(left), right = escaped(right) })
+  node.is_markup = left.is_markup or right.is_markup
+  return node
 end
 
 -- A test may take one argument without brackets, as in `n is divisibleby 3`.
@@ -216,7 +231,12 @@ function Parser:arithmetic(level)
   local node = self:arithmetic(level + 1)
   while self:peek().kind == "symbol" and ARITHMETIC[level][self:peek().value] do
     local operator = self:next().value
-    node = self:node("arithmetic", { operator = operator, left = node, right = self:arithmetic(level + 1) })
+    local right = self:arithmetic(level + 1)
+    if operator == "+" then
+      node = self:sum(node, right)
+    else
+      node = self:node("arithmetic", { operator = operator, left = node, right = right })
+    end
   end
   return node
 end
