@@ -199,6 +199,20 @@ library_lua = \
 	lua/tshell/onnx/debug/stop.lua \
 	lua/tshell/onnx/debug/walk.lua \
 	lua/tshell/onnx/example.lua \
+	lua/tshell/onnx/export/dtypes.lua \
+	lua/tshell/onnx/export/export.lua \
+	lua/tshell/onnx/export/free.lua \
+	lua/tshell/onnx/export/index_rules.lua \
+	lua/tshell/onnx/export/layer_rules.lua \
+	lua/tshell/onnx/export/map_rules.lua \
+	lua/tshell/onnx/export/merge.lua \
+	lua/tshell/onnx/export/ports.lua \
+	lua/tshell/onnx/export/record.lua \
+	lua/tshell/onnx/export/reduce_rules.lua \
+	lua/tshell/onnx/export/rules.lua \
+	lua/tshell/onnx/export/shape_rules.lua \
+	lua/tshell/onnx/export/sizes.lua \
+	lua/tshell/onnx/export/writer.lua \
 	lua/tshell/onnx/frozen.lua \
 	lua/tshell/onnx/graph.lua \
 	lua/tshell/onnx/helpers.lua \
@@ -216,22 +230,25 @@ library_lua = \
 	lua/tshell/onnx/registry.lua \
 	lua/tshell/onnx/rows.lua \
 	lua/tshell/onnx/runner.lua \
+	lua/tshell/onnx/samples.lua \
 	lua/tshell/onnx/show.lua \
 	lua/tshell/onnx/stateful.lua \
 	lua/tshell/onnx/tools.lua \
 	lua/tshell/onnx/trace.lua \
 	lua/tshell/onnx/values.lua \
 	lua/tshell/onnx/weights.lua \
+	lua/tshell/onnx/write/builder.lua \
 	lua/tshell/onnx/write/change.lua \
+	lua/tshell/onnx/write/dtypes.lua \
 	lua/tshell/onnx/write/extract.lua \
 	lua/tshell/onnx/write/float16.lua \
-	lua/tshell/onnx/write/index_rules.lua \
-	lua/tshell/onnx/write/map_rules.lua \
+	lua/tshell/onnx/write/inline.lua \
+	lua/tshell/onnx/write/load.lua \
+	lua/tshell/onnx/write/opsets.lua \
 	lua/tshell/onnx/write/proto.lua \
-	lua/tshell/onnx/write/record.lua \
 	lua/tshell/onnx/write/reproducer.lua \
-	lua/tshell/onnx/write/rules.lua \
 	lua/tshell/onnx/write/save.lua \
+	lua/tshell/onnx/write/store.lua \
 	lua/tshell/onnx/write/types.lua \
 	lua/tshell/onnx/write/wire.lua \
 	lua/tshell/plot/axis.lua \

@@ -3,7 +3,7 @@
 local core = require("tshell.core")
 
 require("tshell.base.registry").register({
-  ["compiled functions as models"] = "tshell.onnx.write.record",
+  ["compiled functions as models"] = "tshell.onnx.export.export",
   ["datasets as text"] = "tshell.dataset.show",
   ["folders of stores"] = "tshell.formats.zarr.folder",
   ["formats"] = "tshell.formats.formats",

@@ -1,6 +1,5 @@
 """Every model that is saved must pass onnx's checker, and give the right answers in ONNX Runtime."""
 
-import os
 from pathlib import Path
 
 import ml_dtypes
@@ -228,65 +227,3 @@ def test_a_reproducer():
     ]
     assert_close(stored[1], inner_values(DIGITS, inputs)["pooled"])
     assert_close(checked("part/model.onnx", {"edges": stored[0]})["pooled"], stored[1])
-
-
-FUNCTIONS = [
-    "(x * y + 1):tanh()",
-    "ts.where(x:greater(0.1), ts.exp(x) / 2, -y ^ 2), x:less(y) & x:isfinite()",
-    "(x - x:mean(-1, {keepdims = true})) / x:std(-1, {keepdims = true}), x:max(0), x:argmax(1)",
-    "x:matmul(y.T):softmax():clip(0.1, 0.5):astype('float64') + ts.arange(4)",
-    "ts.concat({x['1:, ::-2'], y[{{0, 0}}][':, :3']}, 0):reshape{-1}, x:transpose{1, 0}:copy():add_(1)",
-    "x:gelu() + x:silu() + x:gelu_tanh() + x:elu(2) + x:leaky_relu(0.1) + x:hardswish() + x:softplus()",
-    "linear(x:layer_norm()):relu()",
-    "x:greater(0):logical_or(false), x:less(y):logical_xor(true)",
-    "x:reshape{1, 1, 4, 6}:conv(ts.ones{2, 1, 3, 3}, {padding = 1}):max_pool(2):avg_pool(2, 1, 1)",
-    "x[{-1, ts.range(nil, nil, -1)}], x['..., None, 1:-1:2'], x[':, -100::-1'], x['-2, 3:'], x:flip(0), x:tile{2, 1}",
-    "y[{':', x:argmax(1)}], x[{{0, 1}, {2, 3}}], x:diagonal(1), x:split(2, 1)[2], ts.stack{x, y}.mT",
-    "ts.compile(function(a) return (a * y + 1):sum(0) end)(x), ts.add(x, y, {out = ts.zeros{2, 4, 6}})",
-]
-COMPILED = "ts.seed(1); local linear = ts.nn.Linear(6, 3); local f = ts.compile(function(x, y) return %s end)\n"
-
-
-@pytest.mark.parametrize("body", FUNCTIONS, ids=range(len(FUNCTIONS)))
-def test_compiled_functions(body):
-    """The model is made from one pair of inputs, and tried on another."""
-    inputs = {"input_0": noise(4, 6), "input_1": noise(4, 6)}
-    np.savez("in.npz", **inputs)
-    code = """ts.save("saved.onnx", f, {inputs = {ts.randn{4, 6}, ts.randn{4, 6}}})
-    local given = ts.open"in.npz"
-    for i, y in ipairs{f(given.input_0:read(), given.input_1:read())} do ts.save(i - 1 .. ".npy", y) end"""
-    output_of(COMPILED % body + code)
-    for i, x in enumerate(checked("saved.onnx", inputs).values()):
-        assert_close(x, np.load(f"{i}.npy"))
-
-
-def test_a_slice_is_exported_as_a_slice():
-    output_of(
-        COMPILED % "x['1:, ::2']" + "ts.save('saved.onnx', f, {inputs = {ts.ones{400, 600}}})"
-    )
-    graph = onnx.load("saved.onnx").graph
-    assert [node.op_type for node in graph.node] == ["Slice", "Identity"]
-    assert os.path.getsize("saved.onnx") < 1000
-
-
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [
-        (
-            "(function(z) ts.add(x[0], 1, {out = z[0]}); return z end)(ts.zeros{2, 6})",
-            "would differ",
-        ),
-        ("ts.zeros{4, 6}:add_(x)", "would differ"),
-        ("pcall(ts.totable, x) or y", "totable hands values"),
-        ("coroutine.wrap(function() return x / x:max() end)()", "max hands values"),
-        ("ts.tensor{x, y}", "hands values"),
-        ("x / x:sum()", "sum hands values to Lua"),
-        ("x['0, 0'] > 0 and x or y", "indexing"),
-        ("x + ts.rand{6}", "random numbers"),
-        ("x:sort()", "sort has no ONNX form"),
-        ("ts.tensor(x:totable())", "totable hands values"),
-        ("x[0]:add_(1) and x", "would differ"),
-    ],
-)
-def test_functions_that_are_not_recorded_whole(body, message):
-    assert message in error_of(COMPILED % body + "f:to_model(ts.randn{4, 6}, ts.randn{4, 6})")

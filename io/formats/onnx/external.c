@@ -1,4 +1,5 @@
 // Weights that lie in files beside the model.
+#include <stdio.h>
 #include <string.h>
 
 #include "base/heap.h"
@@ -156,20 +157,40 @@ ts_status ts_onnx_find_externals(ts_onnx_model *model) {
 }
 
 ts_status ts_onnx_share_externals(ts_onnx_model *model, const ts_onnx_model *origin) {
-    if (!origin->folder)
-        return TS_OK;
-    model->folder = ts_arena_text(&model->arena, origin->folder, strlen(origin->folder));
-    for (int i = 0; model->folder && i < origin->external_count; i++) {
-        const ts_onnx_external *theirs = &origin->externals[i];
-        const uint8_t *name = (const uint8_t *)theirs->location;
-        ts_onnx_external *own = find_file(model, (ts_wire){name, name + strlen(theirs->location)});
-        if (!own)
+    if (origin->folder) {
+        model->folder = ts_arena_text(&model->arena, origin->folder, strlen(origin->folder));
+        if (!model->folder)
             return TS_FAILED;
-        own->found = theirs->found;
-        if (theirs->file && !own->file)
-            own->file = ts_storage_retain(theirs->file);
     }
-    return model->folder ? TS_OK : TS_FAILED;
+    for (int i = 0; i < model->external_count; i++) {
+        ts_onnx_external *own = &model->externals[i];
+        for (int k = 0; k < origin->external_count; k++) {
+            const ts_onnx_external *theirs = &origin->externals[k];
+            if (strcmp(own->location, theirs->location) != 0)
+                continue;
+            own->found = theirs->found;
+            if (theirs->file && !own->file)
+                own->file = ts_storage_retain(theirs->file);
+        }
+    }
+    return TS_OK;
+}
+
+ts_onnx_location ts_onnx_memory_location(const ts_storage *storage) {
+    ts_onnx_location location;
+    snprintf(location.text, sizeof location.text, "/memory/%p", (const void *)storage);
+    return location;
+}
+
+ts_status ts_onnx_attach(ts_onnx_model *model, ts_storage *storage) {
+    ts_onnx_location location = ts_onnx_memory_location(storage);
+    const uint8_t *name = (const uint8_t *)location.text;
+    ts_onnx_external *external = find_file(model, (ts_wire){name, name + strlen(location.text)});
+    if (!external)
+        return TS_FAILED;
+    if (!external->file)
+        external->file = ts_storage_retain(storage);
+    return TS_OK;
 }
 
 bool ts_onnx_is_as_found(const ts_onnx_model *model, const char *path) {

@@ -2,6 +2,7 @@
 --
 -- The cache is a view of the start of a longer buffer. Appending writes past the view, which changes
 -- nothing that an older view shows, so a call that fails needs no undoing.
+local core = require("tshell.core")
 local ts = require("tshell")
 
 local M = {}
@@ -20,6 +21,9 @@ end
 ---@param new Tensor
 ---@return Tensor
 function M.append(past, new)
+  if core.is_tracing() then -- a tracer needs the meaning, and not the buffer
+    return ts.concat({ past, new }, -2)
+  end
   local held, buffer = past.shape[-2], buffers[past]
   local length = held + new.shape[-2]
   if not buffer or buffer.shape[-2] < length then

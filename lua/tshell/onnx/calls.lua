@@ -52,8 +52,42 @@ local function run_with_hooks(m, names, values, wanted)
   return facts(m).run_with_hooks(m, inputs, wanted)
 end
 
+local run
+
+-- Tracers hear of the whole run as one operation.
+local function run_traced(m, names, values, wanted)
+  if facts(m).hooks then
+    text.fail("%s: a model with hooks cannot be part of another", m.path)
+  end
+  local inputs = {}
+  for i, name in ipairs(names) do
+    if type(values[i]) == "table" and m.inputs[name] and m.inputs[name].kind ~= "tensor" then
+      text.fail("%s: only tensors can be traced into a model, and '%s' is none", m.path, name)
+    end
+    inputs[i] = core.is_tensor(values[i]) and values[i] or core.tensor(M.as_input(m, name, values[i]))
+  end
+  local results
+  do
+    local _ <close> = core.untraced()
+    results = { run(m, names, inputs, wanted) }
+  end
+  local tensors = {}
+  for i = 1, #wanted do
+    tensors[i] = core.is_tensor(results[i]) and results[i]
+    if not tensors[i] then
+      text.fail("%s: only tensors can be traced out of a model, and '%s' is none", m.path, wanted[i])
+    end
+  end
+  local settings = { model = m, inputs = names, outputs = wanted }
+  core.announce({ name = "model", inputs = inputs, results = tensors, settings = settings })
+  return table.unpack(results)
+end
+
 -- With `aside`, no hooks are called, and its `time` is called after each step.
-local function run(m, names, values, wanted, aside)
+function run(m, names, values, wanted, aside)
+  if core.is_tracing() then
+    return run_traced(m, names, values, wanted)
+  end
   local own, fed, tensors, results = idle(m), {}, {}, {}
   for i, name in ipairs(names) do
     fed[i], tensors[i] = value_number(m, name, "input", own.fields.inputs), M.as_input(m, name, values[i])
@@ -71,8 +105,14 @@ end
 
 local function run_by_name(m, inputs, wanted, aside)
   local names, values, results = {}, {}, {}
-  for name, value in pairs(inputs) do
-    names[#names + 1], values[#names + 1] = name, value
+  for name in pairs(inputs) do
+    table.insert(names, name)
+  end
+  if core.is_tracing() then
+    table.sort(names) -- so that one recording is like the next
+  end
+  for i, name in ipairs(names) do
+    values[i] = inputs[name]
   end
   local list = { run(m, names, values, wanted, aside) }
   for i, name in ipairs(wanted) do

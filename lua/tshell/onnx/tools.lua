@@ -188,13 +188,30 @@ function M:with_weights(weights)
   return tool(self, "tshell.onnx.write.change").with_weights(self, weights)
 end
 
---- A new model that computes in float16. Its inputs and outputs keep their dtypes.
----@param options? table `keep`, the nodes to leave in float32, as for `m:find`; `sample`
+--- A new model with other names for some of its inputs, outputs, inner values, weights, nodes or named sizes.
+---@param names table old = new
+---@return table
+---@usage m:rename({images = "digits"}).inputs[1].name --> digits
+function M:rename(names)
+  return tool(self, "tshell.onnx.write.change").rename(self, names)
+end
+
+--- A new model with these texts in its metadata. An entry that is false is removed.
+---@param entries table name = text
+---@return table
+---@usage m:with_metadata({author = "lab"}).metadata.author --> lab
+function M:with_metadata(entries)
+  return tool(self, "tshell.onnx.write.change").with_metadata(self, entries)
+end
+
+--- A new model that computes in float16, also in its subgraphs. Its inputs and outputs keep their dtypes. Given
+--- `samples`, as for `m:quantize`, or one `sample` of inputs, the nodes that would overflow stay in float32.
+---@param options? table `keep`, more nodes to leave in float32, as for `m:find`; `samples`; `sample`
 ---@return table
 ---@usage ts.save("half.onnx", m:to_float16())
 function M:to_float16(options)
   local _ <close> = core.on_host()
-  return tool(self, "tshell.onnx.write.float16")(self, text.check_options(options, { "keep", "sample" }))
+  return tool(self, "tshell.onnx.write.float16")(self, text.check_options(options, { "keep", "samples", "sample" }))
 end
 
 --- Writes a folder for `tshell run`: the model or a part of it, its inputs in this run, and its outputs.

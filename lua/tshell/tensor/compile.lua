@@ -24,9 +24,10 @@ local RECORDING = setmetatable({}, { __close = stop_recording })
 local function compute(value, depth)
   if core.is_tensor(value) and not core.is_freed(value) then
     core.compute(value)
-  end
-  for _, item in pairs(kinds.is_plain(value) and depth < 3 and value or {}) do
-    compute(item, depth + 1)
+  elseif kinds.is_plain(value) and depth < 3 then
+    for _, item in pairs(value) do
+      compute(item, depth + 1)
+    end
   end
 end
 
@@ -58,13 +59,35 @@ function methods:source(...)
   return table.concat(core.watch_chains(false), "\n")
 end
 
---- Calls the function, and gives a model that does the same for tensors of those shapes. Raises if it reads
---- their values into Lua, draws random numbers, or uses something that has no ONNX form.
+-- A last table is the function's own, unless it has one of the options or the function has no parameter for it.
+local function ends_in_options(f, arguments)
+  local last = arguments[arguments.n]
+  if not kinds.is_plain(last) or last[1] ~= nil then
+    return false
+  end
+  for _, option in ipairs({ "inputs", "outputs", "dynamic", "weights" }) do
+    if last[option] ~= nil and not core.is_tensor(last[option]) then
+      return true
+    end
+  end
+  local info = type(f) == "function" and debug.getinfo(f, "u")
+  return info and not info.isvararg and info.nparams < arguments.n
+end
+
+--- Calls the function, and gives a model that does the same. Models that it calls are inlined, and the states of
+--- stateful modules become pairs of ports. A last table may name the `inputs`, the `outputs` and the `weights`,
+--- and leave axes free, as in `dynamic = {image = {[0] = "batch"}}`. Raises if the function reads values into
+--- Lua, draws random numbers, or does something that has no ONNX form.
 ---@return table
 ---@usage ts.compile(function(a) return a * 2 + 1 end):to_model(ts.ones(4))
 function methods:to_model(...)
   local _ <close> = core.on_host()
-  return registry.get("compiled functions as models")(self.plain, ...)
+  local arguments, options = table.pack(...), nil
+  if ends_in_options(self.plain, arguments) then
+    options = arguments[arguments.n]
+    arguments.n = arguments.n - 1
+  end
+  return registry.get("compiled functions as models").to_model(self.plain, arguments, options)
 end
 
 function M.is_compiled(value)
@@ -80,7 +103,10 @@ function M.compile(f)
   if type(f) ~= "function" and not (type(getmetatable(f)) == "table" and getmetatable(f).__call) then
     text.fail("expected a function, not %s", core.type_phrase(f))
   end
-  return getmetatable(f) == Compiled and f or setmetatable({ plain = f }, Compiled)
+  if M.is_compiled(f) then
+    return f
+  end
+  return setmetatable({ plain = f }, Compiled)
 end
 
 return M

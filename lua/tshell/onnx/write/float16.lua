@@ -1,17 +1,20 @@
 -- A model that computes in float16, with casts wherever that meets float32.
 --
 -- A value keeps its name, so that the two models can be compared. Where something outside the nodes knows
--- it by that name (the caller, or a subgraph), the name stays with float32.
+-- it by that name (the caller, a subgraph, or the node around one), the name stays with float32.
+local builder = require("tshell.onnx.write.builder")
 local core = require("tshell.core")
+local dtypes = require("tshell.onnx.write.dtypes")
 local find = require("tshell.onnx.look.find")
-local graphs = require("tshell.onnx.look.graphs")
 local proto = require("tshell.onnx.write.proto")
+local ranges = require("tshell.onnx.debug.ranges")
+local samples = require("tshell.onnx.samples")
 local text = require("tshell.base.text")
 local ts = require("tshell")
 local types_of = require("tshell.onnx.write.types")
 
-local GRAPH, NODE, ATTRIBUTE = proto.GRAPH, proto.NODE, proto.ATTRIBUTE
-local SINGLE, HALF, LARGEST, SMALLEST = "float32", "float16", 65504, 2 ^ -24
+local SINGLE, HALF = "float32", "float16"
+local LARGEST, SMALLEST = 65504, 2 ^ -24
 
 -- Operators that take float16 for all their floats, or for so many first inputs. Others stay in float32.
 local CONVERTS = { Resize = 1, Upsample = 1, Dropout = 1 }
@@ -28,185 +31,237 @@ do
   CONVERTS[op] = math.huge
 end
 
-local function cast(input, output, dtype)
-  return proto.node("Cast", { input }, output, { to = (proto.dtype_number(dtype)) })
-end
-
+-- Of one graph. `versions` has, for a float32 value of the source, the names under which it can be had in each dtype.
 local Conversion = {}
 Conversion.__index = Conversion
+
+function Conversion:cast(input, output, dtype)
+  self.graph:node("Cast", { input }, { to = (proto.dtype_number(dtype)) }, { name = output, outputs = { output } })
+end
 
 -- A lone number that would vanish is an epsilon.
 function Conversion:halved(name, x)
   local finite = ts.where(x:isinf(), x, x:clip(-LARGEST, LARGEST))
   if x.size > 0 and ts.any(finite:not_equal(x):logical_and(x:greater(-1e30))) == true then
-    table.insert(self.clipped, name)
+    table.insert(self.shared.clipped, name)
   end
-  return (x.size == 1 and ts.where(x:abs():less(SMALLEST), x:sign() * SMALLEST, finite) or finite):astype(HALF)
+  if x.size == 1 then
+    finite = ts.where(x:abs():less(SMALLEST), x:sign() * SMALLEST, finite)
+  end
+  return finite:astype(HALF)
 end
 
 function Conversion:is_single(name)
-  return name ~= "" and self.types:of(name) == SINGLE
+  return self.dtypes[name] == SINGLE
 end
 
-function Conversion:constant(name)
-  local node = self.graph.producers[name]
-  local value = node and node.op == "Constant" and node.attributes.value
-  return core.is_tensor(value) and value or not self.outside[name] and self.model.weights[name] or nil
+-- The conversion of the graph that has this constant.
+function Conversion:owner_of_constant(name)
+  if self.constants[name] then
+    return self
+  end
+  return self.outer and self.outer:owner_of_constant(name)
+end
+
+function Conversion:half_of_constant(name)
+  if not self.halves[name] then
+    local constant = self.constants[name]
+    local x = core.is_tensor(constant) and constant or self.graph:constant(name)
+    self.halves[name] = self.graph:weight(name .. "_" .. HALF, self:halved(name, x))
+  end
+  return self.halves[name]
 end
 
 --- The name under which a float32 value of the source can be had in a dtype.
 function Conversion:version(name, dtype)
+  local owner = self:owner_of_constant(name)
+  if owner then
+    return dtype == HALF and owner:half_of_constant(name) or name
+  end
   local versions = self.versions[name] or { [SINGLE] = name }
   self.versions[name] = versions
   if not versions[dtype] then
-    versions[dtype] = self.fresh(("%s_%s"):format(name, dtype))
-    if dtype == HALF and self:constant(name) then
-      self.halves[name] = versions[dtype]
-    else
-      local source = versions[dtype == HALF and SINGLE or HALF]
-      table.insert(self.nodes, cast(source, versions[dtype], dtype))
-    end
+    versions[dtype] = self.graph:fresh(("%s_%s"):format(name, dtype))
+    self:cast(versions[dtype == HALF and SINGLE or HALF], versions[dtype], dtype)
   end
-  self.read[versions[dtype]] = true
   return versions[dtype]
 end
 
-local function attribute_named(message, name)
-  for _, attribute in ipairs(message:children(NODE.ATTRIBUTES)) do
-    if attribute:text(ATTRIBUTE.NAME) == name then
-      return attribute
-    end
-  end
-end
-
--- Some say in an attribute what they make. Gives whether the node can make float16.
-function Conversion:retype(node, message)
-  if node.op:find("^Cast") and not self:is_single(node.outputs[1]) then
+-- Some say in an attribute what they make. Gives whether the node can take float16.
+function Conversion:retype(node)
+  local makes_single = self:is_single(node.outputs[1])
+  if node.op:find("^Cast") and not makes_single then
     local versions = self.versions[node.inputs[1]] -- float32 is not rounded on its way to another dtype
     return versions and not versions[SINGLE]
   elseif node.op == "Cast" then
-    return node.attributes.to and attribute_named(message, "to"):set(ATTRIBUTE.INT, (proto.dtype_number(HALF)))
-  elseif node.op == "ConstantOfShape" and self:is_single(node.outputs[1]) then
-    local value = core.is_tensor(node.attributes.value) and node.attributes.value
-    return value
-      and attribute_named(message, "value"):set(ATTRIBUTE.TENSOR, proto.tensor(nil, self:halved(node.name, value)))
+    node.attributes.to = proto.dtype_number(HALF)
+  elseif node.op == "ConstantOfShape" and makes_single then
+    local value = node.attributes.value or ts.zeros({ 1 })
+    node.attributes.value = self:halved(node.name, value)
   end
   return node.op ~= "Constant"
 end
 
 -- Sizes are sometimes worked out in floats, which must stay exact.
-function Conversion:counts(node)
-  local counting = node.op == "Shape" or node.op == "Size"
+function Conversion:note_counting(node)
+  local is_counting = false
   for _, name in ipairs(node.inputs) do
-    if not counting and name ~= "" and not self.counted[name] and not self:constant(name) then
-      return false
+    if name ~= "" and not self.counted[name] and not self:owner_of_constant(name) then
+      is_counting = false
+      break
+    end
+    is_counting = is_counting or self.counted[name]
+  end
+  local fills = node.op == "ConstantOfShape" or node.op == "Expand"
+  if node.op == "Shape" or node.op == "Size" or is_counting and not fills then
+    for _, name in ipairs(node.outputs) do
+      self.counted[name] = true
     end
   end
-  for _, name in ipairs(node.inputs) do
-    counting = counting or self.counted[name]
-  end
-  for _, name in ipairs(counting and node.op ~= "ConstantOfShape" and node.op ~= "Expand" and node.outputs or {}) do
-    self.counted[name] = true
-  end
-  return self.counted[node.outputs[1]]
 end
 
 function Conversion:can_convert(node)
   local measures = node.op == "Shape" or node.op == "Size"
-  local can = (not self:counts(node) or measures) and node.domain == "" and CONVERTS[node.op] and not self.kept[node]
-  for i, name in ipairs(can and { node.outputs[1], table.unpack(node.inputs) } or {}) do
-    can = can
-      and (name == "" or self.types:of(name))
-      and not (node.op == "LayerNormalization" and i == 1 and node.outputs[2])
+  if node.domain ~= "" or not CONVERTS[node.op] or self.shared.kept[node.source] then
+    return false
+  elseif self.counted[node.outputs[1]] and not measures or node.op == "LayerNormalization" and node.outputs[2] then
+    return false
   end
-  return can
+  for _, name in ipairs({ node.outputs[1], table.unpack(node.inputs) }) do
+    if name ~= "" and not self.dtypes[name] then
+      return false
+    end
+  end
+  return true
 end
 
-function Conversion:add(node, message)
-  local converts = self:can_convert(node) and self:retype(node, message) and CONVERTS[node.op] or 0
-  local inputs, outputs, casts = { table.unpack(node.inputs) }, { table.unpack(node.outputs) }, {}
-  for i, name in ipairs(graphs.reads(node)) do
-    local version = self:is_single(name) and self:version(name, i <= converts and HALF or SINGLE)
-    inputs[i] = inputs[i] and (version or name)
-  end
-  for i, name in ipairs(converts > 0 and node.outputs or {}) do
+local convert
+
+function Conversion:add(node)
+  self:note_counting(node)
+  local converted = self:can_convert(node) and self:retype(node) and CONVERTS[node.op] or 0
+  for i, name in ipairs(node.inputs) do
     if self:is_single(name) then
-      outputs[i] = self.outside[name] and self.fresh(name .. "_" .. HALF) or name
-      self.versions[name] = { [HALF] = outputs[i], [SINGLE] = self.outside[name] and name }
-      casts[#casts + 1] = self.outside[name]
-        and cast(outputs[i], name, SINGLE):set(NODE.NAME, self.fresh(name .. "_cast"))
+      node.inputs[i] = self:version(name, i <= converted and HALF or SINGLE)
     end
   end
-  table.insert(self.nodes, message:set_all(NODE.INPUTS, inputs):set_all(NODE.OUTPUTS, outputs))
-  table.move(casts, 1, #casts, #self.nodes + 1, self.nodes)
+  for _, body in ipairs(builder.bodies(node)) do
+    convert(body, self, self.shared)
+  end
+  table.insert(self.graph.nodes, node)
+  for i, name in ipairs(converted > 0 and node.outputs or {}) do
+    if self:is_single(name) and self.outside[name] then
+      node.outputs[i] = self.graph:fresh(name .. "_" .. HALF)
+      self.versions[name] = { [HALF] = node.outputs[i], [SINGLE] = name }
+      self:cast(node.outputs[i], name, SINGLE)
+    elseif self:is_single(name) then
+      self.versions[name] = { [HALF] = name }
+    end
+  end
 end
 
--- A constant that is no longer read in float32 gives up its name. One that stays an input may be fed, so is cast.
-function Conversion:add_weights(graph)
-  local renamed, weights, nodes = {}, {}, {}
-  for _, name in ipairs(text.sorted_keys(self.halves)) do
-    renamed[self.halves[name]] = not (self.read[name] or self.outside[name]) and name or nil
-    if self.can_feed_weights and self.model.optional_inputs[name] and not renamed[self.halves[name]] then
-      table.insert(nodes, cast(name, self.halves[name], HALF))
-    else
-      local x = self:halved(name, self:constant(name))
-      table.insert(weights, proto.tensor(renamed[self.halves[name]] or self.halves[name], x))
+local function constants_of(graph)
+  local constants = {}
+  for name in pairs(graph.weights) do
+    constants[name] = true
+  end
+  for _, node in ipairs(graph.nodes) do
+    if node.op == "Constant" and node.domain == "" then
+      constants[node.outputs[1]] = builder.value_of_constant(node)
     end
   end
-  local function is_replaced(name)
-    return renamed[self.halves[name] or ""] ~= nil
-  end
-  for _, node in ipairs(self.nodes) do
-    local inputs = node:all(NODE.INPUTS)
-    for i, name in ipairs(inputs) do
-      inputs[i] = renamed[name] or name
-    end
-    nodes[#nodes + 1] = not is_replaced(node:text(NODE.OUTPUTS)) and node:set_all(NODE.INPUTS, inputs) or nil
-  end
-  graph:set_all(GRAPH.NODES, nodes):filter(GRAPH.WEIGHTS, function(tensor)
-    return not is_replaced(tensor:text(proto.TENSOR.NAME))
-  end)
-  graph:filter(GRAPH.SPARSE, function(sparse)
-    return not is_replaced(sparse:child(proto.SPARSE.VALUES):text(proto.TENSOR.NAME))
-  end)
-  graph:add_all(GRAPH.WEIGHTS, weights):filter(GRAPH.INPUTS, function(port)
-    return not is_replaced(port:text(proto.PORT.NAME))
-  end)
+  return constants
 end
 
 local function known_outside(graph)
   local names = {}
-  for _, node in ipairs({ { captures = graph.outputs }, table.unpack(graph.nodes) }) do
-    for _, name in ipairs(node.captures) do
-      names[name] = true
+  for _, port in ipairs(graph.outputs) do
+    names[port.name] = true
+  end
+  for _, node in ipairs(graph.nodes) do
+    local reads = builder.reads(node)
+    for i = #node.inputs + 1, #reads do
+      names[reads[i]] = true
     end
   end
   return names
 end
 
+-- A constant that is no longer read in float32 gives up its name, and its place among the inputs. One that stays an
+-- input may be fed, so is cast.
+function Conversion:drop_singles()
+  local graph, renamed, dropped = self.graph, {}, {}
+  local _, readers = graph:links()
+  for _, port in ipairs(graph.outputs) do
+    readers[port.name] = true
+  end
+  for name, half in pairs(self.halves) do
+    if not readers[name] then
+      renamed[half] = name
+      dropped[name] = true
+      graph.weights[name] = nil
+    end
+  end
+  for i = #graph.inputs, 1, -1 do
+    local name = graph.inputs[i].name
+    if dropped[name] then
+      table.remove(graph.inputs, i)
+    elseif self.halves[name] then
+      graph.weights[self.halves[name]] = nil
+      self:cast(name, self.halves[name], HALF)
+    end
+  end
+  graph:keep_nodes(function(node)
+    return not dropped[node.outputs[1]]
+  end)
+  graph:rename(renamed)
+end
+
+function convert(graph, outer, shared)
+  local self = { graph = graph, outer = outer, shared = shared, versions = {}, halves = {} }
+  self.dtypes = shared.dtypes[graph]
+  self.counted = setmetatable({}, { __index = outer and outer.counted })
+  self.constants = constants_of(graph)
+  self.outside = known_outside(graph)
+  setmetatable(self, Conversion)
+  local nodes = graph.nodes
+  graph.nodes = {}
+  for _, node in ipairs(nodes) do
+    self:add(node)
+  end
+  self:drop_singles()
+end
+
+local function kept_nodes(m, options)
+  local kept, picks = {}, { options.keep }
+  if options.samples or options.sample then
+    table.insert(picks, ranges(m, options.samples and samples.new(m, options.samples):each() or options.sample).keep)
+  end
+  for _, pick in ipairs(picks) do
+    if type(pick) ~= "table" or getmetatable(pick) or next(pick) then
+      for node in pairs(find.set_of(m, pick)) do
+        kept[node] = true
+      end
+    end
+  end
+  return kept
+end
+
 ---@param m table
----@param options table `keep`, `sample`
+---@param options table `keep`, `samples`, `sample`
 ---@return table
 return function(m, options)
-  local file, graph = proto.open(m)
-  local self = { model = m, graph = graphs.get(m), types = types_of.new(m, options.sample), fresh = proto.namer(m) }
-  local keeps_none = not options.keep or type(options.keep) == "table" and not next(options.keep)
-  self.kept, self.outside = keeps_none and {} or find.set_of(m, options.keep), known_outside(self.graph)
-  self.nodes, self.versions, self.halves, self.read, self.counted, self.clipped = {}, {}, {}, {}, {}, {}
-  -- Before IR version 4, every weight had to be an input too.
-  local version = file:get(proto.MODEL.IR_VERSION) or 0
-  self.can_feed_weights = version >= 4
-  local messages = proto.node_messages(graph, self.graph.nodes)
-  for _, node in ipairs(self.graph.nodes) do
-    setmetatable(self, Conversion):add(node, messages[node])
+  local graph, kept = builder.from(m), kept_nodes(m, options)
+  local types = types_of.new(m, options.sample or options.samples and samples.new(m, options.samples):get(1))
+  local shared = { kept = kept, clipped = {} }
+  shared.dtypes = dtypes.infer(graph, function(name)
+    return (types:of(name))
+  end)
+  convert(graph, nil, shared)
+  graph:forget_inner_types()
+  if shared.clipped[1] then
+    local names = text.shorten(table.concat(shared.clipped, ", "), 200)
+    core.notice(text.printable(("constants were clipped to float16's range: %s"):format(names)))
   end
-  self:add_weights(graph:set(GRAPH.INNER))
-  if self.clipped[1] then
-    core.notice(
-      text.printable(
-        ("constants were clipped to float16's range: %s"):format(text.shorten(table.concat(self.clipped, ", "), 200))
-      )
-    )
-  end
-  return proto.derive(m, file:set(proto.MODEL.IR_VERSION, math.max(version, 4)))
+  return graph:model()
 end

@@ -1,7 +1,6 @@
 -- The messages of onnx.proto: the numbers of their fields, and makers of the common ones.
 local core = require("tshell.core")
 local private = require("tshell.onnx.private")
-local registry = require("tshell.base.registry")
 local text = require("tshell.base.text")
 local ts = require("tshell")
 local wire = require("tshell.onnx.write.wire")
@@ -9,9 +8,9 @@ local wire = require("tshell.onnx.write.wire")
 local M = {
   MODEL = { IR_VERSION = 1, PRODUCER = 2, GRAPH = 7, OPSETS = 8, METADATA = 14, TRAINING = 20, FUNCTIONS = 25 },
   OPSET = { DOMAIN = 1, VERSION = 2 },
-  FUNCTION = { NODES = 7, DEFAULTS = 11 },
+  FUNCTION = { NAME = 1, INPUTS = 4, OUTPUTS = 5, NODES = 7, OPSETS = 9, DOMAIN = 10, DEFAULTS = 11, OVERLOAD = 13 },
   GRAPH = { NODES = 1, NAME = 2, WEIGHTS = 5, INPUTS = 11, OUTPUTS = 12, INNER = 13, SPARSE = 15 },
-  NODE = { INPUTS = 1, OUTPUTS = 2, NAME = 3, OP = 4, ATTRIBUTES = 5 },
+  NODE = { INPUTS = 1, OUTPUTS = 2, NAME = 3, OP = 4, ATTRIBUTES = 5, DOMAIN = 7, OVERLOAD = 8 },
   ATTRIBUTE = {
     NAME = 1,
     FLOAT = 2,
@@ -19,10 +18,13 @@ local M = {
     STRING = 4,
     TENSOR = 5,
     GRAPH = 6,
+    FLOATS = 7,
     INTS = 8,
+    STRINGS = 9,
     TENSORS = 10,
     GRAPHS = 11,
     TYPE = 20,
+    REFERENCE = 21,
     SPARSE = 22,
   },
   TENSOR = {
@@ -48,7 +50,10 @@ local M = {
 ---@return integer bits
 function M.dtype_number(dtype)
   local number, bits = core.onnx_dtype(dtype)
-  return number > 0 and number or text.fail("ONNX has no dtype for %s", dtype), bits
+  if number == 0 then
+    text.fail("ONNX has no dtype for %s", dtype)
+  end
+  return number, bits
 end
 
 -- The first element is in the lowest bits.
@@ -59,93 +64,176 @@ local function packed(bytes, bits)
   return (stream << ts.arange(8, { dtype = "uint8", device = "cpu" })):sum(1):astype("uint8")
 end
 
+--- The message holds a view of the elements, unless they are scattered or on a card.
 ---@param name string?
 ---@param x Tensor
 ---@return table
 function M.tensor(name, x)
   local number, bits = M.dtype_number(x.dtype)
   local message = wire.message():add_all(M.TENSOR.DIMS, x.shape:totable()):add(M.TENSOR.DTYPE, number)
-  x = core.flatten(core.copy(core.to(x, "cpu")))
+  if not core.is_frozen(x) then
+    x = core.copy(core.to(x, "cpu"))
+  end
+  x = core.flatten(core.freeze(x))
   if x.dtype == "string" then
     return message:add_all(M.TENSOR.STRINGS, x:totable()):add(M.TENSOR.NAME, name)
   end
-  local bytes = x.size > 0 and core.view(x, "uint8") or ""
-  return message:add(M.TENSOR.NAME, name):add(M.TENSOR.RAW, bits < 8 and x.size > 0 and packed(bytes, bits) or bytes)
-end
-
---- A length is a number, a name, or "?".
----@param name string
----@param dtype string
----@param lengths table
----@return table
-function M.port(name, dtype, lengths)
-  local shape, TYPE = wire.message(), M.TYPE
-  for _, length in ipairs(lengths) do
-    shape:add(
-      TYPE.DIM,
-      wire.message():add(math.type(length) and TYPE.LENGTH or TYPE.SYMBOL, length ~= "?" and length or nil)
-    )
+  local bytes = ""
+  if x.size > 0 then
+    bytes = core.view(x.size == 1 and core.copy(x) or x, "uint8")
+    bytes = bits < 8 and packed(bytes, bits) or bytes
   end
-  local tensor = wire.message():add(TYPE.DTYPE, (M.dtype_number(dtype))):add(TYPE.SHAPE, shape)
-  return wire.message():add(M.PORT.NAME, name):add(M.PORT.TYPE, wire.message():add(TYPE.TENSOR, tensor))
+  return message:add(M.TENSOR.NAME, name):add(M.TENSOR.RAW, bytes)
 end
 
---- The message of a port's dtype and shape, if it is a tensor.
----@param port table
----@return table?
-function M.tensor_type(port)
-  return port:child(M.PORT.TYPE) and port:child(M.PORT.TYPE):child(M.TYPE.TENSOR)
-end
-
--- An attribute's type is the number of the field that holds its value, less one.
-local function attribute(name, value)
-  local message, A = wire.message():add(M.ATTRIBUTE.NAME, name), M.ATTRIBUTE
-  local number = math.type(value) == "float" and A.FLOAT
-    or math.type(value) and A.INT
-    or type(value) == "string" and A.STRING
-    or A.INTS
-  if number == A.FLOAT then
-    message:add_float(number, value)
-  else
-    message:add_all(number, number == A.INTS and value or { value })
-  end
-  return message:add(A.TYPE, number - 1)
-end
-
---- Attributes are numbers, strings or lists of integers.
----@param op string
----@param inputs string[]
----@param output string which also names the node
----@param attributes? table
----@return table
-function M.node(op, inputs, output, attributes)
-  local node = wire.message():add_all(M.NODE.INPUTS, inputs):add(M.NODE.OUTPUTS, output)
-  node:add(M.NODE.NAME, output):add(M.NODE.OP, op)
-  for _, name in ipairs(text.sorted_keys(attributes or {})) do
-    node:add(M.NODE.ATTRIBUTES, attribute(name, attributes[name]))
-  end
-  return node
-end
-
--- Entries that are as the file has them stay untouched, and in their order.
-local function store_metadata(m, file)
-  local stored, entries = {}, {}
-  for key, value in pairs(m.metadata) do
-    if type(key) ~= "string" or type(value) ~= "string" then
-      text.fail("%s: metadata holds texts by name, and its '%s' is %s", m.path, key, core.type_phrase(value))
+--- Takes the bytes out of a TensorProto that has at least so many. Packed floats are the same bytes as raw ones.
+---@param tensor table
+---@param least integer
+---@return Tensor?
+function M.take_data(tensor, least)
+  for _, number in ipairs({ M.TENSOR.RAW, M.TENSOR.FLOATS, M.TENSOR.DOUBLES }) do
+    local all = tensor:all(number)
+    if #all == 1 and core.is_tensor(all[1]) and wire.size(all[1]) >= least then
+      tensor:set(number)
+      return all[1]
     end
   end
-  for _, entry in ipairs(file:children(M.MODEL.METADATA)) do
-    local key = entry:text(M.ENTRY.KEY) or ""
-    if m.metadata[key] then
-      local is_same = m.metadata[key] == (entry:text(M.ENTRY.VALUE) or "")
-      table.insert(entries, is_same and entry or entry:set(M.ENTRY.VALUE, m.metadata[key]))
+end
+
+local function entry(key, value)
+  return wire.message():add(M.ENTRY.KEY, key):add(M.ENTRY.VALUE, tostring(value))
+end
+
+---@param tensor table
+---@param location string
+---@param offset integer
+---@param length integer
+function M.set_external(tensor, location, offset, length)
+  tensor:set_all(M.TENSOR.EXTERNAL, { entry("location", location), entry("offset", offset), entry("length", length) })
+  tensor:set(M.TENSOR.LOCATION, 1)
+end
+
+--- Makes a TensorProto of a model hold a view of its external data, if it has any.
+---@param m table
+---@param tensor table
+function M.bring_inside(m, tensor)
+  if (tensor:get(M.TENSOR.LOCATION) or 0) ~= 0 then
+    local bytes = core.model_external(private.own(m).handle, tensor:bytes())
+    tensor:set(M.TENSOR.EXTERNAL):set(M.TENSOR.LOCATION):set(M.TENSOR.RAW, bytes)
+  end
+end
+
+local function tensor_type(port)
+  local type = port:child(M.PORT.TYPE)
+  return type and type:child(M.TYPE.TENSOR)
+end
+
+--- A port's `name` and `message`; and for a tensor, what it declares of its `dtype` and `shape`.
+---@param message table
+---@return table
+function M.read_port(message)
+  local port, tensor = { name = message:text(M.PORT.NAME) or "", message = message }, tensor_type(message)
+  port.is_collection = not tensor and message:get(M.PORT.TYPE) and #message:child(M.PORT.TYPE) > 0
+  port.dtype = tensor and core.dtype_of_onnx(tensor:get(M.TYPE.DTYPE) or 0)
+  local shape = tensor and tensor:child(M.TYPE.SHAPE)
+  if shape then
+    port.shape = {}
+    for i, dim in ipairs(shape:children(M.TYPE.DIM)) do
+      local length, symbol = dim:get(M.TYPE.LENGTH), dim:text(M.TYPE.SYMBOL)
+      if length and length >= 0 then
+        port.shape[i] = length
+      else
+        port.shape[i] = symbol ~= "" and symbol or "?"
+      end
+    end
+  end
+  return port
+end
+
+local function write_length(dim, length)
+  dim:set(M.TYPE.LENGTH):set(M.TYPE.SYMBOL)
+  if math.type(length) then
+    return dim:set(M.TYPE.LENGTH, length)
+  end
+  return dim:set(M.TYPE.SYMBOL, length ~= "?" and length or nil)
+end
+
+--- The reverse. A length is a number, a name, or "?".
+---@param port table
+---@return table
+function M.write_port(port)
+  local message = (port.message or wire.message()):copy():set(M.PORT.NAME, port.name)
+  if not port.dtype then
+    return message
+  end
+  local old = tensor_type(message)
+  local tensor = (old or wire.message()):copy():set(M.TYPE.DTYPE, (M.dtype_number(port.dtype)))
+  local old_dims = tensor:get(M.TYPE.SHAPE) and tensor:child(M.TYPE.SHAPE):children(M.TYPE.DIM) or {}
+  local shape = port.shape and wire.message()
+  for i, length in ipairs(port.shape or {}) do
+    shape:add(M.TYPE.DIM, write_length((old_dims[i] or wire.message()):copy(), length))
+  end
+  local type = old and message:child(M.PORT.TYPE):copy() or wire.message()
+  return message:set(M.PORT.TYPE, type:set(M.TYPE.TENSOR, tensor:set(M.TYPE.SHAPE, shape)))
+end
+
+local function attribute_field(value)
+  local A = M.ATTRIBUTE
+  if core.is_tensor(value) then
+    return A.TENSOR
+  elseif type(value) ~= "table" then
+    local fields = { integer = A.INT, float = A.FLOAT, string = A.STRING }
+    return fields[math.type(value) or type(value)]
+      or text.fail("an attribute cannot be %s", core.type_phrase(value))
+  end
+  for _, item in ipairs(value) do
+    if math.type(item) ~= "integer" then
+      return type(item) == "string" and A.STRINGS or A.FLOATS
+    end
+  end
+  return A.INTS
+end
+
+--- The value is a number, a string, a list of either, or a tensor.
+---@param name string
+---@param value any
+---@return table
+function M.attribute(name, value)
+  local A = M.ATTRIBUTE
+  local message, field = wire.message():add(A.NAME, name), attribute_field(value)
+  if field == A.TENSOR then
+    value = { M.tensor(nil, value) }
+  elseif type(value) ~= "table" then
+    value = { value }
+  end
+  for _, item in ipairs(value) do
+    if field == A.FLOAT or field == A.FLOATS then
+      message:add_float(field, item)
+    else
+      message:add(field, item)
+    end
+  end
+  -- An attribute's type is the number of the field that holds its value, less one.
+  return message:add(A.TYPE, field - 1)
+end
+
+--- Entries that are as the file has them stay untouched, and in their order.
+---@param file table
+---@param metadata table
+function M.store_metadata(file, metadata)
+  local stored, entries = {}, {}
+  for _, old in ipairs(file:children(M.MODEL.METADATA)) do
+    local key = old:text(M.ENTRY.KEY) or ""
+    if metadata[key] == (old:text(M.ENTRY.VALUE) or "") then
+      table.insert(entries, old)
+    elseif metadata[key] then
+      table.insert(entries, old:copy():set(M.ENTRY.VALUE, metadata[key]))
     end
     stored[key] = true
   end
-  for _, key in ipairs(text.sorted_keys(m.metadata)) do
+  for _, key in ipairs(text.sorted_keys(metadata)) do
     if not stored[key] then
-      table.insert(entries, wire.message():add(M.ENTRY.KEY, key):add(M.ENTRY.VALUE, m.metadata[key]))
+      table.insert(entries, entry(key, metadata[key]))
     end
   end
   file:set_all(M.MODEL.METADATA, entries)
@@ -157,58 +245,13 @@ end
 ---@return table
 function M.open(m)
   local file = wire.message((core.model_bytes(private.own(m).handle)))
-  store_metadata(m, file)
+  for key, value in pairs(m.metadata) do
+    if type(key) ~= "string" or type(value) ~= "string" then
+      text.fail("%s: metadata holds texts by name, and its '%s' is %s", m.path, key, core.type_phrase(value))
+    end
+  end
+  M.store_metadata(file, m.metadata)
   return file, file:child(M.MODEL.GRAPH)
-end
-
---- The model that such a message now describes, in memory. External weights stay where they are.
----@param m table
----@param file table
----@return table
-function M.derive(m, file)
-  local _ <close>, own = core.on_host(), private.own(m)
-  local path = m.path:gsub(" %(changed%)$", "") .. " (changed)"
-  return registry.get("opener of a model").open(
-    path,
-    { optimize = own.optimize, device = own.device, channel_block = own.channel_block },
-    file:bytes(),
-    own.handle
-  )
-end
-
---- The messages of a graph's nodes, by node. Each is given the name that tshell knows it by, which for a
---- node without one would change with its place.
----@param graph table its message
----@param nodes table[]
----@return table
-function M.node_messages(graph, nodes)
-  local stored, messages, taken = graph:children(M.GRAPH.NODES), {}, {}
-  for _, message in ipairs(stored) do
-    taken[message:text(M.NODE.NAME) or ""] = true
-  end
-  for _, node in ipairs(nodes) do
-    messages[node] = taken[node.name] and stored[node.place] or stored[node.place]:set(M.NODE.NAME, node.name)
-  end
-  return messages
-end
-
---- A function that gives names that no value or node of the model has, and none twice.
----@param m table
----@return fun(wish: string): string
-function M.namer(m)
-  local graphs, taken = require("tshell.onnx.look.graphs"), {}
-  for _, node in ipairs(graphs.all_nodes(m)) do
-    for _, name in ipairs({ node.name, table.unpack(node.outputs) }) do
-      taken[name] = true
-    end
-  end
-  return function(wish)
-    while taken[wish] or core.model_find(private.own(m).handle, wish) do
-      wish = wish .. "_"
-    end
-    taken[wish] = true
-    return wish
-  end
 end
 
 return M

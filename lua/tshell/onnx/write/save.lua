@@ -5,11 +5,10 @@ local private = require("tshell.onnx.private")
 local proto = require("tshell.onnx.write.proto")
 local refuse = require("tshell.dataset.source").refuse
 local text = require("tshell.base.text")
-local wire = require("tshell.onnx.write.wire")
 
 local M = {}
 
-local TENSOR, ATTRIBUTE, GRAPH = proto.TENSOR, proto.ATTRIBUTE, proto.GRAPH
+local ATTRIBUTE, GRAPH = proto.ATTRIBUTE, proto.GRAPH
 
 -- Other readers of Protocol Buffers stop at 2 GB. Small weights stay inside, as shape inference needs them.
 local MOST_BYTES, LEAST_EXTERNAL, PAGE = (1 << 31) - (1 << 20), 1024, 4096
@@ -59,41 +58,17 @@ local function tensors_in(file, graph)
   return tensors
 end
 
-local function bring_inside(m, tensor)
-  if (tensor:get(TENSOR.LOCATION) or 0) ~= 0 then
-    local bytes = core.model_external(private.own(m).handle, tensor:bytes())
-    tensor:set(TENSOR.EXTERNAL):set(TENSOR.LOCATION):set(TENSOR.RAW, bytes)
-  end
-end
-
--- Packed floats are the same bytes as raw ones.
-local function take_data(tensor)
-  for _, number in ipairs({ TENSOR.RAW, TENSOR.FLOATS, TENSOR.DOUBLES }) do
-    local all = tensor:all(number)
-    if #all == 1 and core.is_tensor(all[1]) and wire.size(all[1]) >= LEAST_EXTERNAL then
-      return tensor:set(number) and all[1]
-    end
-  end
-end
-
-local function entry(key, value)
-  return wire.message():add(proto.ENTRY.KEY, key):add(proto.ENTRY.VALUE, tostring(value))
-end
-
 -- Each weight starts on a page, so that it can be mapped.
 local function move_outside(tensors, location)
   local parts, offset = {}, 0
   for _, tensor in ipairs(tensors) do
-    local bytes = take_data(tensor)
+    local bytes = proto.take_data(tensor, LEAST_EXTERNAL)
     if bytes then
-      table.move({ ("\0"):rep(-offset % PAGE), bytes }, 1, 2, #parts + 1, parts)
-      offset = offset + -offset % PAGE
-      tensor:add_all(
-        TENSOR.EXTERNAL,
-        { entry("location", location), entry("offset", offset), entry("length", bytes.nbytes) }
-      )
-      tensor:set(TENSOR.LOCATION, 1)
-      offset = offset + bytes.nbytes
+      local padding = -offset % PAGE
+      table.insert(parts, ("\0"):rep(padding))
+      table.insert(parts, bytes)
+      proto.set_external(tensor, location, offset + padding, bytes.nbytes)
+      offset = offset + padding + bytes.nbytes
     end
   end
   return parts
@@ -105,7 +80,7 @@ local function files_of(m, name, external)
   local message, graph = proto.open(m)
   local tensors = tensors_in(message, graph)
   for _, tensor in ipairs(tensors) do
-    bring_inside(m, tensor)
+    proto.bring_inside(m, tensor)
   end
   local large = select(2, message:parts()) > MOST_BYTES
   if large and (external == false or not name) then
@@ -195,8 +170,10 @@ end
 function M.save(file, value, options)
   text.check_options(options, { "engine", "external", "inputs" })
   if require("tshell.tensor.compile").is_compiled(value) then
-    value =
-      value:to_model(table.unpack(options.inputs or text.fail("%s: a function needs {inputs = {...}}", file.name)))
+    if not options.inputs then
+      text.fail("%s: a function needs {inputs = {...}}", file.name)
+    end
+    value = value:to_model(table.unpack(options.inputs))
   elseif private.is_model(value) and options.inputs then
     text.fail("%s: inputs is for a compiled function, and a model has its own", file.name)
   elseif not private.is_model(value) then

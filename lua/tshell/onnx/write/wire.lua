@@ -6,7 +6,7 @@ local core = require("tshell.core")
 
 local M = {}
 
-local VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
+local VARINT, BYTES, FIXED32 = 0, 2, 5
 
 local Message = {}
 Message.__index = Message
@@ -26,8 +26,15 @@ local function field_of(number, payload)
 end
 
 function Message:add(number, payload)
-  self[#self + 1] = payload and field_of(number, payload)
+  if payload then
+    self[#self + 1] = field_of(number, payload)
+  end
   return self
+end
+
+--- A message with the same fields. Setting one of them leaves this one as it is.
+function Message:copy()
+  return setmetatable(table.move(self, 1, #self, 1, {}), Message)
 end
 
 function Message:add_all(number, payloads)
@@ -44,16 +51,22 @@ end
 
 --- Puts the payloads where the first of that number was, in place of them all.
 function Message:set_all(number, payloads)
-  local fields, placed = table.move(self, 1, #self, 1, {}), false
-  table.move({}, 1, #fields, 1, self)
+  local fields, is_placed = self:copy(), false
+  for i = #self, 1, -1 do
+    self[i] = nil
+  end
   for _, field in ipairs(fields) do
     if field[1] ~= number then
       self[#self + 1] = field
-    elseif not placed then
-      placed = self:add_all(number, payloads)
+    elseif not is_placed then
+      self:add_all(number, payloads)
+      is_placed = true
     end
   end
-  return placed or self:add_all(number, payloads)
+  if not is_placed then
+    self:add_all(number, payloads)
+  end
+  return self
 end
 
 function Message:set(number, payload)
@@ -63,13 +76,21 @@ end
 function Message:all(number)
   local payloads = {}
   for _, field in ipairs(self) do
-    payloads[#payloads + 1] = field[1] == number and field[3] or nil
+    if field[1] == number then
+      payloads[#payloads + 1] = field[3]
+    end
   end
   return payloads
 end
 
+--- The last of that number, which is the one that counts.
 function Message:get(number)
-  return table.remove(self:all(number))
+  for i = #self, 1, -1 do
+    if self[i][1] == number then
+      return self[i][3]
+    end
+  end
+  return nil
 end
 
 function Message:text(number)
@@ -91,66 +112,22 @@ function Message:child(number)
   return table.remove(self:children(number))
 end
 
---- Keeps only those messages in a repeated field that pass the test.
-function Message:filter(number, test)
-  local kept = {}
-  for _, child in ipairs(self:children(number)) do
-    kept[#kept + 1] = test(child) and child or nil
-  end
-  return self:set_all(number, kept)
-end
-
-local function varint(value)
-  local bytes = ""
-  while value >> 7 ~= 0 do
-    bytes, value = bytes .. string.char(value & 0x7f | 0x80), value >> 7
-  end
-  return bytes .. string.char(value)
-end
-
-local FORMS = { [FIXED64] = "<i8", [FIXED32] = "<I4" }
-
 ---@param payload string|Tensor
 ---@return integer
 function M.size(payload)
   return core.is_tensor(payload) and payload.nbytes or #payload
 end
 
-local function add_parts(message, parts)
-  local total = 0
-  for _, field in ipairs(message) do
-    local kind, payload, at, size = field[2], field[3], #parts + 1, 0
-    parts[at] = varint(field[1] << 3 | kind)
-    if kind ~= BYTES then
-      parts[at] = parts[at] .. (kind == VARINT and varint(payload) or FORMS[kind]:pack(payload))
-    else
-      parts[at + 1] = not is_message(payload) and payload or nil
-      size = is_message(payload) and add_parts(payload, parts) or M.size(payload)
-      parts[at] = parts[at] .. varint(size)
-    end
-    total = total + #parts[at] + size
-  end
-  return total
-end
-
 --- Its bytes as a list of strings and tensors, and their number.
-function Message:parts()
-  local parts, joined, first = {}, {}, 1
-  local size = add_parts(self, parts)
-  for i = 1, #parts + 1 do
-    if type(parts[i]) ~= "string" then
-      joined[#joined + 1] = table.concat(parts, "", first, i - 1)
-      joined[#joined + 1], first = parts[i], i + 1
-    end
-  end
-  return joined, size
-end
+Message.parts = core.wire_parts
 
 --- Its bytes as one tensor.
 function Message:bytes()
   local parts = self:parts()
   for i, part in ipairs(parts) do
-    parts[i] = type(part) == "string" and core.from_string(part) or part
+    if type(part) == "string" then
+      parts[i] = core.from_string(part)
+    end
   end
   return core.concat(parts, 0)
 end

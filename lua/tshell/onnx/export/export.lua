@@ -1,0 +1,101 @@
+-- A Lua function as an ONNX model.
+--
+--   ports.lua    makes it a function from tensors to tensors, with the states of its modules among them
+--   record.lua   writes down the operations of one call
+--   free.lua     has that done at several lengths of the free axes, and merge.lua finds the numbers that change
+--   writer.lua   turns the steps into nodes, by the rules; sizes.lua finds a formula for each number that changes
+--
+-- So the function sees plain numbers as lengths, and may do with them what it likes: each is followed, or the export
+-- fails. At the end the model is run, and must give what the function gives.
+local core = require("tshell.core")
+local free_sizes = require("tshell.onnx.export.free")
+local ports = require("tshell.onnx.export.ports")
+local record = require("tshell.onnx.export.record")
+local text = require("tshell.base.text")
+local ts = require("tshell")
+local writer = require("tshell.onnx.export.writer")
+
+local M = { weight = record.stand_in, scope = record.scope }
+
+local function is_close(y, expected)
+  if y.shape ~= expected.shape then
+    return false
+  elseif y.size == 0 or not y.dtype:find("float") then
+    return ts.array_equal(y, expected)
+  end
+  local share = y.dtype:find("16") and 3e-2 or 1e-3
+  local largest = ts.where(expected:isfinite(), expected:abs(), 0):max()
+  return ts.allclose(y, expected, { rtol = 0, atol = share * largest + 1e-6, equal_nan = true })
+end
+
+-- Nothing is claimed for lengths at which the function itself fails.
+local function check(m, free, lengths)
+  local place = free.names[1] and " at " .. free:describe(lengths) or ""
+  local ran, expected = pcall(free.f, free:tensors(lengths, true))
+  if not ran then
+    return
+  end
+  local results = { pcall(m, table.unpack(free:tensors(lengths))) }
+  if not results[1] then
+    text.fail("the function cannot be a model:%s that would fail: %s", place, results[2])
+  end
+  for i, y in ipairs(expected) do
+    if not is_close(results[i + 1], y:to(results[i + 1].device)) then
+      text.fail("the function cannot be a model:%s result %d would differ", place, i)
+    end
+  end
+end
+
+local function write(recording, free, signature)
+  local first = writer.new(recording, false)
+  local done, graph = pcall(first.write, first, signature.inputs, signature.outputs)
+  if done then
+    return graph
+  elseif not first.unexplained then
+    error(graph, 0)
+  end
+  free:record_densely()
+  return writer.new(recording, true):write(signature.inputs, signature.outputs)
+end
+
+--- Tensors among the arguments become inputs, and any others are fixed. With meta tensors nothing is computed, and
+--- so nothing is checked.
+---@param f function|table
+---@param arguments table
+---@param options? table `inputs`, `outputs`, `dynamic`, `weights`
+---@return table
+function M.to_model(f, arguments, options)
+  local _ <close> = core.untraced()
+  options = text.check_options(options, { "inputs", "outputs", "dynamic", "weights" })
+  local signature = ports.signature(f, arguments, options)
+  local free = free_sizes.new(function(tensors)
+    return signature:call(tensors)
+  end, signature.inputs, signature.weight_names)
+  local recording = free:record()
+  signature:name_outputs(recording.results)
+  local m = write(recording, free, signature):model("(a function)")
+  for _, lengths in ipairs(free.is_meta and {} or free:checks()) do
+    check(m, free, lengths)
+  end
+  return m
+end
+
+--- Puts a given node into the model that is being made, and gives its results.
+---@param node table `op`, `domain`, `attributes`
+---@param inputs table tensors, and false for one that is left out
+---@param results Tensor[] what it gives; or in an export on meta, tensors of those dtypes and shapes
+---@return Tensor ...
+function M.node(node, inputs, results)
+  local copies = {}
+  do
+    local _ <close> = core.untraced()
+    for i, y in ipairs(results) do
+      copies[i] = core.copy(y)
+    end
+  end
+  local settings = { op = node.op, domain = node.domain, attributes = node.attributes or {} }
+  core.announce({ name = "given_node", inputs = inputs, results = copies, settings = settings })
+  return table.unpack(copies)
+end
+
+return M

@@ -1,0 +1,293 @@
+-- Free sizes: the lengths at which a function is recorded again, and those at which its model is checked.
+--
+-- Each size is changed alone, which finds a step that the function accepts, and then all together. If Lua has read a
+-- length, each is also made as large as is affordable, where a branch or a bound on it shows. Lengths of 0 and 1 often
+-- take shortcuts of their own, so there only results are compared.
+local core = require("tshell.core")
+local merge = require("tshell.onnx.export.merge")
+local record = require("tshell.onnx.export.record")
+local sizes = require("tshell.onnx.export.sizes")
+local text = require("tshell.base.text")
+
+local M = {}
+
+local STEPS = { 1, -1, 2, -2, 4, 8, 16, 32, 64 }
+local LEAST = 2
+
+-- A large recording is made if it is expected to make no more elements than this.
+local MOST_COST = 1 << 24
+local LARGE_STEPS = { 61, 1021, 65521 }
+
+local Free = {}
+Free.__index = Free
+
+-- "past+sequence" is a sum of two sizes.
+local function terms_of(symbol)
+  local terms = {}
+  for word in symbol:gmatch("[^+]+") do
+    word = word:match("^%s*(.-)%s*$")
+    table.insert(terms, math.tointeger(tonumber(word)) or word)
+  end
+  return terms
+end
+
+local function length_of(symbol, lengths)
+  local total = 0
+  for _, term in ipairs(terms_of(symbol)) do
+    total = total + (lengths[term] or term)
+  end
+  return total
+end
+
+function Free:find_sizes()
+  for _, port in ipairs(self.ports) do
+    for _, axis in ipairs(text.sorted_keys(port.symbols)) do
+      local symbol = port.symbols[axis]
+      if not symbol:find("+", 1, true) and not self.given[symbol] then
+        self.given[symbol] = port.tensor.shape[axis]
+        table.insert(self.names, symbol)
+      end
+    end
+  end
+  for _, port in ipairs(self.ports) do
+    for axis, symbol in pairs(port.symbols) do
+      for _, term in ipairs(terms_of(symbol)) do
+        if type(term) == "string" and not self.given[term] then
+          text.fail("dynamic: '%s' is a sum, and no axis is named '%s'", symbol, term)
+        end
+      end
+      local length = length_of(symbol, self.given)
+      if length ~= port.tensor.shape[axis] then
+        local message = "dynamic: '%s' is %d, but axis %d of '%s' has length %d"
+        text.fail(message, symbol, length, axis, port.name, port.tensor.shape[axis])
+      end
+    end
+  end
+end
+
+-- The given elements are repeated, so that ids and masks stay valid.
+local function stretched(x, axis, length)
+  if x.shape[axis] == length then
+    return x
+  elseif x.size == 0 or x.device == "meta" then
+    local shape = x.shape:totable()
+    shape[axis + 1] = length
+    return core.zeros(shape, x.dtype, x.device)
+  end
+  return core.take(x, core.ramp(length, 0, 1, "int64", x.device) % x.shape[axis], axis)
+end
+
+--- The arguments at those lengths; with `are_copies`, ones that may be overwritten.
+function Free:tensors(lengths, are_copies)
+  local tensors = {}
+  for i, port in ipairs(self.ports) do
+    tensors[i] = are_copies and core.copy(port.tensor) or port.tensor
+    for axis, symbol in pairs(port.symbols) do
+      tensors[i] = stretched(tensors[i], axis, length_of(symbol, lengths))
+    end
+  end
+  return tensors
+end
+
+--- "batch = 3, length = 8"
+function Free:describe(lengths)
+  local parts = {}
+  for i, name in ipairs(self.names) do
+    parts[i] = ("%s = %d"):format(name, lengths[name])
+  end
+  return table.concat(parts, ", ")
+end
+
+function Free:with(changes)
+  local lengths = {}
+  for name, length in pairs(self.usual) do
+    lengths[name] = changes[name] or length
+  end
+  return lengths
+end
+
+-- Nothing is claimed for lengths at which the function itself fails.
+function Free:try(changes)
+  local lengths = self:with(changes)
+  local key = self:describe(lengths)
+  if self.tried[key] or math.min(math.huge, table.unpack(self:list(lengths))) < LEAST then
+    return nil
+  end
+  self.tried[key] = true
+  local recording, problem = record.call(self.f, self:tensors(lengths), self.weight_names)
+  if not recording then
+    self.failure = self.failure or ("at %s it fails: %s"):format(key, problem)
+    return nil
+  end
+  local difference = self.recordings[1] and merge.difference(self.recordings[1], recording)
+  if difference then
+    text.fail("the function cannot be a model with free sizes: at %s %s", key, difference)
+  end
+  for name, length in pairs(lengths) do
+    self.largest[name] = math.max(self.largest[name] or 0, length)
+  end
+  table.insert(self.recordings, recording)
+  return recording
+end
+
+function Free:list(lengths)
+  local list = {}
+  for i, name in ipairs(self.names) do
+    list[i] = lengths[name]
+  end
+  return list
+end
+
+function Free:find_step(name)
+  self.failure = nil
+  for _, step in ipairs(STEPS) do
+    local recording = self:try({ [name] = self.usual[name] + step })
+    if recording then
+      self.steps[name] = step
+      self.neighbours[name] = recording
+      return
+    end
+  end
+  text.fail("the size '%s' cannot be free: %s", name, self.failure)
+end
+
+function Free:move_all(count_for)
+  local changes = {}
+  for i, name in ipairs(self.names) do
+    changes[name] = self.usual[name] + self.steps[name] * count_for(i)
+  end
+  return self:try(changes)
+end
+
+-- The cost is taken to grow with the square of the length, until two recordings far apart show its power.
+function Free:grow(name)
+  local usual, step, base = self.usual[name], math.abs(self.steps[name]), self.recordings[1].cost
+  local length, extra = usual + step, math.abs(self.neighbours[name].cost - base)
+  local at_usual = extra * usual ^ 2 / (length ^ 2 - usual ^ 2)
+  local scale, power = at_usual, 2
+  for _, count in ipairs(LARGE_STEPS) do
+    local ratio = (usual + step * count) / usual
+    local recording = scale * ratio ^ power <= MOST_COST and self:try({ [name] = usual + step * count })
+    if not recording then
+      return
+    end
+    if recording.cost - base <= 1.05 * extra * count then
+      scale = extra * usual / step
+      power = 1
+    end
+  end
+end
+
+local function has_size(lengths)
+  for _, length in ipairs(lengths) do
+    if sizes.is_size(length) then
+      return true
+    end
+  end
+  return false
+end
+
+function Free:is_read(flag)
+  for _, value in ipairs(self.recordings[1].values) do
+    if value[flag] and has_size(value.lengths) then
+      return true
+    end
+  end
+  return false
+end
+
+function Free:look_far()
+  if self.is_meta then
+    self:move_all(function(i)
+      return 1021 + 10 * i
+    end)
+    return
+  end
+  local short = {}
+  for _, name in ipairs(self.names) do
+    self.failure = nil
+    self:grow(name)
+    if self.largest[name] < LARGE_STEPS[2] and not self.failure then
+      table.insert(short, ("%s = %d"):format(name, self.largest[name]))
+    end
+  end
+  if short[1] and self:is_read("is_measured_by_user") then
+    local message = "the function reads a free size, and was followed up to %s: a branch on a larger one is not seen"
+    core.notice(text.printable(message:format(table.concat(short, ", "))))
+  end
+end
+
+--- Records the function, and gives the first recording with the others merged into it.
+function Free:record()
+  local first, problem = record.call(self.f, self:tensors(self.usual), self.weight_names)
+  if not first and self:describe(self.usual) ~= self:describe(self.given) then
+    self.f(self:tensors(self.given, true)) -- which raises if the sizes are not the cause
+    text.fail("its sizes cannot be free: at %s it fails: %s", self:describe(self.usual), problem)
+  elseif not first then
+    error(problem, 0)
+  end
+  self.recordings[1] = first
+  self.tried[self:describe(self.usual)] = true
+  for _, name in ipairs(self.names) do
+    self:find_step(name)
+  end
+  for round = 1, self.names[1] and 3 or 0 do
+    self:move_all(function(i)
+      return 1 + round + (i - 1) * (round % 2 + 1)
+    end)
+  end
+  merge.merge(self.recordings)
+  if self:is_read("is_measured") then
+    self:look_far()
+    merge.merge(self.recordings)
+  end
+  return first
+end
+
+--- Adds recordings at a run of lengths, for a number that no sum of products gives.
+function Free:record_densely()
+  for _, name in ipairs(self.names) do
+    for count = 1, sizes.DENSE_RUN do
+      self:try({ [name] = self.usual[name] + self.steps[name] * count })
+    end
+  end
+  merge.merge(self.recordings)
+end
+
+--- The lengths at which to compare the model with the function.
+function Free:checks()
+  local list, seen = {}, {}
+  local function add(lengths)
+    if not seen[self:describe(lengths)] then
+      seen[self:describe(lengths)] = true
+      table.insert(list, lengths)
+    end
+  end
+  add(self.given)
+  for _, name in ipairs(self.names) do
+    for _, length in ipairs({ 1, 2, self.usual[name] + self.steps[name] }) do
+      add(self:with({ [name] = length }))
+    end
+  end
+  return list
+end
+
+--- Each port has its `name`, its `tensor`, and the `symbols` of its free axes.
+---@param f function from a list of tensors to another
+---@param ports table[]
+---@param weight_names table
+---@return table
+function M.new(f, ports, weight_names)
+  local self = { f = f, ports = ports, weight_names = weight_names, names = {}, given = {}, usual = {} }
+  for _, field in ipairs({ "recordings", "tried", "steps", "neighbours", "largest" }) do
+    self[field] = {}
+  end
+  setmetatable(self, Free):find_sizes()
+  for name, length in pairs(self.given) do
+    self.usual[name] = math.max(length, LEAST)
+  end
+  self.is_meta = ports[1] ~= nil and ports[1].tensor.device == "meta"
+  return self
+end
+
+return M
