@@ -75,6 +75,7 @@ PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 
 AM_CONDITIONAL([X86], [test "$host_cpu" = x86_64])
+AM_CONDITIONAL([ARM], [test "$host_cpu" = aarch64])
 AM_COND_IF([X86], [AC_DEFINE([TS_HAVE_X86_LOOPS], [1], [Loops are also built for AVX2 and AVX-512.])])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])

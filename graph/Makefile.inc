@@ -25,3 +25,6 @@ libengine_la_SOURCES += \
 	graph/run/profile.c graph/run/profile.h graph/run/replay.c graph/run/replay.h \
 	graph/run/run.c graph/run/run.h graph/run/step.c graph/run/step.h graph/run/values.c \
 	graph/run/values.h
+
+libengine_la_SOURCES += graph/ops/quantized_layers.c graph/ops/window.h graph/passes/integer_layers.c \
+	graph/passes/integers.c graph/passes/quantized.c graph/passes/quantized.h

@@ -12,7 +12,7 @@ libengine_la_SOURCES += \
 	tensor/cpu/loops.h tensor/cpu/map.c tensor/cpu/map_strings.c tensor/cpu/matmul.c \
 	tensor/cpu/memory.c tensor/cpu/normalize.c tensor/cpu/packed/activate.c \
 	tensor/cpu/packed/coded.c tensor/cpu/packed/depthwise.c tensor/cpu/packed/gather.c \
-	tensor/cpu/packed/layer.c tensor/cpu/packed/multiply.c tensor/cpu/packed/requantize.c \
+	tensor/cpu/packed/layer.c tensor/cpu/packed/multiply.c \
 	tensor/cpu/packed/scratch.c tensor/cpu/packed/weights.c tensor/cpu/packed/weights.h \
 	tensor/cpu/packed/winograd.c tensor/cpu/plain.c tensor/cpu/plain.h tensor/cpu/plane.c \
 	tensor/cpu/plane.h tensor/cpu/pool.c tensor/cpu/reduce.c tensor/cpu/sort.c \
@@ -71,6 +71,45 @@ modules_loops_avx512_la_SOURCES = $(loop_sources)
 modules_loops_avx512_la_CFLAGS = $(LOOP_CFLAGS) $(AVX512_CFLAGS)
 modules_loops_avx512_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_loops_avx512_la_LIBADD = -lm
+endif
+
+# The loops of integer layers, built once for each kind of instruction that multiplies bytes.
+libengine_la_SOURCES += \
+	tensor/cpu/integer/elementwise.c tensor/cpu/integer/integer.h tensor/cpu/integer/kernels.c \
+	tensor/cpu/integer/kernels.h tensor/cpu/integer/layer.c tensor/cpu/integer/pack.c \
+	tensor/cpu/integer/windows.c
+integer_sources = \
+	tensor/cpu/integer/simd/channels.c tensor/cpu/integer/simd/convert.c \
+	tensor/cpu/integer/simd/module.c tensor/cpu/integer/simd/product.c \
+	tensor/cpu/integer/simd/split.c tensor/cpu/integer/simd/vectors.h
+
+pkglib_LTLIBRARIES += modules/integer-base.la
+modules_integer_base_la_SOURCES = $(integer_sources)
+modules_integer_base_la_CFLAGS = $(LOOP_CFLAGS)
+modules_integer_base_la_LDFLAGS = $(MODULE_LDFLAGS)
+
+if X86
+pkglib_LTLIBRARIES += modules/integer-avx2.la
+modules_integer_avx2_la_SOURCES = $(integer_sources)
+modules_integer_avx2_la_CFLAGS = $(LOOP_CFLAGS) $(AVX2_CFLAGS) -DINTEGER_AVX2
+modules_integer_avx2_la_LDFLAGS = $(MODULE_LDFLAGS)
+
+pkglib_LTLIBRARIES += modules/integer-avxvnni.la
+modules_integer_avxvnni_la_SOURCES = $(integer_sources)
+modules_integer_avxvnni_la_CFLAGS = $(LOOP_CFLAGS) $(AVX2_CFLAGS) -mavxvnni -DINTEGER_AVX_VNNI
+modules_integer_avxvnni_la_LDFLAGS = $(MODULE_LDFLAGS)
+
+pkglib_LTLIBRARIES += modules/integer-avx512vnni.la
+modules_integer_avx512vnni_la_SOURCES = $(integer_sources)
+modules_integer_avx512vnni_la_CFLAGS = $(LOOP_CFLAGS) $(AVX512_CFLAGS) -mavx512vnni -DINTEGER_AVX512_VNNI
+modules_integer_avx512vnni_la_LDFLAGS = $(MODULE_LDFLAGS)
+endif
+
+if ARM
+pkglib_LTLIBRARIES += modules/integer-dotprod.la
+modules_integer_dotprod_la_SOURCES = $(integer_sources)
+modules_integer_dotprod_la_CFLAGS = $(LOOP_CFLAGS) -march=armv8.2-a+dotprod -DINTEGER_DOTPROD
+modules_integer_dotprod_la_LDFLAGS = $(MODULE_LDFLAGS)
 endif
 
 if HAVE_DNNL

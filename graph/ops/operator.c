@@ -14,7 +14,7 @@
     X(resize) X(control) X(recurrent) X(scatter) X(quantize) X(mask) X(attention) X(fused) \
     X(activation) X(cast) X(sequence) X(random) X(signal) X(sample) X(region) X(unique) X(loss) \
     X(legacy) X(linear_attention) X(pack) X(gguf) X(text) X(ngram) X(unfold) \
-    X(microsoft_attention) X(quantized_fused) X(preprocess) X(lookup) X(linear) X(tree) X(training) X(image) \
+    X(microsoft_attention) X(quantized_fused) X(quantized_layers) X(preprocess) X(lookup) X(linear) X(tree) X(training) X(image) \
     X(blocked) X(coded) X(experts) X(rotary)
 // clang-format on
 #define DECLARE(family) extern const ts_operator ts_##family##_operators[];

@@ -1,5 +1,4 @@
-// Quantised operators. Products of integers are exact: in int32 with packed weights, and else in
-// float64.
+// Quantising and dequantising.
 #include "graph/ops/quantize.h"
 
 #include <math.h>
@@ -7,8 +6,6 @@
 #include "tensor/core/narrow.h"
 #include "tensor/fuse/deferred.h"
 #include "tensor/ops/gather.h"
-#include "tensor/ops/integer.h"
-#include "tensor/ops/matmul.h"
 #include "tensor/ops/normalize.h"
 #include "tensor/ops/reduce.h"
 
@@ -16,8 +13,27 @@ static bool is_integral(ts_dtype dtype) {
     return ts_dtype_is_integer(dtype) || (dtype >= TS_INT4 && dtype <= TS_UINT2);
 }
 
-static bool is_byte(const ts_tensor *x) {
-    return x->dtype == TS_INT8 || x->dtype == TS_UINT8;
+const ts_integer_layers *ts_integer_layers_for(const ts_tensor *x) {
+    const ts_packer *packer = x ? ts_tensor_device(x)->packer : NULL;
+    return packer ? packer->integers : NULL;
+}
+
+bool ts_read_quantization(const ts_tensor *scale, const ts_tensor *zero, ts_dtype dtype,
+                          ts_quantization *q) {
+    *q = (ts_quantization){0};
+    if (!scale || !ts_dtype_is_byte(dtype) || scale->dtype != TS_FLOAT32 || scale->size != 1 ||
+        !ts_is_on_host(scale) || ts_read(scale, TS_FLOAT32, &q->scale))
+        return false;
+    return !zero || (zero->dtype == dtype && zero->size == 1 && ts_is_on_host(zero) &&
+                     ts_read(zero, TS_INT32, &q->zero) == TS_OK);
+}
+
+// Whether the device has a kernel for the node, which has one scale for all of its input.
+static bool has_one_scale(ts_invocation *c, ts_dtype dtype, ts_quantization *q) {
+    ts_attribute_int(c, "axis", 1);
+    ts_attribute_int(c, "block_size", 0);
+    return ts_integer_layers_for(c->in[0]) &&
+           ts_read_quantization(c->in[1], ts_input(c, 2), dtype, q);
 }
 
 // A scale or a zero point, as it applies to `x`: one for all, for each entry of an axis, or for
@@ -39,9 +55,8 @@ static ts_tensor *spread(ts_invocation *c, const ts_tensor *parameter, const ts_
     return ts_keep(c, ts_take(parameter, blocks, axis));
 }
 
-// One step of a chain, which is run as one kernel when that is worth it.
-static ts_tensor *chained(ts_temps *t, ts_op op, const ts_tensor *a, const ts_tensor *b,
-                          const ts_tensor *c) {
+ts_tensor *ts_chained(ts_temps *t, ts_op op, const ts_tensor *a, const ts_tensor *b,
+                      const ts_tensor *c) {
     enum { WORTH_A_CHAIN = 1 << 12 };
     const ts_tensor *in[] = {a, b, c};
     if (!a || (ts_ops[op].arity > 1 && !b) || (ts_ops[op].arity > 2 && !c))
@@ -50,7 +65,7 @@ static ts_tensor *chained(ts_temps *t, ts_op op, const ts_tensor *a, const ts_te
                                                               : ts_map(op, in, NULL));
 }
 
-static ts_tensor *cast_chained(ts_temps *t, const ts_tensor *x, ts_dtype dtype) {
+ts_tensor *ts_cast_chained(ts_temps *t, const ts_tensor *x, ts_dtype dtype) {
     return x ? ts_temp(t, ts_cast_deferred(x, dtype)) : NULL;
 }
 
@@ -68,12 +83,12 @@ ts_tensor *ts_settle(ts_temps *t, const ts_tensor *scaled, const ts_tensor *zero
     if (is_integral(dtype))
         least = is_signed ? -most - 1 : 0;
     const ts_tensor *y =
-        cast_chained(t, scaled, ts_dtype_size(dtype) > 2 ? TS_FLOAT64 : TS_FLOAT32);
-    y = is_integral(dtype) ? chained(t, TS_OP_rint, y, NULL, NULL) : y;
-    y = zero ? chained(t, TS_OP_add, y, zero, NULL) : y;
+        ts_cast_chained(t, scaled, ts_dtype_size(dtype) > 2 ? TS_FLOAT64 : TS_FLOAT32);
+    y = is_integral(dtype) ? ts_chained(t, TS_OP_rint, y, NULL, NULL) : y;
+    y = zero ? ts_chained(t, TS_OP_add, y, zero, NULL) : y;
     if (saturate || is_integral(dtype))
-        y = chained(t, TS_OP_clip, y, ts_term_of(t, least), ts_term_of(t, most));
-    return computed(cast_chained(t, y, dtype));
+        y = ts_chained(t, TS_OP_clip, y, ts_term_of(t, least), ts_term_of(t, most));
+    return computed(ts_cast_chained(t, y, dtype));
 }
 
 static ts_tensor *quantize(ts_invocation *c) {
@@ -82,27 +97,55 @@ static ts_tensor *quantize(ts_invocation *c) {
              precision = ts_attribute_dtype(c, "precision",
                                             ts_dtype_is_inexact(c->in[1]->dtype) ? c->in[1]->dtype
                                                                                  : TS_FLOAT32);
+    bool saturate = ts_attribute_int(c, "saturate", 1);
+    ts_quantization q;
+    if (x->dtype == TS_FLOAT32 && precision == TS_FLOAT32 && has_one_scale(c, dtype, &q))
+        return ts_integer_layers_for(x)->quantize(x, q.scale, ts_byte_form_of(dtype, q.zero));
     if (zero && !(zero = spread(c, zero, x, TS_FLOAT32)))
         return NULL;
-    ts_tensor *scaled = chained(&c->temps, TS_OP_divide, ts_term_as(&c->temps, x, precision),
-                                spread(c, c->in[1], x, precision), NULL);
-    return ts_settle(&c->temps, scaled, zero, dtype, ts_attribute_int(c, "saturate", 1));
+    ts_tensor *scaled = ts_chained(&c->temps, TS_OP_divide, ts_term_as(&c->temps, x, precision),
+                                   spread(c, c->in[1], x, precision), NULL);
+    return ts_settle(&c->temps, scaled, zero, dtype, saturate);
 }
 
 static ts_tensor *dequantize(ts_invocation *c) {
     ts_temps *t = &c->temps;
     const ts_tensor *x = c->in[0];
     ts_dtype dtype = ts_dtype_is_inexact(c->in[1]->dtype) ? c->in[1]->dtype : TS_FLOAT32;
+    dtype = ts_attribute_dtype(c, "output_dtype", dtype);
+    ts_quantization q;
+    if (dtype == TS_FLOAT32 && has_one_scale(c, x->dtype, &q))
+        return ts_integer_layers_for(x)->dequantize(x, q.scale, q.zero);
     const ts_tensor *steps =
-        is_byte(x) ? x : ts_term_as(t, x, TS_FLOAT32); // a byte promotes to that
+        ts_dtype_is_byte(x->dtype) ? x : ts_term_as(t, x, TS_FLOAT32); // a byte promotes to that
     if (ts_input(c, 2))
-        steps = chained(t, TS_OP_subtract, steps, spread(c, c->in[2], x, TS_FLOAT32), NULL);
-    steps = chained(t, TS_OP_multiply, steps, spread(c, c->in[1], x, TS_FLOAT32), NULL);
-    return computed(cast_chained(t, steps, ts_attribute_dtype(c, "output_dtype", dtype)));
+        steps = ts_chained(t, TS_OP_subtract, steps, spread(c, c->in[2], x, TS_FLOAT32), NULL);
+    steps = ts_chained(t, TS_OP_multiply, steps, spread(c, c->in[1], x, TS_FLOAT32), NULL);
+    return computed(ts_cast_chained(t, steps, dtype));
+}
+
+static ts_quantized quantize_by_kernel(ts_temps *t, const ts_tensor *x, float least, float most) {
+    float scale = (most - least) / UINT8_MAX;
+    if (scale == 0)
+        scale = 1;
+    uint8_t zero = (uint8_t)fminf(rintf(-least / scale), UINT8_MAX);
+    ts_quantized q = {.scale = ts_temp(t, ts_tensor_from(TS_FLOAT32, TS_SCALAR_SHAPE, &scale)),
+                      .zero = ts_temp(t, ts_tensor_from(TS_UINT8, TS_SCALAR_SHAPE, &zero))};
+    if (q.scale && q.zero)
+        q.steps = ts_temp(
+            t, ts_integer_layers_for(x)->quantize(x, scale, ts_byte_form_of(TS_UINT8, zero)));
+    return q;
 }
 
 // The range always has zero in it. All zeros get a scale of 1, as in ONNX Runtime.
 ts_quantized ts_quantize_by_range(ts_temps *t, const ts_tensor *x) {
+    if (x->dtype == TS_FLOAT32 && ts_integer_layers_for(x)) {
+        float low, high;
+        if (ts_integer_layers_for(x)->find_range(x, &low, &high))
+            return (ts_quantized){0};
+        if (isfinite(high - low))
+            return quantize_by_kernel(t, x, low, high);
+    }
     const ts_tensor *zero = ts_term_of(t, 0);
     const ts_tensor *seen =
         x->size ? x : ts_temp(t, ts_zeros(ts_tensor_device(x), x->dtype, TS_SHAPE(1)));
@@ -118,9 +161,10 @@ ts_quantized ts_quantize_by_range(ts_temps *t, const ts_tensor *x) {
     ts_tensor *point = ts_temp(
         t, ts_settle(t, ts_term2(t, TS_OP_divide, ts_term1(t, TS_OP_negative, least), scale), NULL,
                      TS_UINT8, true));
-    return (ts_quantized){point ? ts_temp(t, ts_settle(t, chained(t, TS_OP_divide, x, scale, NULL),
-                                                       point, TS_UINT8, true))
-                                : NULL,
+    return (ts_quantized){point
+                              ? ts_temp(t, ts_settle(t, ts_chained(t, TS_OP_divide, x, scale, NULL),
+                                                     point, TS_UINT8, true))
+                              : NULL,
                           scale, point};
 }
 
@@ -129,143 +173,10 @@ static ts_tensor *quantize_dynamically(ts_invocation *c) {
     return ts_give(c, 1, q.scale) || ts_give(c, 2, q.zero) ? NULL : ts_tensor_retain(q.steps);
 }
 
-// A parameter with an entry for each place on `axis` of `x`, or one that already broadcasts.
-static const ts_tensor *along(ts_invocation *c, const ts_tensor *parameter, const ts_tensor *x,
-                              int axis) {
-    if (!parameter || !x || parameter->shape.rank != 1)
-        return parameter;
-    return ts_keep(c, parameter->size == 1 ? ts_reshape(parameter, TS_SCALAR_SHAPE)
-                                           : ts_along_axis(parameter, x, TS_MAX(axis, 0)));
-}
-
-static ts_tensor *centred(ts_invocation *c, const ts_tensor *x, const ts_tensor *zero, int axis,
-                          ts_dtype dtype) {
-    x = zero && is_byte(x) ? x : ts_term_as(&c->temps, x, dtype);
-    return zero ? ts_term2(&c->temps, TS_OP_subtract, x,
-                           ts_term_as(&c->temps, along(c, zero, x, axis), dtype))
-                : (ts_tensor *)x;
-}
-
-static const ts_roles PLAIN = {0, 2, 1, 3}, SCALED = {0, 2, 3, 5};
-
-// Whether the weights can be packed. Their results lie along `axis`.
-static bool suit_packing(const ts_invocation *c, ts_roles r, const ts_tensor *a,
-                         const ts_tensor *a_zero, int axis) {
-    const ts_tensor *b = c->in[r.b], *zero = ts_input(c, r.b_zero);
-    uint32_t needed = 1u << r.b | (zero ? 1u << r.b_zero : 0);
-    return c->fusion.kept && (c->fusion.constants & needed) == needed && a && is_byte(a) &&
-           is_byte(b) && (!a_zero || a_zero->dtype == a->dtype) && b->shape.rank > 1 &&
-           b->size > 0 && b->size / b->shape.dims[axis] <= TS_INT8_DEPTH &&
-           (!zero || (zero->dtype == b->dtype && zero->shape.rank <= 1 &&
-                      (zero->size == 1 || zero->size == b->shape.dims[axis])));
-}
-
-// With 0 groups, for a matrix.
-static ts_packed *packed_weights(ts_invocation *c, ts_roles r, const ts_tensor *b, int64_t groups) {
-    const ts_tensor *zero = ts_input(c, r.b_zero);
-    if (!*c->fusion.kept) {
-        *c->fusion.kept =
-            ts_packed_base(groups ? c->device->packer->integers->pack_filters(b, zero, groups)
-                                  : c->device->packer->integers->pack_matrix(b, zero));
-        ts_constant_page_out(b);
-    }
-    return (ts_packed *)*c->fusion.kept;
-}
-
-ts_tensor *ts_multiply_int8(ts_invocation *c, ts_roles r, const ts_tensor *a,
-                            const ts_tensor *a_zero) {
-    const ts_tensor *b = r.transposes ? ts_keep(c, ts_transpose(c->in[r.b], NULL)) : c->in[r.b];
-    if (!a || !b)
-        return NULL;
-    if (b->shape.rank != 2 || !suit_packing(c, r, a, a_zero, !r.transposes))
-        return ts_keep(
-            c, ts_matmul(centred(c, a, a_zero, a->shape.rank - 2, TS_FLOAT64),
-                         centred(c, b, ts_input(c, r.b_zero), b->shape.rank - 1, TS_FLOAT64)));
-    ts_packed *packed = packed_weights(c, r, b, 0);
-    return packed ? ts_keep(c, ts_packed_product(centred(c, a, a_zero, a->shape.rank - 2, TS_INT16),
-                                                 packed, (ts_finish){0}))
-                  : NULL;
-}
-
-static ts_tensor *multiply_integers(ts_invocation *c, ts_roles r) {
-    return ts_multiply_int8(c, r, c->in[r.a], ts_input(c, r.a_zero));
-}
-
-static ts_tensor *convolve_integers(ts_invocation *c, ts_roles r, const ts_tensor *x) {
-    const ts_tensor *x_zero = ts_input(c, r.a_zero), *weights = c->in[r.b];
-    int64_t groups = ts_attribute_int(c, "group", 1);
-    c->fusion.prepared = NULL; // unless they are packed, the weights are made anew each time
-    if (!suit_packing(c, r, x, x_zero, 0) || groups < 1 || weights->shape.dims[0] % groups)
-        return ts_keep(c, ts_convolve(c, centred(c, x, x_zero, 1, TS_FLOAT64),
-                                      centred(c, weights, ts_input(c, r.b_zero), 0, TS_FLOAT64),
-                                      NULL, NULL));
-    if (!(c->fusion.packed = packed_weights(c, r, weights, groups)))
-        return NULL;
-    return ts_keep(c, ts_convolve(c, centred(c, x, x_zero, 1, TS_INT16), weights, NULL, NULL));
-}
-
-static ts_tensor *matmul_integer(ts_invocation *c) {
-    return ts_cast(multiply_integers(c, PLAIN), TS_INT32);
-}
-
-static ts_tensor *conv_integer(ts_invocation *c) {
-    return ts_cast(convolve_integers(c, PLAIN, c->in[0]), TS_INT32);
-}
-
-enum { A_SCALE = 1, B_SCALE = 4, SCALE = 6, ZERO, BIAS };
-
-static ts_tensor *factor_of(ts_invocation *c, const ts_tensor *sums, int a_axis, int b_axis) {
-    ts_temps *t = &c->temps;
-    ts_tensor *factor = ts_term2(t, TS_OP_multiply,
-                                 ts_term_as(t, along(c, c->in[A_SCALE], sums, a_axis), TS_FLOAT32),
-                                 along(c, c->in[B_SCALE], sums, b_axis));
-    return ts_term2(t, TS_OP_divide, factor, along(c, c->in[SCALE], sums, a_axis));
-}
-
-static ts_tensor *requantize(ts_invocation *c, const ts_tensor *sums, int a_axis, int b_axis) {
-    ts_temps *t = &c->temps;
-    const ts_tensor *factor = factor_of(c, sums, a_axis, b_axis);
-    const ts_tensor *zero = ts_term_as(t, along(c, c->in[ZERO], sums, a_axis), TS_FLOAT32);
-    return zero
-               ? ts_settle(
-                     t, chained(t, TS_OP_multiply, cast_chained(t, sums, TS_FLOAT32), factor, NULL),
-                     zero, c->in[ZERO]->dtype, true)
-               : NULL;
-}
-
-static ts_tensor *matmul_quantized(ts_invocation *c) {
-    ts_tensor *sums = multiply_integers(c, SCALED);
-    return sums ? requantize(c, sums, sums->shape.rank - 2, sums->shape.rank - 1) : NULL;
-}
-
-static ts_tensor *convolve_steps(ts_invocation *c, const ts_tensor *x) {
-    const ts_tensor *sums = convolve_integers(c, SCALED, x), *bias = ts_input(c, BIAS),
-                    *zero = c->in[ZERO];
-    if (sums && c->fusion.packed && sums->size && zero->size == 1 && is_byte(zero) &&
-        c->in[A_SCALE]->size == 1)
-        return c->device->packer->integers->requantize(sums, bias, factor_of(c, sums, 1, 1), zero);
-    if (bias)
-        sums = chained(&c->temps, TS_OP_add, sums, ts_keep(c, ts_along_axis(bias, sums, 1)), NULL);
-    return requantize(c, sums, 1, 1);
-}
-
-// ONNX Runtime's own form may have its channels last.
-static ts_tensor *conv_quantized(ts_invocation *c) {
-    if (!ts_variant(c) || !ts_attribute_int(c, "channels_last", 0))
-        return convolve_steps(c, c->in[0]);
-    const ts_tensor *x = ts_keep(c, ts_move_axis(c->in[0], -1, 1));
-    return x ? ts_move_axis(ts_keep(c, convolve_steps(c, x)), 1, -1) : NULL;
-}
-
 const ts_operator ts_quantize_operators[] = {
-    {"ConvInteger", 10, 2, 4, conv_integer},
     {"DequantizeLinear", 10, 2, 3, dequantize},
     {"DynamicQuantizeLinear", 11, 1, 1, quantize_dynamically},
-    {"MatMulInteger", 10, 2, 4, matmul_integer},
-    {"QLinearConv", 10, 8, 9, conv_quantized},
-    {"QLinearMatMul", 10, 8, 8, matmul_quantized},
     {"QuantizeLinear", 10, 2, 3, quantize},
     {"com.microsoft.DequantizeLinear", 1, 2, 3, dequantize},
-    {"com.microsoft.QLinearConv", 1, 8, 9, conv_quantized, true},
     {"com.microsoft.QuantizeLinear", 1, 2, 3, quantize},
     {0}};

@@ -22,26 +22,27 @@ static ts_tensor *scaled_by(ts_temps *t, const ts_tensor *sums, const ts_tensor 
 static ts_tensor *dynamic_matmul(ts_invocation *c) {
     ts_temps own = {0}, *t = &c->temps;
     ts_quantized a = ts_quantize_by_range(&own, c->in[0]);
-    return ts_temps_end(
-        &own, with_bias(c,
-                        scaled_by(t, ts_multiply_int8(c, (ts_roles){.b = 1, 3}, a.steps, a.zero),
-                                  a.scale, c->in[2]),
-                        4));
+    ts_tensor *factors = ts_term2(t, TS_OP_multiply, a.scale, c->in[2]);
+    ts_tensor *y = ts_multiply_int8_to_float(c, (ts_roles){.b = 1, 3}, a.steps, a.zero, factors,
+                                             ts_input(c, 4));
+    return ts_temps_end(&own, ts_tensor_retain(y));
 }
 
 static ts_tensor *matmul_to_float(ts_invocation *c) {
-    ts_temps *t = &c->temps;
-    return with_bias(c,
-                     scaled_by(t,
-                               ts_multiply_int8(c, (ts_roles){.b = 1, 5}, c->in[0], ts_input(c, 4)),
-                               c->in[2], c->in[3]),
-                     6);
+    ts_tensor *factors = ts_term2(&c->temps, TS_OP_multiply, c->in[2], c->in[3]);
+    return ts_tensor_retain(ts_multiply_int8_to_float(c, (ts_roles){.b = 1, 5}, c->in[0],
+                                                      ts_input(c, 4), factors, ts_input(c, 6)));
 }
 
 // Each of these takes an input that is followed by its scale and its zero point.
 static ts_tensor *as_floats(ts_invocation *c, ts_temps *t, int index) {
     if (!ts_input(c, index) || !ts_input(c, index + 1))
         return ts_fail_null("input %d or its scale is missing", index);
+    const ts_tensor *x = c->in[index];
+    ts_quantization q;
+    if (ts_integer_layers_for(x) &&
+        ts_read_quantization(c->in[index + 1], ts_input(c, index + 2), x->dtype, &q))
+        return ts_temp(t, ts_integer_layers_for(x)->dequantize(x, q.scale, q.zero));
     return ts_term2(t, TS_OP_multiply, centred(t, c->in[index], ts_input(c, index + 2), TS_FLOAT32),
                     c->in[index + 1]);
 }
@@ -49,6 +50,10 @@ static ts_tensor *as_floats(ts_invocation *c, ts_temps *t, int index) {
 static ts_tensor *as_steps(ts_invocation *c, const ts_tensor *y, int scale, ts_dtype dtype) {
     if (!ts_input(c, scale))
         return ts_fail_null("the scale of its output is missing");
+    ts_quantization q;
+    if (ts_integer_layers_for(y) && y->dtype == TS_FLOAT32 &&
+        ts_read_quantization(c->in[scale], ts_input(c, scale + 1), dtype, &q))
+        return ts_integer_layers_for(y)->quantize(y, q.scale, ts_byte_form_of(dtype, q.zero));
     return ts_settle(&c->temps, ts_term2(&c->temps, TS_OP_divide, y, c->in[scale]),
                      ts_input(c, scale + 1), dtype, true);
 }
@@ -67,7 +72,26 @@ static ts_tensor *gemm(ts_invocation *c) {
     return ts_input(c, ZERO) ? as_steps(c, y, SCALE, c->in[ZERO]->dtype) : ts_tensor_retain(y);
 }
 
+// Input number `scale`, and the zero point after it.
+static bool read_quantization(const ts_invocation *c, int scale, ts_dtype dtype,
+                              ts_quantization *q) {
+    return ts_read_quantization(ts_input(c, scale), ts_input(c, scale + 1), dtype, q);
+}
+
 static ts_tensor *binary(ts_invocation *c) {
+    const ts_tensor *a = c->in[0], *b = ts_input(c, 3);
+    ts_quantization first, second, result;
+    if (ts_integer_layers_for(a) && ts_integer_layers_for(b) &&
+        read_quantization(c, 1, a->dtype, &first) && read_quantization(c, 4, b->dtype, &second) &&
+        read_quantization(c, 6, a->dtype, &result)) {
+        bool multiplies = ts_variant(c) == TS_OP_multiply;
+        ts_combination how = {
+            multiplies,
+            {{first.zero, first.scale / result.scale},
+             {second.zero, multiplies ? second.scale : second.scale / result.scale}},
+            ts_byte_form_of(a->dtype, result.zero)};
+        return ts_integer_layers_for(a)->combine(a, b, &how);
+    }
     ts_tensor *y = ts_term2(&c->temps, (ts_op)ts_variant(c), as_floats(c, &c->temps, 0),
                             as_floats(c, &c->temps, 3));
     return as_steps(c, y, 6, c->in[0]->dtype);

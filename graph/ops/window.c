@@ -1,7 +1,8 @@
 // Operators that slide a window: convolution and pooling.
+#include "graph/ops/window.h"
+
 #include <string.h>
 
-#include "graph/ops/operator.h"
 #include "tensor/ops/conv.h"
 #include "tensor/ops/map.h"
 #include "tensor/ops/pool.h"
@@ -33,17 +34,25 @@ static ts_tensor *convolve_by_device(ts_invocation *c, const ts_tensor *x, const
     return p.relu ? y : ts_finish_apart(y, (ts_finish){.activation = finish.activation});
 }
 
+ts_status ts_read_convolution(ts_invocation *c, const ts_tensor *x, const ts_tensor *weights,
+                              ts_conv_parameters *p) {
+    *p = (ts_conv_parameters){.groups = ts_attribute_int(c, "group", 1),
+                              .prepared = c->fusion.prepared};
+    ts_window_lists lists = ts_read_window(c, &p->window);
+    if (!x || !weights || ts_conv_init(p, x, weights, lists))
+        return TS_FAILED;
+    for (int i = 0; i < lists.size.rank; i++)
+        if (lists.size.rank != p->window.rank || lists.size.dims[i] != p->window.axes[i].size)
+            return ts_fail("kernel_shape %s is not that of the weights",
+                           ts_shape_format(&lists.size).text);
+    return TS_OK;
+}
+
 ts_tensor *ts_convolve(ts_invocation *c, const ts_tensor *x, const ts_tensor *weights,
                        const ts_tensor *bias, const ts_tensor *addend) {
-    ts_conv_parameters p = {.groups = ts_attribute_int(c, "group", 1),
-                            .prepared = c->fusion.prepared};
-    ts_window_lists lists = ts_read_window(c, &p.window);
-    if (!x || !weights || ts_conv_init(&p, x, weights, lists))
+    ts_conv_parameters p;
+    if (ts_read_convolution(c, x, weights, &p))
         return NULL;
-    for (int i = 0; i < lists.size.rank; i++)
-        if (lists.size.rank != p.window.rank || lists.size.dims[i] != p.window.axes[i].size)
-            return ts_fail_null("kernel_shape %s is not that of the weights",
-                                ts_shape_format(&lists.size).text);
     ts_finish finish = {bias, addend, c->fusion.activation};
     if (!c->fusion.packed)
         return convolve_by_device(c, x, weights, p, finish);

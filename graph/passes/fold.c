@@ -8,13 +8,24 @@ static bool gather_constants(const ts_plan *plan, const ts_step *step, const ts_
     return true;
 }
 
-ts_status ts_fold_constants(ts_plan *plan) {
+// Such weights may stay bytes, in an integer layer.
+static bool dequantizes_weights(const ts_plan *plan, const ts_step *step) {
+    if (!ts_step_is(step, "DequantizeLinear") || step->outputs[0] == TS_NO_VALUE)
+        return false;
+    const ts_step *reader = plan->slots[step->outputs[0]].reader;
+    return (ts_step_is(reader, "Conv") || ts_step_is(reader, "MatMul") ||
+            ts_step_is(reader, "Gemm")) &&
+           reader->inputs[TS_LAYER_WEIGHTS] == step->outputs[0];
+}
+
+static ts_status fold(ts_plan *plan, bool weights_too) {
     const ts_tensor **in = ts_arena_alloc(&plan->arena, (size_t)plan->widest, sizeof(ts_tensor *));
     ts_tensor **out = ts_arena_alloc(&plan->arena, (size_t)plan->widest, sizeof(ts_tensor *));
     if (!in || !out)
         return TS_FAILED;
     for (ts_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (!step->node || !gather_constants(plan, step, in) || ts_node_varies(step->node))
+        if (!step->node || step->shortcut || !gather_constants(plan, step, in) ||
+            ts_node_varies(step->node) || (!weights_too && dequantizes_weights(plan, step)))
             continue;
         TS_TRY(plan->evaluate(plan, step, in, out));
         for (int i = 0; i < step->node->proto->output_count; i++) {
@@ -27,4 +38,13 @@ ts_status ts_fold_constants(ts_plan *plan) {
         step->node = NULL;
     }
     return TS_OK;
+}
+
+ts_status ts_fold_constants(ts_plan *plan) {
+    return fold(plan, false);
+}
+
+// What no integer layer has taken, and what follows from it.
+ts_status ts_fold_weights(ts_plan *plan) {
+    return fold(plan, true);
 }

@@ -14,6 +14,8 @@ ts_status ts_bypass_identities(ts_plan *plan);
 ts_status ts_find_norms(ts_plan *plan);
 ts_status ts_find_attention(ts_plan *plan);
 ts_status ts_find_activations(ts_plan *plan);
+ts_status ts_find_integer_work(ts_plan *plan);
+ts_status ts_fold_weights(ts_plan *plan);
 ts_status ts_find_rounding(ts_plan *plan);
 ts_status ts_fuse_layers(ts_plan *plan);
 ts_status ts_find_channel_work(ts_plan *plan);

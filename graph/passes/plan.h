@@ -20,11 +20,20 @@ typedef struct ts_shortcut {
     double number;
     ts_activation activation;
     ts_packed *packed;
-    ts_tensor *bias;
+    ts_tensor *bias, *factors;
+    void *details;         // in the plan's arena
+    int64_t multiply_adds; // for each result, if it is a layer
     int part_count;
     ts_step *parts;
     ts_slots reads; // what the parts read from outside
 } ts_shortcut;
+
+// Lets go of what it holds, apart from its parts.
+static inline void ts_shortcut_release(const ts_shortcut *shortcut) {
+    ts_prepared_destroy(ts_packed_base(shortcut->packed));
+    ts_tensor_release(shortcut->bias);
+    ts_tensor_release(shortcut->factors);
+}
 
 static inline bool ts_shortcut_is_on_last_axis(const ts_shortcut *shortcut, int rank) {
     return rank > 0 && (shortcut->axis == -1 || shortcut->axis == rank - 1);

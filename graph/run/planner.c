@@ -196,8 +196,7 @@ static void clear_steps(const ts_step *steps, int count) {
         if (!step->shortcut)
             continue;
         clear_steps(step->shortcut->parts, step->shortcut->part_count);
-        ts_prepared_destroy(ts_packed_base(step->shortcut->packed));
-        ts_tensor_release(step->shortcut->bias);
+        ts_shortcut_release(step->shortcut);
     }
 }
 

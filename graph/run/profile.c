@@ -42,6 +42,8 @@ static void operands_note(operands *o, const ts_values *values, const int *slots
 }
 
 static double multiply_adds(const ts_step *step, const operands *in, operands *out) {
+    if (step->shortcut && step->shortcut->multiply_adds && out->shapes[0])
+        return (double)step->shortcut->multiply_adds * (double)out->shapes[0]->size;
     if (step->shortcut && ts_node_is(step->node, "MatMul")) // only attention ends in a product
         return ts_attention_multiply_adds(in->shapes[0], in->shapes[1], out->shapes[0]);
     if (step->shortcut)

@@ -3,6 +3,7 @@
 #include "tensor/ops/pool.h"
 
 #include "base/threads.h"
+#include "tensor/cpu/integer/kernels.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/plane.h"
 
@@ -13,6 +14,7 @@ typedef struct {
     const ts_pool_parameters *p;
     const ts_tensor *in, *out;
     ts_sweep sweep;
+    const ts_integer_kernels *bytes; // where those apply
 } pooling;
 
 static double share_of_each(const pooling *pool, const ts_run *run) {
@@ -46,6 +48,11 @@ static void fold_channels(const pooling *pool, const ts_run *run, int64_t offset
 static void pool_run(const pooling *pool, const ts_run *run, char *out) {
     const ts_layer_loops *layers = &pool->loops->layers;
     int64_t channels = pool->in->shape.dims[1], size = ts_dtype_size(pool->out->dtype);
+    if (pool->bytes) {
+        ts_byte_rows in = {TS_ELEMENTS(uint8_t, pool->in), channels, pool->in->dtype};
+        pool->bytes->largest((uint8_t *)out, in, &pool->sweep, run);
+        return;
+    }
     if (pool->in->dtype == TS_FLOAT32 && channels >= layers->lanes &&
         pool->sweep.cells <= SMALL_WINDOW) {
         ts_channel_run r = {&pool->sweep, *run, channels, TS_ELEMENTS(float, pool->in),
@@ -80,6 +87,9 @@ ts_status ts_cpu_pool(const ts_call *call) {
         return TS_FAILED;
     pool.sweep = ts_sweep_over(pool.in, &pool.p->window, &pool.out->shape);
     int64_t channels = pool.in->shape.dims[1];
+    if (ts_dtype_is_byte(pool.in->dtype) && channels >= 16 &&
+        !(pool.bytes = ts_cpu_integer_kernels()))
+        return TS_FAILED;
     return ts_parallel_for(pool.out->size / channels, ts_sweep_grain(&pool.sweep, channels + 8),
                            pool_pixels, &pool);
 }

@@ -1,9 +1,6 @@
 // The CPU's packer.
+#include "tensor/cpu/integer/integer.h"
 #include "tensor/cpu/packed/weights.h"
-#include "tensor/ops/integer.h"
-
-static const ts_integer_layers integers = {ts_cpu_pack_int8_matrix, ts_cpu_pack_int8_filters,
-                                           ts_cpu_requantize};
 
 const ts_packer ts_cpu_packer = {
     .pack_matrix = ts_cpu_pack_matrix,
@@ -13,5 +10,5 @@ const ts_packer ts_cpu_packer = {
     .product = ts_cpu_packed_product,
     .conv = ts_cpu_packed_conv,
     .activate = ts_cpu_activate,
-    .integers = &integers,
+    .integers = &ts_cpu_integer_layers,
 };
