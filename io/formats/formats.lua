@@ -2,8 +2,9 @@
 --
 -- An engine `holds` a "dataset", a "tensor", a "model" or a "tokenizer". `probe(head, source)` tells whether a file
 -- is its own. Its `reader` names a module with `open(source, options)`, and its `writer` one with
--- `write(output, plan, options)`; node.lua, output.lua and plan.lua in lua/tshell/dataset/ tell what those give and
--- get. A reader with `open_many(sources, whole)` joins files itself, along the dimensions in its set `JOINED`.
+-- `target(engine, name, options)` and `write(output, plan, options)`; node.lua, output.lua and plan.lua in
+-- lua/tshell/dataset/ tell what those give and get.
+-- A reader with `open_many(sources, whole)` joins files itself, along the dimensions in its set `JOINED`.
 -- `opens` and `saves` list the options that it uses, and any other is refused.
 local core = require("tshell.core")
 

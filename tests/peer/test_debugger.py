@@ -16,8 +16,8 @@ from model_tools import (
     script,
     text_model,
 )
-from onnx_tools import RANDOM, noise, reference, saved
-from test_models import nested_model
+from onnx_tools import RANDOM, model_of, node, noise, reference, saved
+from test_models import graph_of, nested_model
 from test_passes import ATTENTION, written
 
 DIGITS = ROOT / "examples/digits.onnx"
@@ -170,6 +170,28 @@ def test_hooks(digits, device):
     assert_close(F(after), digits["probabilities"])
     failing = "m:hook('Conv', function() error'oops' end); return pcall(m.run, m, given)"
     assert "oops" in answer(failing, DIGITS)[1]
+
+
+def test_a_node_that_fails_in_a_loop_can_be_passed_over():
+    number = np.array(0, "f4")
+    body = graph_of(
+        [node("Gather", ["x", "i"], ["item"]), node("Add", ["total", "item"], ["next"])],
+        {"i": np.array(0), "go": np.array(True), "total": number},
+        {"go": np.array(True), "next": number},
+    )
+    inputs = {"n": np.array(3), "start": number, "x": np.array([1, 2], "f4")}
+    nodes = [
+        node("Loop", ["n", "", "start"], ["sum"], body=body),
+        node("Add", ["sum", "start"], ["y"]),
+    ]
+    np.savez("in.npz", **inputs)
+    code = """local d, other = m:debug(given, {quiet = true}), m:debug(given, {quiet = true})
+      local done = pcall(d.continue, d)
+      local op, round = d.node.op, d:get("i"):item()
+      d:set("item", 100)
+      other:set("sum", 7)
+      return done, op, round, d:finish().y:item(), other:finish().y:item()"""
+    assert answer(code, saved(model_of(nodes, inputs, ["y"]))) == [False, "Gather", 2, 103, 7]
 
 
 def test_a_hook_cannot_close_the_model_under_a_loop():

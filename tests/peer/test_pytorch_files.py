@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from data_tools import assert_same, read
-from harness import error_of, output_of
+from harness import error_of, output_of, tshell
 
 
 def archive(value, protocol=2):
@@ -31,9 +31,16 @@ def test_plain_data(protocol):
     }
     plain = {"epoch": -(2**40), "lr": 0.1, "name": "é", "on": False, "betas": (1, 0.5), "w": ["a"]}
     nested = collections.OrderedDict(x={3: [{"y": 70000}, 255]}, skipped=None)
+    nested["x"]["count"] = collections.Counter([5, 5])
     archive({**arrays, **plain, "nested": nested}, protocol)
     found = read("a.pt")
-    for name, value in {**arrays, **plain, "nested/x/3/0/y": 70000, "nested/x/3/1": 255}.items():
+    for name, value in {
+        **arrays,
+        **plain,
+        "nested/x/3/0/y": 70000,
+        "nested/x/3/1": 255,
+        "nested/x/count/5": 2,
+    }.items():
         assert_same(found.pop("/" + name).values, value, name)
     assert found == {}
     assert output_of("a.nested.attrs.skipped", "a.pt") == "None"
@@ -53,6 +60,7 @@ def test_objects_are_listed_and_nothing_is_called():
     assert "argparse.Namespace" in found["/args"].values
     assert "holds itself" in found["/loop/0"].values
     assert found["/n"].values == 1
+    assert "/args: not compared" in tshell("diff", "a.pt", "a.pt").stdout
 
 
 def test_limits_and_damage():

@@ -111,7 +111,7 @@ local function node_of(tensor)
     return read_quantised(tensor, slab)
   end
   function node.attrs()
-    return { quantization = type.name:upper() }
+    return { gguf_type = type.name:upper() }
   end
   return node
 end

@@ -177,7 +177,7 @@ local function numpy_node(shape, dtype, is_fortran, data)
   local order = code and pickle.kind(dtype.state) == "tuple" and dtype.state[2]
   local bytes = bytes_of(data)
   if type(order) ~= "string" or type(code) ~= "string" or not code:find("^[biufcSU]%d+$") or not bytes then
-    return { shape = shape, note = "a NumPy array of objects, records or times" }
+    return { shape = shape, is_opaque = true, note = "a NumPy array of objects, records or times" }
   end
   local element = elements.parse(order .. code)
   if element.note then

@@ -9,7 +9,7 @@ local text = require("tshell.base.text")
 
 local MOST_MEMBERS, DEEPEST = 2 * 1000 * 1000, 100
 
-local MAPPINGS = text.set_of("collections.OrderedDict collections.defaultdict")
+local MAPPINGS = text.set_of("collections.OrderedDict collections.defaultdict collections.Counter")
 
 local NOTES = {
   ["torch._utils._rebuild_sparse_tensor"] = "a sparse tensor: save it after .to_dense()",
@@ -52,9 +52,9 @@ local function unreadable(value)
   elseif class and pickle.lookup(value.state, "_parameters") then
     what = ("the module %s, which is code: save its state_dict()"):format(class)
   elseif class then
-    what = NOTES[class] or ("an object of %s, since that would run its code"):format(class)
+    what = NOTES[class] or ("an object of %s, which only its own code can make"):format(class)
   end
-  return { shape = {}, note = text.printable(text.shorten(what, 300)) }
+  return { shape = {}, is_opaque = true, note = text.printable(text.shorten(what, 300)) }
 end
 
 local function key_name(key, place)
@@ -70,7 +70,7 @@ local function is_mapping(value)
   return pickle.kind(value) == "dict" or MAPPINGS[pickle.class_of(value)]
 end
 
--- Python 2 gave an OrderedDict its entries as an argument.
+-- A Counter gets its entries as an argument, and in Python 2 so did an OrderedDict.
 local function entries_of(value)
   if not is_mapping(value) then
     local keys = {}
@@ -80,6 +80,8 @@ local function entries_of(value)
     return keys, value
   elseif value.keys then
     return value.keys, value.values
+  elseif pickle.kind(value.arguments[1]) == "dict" then
+    return entries_of(value.arguments[1])
   end
   local keys, values = {}, {}
   for i, pair in ipairs(pickle.kind(value.arguments[1]) == "list" and value.arguments[1] or {}) do

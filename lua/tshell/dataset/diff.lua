@@ -165,7 +165,7 @@ local function compare_variables(path, a, b, tolerance, report)
   compare_attributes(path, a.attrs, b.attrs, report)
   local one, other = variable.spec(a), variable.spec(b)
   if one.note or other.note then
-    local has_values = one.array.dtype or #one.dims > 0 or one.is_broken
+    local has_values = one.array.dtype or #one.dims > 0 or one.is_broken or one.is_opaque
     if has_values or one.note ~= other.note then
       report(path, "not compared: cannot read " .. (one.note or other.note))
     end

@@ -5,7 +5,7 @@
 -- An array has what a lazy array has, and perhaps `attrs()`, `dims()`,
 -- `encoding`, `characters` (its uint8 are text), `default_fill`, `identity()`, which is the same for two names of
 -- one array, and what variable.lua tells of
--- records, ragged rows and notes.
+-- records, ragged rows and notes. With a note, `is_opaque` says that it has a value all the same.
 local decode = require("tshell.dataset.cf.decode")
 local text = require("tshell.base.text")
 
@@ -41,6 +41,7 @@ local function raw_spec(source, node, path, name)
     default_fill = node.default_fill,
     identity = guarded(source, path, node.identity),
     is_broken = node.is_broken,
+    is_opaque = node.is_opaque,
     is_type = node.is_type,
     note = node.note,
     fields = node.fields,

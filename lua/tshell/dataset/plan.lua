@@ -194,7 +194,7 @@ end
 
 local function prepare(spec, job)
   if spec.note or spec.rows then
-    refuse("cannot save %s", spec.note or "ragged rows")
+    refuse("cannot save %s (drop_variables or :drop_vars leaves it out)", spec.note or "ragged rows")
   end
   return job.target.conventions and with_overrides(spec, job) or without_fill_values(spec)
 end

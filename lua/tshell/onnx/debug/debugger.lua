@@ -6,6 +6,7 @@ local find = require("tshell.onnx.look.find")
 local frozen = require("tshell.onnx.frozen")
 local graphs = require("tshell.onnx.look.graphs")
 local halves = require("tshell.onnx.debug.halves")
+local kinds = require("tshell.base.kinds")
 local private = require("tshell.onnx.private")
 local text = require("tshell.base.text")
 local values = require("tshell.onnx.values")
@@ -61,8 +62,9 @@ function Session:before(at)
   halves.widen_inputs(at)
 end
 
-function Session:enters(at)
-  return self.goal.depth > at.frame.depth or self.points[1] and not self.goal.ignores_breaks
+-- Even where it is not to stop, since a node in there may fail.
+function Session.enters()
+  return true
 end
 
 function Session:after(at)
@@ -215,9 +217,36 @@ function methods:get(name)
   return walk.export(own.model, x)
 end
 
+local function is_lua_numbers(value)
+  while kinds.is_plain(value) do
+    value = value[1]
+  end
+  return type(value) == "number"
+end
+
+local CHANGES_KIND = text.set_of("ArgMax ArgMin Cast CastLike NonMaxSuppression NonZero QuantizeLinear Shape Size")
+
+-- Of a value that has not been made. Inference does not follow loops, and there the node's own data tells.
+local function dtype_to_come(frame, name)
+  local shapes = require("tshell.onnx.look.shapes")
+  local inferred = not frame.parent and shapes.kept(frame.model):of(find.value(frame.model, name))
+  local node = frame.graph.producers[name]
+  if inferred or not node or CHANGES_KIND[node.op] then
+    return inferred
+  end
+  for _, input in ipairs(node.inputs) do
+    if input ~= "" and walk.is_float(frame:get(input)) then
+      return frame:get(input).dtype
+    end
+  end
+end
+
 local function like(frame, name, value)
   local old = frame:get(name)
-  if type(value) == "table" and (not old or core.is_collection(old)) then
+  local dtype = not old and is_lua_numbers(value) and dtype_to_come(frame, name)
+  if dtype then
+    return core.copy(values.in_dtype(value, dtype, "cpu"))
+  elseif type(value) == "table" and (not old or core.is_collection(old)) then
     return values.from_operator(value)
   elseif not old or core.is_collection(old) then
     return core.copy(core.is_tensor(value) and value or core.tensor(value))
