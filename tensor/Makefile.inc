@@ -35,6 +35,11 @@ libengine_la_SOURCES += \
 	tensor/ops/table.h tensor/ops/tally.h tensor/ops/transfer.c tensor/ops/transfer.h \
 	tensor/ops/view.c tensor/ops/view.h tensor/ops/window.c tensor/ops/window.h
 
+libengine_la_SOURCES += \
+	tensor/cpu/attention_few.c tensor/cpu/attention_few.h tensor/cpu/coded.h \
+	tensor/cpu/packed/coded.h tensor/cpu/packed/coded_packing.c tensor/ops/append.c \
+	tensor/ops/append.h
+
 # The inner loops, built once for each instruction set and chosen at run time.
 loop_sources = \
 	tensor/cpu/simd/cast.c tensor/cpu/simd/cast.inc tensor/cpu/simd/channels.c \
@@ -47,6 +52,9 @@ loop_sources = \
 	tensor/cpu/simd/reduce.inc tensor/cpu/simd/scores.c tensor/cpu/simd/simd.h \
 	tensor/cpu/simd/sort.c tensor/cpu/simd/sort.inc tensor/cpu/simd/tally.c \
 	tensor/cpu/simd/int8.c tensor/cpu/simd/winograd.c
+loop_sources += \
+	tensor/cpu/simd/codes.h tensor/cpu/simd/rounded.inc tensor/cpu/simd/rounded_dot.c \
+	tensor/cpu/simd/rounded_plain.c
 LOOP_CFLAGS = $(AM_CFLAGS) -fopenmp-simd -fwrapv -fno-math-errno -fno-trapping-math \
 	-ffp-contract=fast -fvisibility=hidden -Wno-type-limits -Wno-pass-failed \
 	-Wno-bitwise-conditional-parentheses $(NO_PRE_CFLAGS)

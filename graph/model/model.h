@@ -99,11 +99,19 @@ bool ts_node_can_run(const ts_node *node, const bool *known);
 // The value's number, or TS_NO_VALUE.
 int ts_model_find(const ts_model *model, const char *name);
 
+// What the caller will do with a result, which may spare the run some work.
+typedef enum {
+    TS_PLAIN_RESULT,
+    TS_STATE_RESULT,    // only read it or feed it back, so it may be a view: see append.h
+    TS_LAST_ROW_RESULT, // of (batch, tokens, features), read the last token; the rest may be absent
+} ts_purpose;
+
 // Values by number, and their tensors.
 typedef struct {
     int count;
     const int *values;
     ts_tensor **tensors;
+    const ts_purpose *purposes; // of results; NULL if all are plain
 } ts_bindings;
 
 // `x`, a tensor or a collection, in the dtype that the input declares; fails if its shape does not

@@ -57,8 +57,8 @@ static ts_tensor *attention(ts_invocation *c) {
             shown = ts_attribute_int(c, "qk_matmul_output_mode", 0);
     ts_attribute_int(c, "softmax_precision", 0); // it is never less than float32
     for (int i = 0; i < 3; i++) {
-        heads[i] = ts_after_past(t, i ? ts_input(c, PAST_KEY + i - TS_KEY) : NULL,
-                                 ts_split_heads(t, c->in[i], counts[i > 0]));
+        heads[i] = ts_extend_past(c, i, i ? ts_input(c, PAST_KEY + i - TS_KEY) : NULL,
+                                  ts_split_heads(t, c->in[i], counts[i > 0]));
         if (!heads[i] || (i && ts_give(c, i, heads[i])))
             return NULL;
     }

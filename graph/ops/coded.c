@@ -49,6 +49,12 @@ bool ts_codes_suit_packing(ts_coded_matrix m) {
            (double)m.codes->size * 8 == (double)m.scales->size * (double)m.block * (double)m.bits;
 }
 
+// Levels 2 and 3 allow 16 bits, which would be no faster than float32.
+bool ts_may_round_input(ts_invocation *c) {
+    enum { INT8_LEVEL = 4 };
+    return ts_attribute_int(c, "accuracy_level", 0) == INT8_LEVEL;
+}
+
 enum { CODES = 1, SCALES, ZEROS, GROUPS, BIAS };
 
 // Codes that never change are multiplied as they are, where they can be. Others are expanded.
@@ -75,7 +81,7 @@ static ts_tensor *packed_matmul(ts_invocation *c) {
     ts_coded_matrix m = {ts_attribute_needed_int(c, "K"), ts_attribute_int(c, "bits", 4),
                          ts_attribute_needed_int(c, "block_size")};
     int64_t n = ts_attribute_needed_int(c, "N");
-    ts_attribute_int(c, "accuracy_level", 0); // the least that it asks for; this is the most
+    m.may_round_input = ts_may_round_input(c);
     if ((m.bits != 2 && m.bits != 4 && m.bits != 8) || ts_input(c, GROUPS) ||
         ts_attribute_int(c, "weight_prepacked", 0))
         return ts_fail_null("only weights of 2, 4 or 8 bits, in their own order, are supported");
@@ -85,8 +91,8 @@ static ts_tensor *packed_matmul(ts_invocation *c) {
         return NULL;
     ts_finish finish = {ts_input(c, BIAS)};
     if (!expanded)
-        return ts_packed_product(c->in[0], (ts_packed *)*c->fusion.kept, finish);
-    ts_tensor *y = ts_keep(c, ts_matmul(c->in[0], expanded));
+        return ts_packed_product(ts_rows_wanted(c), (ts_packed *)*c->fusion.kept, finish);
+    ts_tensor *y = ts_keep(c, ts_matmul(ts_rows_wanted(c), expanded));
     return finish.bias ? ts_binary(TS_OP_add, y, finish.bias) : ts_tensor_retain(y);
 }
 

@@ -18,4 +18,7 @@ ts_tensor *ts_expand_codes(ts_temps *t, ts_coded_matrix m);
 // Whether a packer takes it.
 bool ts_codes_suit_packing(ts_coded_matrix m);
 
+// Reads the node's accuracy_level, of which 4 asks for a product in 8 bits.
+bool ts_may_round_input(ts_invocation *c);
+
 #endif

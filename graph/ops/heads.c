@@ -2,6 +2,9 @@
 
 #include <math.h>
 
+#include "base/threads.h"
+#include "tensor/core/context.h"
+#include "tensor/ops/append.h"
 #include "tensor/ops/attention.h"
 #include "tensor/ops/gather.h"
 #include "tensor/ops/join.h"
@@ -34,6 +37,72 @@ const ts_tensor *ts_after_past(ts_temps *t, const ts_tensor *past, const ts_tens
     return past ? ts_temp(t, ts_concat((const ts_tensor *[]){past, x}, 2, 2)) : x;
 }
 
+const ts_tensor *ts_extend_past(ts_invocation *c, int output, const ts_tensor *past,
+                                const ts_tensor *x) {
+    if (output == TS_QUERY || !ts_gives_state(c, output))
+        return ts_after_past(&c->temps, past, x);
+    return ts_keep(c, ts_append(ts_unless_empty(past), x, 2));
+}
+
+typedef struct {
+    const ts_tensor *x, *cosines, *sines, *result;
+    bool interleaved;
+} rotation;
+
+// An axis of length 1 serves all.
+static const float *row_at(const ts_tensor *x, const int64_t *index) {
+    int64_t offset = 0;
+    for (int i = 0; i < x->shape.rank - 1; i++)
+        offset += x->shape.dims[i] > 1 ? index[i] * x->strides[i] : 0;
+    return TS_ELEMENTS(float, x) + offset;
+}
+
+static ts_status rotate_tokens(void *context, int64_t begin, int64_t end) {
+    const rotation *r = context;
+    const int64_t *dims = r->x->shape.dims, pairs = r->cosines->shape.dims[2];
+    const int64_t step = r->interleaved ? 2 : 1, partner = r->interleaved ? 1 : pairs;
+    for (int64_t token = begin; token < end; token++) {
+        int64_t place[] = {token / dims[2], token % dims[2]};
+        const float *cosines = row_at(r->cosines, place), *sines = row_at(r->sines, place);
+        for (int64_t head = 0; head < dims[1]; head++) {
+            int64_t index[] = {place[0], head, place[1]};
+            const float *in = row_at(r->x, index);
+            float *out = (float *)row_at(r->result, index);
+            for (int64_t i = 0; i < pairs; i++) {
+                float a = in[i * step], b = in[i * step + partner];
+                out[i * step] = a * cosines[i] - b * sines[i];
+                out[i * step + partner] = a * sines[i] + b * cosines[i];
+            }
+            memcpy(out + 2 * pairs, in + 2 * pairs, (size_t)(dims[3] - 2 * pairs) * sizeof *out);
+        }
+    }
+    return TS_OK;
+}
+
+static bool has_float_rows_on_host(const ts_tensor *x) {
+    return ts_is_on_host(x) && x->dtype == TS_FLOAT32 && x->size > 0 && !x->deferred &&
+           x->strides[x->shape.rank - 1] == 1;
+}
+
+// A tracer would not hear of the loop above.
+static bool suits_one_loop(const ts_tensor *x, const ts_tensor *cosines, const ts_tensor *sines) {
+    const int64_t *angles = cosines->shape.dims;
+    return !ts_context.tracer && ts_shape_equal(&cosines->shape, &sines->shape) &&
+           has_float_rows_on_host(x) && has_float_rows_on_host(cosines) &&
+           has_float_rows_on_host(sines) && (angles[0] == 1 || angles[0] == x->shape.dims[0]) &&
+           (angles[1] == 1 || angles[1] == x->shape.dims[2]);
+}
+
+static ts_tensor *rotate_in_one_loop(rotation r) {
+    const int64_t *dims = r.x->shape.dims;
+    ts_tensor *result = ts_tensor_new_like(r.x, &r.x->shape);
+    if (!result)
+        return NULL;
+    r.result = result;
+    return ts_tensor_checked(
+        result, ts_parallel_for(dims[0] * dims[2], ts_grain(dims[1] * dims[3]), rotate_tokens, &r));
+}
+
 static ts_tensor *side(ts_temps *t, const ts_tensor *x, int which, int64_t pairs,
                        bool interleaved) {
     return ts_temp(t,
@@ -49,6 +118,8 @@ ts_tensor *ts_rotate(ts_temps *t, const ts_tensor *x, const ts_tensor *cosines,
     if (cosines->shape.rank != 3 || 2 * cosines->shape.dims[2] > x->shape.dims[3])
         return ts_fail_null("angles of shape %s do not fit heads of shape %s",
                             ts_shape_format(&cosines->shape).text, ts_shape_format(&x->shape).text);
+    if (suits_one_loop(x, cosines, sines))
+        return ts_temp(t, rotate_in_one_loop((rotation){x, cosines, sines, NULL, interleaved}));
     ts_temps own = {0};
     int64_t pairs = cosines->shape.dims[2];
     cosines = ts_temp(&own, ts_expand_dims(cosines, TS_SHAPE(1)));

@@ -2,6 +2,9 @@
 #ifndef TS_HEADS_H
 #define TS_HEADS_H
 
+#include <math.h>
+
+#include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
 
 enum { TS_QUERY, TS_KEY, TS_VALUE };
@@ -12,6 +15,12 @@ const ts_tensor *ts_split_heads(ts_temps *t, const ts_tensor *x, int64_t heads);
 // The reverse.
 ts_tensor *ts_merge_heads(ts_temps *t, const ts_tensor *x);
 
+// The scale of ONNX Runtime's operators, for which 0 means the usual one; NaN for that.
+static inline double ts_read_scale(ts_invocation *c) {
+    double scale = ts_attribute_float(c, "scale", 0);
+    return scale == 0 ? NAN : scale;
+}
+
 // NULL for a cache of no tokens, whose width need not be known yet.
 static inline const ts_tensor *ts_unless_empty(const ts_tensor *past) {
     return past && past->shape.rank == 4 && past->shape.dims[2] == 0 ? NULL : past;
@@ -19,6 +28,10 @@ static inline const ts_tensor *ts_unless_empty(const ts_tensor *past) {
 
 // `x` after `past`, which may be NULL, along their length.
 const ts_tensor *ts_after_past(ts_temps *t, const ts_tensor *past, const ts_tensor *x);
+
+// The same, for a cache that is the node's output number `output`. A state grows in place.
+const ts_tensor *ts_extend_past(ts_invocation *c, int output, const ts_tensor *past,
+                                const ts_tensor *x);
 
 // Turns pairs of the first elements of each head. The angles' cosines and sines are (batch, length,
 // pairs).

@@ -15,8 +15,10 @@ static ts_finish finish_of(const ts_invocation *c) {
 }
 
 static ts_tensor *matmul(ts_invocation *c) {
-    return c->fusion.packed ? ts_packed_product(c->in[0], c->fusion.packed, finish_of(c))
-                            : ts_finish_apart(ts_matmul(c->in[0], c->in[1]), finish_of(c));
+    bool is_by_rows = c->in[1]->shape.rank == 2 && !ts_input(c, TS_LAYER_ADDEND);
+    const ts_tensor *x = is_by_rows ? ts_rows_wanted(c) : c->in[0];
+    return c->fusion.packed ? ts_packed_product(x, c->fusion.packed, finish_of(c))
+                            : ts_finish_apart(ts_matmul(x, c->in[1]), finish_of(c));
 }
 
 static const ts_tensor *matrix(ts_invocation *c, int index, const char *transposed) {

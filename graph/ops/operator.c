@@ -6,6 +6,7 @@
 
 #include "io/store/mapping.h"
 #include "tensor/core/layout.h"
+#include "tensor/ops/view.h"
 
 // Each family has a file in ops/, and a table that ends with an empty row.
 // clang-format off
@@ -15,7 +16,7 @@
     X(activation) X(cast) X(sequence) X(random) X(signal) X(sample) X(region) X(unique) X(loss) \
     X(legacy) X(linear_attention) X(pack) X(gguf) X(text) X(ngram) X(unfold) \
     X(microsoft_attention) X(quantized_fused) X(quantized_layers) X(preprocess) X(lookup) X(linear) X(tree) X(training) X(image) \
-    X(blocked) X(coded) X(experts) X(rotary)
+    X(blocked) X(coded) X(experts) X(rotary) X(grouped_attention)
 // clang-format on
 #define DECLARE(family) extern const ts_operator ts_##family##_operators[];
 #define LIST(family) ts_##family##_operators,
@@ -106,6 +107,13 @@ const ts_prepared *ts_prepare(ts_invocation *c, ts_prepared *(*make)(ts_invocati
     if (*kept)
         c->attributes_read = UINT64_MAX;
     return *kept ? *kept : (*kept = make(c));
+}
+
+const ts_tensor *ts_rows_wanted(ts_invocation *c) {
+    const ts_tensor *x = c->in[0];
+    if (!c->fusion.only_last_row || x->shape.rank != 3 || x->shape.dims[1] <= 1)
+        return x;
+    return ts_keep(c, ts_narrow(x, 1, x->shape.dims[1] - 1, 1));
 }
 
 void ts_constant_page_out(const ts_tensor *x) {

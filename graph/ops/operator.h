@@ -20,6 +20,8 @@ typedef struct {
     ts_prepared **prepared;   // not NULL when the weights never change
     ts_prepared **kept;       // the same on any device with a packer; the node looks at
     uint32_t constants;       // which of its first inputs never change
+    uint32_t states;          // which of its first outputs are TS_STATE_RESULT
+    bool only_last_row;       // its first output is TS_LAST_ROW_RESULT, and nothing else reads it
 } ts_fusion;
 
 // One run of a node.
@@ -122,6 +124,14 @@ static inline ts_status ts_give(ts_invocation *c, int index, const ts_tensor *x)
         ts_tensor_replace(&c->out[index], ts_tensor_retain(x));
     return x ? TS_OK : TS_FAILED;
 }
+
+static inline bool ts_gives_state(const ts_invocation *c, int index) {
+    return c->fusion.states >> index & 1;
+}
+
+// The first input, for an operator that works on each row by itself: only the last, if that will
+// do.
+const ts_tensor *ts_rows_wanted(ts_invocation *c);
 
 // What `make` works out from the node's attributes, which is kept for later runs where it can be.
 const ts_prepared *ts_prepare(ts_invocation *c, ts_prepared *(*make)(ts_invocation *c));

@@ -2,6 +2,7 @@
 #include "base/heap.h"
 #include "base/threads.h"
 #include "graph/ops/operator.h"
+#include "tensor/ops/append.h"
 #include "tensor/ops/copy.h"
 #include "tensor/ops/gather.h"
 #include "tensor/ops/join.h"
@@ -20,7 +21,11 @@ static ts_tensor *concat(ts_invocation *c) {
     for (int i = 0; parts && i < c->input_count; i++)
         if (!full->size || c->in[i]->shape.rank != full->shape.rank || c->in[i]->shape.dims[axis])
             parts[count++] = c->in[i];
-    ts_tensor *result = parts ? ts_concat(parts, count, axis) : NULL;
+    ts_tensor *result = NULL;
+    if (count == 2 && ts_gives_state(c, 0) && parts[0]->shape.rank == parts[1]->shape.rank)
+        result = ts_append(parts[0], parts[1], axis);
+    else if (parts)
+        result = ts_concat(parts, count, axis);
     free(parts);
     return result;
 }

@@ -89,6 +89,7 @@ double ts_multiply_adds(const ts_invocation *c) {
                  {"com.microsoft.FusedMatMul", matrix_product},
                  {"com.microsoft.QGemm", matrix_product},
                  {"com.microsoft.MatMulNBits", product},
+                 {"tshell.MatMulPacked", product},
                  {"com.microsoft.DynamicQuantizeMatMul", product},
                  {"com.microsoft.MatMulIntegerToFloat", product},
                  {"com.microsoft.DynamicQuantizeLSTM", recurrence},

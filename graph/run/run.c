@@ -256,6 +256,7 @@ static ts_status start_step(ts_run *run, frame *f) {
     }
     ts_invocation c;
     ts_step_prepare(plan, step, f->in, f->out, &c);
+    ts_values_tell_purposes(&f->values, step, &c.fusion);
     if (step->fused && step->input_count > TS_LAYER_ADDEND)
         c.fusion.addend_expendable =
             ts_values_is_expendable(&f->values, step->inputs[TS_LAYER_ADDEND]);
@@ -381,8 +382,10 @@ static ts_status run_through(ts_plan *plan, ts_bindings feeds, ts_bindings resul
                              bool are_admitted) {
     ts_run run = {0};
     ts_status status = push_graph(&run, plan, feeds, are_admitted);
-    if (status == TS_OK)
+    if (status == TS_OK) {
+        ts_values_note_purposes(&run.top->values, results);
         status = ts_run_finish(&run, results);
+    }
     run_clear(&run);
     return status;
 }

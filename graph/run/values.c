@@ -1,6 +1,7 @@
 #include "graph/run/values.h"
 
 #include "tensor/core/layout.h"
+#include "tensor/ops/append.h"
 #include "tensor/ops/copy.h"
 #include "tensor/ops/transfer.h"
 
@@ -123,6 +124,46 @@ ts_status ts_values_admit(const ts_model *model, int slot, const ts_tensor *x, t
     return stays ? TS_OK : ts_tensor_replace(fed, ts_to_device(*fed, device));
 }
 
+// The logits of a model in half precision are cast after their product.
+static int before_casts(const ts_plan *plan, int slot) {
+    for (;;) {
+        const ts_node *node = plan->model->values[slot].producer;
+        if (plan->slots[slot].uses != 1 || plan->slots[slot].fed || !node ||
+            !ts_node_is(node, "Cast") || node->input_count != 1 || node->inputs[0] == TS_NO_VALUE)
+            return slot;
+        slot = node->inputs[0];
+    }
+}
+
+// A card replays the work of an earlier run, whatever that one's purposes were.
+void ts_values_note_purposes(const ts_values *values, ts_bindings results) {
+    const ts_plan *plan = values->plan;
+    if (!results.purposes || plan->model->device != ts_host() || !plan->model->optimize)
+        return;
+    for (int i = 0; i < results.count; i++) {
+        int slot = results.values[i];
+        if (results.purposes[i] == TS_STATE_RESULT) {
+            values->live[slot].purpose = TS_STATE_RESULT;
+        } else if (results.purposes[i] == TS_LAST_ROW_RESULT) {
+            slot = before_casts(plan, slot);
+            if (plan->slots[slot].uses == 1)
+                values->live[slot].purpose = TS_LAST_ROW_RESULT;
+        }
+    }
+}
+
+void ts_values_tell_purposes(const ts_values *values, const ts_step *step, ts_fusion *fusion) {
+    for (int i = 0; i < TS_MIN(step->node->proto->output_count, 32); i++) {
+        if (step->outputs[i] == TS_NO_VALUE)
+            continue;
+        ts_purpose purpose = values->live[step->outputs[i]].purpose;
+        if (purpose == TS_STATE_RESULT)
+            fusion->states |= 1u << i;
+        else if (purpose == TS_LAST_ROW_RESULT && i == 0)
+            fusion->only_last_row = true;
+    }
+}
+
 ts_tensor *ts_values_take(const ts_values *values, int slot) {
     const ts_model *model = values->plan->model;
     bool is_expendable = ts_values_is_expendable(values, slot);
@@ -132,7 +173,8 @@ ts_tensor *ts_values_take(const ts_values *values, int slot) {
     if (!result)
         return ts_fail_null("nothing has made '%s'", model->values[slot].name);
     ts_values_use(values, (ts_slots){1, &slot});
-    if (model->depth > 0)
+    if (model->depth > 0 ||
+        (values->live[slot].purpose == TS_STATE_RESULT && ts_is_appendable(result)))
         return result;
     ts_tensor_replace(&result,
                       is_expendable ? ts_contiguous(result) : ts_value_copy(result, model->device));

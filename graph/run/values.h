@@ -9,6 +9,7 @@ typedef struct {
     ts_tensor *placed; // its copy on the other device, once a step has needed it there
     int uses;          // so far
     bool is_pinned;    // it was fed or set, and no node replaces it
+    uint8_t purpose;   // a ts_purpose
 } ts_live_value;
 
 typedef struct {
@@ -48,8 +49,12 @@ ts_status ts_values_place(const ts_values *values, const ts_step *step, const ts
 // Sets *fed to `x` as a run takes it for that value: checked, converted and placed.
 ts_status ts_values_admit(const ts_model *model, int slot, const ts_tensor *x, ts_tensor **fed);
 
+// Marks the values that results of a purpose are made as, and tells a step of those among its own.
+void ts_values_note_purposes(const ts_values *values, ts_bindings results);
+void ts_values_tell_purposes(const ts_values *values, const ts_step *step, ts_fusion *fusion);
+
 // A result, which counts as a use. That of a model is contiguous, lies on the model's device, and
-// shares memory with nothing. That of a subgraph is only owned.
+// shares memory with nothing, unless it is a state. That of a subgraph is only owned.
 ts_tensor *ts_values_take(const ts_values *values, int slot);
 
 void ts_values_clear(const ts_values *values);

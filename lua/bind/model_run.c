@@ -125,15 +125,30 @@ ts_bindings tsl_push_feeds(lua_State *L, int index, const ts_model *model) {
     return feeds;
 }
 
-// model_run(model, fed values, their tensors, wanted values, supply, time): each that is wanted.
+// From a table with "state" or "last_row" at the places of some results.
+static const ts_purpose *push_purposes(lua_State *L, int index, int count) {
+    static const char *const names[] = {"plain", "state", "last_row", NULL};
+    luaL_checktype(L, index, LUA_TTABLE);
+    ts_purpose *purposes = lua_newuserdatauv(L, (size_t)count * sizeof *purposes, 0);
+    for (int i = 0; i < count; i++) {
+        lua_geti(L, index, i + 1);
+        purposes[i] = (ts_purpose)luaL_checkoption(L, -1, "plain", names);
+        lua_pop(L, 1);
+    }
+    return purposes;
+}
+
+// model_run(model, fed values, their tensors, wanted values, supply, time, purposes): each wanted.
 // supply(node, attributes, inputs...) gives outputs. time(step, seconds, multiply-adds, bytes) is
 // for a profile.
 static int model_run(lua_State *L) {
-    enum { MODEL = 1, FED, TENSORS, WANTED, SUPPLY, TIME };
+    enum { MODEL = 1, FED, TENSORS, WANTED, SUPPLY, TIME, PURPOSES };
     ts_model *model = tsl_model(L);
-    lua_settop(L, TIME);
+    lua_settop(L, PURPOSES);
     ts_bindings feeds = tsl_push_feeds(L, FED, model),
                 results = tsl_push_bindings(L, WANTED, model);
+    if (!lua_isnil(L, PURPOSES))
+        results.purposes = push_purposes(L, PURPOSES, results.count);
     luaL_checkstack(L, results.count + LUA_MINSTACK, "too many outputs");
     ts_tensor ***slots = lua_newuserdatauv(L, (size_t)results.count * sizeof *slots, 0);
     for (int i = 0; i < results.count; i++)

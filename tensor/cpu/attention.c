@@ -6,11 +6,11 @@
 #include <string.h>
 
 #include "base/threads.h"
+#include "tensor/cpu/attention_few.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/packed/weights.h"
 #include "tensor/cpu/plane.h"
 
-enum { QUERY, KEY, VALUE, MASK };
 enum { FEW_QUERIES = 4, BLOCK = 48, ROW_UNIT = 64, MOST_QUERIES = 768 };
 
 typedef struct {
@@ -26,15 +26,6 @@ typedef struct {
     ts_plane operands[4];
     float *out, *keys, *values, *queries, *scores, *mask;
 } head;
-
-// An operand with fewer heads serves a group with each.
-static ts_plane matrix_of(const ts_tensor *x, const ts_shape *out, int64_t index) {
-    int64_t offset = 0, size = ts_dtype_size(x->dtype);
-    for (int i = out->rank - 3; i >= 0; index /= out->dims[i--])
-        offset += index % out->dims[i] / (out->dims[i] / x->shape.dims[i]) * x->strides[i];
-    return (ts_plane){x->data + offset * size, x->strides[out->rank - 2] * size,
-                      x->strides[out->rank - 1] * size, x->dtype};
-}
 
 static ts_plane transposed(ts_plane p) {
     return (ts_plane){p.data, p.stride, p.row_stride, p.dtype};
@@ -63,55 +54,46 @@ static ts_status multiply(const attention *a, ts_panel_product p, ts_plane b) {
                                                                  b.stride / 4, p.c_row, true});
 }
 
-static const float *mask_row(const attention *a, const head *h, int64_t query) {
-    ts_plane mask = h->operands[MASK];
-    if (!mask.data)
-        return NULL;
-    mask.data += query * mask.row_stride;
-    if (mask.dtype == TS_FLOAT32 && mask.stride == 4)
-        return (const float *)(void *)mask.data;
-    for (int64_t i = 0; i < a->keys; i++) {
-        const char *entry = mask.data + i * mask.stride;
-        if (mask.dtype == TS_FLOAT32)
-            h->mask[i] = *(const float *)(const void *)entry;
-        else
-            h->mask[i] = *entry ? 0 : -INFINITY;
-    }
-    return h->mask;
-}
-
 // Turns a row of scores into weights, and gives what their results must be multiplied by.
 static float weigh(const attention *a, const head *h, float *row, int64_t query, int64_t keys) {
-    int64_t seen = a->options->causal ? TS_MIN(keys, query + 1) : keys;
-    const float *mask = mask_row(a, h, query);
-    if (mask && h->operands[MASK].dtype == TS_BOOL) // what is hidden may be anything
-        for (int64_t i = 0; i < seen; i++)
-            row[i] = mask[i] == 0 ? row[i] : 0;
-    float total = a->loops->layers.weigh_scores(row, mask, seen, (float)a->options->scale);
-    bool zeros = a->options->blind == TS_ANY_NAN_GIVES_ZEROS
-                     ? !(total > 0)
-                     : a->options->blind == TS_BLIND_GIVES_ZEROS && total == 0;
+    int64_t seen = ts_keys_seen(a->options, query, keys);
+    const float *mask = ts_mask_row(h->operands[TS_IN_MASK], query, seen, h->mask, row);
+    float largest;
+    float total =
+        a->loops->layers.weigh_scores(row, mask, seen, (float)a->options->scale, &largest);
+    bool zeros = ts_gives_zeros(a->options, total);
     seen = zeros ? 0 : seen;
     memset(row + seen, 0, (size_t)(keys - seen) * sizeof *row);
     return zeros ? 0 : 1 / total;
 }
 
+// Only the first `seen` values have weights. Their panels are as long as all, so each goes by
+// itself.
+static ts_status sum_values(const attention *a, const head *h, int64_t count, int64_t seen,
+                            float *out) {
+    int64_t columns = a->packs && seen < a->keys ? a->loops->layers.panel : a->width;
+    for (int64_t j = 0; j < a->width; j += columns)
+        TS_TRY(multiply(a,
+                        (ts_panel_product){count, TS_MIN(columns, a->width - j), seen, h->scores,
+                                           h->values + j * a->keys, out + j, a->row, a->width},
+                        h->operands[TS_IN_VALUE]));
+    return TS_OK;
+}
+
 static ts_status attend(const attention *a, const head *h, int64_t first, int64_t count) {
-    ts_plane queries = h->operands[QUERY], dense = ts_plane_dense(h->queries, TS_FLOAT32, a->depth);
+    ts_plane queries = h->operands[TS_IN_QUERY],
+             dense = ts_plane_dense(h->queries, TS_FLOAT32, a->depth);
     queries.data += first * queries.row_stride;
     a->loops->move(&dense, &queries, count, a->depth);
-    int64_t seen = a->options->causal ? TS_MIN(a->keys, first + count) : a->keys;
+    int64_t seen = ts_keys_seen(a->options, first + count - 1, a->keys);
     TS_TRY(multiply(
         a,
         (ts_panel_product){count, seen, a->depth, h->queries, h->keys, h->scores, a->depth, a->row},
-        transposed(h->operands[KEY])));
+        transposed(h->operands[TS_IN_KEY])));
     float shares[BLOCK], *out = h->out + first * a->width;
     for (int64_t i = 0; i < count; i++)
-        shares[i] = weigh(a, h, h->scores + i * a->row, first + i, a->keys);
-    TS_TRY(multiply(
-        a,
-        (ts_panel_product){count, a->width, a->keys, h->scores, h->values, out, a->row, a->width},
-        h->operands[VALUE]));
+        shares[i] = weigh(a, h, h->scores + i * a->row, first + i, seen);
+    TS_TRY(sum_values(a, h, count, seen, out));
     for (int64_t i = 0; i < count; i++)
         a->loops->layers.scale_row(out + i * a->width, a->width, shares[i]);
     return TS_OK;
@@ -121,12 +103,12 @@ static ts_status run_piece(const attention *a, head h, int64_t task) {
     const ts_tensor *out = a->call->out[0];
     int64_t index = task / a->pieces, first = task % a->pieces * a->piece,
             end = TS_MIN(first + a->piece, a->queries);
-    for (int i = QUERY; i <= MASK && a->call->in[i]; i++)
-        h.operands[i] = matrix_of(a->call->in[i], &out->shape, index);
+    for (int i = TS_IN_QUERY; i <= TS_IN_MASK && a->call->in[i]; i++)
+        h.operands[i] = ts_head_matrix(a->call->in[i], &out->shape, index);
     h.out = TS_ELEMENTS(float, out) + index * a->queries * a->width;
     if (a->packs) {
-        pack(a, h.keys, transposed(h.operands[KEY]), a->depth, a->keys);
-        pack(a, h.values, h.operands[VALUE], a->keys, a->width);
+        pack(a, h.keys, transposed(h.operands[TS_IN_KEY]), a->depth, a->keys);
+        pack(a, h.values, h.operands[TS_IN_VALUE], a->keys, a->width);
     }
     for (; first < end; first += BLOCK)
         TS_TRY(attend(a, &h, first, TS_MIN(BLOCK, end - first)));
@@ -153,8 +135,17 @@ static ts_status run_pieces(void *context, int64_t begin, int64_t end) {
     return status;
 }
 
+static bool has_adjacent_rows(const ts_call *call) {
+    for (int i = TS_IN_QUERY; i <= TS_IN_VALUE; i++)
+        if (call->in[i]->strides[call->in[i]->shape.rank - 1] != 1)
+            return false;
+    return true;
+}
+
 ts_status ts_cpu_attention(const ts_call *call) {
-    const ts_shape *out = &call->out[0]->shape, *key = &call->in[KEY]->shape;
+    if (ts_length_from_end(call->out[0], 2) <= FEW_QUERIES && has_adjacent_rows(call))
+        return ts_cpu_attend_few(call);
+    const ts_shape *out = &call->out[0]->shape, *key = &call->in[TS_IN_KEY]->shape;
     int last = out->rank - 1;
     attention a = {call,
                    call->parameters,

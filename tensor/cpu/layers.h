@@ -2,6 +2,7 @@
 #ifndef TS_CPU_LAYERS_H
 #define TS_CPU_LAYERS_H
 
+#include "tensor/cpu/coded.h"
 #include "tensor/cpu/sweep.h"
 #include "tensor/ops/finish.h"
 
@@ -27,12 +28,16 @@ typedef struct {
     int64_t most_steps; // of the inner axis that are summed at a time, or 0 for what is fastest
 } ts_panel_product;
 
-// Panels of words, each with the codes of several rows. Scales and zeros lie in panels too.
+// Some queries, and `count` keys and values that they share. A row's elements are adjacent.
+enum { TS_CHUNK_QUERIES = 6 };
 typedef struct {
-    int64_t bits, block, blocks;
-    const uint32_t *words;
-    const float *scales, *zeros;
-} ts_coded_panels;
+    int64_t rows, count, depth, width;
+    const float *queries[TS_CHUNK_QUERIES], *keys, *values;
+    int64_t key_row, value_row;
+    float *scores; // (rows, count)
+    int64_t score_row;
+    float *sums[TS_CHUNK_QUERIES]; // of the values, each times its score
+} ts_key_chunk;
 
 // A run of windows over each channel apart. Channels are adjacent, and at least a vector of them.
 typedef struct {
@@ -74,11 +79,7 @@ typedef struct {
     // `a` is int16, and c int32. Panels are TS_INT8_PANEL wide, and hold the int8 of two rows side
     // by side; `k` is even. `zeros`, unless NULL, are taken off the columns of the weights.
     void (*int8_product)(const ts_panel_product *p, const int32_t *zeros);
-    // A row of `a` must first be made ready, into as many numbers as its blocks have and one more
-    // for each block.
-    void (*ready_coded_row)(const ts_coded_panels *w, const float *row, int64_t k, float *ready);
-    void (*coded_row)(const ts_coded_panels *w, const float *ready, int64_t n, float *c);
-    void (*decode_panel)(const ts_coded_panels *w, float *panel);
+    const ts_coded_loops *coded;
     void (*finish)(float *c, int64_t c_row, int64_t rows, int64_t width, ts_ending ending);
     void (*depthwise)(const ts_channel_run *r);
     void (*largest)(const ts_channel_run *r);
@@ -89,8 +90,11 @@ typedef struct {
                          int64_t columns, ts_ending ending);
     // Makes a row exp(row * scale + mask - the largest of those), and gives its total. `mask` may
     // be NULL. The row has room up to a multiple of 64.
-    float (*weigh_scores)(float *row, const float *mask, int64_t n, float scale);
+    float (*weigh_scores)(float *row, const float *mask, int64_t n, float scale, float *largest);
     void (*scale_row)(float *row, int64_t n, float scale);
+    void (*add_scaled_row)(float *row, const float *other, int64_t n, float scale);
+    void (*score_keys)(const ts_key_chunk *chunk);
+    void (*sum_values)(const ts_key_chunk *chunk);
     void (*requantize)(const ts_requantizing *how, const int32_t *sums, int64_t rows, uint8_t *out);
 } ts_layer_loops;
 

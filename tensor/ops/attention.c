@@ -17,6 +17,7 @@ enum { SCORES_AT_ONCE = 4 << 20 };
 typedef struct {
     const ts_tensor *query, *keys_transposed, *value, *mask;
     bool causal;
+    int64_t past;
 } operands;
 
 static bool serves_groups(const ts_tensor *x, int64_t heads) {
@@ -60,7 +61,8 @@ static ts_tensor *attend(const operands *o, int64_t start, int64_t count) {
         scores = o->mask->dtype == TS_BOOL ? hide(&t, scores, mask)
                                            : ts_temp(&t, ts_binary(TS_OP_add, scores, mask));
     if (o->causal)
-        scores = hide(&t, scores, not_later(&t, ts_tensor_device(o->query), start, count, keys));
+        scores = hide(&t, scores,
+                      not_later(&t, ts_tensor_device(o->query), o->past + start, count, keys));
     ts_tensor *result =
         ts_temp(&t, ts_matmul(ts_temp(&t, ts_softmax(scores, -1, false)), o->value));
     if (!o->mask || keys == 0)
@@ -161,7 +163,7 @@ static ts_tensor *attention(const ts_tensor *query, const ts_tensor *key, const 
         options.scale = 1 / sqrt((double)ts_length_from_end(query, 1));
     if (ts_tensor_device(query) == &ts_cpu
             ? dtype != TS_FLOAT64 && query->size && value->size
-            : ts_device_has(ts_tensor_device(query), TS_KERNEL_ATTENTION))
+            : ts_device_has(ts_tensor_device(query), TS_KERNEL_ATTENTION) && !options.past)
         return attend_at_once(query, key, value, options, dtype);
     ts_temps t = {0};
     ts_dtype working = ts_dtype_computed(dtype);
@@ -169,7 +171,10 @@ static ts_tensor *attention(const ts_tensor *query, const ts_tensor *key, const 
     operands o = {ts_temp(&t, ts_with_float(TS_OP_multiply, ts_temp(&t, ts_cast(query, working)),
                                             options.scale)),
                   ts_temp(&t, ts_move_axis(ts_temp(&t, match_heads(key, heads, working)), -1, -2)),
-                  ts_temp(&t, match_heads(value, heads, working)), options.mask, options.causal};
+                  ts_temp(&t, match_heads(value, heads, working)),
+                  options.mask,
+                  options.causal,
+                  options.past};
     if (!o.query || !o.keys_transposed || !o.value)
         return ts_temps_end(&t, NULL);
     int64_t batches = TS_MAX(ts_shape_span(&query->shape, 0, query->shape.rank - 2), 1);

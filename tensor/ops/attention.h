@@ -17,6 +17,7 @@ typedef struct {
     bool causal;           // query i sees keys 0 to i
     double scale;          // NaN for 1 / sqrt(depth)
     ts_blindness blind;    // other than the first, only for float32 that is not empty
+    int64_t past;          // with causal: query i sees keys 0 to past + i; no tracer is told of it
 } ts_attention_options;
 
 // Each is (..., heads, length, depth). Keys and values may have fewer heads, each serving a group

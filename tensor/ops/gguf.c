@@ -19,64 +19,125 @@ static int field(const uint8_t *b, int i, int bits, int run) {
 }
 
 // Each of these gives element `i` of the block at `b`.
-static inline float q4_0(const uint8_t *b, int i) {
-    return half_at(b) * (float)(field(b + 2, i, 4, 16) - 8);
+// The same for `count` fields at once, which are added to the codes from bit `shift` up.
+static inline __attribute__((always_inline)) void add_fields(uint8_t *restrict codes,
+                                                             const uint8_t *restrict b, int count,
+                                                             int bits, int run, int shift) {
+#pragma GCC unroll 8
+    for (int first = 0; first < count; first += run) {
+        const uint8_t *bytes = b + first / (run * (8 / bits)) * run;
+        int low = first / run % (8 / bits) * bits;
+        for (int i = 0; i < run; i++) {
+            uint8_t below = shift ? codes[first + i] : 0;
+            codes[first + i] = (uint8_t)(below | (bytes[i] >> low & ((1 << bits) - 1)) << shift);
+        }
+    }
 }
 
-static inline float q4_1(const uint8_t *b, int i) {
-    return half_at(b) * (float)field(b + 4, i, 4, 16) + half_at(b + 2);
+// The fifth bits of 32 codes lie in order. Each byte of them is copied eight times, and each copy
+// keeps another bit, which the sum carries to its top.
+static void add_fifth_bits(uint8_t *codes, const uint8_t *b) {
+    for (int i = 0; i < 4; i++) {
+        uint64_t eight;
+        uint64_t kept = b[i] * 0x0101010101010101u & 0x8040201008040201u;
+        memcpy(&eight, codes + 8 * i, sizeof eight);
+        eight |= (kept + 0x7f7f7f7f7f7f7f7fu) >> 3 & 0x1010101010101010u;
+        memcpy(codes + 8 * i, &eight, sizeof eight);
+    }
 }
 
-static inline float q5_0(const uint8_t *b, int i) {
-    return half_at(b) * (float)(field(b + 6, i, 4, 16) + 16 * field(b + 2, i, 1, 1) - 16);
+static void from_signed_bytes(uint8_t *restrict codes, const uint8_t *restrict b) {
+    for (int i = 0; i < 32; i++)
+        codes[i] = b[i] ^ 0x80;
 }
 
-static inline float q5_1(const uint8_t *b, int i) {
-    return half_at(b) * (float)(field(b + 8, i, 4, 16) + 16 * field(b + 4, i, 1, 1)) +
-           half_at(b + 2);
+static void q4_0(const uint8_t *b, ts_gguf_parts *p) {
+    p->scale = half_at(b);
+    add_fields(p->codes, b + 2, 32, 4, 16, 0);
 }
 
-static inline float q8_0(const uint8_t *b, int i) {
-    return half_at(b) * (float)(int8_t)b[2 + i];
+static void q4_1(const uint8_t *b, ts_gguf_parts *p) {
+    p->scale = half_at(b);
+    p->minimum = half_at(b + 2);
+    add_fields(p->codes, b + 4, 32, 4, 16, 0);
 }
 
-static inline float q8_1(const uint8_t *b, int i) {
-    return half_at(b) * (float)(int8_t)b[4 + i];
+static void q5_0(const uint8_t *b, ts_gguf_parts *p) {
+    p->scale = half_at(b);
+    add_fields(p->codes, b + 6, 32, 4, 16, 0);
+    add_fifth_bits(p->codes, b + 2);
 }
 
-static inline float q2_k(const uint8_t *b, int i) {
-    return half_at(b + 80) * (float)(b[i / 16] & 15) * (float)field(b + 16, i, 2, 32) -
-           half_at(b + 82) * (float)(b[i / 16] >> 4);
+static void q5_1(const uint8_t *b, ts_gguf_parts *p) {
+    p->scale = half_at(b);
+    p->minimum = half_at(b + 2);
+    add_fields(p->codes, b + 8, 32, 4, 16, 0);
+    add_fifth_bits(p->codes, b + 4);
 }
 
-static inline float q3_k(const uint8_t *b, int i) {
-    int scale = field(b + 96, i / 16, 4, 8) + 16 * field(b + 104, i / 16, 2, 4) - 32;
-    return half_at(b + 108) * (float)scale *
-           (float)(field(b + 32, i, 2, 32) + 4 * field(b, i, 1, 32) - 4);
+static void q8_0(const uint8_t *b, ts_gguf_parts *p) {
+    p->scale = half_at(b);
+    from_signed_bytes(p->codes, b + 2);
 }
 
-// Eight scales and eight offsets of 6 bits lie in 12 bytes.
-static float with_scale_and_offset(const uint8_t *b, int i, int steps) {
-    const uint8_t *s = b + 4 + i / 32;
-    int scale = i < 128 ? s[0] & 63 : (s[4] & 15) | s[-4] >> 6 << 4,
-        offset = i < 128 ? s[4] & 63 : s[4] >> 4 | s[0] >> 6 << 4;
-    return half_at(b) * (float)scale * (float)steps - half_at(b + 2) * (float)offset;
+static void q8_1(const uint8_t *b, ts_gguf_parts *p) {
+    p->scale = half_at(b);
+    from_signed_bytes(p->codes, b + 4);
 }
 
-static inline float q4_k(const uint8_t *b, int i) {
-    return with_scale_and_offset(b, i, field(b + 16, i, 4, 32));
+static void q2_k(const uint8_t *b, ts_gguf_parts *p) {
+    p->scale = half_at(b + 80);
+    p->minimum = -half_at(b + 82);
+    for (int r = 0; r < 16; r++) {
+        p->scales[r] = (int8_t)(b[r] & 15);
+        p->minima[r] = (int8_t)(b[r] >> 4);
+    }
+    add_fields(p->codes, b + 16, 256, 2, 32, 0);
 }
 
-static inline float q5_k(const uint8_t *b, int i) {
-    return with_scale_and_offset(b, i, field(b + 48, i, 4, 32) + 16 * field(b + 16, i, 1, 32));
+// Its codes of 3 bits become the middle ones of 4 bits.
+static void q3_k(const uint8_t *b, ts_gguf_parts *p) {
+    p->scale = half_at(b + 108);
+    for (int r = 0; r < 16; r++)
+        p->scales[r] = (int8_t)(field(b + 96, r, 4, 8) + 16 * field(b + 104, r, 2, 4) - 32);
+    add_fields(p->codes, b + 32, 256, 2, 32, 0);
+    add_fields(p->codes, b, 256, 1, 32, 2);
+    for (int i = 0; i < 256; i++)
+        p->codes[i] += 4;
 }
 
-static inline float q6_k(const uint8_t *b, int i) {
-    return half_at(b + 208) * (float)(int8_t)b[192 + i / 16] *
-           (float)(field(b, i, 4, 64) + 16 * field(b + 128, i, 2, 32) - 32);
+// Eight scales and eight minima of 6 bits lie in 12 bytes.
+static void read_scales_and_minima(const uint8_t *b, ts_gguf_parts *p) {
+    const uint8_t *s = b + 4;
+    p->scale = half_at(b);
+    p->minimum = -half_at(b + 2);
+    for (int r = 0; r < 4; r++) {
+        p->scales[r] = (int8_t)(s[r] & 63);
+        p->minima[r] = (int8_t)(s[r + 4] & 63);
+        p->scales[r + 4] = (int8_t)((s[r + 8] & 15) | s[r] >> 6 << 4);
+        p->minima[r + 4] = (int8_t)(s[r + 8] >> 4 | s[r + 4] >> 6 << 4);
+    }
 }
 
-static inline float q8_k(const uint8_t *b, int i) {
+static void q4_k(const uint8_t *b, ts_gguf_parts *p) {
+    read_scales_and_minima(b, p);
+    add_fields(p->codes, b + 16, 256, 4, 32, 0);
+}
+
+static void q5_k(const uint8_t *b, ts_gguf_parts *p) {
+    read_scales_and_minima(b, p);
+    add_fields(p->codes, b + 48, 256, 4, 32, 0);
+    add_fields(p->codes, b + 16, 256, 1, 32, 4);
+}
+
+static void q6_k(const uint8_t *b, ts_gguf_parts *p) {
+    p->scale = half_at(b + 208);
+    memcpy(p->scales, b + 192, sizeof p->scales);
+    add_fields(p->codes, b, 256, 4, 64, 0);
+    add_fields(p->codes, b + 128, 256, 2, 32, 4);
+}
+
+static float q8_k(const uint8_t *b, int i) {
     float scale;
     memcpy(&scale, b, sizeof scale);
     return scale * (float)(int8_t)b[4 + i];
@@ -103,23 +164,45 @@ static float mxfp4(const uint8_t *b, int i) {
                         b[0] - 127);
 }
 
-// clang-format off
-#define TYPES(X) \
-    X(q4_0, 32, 18) X(q4_1, 32, 20) X(q5_0, 32, 22) X(q5_1, 32, 24) \
-    X(q8_0, 32, 34) X(q8_1, 32, 36) X(q2_k, 256, 84) X(q3_k, 256, 110) \
-    X(q4_k, 256, 144) X(q5_k, 256, 176) X(q6_k, 256, 210) X(q8_k, 256, 292) \
-    X(iq4_nl, 32, 18) X(iq4_xs, 256, 136) X(tq2_0, 256, 66) X(mxfp4, 32, 17)
-// clang-format on
+static const ts_gguf_type types[] = {
+    {"q4_0", 32, 18, q4_0, .bits = 4, .run = 32},
+    {"q4_1", 32, 20, q4_1, .bits = 4, .run = 32, .has_minima = true},
+    {"q5_0", 32, 22, q5_0, .bits = 5, .run = 32},
+    {"q5_1", 32, 24, q5_1, .bits = 5, .run = 32, .has_minima = true},
+    {"q8_0", 32, 34, q8_0, .bits = 8, .run = 32},
+    {"q8_1", 32, 36, q8_1, .bits = 8, .run = 32},
+    {"q2_k", 256, 84, q2_k, .bits = 2, .run = 16, .has_minima = true},
+    {"q3_k", 256, 110, q3_k, .bits = 4, .run = 16},
+    {"q4_k", 256, 144, q4_k, .bits = 4, .run = 32, .has_minima = true},
+    {"q5_k", 256, 176, q5_k, .bits = 5, .run = 32, .has_minima = true},
+    {"q6_k", 256, 210, q6_k, .bits = 6, .run = 16},
+    {"q8_k", 256, 292, .element = q8_k},
+    {"iq4_nl", 32, 18, .element = iq4_nl},
+    {"iq4_xs", 256, 136, .element = iq4_xs},
+    {"tq2_0", 256, 66, .element = tq2_0},
+    {"mxfp4", 32, 17, .element = mxfp4},
+};
 
-#define DECODER(name, elements, bytes)                                                 \
-    static void decode_##name(const uint8_t *restrict block, float *restrict values) { \
-        for (int i = 0; i < (elements); i++)                                           \
-            values[i] = name(block, i);                                                \
+static void decode_block(const ts_gguf_type *type, const uint8_t *block, float *restrict values) {
+    enum { SHORTEST_RUN = 16 };
+    if (!type->split) {
+        for (int i = 0; i < type->elements; i++)
+            values[i] = type->element(block, i);
+        return;
     }
-TYPES(DECODER)
-
-#define ROW(name, elements, bytes) {#name, elements, bytes, decode_##name},
-static const ts_gguf_type types[] = {TYPES(ROW)};
+    ts_gguf_parts p;
+    p.scales[0] = 1;
+    p.minima[0] = 1;
+    type->split(block, &p);
+    int middle = type->has_minima ? 0 : 1 << (type->bits - 1);
+    for (int first = 0; first < type->elements; first += SHORTEST_RUN) {
+        int r = first / type->run;
+        float scale = p.scale * (float)p.scales[r];
+        float minimum = type->has_minima ? p.minimum * (float)p.minima[r] : -0.0f;
+        for (int i = 0; i < SHORTEST_RUN; i++)
+            values[first + i] = scale * (float)(p.codes[first + i] - middle) + minimum;
+    }
+}
 
 const ts_gguf_type *ts_gguf_type_named(const char *name) {
     for (int i = 0; i < TS_COUNT(types); i++)
@@ -137,7 +220,7 @@ typedef struct {
 static ts_status decode_range(void *context, int64_t first, int64_t past) {
     const decoding *d = context;
     for (int64_t i = first; i < past; i++)
-        d->type->decode(d->blocks + i * d->type->bytes, d->values + i * d->type->elements);
+        decode_block(d->type, d->blocks + i * d->type->bytes, d->values + i * d->type->elements);
     return TS_OK;
 }
 

@@ -4,10 +4,25 @@
 
 #include "tensor/core/tensor.h"
 
+// A block in parts. With r = i / run, element i is `scale` * scales[r] * codes[i], plus `minimum` *
+// minima[r]; in a type without minima, the codes are first lowered by half their range. A block of
+// 32 has only `scale` and `minimum`.
 typedef struct {
+    uint8_t codes[256];
+    int8_t scales[16], minima[16];
+    float scale, minimum;
+} ts_gguf_parts;
+
+typedef struct ts_gguf_type {
     const char *name;    // such as "q4_0"
     int elements, bytes; // of a block
-    void (*decode)(const uint8_t *block, float *values);
+
+    // For the types whose steps are even.
+    void (*split)(const uint8_t *block, ts_gguf_parts *parts);
+    int bits, run;
+    bool has_minima;
+
+    float (*element)(const uint8_t *block, int i); // for the others
 } ts_gguf_type;
 
 // NULL for one that is not known.

@@ -21,6 +21,10 @@ typedef struct {
     const ts_tensor *codes;  // uint8 (n, bytes of whole blocks), the lowest bits first
     const ts_tensor *scales; // (n, blocks)
     const ts_tensor *zeros;  // the same, or NULL for the middle code
+
+    // If set, `codes` is (n, bytes of blocks of this type), which hold all of the above but k.
+    const struct ts_gguf_type *gguf;
+    bool may_round_input; // to 8 bits, with a scale for every 32 or 16 elements
 } ts_coded_matrix;
 
 struct ts_packer {

@@ -69,7 +69,7 @@ local function run_traced(m, names, values, wanted)
   local results
   do
     local _ <close> = core.untraced()
-    results = { run(m, names, inputs, wanted) }
+    results = { run(m, names, inputs, table.move(wanted, 1, #wanted, 1, {})) } -- whole, for no purpose
   end
   local tensors = {}
   for i = 1, #wanted do
@@ -83,7 +83,8 @@ local function run_traced(m, names, values, wanted)
   return table.unpack(results)
 end
 
--- With `aside`, no hooks are called, and its `time` is called after each step.
+-- With `aside`, no hooks are called, and its `time` is called after each step. `wanted.purposes` may say of
+-- a result, by its place, that it is a "state", or that only its "last_row" will be read.
 function run(m, names, values, wanted, aside)
   if core.is_tracing() then
     return run_traced(m, names, values, wanted)
@@ -100,7 +101,7 @@ function run(m, names, values, wanted, aside)
   end
   local _ <close> = own
   own.running = true
-  return core.model_run(own.handle, fed, tensors, results, own.supply, aside and aside.time)
+  return core.model_run(own.handle, fed, tensors, results, own.supply, aside and aside.time, wanted.purposes)
 end
 
 local function run_by_name(m, inputs, wanted, aside)
@@ -154,6 +155,19 @@ function M.by_name(m, inputs, outputs, runner)
   end
   inputs, runner = named_inputs(m, inputs), runner or run_by_name
   return manager and manager:run(inputs, wanted, runner) or runner(m, inputs, wanted)
+end
+
+--- The same for one output (batch, tokens, features), of which all but the last token may be left out.
+---@param m table
+---@param inputs table
+---@param output string
+---@return Tensor
+function M.last_row(m, inputs, output)
+  local manager, wanted = keeper(m), { output, purposes = { "last_row" } }
+  if manager then
+    return manager:run(inputs, wanted, run_by_name)[output]
+  end
+  return run_by_name(m, inputs, wanted)[output]
 end
 
 --- A run on just these inputs, whether or not the model is stateful.

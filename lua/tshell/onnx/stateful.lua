@@ -189,9 +189,12 @@ end
 function Manager:run(given, wanted, run)
   local asked, renewed, states = table.move(wanted, 1, #wanted, 1, {}), {}, self.states
   local inputs, mask = self:feed(given)
+  asked.purposes = table.move(wanted.purposes or {}, 1, #wanted, 1, {})
   for _, pair in ipairs(self.pairs) do
     if not is_settled(pair, inputs[pair.input]) then
-      renewed[pair.input], asked[#asked + 1] = pair.output, pair.output
+      renewed[pair.input] = pair.output
+      table.insert(asked, pair.output)
+      asked.purposes[#asked] = pair.grows and "state" or nil
     end
   end
   local seen, whole
@@ -201,7 +204,7 @@ function Manager:run(given, wanted, run)
   local all, results = run(self.model, whole or inputs, asked), {}
   local call <close> = state.begin()
   for input, output in pairs(renewed) do
-    states:set(input, all[output])
+    states:set(input, all[output], true) -- it may share memory with the state before it
   end
   if mask then
     states:set(MASK, mask)

@@ -179,25 +179,3 @@ ts_packed *ts_cpu_pack_int8_filters(const ts_tensor *weights, const ts_tensor *z
         w->is_int8 = true;
     return ended(&t, w);
 }
-
-static ts_tensor *transposed_panels(const ts_tensor *x, ts_dtype dtype, int64_t width) {
-    ts_tensor *y = ts_transpose(x, NULL);
-    ts_tensor_replace(&y, ts_expand_dims(y, TS_SHAPE(0)));
-    ts_tensor_replace(&y, ts_panels_of(y, dtype, width));
-    return y;
-}
-
-ts_packed *ts_cpu_pack_coded_matrix(ts_coded_matrix m) {
-    ts_packed *w = packed_new(TS_CODED_PANELS, 1, m.k, m.codes->shape.dims[0]);
-    if (!w)
-        return NULL;
-    ts_temps t = {0};
-    w->bits = m.bits;
-    w->block = m.block;
-    w->depth = m.scales->shape.dims[1] * m.block;
-    ts_tensor *words = ts_temp(&t, ts_reinterpret(ts_temp(&t, ts_copy(m.codes)), TS_UINT32));
-    w->panels = transposed_panels(words, TS_UINT32, w->loops->panel);
-    w->scales = transposed_panels(m.scales, TS_FLOAT32, w->loops->panel);
-    w->zeros = transposed_panels(m.zeros, TS_FLOAT32, w->loops->panel);
-    return ended(&t, checked(w, w->panels && w->scales && (w->zeros || !m.zeros)));
-}

@@ -19,7 +19,6 @@ struct ts_packed {
     bool is_int8;
     int64_t groups, k, n; // each group is a matrix (k, n), whose rows go by cell and then channel
     int64_t depth;        // k, and any padding that a row of the input needs
-    int64_t bits, block;  // of codes
     ts_tensor *panels, *zeros, *scales;
     ts_tensor *winograd[2]; // for tiles of 2 and of 4, from their first use
     int64_t most_steps;     // of the inner axis that are summed at a time, or 0 for what is fastest

@@ -1,118 +1,166 @@
-// Products with weights of 2, 4 or 8 bits. A lane is a column, and its word holds the codes of
-// several rows. A code is masked where it lies, without a shift: its row of `a` has been scaled
-// down by as much. Only the topmost is shifted, because of the sign.
-#include "tensor/cpu/simd/floats.h"
+// Block-quantised weights: readying the input, and the products that keep it as floats.
+#include <stdlib.h>
 
-typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
+#include "tensor/cpu/simd/codes.h"
 
-enum { VECTORS = 4, PANELS = VECTORS / TILE_VECTORS }; // that a row works on at once
-
-INLINE int64_t word_rows(const ts_coded_panels *w) {
-    return w->blocks * w->block * w->bits / 32;
+// The run that starts at `first`, with zeros beyond the row's end.
+INLINE const float *whole_run(const float *row, int64_t k, int64_t first, int run, float *spare) {
+    if (first + run <= k)
+        return row + first;
+    for (int i = 0; i < run; i++)
+        spare[i] = first + i < k ? row[first + i] : 0;
+    return spare;
 }
 
-void ts_simd_ready_coded_row(const ts_coded_panels *w, const float *row, int64_t k, float *ready) {
-    float shrinks[16], *totals = ready + w->blocks * w->block;
-    for (int64_t i = 0; i < 16; i++)
-        shrinks[i] = (i + 1) * w->bits % 32 ? 1 / (float)(1u << i * w->bits % 32) : 1;
-    memcpy(ready, row, (size_t)k * sizeof *row);
-    memset(ready + k, 0, (size_t)(totals - ready - k) * sizeof *row);
-    for (int64_t b = 0; b < w->blocks; b++) {
-        float sums[16] = {0}, total = 0;
-        for (float *at = ready + b * w->block, *end = at + w->block; at < end; at += 16) {
-            SIMD for (int i = 0; i < 16; i++) sums[i] += at[i], at[i] *= shrinks[i];
-        }
-        for (int i = 0; i < 16; i++)
-            total += sums[i];
-        totals[b] = total;
-    }
+// Sizes are compared as integers, so that a NaN is the largest and reaches the result.
+INLINE float largest_size(const float *values, int run) {
+    int32_t sizes[TS_CODED_STEP], largest = 0;
+    UNROLL for (int i = 0; i < run; i += LANES) * (ints *)(sizes + i) =
+        (ints)AT(values + i) & INT32_MAX;
+    for (int i = 0; i < run; i++)
+        largest = TS_MAX(largest, sizes[i]);
+    return ts_float_of_bits((uint32_t)largest);
 }
 
-INLINE floats code_in_place(words word, int place, int bits) {
-    if ((place + 1) * bits == 32)
-        word >>= 32 - bits;
+INLINE void round_run(const float *values, int run, int middle, ts_rounded_run *out) {
+    const float shifter = 0x1.8p23f; // adding it rounds to an integer, in the low bits
+    float inverse = out->scale > 1e-36f ? 127 / out->scale : 0;
+    int32_t steps[TS_CODED_STEP], sum = 0;
+    UNROLL for (int i = 0; i < run; i += LANES) * (ints *)(steps + i) =
+        (ints)(AT(values + i) * inverse + shifter) - (ints)splat(shifter);
+    int8_t bytes[TS_CODED_STEP];
+    for (int i = 0; i < run; i++)
+        bytes[i] = (int8_t)steps[i];
+    for (int i = 0; i < run; i++)
+        sum += steps[i];
+    memcpy(out->quads, bytes, (size_t)run);
+    out->correction = -middle * sum;
+    out->scale /= 127;
+    out->total = out->scale * (float)sum;
+}
+
+// In two passes, since each is a long chain of steps, and the processor can overlap only short
+// ones.
+INLINE void round_row(const ts_coded_panels *w, const float *row, int64_t k, ts_rounded_run *out,
+                      int run) {
+    const int64_t runs = w->steps * TS_CODED_STEP / run;
+    float spare[TS_CODED_STEP];
+    for (int64_t r = 0; r < runs; r++)
+        out[r].scale = largest_size(whole_run(row, k, r * run, run, spare), run);
+    for (int64_t r = 0; r < runs; r++)
+        round_run(whole_run(row, k, r * run, run, spare), run, 1 << (w->bits - 1), &out[r]);
+}
+
+static void make_rounded_runs(const ts_coded_panels *w, const float *row, int64_t k, void *runs) {
+    if (w->run == 32)
+        round_row(w, row, k, runs, 32);
     else
-        word &= ((1u << bits) - 1) << place * bits;
-    return __builtin_convertvector((ints)word, floats);
+        round_row(w, row, k, runs, 16);
 }
 
-// The sums of one block, for each vector.
-INLINE void sum_block(floats *sums, const uint32_t *at, int64_t panel_step, const float *a,
-                      int64_t block, int bits, int vectors) {
-    for (const float *end = a + block; a < end; a += 32 / bits, at += PANEL) {
-        UNROLL for (int v = 0; v < vectors; v += TILE_VECTORS)
-            __builtin_prefetch(at + v / TILE_VECTORS * panel_step + 16 * PANEL);
-        UNROLL for (int place = 0, places = 32 / bits; place < places; place++) {
-            UNROLL for (int v = 0; v < vectors; v++) {
-                words word =
-                    *(const words *)(at + v / TILE_VECTORS * panel_step + v % TILE_VECTORS * LANES);
-                sums[v] += a[place] * code_in_place(word, place, bits);
+// A code is masked where it lies in its quad, without a shift, and its input is scaled down by as
+// much. Only the topmost is shifted, because of the sign.
+static const float SHRINKS[4] = {1, 0x1p-8f, 0x1p-16f, 1};
+
+INLINE floats code_in_place(words quad, int place) {
+    if (place == 3)
+        quad >>= 24;
+    else
+        quad &= 0xffu << 8 * place;
+    return __builtin_convertvector((ints)quad, floats);
+}
+
+static void make_float_runs(const ts_coded_panels *w, const float *row, int64_t k, void *runs) {
+    ts_float_run *out = runs;
+    float spare[TS_CODED_STEP];
+    for (int64_t first = 0; first < w->steps * TS_CODED_STEP; first += w->run, out++) {
+        const float *values = whole_run(row, k, first, w->run, spare);
+        float sums[4] = {0};
+        for (int i = 0; i < w->run; i += 4) {
+            SIMD for (int place = 0; place < 4; place++) {
+                sums[place] += values[i + place];
+                out->values[i + place] = values[i + place] * SHRINKS[place];
             }
         }
+        out->total = sums[0] + sums[1] + (sums[2] + sums[3]);
     }
 }
 
-INLINE void row_of_panels(const ts_coded_panels *w, const float *ready, int64_t column,
-                          float *results, int bits, int vectors) {
-    const int64_t rows = word_rows(w), blocks = w->blocks, block = w->block;
-    const float *totals = ready + blocks * block;
-    UNROLL for (int v = 0; v < vectors; v++) AT(results + v * LANES) = splat(0);
-    for (int64_t b = 0; b < blocks; b++) {
-        floats sums[VECTORS] = {0};
-        sum_block(sums, w->words + column * rows + b * block * bits / 32 * PANEL, rows * PANEL,
-                  ready + b * block, block, bits, vectors);
-        UNROLL for (int v = 0; v < vectors; v++) {
-            int64_t at = column * blocks + (v / TILE_VECTORS * blocks + b) * PANEL +
-                         v % TILE_VECTORS * LANES;
-            floats zero = w->zeros ? AT(w->zeros + at) : splat((float)(1 << (bits - 1)));
-            AT(results + v * LANES) += (sums[v] - zero * totals[b]) * AT(w->scales + at);
+INLINE floats sum_float_run(const uint32_t *step, int first_quad, const ts_float_run *in, int bits,
+                            int run) {
+    floats sums[4] = {0};
+    UNROLL for (int q = 0; q < run / 4; q++) {
+        words quad = read_quad(step, bits, first_quad + q);
+        UNROLL for (int place = 0; place < 4; place++) sums[place] +=
+            in->values[4 * q + place] * code_in_place(quad, place);
+    }
+    return sums[0] + sums[1] + (sums[2] + sums[3]) - (float)(1 << (bits - 1)) * in->total;
+}
+
+INLINE void float_panel(const ts_coded_product *p, int64_t j, int bits, int run) {
+    const ts_coded_panels *w = p->weights;
+    const ts_float_run *in = p->rows;
+    floats results[PANEL_VECTORS] = {0};
+    cursor at = cursor_at(w, p->column + j);
+    for (int64_t step = 0; step < w->steps; step++) {
+        fetch_ahead(w, &at, bits);
+        UNROLL for (int quad = 0; quad < QUADS; quad += run / 4) {
+            for (int v = 0; v < PANEL_VECTORS; v++) {
+                floats scales = read_numbers(&w->scales, &at, v * LANES);
+                results[v] += sum_float_run(at.step + v * LANES, quad, in, bits, run) * scales;
+                if (w->offset_kind != TS_NO_OFFSETS)
+                    results[v] += read_offsets(w, &at, v * LANES, scales) * in->total;
+            }
+            end_run(&at, w);
+            in++;
         }
+        end_step(&at, step, bits);
     }
+    store_columns(p->c + j, results, PANEL_VECTORS, p->n - j);
 }
 
-INLINE void row_fixed(const ts_coded_panels *w, const float *ready, int64_t n, float *c, int bits) {
-    int64_t j = 0;
-    for (; j + PANELS * PANEL <= n; j += PANELS * PANEL)
-        row_of_panels(w, ready, j, c + j, bits, VECTORS);
-    for (; j < n; j += PANEL) {
-        float edge[PANEL];
-        row_of_panels(w, ready, j, edge, bits, TILE_VECTORS);
-        memcpy(c + j, edge, (size_t)TS_MIN(PANEL, n - j) * sizeof *c);
-    }
+static void float_row(const ts_coded_product *p) {
+    for (int64_t j = 0; j < p->n; j += TS_CODED_PANEL)
+        WITH_FIXED_CODES(p->weights, float_panel(p, j, FIXED_BITS, FIXED_RUN));
 }
 
-void ts_simd_coded_row(const ts_coded_panels *w, const float *ready, int64_t n, float *c) {
-    if (w->bits == 4)
-        row_fixed(w, ready, n, c, 4);
-    else if (w->bits == 8)
-        row_fixed(w, ready, n, c, 8);
-    else
-        row_fixed(w, ready, n, c, 2);
-}
-
-INLINE void decode_fixed(const ts_coded_panels *w, float *panel, int bits) {
-    const int64_t block_rows = w->block * bits / 32;
-    for (int64_t b = 0; b < w->blocks; b++)
-        for (int64_t lane = 0; lane < PANEL; lane += LANES) {
-            floats scale = AT(w->scales + b * PANEL + lane),
-                   zero =
-                       w->zeros ? AT(w->zeros + b * PANEL + lane) : splat((float)(1 << (bits - 1)));
-            for (int64_t i = b * block_rows; i < (b + 1) * block_rows; i++) {
-                words word = *(const words *)(w->words + i * PANEL + lane);
-                UNROLL for (int place = 0, places = 32 / bits; place < places; place++) {
-                    ints code = (ints)(word >> place * bits & ((1u << bits) - 1));
-                    AT(panel + (i * (32 / bits) + place) * PANEL + lane) =
-                        (__builtin_convertvector(code, floats) - zero) * scale;
+INLINE void decode_vector(const ts_coded_panels *w, int64_t column, float *out, int bits, int run) {
+    cursor at = cursor_at(w, column);
+    for (int64_t step = 0; step < w->steps; step++) {
+        for (int first = 0; first < QUADS; first += run / 4) {
+            floats scales = read_numbers(&w->scales, &at, 0);
+            floats offsets = {0};
+            if (w->offset_kind != TS_NO_OFFSETS)
+                offsets = read_offsets(w, &at, 0, scales);
+            for (int q = first; q < first + run / 4; q++) {
+                words quad = read_quad(at.step, bits, q);
+                UNROLL for (int place = 0; place < 4; place++, out += PANEL) {
+                    ints code = (ints)(quad >> 8 * place & 0xff) - (1 << (bits - 1));
+                    AT(out) = __builtin_convertvector(code, floats) * scales + offsets;
                 }
             }
+            end_run(&at, w);
         }
+        end_step(&at, step, bits);
+    }
 }
 
-void ts_simd_decode_panel(const ts_coded_panels *w, float *panel) {
-    if (w->bits == 4)
-        decode_fixed(w, panel, 4);
-    else if (w->bits == 8)
-        decode_fixed(w, panel, 8);
-    else
-        decode_fixed(w, panel, 2);
+static void decode_panel(const ts_coded_panels *w, int64_t column, float *panel) {
+    for (int lane = 0; lane < PANEL; lane += LANES)
+        WITH_FIXED_CODES(w, decode_vector(w, column + lane, panel + lane, FIXED_BITS, FIXED_RUN));
 }
+
+// TSHELL_ISA=base or avx2 also leaves out dot products. A virtual machine is slow to tell its features.
+static const ts_rounded_loops *choose_rounded(void) {
+    static const ts_rounded_loops *_Atomic chosen;
+    if (!chosen) {
+        const char *cap = getenv("TSHELL_ISA");
+        bool is_capped = cap && strcmp(cap, ISA_NAME) == 0 && VECTOR_BYTES < 64;
+        bool has_dots = !is_capped && ts_simd_has_dot_products();
+        chosen = has_dots ? &ts_simd_rounded_dot : &ts_simd_rounded_plain;
+    }
+    return chosen;
+}
+
+const ts_coded_loops ts_simd_coded = {make_rounded_runs, make_float_runs, choose_rounded, float_row,
+                                      decode_panel};

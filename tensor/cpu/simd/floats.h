@@ -100,12 +100,13 @@ void ts_simd_activate(float *c, int64_t c_row, int64_t rows, int64_t width, ts_a
 
 void ts_simd_panel_product(const ts_panel_product *p);
 void ts_simd_int8_product(const ts_panel_product *p, const int32_t *zeros);
-void ts_simd_ready_coded_row(const ts_coded_panels *w, const float *row, int64_t k, float *ready);
-void ts_simd_coded_row(const ts_coded_panels *w, const float *ready, int64_t n, float *c);
-void ts_simd_decode_panel(const ts_coded_panels *w, float *panel);
+extern const ts_coded_loops ts_simd_coded;
 void ts_simd_finish(float *c, int64_t c_row, int64_t rows, int64_t width, ts_ending ending);
-float ts_simd_weigh_scores(float *row, const float *mask, int64_t n, float scale);
+float ts_simd_weigh_scores(float *row, const float *mask, int64_t n, float scale, float *largest);
 void ts_simd_scale_row(float *row, int64_t n, float scale);
+void ts_simd_add_scaled_row(float *row, const float *other, int64_t n, float scale);
+void ts_simd_score_keys(const ts_key_chunk *chunk);
+void ts_simd_sum_values(const ts_key_chunk *chunk);
 void ts_simd_requantize(const ts_requantizing *how, const int32_t *sums, int64_t rows,
                         uint8_t *out);
 void ts_simd_depthwise(const ts_channel_run *r);

@@ -1,4 +1,5 @@
 -- A model or a module as ts.generate sees it: tokens go in, and the logits of the next ones come out.
+local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
 local helpers_of = require("tshell.onnx.helpers")
 local is_model = require("tshell.onnx.private").is_model
@@ -36,7 +37,7 @@ local function run_model(m, ids, mask, extras)
     inputs[key] = value
   end
   local output = m.outputs.logits and "logits" or m.outputs[1].name
-  return m:run(inputs, { outputs = { output } })[output]
+  return calls.last_row(m, inputs, output)
 end
 
 local function run_module(module, ids, mask, extras)
@@ -126,7 +127,7 @@ function M.extras_for(module, extras, count, rows)
   for name, value in pairs(extras) do
     local axis = batch_axis_of(module, name)
     if is_model(module) then
-      value = require("tshell.onnx.calls").as_input(module, name, value)
+      value = calls.as_input(module, name, value)
     end
     taken[name] = state.map(value, function(x)
       local has_rows = axis and x.ndim > axis and x.shape[axis] == count
