@@ -53,7 +53,7 @@ TS_PKG_MODULE([codecs], [CODECS], [compressed chunks],
   [libdeflate libzstd blosc liblzf liblz4])
 TS_MODULE([xz], [XZ], [chunks compressed with LZMA or bzip2], [liblzma-dev and libbz2-dev],
   [PKG_CHECK_MODULES([XZ], [liblzma >= 5.4], [AC_CHECK_LIB([bz2], [BZ2_bzlibVersion], [ts_found=yes])], [:])])
-TS_PKG_MODULE([http], [HTTP], [URLs], [libcurl4-openssl-dev and libssl-dev], [libcurl >= 7.84 libcrypto])
+TS_PKG_MODULE([http], [HTTP], [URLs], [libcurl4-openssl-dev and libssl-dev], [libcurl >= 7.85 libcrypto])
 TS_PKG_MODULE([image], [IMAGE], [pictures], [libpng-dev and libjpeg-dev], [libpng libjpeg])
 TS_PKG_MODULE([webp], [WEBP], [WebP pictures], [libwebp-dev], [libwebp libwebpdemux])
 TS_PKG_MODULE([sound], [SOUND], [sound], [libsndfile1-dev], [sndfile])

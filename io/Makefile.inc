@@ -28,6 +28,14 @@ libengine_la_SOURCES += \
 	io/helper/channel.c io/helper/channel.h io/helper/helper.c io/helper/helper.h \
 	io/helper/process.c io/helper/process.h io/store/flight.c io/store/flight.h
 
+libengine_la_SOURCES += \
+	io/store/bucket/lease.c io/store/bucket/lease.h io/store/bucket/objects.c \
+	io/store/bucket/objects.h io/store/bucket/redo.c io/store/bucket/redo.h \
+	io/store/bucket/service.c io/store/bucket/service.h io/store/bucket/settings.c \
+	io/store/bucket/settings.h io/store/bucket/signature.c io/store/bucket/signature.h \
+	io/store/bucket/upload.c io/store/bucket/upload.h io/store/bucket/xml.c io/store/bucket/xml.h \
+	io/store/fetch.c io/store/fetch.h io/store/http.c io/store/http.h io/store/remote_store.c
+
 # Helper programs are found beside the modules.
 helperdir = $(pkglibdir)
 helper_PROGRAMS = modules/format-helper
@@ -83,7 +91,7 @@ endif
 
 if HAVE_HTTP
 pkglib_LTLIBRARIES += modules/http.la
-modules_http_la_SOURCES = io/store/http.c
+modules_http_la_SOURCES = io/store/curl.c
 modules_http_la_CFLAGS = $(AM_CFLAGS) $(HTTP_CFLAGS)
 modules_http_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_http_la_LIBADD = $(HTTP_LIBS)

@@ -3,7 +3,7 @@ libbind_la_SOURCES = \
 	lua/bind/arguments.c lua/bind/bind.h lua/bind/blob.c lua/bind/box.c lua/bind/canvas.c \
 	lua/bind/chunks.c lua/bind/compile.c lua/bind/compute.c lua/bind/create.c lua/bind/csv.c \
 	lua/bind/digest.c lua/bind/elements.c lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c \
-	lua/bind/handle.c lua/bind/helper.c lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c \
+	lua/bind/handle.c lua/bind/helper.c lua/bind/remote.c lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c \
 	lua/bind/io.h lua/bind/json.c lua/bind/json.h lua/bind/json_table.c lua/bind/json_write.c \
 	lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c lua/bind/library.c \
 	lua/bind/library.h lua/bind/literal.c lua/bind/log.c lua/bind/method.c lua/bind/model.c \
@@ -109,6 +109,7 @@ library_lua = \
 	lua/tshell/dataset/durations.lua \
 	lua/tshell/dataset/elements.lua \
 	lua/tshell/dataset/engines.lua \
+	lua/tshell/dataset/glob.lua \
 	lua/tshell/dataset/join.lua \
 	lua/tshell/dataset/join_meaning.lua \
 	lua/tshell/dataset/join_parts.lua \
@@ -121,6 +122,7 @@ library_lua = \
 	lua/tshell/dataset/save.lua \
 	lua/tshell/dataset/show.lua \
 	lua/tshell/dataset/source.lua \
+	lua/tshell/dataset/storage.lua \
 	lua/tshell/dataset/units.lua \
 	lua/tshell/dataset/variable.lua \
 	lua/tshell/gpu/decorators.lua \

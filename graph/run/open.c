@@ -9,7 +9,8 @@ enum { NEWEST_IR_VERSION = 14 };
 
 static ts_status load(ts_model *m, const char *path, const ts_storage *bytes,
                       const ts_model *origin) {
-    if (!(m->file = ts_onnx_open(path, bytes)) ||
+    // An edited model has the files of its origin, and looks for none by its name.
+    if (!(m->file = ts_onnx_open(origin && bytes ? "" : path, bytes)) ||
         !(m->path = ts_arena_text(&m->file->arena, path, strlen(path))))
         return TS_FAILED;
     if (origin && ts_onnx_share_externals(m->file, origin->file))

@@ -4,6 +4,7 @@
 
 #include "base/heap.h"
 #include "io/store/file.h"
+#include "io/store/flight.h"
 
 // Reading across a gap of up to NEAR_BYTES costs less than one more call.
 enum { NEAR_BYTES = 16 << 10, BUFFER_BYTES = 1 << 20 };
@@ -74,20 +75,50 @@ typedef struct {
     gathering work;
 } gather_task;
 
+static ts_status gather_with_buffer(gathering g, int axis, int64_t offset) {
+    g.buffer = ts_heap_alloc(g.spans[axis] == g.sizes[axis] ? 1 : BUFFER_BYTES, 1);
+    ts_status status = g.buffer ? gather(&g, axis, offset) : TS_FAILED;
+    free(g.buffer);
+    return status;
+}
+
+// The first axis whose entries take no more than one read each, or else are near one another.
+static int axis_of_requests(const gathering *g) {
+    int axis = 0;
+    while (g->spans[axis] != g->sizes[axis] &&
+           (g->counts->dims[axis] == 1 || g->strides[axis] > NEAR_BYTES))
+        axis++;
+    return axis;
+}
+
+// One entry of the axes before that one.
+static ts_status gather_entry(void *task, int64_t number) {
+    const gather_task *t = task;
+    gathering g = t->work;
+    int axis = axis_of_requests(&g);
+    g.out += number * g.sizes[axis];
+    int64_t offset = t->spacing.offset;
+    for (int i = axis - 1; i >= 0; i--) {
+        offset += number % g.counts->dims[i] * g.strides[i];
+        number /= g.counts->dims[i];
+    }
+    return gather_with_buffer(g, axis, offset);
+}
+
 static ts_status run(ts_task *task) {
     gather_task *t = (gather_task *)task;
     gathering *g = &t->work;
     if (g->sizes[0] == 0)
         return TS_OK;
     g->out = task->result->data;
-    g->buffer = ts_heap_alloc(g->spans[0] == g->sizes[0] ? 1 : BUFFER_BYTES, 1);
-    return g->buffer ? gather(g, 0, t->spacing.offset) : TS_FAILED;
+    if (!g->blob->is_remote)
+        return gather_with_buffer(*g, 0, t->spacing.offset);
+    int64_t entry_bytes = g->sizes[axis_of_requests(g)];
+    return ts_in_flight(g->sizes[0] / entry_bytes, entry_bytes + BUFFER_BYTES, gather_entry, t);
 }
 
 static void destroy(ts_task *task) {
-    gathering *g = &((gather_task *)task)->work;
-    free(g->buffer);
-    ts_blob_release(g->blob);
+    ts_blob_release(((gather_task *)task)->work.blob);
 }
 
 ts_task *ts_gather_task(ts_blob *blob, const ts_spacing *spacing) {

@@ -89,7 +89,7 @@ M.rows = {
     reader = "tshell.formats.zarr.read",
     writer = "tshell.formats.zarr.write",
     extensions = "zarr zarr.zip",
-    saves = CHUNKED .. " zarr_format",
+    saves = CHUNKED .. " shards zarr_format",
   },
   {
     name = "pytorch",

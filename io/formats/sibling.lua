@@ -5,6 +5,8 @@ local source = require("tshell.dataset.source")
 local function location_of(neighbour, name)
   if neighbour.path then
     return (neighbour.path:match("^.*/") or "./") .. name
+  elseif neighbour.is_in_bucket then
+    return neighbour.location:match("^.*/") .. name
   end
   local folder, query = neighbour.location:match("^([^?#]*/)[^?#]*(.*)")
   local escaped = name:gsub("[^%w/._~-]", function(byte)

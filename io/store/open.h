@@ -8,6 +8,6 @@ bool ts_is_url(const char *location);
 
 // Each takes a path or a URL.
 ts_blob *ts_blob_open(const char *location);
-ts_store *ts_store_open(const char *location);
+ts_store *ts_store_open(const char *location, bool has_turn);
 
 #endif

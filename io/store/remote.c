@@ -1,6 +1,5 @@
 #include "io/store/remote.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -8,35 +7,31 @@
 
 #include "base/hash.h"
 #include "base/heap.h"
-#include "base/module.h"
-#include "base/xxh64.h"
+#include "base/threads.h"
+#include "io/store/flight.h"
 #include "io/store/stamp.h"
 
-// Metadata is read in many small pieces, so those come from a few blocks that are kept.
-enum { BLOCK_BYTES = 64 << 10, KEPT_BLOCKS = 64 };
+// Metadata is read in many small pieces, so those come from blocks that are kept. While the pieces
+// follow one another, each block is twice as large as the last.
+enum { SMALL_READ = 16 << 10, BLOCK_BYTES = 64 << 10, LARGEST_BLOCK = 4 << 20 };
+enum { KEPT_BLOCKS = 64, MOST_KEPT_BYTES = 8 << 20 };
+
+// A large read is many requests, since one connection is slower than many.
+enum { PIECE_BYTES = 8 << 20 };
 
 typedef struct {
     ts_blob base;
     char *url;
     ts_http_file file;
-    pthread_mutex_t turn;
+    pthread_mutex_t turn; // for the fields below
     struct block {
         int64_t start;
         ts_bytes bytes;
     } blocks[KEPT_BLOCKS];
-    int next;
+    int newest, in_flight;
 } remote_blob;
 
-static ts_status get(const char *url, int64_t offset, int64_t size, ts_bytes *bytes,
-                     ts_http_file *file) {
-    static ts_module module = {.name = "http", .package = "libcurl4-openssl-dev"};
-    const ts_http *http = ts_module_load(&module);
-    *bytes = (ts_bytes){0};
-    *file = (ts_http_file){0};
-    return http ? http->get(url, offset, size, bytes, file) : TS_FAILED;
-}
-
-static ts_status fail_changed(const char *what) {
+ts_status ts_remote_fail_changed(const char *what) {
     ts_file_fail_changed(what);
     ts_error_set("the %s has changed on its server since it was opened: open it again", what);
     ts_error_set_code(TS_ERROR_CHANGED);
@@ -45,9 +40,7 @@ static ts_status fail_changed(const char *what) {
 
 static const int64_t SECOND = 1000000000;
 
-// HTTP gives times in whole seconds. So what was modified in the server's current second can be
-// modified again and keep its time, until that second is over.
-static ts_status wait_out_second(int64_t answered_at) {
+ts_status ts_remote_wait_out_second(int64_t answered_at) {
     double waited = 0;
     for (int64_t now = ts_clock_now(); now >= answered_at && now < answered_at + SECOND;
          now = ts_clock_now())
@@ -55,57 +48,105 @@ static ts_status wait_out_second(int64_t answered_at) {
     return TS_OK;
 }
 
-static bool is_unchanged(const ts_http_file *a, const ts_http_file *b) {
+bool ts_remote_is_unchanged(const ts_http_file *a, const ts_http_file *b) {
     return a->size == b->size &&
            (!*a->edition || !*b->edition || strcmp(a->edition, b->edition) == 0);
 }
 
 static ts_status get_part(const remote_blob *b, int64_t offset, int64_t size, ts_bytes *bytes) {
     ts_http_file file;
-    ts_status status = get(b->url, offset, size, bytes, &file);
-    if (status == TS_OK && bytes->data && is_unchanged(&file, &b->file) &&
+    ts_status status = ts_fetch(b->url, offset, size, bytes, &file);
+    if (status == TS_OK && bytes->data && ts_remote_is_unchanged(&file, &b->file) &&
         (int64_t)bytes->size == TS_MIN(size, file.size - offset))
         return TS_OK;
     ts_bytes_discard(bytes);
     ts_mishap_add(); // or a reader might take the part for one that is damaged, and do without it
-    return status ? TS_FAILED : fail_changed("file");
+    return status ? TS_FAILED : ts_remote_fail_changed("file");
 }
 
-static ts_status read_from_blocks(remote_blob *b, int64_t offset, char *bytes, size_t size) {
-    while (size > 0) {
-        struct block *k = b->blocks;
-        while (k < b->blocks + KEPT_BLOCKS &&
-               (offset < k->start || offset - k->start >= (int64_t)k->bytes.size))
-            k++;
-        if (k == b->blocks + KEPT_BLOCKS) {
-            k = &b->blocks[b->next++ % KEPT_BLOCKS];
-            free(k->bytes.data);
-            TS_TRY(get_part(b, k->start = offset - offset % BLOCK_BYTES, BLOCK_BYTES, &k->bytes));
-        }
-        size_t taken = TS_MIN(size, k->bytes.size - (size_t)(offset - k->start));
-        memcpy(bytes, k->bytes.data + (offset - k->start), taken);
-        bytes += taken;
-        offset += (int64_t)taken;
-        size -= taken;
+// With the blob's turn. Gives how many of the first bytes were kept.
+static size_t copy_kept(const remote_blob *b, int64_t offset, char *bytes, size_t size) {
+    size_t done = 0;
+    for (int i = 0; i < KEPT_BLOCKS && done < size; i++) {
+        const struct block *k = &b->blocks[i];
+        int64_t at = offset + (int64_t)done - k->start;
+        if (at < 0 || at >= (int64_t)k->bytes.size)
+            continue;
+        size_t taken = TS_MIN(size - done, k->bytes.size - (size_t)at);
+        memcpy(bytes + done, k->bytes.data + at, taken);
+        done += taken;
+        i = -1;
     }
+    return done;
+}
+
+// With the blob's turn. Reads that are in flight together are no sign of what comes next.
+static int64_t next_block_size(const remote_blob *b, int64_t start) {
+    const struct block *last = &b->blocks[b->newest];
+    int64_t size = (int64_t)last->bytes.size, gap = start - last->start - size;
+    if (b->in_flight > 0 || gap < -SMALL_READ || gap > size)
+        return BLOCK_BYTES;
+    return TS_MAX(TS_MIN(2 * size, LARGEST_BLOCK), BLOCK_BYTES);
+}
+
+// With the blob's turn. The oldest make room.
+static void keep_block(remote_blob *b, struct block block) {
+    b->newest = (b->newest + 1) % KEPT_BLOCKS;
+    free(b->blocks[b->newest].bytes.data);
+    b->blocks[b->newest] = block;
+    size_t total = 0;
+    for (int age = 0; age < KEPT_BLOCKS; age++) {
+        ts_bytes *bytes = &b->blocks[(b->newest + KEPT_BLOCKS - age) % KEPT_BLOCKS].bytes;
+        total += bytes->size;
+        if (total > MOST_KEPT_BYTES)
+            ts_bytes_discard(bytes);
+    }
+}
+
+static ts_status read_through_block(remote_blob *b, int64_t offset, char *bytes, size_t size) {
+    struct block block = {offset - offset % SMALL_READ};
+    pthread_mutex_lock(&b->turn);
+    int64_t block_size = next_block_size(b, block.start);
+    b->in_flight++;
+    pthread_mutex_unlock(&b->turn);
+    ts_status status = get_part(b, block.start, block_size, &block.bytes);
+    pthread_mutex_lock(&b->turn);
+    b->in_flight--;
+    if (status == TS_OK) {
+        memcpy(bytes, block.bytes.data + (offset - block.start), size);
+        keep_block(b, block);
+    }
+    pthread_mutex_unlock(&b->turn);
+    return status;
+}
+
+typedef struct {
+    const remote_blob *blob;
+    int64_t offset, size;
+    char *bytes;
+} large_read;
+
+static ts_status read_piece(void *context, int64_t number) {
+    const large_read *r = context;
+    int64_t done = number * PIECE_BYTES;
+    ts_bytes part;
+    TS_TRY(get_part(r->blob, r->offset + done, TS_MIN(PIECE_BYTES, r->size - done), &part));
+    memcpy(r->bytes + done, part.data, part.size);
+    free(part.data);
     return TS_OK;
 }
 
 static ts_status read_remote(ts_blob *blob, int64_t offset, void *bytes, size_t size) {
     remote_blob *b = (remote_blob *)blob;
-    if (size <= BLOCK_BYTES) {
-        pthread_mutex_lock(&b->turn);
-        ts_status status = read_from_blocks(b, offset, bytes, size);
-        pthread_mutex_unlock(&b->turn);
-        return status;
-    }
-    for (size_t done = 0, piece = (size_t)256 * BLOCK_BYTES; done < size; done += piece) {
-        ts_bytes part;
-        TS_TRY(get_part(b, offset + (int64_t)done, (int64_t)TS_MIN(piece, size - done), &part));
-        memcpy((char *)bytes + done, part.data, part.size);
-        free(part.data);
-    }
-    return TS_OK;
+    pthread_mutex_lock(&b->turn);
+    size_t kept = copy_kept(b, offset, bytes, size);
+    pthread_mutex_unlock(&b->turn);
+    large_read rest = {b, offset + (int64_t)kept, (int64_t)(size - kept), (char *)bytes + kept};
+    if (rest.size == 0)
+        return TS_OK;
+    if (size <= SMALL_READ)
+        return read_through_block(b, rest.offset, rest.bytes, (size_t)rest.size);
+    return ts_in_flight(ts_divide_up(rest.size, PIECE_BYTES), PIECE_BYTES, read_piece, &rest);
 }
 
 static void destroy_remote(ts_blob *blob) {
@@ -125,30 +166,30 @@ static ts_blob *new_remote(const char *url, ts_http_file file, ts_bytes first) {
         free(first.data);
         return NULL;
     }
-    *b = (remote_blob){{1, file.size, .read = read_remote, .destroy = destroy_remote},
-                       copy,
-                       file,
-                       PTHREAD_MUTEX_INITIALIZER,
-                       {{0, first}},
-                       1};
+    *b = (remote_blob){.url = copy, file, PTHREAD_MUTEX_INITIALIZER, {{0, first}}};
+    b->base =
+        (ts_blob){1, file.size, .read = read_remote, .destroy = destroy_remote, .is_remote = true};
     return &b->base;
 }
 
 static ts_status get_first_block(const char *url, ts_bytes *first, ts_http_file *file) {
-    TS_TRY(get(url, 0, BLOCK_BYTES, first, file));
+    TS_TRY(ts_fetch(url, 0, BLOCK_BYTES, first, file));
     bool needs_more = first->data && (int64_t)first->size < file->size;
     if (!needs_more || file->has_tag || file->now == 0 || file->modified != file->now)
         return TS_OK;
     ts_bytes_discard(first);
-    TS_TRY(wait_out_second(ts_clock_now()));
-    return get(url, 0, BLOCK_BYTES, first, file);
+    TS_TRY(ts_remote_wait_out_second(ts_clock_now()));
+    return ts_fetch(url, 0, BLOCK_BYTES, first, file);
 }
 
 ts_blob *ts_remote_blob_open(const char *url) {
     ts_bytes first;
     ts_http_file file;
-    if (get_first_block(url, &first, &file))
+    if (get_first_block(url, &first, &file)) {
+        if (file.is_denied)
+            ts_error_set_code(TS_ERROR_MISSING); // for all that anyone can tell
         return NULL;
+    }
     if (!first.data) {
         ts_error_set("the server has no such file (404)");
         ts_error_set_code(TS_ERROR_MISSING);
@@ -163,158 +204,4 @@ ts_blob *ts_remote_blob_open(const char *url) {
     if (blob)
         blob->version = version;
     return blob;
-}
-
-// What a request for a range of an object gave.
-typedef struct {
-    char *url;
-    int64_t offset, size;
-    uint64_t hash; // 0 if there was no such object
-} answer;
-
-// A store shows the objects as they were at the end of the second in which it was opened. One with
-// an earlier time is as it was then, and one with a later time has changed.
-//
-// One with that very second may be newer than what was fetched just before it. So the answers of
-// that second are kept. If such an object turns up, they are asked for again once the second is
-// over, and must be the same. From then on the second is `confirmed`.
-typedef struct {
-    ts_store base;
-    pthread_mutex_t turn;
-    uint64_t first_key; // a hash; of the metadata at its top, which is asked for again and again
-    ts_http_file first;
-    int64_t opened_at; // by our clock
-    bool is_confirmed;
-    int early_count;
-    answer *early;
-    char url[];
-} remote_store;
-
-static char *url_of(const remote_store *s, const char *key) {
-    const char *query = s->url + strcspn(s->url, "?"), *end = query;
-    while (end > s->url && end[-1] == '/')
-        end--;
-    char *url = ts_heap_alloc(strlen(s->url) + 3 * strlen(key) + 2, 1);
-    if (!url)
-        return NULL;
-    char *at = mempcpy(url, s->url, (size_t)(end - s->url));
-    *at++ = '/';
-    for (const unsigned char *byte = (const unsigned char *)key; *byte; byte++) {
-        bool is_plain = (*byte < 128 && isalnum(*byte)) || strchr("/._~-", *byte);
-        at += snprintf(at, sizeof "%FF", is_plain ? "%c" : "%%%02X", *byte);
-    }
-    memcpy(at, query, strlen(query) + 1);
-    return url;
-}
-
-static uint64_t hash_of(const ts_bytes *bytes) {
-    return bytes->data ? ts_xxh64(bytes->data, bytes->size) | 1 : 0;
-}
-
-static ts_status require_same_answer(const answer *a, ts_http_file *file) {
-    ts_bytes bytes;
-    TS_TRY(get(a->url, a->offset, a->size, &bytes, file));
-    bool is_same = hash_of(&bytes) == a->hash;
-    free(bytes.data);
-    return is_same ? TS_OK : fail_changed("store");
-}
-
-static ts_status keep_answer(remote_store *s, answer a) {
-    a.url = ts_heap_format("%s", a.url);
-    answer *kept = a.url ? TS_APPEND(s->early, s->early_count) : NULL;
-    if (!kept) {
-        free(a.url);
-        return TS_FAILED;
-    }
-    *kept = a;
-    return TS_OK;
-}
-
-static ts_status confirm_second(remote_store *s) {
-    TS_TRY(wait_out_second(s->opened_at));
-    for (int i = 0; i < s->early_count; i++) {
-        ts_http_file file;
-        TS_TRY(require_same_answer(&s->early[i], &file));
-        // A server that makes its answers on demand calls each of them new, which tells nothing.
-        if (i == 0 && s->first.modified == s->first.now && file.modified == file.now) {
-            s->first.now = 0;
-            if (!file.has_tag)
-                s->first.edition[0] = 0;
-        }
-    }
-    s->is_confirmed = true;
-    return TS_OK;
-}
-
-// With the store's turn. `asked_at` is when the request was sent.
-static ts_status require_as_opened(remote_store *s, const char *key, answer a,
-                                   const ts_bytes *bytes, const ts_http_file *file,
-                                   int64_t asked_at) {
-    if (!s->first_key && !bytes->data)
-        return TS_OK;
-    if (!s->first_key) {
-        s->first_key = ts_hash_text(key);
-        s->first = *file;
-        s->opened_at = ts_clock_now();
-    }
-    bool has_times = s->first.now > 0 && s->first.modified > 0;
-    bool is_newer =
-        s->first.now > 0 && file->modified > s->first.now && file->modified <= file->now;
-    bool is_first = s->first_key == ts_hash_text(key);
-    if (bytes->data && (is_first ? !is_unchanged(file, &s->first) : is_newer))
-        return fail_changed("store");
-    if (has_times && asked_at < s->opened_at + SECOND) {
-        a.hash = hash_of(bytes);
-        TS_TRY(s->is_confirmed ? require_same_answer(&a, &(ts_http_file){0}) : keep_answer(s, a));
-    }
-    if (has_times && !s->is_confirmed && file->modified == s->first.now)
-        return confirm_second(s);
-    return TS_OK;
-}
-
-static ts_status get_object(ts_store *store, const char *key, int64_t offset, int64_t size,
-                            ts_bytes *bytes) {
-    remote_store *s = (remote_store *)store;
-    char *url = url_of(s, key);
-    ts_http_file file;
-    *bytes = (ts_bytes){0};
-    int64_t asked_at = ts_clock_now();
-    ts_status status = url ? get(url, offset, size, bytes, &file) : TS_FAILED;
-    bool is_listing = !*key || key[strlen(key) - 1] == '/';
-    if (status == TS_OK && !is_listing) {
-        pthread_mutex_lock(&s->turn);
-        status = require_as_opened(s, key, (answer){url, offset, size}, bytes, &file, asked_at);
-        pthread_mutex_unlock(&s->turn);
-    }
-    free(url);
-    if (status)
-        return ts_bytes_discard(bytes);
-    if (!bytes->data)
-        return TS_OK;
-    bool is_whole = (int64_t)bytes->size == file.size;
-    if (!is_whole)
-        offset = 0;
-    if (ts_range_resolve((int64_t)bytes->size, &offset, &size))
-        return ts_bytes_discard(bytes);
-    memmove(bytes->data, bytes->data + offset, (size_t)size);
-    bytes->size = (size_t)size;
-    return TS_OK;
-}
-
-static void destroy_store(ts_store *store) {
-    remote_store *s = (remote_store *)store;
-    for (int i = 0; i < s->early_count; i++)
-        free(s->early[i].url);
-    free(s->early);
-    free(s);
-}
-
-ts_store *ts_remote_store_open(const char *url) {
-    remote_store *s = ts_heap_zeros(1, sizeof *s + strlen(url) + 1);
-    if (!s)
-        return NULL;
-    s->base = (ts_store){1, get_object, .destroy = destroy_store};
-    s->turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    memcpy(s->url, url, strlen(url));
-    return &s->base;
 }

@@ -9,6 +9,8 @@
 
 #include "base/heap.h"
 #include "base/interrupt.h"
+#include "io/store/bucket/service.h"
+#include "io/store/bucket/upload.h"
 #include "io/store/folder.h"
 #include "io/store/local.h"
 #include "io/store/recover.h"
@@ -18,6 +20,7 @@
 typedef enum { UNDECIDED, NEW_FILE, IN_PLACE, STAGED, OVER } form;
 
 struct ts_transaction {
+    ts_upload *upload; // for a bucket, which uses none of the other fields
     ts_place place;
     ts_turn turn;
     form form;
@@ -75,7 +78,21 @@ static ts_transaction *begin_at(const ts_place *place) {
     return NULL;
 }
 
+static ts_transaction *begin_in_bucket(const char *url, bool is_inside) {
+    ts_transaction *t = ts_heap_zeros(1, sizeof *t);
+    if (!t)
+        return NULL;
+    open_count++;
+    t->upload = ts_upload_begin(url, is_inside);
+    if (t->upload)
+        return t;
+    ts_transaction_end(t);
+    return NULL;
+}
+
 ts_transaction *ts_transaction_begin(const char *path) {
+    if (ts_is_bucket_url(path))
+        return begin_in_bucket(path, false);
     ts_place place;
     if (ts_place_find(&place, path))
         return NULL;
@@ -86,6 +103,8 @@ ts_transaction *ts_transaction_begin(const char *path) {
 }
 
 ts_transaction *ts_transaction_begin_inside(const char *folder) {
+    if (ts_is_bucket_url(folder))
+        return begin_in_bucket(folder, true);
     ts_place place;
     if (ts_settle_path(folder) || ts_place_inside(&place, folder))
         return NULL;
@@ -94,6 +113,8 @@ ts_transaction *ts_transaction_begin_inside(const char *folder) {
 }
 
 const char *ts_transaction_name(const ts_transaction *t) {
+    if (t->upload)
+        return ts_upload_name(t->upload);
     return t->place.name;
 }
 
@@ -123,6 +144,8 @@ static ts_status require_replaceable(const char *path, bool is_folder) {
 }
 
 ts_blob *ts_transaction_replace_file(ts_transaction *t) {
+    if (t->upload)
+        return ts_upload_replace_file(t->upload);
     ts_path target = ts_place_target(&t->place);
     if (require_replaceable(target.text, false) || choose_form(t, NEW_FILE))
         return NULL;
@@ -135,6 +158,8 @@ ts_blob *ts_transaction_replace_file(ts_transaction *t) {
 }
 
 ts_blob *ts_transaction_change_file(ts_transaction *t) {
+    if (t->upload)
+        return ts_upload_change_file(t->upload);
     if (choose_form(t, IN_PLACE) || ts_writers_wait(ts_place_target(&t->place).text))
         return NULL;
     t->patch = ts_patch_begin(&t->place);
@@ -170,10 +195,14 @@ static int create_object(ts_transaction *t, const char *key) {
 }
 
 ts_blob *ts_transaction_add_file(ts_transaction *t, const char *key) {
+    if (t->upload)
+        return ts_upload_add_file(t->upload, key);
     return ts_blob_writing(create_object(t, key));
 }
 
 ts_status ts_transaction_put(ts_transaction *t, const char *key, const void *bytes, size_t size) {
+    if (t->upload)
+        return ts_upload_put(t->upload, key, bytes, size);
     int descriptor = create_object(t, key);
     if (descriptor < 0)
         return TS_FAILED;
@@ -185,6 +214,8 @@ ts_status ts_transaction_put(ts_transaction *t, const char *key, const void *byt
 }
 
 ts_status ts_transaction_add_folder(ts_transaction *t, const char *key) {
+    if (t->upload)
+        return ts_upload_add_folder(t->upload, key);
     TS_TRY(prepare_key(t, key, true));
     return ts_staging_add_folder(&t->staging, key);
 }
@@ -194,12 +225,17 @@ static ts_stamp stamp_of_target(const ts_transaction *t) {
     return stat(ts_place_target(&t->place).text, &info) == 0 ? ts_stamp_of(&info) : (ts_stamp){0};
 }
 
-void ts_transaction_depend_on_target(ts_transaction *t) {
+ts_status ts_transaction_depend_on_target(ts_transaction *t) {
+    if (t->upload)
+        return ts_upload_depend_on_target(t->upload);
     t->depends_on_target = true;
     t->target_stamp = stamp_of_target(t);
+    return TS_OK;
 }
 
 ts_blob *ts_transaction_scratch(ts_transaction *t) {
+    if (t->upload)
+        return ts_upload_scratch();
     return ts_blob_writing(ts_place_scratch(&t->place));
 }
 
@@ -280,6 +316,8 @@ static ts_status commit_staged(ts_transaction *t) {
 }
 
 ts_status ts_transaction_commit(ts_transaction *t) {
+    if (t->upload)
+        return ts_upload_commit(t->upload);
     ts_status status = TS_OK;
     if (t->form == NEW_FILE && t->draft)
         status = commit_new_file(t);
@@ -296,6 +334,8 @@ ts_status ts_transaction_commit(ts_transaction *t) {
 void ts_transaction_end(ts_transaction *t) {
     if (!t)
         return;
+    if (t->upload)
+        ts_upload_end(t->upload);
     finish(t);
     bool had_turn = t->turn.is_held;
     ts_turn_end(&t->turn);

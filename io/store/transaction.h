@@ -8,6 +8,8 @@
 //   files and folders     wait in a draft, and are renamed together: see staging.h
 //
 // The last two take several steps to commit, and keep a journal meanwhile: see journal.h.
+//
+// A target in a bucket has the same forms, by other means: see bucket/upload.h.
 #ifndef TS_TRANSACTION_H
 #define TS_TRANSACTION_H
 
@@ -38,7 +40,7 @@ ts_status ts_transaction_add_folder(ts_transaction *t, const char *key);
 
 // For a new file that is made from the old: the commit fails if a program that takes no turns has
 // changed that from now on.
-void ts_transaction_depend_on_target(ts_transaction *t);
+ts_status ts_transaction_depend_on_target(ts_transaction *t);
 
 // Room on the target's disk, which is given back when the blob is released.
 ts_blob *ts_transaction_scratch(ts_transaction *t);

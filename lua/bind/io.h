@@ -33,6 +33,7 @@ ts_store **tsl_push_store(lua_State *L);
 ts_task **tsl_push_task(lua_State *L);
 
 ts_store *tsl_store(lua_State *L, int index);
+ts_task *tsl_task(lua_State *L, int index);
 
 // The bytes of a string, or of a tensor of numbers. They stay on the stack.
 ts_bytes tsl_bytes_of(lua_State *L, int index);
@@ -51,5 +52,6 @@ ts_shape tsl_field_integers(lua_State *L, int index, const char *name);
 int64_t tsl_field_integer(lua_State *L, int index, const char *name);
 
 void tsl_open_helper(lua_State *L);
+void tsl_open_remote(lua_State *L);
 
 #endif

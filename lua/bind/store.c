@@ -21,11 +21,12 @@ ts_store *tsl_store(lua_State *L, int index) {
     return *tsl_handle(L, index, &store_kind);
 }
 
-// store_open(the location of a folder)
+// store_open(the location of a folder, whether this process has its turn)
 static int store_open(lua_State *L) {
     const char *location = tsl_name(L, 1, "the path");
+    bool has_turn = lua_toboolean(L, 2);
     ts_store **slot = tsl_push_store(L);
-    *slot = ts_store_open(location);
+    *slot = ts_store_open(location, has_turn);
     tsl_require(L, *slot);
     return 1;
 }
@@ -176,4 +177,5 @@ void tsl_open_store(lua_State *L) {
                                          {"zip_pack", zip_pack},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
+    tsl_open_remote(L);
 }

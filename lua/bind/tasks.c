@@ -17,19 +17,19 @@ ts_task **tsl_push_task(lua_State *L) {
     return (ts_task **)tsl_push_handle(L, &task_kind);
 }
 
-static ts_task *task_at(lua_State *L, int index) {
+ts_task *tsl_task(lua_State *L, int index) {
     return *tsl_handle(L, index, &task_kind);
 }
 
 // task_finish(task): its result
 static int task_finish(lua_State *L) {
-    ts_task *task = task_at(L, 1);
+    ts_task *task = tsl_task(L, 1);
     tsl_require(L, ts_task_finish(task) == TS_OK);
     return TSL_GIVE(L, ts_tensor_retain(task->result));
 }
 
 static int task_is_done(lua_State *L) {
-    lua_pushboolean(L, task_at(L, 1)->is_done);
+    lua_pushboolean(L, tsl_task(L, 1)->is_done);
     return 1;
 }
 
@@ -44,7 +44,7 @@ static int background_new(lua_State *L) {
 
 // background_start(background, task)
 static int background_start(lua_State *L) {
-    ts_background_start(*tsl_handle(L, 1, &background_kind), task_at(L, 2));
+    ts_background_start(*tsl_handle(L, 1, &background_kind), tsl_task(L, 2));
     return 0;
 }
 

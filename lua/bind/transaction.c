@@ -70,7 +70,7 @@ static int put(lua_State *L) {
 }
 
 static int depend_on_target(lua_State *L) {
-    ts_transaction_depend_on_target(transaction_of(L));
+    tsl_require(L, ts_transaction_depend_on_target(transaction_of(L)) == TS_OK);
     return 0;
 }
 

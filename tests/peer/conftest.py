@@ -83,5 +83,13 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in [name for name in os.environ if name.startswith("XDG_")]:
         monkeypatch.delenv(name)
+    # No test may reach a real object store, or use the keys of whoever runs it.
+    for name in [
+        n for n in os.environ if n.startswith(("AWS_", "GS_", "GOOGLE_", "CLOUDSDK_", "BOTO_"))
+    ]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "no endpoint")
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", "no endpoint")
     monkeypatch.setenv("TSHELL_LEASE_DIR", str(tmp_path / "leases"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(KERNEL_CACHE))

@@ -81,6 +81,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setenv("TSHELL_RETRY_MS", "1")
     monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(http.server.ThreadingHTTPServer, "request_queue_size", 128)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
         made.times, made.sent, made.ranges, made.fault = [], 0, True, lambda path: None
         made.faults, made.most_faults = Counter(), None
@@ -223,3 +224,40 @@ def test_a_file_from_a_server_reads_no_local_one(server):
         file.create_dataset("x", (4,), "u1", external=[("raw", 0, 4)])
     assert output_of("a.x[0]", "a.h5") == "97"
     assert "only from a local one" in error_of(f"ts.open('{server.url}a.h5').x[0]")
+
+
+def test_many_requests_are_in_flight_on_one_core(server):
+    """Each chunk is answered only once 32 have been asked for."""
+    zarr.create_array("a.zarr", data=np.ones(64), chunks=(1,))
+    together = threading.Barrier(32, timeout=60)
+
+    def wait_for_others(path):
+        if "/c/" in path:
+            together.wait()
+
+    server.fault = wait_for_others
+    assert (
+        output_of(f"ts.threads(1); return ts.open('{server.url}a.zarr').__values__:sum()") == "64.0"
+    )
+
+
+@pytest.mark.parametrize("how", ["NETCDF4", "shards"])
+def test_neighbouring_chunks_come_in_one_request(server, how):
+    ds, name = saved(how)
+    assert_dataset(read(server.url + name), ds)
+    assert len(server.times) < 20
+
+
+def test_blocks_that_are_read_ahead_keep_their_order(server):
+    ds, name = saved("zarr3")
+    code = (
+        f"ts.memory_budget(1 << 22); ts.save('mean.nc', ts.open('{server.url}{name}').t:mean('y'))"
+    )
+    output_of(code)
+    xr.testing.assert_allclose(xr.load_dataarray("mean.nc"), ds.t.mean("y"))
+
+
+def test_a_server_that_answers_403_for_missing_keys(server):
+    ds, name = saved("zarr2")
+    server.fault = lambda path: None if Path(path[1:]).is_file() else 403
+    assert_dataset(read(server.url + name), ds)

@@ -238,10 +238,13 @@ def test_odd_passwords(server):
 
 
 def test_other_schemes_are_refused(server):
-    for scheme in ["s3", "FTP", "gs", "file", "zip::s3"]:
+    for scheme in ["FTP", "file", "zip::s3"]:
         for name in ["a.nc", "a.zarr", "a"]:
             url = server.url(name).replace("http", scheme)
-            assert "only http and https" in shown("info", url, status=1)
+            assert "only http, https, s3 and gs" in shown("info", url, status=1)
+    for scheme in ["s3", "gs"]:
+        url = server.url("a.nc").replace("http", scheme)
+        assert "takes no keys" in shown("info", url, status=1)
     assert not server.asked
 
 

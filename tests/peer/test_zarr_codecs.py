@@ -252,3 +252,25 @@ def test_extensions_of_groups_and_optional_ones():
     assert_same(read("a.zarr")["/v"].values, np.arange(3))
     edit("a.zarr/zarr.json", novel={"name": "novel"})
     assert "novel" in error_of("ts.open('a.zarr')")
+
+
+def test_new_arrays_with_shards():
+    made = "local ds = ts.dataset{t = {{'time', 'x'}, ts.arange(70):reshape({7, 10})}, s = {{'x'}, ts.arange(10):astype('string')}}; "
+    output_of(f"""{made}
+      ts.save('a.zarr', ds, {{chunks = {{time = 2, x = 5}}, shards = {{time = 4}}}})
+      ts.save('a.zarr', {{t = ds.t}}, {{append = 'time'}})
+      ts.save('copy.zarr', ts.open('a.zarr'))
+      ts.save('fitted.zarr', ds, {{encoding = {{t = {{shards = {{6, 4}}}}, s = {{shards = {{4}}}}}}}})""")
+    values = np.arange(70).reshape(7, 10)
+    for name in ["a.zarr", "copy.zarr"]:
+        t = zarr.open_group(name)["t"]
+        assert (t.chunks, t.shards, t[:].tolist()) == ((2, 5), (4, 5), 2 * values.tolist())
+    fitted = zarr.open_group("fitted.zarr")
+    assert (fitted["t"].shards, fitted["t"][:].tolist()) == ((6, 4), values.tolist())
+    assert fitted["s"][:].tolist() == list("0123456789")
+    for options, reason in [
+        ("chunks = {time = 3}, shards = {time = 4}", "not whole chunks"),
+        ("shards = {time = 4}, zarr_format = 2", "only Zarr 3"),
+        ("shards = {y = 4}", "no dimension named 'y'"),
+    ]:
+        assert reason in error_of(f"{made} ts.save('b.zarr', ds, {{{options}}})")

@@ -5,7 +5,9 @@
 #include "base/heap.h"
 #include "io/formats/onnx/proto.h"
 #include "io/store/mapping.h"
+#include "io/store/open.h"
 #include "io/store/stamp.h"
+#include "tensor/core/device.h"
 
 enum { EXTERNAL_DATA = 13, KEY = 1, VALUE = 2 };
 
@@ -68,6 +70,16 @@ static bool is_reachable(const ts_onnx_model *model, const ts_onnx_external *ext
     return model->folder && stays_inside(external->location);
 }
 
+static ts_status download_file(const char *url, ts_onnx_external *external) {
+    ts_blob *blob = ts_blob_open(url);
+    ts_storage *file = blob ? ts_storage_new(&ts_cpu, (size_t)blob->size) : NULL;
+    if (file && ts_blob_read(blob, 0, file->base, (size_t)blob->size) == TS_OK)
+        external->file = ts_storage_retain(file);
+    ts_storage_release(file);
+    ts_blob_release(blob);
+    return external->file ? TS_OK : ts_fail_within("%s", external->location);
+}
+
 static ts_status map_file(const ts_onnx_model *model, ts_onnx_external *external) {
     const char *location = external->location;
     if (!model->folder)
@@ -75,6 +87,8 @@ static ts_status map_file(const ts_onnx_model *model, ts_onnx_external *external
     if (!stays_inside(location))
         return ts_fail("its location '%s' is outside the model's folder", location);
     ts_path path = path_of(model, external);
+    if (ts_is_url(path.text))
+        return download_file(path.text, external);
     struct stat info;
     ts_storage *file = ts_file_map(path.text, &info);
     if (file && is_same_version(&info, &external->found)) {
@@ -148,7 +162,9 @@ ts_status ts_onnx_find_externals(ts_onnx_model *model) {
         TS_TRY(find_in_nodes(model, f->nodes, f->node_count));
         TS_TRY(find_in_attributes(model, f->defaults, f->default_count));
     }
-    for (int i = 0; model->external_count <= MOST_KEPT_FILES && i < model->external_count; i++) {
+    bool is_remote = model->folder && ts_is_url(model->folder);
+    bool keeps_all = is_remote || model->external_count <= MOST_KEPT_FILES;
+    for (int i = 0; keeps_all && i < model->external_count; i++) {
         long mishaps = ts_mishap_count();
         if (map_file(model, &model->externals[i]) && ts_mishap_count() != mishaps)
             return TS_FAILED;

@@ -24,13 +24,22 @@ local function index_size(layout, count)
   return count * INDEX_ENTRY + 4 * #layout.shard.index_codecs
 end
 
+-- Adds the indexes of some shards to those that are `known`, by their keys. One that is missing is false.
+local function read_indexes(keys, layout, shard_keys, known)
+  local count, wanted = array.size(shard_grid(layout)), {}
+  local size = index_size(layout, count)
+  for i, key in ipairs(shard_keys) do
+    wanted[i] = { key, layout.shard.index_first and 0 or -size, size }
+  end
+  for i, stored in ipairs(keys:get_many(wanted)) do
+    known[shard_keys[i]] = stored and core.decode(stored, layout.shard.index_codecs, count * INDEX_ENTRY)
+  end
+end
+
 -- The offset and the size of a chunk in its shard, or nil. `known` keeps indexes for the other chunks of a read.
 local function find_in_shard(keys, key, layout, number, known)
   if known[key] == nil then
-    local count = array.size(shard_grid(layout))
-    local size = index_size(layout, count)
-    local stored = keys:get(key, layout.shard.index_first and 0 or -size, size)
-    known[key] = stored and core.decode(stored, layout.shard.index_codecs, count * INDEX_ENTRY) or false
+    read_indexes(keys, layout, { key }, known)
   end
   if not known[key] then
     return nil
@@ -105,6 +114,13 @@ end
 ---@return Tensor
 function M.read_stored(keys, prefix, layout, slab)
   local places, known = core.chunk_places(slab, layout.chunk), {}
+  if layout.shard then
+    local shard_keys = core.chunk_places(slab, layout.shard.shape)
+    for i, place in ipairs(shard_keys) do
+      shard_keys[i] = prefix .. layout.key(place)
+    end
+    read_indexes(keys, layout, shard_keys, known)
+  end
   for i, place in ipairs(places) do
     places[i] = whereabouts(keys, prefix, layout, place, known)
   end
@@ -148,16 +164,32 @@ local function encode_chunks(keys, prefix, layout, slab, x)
   return places, core.encode(chunks, layout.codecs)
 end
 
+-- The bytes of the chunks that a shard has had, and keeps, by their numbers.
+local function unchanged_chunks(keys, key, layout, changed)
+  local known, numbers, wanted, kept = {}, {}, {}, {}
+  for number = 0, keys and array.size(shard_grid(layout)) - 1 or -1 do
+    local offset, size
+    if not changed[number] then
+      offset, size = find_in_shard(keys, key, layout, number, known)
+    end
+    if offset then
+      table.insert(numbers, number)
+      table.insert(wanted, { key, offset, size })
+    end
+  end
+  for i, bytes in ipairs(#wanted > 0 and keys:get_many(wanted) or {}) do
+    kept[numbers[i]] = bytes or core.fail_changed("store")
+  end
+  return kept
+end
+
 -- `changed` has bytes by the number of the chunk. The others keep theirs.
 local function rebuild_shard(keys, key, layout, changed)
-  local shard, count, known = layout.shard, array.size(shard_grid(layout)), {}
+  local shard, count = layout.shard, array.size(shard_grid(layout))
+  local kept = unchanged_chunks(keys, key, layout, changed)
   local parts, entries, at = {}, {}, shard.index_first and index_size(layout, count) or 0
   for number = 0, count - 1 do
-    local bytes = changed[number]
-    if not bytes then
-      local offset, size = find_in_shard(keys, key, layout, number, known)
-      bytes = offset and keys:get(key, offset, size)
-    end
+    local bytes = changed[number] or kept[number]
     entries[number + 1] = string.pack(shard.index_format, bytes and at or -1, bytes and #bytes or -1)
     parts[#parts + 1] = bytes
     at = at + #(bytes or "")

@@ -1,4 +1,4 @@
--- The keys of a Zarr store, in a folder, in a zip archive or on a server.
+-- The keys of a Zarr store, in a folder, in a zip archive, on a server or in a bucket.
 local core = require("tshell.core")
 local refuse = require("tshell.dataset.source").refuse
 local text = require("tshell.base.text")
@@ -20,6 +20,7 @@ function M.root_in_archive(file)
 end
 
 -- Each kind has `store()`, which is the engine's; the `prefix` of its keys there; and `names(folder)`.
+-- In a bucket, `has_settled()` tells whether a commit was half done, and has been waited for.
 local Keys = {}
 Keys.__index = Keys
 
@@ -29,6 +30,17 @@ Keys.__index = Keys
 ---@return string?
 function Keys:get(key, offset, size)
   return core.store_get(self:store(), self.prefix .. key, offset, size)
+end
+
+--- The same for a list of {key, offset, size}, which are in flight together. It gives false for what is missing.
+---@param wanted table[]
+---@return any[]
+function Keys:get_many(wanted)
+  local ranges = {}
+  for i, range in ipairs(wanted) do
+    ranges[i] = { self.prefix .. range[1], range[2], range[3] }
+  end
+  return require("tshell.dataset.ahead").complete(core.store_get_many(self:store(), ranges), core.store_gotten)
 end
 
 --- The names directly under a prefix, which is "" or ends in a slash, that may be members.
@@ -75,8 +87,8 @@ local function in_archive(file)
 end
 
 -- It holds no descriptor, so it stays open while its source takes turns with others.
-local function with_store(location, keys)
-  local store = core.store_open(location)
+local function with_store(location, keys, has_turn)
+  local store = core.store_open(location, has_turn)
   function keys.store()
     return store
   end
@@ -112,6 +124,27 @@ local function on_server(file)
   return keys
 end
 
+local function in_bucket(file)
+  local top, prefix = require("tshell.formats.zarr.folder").top_of(file:address())
+  local keys = with_store(top, { prefix = prefix, is_remote = true }, file.has_turn)
+  function keys.names(_, folder)
+    local names = {}
+    for _, name in ipairs(core.bucket_list(("%s/%s%s"):format(top, prefix, folder))) do
+      names[#names + 1] = not name:find("^%.tshell%-") and name:match("^(.+)/$") or nil
+    end
+    return names
+  end
+  -- The store's first answer fixes the time that it shows, so this must come after that.
+  function keys:has_settled()
+    if file.has_turn or not core.store_get(self:store(), ".tshell-.journal", 0, 1) then
+      return false
+    end
+    core.bucket_settle(top)
+    return true
+  end
+  return keys
+end
+
 ---@param file table
 ---@return table
 function M.new(file)
@@ -120,6 +153,8 @@ function M.new(file)
     keys = in_folder(file)
   elseif file.bytes or file.path or file.held.archive or file.name:find("%.zip$") then
     keys = in_archive(file)
+  elseif file.is_in_bucket then
+    keys = in_bucket(file)
   else
     keys = on_server(file)
   end

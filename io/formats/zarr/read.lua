@@ -13,25 +13,50 @@ local M = {}
 
 local MOST_COMPARED = 64 << 10
 
+local DOCUMENTS = { [2] = { ".zarray", ".zattrs" }, [3] = { "zarr.json" } }
+
 -- Of a document on a server, the start is kept, to tell later whether it is still the same.
 local function parse(store, key)
-  local source = store.keys:get(key)
+  local source = store.fetched[key]
+  store.fetched[key] = nil
+  if source == nil then
+    source = store.keys:get(key)
+  end
   if source and store.keys.is_remote then
     store.starts[key] = source:sub(1, MOST_COMPARED)
   end
   local document = source and json.decode(source, key)
-  return document and (json.is_object(document) and document or refuse("%s is damaged", key))
+  if source and not json.is_object(document) then
+    refuse("%s is damaged", key)
+  end
+  return document or nil
+end
+
+-- Documents that are about to be parsed come side by side.
+local function fetch_ahead(store, keys)
+  local wanted = {}
+  for i, key in ipairs(keys) do
+    wanted[i] = { key }
+  end
+  for i, source in ipairs(store.keys:get_many(wanted)) do
+    store.fetched[keys[i]] = source
+  end
 end
 
 -- A server tells nothing of a store as a whole. So after chunks have come, their metadata must still be there.
 local function require_same_metadata(store, prefix)
   local keys = { prefix .. "zarr.json", prefix .. ".zarray", prefix .. ".zattrs" }
-  if store.consolidated then
+  if store.trusts_copies then
     keys = { "zarr.json", ".zmetadata" }
   end
+  local wanted = {}
   for _, key in ipairs(keys) do
-    local start = store.starts[key]
-    if start and store.keys:get(key, 0, #start) ~= start then
+    if store.starts[key] then
+      table.insert(wanted, { key, 0, #store.starts[key] })
+    end
+  end
+  for i, start in ipairs(#wanted > 0 and store.keys:get_many(wanted) or {}) do
+    if start ~= store.starts[wanted[i][1]] then
       core.fail_changed("store")
     end
   end
@@ -40,7 +65,7 @@ end
 -- The consolidated copy may be stale, so where the real one costs no request, that comes first.
 local function document(store, key)
   local copied = store.consolidated and store.consolidated[key]
-  if store.consolidated and store.keys.is_remote then
+  if store.trusts_copies then
     return json.is_object(copied) and copied or nil
   end
   return parse(store, key) or json.is_object(copied) and copied or nil
@@ -136,7 +161,7 @@ local function array_node(store, prefix, meta, given)
 end
 
 local function candidates(store, prefix)
-  if not store.consolidated or not store.keys.is_remote then
+  if not store.trusts_copies then
     return store.keys:list(prefix)
   end
   local found = {}
@@ -154,25 +179,39 @@ local function may_have(store, prefix, name)
   return is_copied or store.keys:may_have(prefix, name)
 end
 
+-- The keys that describe those members of a group that are not `known` yet.
+local function documents_of(store, prefix, names, known)
+  local keys = {}
+  for _, name in ipairs(names) do
+    for _, last in ipairs(known[name] == nil and DOCUMENTS[store.version] or {}) do
+      table.insert(keys, ("%s%s/%s"):format(prefix, name, last))
+    end
+  end
+  return keys
+end
+
 local function group_node(store, prefix, given)
   local node, members = {}, {}
   function node.member(name)
     local is_name = not name:find("/") and name ~= "." and name ~= ".."
     if members[name] == nil and is_name and may_have(store, prefix, name) then
       local meta, is_array, attrs = describe(store, prefix .. name .. "/")
-      members[name] = meta
-          and (is_array and array_node(store, prefix .. name .. "/", meta, attrs) or group_node(
-            store,
-            prefix .. name .. "/",
-            attrs
-          ))
-        or false
+      if not meta then
+        members[name] = false
+      elseif is_array then
+        members[name] = array_node(store, prefix .. name .. "/", meta, attrs)
+      else
+        members[name] = group_node(store, prefix .. name .. "/", attrs)
+      end
     end
     return members[name] or nil
   end
   function node.names()
-    local names = {}
-    for _, name in ipairs(candidates(store, prefix)) do
+    local names, possible = {}, candidates(store, prefix)
+    if store.keys.is_remote and not store.trusts_copies then
+      fetch_ahead(store, documents_of(store, prefix, possible, members))
+    end
+    for _, name in ipairs(possible) do
       local sound, found = core.try(node.member, name)
       names[#names + 1] = (found or not sound) and name or nil
     end
@@ -186,7 +225,7 @@ end
 
 -- Its `keys`, its `version`, and any `consolidated` metadata by key.
 local function open_store(file)
-  local store = { keys = require("tshell.formats.zarr.keys").new(file), starts = {} }
+  local store = { keys = require("tshell.formats.zarr.keys").new(file), starts = {}, fetched = {} }
   local root = parse(store, "zarr.json")
   store.version = root and 3 or 2
   local summary = root and root.consolidated_metadata or not root and parse(store, ".zmetadata")
@@ -196,8 +235,23 @@ local function open_store(file)
     for path, meta in pairs(root and copies or {}) do
       store.consolidated[path .. "/zarr.json"] = meta
     end
+    -- A writer reads each array's own metadata, as it would in a folder.
+    store.trusts_copies = store.keys.is_remote and not file.has_turn
   end
   return store
+end
+
+-- Asking for the metadata as a file gives the server's own reason, such as a 403.
+local function refuse_as_no_store(file)
+  if file.path then
+    refuse("that is a folder, and not a Zarr store")
+  elseif file.is_remote then
+    local address = file:address()
+    local past = not file.is_in_bucket and address:find("?", 1, true) or #address + 1
+    local folder = address:sub(1, past - 1):gsub("/+$", "")
+    core.close(core.blob_open(folder .. "/zarr.json" .. address:sub(past)))
+  end
+  refuse("that is no Zarr store")
 end
 
 --- A lone array is a dataset with the one variable `__values__`.
@@ -207,15 +261,25 @@ end
 function M.open(file)
   local store = open_store(file)
   local meta, is_array, attrs = describe(store, "")
-  if not meta then
-    refuse(file.path and "that is a folder, and not a Zarr store" or "the server has no such file (404)")
+  if store.keys.has_settled and store.keys:has_settled() then
+    return M.open(file)
+  elseif not meta then
+    refuse_as_no_store(file)
+  end
+  if store.keys.is_remote then
+    function file.require_current()
+      require_same_metadata(store, "")
+    end
   end
   if store.keys.is_folder and not is_array then
     store.keys:list("") -- now, since any writer's turn changes the folder's time
   end
-  local lone = is_array and { __values__ = array_node(store, "", meta, attrs) }
-  return lone and require("tshell.dataset.node").listed({ "__values__" }, lone) or group_node(store, "", attrs),
-    ("Zarr %d store"):format(store.version)
+  local description = ("Zarr %d store"):format(store.version)
+  if is_array then
+    local lone = { __values__ = array_node(store, "", meta, attrs) }
+    return require("tshell.dataset.node").listed({ "__values__" }, lone), description
+  end
+  return group_node(store, "", attrs), description
 end
 
 return M

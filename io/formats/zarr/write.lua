@@ -34,6 +34,7 @@ function M.target(_, name, options)
     needs_dims = true,
     always_chunks = true,
     compresses = true,
+    has_shards = version == 3,
     is_folder = is_folder,
     version = version,
   }
@@ -41,29 +42,41 @@ end
 
 local function compressor(stored, version)
   local name = stored.compression == "zlib" and "gzip" or stored.compression
-  name = name
-    and (
-      LEVELS[name] and name
-      or (name == true or stored.inherits) and "zstd"
-      or refuse("Zarr is compressed with zstd, gzip or blosc, not %s", name)
-    )
-  local level, shuffle = name and (stored.level or LEVELS[name]), stored.shuffle and 1 or 0
-  local settings = name == "blosc" and { cname = "zstd", clevel = level, blocksize = 0, shuffle = shuffle }
-    or { level = level }
-  if name and version == 3 then
-    settings.shuffle = settings.shuffle and (stored.shuffle and "shuffle" or "noshuffle")
-    settings.typesize = name == "blosc" and select(2, core.dtype_info(stored.dtype)) or nil
-    settings.checksum = ({ zstd = false })[name]
+  if not name then
+    return nil, {}
+  elseif not LEVELS[name] and name ~= true and not stored.inherits then
+    refuse("Zarr is compressed with zstd, gzip or blosc, not %s", name)
+  elseif not LEVELS[name] then
+    name = "zstd"
+  end
+  local level = stored.level or LEVELS[name]
+  if name == "zstd" and version == 3 then
+    return name, { level = level, checksum = false }
+  elseif name ~= "blosc" then
+    return name, { level = level }
+  end
+  local settings = { cname = "zstd", clevel = level, blocksize = 0, shuffle = stored.shuffle and 1 or 0 }
+  if version == 3 then
+    settings.shuffle = stored.shuffle and "shuffle" or "noshuffle"
+    settings.typesize = select(2, core.dtype_info(stored.dtype))
   end
   return name, settings
 end
 
+-- As JSON holds it; or nil.
 local function fill_value(stored)
-  local fill = stored.fill and (stored.dtype == "uint64" and stored.fill or stored.fill:item())
-  fill = fill or stored.dtype:find("float") and 0 / 0 or nil
-  return type(fill) == "number"
-      and (fill ~= fill and "NaN" or math.abs(fill) == math.huge and json.encode(fill):sub(2, -2))
-    or fill
+  if not stored.fill then
+    return stored.dtype:find("float") and "NaN" or nil
+  elseif stored.dtype == "uint64" then
+    return stored.fill
+  end
+  local fill = stored.fill:item()
+  if fill ~= fill then
+    return "NaN"
+  elseif fill == math.huge or fill == -math.huge then
+    return json.encode(fill):sub(2, -2)
+  end
+  return fill or nil
 end
 
 local function code_of(stored)
@@ -108,7 +121,16 @@ local function version_3(stored, attrs)
     codecs = { first, name and { name = name, configuration = settings } or nil },
     dimension_names = json.list(stored.dims),
   }
-  meta.fill_value = fill_value(stored) or blanks[stored.dtype] == nil and 0 or blanks[stored.dtype]
+  meta.fill_value = fill_value(stored) or blanks[stored.dtype]
+  if meta.fill_value == nil then
+    meta.fill_value = 0
+  end
+  if stored.shards then
+    local index_codecs = { { name = "bytes", configuration = { endian = "little" } }, { name = "crc32c" } }
+    local sharding = { chunk_shape = json.list(stored.chunks), codecs = meta.codecs, index_codecs = index_codecs }
+    meta.codecs = { { name = "sharding_indexed", configuration = sharding } }
+    meta.chunk_grid.configuration.chunk_shape = json.list(stored.shards)
+  end
   return meta
 end
 
@@ -138,6 +160,7 @@ local function add_array(job, stored)
   local prefix, attrs = prefix_of(stored), attributes.plain(stored.attrs)
   local meta = (job.version == 3 and version_3 or version_2)(stored, attrs)
   job.add(prefix, ".zarray", meta, attrs)
+  stored.chunks = stored.shards or stored.chunks -- no shard may lie in two blocks
   put_values(nil, prefix, metadata.layout(json.decode(json.encode(meta), prefix)), stored, job.put)
 end
 
@@ -202,17 +225,26 @@ end
 ---@param top table
 ---@param target table
 function M.write_folder(destination, top, target)
-  folders.require_replaceable(destination.path)
+  local in_bucket = require("tshell.base.url").is_bucket(destination.path)
+  if not in_bucket then
+    folders.require_replaceable(destination.path)
+  end
   core.transaction_add_folder(destination.transaction, destination.key)
-  local copies = write_objects(top, target.version, putting(destination, destination.key .. "/"))
-  if destination.top then
-    local store <close> = core.store_open(destination.top)
+  if in_bucket then
+    folders.require_replaceable(destination.path) -- only the keys that were there just now will be deleted
+  end
+  local prefix = destination.key == "" and "" or destination.key .. "/"
+  local copies = write_objects(top, target.version, putting(destination, prefix))
+  if destination.top and prefix ~= "" then
+    local store <close> = core.store_open(destination.top, true)
     local summaries = summaries_of(store, target.version)
-    summaries:replace_group(destination.key .. "/", copies)
+    summaries:replace_group(prefix, copies)
     write_summaries(destination, summaries)
   end
   destination:hold_old_store()
-  folders.require_replaceable(destination.path) -- again, since writing may have taken long
+  if not in_bucket then
+    folders.require_replaceable(destination.path) -- again, since writing may have taken long
+  end
 end
 
 -- Its key, and the document as it is to be written back.
@@ -247,7 +279,9 @@ function M.change(job, changes, dim)
   if not destination.top then
     refuse("a zipped store cannot be changed")
   end
-  local keys = require("tshell.formats.zarr.keys").new(source.new(destination.path))
+  local file = source.new(destination.path)
+  file.has_turn = true
+  local keys = require("tshell.formats.zarr.keys").new(file)
   local store <close> = keys:store()
   local is_lone, put, arrays = folders.is_array(destination.path), putting(destination, keys.prefix), {}
   for i, change in ipairs(changes) do

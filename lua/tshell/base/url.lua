@@ -11,6 +11,13 @@ function M.is_url(path)
   return path:find("^%s*%a[%w+.:-]*://") ~= nil
 end
 
+--- Whether it is in an object store. All after the bucket's name is then a key, letter for letter.
+---@param path string
+---@return boolean
+function M.is_bucket(path)
+  return path:find("^s3://") ~= nil or path:find("^gs://") ~= nil
+end
+
 -- The host and the port of an authority; nil if what follows the colon is no port.
 local function host_of(authority)
   local place = authority:match("[^@]*$")
@@ -83,13 +90,20 @@ function M.printable_within(text)
   end
 end
 
---- What is given to libcurl. It raises a bare reason for a URL that must not be requested.
+--- What is given to the engine. It raises a bare reason for a URL that must not be requested.
 ---@param url string
 ---@return string
 function M.to_request(url)
   local scheme, authority, rest = url:match("^%s*(.-)://([^/?#]*)(.*)")
-  if not scheme:lower():find("^https?$") then
-    error(("only http and https URLs can be read, not %s"):format(scheme), 0)
+  if M.is_bucket(url) then
+    if authority:find("[:@]") then
+      error("a bucket's URL takes no keys, host or port: those are set in the environment", 0)
+    elseif not authority:find("^[%w._-]+$") or rest:find("^[?#]") then
+      error("a bucket's name has only letters, digits, dots, hyphens and underscores", 0)
+    end
+    return url
+  elseif not scheme:lower():find("^https?$") then
+    error(("only http, https, s3 and gs URLs can be read, not %s"):format(scheme), 0)
   end
   -- "name:8080" is taken at its word. Otherwise a part of the password would be looked up as a host.
   if may_be_cut(authority, rest) and not authority:find("^[^@:]*:%d+$") then

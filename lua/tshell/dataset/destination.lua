@@ -5,6 +5,7 @@
 -- is for the inside of that. The key of that group itself is "".
 local core = require("tshell.core")
 local registry = require("tshell.base.registry")
+local url = require("tshell.base.url")
 
 local M = {}
 
@@ -25,31 +26,49 @@ function Destination:hold_old_store()
   end
 end
 
+-- The same for all the names of one file; or nil.
+local function identity_of(location)
+  if url.is_bucket(location) then
+    return (location:gsub("/+$", ""))
+  end
+  return core.real_path(location)
+end
+
+-- Nil if there is no such file.
+local function version_of(target)
+  if url.is_bucket(target) then
+    local blob <close> = core.blob_open(target, true)
+    return blob and core.blob_version(blob)
+  end
+  return core.file_kind(target) == "file" and core.file_version(target) or nil
+end
+
 --- For new contents that come from these sources. If one is the target itself, whatever another process has written
 --- there since it was opened would be lost, so that raises.
 ---@param sources table[]
 function Destination:require_current(sources)
-  local target, seen = core.real_path(self.path), {}
+  local target, seen = identity_of(self.path), {}
   for _, file in ipairs(target and sources or {}) do
-    local is_target = not seen[file] and file.path and core.real_path(file.path) == target
+    local is_target = not seen[file] and file.location and identity_of(file.location) == target
     seen[file] = true
     if is_target and file.require_current then
       file.require_current()
     elseif is_target and file.version then
       core.transaction_depend_on_target(self.transaction)
-      local now = core.file_version(target)
-      if now ~= file.version and now ~= own_versions[target] then
+      local now = version_of(target)
+      if now ~= file.version and (not now or now ~= own_versions[target]) then
         core.fail_changed("file")
       end
     end
   end
 end
 
+-- An open object cannot be read once it has been replaced, so its version is of no use.
 function Destination:commit()
   core.transaction_commit(self.transaction)
-  local target = core.real_path(self.path)
-  if target and core.file_kind(target) == "file" then
-    own_versions[target] = core.file_version(target)
+  local target = not url.is_bucket(self.path) and core.real_path(self.path)
+  if target then
+    own_versions[target] = version_of(target)
   end
 end
 
@@ -75,12 +94,41 @@ local function begin_once(path, changes, is_folder)
   return self
 end
 
+local function look_at_target(self, changes)
+  if self.top then
+    self.exists = folders().is_store(self.path)
+  elseif changes then
+    core.transaction_depend_on_target(self.transaction)
+    self.exists = version_of(self.path) ~= nil
+  end
+end
+
+-- A bucket has no folders to rename, so the turn of a store is always inside it.
+local function begin_in_bucket(path, changes, is_folder)
+  local self = setmetatable({ path = path }, Destination)
+  if is_folder then
+    local top, prefix = folders().top_of(path)
+    self.top = top
+    self.key = prefix:sub(1, -2)
+  end
+  self.transaction = core.transaction_begin(self.top or path, is_folder)
+  local done, problem = pcall(look_at_target, self, changes)
+  if not done then
+    self:__close()
+    error(problem, 0)
+  end
+  return self
+end
+
 --- Waits for the path's turn. The result must be closed.
 ---@param path string
 ---@param changes boolean whether what is there is to be changed, and not replaced
 ---@param is_folder boolean whether a new one would be a Zarr store
 ---@return table
 function M.begin(path, changes, is_folder)
+  if url.is_bucket(path) then
+    return begin_in_bucket(path, changes, is_folder)
+  end
   while true do
     local destination = begin_once(path, changes, is_folder)
     local checked, has_store = pcall(is_store, path)

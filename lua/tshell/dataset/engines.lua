@@ -78,13 +78,14 @@ local function named(name)
 end
 
 -- A URL has no folders to tell a Zarr store by, so that is tried when it names no file and has no extension.
+-- In a bucket, any extension will do.
 local function is_store(file)
   if file.path or file.bytes then
     return file.path and core.file_kind(file.path) == "folder"
   end
   if (file.name .. "/"):find("%.zarr/") or file.name:find("/$") then
     return true
-  elseif file.name:find("%.%a%w*$") then
+  elseif file.name:find("%.%a%w*$") and not file.is_in_bucket then
     return false
   end
   return not file:blob(true)
@@ -127,12 +128,12 @@ local function is_zarr_group(path)
   if path:find("%.[^/]*$") then
     return folders.is_store(path)
   end
-  return folders.is_store(path) or path:find("%.zarr/") or folders.enclosing(path) ~= nil
+  return path:find("%.zarr/") or folders.is_store(path) or folders.enclosing(path) ~= nil
 end
 
 local function require_no_conflict(options, file_name)
-  for _, name in ipairs(options.region and words("compress level chunks unlimited encoding zarr_format") or {}) do
-    if options[name] ~= nil then
+  for _, name in ipairs(words("compress level chunks shards unlimited encoding zarr_format")) do
+    if options.region and options[name] ~= nil then
       text.fail("%s: a region is stored as its file is, so the option '%s' is not used", file_name, name)
     end
   end

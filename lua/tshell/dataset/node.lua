@@ -53,7 +53,14 @@ local function raw_spec(source, node, path, name)
       read = guarded(source, path, reader_of(node)),
     },
   }
-  spec.encoding.dtype, spec.array.chunks = node.dtype, require("tshell.dataset.variable").chunks(spec)
+  spec.encoding.dtype = node.dtype
+  spec.array.chunks = require("tshell.dataset.variable").chunks(spec)
+  if source.is_remote and node.dtype and not node.rows then
+    local stored = spec.array
+    function stored.each(slab, visit)
+      require("tshell.dataset.ahead").each(stored, slab, visit)
+    end
+  end
   function spec.field(field)
     return decode.plain(raw_spec(source, source:call(path, node.field, field), path .. "." .. field, field))
   end

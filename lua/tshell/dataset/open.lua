@@ -1,6 +1,7 @@
 -- ts.open: from a path, a URL, bytes, a glob or a list, to a dataset, a tensor or a model.
 local core = require("tshell.core")
 local engines = require("tshell.dataset.engines")
+local glob = require("tshell.dataset.glob")
 local registry = require("tshell.base.registry")
 local source = require("tshell.dataset.source")
 local text = require("tshell.base.text")
@@ -108,44 +109,28 @@ local function open_one(given, options, shares)
   end)
 end
 
--- In the order of their numbers, so that 2 comes before 10.
-local function matches(pattern)
-  local paths, keys = core.glob(pattern), {}
-  for _, path in ipairs(paths) do
-    keys[path] = path:gsub("%d+", function(digits)
-      return ("0"):rep(24 - #digits) .. digits
-    end) .. path
-  end
-  table.sort(paths, function(a, b)
-    return keys[a] < keys[b]
-  end)
-  pattern = require("tshell.base.url").printable(pattern)
-  return #paths > 0 and paths or text.fail("%s: no such file, and none matches it as a pattern", pattern)
-end
-
-local function is_pattern(given)
-  return type(given) == "string"
-    and given:find("[*?[{]")
-    and not source.is_url(given)
-    and not core.file_kind(source.expand(given))
-end
-
 local function is_list(given)
   return type(given) == "table" and given.bytes == nil and not getmetatable(given)
 end
 
 -- The same nesting, with each pattern replaced by what it matches.
 local function spell_out(given)
-  if is_pattern(given) then
-    return matches(source.expand(given))
+  if glob.is_pattern(given) then
+    return glob.matches(given)
   elseif not is_list(given) then
-    local usable = type(given) == "string" or type(given) == "table" and type(rawget(given, "bytes")) == "string"
-    return usable and given
-      or text.fail("expected a path, a list of paths or {bytes = ...}, not %s", core.type_phrase(given))
+    if type(given) ~= "string" and (type(given) ~= "table" or type(rawget(given, "bytes")) ~= "string") then
+      text.fail("expected a path, a list of paths or {bytes = ...}, not %s", core.type_phrase(given))
+    end
+    return given
+  elseif #given == 0 then
+    text.fail("the list of files is empty")
   end
   local list = {}
-  for _, entry in ipairs(#given > 0 and given or text.fail("the list of files is empty")) do
-    local inner = is_pattern(entry) and spell_out(entry) or { spell_out(entry) }
+  for _, entry in ipairs(given) do
+    local inner = spell_out(entry)
+    if is_list(entry) or not is_list(inner) then
+      inner = { inner }
+    end
     table.move(inner, 1, #inner, #list + 1, list)
   end
   return list
@@ -177,6 +162,7 @@ local function open_many(list, options, pattern)
   local own = require("tshell.dataset.attributes").copy(options)
   own.concat_dim = nil
   own.preprocess = nil
+  local _ <close> = source.open_ahead(list)
   local engine = engine_that_joins(list, options, own)
   local files = {}
   for i, given in ipairs(engine and list or {}) do
@@ -229,7 +215,11 @@ end
 
 -- For a writer that has the file's turn, so that nobody else changes it meanwhile.
 function M.open_in_turn(path)
-  return open_one(path, {})
+  return open_with(path, false, function(file)
+    file.has_turn = true
+    local engine = engines.for_reading(file)
+    return opener_for(engine)(file, engine, {})
+  end)
 end
 
 -- One of many files, which take turns at being open.
@@ -243,7 +233,7 @@ function M.describe(path, look)
   look = look or function(opened)
     return opened
   end
-  if is_pattern(path) then
+  if glob.is_pattern(path) then
     return look(M.open(path))
   end
   return open_with(path, false, function(file)

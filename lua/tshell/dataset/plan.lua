@@ -15,13 +15,12 @@ local name_set = require("tshell.dataset.node").name_set
 local overrides = require("tshell.dataset.cf.overrides")
 local references = require("tshell.dataset.cf.references")
 local refuse = require("tshell.dataset.source").refuse
+local storage = require("tshell.dataset.storage")
 local text = require("tshell.base.text")
 local times = require("tshell.dataset.cf.times")
 local variable = require("tshell.dataset.variable")
 
 local M = {}
-
-local CHUNK_BYTES, GROWING_CHUNK = 1 << 20, 1024
 
 -- How netCDF's library and HDF5's dimension scales keep their books. They describe the old file, not the new one.
 local RESERVED = {
@@ -48,82 +47,6 @@ local function drop_reserved(attrs)
       attrs[name] = nil
     end
   end
-end
-
--- Chunks are cut from the first axes, since batches are read along those.
-local function usual_chunks(stored, grows)
-  local chunks, room = {}, CHUNK_BYTES // (stored.dtype == "string" and 64 or array.width(stored.dtype))
-  for axis = #stored.shape, 1, -1 do
-    local wanted = grows[axis] and #stored.shape == 1 and GROWING_CHUNK or 1
-    chunks[axis] = math.max(math.min(math.max(stored.shape[axis], wanted), room), 1)
-    room = room // chunks[axis]
-  end
-  return chunks
-end
-
-local function as_list(value)
-  return type(value) == "table" and getmetatable(value) and value:totable() or value
-end
-
--- By axis, and perhaps with holes. `chunks` is a list, or has lengths by the names of dimensions.
-local function asked_chunks(stored, chunks, rank)
-  local lengths = {}
-  chunks = as_list(chunks)
-  for axis, dim in ipairs(stored.dims) do
-    lengths[axis] = chunks[dim] or #chunks == rank and chunks[axis] or nil
-  end
-  return lengths
-end
-
--- What was asked for this variable comes first, then what was asked for all, then what it had.
-local function choose_chunks(stored, encoding, job)
-  local rank, lengths, grows = #stored.dims - (stored.characters and 1 or 0), {}, {}
-  local own = as_list(encoding.asked_chunks) or {}
-  if type(own) ~= "table" then
-    refuse("its chunks must be a list, or lengths by dimension")
-  elseif #own > 0 and #own ~= rank then
-    refuse("its chunks need %s", text.count(rank, "length"))
-  end
-  job.ranks[rank] = true
-  for _, chunks in ipairs({ encoding.chunksizes or encoding.chunks or {}, job.options.chunks or {}, own }) do
-    for axis, length in pairs(asked_chunks(stored, chunks, rank)) do
-      lengths[axis] = math.tointeger(length)
-      if not lengths[axis] or length < 1 then
-        refuse("a chunk's length must be a positive integer, not %s", length)
-      end
-    end
-  end
-  stored.unlimited = 0
-  for axis, dim in ipairs(stored.dims) do
-    grows[axis] = job.unlimited[dim]
-    stored.unlimited = stored.unlimited | (grows[axis] and 1 << axis - 1 or 0)
-  end
-  if not (next(lengths) or stored.unlimited > 0 or stored.compression or job.target.always_chunks) then
-    return nil
-  end
-  local chunks = usual_chunks(stored, grows)
-  for axis, usual in ipairs(chunks) do
-    local length = lengths[axis] or usual
-    chunks[axis] = grows[axis] and length or math.max(math.min(length, stored.shape[axis]), 1)
-  end
-  return chunks
-end
-
--- In the same order. A level alone asks for compression.
-local function choose_storage(stored, encoding, job)
-  local asked = encoding.asked_compression
-  stored.inherits = asked and asked == encoding.compression
-  if asked == nil then
-    asked = job.options.compress
-  end
-  if asked == nil then
-    asked = job.options.level and (encoding.compression or true) or encoding.zlib or encoding.compression
-    stored.inherits = true
-  end
-  stored.compression = asked or asked == nil and job.target.compresses or nil
-  stored.level = encoding.asked_level or job.options.level or encoding.complevel
-  stored.shuffle = encoding.shuffle ~= false
-  stored.chunks = choose_chunks(stored, encoding, job)
 end
 
 --- A variable, given how its values are converted.
@@ -206,7 +129,7 @@ local function plan_variable(spec, group, job)
   stored.path, stored.source_chunks = group.path .. "/" .. spec.name, spec.array.chunks
   drop_reserved(conventions and stored.attrs or {})
   place_dims(stored, group, job)
-  choose_storage(stored, spec.encoding, job)
+  storage.choose(stored, spec.encoding, job)
   job.has_attributes = job.has_attributes or next(spec.attrs) ~= nil
   return stored
 end
@@ -379,24 +302,29 @@ end
 
 -- An option that fits nothing is a mistake. `dims` is the set of those that were asked to be unlimited.
 local function require_all_used(top, job, dims)
-  local chunks = as_list(job.options.chunks) or {}
-  for dim in pairs(chunks) do
-    dims[dim] = type(dim) == "string" or nil
+  for _, option in ipairs({ "chunks", "shards" }) do
+    local lengths = storage.as_list(job.options[option]) or {}
+    if #lengths > 0 and not job.ranks[#lengths] then
+      refuse("%s has %s, and no variable has that many axes", option, text.count(#lengths, "length"))
+    end
+    for dim in pairs(lengths) do
+      dims[dim] = type(dim) == "string" or nil
+    end
   end
   for _, stored in ipairs(M.variables(top)) do
     for _, dim in ipairs(stored.dims) do
       dims[dim] = nil
     end
   end
-  if next(dims) or next(job.unused) then
-    refuse("there is no %s named '%s'", next(dims) and "dimension" or "variable", next(dims) or next(job.unused))
-  elseif #chunks > 0 and not job.ranks[#chunks] then
-    refuse("chunks has %s, and no variable has that many axes", text.count(#chunks, "length"))
+  if next(dims) then
+    refuse("there is no dimension named '%s'", next(dims))
+  elseif next(job.unused) then
+    refuse("there is no variable named '%s'", next(job.unused))
   end
 end
 
---- `target` tells of the format: whether it has `conventions`, `needs_dims`, `always_chunks` or `compresses`
---- unasked, and what cf/encode.lua takes.
+--- `target` tells of the format: whether it has `conventions`, `needs_dims`, `has_shards`, `always_chunks` or
+--- `compresses` unasked, and what cf/encode.lua takes.
 ---@param ds table
 ---@param file table
 ---@param target table

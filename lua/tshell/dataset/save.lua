@@ -82,14 +82,18 @@ local function save_to_path(job)
 end
 
 local function target_file(path)
-  if path ~= nil and type(path) ~= "string" or path and source.is_url(path) then
+  local is_bucket = type(path) == "string" and require("tshell.base.url").is_bucket(path)
+  if path ~= nil and type(path) ~= "string" or path and source.is_url(path) and not is_bucket then
     text.fail(
-      "the path must name a local file, or be nil for a string; not %s",
-      type(path) == "string" and "a URL" or core.type_phrase(path)
+      "the path must name a local file or an object in a bucket, or be nil for a string; not %s",
+      type(path) == "string" and "a URL of another kind" or core.type_phrase(path)
     )
   end
   local file = source.new(path and path:gsub("(.)/+$", "%1") or { bytes = "" })
   file.is_string = not path
+  if is_bucket then
+    file.path = file:call("/", file.address, file) -- transactions take either
+  end
   return file
 end
 
@@ -97,7 +101,10 @@ local function job_for(file, options)
   file:settle()
   local engine = engines.for_writing(file.path, options)
   local writer = require(engine.writer)
-  source.check_kinds(options, { level = "integer", chunks = "table", encoding = "table", delimiter = "string" })
+  source.check_kinds(
+    options,
+    { level = "integer", chunks = "table", shards = "table", encoding = "table", delimiter = "string" }
+  )
   local target = file:call("/", writer.target, engine.name, file.name, options)
   return { file = file, options = options, writer = writer, target = target }
 end
@@ -105,7 +112,8 @@ end
 --- Writes a tensor, a variable, a dataset, a model, a plot or a table of name = value, in the format that the
 --- extension names. An older file is replaced only by a whole new one. With nil for a path, it gives
 --- the file as a string. HDF5, netCDF and Zarr take the options `compress`, `level`, `chunks`,
---- `unlimited`, `encoding`, `append` and `region`. ONNX takes `external`, and for a compiled function `inputs`.
+--- `unlimited`, `encoding`, `append` and `region`, and Zarr `shards`.
+--- ONNX takes `external`, and for a compiled function `inputs`.
 ---@param path? string
 ---@param value any
 ---@param options? table `engine`, and those of the format

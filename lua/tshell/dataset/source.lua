@@ -80,19 +80,58 @@ end
 function M.new(given, shares)
   local self = setmetatable({ held = {}, shares = shares, changes_before = M.changes_made }, Source)
   if type(given) == "table" then
-    self.bytes, self.name = given.bytes, "(bytes)"
+    self.bytes = given.bytes
+    self.name = "(bytes)"
+    return self
+  end
+  self.location = M.expand(given)
+  self.name = url.printable(self.location)
+  if M.is_url(given) then
+    self.is_remote = true
+    self.is_in_bucket = url.is_bucket(given)
+    self.shares = false -- it holds no descriptor, and opening it again would cost a request
   else
-    self.location = M.expand(given)
-    self.path = not M.is_url(given) and self.location or nil
-    self.name = url.printable(self.location)
+    self.path = self.location
   end
   return self
+end
+
+-- Blobs by their URLs, until a source takes them.
+local opened_ahead = {}
+
+--- Opens the URLs among some locations side by side, for the sources that are about to be made of them. Those
+--- get them until the result is closed.
+---@param locations any[]
+---@return table
+function M.open_ahead(locations)
+  local addresses = {}
+  for _, given in ipairs(locations) do
+    local is_file = type(given) == "string" and M.is_url(given) and url.printable(given):find("%.%w+$")
+    local is_sound, address = pcall(url.to_request, given)
+    if is_file and is_sound and not given:find("%.zarr") then
+      table.insert(addresses, address)
+    end
+  end
+  local blobs = #addresses > 1 and core.blobs_open(addresses) or {}
+  for i, blob in ipairs(blobs) do
+    opened_ahead[addresses[i]] = blob
+  end
+  return setmetatable(blobs, {
+    __close = function()
+      for _, address in ipairs(addresses) do
+        opened_ahead[address] = nil
+      end
+    end,
+  })
 end
 
 local function make_room()
   local oldest, count = nil, 0
   for other, used in pairs(sharing) do
-    count, oldest = count + 1, oldest and sharing[oldest] < used and oldest or other
+    count = count + 1
+    if not oldest or used < sharing[oldest] then
+      oldest = other
+    end
   end
   if count >= MOST_SHARING then
     oldest:release()
@@ -132,7 +171,7 @@ end
 --- Finishes or undoes a change that was cut short, if that may have left the path without its file or a store
 --- without its metadata. Opening a file does so by itself.
 function Source:settle()
-  if self.path and core.file_kind(self.path) ~= "file" then
+  if not self.is_remote and self.path and core.file_kind(self.path) ~= "file" then
     self:call("/", core.settle, self.path)
   end
 end
@@ -145,8 +184,17 @@ end
 
 -- One that takes turns must be the same each time.
 local function open_blob(self, may_be_missing)
-  local blob = self.bytes and core.blob_in_memory(self.bytes) or core.blob_open(self:address(), may_be_missing)
-  self.version = self.version or blob and core.blob_version(blob)
+  local blob
+  if self.bytes then
+    blob = core.blob_in_memory(self.bytes)
+  else
+    local address = self:address()
+    blob = opened_ahead[address] or core.blob_open(address, may_be_missing)
+    opened_ahead[address] = nil
+  end
+  if blob and not self.version then
+    self.version = core.blob_version(blob)
+  end
   if blob and core.blob_version(blob) ~= self.version then
     core.close(blob)
     core.fail_changed("file")
@@ -211,7 +259,10 @@ function Source:fail(member, reason)
 end
 
 local function checked(self, member, done, ...)
-  return select(done and 1 or self:fail(member, tostring(...)), ...)
+  if not done then
+    self:fail(member, tostring(...))
+  end
+  return ...
 end
 
 --- Calls a function of a format.
@@ -235,7 +286,9 @@ function Source:release(name)
       core.close(handle)
     end
   end
-  sharing[self] = name and sharing[self] or nil
+  if not name then
+    sharing[self] = nil
+  end
 end
 
 function Source:close()

@@ -214,7 +214,6 @@ local function in_memory(job)
 end
 
 local function to_file(job, path)
-  require("tshell.dataset.source").require_local(path)
   local options, parts = job.options, parts_of.new(path)
   local leads = not job.distributed or core.rank() == 0
   local function meet()

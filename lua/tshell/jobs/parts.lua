@@ -217,7 +217,9 @@ end
 ---@param path string of the output
 ---@return table
 function M.new(path)
-  return setmetatable({ path = path, folder = path .. ".parts" }, Parts)
+  -- The parts of an output in a bucket wait in the working folder.
+  local start = require("tshell.base.url").is_bucket(path) and path:match("[^/]*$") or path
+  return setmetatable({ path = path, folder = start .. ".parts" }, Parts)
 end
 
 return M

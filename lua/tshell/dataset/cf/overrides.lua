@@ -12,12 +12,13 @@ local M = {}
 local ASKED = {
   chunks = "asked_chunks",
   chunksizes = "asked_chunks",
+  shards = "asked_shards",
   compression = "asked_compression",
   zlib = "asked_compression",
   complevel = "asked_level",
 }
 
-local NAMES = { "shuffle", "shards", "unlimited", "coordinates", "enum", "char_dim_name" }
+local NAMES = { "shuffle", "unlimited", "coordinates", "enum", "char_dim_name" }
 for _, keys in ipairs({ packings.KEYS, text.sorted_keys(ASKED) }) do
   table.move(keys, 1, #keys, #NAMES + 1, NAMES)
 end
@@ -96,7 +97,7 @@ function M.apply(spec, asked)
   forget_old_packing(spec, asked)
   for name, value in pairs(asked) do
     local key = ASKED[name] or name
-    if value == false and key ~= "shuffle" and key ~= "asked_compression" then
+    if value == false and key ~= "shuffle" and key ~= "asked_compression" and key ~= "asked_shards" then
       spec.encoding[key] = nil
     elseif key == name then
       attributes.carry(asked, spec.encoding, name)
