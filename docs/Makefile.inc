@@ -7,3 +7,5 @@ dist_doc_DATA += docs/json.md docs/media.md
 dist_doc_DATA += CHANGELOG.md docs/storage.md docs/tables.md
 EXTRA_DIST += docs/operators.lua docs/reference.lua
 dist_doc_DATA += docs/buckets.md docs/formats.md
+dist_doc_DATA += docs/formats.md
+dist_doc_DATA += docs/pretrained.md

@@ -129,6 +129,7 @@ modules_unicode_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_unicode_la_LIBADD = $(UNICODE_LIBS)
 endif
 
+libengine_la_SOURCES += io/formats/media/resize.c
 EXTRA_DIST += io/codec/sha.h io/text/oniguruma.h
 
 if HAVE_ONIGURUMA

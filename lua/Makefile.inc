@@ -50,9 +50,11 @@ library_lua = \
 	io/formats/json/write.lua \
 	io/formats/media/image.lua \
 	io/formats/media/image_orientation.lua \
+	io/formats/media/image_shaping.lua \
 	io/formats/media/sound.lua \
 	io/formats/media/sound_headers.lua \
 	io/formats/media/sound_streams.lua \
+	io/formats/media/stack.lua \
 	io/formats/netcdf3/read.lua \
 	io/formats/netcdf3/write.lua \
 	io/formats/netcdf_names.lua \
@@ -265,12 +267,48 @@ library_lua = \
 	lua/tshell/plot/sources.lua \
 	lua/tshell/plot/terminal.lua \
 	lua/tshell/plot/wrap.lua \
+	lua/tshell/pretrained/about.lua \
+	lua/tshell/pretrained/attention.lua \
+	lua/tshell/pretrained/build.lua \
+	lua/tshell/pretrained/chat.lua \
+	lua/tshell/pretrained/checkpoint.lua \
+	lua/tshell/pretrained/families/bert.lua \
+	lua/tshell/pretrained/families/gpt2.lua \
+	lua/tshell/pretrained/families/llama.lua \
+	lua/tshell/pretrained/families/resnet.lua \
+	lua/tshell/pretrained/families/rotary.lua \
+	lua/tshell/pretrained/families/vit.lua \
+	lua/tshell/pretrained/families/whisper.lua \
+	lua/tshell/pretrained/folder.lua \
 	lua/tshell/pretrained/generate/beams.lua \
+	lua/tshell/pretrained/generate/cache.lua \
 	lua/tshell/pretrained/generate/decoder.lua \
+	lua/tshell/pretrained/generate/defaults.lua \
 	lua/tshell/pretrained/generate/generate.lua \
 	lua/tshell/pretrained/generate/groups.lua \
+	lua/tshell/pretrained/generate/options.lua \
 	lua/tshell/pretrained/generate/prompts.lua \
+	lua/tshell/pretrained/generate/rules.lua \
 	lua/tshell/pretrained/generate/sample.lua \
+	lua/tshell/pretrained/generate/stream.lua \
+	lua/tshell/pretrained/gguf/model.lua \
+	lua/tshell/pretrained/gguf/tokenizer.lua \
+	lua/tshell/pretrained/hub/client.lua \
+	lua/tshell/pretrained/hub/download.lua \
+	lua/tshell/pretrained/hub/hub.lua \
+	lua/tshell/pretrained/hub/repository.lua \
+	lua/tshell/pretrained/hub/settings.lua \
+	lua/tshell/pretrained/methods.lua \
+	lua/tshell/pretrained/network.lua \
+	lua/tshell/pretrained/open.lua \
+	lua/tshell/pretrained/tasks/classify.lua \
+	lua/tshell/pretrained/tasks/embed.lua \
+	lua/tshell/pretrained/tasks/inputs.lua \
+	lua/tshell/pretrained/tasks/pictures.lua \
+	lua/tshell/pretrained/tasks/pooling.lua \
+	lua/tshell/pretrained/tasks/sounds.lua \
+	lua/tshell/pretrained/tasks/texts.lua \
+	lua/tshell/pretrained/tasks/transcribe.lua \
 	lua/tshell/pretrained/template/budget.lua \
 	lua/tshell/pretrained/template/evaluate.lua \
 	lua/tshell/pretrained/template/filters.lua \
@@ -284,14 +322,19 @@ library_lua = \
 	lua/tshell/pretrained/tokenizer/added.lua \
 	lua/tshell/pretrained/tokenizer/bpe.lua \
 	lua/tshell/pretrained/tokenizer/decoders.lua \
+	lua/tshell/pretrained/tokenizer/encoding.lua \
+	lua/tshell/pretrained/tokenizer/folder.lua \
 	lua/tshell/pretrained/tokenizer/models.lua \
 	lua/tshell/pretrained/tokenizer/normalizers.lua \
+	lua/tshell/pretrained/tokenizer/offsets.lua \
+	lua/tshell/pretrained/tokenizer/origins.lua \
 	lua/tshell/pretrained/tokenizer/padding.lua \
 	lua/tshell/pretrained/tokenizer/parts.lua \
 	lua/tshell/pretrained/tokenizer/patterns.lua \
 	lua/tshell/pretrained/tokenizer/splitters.lua \
 	lua/tshell/pretrained/tokenizer/templates.lua \
 	lua/tshell/pretrained/tokenizer/tokenizer.lua \
+	lua/tshell/pretrained/variants.lua \
 	lua/tshell/show/display.lua \
 	lua/tshell/show/elements.lua \
 	lua/tshell/show/help.lua \
@@ -299,6 +342,7 @@ library_lua = \
 	lua/tshell/show/summary.lua \
 	lua/tshell/show/tensor.lua \
 	lua/tshell/show/value.lua \
+	lua/tshell/tensor/audio.lua \
 	lua/tshell/tensor/common.lua \
 	lua/tshell/tensor/compile.lua \
 	lua/tshell/tensor/convert.lua \

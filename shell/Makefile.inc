@@ -16,6 +16,7 @@ shell_lua = \
 	shell/notebook/report.lua shell/notebook/run.lua shell/notebook/script.lua \
 	shell/notebook/serve.lua shell/notebook/wire.lua shell/options.lua shell/paste.lua \
 	shell/prompt.lua shell/run.lua shell/session.lua shell/sources.lua shell/tokens.lua
+shell_lua += shell/chat.lua shell/places.lua
 EXTRA_DIST += $(shell_lua)
 CLEANFILES += generated/shell_chunks.c
 

@@ -15,6 +15,7 @@ tshell is a shell for tensors and models.
   tshell info FILE... [--json] what is in a dataset or a model
   tshell diff A B              how two datasets, or two models, differ
   tshell run MODEL|FOLDER...   run and check ONNX models; see tshell run --help
+  tshell chat MODEL            talk with a pretrained model; see tshell chat --help
   tshell notebook FILE         run a notebook; see tshell notebook --help
   tshell kernel --install      register the Jupyter kernel
   tshell gpu                   the cards, who holds them, and who waits
@@ -46,6 +47,7 @@ local KINDS = {
 
 local SUBCOMMANDS = { run = "tshell.shell.run", info = "tshell.shell.info", diff = "tshell.shell.diff" }
 SUBCOMMANDS.gpu, SUBCOMMANDS.notebook = "tshell.shell.gpu", "tshell.shell.notebook.run"
+SUBCOMMANDS.chat = "tshell.shell.chat"
 SUBCOMMANDS.kernel = "tshell.shell.notebook.kernel"
 
 -- A pipe is taken for a script, since no dataset or model can be read from one.

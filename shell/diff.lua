@@ -14,7 +14,7 @@ Values must be equal, or within atol + rtol * |b|. NaN equals only NaN. The stat
 local KINDS = { ["--rtol"] = "value", ["--atol"] = "value", ["--json"] = "flag" }
 
 local function open(path)
-  local opened = ts.open(path)
+  local opened = require("tshell.dataset.open").open_as_data(path)
   local is_model = require("tshell.onnx.model").is_model(opened)
   if is_model then
     return opened, true

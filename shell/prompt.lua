@@ -4,17 +4,10 @@ local commands = require("tshell.shell.commands")
 local entries = require("tshell.shell.session")
 local evaluator = require("tshell.shell.evaluator")
 local host = require("tshell.shell.host")
+local places = require("tshell.shell.places")
 local ts = require("tshell")
 
 local on_terminal = require("tshell.core").is_terminal(0)
-
-local function user_file(variable, fallback, name)
-  local folder, home = os.getenv(variable), os.getenv("HOME")
-  if not folder or not folder:find("^/") then
-    folder = home and home .. "/" .. fallback
-  end
-  return folder and folder .. "/tshell/" .. name
-end
 
 local function read_line(prompt)
   io.stdout:flush()
@@ -70,12 +63,12 @@ local function complete(before)
 end
 
 local function greet(session)
-  host.start_editor(user_file("XDG_STATE_HOME", ".local/state", "history"), complete)
+  host.start_editor(places.state_file("history"), complete)
   require("tshell.show.display").settings.headings, entries.remember = true, host.remember
   if not session.quiet then
     print(("tshell %s. Type help() to begin, and Ctrl-D to leave."):format(ts.version))
   end
-  local rc = session.rc and user_file("XDG_CONFIG_HOME", ".config", "init.lua")
+  local rc = session.rc and places.config_file("init.lua")
   if rc and require("tshell.core").file_kind(rc) == "file" then
     attempt("error: ", function()
       evaluator.load_file(rc)()

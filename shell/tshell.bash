@@ -13,6 +13,10 @@ _tshell() {
             words="-i -o -v --dim --expect --rtol --atol --dump --graph --fail-fast --check-finite"
             words+=" --profile --trace --bench --no-optimize --json --channel-block"
             ;;
+          chat)
+            words="-p --system --variant --max-new-tokens --temperature --top-k --top-p --min-p"
+            words+=" --repetition-penalty --seed --stop"
+            ;;
           info | gpu) words="--json" ;;
           diff) words="--rtol --atol --json" ;;
           notebook) words="-p -o -q --check --no-run" ;;
@@ -22,7 +26,7 @@ _tshell() {
         words+=" $common"
       elif ((COMP_CWORD == 1)); then
         compopt -o filenames 2>/dev/null
-        mapfile -t COMPREPLY < <(compgen -f -W "info run diff notebook kernel gpu" -- "$current")
+        mapfile -t COMPREPLY < <(compgen -f -W "info run chat diff notebook kernel gpu" -- "$current")
         return
       fi
       ;;

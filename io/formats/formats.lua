@@ -5,6 +5,7 @@
 -- `target(engine, name, options)` and `write(output, plan, options)`; node.lua, output.lua and plan.lua in
 -- lua/tshell/dataset/ tell what those give and get.
 -- A reader with `open_many(sources, whole)` joins files itself, along the dimensions in its set `JOINED`.
+-- One with `stack(paths, options, open)` makes a variable of them. A folder, too, may hold a "pretrained model".
 -- `opens` and `saves` list the options that it uses, and any other is refused.
 local core = require("tshell.core")
 
@@ -67,6 +68,8 @@ local function asks(module)
   end
 end
 
+local PICTURE = "decode resize filter crop channels"
+local SOUND = "sample_rate mono frames"
 local CHUNKED = "compress level chunks unlimited encoding append region"
 
 -- Formats with a signature at a fixed place come first: another file may lie inside one of them.
@@ -109,6 +112,13 @@ M.rows = {
     saves = "compress",
   },
   {
+    name = "pretrained",
+    description = "pretrained model",
+    holds = "pretrained model",
+    probe = starts("GGUF"),
+    opens = "variant optimize device fail_fast channel_block",
+  },
+  {
     name = "gguf",
     description = "GGUF file",
     holds = "dataset",
@@ -132,7 +142,7 @@ M.rows = {
     reader = "tshell.formats.media.image",
     writer = "tshell.formats.media.image",
     extensions = "png",
-    opens = "decode",
+    opens = PICTURE,
   },
   {
     name = "jpeg",
@@ -142,7 +152,7 @@ M.rows = {
     reader = "tshell.formats.media.image",
     writer = "tshell.formats.media.image",
     extensions = "jpg jpeg",
-    opens = "decode",
+    opens = PICTURE,
     saves = "quality",
   },
   {
@@ -151,7 +161,7 @@ M.rows = {
     holds = "tensor",
     probe = starts("RIFF....WEBP"),
     reader = "tshell.formats.media.image",
-    opens = "decode",
+    opens = PICTURE,
   },
   {
     name = "wav",
@@ -161,6 +171,7 @@ M.rows = {
     reader = "tshell.formats.media.sound",
     writer = "tshell.formats.media.sound",
     extensions = "wav",
+    opens = SOUND,
     saves = "sample_rate",
   },
   {
@@ -171,6 +182,7 @@ M.rows = {
     reader = "tshell.formats.media.sound",
     writer = "tshell.formats.media.sound",
     extensions = "flac",
+    opens = SOUND,
     saves = "sample_rate",
   },
   {
@@ -188,7 +200,7 @@ M.rows = {
     holds = "tensor",
     probe = starts("BM" .. ("."):rep(12) .. "[\12-\124]\0\0\0"),
     reader = "tshell.formats.media.image",
-    opens = "decode",
+    opens = PICTURE,
   },
   {
     name = "hdf5",
@@ -271,6 +283,7 @@ M.rows = {
     holds = "tensor",
     probe = asks("tshell.formats.media.sound"),
     reader = "tshell.formats.media.sound",
+    opens = SOUND,
   },
   {
     name = "csv",
@@ -292,7 +305,24 @@ function M.of_folder(file)
   if not file.path or require("tshell.formats.zarr.folder").is_store(file.path) then
     return "zarr"
   end
-  return require("tshell.formats.safetensors.index").in_folder(file.path)[1] and "safetensors_index" or "zarr"
+  local has_shards = require("tshell.formats.safetensors.index").in_folder(file.path)[1]
+  for _, name in ipairs(core.list_folder(file.path)) do
+    local is_model = name == "model.safetensors" or name:find("%.onnx$") or name:find("%.gguf$")
+    if name == "config.json" or is_model and not has_shards then
+      return "pretrained"
+    end
+  end
+  return has_shards and "safetensors_index" or "zarr"
+end
+
+--- For a pretrained model, the name of the engine that opens its weights as a dataset; or nil.
+---@param file table a source
+---@return string?
+function M.of_weights(file)
+  if not file.path or core.file_kind(file.path) ~= "folder" then
+    return "gguf"
+  end
+  return require("tshell.formats.safetensors.index").in_folder(file.path)[1] and "safetensors_index"
 end
 
 --- What a file that no engine claims seems to be, given its first bytes.

@@ -1,6 +1,7 @@
 // Blobs.
 #include "base/heap.h"
 #include "io/array/gather.h"
+#include "io/store/mapping.h"
 #include "io/store/open.h"
 #include "lua/bind/io.h"
 
@@ -52,6 +53,21 @@ static int blob_new(lua_State *L) {
     return 1;
 }
 
+// map_file(path): all its bytes, as a read-only tensor
+static int map_file(lua_State *L) {
+    const char *path = tsl_name(L, 1, "the path");
+    ts_tensor **slot = tsl_push_slot(L);
+    struct stat info;
+    ts_storage *file = ts_file_map(path, &info);
+    if (file) {
+        file->read_only = true;
+        *slot = ts_tensor_over(file, 0, TS_UINT8, TS_SHAPE((int64_t)file->bytes));
+        ts_storage_release(file);
+    }
+    tsl_require(L, *slot);
+    return 1;
+}
+
 static int blob_size(lua_State *L) {
     lua_pushinteger(L, tsl_blob(L, 1)->size);
     return 1;
@@ -97,8 +113,10 @@ static int blob_gather(lua_State *L) {
 
 void tsl_open_blob(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"blob_open", blob_open},   {"blob_in_memory", blob_in_memory}, {"blob_new", blob_new},
-        {"blob_size", blob_size},   {"blob_version", blob_version},     {"blob_read", blob_read},
-        {"blob_write", blob_write}, {"blob_gather", blob_gather},       {NULL, NULL}};
+        {"blob_open", blob_open},     {"blob_in_memory", blob_in_memory},
+        {"blob_new", blob_new},       {"blob_size", blob_size},
+        {"map_file", map_file},       {"blob_version", blob_version},
+        {"blob_read", blob_read},     {"blob_write", blob_write},
+        {"blob_gather", blob_gather}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -13,6 +13,14 @@ static int image_decode(lua_State *L) {
     return TSL_GIVE(L, ts_picture_decode(file, as_stored));
 }
 
+// image_resize(picture, the new length of its first axis, the filter's reach)
+static int image_resize(lua_State *L) {
+    const ts_tensor *picture = tsl_dense(L, 1);
+    int64_t length = luaL_checkinteger(L, 2);
+    int reach = (int)luaL_checkinteger(L, 3);
+    return TSL_GIVE(L, ts_picture_resize_first_axis(picture, length, reach));
+}
+
 // jpeg_write(blob, picture, quality)
 static int jpeg_write(lua_State *L) {
     const ts_images *images = ts_images_load();
@@ -109,6 +117,7 @@ static int gguf_decode(lua_State *L) {
 
 void tsl_open_formats(lua_State *L) {
     static const luaL_Reg functions[] = {{"image_decode", image_decode},
+                                         {"image_resize", image_resize},
                                          {"png_write", png_write},
                                          {"jpeg_write", jpeg_write},
                                          {"crc16", crc16},

@@ -9,7 +9,10 @@ require("tshell.base.registry").register({
   ["formats"] = "tshell.formats.formats",
   ["help"] = "tshell.show.help",
   ["labelled computing"] = "tshell.labelled.forward",
+  ["members of pretrained models"] = "tshell.pretrained.methods",
+  ["model hub"] = "tshell.pretrained.hub.hub",
   ["opener of a model"] = "tshell.onnx.model",
+  ["opener of a pretrained model"] = "tshell.pretrained.open",
   ["opener of a tokenizer"] = "tshell.pretrained.tokenizer.tokenizer",
   ["saver of a model"] = "tshell.onnx.write.save",
   ["saver of a plot"] = "tshell.plot.figure",
@@ -78,7 +81,7 @@ local function make_lazy(space, prefix)
   })
 end
 
-for _, name in ipairs({ "linalg", "fft", "nn", "gpu", "onnx", "io", "dist", "logging" }) do
+for _, name in ipairs({ "linalg", "fft", "audio", "pretrained", "nn", "gpu", "onnx", "io", "dist", "logging" }) do
   ts[name] = make_lazy({}, "ts." .. name .. ".")
 end
 

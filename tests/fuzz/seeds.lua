@@ -216,6 +216,35 @@ function seeds.gguf()
   return { string.pack("<c4I4i8i8", "GGUF", 3, 2, 2) .. keys .. tensors .. ("\0"):rep(96) }
 end
 
+function seeds.model_folder()
+  local weights = { ["wte.weight"] = ts.ones({ 2, 4 }), ["wpe.weight"] = ts.ones({ 4, 4 }) }
+  weights["ln_f.weight"] = ts.ones(4)
+  local files = {
+    "config.json", '{"model_type": "gpt2", "n_embd": 4, "n_head": 1, "n_layer": 0}',
+    "generation_config.json", '{"do_sample": true, "top_k": 2, "eos_token_id": [1], "suppress_tokens": [0]}',
+    "tokenizer_config.json", '{"chat_template": "{{ eos_token }}", "eos_token": {"content": "b"}}',
+    "vocab.json", '{"a": 0, "b": 1}',
+    "merges.txt", "#version",
+    "model.safetensors", saved("safetensors", weights)[1],
+  }
+  return { table.concat(files, "\0") }
+end
+
+function seeds.gguf_model()
+  local keys = {
+    string.pack("<s8I4s8", "general.architecture", 8, "llama"),
+    string.pack("<s8I4I4", "llama.block_count", 4, 0),
+    string.pack("<s8I4I4", "llama.embedding_length", 4, 4),
+    string.pack("<s8I4I4", "llama.attention.head_count", 4, 1),
+    string.pack("<s8I4s8", "tokenizer.ggml.model", 8, "llama"),
+    string.pack("<s8I4I4i8s8s8", "tokenizer.ggml.tokens", 9, 8, 2, "<unk>", "a"),
+    string.pack("<s8I4I4i8ff", "tokenizer.ggml.scores", 9, 6, 2, 0, -1),
+  }
+  local tensors = string.pack("<s8I4i8i8I4i8", "token_embd.weight", 2, 4, 2, 0, 0)
+    .. string.pack("<s8I4i8I4i8", "output_norm.weight", 1, 4, 0, 32)
+  return { string.pack("<c4I4i8i8", "GGUF", 3, 2, #keys) .. table.concat(keys) .. tensors .. ("\0"):rep(96) }
+end
+
 function seeds.pytorch()
   local start = "\x80\2\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.M\xe9\3.}."
   local storage = "(U\7storagectorch\nFloatStorage\nU\1kU\3cpuK\4NtQ"

@@ -145,6 +145,7 @@ end
 function targets.tokenizer(bytes)
   local tokenizer = ts.open({ bytes = bytes }, { engine = "tokenizer" })
   tokenizer:decode(tokenizer:encode("ab  É 12 ▁b!"))
+  tokenizer:offsets("ab  É 12 ▁b!")
 end
 
 function targets.notebook(bytes)
@@ -154,6 +155,26 @@ function targets.notebook(bytes)
 end
 
 targets.gguf, targets.pytorch = as("gguf"), as("pytorch")
+
+-- Names and contents in turn, with a zero byte after each; the last is the weights. The graph is built and not run.
+function targets.model_folder(bytes)
+  local settings, weights = bytes:match("^(.-\0)model.safetensors\0(.*)")
+  local files = { ["config.json"] = "{}", ["model.safetensors"] = weights }
+  for name, contents in (settings or ""):gmatch("([%w_]+%.%a+)\0([^\0]*)\0") do
+    files[name] = contents
+  end
+  with_files(files, function()
+    local m <close> = ts.open(store)
+    local _ = { tostring(m), m:preprocess("a b"), ts.chat(m):prompt("a") }
+  end)
+end
+
+function targets.gguf_model(bytes)
+  with_files({ ["a.gguf"] = bytes }, function()
+    local m <close> = ts.open(store .. "/a.gguf")
+    m.tokenizer:decode(m.tokenizer:encode("ab É"))
+  end)
+end
 
 function targets.template(bytes)
   local messages = { { role = "user", content = "é a" }, { role = "assistant", content = "" } }

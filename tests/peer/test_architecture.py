@@ -40,9 +40,18 @@ LUA_LAYERS = [
     "init",
     "shell",
 ]
-# The bindings, the modules that lua/embed.lua makes, and a key of safetensors files.
+# The bindings, the modules that lua/embed.lua makes, a key of safetensors files, and operators.
 NOT_IN_FILES = {
-    f"tshell.{name}" for name in ["core", "shell.host", "signatures", "manual", "variables"]
+    f"tshell.{name}"
+    for name in [
+        "core",
+        "shell.host",
+        "signatures",
+        "manual",
+        "variables",
+        "GatherPacked",
+        "MatMulPacked",
+    ]
 }
 
 

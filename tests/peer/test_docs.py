@@ -4,6 +4,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import hub
 import numpy as np
 import pytest
 import tokenizers
@@ -23,6 +24,7 @@ GIVEN = {
     "models": MODEL + "a = images",
     "modules": "chunks = coroutine.wrap(function() coroutine.yield(ts.zeros({1, 512})) end)",
     "plots": "x = ts.rand({4}); y, a, b, image, ds = x, x, x, ts.eye(2), ts.open('era5.nc')",
+    "pretrained": "ts.save('photo.jpg', ts.rand{48, 64, 3})",
     "python": MODEL + "i, j, a, b = 0, 1, 0, 2",
     "tensors": "y = ts.zeros({2, 2})",
 }
@@ -64,12 +66,20 @@ def link_models(corpus):
 
 
 @pytest.mark.parametrize(
-    "page", [path.stem for path in sorted(DOCS.glob("*.md")) if examples_in(path)]
+    "page",
+    [
+        pytest.param(path.stem, marks=[pytest.mark.full] if path.stem == "pretrained" else [])
+        for path in sorted(DOCS.glob("*.md"))
+        if examples_in(path)
+    ],
 )
 def test_the_examples_run(page, request):
     make_data()
     if page == "modules":
         link_models(request.getfixturevalue("corpus"))
+    if page == "pretrained":
+        request.getfixturevalue("monkeypatch").setenv("HF_HUB_CACHE", str(hub.FOLDER / "hub"))
+        Path("speech.wav").symlink_to(EXAMPLES / "question.ogg")
     if page in ("gpu", "functions"):
         request.getfixturevalue("simulator")
     done = tshell(stdin="\n".join([GIVEN.get(page, ""), *examples_in(DOCS / f"{page}.md")]))
@@ -104,7 +114,7 @@ def test_links_lead_somewhere():
             ], (page, anchor)
 
 
-@pytest.mark.parametrize("command", ["", "run", "notebook", "kernel"])
+@pytest.mark.parametrize("command", ["", "run", "chat", "notebook", "kernel"])
 def test_bash_completes_every_option(command):
     ask = f'''. {ROOT}/shell/tshell.bash; COMP_WORDS=(tshell {command} -); COMP_CWORD={2 if command else 1}
       _tshell; echo "${{COMPREPLY[@]}}"'''

@@ -182,6 +182,43 @@ def test_trained_here(kind):
     assert_as_tokenizers("tokenizer.json")
 
 
+def assert_offsets_alike(path, cases):
+    peer = Tokenizer.from_file(str(path))
+    code = f"""local tok = ts.open({lua(path)})
+      for _, text in ipairs{lua(cases)} do
+        print(ts.json{{tok:offsets(text), tok:offsets(text, {{bytes = true}}), tok:offsets("a", {{pair = text}})}})
+      end"""
+    for text, line in zip(cases, output_of(code).splitlines(), strict=True):
+        expected = [list(span) for span in peer.encode(text).offsets]
+        in_bytes = [[len(text[:at].encode()) for at in span] for span in expected]
+        paired = [list(span) for span in peer.encode("a", text).offsets]
+        assert json.loads(line) == [expected, in_bytes, paired], ascii(text)
+
+
+# Where several characters become one, tshell's offsets cover them all, and the peer's only one.
+UNMERGED = [text.replace("\u0301", "").replace("ﾊﾟ", "") for text in TEXTS]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_offsets(kind):
+    trained(kind)
+    assert_offsets_alike("tokenizer.json", UNMERGED)
+
+
+def test_offsets_trimmed_cut_and_padded():
+    tok = trained("gpt2")
+    tok.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 1))
+    tok.enable_truncation(12)
+    tok.enable_padding(direction="left", length=14)
+    tok.save("tokenizer.json")
+    assert_offsets_alike("tokenizer.json", UNMERGED)
+    got = output_of(
+        f"ts.json(tokenizer:batch({lua(TEXTS[:4])}, {{offsets = true}}).offset_mapping)",
+        "tokenizer.json",
+    )
+    assert json.loads(got) == [list(map(list, e.offsets)) for e in tok.encode_batch(TEXTS[:4])]
+
+
 def assert_splits_alike(splitter, normalizer=None):
     """Each word that the peer finds is a token, so any other word comes out as unknown."""
     tok, cases = Tokenizer(models.WordLevel()), [*TEXTS[:8], "\u180e a\x85b\x1c x² 🄰 1234567]"]

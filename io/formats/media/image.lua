@@ -23,10 +23,18 @@ function M.open(file, options)
   if not as_stored then
     picture = orientation.apply(picture, bytes)
   end
+  if options.resize or options.filter or options.crop or options.channels then
+    picture = require("tshell.formats.media.image_shaping").apply(picture, options)
+  end
   if is_animation(file:head()) then
     core.notice(("%s is an animation, of which only the first frame is read"):format(file.name))
   end
   return picture.shape[2] == 1 and core.squeeze(picture, { 2 }) or picture
+end
+
+--- Many files as one variable.
+function M.stack(...)
+  return require("tshell.formats.media.stack").open(...)
 end
 
 ---@param engine string

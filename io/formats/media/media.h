@@ -12,6 +12,9 @@ ts_tensor *ts_picture_decode(ts_bytes file, bool as_stored);
 
 ts_tensor *ts_bmp_decode(ts_bytes file, bool as_stored);
 
+// Of a contiguous picture. The filter's reach is 1 for linear, 2 for cubic and 3 for Lanczos's.
+ts_tensor *ts_picture_resize_first_axis(const ts_tensor *x, int64_t length, int reach);
+
 // The table of the image module.
 typedef struct {
     ts_tensor *(*decode_png)(ts_bytes file, bool as_stored);

@@ -59,14 +59,39 @@ local function read_streams(file)
   return #sounds == 1 and sounds[1] or require("tshell").concat(sounds), rates[1]
 end
 
+-- As the options of ts.open ask.
+local function shaped(sound, rate, options)
+  local kinds = { mono = "boolean", sample_rate = "integer", frames = "integer" }
+  require("tshell.dataset.source").check_kinds(options, kinds)
+  if options.mono then
+    sound = sound:mean(1, true)
+  end
+  if options.sample_rate then
+    sound = require("tshell").audio.resample(sound, rate, options.sample_rate)
+    rate = math.tointeger(options.sample_rate)
+  end
+  if options.frames then
+    local frames = require("tshell.base.text").optional_count("frames", options.frames)
+    sound = sound[":" .. frames]:pad({ { 0, math.max(frames - #sound, 0) }, { 0, 0 } })
+  end
+  return sound, rate
+end
+
 --- Gives float32 from -1 to 1, and the sample rate.
 ---@param file table
+---@param options table
 ---@return Tensor
 ---@return integer
-function M.open(file)
+function M.open(file, options)
   local container = headers.container(file:head())
   local sound, rate = (container and read_container or read_streams)(file, container)
+  sound, rate = shaped(sound, rate, options)
   return sound.shape[1] == 1 and core.squeeze(sound, { 1 }) or sound, rate
+end
+
+--- Many files as one variable.
+function M.stack(...)
+  return require("tshell.formats.media.stack").open(...)
 end
 
 ---@param engine string

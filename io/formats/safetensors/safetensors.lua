@@ -49,9 +49,11 @@ local function node_of(file, entry, start)
     refuse("its header is damaged: an array's place does not fit its shape")
   end
   elements.require_size(file:size(), start + offsets[2])
-  return elements.node(element, shape, function(slab)
+  local node = elements.node(element, shape, function(slab)
     return elements.gather(file:blob(), { type = element, shape = shape, offset = start + span[1] }, slab)
   end)
+  node.offset = start + span[1] -- for a model that maps the file
+  return node
 end
 
 local function describe(node, facts)

@@ -102,6 +102,18 @@ local function open_with(given, shares, open)
   end
 end
 
+-- A file on a model hub is fetched, and is then a local one. A folder there is given as its own kind of table.
+local function from_hub(given)
+  if type(given) == "string" and given:find("^hf://") then
+    return registry.get("model hub").find(given)
+  end
+  return given
+end
+
+local function is_hub_folder(given)
+  return type(given) == "table" and rawget(given, "path_of") ~= nil
+end
+
 local function open_one(given, options, shares)
   return open_with(given, shares, function(file)
     local engine = engines.for_reading(file, options)
@@ -118,6 +130,7 @@ local function spell_out(given)
   if glob.is_pattern(given) then
     return glob.matches(given)
   elseif not is_list(given) then
+    given = from_hub(given)
     if type(given) ~= "string" and (type(given) ~= "table" or type(rawget(given, "bytes")) ~= "string") then
       text.fail("expected a path, a list of paths or {bytes = ...}, not %s", core.type_phrase(given))
     end
@@ -136,8 +149,8 @@ local function spell_out(given)
   return list
 end
 
--- The engine of a flat list of files whose format joins them itself, along the dimensions that were asked for.
-local function engine_that_joins(list, options, own)
+-- The engine of the first of a flat list of files.
+local function first_engine(list, options, own)
   for _, entry in ipairs(list) do
     if is_list(entry) then
       return nil
@@ -147,8 +160,12 @@ local function engine_that_joins(list, options, own)
     return nil
   end
   local first <close> = source.new(list[1])
-  local engine = engines.for_reading(first, own)
-  local joined = engine.reader and require(engine.reader).JOINED
+  return engines.for_reading(first, own)
+end
+
+-- That engine, if its format joins files itself, along the dimensions that were asked for.
+local function engine_that_joins(engine, options)
+  local joined = engine and engine.reader and require(engine.reader).JOINED
   local dims = options.concat_dim
   for _, dim in ipairs(type(dims) == "table" and dims or { dims }) do
     if joined and not joined[dim] then
@@ -163,7 +180,11 @@ local function open_many(list, options, pattern)
   own.concat_dim = nil
   own.preprocess = nil
   local _ <close> = source.open_ahead(list)
-  local engine = engine_that_joins(list, options, own)
+  local first = first_engine(list, options, own)
+  if first and first.holds == "tensor" and require(first.reader).stack and not options.concat_dim then
+    return require(first.reader).stack(list, options, open_one)
+  end
+  local engine = engine_that_joins(first, options)
   local files = {}
   for i, given in ipairs(engine and list or {}) do
     files[i] = watched(source.new(given, true))
@@ -190,9 +211,11 @@ end
 
 --- Opens a file by its content. Files of many arrays give a dataset, whose arrays are read only when
 --- they are indexed; npy, pictures and sound give a tensor; ONNX gives a model, and tokenizer.json a
---- tokenizer. A glob or a list gives one dataset, joined by its coordinates.
+--- tokenizer. A pretrained model's folder, its `hf://OWNER/NAME` or its GGUF file gives a model, and takes `variant`.
+--- A glob or a list gives one dataset, joined by its coordinates; of pictures or sounds, one variable.
 --- A dataset takes the options `group`, `decode`, `valid_range`,
---- `drop_variables`, `concat_dim` and `preprocess`; a picture `decode`; a model `optimize`, `device` and `fail_fast`.
+--- `drop_variables`, `concat_dim` and `preprocess`; a picture `decode`, `resize`, `filter`, `crop` and `channels`;
+--- a sound `sample_rate`, `mono` and `frames`; a model `optimize`, `device` and `fail_fast`.
 ---@param path any a path, a URL, a glob, a list of them, or `{bytes = s}`
 ---@param options? table `engine`, and those of the format
 ---@return any
@@ -204,7 +227,11 @@ function M.open(path, options)
     text.fail("options must be a table, not %s", core.type_phrase(options))
   end
   source.check_kinds(options, { group = "string", decode = "boolean", valid_range = "boolean" })
-  local given = spell_out(path)
+  local found = from_hub(path)
+  if is_hub_folder(found) then
+    return handed_over(registry.get("opener of a pretrained model").open_folder(found, options))
+  end
+  local given = spell_out(found)
   if is_list(given) or options.concat_dim or options.preprocess then
     local list = is_list(given) and given or { given }
     local pattern = type(path) == "string" and require("tshell.base.url").printable(path)
@@ -227,17 +254,38 @@ function M.open_sharing(path)
   return open_one(path, {}, true)
 end
 
+-- A GGUF file, or a checkpoint in shards, is a dataset for those who ask what is in it.
+local function engine_for_data(file)
+  local engine = engines.for_reading(file)
+  local of_weights = engine.holds == "pretrained model" and registry.get("formats").of_weights(file)
+  return of_weights and engines.for_reading(file, { engine = of_weights }) or engine
+end
+
+-- As `open`, for tshell diff and for loading weights.
+function M.open_as_data(path, options)
+  local found = from_hub(path)
+  if type(found) ~= "string" or glob.is_pattern(found) then
+    return M.open(path, options)
+  end
+  local _ <close> = core.on_host()
+  return handed_over(open_with(found, false, function(file)
+    local engine = engine_for_data(file)
+    return opener_for(engine)(file, engine, options or {})
+  end))
+end
+
 -- For tshell info: a dataset or a model, or what `look` makes of that. If a writer gets in between, that is
 -- done again too.
 function M.describe(path, look)
   look = look or function(opened)
     return opened
   end
-  if glob.is_pattern(path) then
+  local found = from_hub(path)
+  if glob.is_pattern(found) or is_hub_folder(found) then
     return look(M.open(path))
   end
-  return open_with(path, false, function(file)
-    local engine = engines.for_reading(file)
+  return open_with(found, false, function(file)
+    local engine = engine_for_data(file)
     return look((engine.holds == "tensor" and open_lone or opener_for(engine))(file, engine, {}))
   end)
 end

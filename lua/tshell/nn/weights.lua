@@ -4,9 +4,12 @@ local dataset = require("tshell.dataset.dataset")
 local kinds = require("tshell.base.kinds")
 local text = require("tshell.base.text")
 local tree = require("tshell.nn.tree")
-local ts = require("tshell")
 
 local M = {}
+
+local function open_weights(path)
+  return require("tshell.dataset.open").open_as_data(path, { decode = false })
+end
 
 local MOST_LISTED = 12
 
@@ -33,7 +36,7 @@ end
 ---@param source table|string
 ---@return table
 function M.read(source)
-  local file <close> = type(source) == "string" and ts.open(source, { decode = false }) or nil
+  local file <close> = type(source) == "string" and open_weights(source) or nil
   local tensors = entries_of(file or source)
   for name, value in pairs(tensors) do
     tensors[name] = core.tensor(value)
@@ -84,7 +87,7 @@ end
 ---@return string[] missing
 ---@return string[] unexpected
 function M.load(module, source, options)
-  local file <close> = type(source) == "string" and ts.open(source, { decode = false }) or nil
+  local file <close> = type(source) == "string" and open_weights(source) or nil
   local parameters = tree.parameters(module)
   local sources, faults = match(parameters, entries_of(file or source), options.prefix or "")
   require_fit(faults, options.strict ~= false)

@@ -146,6 +146,8 @@ function properties.state_pairs(m)
   return frozen(list)
 end
 
+local OF_PRETRAINED = text.set_of("config generation_config tokenizer encoder embed classify transcribe preprocess")
+
 function Model.__index(m, key)
   local field = facts(m).fields[key]
   if field then
@@ -154,6 +156,8 @@ function Model.__index(m, key)
     return methods[key] or properties[key](m)
   elseif keeper(m) and keeper(m).states.slots[key] then
     return keeper(m).states:get(key)
+  elseif OF_PRETRAINED[key] then
+    return require("tshell.base.registry").get("members of pretrained models").member(m, key)
   end
   return require("tshell.nn.module")[key] or require("tshell.onnx.tools")[key]
 end

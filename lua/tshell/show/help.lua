@@ -32,6 +32,7 @@ M.CLASSES = {
   module = { "Module" },
   debugger = { "Debugger" },
   tokenizer = { "Tokenizer" },
+  chat = { "Chat" },
   profile = { "Profile" },
   hook = { "Hook" },
   logger = { "Logger" },

@@ -402,9 +402,9 @@ function Graph:forget_inner_types()
 end
 
 --- The model that the graph now describes. The graph may be changed further.
-function Graph:model(path)
+function Graph:model(path, options)
   self:each_graph(Graph.sort)
-  return store.model(self, path)
+  return store.model(self, path, options)
 end
 
 return M

@@ -193,11 +193,13 @@ end
 --- A model that was made of another is opened as that one was, and finds its external weights.
 ---@param graph table
 ---@param path? string
+---@param options? table those of ts.open, for a graph that was not made from a model
 ---@return table
-function M.model(graph, path)
+function M.model(graph, path, options)
   local _ <close> = core.on_host()
   local file = graph.file and graph.file:copy() or wire.message():add(MODEL.IR_VERSION, 0):add(MODEL.PRODUCER, "tshell")
-  local attached, options, origin = {}, {}, nil
+  local attached = {}
+  local origin
   file:set(MODEL.GRAPH, graph_message(graph, attached))
   set_versions(file, graph.opsets)
   proto.store_metadata(file, graph.metadata)
@@ -207,8 +209,9 @@ function M.model(graph, path)
     origin = own.handle
     path = path or graph.origin.path:gsub(" %(changed%)$", "") .. " (changed)"
   end
-  local m = registry.get("opener of a model").open(path or "(a graph)", options, file:bytes(), origin)
+  local m = registry.get("opener of a model").open(path or "(a graph)", options or {}, file:bytes(), origin)
   core.model_attach(private.facts(m).handle, attached)
+  private.facts(m).pretrained = graph.origin and private.facts(graph.origin).pretrained
   return m
 end
 

@@ -3,6 +3,7 @@
 -- A beam has its `token`, the beam that it came from as `parent`, its `length`, and its log-probability as
 -- `total`. A search for one prompt has its `running` beams and its `finished` ones, best first.
 local core = require("tshell.core")
+local rules = require("tshell.pretrained.generate.rules")
 local ts = require("tshell")
 
 local M = {}
@@ -60,6 +61,18 @@ local function ids_of(beam)
   return ids
 end
 
+-- The log-probabilities that follow each running beam.
+local function scores_for(search, all, options)
+  local rows = {}
+  for i, beam in ipairs(search.running) do
+    rows[i] = all[beam.row]
+    if rules.has_any(options) then
+      rows[i] = rules.apply(rows[i], ids_of(beam), search.prompt, options)
+    end
+  end
+  return ts.stack(rows)
+end
+
 local function best_of(searches, count)
   local results, scores = {}, {}
   for i, search in ipairs(searches) do
@@ -88,22 +101,19 @@ end
 ---@param decoder table
 ---@param logits Tensor those of the first step
 ---@param options table
+---@param prompts integer[] the places of these prompts among all
 ---@return table
 ---@return table
-function M.run(decoder, logits, options)
+function M.run(decoder, logits, options, prompts)
   local searches, owners_before = {}, nil
   for row = 0, logits.shape[0] - 1 do
-    searches[row + 1] = { running = { { row = row, total = 0, length = 0 } }, finished = {} }
+    searches[row + 1] = { prompt = prompts[row + 1], running = { { row = row, total = 0, length = 0 } }, finished = {} }
   end
   for step = 1, options.max_new_tokens do
     local scores = logits:log_softmax()
     for _, search in ipairs(searches) do
       if not search.done then
-        advance(
-          search,
-          scores[("%d:%d"):format(search.running[1].row, search.running[#search.running].row + 1)],
-          options
-        )
+        advance(search, scores_for(search, scores, options), options)
       end
     end
     local rows, tokens, owners = next_rows(searches)

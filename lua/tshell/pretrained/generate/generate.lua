@@ -1,116 +1,17 @@
--- ts.generate: its options, its prompts and its results.
+-- ts.generate: its prompts and its results.
 local core = require("tshell.core")
 local decoders = require("tshell.pretrained.generate.decoder")
 local groups = require("tshell.pretrained.generate.groups")
-local kinds = require("tshell.base.kinds")
+local options_of = require("tshell.pretrained.generate.options")
 local prompts_of = require("tshell.pretrained.generate.prompts")
 local sample = require("tshell.pretrained.generate.sample")
 local text = require("tshell.base.text")
-local tree = require("tshell.nn.tree")
 local ts = require("tshell")
 
 ---@class ts
 local M = {}
 
-local OPTIONS = {
-  "max_new_tokens",
-  "eos",
-  "pad",
-  "mask",
-  "on_token",
-  "inputs",
-  "encoder",
-  "start",
-  "sample",
-  "temperature",
-  "top_k",
-  "top_p",
-  "seed",
-  "beams",
-  "length_penalty",
-  "early_stopping",
-  "n_best",
-}
-
-local function require_range(options, name, least, most, whole)
-  local value = options[name]
-  local fits = type(value) == "number" and value >= least and value <= most and (not whole or math.tointeger(value))
-  if value ~= nil and not fits then
-    local range = most == math.huge and (", %s or more"):format(least) or (", from %s to %s"):format(least, most)
-    text.fail("%s must be a%s number%s, not %s", name, whole and " whole" or "", least < 0 and "" or range, value)
-  end
-  options[name] = whole and value and math.tointeger(value) or value
-end
-
-local function check_kinds(options)
-  local any = math.mininteger
-  for name, least in pairs({ max_new_tokens = 0, beams = 1, top_k = 1, seed = any, pad = any }) do
-    require_range(options, name, least, math.huge, true)
-  end
-  require_range(options, "n_best", 1, options.beams, true)
-  require_range(options, "temperature", 0, math.huge)
-  require_range(options, "top_p", 0, 1)
-  text.choose("early_stopping", options.early_stopping or false, { [true] = 1, [false] = 1, never = 1 })
-  local function require_kind(name, fits, kind)
-    if options[name] and not fits then
-      text.fail("%s must be %s, not %s", name, kind, core.type_phrase(options[name]))
-    end
-  end
-  require_kind("sample", options.sample == true, "true or false")
-  require_kind("length_penalty", math.type(options.length_penalty), "a number")
-  require_kind("on_token", kinds.is_callable(options.on_token), "a function")
-  require_kind("encoder", tree.is_module(options.encoder), "a model or a module")
-  require_kind("inputs", type(options.inputs) == "table", "a table of name = tensor")
-end
-
-local function refuse_unused(given, names, reason)
-  for _, name in ipairs(names) do
-    if given[name] then
-      text.fail("%s has no effect %s", name, reason)
-    end
-  end
-end
-
--- A temperature of 0 is the limit of sampling, so the other options of sampling may come with it.
-local function check_combination(given)
-  if not given.encoder then
-    refuse_unused(given, { "start" }, "without encoder")
-  end
-  if (given.beams or 1) == 1 then
-    refuse_unused(given, { "length_penalty", "early_stopping" }, "without 2 or more beams")
-  else
-    refuse_unused(given, { "top_k", "top_p", "seed" }, "with beams: beam search does not sample")
-  end
-  if given.sample == false and given.temperature ~= 0 then
-    refuse_unused(given, { "temperature", "top_k", "top_p", "seed" }, "with sample = false")
-  elseif not (given.sample or given.temperature or given.top_k or given.top_p) then
-    refuse_unused(given, { "seed" }, "without sampling: give sample, temperature, top_k or top_p")
-  end
-end
-
-local function read_options(given)
-  local options = { max_new_tokens = 32, beams = 1, length_penalty = 1, ends = {} }
-  for name, value in pairs(text.check_options(given, OPTIONS)) do
-    options[name] = value
-  end
-  options.pad = options.pad or nil
-  check_kinds(options)
-  check_combination(given or {})
-  local tuned = options.temperature or options.top_k or options.top_p
-  options.sample = options.temperature ~= 0 and (options.sample or options.sample == nil and tuned)
-  if options.beams > 1 and (options.sample or options.on_token) then
-    text.fail(
-      "beam search %s",
-      options.sample and "does not sample" or "knows its tokens only at the end: it has no on_token"
-    )
-  end
-  options.eos = core.flatten(core.tensor(options.eos or {}, "float64", "cpu")):totable()
-  for i, id in ipairs(options.eos) do
-    options.eos[i] = math.tointeger(id) or text.fail("eos must be token ids, not %s", id)
-    options.ends[options.eos[i]] = true
-  end
-  return options
-end
+local USUAL_LENGTH = 32
 
 -- A job has the `rows` that the user gave, and whether they were `batched`. With an encoder those go to it,
 -- along with any `mask` of floats, and the decoder begins with the rows of `starts`.
@@ -159,6 +60,24 @@ local function require_no_source(history)
   end
 end
 
+local function cached_length(history)
+  for _, entry in ipairs(history and history.entries or {}) do
+    if entry.name == "attention_mask" then
+      return entry.value.shape[1]
+    end
+  end
+  return 0
+end
+
+local function tell_of_full_context(found, options)
+  for _, best in ipairs(found) do
+    if #best[1] == options.max_new_tokens and not options.ends[best[1][#best[1]]] then
+      core.notice(("generating ends where the model's context of %d tokens is full"):format(options.context))
+      return
+    end
+  end
+end
+
 local function run_group(module, job, rows, options)
   local ids, mask, extras = first_inputs(module, job, rows, options.encoder)
   for name, value in pairs(decoders.extras_for(module, options.inputs or {}, #job.rows, rows)) do
@@ -170,7 +89,12 @@ local function run_group(module, job, rows, options)
     decoders.go_on_from(job.history, rows)
   end
   local search = options.beams > 1 and require("tshell.pretrained.generate.beams") or sample
-  return search.run(decoder, decoder:step(ids, mask), options, rows)
+  options = options_of.within_context(options, cached_length(job.history) + ids.shape[1], "the prompt")
+  local found, scores = search.run(decoder, decoder:step(ids, mask), options, rows)
+  if options.fills_context then
+    tell_of_full_context(found, options)
+  end
+  return found, scores
 end
 
 local function run_job(module, job, options)
@@ -180,6 +104,10 @@ local function run_job(module, job, options)
     require_no_source(job.history)
   end
   options.chances = options.sample and sample.chances(job.rows, options.seed)
+  options.prompts = {}
+  for i, ids in ipairs(job.starts and ts.unstack(job.starts) or job.rows) do
+    options.prompts[i] = ids:totable()
+  end
   for _, rows in ipairs(groups.of(module, job.rows, options)) do
     local found, found_scores = run_group(module, job, rows, options)
     for i, row in ipairs(rows) do
@@ -222,13 +150,13 @@ end
 --- The ids that a decoder makes after a prompt: the likeliest ones, unless `sample`, `temperature`, `top_k` or
 --- `top_p` is given, or `beams`, which also gives scores. A list of prompts gives (batch, longest), and each
 --- row is what its prompt gives alone. A stateful decoder goes on from its states, which are left as they were.
---- The manual's page on modules has all the options.
+--- A pretrained model brings its own defaults. The manual's page on modules has all the options.
 ---@param module table a model, or a module whose `forward(ids, inputs)` gives logits
 ---@param prompts any
 ---@param options? table `max_new_tokens`, `eos`, `on_token`, `seed`, `n_best`, `encoder` and others
 ---@usage ts.generate(ts.nn.Embedding(9, 9), {1, 2}, {max_new_tokens = 3}).shape --> (3)
 function M.generate(module, prompts, options)
-  options = read_options(options)
+  options = options_of.read(module, text.check_options(options, options_of.ALL), USUAL_LENGTH)
   local job = read_job(prompts, options)
   local results, scores
   if options.max_new_tokens == 0 then

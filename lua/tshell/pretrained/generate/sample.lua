@@ -1,5 +1,7 @@
 -- Choosing one token a step for each prompt: the likeliest, or one at random.
 local core = require("tshell.core")
+local rules = require("tshell.pretrained.generate.rules")
+local streams = require("tshell.pretrained.generate.stream")
 local ts = require("tshell")
 
 local M = {}
@@ -46,43 +48,96 @@ function M.chances(rows, seed)
   return chances
 end
 
--- Top-p keeps the likeliest tokens up to the one with which they reach that probability.
+-- Top-p keeps the likeliest tokens up to the one with which they reach that probability. Of those, min-p keeps the
+-- ones that have at least that share of the likeliest one's.
 local function draw(logits, options, chance)
   local ids
   if options.top_k or options.top_p then
     logits, ids = ts.topk(logits, math.min(options.top_k or logits.size, logits.size))
   end
-  local totals = (logits:astype("float64") / (options.temperature or 1)):softmax():cumsum()
-  local last = options.top_p and math.min(totals:searchsorted(options.top_p), totals.size - 1) or totals.size - 1
+  local chances = (logits:astype("float64") / (options.temperature or 1)):softmax()
+  local totals = chances:cumsum()
+  local last = totals.size - 1
+  if options.top_p then
+    last = math.min(totals:searchsorted(options.top_p), last)
+  end
+  if options.min_p then
+    totals = ts.where(chances:less(options.min_p * chances:max()), 0, chances):cumsum()
+  end
   local at = math.min(totals:searchsorted(chance * totals[last], "right"), last)
   return ids and ids[at] or at
 end
 
---- For each prompt, a list that holds the list of its new ids.
+local function choose(logits, sequence, options)
+  if rules.has_any(options) then
+    logits = rules.apply(logits, sequence.ids, sequence.row, options)
+  end
+  if options.sample then
+    return draw(logits, options, options.chances[sequence.row + 1]())
+  end
+  return logits:argmax()
+end
+
+local function extend(sequence, token, options)
+  table.insert(sequence.ids, token)
+  if options.on_token and options.on_token(token, sequence.row) == false then
+    sequence.ending = "callback"
+  end
+  if options.ends[token] then
+    sequence.ending = "eos"
+  elseif sequence.stream then
+    sequence.stream:add(token)
+    sequence.ending = sequence.stream.ending or sequence.ending
+  end
+  if not sequence.ending and #sequence.ids == options.max_new_tokens then
+    sequence.ending = "length"
+  end
+  if sequence.ending and sequence.stream then
+    sequence.text = sequence.stream:finish()
+  end
+end
+
+--- For each prompt, its sequence: the new `ids`; their `text`, if the options have a tokenizer; and the `ending`, which
+--- is "eos", "stop_string", "callback" or "length".
 ---@param decoder table
 ---@param logits Tensor those of the first step
 ---@param options table
 ---@param rows integer[] the places of these prompts among all
+---@return table[]
+function M.sequences(decoder, logits, options, rows)
+  local sequences = {}
+  for i, row in ipairs(rows) do
+    sequences[i] = { row = row, ids = {}, stream = options.tokenizer and streams.new(options, row) }
+  end
+  while true do
+    local tokens = {}
+    local goes_on = false
+    for i, sequence in ipairs(sequences) do
+      if not sequence.ending then
+        extend(sequence, choose(logits[i - 1], sequence, options), options)
+      end
+      tokens[i] = { sequence.ids[#sequence.ids] }
+      goes_on = goes_on or not sequence.ending
+    end
+    if not goes_on then
+      return sequences
+    end
+    logits = decoder:step(core.tensor(tokens, "int64", "cpu"))
+  end
+end
+
+--- The same in the form that beam search gives: for each prompt, a list that holds the list of its new ids.
+---@param decoder table
+---@param logits Tensor
+---@param options table
+---@param rows integer[]
 ---@return table
 function M.run(decoder, logits, options, rows)
-  local results, ended, left = {}, {}, logits.shape[0]
-  for step = 1, options.max_new_tokens do
-    local tokens = options.sample and {} or logits:argmax(-1):totable()
-    for row = 1, logits.shape[0] do
-      results[row] = results[row] or { {} }
-      tokens[row] = ended[row] or tokens[row] or draw(logits[row - 1], options, options.chances[rows[row] + 1]())
-      if not ended[row] then
-        table.insert(results[row][1], tokens[row])
-        local stops = options.on_token and options.on_token(tokens[row], rows[row]) == false
-        ended[row] = (stops or options.ends[tokens[row]]) and tokens[row] or nil
-        left = ended[row] and left - 1 or left
-      end
-    end
-    if left == 0 or step == options.max_new_tokens then
-      return results
-    end
-    logits = decoder:step(core.reshape(core.tensor(tokens, "int64", "cpu"), { -1, 1 }))
+  local results = {}
+  for i, sequence in ipairs(M.sequences(decoder, logits, options, rows)) do
+    results[i] = { sequence.ids }
   end
+  return results
 end
 
 return M

@@ -28,24 +28,25 @@ local function past_spaces(self, text, at)
   return at
 end
 
---- Calls `plain(piece, is_first)` on each piece of text between tokens, and adds the tokens' ids to `ids`.
+--- Calls `plain(piece, start)` on each piece of text between tokens, and `added(id, first, past)` on each token.
 ---@param text string
----@param ids integer[]
 ---@param plain function
-function Finder:split(text, ids, plain)
+---@param added function
+function Finder:split(text, plain, added)
   local done, at = 1, self.starts and text:find(self.starts)
   while at do
     local token, past = longest_at(self, text, at)
     if token and not (token.single_word and touches_word(self, text, at, past)) then
       local before = text:sub(done, at - 1)
-      plain(token.lstrip and self.strip_end(before) or before, done == 1)
-      table.insert(ids, token.id)
+      before = token.lstrip and self.strip_end(before) or before
       past = token.rstrip and past_spaces(self, text, past) or past
+      plain(before, done)
+      added(token.id, done + #before, past)
       done = past
     end
     at = text:find(self.starts, past or at + 1)
   end
-  plain(text:sub(done), done == 1)
+  plain(text:sub(done), done)
 end
 
 ---@param tokens table by their content, as it is to be found

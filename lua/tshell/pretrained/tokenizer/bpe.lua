@@ -1,4 +1,5 @@
 -- Byte-pair encoding: the pair of neighbours that was learnt first is merged, until none is left.
+local core = require("tshell.core")
 local parts = require("tshell.pretrained.tokenizer.parts")
 local refuse = require("tshell.dataset.source").refuse
 
@@ -70,14 +71,32 @@ local function read_merges(entry, vocabulary, prefix)
   return merges
 end
 
----@param entry table
+-- SentencePiece has no list of merges. Any two pieces merge whose join is a piece, those with higher scores first.
+local function merges_by_score(scores, vocabulary)
+  local pieces = {}
+  for piece, id in pairs(vocabulary) do
+    pieces[id] = piece
+  end
+  local costs = -core.tensor(scores, "float32", "cpu")
+  local ranks = costs:sort():searchsorted(costs):totable()
+  return setmetatable({}, {
+    __index = function(_, pair)
+      local both = vocabulary[pieces[pair >> 32] .. pieces[pair & LOW]]
+      return both and ranks[both + 1] << 32 | both
+    end,
+  })
+end
+
+---@param entry table which has `merges`, or else the `scores` of its pieces
 ---@param model table its `vocabulary`, and `byte_ids` and `unknown` as models.lua gives them
 ---@return fun(word: string): integer[]
 return function(entry, model)
   local prefix, suffix = parts.setting(entry.continuing_subword_prefix, ""), parts.setting(entry.end_of_word_suffix, "")
   local vocabulary, has_unknown = model.vocabulary, parts.setting(entry.unk_token)
-  local merges = parts.setting(entry.dropout, 0) == 0 and read_merges(entry, vocabulary, prefix)
-    or refuse("BPE with dropout is not supported")
+  if parts.setting(entry.dropout, 0) ~= 0 then
+    refuse("BPE with dropout is not supported")
+  end
+  local merges = entry.scores and merges_by_score(entry.scores, vocabulary) or read_merges(entry, vocabulary, prefix)
   local function symbols_of(word)
     local ids, was_unknown = {}, false
     for first, character, past in word:gmatch("()(" .. parts.CHARACTER .. ")()") do

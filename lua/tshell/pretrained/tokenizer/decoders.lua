@@ -90,7 +90,10 @@ function BUILDERS.BPEDecoder(entry)
 end
 
 function BUILDERS.Replace(entry)
-  return each(parts.replacer(patterns.of(entry.pattern), entry.content))
+  local replace_all = parts.replacer(patterns.of(entry.pattern), entry.content)
+  return each(function(token)
+    return (replace_all(token))
+  end)
 end
 
 function BUILDERS.Strip(entry)

@@ -1,16 +1,41 @@
--- Normalizers: functions from text to text.
+-- Normalizers: functions from text to text. They also take and give origins, if those are wanted: see origins.lua.
 local core = require("tshell.core")
 local parts = require("tshell.pretrained.tokenizer.parts")
 local patterns = require("tshell.pretrained.tokenizer.patterns")
 
 local BUILDERS = {}
 
+local function replacer(pattern, replacement)
+  return parts.replacer(core.regex(pattern), replacement)
+end
+
+local function unchanged(text, origins)
+  return text, origins
+end
+
+-- For a change of a whole text that is the same as that of each of its units. Only for origins is it made unit by unit.
+local function by_units(pattern, change)
+  local change_each = replacer(pattern, change)
+  return function(text, origins)
+    if origins then
+      return change_each(text, origins)
+    end
+    return change(text)
+  end
+end
+
+local CHARACTER, GRAPHEME = [[\O]], [[\X]]
+
 local function form(composed, compatible)
   local function normalize(text)
     return text:find("[\128-\255]") and core.normal_form(text, composed, compatible) or text
   end
   return function()
-    return normalize
+    local by_characters, by_graphemes = by_units(CHARACTER, normalize), by_units(GRAPHEME, normalize)
+    return function(text, origins)
+      local is_local = not origins or text:gsub(parts.CHARACTER, normalize) == normalize(text)
+      return (is_local and by_characters or by_graphemes)(text, origins)
+    end
   end
 end
 
@@ -21,16 +46,10 @@ local function lower_character(character)
   return character == "İ" and "i\u{307}" or utf8.char(core.lower_point(utf8.codepoint(character)))
 end
 
-local function lowercase(text)
-  return (text:lower():gsub("[\194-\244][\128-\191]*", lower_character))
-end
-
 function BUILDERS.Lowercase()
-  return lowercase
-end
-
-local function replacer(pattern, replacement)
-  return parts.replacer(core.regex(pattern), replacement)
+  return by_units(CHARACTER, function(text)
+    return (text:lower():gsub("[\194-\244][\128-\191]*", lower_character))
+  end)
 end
 
 function BUILDERS.StripAccents()
@@ -38,10 +57,10 @@ function BUILDERS.StripAccents()
 end
 
 function BUILDERS.Strip(entry)
-  local left, right = replacer([[\A\s+]], ""), replacer([[\s+\z]], "")
-  return function(text)
-    text = entry.strip_left and left(text) or text
-    return entry.strip_right and right(text) or text
+  local left = entry.strip_left and replacer([[\A\s+]], "") or unchanged
+  local right = entry.strip_right and replacer([[\s+\z]], "") or unchanged
+  return function(text, origins)
+    return right(left(text, origins))
   end
 end
 
@@ -50,43 +69,45 @@ function BUILDERS.Replace(entry)
 end
 
 function BUILDERS.Prepend(entry)
-  return function(text)
-    return text ~= "" and entry.prepend .. text or text
-  end
+  return replacer([[\A(?=\O)]], entry.prepend)
 end
 
 function BUILDERS.ByteLevel()
   local characters = parts.byte_alphabet()
-  return function(text)
+  return by_units(CHARACTER, function(text)
     return (text:gsub(".", characters))
-  end
+  end)
 end
 
 function BUILDERS.Nmt()
   local without_controls = replacer([=[[\x01-\x08\x0b\x0e-\x1f\x7f\x{8f}\x{9f}]]=], "")
   local spaces = [=[[\t\n\f\r\x{1680}\x{200b}-\x{200f}\x{2028}\x{2029}\x{2581}\x{feff}\x{fffd}]]=]
   local with_spaces = replacer(spaces, " ")
-  return function(text)
-    return with_spaces(without_controls(text))
-  end
+  return parts.chain({ without_controls, with_spaces })
 end
 
 local HAN = [=[[\x{4e00}-\x{9fff}\x{3400}-\x{4dbf}\x{20000}-\x{2a6df}\x{2a700}-\x{2b81f}\x{2b920}-\x{2ceaf}]=]
   .. [=[\x{f900}-\x{faff}\x{2f800}-\x{2fa1f}]]=]
 
 function BUILDERS.BertNormalizer(entry)
-  local without_controls = replacer([=[(?![\t\n\r])[\p{Cc}\p{Cf}\p{Co}\x{fffd}]]=], "")
-  local with_spaces, without_marks = replacer([[\s]], " "), replacer([[\p{Mn}]], "")
-  local set_apart = replacer(HAN, function(character)
-    return " " .. character .. " "
-  end)
-  local decompose, strips = BUILDERS.NFD(), parts.setting(entry.strip_accents, entry.lowercase)
-  return function(text)
-    text = entry.clean_text and with_spaces(without_controls(text)) or text
-    text = entry.handle_chinese_chars and set_apart(text) or text
-    text = strips and without_marks(decompose(text)) or text
-    return entry.lowercase and lowercase(text) or text
+  local steps = {}
+  if entry.clean_text then
+    table.insert(steps, replacer([=[(?![\t\n\r])[\p{Cc}\p{Cf}\p{Co}\x{fffd}]]=], ""))
+    table.insert(steps, replacer([=[[^\S ]]=], " "))
   end
+  if entry.handle_chinese_chars then
+    table.insert(steps, replacer(HAN, function(character)
+      return " " .. character .. " "
+    end))
+  end
+  if parts.setting(entry.strip_accents, entry.lowercase) then
+    table.insert(steps, BUILDERS.NFD())
+    table.insert(steps, replacer([[\p{Mn}]], ""))
+  end
+  if entry.lowercase then
+    table.insert(steps, BUILDERS.Lowercase())
+  end
+  return parts.chain(steps)
 end
 
 -- SentencePiece's table: a size, a trie as a double array of that size, and the replacements.
@@ -118,7 +139,7 @@ function BUILDERS.Precompiled(entry)
   local function replace_character(character)
     return look_up(map, character)
   end
-  return #map == 0 and tostring or replacer([[\X]], function(grapheme)
+  return #map == 0 and unchanged or replacer(GRAPHEME, function(grapheme)
     if #grapheme < 6 then
       known[grapheme] = known[grapheme] or look_up(map, grapheme) or grapheme:gsub(parts.CHARACTER, replace_character)
     end
@@ -131,5 +152,5 @@ function BUILDERS.Sequence(entry)
 end
 
 return function(entry)
-  return parts.build("normalizer", BUILDERS, entry) or tostring
+  return parts.build("normalizer", BUILDERS, entry) or unchanged
 end

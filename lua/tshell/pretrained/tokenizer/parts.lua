@@ -1,6 +1,7 @@
 -- What the components of a tokenizer share. Each is built from its entry in tokenizer.json.
 local core = require("tshell.core")
 local json = require("tshell.base.json")
+local origins_of = require("tshell.pretrained.tokenizer.origins")
 local refuse = require("tshell.dataset.source").refuse
 
 local M = {}
@@ -32,7 +33,19 @@ function M.build(what, builders, entry)
   end
 end
 
---- A function that hands both results of each of a list of components to the next.
+--- A function that hands both results of each of a list of functions to the next.
+---@param steps function[]
+---@return function
+function M.chain(steps)
+  return function(value, context)
+    for _, step in ipairs(steps) do
+      value, context = step(value, context)
+    end
+    return value, context
+  end
+end
+
+--- The same for a list of components.
 ---@param what string
 ---@param builders table
 ---@param entries table[]
@@ -42,25 +55,22 @@ function M.sequence(what, builders, entries)
   for i, entry in ipairs(entries) do
     steps[i] = M.build(what, builders, entry)
   end
-  return function(value, context)
-    for _, step in ipairs(steps) do
-      value, context = step(value, context)
-    end
-    return value, context
-  end
+  return M.chain(steps)
 end
 
---- A function that replaces each match by a string, or by what a function gives for it.
+--- A function that replaces each match by a string, or by what a function gives for it. It also takes and gives
+--- origins, if they are wanted.
 ---@param regex userdata
 ---@param replacement string|function
 ---@return function
 function M.replacer(regex, replacement)
-  return function(text)
-    local parts = core.regex_split(regex, text)
-    for i = 2, #parts, 2 do
-      parts[i] = type(replacement) == "string" and replacement or replacement(parts[i])
+  return function(text, origins)
+    local old = core.regex_split(regex, text)
+    local new = origins and table.move(old, 1, #old, 1, {}) or old
+    for i = 2, #old, 2 do
+      new[i] = type(replacement) == "string" and replacement or replacement(old[i])
     end
-    return table.concat(parts)
+    return table.concat(new), origins and origins_of.replaced(origins, old, new)
   end
 end
 

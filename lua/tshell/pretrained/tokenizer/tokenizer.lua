@@ -1,5 +1,6 @@
 -- A tokenizer, from the tokenizer.json of Hugging Face's tokenizers package.
 local core = require("tshell.core")
+local encoding_of = require("tshell.pretrained.tokenizer.encoding")
 local finder = require("tshell.pretrained.tokenizer.added")
 local kinds = require("tshell.base.kinds")
 local padding = require("tshell.pretrained.tokenizer.padding")
@@ -10,8 +11,6 @@ local ts = require("tshell")
 local M = {}
 
 local PRIVATE = {}
-
-local MOST_REMEMBERED, LONGEST_REMEMBERED = 20000, 64
 
 local Tokenizer = { __name = "tokenizer" }
 
@@ -37,86 +36,6 @@ local function relying_on(own, action, ...)
     text.fail("%s: an entry that it needs is missing, or of the wrong type", own.name)
   end
   return done and result or error(result, 0)
-end
-
-local function word_ids(own, word)
-  local ids = own.words[word] or own.model.encode(word)
-  if not own.words[word] and #word <= LONGEST_REMEMBERED then
-    own.remembered = (own.remembered + 1) % MOST_REMEMBERED
-    own.words = own.remembered == 0 and {} or own.words
-    own.words[word] = ids
-  end
-  return ids
-end
-
--- A normalizer may strip the start of a text, and then no word begins there.
-local function keeps_start(own, source, normal)
-  local first = source:match(parts.CHARACTER)
-  return not first or own.normalize(first) ~= "" or own.normalize(source:sub(#first + 1)) ~= normal
-end
-
-local function text_ids(own, source)
-  local ids = {}
-  if type(source) ~= "string" then
-    text.fail("a tokenizer takes text, not %s", core.type_phrase(source))
-  elseif not utf8.len(source) then
-    text.fail("the text is not UTF-8, at its byte %d", select(2, utf8.len(source)) - 1)
-  end
-  own.raw_tokens:split(source, ids, function(outer, outer_first)
-    local normal = own.normalize(outer)
-    outer_first = outer_first and keeps_start(own, outer, normal)
-    own.normal_tokens:split(normal, ids, function(piece, first)
-      for _, word in ipairs(piece ~= "" and own.split({ piece }, outer_first and first) or {}) do
-        local found = word_ids(own, word)
-        table.move(found, 1, #found, #ids + 1, ids)
-      end
-    end)
-  end)
-  return ids
-end
-
--- The lengths that two texts keep, when there is room for so many tokens in all. Nothing if they cannot fit.
-local function lengths_within(room, first, second, strategy)
-  if room < 0 then
-    return
-  elseif room > 0 and strategy == "OnlyFirst" then
-    return room > second and room - second or nil, second
-  elseif room > 0 and strategy == "OnlySecond" then
-    return room > first and first or nil, room - first
-  end
-  local shorter = math.min(first, second, room // 2)
-  return first > second and room - shorter or shorter, first > second and shorter or room - shorter
-end
-
-local function truncate(own, texts, template, options)
-  local rule = options.truncation ~= false and own.truncation or {}
-  local most, specials = options.truncation ~= false and options.max_length or rule.max_length, 0
-  for _, item in ipairs(options.special ~= false and template or {}) do
-    specials = specials + #(item.ids or {})
-  end
-  if most and #texts[1] + #(texts[2] or {}) > most - specials then
-    local kept = { lengths_within(most - specials, #texts[1], #(texts[2] or {}), rule.strategy) }
-    for i, ids in ipairs(kept[1] and texts or text.fail("the text cannot be cut to %d tokens", most)) do
-      local first = rule.direction == "Left" and #ids - kept[i] + 1 or 1
-      texts[i] = table.move(ids, first, first + kept[i] - 1, 1, {})
-    end
-    if not options.max_length and not own.has_cut then
-      own.has_cut = true
-      core.notice(("%s cuts text to %d tokens; {truncation = false} keeps it all"):format(own.name, most))
-    end
-  end
-end
-
-local function encoding_of(own, source, pair, options)
-  local texts, ids, types = { text_ids(own, source), pair and text_ids(own, pair) }, {}, {}
-  local template = own.templates[#texts]
-  truncate(own, texts, template, options)
-  for _, item in ipairs(template) do
-    for _, id in ipairs(texts[item.text] or options.special ~= false and item.ids or {}) do
-      ids[#ids + 1], types[#types + 1] = id, item.type
-    end
-  end
-  return { ids = ids, types = types }
 end
 
 local function padded_length(rule, longest)
@@ -149,6 +68,7 @@ local PADDINGS = { [true] = true, [false] = true, longest = true, max_length = t
 
 local function check(own, options, ...)
   options = text.check_options(options, { "pair", "special", "max_length", "truncation", "padding", ... })
+  require("tshell.dataset.source").check_kinds(options, { offsets = "boolean", bytes = "boolean" })
   text.optional_count("max_length", options.max_length)
   text.choose("padding", options.padding or false, PADDINGS)
   if options.padding == "max_length" and not options.max_length then
@@ -211,15 +131,40 @@ function methods:encode(source, options)
   return type(source) == "table" and all or all[1]
 end
 
+-- (length, 2), with (0, 0) for the padding.
+local function padded_offsets(encoding, length, on_left)
+  local missing = length - #encoding.ids
+  local found = core.reshape(core.tensor(encoding.offsets, "int64", "cpu"), { #encoding.ids, 2 })
+  return found:pad({ on_left and { missing, 0 } or { 0, missing }, { 0, 0 } })
+end
+
+--- For each token that `encode` gives of one text, where it starts and stops there, as (tokens, 2). These count
+--- characters from 0, without the stop, and are (0, 0) for special tokens. With `bytes = true` they count bytes, so the
+--- token's text is `source:sub(start + 1, stop)`.
+---@param source string
+---@param options? table those of `encode`, and `bytes`
+---@return Tensor
+---@usage tok:offsets("a b")[1] --> [2, 3]
+function methods:offsets(source, options)
+  local own = this(self)
+  options = setmetatable({ offsets = true }, { __index = check(own, options, "bytes") })
+  if type(source) ~= "string" then
+    text.fail("offsets takes one text, not %s: batch gives those of several", core.type_phrase(source))
+  end
+  local rule = relying_on(own, padding_rule, self, options)
+  local encoding = encodings_of(own, source, options)[1]
+  return padded_offsets(encoding, padded_length(rule, #encoding.ids), rule.direction == "Left")
+end
+
 --- What a model takes for a text or a list of them: `input_ids`, `attention_mask` and `token_type_ids`, each
 --- (batch, length). That is the longest text's, or more if the file pads further.
 ---@param sources any as for `encode`
----@param options? table those of `encode`; `pad`, an id; `left`, to pad there
+---@param options? table those of `encode`; `pad`, an id; `left`, to pad there; `offsets`, for `offset_mapping`
 ---@return table
 ---@usage tok:batch({"a b", "b a"}).input_ids.shape --> (2, 2)
 function methods:batch(sources, options)
   local own = this(self)
-  options = check(own, options, "pad", "left")
+  options = check(own, options, "pad", "left", "offsets")
   local encodings = encodings_of(own, as_texts(sources), options)
   for _, encoding in ipairs(encodings[1] and encodings or text.fail("a batch needs at least one text")) do
     encoding.ones = parts.map(encoding.ids, function()
@@ -245,6 +190,9 @@ function methods:batch(sources, options)
     end)),
     attention_mask = stacked("ones", 0),
     token_type_ids = stacked("types", rule.pad_type_id or 0),
+    offset_mapping = options.offsets and ts.stack(parts.map(encodings, function(encoding)
+      return padded_offsets(encoding, length, on_left)
+    end)) or nil,
   }
 end
 
@@ -314,6 +262,7 @@ local function assemble(document, name)
   own.templates = require("tshell.pretrained.tokenizer.templates")(document.post_processor)
   own.decode = require("tshell.pretrained.tokenizer.decoders")(document.decoder)
   own.model = require("tshell.pretrained.tokenizer.models")(document.model)
+  own.spelling = require("tshell.pretrained.tokenizer.offsets").spelling_of(document)
   own.truncation, own.padding = parts.setting(document.truncation), parts.setting(document.padding)
   add_tokens(own, parts.setting(document.added_tokens, {}))
   local size = 0
@@ -324,15 +273,27 @@ local function assemble(document, name)
   return setmetatable({ [PRIVATE] = own }, Tokenizer)
 end
 
+--- From the contents of a tokenizer.json.
+---@param document table
+---@param name string
+---@param digest string of what it was made from
+---@param fields? table more for users to read
+---@return table
+function M.new(document, name, digest, fields)
+  core.regex("") -- so that a build without Oniguruma says so, and does not blame the file
+  local tokenizer = require("tshell.dataset.source").parse("it is not a whole tokenizer", assemble, document, name)
+  this(tokenizer).digest = digest
+  for key, value in pairs(fields or {}) do
+    this(tokenizer).fields[key] = value
+  end
+  return tokenizer
+end
+
 ---@param file table
 ---@return table
 function M.open(file)
   local contents = file:read()
-  local document = require("tshell.base.json").decode(contents, "its JSON")
-  core.regex("") -- so that a build without Oniguruma says so, and does not blame the file
-  local tokenizer = require("tshell.dataset.source").parse("it is not a whole tokenizer", assemble, document, file.name)
-  this(tokenizer).digest = core.digest(contents)
-  return tokenizer
+  return M.new(require("tshell.base.json").decode(contents, "its JSON"), file.name, core.digest(contents))
 end
 
 --- For ts.open.
