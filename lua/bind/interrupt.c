@@ -3,6 +3,7 @@
 #include "base/interrupt.h"
 
 #include <lualib.h>
+#include <string.h>
 
 #include "lua/bind/bind.h"
 #include "lua/bind/library.h"
@@ -11,8 +12,22 @@
 static lua_State *volatile running;
 static lua_CFunction catchers[3];
 
+// Whether one of the library's __close handlers is running. They are short, and one that is cut off
+// leaves its work open for good, such as a model's run.
+static bool is_closing(lua_State *L) {
+    enum { DEEPEST_HANDLER = 4 };
+    lua_Debug frame;
+    for (int level = 0; level < DEEPEST_HANDLER && lua_getstack(L, level, &frame); level++) {
+        lua_getinfo(L, "nS", &frame);
+        if (strcmp(frame.namewhat, "metamethod") == 0 && strcmp(frame.name, "close") == 0)
+            return strncmp(frame.source, "=tshell.", strlen("=tshell.")) == 0;
+    }
+    return false;
+}
+
 static void stop(lua_State *L, lua_Debug *event) {
-    (void)event;
+    if (event->event == LUA_HOOKCOUNT && is_closing(L))
+        return;
     lua_sethook(L, NULL, 0, 0);
     if (ts_interrupt_pending())
         tsl_raise(L);

@@ -293,8 +293,8 @@ def test_ctrl_c_ends_only_the_reply():
     write_json(
         "llama/generation_config.json", suppress_tokens=[i for i in range(258) if i != letter]
     )
-    child = pexpect.spawn(TSHELL, ["chat", "llama", "--max-new-tokens", "900000"], timeout=120)
-    for message in ["Hello", "Again"]:
+    child = pexpect.spawn(TSHELL, ["chat", "llama", "--max-new-tokens", "900000"], timeout=60)
+    for message in ["Hello", "Again"] * 5:
         child.expect_exact("> ")
         child.sendline(message)
         child.expect_exact("zzz")
