@@ -8,7 +8,7 @@ libbind_la_SOURCES = \
 	lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c lua/bind/library.c \
 	lua/bind/library.h lua/bind/literal.c lua/bind/log.c lua/bind/method.c lua/bind/model.c \
 	lua/bind/model.h lua/bind/model_infer.c lua/bind/model_plan.c lua/bind/model_run.c \
-	lua/bind/model_step.c lua/bind/model_wire.c lua/bind/ops.c lua/bind/raise.c \
+	lua/bind/model_step.c lua/bind/model_wire.c lua/bind/ops.c lua/bind/quantize.c lua/bind/raise.c \
 	lua/bind/ranks.c lua/bind/recode.c lua/bind/shape.c lua/bind/signature.c \
 	lua/bind/snapshot.c lua/bind/store.c lua/bind/system.c lua/bind/tasks.c \
 	lua/bind/terminal.c lua/bind/trace.c lua/bind/transaction.c lua/bind/tuple.c \
@@ -231,11 +231,31 @@ library_lua = \
 	lua/tshell/onnx/naming.lua \
 	lua/tshell/onnx/pairs.lua \
 	lua/tshell/onnx/private.lua \
+	lua/tshell/onnx/quantize/budget.lua \
+	lua/tshell/onnx/quantize/bytes.lua \
+	lua/tshell/onnx/quantize/calibrate.lua \
+	lua/tshell/onnx/quantize/error.lua \
+	lua/tshell/onnx/quantize/layers.lua \
+	lua/tshell/onnx/quantize/products.lua \
+	lua/tshell/onnx/quantize/quantize.lua \
+	lua/tshell/onnx/quantize/report.lua \
+	lua/tshell/onnx/quantize/static.lua \
 	lua/tshell/onnx/registry.lua \
 	lua/tshell/onnx/rows.lua \
 	lua/tshell/onnx/runner.lua \
 	lua/tshell/onnx/samples.lua \
 	lua/tshell/onnx/show.lua \
+	lua/tshell/onnx/simplify/fold.lua \
+	lua/tshell/onnx/simplify/formulas.lua \
+	lua/tshell/onnx/simplify/inference.lua \
+	lua/tshell/onnx/simplify/layers.lua \
+	lua/tshell/onnx/simplify/lengths.lua \
+	lua/tshell/onnx/simplify/moves.lua \
+	lua/tshell/onnx/simplify/rewrites.lua \
+	lua/tshell/onnx/simplify/shapes.lua \
+	lua/tshell/onnx/simplify/simplify.lua \
+	lua/tshell/onnx/simplify/sweep.lua \
+	lua/tshell/onnx/simplify/values.lua \
 	lua/tshell/onnx/stateful.lua \
 	lua/tshell/onnx/tools.lua \
 	lua/tshell/onnx/trace.lua \
@@ -244,6 +264,7 @@ library_lua = \
 	lua/tshell/onnx/write/builder.lua \
 	lua/tshell/onnx/write/change.lua \
 	lua/tshell/onnx/write/dtypes.lua \
+	lua/tshell/onnx/write/edit.lua \
 	lua/tshell/onnx/write/extract.lua \
 	lua/tshell/onnx/write/float16.lua \
 	lua/tshell/onnx/write/inline.lua \

@@ -8,6 +8,7 @@ tshell_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
 tshell_LDADD = libbind.la libengine.la $(LUA_LIBS) $(READLINE_LIBS)
 
 shell_lua = \
+	shell/model_files.lua shell/quantize.lua shell/simplify.lua \
 	shell/attempt.lua shell/cli.lua shell/commands.lua shell/complete.lua shell/diff.lua \
 	shell/errors.lua shell/evaluator.lua shell/files.lua shell/gpu.lua shell/hints.lua \
 	shell/info.lua shell/locals.lua shell/members.lua shell/notebook/check.lua \

@@ -16,6 +16,8 @@ tshell is a shell for tensors and models.
   tshell diff A B              how two datasets, or two models, differ
   tshell run MODEL|FOLDER...   run and check ONNX models; see tshell run --help
   tshell chat MODEL            talk with a pretrained model; see tshell chat --help
+  tshell simplify MODEL -o OUT the same model with fewer nodes
+  tshell quantize MODEL -o OUT the model in integers; see tshell quantize --help
   tshell notebook FILE         run a notebook; see tshell notebook --help
   tshell kernel --install      register the Jupyter kernel
   tshell gpu                   the cards, who holds them, and who waits
@@ -45,10 +47,17 @@ local KINDS = {
   ["-h"] = "flag",
 }
 
-local SUBCOMMANDS = { run = "tshell.shell.run", info = "tshell.shell.info", diff = "tshell.shell.diff" }
-SUBCOMMANDS.gpu, SUBCOMMANDS.notebook = "tshell.shell.gpu", "tshell.shell.notebook.run"
-SUBCOMMANDS.chat = "tshell.shell.chat"
-SUBCOMMANDS.kernel = "tshell.shell.notebook.kernel"
+local SUBCOMMANDS = {
+  chat = "tshell.shell.chat",
+  diff = "tshell.shell.diff",
+  gpu = "tshell.shell.gpu",
+  info = "tshell.shell.info",
+  kernel = "tshell.shell.notebook.kernel",
+  notebook = "tshell.shell.notebook.run",
+  quantize = "tshell.shell.quantize",
+  run = "tshell.shell.run",
+  simplify = "tshell.shell.simplify",
+}
 
 -- A pipe is taken for a script, since no dataset or model can be read from one.
 local function is_script(path)

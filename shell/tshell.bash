@@ -19,6 +19,8 @@ _tshell() {
             ;;
           info | gpu) words="--json" ;;
           diff) words="--rtol --atol --json" ;;
+          simplify) words="-o" ;;
+          quantize) words="-o -i -q --to --max-error --method --keep" ;;
           notebook) words="-p -o -q --check --no-run" ;;
           kernel) words="--install --prefix" ;;
           *) words="-e -i -q --no-rc --version" ;;
@@ -26,7 +28,7 @@ _tshell() {
         words+=" $common"
       elif ((COMP_CWORD == 1)); then
         compopt -o filenames 2>/dev/null
-        mapfile -t COMPREPLY < <(compgen -f -W "info run chat diff notebook kernel gpu" -- "$current")
+        mapfile -t COMPREPLY < <(compgen -f -W "info run chat diff simplify quantize notebook kernel gpu" -- "$current")
         return
       fi
       ;;

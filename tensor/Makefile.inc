@@ -16,6 +16,7 @@ libengine_la_SOURCES += \
 	tensor/cpu/packed/scratch.c tensor/cpu/packed/weights.c tensor/cpu/packed/weights.h \
 	tensor/cpu/packed/winograd.c tensor/cpu/plain.c tensor/cpu/plain.h tensor/cpu/plane.c \
 	tensor/cpu/plane.h tensor/cpu/pool.c tensor/cpu/reduce.c tensor/cpu/sort.c \
+	tensor/cpu/quantize.c tensor/cpu/quantize.h \
 	tensor/cpu/summary.c tensor/cpu/summary.h tensor/cpu/sweep.c tensor/cpu/sweep.h \
 	tensor/cpu/tally.c tensor/cpu/walk.c tensor/cpu/walk.h tensor/fuse/deferred.c \
 	tensor/fuse/deferred.h tensor/fuse/fused.c tensor/fuse/fused.h tensor/ops/attention.c \

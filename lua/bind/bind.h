@@ -289,6 +289,7 @@ void tsl_open_model_plan(lua_State *L);
 void tsl_open_model_step(lua_State *L);
 void tsl_open_model_infer(lua_State *L);
 void tsl_open_model_wire(lua_State *L);
+void tsl_open_quantize(lua_State *L);
 void tsl_open_folders(lua_State *L);
 void tsl_open_json(lua_State *L);
 void tsl_open_unicode(lua_State *L);

@@ -51,6 +51,7 @@ def make_data():
             ds.isel(time=slice(120 * half - 120, 120 * half)).to_netcdf(path)
         ds.to_netcdf(f"runs/{half}.nc")
     Path("stations.csv").write_text("country,height,lat,lon\nNO,94,59.9,10.7\nES,667,40.4,-3.7\n")
+    Path("digits.h5").symlink_to(EXAMPLES / "digits.h5")
     Path("model.onnx").symlink_to(EXAMPLES / "digits.onnx")
 
 

@@ -121,6 +121,15 @@ function properties.weights(m)
   return own.weights_by_name
 end
 
+function properties.report(m)
+  local own = facts(m)
+  if own.make_report then
+    own.report = own.make_report()
+    own.make_report = nil
+  end
+  return own.report
+end
+
 function properties.unsupported(m)
   return text.sorted_keys(core.model_unsupported(idle(m).handle))
 end

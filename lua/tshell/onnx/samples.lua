@@ -118,12 +118,15 @@ function Samples:get(number)
   return inputs
 end
 
---- An iterator over the inputs of all batches, or of at most so many that are spread over them.
+--- An iterator over the inputs and the numbers of all batches, or of at most so many that are spread over them.
 function Samples:each(most)
   local count, at = math.min(most or self.batches, self.batches), 0
   return function()
     at = at + 1
-    return at <= count and self:get((at - 1) * self.batches // count + 1) or nil
+    if at <= count then
+      local number = (at - 1) * self.batches // count + 1
+      return self:get(number), number
+    end
   end
 end
 

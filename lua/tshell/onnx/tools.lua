@@ -204,6 +204,61 @@ function M:with_metadata(entries)
   return tool(self, "tshell.onnx.write.change").with_metadata(self, entries)
 end
 
+--- A new model in which a function, or a module, takes the place of each node that `what` picks. It gets the node's
+--- inputs, and is exported as by `to_model`. If its results have other shapes, the rest of the model must take them.
+---@param what any as for `m:find`
+---@param f function
+---@param options? table `sample`, inputs to trace it on, where example inputs will not do
+---@return table
+---@usage m:replace("Relu_4", function(x) return x:sigmoid() end):producer_of("edges").op --> Sigmoid
+function M:replace(what, f, options)
+  local _ <close> = core.on_host()
+  return tool(self, "tshell.onnx.write.edit").replace(self, what, f, text.check_options(options, { "sample" }))
+end
+
+--- A new model that applies a function, or a module, to an input or to the output of each node that `what` picks.
+---@param what any the name of an input, or as for `m:find`
+---@param f function
+---@param options? table `sample`
+---@return table
+---@usage m:insert("Conv", function(x) return x:clip(-6, 6) end)
+function M:insert(what, f, options)
+  local _ <close> = core.on_host()
+  return tool(self, "tshell.onnx.write.edit").insert(self, what, f, text.check_options(options, { "sample" }))
+end
+
+--- A new model without some nodes, each of which passes its input on; or without an output, or an input that
+--- nothing reads. What is then no longer needed goes too.
+---@param what any names of ports, or as for `m:find`
+---@param options? table `sample`
+---@return table
+---@usage #m:remove("Softmax"):find("Softmax") --> 0
+function M:remove(what, options)
+  local _ <close> = core.on_host()
+  return tool(self, "tshell.onnx.write.edit").remove(self, what, text.check_options(options, { "sample" }))
+end
+
+--- A new model that does the same with fewer nodes, for every size of its inputs. Constants and shapes are folded,
+--- dead and repeated nodes dropped, and batch norms merged into their layers. It adds only standard operators.
+---@return table
+---@usage #m:simplify():find("Constant") --> 0
+function M:simplify()
+  local _ <close> = core.on_host()
+  return tool(self, "tshell.onnx.simplify.simplify").model(self)
+end
+
+--- A new model in integers, whose `report` tells what became of each layer. `to` is "int8", which needs samples as
+--- `calibration`; "int8_dynamic"; or "int4" or "int8_weights", for weights alone. The most harmful layers stay in
+--- float if the outputs' relative RMS error would be over `max_error`, or `metric(model)` fall by over `max_drop`.
+---@param options table also `method`: "minmax", "percentile" or "entropy"; `percentile`; `keep`; `block_size`
+---@return table
+---@usage #m:quantize({to = "int8_dynamic"}):find("MatMulInteger") --> 1
+function M:quantize(options)
+  local _ <close> = core.on_host()
+  local known = { "to", "calibration", "max_error", "metric", "max_drop", "method", "percentile", "keep", "block_size" }
+  return tool(self, "tshell.onnx.quantize.quantize")(self, text.check_options(options, known))
+end
+
 --- A new model that computes in float16, also in its subgraphs. Its inputs and outputs keep their dtypes. Given
 --- `samples`, as for `m:quantize`, or one `sample` of inputs, the nodes that would overflow stay in float32.
 ---@param options? table `keep`, more nodes to leave in float32, as for `m:find`; `samples`; `sample`

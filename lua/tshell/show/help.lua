@@ -34,6 +34,7 @@ M.CLASSES = {
   tokenizer = { "Tokenizer" },
   chat = { "Chat" },
   profile = { "Profile" },
+  ["quantisation report"] = { "QuantizeReport" },
   hook = { "Hook" },
   logger = { "Logger" },
   plot = { "Plot" },

@@ -394,6 +394,49 @@ function Graph:prune()
   end
 end
 
+local function copy_of(items)
+  local copy = {}
+  for key, item in pairs(items) do
+    copy[key] = item
+  end
+  return copy
+end
+
+--- A node that can be changed without changing this one. Its subgraphs are the same.
+---@param node table
+---@return table
+function M.copy_node(node)
+  local copy = copy_of(node)
+  copy.inputs = copy_of(node.inputs)
+  copy.outputs = copy_of(node.outputs)
+  copy.attributes = copy_of(node.attributes)
+  return copy
+end
+
+--- A graph that can be changed without changing this one. They share their weights' elements.
+function Graph:copy(parent)
+  local copy = setmetatable(copy_of(self), Graph)
+  copy.parent = parent
+  copy.root = parent and parent.root or copy
+  for field in ("nodes inputs outputs weights inner taken suffixes opsets metadata"):gmatch("%S+") do
+    copy[field] = self[field] and copy_of(self[field])
+  end
+  for _, ports in ipairs({ copy.inputs, copy.outputs }) do
+    for i, port in ipairs(ports) do
+      ports[i] = copy_of(port)
+    end
+  end
+  for i, node in ipairs(self.nodes) do
+    copy.nodes[i] = M.copy_node(node)
+    for name, value in pairs(node.attributes) do
+      if getmetatable(value) == Graph then
+        copy.nodes[i].attributes[name] = value:copy(copy)
+      end
+    end
+  end
+  return copy
+end
+
 --- Forgets the declared types of inner values, which a change may have made untrue.
 function Graph:forget_inner_types()
   self:each_graph(function(graph)

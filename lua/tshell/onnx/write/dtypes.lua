@@ -21,8 +21,17 @@ local KEEP = text.set_of([[Abs Acos Acosh Add Asin Asinh Atan Atanh Attention Av
 -- Only their first output is.
 local KEEP_FIRST = text.set_of("Dropout LayerNormalization MaxPool TopK")
 
-local function result_of(node, place, known)
+--- The dtype of a node's output, given those of its inputs by name; or nil.
+---@param node table
+---@param place integer
+---@param known table
+---@return string?
+function M.result_of(node, place, known)
   local op = node.domain == "" and node.op
+  if node.domain == "ai.onnx.ml" and node.op:find("Classifier$") then
+    local label = node.attributes.classlabels_strings and "string" or "int64"
+    return place == 1 and label or "float32"
+  end
   if KEEP[op] or KEEP_FIRST[op] and place == 1 then
     return known[node.inputs[1]]
   elseif GIVE_BOOL[op] then
@@ -31,6 +40,8 @@ local function result_of(node, place, known)
     return "int64"
   elseif op == "Where" or op == "CastLike" then
     return known[node.inputs[2]]
+  elseif op == "If" then
+    return known[node.attributes.then_branch.outputs[place].name]
   elseif op == "Cast" then
     return math.type(node.attributes.to) and core.dtype_of_onnx(node.attributes.to)
   elseif op == "Constant" or op == "ConstantOfShape" then
@@ -58,7 +69,7 @@ local function infer(graph, outer, all, fallback)
       if port then
         known[name] = port.dtype or all[bodies[1]][port.name]
       else
-        known[name] = result_of(node, i, known)
+        known[name] = M.result_of(node, i, known)
       end
       if fallback and name ~= "" and not known[name] then
         known[name] = fallback(name)
