@@ -13,6 +13,7 @@ libbind_la_SOURCES = \
 	lua/bind/snapshot.c lua/bind/store.c lua/bind/system.c lua/bind/tasks.c \
 	lua/bind/terminal.c lua/bind/trace.c lua/bind/transaction.c lua/bind/tuple.c \
 	lua/bind/unicode.c
+libbind_la_SOURCES += lua/bind/gradient.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \
@@ -131,6 +132,23 @@ library_lua = \
 	lua/tshell/gpu/kernel.lua \
 	lua/tshell/gpu/signature.lua \
 	lua/tshell/gpu/status.lua \
+	lua/tshell/grad/backward.lua \
+	lua/tshell/grad/control.lua \
+	lua/tshell/grad/layout.lua \
+	lua/tshell/grad/operators.lua \
+	lua/tshell/grad/pieces.lua \
+	lua/tshell/grad/rules.lua \
+	lua/tshell/grad/rules/attention.lua \
+	lua/tshell/grad/rules/elementwise.lua \
+	lua/tshell/grad/rules/indexing.lua \
+	lua/tshell/grad/rules/linalg.lua \
+	lua/tshell/grad/rules/norms.lua \
+	lua/tshell/grad/rules/products.lua \
+	lua/tshell/grad/rules/reductions.lua \
+	lua/tshell/grad/rules/shapes.lua \
+	lua/tshell/grad/rules/windows.lua \
+	lua/tshell/grad/step.lua \
+	lua/tshell/grad/tape.lua \
 	lua/tshell/init.lua \
 	lua/tshell/jobs/bytecode.lua \
 	lua/tshell/jobs/digest.lua \
@@ -230,6 +248,7 @@ library_lua = \
 	lua/tshell/onnx/model.lua \
 	lua/tshell/onnx/naming.lua \
 	lua/tshell/onnx/pairs.lua \
+	lua/tshell/onnx/parameters.lua \
 	lua/tshell/onnx/private.lua \
 	lua/tshell/onnx/quantize/budget.lua \
 	lua/tshell/onnx/quantize/bytes.lua \
@@ -383,7 +402,18 @@ library_lua = \
 	lua/tshell/tensor/random.lua \
 	lua/tshell/tensor/reduce.lua \
 	lua/tshell/tensor/shape.lua \
-	lua/tshell/tensor/sort.lua
+	lua/tshell/tensor/sort.lua \
+	lua/tshell/train/checkpoint.lua \
+	lua/tshell/train/clip.lua \
+	lua/tshell/train/differentiate.lua \
+	lua/tshell/train/fit.lua \
+	lua/tshell/train/history.lua \
+	lua/tshell/train/losses.lua \
+	lua/tshell/train/objective.lua \
+	lua/tshell/train/optimisers.lua \
+	lua/tshell/train/parts.lua \
+	lua/tshell/train/samples.lua \
+	lua/tshell/train/schedules.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)
 CLEANFILES += generated/library_chunks.c
 

@@ -201,6 +201,7 @@ static ts_status point(ts_tensor **slot, ts_storage *storage, size_t offset) {
         ts_tensor *own = ts_tensor_view(*slot, 0, &(*slot)->shape, (*slot)->strides);
         if (!own)
             return TS_FAILED;
+        own->serial = (*slot)->serial;
         ts_tensor_replace(slot, own);
     }
     ts_storage *before = (*slot)->storage;

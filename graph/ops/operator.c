@@ -6,6 +6,7 @@
 
 #include "io/store/mapping.h"
 #include "tensor/core/layout.h"
+#include "tensor/core/operation.h"
 #include "tensor/ops/view.h"
 
 // Each family has a file in ops/, and a table that ends with an empty row.
@@ -99,7 +100,11 @@ ts_status ts_invoke(ts_invocation *c) {
         ts_prepared_destroy(*c->fusion.prepared);
         *c->fusion.prepared = NULL;
     }
-    return status;
+    // A tracer has heard of the operations inside, and learns here whether those were all of it.
+    return TS_OPERATION_STATUS(
+        status, "operator", .input_count = c->input_count, .inputs = c->in,
+        .result_count = TS_MAX(c->output_count, 1), .results = (const ts_tensor *const *)c->out,
+        TS_SETTINGS(TS_TEXT("op", c->node->op->name), TS_TEXT("node", c->node->name)));
 }
 
 const ts_prepared *ts_prepare(ts_invocation *c, ts_prepared *(*make)(ts_invocation *c)) {

@@ -255,6 +255,9 @@ void tsl_gpu_describe_overrun(void);
 // Tells the tracers that Lua reads the shape or the size of the tensor at `index`.
 void tsl_trace_size(lua_State *L, int index);
 
+// Whether a tracer needs the tensor at `index` to stay one, even at rank 0.
+bool tsl_is_followed(lua_State *L, int index);
+
 // labelled.c
 
 // For a named function whose operand at `index` is a variable or a dataset: pushes the function
@@ -296,6 +299,7 @@ void tsl_open_unicode(lua_State *L);
 void tsl_open_lease(lua_State *L);
 void tsl_open_compile(lua_State *L);
 void tsl_open_trace(lua_State *L);
+void tsl_open_gradient(lua_State *L);
 void tsl_open_log(lua_State *L);
 void tsl_open_ranks(lua_State *L);
 void tsl_open_tasks(lua_State *L);

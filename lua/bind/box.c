@@ -178,7 +178,7 @@ void tsl_push_values(lua_State *L, const ts_tensor *x) {
 void tsl_unwrap(lua_State *L, int index) {
     index = lua_absindex(L, index);
     const ts_tensor *x = tsl_test_header(L, index);
-    if (x->shape.rank == 0 && ts_tensor_device(x) != &ts_meta) {
+    if (x->shape.rank == 0 && ts_tensor_device(x) != &ts_meta && !tsl_is_followed(L, index)) {
         x = x->storage->link || x->deferred ? tsl_input(L, index) : x;
         tsl_push_values(L, x);
         // An element that no Lua value can hold stays where it is.

@@ -34,8 +34,9 @@ static int open_core(lua_State *L) {
         tsl_open_tasks,      tsl_open_store,      tsl_open_transaction, tsl_open_labelled,
         tsl_open_model_plan, tsl_open_model_step, tsl_open_model_infer, tsl_open_model_wire,
         tsl_open_quantize,   tsl_open_folders,    tsl_open_json,        tsl_open_unicode,
-        tsl_open_lease,      tsl_open_compile,    tsl_open_trace,       tsl_open_canvas,
-        tsl_open_terminal,   tsl_open_digest,     tsl_open_snapshot,    tsl_open_method};
+        tsl_open_lease,      tsl_open_compile,    tsl_open_trace,       tsl_open_gradient,
+        tsl_open_canvas,     tsl_open_terminal,   tsl_open_digest,      tsl_open_snapshot,
+        tsl_open_method};
     lua_createtable(L, 0, 220);
     for (int i = 0; i < TS_COUNT(parts); i++)
         parts[i](L);

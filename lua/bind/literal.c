@@ -74,7 +74,7 @@ static void visit_tensor(literal *l, const ts_tensor *x) {
 
 // The slow and general way, for tables that hold tensors.
 static void assign_part(literal *l) {
-    const ts_tensor *x = tsl_tensor(l->L, -1), *is_integer = l->staged;
+    const ts_tensor *x = tsl_input(l->L, -1), *is_integer = l->staged;
     ts_tensor *part =
         ts_tensor_view(is_integer, l->next, &x->shape, is_integer->strides + l->place.rank);
     ts_status status = x->weak ? ts_assign(part, x) : ts_copy_into(part, x);

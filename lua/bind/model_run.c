@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "graph/run/call.h"
+#include "graph/run/run.h"
 #include "lua/bind/model.h"
 
 static void push_map(lua_State *L, const ts_collection *map) {
@@ -39,7 +40,7 @@ static void push_value(lua_State *L, const ts_tensor *x) {
 
 void tsl_open_collection(lua_State *L, int index) {
     index = lua_absindex(L, index);
-    if (ts_collection_in(tsl_test_tensor(L, index))) {
+    if (ts_collection_in(tsl_test_input(L, index))) {
         push_value(L, tsl_test_tensor(L, index));
         lua_replace(L, index);
     }
@@ -64,7 +65,7 @@ static int call_supplier(lua_State *L) {
     }
     lua_call(L, 2 + count, TS_MAX(c->output_count, 1));
     for (int i = 0; i < TS_MAX(c->output_count, 1); i++)
-        tsl_check(L, ts_tensor_replace(&c->out[i], ts_value_copy(tsl_tensor(L, i + 1), c->device)));
+        tsl_check(L, ts_tensor_replace(&c->out[i], ts_value_copy(tsl_input(L, i + 1), c->device)));
     return 0;
 }
 
@@ -116,13 +117,35 @@ ts_bindings tsl_push_bindings(lua_State *L, int index, const ts_model *model) {
     return (ts_bindings){count, values, tensors};
 }
 
-ts_bindings tsl_push_feeds(lua_State *L, int index, const ts_model *model) {
+static ts_bindings push_traced_feeds(lua_State *L, int index, const ts_model *model) {
     ts_bindings feeds = tsl_push_bindings(L, index, model);
     feeds.tensors = (ts_tensor **)tsl_tensor_list(L, index + 1, &feeds.count);
-    for (int i = 0; i < feeds.count; i++)
-        tsl_check(L, ts_trace_read(feeds.tensors[i], "a model"));
     luaL_argcheck(L, feeds.count == luaL_len(L, index), index + 1, "needs a tensor for each value");
     return feeds;
+}
+
+ts_bindings tsl_push_feeds(lua_State *L, int index, const ts_model *model) {
+    ts_bindings feeds = push_traced_feeds(L, index, model);
+    for (int i = 0; i < feeds.count; i++)
+        tsl_check(L, ts_trace_read(feeds.tensors[i], "a model"));
+    return feeds;
+}
+
+// Pushes a box for each result, and gives their slots.
+static ts_tensor ***push_result_slots(lua_State *L, ts_bindings results) {
+    luaL_checkstack(L, results.count + LUA_MINSTACK, "too many outputs");
+    ts_tensor ***slots = lua_newuserdatauv(L, (size_t)results.count * sizeof *slots, 0);
+    for (int i = 0; i < results.count; i++)
+        slots[i] = tsl_push_slot(L);
+    return slots;
+}
+
+static int give_results(lua_State *L, ts_tensor ***slots, ts_bindings results) {
+    for (int i = 0; i < results.count; i++)
+        *slots[i] = results.tensors[i];
+    for (int i = 0; i < results.count; i++)
+        tsl_open_collection(L, -1 - i);
+    return results.count;
 }
 
 // From a table with "state" or "last_row" at the places of some results.
@@ -149,10 +172,7 @@ static int model_run(lua_State *L) {
                 results = tsl_push_bindings(L, WANTED, model);
     if (!lua_isnil(L, PURPOSES))
         results.purposes = push_purposes(L, PURPOSES, results.count);
-    luaL_checkstack(L, results.count + LUA_MINSTACK, "too many outputs");
-    ts_tensor ***slots = lua_newuserdatauv(L, (size_t)results.count * sizeof *slots, 0);
-    for (int i = 0; i < results.count; i++)
-        slots[i] = tsl_push_slot(L);
+    ts_tensor ***slots = push_result_slots(L, results);
     ts_profiler profiler = {&(tsl_callback){L, TIME}, tsl_report_cost};
     tsl_run_scope scope;
     tsl_begin_run(L, model, SUPPLY, &scope);
@@ -160,11 +180,36 @@ static int model_run(lua_State *L) {
                                           : ts_model_profile(model, feeds, results, &profiler);
     tsl_end_run(model, &scope);
     tsl_check(L, status);
-    for (int i = 0; i < results.count; i++)
-        *slots[i] = results.tensors[i];
-    for (int i = 0; i < results.count; i++)
-        tsl_open_collection(L, -1 - i);
-    return results.count;
+    return give_results(L, slots, results);
+}
+
+static ts_status run_as_written(ts_model *model, ts_bindings feeds, ts_bindings results) {
+    ts_run *run = ts_run_start(model, feeds, results, (ts_run_mode){.as_written = true});
+    ts_status status = run ? TS_OK : TS_FAILED;
+    while (status == TS_OK && ts_run_where(run).stop != TS_FRAME_OVER)
+        status = ts_run_advance(run, true);
+    if (status == TS_OK)
+        status = ts_run_finish(run, results);
+    ts_run_free(run);
+    return status;
+}
+
+// model_run_traced(model, fed values, their tensors, wanted values, supply): the same, with every
+// node run as the file has it, so that tracers hear of all the operations inside.
+static int model_run_traced(lua_State *L) {
+    enum { MODEL = 1, FED, TENSORS, WANTED, SUPPLY };
+    ts_model *model = tsl_model(L);
+    lua_settop(L, SUPPLY);
+    ts_bindings feeds = push_traced_feeds(L, FED, model);
+    ts_bindings results = tsl_push_bindings(L, WANTED, model);
+    ts_tensor ***slots = push_result_slots(L, results);
+    tsl_run_scope scope;
+    tsl_begin_run(L, model, SUPPLY, &scope);
+    ts_status status = run_as_written(model, feeds, results);
+    tsl_end_run(model, &scope);
+    if (status != TS_OK)
+        tsl_error(L, "%s: %s", model->path, ts_error_message());
+    return give_results(L, slots, results);
 }
 
 // model_reach(model): the set of values that can be made from the inputs
@@ -237,6 +282,6 @@ void tsl_open_model_run(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"model_run", model_run},       {"model_reach", model_reach},
         {"model_supply", model_supply}, {"model_read_value", model_read_value},
-        {"collection", collection},     {NULL, NULL}};
+        {"collection", collection}, {"model_run_traced", model_run_traced},    {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

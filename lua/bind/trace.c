@@ -6,7 +6,7 @@ static const char PAUSE_METATABLE[] = "pause of tracing";
 
 // Operations know nothing of the coroutine that calls them, so the functions run on a Lua thread of
 // their own, at the bottom of whose stack they lie.
-enum { OBSERVE = 1, MEASURE };
+enum { OBSERVE = 1, MEASURE, FOLLOWS };
 
 // Tracers nest. The thread's context has the innermost, which passes everything outwards first.
 typedef struct lua_tracer {
@@ -47,6 +47,18 @@ static void push_index(lua_State *L, const ts_index *index) {
     }
 }
 
+static void push_numbers(lua_State *L, const double *numbers, int count) {
+    if (!numbers) {
+        lua_pushnil(L);
+        return;
+    }
+    lua_createtable(L, count, 0);
+    for (int i = 0; i < count; i++) {
+        lua_pushnumber(L, numbers[i]);
+        lua_rawseti(L, -2, i + 1);
+    }
+}
+
 static void push_setting(lua_State *L, const ts_setting *setting) {
     switch (setting->kind) {
     case TS_SETTING_FLAG:
@@ -69,6 +81,9 @@ static void push_setting(lua_State *L, const ts_setting *setting) {
         break;
     case TS_SETTING_INDEX:
         push_index(L, setting->index);
+        break;
+    case TS_SETTING_NUMBERS:
+        push_numbers(L, setting->numbers.items, setting->numbers.count);
         break;
     }
 }
@@ -96,11 +111,11 @@ static int tell(lua_State *L) {
 }
 
 // Calls what is on the tracer's stack. Only the tracers around it hear what that does.
-static ts_status call_back(lua_tracer *tracer, int arguments) {
+static ts_status call_back(lua_tracer *tracer, int arguments, int results) {
     lua_State *L = tracer->thread;
     ts_tracer *innermost = ts_context.tracer;
     ts_context.tracer = (ts_tracer *)tracer->outer;
-    int outcome = lua_pcall(L, arguments, 0, 0);
+    int outcome = lua_pcall(L, arguments, results, 0);
     ts_context.tracer = innermost;
     if (outcome == LUA_OK)
         return TS_OK;
@@ -118,7 +133,7 @@ static ts_status observe(ts_tracer *base, const ts_operation *operation) {
     lua_pushcfunction(tracer->thread, tell);
     lua_pushvalue(tracer->thread, OBSERVE);
     lua_pushlightuserdata(tracer->thread, (void *)operation);
-    return call_back(tracer, 2);
+    return call_back(tracer, 2, 0);
 }
 
 // Gives the value on top of the stack to one of the two functions of each tracer that has it.
@@ -131,7 +146,7 @@ static void hand_to(lua_State *L, lua_tracer *tracer, int function) {
     lua_pushvalue(tracer->thread, function);
     lua_pushvalue(L, -1);
     lua_xmove(L, tracer->thread, 1);
-    tsl_check(L, call_back(tracer, 1));
+    tsl_check(L, call_back(tracer, 1, 0));
 }
 
 void tsl_trace_size(lua_State *L, int index) {
@@ -142,10 +157,30 @@ void tsl_trace_size(lua_State *L, int index) {
     lua_pop(L, 1);
 }
 
+bool tsl_is_followed(lua_State *L, int index) {
+    if (!ts_is_tracing())
+        return false;
+    for (lua_tracer *tracer = (lua_tracer *)ts_context.tracer; tracer; tracer = tracer->outer) {
+        if (!tracer->thread || lua_isnil(tracer->thread, FOLLOWS))
+            continue;
+        lua_pushvalue(tracer->thread, FOLLOWS);
+        lua_pushvalue(L, index);
+        lua_xmove(L, tracer->thread, 1);
+        tsl_check(L, call_back(tracer, 1, 1));
+        bool follows = lua_toboolean(tracer->thread, -1);
+        lua_pop(tracer->thread, 1);
+        if (follows)
+            return true;
+    }
+    return false;
+}
+
 // announce(operation): tells every tracer of one that is made in Lua, as a table like the others
 static int announce(lua_State *L) {
     luaL_checktype(L, 1, LUA_TTABLE);
     lua_settop(L, 1);
+    lua_pushboolean(L, true); // so a tracer knows that the tensors' handles are not its own
+    lua_setfield(L, 1, "is_announced");
     if (ts_is_tracing())
         hand_to(L, (lua_tracer *)ts_context.tracer, OBSERVE);
     return 0;
@@ -164,18 +199,20 @@ static int stop_tracing(lua_State *L) {
     return 0;
 }
 
-// trace(observe, measure): until the result is closed, calls the first with a table for each
+// trace(observe, measure, follows): until the result is closed, calls the first with a table for each
 // operation. That has the fields of ts_operation, with false for a tensor that is left out, and its
 // settings by name. The second, if given, gets each tensor whose shape or size Lua reads.
+// The third, if given, says of a result of rank 0 whether it must stay a tensor.
 static int trace(lua_State *L) {
     luaL_checktype(L, OBSERVE, LUA_TFUNCTION);
-    lua_settop(L, MEASURE);
+    lua_settop(L, FOLLOWS);
     lua_tracer *tracer = lua_newuserdatauv(L, sizeof *tracer, 1);
     *tracer = (lua_tracer){{observe}, lua_newthread(L), (lua_tracer *)ts_context.tracer, true};
     lua_setiuservalue(L, -2, 1);
     lua_pushvalue(L, OBSERVE);
     lua_pushvalue(L, MEASURE);
-    lua_xmove(L, tracer->thread, 2);
+    lua_pushvalue(L, FOLLOWS);
+    lua_xmove(L, tracer->thread, 3);
     luaL_setmetatable(L, METATABLE);
     lua_pushvalue(L, -1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, tracer); // so that it lives for as long as it is in the chain
@@ -205,13 +242,20 @@ static int is_tracing(lua_State *L) {
     return 1;
 }
 
-// identity(x): keys for the tensor and for its storage, which hold while the tensor lives; and the
+static void push_serial(lua_State *L, uint64_t *serial) {
+    static atomic_uint_fast64_t last;
+    if (!*serial)
+        *serial = ++last;
+    lua_pushinteger(L, (lua_Integer)*serial);
+}
+
+// identity(x): numbers for the tensor and for its storage, which no other ever gets; and the
 // storage's version
 static int identity(lua_State *L) {
     ts_tensor *x = tsl_test_header(L, 1);
     luaL_argexpected(L, x, 1, "tensor");
-    lua_pushlightuserdata(L, x);
-    lua_pushlightuserdata(L, x->storage);
+    push_serial(L, &x->serial);
+    push_serial(L, &x->storage->serial);
     lua_pushinteger(L, (lua_Integer)x->storage->version);
     return 3;
 }

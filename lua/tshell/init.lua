@@ -81,7 +81,7 @@ local function make_lazy(space, prefix)
   })
 end
 
-for _, name in ipairs({ "linalg", "fft", "audio", "pretrained", "nn", "gpu", "onnx", "io", "dist", "logging" }) do
+for name in ("linalg fft audio pretrained nn optim gpu onnx io dist logging"):gmatch("%S+") do
   ts[name] = make_lazy({}, "ts." .. name .. ".")
 end
 

@@ -34,6 +34,7 @@ typedef struct {
         TS_SETTING_TEXT,
         TS_SETTING_LIST,
         TS_SETTING_INDEX,
+        TS_SETTING_NUMBERS,
     } kind;
     union {
         bool flag;
@@ -42,6 +43,10 @@ typedef struct {
         const char *text;
         const ts_shape *list; // NULL if it was left out
         const struct ts_index *index;
+        struct {
+            const double *items; // NULL if they were left out
+            int count;
+        } numbers;
     };
 } ts_setting;
 
@@ -85,6 +90,8 @@ struct ts_tracer {
     { name, TS_SETTING_LIST, .list = (value) }
 #define TS_INDEX(name, value) \
     { name, TS_SETTING_INDEX, .index = (value) }
+#define TS_NUMBERS(name, items, count) \
+    { name, TS_SETTING_NUMBERS, .numbers = {items, count} }
 
 static inline bool ts_is_tracing(void) {
     return ts_context.tracer && !ts_context.tracer->is_paused;

@@ -10,7 +10,7 @@
 enum {
     INLINE_BYTES = 512,     // host data up to this size shares a malloc with its header
     RECYCLED_BYTES = 128,   // and up to this size, a recycled block
-    HEADER_BYTES = 80,      // where that data starts
+    HEADER_BYTES = 96,      // where that data starts
     HANDLE_BYTES = 384,     // what a tensor costs besides its data
     STEP_BYTES = 1 << 20,   // how often the collector hears of new bytes
     SLACK_BYTES = 64 << 20, // the garbage that is usually allowed between full collections

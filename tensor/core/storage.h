@@ -43,6 +43,7 @@ struct ts_storage {
     uint32_t epoch;   // of the GPU function in which it was made, or 0
     int watchers;     // the deferred results that read it
     uint64_t version; // goes up before each write, so a change can be told without a copy
+    uint64_t serial;  // what tracers know it by; 0 until one asks
     ts_prepared *_Atomic prepared; // what its device has made of it, such as packed weights
 };
 

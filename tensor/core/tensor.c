@@ -26,6 +26,7 @@ static ts_tensor *header_new(ts_storage *storage, ts_dtype dtype, const ts_shape
     x->calendar = 0;
     x->weak = false;
     x->deferred = NULL;
+    x->serial = 0;
     x->storage = storage;
     x->data = storage->base;
     x->size = size;

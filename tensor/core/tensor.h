@@ -25,6 +25,7 @@ struct ts_tensor {
     bool weak;        // a literal, which takes the dtype of the tensor that it meets (NEP 50)
     ts_storage *storage;
     ts_promise *deferred;
+    uint64_t serial; // what tracers know it by; 0 until one asks
     char *data; // the element at index 0 of every axis
     int64_t size;
     ts_shape shape;

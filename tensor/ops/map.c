@@ -221,9 +221,27 @@ static ts_tensor *map_now(ts_op op, const ts_tensor *const *in, const ts_tensor 
     return result;
 }
 
-ts_tensor *ts_map(ts_op op, const ts_tensor *const *in, const ts_tensor *out) {
+static ts_tensor *map_traced(ts_op op, const ts_tensor *const *in, const ts_tensor *out) {
     return TS_OPERATION(map_now(op, in, out), ts_ops[op].name, .input_count = ts_ops[op].arity,
                         .inputs = in, .written = out);
+}
+
+// A tracer hears of an operation afterwards, and a derivative may need the operands as they were.
+static ts_tensor *map_sparing_operands(ts_op op, const ts_tensor *const *in, const ts_tensor *out) {
+    ts_temps t = {0};
+    const ts_tensor *spared[3] = {0};
+    for (int i = 0; i < ts_ops[op].arity; i++) {
+        spared[i] = in[i];
+        if (in[i] && in[i]->storage == out->storage)
+            spared[i] = ts_temp(&t, ts_copy(in[i]));
+    }
+    return ts_temps_end(&t, map_traced(op, spared, out));
+}
+
+ts_tensor *ts_map(ts_op op, const ts_tensor *const *in, const ts_tensor *out) {
+    if (out && ts_is_tracing() && op != TS_OP_add && op != TS_OP_subtract)
+        return map_sparing_operands(op, in, out);
+    return map_traced(op, in, out);
 }
 
 // Whether it is one plain kernel on one device, that has no need to look at its operands first.

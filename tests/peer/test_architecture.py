@@ -27,6 +27,7 @@ WITHOUT_GPU = ("io/", "graph/")
 LUA_LAYERS = [
     "base",
     "tensor",
+    "grad",
     "show",
     "gpu",
     "dataset",
@@ -37,6 +38,7 @@ LUA_LAYERS = [
     "pretrained",
     "jobs",
     "plot",
+    "train",
     "init",
     "shell",
 ]

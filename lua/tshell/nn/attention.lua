@@ -33,10 +33,14 @@ local function add_projections(layer, width, options)
     layer.k_proj = Linear(width, narrow, own)
     layer.v_proj = Linear(width, narrow, own)
   else
-    layer.in_proj_weight = common.uniform({ wide + 2 * narrow, width }, width)
+    local rows = wide + 2 * narrow
+    layer.in_proj_weight = common.uniform({ rows, width }, (rows + width) / 6) -- Glorot's spread, as in PyTorch
     layer.in_proj_bias = options.bias ~= false and ts.zeros(wide + 2 * narrow) or nil
   end
   layer[options.separate and "o_proj" or "out_proj"] = Linear(wide, width, own)
+  if layer.in_proj_bias then
+    layer.out_proj.bias["..."] = 0
+  end
 end
 
 function Attention:init(width, heads, options)

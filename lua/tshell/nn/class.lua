@@ -41,6 +41,8 @@ function Instance:__index(key)
     return own.states.batch ~= nil
   elseif own.fields[key] ~= nil then
     return own.fields[key]
+  elseif key == "training" then
+    return own.is_training == true
   end
   local found = own.class[key]
   if is_ours(found) then
@@ -173,6 +175,9 @@ local function instance(own)
     local other = { name = own.name, class = own.class, states = own.states:fresh(), is_built = true }
     other.fields, other.order, other.listed =
       shallow_copy(own.fields), shallow_copy(own.order), shallow_copy(own.listed)
+    other.buffers = own.buffers
+    other.frozen = own.frozen
+    other.is_training = own.is_training
     tree.sharers(own.fields, other.fields)
     return instance(other)
   end
@@ -189,7 +194,9 @@ function M.class(name, parent)
     fail("the parent must be a class, not %s", core.type_phrase(parent))
   end
   local function construct(class, ...)
-    local module = instance({ name = name, class = class, fields = {}, order = {}, listed = {}, states = state.new() })
+    local own = { name = name, class = class, fields = {}, order = {}, listed = {}, buffers = {}, frozen = {} }
+    own.states = state.new()
+    local module = instance(own)
     if class.init then
       module:init(...)
     elseif ... ~= nil then

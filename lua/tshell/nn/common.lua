@@ -24,6 +24,24 @@ function M.require_sizes(layer, ...)
   end
 end
 
+--- Raises unless the value lies between 0 and 1, and gives it.
+---@param layer table
+---@param name string
+---@param value any
+---@return number
+function M.share(layer, name, value)
+  if type(value) ~= "number" or not (value >= 0 and value <= 1) then
+    M.fail(layer, "%s must be a number from 0 to 1, not %s", name, core.type_phrase(value))
+  end
+  return value
+end
+
+--- Whether a gradient may be asked of what runs now.
+---@return boolean
+function M.is_differentiated()
+  return core.is_tracing() and require("tshell.grad.tape").open[1] ~= nil
+end
+
 --- A class of layers. The names of its settings are separated by spaces.
 ---@param name string
 ---@param changeable? string those that each call reads, and that may be assigned
@@ -43,7 +61,7 @@ end
 
 --- Random weights of PyTorch's usual spread.
 ---@param shape integer[]
----@param fan_in integer
+---@param fan_in number
 ---@return Tensor
 function M.uniform(shape, fan_in)
   return ts.rand(shape):subtract_(0.5):multiply_(2 / math.sqrt(fan_in))

@@ -30,9 +30,9 @@ end
 --- The rows of `weight` that ids name.
 ---@param count integer
 ---@param width integer
----@param options? table `padding_idx`, an id whose row starts as zeros
+---@param options? table `padding_idx`, an id whose row starts as zeros, and gets no gradient
 ---@usage ts.nn.Embedding(10, 3)({{1, 9}}).shape --> (1, 2, 3)
-M.Embedding = common.class("Embedding")
+M.Embedding = common.class("Embedding", nil, "padding_idx")
 
 function M.Embedding:init(count, width, options)
   local padding_id = text.check_options(options, { "padding_idx" }).padding_idx
@@ -40,6 +40,7 @@ function M.Embedding:init(count, width, options)
   self.weight = ts.randn({ count, width })
   if padding_id then
     self.weight[padding_id] = 0
+    self.padding_idx = padding_id % count
   end
 end
 
@@ -48,7 +49,12 @@ function M.Embedding:forward(ids)
   if ids.size > 0 and ids:min() < 0 then
     common.fail(self, "the id %s is negative", ids:min())
   end
-  return core.take(self.weight, ids:to(self.weight.device), 0)
+  ids = ids:to(self.weight.device)
+  local rows = core.take(self.weight, ids, 0)
+  if self.padding_idx and common.is_differentiated() then
+    return ts.where(core.expand_dims(ids, -1):equal(self.padding_idx), ts.stop_gradient(rows), rows)
+  end
+  return rows
 end
 
 local function init_norm(layer, shape, options, eps)
@@ -101,27 +107,86 @@ function M.RMSNorm:forward(x)
   return ts.rms_norm(norm_input(self, x), self.weight, nil, -#self.shape, self.eps)
 end
 
---- Each channel of (batch, channels, ...) normalised by `running_mean` and `running_var`, which never change.
+--- Each channel of (batch, channels, ...) normalised by `running_mean` and `running_var`. In training it is normalised
+--- by the batch's own, and those move towards them.
 ---@param channels integer
----@param options? table `eps`, `affine`
+---@param options? table `eps`, `affine`; `momentum`, the batch's share, 0.1 by default
 ---@usage ts.nn.BatchNorm(1, {eps = 0})({{5.0}})[0] --> [5.]
-M.BatchNorm = common.class("BatchNorm", "eps")
+M.BatchNorm = common.class("BatchNorm", "eps momentum")
 
 function M.BatchNorm:init(channels, options)
-  options = text.check_options(options, { "eps", "affine" })
+  options = text.check_options(options, { "eps", "affine", "momentum" })
   common.require_sizes(self, channels)
   if options.affine ~= false then
     self.weight = ts.ones(channels)
     self.bias = ts.zeros(channels)
   end
-  self.running_mean = ts.zeros(channels)
-  self.running_var = ts.ones(channels)
-  self.num_batches_tracked, self.eps = ts.zeros({}, "int64"), options.eps
+  self:register_buffer("running_mean", ts.zeros(channels))
+  self:register_buffer("running_var", ts.ones(channels))
+  self:register_buffer("num_batches_tracked", ts.zeros({}, "int64"))
+  self.eps = options.eps
+  self.momentum = common.share(self, "momentum", options.momentum or 0.1)
+end
+
+local function follow_batch(layer, mean, variance, count)
+  local _ <close> = core.untraced()
+  local momentum = common.share(layer, "momentum", layer.momentum)
+  layer.running_mean:multiply_(1 - momentum):add_(mean * momentum)
+  layer.running_var:multiply_(1 - momentum):add_(variance * (momentum * count / (count - 1)))
+  layer.num_batches_tracked:add_(1)
 end
 
 function M.BatchNorm:forward(x)
   x = core.is_tensor(x) and x or core.tensor(x, self.running_mean.dtype, self.running_mean.device)
-  return ts.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, self.eps)
+  if not self.training then
+    return ts.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, self.eps)
+  end
+  local channels, axes = #self.running_mean, { 0 }
+  if x.ndim < 2 or x.shape[1] ~= channels then
+    common.fail(self, "it takes (batch, %d, ...), not %s", channels, x.shape)
+  elseif x.size // channels < 2 then
+    common.fail(self, "in training it needs more than one value for each channel, and got %s", x.shape)
+  end
+  for axis = 2, x.ndim - 1 do
+    table.insert(axes, axis)
+  end
+  local mean, variance = core.mean(x, axes), core.variance(x, axes)
+  follow_batch(self, mean, variance, x.size // channels)
+  return ts.batch_norm(x, mean, variance, self.weight, self.bias, self.eps)
+end
+
+--- In training, each element is 0 with probability `p`, and the others are scaled up to keep the mean.
+---@param p? number 0.5 by default
+---@usage ts.nn.Dropout(1):train()(ts.ones(2)) --> [0., 0.]
+M.Dropout = common.class("Dropout", "p")
+
+function M.Dropout:init(p)
+  self.p = common.share(self, "p", p or 0.5)
+end
+
+function M.Dropout:forward(x)
+  x = core.is_tensor(x) and x or core.tensor(x)
+  local p = common.share(self, "p", self.p)
+  if not self.training or p == 0 then
+    return x
+  elseif p == 1 then
+    return x * 0
+  end
+  local is_kept = core.rand(x.shape, "float32", x.device):greater_equal(p)
+  return ts.where(is_kept, x * (1 / (1 - p)), 0)
+end
+
+--- Merges all axes after the first.
+---@usage ts.nn.Flatten()(ts.ones({2, 3, 4})).shape --> (2, 12)
+M.Flatten = common.class("Flatten")
+
+function M.Flatten.forward(_, x)
+  x = core.is_tensor(x) and x or core.tensor(x)
+  local width = 1
+  for axis = 1, x.ndim - 1 do
+    width = width * x.shape[axis]
+  end
+  return core.reshape(x, { #x, width })
 end
 
 return M

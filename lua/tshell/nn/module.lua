@@ -231,24 +231,125 @@ function Module:stream()
 end
 
 --- Iterates over the names and tensors of the parameters, which are all the tensors that were assigned to
---- fields whose names do not start with an underscore. A shared one comes once.
+--- fields whose names do not start with an underscore, and the weights that a model has learnt. A shared one comes once.
 ---@usage for name, weight in net:parameters() do print(name, weight.shape) end
 function Module:parameters()
   local list, seen = {}, {}
   for _, entry in ipairs(tree.parameters(self)) do
     list[#list + 1], seen[entry.value] = not seen[entry.value] and entry or nil, true
   end
+  for _, entry in ipairs(tree.learnable(self)) do
+    if entry.home.is_model then
+      table.insert(list, { path = entry.path, value = entry.home.get(entry.key) })
+    end
+  end
   return tree.iterate(list, function(entry)
     return entry.value
   end)
 end
 
---- The parameters as a table, under PyTorch's names, which `ts.save` can write.
+--- Iterates over the names and tensors that `ts.grad` differentiates and an optimiser changes: the parameters of floats
+--- that are neither buffers nor frozen.
+---@usage for name, weight in net:trainable_parameters() do print(name, weight.shape) end
+function Module:trainable_parameters()
+  return tree.iterate(tree.trainable(self), function(entry)
+    return entry.value
+  end)
+end
+
+--- Assigns a tensor that is saved and moved with the parameters, but never trained.
+---@param name string
+---@param value Tensor
+---@usage ts.nn.class("Scaled")():register_buffer("scale", ts.ones(2))
+function Module:register_buffer(name, value)
+  if not tree.own(self).class or type(name) ~= "string" or not core.is_tensor(value) then
+    fail("register_buffer: a module that is written in Lua takes a name and a tensor")
+  end
+  self[name] = value
+  tree.own(self).buffers[name] = true
+end
+
+local function as_lua_pattern(pattern)
+  return "^" .. pattern:gsub("%p", "%%%0"):gsub("%%%*", ".*"):gsub("%%%?", ".") .. "$"
+end
+
+local function set_frozen(module, patterns, is_frozen)
+  local entries, chosen, names = tree.learnable(module), {}, {}
+  for _, pattern in ipairs(kinds.is_plain(patterns) and patterns or { patterns or "*" }) do
+    if type(pattern) ~= "string" then
+      fail("parameters are picked by names, or by patterns with * and ?, not by %s", core.type_phrase(pattern))
+    end
+    local count = #chosen
+    for i, entry in ipairs(entries) do
+      names[i] = entry.path
+      if entry.path:find(as_lua_pattern(pattern)) or entry.path:sub(1, #pattern + 1) == pattern .. "." then
+        table.insert(chosen, entry)
+      end
+    end
+    if #chosen == count and patterns then
+      fail("no parameter matches '%s'%s", pattern, text.hint(pattern, names))
+    end
+  end
+  for _, entry in ipairs(chosen) do
+    entry.home.frozen[entry.key] = is_frozen or nil
+  end
+  return module
+end
+
+--- Leaves parameters out of gradients and training, and gives the module back.
+---@param names? string|string[] of parameters or children, or patterns with `*` and `?`; all by default
+---@usage net:freeze("bias*")
+function Module:freeze(names)
+  return set_frozen(self, names, true)
+end
+
+--- The reverse of `freeze`.
+---@param names? string|string[]
+---@usage net:freeze():unfreeze("weight_hh_l0")
+function Module:unfreeze(names)
+  return set_frozen(self, names, false)
+end
+
+--- Switches the tree to training, in which `Dropout` drops and `BatchNorm` uses the batch. `net.training` tells.
+---@param on? boolean true by default
+---@usage net:train().training --> true
+function Module:train(on)
+  if on ~= nil and type(on) ~= "boolean" then
+    fail("train switches a mode, and takes true or false: to train on data, call ts.fit")
+  end
+  for _, node in ipairs(tree.nodes(self)) do
+    node.own.is_training = on ~= false
+  end
+  return self
+end
+
+--- Switches training off, as it is in a new module.
+---@usage net:eval().training --> false
+function Module:eval()
+  return Module.train(self, false)
+end
+
+--- Inside a function that is differentiated: makes the states constants, so that no gradient goes further back in time.
+---@usage net:detach_states()
+function Module:detach_states()
+  for _, entry in ipairs(tree.states(self)) do
+    entry.states:set(entry.name, require("tshell.grad.control").stop_gradient(entry.states:peek(entry.name)), true)
+  end
+  return self
+end
+
+--- The parameters as a table, under PyTorch's names, which `ts.save` can write. Of a model inside a module, it has
+--- only the weights that were trained.
 ---@usage ts.save("weights.safetensors", net:state_dict())
 function Module:state_dict()
   local weights = {}
   for _, entry in ipairs(tree.parameters(self)) do
     weights[entry.path] = entry.value
+  end
+  for _, entry in ipairs(tree.learnable(self)) do
+    if entry.home.is_model and (entry.home.is_taken(entry.key) or not tree.own(self).class) then
+      weights[entry.path] = entry.home.get(entry.key)
+    end
   end
   return weights
 end

@@ -37,13 +37,16 @@ end
 local function sweep(rnn, x, name, reversed, h, c)
   local driven = common.linear(x, rnn["weight_ih" .. name], rnn["bias_ih" .. name])
   local weight, bias, cell, steps = rnn["weight_hh" .. name], rnn["bias_hh" .. name], rnn.cell, x.shape[1]
-  local y = ts.zeros({ x.shape[0], steps, rnn.hidden_size }, { dtype = driven.dtype, device = driven.device })
-  for step = 0, steps - 1 do
-    local at = { ":", reversed and steps - 1 - step or step }
-    h, c = cell(driven[at], common.linear(h, weight, bias), h, c)
-    y[at] = h
+  if steps == 0 then
+    return ts.zeros({ x.shape[0], 0, rnn.hidden_size }, { dtype = driven.dtype, device = driven.device }), h, c
   end
-  return y, h, c
+  local outputs = {}
+  for step = 0, steps - 1 do
+    local at = reversed and steps - 1 - step or step
+    h, c = cell(driven[{ ":", at }], common.linear(h, weight, bias), h, c)
+    outputs[at + 1] = h
+  end
+  return core.reshape(core.concat(outputs, 1), { x.shape[0], steps, rnn.hidden_size }), h, c
 end
 
 local function refuse_more(rnn, more)

@@ -3,7 +3,8 @@
 -- What a module keeps lies in a private table: its `name`, `class`, `fields`, the `order` in which
 -- children and parameters were assigned, and its `states`. A class of objects joins in by giving that
 -- table from the metamethod `__module`. It may have `check(batch)`, which raises if the module cannot be
--- made stateful, and `move(device)`. Its `clone()` gives a module like it with new states.
+-- made stateful, and `move(device)`. Its `clone()` gives a module like it with new states. If its parameters
+-- are not among its fields, it has `learnable()`.
 local core = require("tshell.core")
 local text = require("tshell.base.text")
 
@@ -104,6 +105,61 @@ function M.parameters(module)
       if core.is_tensor(value) and not label:find("^_") then
         table.insert(list, { path = node.prefix .. label, value = value, fields = node.own.fields, key = key })
       end
+    end
+  end
+  return list
+end
+
+-- The parameters of one module that can be trained: their `keys`, `get(key)`, and the set that is `frozen` now.
+local function learnable_of(own)
+  if own.learnable then
+    return own.learnable()
+  end
+  local keys = {}
+  for _, key in ipairs(own.order) do
+    local value = own.fields[key]
+    local is_parameter = core.is_tensor(value) and not M.label(key):find("^_") and not own.buffers[key]
+    if is_parameter and value.dtype:find("float") then
+      table.insert(keys, key)
+    end
+  end
+  local function get(key)
+    return own.fields[key]
+  end
+  return { keys = keys, get = get, frozen = own.frozen }
+end
+
+--- Each parameter of the tree that can be trained, frozen or not, as {path, key, home}. `home` has `get(key)` and the
+--- set `frozen`. A model's weights are among them, and are not read before `get` is called.
+---@param module table
+---@return table[]
+function M.learnable(module)
+  local list = {}
+  for _, node in ipairs(M.nodes(module)) do
+    local home = learnable_of(node.own)
+    for _, key in ipairs(home.keys) do
+      table.insert(list, { path = node.prefix .. M.label(key), key = key, home = home })
+    end
+  end
+  return list
+end
+
+--- Those that are not frozen, as {path, value, key, home}, where `home` is a table that lasts as long as their module.
+--- A shared one comes once.
+---@param module table
+---@return table[]
+function M.trainable(module)
+  local list, seen, entries = {}, {}, M.learnable(module)
+  for _, entry in ipairs(entries) do
+    if entry.home.frozen[entry.key] and not entry.home.is_model then
+      seen[entry.home.get(entry.key)] = true
+    end
+  end
+  for _, entry in ipairs(entries) do
+    local value = not entry.home.frozen[entry.key] and entry.home.get(entry.key)
+    if value and not seen[value] then
+      seen[value] = true
+      table.insert(list, { path = entry.path, value = value, key = entry.key, home = entry.home.frozen })
     end
   end
   return list

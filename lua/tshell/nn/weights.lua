@@ -81,6 +81,18 @@ local function require_fit(faults, strict)
   end
 end
 
+local function replace(entry, value)
+  if entry.is_in_model then
+    entry.value["..."] = value
+    return
+  end
+  for fields in pairs(tree.sharers(entry.fields)) do
+    if rawequal(fields[entry.key], entry.value) then
+      fields[entry.key] = value
+    end
+  end
+end
+
 ---@param module table
 ---@param source table|string
 ---@param options table
@@ -89,17 +101,19 @@ end
 function M.load(module, source, options)
   local file <close> = type(source) == "string" and open_weights(source) or nil
   local parameters = tree.parameters(module)
-  local sources, faults = match(parameters, entries_of(file or source), options.prefix or "")
+  local given, prefix = entries_of(file or source), options.prefix or ""
+  for _, entry in ipairs(tree.learnable(module)) do
+    if entry.home.is_model and given[prefix .. entry.path] ~= nil then -- its file has the others
+      table.insert(parameters, { path = entry.path, value = entry.home.get(entry.key), is_in_model = true })
+    end
+  end
+  local sources, faults = match(parameters, given, prefix)
   require_fit(faults, options.strict ~= false)
   for old, found in pairs(sources) do
     sources[old] = core.tensor(found, old.dtype, old.device)
   end
   for _, entry in ipairs(parameters) do
-    for fields in pairs(tree.sharers(entry.fields)) do
-      if rawequal(fields[entry.key], entry.value) then
-        fields[entry.key] = sources[entry.value] or entry.value
-      end
-    end
+    replace(entry, sources[entry.value] or entry.value)
   end
   return faults.missing, faults.unexpected
 end

@@ -52,6 +52,19 @@ local function run_with_hooks(m, names, values, wanted)
   return facts(m).run_with_hooks(m, inputs, wanted)
 end
 
+-- The numbers of the inputs, their tensors, and the numbers of the outputs.
+local function numbered(m, names, values, wanted)
+  local own, fed, tensors, results = facts(m), {}, {}, {}
+  for i, name in ipairs(names) do
+    fed[i] = value_number(m, name, "input", own.fields.inputs)
+    tensors[i] = M.as_input(m, name, values[i])
+  end
+  for i, name in ipairs(wanted) do
+    results[i] = value_number(m, name, "output", own.outputs)
+  end
+  return fed, tensors, results
+end
+
 local run
 
 -- Tracers hear of the whole run as one operation.
@@ -86,16 +99,14 @@ end
 -- With `aside`, no hooks are called, and its `time` is called after each step. `wanted.purposes` may say of
 -- a result, by its place, that it is a "state", or that only its "last_row" will be read.
 function run(m, names, values, wanted, aside)
-  if core.is_tracing() then
+  local parameters = core.is_tracing() and require("tshell.onnx.parameters")
+  if parameters and parameters.are_differentiated(m, values) then
+    return parameters.run_traced(m, numbered(parameters.as_opened(m), names, values, wanted))
+  elseif parameters then
     return run_traced(m, names, values, wanted)
   end
-  local own, fed, tensors, results = idle(m), {}, {}, {}
-  for i, name in ipairs(names) do
-    fed[i], tensors[i] = value_number(m, name, "input", own.fields.inputs), M.as_input(m, name, values[i])
-  end
-  for i, name in ipairs(wanted) do
-    results[i] = value_number(m, name, "output", own.outputs)
-  end
+  local own = idle(m)
+  local fed, tensors, results = numbered(m, names, values, wanted)
   if own.hooks and not aside then
     return run_with_hooks(m, names, values, wanted)
   end

@@ -43,7 +43,8 @@ function M.facts(m)
   return text.own(m, Model, PRIVATE)
 end
 
---- The facts, once the model knows of every operator that has been registered. Raises during a run.
+--- The facts, once the model knows of every operator that has been registered, and of any weights that have been
+--- trained. Raises during a run.
 ---@param m table
 ---@return table
 function M.idle(m)
@@ -51,12 +52,26 @@ function M.idle(m)
   if own.running then
     text.fail("%s: the model is in the middle of a run", m.path)
   end
+  if own.refresh then
+    own.refresh()
+  end
   while own.registered < #registry.entries and not own.closed do
     own.registered, own.supply = own.registered + 1, registry.supply
     core.model_supply(own.handle, table.unpack(registry.entries[own.registered]))
     own.graphs, own.nodes = {}, nil
   end
   return own
+end
+
+--- Gives a model the engine's side of another, which differs only in the values of its weights.
+---@param own table
+---@param other table
+function M.adopt(own, other)
+  own.handle = M.facts(other).handle
+  own.registered = 0
+  own.graphs = {}
+  own.nodes = nil
+  core.model_move(own.handle, own.device)
 end
 
 --- The same for a caller that only reads, which it may do during a run.

@@ -262,6 +262,10 @@ function manage(m, like)
   end
   function self.move(device)
     private.facts(m).device = core.model_move(private.handle(m), device)
+    require("tshell.onnx.parameters").follow(m)
+  end
+  function self.learnable()
+    return require("tshell.onnx.parameters").learnable(m)
   end
   function self.clone()
     return stream_of(m, self)

@@ -9,6 +9,9 @@ return function(own)
     return text.sorted_keys(own.weights)
   end
   local function get(_, name)
+    if own.refresh and not own.running then
+      own.refresh()
+    end
     return own.weights[name] and core.model_weight(own.handle, name)
   end
   local function all()

@@ -38,6 +38,8 @@ M.CLASSES = {
   hook = { "Hook" },
   logger = { "Logger" },
   plot = { "Plot" },
+  optimiser = { "Optimiser" },
+  history = { "History" },
   ["compiled function"] = { "Compiled" },
 }
 

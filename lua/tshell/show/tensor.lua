@@ -94,6 +94,7 @@ end
 ---@param with_heading? boolean also name the dtype and shape of a small tensor
 ---@return string
 function M.show(x, with_heading)
+  local _ <close> = core.untraced() -- printing is for people, and loses no gradient
   if core.is_freed(x) then
     return "freed tensor"
   elseif x.size == 0 then
@@ -111,6 +112,7 @@ end
 ---@param x Tensor
 ---@return string
 function M.brief(x)
+  local _ <close> = core.untraced()
   if core.is_freed(x) or x.size == 0 then
     return M.show(x)
   end

@@ -61,7 +61,11 @@ function M.item(x)
   if x.size ~= 1 then
     fail("needs exactly one element, not shape %s", x.shape)
   end
-  return core.reshape(x, {})
+  local element = core.reshape(x, {})
+  if core.is_tracing() then -- a tracer would keep it a tensor, and must be told that it leaves
+    return core.totable(element)
+  end
+  return element
 end
 
 --- Gives up the tensor's memory now, unless a view still shares it. Using it afterwards raises.

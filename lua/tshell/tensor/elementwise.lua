@@ -206,10 +206,10 @@ function M.interp(x, xp, fp, left, right)
   local after = core.search(xp, x, true)
   local low, high = op.maximum(after - 1, 0), op.minimum(after, xp.size - 1)
   local x0, y0, x1, y1 = core.take(xp, low), core.take(fp, low), core.take(xp, high), core.take(fp, high)
-  local slope = (y1 - y0) / (x1 - x0)
+  local slope = (y1 - y0) / op.where(op.equal(low, high), 1, x1 - x0) -- 0 / 0 would spoil a gradient
   local y = slope * (x - x0) + y0
   y = op.where(op.isnan(y), slope * (x - x1) + y1, y) -- from the other end, if this one is infinite
-  y = op.where(op.equal(low, high) | op.equal(x, x0) | op.equal(y0, y1), y0, y)
+  y = op.where(op.equal(low, high) | op.equal(x, x0) | op.equal(y0, y1) & op.isinf(y0), y0, y)
   y = left and op.where(op.less(x, xp[0]), left, y) or y
   y = right and op.where(op.greater(x, xp[-1]), right, y) or y
   return op.where(op.isnan(x), x, y)

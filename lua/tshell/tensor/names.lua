@@ -40,7 +40,8 @@ local function in_place(name)
         core.fail("it writes to its first operand, and takes no out")
       end
     end
-    return core.op("where")(true, pure(x, ...), x, { out = x })
+    local operand = core.is_tracing() and core.copy(x) or x -- a derivative may need it as it was
+    return core.op("where")(true, pure(operand, ...), x, { out = x })
   end, "- ...")
 end
 

@@ -1,0 +1,250 @@
+-- A model's weights as parameters.
+--
+-- The engine's weights never change: they are mapped from the file, folded and packed. So a weight that is to be
+-- trained is first `taken`: it gets a tensor of its own, which an optimiser writes to. A run that is differentiated is
+-- fed those tensors, and goes node by node through the model as it was opened. Any other use of the model first calls
+-- `refresh`, which makes the engine's model again if one of them has been written to. So saving, debugging and the
+-- optimiser know nothing of training.
+local core = require("tshell.core")
+local private = require("tshell.onnx.private")
+local tapes = require("tshell.grad.tape")
+local text = require("tshell.base.text")
+
+local M = {}
+
+-- Inputs, counted from 1, that hold a node's settings or statistics.
+local SETTINGS = {
+  BatchNormalization = { [4] = true, [5] = true },
+  Clip = { [2] = true, [3] = true },
+  DequantizeLinear = { [2] = true, [3] = true },
+  Dropout = { [2] = true },
+  GroupQueryAttention = { [8] = true, [9] = true },
+  MatMulNBits = { [3] = true, [4] = true },
+  NonMaxSuppression = { [4] = true, [5] = true },
+  OneHot = { [2] = true, [3] = true },
+  Pad = { [3] = true },
+  Pow = { [2] = true },
+  QuantizeLinear = { [2] = true },
+  Range = { true, true, true },
+  Resize = { [2] = true, [3] = true },
+  Upsample = { [2] = true },
+}
+
+local TRAINABLE_DTYPES = text.set_of("float16 bfloat16 float32 float64")
+
+local function is_setting(node, place)
+  if node.op == "RotaryEmbedding" then
+    return place > 1
+  end
+  return SETTINGS[node.op] and SETTINGS[node.op][place]
+end
+
+-- In the order in which they are used. Exporters write a model's constants, such as an epsilon, as weights of rank 0.
+local function learnt_weights(own)
+  local names, verdicts = {}, {}
+  local function consider(name, is_fixed)
+    local weight = own.weights[name]
+    if weight and verdicts[name] == nil then
+      table.insert(names, name)
+      verdicts[name] = TRAINABLE_DTYPES[weight.dtype] ~= nil and #weight.shape > 0
+    end
+    if weight and is_fixed then
+      verdicts[name] = false
+    end
+  end
+  for _, node in ipairs(core.model_nodes(own.handle)) do
+    for place, name in ipairs(node.inputs) do
+      consider(name, is_setting(node, place))
+    end
+    for _, name in ipairs(node.captures or {}) do
+      consider(name, false)
+    end
+  end
+  local learnt = {}
+  for _, name in ipairs(names) do
+    if verdicts[name] then
+      table.insert(learnt, name)
+    end
+  end
+  return learnt
+end
+
+--- Whether `m:lora` added that weight.
+---@param name string
+---@return boolean
+function M.is_adapter(name)
+  return name:find("%.lora_[AB]$") ~= nil
+end
+
+-- In a model with adapters, only those are trained.
+local function first_frozen(names)
+  local frozen, has_adapters = {}, false
+  for _, name in ipairs(names) do
+    has_adapters = has_adapters or M.is_adapter(name)
+  end
+  for _, name in ipairs(has_adapters and names or {}) do
+    frozen[name] = not M.is_adapter(name) or nil
+  end
+  return frozen
+end
+
+local function twin_of(own)
+  local twin = {}
+  for key, value in pairs(own) do
+    twin[key] = value
+  end
+  twin.hooks = nil
+  twin.running = nil
+  return private.attach({}, twin)
+end
+
+local function version_of(x)
+  local _, storage, version = core.identity(x)
+  return storage .. ":" .. version
+end
+
+local function refresh(own, training)
+  local is_stale = false
+  for name, x in pairs(training.taken) do
+    local _ = x.device -- after a GPU function, asking brings it home
+    is_stale = is_stale or version_of(x) ~= training.versions[name]
+  end
+  if not is_stale or own.closed then
+    return
+  end
+  local _ <close> = core.untraced()
+  local copies = {}
+  for name, x in pairs(training.taken) do
+    copies[name] = core.tensor(x, nil, "cpu")
+  end
+  private.adopt(own, training.opened:with_weights(copies))
+  for name, x in pairs(training.taken) do
+    training.versions[name] = version_of(x)
+  end
+end
+
+local function training_of(m)
+  local own = private.facts(m)
+  if not own.training then
+    local training = { opened = twin_of(own), keys = learnt_weights(own), taken = {}, versions = {}, loaded = {} }
+    training.frozen = first_frozen(training.keys)
+    own.training = training
+    function own.refresh()
+      refresh(own, training)
+    end
+  end
+  return own.training, own
+end
+
+-- A weight that is not aligned in its file would be copied for each run, and any would be sent to the card again.
+local function loaded(training, own, name)
+  local x = training.loaded[name] or core.model_weight(private.facts(training.opened).handle, name)
+  if x.device ~= own.device and own.device ~= "cpu" then
+    x = core.to(x, own.device)
+  end
+  training.loaded[name] = x
+  return x
+end
+
+local function take(training, own, name)
+  local _ <close> = core.untraced()
+  local x = training.taken[name]
+  if not x then
+    x = core.copy(loaded(training, own, name))
+    training.loaded[name] = nil
+    training.versions[name] = version_of(x)
+    training.taken[name] = x
+  end
+  return x
+end
+
+--- The model's part of `tree.learnable`.
+---@param m table
+---@return table
+function M.learnable(m)
+  local training, own = training_of(m)
+  local home = { keys = training.keys, frozen = training.frozen, is_model = true }
+  function home.get(name)
+    return take(training, own, name)
+  end
+  function home.is_taken(name)
+    return training.taken[name] ~= nil
+  end
+  return home
+end
+
+--- Moves the weights that are being trained, after the model has moved.
+---@param m table
+function M.follow(m)
+  local own = private.facts(m)
+  if own.training then
+    own.training.loaded = {}
+    for name, x in pairs(own.training.taken) do
+      own.training.taken[name] = core.to(x, own.device)
+      own.training.versions[name] = version_of(own.training.taken[name])
+    end
+  end
+end
+
+local function is_any_tracked(values)
+  for _, value in pairs(values) do
+    if type(value) == "table" and is_any_tracked(value) then
+      return true
+    end
+    for _, tape in ipairs(core.is_tensor(value) and tapes.open or {}) do
+      if tape:find(value) then
+        return true
+      end
+    end
+  end
+  return false
+end
+
+--- Whether a run on those inputs is being differentiated.
+---@param m table
+---@param values any[]
+---@return boolean
+function M.are_differentiated(m, values)
+  local training = private.facts(m).training
+  return tapes.open[1] ~= nil and (is_any_tracked(values) or training ~= nil and is_any_tracked(training.taken))
+end
+
+--- The model that such a run goes through.
+---@param m table
+---@return table
+function M.as_opened(m)
+  return training_of(m).opened
+end
+
+--- Runs it node by node. `fed` and `tensors` are the numbers and the values of its inputs, and get those of its weights.
+---@param m table
+---@param fed integer[]
+---@param tensors any[]
+---@param results integer[]
+function M.run_traced(m, fed, tensors, results)
+  local training, own = training_of(m)
+  if own.hooks then
+    text.fail("%s: hooks cannot take part in a run that is differentiated: remove them", m.path)
+  elseif own.closed then
+    text.fail("%s: the model has been closed", m.path)
+  end
+  local opened, is_fed = private.idle(training.opened), {}
+  for _, number in ipairs(fed) do
+    is_fed[number] = true
+  end
+  for _, name in ipairs(training.keys) do
+    local number = core.model_find(opened.handle, name)
+    if not is_fed[number] then
+      table.insert(fed, number)
+      table.insert(tensors, training.taken[name] or loaded(training, own, name))
+    end
+  end
+  if opened.device ~= own.device then
+    opened.device = core.model_move(opened.handle, own.device)
+  end
+  local _ <close> = opened
+  opened.running = true
+  return core.model_run_traced(opened.handle, fed, tensors, results, opened.supply)
+end
+
+return M

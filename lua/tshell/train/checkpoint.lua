@@ -1,0 +1,130 @@
+-- A training run on disk: one safetensors file, which is replaced in one transaction.
+--
+--   run                 JSON as bytes: the `format`, the `identity` of the run, its seed, and how far it has come
+--   weights/NAME        every parameter and buffer that training can change
+--   states/NAME         those of a stateful module
+--   optimiser/NAME      its state_dict
+--   history/NAME        float64
+local core = require("tshell.core")
+local json = require("tshell.base.json")
+local text = require("tshell.base.text")
+local tree = require("tshell.nn.tree")
+local ts = require("tshell")
+
+local M = {}
+
+local FORMAT = 1
+
+--- The tensors that training changes, by name: those that are trained, and the buffers of layers.
+---@param net table
+---@return table<string, Tensor>
+function M.weights_of(net)
+  local weights = {}
+  for _, entry in ipairs(tree.trainable(net)) do
+    weights[entry.path] = entry.value
+  end
+  for _, node in ipairs(tree.nodes(net)) do
+    for key in pairs(node.own.buffers or {}) do
+      weights[node.prefix .. key] = node.own.fields[key]
+    end
+  end
+  return weights
+end
+
+local function add_section(all, section, values)
+  for name, value in pairs(values) do
+    all[section .. "/" .. name] = value
+  end
+end
+
+---@param run table see fit.lua
+function M.save(run)
+  local about = { format = FORMAT, identity = run.identity, seed = tostring(run.seed), steps = run.steps }
+  local all = { run = core.from_string(json.encode(about)) }
+  add_section(all, "weights", M.weights_of(run.net))
+  add_section(all, "optimiser", run.optimiser:state_dict(run.net))
+  if run.net.is_stateful then
+    add_section(all, "states", run.net:snapshot())
+  end
+  for name, values in pairs(run.history) do
+    all["history/" .. name] = core.tensor(values, "float64", "cpu")
+  end
+  all.sums = core.tensor({ run.loss_sum, run.rows_done }, "float64", "cpu")
+  ts.save(run.checkpoint, all, { engine = "safetensors" })
+end
+
+local function read_sections(path)
+  local file <close> = ts.open(path, { decode = false })
+  local sections = { weights = {}, states = {}, optimiser = {}, history = {} }
+  for name, value in pairs(require("tshell.nn.weights").read(file)) do
+    local section, inner = name:match("^(%a+)[/.](.*)$")
+    if sections[section] then
+      sections[section][inner] = value
+    else
+      sections[name] = value
+    end
+  end
+  return sections
+end
+
+local function read_about(path, saved)
+  local is_json, about = false, nil
+  if saved.run and saved.sums then
+    is_json, about = core.try(json.decode, core.to_string(core.to(saved.run, "cpu")))
+  end
+  if not is_json or type(about) ~= "table" or type(about.identity) ~= "table" then
+    text.fail("%s is not a checkpoint of ts.fit, so it is left as it is: name another file", path)
+  elseif about.format ~= FORMAT then
+    text.fail("%s has format %s, and this tshell reads format %d: use a later one", path, about.format, FORMAT)
+  end
+  return about
+end
+
+local function refuse(run, what)
+  text.fail("%s is of another run, with %s: name another file, or give resume = false", run.checkpoint, what)
+end
+
+local function require_same_run(run, about, saved)
+  for _, name in ipairs(text.sorted_keys(run.identity)) do
+    if about.identity[name] ~= run.identity[name] and name == "data" then
+      refuse(run, "other data")
+    elseif about.identity[name] ~= run.identity[name] then
+      refuse(run, ("%s %s and not %s"):format(name, about.identity[name], run.identity[name]))
+    end
+  end
+  local weights = M.weights_of(run.net)
+  for name, x in pairs(weights) do
+    if not saved.weights[name] or saved.weights[name].shape ~= x.shape then
+      refuse(run, ("no weight '%s' of shape %s"):format(name, x.shape))
+    end
+  end
+  for name in pairs(saved.weights) do
+    if not weights[name] then
+      refuse(run, ("the further weight '%s'"):format(name))
+    end
+  end
+  return weights
+end
+
+--- Puts a run where its checkpoint has it. It raises before it changes anything if that is of another run.
+---@param run table
+function M.restore(run)
+  local saved = read_sections(run.checkpoint)
+  local about = read_about(run.checkpoint, saved)
+  for name, x in pairs(require_same_run(run, about, saved)) do
+    x["..."] = core.to(saved.weights[name], x.device)
+  end
+  run.optimiser:load_state_dict(run.net, saved.optimiser)
+  if run.net.is_stateful then
+    run.net:restore(saved.states)
+  end
+  for name, values in pairs(saved.history) do
+    run.history[name] = core.totable(values)
+  end
+  run.seed = math.tointeger(tonumber(about.seed))
+  run.steps = about.steps
+  run.loss_sum = saved.sums[0]
+  run.rows_done = saved.sums[1]
+end
+
+return M
