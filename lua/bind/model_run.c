@@ -279,9 +279,12 @@ static int model_read_value(lua_State *L) {
 }
 
 void tsl_open_model_run(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"model_run", model_run},       {"model_reach", model_reach},
-        {"model_supply", model_supply}, {"model_read_value", model_read_value},
-        {"collection", collection}, {"model_run_traced", model_run_traced},    {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"model_run", model_run},
+                                         {"model_reach", model_reach},
+                                         {"model_supply", model_supply},
+                                         {"model_read_value", model_read_value},
+                                         {"collection", collection},
+                                         {"model_run_traced", model_run_traced},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -199,9 +199,9 @@ static int stop_tracing(lua_State *L) {
     return 0;
 }
 
-// trace(observe, measure, follows): until the result is closed, calls the first with a table for each
-// operation. That has the fields of ts_operation, with false for a tensor that is left out, and its
-// settings by name. The second, if given, gets each tensor whose shape or size Lua reads.
+// trace(observe, measure, follows): until the result is closed, calls the first with a table for
+// each operation. That has the fields of ts_operation, with false for a tensor that is left out,
+// and its settings by name. The second, if given, gets each tensor whose shape or size Lua reads.
 // The third, if given, says of a result of rank 0 whether it must stay a tensor.
 static int trace(lua_State *L) {
     luaL_checktype(L, OBSERVE, LUA_TFUNCTION);

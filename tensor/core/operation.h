@@ -90,8 +90,10 @@ struct ts_tracer {
     { name, TS_SETTING_LIST, .list = (value) }
 #define TS_INDEX(name, value) \
     { name, TS_SETTING_INDEX, .index = (value) }
-#define TS_NUMBERS(name, items, count) \
-    { name, TS_SETTING_NUMBERS, .numbers = {items, count} }
+#define TS_NUMBERS(name, items, count)                        \
+    {                                                         \
+        name, TS_SETTING_NUMBERS, .numbers = { items, count } \
+    }
 
 static inline bool ts_is_tracing(void) {
     return ts_context.tracer && !ts_context.tracer->is_paused;

@@ -26,7 +26,7 @@ struct ts_tensor {
     ts_storage *storage;
     ts_promise *deferred;
     uint64_t serial; // what tracers know it by; 0 until one asks
-    char *data; // the element at index 0 of every axis
+    char *data;      // the element at index 0 of every axis
     int64_t size;
     ts_shape shape;
     int64_t strides[TS_MAX_RANK]; // in elements; may be zero or negative

@@ -236,6 +236,6 @@ ts_tensor *ts_resize(const ts_tensor *x, const ts_shape *shape, const double *sc
                                     TS_INTEGER("rounding", options->rounding),
                                     TS_NUMBER("cubic_coefficient", options->cubic_coefficient),
                                     TS_NUMBERS("scales", scales, shape->rank),
- TS_FLAG("antialias", options->antialias),
+                                    TS_FLAG("antialias", options->antialias),
                                     TS_FLAG("exclude_outside", options->exclude_outside)));
 }

@@ -17,8 +17,11 @@ COMPLEX = """negative square reciprocal sqrt exp exp2 expm1 log log2 log10 log1p
 ELEMENTWISE = [
     *[(f"a:{name}()", f"torch.{name}(a)", "3,4") for name in SAME_NAME.split()],
     *[(f"(a * 3):{name}()", f"F.{name}(a * 3)", "3,4") for name in IN_FUNCTIONAL.split()],
-    *[(f"a:{name}()", f"a.{name}()", "p3,4") for name in "sqrt rsqrt log log2 log10 log1p".split()],
-    *[(f"a:{name}()", f"a.{name}()", "u3,4") for name in "arcsin arccos arctanh".split()],
+    *[
+        (f"a:{name}()", f"a.{name}()", "p3,4")
+        for name in ["sqrt", "rsqrt", "log", "log2", "log10", "log1p"]
+    ],
+    *[(f"a:{name}()", f"a.{name}()", "u3,4") for name in ["arcsin", "arccos", "arctanh"]],
     *[(f"ts.{name}(a, b)", f"torch.{name}(a, b)", "2,1,4 3,1") for name in BINARY.split()],
     *[(f"a:{name}()", f"torch.{name}(a)", "c2,3") for name in COMPLEX.split()],
     ("a:sign()", "a.sgn()", "c2,3"),
@@ -39,7 +42,11 @@ ELEMENTWISE = [
     ("ts.where(a, b, c)", "torch.where(a, b, c)", "m4,3 3 4,1"),
     ("ts.add_relu(a, b)", "(a + b).relu()", "4,3 3"),
     ("ts.leaky_relu(a, b)", "torch.where(a > 0, a, a * b)", "4,3 3"),
-    ("require('tshell.core').op('elu')(a, b), a:elu(0.5)", "torch.where(a > 0, a, b * a.expm1()), F.elu(a, 0.5)", "4,3 3"),
+    (
+        "require('tshell.core').op('elu')(a, b), a:elu(0.5)",
+        "torch.where(a > 0, a, b * a.expm1()), F.elu(a, 0.5)",
+        "4,3 3",
+    ),
     ("a:gelu_tanh()", "F.gelu(a, approximate='tanh')", "4,3"),
     ("require('tshell.core').op('hardsigmoid')(a, b, c)", "(a * b + c).clamp(0, 1)", "4,3 u3 u3"),
     ("ts.multiply_add(a, b, c)", "a * b + c", "4,3 3 4,1"),
@@ -63,7 +70,7 @@ SHAPES = [
     ("a:tile({2, 1, 3})", "a.tile(2, 1, 3)", "2,2"),
     ("a:repeat_(2, 1)", "a.repeat_interleave(2, 1)", "2,3"),
     ("a:pad({{1, 0}, {2, 3}})", "F.pad(a, (2, 3, 1, 0))", "2,3"),
-    *[(f"a:pad(3, '{mode}')", None, "2,4") for mode in "edge reflect symmetric wrap".split()],
+    *[(f"a:pad(3, '{mode}')", None, "2,4") for mode in ["edge", "reflect", "symmetric", "wrap"]],
     ("a:astype('complex128') * b", "a * b", "3 c3"),
     ("a:copy(), ts.tensor(a), a:to('cpu'):to(a.device)", "a, a, a", "2,3"),
     ("a:view(a.dtype)", "a", "2,3"),
@@ -111,12 +118,31 @@ WRITES = [
 
 REDUCTIONS = [
     *[
-        (f"a:{name}(), a:{name}(1), a:{name}(-1, true)", f"a.{peer}(), a.{peer}(1), a.{peer}(-1, True)", "2,3,4")
-        for name, peer in [("sum", "sum"), ("mean", "mean"), ("prod", "prod"), ("max", "amax"), ("min", "amin"), ("nansum", "nansum"), ("nanmean", "nanmean"), ("nanmax", "amax"), ("nanmin", "amin"), ("nanprod", "prod")]
+        (
+            f"a:{name}(), a:{name}(1), a:{name}(-1, true)",
+            f"a.{peer}(), a.{peer}(1), a.{peer}(-1, True)",
+            "2,3,4",
+        )
+        for name, peer in [
+            ("sum", "sum"),
+            ("mean", "mean"),
+            ("prod", "prod"),
+            ("max", "amax"),
+            ("min", "amin"),
+            ("nansum", "nansum"),
+            ("nanmean", "nanmean"),
+            ("nanmax", "amax"),
+            ("nanmin", "amin"),
+            ("nanprod", "prod"),
+        ]
     ],
     ("a:sum({0, 2}), a:prod({2, 0})", "a.sum((0, 2)), a.prod(2).prod(0)", "2,3,2"),
     ("a:prod(1)", "a.prod(1)", "z4,3"),
-    ("a:prod(1), a:cumprod(1), a:var(1)", "a.prod(1), a.cumprod(1), a.var(1, correction=0)", "c2,3"),
+    (
+        "a:prod(1), a:cumprod(1), a:var(1)",
+        "a.prod(1), a.cumprod(1), a.var(1, correction=0)",
+        "c2,3",
+    ),
     ("require('tshell.core').reduce.sum_squares(a, 1)", "a.square().sum(1)", "3,4"),
     ("a:var(1), a:std({ddof = 1})", "a.var(1, correction=0), a.std()", "3,4"),
     ("a:nanvar(1), a:nanstd(0)", "a.var(1, correction=0), a.std(0, correction=0)", "3,4"),
@@ -127,7 +153,11 @@ REDUCTIONS = [
     ("a:logsumexp(1)", "a.logsumexp(1)", "3,4"),
     ("a:cumsum(0), a:cumsum(-1)", "a.cumsum(0), a.cumsum(-1)", "3,4"),
     ("a:cumprod(1), a:cumprod(0)", "a.cumprod(1), a.cumprod(0)", "z3,6"),
-    ("local scan = require('tshell.core').scan; return scan.max(a, 0), scan.min(a, 1)", "a.cummax(0)[0], a.cummin(1)[0]", "4,5"),
+    (
+        "local scan = require('tshell.core').scan; return scan.max(a, 0), scan.min(a, 1)",
+        "a.cummax(0)[0], a.cummin(1)[0]",
+        "4,5",
+    ),
     *[
         (f"ts.linalg.norm(a, {order}, 1)", f"torch.linalg.norm(a, {peer}, 1)", "3,4")
         for order, peer in [(2, 2), (1, 1), (3, 3), ("ts.inf", "np.inf")]
@@ -137,7 +167,16 @@ REDUCTIONS = [
 PRODUCTS = [
     *[
         ("a:matmul(b)", "a @ b", shapes)
-        for shapes in ["3,4 4,2", "4 4", "4 2,4,3", "2,3,4 4", "2,3,4 4,5", "2,1,3,4 5,4,2", "c3,4 c4,2", "0,4 4,2"]
+        for shapes in [
+            "3,4 4,2",
+            "4 4",
+            "4 2,4,3",
+            "2,3,4 4",
+            "2,3,4 4,5",
+            "2,1,3,4 5,4,2",
+            "c3,4 c4,2",
+            "0,4 4,2",
+        ]
     ],
     ("a:matmul(b.T)", "a @ b.T", "2,3,4 5,4"),
     ("a:dot(b), a:outer(b), a:vecdot(b)", "a.dot(b), a.outer(b), a.dot(b)", "4 4"),
@@ -157,8 +196,18 @@ PRODUCTS = [
         ]
     ],
     *[
-        (f"ts.fft.{name}(a, {length}, 0, '{norm}')", f"torch.fft.{name}(a, {length}, 0, '{norm}')", shape)
-        for name, shape in [("fft", "c5,2"), ("fft", "5,2"), ("ifft", "c5,2"), ("rfft", "5,2"), ("irfft", "c4,2")]
+        (
+            f"ts.fft.{name}(a, {length}, 0, '{norm}')",
+            f"torch.fft.{name}(a, {length}, 0, '{norm}')",
+            shape,
+        )
+        for name, shape in [
+            ("fft", "c5,2"),
+            ("fft", "5,2"),
+            ("ifft", "c5,2"),
+            ("rfft", "5,2"),
+            ("irfft", "c4,2"),
+        ]
         for length, norm in [(5, "backward"), (4, "ortho"), (8, "forward")]
     ],
     ("ts.fft.rfft2(a), ts.fft.fftshift(a)", "torch.fft.rfft2(a), torch.fft.fftshift(a)", "3,4"),
@@ -171,11 +220,19 @@ LINALG = [
         for shapes in ["s3,3 3", "s2,3,3 3,2", "s2,3,3 3", "c3,3 c3,2"]
     ],
     *[
-        (f"ts.linalg.{name}(a)", f"tuple(torch.linalg.{name}(a))" if name == "slogdet" else f"torch.linalg.{name}(a)", shape)
+        (
+            f"ts.linalg.{name}(a)",
+            f"tuple(torch.linalg.{name}(a))" if name == "slogdet" else f"torch.linalg.{name}(a)",
+            shape,
+        )
         for name in ["inv", "det", "slogdet", "svdvals", "pinv"]
         for shape in ["2,3,3", "c3,3"]
     ],
-    ("ts.linalg.pinv(a), ts.linalg.pinv(a.T)", "torch.linalg.pinv(a), torch.linalg.pinv(a.T)", "4,2"),
+    (
+        "ts.linalg.pinv(a), ts.linalg.pinv(a.T)",
+        "torch.linalg.pinv(a), torch.linalg.pinv(a.T)",
+        "4,2",
+    ),
     ("(ts.linalg.lstsq(a, b))", "torch.linalg.pinv(a) @ b", "5,2 5"),
     ("ts.linalg.matrix_power(a, 3)", "a @ a @ a", "3,3"),
     ("ts.linalg.norm(a, 'nuc'), ts.linalg.norm(a)", "torch.linalg.norm(a, 'nuc'), a.norm()", "3,4"),
@@ -185,7 +242,11 @@ LINALG = [
         for shape in ["s2,3,3", "cs3,3"]
     ],
     *[
-        (f"select(2, ts.linalg.eigh({HERMITIAN[0]})):abs()", f"torch.linalg.eigh({HERMITIAN[1]})[1].abs()", shape)
+        (
+            f"select(2, ts.linalg.eigh({HERMITIAN[0]})):abs()",
+            f"torch.linalg.eigh({HERMITIAN[1]})[1].abs()",
+            shape,
+        )
         for shape in ["3,3", "c3,3"]
     ],
     *[
@@ -193,7 +254,11 @@ LINALG = [
         for shape in ["2,3,3", "4,2", "2,4", "c4,2", "c2,3"]
     ],
     *[
-        ("local u, s, v = ts.linalg.svd(a, false); return u:abs(), s, v:abs(), u:matmul(v)", None, shape)
+        (
+            "local u, s, v = ts.linalg.svd(a, false); return u:abs(), s, v:abs(), u:matmul(v)",
+            None,
+            shape,
+        )
         for shape in ["3,3", "4,2", "2,4", "c3,2"]
     ],
     ("local w, v = ts.linalg.eig(a); return w, v:abs()", None, "c3,3"),
@@ -208,10 +273,18 @@ LAYERS = [
     ("ts.rms_norm(a, b, {eps = 0.01})", "F.rms_norm(a, (4,), b, 0.01)", "2,3,4 4"),
     ("ts.group_norm(a, 2, b, c)", "F.group_norm(a, 2, b, c)", "2,4,3,2 4 4"),
     ("ts.batch_norm(a, b, c, d, e)", None, "2,3,4 3 p3 3 3"),
-    ("ts.nn.BatchNorm(3):to(a.device):astype(a.dtype):train()(a)", "F.batch_norm(a, None, None, training=True)", "2,3,4"),
+    (
+        "ts.nn.BatchNorm(3):to(a.device):astype(a.dtype):train()(a)",
+        "F.batch_norm(a, None, None, training=True)",
+        "2,3,4",
+    ),
     ("ts.conv(a, b, c)", "F.conv1d(a, b, c)", "2,3,6 4,3,2 4"),
     ("ts.conv(a, b, c, 1, 1)", "F.conv2d(a, b, c, 1, 1)", "2,3,5,4 4,3,3,3 4"),
-    ("ts.conv(a, b, nil, {2, 3}, {1, 0}, {2, 1}, 2)", "F.conv2d(a, b, None, (2, 3), (1, 0), (2, 1), 2)", "2,4,8,7 6,2,2,3"),
+    (
+        "ts.conv(a, b, nil, {2, 3}, {1, 0}, {2, 1}, 2)",
+        "F.conv2d(a, b, None, (2, 3), (1, 0), (2, 1), 2)",
+        "2,4,8,7 6,2,2,3",
+    ),
     ("ts.conv(a, b, nil, 2, 1, 1, 3)", "F.conv2d(a, b, None, 2, 1, 1, 3)", "2,3,6,6 3,1,3,3"),
     ("ts.conv(a, b, nil, 2, 3)", "F.conv2d(a, b, None, 2, 3)", "1,2,4,3 2,2,1,1"),
     ("ts.conv(a, b, {padding = 'same'})", "F.conv2d(F.pad(a, (1, 2, 0, 1)), b)", "1,2,4,5 3,2,2,4"),
@@ -220,13 +293,21 @@ LAYERS = [
     ("ts.max_pool(a, 3, 2, 1, 1, true)", "F.max_pool2d(a, 3, 2, 1, 1, True)", "1,2,6,5"),
     ("ts.max_pool(a, 2, 1, 0, 2)", "F.max_pool1d(a, 2, 1, 0, 2)", "1,2,7"),
     *[
-        (f"ts.avg_pool(a, 3, 2, 1, 1, {ceil}, {count})".lower(), f"F.avg_pool2d(a, 3, 2, 1, {ceil}, {count})", "1,2,6,5")
+        (
+            f"ts.avg_pool(a, 3, 2, 1, 1, {ceil}, {count})".lower(),
+            f"F.avg_pool2d(a, 3, 2, 1, {ceil}, {count})",
+            "1,2,6,5",
+        )
         for ceil in (False, True)
         for count in (False, True)
     ],
     ("ts.avg_pool(a, 3, 2, 'same')", None, "1,2,6"),
     *[
-        (f"ts.resize(a, {{7, 3}}, '{mode}', {more})", f"F.interpolate(a, (7, 3), mode='{peer}', {options})", "1,2,4,5")
+        (
+            f"ts.resize(a, {{7, 3}}, '{mode}', {more})",
+            f"F.interpolate(a, (7, 3), mode='{peer}', {options})",
+            "1,2,4,5",
+        )
         for mode, peer, more, options in [
             ("nearest", "nearest", "nil", ""),
             ("linear", "bilinear", "true", "align_corners=True"),
@@ -235,14 +316,22 @@ LAYERS = [
         ]
     ],
     ("ts.attention(a, b, c)", f"{ATTEND}(a, b, c)", "2,3,4 2,5,4 2,5,2"),
-    ("ts.attention(a, b, c, nil, true, 0.3)", f"{ATTEND}(a, b, c, is_causal=True, scale=0.3)", "2,4,3 2,4,3 2,4,3"),
+    (
+        "ts.attention(a, b, c, nil, true, 0.3)",
+        f"{ATTEND}(a, b, c, is_causal=True, scale=0.3)",
+        "2,4,3 2,4,3 2,4,3",
+    ),
     ("ts.attention(a, b, c, d)", f"{ATTEND}(a, b, c, d)", "2,3,4 2,5,4 2,5,2 3,5"),
     ("ts.attention(a, b, c, d)", f"{ATTEND}(a, b, c, d)", "2,6,4 2,2,4 2,2,2 m6,2"),
     ("ts.attention(a, b, c)", f"{ATTEND}(a, b, c, enable_gqa=True)", "1,4,3,2 1,2,5,2 1,2,5,2"),
 ]
 
 LOSSES = [
-    ("ts.mse_loss(a, b), ts.l1_loss(a, b, 'sum')", "F.mse_loss(a, b), F.l1_loss(a, b, reduction='sum')", "3,2 3,2"),
+    (
+        "ts.mse_loss(a, b), ts.l1_loss(a, b, 'sum')",
+        "F.mse_loss(a, b), F.l1_loss(a, b, reduction='sum')",
+        "3,2 3,2",
+    ),
     ("ts.huber_loss(a, b, 'none', 0.7)", "F.huber_loss(a, b, 'none', 0.7)", "4,3 4,3"),
     ("ts.cross_entropy(a, b)", "F.cross_entropy(a, b)", "5,3 i5"),
     (
@@ -251,19 +340,47 @@ LOSSES = [
         "2,3,4 i2,4 p3",
     ),
     ("ts.cross_entropy(a, b, {axis = -1})", "F.cross_entropy(a.mT, b)", "2,4,3 i2,4"),
-    ("ts.cross_entropy(a, b, {label_smoothing = 0.1})", "F.cross_entropy(a, b, label_smoothing=0.1)", "4,3 u4,3"),
+    (
+        "ts.cross_entropy(a, b, {label_smoothing = 0.1})",
+        "F.cross_entropy(a, b, label_smoothing=0.1)",
+        "4,3 u4,3",
+    ),
     ("ts.nll_loss(a, b, {reduction = 'none'})", "F.nll_loss(a, b, reduction='none')", "5,3 i5"),
     ("ts.binary_cross_entropy(a, b)", "F.binary_cross_entropy(a, b)", "u5 u5"),
-    ("ts.binary_cross_entropy_with_logits(a, b, {pos_weight = 2})", "F.binary_cross_entropy_with_logits(a, b, pos_weight=a.new_tensor(2))", "5 u5"),
+    (
+        "ts.binary_cross_entropy_with_logits(a, b, {pos_weight = 2})",
+        "F.binary_cross_entropy_with_logits(a, b, pos_weight=a.new_tensor(2))",
+        "5 u5",
+    ),
     ("ts.kl_div(a, b, 'batchmean')", "F.kl_div(a, b, reduction='batchmean')", "2,3 u2,3"),
 ]
 
 CONTROL = [
-    ("ts.checkpoint(function(x) return (x * b):sin(), x:exp() end)(a * a)", "(a * a * b).sin(), (a * a).exp()", "2,3 3"),
-    ("local f = ts.checkpoint(ts.tanh); return ts.checkpoint(function(x) return f(f(x) * b) end)(a)", None, "2,3 3"),
-    ("ts.custom_gradient(ts.multiply, function(g, _, x, y) return g * y, g * x end)(a:sin(), b)", "a.sin() * b", "3 3"),
-    ("ts.compile(function(x) return ((x * b):tanh() + x):sum(1) * x:max(1) end)(a)", "((a * b).tanh() + a).sum(1) * a.amax(1)", "2,3 3"),
-    ("ts.tensor({a[0] * a[1], 2.5, a:sum()}, a.dtype)", "torch.stack([a[0] * a[1], a.new_tensor(2.5), a.sum()])", "3"),
+    (
+        "ts.checkpoint(function(x) return (x * b):sin(), x:exp() end)(a * a)",
+        "(a * a * b).sin(), (a * a).exp()",
+        "2,3 3",
+    ),
+    (
+        "local f = ts.checkpoint(ts.tanh); return ts.checkpoint(function(x) return f(f(x) * b) end)(a)",
+        None,
+        "2,3 3",
+    ),
+    (
+        "ts.custom_gradient(ts.multiply, function(g, _, x, y) return g * y, g * x end)(a:sin(), b)",
+        "a.sin() * b",
+        "3 3",
+    ),
+    (
+        "ts.compile(function(x) return ((x * b):tanh() + x):sum(1) * x:max(1) end)(a)",
+        "((a * b).tanh() + a).sum(1) * a.amax(1)",
+        "2,3 3",
+    ),
+    (
+        "ts.tensor({a[0] * a[1], 2.5, a:sum()}, a.dtype)",
+        "torch.stack([a[0] * a[1], a.new_tensor(2.5), a.sum()])",
+        "3",
+    ),
 ]
 
 FAMILIES = {

@@ -89,11 +89,15 @@ def torch_gradients(code, operands):
         total = total + (weights.conj() * y).real.sum()
     wanted = {name: names[name] for name in operands if names[name].requires_grad}
     found = torch.autograd.grad(total, list(wanted.values()), materialize_grads=True)
-    return {name: g.resolve_conj().resolve_neg().numpy() for name, g in zip(wanted, found, strict=True)}
+    return {
+        name: g.resolve_conj().resolve_neg().numpy() for name, g in zip(wanted, found, strict=True)
+    }
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 1e-4), ("float16", 3e-2)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [("float64", 1e-10), ("float32", 1e-4), ("float16", 3e-2)]
+)
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "writes"])
 def test_gradients_equal_those_of_pytorch(request, device, family, dtype, tolerance):
     cases = [case for case in FAMILIES[family] if case[1]]
@@ -116,7 +120,9 @@ def operation_names():
     for folder in ["tensor", "graph", "gpu", "io", "lua"]:
         for file in (ROOT / folder).rglob("*.[ch]"):
             source = re.sub(r"//.*", "", file.read_text())
-            for call in re.findall(r"return TS_OPERATION(?:_STATUS)?\((.*?)(?:TS_SETTINGS|;)", source, re.S):
+            for call in re.findall(
+                r"return TS_OPERATION(?:_STATUS)?\((.*?)(?:TS_SETTINGS|;)", source, re.S
+            ):
                 names.update(re.findall(r'"(\w+)"', call))
     return names
 

@@ -111,7 +111,7 @@ static void a_write_through_any_view_raises_the_version(void **state) {
     assert_int_equal(f->x->storage->version, before);
     ts_temp(&f->temps, ts_map(TS_OP_exp, (const ts_tensor *[]){row}, row));
     assert_true(f->x->storage->version > before);
-    assert_string_equal(f->heard, "slice exp exp* ");
+    assert_string_equal(f->heard, "slice exp cast exp* ");
 }
 
 static void *take_exp(void *x) {

@@ -200,7 +200,8 @@ end
 
 -- The steps of the second run go on the end of the tape, and hand their gradients on to those before the first.
 local function run_again(tape, run, first_results, gradients)
-  local start, results = #tape.steps, nil
+  local start = #tape.steps
+  local results
   do
     local _ <close> = tape:record()
     results = tensors_in({ run() }, {})

@@ -20,8 +20,9 @@ local PARTLY_TRACED = {
 -- A result of these may be a constant though an input is tracked: they take only a shape or a dtype from it, compare
 -- it, or pass on several values side by side.
 local MAY_GIVE_CONSTANTS = text.set_of([[Attention BatchNormalization Bernoulli CastLike Dropout EyeLike Hardmax OneHot
-  Optional OptionalGetElement RandomNormalLike RandomUniformLike SequenceAt ai.onnx.ml.Binarizer ai.onnx.ml.OneHotEncoder
-  com.microsoft.GroupQueryAttention com.microsoft.MultiHeadAttention com.microsoft.Attention (supplied)]])
+  Optional OptionalGetElement RandomNormalLike RandomUniformLike SequenceAt ai.onnx.ml.Binarizer
+  ai.onnx.ml.OneHotEncoder com.microsoft.GroupQueryAttention com.microsoft.MultiHeadAttention
+  com.microsoft.Attention (supplied)]])
 
 ---@param op string
 ---@return boolean

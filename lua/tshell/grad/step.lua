@@ -10,8 +10,8 @@
 --     end
 --
 -- Only tensors that were kept may be used there, since the others are let go at once. A gradient need not undo
--- broadcasting or promotion. One that is mostly zeros may be a function instead: see `add_piece` in backward.lua. A rule
--- that finds a case it does not cover gives nil and the reason.
+-- broadcasting or promotion. One that is mostly zeros may be a function instead: see `add_piece` in backward.lua. A
+-- rule that finds a case it does not cover gives nil and the reason.
 --
 -- Rules are written in tensor operations. So they run on any device, and a tracer that is still open hears them: that
 -- is how a gradient is differentiated again, or exported.

@@ -177,8 +177,13 @@ function M.Dropout:forward(x)
 end
 
 --- Merges all axes after the first.
+---@param options? table none
 ---@usage ts.nn.Flatten()(ts.ones({2, 3, 4})).shape --> (2, 12)
 M.Flatten = common.class("Flatten")
+
+function M.Flatten.init(_, options)
+  text.check_options(options, {})
+end
 
 function M.Flatten.forward(_, x)
   x = core.is_tensor(x) and x or core.tensor(x)

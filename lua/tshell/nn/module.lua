@@ -231,7 +231,7 @@ function Module:stream()
 end
 
 --- Iterates over the names and tensors of the parameters, which are all the tensors that were assigned to
---- fields whose names do not start with an underscore, and the weights that a model has learnt. A shared one comes once.
+--- fields whose names do not start with an underscore, and a model's learnt weights. A shared one comes once.
 ---@usage for name, weight in net:parameters() do print(name, weight.shape) end
 function Module:parameters()
   local list, seen = {}, {}

@@ -216,7 +216,7 @@ function M.as_opened(m)
   return training_of(m).opened
 end
 
---- Runs it node by node. `fed` and `tensors` are the numbers and the values of its inputs, and get those of its weights.
+--- Runs it node by node. `fed` and `tensors` are the numbers and the values of its inputs, and get its weights too.
 ---@param m table
 ---@param fed integer[]
 ---@param tensors any[]

@@ -51,7 +51,7 @@ end
 ---@param gradients any
 ---@param limit number
 ---@return any
----@usage ts.clip_grad_value(ts.tensor({0.5, 4.0}), 1) --> [0.5,  1.]
+---@usage ts.clip_grad_value(ts.tensor({0.5, 4.0}), 1) --> [0.5, 1.0]
 function M.clip_grad_value(gradients, limit)
   change_all(parts_to_clip(gradients, limit), function(g)
     return op.clip_(g, -limit, limit)

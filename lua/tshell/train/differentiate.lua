@@ -73,7 +73,8 @@ local function track_argument(tape, argument)
     if not part.home then
       argument = parts_of.put(argument, part, part.tensor)
     end
-    part.step = part.home and tape.step_of[core.identity(part.tensor)] or tape:add_argument(part.tensor, part.home ~= nil)
+    local shared = tape.step_of[core.identity(part.tensor)] -- by two modules
+    part.step = shared or tape:add_argument(part.tensor, part.home ~= nil)
   end
   return argument, parts
 end

@@ -238,7 +238,8 @@ local function step(run, columns, count)
   core.seed(samples.seed_for(run.seed, FOR_STEP, run.steps, dist.rank()))
   local loss, gradients = run.objective:gradients(columns, count)
   if loss ~= loss or math.abs(loss) == math.huge then
-    fail("the loss is %s at step %d, which was not taken: look for NaN in the data, or lower lr", math.abs(loss), run.steps + 1)
+    local message = "the loss is %s at step %d, which was not taken: look for NaN in the data, or lower lr"
+    fail(message, math.abs(loss), run.steps + 1)
   end
   if run.options.clip then
     ts.clip_grad_norm(gradients, run.options.clip)

@@ -42,9 +42,9 @@ local function collect(value, name, keys, parts, holder)
   return parts
 end
 
---- The parts in a fixed order. Each has a `name`, the `keys` that lead to its gradient, and its `value`, which in a table
---- may be a Lua float. It has the table that is its `holder`, or as a parameter the `home` and `key_at_home` that stay
---- the same when its tensor is replaced.
+--- The parts in a fixed order. Each has a `name`, the `keys` that lead to its gradient, and its `value`, which in a
+--- table may be a Lua float. It has the table that is its `holder`, or as a parameter the `home` and `key_at_home` that
+--- stay the same when its tensor is replaced.
 ---@param value any
 ---@return table[]
 function M.of(value)

@@ -115,7 +115,8 @@ function rules.attention(step, query, key, value, mask)
     local key_group, value_group = group_size(key, query), group_size(value, query)
     local keys = repeat_heads(core.cast(key, dtype), key_group)
     local values = repeat_heads(core.cast(value, dtype), value_group)
-    local of_query, of_key, of_value, of_mask = gradients(step, core.cast(g, dtype), core.cast(query, dtype), keys, values, mask)
+    local of_query, of_key, of_value, of_mask =
+      gradients(step, core.cast(g, dtype), core.cast(query, dtype), keys, values, mask)
     return of_query, sum_heads(of_key, key_group), sum_heads(of_value, value_group), of_mask
   end
 end

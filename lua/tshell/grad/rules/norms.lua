@@ -103,11 +103,13 @@ function rules.group_norm(step, x, weight)
   step:keep(weight, 1)
   step.fuses = true
   return function(g)
-    local groups = { form.shape[1], step.settings.groups, form.size // math.max(form.shape[1], 1) // step.settings.groups }
+    local batch, count = form.shape[1], step.settings.groups
+    local groups = { batch, count, form.size // math.max(batch, 1) // count }
     local standard, back = standardise(core.reshape(x, groups), 2, step.settings.epsilon, true)
     local of_x
     if parents[1] then
-      of_x = core.reshape(back(core.reshape(weighted(g, weight and on_channels(weight, form.rank)), groups)), form.shape)
+      local of_standard = weighted(g, weight and on_channels(weight, form.rank))
+      of_x = core.reshape(back(core.reshape(of_standard, groups)), form.shape)
     end
     return of_x, parents[2] and sum_by_channel(g * core.reshape(standard, form.shape)), parents[3] and sum_by_channel(g)
   end

@@ -137,7 +137,8 @@ end
 local function unpad_repeats(g, shape, settings)
   for i, length in ipairs(shape) do
     if settings.before[i] ~= 0 or settings.after[i] ~= 0 then
-      local sources = core.pad(common.positions(length, g), settings.before[i], settings.after[i], PAD_MODES[settings.mode])
+      local mode = PAD_MODES[settings.mode]
+      local sources = core.pad(common.positions(length, g), settings.before[i], settings.after[i], mode)
       g = pieces.whole(pieces.taken(sources, i - 1, g), common.shape_with(g, i - 1, length), g)
     end
   end
