@@ -3,3 +3,4 @@ EXTRA_DIST += \
 	bench/gpu_peers.py bench/inspecting.py bench/kinds.py bench/labelled.py bench/main.py \
 	bench/models.py bench/process.py bench/prompt.py bench/timer.lua bench/timing.py \
 	bench/zoo.py
+EXTRA_DIST += bench/training.py

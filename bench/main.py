@@ -16,6 +16,7 @@ SUITES = {
     "inspecting": "inspecting",
     "decoding": "decoding",
     "streaming": "decoding",
+    "training": "training",
     "fused": "functions",
     "lease": "functions",
     "info": "files",

@@ -10,3 +10,4 @@ EXTRA_DIST += docs/operators.lua docs/reference.lua
 dist_doc_DATA += docs/buckets.md docs/formats.md
 dist_doc_DATA += docs/formats.md
 dist_doc_DATA += docs/pretrained.md
+dist_doc_DATA += docs/gradients.md docs/training.md

@@ -5,3 +5,4 @@ dist_examples_DATA = examples/digits.h5 examples/digits.onnx examples/make_digit
 	examples/gpt2.lua examples/run_model.c examples/run_model.py examples/tour.lua
 dist_examples_DATA += examples/ask.lua examples/notes.csv examples/question.ogg
 dist_examples_DATA += examples/shrink.lua
+dist_examples_DATA += examples/finetune.lua examples/train_digits.lua

@@ -288,6 +288,7 @@ library_lua = \
 	lua/tshell/onnx/write/float16.lua \
 	lua/tshell/onnx/write/inline.lua \
 	lua/tshell/onnx/write/load.lua \
+	lua/tshell/onnx/write/lora.lua \
 	lua/tshell/onnx/write/opsets.lua \
 	lua/tshell/onnx/write/proto.lua \
 	lua/tshell/onnx/write/reproducer.lua \
@@ -407,11 +408,15 @@ library_lua = \
 	lua/tshell/train/clip.lua \
 	lua/tshell/train/differentiate.lua \
 	lua/tshell/train/fit.lua \
+	lua/tshell/train/gradient_graph.lua \
+	lua/tshell/train/gradient_operator.lua \
 	lua/tshell/train/history.lua \
 	lua/tshell/train/losses.lua \
+	lua/tshell/train/model_methods.lua \
 	lua/tshell/train/objective.lua \
 	lua/tshell/train/optimisers.lua \
 	lua/tshell/train/parts.lua \
+	lua/tshell/train/saliency.lua \
 	lua/tshell/train/samples.lua \
 	lua/tshell/train/schedules.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)

@@ -7,6 +7,7 @@ require("tshell.base.registry").register({
   ["datasets as text"] = "tshell.dataset.show",
   ["folders of stores"] = "tshell.formats.zarr.folder",
   ["formats"] = "tshell.formats.formats",
+  ["gradients of models"] = "tshell.train.model_methods",
   ["help"] = "tshell.show.help",
   ["labelled computing"] = "tshell.labelled.forward",
   ["members of pretrained models"] = "tshell.pretrained.methods",
@@ -16,6 +17,7 @@ require("tshell.base.registry").register({
   ["opener of a tokenizer"] = "tshell.pretrained.tokenizer.tokenizer",
   ["saver of a model"] = "tshell.onnx.write.save",
   ["saver of a plot"] = "tshell.plot.figure",
+  ["the Gradient operator"] = "tshell.train.gradient_operator",
 })
 
 local ts = {

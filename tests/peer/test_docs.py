@@ -19,6 +19,7 @@ GIVEN = {
     + "x = {images = images}; x1, x2, x3, y, half = x, x, x, ts.ones({1, 32, 8, 8}), m:to_float16(); f, a, b = ts.add, y, y",
     "files": "x = ts.ones(2); losses, w = x, x",
     "functions": "fn, x, y = print, ts.ones({2, 3}), ts.ones({2, 3})",
+    "gradients": MODEL,
     "jobs": MODEL
     + "model, v = m, ts.dataset{v = {{'time', 'y', 'x'}, images}}.v; x, value, list_or_tensor, n, new = images, 1, {1}, 1, print",
     "models": MODEL + "a = images",

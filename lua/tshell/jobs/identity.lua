@@ -119,7 +119,7 @@ end
 -- An edit makes a new model in memory, so the model's bytes tell of every edit. A weight of any graph may lie in
 -- another file, and so may a tensor that is an attribute.
 local function of_model(m)
-  local own = require("tshell.onnx.private").facts(m)
+  local own = require("tshell.onnx.private").own(m) -- which brings in weights that have been trained
   if own.closed then
     return "closed"
   end

@@ -168,7 +168,9 @@ function Model.__index(m, key)
   elseif OF_PRETRAINED[key] then
     return require("tshell.base.registry").get("members of pretrained models").member(m, key)
   end
-  return require("tshell.nn.module")[key] or require("tshell.onnx.tools")[key]
+  return require("tshell.nn.module")[key]
+    or require("tshell.onnx.tools")[key]
+    or require("tshell.base.registry").get("gradients of models")[key]
 end
 
 local function set_metadata(m, entries)

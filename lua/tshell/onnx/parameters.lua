@@ -216,6 +216,18 @@ function M.as_opened(m)
   return training_of(m).opened
 end
 
+--- The tensors that such a run is fed for the model's parameters, by name.
+---@param m table
+---@return table<string, Tensor>
+function M.as_fed(m)
+  local training, own = training_of(m)
+  local tensors = {}
+  for _, name in ipairs(training.keys) do
+    tensors[name] = training.taken[name] or loaded(training, own, name)
+  end
+  return tensors
+end
+
 --- Runs it node by node. `fed` and `tensors` are the numbers and the values of its inputs, and get its weights too.
 ---@param m table
 ---@param fed integer[]

@@ -5,6 +5,8 @@ local text = require("tshell.base.text")
 
 local M = {}
 
+local TRAINING = "ai.onnx.preview.training"
+
 local PRIVATE, MANAGER, IS_STREAM = {}, {}, {}
 
 -- The metatable of models, which model.lua fills.
@@ -43,6 +45,22 @@ function M.facts(m)
   return text.own(m, Model, PRIVATE)
 end
 
+-- The Gradient operator differentiates the model that it stands in, so each model has a function of its own for it.
+local function supply_gradients(m, own)
+  if own.supplied_handle ~= own.handle then
+    own.supplied_handle = own.handle
+    core.model_supply(own.handle, TRAINING, "Gradient")
+    own.graphs = {}
+    own.nodes = nil
+  end
+  function own.supply(node, attributes, ...)
+    if node.domain == TRAINING and node.op == "Gradient" then
+      return require("tshell.base.registry").get("the Gradient operator")(m, attributes, ...)
+    end
+    return M.registry.supply(node, attributes, ...)
+  end
+end
+
 --- The facts, once the model knows of every operator that has been registered, and of any weights that have been
 --- trained. Raises during a run.
 ---@param m table
@@ -59,6 +77,9 @@ function M.idle(m)
     own.registered, own.supply = own.registered + 1, registry.supply
     core.model_supply(own.handle, table.unpack(registry.entries[own.registered]))
     own.graphs, own.nodes = {}, nil
+  end
+  if own.opsets[TRAINING] and not own.closed then
+    supply_gradients(m, own)
   end
   return own
 end

@@ -1,0 +1,163 @@
+-- m:grad: a model's gradient as another model.
+--
+-- It is the export of a function that runs the model under a tape, and then the tape's rules. The gradient of an
+-- output must have that output's shape at whatever sizes the exporter tries. So during the export a node makes it from
+-- the output, and afterwards an input of the graph takes that node's place.
+local builder = require("tshell.onnx.write.builder")
+local core = require("tshell.core")
+local export = require("tshell.onnx.export.export")
+local find = require("tshell.onnx.look.find")
+local naming = require("tshell.onnx.naming")
+local parameters = require("tshell.onnx.parameters")
+local text = require("tshell.base.text")
+local ts = require("tshell")
+
+local SEED_SCOPE = "gradient of output "
+
+local function is_float(dtype)
+  return dtype == nil or dtype:find("float") ~= nil
+end
+
+local function float_ports(ports)
+  local names = {}
+  for _, port in ipairs(ports) do
+    if port.dtype and is_float(port.dtype) then
+      table.insert(names, port.name)
+    end
+  end
+  return names
+end
+
+local function checked_names(m, what, given, otherwise)
+  local names, seen = given and naming.list(given) or otherwise, {}
+  if #names == 0 then
+    text.fail("%s: %s must name at least one value of floats", m.path, what)
+  end
+  for _, name in ipairs(names) do
+    find.value(m, name)
+    local _, dtype = m:shape_of(name)
+    if not is_float(dtype) then
+      local reader = m:consumers_of(name)[1]
+      local hint = reader and (", such as '%s' if that is one"):format(reader.outputs[1]) or ""
+      text.fail("%s: '%s' is %s, and has no gradient: name a value of floats%s", m.path, name, dtype, hint)
+    elseif seen[name] then
+      text.fail("%s: %s has '%s' twice", m.path, what, name)
+    end
+    seen[name] = true
+  end
+  return names
+end
+
+-- Exporters declare the length of a decoder's mask in several ways, and all mean the same.
+local function symbol_of(port, axis, declared)
+  local length = port.shape[axis]
+  if length == "?" then
+    return axis == 0 and "batch" or ("%s_%d"):format(port.name:gsub("%W", "_"), axis)
+  elseif (length:find("^total") or length:find("^past.*%+")) and declared.past_sequence_length then
+    return "past_sequence_length+sequence_length"
+  end
+  return length
+end
+
+local function free_axes(m)
+  local dynamic, declared = {}, {}
+  for _, port in ipairs(m.inputs) do
+    for _, length in pairs(port.shape or {}) do
+      declared[length] = true
+    end
+  end
+  for _, port in ipairs(m.inputs) do
+    dynamic[port.name] = {}
+    for axis, length in pairs(port.shape or {}) do
+      if type(length) == "string" then
+        dynamic[port.name][axis] = symbol_of(port, axis, declared)
+      end
+    end
+  end
+  return dynamic
+end
+
+local function with_entries(values, more)
+  local all = {}
+  for _, entries in ipairs({ values, more }) do
+    for name, x in pairs(entries) do
+      all[name] = x
+    end
+  end
+  return all
+end
+
+local function seed_for(y, place)
+  local _ <close> = export.scope(SEED_SCOPE .. place)
+  local constant = ts.stop_gradient(y)
+  return export.node({ op = "Cos" }, { constant }, { constant:cos() })
+end
+
+local function gradient_function(m, of, wrt, weights)
+  local names = naming.of(m.inputs)
+  local function weighted_sum(variables, inputs)
+    local outputs, total = m:run(with_entries(inputs, variables), { outputs = of }), 0
+    for place, name in ipairs(of) do
+      total = total + core.reduce.sum(outputs[name] * seed_for(outputs[name], place))
+    end
+    return total
+  end
+  return function(...)
+    local inputs, variables, results = {}, {}, {}
+    for i, name in ipairs(names) do
+      inputs[name] = select(i, ...)
+    end
+    for _, name in ipairs(wrt) do
+      variables[name] = inputs[name] or weights[name] or m:run(inputs, { outputs = { name } })[name]
+    end
+    local gradients = ts.grad(weighted_sum)(variables, inputs)
+    for i, name in ipairs(wrt) do
+      results[i] = gradients[name]
+    end
+    return table.unpack(results)
+  end
+end
+
+local function seeds_as_inputs(exported, m, of)
+  local graph, seeds = builder.from(exported), {}
+  graph:keep_nodes(function(node)
+    local place = node.op == "Cos" and tonumber(node.name:match("^" .. SEED_SCOPE .. "(%d+)/"))
+    if place then
+      seeds[node.outputs[1]] = of[place] .. "_grad"
+    end
+    return not place
+  end)
+  graph:rename(seeds)
+  for _, name in ipairs(of) do
+    local shape, dtype = m:shape_of(name)
+    graph:input(name .. "_grad", dtype or "float32", shape and shape:totable())
+  end
+  graph:prune()
+  return graph:model(m.path .. " (gradient)")
+end
+
+---@param m table
+---@param options table
+---@return table
+return function(m, options)
+  local _ <close> = core.on_host()
+  if m.is_stateful or m.device ~= "cpu" then
+    text.fail("%s: its gradient is made on the CPU, with statefulness off", m.path)
+  end
+  local of = checked_names(m, "of", options.of, { float_ports(m.outputs)[1] })
+  local wrt = checked_names(m, "wrt", options.wrt, float_ports(m.inputs))
+  local weights, outputs = parameters.as_fed(m), {}
+  for i, name in ipairs(wrt) do
+    weights[name] = weights[name] or m.weights[name]
+    if #wrt > 1 and not m.inputs[name] and not weights[name] then
+      text.fail("%s: '%s' is an inner value, so it must be the only one in wrt", m.path, name)
+    end
+    outputs[i] = name .. "_grad"
+  end
+  local examples, arguments = m:example_inputs(), {}
+  for i, port in ipairs(m.inputs) do
+    arguments[i] = examples[port.name]
+  end
+  local settings = { inputs = naming.of(m.inputs), outputs = outputs, dynamic = free_axes(m), weights = weights }
+  return seeds_as_inputs(export.to_model(gradient_function(m, of, wrt, weights), arguments, settings), m, of)
+end
