@@ -172,6 +172,7 @@ modules_mpi_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_mpi_la_LIBADD = $(MPI_LIBS)
 endif
 
+libengine_la_SOURCES += io/canvas/shapes.c io/canvas/shapes.h
 if HAVE_CAIRO
 pkglib_LTLIBRARIES += modules/cairo.la
 modules_cairo_la_SOURCES = io/canvas/cairo.c

@@ -14,6 +14,7 @@ libbind_la_SOURCES = \
 	lua/bind/terminal.c lua/bind/trace.c lua/bind/transaction.c lua/bind/tuple.c \
 	lua/bind/unicode.c
 libbind_la_SOURCES += lua/bind/gradient.c
+libbind_la_SOURCES += lua/bind/series.c lua/bind/series.h
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \
@@ -113,6 +114,8 @@ library_lua = \
 	lua/tshell/dataset/elements.lua \
 	lua/tshell/dataset/engines.lua \
 	lua/tshell/dataset/glob.lua \
+	lua/tshell/dataset/graph.lua \
+	lua/tshell/dataset/held.lua \
 	lua/tshell/dataset/join.lua \
 	lua/tshell/dataset/join_meaning.lua \
 	lua/tshell/dataset/join_parts.lua \
@@ -120,10 +123,12 @@ library_lua = \
 	lua/tshell/dataset/node.lua \
 	lua/tshell/dataset/open.lua \
 	lua/tshell/dataset/output.lua \
+	lua/tshell/dataset/passes.lua \
 	lua/tshell/dataset/plan.lua \
 	lua/tshell/dataset/rounding.lua \
 	lua/tshell/dataset/save.lua \
 	lua/tshell/dataset/show.lua \
+	lua/tshell/dataset/slabs.lua \
 	lua/tshell/dataset/source.lua \
 	lua/tshell/dataset/storage.lua \
 	lua/tshell/dataset/units.lua \
@@ -185,8 +190,11 @@ library_lua = \
 	lua/tshell/labelled/meaning.lua \
 	lua/tshell/labelled/methods.lua \
 	lua/tshell/labelled/operations.lua \
+	lua/tshell/labelled/quantiles.lua \
 	lua/tshell/labelled/reduce.lua \
+	lua/tshell/labelled/scans.lua \
 	lua/tshell/labelled/select.lua \
+	lua/tshell/labelled/series.lua \
 	lua/tshell/labelled/sorting.lua \
 	lua/tshell/labelled/statistics.lua \
 	lua/tshell/labelled/subscripts.lua \

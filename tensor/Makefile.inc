@@ -35,6 +35,9 @@ libengine_la_SOURCES += \
 	tensor/ops/snapshot.c tensor/ops/snapshot.h tensor/ops/sort.c tensor/ops/sort.h \
 	tensor/ops/table.h tensor/ops/tally.h tensor/ops/transfer.c tensor/ops/transfer.h \
 	tensor/ops/view.c tensor/ops/view.h tensor/ops/window.c tensor/ops/window.h
+libengine_la_SOURCES += \
+	tensor/cpu/series/quantile.c tensor/cpu/series/rolling.c tensor/cpu/series/rolling_quantile.c \
+	tensor/cpu/series/series.c tensor/cpu/series/series.h tensor/ops/series.h
 
 libengine_la_SOURCES += \
 	tensor/cpu/attention_few.c tensor/cpu/attention_few.h tensor/cpu/coded.h \

@@ -1,4 +1,5 @@
 // The cairo module.
+#include <cairo-pdf.h>
 #include <cairo-svg.h>
 #include <cairo.h>
 #include <math.h>
@@ -41,14 +42,17 @@ static ts_canvas *open_canvas(ts_canvas_format format, int width, int height, do
         return ts_heap_exhausted(1, sizeof *c);
     }
     c->format = format;
-    c->surface = format == TS_CANVAS_SVG
-                     ? cairo_svg_surface_create_for_stream(put, c->stream, width, height)
-                     : cairo_image_surface_create(CAIRO_FORMAT_RGB24, (int)(width * scale),
-                                                  (int)(height * scale));
-    c->pen = cairo_create(c->surface);
-    if (format == TS_CANVAS_SVG)
+    if (format == TS_CANVAS_SVG) {
+        c->surface = cairo_svg_surface_create_for_stream(put, c->stream, width, height);
         cairo_svg_surface_set_document_unit(c->surface, CAIRO_SVG_UNIT_PX);
-    else
+    } else if (format == TS_CANVAS_PDF) {
+        c->surface = cairo_pdf_surface_create_for_stream(put, c->stream, width, height);
+    } else {
+        c->surface = cairo_image_surface_create(CAIRO_FORMAT_RGB24, (int)(width * scale),
+                                                (int)(height * scale));
+    }
+    c->pen = cairo_create(c->surface);
+    if (format == TS_CANVAS_PNG || format == TS_CANVAS_PIXELS)
         cairo_scale(c->pen, scale, scale);
     cairo_set_source_rgb(c->pen, 1, 1, 1);
     cairo_paint(c->pen);
@@ -66,6 +70,7 @@ static void take_pen(cairo_t *cr, ts_pen pen) {
     cairo_set_source_rgba(cr, (pen.colour >> 16 & 255) / 255.0, (pen.colour >> 8 & 255) / 255.0,
                           (pen.colour & 255) / 255.0, pen.opacity);
     cairo_set_line_width(cr, pen.size);
+    cairo_set_dash(cr, &pen.dash, pen.dash > 0, 0);
 }
 
 static void add_point(cairo_t *cr, ts_mark mark, const double *at, double radius, bool pauses) {
@@ -115,7 +120,7 @@ static double text(ts_canvas *c, const char *words, const ts_text_place *place, 
 
 static void picture(ts_canvas *c, const ts_tensor *pixels, const double *box) {
     int height = (int)pixels->shape.dims[0], width = (int)pixels->shape.dims[1];
-    // A surface of its own, since an SVG reads it only when it is finished.
+    // A surface of its own, since an SVG or a PDF reads it only when it is finished.
     cairo_surface_t *image = cairo_image_surface_create(CAIRO_FORMAT_ARGB32, width, height);
     if (cairo_image_surface_get_data(image))
         memcpy(cairo_image_surface_get_data(image), pixels->data, ts_tensor_bytes(pixels));

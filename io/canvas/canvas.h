@@ -6,13 +6,14 @@
 
 typedef struct ts_canvas ts_canvas;
 
-typedef enum { TS_CANVAS_PNG, TS_CANVAS_SVG, TS_CANVAS_PIXELS } ts_canvas_format;
+typedef enum { TS_CANVAS_PNG, TS_CANVAS_SVG, TS_CANVAS_PDF, TS_CANVAS_PIXELS } ts_canvas_format;
 typedef enum { TS_MARK_LINE, TS_MARK_AREA, TS_MARK_DOTS, TS_MARK_CLIP } ts_mark;
 
 typedef struct {
     uint32_t colour; // 0xRRGGBB
     double opacity;
     double size; // of a line's width, a dot's radius or a text's height
+    double dash; // the length of a line's dashes, or 0
 } ts_pen;
 
 typedef struct {

@@ -2,6 +2,7 @@
 #include "io/canvas/canvas.h"
 
 #include "base/module.h"
+#include "io/canvas/shapes.h"
 #include "lua/bind/io.h"
 
 static const ts_canvases *canvases;
@@ -12,10 +13,11 @@ static void close_canvas(void *canvas) {
 
 static const tsl_handle_kind canvas_kind = {"canvas", close_canvas};
 
-// canvas_open("png", "svg" or "pixels", width, height, scale)
+// canvas_open("png", "svg", "pdf" or "pixels", width, height, scale)
 static int canvas_open(lua_State *L) {
     static ts_module module = {.name = "cairo", .package = "libcairo2-dev"};
-    int format = luaL_checkoption(L, 1, NULL, (const char *[]){"png", "svg", "pixels", NULL});
+    int format =
+        luaL_checkoption(L, 1, NULL, (const char *[]){"png", "svg", "pdf", "pixels", NULL});
     int width = (int)luaL_checkinteger(L, 2), height = (int)luaL_checkinteger(L, 3);
     double scale = luaL_checknumber(L, 4);
     void **slot = tsl_push_handle(L, &canvas_kind);
@@ -25,10 +27,10 @@ static int canvas_open(lua_State *L) {
     return 1;
 }
 
-// colour, size, opacity
+// colour, size, opacity, dash
 static ts_pen pen_at(lua_State *L, int index) {
     return (ts_pen){(uint32_t)luaL_optinteger(L, index, 0), luaL_optnumber(L, index + 2, 1),
-                    luaL_optnumber(L, index + 1, 1)};
+                    luaL_optnumber(L, index + 1, 1), luaL_optnumber(L, index + 3, 0)};
 }
 
 // canvas_mark(canvas, "line", "area", "dots" or "clip", points, pen...)
@@ -66,10 +68,29 @@ static int canvas_finish(lua_State *L) {
     return TSL_PUSH(L, canvases->finish(canvas));
 }
 
+// contour(field, places, level, closes)
+static int contour(lua_State *L) {
+    const ts_tensor *field = tsl_dense(L, 1), *places = tsl_dense(L, 2);
+    double level = luaL_checknumber(L, 3);
+    bool closes = lua_toboolean(L, 4);
+    return TSL_PUSH(L, ts_contour(field, places, level, closes));
+}
+
+// polygons_at_pixels(polygons, height, width)
+static int polygons_at_pixels(lua_State *L) {
+    const ts_tensor *polygons = tsl_dense(L, 1);
+    int64_t height = luaL_checkinteger(L, 2), width = luaL_checkinteger(L, 3);
+    return TSL_PUSH(L, ts_polygons_at_pixels(polygons, height, width));
+}
+
 void tsl_open_canvas(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"canvas_open", canvas_open},     {"canvas_mark", canvas_mark},
-        {"canvas_text", canvas_text},     {"canvas_picture", canvas_picture},
-        {"canvas_finish", canvas_finish}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"canvas_open", canvas_open},
+                                         {"canvas_mark", canvas_mark},
+                                         {"canvas_text", canvas_text},
+                                         {"canvas_picture", canvas_picture},
+                                         {"canvas_finish", canvas_finish},
+                                         {"contour", contour},
+                                         {"polygons_at_pixels", polygons_at_pixels},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

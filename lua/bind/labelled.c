@@ -3,6 +3,7 @@
 
 #include "base/hash.h"
 #include "lua/bind/io.h"
+#include "lua/bind/series.h"
 #include "tensor/core/datetime.h"
 #include "tensor/ops/tally.h"
 
@@ -50,7 +51,9 @@ static int date_parts(lua_State *L) {
     for (int64_t i = 0; i < n; i++) {
         int64_t time = TS_ELEMENTS(int64_t, times)[i];
         ts_date date = time == TS_NOT_A_TIME ? (ts_date){0} : ts_date_of(times->calendar, time);
-        parts[i] = date.year, parts[n + i] = date.month, parts[2 * n + i] = date.day,
+        parts[i] = date.year;
+        parts[n + i] = date.month;
+        parts[2 * n + i] = date.day;
         parts[3 * n + i] = date.day_of_year;
     }
     return 1;
@@ -76,4 +79,5 @@ void tsl_open_labelled(lua_State *L) {
                                          {"limit_garbage", limit_garbage},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
+    tsl_open_series(L);
 }

@@ -3,7 +3,9 @@
 -- It may have `chunks`, the lengths that are best read together; `tensor`, if it is all in memory; and `each`.
 -- Floats that stand for 64-bit integers with some missing have `integers`, an array of the exact values.
 -- What `read` gives is the caller's own. `tensor` is only to be looked at, and no view of it may be kept.
+-- An array that is computed from others also tells how: see graph.lua.
 local core = require("tshell.core")
+local slabs = require("tshell.dataset.slabs")
 local ts = require("tshell")
 
 local M = {}
@@ -15,6 +17,12 @@ local COPIED_BYTES = 4 << 10
 
 -- See ts.memory_budget.
 M.budget = 1 << 30
+
+-- For the arrays that a pass is going through, what serves their slabs: see passes.lua.
+M.regions = setmetatable({}, { __mode = "k" })
+
+-- What a text is taken to need.
+local TEXT_BYTES = 64
 
 --- Between the blocks of a long pass: frees those that are done with, when that costs little beside them.
 ---@param bytes integer that have been gone through
@@ -45,13 +53,22 @@ function M.width(dtype)
   return (select(2, core.dtype_info(dtype)))
 end
 
+--- The memory that so many of an array's elements take.
+---@param array table
+---@param shape integer[]
+---@return number
+function M.bytes(array, shape)
+  return M.size(shape) * (array.dtype == "string" and TEXT_BYTES or M.width(array.dtype))
+end
+
 ---@param shape integer[]
 ---@param start? integer[]
 ---@return table
 function M.slab(shape, start)
   local slab = { start = {}, count = M.copy(shape), step = {} }
   for axis = 1, #shape do
-    slab.start[axis], slab.step[axis] = start and start[axis] or 0, 1
+    slab.start[axis] = start and start[axis] or 0
+    slab.step[axis] = 1
   end
   return slab
 end
@@ -65,10 +82,12 @@ end
 function M.along(slab, axis, start, count)
   local other = { start = M.copy(slab.start), count = M.copy(slab.count), step = M.copy(slab.step) }
   if start then
-    other.start[axis], other.count[axis], other.step[axis] = start, count, other.step[axis] or 1
-  end
-  for _, list in pairs(start and {} or other) do
-    table.remove(list, axis)
+    other.start[axis], other.count[axis] = start, count
+    other.step[axis] = other.step[axis] or 1
+  else
+    for _, list in pairs(other) do
+      table.remove(list, axis)
+    end
   end
   return other
 end
@@ -92,18 +111,7 @@ function M.part(x, slab)
   return #slab.start > 0 and x[M.key(slab)] or x
 end
 
---- The entries of one axis of a slab that lie in [from, to): the first one's number, and how many.
----@param slab table
----@param axis integer
----@param from integer
----@param to integer
----@return integer
----@return integer
-function M.overlap(slab, axis, from, to)
-  local start, step = slab.start[axis], slab.step[axis]
-  local first = math.max(-((start - from) // step), 0)
-  return first, math.min(-((start - to) // step), slab.count[axis]) - first
-end
+M.overlap = slabs.overlap
 
 --- A host tensor of an array's dtype, whose elements are zero or empty.
 ---@param array table
@@ -177,12 +185,27 @@ function M.snapshot(x)
   return setmetatable(made, Shared)
 end
 
+--- What the array's `read` gives, for a caller that may be part of a pass.
+---@param array table
+---@param slab table
+---@return Tensor
+function M.read(array, slab)
+  if M.regions[array] and not array.tensor then
+    return M.regions[array]:read(slab)
+  end
+  return array.read(slab)
+end
+
 --- The slab, for a caller that only looks at it.
 ---@param array table
 ---@param slab table
 ---@return Tensor
 function M.peek(array, slab)
-  return array.tensor and M.part(array.tensor, slab):to("cpu") or array.read(slab)
+  local whole = array.tensor
+  if whole then
+    return M.part(whole, slab):to("cpu")
+  end
+  return M.read(array, slab)
 end
 
 --- An array of the same shape whose elements have been through `convert`.
@@ -210,6 +233,53 @@ function M.moving(move)
   end
 end
 
+-- The lengths of blocks of whole chunks, which are filled from the last axes.
+local function usual_block(shape, width, chunks, bytes)
+  local block = {}
+  local room = (bytes or math.min(BLOCK_BYTES, M.budget // 16)) // width // M.size(chunks or {})
+  for axis = #shape, 1, -1 do
+    local unit = chunks and chunks[axis] or 1
+    local units = math.max(math.min(-(-shape[axis] // unit), math.floor(room)), 1)
+    block[axis] = units * unit
+    room = block[axis] < shape[axis] and 1 or room // units
+  end
+  return block
+end
+
+-- Moves `start` to the next block in row-major order, and tells whether there is one.
+local function advance(start, block, shape)
+  for axis = #shape, 1, -1 do
+    start[axis] = start[axis] + block[axis]
+    if start[axis] < shape[axis] then
+      return true
+    end
+    start[axis] = 0
+  end
+  return false
+end
+
+local function blocks_of(shape, block, what)
+  local start, done = M.slab(shape).start, 0
+  local has_more = M.size(shape) > 0
+  return function()
+    local slab
+    if has_more then
+      slab = M.slab(block, start)
+      for axis, length in ipairs(shape) do
+        slab.count[axis] = math.min(block[axis], length - start[axis])
+      end
+      has_more = advance(start, block, shape)
+    end
+    if done > 0 or has_more then
+      core.progress(block, what or "computing", done / M.size(shape))
+    end
+    if slab then
+      done = done + M.size(slab.count)
+    end
+    return slab
+  end
+end
+
 --- An iterator over slabs that cover a shape in row-major order. Each is whole chunks, and some 16 MB.
 ---@param shape integer[]
 ---@param width integer of an element
@@ -218,68 +288,69 @@ end
 ---@param what? string the work, for showing its progress
 ---@return fun(): table?
 function M.blocks(shape, width, chunks, bytes, what)
-  local block, start, done = {}, M.size(shape) > 0 and M.slab(shape).start, 0
-  local room = (bytes or math.min(BLOCK_BYTES, M.budget // 16)) // width // M.size(chunks or {})
-  for axis = #shape, 1, -1 do
-    local unit = chunks and chunks[axis] or 1
-    local units = math.max(math.min(-(-shape[axis] // unit), math.floor(room)), 1)
-    block[axis], room = units * unit, units * unit < shape[axis] and 1 or room // units
-  end
-  return function()
-    local slab, axis = start and M.slab(block, start), #shape
-    for i = 1, slab and #shape or 0 do
-      slab.count[i] = math.min(block[i], shape[i] - start[i])
-    end
-    while slab and axis > 0 and start[axis] + block[axis] >= shape[axis] do
-      start[axis], axis = 0, axis - 1
-    end
-    if slab and axis > 0 then
-      start[axis] = start[axis] + block[axis]
-    else
-      start = nil
-    end
-    if done > 0 or start then
-      core.progress(block, what or "computing", done / M.size(shape))
-    end
-    done = done + (slab and M.size(slab.count) or 0)
-    return slab or nil
-  end
+  return blocks_of(shape, usual_block(shape, width, chunks, bytes), what)
 end
 
--- The chunks in units of a slab's steps, and how far into one it starts. A chunk that would not fit the
--- budget is cut from its first axes.
-local function grid_of(array, slab, width, whole)
+--- Chunks that are cut from their first axes until one fits a quarter of the budget.
+---@param chunks integer[]
+---@param width integer
+---@return integer[]
+function M.fitting_chunks(chunks, width)
+  local cut = M.copy(chunks)
+  for axis, length in ipairs(chunks) do
+    local share = math.min((M.budget // 4) / (M.size(cut) * width), 1)
+    cut[axis] = math.max(math.floor(length * share), 1)
+  end
+  return cut
+end
+
+-- The chunks in units of a slab's steps; how far into one it starts; and its lengths from the start of that one.
+local function grid_of(array, slab)
   local chunks, skew, shape = {}, {}, {}
   for axis, count in ipairs(slab.count) do
     local length = array.chunks and array.chunks[axis] or 1
     chunks[axis] = math.max(math.min(length // slab.step[axis], count), 1)
-    skew[axis] = slab.step[axis] == 1 and length < count and slab.start[axis] % length or 0
+    skew[axis] = 0
+    if slab.step[axis] == 1 and length < count then
+      skew[axis] = slab.start[axis] % length
+    end
     shape[axis] = count + skew[axis]
   end
-  for axis = 1, whole and 0 or #chunks do
-    chunks[axis] =
-      math.max(math.min(chunks[axis], math.floor(chunks[axis] * (M.budget // 4) / (M.size(chunks) * width))), 1)
-  end
-  return shape, chunks, skew
+  return chunks, skew, shape
 end
 
---- An iterator over blocks of a slab that follow the array's chunks. It gives each as a slab of the array, and
---- its place in the given one. With `whole`, chunks are never cut.
+--- The lengths of the blocks that `M.parts` gives.
 ---@param array table
 ---@param slab table
 ---@param width integer
 ---@param bytes? integer
 ---@param whole? boolean
+---@return integer[]
+function M.block_lengths(array, slab, width, bytes, whole)
+  local chunks, _, shape = grid_of(array, slab)
+  local lengths = usual_block(shape, width, whole and chunks or M.fitting_chunks(chunks, width), bytes)
+  for axis, length in ipairs(lengths) do
+    lengths[axis] = math.max(math.min(length, shape[axis]), 1)
+  end
+  return lengths
+end
+
+--- An iterator over blocks of a slab with those lengths, on a grid that starts where the first chunk does. It gives
+--- each as a slab of the array, and its place in the given one.
+---@param array table
+---@param slab table
+---@param lengths integer[]
 ---@return function
-function M.parts(array, slab, width, bytes, whole)
-  local shape, chunks, skew = grid_of(array, slab, width, whole)
-  local next_block = M.blocks(M.size(slab.count) > 0 and shape or { 0 }, width, chunks, bytes)
+function M.parts_of(array, slab, lengths)
+  local _, skew, shape = grid_of(array, slab)
+  local next_block = blocks_of(M.size(slab.count) > 0 and shape or { 0 }, lengths)
   local function step()
     local block, at = next_block(), {}
     for axis, start in ipairs(block and block.start or {}) do
       at[axis] = math.max(start - skew[axis], 0)
       block.count[axis] = start + block.count[axis] - skew[axis] - at[axis]
-      block.start[axis], block.step[axis] = slab.start[axis] + at[axis] * slab.step[axis], slab.step[axis]
+      block.start[axis] = slab.start[axis] + at[axis] * slab.step[axis]
+      block.step[axis] = slab.step[axis]
       if block.count[axis] <= 0 then
         return step()
       end
@@ -287,6 +358,17 @@ function M.parts(array, slab, width, bytes, whole)
     return block, at
   end
   return step
+end
+
+--- The same for blocks of the usual size, which follow the array's chunks. With `whole`, chunks are never cut.
+---@param array table
+---@param slab table
+---@param width integer
+---@param bytes? integer
+---@param whole? boolean
+---@return function
+function M.parts(array, slab, width, bytes, whole)
+  return M.parts_of(array, slab, M.block_lengths(array, slab, width, bytes, whole))
 end
 
 --- Calls visit(x, at, packing) on blocks that cover a slab, in the order that suits the file. `at` is the

@@ -1,12 +1,19 @@
--- Lazy arrays made of others: see io/array.lua. Axes count from 1.
+-- Lazy arrays made of others: see array.lua and graph.lua. Axes count from 1.
 local array = require("tshell.dataset.array")
 local core = require("tshell.core")
+local graph = require("tshell.dataset.graph")
+local held = require("tshell.dataset.held")
+local passes = require("tshell.dataset.passes")
+local slabs = require("tshell.dataset.slabs")
 local ts = require("tshell")
 
 local M = {}
 
-local function like(a, shape, read)
-  return { shape = shape, dtype = a.dtype, calendar = a.calendar, read = read }
+-- A chunk of several operands together may have this many cells.
+local MOST_IN_CHUNK = 1 << 21
+
+local function like(a, shape)
+  return { shape = shape, dtype = a.dtype, calendar = a.calendar, inputs = { a } }
 end
 
 local function picked(list, places)
@@ -36,15 +43,15 @@ end
 function M.in_blocks(a, cost, most)
   local compute = a.read
   function a.read(slab)
-    local result
-    for part, at in array.parts(a, slab, cost, most) do
-      local x = compute(part)
-      if array.size(part.count) == array.size(slab.count) then
-        return x
-      end
-      result = result or array.unfilled(a, slab.count)
+    local lengths = array.block_lengths(a, slab, cost, most)
+    if array.size(lengths) >= array.size(slab.count) and array.size(slab.count) > 0 then
+      return compute(slab)
+    end
+    local _ <close> = passes.begin(a, slab)
+    local result = array.unfilled(a, slab.count)
+    for part, at in array.parts_of(a, slab, lengths) do
+      local x <close> = compute(part)
       result[array.key(array.slab(part.count, at))] = x
-      x:free()
     end
     return result
   end
@@ -59,6 +66,7 @@ function M.values(a)
   if not a.tensor then
     a.tensor = array.whole(a)
   end
+  held.results[a] = nil -- from now on it is never given up
   return a.tensor:to("cpu")
 end
 
@@ -68,15 +76,20 @@ end
 ---@return table
 function M.remembered(a)
   local compute, size, asked = a.read, array.size(a.shape), false
-  local function read(slab)
-    local fits = size * array.width(a.dtype) <= array.budget // 4
-    if not a.tensor and fits and (asked or 64 * array.size(slab.count) >= size) then
-      a.tensor = compute(array.slab(a.shape))
+  function a.read(slab)
+    if not a.tensor and (asked or 64 * array.size(slab.count) >= size) then
+      held.keep_result(a, function()
+        return compute(array.slab(a.shape))
+      end)
     end
     asked = true
-    return a.tensor and core.copy(array.part(a.tensor, slab)) or compute(slab)
+    if a.tensor then
+      return core.copy(array.part(a.tensor, slab))
+    end
+    return compute(slab)
   end
-  a.read = read
+  a.is_costly = true
+  a.each = nil
   return a
 end
 
@@ -94,23 +107,28 @@ function M.slice(a, part, dropped)
   local function source_slab(slab)
     local inner = { start = array.copy(part.start), count = array.copy(part.count), step = array.copy(part.step) }
     for i, axis in ipairs(kept) do
-      inner.start[axis], inner.count[axis] = part.start[axis] + slab.start[i] * part.step[axis], slab.count[i]
+      inner.start[axis] = part.start[axis] + slab.start[i] * part.step[axis]
+      inner.count[axis] = slab.count[i]
       inner.step[axis] = part.step[axis] * slab.step[i]
     end
     return inner
   end
-  local sliced = like(a, picked(part.count, kept), function(slab)
-    local x <close> = a.read(source_slab(slab))
-    return core.reshape(x, slab.count)
-  end)
+  local sliced = like(a, picked(part.count, kept))
   sliced.chunks = a.chunks and picked(chunks, kept)
+  sliced.is_view = true
+  function sliced.needs(slab)
+    return { source_slab(slab) }
+  end
+  function sliced.compute(slab, given)
+    return core.reshape(given[1], slab.count)
+  end
   function sliced.each(slab, visit)
     array.each(a, source_slab(slab), function(x, at, packing)
       local view <close> = core.reshape(x, picked(x.shape:totable(), kept))
       visit(view, picked(at, kept), packing)
     end)
   end
-  return sliced
+  return graph.node(sliced)
 end
 
 --- The entries of an axis at some positions, which are in range.
@@ -121,15 +139,18 @@ end
 function M.take(a, axis, positions)
   local shape = array.copy(a.shape)
   shape[axis] = positions.size
-  local taken = like(a, shape, function(slab)
-    local wanted, key = array.part(positions, slab_on(slab, { axis })), {}
+  local function read(slab)
+    local key = {}
     for i, start in ipairs(slab.start) do
-      key[i] = i == axis and wanted or ts.range(start, start + (slab.count[i] - 1) * slab.step[i] + 1, slab.step[i])
+      key[i] = ts.range(start, start + (slab.count[i] - 1) * slab.step[i] + 1, slab.step[i])
     end
-    return a.tensor and core.tensor(a.tensor:to("cpu")[key]) or array.index(a, key)
-  end)
-  taken.chunks = a.chunks
-  return taken
+    key[axis] = array.part(positions, slab_on(slab, { axis }))
+    if a.tensor then
+      return core.tensor(a.tensor:to("cpu")[key])
+    end
+    return array.index(a, key)
+  end
+  return { shape = shape, dtype = a.dtype, calendar = a.calendar, chunks = a.chunks, read = read }
 end
 
 --- Axis i of the result is axis order[i].
@@ -141,35 +162,46 @@ function M.transpose(a, order)
   for i, axis in ipairs(order) do
     back[axis], from_zero[i] = i, axis - 1
   end
-  local turned = like(a, picked(a.shape, order), function(slab)
-    local x = array.peek(a, slab_on(slab, back))
-    local view <close> = core.transpose(x, from_zero)
-    local y = core.copy(view)
-    M.drop(a, x)
-    return y
-  end)
+  local turned = like(a, picked(a.shape, order))
   turned.chunks = picked(a.chunks, order)
-  return M.in_blocks(turned, array.width(a.dtype))
+  function turned.needs(slab)
+    return { slab_on(slab, back) }
+  end
+  function turned.compute(_, given)
+    return core.transpose(given[1], from_zero)
+  end
+  return graph.node(turned)
 end
 
---- What an operand gives for a slab of a larger array, with length 1 along the axes that it lacks. Its axis i
---- is axis places[i] there. `M.drop` lets go of it.
+--- A view of a tensor among the axes of a larger array, with length 1 along those that it lacks. Its axis i is axis
+--- places[i] there.
+---@param x Tensor
+---@param places integer[]
+---@param rank integer
+---@return Tensor
+function M.spread(x, places, rank)
+  local order, shape = {}, {}
+  for axis = 1, rank do
+    shape[axis] = 1
+    for own, place in ipairs(places) do
+      if place == axis then
+        table.insert(order, own - 1)
+        shape[axis] = x.shape[own - 1]
+      end
+    end
+  end
+  local turned <close> = core.transpose(x, order)
+  return core.reshape(turned, shape)
+end
+
+--- What an operand gives for a slab of a larger array, as such a view.
 ---@param a table
 ---@param places integer[]
 ---@param slab table
 ---@return Tensor
 function M.peek_spread(a, places, slab)
-  local x, order, shape = array.peek(a, slab_on(slab, places)), {}, {}
-  for axis = 1, #slab.count do
-    shape[axis] = 1
-    for own, place in ipairs(places) do
-      if place == axis then
-        order[#order + 1], shape[axis] = own - 1, slab.count[axis]
-      end
-    end
-  end
-  local turned <close> = core.transpose(x, order)
-  local spread = core.reshape(turned, shape)
+  local x = array.peek(a, slab_on(slab, places))
+  local spread = M.spread(x, places, #slab.count)
   M.drop(a, x)
   return spread
 end
@@ -180,29 +212,40 @@ end
 ---@param shape integer[]
 ---@return table
 function M.broadcast(a, places, shape)
-  local spread = like(a, shape, function(slab)
-    local x <close> = M.peek_spread(a, places, slab)
-    local view <close> = core.broadcast_to(x, slab.count)
-    return core.copy(view)
-  end)
+  local spread = like(a, shape)
   spread.chunks = a.chunks and M.spread_chunks({}, a, places, #shape)
-  return spread
+  function spread.needs(slab)
+    return { slab_on(slab, places) }
+  end
+  function spread.compute(slab, given)
+    local x <close> = M.spread(given[1], places, #shape)
+    return core.broadcast_to(x, slab.count)
+  end
+  return graph.node(spread)
 end
 
---- Adds an operand's chunks to those of a larger array.
+--- The chunks of a larger array, once it has this operand too. Where one operand has maps and another has series,
+--- both cannot be had, and a pass sees to it that either will do.
 ---@param chunks integer[]
 ---@param a table
 ---@param places integer[]
 ---@param rank integer
 ---@return integer[]
 function M.spread_chunks(chunks, a, places, rank)
+  local before, own, both = {}, {}, {}
   for axis = 1, rank do
-    chunks[axis] = chunks[axis] or 1
+    before[axis], own[axis] = chunks[axis] or 1, 1
   end
-  for own, place in ipairs(a.chunks and places or {}) do
-    chunks[place] = math.max(chunks[place], a.chunks[own])
+  for axis, place in ipairs(a.chunks and places or {}) do
+    own[place] = a.chunks[axis]
   end
-  return chunks
+  for axis = 1, rank do
+    both[axis] = math.max(before[axis], own[axis])
+  end
+  if array.size(both) <= math.max(MOST_IN_CHUNK, array.size(before), array.size(own)) then
+    return both
+  end
+  return array.size(own) < array.size(before) and own or before
 end
 
 --- The last so many axes as one.
@@ -213,16 +256,26 @@ function M.flatten_last(a, count)
   local first = #a.shape - count + 1
   local shape, row = { table.unpack(a.shape, 1, first - 1) }, array.size({ table.unpack(a.shape, first + 1) })
   shape[first] = a.shape[first] * row
-  return like(a, shape, function(slab)
-    local inner, start = array.slab(a.shape), slab.start[first]
+  local flat = like(a, shape)
+  function flat.needs(slab)
+    local inner = array.slab(a.shape)
     for axis = 1, first - 1 do
       inner.start[axis], inner.count[axis], inner.step[axis] = slab.start[axis], slab.count[axis], slab.step[axis]
     end
-    local last = start + (slab.count[first] - 1) * slab.step[first]
-    inner.start[first], inner.count[first] = start // row, last // row - start // row + 1
-    local flat = core.reshape(a.read(inner), array.along(slab, first, 0, -1).count)
-    return core.copy(core.slice(flat, -1, start % row, start % row + last - start + 1, slab.step[first]))
-  end)
+    inner.start[first] = slab.start[first] // row
+    inner.count[first] = slabs.last(slab, first) // row - inner.start[first] + 1
+    return { inner }
+  end
+  function flat.compute(slab, given)
+    local rows <close> = core.reshape(given[1], array.along(slab, first, 0, -1).count)
+    local offset = slab.start[first] % row
+    return core.slice(rows, -1, offset, offset + slabs.last(slab, first) - slab.start[first] + 1, slab.step[first])
+  end
+  if a.chunks then
+    flat.chunks = { table.unpack(a.chunks, 1, first - 1) }
+    flat.chunks[first] = math.max(a.chunks[first] * row, 1)
+  end
+  return graph.node(flat)
 end
 
 --- The array of a spec with the dimensions `dims`, which are its own in any order. If it lacks `dim`, it is

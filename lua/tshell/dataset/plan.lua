@@ -13,6 +13,7 @@ local encode = require("tshell.dataset.cf.encode")
 local integers = require("tshell.dataset.cf.integers")
 local name_set = require("tshell.dataset.node").name_set
 local overrides = require("tshell.dataset.cf.overrides")
+local passes = require("tshell.dataset.passes")
 local references = require("tshell.dataset.cf.references")
 local refuse = require("tshell.dataset.source").refuse
 local storage = require("tshell.dataset.storage")
@@ -57,6 +58,7 @@ function M.stored(spec, conversion)
   local stored, rank = setmetatable({ name = spec.name, path = spec.path }, { __index = conversion }), #spec.dims
   stored.dims, stored.shape, stored.calendar = array.copy(spec.dims), array.copy(spec.array.shape), spec.array.calendar
   stored.dims[rank + 1], stored.shape[rank + 1] = conversion.char_dim, conversion.characters
+  stored.values = conversion.source or spec.array
   function stored.read(slab)
     if conversion.source or not conversion.convert then
       return array.peek(conversion.source or spec.array, slab)
@@ -257,8 +259,12 @@ end
 ---@param action fun(slab: table, x: Tensor)
 ---@param origin? integer[] where the variable starts in the file, which is added to each slab
 function M.each_block(stored, action, origin)
-  local chunks = stored.chunks == nil and not stored.characters and stored.source_chunks or stored.chunks or nil
   local width = stored.dtype == "string" and 64 or array.width(stored.dtype)
+  local chunks = stored.chunks or nil
+  if stored.chunks == nil and not stored.characters and stored.source_chunks then
+    chunks = array.fitting_chunks(stored.source_chunks, width)
+  end
+  local _ <close> = stored.values and passes.begin(stored.values, array.slab(stored.values.shape))
   -- Blocks are cut from a grid that starts where the first chunk does.
   local skew, shape = {}, {}
   for axis, length in ipairs(stored.shape) do

@@ -304,10 +304,14 @@ end
 ---@param specs table[]
 ---@return table[]
 function M.files_of_all(specs)
-  local files = {}
+  local files, seen = {}, {}
   for _, spec in ipairs(specs) do
-    local own = M.files(spec)
-    table.move(own, 1, #own, #files + 1, files)
+    for _, file in ipairs(M.files(spec)) do
+      if not seen[file] then
+        seen[file] = true
+        table.insert(files, file)
+      end
+    end
   end
   return files
 end

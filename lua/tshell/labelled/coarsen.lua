@@ -5,7 +5,10 @@ local cells = require("tshell.labelled.cells")
 local circular = require("tshell.labelled.circular")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
+local graph = require("tshell.dataset.graph")
 local lazy = require("tshell.dataset.lazy")
+local series = require("tshell.labelled.series")
+local slabs = require("tshell.dataset.slabs")
 local statistics = require("tshell.labelled.statistics")
 local text = require("tshell.base.text")
 local ts = require("tshell")
@@ -17,35 +20,43 @@ local COORDINATE_FUNCTIONS = { mean = "mean", median = "median", min = "min", ma
 
 -- With a `filler`, integers are padded with that and stay integers.
 local function coarsened(a, cuts, name, options, filler)
-  local shape, dtype, size = array.copy(a.shape), a.dtype, 1
+  local made = { shape = array.copy(a.shape), chunks = array.copy(series.chunks_of(a)), work = 24 }
   for axis, cut in pairs(cuts) do
-    shape[axis], size = cut.count, size * cut.length
-    if cut.count * cut.length > a.shape[axis] and not filler then
-      dtype = windows.inexact(dtype)
+    local length = cut.count * cut.length
+    made.shape[axis], made.chunks[axis] = cut.count, -(-made.chunks[axis] // cut.length)
+    if length > a.shape[axis] then
+      local padded, padding = windows.with_padding(a, filler)
+      a = series.placed(padded, axis, -cut.first, length, padding)
+    elseif length < a.shape[axis] then
+      a = lazy.slice(a, array.along(array.slab(a.shape), axis, cut.first, length), {})
     end
   end
-  local function read(slab)
-    local first, counts, split, axes = {}, {}, {}, {}
-    for axis, count in ipairs(slab.count) do
-      local cut, span = cuts[axis], (count - 1) * slab.step[axis] + 1
-      split[#split + 1] = cut and span or count
-      if cut then
-        first[axis], counts[axis] = cut.first + slab.start[axis] * cut.length, span * cut.length
-        split[#split + 1] = cut.length
-        axes[#axes + 1] = #split - 1
-      end
+  local sample = a.dtype == "datetime" and core.tensor({ "2000" }, a.dtype, "cpu", a.calendar) or array.blank(a, { 1 })
+  local like = statistics[name](sample, { 0 }, options)
+  made.inputs, made.dtype, made.calendar = { a }, like.dtype, like.calendar
+  function made.needs(slab)
+    for axis, cut in pairs(cuts) do
+      local span = slabs.last(slab, axis) - slab.start[axis] + 1
+      slab = series.span(slab, axis, slab.start[axis] * cut.length, span * cut.length)
     end
-    local blocks = core.reshape(windows.read_padded(a, slab, first, counts, dtype, filler), split)
-    local y = core.squeeze(statistics[name](blocks, axes, options), axes)
+    return { slab }
+  end
+  function made.compute(slab, given)
+    local split, axes = {}, {}
+    for axis, length in ipairs(given[1].shape:totable()) do
+      if cuts[axis] then
+        table.insert(split, length // cuts[axis].length)
+        table.insert(axes, #split)
+      end
+      table.insert(split, cuts[axis] and cuts[axis].length or length)
+    end
+    local y = core.squeeze(statistics[name](core.reshape(given[1], split), axes, options), axes)
     for axis in pairs(cuts) do
       y = core.slice(y, axis - 1, nil, nil, slab.step[axis])
     end
     return y
   end
-  local sample = dtype == "datetime" and core.tensor({ "2000" }, dtype, "cpu", a.calendar)
-    or core.zeros({ 1 }, dtype, "cpu")
-  local like = statistics[name](sample, { 0 }, options)
-  return lazy.in_blocks({ shape = shape, dtype = like.dtype, calendar = like.calendar, read = read }, 8 * size)
+  return graph.node(made)
 end
 
 -- An option is one value for all, or a table of them by name.

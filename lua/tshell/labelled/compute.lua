@@ -7,6 +7,7 @@ local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local exact = require("tshell.labelled.exact")
 local frames = require("tshell.labelled.frame")
+local graph = require("tshell.dataset.graph")
 local lazy = require("tshell.dataset.lazy")
 local operations = require("tshell.labelled.operations")
 local spans = require("tshell.dataset.cf.spans")
@@ -64,16 +65,21 @@ local function placed_tensor(x, dims, shape)
   return { places = places, array = array.snapshot(core.reshape(x:to("cpu"), lengths)) }
 end
 
+-- `value_of(operand, number)` gives the tensor of each operand that is an array.
 local function call_with(f, operands, value_of)
-  local values = { n = operands.n }
+  local values, number = { n = operands.n }, 0
   for i = 1, operands.n do
     values[i] = operands[i]
     if operations.is_spec(operands[i]) then
-      values[i] = value_of(operands[i])
+      number = number + 1
+      values[i] = value_of(operands[i], number)
     end
   end
   local y = f(table.unpack(values, 1, values.n))
-  return core.is_tensor(y) and y or core.tensor(y, math.type(y) == "float" and "float64" or nil, "cpu")
+  if core.is_tensor(y) then
+    return y
+  end
+  return core.tensor(y, math.type(y) == "float" and "float64" or nil, "cpu")
 end
 
 -- As beside tensors, the floats in a list keep all their digits if another operand does.
@@ -88,28 +94,54 @@ local function list_as_tensor(list, labelled)
   return x
 end
 
+local function is_in_place(places, rank)
+  for axis, place in ipairs(places) do
+    if place ~= axis then
+      return false
+    end
+  end
+  return #places == rank
+end
+
 -- The lazy array of `f`, for operands whose arrays have their `places` among the axes of `shape`.
 local function elementwise(f, operands, shape)
-  local chunks = {}
-  local blank = call_with(f, operands, function(operand)
-    chunks = lazy.spread_chunks(chunks, operand.array, operand.places, #shape)
+  local a, places = { shape = shape, chunks = {}, inputs = {}, is_elementwise = true }, {}
+  local blank = call_with(f, operands, function(operand, number)
+    a.inputs[number], places[number] = operand.array, operand.places
+    a.chunks = lazy.spread_chunks(a.chunks, operand.array, operand.places, #shape)
     return array.blank(operand.array, { 0 })
   end)
-  local function read(slab)
-    local held = {}
-    local y = call_with(f, operands, function(operand)
-      held[#held + 1] = lazy.peek_spread(operand.array, operand.places, slab)
-      return #slab.count == 0 and core.reshape(held[#held], { 1 }) or held[#held]
-    end)
-    y = #slab.count == 0 and core.reshape(y, {}) or y.shape == slab.count and y or core.broadcast_to(y, slab.count)
-    for _, x in ipairs(held) do
-      y = x == y and core.reshape(y, slab.count) or y
-      x:free()
+  a.dtype, a.calendar = blank.dtype, blank.calendar
+  function a.needs(slab)
+    local needs = {}
+    for number, own in ipairs(places) do
+      needs[number] = lazy.slab_on(slab, own)
     end
-    return core.is_alone(y) and y or core.copy(y)
+    return needs
   end
-  local a = { shape = shape, dtype = blank.dtype, calendar = blank.calendar, chunks = chunks, read = read }
-  return lazy.in_blocks(a, 8)
+  function a.compute(slab, given)
+    local views = {}
+    local y = call_with(f, operands, function(operand, number)
+      if #shape > 0 and is_in_place(operand.places, #shape) then
+        return given[number]
+      end
+      -- With one axis at least, since a function gives a Lua value at rank 0.
+      table.insert(views, lazy.spread(given[number], operand.places, math.max(#shape, 1)))
+      return views[#views]
+    end)
+    if #shape == 0 then
+      y = core.reshape(y, {})
+    elseif y.shape ~= slab.count then
+      y = core.broadcast_to(y, slab.count)
+    end
+    for _, view in ipairs(views) do
+      if not rawequal(view, y) then
+        view:free()
+      end
+    end
+    return y
+  end
+  return graph.node(a)
 end
 
 local function specs_among(operands)
@@ -296,6 +328,7 @@ function M.apply(operation, ...)
   return convert.wrap(M.on_frames(operation, given, frame_of))
 end
 
-M.align, M.same_labels = align.coords, align.same_labels
+M.align = align.coords
+M.same_labels = align.same_labels
 
 return M

@@ -47,7 +47,7 @@ function M.memory_budget(bytes)
     text.fail("the budget must be at least 1024 bytes, not %s", bytes)
   end
   array.budget = bytes and math.floor(bytes) or array.budget
-  core.limit_garbage(array.budget // 2)
+  core.limit_garbage(array.budget // 8)
   return array.budget
 end
 

@@ -11,6 +11,7 @@ local frames = require("tshell.labelled.frame")
 local kinds = require("tshell.base.kinds")
 local lazy = require("tshell.dataset.lazy")
 local operations = require("tshell.labelled.operations")
+local series = require("tshell.labelled.series")
 local statistics = require("tshell.labelled.statistics")
 local text = require("tshell.base.text")
 local variable = require("tshell.dataset.variable")
@@ -125,7 +126,8 @@ local function reduce_spec(spec, set, how, coords)
   local job, dims, over = job_for(spec, set, how)
   local keeps, kept = how.options.keepdims, {}
   if not over[1] then -- each value is a statistic of itself alone
-    job.source, job.reduced, dims = array.with_first_axis(job.source), { true }, { "", table.unpack(dims) }
+    job.source, job.reduced = series.with_axis(job.source, 1, 1), { true }
+    dims = { "", table.unpack(dims) }
     keeps = false
     for axis, place in ipairs(job.places) do
       job.places[axis] = place + 1
@@ -198,18 +200,21 @@ end
 
 --- A list of shares gives a new first dimension.
 ---@param q? number|number[]
----@param reduce fun(q: number): table gives a frame
+---@param reduce fun(own: table): table gives a frame, for the options of one share that quantiles.lua takes
 ---@return table
 function M.quantiles(q, reduce)
-  local parts, shares = {}, core.tensor(q or {}, "float64", "cpu")
+  local parts, shared, shares = {}, {}, core.tensor(q or {}, "float64", "cpu")
   if shares.size == 0 then
     text.fail("quantile needs a share")
   end
   for i, share in ipairs(core.flatten(shares):totable()) do
-    parts[i] = reduce(share)
+    parts[i] = reduce({ q = share, shares = core.flatten(shares), place = i, shared = shared })
     parts[i].coords.quantile = frames.coordinate("quantile", {}, core.tensor(share, "float64", "cpu"))
   end
-  return shares.ndim == 0 and parts[1] or require("tshell.labelled.combine").concat(parts, "quantile")
+  if shares.ndim == 0 then
+    return parts[1]
+  end
+  return require("tshell.labelled.combine").concat(parts, "quantile")
 end
 
 --- Gives a class a method for each statistic, which calls `reduce(self, dims, how)` for a frame.
@@ -225,23 +230,26 @@ function M.add_statistics(methods, names, reduce, refused)
         text.fail("%s takes its dimensions as one list, and then a table of options", name)
       end
       local dims, options = read_arguments(known_options(name, refused or {}), select(first, ...))
-      local function with(q)
-        return reduce(self, dims, { statistic = name, options = setmetatable({ q = q }, { __index = options }) })
+      local function with(own)
+        return reduce(self, dims, { statistic = name, options = setmetatable(own, { __index = options }) })
       end
-      return convert.wrap_value(name == "quantile" and M.quantiles(..., with) or with())
+      if name == "quantile" then
+        return convert.wrap_value(M.quantiles(..., with))
+      end
+      return convert.wrap_value(with({}))
     end
   end
 end
 
 local Weighted = { __name = "weighted variable", __index = {} }
 
-M.add_statistics(Weighted.__index, "sum mean var std sum_of_weights", function(self, dims, how)
+M.add_statistics(Weighted.__index, "sum mean var std quantile sum_of_weights", function(self, dims, how)
   how.weights = self.weights
   return M.frame(self.frame, dims, how)
-end, { min_count = true })
+end, { min_count = true, method = true })
 
 function Weighted:__tostring()
-  return ("weighted along %s: call mean, sum, var, std or sum_of_weights"):format(table.concat(self.weights.dims, ", "))
+  return ("weighted along %s: call mean, sum, quantile or the like"):format(table.concat(self.weights.dims, ", "))
 end
 
 ---@param frame table

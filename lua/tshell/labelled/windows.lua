@@ -5,9 +5,12 @@ local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local exact = require("tshell.labelled.exact")
 local frames = require("tshell.labelled.frame")
-local lazy = require("tshell.dataset.lazy")
+local graph = require("tshell.dataset.graph")
 local operations = require("tshell.labelled.operations")
+local quantiles = require("tshell.labelled.quantiles")
 local reduce = require("tshell.labelled.reduce")
+local series = require("tshell.labelled.series")
+local slabs = require("tshell.dataset.slabs")
 local statistics = require("tshell.labelled.statistics")
 local text = require("tshell.base.text")
 local ts = require("tshell")
@@ -16,6 +19,8 @@ local variable = require("tshell.dataset.variable")
 local M = {}
 
 local NAN = math.abs(0 / 0)
+
+local WINDOWS_IN_CHUNK = 16
 
 --- The lengths by dimension, and the options, which may be among them.
 ---@param frame table
@@ -55,36 +60,17 @@ function M.inexact(dtype)
   return can_miss and dtype or "float64"
 end
 
---- A slab, but with `counts` cells from `first` on along each windowed axis. Those beyond the array are missing,
---- or `filler`.
+--- The array in a dtype that has a missing value, and that value; or with a filler, both as they are.
 ---@param a table
----@param slab table
----@param first table
----@param counts table
----@param dtype string
 ---@param filler? Tensor
+---@return table
 ---@return Tensor
-function M.read_padded(a, slab, first, counts, dtype, filler)
-  local part, place = array.along(slab, 1, slab.start[1], slab.count[1]), array.slab(slab.count)
-  local shape = array.copy(slab.count)
-  for axis, start in pairs(first) do
-    part.start[axis], part.step[axis], shape[axis] = math.max(start, 0), 1, counts[axis]
-    part.count[axis] = math.min(start + counts[axis], a.shape[axis]) - part.start[axis]
-    place.start[axis], place.count[axis] = part.start[axis] - start, part.count[axis]
+function M.with_padding(a, filler)
+  if filler then
+    return a, core.reshape(filler, {})
   end
-  local x = core.cast(a.read(part), dtype)
-  local padded
-  if x.shape == shape then
-    return x
-  elseif filler then
-    padded = core.copy(core.broadcast_to(filler, shape))
-  elseif dtype == "datetime" or dtype == "string" then
-    padded = array.blank(a, shape)
-  else
-    padded = core.full(shape, NAN, dtype, "cpu")
-  end
-  padded[array.key(place)] = x
-  return padded
+  a = series.cast(a, M.inexact(a.dtype))
+  return a, series.missing(a)
 end
 
 -- Joins each run of `length` cells, from runs that double, in log(length) passes.
@@ -123,53 +109,122 @@ local function stacked(x, lengths)
   return ts.stack(windows)
 end
 
-local SLIDES = { sum = "add", mean = "add", min = "fmin", max = "fmax" }
+local SLIDES = { sum = "add", mean = "add", prod = "multiply", min = "fmin", max = "fmax" }
 
+-- Each has its counts, means and squares about those along a last axis.
+local function join_moments(a, b)
+  local count = a["...,0"] + b["...,0"]
+  local apart = b["...,1"] - a["...,1"]
+  local move = apart * (b["...,0"] / count:maximum(1))
+  return ts.stack({ count, a["...,1"] + move, a["...,2"] + b["...,2"] + move * (apart * a["...,0"]) }, -1)
+end
+
+local function spread_of(x, missing, lengths, name, ddof)
+  local values = ts.where(missing, 0, x):astype("float64")
+  local each = ts.stack({ missing:logical_not():astype("float64"), values, ts.zeros_like(values) }, -1)
+  local all = slide_all(each, lengths, join_moments)
+  local variance = ts.where(all["...,0"]:greater(ddof), all["...,2"] / (all["...,0"] - ddof), NAN)
+  return name == "std" and variance:sqrt() or variance
+end
+
+-- For windows along several axes, and for dtypes that the engine's kernel does not take. `x` has its margins.
 local function roll(x, lengths, name, options)
   local missing = statistics.is_missing(x)
   local y
   local count = slide_all(missing:logical_not():astype("int32"), lengths, ts.add)
   if name == "count" then
     y = count:astype("float64")
+  elseif (name == "var" or name == "std") and x.dtype:find("float") then
+    y = spread_of(x, missing, lengths, name, options.ddof or 0)
   elseif x.dtype == "datetime" or not SLIDES[name] then
     y = core.squeeze(statistics[name](stacked(x, lengths), { 0 }, options), 0)
-  elseif SLIDES[name] == "add" then
-    local wide = x.dtype:find("complex") and "complex128" or "float64"
-    y = slide_all(ts.where(missing, 0, x):astype(wide), lengths, ts.add)
-    y = name == "mean" and y / count or y
-  else
+  elseif name == "min" or name == "max" then
     y = slide_all(x, lengths, ts[SLIDES[name]])
+  else
+    local wide = x.dtype:find("complex") and "complex128" or "float64"
+    y = slide_all(ts.where(missing, name == "prod" and 1 or 0, x):astype(wide), lengths, ts[SLIDES[name]])
+    y = name == "mean" and y / count or y
   end
-  return ts.where(count:less(options.min_periods), y.dtype == "datetime" and "NaT" or NAN, y)
+  return ts.where(count:less(options.min_periods), series.missing(y), y)
+end
+
+-- How many of a window's entries come before the one that it is for.
+local function lead_of(length, options)
+  return options.center and length // 2 or length - 1
+end
+
+-- Blocks are several windows long, so that their overlaps are a small share.
+local function new_node(a, lengths)
+  local made = { shape = a.shape, chunks = array.slab(a.shape).step, has_own_chunks = true }
+  for axis, length in pairs(lengths) do
+    made.chunks[axis] = math.max(math.min(WINDOWS_IN_CHUNK * (length - 1), a.shape[axis]), 1)
+  end
+  return made
+end
+
+local function by_kernel(a, axis, length, name, options)
+  local made, lead = new_node(a, { [axis] = length }), lead_of(length, options)
+  made.inputs = { series.as_floats(a) }
+  made.dtype = made.inputs[1].dtype
+  function made.needs(slab)
+    local first = math.max(slab.start[axis] - lead, 0)
+    local past = math.min(slabs.last(slab, axis) - lead + length, a.shape[axis])
+    return { series.span(slab, axis, first, past - first) }
+  end
+  function made.compute(slab, given)
+    local windows = {
+      first = math.min(slab.start[axis] - lead, 0),
+      window = length,
+      results = slabs.last(slab, axis) - slab.start[axis] + 1,
+      least = options.min_periods,
+    }
+    local statistic = name == "median" and "quantile" or name
+    local y <close> =
+      core.series_rolling(given[1], axis - 1, statistic, windows, options.ddof, options.q, options.method)
+    return core.slice(y, axis - 1, nil, nil, slab.step[axis])
+  end
+  return graph.node(made)
 end
 
 -- With a `filler`, integers are padded with that and stay integers.
-local function rolled(a, lengths, name, options, filler)
-  local read_as, size = filler and a.dtype or M.inexact(a.dtype), 1
-  local dtype, chunks = name == "count" and "float64" or read_as, array.copy(a.chunks or array.slab(a.shape).step)
+local function by_slices(a, lengths, name, options, filler)
+  local made, size = new_node(a, lengths), 1
+  local padded, padding = M.with_padding(a, filler)
   for axis, length in pairs(lengths) do
     size = size * length
-    chunks[axis] = chunks[axis] * -(-4 * length // chunks[axis]) -- so that the overlaps are a small share
+    padded = series.placed(padded, axis, lead_of(length, options), a.shape[axis] + length - 1, padding)
   end
-  options = setmetatable({ min_periods = options.min_periods or size }, { __index = options })
-  local function read(slab)
-    local first, counts = {}, {}
+  made.inputs, made.calendar = { padded }, name ~= "count" and a.calendar or nil
+  made.dtype = name == "count" and "float64" or padded.dtype
+  made.work = (name == "median" or name == "quantile" or a.dtype == "datetime") and 24 * size or 96
+  function made.needs(slab)
     for axis, length in pairs(lengths) do
-      first[axis] = slab.start[axis] - (options.center and length // 2 or length - 1)
-      counts[axis] = (slab.count[axis] - 1) * slab.step[axis] + length
+      slab = series.span(slab, axis, slab.start[axis], slabs.last(slab, axis) - slab.start[axis] + length)
     end
-    local x = M.read_padded(a, slab, first, counts, read_as, filler)
-    local y = filler and slide_all(x, lengths, ts[SLIDES[name]]) or roll(x, lengths, name, options)
+    return { slab }
+  end
+  function made.compute(slab, given)
+    local y = filler and slide_all(given[1], lengths, ts[SLIDES[name]]) or roll(given[1], lengths, name, options)
     for axis in pairs(lengths) do
       y = core.slice(y, axis - 1, nil, nil, slab.step[axis])
     end
-    return y:astype(dtype)
+    return core.cast(y, made.dtype)
   end
-  local calendar = dtype == "datetime" and a.calendar or nil
-  return lazy.in_blocks(
-    { shape = a.shape, dtype = dtype, calendar = calendar, chunks = chunks, read = read },
-    (SLIDES[name] or name == "count") and 16 or 8 * size
-  )
+  return graph.node(made)
+end
+
+local function rolled(a, lengths, name, options, filler)
+  local size = 1
+  for _, length in pairs(lengths) do
+    size = size * length
+  end
+  options = setmetatable({ min_periods = options.min_periods or size }, { __index = options })
+  local axis, length = next(lengths)
+  local dtype = M.inexact(a.dtype)
+  if filler or next(lengths, axis) or name == "prod" or not dtype:find("float") then
+    return by_slices(a, lengths, name, options, filler)
+  end
+  return series.cast(by_kernel(a, axis, length, name, options), name == "count" and "float64" or dtype)
 end
 
 --- The lazy array of a statistic of a spec's windows.
@@ -260,6 +315,16 @@ function M.class(kind, known, compute)
       local all = require("tshell.dataset.attributes").copy(text.check_options(options, allowed))
       return convert.wrap(compute(self, name, setmetatable(all, { __index = self.options })))
     end
+  end
+  function meta.__index.quantile(self, q, options)
+    local _ <close> = core.on_host()
+    local given = text.check_options(options, { "keep_attrs", "method", table.unpack(known) })
+    return convert.wrap(reduce.quantiles(q, function(own)
+      quantiles.check(own.q, given.method)
+      local all = require("tshell.dataset.attributes").copy(given)
+      all.q = own.q
+      return compute(self, "quantile", setmetatable(all, { __index = self.options }))
+    end))
   end
   function meta.__tostring(self)
     local dims = table.concat(text.sorted_keys(self.windows), ", ")

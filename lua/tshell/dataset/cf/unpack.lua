@@ -89,7 +89,7 @@ function M.floats(spec, stored, packing, dtype)
   end
   local function read(slab)
     if stored.dtype == dtype then
-      local x = stored.read(slab)
+      local x = array.read(stored, slab)
       x = core.is_dense(x) and x or core.copy(x)
       return unpack(x, x)
     end
@@ -99,13 +99,16 @@ function M.floats(spec, stored, packing, dtype)
     for first = 0, rows - 1, each do
       local count = math.min(each, rows - first)
       local x <close> =
-        stored.read(count == rows and slab or array.along(slab, 1, slab.start[1] + first * slab.step[1], count))
+        array.read(stored, count == rows and slab or array.along(slab, 1, slab.start[1] + first * slab.step[1], count))
       unpack(x, count == rows and out or out[{ ("%d:%d"):format(first, first + count) }])
       core.progress(out, "reading", (first + count) / rows)
     end
     return out
   end
-  local made = { shape = stored.shape, dtype = dtype, chunks = chunks, read = read }
+  local made = { shape = stored.shape, dtype = dtype, chunks = chunks, read = read, inputs = { stored } }
+  function made.needs(slab) -- so that a pass copies the stored numbers, which are smaller
+    return { slab }
+  end
   made.each = each_packed(place, stored, packing)
   made.integers = stored.dtype:find("int64") and not packing.scales and stored or nil
   return made

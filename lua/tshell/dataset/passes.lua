@@ -1,0 +1,171 @@
+-- Reading each chunk once, whatever the shape of the blocks.
+--
+-- A file with a chunk for each map must decompress all of them to give one time series, and a running sum along time
+-- must go through whole series to give one map. Work that goes across the chunks in that way, a block at a time,
+-- would repeat it all for each block. So whoever is about to go through a slab in blocks begins a pass over it. That
+-- tells each array beneath which region of it will be wanted. When an array is then asked for a small part of the
+-- chunks that it has to go through, it copies the region's cells in those chunks, and serves the next blocks from the
+-- copy. Copies end with their pass.
+local array = require("tshell.dataset.array")
+local held = require("tshell.dataset.held")
+local slabs = require("tshell.dataset.slabs")
+
+local M = {}
+
+-- Up to this many times the cells that are asked for may be gone through without making a copy.
+local MOST_WASTE = 2
+
+-- Two readers of one array may be in different chunks.
+local MOST_COPIES = 2
+
+M.open_count = 0
+
+--- What can be reached from `root` through `below(item)`, a list, with each item after all that it leads to. It uses no
+--- recursion, since a chain may be as long as the user's loop.
+---@param root table
+---@param below fun(item: table): table[]
+---@return table[]
+function M.inputs_first(root, below)
+  local order, seen = {}, { [root] = true }
+  local stack = { { item = root, below = below(root), done = 0 } }
+  while stack[1] do
+    local top = stack[#stack]
+    top.done = top.done + 1
+    local item = top.below[top.done]
+    if not item then
+      table.insert(order, table.remove(stack).item)
+    elseif not seen[item] then
+      seen[item] = true
+      table.insert(stack, { item = item, below = below(item), done = 0 })
+    end
+  end
+  return order
+end
+
+--- The arrays that one is computed from, unless its values are at hand.
+---@param a table
+---@return table[]
+function M.inputs_of(a)
+  return not a.tensor and a.inputs or {}
+end
+
+local Region = {}
+Region.__index = Region
+
+local function copy_with(region, slab)
+  for _, copy in ipairs(region.copies) do
+    local place = slabs.within(copy.slab, slab)
+    if place then
+      return copy, place
+    end
+  end
+end
+
+-- The slab that should be copied before this one is read, if any.
+local function worth_copying(region, slab)
+  if not slabs.within(region.slab, slab) then
+    return nil
+  end
+  local wanted = region.is_repeated and region.slab or slabs.clip(region.slab, slabs.cover(slab, region.array.chunks))
+  if array.size(wanted.count) > MOST_WASTE * array.size(slab.count) then
+    return wanted
+  end
+end
+
+--- Whether the slab would come from a copy.
+function Region:has_copy_for(slab)
+  return copy_with(self, slab) ~= nil or worth_copying(self, slab) ~= nil
+end
+
+function Region:make_copy(slab)
+  if #self.copies == MOST_COPIES or self.copies[1] and array.bytes(self.array, slab.count) > array.budget // 8 then
+    table.remove(self.copies, 1).close()
+  end
+  local copy = held.new_copy(self.array, slab)
+  self.unfinished[copy] = true
+  for part, at in array.parts(self.array, slab, array.width(self.array.dtype)) do
+    local x <close> = self.array.read(part)
+    copy.add(x, at)
+  end
+  self.unfinished[copy] = nil
+  table.insert(self.copies, copy)
+end
+
+--- What the array's own `read` gives.
+function Region:read(slab)
+  local wanted = not copy_with(self, slab) and worth_copying(self, slab)
+  if wanted then
+    self:make_copy(wanted)
+  end
+  local copy, place = copy_with(self, slab)
+  if copy then
+    return copy.read(place)
+  end
+  return self.array.read(slab)
+end
+
+local Pass = {}
+
+function Pass:__close()
+  for _, region in ipairs(self) do
+    for _, copy in ipairs(region.copies) do
+      copy.close()
+    end
+    for copy in pairs(region.unfinished) do
+      copy.close()
+    end
+    region.is_over = true
+    if array.regions[region.array] == region then
+      array.regions[region.array] = region.outer and not region.outer.is_over and region.outer or nil
+    end
+  end
+  M.open_count = M.open_count - 1
+  if M.open_count == 0 then
+    held.needed_since = math.huge
+  end
+end
+
+-- An array that is computed cell by cell only hands its inputs' chunks on. Texts have no fixed size.
+local function has_own_chunks(a)
+  local is_chunked = a.chunks and array.size(a.chunks) > 1
+  return is_chunked and (a.has_own_chunks or not a.inputs)
+end
+
+local function expect(pass, a, slab, is_repeated)
+  local outer = array.regions[a]
+  if a.tensor or a.dtype == "string" or outer and slabs.within(outer.slab, slab) then
+    return
+  elseif is_repeated or has_own_chunks(a) then
+    local region = { array = a, slab = slab, is_repeated = is_repeated, outer = outer, copies = {}, unfinished = {} }
+    array.regions[a] = setmetatable(region, Region)
+    table.insert(pass, region)
+  end
+end
+
+--- Announces that all of a slab is about to be read in blocks. The pass ends when the result is closed.
+---@param root table a lazy array
+---@param slab table
+---@return table
+function M.begin(root, slab)
+  local pass, wanted = setmetatable({}, Pass), { [root] = slab }
+  local order = array.size(slab.count) > 0 and M.inputs_first(root, M.inputs_of) or {}
+  for i = #order, 1, -1 do
+    local a = order[i]
+    local region = wanted[a]
+    if region then
+      -- A mean over time that is subtracted from each day is asked for again and again.
+      local is_repeated = a.is_costly and 2 * array.size(region.count) <= array.size(slab.count)
+      local is_too_large = is_repeated and array.bytes(a, a.shape) > array.budget // 4
+      expect(pass, a, region, is_too_large)
+      for place, needed in pairs(M.inputs_of(a)[1] and a.needs(region) or {}) do
+        local input = a.inputs[place]
+        wanted[input] = wanted[input] and slabs.union(wanted[input], needed) or needed
+      end
+    end
+  end
+  M.open_count = M.open_count + 1
+  held.needed_since = math.min(held.needed_since, held.clock + 1)
+  return pass
+end
+
+return M

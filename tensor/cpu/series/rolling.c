@@ -1,0 +1,146 @@
+// Statistics of moving windows, in constant time for each result.
+//
+// Adding the entry that comes and subtracting the one that goes would let rounding errors, and any
+// infinity, live on in all later windows. So nothing is subtracted. As in van Herk's filter for
+// extremes, the results are taken in runs as long as the window. All the windows of a run reach
+// across one border, and each is the join of a summary from its start up to that border with one
+// from there to its end. Going backward from the border gives all the former, and going forward
+// all the latter.
+#include "base/heap.h"
+#include "base/threads.h"
+#include "tensor/cpu/series/series.h"
+
+// Neighbouring series are taken together, as many as leave a run's summaries in the cache.
+enum { MOST_SERIES = 256, SUMMARIES = 8192 };
+
+// `value` is the sum, the extreme or the mean of the entries that are present. `squares` are about
+// that mean.
+typedef struct {
+    double count, value, squares;
+} summary;
+
+typedef enum { ADD, MOMENTS, LEAST, GREATEST } joining;
+
+typedef struct {
+    ts_series x, out;
+    ts_rolling rolling;
+    int64_t run_length, runs, tile_width, tiles;
+} job;
+
+#define SPECIALISED static inline __attribute__((always_inline))
+
+SPECIALISED summary nothing(joining how) {
+    if (how == LEAST || how == GREATEST)
+        return (summary){.value = how == LEAST ? INFINITY : -INFINITY};
+    return (summary){0};
+}
+
+SPECIALISED summary join(joining how, summary a, summary b) {
+    summary both = {.count = a.count + b.count};
+    if (how == ADD) {
+        both.value = a.value + b.value;
+    } else if (how == LEAST) {
+        both.value = b.value < a.value ? b.value : a.value;
+    } else if (how == GREATEST) {
+        both.value = b.value > a.value ? b.value : a.value;
+    } else if (both.count > 0) {
+        double apart = b.value - a.value, move = apart * (b.count / both.count);
+        both.value = a.value + move;
+        both.squares = a.squares + b.squares + move * (apart * a.count);
+    }
+    return both;
+}
+
+SPECIALISED void add_entry(joining how, const job *j, summary *running, int64_t outer,
+                           int64_t entry, int64_t first, int64_t width) {
+    if (entry < 0 || entry >= j->x.length)
+        return;
+    int64_t from = ts_series_index(&j->x, outer, entry, first);
+    for (int64_t i = 0; i < width; i++) {
+        double value = ts_series_get(&j->x, from + i);
+        if (!isnan(value))
+            running[i] = join(how, running[i], (summary){1, value, 0});
+    }
+}
+
+SPECIALISED double conclude(joining how, const ts_rolling *r, summary s) {
+    if (s.count < (double)r->least)
+        return NAN;
+    if (how == MOMENTS) {
+        double variance = s.count > r->ddof ? s.squares / (s.count - r->ddof) : NAN;
+        return r->statistic == TS_ROLLING_STD ? sqrt(variance) : variance;
+    }
+    if (r->statistic == TS_ROLLING_MEAN)
+        return s.value / s.count;
+    return r->statistic == TS_ROLLING_COUNT ? s.count : s.value;
+}
+
+SPECIALISED void roll_run(joining how, const job *j, int64_t task, summary *before) {
+    const int64_t run = task % j->runs, tile = task / j->runs % j->tiles;
+    const int64_t outer = task / j->runs / j->tiles, first = tile * j->tile_width;
+    const int64_t width = TS_MIN(j->tile_width, j->x.inner - first), result = run * j->run_length;
+    const int64_t count = TS_MIN(j->run_length, j->rolling.results - result);
+    const int64_t start = j->rolling.first + result, border = start + j->rolling.window;
+    summary running[MOST_SERIES];
+
+    for (int64_t i = 0; i < width; i++)
+        running[i] = nothing(how);
+    for (int64_t entry = TS_MIN(border, j->x.length) - 1; entry >= TS_MAX(start + count, 0);
+         entry--)
+        add_entry(how, j, running, outer, entry, first, width);
+    for (int64_t k = count - 1; k >= 0; k--) {
+        add_entry(how, j, running, outer, start + k, first, width);
+        for (int64_t i = 0; i < width; i++)
+            before[k * width + i] = running[i];
+    }
+
+    for (int64_t i = 0; i < width; i++)
+        running[i] = nothing(how);
+    for (int64_t k = 0; k < count; k++) {
+        int64_t to = ts_series_index(&j->out, outer, result + k, first);
+        for (int64_t i = 0; i < width; i++)
+            ts_series_set(&j->out, to + i,
+                          conclude(how, &j->rolling, join(how, before[k * width + i], running[i])));
+        add_entry(how, j, running, outer, border + k, first, width);
+    }
+}
+
+static ts_status roll_runs(void *context, int64_t begin, int64_t end) {
+    const job j = *(const job *)context;
+    const ts_rolling_statistic statistic = j.rolling.statistic;
+    summary *before = ts_heap_alloc((size_t)(j.run_length * j.tile_width), sizeof *before);
+    if (!before)
+        return TS_FAILED;
+    for (int64_t task = begin; task < end; task++) {
+        if (statistic == TS_ROLLING_VAR || statistic == TS_ROLLING_STD)
+            roll_run(MOMENTS, &j, task, before);
+        else if (statistic == TS_ROLLING_MIN)
+            roll_run(LEAST, &j, task, before);
+        else if (statistic == TS_ROLLING_MAX)
+            roll_run(GREATEST, &j, task, before);
+        else
+            roll_run(ADD, &j, task, before);
+    }
+    free(before);
+    return TS_OK;
+}
+
+ts_tensor *ts_series_rolling(const ts_tensor *x, int axis, const ts_rolling *rolling) {
+    if (ts_series_check(x, axis) != TS_OK)
+        return NULL;
+    if (rolling->window < 1 || rolling->window > INT64_MAX / 4 || rolling->least < 1 ||
+        !(rolling->share >= 0 && rolling->share <= 1))
+        return ts_fail_null("a window of %" PRId64 " is out of range", rolling->window);
+    ts_tensor *out = ts_series_new(x, axis, rolling->results, x->dtype);
+    if (!out || out->size == 0)
+        return out;
+    job j = {ts_series_of(x, axis), ts_series_of(out, axis), *rolling};
+    if (rolling->statistic == TS_ROLLING_QUANTILE)
+        return ts_tensor_checked(out, ts_series_rolling_quantile(&j.x, &j.out, rolling));
+    j.run_length = TS_MIN(rolling->window, rolling->results);
+    j.runs = ts_divide_up(rolling->results, j.run_length);
+    j.tile_width = TS_MIN(TS_MAX(SUMMARIES / j.run_length, 4), TS_MIN(MOST_SERIES, j.x.inner));
+    j.tiles = ts_divide_up(j.x.inner, j.tile_width);
+    int64_t tasks = j.x.outer * j.tiles * j.runs, grain = ts_grain(j.run_length * j.tile_width);
+    return ts_tensor_checked(out, ts_parallel_for(tasks, grain, roll_runs, &j));
+}
