@@ -6,6 +6,7 @@ dist_doc_DATA = README.md docs/architecture.md docs/debugging.md docs/files.md d
 dist_doc_DATA += docs/editing.md docs/quantising.md
 dist_doc_DATA += docs/json.md docs/media.md
 dist_doc_DATA += CHANGELOG.md docs/storage.md docs/tables.md
+dist_doc_DATA += docs/grids.md docs/series.md docs/xarray.md
 EXTRA_DIST += docs/operators.lua docs/reference.lua
 dist_doc_DATA += docs/buckets.md docs/formats.md
 dist_doc_DATA += docs/formats.md

@@ -170,38 +170,56 @@ library_lua = \
 	lua/tshell/jobs/runner.lua \
 	lua/tshell/jobs/walk.lua \
 	lua/tshell/labelled/align.lua \
-	lua/tshell/labelled/arranging.lua \
+	lua/tshell/labelled/api/arranging.lua \
+	lua/tshell/labelled/api/calculus.lua \
+	lua/tshell/labelled/api/fitting.lua \
+	lua/tshell/labelled/api/functions.lua \
+	lua/tshell/labelled/api/grids.lua \
+	lua/tshell/labelled/api/looking.lua \
+	lua/tshell/labelled/api/moving.lua \
+	lua/tshell/labelled/api/shaping.lua \
+	lua/tshell/labelled/api/stacking.lua \
+	lua/tshell/labelled/api/timing.lua \
 	lua/tshell/labelled/batches.lua \
 	lua/tshell/labelled/bins.lua \
 	lua/tshell/labelled/cells.lua \
 	lua/tshell/labelled/circular.lua \
 	lua/tshell/labelled/coarsen.lua \
+	lua/tshell/labelled/columns.lua \
 	lua/tshell/labelled/combine.lua \
 	lua/tshell/labelled/compute.lua \
 	lua/tshell/labelled/convert.lua \
+	lua/tshell/labelled/dates.lua \
 	lua/tshell/labelled/exact.lua \
+	lua/tshell/labelled/fits.lua \
 	lua/tshell/labelled/fold.lua \
 	lua/tshell/labelled/forward.lua \
 	lua/tshell/labelled/frame.lua \
 	lua/tshell/labelled/gather.lua \
 	lua/tshell/labelled/groups.lua \
+	lua/tshell/labelled/interpolation.lua \
 	lua/tshell/labelled/joining.lua \
+	lua/tshell/labelled/keys.lua \
 	lua/tshell/labelled/labels.lua \
 	lua/tshell/labelled/meaning.lua \
 	lua/tshell/labelled/methods.lua \
 	lua/tshell/labelled/operations.lua \
 	lua/tshell/labelled/quantiles.lua \
 	lua/tshell/labelled/reduce.lua \
+	lua/tshell/labelled/regridding.lua \
+	lua/tshell/labelled/reindexing.lua \
 	lua/tshell/labelled/scans.lua \
 	lua/tshell/labelled/select.lua \
 	lua/tshell/labelled/series.lua \
 	lua/tshell/labelled/sorting.lua \
 	lua/tshell/labelled/statistics.lua \
+	lua/tshell/labelled/steps.lua \
 	lua/tshell/labelled/subscripts.lua \
 	lua/tshell/labelled/tally.lua \
 	lua/tshell/labelled/times.lua \
 	lua/tshell/labelled/tree.lua \
 	lua/tshell/labelled/units.lua \
+	lua/tshell/labelled/weights.lua \
 	lua/tshell/labelled/windows.lua \
 	lua/tshell/nn/attention.lua \
 	lua/tshell/nn/cache.lua \
@@ -392,10 +410,12 @@ library_lua = \
 	lua/tshell/show/tensor.lua \
 	lua/tshell/show/value.lua \
 	lua/tshell/tensor/audio.lua \
+	lua/tshell/tensor/calculus.lua \
 	lua/tshell/tensor/common.lua \
 	lua/tshell/tensor/compile.lua \
 	lua/tshell/tensor/convert.lua \
 	lua/tshell/tensor/create.lua \
+	lua/tshell/tensor/curves.lua \
 	lua/tshell/tensor/elementwise.lua \
 	lua/tshell/tensor/fft.lua \
 	lua/tshell/tensor/gather.lua \
@@ -410,6 +430,7 @@ library_lua = \
 	lua/tshell/tensor/quantile.lua \
 	lua/tshell/tensor/random.lua \
 	lua/tshell/tensor/reduce.lua \
+	lua/tshell/tensor/sets.lua \
 	lua/tshell/tensor/shape.lua \
 	lua/tshell/tensor/sort.lua \
 	lua/tshell/train/checkpoint.lua \
@@ -427,6 +448,8 @@ library_lua = \
 	lua/tshell/train/saliency.lua \
 	lua/tshell/train/samples.lua \
 	lua/tshell/train/schedules.lua
+	lua/tshell/tensor/signal.lua \
+	lua/tshell/tensor/sort.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)
 CLEANFILES += generated/library_chunks.c
 

@@ -73,7 +73,8 @@ end
 -- Options that are true or false wherever they are taken. In Lua, 0 and "false" would count as true.
 local SWITCHES = {}
 for name in ([[affine after all ascending batch_first bias bidirectional causal center drop elementwise_affine
-  fail_fast interleaved keep_attrs keepdims left optimize quiet separate skipna special strict
+  extrapolate fail_fast include_lowest interleaved keep_attrs keepdims left optimize pct quiet
+  roll_coords separate skipna special strict
   truncation]]):gmatch("%S+") do
   SWITCHES[name] = true
 end

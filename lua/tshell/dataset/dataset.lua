@@ -293,8 +293,10 @@ end
 
 function Dataset.__index(ds, key)
   local own = this(ds)
-  if type(key) ~= "string" then
-    text.fail("a dataset is indexed by a name, not %s", core.type_phrase(key))
+  if require("tshell.base.kinds").is_plain(key) and type(key[1]) == "string" then
+    return registry.get("labelled computing").pick(ds, key)
+  elseif type(key) ~= "string" then
+    text.fail("a dataset is indexed by a name or a list of names, not %s", core.type_phrase(key))
   elseif fields[key] then
     own.known[key] = own.known[key] or fields[key](own)
     return fixed.checked(own.known[key])

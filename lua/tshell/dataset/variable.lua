@@ -197,6 +197,14 @@ local function field_named(own, key)
   end
 end
 
+-- Without describing all of a dataset's members, unless one has that name.
+local function is_coordinate(own, name)
+  if own.dataset and not own.dataset:has(name) or not own.dataset and not (own.spec.coords or {})[name] then
+    return false
+  end
+  return fields.coords(nil, own)[name] ~= nil
+end
+
 function Variable.__index(v, key)
   local own = this(v)
   if OF_SPEC[key] then
@@ -215,8 +223,12 @@ function Variable.__index(v, key)
     own.known[key] = own.known[key] or fields[key](v, own)
     return fixed.checked(own.known[key])
   end
-  return methods[key]
-    or labelled().methods[key]
+  local method = methods[key] or labelled().methods[key]
+  if method and not methods[key] and is_coordinate(own, key) then -- it can be called as that method too
+    local coordinate = this(v.coords[key])
+    return M.new(coordinate.spec, coordinate.dataset, method)
+  end
+  return method
     or v.coords[key]
     or names.resolve("ts." .. key)
     or text.fail(

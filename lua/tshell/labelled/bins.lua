@@ -48,6 +48,9 @@ local function offset_of(given)
   return math.floor(total + 0.5) * (sign == "-" and -1 or 1)
 end
 
+--- The microseconds of such a span.
+M.span = offset_of
+
 local function origin_of(given, span)
   local named = {
     start_day = span.first // DAY * DAY,
@@ -125,6 +128,41 @@ local function read_frequency(frequency)
     text.fail("the frequency '%s' is not a number and one of %s", frequency, known)
   end
   return count, unit, anchor
+end
+
+--- The microseconds of a frequency, or nil if they vary, as those of months do.
+---@param frequency string
+---@return integer?
+function M.fixed_length(frequency)
+  local count, unit = read_frequency(frequency)
+  return FIXED[unit] and count * FIXED[unit]
+end
+
+--- The times at a frequency from the `first` of a span or up to its `last`, or both. Weeks and months are at their
+--- anchors, at the time of day that the span starts at.
+---@param span table `first`, `last`, `calendar`
+---@param periods? integer
+---@param frequency string
+---@return Tensor int64
+function M.range(span, periods, frequency)
+  local count, unit, anchor = read_frequency(frequency)
+  local start, anchors = span.first or span.last, {}
+  local offset = FIXED[unit] and start or start % DAY
+  if FIXED[unit] then
+    function anchors.before(time)
+      return time // FIXED[unit]
+    end
+    function anchors.at(numbers)
+      return numbers * FIXED[unit]
+    end
+  else
+    anchors = unit == "W" and week_anchors(span, anchor) or month_anchors(span, unit, anchor)
+  end
+  local first = span.first and anchors.before(span.first - offset - 1) + 1
+  local last = span.last and anchors.before(span.last - offset)
+  first = first or last - (periods - 1) * count
+  last = last or first + (periods - 1) * count
+  return anchors.at(ts.arange(first, math.max(last + 1, first), count, { device = "cpu" })) + offset
 end
 
 local function is_right(what, given, usually)

@@ -10,6 +10,7 @@ local joining = require("tshell.labelled.joining")
 local labels = require("tshell.labelled.labels")
 local lazy = require("tshell.dataset.lazy")
 local name_set = require("tshell.dataset.node").name_set
+local series = require("tshell.labelled.series")
 local text = require("tshell.base.text")
 local variable = require("tshell.dataset.variable")
 
@@ -18,8 +19,13 @@ local M = {}
 -- In degrees: what adding and removing a turn may cost a float32.
 local TURN_ERROR = 1e-4
 
--- Dimensions that are not in the list come last. With `reverses`, the axes of one that is there twice swap.
-local function in_order(spec, dims, reverses)
+--- A spec with its dimensions in some order. Those that are not in the list come last. With `reverses`, the axes of one
+--- that is there twice swap.
+---@param spec table
+---@param dims string[]
+---@param reverses? boolean
+---@return table
+function M.in_order(spec, dims, reverses)
   local rank, order, is_same = {}, {}, true
   for place, dim in ipairs(dims) do
     rank[dim] = place
@@ -63,29 +69,82 @@ function M.transpose(frame, given)
     end
   end
   return frames.map(frame, function(spec, _, is_companion)
-    return is_companion and spec or in_order(spec, dims, not given[1])
+    return is_companion and spec or M.in_order(spec, dims, not given[1])
   end)
 end
 
---- Some dimensions become one, which comes last. What lies along only some of them is left out.
+--- Some dimensions become one, which comes last. What lies along only some of them is repeated along the others, but
+--- for bounds, which go.
 ---@param frame table
 ---@param dims string[]
 ---@param name string
 ---@return table
 function M.stack(frame, dims, name)
-  local _, set = frames.dims(frame, dims)
-  return frames.map(frame, function(spec)
-    local others = {}
-    for _, dim in ipairs(spec.dims) do
-      others[#others + 1] = not set[dim] and dim or nil
+  local sizes, _, set = frames.sizes(frame), frames.dims(frame, dims)
+  return frames.map(frame, function(spec, _, is_companion)
+    local others, shape = {}, {}
+    for axis, dim in ipairs(spec.dims) do
+      if not set[dim] then
+        table.insert(others, dim)
+        table.insert(shape, spec.array.shape[axis])
+      end
     end
-    if #spec.dims - #others < #dims then
-      return #others == #spec.dims and spec or nil
+    if #others == #spec.dims then
+      return spec
+    elseif is_companion then
+      return nil
     end
-    local turned = in_order(spec, table.move(dims, 1, #dims, #others + 1, array.copy(others)))
-    others[#others + 1] = name
-    return frames.change(spec, { dims = others, array = lazy.flatten_last(turned.array, #dims) })
+    local all = array.copy(others)
+    for _, dim in ipairs(dims) do
+      table.insert(all, dim)
+      table.insert(shape, sizes[dim])
+    end
+    table.insert(others, name)
+    local a = lazy.flatten_last(series.laid_out(spec, all, shape), #dims)
+    return frames.change(spec, { dims = others, array = a })
   end)
+end
+
+--- Some of a dataset's variables become coordinates. Those that are coordinates stay so.
+---@param frame table
+---@param names string|string[]
+---@return table
+function M.set_coords(frame, names)
+  local chosen = name_set(names, "set_coords")
+  local made = frames.map(frame, function(spec, is_coordinate)
+    return (is_coordinate or not (frame.is_dataset and chosen[spec.name])) and spec or nil
+  end)
+  for name in pairs(chosen) do
+    made.coords[name] = frames.member(frame, name)
+  end
+  return made
+end
+
+--- A dataset of some of its variables, and the coordinates that lie along their dimensions.
+---@param frame table
+---@param names string[]
+---@return table
+function M.pick(frame, names)
+  local chosen, dims, unwanted = name_set(names, "a dataset's index"), {}, {}
+  for name in pairs(chosen) do
+    for _, dim in ipairs(frames.member(frame, name).dims) do
+      dims[dim] = true
+    end
+  end
+  frames.map(frame, function(spec, is_coordinate, is_companion)
+    local is_wanted = is_coordinate or chosen[spec.name]
+    for axis, dim in ipairs(spec.dims) do
+      is_wanted = is_wanted and (dims[dim] or is_companion and axis == #spec.dims and axis > 1)
+    end
+    unwanted[#unwanted + 1] = not is_wanted and spec.name or nil
+  end)
+  local made, vars = M.drop_vars(frame, unwanted), {}
+  for _, name in ipairs(names) do
+    vars[#vars + 1] = chosen[name] and not made.coords[name] and frames.member(made, name) or nil
+    chosen[name] = nil
+  end
+  made.vars = vars
+  return made
 end
 
 ---@param frame table

@@ -144,6 +144,21 @@ local function elementwise(f, operands, shape)
   return graph.node(a)
 end
 
+--- The lazy array of a function of arrays that have one shape.
+---@param f function
+---@param arrays table[]
+---@return table
+function M.of_arrays(f, arrays)
+  local operands, places = { n = #arrays }, {}
+  for axis in ipairs(arrays[1].shape) do
+    places[axis] = axis
+  end
+  for i, a in ipairs(arrays) do
+    operands[i] = { array = a, places = places }
+  end
+  return elementwise(f, operands, arrays[1].shape)
+end
+
 local function specs_among(operands)
   local labelled = {}
   for i = 1, operands.n do
@@ -186,6 +201,14 @@ local function combine(operation, operands, lead)
   changes.name = is_own and labelled[1].name or common_name(labelled)
   changes.dims, changes.array, changes.files = dims, a, variable.files_of_all(labelled)
   return frames.change(labelled[1], changes), kind
+end
+
+--- The spec of an operation on specs and Lua values.
+---@param operation table
+---@param operands table with their number as `n`
+---@return table
+function M.of_specs(operation, operands)
+  return (combine(operation, operands))
 end
 
 -- Datasets are paired by the names of their variables. It gives nil if one of them lacks that name.

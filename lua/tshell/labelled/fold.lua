@@ -162,7 +162,7 @@ local function compute(job, slab, dtype)
     y = direct(job, job.source, behind(job, slab), axes_of(job))
   end
   y = core.cast(y, dtype)
-  if job.groups and job.groups.empty then
+  if job.groups and job.groups.empty and dtype ~= "string" then
     return without_empty(job, slab, y)
   end
   return y

@@ -81,19 +81,12 @@ function M.elementwise(name)
   end
 end
 
--- `v.dt`
-function M.date_parts(v)
+M.date_parts = require("tshell.labelled.api.timing").date_parts
+
+-- `ds[{"a", "b"}]`
+function M.pick(ds, names)
   local convert = require("tshell.labelled.convert")
-  return setmetatable({}, {
-    __index = function(_, part)
-      local frame = convert.of(v)
-      frame.vars[1] = require("tshell.labelled.groups").date_part(frame.vars[1], part)
-      return convert.wrap(frame)
-    end,
-    __newindex = function()
-      text.fail("the parts of dates cannot be changed")
-    end,
-  })
+  return convert.wrap(require("tshell.labelled.combine").pick(convert.of(ds), names))
 end
 
 -- `v[key]`, if the key has variables in it; else nil.

@@ -134,6 +134,7 @@ function M.change(spec, changes)
   made.is_coordinate = spec.is_coordinate -- of bounds that their file lists among its coordinates
   made.is_decoded = spec.is_decoded
   made.lost = changes.lost or spec.lost
+  made.level = spec.level -- of a coordinate that a dimension was stacked from: see api/stacking.lua
   return made
 end
 
@@ -172,6 +173,15 @@ function M.map(frame, change)
     end
   end
   return next(new_names) and M.with_references(made, renaming(new_names)) or made
+end
+
+--- A frame with the same specs, which may be changed.
+---@param frame table
+---@return table
+function M.copy(frame)
+  return M.map(frame, function(spec)
+    return spec
+  end)
 end
 
 --- After computing with a dataset: attributes stop naming its variables as measures of cells and terms of formulas,
@@ -297,6 +307,31 @@ function M.dims(frame, dims)
     set[list[i]] = set[list[i]] and text.fail("the dimension '%s' is named twice", list[i]) or true
   end
   return list, set
+end
+
+--- The coordinate of that name, or a dataset's variable, or nil; and the names of all.
+---@param frame table
+---@param name string
+---@return table?
+---@return string[]
+function M.find(frame, name)
+  local found, names = frame.coords[name], text.sorted_keys(frame.coords)
+  for _, spec in ipairs(frame.is_dataset and frame.vars or {}) do
+    table.insert(names, spec.name)
+    if spec.name == name then
+      found = found or spec
+    end
+  end
+  return found, names
+end
+
+--- The same, but it raises if there is none.
+---@param frame table
+---@param name any
+---@return table
+function M.member(frame, name)
+  local found, names = M.find(frame, name)
+  return found or text.fail("there is no coordinate or variable '%s'%s", name, text.hint(tostring(name), names))
 end
 
 --- The labels of a dimension, if it has a coordinate.

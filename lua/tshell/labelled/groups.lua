@@ -1,6 +1,7 @@
--- groupby and resample. A grouping has its frame, and `groups`: the `dim` that is cut, the `name` of the new
--- one with its `labels`, the `codes` of the entries, their `count` and the `largest` group's size. Periods
--- also have their `edges`, and other groups the dimensions that their `dim` `spans`.
+-- groupby and resample. A grouping has its `frame`, its `key` as keys.lua has them, and `groups`: the `dim` that is
+-- cut, the `name` of the new one with its `labels`, the `codes` of the entries, their `count` and the `largest` group's
+-- size. Periods also have their `edges`, and other groups the dimensions that their `dim` `spans`. Where those are
+-- several, the frame has been stacked, and the grouping has it `unstacked` too.
 local array = require("tshell.dataset.array")
 local bins = require("tshell.labelled.bins")
 local cells = require("tshell.labelled.cells")
@@ -9,13 +10,16 @@ local compute = require("tshell.labelled.compute")
 local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
+local interpolation = require("tshell.labelled.interpolation")
+local keys = require("tshell.labelled.keys")
+local kinds = require("tshell.base.kinds")
 local lazy = require("tshell.dataset.lazy")
-local meaning = require("tshell.labelled.meaning")
+local quantiles = require("tshell.labelled.quantiles")
 local reduce = require("tshell.labelled.reduce")
+local reindexing = require("tshell.labelled.reindexing")
 local select_part = require("tshell.labelled.select")
-local statistics = require("tshell.labelled.statistics")
+local steps = require("tshell.labelled.steps")
 local text = require("tshell.base.text")
-local times = require("tshell.labelled.times")
 local ts = require("tshell")
 local variable = require("tshell.dataset.variable")
 
@@ -23,91 +27,217 @@ local M = {}
 
 local Grouping = { __name = "grouping", __index = {} }
 
--- The variable of a dataset that is grouped by gives way to the labels.
-local function without_key(frame, name)
+local methods = Grouping.__index
+
+local function parts_of(key)
+  return key.parts or { key }
+end
+
+-- The variables of a dataset that it is grouped by give way to the labels.
+local function without_keys(frame, key)
+  local is_key = {}
+  for _, part in ipairs(parts_of(key)) do
+    is_key[part.labels.name] = true
+  end
   return frames.map(frame, function(spec, is_coordinate)
-    return (is_coordinate or not frame.is_dataset or spec.name ~= name) and spec or nil
+    return not (frame.is_dataset and is_key[spec.name] and not is_coordinate) and spec or nil
   end)
 end
 
+-- For a result that has an entry for each group. Several keys each get a dimension.
 local function add_labels(self, result)
-  local groups = self.groups
-  local old = groups.edges and self.frame.coords[groups.dim]
-  local bounds = old and frames.bounds(self.frame, old)
-  cells.put(result, old, groups.labels, bounds and cells.of_groups(bounds, old, groups))
+  local groups, key = self.groups, self.key
+  if key.parts then
+    result.coords[groups.name] = nil
+    result = reindexing.taken(result, groups.name, key.positions, "unstack")
+  end
+  for _, part in ipairs(parts_of(key)) do
+    local old = groups.edges and self.frame.coords[groups.dim]
+    local bounds = old and frames.bounds(self.frame, old)
+    cells.put(result, old, part.labels, bounds and cells.of_groups(bounds, old, groups))
+    result.companions[part.bounds and part.bounds.name or ""] = part.bounds
+  end
   return result
 end
 
 -- Over other dimensions alone, the groups make no difference.
 local function statistic(self, dims, how)
   if dims and dims ~= "..." then
-    local list, set = frames.dims(self.unstacked or self.frame, dims)
-    local others, lacking = {}, 0
+    local list = frames.dims(self.unstacked or self.frame, dims)
+    local others = {}
     for _, dim in ipairs(list) do
       others[#others + 1] = not self.along[dim] and dim or nil
     end
-    for dim in pairs(self.along) do
-      lacking = lacking + (set[dim] and 0 or 1)
-    end
     if #others == #list then
       return reduce.frame(self.unstacked or self.frame, dims, how)
-    elseif lacking > 0 then
+    elseif #list - #others < #text.sorted_keys(self.along) then
       text.fail("groups that lie along several dimensions are reduced over all of those or none")
     end
     dims = others
   end
   how.groups = self.groups
-  return add_labels(self, reduce.frame(without_key(self.frame, self.groups.name), dims, how))
+  return add_labels(self, reduce.frame(without_keys(self.frame, self.key), dims, how))
 end
 
-local STATISTICS = "sum prod mean var std min max median quantile count any all"
+reduce.add_statistics(methods, "sum prod mean var std min max median quantile count any all", statistic, {
+  keepdims = true,
+})
 
-reduce.add_statistics(Grouping.__index, STATISTICS, statistic, { keepdims = true })
+reduce.add_statistics(methods, "first last", function(self, dims, how)
+  return statistic(self, dims and text.fail("%s takes no dimensions", how.statistic), how)
+end, { keepdims = true, dim = true, axis = true, distributed = true })
 
 -- The other side has an entry for each group, which every member gets.
 local function spread(self, other)
-  local groups, frame = self.groups, convert.of(other)
-  if not frames.sizes(frame)[groups.name] or self.unstacked or groups.codes:min() < 0 then
-    text.fail("the other side must have the dimension '%s', and every entry a group along one dimension", groups.name)
-  end
-  local labels = core.take(lazy.values(groups.labels.array), groups.codes, 0)
-  local taken = select_part.by_label(
-    frame,
-    { [groups.name] = frame.coords[groups.name] and labels or groups.codes },
-    {}
-  )
-  return frames.map(taken, function(spec, is_coordinate, is_companion)
-    if is_companion and variable.axis_of(spec, groups.name) then
-      return nil
+  local frame, wanted, replaced = convert.of(other), {}, {}
+  for _, part in ipairs(parts_of(self.key)) do
+    local name, codes = part.labels.name, lazy.values(part.codes.array)
+    if not frames.sizes(frame)[name] or core.flatten(codes):min() < 0 then
+      text.fail("the other side must have the dimension '%s', and every entry a group", name)
     end
-    local dims = array.copy(spec.dims)
-    dims[variable.axis_of(spec, groups.name) or #dims + 1] = variable.axis_of(spec, groups.name) and groups.dim
-    return not (is_coordinate and spec.name == groups.dim) and frames.change(spec, { dims = dims }) or nil
+    local own = frame.coords[name] and core.take(lazy.values(part.labels.array), codes, 0) or codes
+    wanted[name] = steps.as_variable(frames.coordinate(frames.UNNAMED, part.codes.dims, own))
+    replaced[name] = true
+  end
+  local bare = frames.map(frame, function(spec, _, is_companion)
+    return not (is_companion and replaced[spec.dims[1]]) and spec or nil
+  end)
+  return frames.map(select_part.by_label(bare, wanted, {}), function(spec, is_coordinate)
+    return not (is_coordinate and self.along[spec.name]) and spec or nil
   end)
 end
 
 for event, name in pairs({ __add = "add", __sub = "subtract", __mul = "multiply", __div = "divide" }) do
   Grouping[event] = function(a, b)
-    local _ <close>, self = core.on_host(), getmetatable(a) == Grouping and a or b
-    local other = spread(self, self == a and b or a)
-    local sides = self == a and { self.frame, other } or { other, self.frame }
-    local result = compute.on_frames({ name = name, f = core.op(name) }, { n = 2 }, sides, self.frame)
-    return convert.wrap(result)
+    local _ <close> = core.on_host()
+    local self = getmetatable(a) == Grouping and a or b
+    local own = self.unstacked or self.frame
+    local sides = rawequal(self, a) and { own, spread(self, b) } or { spread(self, a), own }
+    return convert.wrap(compute.on_frames({ name = name, f = ts[name] }, { n = 2 }, sides, own))
+  end
+end
+
+-- That of several keys is a list.
+local function label_of(self, code)
+  local label = core.totable(array.index(self.groups.labels.array, code))
+  if not self.key.parts then
+    return label
+  end
+  local list = {}
+  for i = #self.key.parts, 1, -1 do
+    local own = self.key.parts[i].labels.array
+    list[i], label = core.totable(array.index(own, label % own.shape[1])), label // own.shape[1]
+  end
+  return list
+end
+
+-- An iterator over the code of each group that has members, and its part.
+local function each_group(self)
+  local groups, code = self.groups, -1
+  local members, ends = quantiles.members(groups.codes, groups.count)
+  return function()
+    local _ <close> = core.on_host()
+    repeat
+      code = code + 1
+    until not groups.empty or code >= groups.count or not groups.empty[code]
+    if code < groups.count then
+      local own = core.slice(members, 0, code > 0 and ends[code - 1] or 0, ends[code])
+      return code, convert.wrap(select_part.by_position(self.frame, { [groups.dim] = own }))
+    end
   end
 end
 
 -- Gives each label with its part.
 function Grouping:__pairs()
-  local groups, code = self.groups, -1
+  local step = each_group(self)
   return function()
-    repeat
-      code = code + 1
-    until not groups.empty or code >= groups.count or not groups.empty[code]
-    if code < groups.count then
-      local part = select_part.by_position(self.frame, { [groups.dim] = groups.codes:equal(code) })
-      return core.totable(array.index(groups.labels.array, code)), convert.wrap(part)
+    local code, part = step()
+    if code then
+      return label_of(self, code), part
     end
   end
+end
+
+-- Results that have an entry for each member go back to where those were.
+local function in_old_order(self, results)
+  local groups = self.groups
+  local members = quantiles.members(groups.codes, groups.count)
+  local joined = combine.concat(results, groups.dim)
+  if frames.sizes(joined)[groups.dim] ~= members.size then
+    return joined
+  elseif not self.unstacked then
+    return select_part.by_position(joined, { [groups.dim] = ts.argsort(members) })
+  end
+  local positions = core.full({ groups.codes.size }, -1, "int64", "cpu")
+  positions[members] = ts.arange(members.size, { device = "cpu" })
+  local bare = frames.map(joined, function(spec, is_coordinate)
+    return not (is_coordinate and variable.axis_of(spec, groups.dim)) and spec or nil
+  end)
+  local places = frames.coordinate("", groups.spans, core.reshape(positions, self.key.codes.array.shape))
+  local made = reindexing.taken(bare, groups.dim, places, "unstack")
+  for name, spec in pairs(self.unstacked.coords) do
+    made.coords[name] = made.coords[name] or self.along[spec.dims[1]] and spec or nil
+  end
+  return made
+end
+
+-- What a function makes of each group, as one. Results that still have the grouped dimension are joined along that.
+function methods:map(f, ...)
+  if not kinds.is_callable(f) then
+    text.fail("expected a function, not %s", core.type_phrase(f))
+  end
+  local groups, results, codes = self.groups, {}, {}
+  for code, part in each_group(self) do
+    local made = f(part, ...)
+    if made == nil then
+      text.fail("the function of map gave nothing for a group")
+    end
+    table.insert(results, convert.of(frames.is_labelled(made) and made or steps.of_value(made)))
+    table.insert(codes, code)
+  end
+  local _ <close> = core.on_host()
+  if not results[1] then
+    text.fail("there is nothing to group")
+  elseif frames.sizes(results[1])[groups.dim] then
+    return convert.wrap(in_old_order(self, results))
+  end
+  for i, result in ipairs(results) do
+    results[i] = without_keys(result, self.key)
+    results[i].coords[groups.name] = nil
+  end
+  local positions = core.full({ groups.count }, -1, "int64", "cpu")
+  positions[core.tensor(codes, "int64", "cpu")] = ts.arange(#codes, { device = "cpu" })
+  local places = frames.coordinate("", { groups.name }, positions)
+  local joined = reindexing.taken(combine.concat(results, groups.name), groups.name, places, "reindex")
+  return convert.wrap(add_labels(self, joined))
+end
+
+local function periods_of(self, method)
+  if not self.groups.edges then
+    text.fail("%s is for the periods of resample", method)
+  end
+  return steps.as_variable(self.groups.labels)
+end
+
+-- The values at the labels of the periods, which may be more than the old ones. Each has the `method` of `reindex`.
+for name, method in pairs({ asfreq = false, ffill = "ffill", bfill = "bfill", nearest = "nearest" }) do
+  methods[name] = function(self, options)
+    local _ <close> = core.on_host()
+    local tolerance = text.check_options(options, { method and "tolerance" or nil }).tolerance
+    if type(tolerance) == "string" then
+      tolerance = bins.span(tolerance) / 1e6
+    end
+    local how = { method = method or nil, tolerance = tolerance }
+    require("tshell.labelled.labels").check_options(how)
+    return convert.wrap(reindexing.along(self.frame, self.groups.dim, periods_of(self, name), how))
+  end
+end
+
+function methods:interpolate(method)
+  local _ <close> = core.on_host()
+  text.choose("method", method or "linear", { linear = true, nearest = true })
+  local target = interpolation.target(self.frame.coords[self.groups.dim], periods_of(self, "interpolate"))
+  return convert.wrap(interpolation.at(self.frame, { target }, { method = method }))
 end
 
 function Grouping:__tostring()
@@ -115,99 +245,42 @@ function Grouping:__tostring()
   return ("%s by %s, along %s"):format(text.count(groups.count, "group"), groups.name, groups.dim)
 end
 
-local function grouping(frame, dim, labels, codes)
-  local count = labels.array.shape[1]
+local function grouping(frame, key)
+  local spans, codes, count = key.codes.dims, core.flatten(lazy.values(key.codes.array)), key.labels.array.shape[1]
   local sizes = count > 0 and ts.bincount(codes + 1, nil, count + 1)["1:"] or text.fail("there is nothing to group")
-  local groups = { dim = dim, name = labels.name, labels = labels, codes = codes, count = count, largest = sizes:max() }
+  local groups = { dim = table.concat(spans, "_"), spans = spans, name = key.labels.name, labels = key.labels }
+  groups.codes, groups.count, groups.largest = codes, count, sizes:max()
   groups.empty = sizes:min() == 0 and sizes:equal(0) or nil
-  return setmetatable({ frame = frame, groups = groups, along = { [dim] = true } }, Grouping)
-end
-
-local function member(frame, name)
-  local found, names = frame.coords[name], text.sorted_keys(frame.coords)
-  for _, spec in ipairs(frame.is_dataset and frame.vars or {}) do
-    found, names[#names + 1] = found or spec.name == name and spec, spec.name
+  local self = { frame = frame, key = key, groups = groups, along = require("tshell.dataset.node").name_set(spans, "") }
+  if #spans > 1 then
+    groups.dim = groups.dim == groups.name and "stacked_" .. groups.dim or groups.dim
+    self.frame, self.unstacked = combine.stack(frame, spans, groups.dim), frame
   end
-  return found, names
-end
-
---- A part of the dates in a spec, such as "month". It is missing where they are.
----@param spec table
----@param part string
----@return table
-function M.date_part(spec, part)
-  local take = text.choose("the part of a date", part, times.PARTS)
-  if spec.array.dtype ~= "datetime" then
-    variable.fail(spec, "it is %s, and only times have a %s", spec.array.dtype, part)
-  end
-  local dates = lazy.values(spec.array)
-  local values = core.reshape(take(core.flatten(dates)), dates.shape)
-  values = ts.any(dates:isnan())
-      and ts.where(
-        dates:isnan(),
-        part == "season" and "" or ts.nan,
-        part == "season" and values or values:astype("float64")
-      )
-    or values
-  return frames.coordinate(part, spec.dims, values)
-end
-
-local function key_for(frame, by)
-  if variable.is_variable(by) then
-    local own = convert.of(by)
-    return compute.align({ frame, own })
-      and frames.change(own.vars[1], { name = by.name == frames.UNNAMED and "group" or nil })
-  elseif type(by) ~= "string" then
-    text.fail("expected a name or a variable to group by, not %s", core.type_phrase(by))
-  end
-  local stem, part = by:match("^(.*)%.(%a+)$")
-  local found, names = member(frame, by)
-  return found
-    or stem and member(frame, stem) and M.date_part(member(frame, stem), part)
-    or text.fail("there is no coordinate or variable '%s'%s", stem or by, text.hint(stem or by, names))
-end
-
--- What lies along only some of the dimensions is repeated along the others, so that it is in the groups too.
-local function stacked(frame, key, dim)
-  local whole = frames.map(frame, function(spec, is_coordinate)
-    local dims, shape, places = compute.layout({ spec, key })
-    if is_coordinate or #dims == #spec.dims or #dims == #spec.dims + #key.dims then
-      return spec
-    end
-    return frames.change(spec, { dims = dims, array = lazy.broadcast(spec.array, places[spec], shape) })
-  end)
-  return combine.stack(whole, key.dims, dim)
-end
-
--- The distinct values that are not missing, and the place of each value among them.
-local function labels_and_codes(a)
-  local present = statistics.is_missing(core.flatten(lazy.values(a))):logical_not()
-  local values = core.flatten(lazy.values(a.integers or a))[present]
-  local labels, codes = ts.unique(values), core.full(present.shape, -1, "int64", "cpu")
-  codes[present] = ts.searchsorted(labels, values)
-  local made = array.of_tensor(labels:astype(a.dtype))
-  made.integers = a.integers and array.of_tensor(labels)
-  return made, codes
+  return setmetatable(self, Grouping)
 end
 
 --- Entries whose key is missing are in no group.
 ---@param frame table
----@param by string|table
+---@param by any a name, a variable, or a list of those
 ---@return table
 function M.by(frame, by)
-  local _ <close>, key = core.on_host(), key_for(frame, by)
-  for _, name in ipairs(key.dims[1] and key.dims or text.fail("'%s' has no dimension to group along", key.name)) do
-    frames.dim(frame, name)
+  local _ <close> = core.on_host()
+  local parts = {}
+  for i, each in ipairs(kinds.is_plain(by) and by[1] and by or { by or false }) do
+    parts[i] = keys.by_value(frame, each)
   end
-  local dim, labels, codes = table.concat(key.dims, "_"), labels_and_codes(key.array)
-  local coordinate = frames.change(frames.coordinate(key.name, { key.name }, labels.tensor), {
-    array = labels,
-    attrs = meaning.attrs(key.attrs, { kind = "pick" }),
-  })
-  local made = grouping(#key.dims > 1 and stacked(frame, key, dim) or frame, dim, coordinate, codes)
-  made.groups.spans = key.dims
-  made.unstacked, made.along = #key.dims > 1 and frame, require("tshell.dataset.node").name_set(key.dims, "dims")
-  return made
+  return grouping(frame, #parts > 1 and keys.combined(parts) or parts[1])
+end
+
+---@param frame table
+---@param by any
+---@param edges any
+---@param options? table
+---@return table
+function M.by_bins(frame, by, edges, options)
+  local _ <close> = core.on_host()
+  options = text.check_options(options, { "right", "include_lowest", "labels" })
+  return grouping(frame, keys.by_bins(frame, by, edges, options))
 end
 
 ---@param frame table
@@ -215,7 +288,8 @@ end
 ---@param options? table
 ---@return table
 function M.resample(frame, given, options)
-  local _ <close>, frequencies, all = core.on_host(), reduce.split_options(frame, given, options, bins.OPTIONS)
+  local _ <close> = core.on_host()
+  local frequencies, all = reduce.split_options(frame, given, options, bins.OPTIONS)
   for name in pairs(frequencies) do
     frames.dim(frame, name)
   end
@@ -228,7 +302,9 @@ function M.resample(frame, given, options)
     text.fail("the dimension '%s' has no times to resample", dim)
   end
   local codes, labels, edges = bins.of(index, frequency, all)
-  local made = grouping(frame, dim, cells.relabelled(frame.coords[dim], array.of_tensor(labels)), codes)
+  local key = { codes = frames.coordinate(dim, { dim }, codes) }
+  key.labels = cells.relabelled(frame.coords[dim], array.of_tensor(labels))
+  local made = grouping(frame, key)
   made.groups.edges = edges
   return made
 end

@@ -316,13 +316,13 @@ local function look_up(spec, index, label, options)
     local tolerance = options.tolerance * (index.dtype == "datetime" and 1e6 or 1)
     good = good:logical_and(distance(found, wanted):less_equal(tolerance))
   end
-  if not good:all() then
+  if not (good:all() or options.may_lack) then
     local at = good:argmin()
     local has_nearest = index.dtype ~= "string" and not is_missing[at]
     refuse(index, shown(label, at), has_nearest and order[search(sorted, wanted, "nearest")[at]], options)
   end
   local first = ts.searchsorted(sorted, found)
-  return core.take(order, first, 0), ts.searchsorted(sorted, found, "right") - first
+  return ts.where(good, core.take(order, first, 0), -1), ts.searchsorted(sorted, found, "right") - first
 end
 
 local function is_period(index, label, options)
@@ -376,6 +376,27 @@ function M.check_options(options)
   elseif tolerance ~= nil and not (type(tolerance) == "number" and tolerance >= 0) then
     text.fail("tolerance must be a number that is not negative (seconds, for times), not %s", tostring(tolerance))
   end
+end
+
+--- The position of each of some labels, or -1 where the coordinate lacks it. Longitudes are plain numbers here.
+---@param spec table the coordinate
+---@param wanted Tensor
+---@param options table `method`, `tolerance`
+---@return Tensor
+function M.matches(spec, wanted, options)
+  local index = lazy.values(spec.array)
+  if ascending(index).size == 0 then
+    return core.full(wanted.shape, -1, "int64", "cpu")
+  end
+  local plain = { name = "", attrs = {}, array = spec.array }
+  local how = { method = options.method, tolerance = options.tolerance, may_lack = true }
+  local found, counts = look_up(plain, index, wanted, how)
+  local is_unclear = counts:greater(1):logical_and(found:greater_equal(0))
+  if is_unclear:any() then
+    local label = rounding.show(index[found[is_unclear:argmax()]], index.dtype)
+    text.fail("%s: it has the label %s several times: see drop_duplicates", spec.name, label)
+  end
+  return found
 end
 
 --- The positions of the same cells. For a list, a tensor or a variable they have its shape.

@@ -17,7 +17,10 @@ local core = require("tshell.core")
 
 local M = {}
 
-M.KINDS = { "arrange", "pick", "mask", "fill", "cast", "adjust", "derive", "compare", "average", "spread", "count" }
+-- stylua: ignore
+M.KINDS = {
+  "arrange", "pick", "mask", "fill", "cast", "adjust", "derive", "compare", "average", "spread", "count", "interpolate",
+}
 
 -- Each rule gets the attributes and one name, and sets that attribute in `to`, or does not.
 local RULES = {}
@@ -110,55 +113,55 @@ end
 
 -- stylua: ignore
 M.ATTRIBUTES = {
-  --   arrange pick  mask  fill  cast  adjust derive compare average spread count
+  --   arrange pick  mask  fill  cast  adjust derive compare average spread count interpolate
   row("units",
-      "keep    keep  keep  keep  keep  new    new    -       new     new    new"),
+      "keep    keep  keep  keep  keep  new    new    -       new     new    new   keep"),
   row("long_name",
-      "keep    keep  keep  keep  keep  keep   -      -       keep    keep   -"),
+      "keep    keep  keep  keep  keep  keep   -      -       keep    keep   -     keep"),
   row("standard_name",
-      "keep    keep  keep  keep  keep  keep   -      -       keep    noted  -"),
+      "keep    keep  keep  keep  keep  keep   -      -       keep    noted  -     keep"),
   row("calendar leap_month leap_year month_lengths dtype",
-      "keep    keep  keep  keep  units units  -      -       units   units  -"),
+      "keep    keep  keep  keep  units units  -      -       units   units  -     keep"),
   row("units_metadata standard_error_multiplier",
-      "keep    keep  keep  keep  keep  -      -      -       units   -      -"),
+      "keep    keep  keep  keep  keep  -      -      -       units   -      -     keep"),
   row("cell_methods",
-      "keep    keep  keep  keep  keep  keep   -      -       add     add    -"),
+      "keep    keep  keep  keep  keep  keep   -      -       add     add    -     keep"),
   row("actual_range",
-      "keep    -     -     -     cast  -      -      -       -       -      -"),
+      "keep    -     -     -     cast  -      -      -       -       -      -     -"),
   row("valid_range valid_min valid_max",
-      "keep    keep  cast  fits  cast  -      -      -       -       -      -"),
+      "keep    keep  cast  fits  cast  -      -      -       -       -      -     -"),
   row("scale_factor add_offset",
-      "keep    keep  keep  keep  keep  -      -      -       level   -      -"),
+      "keep    keep  keep  keep  keep  -      -      -       level   -      -     keep"),
   row("_FillValue missing_value",
-      "keep    keep  cast  cast  cast  -      -      -       ends    -      -"),
+      "keep    keep  cast  cast  cast  -      -      -       ends    -      -     -"),
   row("flag_values flag_masks",
-      "keep    keep  cast  cast  cast  -      -      -       -       -      -"),
+      "keep    keep  cast  cast  cast  -      -      -       -       -      -     -"),
   row("flag_meanings ancillary_variables",
-      "keep    keep  keep  keep  keep  -      -      -       -       -      -"),
+      "keep    keep  keep  keep  keep  -      -      -       -       -      -     -"),
   row("_Unsigned quantization quantization_nsb quantization_nsd",
-      "keep    keep  dtype dtype dtype -      -      -       -       -      -"),
+      "keep    keep  dtype dtype dtype -      -      -       -       -      -     -"),
   row("axis positive",
-      "keep    keep  keep  keep  keep  alone  -      -       keep    -      -"),
+      "keep    keep  keep  keep  keep  alone  -      -       keep    -      -     keep"),
   row("bounds climatology formula_terms computed_standard_name nodes",
-      "keep    keep  keep  keep  keep  -      -      -       -       -      -"),
+      "keep    keep  keep  keep  keep  -      -      -       -       -      -     -"),
   row("cf_role compress sample_dimension instance_dimension",
-      "keep    keep  keep  keep  keep  -      -      -       -       -      -"),
+      "keep    keep  keep  keep  keep  -      -      -       -       -      -     -"),
   row("grid_mapping coordinates",
-      "keep    keep  keep  keep  keep  keep   keep   keep    keep    keep   keep"),
+      "keep    keep  keep  keep  keep  keep   keep   keep    keep    keep   keep  keep"),
   row("cell_measures geometry mesh location location_index_set coordinate_interpolation",
-      "keep    keep  keep  keep  keep  keep   keep   keep    time    time   time"),
+      "keep    keep  keep  keep  keep  keep   keep   keep    time    time   time  time"),
 }
 
 -- The encoding tells how the values were stored, and no other values are sure to fit that.
 -- stylua: ignore
 M.ENCODING = {
-  --   arrange pick  mask  fill  cast  adjust derive compare average spread count
+  --   arrange pick  mask  fill  cast  adjust derive compare average spread count interpolate
   row("dtype scale_factor add_offset _FillValue missing_value _Unsigned valid_range valid_min valid_max",
-      "keep    keep  -     -     -     -      -      -       -       -      -"),
+      "keep    keep  -     -     -     -      -      -       -       -      -     -"),
   row("units calendar enum char_dim_name char_width _Encoding",
-      "keep    keep  -     -     -     -      -      -       -       -      -"),
+      "keep    keep  -     -     -     -      -      -       -       -      -     -"),
   row("chunks shards compression complevel shuffle unlimited",
-      "keep    keep  -     -     -     -      -      -       -       -      -"),
+      "keep    keep  -     -     -     -      -      -       -       -      -     -"),
 }
 
 -- For each kind, the rule of each name.

@@ -6,8 +6,20 @@ local text = require("tshell.base.text")
 ---@class Variable
 local M = {}
 
-for name, method in pairs(require("tshell.labelled.arranging")) do
-  M[name] = method
+for _, family in ipairs({
+  require("tshell.labelled.api.arranging"),
+  require("tshell.labelled.api.calculus"),
+  require("tshell.labelled.api.fitting"),
+  require("tshell.labelled.api.grids"),
+  require("tshell.labelled.api.looking"),
+  require("tshell.labelled.api.moving"),
+  require("tshell.labelled.api.shaping"),
+  require("tshell.labelled.api.stacking"),
+  require("tshell.labelled.api.timing").methods,
+}) do
+  for name, method in pairs(family) do
+    M[name] = method
+  end
 end
 
 local function of(value)
@@ -120,7 +132,7 @@ function M:notnull()
   return core.op("logical_not")(M.isnull(self))
 end
 
---- For `mean`, `sum`, `var`, `std` and `sum_of_weights` with these weights.
+--- For `mean`, `sum`, `var`, `std`, `quantile` and `sum_of_weights` with these weights.
 ---@param weights table a variable
 ---@return table
 ---@usage v:weighted(ts.cos(ts.deg2rad(v.lat))):mean("lat")
@@ -128,8 +140,9 @@ function M:weighted(weights)
   return require("tshell.labelled.reduce").weighted(of(self), weights)
 end
 
---- Groups by a coordinate, a variable, or a part of a date such as "time.month". They have the statistics, can be
---- gone through with `pairs`, and do arithmetic with a result that has an entry for each.
+--- Groups by a coordinate, a variable, a part of a date such as "time.month", or a list of those. They have the
+--- statistics, `first`, `last` and `map`, can be gone through with `pairs`, and do arithmetic with a result that has an
+--- entry for each.
 ---@param by any
 ---@return table
 ---@usage v:groupby("time.month"):mean()
@@ -137,7 +150,19 @@ function M:groupby(by)
   return require("tshell.labelled.groups").by(of(self), by)
 end
 
---- Groups by periods, as in `{time = "1MS"}`: a number and us, ms, s, min, h, D, W, MS, ME, QS, QE, YS or YE.
+--- Groups by the bins that a coordinate or a variable falls in. The new dimension has its name with "_bins", the
+--- middles of the bins for labels, and their edges for bounds.
+---@param by any
+---@param bins any their edges, or their number
+---@param options? table `right`, false if a bin has its left edge; `include_lowest`; `labels`
+---@return table
+---@usage v:groupby_bins("lat", {0, 45, 90}):mean().lat_bins[0] --> 22.5
+function M:groupby_bins(by, bins, options)
+  return require("tshell.labelled.groups").by_bins(of(self), by, bins, options)
+end
+
+--- Groups by periods, as in `{time = "1MS"}`: a number and us, ms, s, min, h, D, W, MS, ME, QS, QE, YS or YE. For
+--- shorter periods than it has, they also have `ffill`, `bfill`, `nearest`, `asfreq` and `interpolate`.
 ---@param frequency table
 ---@param options? table `closed` and `label`: "left" or "right"; `offset`, such as "9h"; `origin`
 ---@return table

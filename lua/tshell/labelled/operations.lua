@@ -333,6 +333,8 @@ local STATISTICS = {
   sum = { kind = "average", method = "sum", is_idempotent = true },
   median = { kind = "average", method = "median" },
   quantile = { kind = "average" },
+  first = { kind = "average", method = "point" },
+  last = { kind = "average", method = "point" },
   std = { kind = "spread", method = "standard_deviation" },
   var = { kind = "spread", method = "variance", power = 2 },
 }
@@ -382,7 +384,7 @@ function M.statistic(spec, name, how)
   end
   step.methods = facts.method and how.dims[1] and cell_methods(facts.method, how)
   step.is_between = name ~= "sum"
-  step.is_extreme = name == "min" or name == "max"
+  step.is_extreme = name == "min" or name == "max" or name == "first" or name == "last"
   step.is_idempotent = facts.is_idempotent and not how.remark
   return meaning.attrs(spec.attrs, step), meaning.encoding(spec.encoding, step)
 end

@@ -259,9 +259,7 @@ function M.weighted(frame, weights)
   if not variable.is_variable(weights) then
     text.fail("weights must be a variable, whose dimensions have names; not %s", core.type_phrase(weights))
   end
-  local own, aligned = convert.of(weights), frames.map(frame, function(spec)
-    return spec
-  end)
+  local own, aligned = convert.of(weights), frames.copy(frame)
   aligned.coords, aligned.companions = compute.align({ frame, own }), frames.companions_of({ frame, own })
   if weights.size <= 1 << 20 then
     lazy.values(own.vars[1].array)

@@ -251,6 +251,59 @@ function M.whole(how)
   return graph.node(made)
 end
 
+--- The same where the inputs share only so many leading axes, and are taken whole along the rest. `like` is the result
+--- for one place on those, and `compute` gets a list.
+---@param inputs table[]
+---@param leading integer
+---@param like Tensor
+---@param compute fun(blocks: Tensor[]): Tensor
+---@return table
+function M.of_trailing(inputs, leading, like, compute)
+  local made = { shape = like.shape:totable(), dtype = like.dtype, calendar = like.calendar, inputs = inputs }
+  made.chunks, made.has_own_chunks = {}, true
+  made.work = 48 -- a guess
+  for axis, length in ipairs(made.shape) do
+    made.chunks[axis] = math.max(length, 1)
+  end
+  table.move(inputs[1].shape, 1, leading, 1, made.shape)
+  local function all_of(a, slab)
+    local all = array.slab(a.shape)
+    for name, list in pairs(all) do
+      table.move(slab[name], 1, leading, 1, list)
+    end
+    return all
+  end
+  function made.needs(slab)
+    local needs = {}
+    for place, input in ipairs(inputs) do
+      needs[place] = array.size(input.shape) > 0 and all_of(input, slab) or nil
+    end
+    return needs
+  end
+  function made.compute(slab, given)
+    local blocks = {}
+    for place, input in ipairs(inputs) do
+      blocks[place] = given[place] or array.blank(input, all_of(input, slab).count)
+    end
+    return array.part(compute(blocks), slabs.within(all_of(made, slab), slab))
+  end
+  return graph.node(made)
+end
+
+--- The array of a spec along some dimensions, among which are all its own. It is repeated along the others.
+---@param spec table
+---@param dims string[]
+---@param shape integer[]
+---@return table
+function M.laid_out(spec, dims, shape)
+  local places, is_same = {}, #dims == #spec.dims
+  for axis, dim in ipairs(spec.dims) do
+    places[axis] = require("tshell.dataset.variable").axis_of({ dims = dims }, dim)
+    is_same = is_same and places[axis] == axis
+  end
+  return is_same and spec.array or lazy.broadcast(spec.array, places, shape)
+end
+
 --- The array without some axes, whose length is 1.
 ---@param a table
 ---@param axes table a set

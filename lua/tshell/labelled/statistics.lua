@@ -51,14 +51,34 @@ end
 
 M.mean, M.median = also_of_times(plain("mean")), also_of_times(plain("median"))
 
-local TAKES_TIMES = { min = true, max = true, mean = true, median = true, count = true }
+-- Along the one axis of groups. Where all are missing, so is the result.
+local function at_one_end(is_last)
+  return function(x, axes, options)
+    local axis = axes[1]
+    local edge = is_last and x.shape[axis] - 1 or 0
+    if options.skipna == false then
+      return core.copy(core.slice(x, axis, edge, edge + 1))
+    end
+    local nearest = core.series_nearest_true(M.is_missing(x):logical_not(), axis, not is_last)
+    return core.take_along_axis(x, core.slice(nearest, axis, edge, edge + 1):maximum(0), axis)
+  end
+end
+
+M.first = at_one_end(false)
+M.last = at_one_end(true)
+
+local TAKES_ANYTHING = { count = true, first = true, last = true }
+local TAKES_TIMES = { min = true, max = true, mean = true, median = true }
 
 --- Whether values of a dtype have such a statistic.
 ---@param dtype string
 ---@param statistic string
 ---@return boolean
 function M.applies(dtype, statistic)
-  return statistic == "count" or dtype ~= "string" and (dtype ~= "datetime" or TAKES_TIMES[statistic] == true)
+  if dtype == "datetime" and TAKES_TIMES[statistic] then
+    return true
+  end
+  return TAKES_ANYTHING[statistic] or dtype ~= "string" and dtype ~= "datetime"
 end
 
 function M.quantile(x, axes, options)

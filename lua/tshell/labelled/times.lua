@@ -24,8 +24,10 @@ local function clock_part(unit, whole)
 end
 
 M.PARTS = { year = date_part(0), month = date_part(1), day = date_part(2), dayofyear = date_part(3) }
-M.PARTS.hour, M.PARTS.minute, M.PARTS.second =
-  clock_part(HOUR, DAY), clock_part(MINUTE, HOUR), clock_part(SECOND, MINUTE)
+M.PARTS.hour = clock_part(HOUR, DAY)
+M.PARTS.minute = clock_part(MINUTE, HOUR)
+M.PARTS.second = clock_part(SECOND, MINUTE)
+M.PARTS.microsecond = clock_part(1, SECOND)
 
 function M.PARTS.quarter(times)
   return (M.PARTS.month(times) + 2) // 3
@@ -123,6 +125,47 @@ function M.month_starts(months, calendar)
   end
   return parse(written, calendar)
 end
+
+--- `month_number` for tensors of years and months.
+---@param years Tensor
+---@param months Tensor from 1
+---@param calendar string
+---@return Tensor
+function M.month_numbers(years, months, calendar)
+  if SKIPS_YEAR_ZERO[calendar] then
+    years = years + years:less(0)
+  end
+  return 12 * years + months - 1
+end
+
+--- The first microsecond of each month in a vector of their numbers, among which few differ.
+---@param months Tensor
+---@param calendar string
+---@return Tensor int64
+function M.starts_of_months(months, calendar)
+  local ts = require("tshell")
+  local distinct = ts.unique(months)
+  return core.take(M.month_starts(distinct:totable(), calendar), ts.searchsorted(distinct, months), 0)
+end
+
+local function days_from(times, first_month, count)
+  local months = M.month_numbers(M.PARTS.year(times), first_month, times.calendar)
+  return (M.starts_of_months(months + count, times.calendar) - M.starts_of_months(months, times.calendar)) // DAY
+end
+
+function M.PARTS.days_in_month(times)
+  return days_from(times, M.PARTS.month(times), 1)
+end
+
+function M.PARTS.days_in_year(times)
+  return days_from(times, 1, 12)
+end
+
+function M.PARTS.is_leap_year(times)
+  return M.PARTS.days_in_year(times):equal(366)
+end
+
+M.PARTS.daysinmonth = M.PARTS.days_in_month
 
 M.counts_of = counts_of
 

@@ -1,0 +1,234 @@
+-- The methods for a first look at data: its ends, its duplicates, a summary, and whether two are the same.
+local array = require("tshell.dataset.array")
+local combine = require("tshell.labelled.combine")
+local compute = require("tshell.labelled.compute")
+local convert = require("tshell.labelled.convert")
+local core = require("tshell.core")
+local diff = require("tshell.dataset.diff")
+local frames = require("tshell.labelled.frame")
+local kinds = require("tshell.base.kinds")
+local labels = require("tshell.labelled.labels")
+local reduce = require("tshell.labelled.reduce")
+local select_part = require("tshell.labelled.select")
+local series = require("tshell.labelled.series")
+local steps = require("tshell.labelled.steps")
+local text = require("tshell.base.text")
+local ts = require("tshell")
+
+---@class Variable
+local M = {}
+
+local function by_ranges(self, counts, range_of)
+  local _ <close> = core.on_host()
+  local frame, keys = convert.of(self), {}
+  if not kinds.is_plain(counts) then
+    local count = counts
+    counts = {}
+    for dim in pairs((frames.sizes({ vars = frame.vars, coords = frame.coords }))) do
+      counts[dim] = count
+    end
+  end
+  for dim, count in pairs(counts) do
+    keys[dim] = range_of(text.optional_count("the count", count), select(2, frames.dim(frame, dim)))
+  end
+  return convert.wrap(select_part.by_position(frame, keys))
+end
+
+--- The first entries of each dimension, 5 by default.
+---@param counts? any a number, or a table of dimension = number
+---@return table
+---@usage v:head({time = 3}).shape --> (3, 2)
+function M:head(counts)
+  return by_ranges(self, counts or 5, function(count)
+    return ts.range(0, count)
+  end)
+end
+
+--- The last entries of each dimension, 5 by default.
+---@param counts? any a number, or a table of dimension = number
+---@return table
+---@usage v:tail(1).shape --> (1, 1)
+function M:tail(counts)
+  return by_ranges(self, counts or 5, function(count, length)
+    return ts.range(math.max(length - count, 0), length)
+  end)
+end
+
+--- Every so many entries.
+---@param counts any a number, or a table of dimension = number
+---@return table
+---@usage v:thin({time = 2}).shape --> (2, 2)
+function M:thin(counts)
+  return by_ranges(self, counts or 0, function(step)
+    return ts.range(nil, nil, step > 0 and step or text.fail("thin needs a step of 1 or more"))
+  end)
+end
+
+local function without(self, keys, find)
+  local _ <close> = core.on_host()
+  local frame, masks = convert.of(self), {}
+  for name, key in pairs((steps.by_dimension(frame, keys, nil, {}))) do
+    local coordinate = steps.coordinate(frame, name)
+    local dim = coordinate.dims[1]
+    masks[dim] = masks[dim] or core.full(coordinate.array.shape, true, "bool", "cpu")
+    masks[dim][core.flatten(find(coordinate, key))] = false
+  end
+  return convert.wrap(select_part.by_position(frame, masks))
+end
+
+--- Without the entries that have some labels.
+---@param keys table as for `sel`
+---@return table
+---@usage v:drop_sel({time = "2020-01"}).shape --> (2, 2)
+function M:drop_sel(keys)
+  return without(self, keys, function(coordinate, key)
+    return labels.positions(coordinate, key, {})
+  end)
+end
+
+--- Without the entries at some positions.
+---@param keys table as for `isel`
+---@return table
+---@usage v:drop_isel({time = {0, -1}}).shape --> (2, 2)
+function M:drop_isel(keys)
+  return without(self, keys, function(coordinate, key)
+    local dim = coordinate.dims[1]
+    local all = frames.coordinate("", { dim }, ts.arange(coordinate.array.shape[1], { device = "cpu" }))
+    return array.whole(select_part.by_position({ vars = { all }, coords = {} }, { [dim] = key }).vars[1].array)
+  end)
+end
+
+--- With each label of a dimension once.
+---@param dim string
+---@param options? table `keep`: "first", "last", or false for none of those that occur again
+---@return table
+---@usage v:isel({time = {0, 0, 1}}):drop_duplicates("time").shape --> (2, 2)
+function M:drop_duplicates(dim, options)
+  local _ <close> = core.on_host()
+  local frame = convert.of(self)
+  dim, options = steps.arguments("dim", dim, options, { "keep" })
+  dim = steps.dimension(frame, dim)
+  local index = frames.index(frame, dim) or text.fail("'%s' has no labels", dim)
+  local from_end = text.choose("keep", options.keep or "first", { first = false, last = true })
+  local _, positions, counts = ts.unique(from_end and index:flip() or index, true, false, true)
+  positions = from_end and index.size - 1 - positions or positions
+  positions = options.keep == false and positions[counts:equal(1)] or positions
+  return convert.wrap(select_part.by_position(frame, { [dim] = ts.sort(positions) }))
+end
+
+-- The rows of `describe`, with the statistic of each.
+-- stylua: ignore
+local SUMMARY = {
+  { "count", "count" }, { "mean", "mean" }, { "std", "std" }, { "min", "min" },
+  { "25%", "quantile", 1 }, { "50%", "quantile", 2 }, { "75%", "quantile", 3 }, { "max", "max" },
+}
+
+--- The count, mean, standard deviation, extremes and quartiles of its numbers, along a new dimension `statistic`. As
+--- in pandas, the deviation is that of a sample.
+---@param dims? any all by default
+---@return table
+---@usage v:describe():sel({statistic = "count"}):read() --> 8.
+function M:describe(dims)
+  local _ <close> = core.on_host()
+  local frame = frames.map(convert.of(self), function(spec, is_coordinate)
+    if is_coordinate or steps.is_real(spec) then
+      return is_coordinate and spec or frames.change(spec, { array = series.cast(spec.array, "float64") })
+    end
+  end)
+  if not frame.vars[1] then
+    text.fail("it has no numbers to describe")
+  end
+  dims = steps.arguments("dim", dims, nil, {})
+  local shares, shared, parts = core.tensor({ 0.25, 0.5, 0.75 }, "float64", "cpu"), {}, {}
+  for i, row in ipairs(SUMMARY) do
+    local name, statistic, place = table.unpack(row)
+    local options = { ddof = 1, q = place and shares[place - 1], shares = shares, place = place, shared = shared }
+    local reduced = reduce.frame(frame, dims, { statistic = statistic, options = options })
+    parts[i] = frames.map(reduced, function(spec, is_coordinate)
+      return is_coordinate and spec or frames.change(spec, { array = series.cast(spec.array, "float64"), attrs = {} })
+    end)
+    parts[i].coords.statistic = frames.coordinate("statistic", {}, core.tensor(name, "string", "cpu"))
+  end
+  return convert.wrap(combine.concat(parts, "statistic"))
+end
+
+local function members_of(frame)
+  local members = {}
+  frames.map(frame, function(spec, is_coordinate, is_companion)
+    if not is_companion then
+      members[(is_coordinate or frame.is_dataset) and spec.name or ""] = spec
+    end
+  end)
+  return members
+end
+
+local function same_values(a, b)
+  if not (diff.same_value(a.dims, b.dims) and array.agree(a.array.shape, b.array.shape)) then
+    return false
+  end
+  local done, alike = core.try(compute.of_arrays, function(x, y)
+    return x:equal(y):logical_or(x:not_equal(x):logical_and(y:not_equal(y)))
+  end, { a.array, b.array })
+  local is_same = done
+  if done and array.size(alike.shape) > 0 then
+    array.each(alike, array.slab(alike.shape), function(x)
+      is_same = is_same and core.flatten(x):all()
+    end)
+  end
+  return is_same
+end
+
+local function compared(self, other, same)
+  local _ <close> = core.on_host()
+  local frame = convert.of(self)
+  if not frames.is_labelled(other) or convert.of(other).is_dataset ~= frame.is_dataset then
+    return false
+  end
+  local ours, theirs = members_of(frame), members_of(convert.of(other))
+  if not diff.same_value(text.sorted_keys(ours), text.sorted_keys(theirs)) then
+    return false
+  end
+  for name, spec in pairs(ours) do
+    if not same(spec, theirs[name]) then
+      return false
+    end
+  end
+  return true
+end
+
+--- Whether another has the same dimensions, coordinates and values. Missing values are equal here.
+---@param other any
+---@return boolean
+---@usage v:equals(v * 1) --> true
+function M:equals(other)
+  return compared(self, other, same_values)
+end
+
+local function same_attributes(a, b)
+  local names, agreed = text.sorted_keys(a), require("tshell.labelled.operations").common_attributes({ a, b })
+  return diff.same_value(names, text.sorted_keys(b)) and diff.same_value(names, text.sorted_keys(agreed))
+end
+
+--- Whether another is equal, and has the same names and attributes too.
+---@param other any
+---@return boolean
+---@usage v:identical(v:rename("u")) --> false
+function M:identical(other)
+  return compared(self, other, function(a, b)
+    return a.name == b.name and same_attributes(a.attrs, b.attrs) and same_values(a, b)
+  end) and same_attributes(self.attrs, other.attrs)
+end
+
+--- The same, with its values computed and in memory.
+---@return table
+---@usage v:cumsum("time"):load()
+function M:load()
+  local _ <close> = core.on_host()
+  return convert.wrap(frames.map(convert.of(self), function(spec)
+    local a = array.of_tensor(array.whole(spec.array))
+    a.integers = spec.array.integers and array.of_tensor(array.whole(spec.array.integers))
+    return frames.change(spec, { array = a, files = {} })
+  end))
+end
+
+return M

@@ -1,0 +1,332 @@
+-- The methods that move values along a dimension, or fill and drop the missing ones.
+local array = require("tshell.dataset.array")
+local convert = require("tshell.labelled.convert")
+local core = require("tshell.core")
+local fold = require("tshell.labelled.fold")
+local frames = require("tshell.labelled.frame")
+local kinds = require("tshell.base.kinds")
+local scans = require("tshell.labelled.scans")
+local select_part = require("tshell.labelled.select")
+local series = require("tshell.labelled.series")
+local statistics = require("tshell.labelled.statistics")
+local steps = require("tshell.labelled.steps")
+local text = require("tshell.base.text")
+local ts = require("tshell")
+local variable = require("tshell.dataset.variable")
+
+---@class Variable
+local M = {}
+
+local function integer(what, dim, value)
+  local whole = type(value) == "number" and math.tointeger(value)
+  if not whole or math.abs(whole) > 1 << 60 then
+    text.fail("%s along '%s' must be an integer, not %s", what, dim, core.type_phrase(value))
+  end
+  return whole
+end
+
+local function placed(spec, method, axis, offset, length, value)
+  local a, filler = series.with_filler(spec.array, value)
+  return steps.result(spec, method, { array = series.placed(a, axis, offset, length, filler), filler = value })
+end
+
+--- With its values moved on by so many entries, and its labels where they were. What comes in is missing.
+---@param shifts table dimension = entries, which may be negative
+---@param options? table `fill_value`
+---@return table
+---@usage v:shift({time = 1})
+function M:shift(shifts, options)
+  local _ <close> = core.on_host()
+  local frame = convert.of(self)
+  shifts, options = steps.by_dimension(frame, shifts, options, { "fill_value" })
+  for _, name in ipairs(text.sorted_keys(shifts)) do
+    local dim, length = frames.dim(frame, name)
+    local shift = integer("the shift", dim, shifts[dim])
+    frame = steps.along(frame, dim, {}, function(spec, axis)
+      return placed(spec, "shift", axis, shift, length, options.fill_value)
+    end)
+  end
+  return convert.wrap(frame)
+end
+
+--- With its values moved on by so many entries, and round the ends. Given numbers, it is `ts.roll` of a tensor.
+---@param shifts table dimension = entries
+---@param options? table `roll_coords`, to move the labels too
+---@return table
+---@usage v:roll({time = 1})
+function M:roll(shifts, options, ...)
+  if not steps.names_dimensions(self, shifts, true) then
+    return steps.on_tensors("roll", self, shifts, options, ...)
+  end
+  local frame = convert.of(self)
+  steps.refuse_surplus(2, shifts, options, ...)
+  shifts, options = steps.by_dimension(frame, shifts, options, { "roll_coords" })
+  for _, name in ipairs(text.sorted_keys(shifts)) do
+    local dim = frames.dim(frame, name)
+    local shift = integer("the shift", dim, shifts[dim])
+    frame = frames.map(frame, function(spec, is_coordinate)
+      local axis = steps.axis(spec, dim)
+      if not axis or is_coordinate and not options.roll_coords then
+        return spec
+      end
+      return frames.change(spec, { array = series.rolled(spec.array, axis, shift) })
+    end)
+  end
+  return convert.wrap(frame)
+end
+
+-- Each gives the entry that stands at positions beyond the ends of a series of that length.
+local PAD_MODES = { constant = false }
+
+function PAD_MODES.edge(positions, length)
+  return positions:clip(0, length - 1)
+end
+
+function PAD_MODES.wrap(positions, length)
+  return positions % length
+end
+
+function PAD_MODES.symmetric(positions, length)
+  local folded = positions % (2 * length)
+  return folded:minimum(2 * length - 1 - folded)
+end
+
+function PAD_MODES.reflect(positions, length)
+  local period = math.max(2 * length - 2, 1)
+  return (positions % period):minimum(period - positions % period)
+end
+
+local function pad_widths(dim, given)
+  local pair = kinds.is_plain(given) and given or { given, given }
+  if #pair ~= 2 or integer("the padding", dim, pair[1]) < 0 or integer("the padding", dim, pair[2]) < 0 then
+    text.fail("the padding along '%s' must be a number of entries, or one for each end", dim)
+  end
+  return math.tointeger(pair[1]), math.tointeger(pair[2])
+end
+
+local function with_constant(frame, dim, before, length, value)
+  return frames.map(frame, function(spec, is_coordinate)
+    local axis = steps.axis(spec, dim)
+    if not axis then
+      return spec
+    elseif is_coordinate then
+      return placed(spec, "pad", axis, before, length)
+    end
+    return placed(spec, "pad", axis, before, length, value)
+  end)
+end
+
+--- With more entries at the ends of some dimensions. Given numbers, it is `ts.pad` of a tensor.
+---@param widths table dimension = entries, or `{before, after}`
+---@param options? table `mode`: "constant", "edge", "reflect", "symmetric" or "wrap"; `constant_values`, or missing
+---@return table
+---@usage v:pad({time = {1, 0}}, {mode = "edge"}).shape --> (5, 2)
+function M:pad(widths, options, ...)
+  if not steps.names_dimensions(self, widths, true) then
+    return steps.on_tensors("pad", self, widths, options, ...)
+  end
+  local _ <close> = core.on_host()
+  local frame = convert.of(self)
+  steps.refuse_surplus(2, widths, options, ...)
+  widths, options = steps.by_dimension(frame, widths, options, { "mode", "constant_values" })
+  local entry_at = text.choose("mode", options.mode or "constant", PAD_MODES)
+  if entry_at and options.constant_values ~= nil then
+    text.fail("constant_values has no use with the mode '%s'", options.mode)
+  end
+  for _, name in ipairs(text.sorted_keys(widths)) do
+    local dim, length = frames.dim(frame, name)
+    local before, after = pad_widths(dim, widths[dim])
+    if not entry_at then
+      frame = with_constant(frame, dim, before, before + length + after, options.constant_values)
+    elseif length == 0 then
+      text.fail("'%s' has no entries to pad with", dim)
+    else
+      local positions = entry_at(ts.arange(-before, length + after, { device = "cpu" }), length)
+      frame = select_part.by_position(frame, { [dim] = positions })
+    end
+  end
+  return convert.wrap(frame)
+end
+
+-- Where the value that is carried to each entry comes from, and whether there is none.
+local function carried(x, axis, backward)
+  local from = core.series_nearest_true(statistics.is_missing(x):logical_not(), axis, backward)
+  return from:maximum(0), from:less(0)
+end
+
+local function filling(backward)
+  local scan = { backward = backward }
+  function scan.run(x, axis)
+    local from, has_none = carried(x, axis, backward)
+    return ts.where(has_none, x, core.take_along_axis(x, from, axis))
+  end
+  function scan.join(carry, y)
+    return ts.where(statistics.is_missing(y), carry, y)
+  end
+  return scan
+end
+
+-- `values` are filled where `a` is missing.
+local function filled_from(values, a, axis, backward, limit)
+  return series.whole({
+    inputs = { values, a },
+    lengths = { [axis] = a.shape[axis] },
+    dtype = values.dtype,
+    calendar = values.calendar,
+    work = 40,
+    compute = function(x, gappy)
+      local from, has_none = carried(gappy, axis - 1, backward)
+      local here = series.along_axis(ts.arange(a.shape[axis], { device = "cpu" }), axis, x.ndim)
+      local stays = has_none:logical_or((from - here):abs():greater(limit or a.shape[axis]))
+      return ts.where(stays, x, core.take_along_axis(x, from, axis - 1))
+    end,
+  })
+end
+
+local function fill(self, method, dim, options)
+  local _ <close> = core.on_host()
+  local frame, backward = convert.of(self), method == "bfill"
+  dim, options = steps.arguments("dim", dim, type(options) == "number" and { limit = options } or options, { "limit" })
+  local limit = text.optional_count("limit", options.limit)
+  return convert.wrap(steps.along(frame, steps.dimension(frame, dim), {}, function(spec, axis)
+    local a = spec.array
+    if a.dtype:find("int") or a.dtype == "bool" then
+      return spec
+    end
+    local made = limit and filled_from(a, a, axis, backward, limit) or scans.new(a, axis, filling(backward))
+    made.integers = a.integers and filled_from(a.integers, a, axis, backward, limit)
+    return steps.result(spec, method, { array = made })
+  end))
+end
+
+--- With each missing value replaced by the last one before it.
+---@param dim string
+---@param options? table `limit`, the most entries that a value is carried
+---@return table
+---@usage v:ffill("time")
+function M:ffill(dim, options)
+  return fill(self, "ffill", dim, options)
+end
+
+--- With each missing value replaced by the next one after it.
+---@param dim string
+---@param options? table `limit`, the most entries that a value is carried
+---@return table
+---@usage v:bfill("time")
+function M:bfill(dim, options)
+  return fill(self, "bfill", dim, options)
+end
+
+-- `how` has the `places` of the entries, and the options.
+local function bridged(x, axis, how)
+  local before, is_first = carried(x, axis, false)
+  local after, is_last = carried(x, axis, true)
+  local from, to = core.take(how.places, before, 0), core.take(how.places, after, 0)
+  local low, high = core.take_along_axis(x, before, axis), core.take_along_axis(x, after, axis)
+  local share = (series.along_axis(how.places, axis + 1, x.ndim) - from) / (to - from)
+  local line = how.method == "nearest" and ts.where(share:greater(0.5), high, low) or low + share * (high - low)
+  local stays = is_first:logical_or(is_last):logical_or(before:equal(after))
+  if how.limit then
+    local here = series.along_axis(ts.arange(how.places.size, { device = "cpu" }), axis + 1, x.ndim)
+    stays = stays:logical_or((here - before):greater(how.limit))
+  end
+  if how.max_gap then
+    stays = stays:logical_or((to - from):abs():greater(how.max_gap))
+  end
+  return ts.where(stays, x, core.cast(line, x.dtype))
+end
+
+local function places_for(frame, dim, length, use_coordinate)
+  if use_coordinate == false then
+    return core.cast(ts.arange(length, { device = "cpu" }), "float64")
+  end
+  local coordinate = steps.coordinate(frame, type(use_coordinate) == "string" and use_coordinate or dim)
+  local places = steps.places(coordinate)
+  if coordinate.dims[1] ~= dim or not (ts.diff(places):greater(0):all() or ts.diff(places):less(0):all()) then
+    text.fail("'%s' must rise or fall along '%s', with no label twice: sort by it first", coordinate.name, dim)
+  end
+  return places
+end
+
+--- With the gaps between values filled, by the labels of a dimension. Missing values at the ends stay.
+---@param dim string
+---@param options? table `method`: "linear" or "nearest"; `limit`; `max_gap`, in seconds for times; `use_coordinate`
+---@return table
+---@usage v:interpolate_na("time")
+function M:interpolate_na(dim, options)
+  local _ <close> = core.on_host()
+  local frame = convert.of(self)
+  dim, options = steps.arguments("dim", dim, options, { "method", "limit", "max_gap", "use_coordinate" })
+  dim = steps.dimension(frame, dim)
+  local length = frames.sizes(frame)[dim]
+  local how = { places = places_for(frame, dim, length, options.use_coordinate) }
+  how.method = text.choose("method", options.method or "linear", { linear = "linear", nearest = "nearest" })
+  how.limit = text.optional_count("limit", options.limit)
+  if type(options.max_gap) == "string" and steps.is_time(frame, dim) then
+    how.max_gap = require("tshell.labelled.bins").span(options.max_gap) / 1e6
+  elseif options.max_gap ~= nil and type(options.max_gap) ~= "number" then
+    text.fail("max_gap must be a number, not %s", core.type_phrase(options.max_gap))
+  end
+  how.max_gap = how.max_gap or options.max_gap
+  return convert.wrap(steps.along(frame, dim, {}, function(spec, axis)
+    if not spec.array.dtype:find("float") then
+      local is_whole = frame.is_dataset or spec.array.dtype:find("int") or spec.array.dtype == "bool"
+      return is_whole and spec or variable.fail(spec, "this needs real numbers, and it holds %s", spec.array.dtype)
+    end
+    local made = series.whole({
+      inputs = { spec.array },
+      lengths = { [axis] = length },
+      dtype = spec.array.dtype,
+      work = 96,
+      compute = function(x)
+        return bridged(x, axis - 1, how)
+      end,
+    })
+    return steps.result(spec, "interpolate_na", { array = made, is_over_time = true })
+  end))
+end
+
+-- For each entry of an axis, how many values are present; and how many there could be.
+local function count_present(spec, axis)
+  local job = { reduced = {}, statistic = "count", options = {}, files = 0 }
+  job.source = series.with_axis(spec.array, 1, 1)
+  for place in ipairs(job.source.shape) do
+    job.reduced[place] = place ~= axis + 1 or nil
+  end
+  return core.flatten(array.whole(fold.new(job))), array.size(steps.without(spec.array.shape, axis))
+end
+
+--- Without the entries of a dimension that have missing values. It goes through the values at once.
+---@param dim string
+---@param options? table `how`: "any" or "all"; `thresh`, the values that an entry needs; `subset` of variables
+---@return table
+---@usage v:dropna("time").shape --> (4, 2)
+function M:dropna(dim, options)
+  local _ <close> = core.on_host()
+  local frame = convert.of(self)
+  dim, options = steps.arguments("dim", dim, options, { "how", "thresh", "subset" })
+  dim = steps.dimension(frame, dim)
+  local length = frames.sizes(frame)[dim]
+  local needs_all = text.choose("how", options.how or "any", { any = true, all = false })
+  if options.how and options.thresh then
+    text.fail("give how or thresh, not both")
+  end
+  local specs = frame.vars
+  if options.subset then
+    specs = {}
+    for name in pairs(require("tshell.dataset.node").name_set(options.subset, "subset")) do
+      table.insert(specs, frames.member(frame, name))
+    end
+  end
+  local present, possible = core.zeros({ length }, "int64", "cpu"), 0
+  for _, spec in ipairs(specs) do
+    if steps.axis(spec, dim) then
+      local counts, most = count_present(spec, steps.axis(spec, dim))
+      present, possible = present + counts, possible + most
+    end
+  end
+  local least = text.optional_count("thresh", options.thresh) or needs_all and possible or 1
+  return convert.wrap(select_part.by_position(frame, { [dim] = present:greater_equal(least) }))
+end
+
+return M

@@ -1,0 +1,123 @@
+-- `v.dt`, and the methods and functions about calendars.
+local convert = require("tshell.labelled.convert")
+local core = require("tshell.core")
+local dates = require("tshell.labelled.dates")
+local frames = require("tshell.labelled.frame")
+local lazy = require("tshell.dataset.lazy")
+local reindexing = require("tshell.labelled.reindexing")
+local select_part = require("tshell.labelled.select")
+local text = require("tshell.base.text")
+local times = require("tshell.labelled.times")
+local ts = require("tshell")
+local variable = require("tshell.dataset.variable")
+
+---@class Variable
+local M = {}
+
+local OF_VARIABLE = {}
+
+local Dates = { __name = "dt" }
+
+local function changed(dt, name, change)
+  local _ <close> = core.on_host()
+  local frame = convert.of(dt[OF_VARIABLE])
+  local spec = frame.vars[1]
+  if spec.array.dtype ~= "datetime" then
+    variable.fail(spec, "it is %s, and only times have a %s", spec.array.dtype, name)
+  end
+  local values = lazy.values(spec.array)
+  frame.vars[1] = frames.coordinate(name, spec.dims, core.reshape(change(core.flatten(values)), values.shape))
+  return convert.wrap(frame)
+end
+
+local DATE_METHODS = {}
+
+function DATE_METHODS:strftime(format)
+  return changed(self, "strftime", function(x)
+    return dates.written(x, format)
+  end)
+end
+
+for _, way in ipairs({ "floor", "ceil", "round" }) do
+  DATE_METHODS[way] = function(self, frequency)
+    return changed(self, way, function(x)
+      return dates.rounded(x, way, frequency)
+    end)
+  end
+end
+
+function Dates:__index(name)
+  if DATE_METHODS[name] then
+    return DATE_METHODS[name]
+  elseif name == "calendar" then
+    return self[OF_VARIABLE].calendar
+  end
+  local _ <close> = core.on_host()
+  local frame = convert.of(self[OF_VARIABLE])
+  frame.vars[1] = require("tshell.labelled.keys").date_part(frame.vars[1], name)
+  return convert.wrap(frame)
+end
+
+function Dates.__newindex()
+  text.fail("the parts of dates cannot be changed")
+end
+
+-- `v.dt`
+local function date_parts(v)
+  return setmetatable({ [OF_VARIABLE] = v }, Dates)
+end
+
+-- All the times from the first to the last, at the least step between the old ones.
+local function filled_in(frame, dim, old, options)
+  local steps, new = ts.diff(times.counts_of(old)), frames.index(frame, dim)
+  if steps.size == 0 or steps:min() <= 0 or (steps % steps:min()):any() or new.size == 0 then
+    text.fail("missing needs times that rise by even steps")
+  end
+  local counts = times.counts_of(new)
+  local all = times.from_counts(ts.arange(counts[0], counts[-1] + 1, steps:min(), { device = "cpu" }), new.calendar)
+  return reindexing.along(frame, dim, all, { fill_value = options.missing })
+end
+
+--- With its times in another calendar. Dates that the new one lacks are left out.
+---@param calendar string
+---@param options? table `dim`; `align_on`: "date" or "year", for "360_day"; `missing`, a value for dates that it gains
+---@return table
+---@usage v:convert_calendar("noleap").time.calendar --> noleap
+function M:convert_calendar(calendar, options)
+  local _ <close> = core.on_host()
+  options = text.check_options(options, { "dim", "align_on", "missing" })
+  local frame = convert.of(self)
+  local dim = frames.dim(frame, options.dim or "time")
+  local old = frames.index(frame, dim)
+  if not old or old.dtype ~= "datetime" or old:isnan():any() then
+    text.fail("'%s' must have times for labels, and none may be missing", dim)
+  elseif type(calendar) ~= "string" then
+    text.fail("expected the name of a calendar, not %s", core.type_phrase(calendar))
+  end
+  calendar = core.tensor("NaT", "datetime", "cpu", calendar).calendar
+  text.choose("align_on", options.align_on or "date", { date = true, year = true })
+  if (old.calendar == "360_day") ~= (calendar == "360_day") and not options.align_on then
+    text.fail('the 360_day calendar needs align_on: "date" keeps the dates that both have, and "year" the seasons')
+  elseif old.calendar ~= "360_day" and calendar ~= "360_day" and options.align_on == "year" then
+    text.fail('align_on = "year" is for the 360_day calendar')
+  elseif calendar == old.calendar then
+    return convert.wrap(frame)
+  end
+  local new, kept = dates.converted(old, calendar, options.align_on or "date")
+  local made, coordinate = select_part.by_position(frame, { [dim] = kept }), frame.coords[dim]
+  local bounds = frames.bounds(frame, coordinate)
+  made.companions[bounds and bounds.name or ""] = nil
+  made.coords[dim] = reindexing.relabelled(coordinate, new, { dim })
+  made.coords[dim].attrs.calendar = nil
+  for name, spec in pairs(made.coords) do -- such as valid times, which would be in the old calendar
+    if name ~= dim and spec.array.dtype == "datetime" and variable.axis_of(spec, dim) then
+      made.coords[name] = nil
+    end
+  end
+  if options.missing ~= nil then
+    made = filled_in(made, dim, old, options)
+  end
+  return convert.wrap(made)
+end
+
+return { methods = M, date_parts = date_parts }

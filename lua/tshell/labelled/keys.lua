@@ -1,0 +1,171 @@
+-- What to group by. A key gives each entry a group: it has the `codes` of the entries, from 0 or else -1, as a spec;
+-- the `labels` of the groups, a coordinate; and perhaps their `bounds`.
+local array = require("tshell.dataset.array")
+local compute = require("tshell.labelled.compute")
+local convert = require("tshell.labelled.convert")
+local core = require("tshell.core")
+local frames = require("tshell.labelled.frame")
+local lazy = require("tshell.dataset.lazy")
+local meaning = require("tshell.labelled.meaning")
+local reindexing = require("tshell.labelled.reindexing")
+local series = require("tshell.labelled.series")
+local statistics = require("tshell.labelled.statistics")
+local text = require("tshell.base.text")
+local times = require("tshell.labelled.times")
+local ts = require("tshell")
+local variable = require("tshell.dataset.variable")
+
+local M = {}
+
+--- A part of the dates in a spec, such as "month". It is missing where they are.
+---@param spec table
+---@param part string
+---@return table
+function M.date_part(spec, part)
+  local take = text.choose("the part of a date", part, times.PARTS)
+  if spec.array.dtype ~= "datetime" then
+    variable.fail(spec, "it is %s, and only times have a %s", spec.array.dtype, part)
+  end
+  local dates = core.flatten(lazy.values(spec.array))
+  local missing = dates:isnan()
+  local values = take(missing:any() and ts.where(missing, "2000-01-01", dates) or dates)
+  if missing:any() then
+    values = values.dtype == "string" and values or values:astype("float64")
+    values = ts.where(missing, series.missing(values), values)
+  end
+  return frames.coordinate(part, spec.dims, core.reshape(values, spec.array.shape))
+end
+
+local function spec_for(frame, by)
+  if variable.is_variable(by) then
+    local own = convert.of(by)
+    compute.align({ frame, own })
+    return frames.change(own.vars[1], { name = by.name == frames.UNNAMED and "group" or nil })
+  elseif type(by) ~= "string" then
+    text.fail("expected a name or a variable to group by, not %s", core.type_phrase(by))
+  end
+  local stem, part = by:match("^(.*)%.(%a+)$")
+  if stem and not frames.find(frame, by) then
+    return M.date_part(frames.member(frame, stem), part)
+  end
+  return frames.member(frame, by)
+end
+
+local function checked_spec(frame, by)
+  local spec = spec_for(frame, by)
+  if #spec.dims == 0 then
+    text.fail("'%s' has no dimension to group along", spec.name)
+  end
+  for _, dim in ipairs(spec.dims) do
+    frames.dim(frame, dim)
+  end
+  return spec
+end
+
+local function codes_like(spec, codes)
+  return frames.coordinate(spec.name, spec.dims, core.reshape(codes, spec.array.shape))
+end
+
+--- A group for each distinct value. Entries whose value is missing are in none.
+---@param frame table
+---@param by string|table
+---@return table
+function M.by_value(frame, by)
+  local spec = checked_spec(frame, by)
+  local a = spec.array
+  local present = statistics.is_missing(core.flatten(lazy.values(a))):logical_not()
+  local values = core.flatten(lazy.values(a.integers or a))[present]
+  local distinct, codes = ts.unique(values), core.full(present.shape, -1, "int64", "cpu")
+  codes[present] = ts.searchsorted(distinct, values)
+  local labels = array.of_tensor(distinct:astype(a.dtype))
+  labels.integers = a.integers and array.of_tensor(distinct)
+  local coordinate = frames.coordinate(spec.name, { spec.name }, labels.tensor)
+  coordinate = frames.change(coordinate, { array = labels, attrs = meaning.attrs(spec.attrs, { kind = "pick" }) })
+  return { codes = codes_like(spec, codes), labels = coordinate }
+end
+
+-- As in pandas, even bins reach a thousandth further at their open end, so that they hold every value.
+local function even_edges(values, count, closes_right)
+  local low, high = ts.nanmin(values), ts.nanmax(values)
+  if count < 1 or not (low < high and high - low < math.huge) then
+    text.fail("cannot make %d bins from %s to %s", count, low, high)
+  end
+  local edges = ts.linspace(low, high, count + 1, { dtype = "float64", device = "cpu" })
+  if closes_right then
+    edges[0] = low - (high - low) / 1000
+  else
+    edges[-1] = high + (high - low) / 1000
+  end
+  return edges
+end
+
+--- A group for each bin. Its label is its middle, and its bounds are its edges.
+---@param frame table
+---@param by string|table
+---@param bins any their edges, or their number
+---@param options table `right`, `include_lowest`, `labels`
+---@return table
+function M.by_bins(frame, by, bins, options)
+  local spec, closes_right = checked_spec(frame, by), options.right ~= false
+  local values = core.flatten(lazy.values(spec.array))
+  if values.dtype == "string" or options.right ~= nil and type(options.right) ~= "boolean" then
+    text.fail("bins are of numbers or times, and right is true or false")
+  end
+  local is_count = math.type(bins) == "integer" and values.dtype ~= "datetime"
+  local edges = is_count and even_edges(values, bins, closes_right) or reindexing.as_labels(spec, bins or {})
+  if edges.ndim ~= 1 or edges.size < 2 or not edges["1:"]:greater(edges[":-1"]):all() then
+    text.fail("bins must be a count, or two or more edges that rise")
+  end
+  local codes = ts.searchsorted(edges, values, closes_right and "left" or "right") - 1
+  if options.include_lowest then
+    codes = ts.where(values:equal(edges["0:1"]), 0, codes)
+  end
+  codes = ts.where(codes:less(edges.size - 1):logical_and(values:equal(values)), codes, -1)
+  local name = spec.name .. "_bins"
+  local wide = edges.dtype == "datetime" and edges or core.cast(edges, "float64")
+  local labels = reindexing.relabelled(spec, wide[":-1"] + (wide["1:"] - wide[":-1"]) / 2, { name })
+  local key = { codes = codes_like(spec, codes), labels = frames.change(labels, { name = name }) }
+  if options.labels then
+    local given = require("tshell.tensor.common").precise(options.labels, "cpu")
+    key.labels = frames.coordinate(name, { name }, core.copy(given))
+    if given.shape ~= { edges.size - 1 } then
+      text.fail("there must be a label for each of the %d bins", edges.size - 1)
+    end
+  else
+    key.bounds = frames.coordinate(name .. "_bounds", { name, "edge" }, ts.stack({ wide[":-1"], wide["1:"] }, 1))
+    key.labels.attrs.bounds = key.bounds.name
+  end
+  return key
+end
+
+--- One key for the combinations of several that occur. It also has those `parts`, and the `positions` of their
+--- combinations among its own groups, a spec that has -1 for those that do not occur.
+---@param parts table[]
+---@return table
+function M.combined(parts)
+  local specs, names, lengths = {}, {}, {}
+  for i, part in ipairs(parts) do
+    if variable.axis_of({ dims = names }, part.labels.name) then
+      text.fail("two keys are named '%s': rename one", part.labels.name)
+    end
+    specs[i], names[i], lengths[i] = part.codes, part.labels.name, part.labels.array.shape[1]
+  end
+  local dims, shape = compute.layout(specs)
+  local cells, has_all = 0, true
+  for i, spec in ipairs(specs) do
+    local own = core.flatten(array.whole(series.laid_out(spec, dims, shape)))
+    cells, has_all = cells * lengths[i] + own, own:greater_equal(0):logical_and(has_all)
+  end
+  local distinct = ts.unique(cells[has_all])
+  local numbers, name = ts.arange(distinct.size, { device = "cpu" }), table.concat(names, "_")
+  local positions = core.full({ array.size(lengths) }, -1, "int64", "cpu")
+  positions[distinct] = numbers
+  return {
+    codes = frames.coordinate(name, dims, core.reshape(ts.where(has_all, ts.searchsorted(distinct, cells), -1), shape)),
+    labels = frames.coordinate(name, { name }, distinct),
+    parts = parts,
+    positions = frames.coordinate("", names, core.reshape(positions, lengths)),
+  }
+end
+
+return M
