@@ -8,7 +8,7 @@
 --   work                   the bytes that it uses meanwhile, for each element of its inputs or its result
 --   is_view                it only relabels the cells of its one input
 --   is_elementwise         it may be fused with its neighbours, as by ts.compile
---   has_own_chunks         any part of one of its chunks costs as much as the whole
+--   has_own_chunks         any part of one of its chunks costs as much as the whole. That passes on to what is made of it
 -- Any other array is a leaf, and is simply read.
 --
 -- A slab is evaluated in blocks. For each, a plan goes from the result down to the leaves, and gathers what is needed
@@ -289,6 +289,7 @@ function M.node(a)
   a.depth = 1
   for _, input in ipairs(a.inputs) do
     a.depth = math.max(a.depth, (input.depth or 0) + 1)
+    a.has_own_chunks = a.has_own_chunks or input.has_own_chunks and not input.is_costly
   end
   function a.read(slab)
     return read(a, slab)

@@ -77,7 +77,12 @@ function Region:has_copy_for(slab)
   return copy_with(self, slab) ~= nil or worth_copying(self, slab) ~= nil
 end
 
+-- Blocks that keep coming back to chunks that they have left get a copy of the whole region.
 function Region:make_copy(slab)
+  self.copied = self.copied + array.size(slab.count)
+  if self.copied > MOST_WASTE * array.size(self.slab.count) then
+    slab = self.slab
+  end
   if #self.copies == MOST_COPIES or self.copies[1] and array.bytes(self.array, slab.count) > array.budget // 8 then
     table.remove(self.copies, 1).close()
   end
@@ -136,7 +141,8 @@ local function expect(pass, a, slab, is_repeated)
   if a.tensor or a.dtype == "string" or outer and slabs.within(outer.slab, slab) then
     return
   elseif is_repeated or has_own_chunks(a) then
-    local region = { array = a, slab = slab, is_repeated = is_repeated, outer = outer, copies = {}, unfinished = {} }
+    local region = { array = a, slab = slab, is_repeated = is_repeated, outer = outer }
+    region.copies, region.unfinished, region.copied = {}, {}, 0
     array.regions[a] = setmetatable(region, Region)
     table.insert(pass, region)
   end

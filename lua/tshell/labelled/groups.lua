@@ -182,13 +182,13 @@ local function in_old_order(self, results)
 end
 
 -- What a function makes of each group, as one. Results that still have the grouped dimension are joined along that.
-function methods:map(f, ...)
+function methods:map(f)
   if not kinds.is_callable(f) then
     text.fail("expected a function, not %s", core.type_phrase(f))
   end
   local groups, results, codes = self.groups, {}, {}
   for code, part in each_group(self) do
-    local made = f(part, ...)
+    local made = f(part)
     if made == nil then
       text.fail("the function of map gave nothing for a group")
     end

@@ -285,7 +285,10 @@ end
 ---@param most integer
 function M.refuse_surplus(most, ...)
   for place = most + 1, select("#", ...) do
-    if select(place, ...) ~= nil then
+    local surplus = select(place, ...)
+    if kinds.is_plain(surplus) and type((next(surplus))) == "string" then
+      text.fail("unknown option '%s': it takes at most %s", next(surplus), text.count(most, "argument"))
+    elseif surplus ~= nil then
       text.fail("takes at most %s, but got %d", text.count(most, "argument"), place)
     end
   end

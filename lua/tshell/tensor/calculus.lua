@@ -132,7 +132,7 @@ end
 ---@param dx? number
 ---@param axis? integer
 ---@return Tensor
----@usage ts.cumulative_trapezoid({1, 2, 3}) --> [1.5, 4. ]
+---@usage ts.cumulative_trapezoid({1, 2, 3}) --> [1.5, 4.0]
 function M.cumulative_trapezoid(y, x, dx, axis)
   return ts().cumsum(trapezia(y, x, dx, axis))
 end

@@ -121,7 +121,7 @@ end
 ---@param bounds? number[][] `{lower, upper}`, each a number or a list
 ---@return Tensor parameters
 ---@return Tensor covariance
----@usage ts.curve_fit(function(x, a, b) return a * (b * x):exp() end, {0, 1, 2}, {2, 4, 8}):round(3) --> [2.   , 0.693]
+---@usage ts.curve_fit(function(x, a, b) return a * (b * x):exp() end, {0, 1, 2}, {2, 4, 8}):round(3) --> [2.000, 0.693]
 function M.curve_fit(f, x, y, p0, sigma, absolute_sigma, bounds)
   if not kinds.is_callable(f) then
     fail("expected a function, not %s", core.type_phrase(f))

@@ -98,6 +98,9 @@ end
 
 local function in_cells(coordinates, bins, range, density, weights)
   local cells, shape, inner, all_edges = 0, {}, {}, {}
+  if range ~= nil and (type(range) ~= "table" or #range ~= #coordinates) then
+    fail("range must be a list with the two ends of each of the %d coordinates", #coordinates)
+  end
   for i, own in ipairs(bins_for_each(bins, #coordinates)) do
     local x = core.cast(coordinates[i], "float64")
     check_weights(x, weights)

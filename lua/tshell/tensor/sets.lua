@@ -69,6 +69,7 @@ function M.lexsort(keys, axis)
   if type(list) ~= "table" or list[1] == nil then
     fail("needs a list of keys, not %s", core.type_phrase(keys))
   end
+  core.refuse_names(list)
   local order
   for _, given in ipairs(list) do
     local key = common.precise(given, order and order.device or core.is_tensor(given) and given.device or "cpu")
@@ -91,6 +92,8 @@ function M.select(conditions, choices, default)
   if type(conditions) ~= "table" or type(choices) ~= "table" or #conditions ~= #choices or #choices == 0 then
     fail("needs a list of conditions, and a list of as many choices")
   end
+  core.refuse_names(conditions)
+  core.refuse_names(choices)
   local y = default or 0
   for i = #conditions, 1, -1 do
     y = op.where(conditions[i], choices[i], y)

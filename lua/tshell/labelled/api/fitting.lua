@@ -215,7 +215,7 @@ end
 ---@param dims any
 ---@param options? table `ddof`, 1 by default; `weights`, a variable
 ---@return any
----@usage v:cov(v, "time")
+---@usage v:cov(v * 2, "time")
 function M:cov(other, dims, options, ...)
   if not steps.names_dimensions(self, dims) then
     return steps.on_tensors("cov", self, other, dims, options, ...)

@@ -71,14 +71,14 @@ end
 ---@param f function
 ---@return table
 ---@usage ds:map(function(each) return each:mean("time") end).t.shape --> (2)
-function M:map(f, ...)
+function M:map(f)
   local frame = dataset_frame(self, "map")
   if not kinds.is_callable(f) then
     text.fail("expected a function, not %s", core.type_phrase(f))
   end
   local result = { vars = {}, coords = {}, companions = {}, attrs = frame.attrs, is_dataset = true }
   for _, spec in ipairs(frame.vars) do
-    local made = f(self[spec.name], ...)
+    local made = f(self[spec.name])
     if made == nil then
       text.fail("the function of map gave nothing for '%s'", spec.name)
     end
