@@ -17,7 +17,7 @@ local USUAL_TOKENS = {
   gpt2 = { bos_token = "<|endoftext|>", eos_token = "<|endoftext|>", unk_token = "<|endoftext|>" },
   roberta = {
     bos_token = "<s>", eos_token = "</s>", unk_token = "<unk>", sep_token = "</s>", pad_token = "<pad>",
-    cls_token = "<s>", mask_token = { content = "<mask>", lstrip = true },
+    cls_token = "<s>", mask_token = "<mask>",
   },
 }
 USUAL_TOKENS.distilbert = USUAL_TOKENS.bert
