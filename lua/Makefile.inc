@@ -432,6 +432,7 @@ library_lua = \
 	lua/tshell/tensor/reduce.lua \
 	lua/tshell/tensor/sets.lua \
 	lua/tshell/tensor/shape.lua \
+	lua/tshell/tensor/signal.lua \
 	lua/tshell/tensor/sort.lua \
 	lua/tshell/train/checkpoint.lua \
 	lua/tshell/train/clip.lua \
@@ -448,8 +449,6 @@ library_lua = \
 	lua/tshell/train/saliency.lua \
 	lua/tshell/train/samples.lua \
 	lua/tshell/train/schedules.lua
-	lua/tshell/tensor/signal.lua \
-	lua/tshell/tensor/sort.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)
 CLEANFILES += generated/library_chunks.c
 

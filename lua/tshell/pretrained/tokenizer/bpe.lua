@@ -5,6 +5,8 @@ local refuse = require("tshell.dataset.source").refuse
 
 local LOW = 0xffffffff
 
+local MOST_REMEMBERED = 1 << 18
+
 local function push(heap, key)
   local at = #heap + 1
   while at > 1 and heap[at // 2] > key do
@@ -58,37 +60,51 @@ local function merge_all(ids, merges)
   return merged
 end
 
-local function read_merges(entry, vocabulary, prefix)
-  local merges = {}
-  for rank, merge in ipairs(entry.merges) do
-    local left, right = table.unpack(type(merge) == "string" and { merge:match("^([^ ]*) (.*)") } or merge)
-    local a, b, both = vocabulary[left], vocabulary[right], vocabulary[left .. right:sub(#prefix + 1)]
-    if not (a and b and both) then
-      refuse("its merge of '%s' and '%s' is not in its vocabulary", left, right)
-    end
-    merges[a << 32 | b] = rank << 32 | both
-  end
-  return merges
-end
-
--- SentencePiece has no list of merges. Any two pieces merge whose join is a piece, those with higher scores first.
-local function merges_by_score(scores, vocabulary)
-  local pieces = {}
-  for piece, id in pairs(vocabulary) do
-    pieces[id] = piece
-  end
-  local costs = -core.tensor(scores, "float32", "cpu")
-  local ranks = costs:sort():searchsorted(costs):totable()
+-- A vocabulary has tens of thousands of merges, of which a text needs few. So each is worked out when it is first met.
+-- `rank_of(left, right, id of their join)` gives nothing for two pieces that do not merge.
+local function merge_table(model, prefix, rank_of)
+  local remembered = 0
   return setmetatable({}, {
-    __index = function(_, pair)
-      local both = vocabulary[pieces[pair >> 32] .. pieces[pair & LOW]]
-      return both and ranks[both + 1] << 32 | both
+    __index = function(merges, pair)
+      local left, right = model.pieces[pair >> 32], model.pieces[pair & LOW]
+      local both = model.vocabulary[left .. right:sub(#prefix + 1)]
+      local rank = rank_of(left, right, both)
+      if rank and not both then
+        refuse("its merge of '%s' and '%s' is not in its vocabulary", left, right)
+      end
+      local merge = rank and rank << 32 | both or false
+      if remembered < MOST_REMEMBERED then
+        remembered = remembered + 1
+        merges[pair] = merge
+      end
+      return merge
     end,
   })
 end
 
+-- A merge is written as "left right", or as a list of the two, which may then hold spaces.
+local function rank_by_list(list)
+  local separator = type(list[1]) == "string" and " " or "\255"
+  local ranks = {}
+  for rank, merge in ipairs(list) do
+    ranks[separator == " " and merge or merge[1] .. separator .. merge[2]] = rank
+  end
+  return function(left, right)
+    return ranks[left .. separator .. right]
+  end
+end
+
+-- SentencePiece has no list of merges. Any two pieces merge whose join is a piece, those with higher scores first.
+local function rank_by_score(scores)
+  local costs = -core.tensor(scores, "float32", "cpu")
+  local ranks = costs:sort():searchsorted(costs):totable()
+  return function(_, _, both)
+    return both and ranks[both + 1]
+  end
+end
+
 ---@param entry table which has `merges`, or else the `scores` of its pieces
----@param model table its `vocabulary`, and `byte_ids` and `unknown` as models.lua gives them
+---@param model table its `vocabulary`, `pieces`, `byte_ids` and `unknown` as models.lua gives them
 ---@return fun(word: string): integer[]
 return function(entry, model)
   local prefix, suffix = parts.setting(entry.continuing_subword_prefix, ""), parts.setting(entry.end_of_word_suffix, "")
@@ -96,7 +112,7 @@ return function(entry, model)
   if parts.setting(entry.dropout, 0) ~= 0 then
     refuse("BPE with dropout is not supported")
   end
-  local merges = entry.scores and merges_by_score(entry.scores, vocabulary) or read_merges(entry, vocabulary, prefix)
+  local merges = merge_table(model, prefix, entry.scores and rank_by_score(entry.scores) or rank_by_list(entry.merges))
   local function symbols_of(word)
     local ids, was_unknown = {}, false
     for first, character, past in word:gmatch("()(" .. parts.CHARACTER .. ")()") do

@@ -97,6 +97,19 @@ local function vocabulary_of(entry, kind)
   return vocabulary
 end
 
+-- By id; and one more than the largest id.
+local function pieces_of(vocabulary)
+  local pieces = {}
+  local largest = -1
+  for piece, id in pairs(vocabulary) do
+    pieces[id] = piece
+    if id > largest then
+      largest = id
+    end
+  end
+  return pieces, largest + 1
+end
+
 -- Older files do not name the type.
 local function kind_of(entry)
   return entry.type
@@ -107,11 +120,12 @@ local function kind_of(entry)
 end
 
 ---@param entry table
----@return table its `kind`, its `vocabulary` of token = id, and `encode(word)`
+---@return table its `kind`, its `vocabulary` of token = id, the `pieces` by id, its `size`, and `encode(word)`
 return function(entry)
   local kind = kind_of(entry)
   local build = BUILDERS[kind] or refuse("its model '%s' is not supported", kind)
   local model = { kind = kind, vocabulary = vocabulary_of(entry, kind) }
+  model.pieces, model.size = pieces_of(model.vocabulary)
   function model.unknown()
     return parts.setting(entry.unk_id)
       or model.vocabulary[entry.unk_token]

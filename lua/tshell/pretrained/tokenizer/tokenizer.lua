@@ -243,9 +243,6 @@ function Tokenizer.__close() end
 
 local function add_tokens(own, entries)
   local raw, normal = {}, {}
-  for token, id in pairs(own.model.vocabulary) do
-    own.tokens[id] = token
-  end
   for _, token in ipairs(entries) do
     local content = token.normalized and own.normalize(token.content) or token.content
     own.added[token.content], own.tokens[token.id], own.specials[token.id] = token, content, token.special
@@ -265,10 +262,11 @@ local function assemble(document, name)
   own.spelling = require("tshell.pretrained.tokenizer.offsets").spelling_of(document)
   own.truncation, own.padding = parts.setting(document.truncation), parts.setting(document.padding)
   add_tokens(own, parts.setting(document.added_tokens, {}))
-  local size = 0
+  local size = own.model.size
   for id in pairs(own.tokens) do
     size = math.max(size, id + 1)
   end
+  setmetatable(own.tokens, { __index = own.model.pieces })
   own.fields = { path = name, kind = own.model.kind, size = size }
   return setmetatable({ [PRIVATE] = own }, Tokenizer)
 end
