@@ -54,4 +54,16 @@ function Cursor:number(format, width)
   return (string.unpack(format, self.window, place))
 end
 
+--- The values of a format whose length is not known; or nil, if they reach past what has been read so far.
+---@param format string
+---@return any[]?
+function Cursor:take_if_at_hand(format)
+  local results = { pcall(string.unpack, format, self.window, self.at - self.window_at + 1) }
+  if not table.remove(results, 1) then
+    return nil
+  end
+  self.at = self.window_at + table.remove(results) - 1
+  return results
+end
+
 return M

@@ -83,6 +83,10 @@ local function read_numbers(from, type, count)
   return elements.decode(core.reshape(bytes, { count, type.width }), type)
 end
 
+-- A vocabulary has so many texts that they are read in runs.
+local RUN_LENGTH = 64
+local RUN_OF_TEXTS = "<" .. ("s8"):rep(RUN_LENGTH)
+
 local function read_value(from, code, depth)
   local type = NUMBERS[code]
   if code == STRING then
@@ -104,8 +108,10 @@ local function read_value(from, code, depth)
   local list = {}
   local count = read_count(from, from.strings_left, "texts and arrays")
   from.strings_left = from.strings_left - count
-  for i = 1, count do
-    list[i] = read_value(from, inner, depth + 1)
+  while #list < count do
+    local has_run = inner == STRING and count - #list >= RUN_LENGTH and from.at < MOST_BYTES
+    local values = has_run and from:take_if_at_hand(RUN_OF_TEXTS) or { read_value(from, inner, depth + 1) }
+    table.move(values, 1, #values, #list + 1, list)
   end
   return list
 end

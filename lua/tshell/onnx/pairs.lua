@@ -100,15 +100,21 @@ local function settled_port(m, port)
   return settled
 end
 
+local function leads_an_input(m, symbol)
+  for _, port in ipairs(m.inputs) do
+    if port.shape and #port.shape > 1 and port.shape[0] == symbol and not is_named_as_state(port.name) then
+      return true
+    end
+  end
+  return false
+end
+
 -- The axis, or false if the model is fixed at one batch, or nil if it cannot be told.
 local function find_batch_axis(m, port)
-  local candidates, leading = {}, {}
-  for _, other in ipairs(m.inputs) do
-    leading[other.shape and #other.shape > 1 and not is_named_as_state(other.name) and other.shape[0] or ""] = true
-  end
+  local candidates = {}
   for _, axis in ipairs(open_axes(port.shape)) do
     local symbol = port.shape[axis]
-    if has(symbol, "batch") or symbol ~= "?" and leading[symbol] and not is_length(symbol) then
+    if has(symbol, "batch") or symbol ~= "?" and not is_length(symbol) and leads_an_input(m, symbol) then
       return axis
     end
     candidates[#candidates + 1] = not is_length(symbol) and axis or nil

@@ -57,7 +57,9 @@ function M.end_tokens(metadata)
     add(setting(metadata, role .. "_token_id"))
   end
   for i, token in ipairs(list_of(metadata, "tokens")) do
-    add(ENDING_TOKENS[token] and i - 1)
+    if ENDING_TOKENS[token] then
+      add(i - 1)
+    end
   end
   return ids
 end
