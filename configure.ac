@@ -44,9 +44,10 @@ TS_PKG_MODULE([hdf5], [HDF5], [HDF5 files], [libhdf5-dev], [hdf5 >= 1.10])
 TS_MODULE([grib], [GRIB], [GRIB files], [libeccodes-dev],
   [AC_CHECK_HEADER([eccodes.h], [AC_CHECK_LIB([eccodes], [codes_get_long], [ts_found=yes])])])
 TS_PKG_MODULE([matlab], [MATLAB], [MATLAB files before version 7.3], [libmatio-dev], [matio >= 1.5.21])
-TS_MODULE([tiff], [TIFF], [TIFF files], [libtiff-dev and libgeotiff-dev],
-  [PKG_CHECK_MODULES([TIFF], [libtiff-4 >= 4.5 proj >= 8],
-    [AC_CHECK_LIB([geotiff], [GTIFNewSimpleTags], [ts_found=yes])], [:])])
+TS_PKG_MODULE([tiff], [TIFF], [TIFF files], [libtiff-dev], [libtiff-4 >= 4.5])
+TS_MODULE([geotiff], [GEOTIFF], [the projections of GeoTIFF files], [libgeotiff-dev],
+  [PKG_CHECK_MODULES([GEOTIFF], [proj >= 8], [AC_CHECK_LIB([geotiff], [GTIFNewSimpleTags], [ts_found=yes])], [:])
+   GEOTIFF_CFLAGS="$GEOTIFF_CFLAGS -isystem /usr/include/geotiff -isystem /usr/include/libgeotiff"])
 TS_PKG_MODULE([zip], [ZIP], [npz files and zipped Zarr], [libzip-dev], [libzip >= 1.6])
 TS_PKG_MODULE([codecs], [CODECS], [compressed chunks],
   [libdeflate-dev, libzstd-dev, libblosc-dev, liblzf-dev and liblz4-dev],

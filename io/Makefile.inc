@@ -51,6 +51,32 @@ modules_grib_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_grib_la_LIBADD = -leccodes
 endif
 
+if HAVE_MATLAB
+pkglib_LTLIBRARIES += modules/matlab.la
+modules_matlab_la_SOURCES = io/formats/matlab/matio.c
+modules_matlab_la_CFLAGS = $(AM_CFLAGS) $(MATLAB_CFLAGS)
+modules_matlab_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_matlab_la_LIBADD = $(MATLAB_LIBS)
+endif
+
+EXTRA_DIST += io/formats/tiff/tiff.h
+
+if HAVE_TIFF
+pkglib_LTLIBRARIES += modules/tiff.la
+modules_tiff_la_SOURCES = io/formats/tiff/libtiff.c
+modules_tiff_la_CFLAGS = $(AM_CFLAGS) $(TIFF_CFLAGS)
+modules_tiff_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_tiff_la_LIBADD = $(TIFF_LIBS)
+endif
+
+if HAVE_GEOTIFF
+pkglib_LTLIBRARIES += modules/geotiff.la
+modules_geotiff_la_SOURCES = io/formats/tiff/geotiff.c
+modules_geotiff_la_CFLAGS = $(AM_CFLAGS) $(GEOTIFF_CFLAGS)
+modules_geotiff_la_LDFLAGS = $(MODULE_LDFLAGS)
+modules_geotiff_la_LIBADD = $(GEOTIFF_LIBS) -lgeotiff
+endif
+
 if HAVE_HDF5
 pkglib_LTLIBRARIES += modules/hdf5.la
 modules_hdf5_la_SOURCES = \

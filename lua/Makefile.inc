@@ -3,7 +3,7 @@ libbind_la_SOURCES = \
 	lua/bind/arguments.c lua/bind/bind.h lua/bind/blob.c lua/bind/box.c lua/bind/canvas.c \
 	lua/bind/chunks.c lua/bind/compile.c lua/bind/compute.c lua/bind/create.c lua/bind/csv.c \
 	lua/bind/digest.c lua/bind/elements.c lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c \
-	lua/bind/handle.c lua/bind/helper.c lua/bind/remote.c lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c \
+	lua/bind/handle.c lua/bind/helper.c lua/bind/remote.c lua/bind/tiff.c lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c \
 	lua/bind/io.h lua/bind/json.c lua/bind/json.h lua/bind/json_table.c lua/bind/json_write.c \
 	lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c lua/bind/library.c \
 	lua/bind/library.h lua/bind/literal.c lua/bind/log.c lua/bind/method.c lua/bind/model.c \
@@ -50,6 +50,10 @@ library_lua = \
 	io/formats/json/forms.lua \
 	io/formats/json/read.lua \
 	io/formats/json/write.lua \
+	io/formats/matlab/read.lua \
+	io/formats/matlab/values.lua \
+	io/formats/matlab/version5.lua \
+	io/formats/matlab/version73.lua \
 	io/formats/media/image.lua \
 	io/formats/media/image_orientation.lua \
 	io/formats/media/image_shaping.lua \
@@ -66,6 +70,13 @@ library_lua = \
 	io/formats/safetensors/index.lua \
 	io/formats/safetensors/safetensors.lua \
 	io/formats/sibling.lua \
+	io/formats/tiff/geo.lua \
+	io/formats/tiff/markup.lua \
+	io/formats/tiff/pixels.lua \
+	io/formats/tiff/read.lua \
+	io/formats/tiff/stacks.lua \
+	io/formats/tiff/tags.lua \
+	io/formats/tiff/write.lua \
 	io/formats/torch/pickle.lua \
 	io/formats/torch/read.lua \
 	io/formats/torch/tensors.lua \

@@ -40,6 +40,15 @@ local function is_checkpoint(head, file)
   return (is_zip(head) or head:find("^\128")) and require("tshell.formats.torch.read").probe(head, file)
 end
 
+local function is_tiff(head)
+  return head:find("^II[*+]\0") or head:find("^MM\0[*+]")
+end
+
+local function is_matlab(head)
+  local version = head:sub(125, 128)
+  return head:find("^MATLAB [57]%.%d MAT%-file") or version == "\0\1IM" or version == "\1\0MI"
+end
+
 -- A bulletin has a text before it.
 local function is_grib(head)
   return head:find("GRIB...[\1\2]")
@@ -201,6 +210,23 @@ M.rows = {
     probe = starts("BM" .. ("."):rep(12) .. "[\12-\124]\0\0\0"),
     reader = "tshell.formats.media.image",
     opens = PICTURE,
+  },
+  {
+    name = "tiff",
+    description = "TIFF file",
+    holds = "dataset",
+    probe = is_tiff,
+    reader = "tshell.formats.tiff.read",
+    writer = "tshell.formats.tiff.write",
+    extensions = "tif tiff",
+    saves = "compress level encoding",
+  },
+  {
+    name = "matlab",
+    description = "MATLAB file",
+    holds = "dataset",
+    probe = is_matlab,
+    reader = "tshell.formats.matlab.read",
   },
   {
     name = "hdf5",

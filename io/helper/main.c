@@ -16,7 +16,7 @@ static const rlim_t BASE_BYTES = 1 << 30, BYTES_A_BYTE = 16;
 // more than they use.
 static void allow_for(const ts_question *q) {
     rlim_t bytes = (rlim_t)q->room + q->bytes.size;
-    ts_helper_allow_time((double)bytes / 4);
+    ts_helper_allow_time((double)bytes / 16);
     struct rlimit limit;
     getrlimit(RLIMIT_DATA, &limit);
     limit.rlim_cur = TS_MIN(BASE_BYTES + BYTES_A_BYTE * bytes, limit.rlim_max);

@@ -1,8 +1,12 @@
 // Slabs of lazy arrays, chunks and codecs.
 #include "io/array/chunks.h"
 
+#include <string.h>
+
 #include "base/heap.h"
+#include "base/module.h"
 #include "base/threads.h"
+#include "io/formats/tiff/tiff.h"
 #include "io/helper/helper.h"
 #include "lua/bind/io.h"
 
@@ -172,9 +176,19 @@ static ts_status decode_grib(ts_bytes settings, int64_t field, ts_bytes *bytes, 
 // From a list of codecs, or a table with the `format` whose library decodes, and its `settings`.
 static void read_decoding(lua_State *L, int index, ts_chunk_reading *r) {
     r->codecs = read_codecs(L, index);
-    if (field_bytes(L, index, "format").data)
+    const char *format = field_bytes(L, index, "format").data;
+    ts_bytes settings = field_bytes(L, index, "settings");
+    if (format && strcmp(format, "grib") == 0) {
         r->decoder = decode_grib;
-    lua_pop(L, 1);
+    } else if (format) {
+        static ts_module module = {.name = "tiff", .package = "libtiff-dev"};
+        const ts_tiff *tiff = ts_module_load(&module);
+        tsl_require(L, tiff);
+        r->decoder = tiff->decode;
+        r->settings = (ts_bytes){ts_heap_text(settings.data, settings.size), settings.size};
+        tsl_require(L, r->settings.data);
+    }
+    lua_pop(L, 2);
 }
 
 // read_chunks(slab, chunk, order, fill, codecs, store or nil, locations): a task that gives stored

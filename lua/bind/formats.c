@@ -130,4 +130,5 @@ void tsl_open_formats(lua_State *L) {
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     tsl_open_helper(L);
+    tsl_open_tiff(L);
 }

@@ -53,5 +53,6 @@ int64_t tsl_field_integer(lua_State *L, int index, const char *name);
 
 void tsl_open_helper(lua_State *L);
 void tsl_open_remote(lua_State *L);
+void tsl_open_tiff(lua_State *L);
 
 #endif

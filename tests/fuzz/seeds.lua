@@ -70,6 +70,37 @@ function seeds.grib()
   return messages
 end
 
+function seeds.tiff()
+  local coords = { x = { dims = { "x" }, data = { 1, 2, 3 }, attrs = { units = "degrees_east" } }, y = { 5, 4 } }
+  local image = { dims = { "y", "x" }, data = numbers, attrs = { units = "K" }, encoding = { _FillValue = 0 } }
+  local tags = require("tshell.formats.tiff.tags")
+  local list = saved("tiff", { image = image, coords = coords })
+  for _, description in ipairs({
+    "ImageJ=1\nimages=2\nslices=2\nunit=um\n",
+    '<OME><Image><Pixels DimensionOrder="XYCZT" SizeC="1" SizeZ="2" PhysicalSizeX="2"><TiffData IFD="0"/>',
+  }) do
+    local own = { description = { tags.TEXT, description } }
+    for name, value in pairs({ width = 3, height = 2, bits = 4, strip_offsets = 8, strip_sizes = 4 }) do
+      own[name] = { tags.SHORT, { value } }
+    end
+    table.insert(list, tags.pack(own, ">", #list == 1))
+  end
+  return list
+end
+
+-- A cell array of two numbers and a text.
+function seeds.matlab()
+  local function element(type, bytes)
+    return string.pack("<I4s4", type, bytes) .. ("\0"):rep(-#bytes % 8)
+  end
+  local function row(class, name, inside)
+    local flags, shape = element(6, string.pack("<I4I4", class, 0)), element(5, string.pack("<i4i4", 1, 2))
+    return element(14, flags .. shape .. element(1, name) .. inside)
+  end
+  local cell = row(1, "c", row(6, "", element(2, "\1\2")) .. row(4, "", element(4, "a\0b\0")))
+  return { string.pack("c124", "MATLAB 5.0 MAT-file") .. "\0\1IM" .. cell }
+end
+
 function seeds.npy()
   return saved("npy", numbers, words, times, ts.tensor(1.5))
 end

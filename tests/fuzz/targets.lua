@@ -23,7 +23,7 @@ end
 
 local targets = { npy = as("npy"), safetensors = as("safetensors"), csv = as("csv"), netcdf3 = as("netcdf3") }
 
-targets.grib = as("grib")
+targets.grib, targets.tiff, targets.matlab = as("grib"), as("tiff"), as("matlab")
 
 targets.json, targets.sound, targets.picture = as("json"), as("sound"), as("png")
 
