@@ -340,6 +340,7 @@ library_lua = \
 	lua/tshell/plot/figure.lua \
 	lua/tshell/plot/images.lua \
 	lua/tshell/plot/orientation.lua \
+	lua/tshell/plot/overlay.lua \
 	lua/tshell/plot/raster.lua \
 	lua/tshell/plot/series.lua \
 	lua/tshell/plot/sources.lua \

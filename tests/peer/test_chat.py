@@ -216,6 +216,16 @@ def test_turns_keep_the_cache(llama):
         messages.append(("assistant", reply))
 
 
+def test_a_turn_of_several_messages(llama):
+    messages = [("user", "a"), ("tool", "b")]
+    given = lua([{"role": role, "content": content} for role, content in messages])
+    got = result_of(
+        OPEN
+        + f"local chat = ts.chat(m); return {{chat({given}, {{max_new_tokens = 4}}), #chat.messages}}"
+    )
+    assert got == [llama.reply(messages, 4), 3]
+
+
 def spelling(llama, text):
     """An option that makes the model say just that."""
     ids = lua([*llama.tokenizer.encode(text).ids, END])

@@ -157,6 +157,26 @@ def test_pictures(name, config):
     assert_same_outputs(random_model(name, config), {"pixel_values": pixels})
 
 
+def test_a_query_with_passages_and_a_fixed_length():
+    from pretrained_tools import byte_tokenizer
+
+    model = random_model(
+        "BertForSequenceClassification", SMALL | {"vocab_size": 258, "num_labels": 1}
+    )
+    tok, passages = byte_tokenizer(), ["a", "longer"]
+    tok.save("m/tokenizer.json")
+    import torch
+
+    pairs = [tok.encode("q", passage) for passage in passages]
+    logits = [
+        model(torch.tensor([e.ids]), token_type_ids=torch.tensor([e.type_ids])).logits
+        for e in pairs
+    ]
+    for change in ["", ":with_sizes{batch_size = 1, sequence_length = 16}"]:
+        got = result_of(f"return ts.open('m'){change}:classify('q', {{pair = {lua(passages)}}})")
+        assert_close([labels[0]["score"] for labels in got], [x.sigmoid().item() for x in logits])
+
+
 def test_a_pytorch_file():
     import torch
 
@@ -274,7 +294,7 @@ def test_labels_of_photos(cache, name, kind):
     import transformers
 
     path = Path(sklearn.datasets.__file__).parent / "images" / "flower.jpg"
-    got = result_of(f"return ts.open('hf://{name}'):classify{{{lua(path)}}}")
+    got = result_of(f"return ts.open('hf://{name}'):classify{lua(str(path.with_name('fl*.jpg')))}")
     processor = getattr(transformers, f"{kind}ImageProcessorPil").from_pretrained(
         name, cache_dir=hub.FOLDER / "hub"
     )

@@ -170,6 +170,24 @@ def test_only_what_is_needed_is_fetched_and_python_finds_it(hub):
     assert len(list(Path("hf/hub/models--lab--tiny/blobs").iterdir())) == len(NEEDED)
 
 
+def test_no_file_that_exists_is_noted_as_absent(hub):
+    """Python's client would believe that."""
+    modules = [
+        {"path": path, "type": f"sentence_transformers.models.{kind}"}
+        for path, kind in [("", "Transformer"), ("1_P", "Pooling")]
+    ]
+    pooling = b'{"pooling_mode": "cls"}'
+    commit = hub.publish(
+        Path("llama"),
+        more={"modules.json": json.dumps(modules).encode(), "1_P/config.json": pooling},
+    )
+    output_of(OPEN)
+    absent = Path(f"hf/hub/models--lab--tiny/.no_exist/{commit}")
+    noted = {str(path.relative_to(absent)) for path in absent.rglob("*")}
+    assert noted and not noted & set(hub.commits[commit])
+    assert output_of(OPEN + "return m:embed('a').shape", env={"HF_HUB_OFFLINE": "1"}) == "(32)"
+
+
 def test_what_python_fetched_serves(hub):
     for name in NEEDED:
         python_fetch(hub, name)
@@ -256,6 +274,7 @@ def test_what_is_missing_is_named(hub):
         "tiny": "hf://OWNER/NAME",
     }.items():
         assert message in error_of(f"ts.open('hf://{address}')")
+    assert "hub is hf://lab/tiny" in error_of("ts.open('lab/tiny')")
 
 
 def test_single_files(hub):

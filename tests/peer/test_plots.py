@@ -206,3 +206,32 @@ def test_other_terminals_get_blocks():
     assert "\x1b[38;5;196m\x1b[48;5;196m▀" in drawn_on("\x1b[?1;2c", {"COLORTERM": ""})
     assert "\x1b[38;2;255;0;0m" in drawn_on(None, {"TMUX": "1", "COLORTERM": "truecolor"})
     assert "\x1b[38" not in drawn_on(None, {"NO_COLOR": "1"})
+
+
+def test_boxes_masks_and_labels():
+    image, orange = "ts.zeros({40, 80, 3})", (0xD5, 0x5E, 0x00)
+    rows, columns = places_of(pixels_of(f"ts.imshow({image})"), (0, 0, 0))
+
+    def extent(pixels, colour):
+        y, x = places_of(pixels, colour, 1)
+        x, y = (x - columns.min()) / np.ptp(columns) * 80, (y - rows.min()) / np.ptp(rows) * 40
+        return pytest.approx([x.min(), y.min(), x.max(), y.max()], abs=0.5)
+
+    boxes = "boxes = {{10, 5, 30, 20}, {40, 15, 70, 35}}"
+    pixels = pixels_of(f"ts.imshow({image}, {{{boxes}}})")
+    assert [10, 5, 30, 20] == extent(pixels, BLUE) and [40, 15, 70, 35] == extent(pixels, orange)
+    classes = np.zeros((40, 80), "i4")
+    classes[10:30, 50:60] = 2
+    for masks in [classes, np.stack([classes == 1, classes == 2])]:
+        np.save("masks.npy", masks)
+        pixels = pixels_of(f"ts.imshow({image}, {{masks = ts.open('masks.npy')}})")
+        assert [50, 10, 60, 30] == extent(pixels, np.array(orange) / 2)
+    shown = output_of(f"print(ts.imshow({image}, {{{boxes}, labels = {{'cat', 'dog'}}}}))")
+    assert "+++" in shown and "■ cat   ■ dog" in shown
+    for options, message in {
+        boxes + ", labels = {'a'}": "1 labels for 2 boxes",
+        "boxes = {{10, 5, 4, 4}}": "not a width and a height",
+        "masks = ts.rand{40, 80}": "threshold",
+        "labels = {'a'}": "no use without",
+    }.items():
+        assert message in error_of(f"ts.imshow({image}, {{{options}}})")

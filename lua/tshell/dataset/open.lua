@@ -107,6 +107,10 @@ local function from_hub(given)
   if type(given) == "string" and given:find("^hf://") then
     return registry.get("model hub").find(given)
   end
+  local owner = type(given) == "string" and not given:find("%.%a%w*$") and given:match("^([%w_-]+)/[%w_.-]+$")
+  if owner and not core.file_kind(owner) then
+    text.fail("%s: no such file or directory; a model on the Hugging Face hub is hf://%s", given, given)
+  end
   return given
 end
 

@@ -43,9 +43,14 @@ end
 local function shaded_rows(picture, rows, columns)
   local shares, present = raster.shares(picture, rows, columns)
   local lines = ts.where(present, (shares:mean(-1) * #SHADES):astype("int64"):minimum(#SHADES - 1) + 1, 0):totable()
+  if picture.overlay then
+    require("tshell.plot.overlay").trace(picture.overlay, rows, columns, function(row, column)
+      lines[row][column] = "+"
+    end)
+  end
   for r, row in ipairs(lines) do
     for c, shade in ipairs(row) do
-      row[c] = SHADES[shade] or " "
+      row[c] = shade == "+" and shade or SHADES[shade] or " "
     end
     lines[r] = table.concat(row)
   end
@@ -57,6 +62,11 @@ local function picture_rows(picture, rows, columns, depth)
     return shaded_rows(picture, rows, columns)
   end
   local colours, lines = raster.colours(picture, 2 * rows, columns):totable(), {}
+  if picture.overlay then
+    require("tshell.plot.overlay").trace(picture.overlay, 2 * rows, columns, function(row, column, colour)
+      colours[row][column] = colour | 0xff000000
+    end)
+  end
   for r = 1, rows do
     local cells = {}
     for c, top in ipairs(colours[2 * r - 1]) do
@@ -164,6 +174,13 @@ local function add_key(lines, plot, margin, columns, depth)
   local named = {}
   for i, series in ipairs(plot.series) do
     named[#named + 1] = series.label and i <= 12 and painted("■ ", series_of.colour(i), depth) .. series.label or nil
+  end
+  local is_named = {}
+  for _, mark in ipairs(plot.picture and plot.picture.overlay and plot.picture.overlay.marks or {}) do
+    if mark.label and not is_named[mark.label] and #named < 12 then
+      is_named[mark.label] = true
+      table.insert(named, painted("■ ", mark.colour, depth) .. mark.label)
+    end
   end
   lines[#lines + 1] = named[1] and (" "):rep(margin) .. table.concat(named, "   ")
   if plot.scale then

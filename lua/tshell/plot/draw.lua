@@ -164,6 +164,9 @@ return function(plot, format, scale)
   if plot.picture then
     draw_picture(canvas, plot.picture, box, scale)
   end
+  if plot.picture and plot.picture.overlay then
+    require("tshell.plot.overlay").draw(canvas, plot.picture.overlay, box)
+  end
   draw_x_axis(canvas, plot, box)
   draw_upright_axis(canvas, plot, plot.y, box, -1)
   draw_series(canvas, plot, box)

@@ -12,6 +12,8 @@ local variable = require("tshell.dataset.variable")
 ---@class ts
 local M = {}
 
+local MORE_OPTIONS = { "boxes", "masks", "labels", table.unpack(figure.OPTIONS) }
+
 local function is_colour(x)
   return x.ndim >= 3 and (x.shape[-1] == 3 or x.shape[-1] == 4)
 end
@@ -146,15 +148,17 @@ end
 
 --- A picture: a heat map of (height, width), with a colour bar; an image of (height, width, 3 or 4); or a grid of
 --- (channels, height, width), or of a batch of images. A variable's axes are its coordinates, with north up.
+--- The colour maps are "viridis", "magma", "gray" and "RdBu_r".
 ---@param x any
----@param options? table `cmap`: "viridis", "magma", "gray" or "RdBu_r"; `vmin`, `vmax`; `grid`, to force one
+---@param options? table `cmap`; `vmin`, `vmax`; `grid`, to force one; `boxes`, `masks`, `labels`
 ---@return table
 ---@usage ts.save("map.png", ts.imshow(ts.rand({8, 8}), {cmap = "gray"}))
 function M.imshow(x, options)
   local _ <close> = core.on_host()
-  options = text.check_options(options, { "cmap", "vmin", "vmax", "grid", table.unpack(figure.OPTIONS) })
+  options = text.check_options(options, { "cmap", "vmin", "vmax", "grid", table.unpack(MORE_OPTIONS) })
   local is_grid = figure.flag(options, "grid")
-  if variable.is_variable(x) and x.ndim >= 2 then
+  local has_overlay = options.boxes or options.masks or options.labels
+  if variable.is_variable(x) and x.ndim >= 2 and not has_overlay then -- boxes and masks go by its own order of axes
     local has_panels
     x, has_panels = orientation.arranged(x.ndim > 2 and x:squeeze().ndim >= 2 and x:squeeze() or x)
     is_grid = is_grid or has_panels
@@ -179,6 +183,11 @@ function M.imshow(x, options)
   plot.x, plot.y = across.axis, down.axis
   picture.x_edges = cell_edges(across.places, plot.x, options.xlim, across.is_reversed)
   picture.y_edges = 1 - cell_edges(down.places, plot.y, options.ylim, down.is_reversed)
+  if has_overlay and #tiles > 1 then
+    text.fail("boxes, masks and labels go over one picture, and this is a grid of %d", #tiles)
+  elseif has_overlay then
+    require("tshell.plot.overlay").add(picture, options)
+  end
   local is_free = plot.x.has_labels
     or plot.y.has_labels
     or options.xlim

@@ -1,5 +1,6 @@
 -- The colours of a picture at some size. A picture has `values`, of (rows, columns, 1 or 3) from 0 to 1 or NaN;
--- the `x_edges` and `y_edges` of its cells, as shares of the plot's width and height; and perhaps a colour `map`.
+-- the `x_edges` and `y_edges` of its cells, as shares of the plot's width and height; and perhaps a colour `map`
+-- and an `overlay`.
 local core = require("tshell.core")
 local ts = require("tshell")
 
@@ -75,7 +76,13 @@ end
 ---@return Tensor
 function M.colours(picture, rows, columns)
   local shares, present = M.shares(picture, rows, columns)
-  local bytes = ((picture.map and through(picture.map, shares["..., 0"]) or shares) * 255):rint():astype("int64")
+  local colours = picture.map and through(picture.map, shares["..., 0"]) or shares
+  if picture.overlay and picture.overlay.tint then
+    local masks = { values = picture.overlay.tint, x_edges = picture.x_edges, y_edges = picture.y_edges }
+    local tint, is_masked = M.shares(masks, rows, columns)
+    colours = ts.where(is_masked["..., None"], (colours + tint) / 2, colours)
+  end
+  local bytes = (colours * 255):rint():astype("int64")
   return ts.where(present, (bytes * ts.tensor({ 65536, 256, 1 })):sum(-1) + 0xff000000, 0)
 end
 

@@ -68,15 +68,19 @@ local function rendered(own, messages)
   return require("tshell.pretrained.template.template").render(own.template, variables)
 end
 
-local function with_message(own, message)
-  local messages = checked_messages(own.fields.messages)
-  if type(message) == "string" then
-    message = { role = "user", content = message }
-  elseif not kinds.is_plain(message) then
-    text.fail("a chat takes a text, or {role = ..., content = ...}, not %s", core.type_phrase(message))
+local function as_messages(given)
+  if type(given) == "string" then
+    return { { role = "user", content = given } }
+  elseif type(given) ~= "table" then
+    text.fail("a chat takes a text, {role = ..., content = ...} or a list of those, not %s", core.type_phrase(given))
   end
-  table.insert(messages, message)
-  return checked_messages(messages)
+  return checked_messages(given[1] and given or { given })
+end
+
+local function with_message(own, given)
+  local messages = checked_messages(own.fields.messages)
+  local new = as_messages(given)
+  return table.move(new, 1, #new, #messages + 1, messages)
 end
 
 -- A turn that asks for the likeliest tokens leaves out how the chat usually samples, and the reverse.
@@ -131,8 +135,8 @@ function Chat.__call(chat, message, turn)
   if sequence.ending == "length" and not (given.max_new_tokens or own.about.generation.max_new_tokens) then
     core.notice(("the reply is cut off at %d tokens: max_new_tokens allows more"):format(USUAL_LENGTH))
   end
-  table.insert(own.fields.messages, messages[#messages])
-  table.insert(own.fields.messages, { role = "assistant", content = sequence.text })
+  table.insert(messages, { role = "assistant", content = sequence.text })
+  table.move(messages, 1, #messages, 1, own.fields.messages)
   own.fields.last = {
     ids = core.tensor(sequence.ids, "int64", "cpu"),
     ending = sequence.ending,

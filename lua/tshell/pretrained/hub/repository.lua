@@ -159,6 +159,8 @@ end
 function Repository:has(name)
   if self:files()[name] then
     return true
+  elseif not folders.is_inside(name) then -- on a disk, such a name would stand for another file
+    return false
   elseif self.is_whole_list then
     remember(self:absence_of(name), "")
     return false

@@ -13,12 +13,12 @@ end
 -- Each gives (inputs, labels), or nil for an empty list; and whether just one input was given.
 local function of_texts(m, about, given, options)
   local texts_of = require("tshell.pretrained.tasks.texts")
-  local texts, is_single = texts_of.read(given)
+  local texts, is_single, seconds = texts_of.read_pairs(given, options.pair)
   if #texts == 0 then
     return nil, false
   end
-  local job = { texts = texts, options = options, longest = texts_of.longest(about, options.max_length) }
-  job.seconds = texts_of.pairs_for(options.pair, #texts)
+  local job = { texts = texts, seconds = seconds, options = options }
+  job.longest = texts_of.longest(m, about, options.max_length)
   local logits = texts_of.map(m, about, job, function(batch)
     local found = logits_for(m, texts_of.inputs_for(m, batch))
     if found.ndim ~= 2 then

@@ -11,7 +11,7 @@ local OPTIONS = { "normalize", "prompt", "prompt_name", "max_length", "batch" }
 -- It may be an inner value, in a model that has a head.
 local function states_of(m, about)
   if about.encoder or not m.inputs.input_ids then
-    text.fail("%s embeds no texts: it is not a model of text alone", about.name)
+    text.fail("%s embeds no texts: that takes a single graph with an input named input_ids", about.name)
   end
   for _, name in ipairs({ "last_hidden_state", "token_embeddings" }) do
     if core.model_find(private.handle(m), name) then
@@ -45,7 +45,8 @@ return function(m, about, given, options)
   local recipe = about:once("pooling", pooling.recipe)
   local prompt = prompt_of(recipe, options)
   local texts, is_single = texts_of.read(given)
-  local job = { texts = {}, options = options, longest = texts_of.longest(about, options.max_length, recipe.longest) }
+  local job = { texts = {}, options = options }
+  job.longest = texts_of.longest(m, about, options.max_length, recipe.longest)
   local change_case = normalizer_of(recipe.lowers and { type = "Lowercase" } or nil)
   for i, body in ipairs(#texts > 0 and texts or { "a" }) do -- which tells the width of an empty result
     job.texts[i] = change_case(prompt .. body)

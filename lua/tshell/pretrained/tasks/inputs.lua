@@ -22,9 +22,9 @@ end
 local function of_texts(m, about, given, options)
   options = text.check_options(options, { "pair", "max_length" })
   local texts_of = require("tshell.pretrained.tasks.texts")
-  local texts = texts_of.read(given)
-  local longest = texts_of.longest(about, options.max_length)
-  local batch, cut = texts_of.tokenized(about, texts, texts_of.pairs_for(options.pair, #texts), longest)
+  local texts, _, seconds = texts_of.read_pairs(given, options.pair)
+  local longest = texts_of.longest(m, about, options.max_length)
+  local batch, cut = texts_of.tokenized(m, about, texts, seconds, longest)
   texts_of.tell_of_cuts(options.max_length and 0 or cut, longest)
   return texts_of.inputs_for(m, batch)
 end

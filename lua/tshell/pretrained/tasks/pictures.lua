@@ -138,11 +138,15 @@ local function prepared(recipe, given)
 end
 
 --- How many pictures were given, a function that gives each from 1, and whether it was just one.
----@param given any a picture, a list of them, a column of paths, or a stack of (pictures, height, width, channels)
+---@param given any a picture, a list or a glob of them, a column of paths, or a stack of (pictures, height, width, channels)
 ---@return integer
 ---@return function
 ---@return boolean
 function M.read(given)
+  local glob = require("tshell.dataset.glob")
+  if glob.is_pattern(given) then
+    given = glob.matches(given)
+  end
   local is_variable = kinds.class_name(given) == "variable"
   local is_array = is_variable or core.is_tensor(given)
   local is_glob = is_variable and given.dims[0] == "file"

@@ -106,10 +106,11 @@ end
 function M.files(folder)
   local files = {}
   for _, module in ipairs(modules_of(folder)) do
-    for _, name in ipairs({ module.path .. "/config.json", dense_weights_in(folder, module.path) }) do
-      if (module.kind == "Pooling" or module.kind == "Dense") and folder.files[name] then
-        table.insert(files, name)
-      end
+    if (module.kind == "Pooling" or module.kind == "Dense") and folder.files[module.path .. "/config.json"] then
+      table.insert(files, module.path .. "/config.json")
+    end
+    if module.kind == "Dense" then
+      table.insert(files, dense_weights_in(folder, module.path))
     end
   end
   return files

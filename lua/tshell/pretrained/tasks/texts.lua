@@ -37,36 +37,56 @@ function M.read(given)
   return given, false
 end
 
+-- Some exports take just one number of tokens.
+local function fixed_length(m)
+  local shape = m.inputs.input_ids.shape
+  return shape and #shape == 2 and math.type(shape[1]) and shape[1] or nil
+end
+
 --- The most tokens that a text may have: what was asked for, or what the model was made for.
+---@param m table
 ---@param about table
 ---@param asked? integer
 ---@param usual? integer
 ---@return integer?
-function M.longest(about, asked, usual)
+function M.longest(m, about, asked, usual)
   local most = about.context and about.context - (UNUSED_POSITIONS[about.config.model_type] or 0) or math.huge
+  most = math.min(most, fixed_length(m) or most)
   if text.optional_count("max_length", asked) and asked > most then
     text.fail("max_length is %d, and the model takes at most %d tokens", asked, most)
   end
   return math.tointeger(asked or math.min(usual or about:tokenizer().model_max_length or most, most))
 end
 
---- The second text of each pair, as a list; or nil.
----@param pair any
----@param count integer
----@return string[]?
-function M.pairs_for(pair, count)
-  if pair == nil then
-    return nil
-  end
-  local seconds, is_single = M.read(pair)
-  if not is_single and #seconds ~= count then
-    text.fail("pair has %s, and must have %d", text.count(#seconds, "text"), count)
-  end
+local function repeated(item, count)
   local list = {}
   for i = 1, count do
-    list[i] = seconds[is_single and 1 or i]
+    list[i] = item
   end
   return list
+end
+
+--- As `read`, and then the list of the second texts, if there is a `pair`. One text on either side goes with each on
+--- the other, as a query does with its passages.
+---@param given any
+---@param pair any
+---@return string[]
+---@return boolean
+---@return string[]?
+function M.read_pairs(given, pair)
+  local texts, is_single = M.read(given)
+  if pair == nil then
+    return texts, is_single
+  end
+  local seconds, has_one_second = M.read(pair)
+  if has_one_second then
+    return texts, is_single, repeated(seconds[1], #texts)
+  elseif is_single then
+    return repeated(texts[1], #seconds), false, seconds
+  elseif #seconds ~= #texts then
+    text.fail("pair has %s, and must have %d", text.count(#seconds, "text"), #texts)
+  end
+  return texts, false, seconds
 end
 
 --- What the model takes of a tokenizer's batch. A decoder gets an empty cache.
@@ -87,18 +107,24 @@ function M.inputs_for(m, batch)
 end
 
 --- As the tokenizer's batch, padded on the right. It also tells how many of the texts were cut.
+---@param m table
 ---@param about table
 ---@param texts string[]
 ---@param seconds? string[]
 ---@param longest? integer
 ---@return table
 ---@return integer
-function M.tokenized(about, texts, seconds, longest)
+function M.tokenized(m, about, texts, seconds, longest)
   local tokenizer = about:tokenizer()
   local batch = tokenizer:batch(texts, { pair = seconds, left = false })
   local cut = longest and batch.attention_mask:sum(1):greater(longest):sum() or 0
   if cut > 0 then
     batch = tokenizer:batch(texts, { pair = seconds, left = false, max_length = longest })
+  end
+  local missing = (fixed_length(m) or 0) - batch.input_ids.shape[1]
+  for name, values in pairs(missing > 0 and batch or {}) do
+    local filler = name == "input_ids" and tokenizer.pad_token_id or 0
+    batch[name] = values:pad({ { 0, 0 }, { 0, missing } }, { constant_values = filler })
   end
   return batch, cut
 end
@@ -152,7 +178,7 @@ function M.map(m, about, job, compute)
   for first = 1, #order, size do
     local places = table.move(order, first, math.min(first + size - 1, #order), 1, {})
     local seconds = job.seconds and picked(job.seconds, places)
-    local batch, cut = M.tokenized(about, picked(job.texts, places), seconds, job.longest)
+    local batch, cut = M.tokenized(m, about, picked(job.texts, places), seconds, job.longest)
     if batch.attention_mask:sum(1):min() == 0 then
       text.fail("a text has no tokens, so the model has nothing to look at")
     end

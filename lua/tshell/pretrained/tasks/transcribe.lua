@@ -208,6 +208,9 @@ local function trimmed_text(tokenizer, ids)
 end
 
 return function(m, about, sound, options)
+  if type(options) == "number" then -- as in m:transcribe(ts.open("speech.wav"))
+    options = { sample_rate = options }
+  end
   options = text.check_options(options, OPTIONS)
   require("tshell.dataset.source").check_kinds(options, { timestamps = "boolean" })
   if about.config.model_type ~= "whisper" or not about.encoder then
