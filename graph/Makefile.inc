@@ -29,3 +29,4 @@ libengine_la_SOURCES += \
 libengine_la_SOURCES += graph/ops/quantized_layers.c graph/ops/window.h graph/passes/integer_layers.c \
 	graph/passes/integers.c graph/passes/quantized.c graph/passes/quantized.h
 libengine_la_SOURCES += graph/ops/grouped_attention.c
+libengine_la_SOURCES += graph/passes/groups.c graph/passes/padding.c

@@ -55,10 +55,11 @@ loop_sources = \
 	tensor/cpu/simd/radix.inc tensor/cpu/simd/random.c tensor/cpu/simd/reduce.c \
 	tensor/cpu/simd/reduce.inc tensor/cpu/simd/scores.c tensor/cpu/simd/simd.h \
 	tensor/cpu/simd/sort.c tensor/cpu/simd/sort.inc tensor/cpu/simd/tally.c \
-	tensor/cpu/simd/int8.c tensor/cpu/simd/winograd.c
+	tensor/cpu/simd/winograd.c
 loop_sources += \
 	tensor/cpu/simd/codes.h tensor/cpu/simd/rounded.inc tensor/cpu/simd/rounded_dot.c \
 	tensor/cpu/simd/rounded_plain.c
+	tensor/cpu/simd/winograd.c
 LOOP_CFLAGS = $(AM_CFLAGS) -fopenmp-simd -fwrapv -fno-math-errno -fno-trapping-math \
 	-ffp-contract=fast -fvisibility=hidden -Wno-type-limits -Wno-pass-failed \
 	-Wno-bitwise-conditional-parentheses $(NO_PRE_CFLAGS)

@@ -39,6 +39,7 @@ ts_status ts_body_choose(ts_body *body, ts_invocation *c, const char *attribute)
     for (int i = 0; i < body->input_count; i++)
         body->values[i] = ts_model_find(model, graph->inputs[i].name);
     const ts_tensor *const *captured = captures_of(c, index);
+    body->first_captured = (int)(captured - c->in);
     for (int i = 0; i < capture_count(model); i++) {
         body->values[body->input_count + i] = model->first_capture + i;
         body->in[body->input_count + i] = ts_tensor_retain(captured[i]);

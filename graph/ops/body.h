@@ -19,11 +19,12 @@ typedef struct ts_body {
     const ts_operator *op;
     ts_model *model; // NULL at the first `advance`
     int input_count, output_count;
-    int feed_count;  // the inputs, and then what the body captures from the graph around it
-    ts_tensor **in;  // the feeds, owned
-    ts_tensor **out; // the outputs of the last round, owned
-    int *values;     // the numbers of the feeds, and then of the outputs
-    bool is_due;     // the operator wants another round
+    int feed_count;     // the inputs, and then what the body captures from the graph around it
+    ts_tensor **in;     // the feeds, owned
+    ts_tensor **out;    // the outputs of the last round, owned
+    int *values;        // the numbers of the feeds, and then of the outputs
+    int first_captured; // among the node's inputs
+    bool is_due;        // the operator wants another round
 
     // For the operator.
     int64_t round, round_count;

@@ -22,6 +22,7 @@ typedef struct {
     uint32_t constants;       // which of its first inputs never change
     uint32_t states;          // which of its first outputs are TS_STATE_RESULT
     bool only_last_row;       // its first output is TS_LAST_ROW_RESULT, and nothing else reads it
+    const int64_t *padding;   // the pads of a Pad before a Conv, or NULL
 } ts_fusion;
 
 // One run of a node.

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <strings.h>
 
+#include "base/heap.h"
 #include "base/interrupt.h"
 #include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
@@ -33,6 +34,22 @@ static ts_tensor *apply(ts_temps *t, const activation *a, const ts_tensor *x) {
     return ts_ternary(a->op, x, alpha, beta);
 }
 
+// The matrices of one direction. A GRU multiplies by its last gate's recurrence apart.
+enum { ON_INPUT, ON_HIDDEN, ON_HIDDEN_LATE, MATRICES };
+
+typedef struct {
+    ts_prepared base;
+    ts_packed *matrices[2][MATRICES];
+} packed_network;
+
+static void destroy_packed(ts_prepared *prepared) {
+    packed_network *packed = (packed_network *)prepared;
+    for (int direction = 0; direction < 2; direction++)
+        for (int i = 0; i < MATRICES; i++)
+            ts_prepared_destroy(ts_packed_base(packed->matrices[direction][i]));
+    free(packed);
+}
+
 typedef struct {
     int gates, directions;
     int64_t width;
@@ -40,6 +57,7 @@ typedef struct {
     double limit;
     activation activations[6];
     const ts_tensor *in[INPUTS]; // with steps or directions first, in the dtype of the work
+    packed_network *packed;      // if the weights never change; each is packed at its first use
 } network;
 
 // One direction, at one step.
@@ -48,6 +66,7 @@ typedef struct {
     const activation *activations;
     const ts_tensor *recurrence, *late_bias, *peepholes;
     ts_tensor *hidden, *cell; // owned
+    ts_packed **packed;       // the direction's matrices, or NULL
 } pass;
 
 static ts_tensor *activate(ts_temps *t, const pass *p, int which, const ts_tensor *x, bool clips) {
@@ -63,44 +82,62 @@ static ts_tensor *gate(ts_temps *t, const pass *p, const ts_tensor *all, int fir
     return ts_temp(t, ts_narrow(all, -1, first * p->n->width, count * p->n->width));
 }
 
-static ts_tensor *recur(ts_temps *t, const pass *p, const ts_tensor *hidden, int first, int count) {
-    return ts_temp(t, ts_matmul(hidden, gate(t, p, p->recurrence, first, count)));
+static ts_tensor *packed_product(ts_temps *t, ts_packed **packed, const ts_tensor *x,
+                                 const ts_tensor *weights, ts_finish finish) {
+    if (!*packed && weights) {
+        *packed = ts_tensor_device(weights)->packer->pack_matrix(weights);
+        ts_constant_page_out(weights);
+    }
+    return *packed ? ts_temp(t, ts_packed_product(x, *packed, finish)) : NULL;
+}
+
+// `hidden` times the recurrence of some gates, plus `addend`, which may be NULL.
+static ts_tensor *recur(ts_temps *t, const pass *p, const ts_tensor *hidden, int first, int count,
+                        const ts_tensor *addend) {
+    const ts_tensor *weights = gate(t, p, p->recurrence, first, count);
+    if (p->packed)
+        return packed_product(t, &p->packed[first ? ON_HIDDEN_LATE : ON_HIDDEN], hidden, weights,
+                              (ts_finish){.addend = addend});
+    ts_tensor *product = ts_temp(t, ts_matmul(hidden, weights));
+    return addend ? ts_term2(t, TS_OP_add, addend, product) : product;
 }
 
 static ts_tensor *lstm_gate(ts_temps *t, const pass *p, const ts_tensor *sums, int which,
                             const ts_tensor *cell) {
     ts_tensor *own = gate(t, p, sums, which, 1);
+    if (!p->peepholes)
+        return own;
     return activate(t, p, 0,
-                    p->peepholes ? ts_term3(t, TS_OP_multiply_add,
-                                            gate(t, p, p->peepholes, which, 1), cell, own)
-                                 : own,
+                    ts_term3(t, TS_OP_multiply_add, gate(t, p, p->peepholes, which, 1), cell, own),
                     true);
 }
 
 static ts_tensor *lstm_step(ts_temps *t, const pass *p, const ts_tensor *given, ts_tensor **cell) {
     enum { LET_IN, LET_OUT, KEEP, CANDIDATE };
-    ts_tensor *sums = ts_term2(t, TS_OP_add, given, recur(t, p, p->hidden, 0, LSTM)),
-              *let_in = lstm_gate(t, p, sums, LET_IN, p->cell);
+    ts_tensor *sums = recur(t, p, p->hidden, 0, LSTM, given);
+    // Without peepholes, the three gates are activated together.
+    const ts_tensor *gates =
+        p->peepholes ? sums : activate(t, p, 0, gate(t, p, sums, LET_IN, 3), true);
+    ts_tensor *let_in = lstm_gate(t, p, gates, LET_IN, p->cell);
     ts_tensor *keep = p->n->couples ? ts_term2(t, TS_OP_subtract, ts_term_of(t, 1), let_in)
-                                    : lstm_gate(t, p, sums, KEEP, p->cell);
+                                    : lstm_gate(t, p, gates, KEEP, p->cell);
     ts_tensor *added = ts_term2(t, TS_OP_multiply, let_in,
                                 activate(t, p, 1, gate(t, p, sums, CANDIDATE, 1), true));
     *cell = ts_term3(t, TS_OP_multiply_add, keep, p->cell, added);
-    return ts_term2(t, TS_OP_multiply, lstm_gate(t, p, sums, LET_OUT, *cell),
+    return ts_term2(t, TS_OP_multiply, lstm_gate(t, p, gates, LET_OUT, *cell),
                     activate(t, p, 2, *cell, false));
 }
 
 static ts_tensor *gru_step(ts_temps *t, const pass *p, const ts_tensor *given) {
     enum { KEEP, RESET, CANDIDATE };
-    ts_tensor *both = activate(
-        t, p, 0,
-        ts_term2(t, TS_OP_add, gate(t, p, given, KEEP, 2), recur(t, p, p->hidden, KEEP, 2)), true);
+    const ts_tensor *early = gate(t, p, given, KEEP, 2);
+    if (!early)
+        return NULL;
+    ts_tensor *both = activate(t, p, 0, recur(t, p, p->hidden, KEEP, 2, early), true);
     ts_tensor *reset = gate(t, p, both, RESET, 1);
     ts_tensor *past =
         recur(t, p, p->n->resets_late ? p->hidden : ts_term2(t, TS_OP_multiply, reset, p->hidden),
-              CANDIDATE, 1);
-    if (p->late_bias)
-        past = ts_term2(t, TS_OP_add, past, p->late_bias);
+              CANDIDATE, 1, p->late_bias);
     if (p->n->resets_late)
         past = ts_term2(t, TS_OP_multiply, past, reset);
     ts_tensor *candidate =
@@ -113,6 +150,8 @@ static ts_tensor *gru_step(ts_temps *t, const pass *p, const ts_tensor *given) {
 static ts_status step(pass *p, const ts_tensor *shares, const ts_tensor *results, int64_t at) {
     ts_temps t = {0};
     const ts_tensor *given = ts_term_at(&t, shares, 0, at), *lengths = p->n->in[LENGTHS];
+    if (!given)
+        return ts_temps_end_status(&t, TS_FAILED);
     ts_tensor *cell = p->cell;
     ts_tensor *hidden;
     if (p->n->gates == LSTM)
@@ -120,8 +159,7 @@ static ts_status step(pass *p, const ts_tensor *shares, const ts_tensor *results
     else if (p->n->gates == GRU)
         hidden = gru_step(&t, p, given);
     else
-        hidden =
-            activate(&t, p, 0, ts_term2(&t, TS_OP_add, given, recur(&t, p, p->hidden, 0, 1)), true);
+        hidden = activate(&t, p, 0, recur(&t, p, p->hidden, 0, 1, given), true);
     ts_tensor *shown = hidden;
     if (lengths) {
         ts_tensor *running = ts_term2(&t, TS_OP_greater, lengths, ts_term_integer(&t, at));
@@ -138,9 +176,11 @@ static ts_status step(pass *p, const ts_tensor *shares, const ts_tensor *results
 // The input's share of the gates, with all the bias that can be added before the recurrence.
 static ts_tensor *input_shares(ts_temps *t, pass *p, int direction) {
     const network *n = p->n;
-    ts_tensor *shares = ts_temp(
-        t, ts_matmul(n->in[INPUT],
-                     ts_temp(t, ts_transpose(ts_term_at(t, n->in[WEIGHTS], 0, direction), NULL))));
+    const ts_tensor *weights =
+        ts_temp(t, ts_transpose(ts_term_at(t, n->in[WEIGHTS], 0, direction), NULL));
+    ts_tensor *shares =
+        p->packed ? packed_product(t, &p->packed[ON_INPUT], n->in[INPUT], weights, (ts_finish){0})
+                  : ts_temp(t, ts_matmul(n->in[INPUT], weights));
     if (!n->in[BIAS])
         return shares;
     ts_tensor *bias = ts_term_at(t, n->in[BIAS], 0, direction);
@@ -158,6 +198,7 @@ static ts_status run_direction(const network *n, int direction, ts_tensor *const
     ts_temps t = {0};
     pass p = {n, n->activations + direction * (n->gates == RNN ? 1 : n->gates - 1),
               ts_temp(&t, ts_transpose(ts_term_at(&t, n->in[RECURRENCE], 0, direction), NULL))};
+    p.packed = n->packed ? n->packed->matrices[direction] : NULL;
     const ts_tensor *states[] = {ts_term_at(&t, out[1], 0, direction),
                                  ts_term_at(&t, out[2], 0, direction)};
     const ts_tensor *shares = input_shares(&t, &p, direction),
@@ -242,10 +283,30 @@ static ts_status read_inputs(ts_invocation *c, network *n, bool batch_first) {
     return TS_OK;
 }
 
+static ts_status find_packed(ts_invocation *c, network *n) {
+    uint32_t needed = 1u << WEIGHTS | 1u << RECURRENCE;
+    for (int i = INPUTS; i < c->input_count; i++) // the scales of quantised weights
+        needed |= 1u << i;
+    const ts_tensor *weights = n->in[WEIGHTS];
+    if (!c->fusion.kept || (c->fusion.constants & needed) != needed ||
+        weights->dtype != TS_FLOAT32 || weights->shape.rank != 3 || weights->size == 0 ||
+        n->width == 0)
+        return TS_OK;
+    if (!*c->fusion.kept) {
+        packed_network *made = ts_heap_zeros(1, sizeof *made);
+        if (!made)
+            return TS_FAILED;
+        made->base.destroy = destroy_packed;
+        *c->fusion.kept = &made->base;
+    }
+    n->packed = (packed_network *)*c->fusion.kept;
+    return TS_OK;
+}
+
 static ts_tensor *recurrent(ts_invocation *c) {
     network n = {0};
     bool batch_first = ts_attribute_int(c, "layout", 0);
-    if (read_attributes(c, &n) || read_inputs(c, &n, batch_first))
+    if (read_attributes(c, &n) || read_inputs(c, &n, batch_first) || find_packed(c, &n))
         return NULL;
     const ts_tensor *x = n.in[INPUT], *zero = ts_term_of(&c->temps, 0);
     ts_tensor *out[3] = {ts_keep(c, ts_tensor_new_like(x, TS_SHAPE(x->shape.dims[0], n.directions,

@@ -2,6 +2,7 @@
 #include "base/heap.h"
 #include "base/threads.h"
 #include "graph/ops/operator.h"
+#include "tensor/core/layout.h"
 #include "tensor/ops/append.h"
 #include "tensor/ops/copy.h"
 #include "tensor/ops/gather.h"
@@ -109,6 +110,23 @@ static void limit_crop(int64_t length, int64_t *before, int64_t *after) {
     }
 }
 
+// An image whose channels are last stays so, for the next convolution.
+static ts_tensor *pad_keeping_layout(ts_invocation *c, const ts_tensor *x, const int64_t *before,
+                                     const int64_t *after, ts_pad_mode mode,
+                                     const ts_tensor *value) {
+    int order[TS_MAX_RANK];
+    ts_layout_channels_last(x->shape.rank, order);
+    if (x->shape.rank < 3 || ts_layout_is_contiguous(x) || x->strides[1] != 1)
+        return ts_pad(x, before, after, mode, value);
+    int64_t moved_before[TS_MAX_RANK], moved_after[TS_MAX_RANK];
+    for (int i = 0; i < x->shape.rank; i++) {
+        moved_before[i] = before[order[i]];
+        moved_after[i] = after[order[i]];
+    }
+    x = ts_keep(c, ts_move_axis(x, 1, -1));
+    return ts_move_axis(ts_keep(c, ts_pad(x, moved_before, moved_after, mode, value)), -1, 1);
+}
+
 static ts_tensor *pad(ts_invocation *c) {
     const ts_tensor *x = c->in[0],
                     *value = c->opset < 11
@@ -137,7 +155,7 @@ static ts_tensor *pad(ts_invocation *c) {
         return NULL;
     if (value && !(value = ts_keep(c, ts_to_device(value, ts_tensor_device(x)))))
         return NULL;
-    return ts_pad(x, before, after, mode, value);
+    return pad_keeping_layout(c, x, before, after, mode, value);
 }
 
 static ts_tensor *crop_or_pad(ts_invocation *c) {

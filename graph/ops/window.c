@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tensor/ops/conv.h"
+#include "tensor/ops/join.h"
 #include "tensor/ops/map.h"
 #include "tensor/ops/pool.h"
 
@@ -45,6 +46,10 @@ ts_status ts_read_convolution(ts_invocation *c, const ts_tensor *x, const ts_ten
         if (lists.size.rank != p->window.rank || lists.size.dims[i] != p->window.axes[i].size)
             return ts_fail("kernel_shape %s is not that of the weights",
                            ts_shape_format(&lists.size).text);
+    for (int i = 0; c->fusion.padding && i < p->window.rank; i++) {
+        p->window.axes[i].before += c->fusion.padding[2 + i];
+        p->window.axes[i].after += c->fusion.padding[x->shape.rank + 2 + i];
+    }
     return TS_OK;
 }
 
@@ -63,7 +68,14 @@ ts_tensor *ts_convolve(ts_invocation *c, const ts_tensor *x, const ts_tensor *we
 }
 
 static ts_tensor *convolution(ts_invocation *c) {
-    return ts_convolve(c, c->in[0], c->in[1], ts_input(c, 2), ts_input(c, TS_LAYER_ADDEND));
+    const ts_tensor *x = c->in[0];
+    const int64_t *padding = c->fusion.padding;
+    // No window fits an empty axis, however it is padded.
+    if (padding && x->size == 0 && x->shape.rank == c->in[1]->shape.rank) {
+        x = ts_keep(c, ts_pad(x, padding, padding + x->shape.rank, TS_PAD_CONSTANT, NULL));
+        c->fusion.padding = NULL;
+    }
+    return ts_convolve(c, x, c->in[1], ts_input(c, 2), ts_input(c, TS_LAYER_ADDEND));
 }
 
 static ts_tensor *pool(ts_invocation *c) {
@@ -141,7 +153,8 @@ static ts_status crop_transposed(ts_invocation *c, ts_window *window, const ts_s
 }
 
 static ts_tensor *transposed_convolution(ts_invocation *c) {
-    ts_conv_parameters p = {.groups = ts_attribute_int(c, "group", 1)};
+    ts_conv_parameters p = {.groups = ts_attribute_int(c, "group", 1),
+                            .prepared = c->fusion.prepared};
     if (ts_conv_init(&p, c->in[0], c->in[1], ts_read_window(c, &p.window)) ||
         crop_transposed(c, &p.window, &c->in[0]->shape))
         return NULL;

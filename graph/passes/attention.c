@@ -3,10 +3,37 @@
 
 #include <math.h>
 
+#include "graph/ops/terms.h"
 #include "graph/passes/pattern.h"
-#include "tensor/ops/view.h"
+#include "tensor/ops/integer.h"
 
-enum { QUERY, KEY_COLUMNS, VALUE, MASK };
+// A Where may put FILL in the place of the scores that are not SHOWN, or of those that are HIDDEN.
+enum { QUERY, KEY_COLUMNS, VALUE, MASK, SHOWN, HIDDEN, FILL };
+
+// Adding a fill this low to a score this small gives the fill, just as the Where would.
+#define HIGHEST_FILL (-1e30)
+#define LARGEST_SCORE 1e20
+
+static bool spreads_over(const ts_tensor *x, ts_dtype dtype, const ts_shape *scores) {
+    ts_shape shape = *scores;
+    return !x || (x->dtype == dtype && !ts_shape_broadcast(&shape, &x->shape) &&
+                  ts_shape_equal(&shape, scores));
+}
+
+// NaN if it has one.
+static double largest_size(const ts_tensor *x) {
+    const ts_packer *packer = ts_tensor_device(x)->packer;
+    float least, most;
+    if (!packer || packer->integers->find_range(x, &least, &most))
+        return NAN;
+    return fmaxf(-least, most);
+}
+
+static bool scores_are_small(const ts_shortcut *s, const ts_tensor *const *in) {
+    double depth = (double)ts_length_from_end(in[QUERY], 1);
+    return largest_size(in[QUERY]) * largest_size(in[KEY_COLUMNS]) * depth * fabs(s->number) <
+           LARGEST_SCORE;
+}
 
 // Leading axes that broadcast in any other way are left to the nodes.
 static bool fits(const ts_shortcut *s, const ts_tensor *const *in) {
@@ -23,18 +50,27 @@ static bool fits(const ts_shortcut *s, const ts_tensor *const *in) {
         return false;
     ts_shape scores = *query;
     scores.dims[rank - 1] = in[VALUE]->shape.dims[rank - 2];
-    ts_shape masked = scores;
-    return !in[MASK] ||
-           (in[MASK]->dtype == TS_FLOAT32 && !ts_shape_broadcast(&masked, &in[MASK]->shape) &&
-            ts_shape_equal(&masked, &scores));
+    return spreads_over(in[MASK], TS_FLOAT32, &scores) &&
+           spreads_over(in[SHOWN], TS_BOOL, &scores) &&
+           spreads_over(in[HIDDEN], TS_BOOL, &scores) && (!in[FILL] || scores_are_small(s, in));
+}
+
+static const ts_tensor *whole_mask(ts_temps *t, const ts_tensor *const *in) {
+    if (!in[FILL])
+        return in[MASK];
+    ts_tensor *fills = in[SHOWN] ? ts_term3(t, TS_OP_where, in[SHOWN], ts_term_of(t, 0), in[FILL])
+                                 : ts_term3(t, TS_OP_where, in[HIDDEN], in[FILL], ts_term_of(t, 0));
+    return in[MASK] ? ts_term2(t, TS_OP_add, fills, in[MASK]) : fills;
 }
 
 static ts_tensor *run(ts_shortcut *s, const ts_tensor *const *in) {
-    ts_tensor *y = ts_move_axis(in[KEY_COLUMNS], -1, -2);
-    ts_tensor_replace(&y, ts_attention(in[QUERY], y, in[VALUE],
-                                       (ts_attention_options){in[MASK], false, s->number,
-                                                              (ts_blindness)s->variant}));
-    return y;
+    ts_temps t = {0};
+    ts_attention_options options = {
+        .mask = whole_mask(&t, in), .scale = s->number, .blind = (ts_blindness)s->variant};
+    if (in[FILL] && !options.mask)
+        return ts_temps_end(&t, NULL);
+    const ts_tensor *keys = ts_temp(&t, ts_move_axis(in[KEY_COLUMNS], -1, -2));
+    return ts_temps_end(&t, ts_attention(in[QUERY], keys, in[VALUE], options));
 }
 
 static bool understand(ts_invocation *part, ts_shortcut *s) {
@@ -45,7 +81,11 @@ static bool understand(ts_invocation *part, ts_shortcut *s) {
 }
 
 static bool accept(const ts_plan *plan, const ts_match *m, ts_shortcut *s) {
-    double factor;
+    double factor, fill;
+    if (ts_plan_number(plan, ts_matched(m, 'f'), &fill) &&
+        !(fill <= HIGHEST_FILL && plan->model->device->packer &&
+          ts_plan_constant(plan, ts_matched(m, 'f'))->dtype == TS_FLOAT32))
+        return false;
     s->number = 1;
     for (const char *letter = "abcd"; *letter; letter++)
         if (ts_plan_number(plan, ts_matched(m, *letter), &factor))
@@ -55,12 +95,13 @@ static bool accept(const ts_plan *plan, const ts_match *m, ts_shortcut *s) {
 }
 
 #define SCALED(product) "[Mul(" product ",#c)|Div(" product ",#d)|" product "]"
-#define WEIGHTS(product) "Softmax([Add(" SCALED(product) ",m)|" SCALED(product) "])"
+#define CHOSEN(scores) "[Where(g," scores ",#f)|Where(h,#f," scores ")|" scores "]"
+#define WEIGHTS(product) "Softmax([Add(" CHOSEN(SCALED(product)) ",m)|" CHOSEN(SCALED(product)) "])"
 #define ATTENTION(product)                                                     \
     {                                                                          \
         "MatMul([Where(IsNaN(p=" WEIGHTS(product) "),0,p)|Cast(Cast(" WEIGHTS( \
             product) "))|Cast(" WEIGHTS(product) ")|" WEIGHTS(product) "],v)", \
-            "qkvm", {fits, run}, understand, accept                            \
+            "qkvmghf", {fits, run}, understand, accept                         \
     }
 
 ts_status ts_find_attention(ts_plan *plan) {

@@ -28,8 +28,8 @@ int ts_layer_axis(const ts_plan *plan, const ts_step *step) {
         step->node->input_count > TS_LAYER_BIAS + 1 || step->node->proto->output_count != 1)
         return -1;
     const ts_tensor *weights = ts_plan_constant(plan, step->inputs[TS_LAYER_WEIGHTS]);
-    if (!weights || !weights->size ||
-        (weights->dtype != TS_FLOAT32 && weights->dtype != TS_FLOAT16))
+    if (!weights || !weights->size || ts_dtype_kind(weights->dtype) != TS_KIND_FLOAT ||
+        weights->dtype == TS_FLOAT64)
         return -1;
     int axis = results_axis(step, weights->shape.rank), bias = step->inputs[TS_LAYER_BIAS];
     return axis >= 0 &&

@@ -4,6 +4,20 @@
 #include "graph/passes/passes.h"
 #include "tensor/ops/view.h"
 
+// Whether the model declares every length of what it is fed, but for that of a batch.
+static bool has_fixed_shapes(const ts_plan *plan) {
+    const ts_onnx_graph *graph = plan->model->root->graph;
+    for (const ts_onnx_port *port = graph->inputs; port < graph->inputs + graph->input_count;
+         port++) {
+        if (!port->ranked)
+            return false;
+        for (int axis = 1; axis < port->shape.rank; axis++)
+            if (port->shape.dims[axis] < 0)
+                return false;
+    }
+    return true;
+}
+
 // The number of groups, or for a matrix -1 when it is transposed and else -2. 0 for neither.
 static int64_t form_of(const ts_plan *plan, const ts_step *step) {
     int axis = ts_layer_axis(plan, step);
@@ -14,7 +28,9 @@ static int64_t form_of(const ts_plan *plan, const ts_step *step) {
     int64_t groups = ts_attribute_int(&c, "group", 1);
     if (groups < 1 || weights->shape.dims[0] % groups)
         return 0;
-    return plan->model->device->packer->prefers_packed_filters(weights, true) ? groups : 0;
+    return plan->model->device->packer->prefers_packed_filters(weights, has_fixed_shapes(plan))
+               ? groups
+               : 0;
 }
 
 static ts_packed *pack(const ts_packer *packer, const ts_tensor *weights, int64_t form) {
@@ -30,7 +46,7 @@ static ts_packed *pack(const ts_packer *packer, const ts_tensor *weights, int64_
 // would not fit stay as they are.
 static bool has_room(const ts_tensor *weights, size_t *unchecked) {
     enum { CHECKED_EVERY = 256 << 20 };
-    size_t bytes = (size_t)weights->size * sizeof(float);
+    size_t bytes = ts_tensor_bytes(weights);
     if ((*unchecked += bytes) < CHECKED_EVERY)
         return true;
     bool fits = ts_machine_free_memory() / 4 > bytes + CHECKED_EVERY;

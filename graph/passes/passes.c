@@ -7,10 +7,10 @@
 
 ts_status ts_optimize(ts_plan *plan) {
     static ts_status (*const passes[])(ts_plan *) = {
-        ts_fold_constants,   ts_bypass_identities, ts_find_norms,   ts_find_attention,
-        ts_find_activations, ts_find_integer_work, ts_fold_weights, ts_find_rounding,
-        ts_fuse_layers,      ts_find_channel_work, ts_pack_weights, ts_remember_shapes,
-        ts_chain_elementwise};
+        ts_fold_constants, ts_bypass_identities, ts_find_norms,        ts_find_group_norms,
+        ts_find_attention, ts_find_activations,  ts_find_integer_work, ts_fold_weights,
+        ts_find_rounding,  ts_merge_padding,     ts_fuse_layers,       ts_find_channel_work,
+        ts_pack_weights,   ts_remember_shapes,   ts_chain_elementwise};
     for (int i = 0; i < TS_COUNT(passes); i++) {
         for (ts_step *step = plan->steps; step < plan->steps + plan->step_count; step++)
             if (step->node)

@@ -60,6 +60,7 @@ struct ts_step {
     int *inputs, *outputs; // slots
     bool fused, defers;
     ts_activation activation;
+    const int64_t *padding;  // of a Pad that a Conv has taken in
     const ts_merged *merged; // the last node that a layer has taken in
     ts_prepared *prepared;
     ts_shortcut *shortcut;
@@ -74,6 +75,7 @@ typedef struct {
     int64_t changed;     // by the plan's clock, for the result of a step with a memo
     int uses;            // by steps, and as a result
     bool fed;
+    bool is_inherited; // a body is fed it, but it is a constant of the graph around
 
     // For the passes.
     ts_step *producer, *reader; // one of its readers

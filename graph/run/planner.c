@@ -112,7 +112,13 @@ static void remove_gaps(ts_plan *plan) {
     plan->step_count = kept;
 }
 
-static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results, bool every_node) {
+static const ts_tensor *inherited(ts_captures captures, ts_bindings feeds, int feed) {
+    int index = feed - (feeds.count - captures.slots.count);
+    return index < 0 ? NULL : ts_plan_constant(captures.outer, captures.slots.items[index]);
+}
+
+static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results, bool every_node,
+                           ts_captures captures) {
     const ts_model *model = plan->model;
     plan->results = copy_numbers(plan, results.values, results.count, 0);
     plan->steps = ts_arena_alloc(&plan->arena, (size_t)model->node_count, sizeof *plan->steps);
@@ -124,8 +130,12 @@ static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results
         return TS_FAILED;
     plan->step_count = model->node_count;
     plan->slot_count = model->value_count;
-    for (int i = 0; i < feeds.count; i++)
-        plan->slots[feeds.values[i]].fed = true;
+    for (int i = 0; i < feeds.count; i++) {
+        ts_slot *slot = &plan->slots[feeds.values[i]];
+        slot->fed = true;
+        slot->constant = ts_tensor_retain(inherited(captures, feeds, i));
+        slot->is_inherited = slot->constant;
+    }
     for (int i = 0; i < results.count; i++)
         plan->slots[results.values[i]].uses++;
     TS_TRY(choose_steps(plan, every_node));
@@ -141,7 +151,7 @@ static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results
 
 // Without an evaluator, it is as written.
 static ts_plan *plan_new(ts_model *model, ts_bindings feeds, ts_bindings results,
-                         ts_evaluator evaluate, bool every_node) {
+                         ts_evaluator evaluate, bool every_node, ts_captures captures) {
     ts_plan *plan = ts_heap_zeros(1, sizeof *plan);
     if (!plan)
         return NULL;
@@ -151,7 +161,7 @@ static ts_plan *plan_new(ts_model *model, ts_bindings feeds, ts_bindings results
                       .widest = TS_LAYER_ADDEND + 1,
                       .evaluate = evaluate,
                       .as_written = !evaluate};
-    if (plan_init(plan, feeds, results, every_node) == TS_OK)
+    if (plan_init(plan, feeds, results, every_node, captures) == TS_OK)
         return plan;
     ts_plan_free(plan);
     return NULL;
@@ -159,26 +169,29 @@ static ts_plan *plan_new(ts_model *model, ts_bindings feeds, ts_bindings results
 
 ts_plan *ts_plan_as_written(ts_model *model, ts_bindings feeds, ts_bindings results,
                             bool every_node) {
-    return plan_new(model, feeds, results, NULL, every_node);
+    return plan_new(model, feeds, results, NULL, every_node, (ts_captures){0});
 }
 
 // The feeds, which do not repeat, may come in any order.
-static bool serves(const ts_plan *plan, ts_bindings feeds, ts_bindings results) {
+static bool serves(const ts_plan *plan, ts_bindings feeds, ts_bindings results,
+                   ts_captures captures) {
     bool same = plan && plan->feed_count == feeds.count && plan->result_count == results.count;
-    for (int i = 0; same && i < feeds.count; i++)
-        same = plan->slots[feeds.values[i]].fed;
+    for (int i = 0; same && i < feeds.count; i++) {
+        const ts_slot *slot = &plan->slots[feeds.values[i]];
+        same = slot->fed && slot->is_inherited == (inherited(captures, feeds, i) != NULL);
+    }
     for (int i = 0; same && i < results.count; i++)
         same = plan->results[i] == results.values[i];
     return same;
 }
 
-ts_plan *ts_plan_for(ts_model *model, ts_bindings feeds, ts_bindings results,
-                     ts_evaluator evaluate) {
+ts_plan *ts_plan_for(ts_model *model, ts_bindings feeds, ts_bindings results, ts_evaluator evaluate,
+                     ts_captures captures) {
     int at = 0;
-    while (at < TS_KEPT_PLANS && !serves(model->plans[at], feeds, results))
+    while (at < TS_KEPT_PLANS && !serves(model->plans[at], feeds, results, captures))
         at++;
-    ts_plan *plan =
-        at < TS_KEPT_PLANS ? model->plans[at] : plan_new(model, feeds, results, evaluate, false);
+    ts_plan *plan = at < TS_KEPT_PLANS ? model->plans[at]
+                                       : plan_new(model, feeds, results, evaluate, false, captures);
     if (!plan)
         return NULL;
     if (at == TS_KEPT_PLANS)

@@ -162,12 +162,26 @@ static ts_status gather_inputs(frame *f) {
     return ts_values_place(&f->values, step, f->in, f->held);
 }
 
+static ts_status evaluate(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
+                          ts_tensor **out);
+
+// On a card, each body would put a copy of its own there.
+static ts_captures captures_to_inherit(const frame *f) {
+    const ts_plan *plan = f->values.plan;
+    const ts_body *body = &f->control->body;
+    if (plan->as_written || !plan->model->optimize || !plan->model->device->packer)
+        return (ts_captures){0};
+    return (ts_captures){
+        plan,
+        {body->feed_count - body->input_count, present_step(f)->inputs + body->first_captured}};
+}
+
 static ts_plan *plan_for_body(const ts_run *run, const frame *f) {
     control *loop = f->control;
     ts_bindings feeds = ts_body_feeds(&loop->body), results = ts_body_results(&loop->body);
     ts_model_move(loop->body.model, loop->invocation.device);
     if (!f->enters || !run->mode.as_written)
-        return ts_model_plan(loop->body.model, feeds, results);
+        return ts_plan_for(loop->body.model, feeds, results, evaluate, captures_to_inherit(f));
     if (!loop->own_plan)
         loop->own_plan = ts_plan_as_written(loop->body.model, feeds, results, run->mode.every_node);
     return loop->own_plan;
@@ -419,7 +433,7 @@ static ts_status evaluate(const ts_plan *plan, ts_step *step, const ts_tensor *c
 }
 
 ts_plan *ts_model_plan(ts_model *model, ts_bindings feeds, ts_bindings results) {
-    return ts_plan_for(model, feeds, results, evaluate);
+    return ts_plan_for(model, feeds, results, evaluate, (ts_captures){0});
 }
 
 // Looking at a run, and changing it.

@@ -1,8 +1,6 @@
 // Sends float32 convolutions to our own loops or to oneDNN, and the rest through matrix products.
 #include "tensor/ops/conv.h"
 
-#include <string.h>
-
 #include "base/interrupt.h"
 #include "base/module.h"
 #include "base/threads.h"
@@ -21,17 +19,15 @@ static const ts_library_kernel *library(void) {
     return kernel;
 }
 
-// Our own loops are tuned for AVX2, and the library's for wider vectors and other makes too. But it
-// compiles code for each shape of input, and a signal rarely has the same length twice.
+// Our own loops are tuned for x86, and the library's for other makes too. But it compiles code for
+// each shape of input, and a signal rarely has the same length twice.
 bool ts_cpu_prefers_packed_filters(const ts_tensor *weights, bool shape_is_fixed) {
-    if (!shape_is_fixed || weights->shape.rank == 3)
-        return true;
 #ifdef TS_HAVE_X86_LOOPS
-    const ts_loops *loops = ts_cpu_loops();
-    if (loops && strcmp(loops->name, "avx512") != 0)
-        return true;
+    const bool is_tuned = true;
+#else
+    const bool is_tuned = false;
 #endif
-    return !ts_module_load(&module);
+    return is_tuned || !shape_is_fixed || weights->shape.rank == 3 || !ts_module_load(&module);
 }
 
 static ts_status convolve_packed(const ts_call *call, ts_packed *weights) {

@@ -26,6 +26,8 @@ typedef struct {
     ts_ending ending;
     bool streamed;      // the weights are not in the cache, however few they are
     int64_t most_steps; // of the inner axis that are summed at a time, or 0 for what is fastest
+    // Unless `stretch` is 0, a row of `a` lies in stretches of that length, with a gap after each.
+    int64_t stretch, gap;
 } ts_panel_product;
 
 // Some queries, and `count` keys and values that they share. A row's elements are adjacent.
@@ -63,22 +65,11 @@ typedef struct {
 #define TS_WINOGRAD_NEAR 0.625f
 #define TS_WINOGRAD_FAR 1.5f
 
-// A byte is (sum + bias) * factor, rounded, plus zero, and kept among the 256 from `least` on.
-typedef struct {
-    int64_t width;
-    const int32_t *bias;
-    const float *factors;
-    int32_t zero, least;
-} ts_requantizing;
-
-enum { TS_INT8_PANEL = 16, TS_WIDEST_PANEL = 64 };
+enum { TS_WIDEST_PANEL = 64 };
 
 typedef struct {
     int64_t lanes, panel, tile_rows;
     void (*product)(const ts_panel_product *p);
-    // `a` is int16, and c int32. Panels are TS_INT8_PANEL wide, and hold the int8 of two rows side
-    // by side; `k` is even. `zeros`, unless NULL, are taken off the columns of the weights.
-    void (*int8_product)(const ts_panel_product *p, const int32_t *zeros);
     const ts_coded_loops *coded;
     void (*finish)(float *c, int64_t c_row, int64_t rows, int64_t width, ts_ending ending);
     void (*depthwise)(const ts_channel_run *r);
@@ -95,7 +86,6 @@ typedef struct {
     void (*add_scaled_row)(float *row, const float *other, int64_t n, float scale);
     void (*score_keys)(const ts_key_chunk *chunk);
     void (*sum_values)(const ts_key_chunk *chunk);
-    void (*requantize)(const ts_requantizing *how, const int32_t *sums, int64_t rows, uint8_t *out);
 } ts_layer_loops;
 
 #endif

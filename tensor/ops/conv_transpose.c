@@ -1,5 +1,9 @@
 // A transposed convolution: each cell of the window gives one matrix product, which is added to the
 // result at every stride-th place.
+//
+// Where the window is a whole number of strides, there is a quicker way. The results at each phase
+// of the stride are a plain convolution with every stride-th cell, reversed. So one convolution
+// makes all phases as its channels, and they are then interleaved.
 #include "tensor/core/operation.h"
 #include "tensor/ops/conv.h"
 #include "tensor/ops/copy.h"
@@ -7,6 +11,7 @@
 #include "tensor/ops/join.h"
 #include "tensor/ops/map.h"
 #include "tensor/ops/matmul.h"
+#include "tensor/ops/packed.h"
 #include "tensor/ops/view.h"
 
 // `rows` is (groups, pixels, channels of a group), `taps` is (cells, groups, channels of a group,
@@ -53,6 +58,101 @@ static ts_tensor *spread(const ts_tensor *x, const ts_tensor *weights,
     return ts_temps_end(&t, full);
 }
 
+static bool goes_by_phases(const ts_tensor *x, const ts_tensor *weights,
+                           const ts_conv_parameters *p) {
+    bool suits = ts_tensor_device(x)->packer && ts_tensor_device(weights) == ts_tensor_device(x) &&
+                 p->groups == 1 && x->size > 0 && weights->size > 0 && x->dtype == weights->dtype &&
+                 x->dtype != TS_FLOAT64;
+    for (const ts_window_axis *a = p->window.axes; a < p->window.axes + p->window.rank; a++)
+        suits &= a->dilation == 1 && a->size % a->stride == 0 && a->before >= 0 && a->after >= 0;
+    return suits && p->window.rank < TS_MAX_SPATIAL;
+}
+
+// From (channels, filters, cells...) to (phases... * filters, channels, taps...).
+static ts_packed *pack_phases(const ts_tensor *weights, const ts_window *window) {
+    const int64_t *dims = weights->shape.dims;
+    const int rank = window->rank;
+    ts_shape split = *TS_SHAPE(dims[0], dims[1]), joined = *TS_SHAPE(-1, dims[0]);
+    ts_shape order = {2 + 2 * rank};
+    for (int i = 0; i < rank; i++) {
+        int64_t taps = window->axes[i].size / window->axes[i].stride;
+        split.dims[split.rank++] = taps;
+        split.dims[split.rank++] = window->axes[i].stride;
+        joined.dims[joined.rank++] = taps;
+        order.dims[i] = 3 + 2 * i;
+        order.dims[rank + 2 + i] = 2 + 2 * i;
+    }
+    order.dims[rank] = 1;
+    order.dims[rank + 1] = 0;
+    ts_tensor *y = ts_reshape(weights, &split);
+    for (int i = 0; i < rank; i++)
+        ts_tensor_replace(
+            &y, ts_slice_axis(y, 2 + 2 * i, (ts_slice){TS_SLICE_OPEN, TS_SLICE_OPEN, -1}));
+    ts_tensor_replace(&y, ts_transpose(y, &order));
+    ts_tensor_replace(&y, ts_reshape(y, &joined));
+    ts_packed *packed = y ? ts_tensor_device(weights)->packer->pack_filters(y, 1) : NULL;
+    ts_tensor_release(y);
+    return packed;
+}
+
+// From (batch, phases... * filters, places...) to (batch, filters, cells...), cropped.
+static ts_tensor *interleave(const ts_tensor *phases, const ts_window *window, int64_t filters) {
+    if (!phases)
+        return NULL;
+    const int64_t *dims = phases->shape.dims;
+    const int rank = window->rank;
+    ts_shape split = {2 + 2 * rank, {dims[0]}}, order = {2 + 2 * rank},
+             joined = {2 + rank, {dims[0]}};
+    for (int i = 0; i < rank; i++) {
+        split.dims[1 + i] = dims[2 + i];
+        split.dims[1 + rank + i] = window->axes[i].stride;
+        order.dims[1 + 2 * i] = 1 + i;
+        order.dims[2 + 2 * i] = 1 + rank + i;
+        joined.dims[1 + i] = dims[2 + i] * window->axes[i].stride;
+    }
+    split.dims[1 + 2 * rank] = filters;
+    order.dims[1 + 2 * rank] = 1 + 2 * rank;
+    joined.dims[1 + rank] = filters;
+    ts_tensor *y = ts_move_axis(phases, 1, -1);
+    ts_tensor_replace(&y, ts_reshape(y, &split));
+    ts_tensor_replace(&y, ts_transpose(y, &order));
+    ts_tensor_replace(&y, ts_reshape(y, &joined));
+    for (int i = 0; y && i < rank; i++) {
+        const ts_window_axis *a = &window->axes[i];
+        int64_t kept = joined.dims[1 + i] - a->before - a->after;
+        ts_tensor_replace(&y, kept < 0 ? ts_fail_null("its padding is longer than its result")
+                                       : ts_narrow(y, 1 + i, a->before, kept));
+    }
+    ts_tensor_replace(&y, ts_move_axis(y, -1, 1));
+    return y;
+}
+
+static ts_tensor *convolve_by_phases(const ts_tensor *x, const ts_tensor *weights,
+                                     const ts_tensor *bias, const ts_conv_parameters *p) {
+    const int64_t filters = weights->shape.dims[1];
+    ts_window window = {p->window.rank};
+    int64_t phases = 1;
+    for (int i = 0; i < window.rank; i++) {
+        int64_t taps = p->window.axes[i].size / p->window.axes[i].stride;
+        window.axes[i] = (ts_window_axis){taps, 1, 1, taps - 1, taps - 1};
+        phases *= p->window.axes[i].stride;
+    }
+    ts_shape shape;
+    if (ts_window_resolve(&window, &x->shape, &shape))
+        return NULL;
+    shape.dims[1] = phases * filters;
+    ts_temps t = {0};
+    if (bias && !(bias = ts_temp(&t, ts_broadcast_to(bias, TS_SHAPE(phases, filters)))))
+        return NULL;
+    ts_prepared *own = NULL, **kept = p->prepared ? p->prepared : &own;
+    if (!*kept)
+        *kept = ts_packed_base(pack_phases(weights, &p->window));
+    ts_tensor *y =
+        *kept ? ts_packed_conv(x, (ts_packed *)*kept, &window, &shape, (ts_finish){bias}) : NULL;
+    ts_prepared_destroy(own);
+    return ts_temps_end(&t, interleave(ts_temp(&t, y), &p->window, filters));
+}
+
 static ts_tensor *conv_transpose(const ts_tensor *x, const ts_tensor *weights,
                                  const ts_tensor *bias, ts_conv_parameters p) {
     if (ts_dtype_kind(x->dtype) != TS_KIND_FLOAT ||
@@ -60,6 +160,8 @@ static ts_tensor *conv_transpose(const ts_tensor *x, const ts_tensor *weights,
         x->shape.dims[1] % p.groups || x->shape.dims[1] != weights->shape.dims[0])
         return ts_fail_null("the input %s does not fit the weights %s in %" PRId64 " group(s)",
                             ts_tensor_describe(x).text, ts_tensor_describe(weights).text, p.groups);
+    if (goes_by_phases(x, weights, &p))
+        return convolve_by_phases(x, weights, bias, &p);
     int64_t before[TS_MAX_RANK] = {0}, after[TS_MAX_RANK] = {0};
     for (int i = 0; i < p.window.rank; i++)
         before[1 + i] = -p.window.axes[i].before, after[1 + i] = -p.window.axes[i].after;

@@ -1,9 +1,11 @@
 #include "tensor/ops/normalize.h"
 
+#include "tensor/core/layout.h"
 #include "tensor/core/operation.h"
 #include "tensor/ops/call.h"
 #include "tensor/ops/copy.h"
 #include "tensor/ops/map.h"
+#include "tensor/ops/reduce.h"
 #include "tensor/ops/view.h"
 
 static ts_dtype result_dtype(const ts_tensor *x) {
@@ -102,12 +104,69 @@ static ts_tensor *apply_to_channels(const ts_tensor *x, ts_affine affine, ts_dty
         &t, ts_cast(ts_temp(&t, ts_ternary(TS_OP_multiply_add, x, parts[0], parts[1])), dtype));
 }
 
+// The float64 mean (batch, groups, 1) of each group, from `sums` (batch, channels).
+static ts_tensor *group_means(ts_temps *t, ts_tensor *sums, int64_t groups, int64_t length) {
+    if (!ts_temp(t, sums))
+        return NULL;
+    sums = ts_temp(t, ts_reshape(sums, TS_SHAPE(sums->shape.dims[0], groups, -1)));
+    sums = ts_temp(t, ts_reduce(TS_REDUCE_sum, sums, (ts_over){TS_SHAPE(2), true}, TS_FLOAT64));
+    return ts_temp(t, ts_with_float(TS_OP_divide, sums, (double)length));
+}
+
+// One number for each group, or (batch, groups, channels of a group), as float32 that spreads over
+// `x`.
+static ts_tensor *over_pixels(ts_temps *t, const ts_tensor *values, const ts_tensor *x) {
+    if (!values)
+        return NULL;
+    const int64_t *dims = x->shape.dims, groups = values->shape.dims[1];
+    values = ts_temp(t, ts_broadcast_to(values, TS_SHAPE(dims[0], groups, dims[1] / groups)));
+    values = ts_temp(t, ts_arrange(values, TS_FLOAT32, NULL));
+    return ts_temp(t, ts_reshape(values, TS_SHAPE(dims[0], dims[1], 1)));
+}
+
+// Rows of groups would take a transposed copy, and the next convolution another one back.
+static ts_tensor *standardize_channels_last(const ts_tensor *x, int64_t groups, ts_affine affine,
+                                            double epsilon) {
+    const int64_t length = ts_shape_span(&x->shape, 1, x->shape.rank) / groups;
+    const ts_over pixels = {TS_SHAPE(2)};
+    ts_temps t = {0};
+    const ts_tensor *flat =
+        ts_temp(&t, ts_reshape(x, TS_SHAPE(x->shape.dims[0], x->shape.dims[1], -1)));
+    ts_tensor *sums = ts_reduce(TS_REDUCE_sum, flat, pixels, TS_NO_DTYPE);
+    ts_tensor *mean = over_pixels(&t, group_means(&t, sums, groups, length), x);
+    ts_tensor *centred = ts_temp(&t, ts_binary(TS_OP_subtract, flat, mean));
+    ts_tensor *squares = ts_reduce(TS_REDUCE_sum_squares, centred, pixels, TS_NO_DTYPE);
+    ts_tensor *variance =
+        ts_temp(&t, ts_with_float(TS_OP_add, group_means(&t, squares, groups, length), epsilon));
+    const ts_tensor *scale = over_pixels(&t, ts_temp(&t, ts_unary(TS_OP_rsqrt, variance)), x);
+    if (affine.weight)
+        scale = ts_temp(&t, ts_binary(TS_OP_multiply, scale,
+                                      ts_temp(&t, ts_along_axis(affine.weight, flat, 1))));
+    const ts_tensor *shift =
+        ts_temp(&t, affine.bias ? ts_along_axis(affine.bias, flat, 1) : ts_weak_integer(0));
+    ts_tensor *y = ts_temp(
+        &t, ts_map(TS_OP_multiply_add, (const ts_tensor *[]){centred, scale, shift}, centred));
+    return ts_temps_end(&t, ts_reshape(y, &x->shape));
+}
+
+static bool is_large_and_channels_last(const ts_tensor *x, ts_affine affine) {
+    enum { LEAST_CHANNELS = 16, LEAST_SIZE = 1 << 15 };
+    int order[TS_MAX_RANK];
+    ts_layout_channels_last(x->shape.rank, order);
+    return x->dtype == TS_FLOAT32 && ts_is_on_host(x) && x->size >= LEAST_SIZE &&
+           x->shape.dims[1] >= LEAST_CHANNELS && ts_layout_is_ordered(x, order) &&
+           !ts_layout_is_contiguous(x) && (!affine.weight || affine.weight->dtype == TS_FLOAT32) &&
+           (!affine.bias || affine.bias->dtype == TS_FLOAT32);
+}
+
 static ts_tensor *group_norm(const ts_tensor *x, int64_t groups, ts_affine affine, double epsilon) {
     if (!x)
         return NULL;
     if (x->shape.rank < 2 || groups < 1 || x->shape.dims[1] % groups)
         return ts_fail_null("cannot split the channels of shape %s into %" PRId64 " groups",
                             ts_shape_format(&x->shape).text, groups);
+    if (is_large_and_channels_last(x, affine))
+        return standardize_channels_last(x, groups, affine, epsilon);
     ts_temps t = {0};
     int64_t length = ts_shape_span(&x->shape, 1, x->shape.rank) / groups;
     ts_tensor *y = ts_temp(&t, ts_reshape(x, TS_SHAPE(x->shape.dims[0], groups, length)));

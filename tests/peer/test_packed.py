@@ -162,3 +162,53 @@ def test_relu_after_a_convolution_keeps_nan(residual):
         del nodes[1]
     given = saved(model_of(nodes, inputs, ["y"], {"w": noise(32, 32, 3, 3) / 9})), inputs
     np.testing.assert_allclose(run(*given)["y"], reference(*given)["y"], 1e-5, 1e-4)
+
+
+def test_windows_that_are_read_in_place(agrees):
+    """Signals and wide images, whose lines hold whole blocks of windows."""
+    layers = Layers()
+    for channels, size, dilation, stride, groups in itertools.product(
+        [16, 130], [1, 7], [1, 3], [1, 2], [1, 2]
+    ):
+        window = {"dilations": [dilation], "strides": [stride], "pads": [size // 2] * 2}
+        x, w = noise(2, groups * channels, 700), noise(groups * 9, channels, size)
+        layers.add("Conv", x, w, group=groups, **window)
+    layers.add("Conv", noise(1, 20, 500, 1), noise(5, 20, 5, 1), pads=[2, 0, 2, 0])
+    layers.add("Conv", noise(1, 3, 12, 900), noise(20, 3, 7, 7), strides=[2, 2], pads=[3] * 4)
+    layers.add("Conv", noise(1, 16, 9, 400), noise(4, 16, 2, 3), dilations=[2, 1])
+    layers.add("Conv", noise(1, 16, 9, 400), noise(4, 16, 2, 3), dilations=[1, 2])
+    agrees(*layers.saved(), 1e-5)
+
+
+def test_transposed_convolutions(agrees):
+    layers = Layers()
+    for _ in range(50):
+        strides = [some(1, 2, 2, 4) for _ in range(some(1, 2))]
+        sizes = [stride * some(1, 2, 3) + some(0, 0, 0, 1) for stride in strides]
+        channels, filters = some(1, 5, 16), some(1, 6, 16)
+        layers.add(
+            "ConvTranspose",
+            noise(some(1, 2), channels, *(some(4, 7) for _ in sizes)),
+            noise(channels, filters, *sizes),
+            *some([], [noise(filters)]),
+            strides=strides,
+            pads=[int(RANDOM.integers(n)) // 2 for n in sizes * 2],
+            output_padding=[some(0, 0, stride - 1) for stride in strides],
+        )
+    agrees(*layers.saved(), 1e-5)
+
+
+def test_weights_that_stay_halves():
+    """Against float32 on the same numbers, so only the result's own rounding differs."""
+    halves, singles = Layers(), Layers()
+    for op, x, w in [
+        *(("MatMul", noise(m, 900), noise(900, 130)) for m in [1, 2, 50]),
+        ("Conv", noise(1, 90, 20, 20), noise(90, 90, 3, 3)),
+        ("Conv", noise(1, 90, 4, 4), noise(90, 90, 3, 3)),
+    ]:
+        halves.add(op, x.astype("f2"), w.astype("f2"))
+        singles.add(op, x.astype("f2").astype("f4"), w.astype("f2").astype("f4"))
+    got = run(*halves.saved())
+    for name, y in reference(*singles.saved()).items():
+        assert got[name].dtype == "f2"
+        np.testing.assert_allclose(got[name], y, 2**-11, 1e-3)

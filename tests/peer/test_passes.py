@@ -225,3 +225,57 @@ def test_activations_over_the_whole_range(device, text):
     got = run(written(text, {"a": a}, CONSTANTS), {"a": a}, "--device", device)["y"]
     share = special.ndtr if text == GELU else special.expit
     np.testing.assert_allclose(got, a * share(a.astype("f8")), 3e-7, 4e-7)
+
+
+def test_a_convolution_takes_in_zero_padding(check):
+    text = "p = Pad(x, pads) c = Conv<pads = [1, 0, 0, 1], strides = [2, 1]>(p, w) y = Relu(c)"
+    inputs = {"x": noise(2, 3, 6, 5)}
+    weights = {"w": noise(4, 3, 3, 3), "pads": np.int64([0, 0, 0, 2, 0, 0, 4, 1])}
+    assert check(text, inputs, weights) == [3]
+    assert check(text, {"x": noise(2, 3, 0, 5)}, weights) == [3]
+    assert check(text, inputs, weights, "y p") == [1, 2]
+    assert check(text.replace("x, pads", "x, pads, one"), inputs, weights) == [1, 2]
+    assert check(text.replace("Pad", 'Pad<mode = "edge">'), inputs, weights) == [1, 2]
+    for pads in [0, 0, -1, 0, 0, 0, 0, 0], [1, 0, 0, 0, 0, 0, 0, 0]:
+        assert check(text, inputs, weights | {"pads": np.int64(pads)}) == [1, 2]
+
+
+@pytest.mark.parametrize("choice", ["Where(seen, s, fill)", "Where(seen, fill, s)"])
+def test_attention_that_masks_with_where(check, choice):
+    text = f"a = MatMul(q, k) s = Div(a, two) m = {choice} p = Softmax(m) y = MatMul(p, v)"
+    seen = noise(2, 1, 5, 7) > 0
+    seen[0, 0, 0], seen[0, 0, 1] = False, True
+    inputs = {"q": noise(2, 3, 5, 4), "k": noise(2, 3, 4, 7), "v": noise(2, 3, 7, 6), "seen": seen}
+    lowest = {"fill": np.finfo(F).min}
+    assert check(text, inputs, lowest) == [5]
+    assert len(check(text, inputs, {"fill": F(-9)})) > 1
+    seen[..., 3] = choice.endswith("s)")
+    inputs["k"][..., 3] = np.nan  # which no query sees
+    assert check(text, inputs, lowest) == [5]
+
+
+def test_group_norm_as_pytorch_exports_it(check):
+    """After a convolution, which leaves its channels last."""
+    text = """c = Conv(x, k) r = Reshape(c, groups) n = InstanceNormalization(r, ones, zeros)
+    s = Shape(c) g = Reshape(n, s) m = Mul(g, w) a = Add(m, b) y = Pad<mode = "reflect">(a, pads)"""
+    weights = {"k": noise(32, 3, 1, 1), "w": noise(32, 1, 1), "b": noise(32, 1, 1)}
+    weights |= {"groups": np.int64([0, 4, -1]), "pads": np.int64([0, 0, 1, 2, 0, 0, 3, 0])}
+    weights |= {"ones": np.ones(4, F), "zeros": np.zeros(4, F)}
+    inputs = {"x": noise(2, 3, 24, 25) + 9}
+    assert check(text, inputs, weights) == [1, 1, 5, 1]
+    assert len(check(text, inputs, weights | {"ones": noise(4)})) > 4
+
+
+def test_a_branch_packs_the_weights_that_it_captures(agrees):
+    text = """y = If(c) <then_branch = a () => (float[3, 4] p) { t = Transpose(w) p = MatMul(x, t) },
+    else_branch = b () => (float[3, 4] q) { q = MatMul(x, w) }>"""
+    x, w = noise(3, 4), noise(4, 4)
+    for condition in True, False:
+        inputs = {"x": x, "c": np.array(condition)}
+        agrees(written(text, inputs, {"w": w}), inputs)
+    code = """local m, x = files[1], ts.eye(4)["0:3"]
+    local given = {x = x, c = ts.tensor(true)}
+    local profile = tostring(m:profile(given))
+    given.w = ts.ones({4, 4})
+    print(profile:find("Transpose"), m:run(given).y:sum())"""
+    assert output_of(code, "model.onnx").split() == ["nil", "12.0"]

@@ -39,10 +39,10 @@ static void gather_run(const ts_layer *layer, const ts_run *run, int64_t group, 
     const ts_sweep *s = layer->sweep;
     const ts_packed *w = layer->weights;
     const int64_t size = ts_dtype_size(layer->in->dtype), cell = w->k / s->cells * size;
-    const int64_t cell_step = s->cell_steps[2] * size, row = w->depth * size;
+    const int64_t cell_step = s->cell_steps[2] * size, row = w->k * size;
     const int64_t together = cell_step == cell ? run->inside[2] : 1;
     const char *in = layer->in->data + group * cell;
-    if (run->inside[0] * run->inside[1] * run->inside[2] < s->cells || w->depth > w->k)
+    if (run->inside[0] * run->inside[1] * run->inside[2] < s->cells)
         memset(rows, 0, (size_t)(run->count * row));
     for (int64_t i = 0; i < run->inside[0]; i++)
         for (int64_t j = 0; j < run->inside[1]; j++)
@@ -58,6 +58,6 @@ void ts_layer_gather(const ts_layer *layer, int64_t group, int64_t pixel, int64_
         ts_run run = ts_sweep_run(layer->sweep, pixel, end);
         gather_run(layer, &run, group, rows);
         pixel += run.count;
-        rows += run.count * layer->weights->depth * ts_dtype_size(layer->in->dtype);
+        rows += run.count * layer->weights->k * ts_dtype_size(layer->in->dtype);
     }
 }

@@ -2,21 +2,12 @@
 #include "tensor/core/layout.h"
 #include "tensor/cpu/packed/weights.h"
 #include "tensor/ops/copy.h"
-#include "tensor/ops/join.h"
 #include "tensor/ops/view.h"
 
-static ts_dtype input_dtype(const ts_packed *w) {
-    return w->packing == TS_INT8_PANELS ? TS_INT16 : TS_FLOAT32;
-}
-
-static ts_dtype sums_dtype(const ts_packed *w) {
-    return w->packing == TS_INT8_PANELS ? TS_INT32 : TS_FLOAT32;
-}
-
-static ts_status require_fit(const ts_tensor *x, const ts_packed *w) {
-    return w->is_int8 || (ts_dtype_kind(x->dtype) == TS_KIND_FLOAT && x->dtype != TS_FLOAT64)
-               ? TS_OK
-               : ts_fail("its input must have the dtype of its weights");
+static ts_status require_fit(const ts_tensor *x) {
+    if (ts_dtype_kind(x->dtype) != TS_KIND_FLOAT || x->dtype == TS_FLOAT64)
+        return ts_fail("its input must have the dtype of its weights");
+    return TS_OK;
 }
 
 // Takes from *finish what the loops can do, and leaves the rest there.
@@ -40,19 +31,17 @@ static ts_status take_ending(ts_temps *t, ts_layer *layer, ts_finish *finish, co
 }
 
 static ts_tensor *result_of(const ts_layer *layer, ts_dtype given, ts_finish left) {
-    return ts_finish_apart(ts_cast(layer->out, layer->weights->is_int8 ? TS_INT32 : given), left);
+    return ts_finish_apart(ts_cast(layer->out, given), left);
 }
 
 static ts_tensor *rows_of(ts_temps *t, const ts_tensor *x, const ts_packed *w) {
-    ts_tensor *rows = ts_temp(
-        t, ts_reshape(ts_temp(t, ts_cast(x, input_dtype(w))), TS_SHAPE(x->size / w->k, w->k)));
-    if (rows && w->is_int8 && w->depth > w->k)
-        rows = ts_temp(t, ts_pad(rows, (int64_t[2]){0}, (int64_t[2]){0, 1}, TS_PAD_CONSTANT, NULL));
+    ts_tensor *rows =
+        ts_temp(t, ts_reshape(ts_temp(t, ts_cast(x, TS_FLOAT32)), TS_SHAPE(x->size / w->k, w->k)));
     return rows && rows->strides[1] != 1 ? ts_temp(t, ts_copy(rows)) : rows;
 }
 
 ts_tensor *ts_cpu_packed_product(const ts_tensor *x, const ts_packed *w, ts_finish finish) {
-    if (!x || require_fit(x, w))
+    if (!x || require_fit(x))
         return NULL;
     ts_shape shape = x->shape;
     if (shape.rank == 0 || shape.dims[shape.rank - 1] != w->k)
@@ -62,7 +51,7 @@ ts_tensor *ts_cpu_packed_product(const ts_tensor *x, const ts_packed *w, ts_fini
     shape.dims[shape.rank - 1] = w->n;
     ts_temps t = {0};
     ts_layer layer = {w, rows_of(&t, x, w),
-                      ts_temp(&t, ts_tensor_new(&ts_cpu, sums_dtype(w), &shape))};
+                      ts_temp(&t, ts_tensor_new(&ts_cpu, TS_FLOAT32, &shape))};
     if (!layer.in || !layer.out || take_ending(&t, &layer, &finish, NULL))
         return ts_temps_end(&t, NULL);
     layer.in_row = layer.in->strides[0];
@@ -80,11 +69,19 @@ static bool is_pointwise(const ts_window *window) {
     return plain;
 }
 
+// A signal that is stored as an image one pixel wide is swept along its length.
+static ts_sweep sweep_of(const ts_layer *layer, ts_window window) {
+    while (window.rank > 1 && layer->in->shape.dims[1 + window.rank] == 1 &&
+           layer->out->shape.dims[1 + window.rank] == 1 && window.axes[window.rank - 1].size == 1 &&
+           window.axes[window.rank - 1].before == 0)
+        window.rank--;
+    return ts_sweep_over(layer->in, &window, &layer->out->shape);
+}
+
 ts_status ts_layer_convolve(ts_layer layer, ts_packed *w, const ts_window *window) {
-    ts_sweep sweep = ts_sweep_over(layer.in, window, &layer.out->shape);
+    ts_sweep sweep = sweep_of(&layer, *window);
     layer.in_row = layer.in->shape.dims[1];
-    layer.sweep =
-        is_pointwise(window) && w->depth == w->k && w->packing != TS_CHANNEL_ROWS ? NULL : &sweep;
+    layer.sweep = is_pointwise(window) && w->packing != TS_CHANNEL_ROWS ? NULL : &sweep;
     if (w->packing == TS_CHANNEL_ROWS)
         return ts_layer_depthwise(&layer);
     bool done = false;
@@ -94,13 +91,13 @@ ts_status ts_layer_convolve(ts_layer layer, ts_packed *w, const ts_window *windo
 
 ts_tensor *ts_cpu_packed_conv(const ts_tensor *x, ts_packed *w, const ts_window *window,
                               const ts_shape *shape, ts_finish finish) {
-    if (!x || require_fit(x, w))
+    if (!x || require_fit(x))
         return NULL;
     int order[TS_MAX_RANK];
     ts_layout_channels_last(shape->rank, order);
     ts_temps t = {0};
-    ts_layer layer = {w, ts_temp(&t, ts_arrange(x, input_dtype(w), order)),
-                      ts_temp(&t, ts_tensor_new_ordered(&ts_cpu, sums_dtype(w), shape, order))};
+    ts_layer layer = {w, ts_temp(&t, ts_arrange(x, TS_FLOAT32, order)),
+                      ts_temp(&t, ts_tensor_new_ordered(&ts_cpu, TS_FLOAT32, shape, order))};
     if (!layer.in || !layer.out || take_ending(&t, &layer, &finish, order) ||
         (layer.out->size && ts_layer_convolve(layer, w, window)))
         return ts_temps_end(&t, NULL);

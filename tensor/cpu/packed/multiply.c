@@ -1,5 +1,5 @@
 // Cuts a product with panels into blocks for the threads. A convolution is such a product, whose
-// rows are its windows: each block gathers its own.
+// rows are its windows: each block gathers its own, or reads them in place.
 #include "base/threads.h"
 #include "tensor/cpu/packed/weights.h"
 
@@ -16,52 +16,108 @@ typedef struct {
     int64_t m, rows, columns, across;
 } cutting;
 
-static void multiply_group(const ts_layer *layer, ts_panel_product p, int64_t group, int64_t row,
-                           int64_t column) {
-    const ts_packed *w = layer->weights;
-    int64_t own = group * w->n + column, at = row * p.c_row + own;
-    int64_t size = ts_dtype_size(w->panels->dtype);
-    p.panels = w->panels->data + group * w->panels->strides[0] * size +
-               column * w->depth * (w->is_int8 ? 1 : size);
-    p.c = TS_ELEMENTS(float, layer->out) + at;
-    p.ending = ts_ending_at(layer->ending, at, own);
-    if (w->is_int8)
-        w->loops->int8_product(&p, w->zeros ? TS_ELEMENTS(int32_t, w->zeros) + own : NULL);
-    else
+// A thread's memory for the rows that it gathers, and for the halves that it widens.
+typedef struct {
+    ts_scratch rows, panels;
+} workspace;
+
+// A single row takes COLUMN_UNIT at a time, and more rows a panel.
+static void multiply_halves(const ts_packed *w, ts_panel_product p, int64_t first, float *widened) {
+    const int64_t n = p.n, step = p.m == 1 ? COLUMN_UNIT : w->loops->panel;
+    const ts_ending ending = p.ending;
+    float *c = p.c;
+    p.panels = widened;
+    for (int64_t j = 0; j < n; j += step) {
+        p.n = TS_MIN(step, n - j);
+        p.c = c + j;
+        p.ending = ts_ending_at(ending, j, j);
+        ts_widen_panels(w, first + j * w->k, ts_piece_length(p.n, 1, w->loops->panel) * w->k,
+                        widened);
         w->loops->product(&p);
+    }
 }
 
-static void run_block(const cutting *c, int64_t block, char *gathered) {
+static void multiply_group(const ts_layer *layer, ts_panel_product p, int64_t group, int64_t row,
+                           int64_t column, float *widened) {
+    const ts_packed *w = layer->weights;
+    int64_t own = group * w->n + column, at = row * p.c_row + own;
+    int64_t first = group * w->panels->strides[0] + column * w->k;
+    p.c = TS_ELEMENTS(float, layer->out) + at;
+    p.ending = ts_ending_at(layer->ending, at, own);
+    if (widened) {
+        multiply_halves(w, p, first, widened);
+        return;
+    }
+    p.panels = TS_ELEMENTS(float, w->panels) + first;
+    w->loops->product(&p);
+}
+
+// Windows along one line that all lie inside the input can be read where they are, if each is made
+// of stretches that are evenly spaced: its cells, or its lines of adjacent cells.
+static bool read_in_place(const ts_layer *layer, int64_t row, ts_panel_product *p) {
+    enum { LEAST_STRETCH = 16 };
+    const ts_sweep *s = layer->sweep;
+    const int64_t cell = layer->weights->k / s->cells;
+    int64_t stretch = cell, spacing = s->cell_steps[2];
+    if (s->cell_steps[2] == cell && s->axes[0].size == 1) {
+        stretch = cell * s->axes[2].size;
+        spacing = s->cell_steps[1];
+    } else if (s->axes[2].size < s->cells) {
+        return false;
+    }
+    ts_run run = ts_sweep_run(s, row, row + p->m);
+    if (stretch < LEAST_STRETCH || run.count < p->m ||
+        run.inside[0] * run.inside[1] * run.inside[2] < s->cells)
+        return false;
+    p->a = TS_ELEMENTS(float, layer->in) + run.offset;
+    p->a_row = s->step;
+    p->stretch = stretch;
+    p->gap = spacing - stretch;
+    return true;
+}
+
+static void run_block(const cutting *c, int64_t block, const workspace *space) {
     const ts_layer *layer = c->layer;
     const ts_packed *w = layer->weights;
     int64_t row = block / c->across * c->rows, column = block % c->across * c->columns;
-    ts_panel_product p = {TS_MIN(c->rows, c->m - row),
-                          TS_MIN(c->columns, w->n - column),
-                          w->depth,
-                          gathered,
-                          .a_row = gathered ? w->depth : layer->in_row,
+    ts_panel_product p = {.m = TS_MIN(c->rows, c->m - row),
+                          .n = TS_MIN(c->columns, w->n - column),
+                          .k = w->k,
                           .c_row = w->groups * w->n,
                           .most_steps = w->most_steps};
+    bool gathers = layer->sweep && !read_in_place(layer, row, &p);
+    if (gathers) {
+        p.a = space->rows.base;
+        p.a_row = w->k;
+    } else if (!layer->sweep) {
+        p.a = TS_ELEMENTS(float, layer->in) + row * layer->in_row;
+        p.a_row = layer->in_row;
+    }
+    const float *first_group = p.a;
+    const int64_t channels = layer->sweep ? w->k / layer->sweep->cells : w->k;
     for (int64_t group = 0; group < w->groups; group++) {
-        if (gathered)
-            ts_layer_gather(layer, group, row, p.m, gathered);
+        if (gathers)
+            ts_layer_gather(layer, group, row, p.m, space->rows.base);
         else
-            p.a =
-                layer->in->data + (row * p.a_row + group * w->k) * ts_dtype_size(layer->in->dtype);
-        multiply_group(layer, p, group, row, column);
+            p.a = first_group + group * channels;
+        multiply_group(layer, p, group, row, column, space->panels.base);
     }
 }
 
 static ts_status run_blocks(void *context, int64_t begin, int64_t end) {
     const cutting *c = context;
-
-    ts_scratch scratch = {0};
-    if (c->layer->sweep && !(scratch = ts_scratch_new(c->rows * c->layer->weights->depth * 4)).base)
-        return TS_FAILED;
-    for (int64_t block = begin; block < end; block++)
-        run_block(c, block, scratch.base);
-    ts_scratch_free(scratch);
-    return TS_OK;
+    const ts_packed *w = c->layer->weights;
+    workspace space = {0};
+    bool ready = true;
+    if (c->layer->sweep)
+        ready = (space.rows = ts_scratch_new(c->rows * w->k * 4)).base;
+    if (ready && w->panels->dtype != TS_FLOAT32)
+        ready = (space.panels = ts_scratch_new(COLUMN_UNIT * w->k * 4)).base;
+    for (int64_t block = begin; ready && block < end; block++)
+        run_block(c, block, &space);
+    ts_scratch_free(space.rows);
+    ts_scratch_free(space.panels);
+    return ready ? TS_OK : TS_FAILED;
 }
 
 // Each block reads all the weights of its columns, so large weights want tall blocks. Threads that

@@ -6,8 +6,6 @@
 #include "base/heap.h"
 #include "base/threads.h"
 #include "tensor/ops/copy.h"
-#include "tensor/ops/gather.h"
-#include "tensor/ops/join.h"
 #include "tensor/ops/view.h"
 
 static void destroy(ts_prepared *prepared) {
@@ -22,8 +20,7 @@ static ts_packed *packed_new(ts_packing packing, int64_t groups, int64_t k, int6
     const ts_loops *loops = ts_cpu_loops();
     ts_packed *w = loops ? ts_heap_zeros(1, sizeof *w) : NULL;
     if (w)
-        *w = (ts_packed){
-            {{destroy}, &ts_cpu_packer}, &loops->layers, packing, false, groups, k, n, k};
+        *w = (ts_packed){{{destroy}, &ts_cpu_packer}, &loops->layers, packing, groups, k, n, k};
     return w;
 }
 
@@ -89,9 +86,27 @@ static ts_packed *shaped_like(const ts_tensor *matrices, ts_packing packing) {
                       shape->dims[shape->rank - 1]);
 }
 
+// Halves stay halves, unless they are too few to matter or there are no instructions to widen them.
+static ts_dtype kept_dtype(const ts_packed *w, const ts_tensor *weights) {
+    enum { LEAST_HALVES = 1 << 16 };
+    bool widens_quickly =
+        weights->dtype == TS_BFLOAT16 || (weights->dtype == TS_FLOAT16 && w->loops->lanes > 4);
+    return widens_quickly && weights->size >= LEAST_HALVES ? weights->dtype : TS_FLOAT32;
+}
+
 static ts_packed *pack_floats(const ts_tensor *matrices) {
     ts_packed *w = shaped_like(matrices, TS_FLOAT_PANELS);
-    return checked(w, w && (w->panels = ts_panels_of(matrices, TS_FLOAT32, w->loops->panel)));
+    return checked(
+        w, w && (w->panels = ts_panels_of(matrices, kept_dtype(w, matrices), w->loops->panel)));
+}
+
+void ts_widen_panels(const ts_packed *w, int64_t first, int64_t count, float *out) {
+    ts_dtype dtype = w->panels->dtype;
+    const char *from = w->panels->data + first * ts_dtype_size(dtype);
+    if (dtype == TS_FLOAT32)
+        memcpy(out, from, (size_t)count * sizeof *out);
+    else
+        ts_cpu_loops()->cast[dtype][TS_FLOAT32](count, out, from);
 }
 
 static ts_packed *ended(ts_temps *t, ts_packed *w) {
@@ -119,63 +134,4 @@ ts_packed *ts_cpu_pack_filters(const ts_tensor *weights, int64_t groups) {
         ts_temp(&t, ts_transpose(ts_temp(&t, ts_reshape(weights, TS_SHAPE(groups, -1))), NULL));
     return ended(&t,
                  checked(w, w && (w->panels = ts_copy(ts_temp(&t, ts_cast(rows, TS_FLOAT32))))));
-}
-
-// Two rows side by side are one int16.
-static ts_tensor *paired_rows(ts_temps *t, const ts_tensor *matrices, const ts_packed *w) {
-    ts_tensor *x = ts_temp(t, ts_reshape(matrices, TS_SHAPE(w->groups, w->k, w->n)));
-    if (x && x->dtype == TS_UINT8)
-        x = ts_temp(
-            t, ts_reinterpret(ts_temp(t, ts_with_integer(TS_OP_bitwise_xor, x, 128)), TS_INT8));
-    if (x && w->depth > w->k)
-        x = ts_temp(t, ts_pad(x, (int64_t[3]){0}, (int64_t[3]){0, 1}, TS_PAD_CONSTANT, NULL));
-    x = ts_temp(t, ts_move_axis(ts_temp(t, ts_reshape(x, TS_SHAPE(w->groups, -1, 2, w->n))), 2, 3));
-    x = ts_temp(t, ts_reshape(ts_temp(t, ts_copy(x)), TS_SHAPE(w->groups, -1, 2 * w->n)));
-    return ts_temp(t, ts_reinterpret(x, TS_INT16));
-}
-
-// uint8 is kept as int8, 128 lower. Zeros that are all 0 are left out.
-static ts_status set_zeros(ts_temps *t, ts_packed *w, const ts_tensor *zero, ts_dtype dtype) {
-    zero = ts_temp(t, ts_cast(ts_temp(t, zero ? ts_flatten(zero) : ts_weak_integer(0)), TS_INT32));
-    zero = ts_temp(t, ts_with_integer(TS_OP_subtract, zero, dtype == TS_UINT8 ? 128 : 0));
-    int64_t least, most;
-    if (!zero || ts_integer_range(zero, &least, &most))
-        return TS_FAILED;
-    zero = ts_temp(
-        t, ts_broadcast_to(ts_temp(t, ts_cast(zero, TS_INT32)), TS_SHAPE(w->groups * w->n)));
-    if (!zero)
-        return TS_FAILED;
-    return least || most ? ts_tensor_replace(&w->zeros, ts_copy(zero)) : TS_OK;
-}
-
-static ts_packed *pack_int8(ts_temps *t, const ts_tensor *matrices, const ts_tensor *zero) {
-    ts_packed *w = shaped_like(matrices, TS_INT8_PANELS);
-    if (!w)
-        return NULL;
-    w->is_int8 = true;
-    w->depth += w->k % 2;
-    w->panels = ts_panels_of(paired_rows(t, matrices, w), TS_INT16, TS_INT8_PANEL);
-    return checked(w, w->panels && set_zeros(t, w, zero, matrices->dtype) == TS_OK);
-}
-
-ts_packed *ts_cpu_pack_int8_matrix(const ts_tensor *weights, const ts_tensor *zero) {
-    ts_temps t = {0};
-    return ended(&t, pack_int8(&t, ts_temp(&t, ts_expand_dims(weights, TS_SHAPE(0))), zero));
-}
-
-ts_packed *ts_cpu_pack_int8_filters(const ts_tensor *weights, const ts_tensor *zero,
-                                    int64_t groups) {
-    enum { EXACT_CELLS = 256 }; // float32 holds every sum of that many products
-    ts_temps t = {0};
-    if (!is_depthwise(weights, groups) || weights->size / groups > EXACT_CELLS)
-        return ended(&t, pack_int8(&t, filter_matrices(&t, weights, groups), zero));
-    ts_tensor *rows =
-        ts_temp(&t, ts_cast(ts_temp(&t, ts_reshape(weights, TS_SHAPE(groups, 1, -1))), TS_FLOAT32));
-    if (zero)
-        rows = ts_temp(
-            &t, ts_binary(TS_OP_subtract, rows, ts_temp(&t, ts_reshape(zero, TS_SHAPE(-1, 1, 1)))));
-    ts_packed *w = ts_cpu_pack_filters(rows, groups);
-    if (w)
-        w->is_int8 = true;
-    return ended(&t, w);
 }

@@ -6,8 +6,7 @@
 #include "tensor/ops/packed.h"
 
 typedef enum {
-    TS_FLOAT_PANELS,
-    TS_INT8_PANELS,
+    TS_FLOAT_PANELS, // of float32, or of halves, which are widened a few panels at a time
     TS_CODED_PANELS,
     TS_CHANNEL_ROWS, // of a depthwise convolution: float32 (cells, channels)
 } ts_packing;
@@ -16,7 +15,6 @@ struct ts_packed {
     ts_packed_head head;
     const ts_layer_loops *loops;
     ts_packing packing;
-    bool is_int8;
     int64_t groups, k, n; // each group is a matrix (k, n), whose rows go by cell and then channel
     int64_t depth;        // k, and any padding that a row of the input needs
     ts_tensor *panels, *zeros, *scales;
@@ -35,14 +33,11 @@ ts_tensor *ts_cpu_packed_conv(const ts_tensor *x, ts_packed *weights, const ts_w
                               const ts_shape *shape, ts_finish finish);
 ts_tensor *ts_cpu_activate(const ts_tensor *x, ts_activation activation);
 
-ts_packed *ts_cpu_pack_int8_matrix(const ts_tensor *weights, const ts_tensor *zero);
-ts_packed *ts_cpu_pack_int8_filters(const ts_tensor *weights, const ts_tensor *zero,
-                                    int64_t groups);
-ts_tensor *ts_cpu_requantize(const ts_tensor *sums, const ts_tensor *bias, const ts_tensor *factor,
-                             const ts_tensor *zero);
-
 // (groups, k..., n) as (groups, panels, k..., width), padded with zeros.
 ts_tensor *ts_panels_of(const ts_tensor *matrices, ts_dtype dtype, int64_t width);
+
+// `count` weights of float panels, from number `first` on, as float32.
+void ts_widen_panels(const ts_packed *weights, int64_t first, int64_t count, float *out);
 
 // Memory for one piece of work, on any thread.
 typedef struct {
@@ -52,7 +47,7 @@ typedef struct {
 ts_scratch ts_scratch_new(int64_t bytes);
 void ts_scratch_free(ts_scratch scratch);
 
-// A layer's operands. `in` is int16 for whole panels, and else float32.
+// A layer's operands. Both tensors are float32.
 typedef struct {
     const ts_packed *weights;
     const ts_tensor *in, *out;
@@ -69,7 +64,7 @@ ts_status ts_layer_depthwise(const ts_layer *layer);
 // Sets *done unless the layer does not suit the method, or a sum was not finite.
 ts_status ts_layer_winograd(const ts_layer *layer, ts_packed *weights, bool *done);
 
-// Copies the windows of some pixels into rows, `weights->depth` long, of one group's channels.
+// Copies the windows of some pixels into rows, `weights->k` long, of one group's channels.
 void ts_layer_gather(const ts_layer *layer, int64_t group, int64_t pixel, int64_t count,
                      char *rows);
 

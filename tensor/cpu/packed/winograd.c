@@ -1,8 +1,6 @@
 // 3 by 3 convolutions by Winograd's method: a tile of 4 by 4 results takes 36 products for each
 // pair of channels instead of 144, and one of 2 by 2 takes 16 instead of 36. The weights grow by as
 // much as a window does to a tile, so it pays only when many tiles share them.
-#include <string.h>
-
 #include "base/heap.h"
 #include "base/threads.h"
 #include "tensor/cpu/packed/weights.h"
@@ -59,9 +57,8 @@ static ts_status transform_panels(void *context, int64_t begin, int64_t end) {
         for (int64_t j = 0; j < length; j += w->loops->panel) {
             float cells[9 * TS_WIDEST_PANEL];
             for (int64_t cell = 0; cell < 9; cell++)
-                memcpy(cells + cell * w->loops->panel,
-                       TS_ELEMENTS(float, w->panels) + (panel * 9 + cell) * length + j,
-                       (size_t)w->loops->panel * sizeof(float));
+                ts_widen_panels(w, (panel * 9 + cell) * length + j, w->loops->panel,
+                                cells + cell * w->loops->panel);
             w->loops->product(&(ts_panel_product){
                 m->span * m->span, w->loops->panel, 9, mixes, cells,
                 TS_ELEMENTS(float, m->weights) + panel * length + j, 9, m->weights->strides[0]});
@@ -162,8 +159,8 @@ static ts_status run_block(void *context, int64_t begin, int64_t end) {
 
 static bool suits(const ts_layer *layer) {
     const ts_packed *w = layer->weights;
-    bool plain = !w->is_int8 && w->groups == 1 && layer->in->shape.rank == 4 &&
-                 w->k >= 9 * LEAST_CHANNELS && w->n >= LEAST_CHANNELS;
+    bool plain = w->groups == 1 && layer->in->shape.rank == 4 && w->k >= 9 * LEAST_CHANNELS &&
+                 w->n >= LEAST_CHANNELS;
     for (const ts_window_axis *a = layer->sweep->axes + 1; a < layer->sweep->axes + 3; a++)
         plain &= a->size == 3 && a->stride == 1 && a->dilation == 1;
     return plain;

@@ -32,7 +32,9 @@ INLINE floats pick(ints mask, floats yes, floats no) {
 
 // A NaN stays.
 INLINE floats clamp(floats x, floats least, floats most) {
-#if VECTOR_BYTES == 32
+#ifdef __AVX512F__
+    return _mm512_min_ps(most, _mm512_max_ps(least, x));
+#elif VECTOR_BYTES == 32
     return _mm256_min_ps(most, _mm256_max_ps(least, x));
 #else
     x = pick(x < least, least, x);
@@ -48,7 +50,9 @@ INLINE __m256i first_lanes(int64_t count) {
 
 // The first `count` lanes, and no memory after them.
 INLINE floats load_first(const float *from, int64_t count) {
-#if VECTOR_BYTES == 32
+#ifdef __AVX512F__
+    return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
+#elif VECTOR_BYTES == 32
     return _mm256_maskload_ps(from, first_lanes(count));
 #else
     floats x = {0};
@@ -58,7 +62,9 @@ INLINE floats load_first(const float *from, int64_t count) {
 }
 
 INLINE void store_first(float *to, floats x, int64_t count) {
-#if VECTOR_BYTES == 32
+#ifdef __AVX512F__
+    _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), x);
+#elif VECTOR_BYTES == 32
     _mm256_maskstore_ps(to, first_lanes(count), x);
 #else
     memcpy(to, &x, (size_t)count * sizeof(float));
@@ -99,7 +105,6 @@ INLINE floats ended(floats sums, const ts_ending *e, bounds b, int64_t offset, i
 void ts_simd_activate(float *c, int64_t c_row, int64_t rows, int64_t width, ts_activation a);
 
 void ts_simd_panel_product(const ts_panel_product *p);
-void ts_simd_int8_product(const ts_panel_product *p, const int32_t *zeros);
 extern const ts_coded_loops ts_simd_coded;
 void ts_simd_finish(float *c, int64_t c_row, int64_t rows, int64_t width, ts_ending ending);
 float ts_simd_weigh_scores(float *row, const float *mask, int64_t n, float scale, float *largest);
@@ -107,8 +112,6 @@ void ts_simd_scale_row(float *row, int64_t n, float scale);
 void ts_simd_add_scaled_row(float *row, const float *other, int64_t n, float scale);
 void ts_simd_score_keys(const ts_key_chunk *chunk);
 void ts_simd_sum_values(const ts_key_chunk *chunk);
-void ts_simd_requantize(const ts_requantizing *how, const int32_t *sums, int64_t rows,
-                        uint8_t *out);
 void ts_simd_depthwise(const ts_channel_run *r);
 void ts_simd_largest(const ts_channel_run *r);
 void ts_simd_average(const ts_channel_run *r, float share);

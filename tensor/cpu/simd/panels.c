@@ -14,7 +14,8 @@ typedef struct {
     const float *a, *b, *bias, *addend;
     float *c;
     int64_t a_row, c_row, depth;
-    int64_t last_lanes; // of the last vector
+    int64_t first_stretch, stretch, gap; // of the rows of a
+    int64_t last_lanes;                  // of the last vector
     const char *ahead;
     int64_t ahead_step;
     bool resumes; // c holds the sums so far
@@ -59,12 +60,19 @@ INLINE void multiply_fixed(const tile *t, int rows, int vectors) {
         if (t->addend)
             __builtin_prefetch(t->addend + i * t->c_row + vectors * LANES - 1);
     }
-    for (int64_t p = 0; p < depth; p++, b += PANEL, ahead += ahead_step) {
-        __builtin_prefetch(ahead, 0, 2);
-        UNROLL for (int i = 0; i < rows; i++) {
-            UNROLL for (int j = 0; j < vectors; j++) sums[i][j] +=
-                a[i * a_row + p] * AT(b + j * LANES);
-        }
+    for (int64_t p = 0, end = t->first_stretch;; a += t->gap) {
+        do {
+            __builtin_prefetch(ahead, 0, 2);
+            UNROLL for (int i = 0; i < rows; i++) {
+                UNROLL for (int j = 0; j < vectors; j++) sums[i][j] +=
+                    a[i * a_row + p] * AT(b + j * LANES);
+            }
+            b += PANEL;
+            ahead += ahead_step;
+        } while (++p < end);
+        if (p == depth)
+            break;
+        end = TS_MIN(end + t->stretch, depth);
     }
     UNROLL for (int j = 0; j < vectors; j++) {
         if (j < vectors - 1 || t->last_lanes == LANES)
@@ -98,14 +106,15 @@ INLINE int64_t tile_height(int64_t rows_left) {
 typedef struct {
     const ts_panel_product *p;
     int64_t first, column_end;
-    bool ends; // with the last steps of the inner axis
+    int64_t start; // of step `first` in a row of a
+    bool ends;     // with the last steps of the inner axis
     tile t;
 } block;
 
 INLINE void run_tile(block *k, int64_t i, int64_t rows, int64_t j) {
     const ts_panel_product *p = k->p;
     int64_t width = TS_MIN(PANEL, k->column_end - j), at = i * p->c_row + j;
-    k->t.a = (const float *)p->a + i * p->a_row + k->first;
+    k->t.a = (const float *)p->a + i * p->a_row + k->start;
     k->t.b = (const float *)p->panels + j * p->k + k->first * PANEL;
     k->t.c = (float *)p->c + at;
     k->t.bias = k->ends && p->ending.bias ? p->ending.bias + j : NULL;
@@ -148,9 +157,15 @@ static void run_columns(const ts_panel_product *p, int64_t column, int64_t end) 
     int64_t step = steps_at_a_time(p);
     bool resident =
         !p->streamed && p->k * (end - column) * 4 <= RESIDENT_BYTES && p->m > 4 * TILE_ROWS;
-    block k = {p, .column_end = end, .t = {.a_row = p->a_row, .c_row = p->c_row}};
+    block k = {p, .column_end = end,
+               .t = {.a_row = p->a_row,
+                     .c_row = p->c_row,
+                     .stretch = p->stretch ? p->stretch : p->k,
+                     .gap = p->gap}};
     for (; k.first < p->k; k.first += step) {
         k.t.depth = TS_MIN(step, p->k - k.first);
+        k.start = k.first + k.first / k.t.stretch * p->gap;
+        k.t.first_stretch = TS_MIN(k.t.stretch - k.first % k.t.stretch, k.t.depth);
         k.t.resumes = k.first > 0;
         k.ends = k.first + step >= p->k;
         k.t.limits = bounds_of(k.ends ? p->ending.activation : (ts_activation){0});
@@ -159,11 +174,22 @@ static void run_columns(const ts_panel_product *p, int64_t column, int64_t end) 
     ts_simd_activate((float *)p->c + column, p->c_row, p->m, end - column, p->ending.activation);
 }
 
+// A recurrent layer uses the same weights again and again. If they are a little too many for the
+// cache, going through them back and forth finds the last ones still there.
+static bool goes_backwards(const void *panels) {
+    static _Thread_local const void *last_forwards;
+    bool backwards = panels == last_forwards;
+    last_forwards = backwards ? NULL : panels;
+    return backwards;
+}
+
 // One row waits on memory alone, which serves several panels at once best. Gives the columns done.
 static int64_t run_row(const ts_panel_product *p) {
     const float *a = p->a;
     const int64_t k = p->k, done = p->n / (ROW_VECTORS * LANES) * (ROW_VECTORS * LANES);
-    for (int64_t j = 0; j < done; j += ROW_VECTORS * LANES) {
+    const bool backwards = goes_backwards(p->panels);
+    for (int64_t count = 0; count < done; count += ROW_VECTORS * LANES) {
+        const int64_t j = backwards ? done - ROW_VECTORS * LANES - count : count;
         floats sums[ROW_VECTORS] = {0};
         const float *b = (const float *)p->panels + j * k;
         for (int64_t i = 0; i < k; i++, b += PANEL) {
@@ -177,7 +203,7 @@ static int64_t run_row(const ts_panel_product *p) {
 }
 
 void ts_simd_panel_product(const ts_panel_product *p) {
-    bool is_one_row = p->m == 1 && !p->most_steps;
+    bool is_one_row = p->m == 1 && !p->most_steps && !p->stretch;
     for (int64_t j = is_one_row ? run_row(p) : 0; j < p->n; j += COLUMNS)
         run_columns(p, j, TS_MIN(j + COLUMNS, p->n));
 }
