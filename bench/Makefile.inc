@@ -4,3 +4,4 @@ EXTRA_DIST += \
 	bench/models.py bench/process.py bench/prompt.py bench/timer.lua bench/timing.py \
 	bench/zoo.py
 EXTRA_DIST += bench/training.py
+EXTRA_DIST += bench/pretrained.py

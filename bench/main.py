@@ -16,6 +16,8 @@ SUITES = {
     "inspecting": "inspecting",
     "decoding": "decoding",
     "streaming": "decoding",
+    "cold_start": "pretrained",
+    "gguf_speed": "pretrained",
     "training": "training",
     "fused": "functions",
     "lease": "functions",

@@ -5,8 +5,10 @@ import shutil
 from pathlib import Path
 
 import gguf
+import gguf_tools
 import ml_dtypes
 import numpy as np
+import onnx
 import onnxruntime
 import pexpect
 import pytest
@@ -42,6 +44,7 @@ def test_a_folder_is_a_model_like_any_other(llama):
 
 def test_its_export_runs_in_onnx_runtime_with_padding(llama):
     output_of(OPEN + "ts.save('model.onnx', m)")
+    onnx.checker.check_model("model.onnx", full_check=True)
     mask = np.array([[0, 0, 1, 1, 1, 1, 1], [1] * 7, [1, 1, 1, 1, 0, 0, 0]])
     inputs = {
         "input_ids": np.array([IDS] * 3),
@@ -51,10 +54,16 @@ def test_its_export_runs_in_onnx_runtime_with_padding(llama):
     for name in [f"past_key_values.{i}.{part}" for i in range(2) for part in ("key", "value")]:
         inputs[name] = np.zeros((3, 1, 0, DEPTH), "f4")
     np.savez("in.npz", **inputs)
-    theirs = onnxruntime.InferenceSession("model.onnx").run(["logits"], inputs)[0]
+    theirs = onnxruntime.InferenceSession("model.onnx").run(None, inputs)[0]
     for logits in theirs, np.array(result_of(OPEN + "return m:run(ts.open('in.npz')).logits")):
         for row, real in zip(logits, mask.astype(bool)):
             np.testing.assert_allclose(row[real], llama.logits(np.array(IDS)[real]), atol=1e-4)
+
+
+def test_a_quantised_model_is_still_pretrained(llama):
+    code = """local q = m:quantize{to = "int4"}
+      return {#q:find{op = "MatMulNBits"}, type(ts.chat(q)("a", {max_new_tokens = 2})), q.config.model_type}"""
+    assert result_of(OPEN + code) == [15, "string", "llama"]
 
 
 def test_variants(llama):
@@ -343,44 +352,15 @@ def test_pooling(llama):
     ]
 
 
-GGUF_NAMES = {
-    "model.embed_tokens": "token_embd",
-    "model.norm": "output_norm",
-    "lm_head": "output",
-    "model.layers": "blk",
-    "input_layernorm": "attn_norm",
-    "post_attention_layernorm": "ffn_norm",
-    "self_attn.o_proj": "attn_output",
-    "self_attn.": "attn_",
-    "mlp.": "ffn_",
-    "_proj": "",
-}
-
-
 def write_gguf(llama, path, kind, architecture="llama"):
     """Also gives the model the weights that the file then holds."""
     writer = gguf.GGUFWriter(path, architecture)
-    writer.add_block_count(2), writer.add_embedding_length(32), writer.add_context_length(400)
-    writer.add_head_count(2), writer.add_head_count_kv(1), writer.add_layer_norm_rms_eps(1e-6)
-    writer.add_tokenizer_model("gpt2"), writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list([llama.tokenizer.id_to_token(i) for i in range(258)])
-    writer.add_token_types([1] * 256 + [3, 3]), writer.add_eos_token_id(END)
+    gguf_tools.add_byte_pairs(writer, json.loads(llama.tokenizer.to_str()), "gpt-2")
+    writer.add_eos_token_id(END)
     writer.add_chat_template(TEMPLATE)
-    for name, x in llama.weights.items():
-        own, own_kind = name, kind if x.ndim == 2 else gguf.GGMLQuantizationType.F32
-        for old, new in GGUF_NAMES.items():
-            own = own.replace(old, new)
-        stored = gguf.quantize(x, own_kind)
-        llama.weights[name] = gguf.dequantize(stored, own_kind)
-        if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
-            stored = (
-                stored.reshape(-1, 2, DEPTH // 2, stored.shape[1])
-                .swapaxes(1, 2)
-                .reshape(stored.shape)
-            )
-        writer.add_tensor(own, stored, raw_dtype=own_kind)
-    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file()
-    writer.close()
+    config = json.loads((llama.folder / "config.json").read_text())
+    llama.weights = gguf_tools.add_model(writer, config, llama.weights, kind)
+    gguf_tools.finish(writer)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2"])

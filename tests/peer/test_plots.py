@@ -219,13 +219,13 @@ def test_boxes_masks_and_labels():
 
     boxes = "boxes = {{10, 5, 30, 20}, {40, 15, 70, 35}}"
     pixels = pixels_of(f"ts.imshow({image}, {{{boxes}}})")
-    assert [10, 5, 30, 20] == extent(pixels, BLUE) and [40, 15, 70, 35] == extent(pixels, orange)
+    assert extent(pixels, BLUE) == [10, 5, 30, 20] and extent(pixels, orange) == [40, 15, 70, 35]
     classes = np.zeros((40, 80), "i4")
     classes[10:30, 50:60] = 2
     for masks in [classes, np.stack([classes == 1, classes == 2])]:
         np.save("masks.npy", masks)
         pixels = pixels_of(f"ts.imshow({image}, {{masks = ts.open('masks.npy')}})")
-        assert [50, 10, 60, 30] == extent(pixels, np.array(orange) / 2)
+        assert extent(pixels, np.array(orange) / 2) == [50, 10, 60, 30]
     shown = output_of(f"print(ts.imshow({image}, {{{boxes}, labels = {{'cat', 'dog'}}}}))")
     assert "+++" in shown and "■ cat   ■ dog" in shown
     for options, message in {

@@ -100,8 +100,8 @@ function M.causal_attention(net, tokens, query, key, value, how)
     rotary_interleaved = how.is_interleaved and 1 or nil,
   }
   local mixed, keys, values = net:op("com.microsoft.GroupQueryAttention", inputs, attributes, 3)
-  net:output(("present.%d.key"):format(layer), keys, present_shape)
-  net:output(("present.%d.value"):format(layer), values, present_shape)
+  table.insert(net.whole.caches, { ("present.%d.key"):format(layer), keys, present_shape })
+  table.insert(net.whole.caches, { ("present.%d.value"):format(layer), values, present_shape })
   return mixed
 end
 

@@ -38,6 +38,7 @@ end
 ---@return table
 function M.new(model)
   local whole = { graph = builder.new(), model = model, age = 0, weights = {}, constants = {}, renamed = {} }
+  whole.caches = {} -- outputs that come after the others
   return setmetatable({ whole = whole, prefix = "", checkpoint = model.checkpoint }, Network)
 end
 
@@ -287,9 +288,12 @@ function Network:layer_norm(name, x, eps)
   return layer:op("LayerNormalization", { x, layer:weight("weight"), bias_of(layer) or nil }, { epsilon = eps + 0.0 })
 end
 
+local FIRST_OPSET_WITH_RMS_NORM = 23
+
 function Network:rms_norm(name, x, eps)
   local layer = self:at(name)
-  return layer:op("SimplifiedLayerNormalization", { x, layer:weight("weight") }, { epsilon = eps + 0.0, axis = -1 })
+  self.whole.graph.opsets[""] = FIRST_OPSET_WITH_RMS_NORM
+  return layer:op("RMSNormalization", { x, layer:weight("weight") }, { epsilon = eps + 0.0, axis = -1 })
 end
 
 function Network:batch_norm(name, x, eps)
@@ -344,6 +348,9 @@ end
 ---@return table
 function M.finish(net, path, options)
   local graph = net.whole.graph
+  for _, cache in ipairs(net.whole.caches) do
+    net:output(table.unpack(cache))
+  end
   if #graph.outputs == 0 then
     refuse("its family gives no output: call net:output")
   end

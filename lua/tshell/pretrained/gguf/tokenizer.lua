@@ -130,6 +130,8 @@ end
 
 local ROLES = { bos = "bos", eos = "eos", unk = "unknown", pad = "padding" }
 
+local SENTENCEPIECE_IDS = { unk = 0, bos = 1, eos = 2 }
+
 ---@param metadata table
 ---@param name string
 ---@return table
@@ -146,7 +148,7 @@ function M.open(metadata, name)
   end
   local fields = { chat_template = metadata["tokenizer.chat_template"] }
   for role, key in pairs(ROLES) do
-    local id = setting(metadata, key .. "_token_id")
+    local id = setting(metadata, key .. "_token_id") or kind == "llama" and SENTENCEPIECE_IDS[role] or nil
     fields[role .. "_token_id"] = id
     fields[role .. "_token"] = id and tokens[id + 1]
   end

@@ -138,7 +138,7 @@ local function prepared(recipe, given)
 end
 
 --- How many pictures were given, a function that gives each from 1, and whether it was just one.
----@param given any a picture, a list or a glob of them, a column of paths, or a stack of (pictures, height, width, channels)
+---@param given any a picture; or a list, a glob, a column of paths or a stack of pictures
 ---@return integer
 ---@return function
 ---@return boolean
