@@ -5,3 +5,4 @@ EXTRA_DIST += \
 	bench/zoo.py
 EXTRA_DIST += bench/training.py
 EXTRA_DIST += bench/pretrained.py
+EXTRA_DIST += bench/shrinking.py

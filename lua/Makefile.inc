@@ -91,6 +91,7 @@ library_lua = \
 	io/formats/zarr/summaries.lua \
 	io/formats/zarr/write.lua \
 	lua/tshell/base/base64.lua \
+	lua/tshell/base/bytecode.lua \
 	lua/tshell/base/deprecated.lua \
 	lua/tshell/base/fixed.lua \
 	lua/tshell/base/json.lua \
@@ -166,7 +167,6 @@ library_lua = \
 	lua/tshell/grad/step.lua \
 	lua/tshell/grad/tape.lua \
 	lua/tshell/init.lua \
-	lua/tshell/jobs/bytecode.lua \
 	lua/tshell/jobs/digest.lua \
 	lua/tshell/jobs/dist.lua \
 	lua/tshell/jobs/format_1.lua \
@@ -258,6 +258,8 @@ library_lua = \
 	lua/tshell/onnx/debug/stop.lua \
 	lua/tshell/onnx/debug/walk.lua \
 	lua/tshell/onnx/example.lua \
+	lua/tshell/onnx/export/branches.lua \
+	lua/tshell/onnx/export/complex_rules.lua \
 	lua/tshell/onnx/export/dtypes.lua \
 	lua/tshell/onnx/export/export.lua \
 	lua/tshell/onnx/export/free.lua \

@@ -128,6 +128,17 @@ static grid best_grid(const block *b, int bits) {
     return best;
 }
 
+// A network depends on its few large weights far more than their squares say, so those count for
+// more, and are seldom clipped.
+static void weigh(block *b, const float *of_columns, int64_t count) {
+    float total = 0;
+    for (int64_t i = 0; i < count; i++)
+        total += fabsf(b->values[i]);
+    float per_mean = total > 1e-30f ? (float)count / total : 0;
+    for (int64_t i = 0; i < count; i++)
+        b->importance[i] = (1 + fabsf(b->values[i]) * per_mean) * (of_columns ? of_columns[i] : 1);
+}
+
 // The first of two codes in a byte is its low half. The bytes start as zeros.
 static void put_code(uint8_t *bytes, int64_t place, int bits, float code) {
     bytes[place * bits / 8] |= (uint8_t)((int)code << (place * bits % 8));
@@ -149,8 +160,7 @@ static ts_status code_some_rows(void *context, int64_t first, int64_t past) {
         int64_t count = TS_MIN(b.length, columns - start);
         memset(b.values, 0, (size_t)b.length * sizeof(float));
         memcpy(b.values, values, (size_t)count * sizeof(float));
-        for (int64_t i = 0; i < count; i++)
-            b.importance[i] = c->importance ? TS_ELEMENTS(float, c->importance)[start + i] : 1;
+        weigh(&b, c->importance ? TS_ELEMENTS(float, c->importance) + start : NULL, count);
         grid g = best_grid(&b, out->bits);
         uint8_t *codes = TS_ELEMENTS(uint8_t, out->codes) + at * out->codes->shape.dims[2];
         uint8_t *zeros = TS_ELEMENTS(uint8_t, out->zeros) + row * out->zeros->shape.dims[1];

@@ -111,9 +111,16 @@ def test_float16_in_subgraphs_keeps_what_would_overflow():
     assert all(any(n.op_type == "Cast" for n in branch.g.node) for branch in branches)
 
 
+def test_float16_without_samples_keeps_long_sums():
+    text_model(
+        "g (float[900] x) => (float y) <float n = {900}> { s = ReduceSum <keepdims = 0> (x)   y = Div (s, n) }"
+    )
+    assert answer_in_halves(np.full(900, 100, "f4")) == 100
+
+
 def answer_in_halves(x):
     np.savez("in.npz", x=x)
-    output_of(script("ts.save('half.npy', m:to_float16():run(given).y)"))
+    output_of(script("ts.save('half.npy', ts.tensor(m:to_float16():run(given).y))"))
     return np.load("half.npy")
 
 

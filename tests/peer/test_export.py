@@ -70,6 +70,8 @@ FUNCTIONS = [
     "x:reshape{-1, 2, 3}:group_norm(2, w:ravel()[':2']), x:batch_norm(ts.ones(6), ts.ones(6) * 2)",
     "ts.attention(x, y, y, {causal = true}), ts.attention(x, y, y, x:matmul(y.T):greater(2)), ts.attention(x, y, y, x:matmul(y.T))",
     "ts.attention(x:tile{4, 1, 1}, ts.stack{x, y}, ts.stack{y, x})",
+    "ts.fft.rfft(x):abs(), ts.fft.fft2(x):imag(), ts.fft.irfft(ts.fft.rfft(x, 8) * ts.fft.rfft(y, 8):conj()), ts.fft.irfft(ts.fft.rfft(x), 7)",
+    "ts.fft.ifft(ts.fft.fft(x, nil, 0) / (ts.fft.fft(y, nil, 0) + 99), nil, 0, 'ortho')['1:']:real(), x:tile{1, 5}:resize(8, 'nearest')",
     "x:sum(0) / #x, x * (2 * x.shape[0] + 1), x / math.sqrt(x.size), x + ts.tensor{#x, 1, 2, 3, 4, 5}, x * (#x / (#x + 1))",
     "x[('%d:'):format(#x // 2)], x + #x % 3, x:reshape{#x * 2, 3}, x[{ts.range(0, math.min(#x, 8))}], ts.eye(#x):matmul(x)",
     "x * ts.linspace(0, 1, #x + 1)['1:, None'], ts.zeros_like(x) + ts.arange(#x, 2 * #x):astype'float32'[':, None']",
@@ -143,6 +145,26 @@ def test_a_model_with_preprocessing_and_a_head():
     assert graph.output[0].type.tensor_type.shape.dim[0].dim_param == "batch"
     assert {"head.weight", "2.bias"} <= {w.name for w in graph.initializer}
     assert os.path.getsize("a.onnx") < 1.5 * os.path.getsize(DIGITS)  # the calls share weights
+
+
+def test_preprocessing_of_images_and_sounds():
+    image, sound = noise(3, 71, 37), noise(2345)
+    np.savez("in.npz", image=image, sound=sound)
+    output_of("""local f = ts.compile(function(image, sound)
+      local h, w = image.shape[1], image.shape[2]
+      local side = math.min(h, w)
+      local top, left = (h - side) // 2, (w - side) // 2
+      return {square = image[{':', ts.range(top, top + side), ts.range(left, left + side)}],
+              small = image:resize{h * 16 // side, w * 16 // side},
+              mel = ts.audio.mel_spectrogram(sound, {sample_rate = 8000, n_fft = 64, n_mels = 10})}
+    end)
+    ts.save('a.onnx', f:to_model(ts.randn{3, 20, 30}, ts.randn{400}, {inputs = {'image', 'sound'},
+      dynamic = {image = {'h', 'w'}, sound = {[0] = 'n'}}}))
+    local given = ts.open'in.npz'
+    ts.save('out.npz', f(given.image:read(), given.sound:read()))""")
+    got = checked("a.onnx", {"image": image, "sound": sound})
+    for name, x in np.load("out.npz").items():
+        assert_close(got[name], x, name=name)
 
 
 OLD_FORMS = {
@@ -253,6 +275,8 @@ def test_a_model_keeps_the_weights_that_it_was_made_with():
         ("w:add_(x[0][':3'])", "{}", "outside it"),
         ("x * #x[x:greater(0)]", "{}", "length depends on the values"),
         ("#x > 1000 and x or x * 2", FREE, "another path"),
+        ("#x == 50 and x or x * 2", FREE, "at n = 50 result 1 would differ"),
+        ("ts.fft.fft(x)", "{}", "a result is complex"),
         ("#x == 1 and x or x * 2", FREE, "at n = 1 result 1 would differ"),
         ("ts.stack(x:unstack())", FREE, "another path"),
         ("x * math.sin(#x)", FREE, "by no formula"),

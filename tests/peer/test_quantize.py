@@ -114,6 +114,23 @@ def test_four_bits_lose_less_than_in_onnx_runtime():
         )
 
 
+def test_a_tied_table_is_stored_once():
+    inputs, weights = {"ids": RANDOM.integers(0, 2000, (3, 5))}, {"table": noise(2000, 64)}
+    nodes = [
+        node("Gather", ["table", "ids"], ["e"]),
+        node("Transpose", ["table"], ["t"]),
+        node("MatMul", ["e", "t"], ["y"]),
+    ]
+    saved(model_of(nodes, inputs, ["y"], weights))
+    output_of(
+        script(
+            "local q = m:quantize{to = 'int4'}; ts.save('q.onnx', q); assert(q.report.bytes < 160000)"
+        )
+    )
+    assert relative(reference("q.onnx", inputs)["y"], reference("model.onnx", inputs)["y"]) < 0.01
+    assert os.path.getsize("q.onnx") < 0.31 * os.path.getsize("model.onnx")
+
+
 def test_products_of_bytes_do_not_saturate():
     """Large weights side by side, and inputs at the top of their range."""
     inputs = {"x": RANDOM.uniform(0.9, 1, (16, 32, 4, 4)).astype("f4")}

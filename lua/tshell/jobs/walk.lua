@@ -2,7 +2,7 @@
 --
 -- A walk adds texts, its `marks`, in an order that is the same in every process. Where it meets something that it
 -- cannot describe, it sets `is_partial`. `met` has the names of the built-in tables and functions that it has met.
-local bytecode = require("tshell.jobs.bytecode")
+local bytecode = require("tshell.base.bytecode")
 local core = require("tshell.core")
 local digest = require("tshell.jobs.digest")
 local kinds = require("tshell.base.kinds")

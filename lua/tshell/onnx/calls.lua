@@ -88,7 +88,8 @@ local function run_traced(m, names, values, wanted)
   for i = 1, #wanted do
     tensors[i] = core.is_tensor(results[i]) and results[i]
     if not tensors[i] then
-      text.fail("%s: only tensors can be traced out of a model, and '%s' is none", m.path, wanted[i])
+      local message = "%s: '%s' is no tensor, so cannot be traced: ask for others, with m:run(inputs, {outputs = ...})"
+      text.fail(message, m.path, wanted[i])
     end
   end
   local settings = { model = m, inputs = names, outputs = wanted }

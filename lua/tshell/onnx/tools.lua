@@ -9,6 +9,10 @@ local text = require("tshell.base.text")
 ---@class Model
 local M = {}
 
+local QUANTIZE_OPTIONS = text.sorted_keys(
+  text.set_of("to calibration max_error metric max_drop keep method percentile block_size accuracy_level")
+)
+
 -- Each tool is loaded when it is first used.
 local function tool(m, module)
   private.own(m)
@@ -250,13 +254,12 @@ end
 --- A new model in integers, whose `report` tells what became of each layer. `to` is "int8", which needs samples as
 --- `calibration`; "int8_dynamic"; or "int4" or "int8_weights", for weights alone. The most harmful layers stay in
 --- float if the outputs' relative RMS error would be over `max_error`, or `metric(model)` fall by over `max_drop`.
----@param options table also `method`: "minmax", "percentile" or "entropy"; `percentile`; `keep`; `block_size`
+---@param options table also `keep`, `method`, `percentile`, `block_size` and `accuracy_level`
 ---@return table
 ---@usage #m:quantize({to = "int8_dynamic"}):find("MatMulInteger") --> 1
 function M:quantize(options)
   local _ <close> = core.on_host()
-  local known = { "to", "calibration", "max_error", "metric", "max_drop", "method", "percentile", "keep", "block_size" }
-  return tool(self, "tshell.onnx.quantize.quantize")(self, text.check_options(options, known))
+  return tool(self, "tshell.onnx.quantize.quantize")(self, text.check_options(options, QUANTIZE_OPTIONS))
 end
 
 --- A new model that computes in float16, also in its subgraphs. Its inputs and outputs keep their dtypes. Given

@@ -98,8 +98,9 @@ local function spectra(x, options, finish)
   end
   local within = ts.arange(size, { dtype = "int64", device = x.device })
   local blocks = {}
-  for first = 0, count - 1, FRAMES_AT_ONCE do
-    local past = math.min(first + FRAMES_AT_ONCE, count)
+  local at_once = core.is_tracing() and count or FRAMES_AT_ONCE -- a model cannot have this loop
+  for first = 0, count - 1, at_once do
+    local past = math.min(first + at_once, count)
     local starts = ts.arange(first, past, { dtype = "int64", device = x.device }) * hop
     table.insert(blocks, finish(ts.fft.rfft(x:take(starts[":, None"] + within, -1) * window)))
   end

@@ -1,8 +1,10 @@
 -- Free sizes: the lengths at which a function is recorded again, and those at which its model is checked.
 --
 -- Each size is changed alone, which finds a step that the function accepts, and then all together. If Lua has read a
--- length, each is also made as large as is affordable, where a branch or a bound on it shows. Lengths of 0 and 1 often
--- take shortcuts of their own, so there only results are compared.
+-- length, each is also made as large as is affordable, where a branch or a bound on it shows, and each two change
+-- places. Lengths of 0 and 1 often take shortcuts of their own, so there only results are compared. So they are at the
+-- lengths that the function's code names.
+local branches = require("tshell.onnx.export.branches")
 local core = require("tshell.core")
 local merge = require("tshell.onnx.export.merge")
 local record = require("tshell.onnx.export.record")
@@ -15,8 +17,10 @@ local STEPS = { 1, -1, 2, -2, 4, 8, 16, 32, 64 }
 local LEAST = 2
 
 -- A large recording is made if it is expected to make no more elements than this.
-local MOST_COST = 1 << 24
-local LARGE_STEPS = { 61, 1021, 65521 }
+local MOST_COST = 1 << 23
+local LARGE_STEPS = { 61, 1021, 16381 }
+
+local MOST_NAMED_LENGTHS = 24
 
 local Free = {}
 Free.__index = Free
@@ -165,6 +169,7 @@ function Free:grow(name)
   local length, extra = usual + step, math.abs(self.neighbours[name].cost - base)
   local at_usual = extra * usual ^ 2 / (length ^ 2 - usual ^ 2)
   local scale, power = at_usual, 2
+  self.affordable[name] = usual * (MOST_COST / math.max(scale, 1)) ^ (1 / power)
   for _, count in ipairs(LARGE_STEPS) do
     local ratio = (usual + step * count) / usual
     local recording = scale * ratio ^ power <= MOST_COST and self:try({ [name] = usual + step * count })
@@ -174,6 +179,7 @@ function Free:grow(name)
     if recording.cost - base <= 1.05 * extra * count then
       scale = extra * usual / step
       power = 1
+      self.affordable[name] = usual * MOST_COST / math.max(scale, 1)
     end
   end
 end
@@ -196,6 +202,20 @@ function Free:is_read(flag)
   return false
 end
 
+-- Which of two sizes is the larger may matter, as it does for an image's shorter side.
+function Free:cross()
+  for i, a in ipairs(self.names) do
+    for _, b in ipairs({ table.unpack(self.names, i + 1) }) do
+      local high, low = self.usual[a], self.usual[b]
+      local is_comparable = math.max(high, low) <= 8 * math.min(high, low)
+      for _, count in ipairs(is_comparable and { 0, 3, 8 } or {}) do
+        self:try({ [a] = low + count * math.abs(self.steps[a]), [b] = high })
+        self:try({ [a] = low, [b] = high + count * math.abs(self.steps[b]) })
+      end
+    end
+  end
+end
+
 function Free:look_far()
   if self.is_meta then
     self:move_all(function(i)
@@ -211,7 +231,22 @@ function Free:look_far()
       table.insert(short, ("%s = %d"):format(name, self.largest[name]))
     end
   end
-  if short[1] and self:is_read("is_measured_by_user") then
+  if not self:is_read("is_measured_by_user") then
+    return
+  end
+  local compares
+  self.recordings[1].readers[self.user_function] = true
+  self.named, compares = branches(self.recordings[1].readers)
+  if compares then
+    self:cross()
+  end
+  local largest_named = self.named[#self.named] or 0
+  for _, name in ipairs(self.names) do
+    if self.largest[name] >= LARGE_STEPS[2] and largest_named > self.affordable[name] then
+      table.insert(short, ("%s = %d"):format(name, self.largest[name]))
+    end
+  end
+  if compares and short[1] then
     local message = "the function reads a free size, and was followed up to %s: a branch on a larger one is not seen"
     core.notice(text.printable(message:format(table.concat(short, ", "))))
   end
@@ -269,6 +304,22 @@ function Free:checks()
       add(self:with({ [name] = length }))
     end
   end
+  local count = 0
+  for _, length in ipairs(self.named) do
+    local all, growth = {}, 1
+    for _, name in ipairs(length > 2 and count < MOST_NAMED_LENGTHS and self.names or {}) do
+      if length < self.affordable[name] then
+        add(self:with({ [name] = length }))
+        add(self:with({ [name] = length + 1 }))
+      end
+      if length <= 4 * self.usual[name] then
+        all[name] = length
+        growth = growth * length / self.usual[name]
+      end
+    end
+    count = count + (length > 2 and 1 or 0)
+    add(self:with(growth <= 16 and all or {}))
+  end
   return list
 end
 
@@ -276,10 +327,12 @@ end
 ---@param f function from a list of tensors to another
 ---@param ports table[]
 ---@param weight_names table
+---@param user_function any what `f` calls
 ---@return table
-function M.new(f, ports, weight_names)
+function M.new(f, ports, weight_names, user_function)
   local self = { f = f, ports = ports, weight_names = weight_names, names = {}, given = {}, usual = {} }
-  for _, field in ipairs({ "recordings", "tried", "steps", "neighbours", "largest" }) do
+  self.user_function = user_function
+  for _, field in ipairs({ "recordings", "tried", "steps", "neighbours", "largest", "affordable", "named" }) do
     self[field] = {}
   end
   setmetatable(self, Free):find_sizes()

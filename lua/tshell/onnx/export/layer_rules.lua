@@ -179,10 +179,37 @@ local MODES = { [0] = "nearest", "linear", "cubic" }
 local GRIDS = { [0] = "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric" }
 local ROUNDINGS = { [0] = "round_prefer_floor", "round_prefer_ceil", "floor", "ceil" }
 
+local function is_multiple(length, of)
+  local factor = length / of
+  return type(factor) == "number" and math.tointeger(factor) ~= nil
+end
+
+-- Runtimes find the nearest cell in floats, and may miss by one where it lies on a border. Integers cannot.
+local function resize_by_gathers(w, settings, x)
+  local name, is_needed = w:operand(x), false
+  for i, length in ipairs(settings.shape) do
+    is_needed = is_needed or not is_multiple(length, x.lengths[i])
+  end
+  for i, length in ipairs(is_needed and settings.shape or {}) do
+    if length ~= x.lengths[i] then
+      local count = w:number(length, "int64")
+      local places = w:node("Range", { w:number(0, "int64"), count, w:number(1, "int64") })
+      places = w:node("Div", { w:node("Mul", { places, w:integers({ w:length_of(x, i - 1) }) }), count })
+      name = w:node("Gather", { name, places }, { axis = i - 1 })
+    end
+  end
+  return is_needed and name
+end
+
 -- Runtimes resample the last two axes of four, and some no others. Integers are rounded, which not all of them do.
 function M.resize(w, y, settings, x)
   if not GRIDS[settings.grid] then
     return nil
+  end
+  local is_plain_nearest = settings.mode == 0 and settings.grid == 4 and settings.rounding == 2 and not settings.scales
+  local gathered = is_plain_nearest and resize_by_gathers(w, settings, x)
+  if gathered then
+    return gathered
   end
   local rounds = settings.mode ~= 0 and not dtypes.is_float(y.dtype)
   local name, shape, added = w:operand(x, rounds and "float32" or y.dtype), {}, {}
@@ -202,7 +229,12 @@ function M.resize(w, y, settings, x)
     attributes.exclude_outside = settings.exclude_outside and 1 or nil
   end
   name = added[1] and w:node("Unsqueeze", { name, w:integers(added) }) or name
-  name = w:node("Resize", { name, false, false, w:integers(shape) }, attributes)
+  if settings.scales then
+    local scales = table.move(settings.scales, 1, #settings.scales, #added + 1, { table.unpack(shape, 1, #added) })
+    name = w:node("Resize", { name, false, core.tensor(scales, "float32", "cpu") }, attributes)
+  else
+    name = w:node("Resize", { name, false, false, w:integers(shape) }, attributes)
+  end
   name = added[1] and w:node("Squeeze", { name, w:integers(added) }) or name
   if rounds then
     local limits = require("tshell.tensor.convert").iinfo(y.dtype)

@@ -184,9 +184,7 @@ return function(name)
   end
   return function(w, y, settings, ...)
     local given, own = { ... }, compares(name) and settings.operand_dtype or y.dtype
-    if own:find("complex") or given[1].dtype:find("complex") then
-      return nil
-    elseif name:find("^logical") or own == "bool" and ON_BOOLEANS[name] then
+    if name:find("^logical") or own == "bool" and ON_BOOLEANS[name] then
       return logic(w, ON_BOOLEANS[name] or FORMULAS[name], given)
     end
     local dtype, inputs = dtypes.working(own), {}

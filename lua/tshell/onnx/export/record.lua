@@ -223,7 +223,28 @@ local function has_known_shape(m, name)
   return true
 end
 
+-- What an operation costs beyond making its results, in elements that could be made in that time.
+local function work_of(operation, inputs)
+  local name, first = operation.name, operation.inputs[1]
+  if not first or first.device == "meta" then
+    return 0
+  elseif name == "attention" then
+    return first.size * inputs[2].shape[#inputs[2].shape - 1] / 8
+  elseif name == "matmul" or name == "conv" then
+    local depth = name == "conv" and operation.inputs[2].size / inputs[2].shape[1] or inputs[1].shape[#inputs[1].shape]
+    return operation.results[1].size * depth / 32
+  elseif name ~= "model" then
+    return 0
+  end
+  local bytes = 0
+  for _, weight in pairs(graphs.get(operation.settings.model).weights) do
+    bytes = bytes + weight.bytes
+  end
+  return first.size * bytes / 4096
+end
+
 function Recording:observe_results(operation, inputs, settings)
+  self.cost = self.cost + work_of(operation, inputs)
   local source = operation.inputs[1] and self:handle(operation.inputs[1])
   local results = {}
   for i, y in ipairs(operation.results) do
@@ -288,10 +309,11 @@ function Recording:measure(x)
   elseif handle.value.is_ragged then
     error("it reads the size of a tensor whose length depends on the values", 0)
   end
-  local reader = debug.getinfo(self.thread, 1, "S")
+  local reader = debug.getinfo(self.thread, 1, "Sf")
   handle.value.is_measured = true
   if reader and reader.what ~= "C" and not reader.source:find("^=tshell%.") then
     handle.value.is_measured_by_user = true
+    self.readers[reader.func] = true
   end
 end
 
@@ -323,6 +345,7 @@ function M.call(f, tensors, weight_names)
   local self = { values = {}, steps = {}, handles = {}, roots = {}, written = {}, inputs = {}, outputs = {} }
   self.weight_names = weight_names
   self.thread = coroutine.running()
+  self.readers = {}
   self.cost = 0
   self.scope = ""
   setmetatable(self, Recording)

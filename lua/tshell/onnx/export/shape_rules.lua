@@ -64,7 +64,7 @@ function M.squeeze(w, _, settings, x)
 end
 
 function M.cast(w, y, _, x)
-  return not y.dtype:find("complex") and w:operand(x, y.dtype) or nil
+  return w:operand(x, y.dtype)
 end
 
 M.to_device = M.cast

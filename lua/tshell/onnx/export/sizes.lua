@@ -47,7 +47,7 @@ local OPERATORS = {
   Sub = function(a, b) return a - b end,
   Mul = function(a, b) return a * b end,
   Div = function(a, b) return a / b end,
-  FloorDiv = function(a, b) return a // b end,
+  FloorDiv = function(a, b) return b == 0 and 0 or a // b end,
   Min = math.min,
   Max = math.max,
   Reciprocal = function(a) return 1 / a end,
@@ -56,6 +56,9 @@ local OPERATORS = {
 }
 
 local function apply(operator, a, b)
+  if not M.is_size(a) and not M.is_size(b) then
+    return operator(a, b)
+  end
   local list = {}
   for i = 1, M.is_size(a) and #a or #b do
     list[i] = operator(M.at(a, i), M.at(b, i))
@@ -74,7 +77,12 @@ function Size.__unm(a)
 end
 
 function Size.__tostring(size)
-  return table.concat(size, ", ", 1, math.min(#size, 5))
+  local distinct, seen = {}, {}
+  for _, number in ipairs(size) do
+    distinct[#distinct + 1] = not seen[number] and #distinct < 5 and number or nil
+    seen[number] = true
+  end
+  return table.concat(distinct, ", ")
 end
 
 --- Whether it was a whole number each time.
@@ -264,6 +272,32 @@ local function stepped(atoms, target)
   end
 end
 
+-- What is done with the shorter or the longer side of an image: scaling both sides by it, and centring.
+local function by_sides(atoms, target)
+  local few = { table.unpack(atoms, 1, math.min(#atoms, MOST_FACTORS)) }
+  for i, a in ipairs(few) do
+    for _, b in ipairs({ table.unpack(few, i + 1) }) do
+      for _, side in ipairs({ term("Min", a, b), term("Max", a, b) }) do
+        local terms = {}
+        for _, own in ipairs(M.is_size(side.size) and { a, b } or {}) do
+          add_term(terms, side)
+          add_term(terms, term("FloorDiv", term("Add", own, side), 2))
+          add_term(terms, term("FloorDiv", term("Max", term("Sub", own, side), 0), 2))
+          for _, bound in ipairs({ math.min(table.unpack(target)), math.max(table.unpack(target)) }) do
+            local scaled = term("Mul", own, math.tointeger(bound))
+            add_term(terms, term("FloorDiv", scaled, side))
+            add_term(terms, term("FloorDiv", term("Add", scaled, term("FloorDiv", side, 2)), side))
+          end
+        end
+        local found = choose(terms, 1, target, true) or choose(terms, 1, target, true, { a })
+        if found then
+          return found
+        end
+      end
+    end
+  end
+end
+
 -- Such as `0.5 * n`, `1 / sqrt(n)`, `n / (n - 1)`.
 local function fractional(atoms, target)
   local few, terms = { table.unpack(atoms, 1, math.min(#atoms, MOST_FACTORS)) }, {}
@@ -301,7 +335,11 @@ function M.formula(target, atoms, is_dense)
   if not M.is_integer(target) then
     return fractional(atoms, target)
   end
-  return polynomial(atoms, target, true) or is_dense and stepped(atoms, target) or nil
+  local found = polynomial(atoms, target, true)
+  if not found and is_dense then
+    return by_sides(atoms, target) or stepped(atoms, target)
+  end
+  return found
 end
 
 --- A sum of products as text, such as "past+sequence", if all its atoms have a `symbol`.

@@ -1,6 +1,7 @@
 -- From a merged recording to a graph. A value that is the same in every call becomes a weight. Any other gets nodes
 -- from the rule for its step, which writes them with the methods here.
 local builder = require("tshell.onnx.write.builder")
+local complex = require("tshell.onnx.export.complex_rules")
 local core = require("tshell.core")
 local inline = require("tshell.onnx.write.inline")
 local opsets = require("tshell.onnx.write.opsets")
@@ -118,14 +119,15 @@ function Writer:formula(formula, dtype)
   if type(formula) == "number" then
     return self:once(("%s [%q]"):format(dtype, formula), small_constant, { formula }, dtype)
   elseif not formula.op then
-    local length = self:length(self:operand(formula.value), formula.axis)
+    local value = formula.value.dtype:find("complex") and self:parts(formula.value) or formula.value
+    local length = self:length(self:operand(value), formula.axis)
     return dtype == "int64" and length or self:cast(length, dtype)
   end
   local operands = {}
   for i, operand in ipairs(formula) do
     operands[i] = self:formula(operand, dtype)
   end
-  return self:node(formula.op == "FloorDiv" and "Div" or formula.op, operands)
+  return self:node(formula.op == "FloorDiv" and "Div" or formula.op, operands) -- which divides nothing negative
 end
 
 --- A Size as a vector of one, of int64 or float64.
@@ -209,6 +211,9 @@ end
 --- The name of a value, in a dtype or its own.
 function Writer:operand(value, dtype)
   dtype = dtype or value.dtype
+  if value.dtype:find("complex") then
+    refuse("%s is complex, and ONNX takes only its real and imaginary parts", self.doing)
+  end
   if is_data(value) and (dtype == value.dtype or not is_view_of_weight(value)) then
     return self:once(("weight %d %s"):format(value.id, dtype), weight_of, value, dtype)
   elseif value.literal and #value.lengths == 0 then
@@ -223,6 +228,30 @@ function Writer:operand(value, dtype)
     refuse("the results would differ, since it changes a tensor from outside it, which a module's state could hold")
   end
   return self.names[value]
+end
+
+local function part_of(self, value, imaginary)
+  local part = { dtype = complex.real_dtype(value.dtype), lengths = value.lengths, is_ragged = value.is_ragged }
+  part.id = -2 * value.id - (imaginary and 1 or 0)
+  if not value.dtype:find("complex") then
+    self.names[part] = self:node("Expand", { self:number(0, value.dtype), self:shape_of(value) })
+  elseif is_data(value) then
+    part.tensor = core.copy(core.complex_part(value.tensor, imaginary))
+  elseif not value.step then
+    refuse("its inputs cannot be complex")
+  else
+    if not self.names[value] then
+      self:write_step(value.step)
+    end
+    self.names[part] = self.names[value][imaginary and 2 or 1]
+  end
+  return part
+end
+
+--- The real and the imaginary part of a value, as values.
+function Writer:parts(value)
+  local re = value.dtype:find("complex") and self:once("re " .. value.id, part_of, value, false) or value
+  return re, self:once("im " .. value.id, part_of, value, true)
 end
 
 --- The number that a value of one element is in every call, or nil.
@@ -251,6 +280,9 @@ function Writer:write_step(step)
   self.doing = step.name
   self.horizon = (step.results[1] or step.results[2]).id - 1
   local rule, names = rule_for(step.name), {}
+  if complex.is_needed(step) then
+    rule = complex.rule(step.name, rule)
+  end
   if step.name == "model" then
     names = { self:call_model(step) }
   elseif step.name == "given_node" then
@@ -355,6 +387,9 @@ function Writer:add_inputs(ports)
         self.symbols[size] = symbol
         table.insert(self.named_sizes, { size = size, symbol = symbol })
       end
+    end
+    if value.dtype:find("complex") then
+      refuse("input '%s' is complex: give its real and imaginary parts", ports[i].name)
     end
     self.names[value] = self.graph:input(ports[i].name, value.dtype, shape)
   end

@@ -5,6 +5,7 @@
 -- far less than the usual cure, which is to give up one bit of every weight.
 local core = require("tshell.core")
 local layers = require("tshell.onnx.quantize.layers")
+local proto = require("tshell.onnx.write.proto")
 local ts = require("tshell")
 
 local M = {}
@@ -54,15 +55,21 @@ end
 ---@param node table
 ---@param layer table
 function M.write_table(graph, node, layer)
-  local coded = layer.coded
-  coded.column = coded.column or core.cast(core.reshape(coded.scales, { -1, 1 }), layer.dtype)
-  local result, to = node.outputs[1], require("tshell.onnx.write.proto").dtype_number(layer.dtype)
+  local coded, result, name = layer.coded, node.outputs[1], node.name
+  local function cast_to(dtype)
+    return { to = (proto.dtype_number(dtype)) }
+  end
+  coded.column = coded.column or core.reshape(coded.scales, { -1, 1 })
   node.inputs[1] = layers.weight(graph, layer, "int8", coded.codes)
   node.outputs[1] = graph:fresh(result .. "_int8")
-  local rows = graph:node("Cast", { node.outputs[1] }, { to = to }, { name = node.name .. "_cast" })
+  local rows = graph:node("Cast", node.outputs, cast_to("float32"), { name = name .. "_cast" })
   local column = layers.weight(graph, layer, "scale", coded.column)
-  local scales = graph:node("Gather", { column, node.inputs[2] }, {}, { name = node.name .. "_scales" })
-  graph:node("Mul", { rows, scales }, {}, { name = node.name .. "_scaled", outputs = { result } })
+  local scales = graph:node("Gather", { column, node.inputs[2] }, {}, { name = name .. "_scales" })
+  rows = graph:node("Mul", { rows, scales }, {}, { name = name .. "_scaled" })
+  if layer.dtype ~= "float32" then
+    graph:node("Cast", { rows }, cast_to(layer.dtype), { name = name .. "_narrowed" })
+  end
+  graph.nodes[#graph.nodes].outputs[1] = result
 end
 
 return M

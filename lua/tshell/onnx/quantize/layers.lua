@@ -41,6 +41,9 @@ local function weights_named(graph, name, context)
   local read = found and found.read
   if found and node.op == "Transpose" then
     found.shape = permuted(found.shape, node.attributes.perm)
+    if not node.attributes.perm or node.attributes.perm[1] ~= 0 then
+      found.is_transposed = not found.is_transposed
+    end
     function found.read()
       return core.transpose(read(), node.attributes.perm)
     end

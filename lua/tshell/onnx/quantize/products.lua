@@ -46,7 +46,7 @@ local function writer_of(write_product)
     local shared = {}
     layers.each(root, chosen, function(graph, node, layer)
       shared[graph] = shared[graph] or {}
-      if layer.op == "Gather" then
+      if layer.op == "Gather" and not layer.coded.bits then
         bytes.write_table(graph, node, layer)
       else
         write_product(job, graph, node, layer, shared[graph])
@@ -55,7 +55,7 @@ local function writer_of(write_product)
   end
 end
 
-M.dynamic = { dtype = "int8", opset = 11 }
+M.dynamic = { opset = 11 }
 
 function M.dynamic.refusal(layer)
   return refusal(layer, { float32 = true })
@@ -98,7 +98,29 @@ local function weigh_features(job)
   end
 end
 
+-- A table that has the codes of a product looks up its rows in those.
+local function write_shared_table(graph, node, layer)
+  local coded, result, ids, name = layer.coded, node.outputs[1], node.inputs[2], node.name
+  local function as_floats(codes)
+    return graph:node("Cast", { codes }, { to = (proto.dtype_number("float32")) }, { name = name .. "_cast" })
+  end
+  local function for_blocks(role)
+    local rows = graph:node("Gather", { layers.weight(graph, layer, role, coded[role]), ids }, {}, { name = name })
+    return graph:node("Unsqueeze", { as_floats(rows), graph:integers({ -1 }) }, {}, { name = name .. "_" .. role })
+  end
+  node.inputs[1] = layers.weight(graph, layer, "codes", coded.codes)
+  node.outputs[1] = graph:fresh(result .. "_codes")
+  local steps = graph:node("Sub", { as_floats(node.outputs[1]), for_blocks("zeros") }, {}, { name = name .. "_steps" })
+  local rows = graph:node("Mul", { steps, for_blocks("scales") }, {}, { name = name .. "_scaled" })
+  local shape = graph:node("Concat", { graph:node("Shape", { ids }), graph:integers({ layer.shape[2] }) }, { axis = 0 })
+  rows = graph:node("Reshape", { rows, shape }, {}, { name = name .. "_rows" })
+  graph:node("Cast", { rows }, { to = (proto.dtype_number(layer.dtype)) }, { name = name, outputs = { result } })
+end
+
 local function write_blocks(job, graph, node, layer)
+  if layer.op == "Gather" then
+    return write_shared_table(graph, node, layer)
+  end
   local coded = layer.coded
   local inputs = { layer.input, layers.weight(graph, layer, "codes", coded.codes) }
   inputs[3] = layers.weight(graph, layer, "scales", coded.scales)
@@ -106,27 +128,51 @@ local function write_blocks(job, graph, node, layer)
   local attributes = { K = layer.shape[2 - layer.axis], N = layer.shape[layer.axis + 1] }
   attributes.bits = coded.bits
   attributes.block_size = job.block_size
+  attributes.accuracy_level = job.accuracy_level
   local result, bias = take_over(graph, node, "MatMulNBits", inputs, attributes)
   node.domain = "com.microsoft"
   graph.root.opsets[node.domain] = 1
   finish(graph, node, result, bias)
 end
 
+local function code_in_blocks(job, layer, bits)
+  local rows = layer.axis == 0 and layer.read() or layer.read().T
+  local codes, scales, zeros = core.code_rows(rows, bits, job.block_size, job.importance[layer.input])
+  scales = core.cast(scales, layer.dtype)
+  local size = codes.nbytes + scales.nbytes + zeros.nbytes
+  return { codes = codes, scales = scales, zeros = zeros, bits = bits, bytes = size }
+end
+
+-- A language model's last product often has the weights of its embedding table. One copy of 8 bits for both is
+-- smaller than two, and that product is the one that 4 bits harm most.
+local function tie_tables(job)
+  local tables = {}
+  for _, layer in ipairs(job.layers) do
+    if layer.op == "Gather" and not layer.is_transposed and layer.shape[2] % job.block_size == 0 then
+      tables[layer.stored] = layer
+    end
+  end
+  for _, layer in ipairs(job.layers) do
+    local has_those_rows = (layer.axis == 1) == (layer.is_transposed or false)
+    local tied = layer.op ~= "Gather" and has_those_rows and tables[layer.stored]
+    if tied and not tied.coded then
+      layer.coded = code_in_blocks(job, layer, 8)
+      tied.coded = layer.coded
+    end
+  end
+end
+
 local function blocks(bits)
-  local scheme = { dtype = "int" .. bits, opset = 7, has_blocks = true, prepare = weigh_features }
-  scheme.write = writer_of(write_blocks)
+  local scheme = { opset = 13, has_blocks = true, write = writer_of(write_blocks) }
   function scheme.refusal(layer)
     return refusal(layer, { float32 = true, float16 = true })
   end
+  function scheme.prepare(job)
+    weigh_features(job)
+    tie_tables(job)
+  end
   function scheme.code(job, layer)
-    if layer.op == "Gather" then
-      return bytes.of(layer)
-    end
-    local rows = layer.axis == 0 and layer.read() or layer.read().T
-    local codes, scales, zeros = core.code_rows(rows, bits, job.block_size, job.importance[layer.input])
-    scales = core.cast(scales, layer.dtype)
-    local size = codes.nbytes + scales.nbytes + zeros.nbytes
-    return { codes = codes, scales = scales, zeros = zeros, bits = bits, bytes = size }
+    return layer.op == "Gather" and bytes.of(layer) or code_in_blocks(job, layer, bits)
   end
   return scheme
 end

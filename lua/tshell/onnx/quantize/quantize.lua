@@ -22,6 +22,7 @@ local text = require("tshell.base.text")
 local SCHEMES = { int8 = static, int8_dynamic = products.dynamic, int4 = products.int4, int8_weights = products.int8 }
 local METHODS = { minmax = "minmax", percentile = "percentile", entropy = "entropy" }
 local BLOCK_SIZES = { [16] = 16, [32] = 32, [64] = 64, [128] = 128, [256] = 256 }
+local ACCURACY_LEVELS = { [0] = 0, 1, 2, 3, 4 }
 
 -- One sample cannot show a range, and a few seldom do.
 local LEAST_SAMPLES, ENOUGH_SAMPLES = 2, 8
@@ -90,9 +91,13 @@ function Job:find_layers(keep)
   self.all_layers = layers.find(self.graph)
   self.layers = {}
   for _, layer in ipairs(self.all_layers) do
-    layer.reason = kept[layer.node.source] and "asked for"
-      or not layer.axis and "its weights have no axis of output channels"
-      or self.scheme.refusal(layer)
+    if kept[layer.node.source] then
+      layer.reason = "asked for"
+    elseif not layer.axis then
+      layer.reason = "its weights have no axis of output channels"
+    elseif layer.op ~= "Gather" then
+      layer.reason = self.scheme.refusal(layer)
+    end
     if not layer.reason then
       table.insert(self.layers, layer)
     end
@@ -110,7 +115,7 @@ function Job:code_layers()
   local shared = {}
   for _, layer in ipairs(self.layers) do
     local key = ("%s %s %d %s"):format(layer.weights, layer.op, layer.axis, layer.node.inputs[3] and layer.key)
-    shared[key] = shared[key] or self.scheme.code(self, layer)
+    shared[key] = layer.coded or shared[key] or self.scheme.code(self, layer)
     layer.coded = shared[key]
   end
 end
@@ -174,8 +179,11 @@ return function(m, options)
   local job = setmetatable({ model = m, path = m.path, to = options.to or "int8" }, Job)
   job.scheme = text.choose("to", job.to, SCHEMES)
   job.block_size = text.choose("block_size", options.block_size or 32, BLOCK_SIZES)
-  if options.block_size and not job.scheme.has_blocks then
-    text.fail('block_size has no effect with to = "%s"', job.to)
+  job.accuracy_level = options.accuracy_level and text.choose("accuracy_level", options.accuracy_level, ACCURACY_LEVELS)
+  for _, name in ipairs({ "block_size", "accuracy_level" }) do
+    if options[name] and not job.scheme.has_blocks then
+      text.fail('%s has no effect with to = "%s"', name, job.to)
+    end
   end
   require_unquantised(m)
   job:read_calibration(options)

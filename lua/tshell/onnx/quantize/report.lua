@@ -113,7 +113,7 @@ function methods:plot(field)
   return ts.plot(ts.arange(#self.layers), series, options)
 end
 
-local function row_for(job, layer, error, seconds)
+local function row_for(layer, error, seconds)
   local row = { name = layer.name, op = layer.op, dtype = layer.dtype, bytes = layer.bytes, float_bytes = layer.bytes }
   row.error = error
   row.harm = layer.harm
@@ -121,7 +121,7 @@ local function row_for(job, layer, error, seconds)
   row.seconds = seconds
   row.reason = layer.reason
   if not layer.reason then
-    row.dtype = layer.op == "Gather" and "int8" or job.scheme.dtype
+    row.dtype = "int" .. (layer.coded.bits or 8)
     row.bytes = layer.coded.bytes
   end
   return row
@@ -142,7 +142,7 @@ return function(job, q)
   report.error = job.outcome.error or job.judge and job.judge:error_of(q)
   local counted = {}
   for i, layer in ipairs(job.all_layers) do
-    local row = row_for(job, layer, own[layer], seconds[layer.name])
+    local row = row_for(layer, own[layer], seconds[layer.name])
     local stored = layer.reason and layer.stored or layer.coded
     report.layers[i] = row
     report.kept[#report.kept + 1] = row.reason and row.name

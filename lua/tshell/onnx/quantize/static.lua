@@ -10,7 +10,7 @@ local layers = require("tshell.onnx.quantize.layers")
 local text = require("tshell.base.text")
 local ts = require("tshell")
 
-local M = { dtype = "int8", opset = 13, simplifies = true }
+local M = { opset = 13, simplifies = true }
 
 -- Their results are among their inputs' values, and so keep those scales.
 local MOVERS = text.set_of("MaxPool Reshape Flatten Transpose Squeeze Unsqueeze")
@@ -27,7 +27,7 @@ local MOST_BIAS = 2 ^ 30
 function M.refusal(layer)
   if layer.dtype ~= "float32" then
     return "its weights are " .. layer.dtype
-  elseif layer.is_inner and layer.op ~= "Gather" then
+  elseif layer.is_inner then
     return "it lies in a subgraph"
   end
 end

@@ -119,7 +119,7 @@ local function check_renaming(m, names, found)
   for _, old in ipairs(text.sorted_keys(names)) do
     local new, is_known = names[old], false
     if type(new) ~= "string" or new == "" or new:find("%z") then
-      text.fail("%s: the new name of '%s' must be a text, not %s", m.path, old, core.type_phrase(new))
+      text.fail("%s: the new name of '%s' must be a text that is not empty", m.path, old)
     end
     for _, kind in ipairs({ "value", "node", "size" }) do
       if found[kind][old] then

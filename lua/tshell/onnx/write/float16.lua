@@ -6,6 +6,7 @@ local builder = require("tshell.onnx.write.builder")
 local core = require("tshell.core")
 local dtypes = require("tshell.onnx.write.dtypes")
 local find = require("tshell.onnx.look.find")
+local graphs = require("tshell.onnx.look.graphs")
 local proto = require("tshell.onnx.write.proto")
 local ranges = require("tshell.onnx.debug.ranges")
 local samples = require("tshell.onnx.samples")
@@ -232,10 +233,24 @@ function convert(graph, outer, shared)
   self:drop_singles()
 end
 
+-- Long sums are the usual cause of overflow. The nodes that read one bring it down again.
+local function keep_sums(m, kept)
+  for _, node in ipairs(graphs.all_nodes(m)) do
+    if node.op == "ReduceSum" or node.op == "ReduceSumSquare" or node.op == "ReduceL1" then
+      kept[node] = true
+      for _, reader in ipairs(graphs.get(m, node.graph).readers[node.outputs[1]] or {}) do
+        kept[reader] = true
+      end
+    end
+  end
+end
+
 local function kept_nodes(m, options)
   local kept, picks = {}, { options.keep }
   if options.samples or options.sample then
     table.insert(picks, ranges(m, options.samples and samples.new(m, options.samples):each() or options.sample).keep)
+  else
+    keep_sums(m, kept)
   end
   for _, pick in ipairs(picks) do
     if type(pick) ~= "table" or getmetatable(pick) or next(pick) then

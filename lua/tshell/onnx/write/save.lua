@@ -168,6 +168,9 @@ end
 ---@param options table
 ---@return string?
 function M.save(file, value, options)
+  if options.dynamic or options.outputs then
+    text.fail("%s: to name ports or leave sizes free, save what f:to_model(x, {...}) gives", file.name)
+  end
   text.check_options(options, { "engine", "external", "inputs" })
   if require("tshell.tensor.compile").is_compiled(value) then
     if not options.inputs then
