@@ -150,3 +150,4 @@ endif
 
 libengine_la_SOURCES += tensor/cpu/packed/kept.c tensor/cpu/packed/kept.h tensor/cpu/packed/packer.c \
 	tensor/ops/integer.h
+libengine_la_SOURCES += tensor/cpu/adam.c tensor/cpu/adam.h

@@ -6,6 +6,7 @@
 #include "base/interrupt.h"
 #include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
+#include "tensor/core/operation.h"
 #include "tensor/ops/matmul.h"
 
 // Each is its number of gates.
@@ -192,6 +193,11 @@ static ts_tensor *input_shares(ts_temps *t, pass *p, int direction) {
     return ts_temp(t, ts_map(TS_OP_add, in, in[0])) ? shares : NULL;
 }
 
+// The last state will overwrite it, and a derivative needs it as it was.
+static ts_tensor *first_state(const ts_tensor *state) {
+    return ts_is_tracing() ? ts_copy(state) : ts_tensor_retain(state);
+}
+
 // `out` holds every step's result, and the hidden and the cell states, which start as the first
 // ones.
 static ts_status run_direction(const network *n, int direction, ts_tensor *const *out) {
@@ -204,8 +210,8 @@ static ts_status run_direction(const network *n, int direction, ts_tensor *const
     const ts_tensor *shares = input_shares(&t, &p, direction),
                     *results = ts_term_at(&t, out[0], 1, direction);
     p.peepholes = ts_term_at(&t, n->in[PEEPHOLES], 0, direction);
-    p.hidden = ts_tensor_retain(states[0]);
-    p.cell = ts_tensor_retain(states[1]);
+    p.hidden = first_state(states[0]);
+    p.cell = first_state(states[1]);
     ts_status status = shares && (p.peepholes || !n->in[PEEPHOLES]) ? TS_OK : TS_FAILED;
     for (int64_t i = 0, steps = out[0]->shape.dims[0]; status == TS_OK && i < steps; i++)
         status = ts_interrupt_check()

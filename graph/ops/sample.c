@@ -65,8 +65,10 @@ static ts_status add_taps(sampling *s, int axis, const ts_tensor *positions,
         ts_tensor *cell =
             ts_term2(t, TS_OP_add, ts_term1(t, s->taps == 1 ? TS_OP_rint : TS_OP_floor, place),
                      ts_term_integer(t, tap - s->taps / 4));
-        ts_tensor *own =
-            tap_weight(t, s, ts_term1(t, TS_OP_abs, ts_term2(t, TS_OP_subtract, place, cell)), tap);
+        // Not an absolute value, whose slope would be 0 for a place that lies on a cell.
+        ts_tensor *distance = tap <= s->taps / 4 ? ts_term2(t, TS_OP_subtract, place, cell)
+                                                 : ts_term2(t, TS_OP_subtract, cell, place);
+        ts_tensor *own = tap_weight(t, s, distance, tap);
         cell = ts_term_as(
             t,
             s->beyond == REFLECTION

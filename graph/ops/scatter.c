@@ -1,6 +1,7 @@
 // Operators that read or write at positions which tensors hold.
 #include "graph/ops/operator.h"
 #include "graph/ops/terms.h"
+#include "tensor/core/operation.h"
 #include "tensor/ops/gather.h"
 
 // Writes `values` at the node's positions in `target`.
@@ -58,41 +59,93 @@ static ts_tensor *scatter_elements(ts_invocation *c) {
     return scatter(c, put_elements);
 }
 
+// The positions on each of the first `count` axes of the data.
+typedef struct {
+    int count;
+    int axes[TS_MAX_RANK];
+    ts_tensor *positions[TS_MAX_RANK];
+} coordinates;
+
 // The last axis of the indices holds coordinates, after `batch` axes that the two share.
-static ts_status select_coordinates(ts_invocation *c, ts_selection *s, const ts_tensor *x,
-                                    int64_t batch) {
+static ts_status read_coordinates(ts_invocation *c, coordinates *at, const ts_tensor *x,
+                                  int64_t batch) {
     const ts_tensor *indices = c->in[1];
-    int last = indices->shape.rank - 1, axes[TS_MAX_RANK];
+    int last = indices->shape.rank - 1;
     if (batch < 0 || batch > last || indices->shape.dims[last] < 1 ||
         indices->shape.dims[last] > x->shape.rank - batch)
         return ts_fail("the indices do not fit the data");
-    int count = (int)(batch + indices->shape.dims[last]);
-    ts_tensor *positions[TS_MAX_RANK];
-    for (int i = 0; i < count; i++) {
+    at->count = (int)(batch + indices->shape.dims[last]);
+    for (int i = 0; i < at->count; i++) {
         const ts_tensor *given =
             i < batch ? ts_term_count(&c->temps, indices, indices->shape.dims[i], i, last)
                       : ts_term_at(&c->temps, indices, last, i - batch);
-        if (!(positions[i] = ts_keep(c, ts_checked_positions(given, &x->shape, axes[i] = i))))
+        at->axes[i] = i;
+        if (!(at->positions[i] = ts_keep(c, ts_checked_positions(given, &x->shape, i))))
             return TS_FAILED;
     }
-    return ts_selection_init(s, x, count, axes, positions, 0);
+    return TS_OK;
+}
+
+// A selection is no operation that a tracer knows. For that, the indexed axes are taken as one.
+static ts_tensor *merged_positions(const coordinates *at, const ts_shape *shape) {
+    ts_tensor *merged = ts_weak_integer(0);
+    for (int i = 0; i < at->count; i++) {
+        ts_temps t = {0};
+        ts_tensor *length = ts_term_integer(&t, shape->dims[i]);
+        ts_tensor *from_start = ts_term2(&t, TS_OP_remainder, at->positions[i], length);
+        ts_tensor_replace(
+            &merged, ts_temps_end(&t, ts_ternary(TS_OP_multiply_add, merged, length, from_start)));
+    }
+    return merged;
+}
+
+static ts_tensor *with_merged_axes(ts_invocation *c, const ts_tensor *x, int count) {
+    ts_shape shape = *TS_SHAPE(ts_shape_span(&x->shape, 0, count));
+    if (ts_shape_extend(&shape, &x->shape, count, x->shape.rank))
+        return NULL;
+    return ts_keep(c, ts_reshape(x, &shape));
 }
 
 static ts_tensor *gather_coordinates(ts_invocation *c) {
+    const ts_tensor *x = c->in[0];
+    coordinates at = {0};
+    if (read_coordinates(c, &at, x, ts_attribute_int(c, "batch_dims", 0)))
+        return NULL;
+    if (ts_is_tracing())
+        return ts_take(with_merged_axes(c, x, at.count),
+                       ts_keep(c, merged_positions(&at, &x->shape)), 0);
     ts_selection s = {0};
-    ts_tensor *result = select_coordinates(c, &s, c->in[0], ts_attribute_int(c, "batch_dims", 0))
-                            ? NULL
-                            : ts_selection_get(&s);
+    ts_status status = ts_selection_init(&s, x, at.count, at.axes, at.positions, 0);
+    ts_tensor *result = status ? NULL : ts_selection_get(&s);
     ts_selection_clear(&s);
     return result;
 }
 
+// `target` is row-major, so its matrix is a view.
+static ts_status put_rows(ts_invocation *c, const ts_tensor *target, const coordinates *at,
+                          const ts_tensor *values, ts_op merge) {
+    ts_tensor *rows = ts_keep(c, merged_positions(at, &target->shape));
+    if (!rows || !values)
+        return TS_FAILED;
+    if (values->size != 1)
+        values = ts_term_matrix(&c->temps, values, rows->shape.rank);
+    else if (!values->weak)
+        values = ts_keep(c, ts_reshape(values, TS_SCALAR_SHAPE));
+    return ts_put_along_axis(ts_term_matrix(&c->temps, target, at->count),
+                             ts_keep(c, ts_reshape(rows, TS_SHAPE(rows->size, 1))), values, 0,
+                             merge);
+}
+
 static ts_status put_coordinates(ts_invocation *c, const ts_tensor *target, const ts_tensor *values,
                                  ts_op merge) {
+    coordinates at = {0};
+    TS_TRY(read_coordinates(c, &at, target, 0));
+    if (ts_is_tracing())
+        return put_rows(c, target, &at, values, merge);
     ts_selection s = {0};
-    ts_status status = select_coordinates(c, &s, target, 0)
-                           ? TS_FAILED
-                           : ts_selection_set(&s, target, values, merge);
+    ts_status status = ts_selection_init(&s, target, at.count, at.axes, at.positions, 0);
+    if (status == TS_OK)
+        status = ts_selection_set(&s, target, values, merge);
     ts_selection_clear(&s);
     return status;
 }

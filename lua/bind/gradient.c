@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "lua/bind/bind.h"
+#include "tensor/core/layout.h"
+#include "tensor/cpu/adam.h"
 #include "tensor/ops/conv.h"
 #include "tensor/ops/resize.h"
 
@@ -13,9 +15,8 @@ static void add_integers(luaL_Buffer *packed, const int64_t *numbers, int count)
     luaL_addlstring(packed, (const char *)numbers, (size_t)count * sizeof *numbers);
 }
 
-// layout(x): two strings for string.unpack. One has the dtype, the device and the shape. The other
-// has the length of the storage, the offset and the strides, in elements.
-static int layout(lua_State *L) {
+// form(x): the dtype, the device and the shape, for string.unpack
+static int form(lua_State *L) {
     const ts_tensor *x = tsl_test_header(L, 1);
     luaL_argexpected(L, x, 1, "tensor");
     luaL_Buffer packed;
@@ -24,7 +25,14 @@ static int layout(lua_State *L) {
     add_text(&packed, ts_tensor_device(x)->name);
     add_integers(&packed, x->shape.dims, x->shape.rank);
     luaL_pushresult(&packed);
+    return 1;
+}
 
+// place(x): the same of the length of the storage, the offset and the strides, in elements
+static int place(lua_State *L) {
+    const ts_tensor *x = tsl_test_header(L, 1);
+    luaL_argexpected(L, x, 1, "tensor");
+    luaL_Buffer packed;
     int64_t width = ts_dtype_size(x->dtype);
     int64_t room = (int64_t)x->storage->bytes / width;
     int64_t offset = x->data ? (x->data - x->storage->base) / width : 0;
@@ -32,7 +40,38 @@ static int layout(lua_State *L) {
     add_integers(&packed, (int64_t[]){room, offset}, 2);
     add_integers(&packed, x->strides, x->shape.rank);
     luaL_pushresult(&packed);
-    return 2;
+    return 1;
+}
+
+// is_own_block(x): whether it is row-major, and all of its storage
+static int is_own_block(lua_State *L) {
+    const ts_tensor *x = tsl_test_header(L, 1);
+    luaL_argexpected(L, x, 1, "tensor");
+    lua_pushboolean(L, ts_layout_is_ordered(x, NULL) && ts_tensor_bytes(x) == x->storage->bytes);
+    return 1;
+}
+
+// is_by_columns(x): whether its last two axes lie in memory as those of a transposed matrix do
+static int is_by_columns(lua_State *L) {
+    const ts_tensor *x = tsl_test_header(L, 1);
+    luaL_argexpected(L, x, 1, "tensor");
+    int rank = x->shape.rank;
+    lua_pushboolean(L, rank >= 2 && x->strides[rank - 1] > x->strides[rank - 2]);
+    return 1;
+}
+
+// adam(weights, gradient, mean, squares, the numbers of ts_adam_step...): false if it does not
+// serve
+static int adam(lua_State *L) {
+    ts_adam_step step = {tsl_input(L, 1),         tsl_input(L, 2),        tsl_input(L, 3),
+                         tsl_input(L, 4),         luaL_checknumber(L, 5), luaL_checknumber(L, 6),
+                         luaL_checknumber(L, 7),  luaL_checknumber(L, 8), luaL_checknumber(L, 9),
+                         luaL_checknumber(L, 10), luaL_checknumber(L, 11)};
+    bool serves = ts_adam_serves(&step);
+    if (serves)
+        tsl_check(L, ts_adam_run(&step));
+    lua_pushboolean(L, serves);
+    return 1;
 }
 
 // conv_transpose(x, weights, stride, pads, dilation, groups), where a pad may be negative
@@ -74,7 +113,11 @@ static int resize_rows(lua_State *L) {
 }
 
 void tsl_open_gradient(lua_State *L) {
-    static const luaL_Reg functions[] = {{"layout", layout},
+    static const luaL_Reg functions[] = {{"form", form},
+                                         {"place", place},
+                                         {"is_own_block", is_own_block},
+                                         {"is_by_columns", is_by_columns},
+                                         {"adam", adam},
                                          {"conv_transpose", conv_transpose},
                                          {"resize_rows", resize_rows},
                                          {NULL, NULL}};

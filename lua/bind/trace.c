@@ -242,6 +242,16 @@ static int is_tracing(lua_State *L) {
     return 1;
 }
 
+// count_tracers(): how many would hear of an operation
+static int count_tracers(lua_State *L) {
+    int count = 0;
+    const lua_tracer *tracer = ts_is_tracing() ? (lua_tracer *)ts_context.tracer : NULL;
+    for (; tracer; tracer = tracer->outer)
+        count += tracer->is_open;
+    lua_pushinteger(L, count);
+    return 1;
+}
+
 static void push_serial(lua_State *L, uint64_t *serial) {
     static atomic_uint_fast64_t last;
     if (!*serial)
@@ -271,6 +281,7 @@ void tsl_open_trace(lua_State *L) {
                                          {"untraced", untraced},
                                          {"is_tracing", is_tracing},
                                          {"announce", announce},
+                                         {"count_tracers", count_tracers},
                                          {"identity", identity},
                                          {"share", share},
                                          {NULL, NULL}};

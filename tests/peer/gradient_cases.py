@@ -74,7 +74,7 @@ SHAPES = [
     ("a:astype('complex128') * b", "a * b", "3 c3"),
     ("a:copy(), ts.tensor(a), a:to('cpu'):to(a.device)", "a, a, a", "2,3"),
     ("a:view(a.dtype)", "a", "2,3"),
-    ("ts.full({2, 3}, a[0], {device = a.device})", "a[0].expand(2, 3)", "3"),
+    ("ts.full({2, 3}, a[0], {dtype = a.dtype, device = a.device})", "a[0].expand(2, 3)", "3"),
     ("a:diff(2, 1)", "a.diff(2, 1)", "2,5"),
 ]
 

@@ -1,14 +1,17 @@
 -- Where a tensor's elements lie, remembered without keeping the tensor.
 --
 -- A tape must know the shape of each value that it has seen, but holding the value would hold its memory. So it keeps
--- what `core.layout` gives: a *form*, which is the dtype, device and shape; and a *place*, which is the position in the
+-- a *form*, which is the dtype, device and shape; and a *place*, which is the position in the
 -- storage. Places are what lets a write through one view be followed into every other view of the same memory.
 local core = require("tshell.core")
 local op = require("tshell.tensor.common").op
 
 local M = {}
 
-local forms = setmetatable({}, { __mode = "v" })
+local MOST_FORMS = 4096
+
+-- Not weak, since each step of training would then parse the same ones again.
+local forms, form_count = {}, 0
 
 local function integers_from(packed, at)
   local list = {}
@@ -30,19 +33,23 @@ local function parse_form(packed)
   return form
 end
 
---- Equal forms are one table, which nobody may change. It has `dtype`, `kind`, `device`, `shape`, `rank` and `size`,
---- and `is_continuous` if such a value can have a derivative. The place is packed.
+--- Equal forms are nearly always one table, which nobody may change. It has `dtype`, `kind`, `device`, `shape`, `rank`,
+--- `size`, and `is_continuous` if such a value can have a derivative.
 ---@param x Tensor
----@return table form
----@return string place
+---@return table
 function M.of(x)
-  local packed, place = core.layout(x)
+  local packed = core.form(x)
   local form = forms[packed]
   if not form then
+    if form_count == MOST_FORMS then
+      forms = {}
+      form_count = 0
+    end
     form = parse_form(packed)
     forms[packed] = form
+    form_count = form_count + 1
   end
-  return form, place
+  return form
 end
 
 --- A form and a place together, counted in elements: `shape`, `strides`, `offset`, the `first` and the `last` element
@@ -62,6 +69,13 @@ function M.region(form, place)
   return region
 end
 
+--- How many elements the storage has room for.
+---@param place string
+---@return integer
+function M.room(place)
+  return (string.unpack("j", place))
+end
+
 --- The form and the place of a whole storage as one vector.
 ---@param form table of any tensor in it
 ---@param room integer
@@ -69,20 +83,6 @@ end
 ---@return string
 function M.whole(form, room)
   return parse_form(string.pack("zzj", form.dtype, form.device, room)), string.pack("jjj", room, 0, 1)
-end
-
---- Whether the elements lie in row-major order and fill their storage.
----@param region table
----@return boolean
-function M.is_dense(region)
-  local stride = 1
-  for axis = #region.shape, 1, -1 do
-    if region.shape[axis] > 1 and region.strides[axis] ~= stride then
-      return false
-    end
-    stride = stride * region.shape[axis]
-  end
-  return region.size == region.room
 end
 
 --- A vector with the position of each element in the storage, counted from `origin`.

@@ -18,11 +18,9 @@ local PARTLY_TRACED = {
 }
 
 -- A result of these may be a constant though an input is tracked: they take only a shape or a dtype from it, compare
--- it, or pass on several values side by side.
-local MAY_GIVE_CONSTANTS = text.set_of([[Attention BatchNormalization Bernoulli CastLike Dropout EyeLike Hardmax OneHot
-  Optional OptionalGetElement RandomNormalLike RandomUniformLike SequenceAt ai.onnx.ml.Binarizer
-  ai.onnx.ml.OneHotEncoder com.microsoft.GroupQueryAttention com.microsoft.MultiHeadAttention
-  com.microsoft.Attention (supplied)]])
+-- it, or pick among several values.
+local MAY_GIVE_CONSTANTS = text.set_of([[Bernoulli CastLike EyeLike Hardmax OneHot RandomNormalLike RandomUniformLike
+  SequenceAt ai.onnx.ml.Binarizer ai.onnx.ml.OneHotEncoder (supplied)]])
 
 ---@param op string
 ---@return boolean
@@ -30,7 +28,7 @@ function M.rounds(op)
   return ROUNDING[op] ~= nil
 end
 
---- Why a node with tracked inputs has no derivative, or nil. `has_lost_track` says that a result is not tracked. So an
+--- Why a node with tracked inputs has no derivative, or nil. `has_lost_track` says that no result is tracked. So an
 --- operator that computes behind the tracer's back is refused even if it is in no list.
 ---@param op string
 ---@param parents table for each input, its step or false

@@ -29,13 +29,10 @@ Step.__index = Step
 
 --- Holds a tensor until the gradient has passed this step, and sees to it that it has not changed by then.
 ---@param x Tensor|false
----@param ... integer the inputs whose gradients need it; none for all
-function Step:keep(x, ...)
-  local is_needed = ... == nil
-  for i = 1, select("#", ...) do
-    is_needed = is_needed or self.parents[select(i, ...)]
-  end
-  if not x or not is_needed then
+---@param input? integer the input whose gradient needs it; all by default
+---@param other_input? integer
+function Step:keep(x, input, other_input)
+  if not x or input and not self.parents[input] and not self.parents[other_input] then
     return
   elseif self.tape.is_forgetful then
     self.refusal = "a value has left a function under ts.checkpoint other than as its result"

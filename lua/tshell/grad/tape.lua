@@ -46,9 +46,11 @@ end
 ---@param backward? function
 ---@return table
 function Tape:add(name, parents, form, backward)
-  local step = setmetatable({ tape = self, name = name, parents = parents, form = form, backward = backward }, Step)
+  -- The fields that it will get are named, so that the table is made once at its full size.
+  local step = { tape = self, name = name, parents = parents, form = form, backward = backward, writes = nil,
+    result = nil, settings = nil, kept = nil, gradient = nil }
   self.steps[#self.steps + 1] = step
-  return step
+  return setmetatable(step, Step)
 end
 
 function Tape:refuse(step, reason)
@@ -62,8 +64,7 @@ function Tape:track(x, step)
   local id, storage = core.identity(x)
   local memory = self.memories[storage]
   if not memory then
-    local form, place = layout.of(x)
-    memory = { step = step, form = form, place = place, writes = 0 }
+    memory = { step = step, form = step.form, place = core.place(x), writes = 0 }
     self.memories[storage] = memory
   end
   step.writes = memory.writes
@@ -84,7 +85,7 @@ end
 ---@return table
 function Tape:add_argument(x, has_views)
   local device = x.device -- in a GPU function, asking brings it to the card
-  local form, place = layout.of(x)
+  local form, place = layout.of(x), core.place(x)
   local id, storage = core.identity(x)
   local step = { form = form, place = place, device = device, writes = 0 }
   self.memories[storage] = self.memories[storage] or { arguments = {}, writes = 0 }
@@ -143,7 +144,7 @@ function Tape:find(x)
   if not memory or step and step.writes == memory.writes then
     return step or false
   end
-  local form, place = layout.of(x)
+  local form, place = layout.of(x), core.place(x)
   if memory.arguments and step == nil then
     step = self:view_of(as_sources(memory.arguments, form.dtype), form, place)
   elseif memory.writes > 0 and memory.step then
@@ -211,12 +212,12 @@ end
 
 function Tape:note_contents(target, written)
   local id, storage = core.identity(target)
-  local form, place = layout.of(target)
+  local form, place = layout.of(target), core.place(target)
   local memory = self.memories[storage] or { writes = 0 }
-  local region = layout.region(form, place)
-  if region.size == region.room or memory.form == form and memory.place == place then
+  if memory.form == form and memory.place == place or form.size == layout.room(place) then
     memory.step = written
   else
+    local region = layout.region(form, place)
     form, place = layout.whole(form, region.room)
     memory.step = self:overwrite(memory, written, region, form, place)
   end
@@ -257,7 +258,11 @@ end
 function Tape:observe_operator(operation, parents)
   local op, has_lost_track = operation.settings.op, false
   for _, y in ipairs(operation.results) do
-    has_lost_track = has_lost_track or y and layout.of(y).is_continuous and not self:find(y)
+    if y and self:find(y) then
+      has_lost_track = false
+      break
+    end
+    has_lost_track = has_lost_track or y and layout.of(y).is_continuous
   end
   if operators.rounds(op) then
     error("rounding to integers has no derivative: differentiate the model as it was before it was quantised", 0)

@@ -145,7 +145,7 @@ function M.BatchNorm:forward(x)
   if x.ndim < 2 or x.shape[1] ~= channels then
     common.fail(self, "it takes (batch, %d, ...), not %s", channels, x.shape)
   elseif x.size // channels < 2 then
-    common.fail(self, "in training it needs more than one value for each channel, and got %s", x.shape)
+    common.fail(self, "in training it needs more than one value for each channel, not %s: try drop_last", x.shape)
   end
   for axis = 2, x.ndim - 1 do
     table.insert(axes, axis)

@@ -103,7 +103,7 @@ local function gradient_of(part, given)
   local g = step.taken or backward.take(step) or core.zeros(step.form.shape, step.form.dtype, step.device)
   step.taken = g
   local _, storage = core.identity(g)
-  if given[storage] or not layout.is_dense(layout.region(layout.of(g))) then
+  if given[storage] or not core.is_own_block(g) then
     return core.copy(g)
   end
   given[storage] = true

@@ -21,6 +21,7 @@ local M = {}
 local OPTIONS = {
   "inputs", "targets", "loss", "epochs", "batch", "optimizer", "lr", "clip", "shuffle", "seed", "validation", "metrics",
   "output", "transform", "micro_batch", "checkpoint", "checkpoint_every", "resume", "progress", "on_step", "on_epoch",
+  "drop_last",
 }
 
 local CHECKPOINT_SECONDS, TERMINAL_SECONDS = 30, 0.2
@@ -45,7 +46,7 @@ end
 local KINDS = {
   { "epochs batch micro_batch checkpoint_every", is_count, "a positive integer" },
   { "loss transform on_step on_epoch", kinds.is_callable, "a function" },
-  { "shuffle resume progress", is_of_type("boolean"), "true or false" },
+  { "shuffle drop_last resume progress", is_of_type("boolean"), "true or false" },
   { "checkpoint output", is_of_type("string"), "a string" },
   { "seed", is_of_type("integer"), "an integer" },
   { "clip", is_positive, "a positive number" },
@@ -142,6 +143,7 @@ local function identity_of(run, options)
   return {
     batch = run.batch,
     samples = run.data.count,
+    drop_last = options.drop_last == true,
     shuffle = options.shuffle ~= false,
     seed = tostring(options.seed or "none"),
     optimizer = run.optimiser.kind,
@@ -157,7 +159,11 @@ local function new_run(net, options)
   run.checkpoint = options.checkpoint
   run.optimiser = options.optimizer or ts.optim.Adam({ lr = options.lr })
   run.data, run.validation = split(samples.new(options.inputs, options.targets), options.validation)
-  run.steps_in_epoch = -(-run.data.count // run.batch)
+  run.data.drops_last = options.drop_last
+  run.steps_in_epoch = run.data:count_batches(run.data.count, run.batch)
+  if run.steps_in_epoch == 0 then
+    fail("with drop_last, %d samples do not fill a batch of %d", run.data.count, run.batch)
+  end
   run.objective = objective_of(net, options)
   run.measures = run.validation and measures_of(options) or {}
   run.history = histories.new({ loss = {}, step_loss = {} })

@@ -1,6 +1,7 @@
 -- Losses, with PyTorch's meanings.
 local common = require("tshell.tensor.common")
 local core = require("tshell.core")
+local tapes = require("tshell.grad.tape")
 local text = require("tshell.base.text")
 local op, sum, fail = common.op, core.reduce.sum, text.fail
 
@@ -163,9 +164,23 @@ local function along_classes(weight, scores, axis)
   return weight
 end
 
+-- An exported loss must also serve labels that it has not seen.
+local function are_all_counted(labels, classes, ignored)
+  if core.count_tracers() > #tapes.open or labels.size == 0 or labels.device == "meta" then
+    return false
+  end
+  local _ <close> = core.untraced()
+  local low, high = core.totable(core.reduce.min(labels)), core.totable(core.reduce.max(labels))
+  return low >= 0 and high < classes and (ignored < low or ignored > high)
+end
+
 local function of_labels(log_p, labels, settings)
   local axis, smoothing = settings.axis, settings.smoothing
   require_labels(log_p, labels, axis)
+  local is_plain = not settings.weight and smoothing == 0 and settings.reduction ~= "none"
+  if is_plain and are_all_counted(labels, log_p.shape[axis], settings.ignore_index or IGNORED) then
+    return 0 - reduced(core.take_along_axis(log_p, core.expand_dims(labels, axis), axis), settings.reduction)
+  end
   local weights = along_classes(settings.weight, log_p, axis)
   labels = core.cast(labels, "int64")
   local is_counted = op.not_equal(labels, settings.ignore_index or IGNORED)

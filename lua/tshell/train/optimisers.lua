@@ -73,6 +73,21 @@ local function adam_change(self, memory, p, g, rate)
   return change
 end
 
+-- The same step in one pass over memory. It gives false for tensors that the kernel does not take.
+local function adam_at_once(self, memory, p, g, rate)
+  if self.kind == "SGD" or self.amsgrad or not memory.exp_avg then
+    return false
+  end
+  local first, second = self.betas[1], self.betas[2]
+  local penalty, shrinks = self.weight_decay, 0
+  if self.kind == "AdamW" then
+    penalty = 0
+    shrinks = rate * self.weight_decay
+  end
+  local step_size, scale = rate / (1 - first ^ memory.steps), 1 / math.sqrt(1 - second ^ memory.steps)
+  return core.adam(p, g, memory.exp_avg, memory.exp_avg_sq, first, second, step_size, scale, self.eps, penalty, shrinks)
+end
+
 local CHANGES = { SGD = sgd_change, Adam = adam_change, AdamW = adam_change }
 local FUSED_CHANGES = { SGD = compile(sgd_change), Adam = compile(adam_change), AdamW = compile(adam_change) }
 
@@ -110,7 +125,9 @@ local function update(self, part, g, rate)
   local form, wide = layout.of(p), p
   local memory = memory_of(self, part, p.device)
   memory.steps = memory.steps + 1
-  if form.dtype:find("16") then -- in which the squares of gradients would be 0
+  if adam_at_once(self, memory, p, g, rate) then
+    return
+  elseif form.dtype:find("16") then -- in which the squares of gradients would be 0
     wide = core.cast(p, "float32")
   end
   local change = form.size >= LEAST_FUSED and FUSED_CHANGES[self.kind] or CHANGES[self.kind]
@@ -122,21 +139,28 @@ local function update(self, part, g, rate)
   end
 end
 
+local function called(part)
+  if part.name == "" then
+    return "the tensor"
+  end
+  return ("'%s'"):format(part.name)
+end
+
 -- All are checked before any parameter is changed.
 local function gradients_for(parts, gradients)
   local list, count = {}, 0
   for i, part in ipairs(parts) do
-    local g, name = parts_of.get(gradients, part), part.name ~= "" and ("'%s'"):format(part.name) or "the tensor"
+    local g = parts_of.get(gradients, part)
     if type(g) == "number" then
       g = core.tensor(g, "float64", core.is_tensor(part.value) and part.value.device or "cpu")
     end
     local form = core.is_tensor(part.value) and layout.of(part.value) or { shape = {} }
     if g ~= nil and not core.is_tensor(g) then
-      fail("the gradient of %s must be a tensor, not %s", name, core.type_phrase(g))
+      fail("the gradient of %s must be a tensor, not %s", called(part), core.type_phrase(g))
     elseif g and layout.of(g) ~= form and g.shape ~= form.shape then
-      fail("the gradient of %s has shape %s, and should have %s", name, g.shape, core.tuple(form.shape))
+      fail("the gradient of %s has shape %s, and should have %s", called(part), g.shape, core.tuple(form.shape))
     elseif g and form.kind == "complex" then
-      fail("%s is complex: optimise its real and imaginary parts", name)
+      fail("%s is complex: optimise its real and imaginary parts", called(part))
     end
     list[i] = g or false
     count = count + (g and 1 or 0)

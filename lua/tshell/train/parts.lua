@@ -17,6 +17,9 @@ local function joined(prefix, name)
 end
 
 local function longer(keys, key)
+  if not keys[1] then
+    return { key }
+  end
   local copy = { table.unpack(keys) }
   table.insert(copy, key)
   return copy
@@ -29,10 +32,13 @@ local function collect(value, name, keys, parts, holder)
     table.insert(parts, { name = name, keys = keys, value = value, holder = holder })
   elseif tree.is_module(value) then
     for _, entry in ipairs(tree.trainable(value)) do
-      local part = { name = joined(name, entry.path), keys = longer(keys, entry.path), value = entry.value }
-      part.home = entry.home
-      part.key_at_home = entry.key
-      table.insert(parts, part)
+      parts[#parts + 1] = {
+        name = joined(name, entry.path),
+        keys = longer(keys, entry.path),
+        value = entry.value,
+        home = entry.home,
+        key_at_home = entry.key,
+      }
     end
   elseif kinds.is_plain(value) then
     for _, key in ipairs(text.sorted_keys(value)) do

@@ -143,6 +143,17 @@ function Samples:load(window, is_all)
   return self:read(window)
 end
 
+--- How many batches so many rows give. With `drops_last`, a short one is left out.
+---@param rows integer
+---@param batch integer
+---@return integer
+function Samples:count_batches(rows, batch)
+  if self.drops_last then
+    return rows // batch
+  end
+  return -(-rows // batch)
+end
+
 --- Calls `visit(columns, count)` for each batch after the first `skipped`, until that gives false.
 ---@param batch integer
 ---@param seed? integer without one, they come in order
@@ -152,10 +163,10 @@ end
 function Samples:each_batch(batch, seed, skipped, visit)
   local windows = self:windows(batch, seed)
   for place, window in ipairs(windows) do
-    local batches = -(-window.count // batch)
+    local batches = self:count_batches(window.count, batch)
     local rows = skipped < batches and self:load(window, #windows == 1)
     local order = rows and seed and permutation(window.count, M.seed_for(seed, place))
-    for first = skipped * batch, window.count - 1, batch do
+    for first = skipped * batch, (batches - 1) * batch, batch do
       local count = math.min(batch, window.count - first)
       local columns = M.map(rows, function(column)
         if order then

@@ -31,15 +31,25 @@ local function as_float(x, like)
   return core.cast(x, like.dtype)
 end
 
+-- A square is far quicker than a power, but a tracer must not see an exponent turn into a number.
+local function of_base(g, a, b)
+  local exponent = b.ndim == 0 and b.device == "cpu" and not core.is_tracing() and core.totable(b)
+  if exponent == 2 then
+    return g * a * 2
+  elseif exponent == 3 then
+    return g * a * a * 3
+  end
+  return g * b * a ^ where(op.equal(b, 0), 0, b - 1)
+end
+
 -- These hold for complex numbers too.
 local HOLOMORPHIC = {
-  add = { same, same },
   subtract = { same, negated },
   multiply = { times_b, times_a },
   multiply_add = { times_b, times_a, same },
   divide = { function(g, b) return g / b end, function(g, a, b) return -g * (a / b / b) end },
   power = {
-    function(g, a, b) return g * b * a ^ where(op.equal(b, 0), 0, b - 1) end,
+    of_base,
     function(g, a, y) return g * y * op.log(where(op.equal(a, 0), 1, as_float(a, y))) end,
   },
   negative = { negated },
@@ -215,6 +225,15 @@ end
 
 for name, derivatives in pairs(OTHERS) do
   rules[name] = rule_of(derivatives, false)
+end
+
+-- The commonest of all needs none of that.
+local function both(g)
+  return g, g
+end
+
+function rules.add()
+  return both
 end
 
 return rules

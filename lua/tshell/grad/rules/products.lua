@@ -18,11 +18,6 @@ local function as_rows(x)
   return core.reshape(x, { rows, form.shape[form.rank] })
 end
 
-local function is_transposed(form, place)
-  local strides = layout.region(form, place).strides
-  return form.rank >= 2 and strides[form.rank] > strides[form.rank - 1]
-end
-
 -- `a.mT` times `g`. It is laid out as `b` is, so that the gradient of a weight that was used transposed needs no copy.
 local function right_gradient(a, g, b_rank, transposes)
   if b_rank == 2 then -- the whole batch in one product
@@ -37,7 +32,7 @@ end
 
 function rules.matmul(step, a, b)
   local parents, a_rank = step.parents, a.ndim
-  local b_form, b_place = layout.of(b)
+  local b_form, transposes = layout.of(b), core.is_by_columns(b)
   step:keep(b, 1)
   step:keep(a, 2)
   step.is_holomorphic = true
@@ -51,7 +46,7 @@ function rules.matmul(step, a, b)
       g = core.expand_dims(g, -2)
       a = parents[2] and core.expand_dims(a, 0)
     end
-    local of_b = parents[2] and right_gradient(a, g, math.max(b_form.rank, 2), is_transposed(b_form, b_place))
+    local of_b = parents[2] and right_gradient(a, g, math.max(b_form.rank, 2), transposes)
     if of_b and b_form.rank == 1 then
       of_b = core.squeeze(of_b, -1)
     end

@@ -62,11 +62,18 @@ function rules.diagonal(step)
   end
 end
 
+local PARTS = { complex64 = "float32", complex128 = "float64" }
+
 function rules.reinterpret(step)
-  if step.form.dtype ~= step.parents[1].form.dtype then
+  local from, to = step.parents[1].form.dtype, step.form.dtype
+  if from == to then
+    return same
+  elseif PARTS[from] ~= to and PARTS[to] ~= from then
     return nil, "the same bytes are read as another dtype"
   end
-  return same
+  return function(g)
+    return core.view(core.copy(g), from)
+  end
 end
 
 function rules.complex_part(step)
@@ -89,7 +96,7 @@ function rules.unknown(step, x, ...)
     step.name = "an inner kernel"
     return nil
   end
-  local from, to = layout.region(layout.of(step.result)), layout.region(layout.of(x))
+  local from, to = layout.region(step.form, core.place(step.result)), layout.region(layout.of(x), core.place(x))
   return function(g)
     return layout.transfer(g, from, to)
   end

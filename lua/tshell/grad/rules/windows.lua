@@ -11,6 +11,8 @@ local rules = {}
 
 local GIVEN, SAME_LOWER = 0, 2
 
+local LEAST_WIDTH = 192
+
 local function spatial(shape)
   return { table.unpack(shape, 3) }
 end
@@ -79,22 +81,38 @@ local function padded(x, window, sign, value)
   return core.pad(x, before, after, "constant", value)
 end
 
+-- (groups, filters of a group, cells x channels of a group), for the cells whose slices are `seen`.
+local function products_with(rows, seen, groups)
+  local width = seen[1].shape[-1] // groups
+  if width == 1 and rows.shape[2] == 1 then
+    return core.expand_dims(core.reduce.sum(rows * core.reshape(seen[1], { -1, groups, 1 }), 0), -1)
+  end
+  local side_by_side = seen[2] and core.concat(seen, -1) or seen[1]
+  local columns = core.reshape(side_by_side, { -1, groups, #seen * width })
+  local product = core.matmul(core.transpose(rows, { 1, 2, 0 }), core.transpose(columns, { 1, 0, 2 }))
+  if seen[2] then
+    core.free(side_by_side)
+  end
+  core.free(columns)
+  return product
+end
+
+-- Narrow products are slow, so the cells of an input with few channels go through one together.
 local function weight_gradient(x, g, window, groups)
   local channels, filters = x.shape[1] // groups, g.shape[1] // groups
   local source = padded(channels_last(x), window, 1)
   local rows = core.reshape(channels_last(g), { -1, groups, filters })
-  local cells = {}
-  for i, key in ipairs(cell_keys(window)) do
-    local seen = core.reshape(core.index(source, key), { -1, groups, channels })
-    if channels == 1 and filters == 1 then
-      cells[i] = core.reduce.sum(rows * seen, 0)
-    else
-      cells[i] = core.matmul(core.transpose(rows, { 1, 2, 0 }), core.transpose(seen, { 1, 0, 2 }))
+  local keys, products = cell_keys(window), {}
+  local at_once = groups == 1 and math.max(LEAST_WIDTH // channels, 1) or 1
+  for first = 1, #keys, at_once do
+    local seen = {}
+    for place = first, math.min(first + at_once - 1, #keys) do
+      table.insert(seen, core.index(source, keys[place]))
     end
-    cells[i] = core.reshape(cells[i], { 1, groups * filters, channels })
+    table.insert(products, products_with(rows, seen, groups))
   end
-  local gradient = core.transpose(core.concat(cells, 0), { 1, 2, 0 })
-  return core.reshape(gradient, { groups * filters, channels, table.unpack(window.size) })
+  local gradient = core.reshape(core.concat(products, -1), { groups * filters, #keys, channels })
+  return core.reshape(gradient.mT, { groups * filters, channels, table.unpack(window.size) })
 end
 
 local function both_ends(window)
@@ -103,6 +121,22 @@ end
 
 local function bias_gradient(g)
   return core.reduce.sum(core.reshape(channels_last(g), { -1, g.shape[1] }), 0)
+end
+
+-- Without strides this is a plain convolution by the flipped weights, for which devices have quicker kernels.
+local function input_gradient(g, weight, window, groups)
+  local rank, pads = #window.size, both_ends(window)
+  local margins, is_plain = {}, groups == 1
+  for i, pad in ipairs(pads) do
+    local axis = (i - 1) % rank + 1
+    margins[i] = window.reach[axis] - 1 - pad
+    is_plain = is_plain and window.stride[axis] == 1 and margins[i] >= 0
+  end
+  if not is_plain then
+    return core.conv_transpose(g, weight, window.stride, pads, window.dilation, groups)
+  end
+  local flipped = common.moveaxis(core.index(weight, ":, :" .. (", ::-1"):rep(rank)), 0, 1)
+  return core.conv(g, core.copy(flipped), nil, 1, margins, window.dilation)
 end
 
 function rules.conv(step, x, weight)
@@ -115,8 +149,7 @@ function rules.conv(step, x, weight)
   step:keep(x, 2)
   return function(g)
     local window = window_of(settings, lengths, spatial(step.form.shape))
-    local pads = both_ends(window)
-    return parents[1] and core.conv_transpose(g, weight, window.stride, pads, window.dilation, settings.groups),
+    return parents[1] and input_gradient(g, weight, window, settings.groups),
       parents[2] and weight_gradient(x, g, window, settings.groups),
       parents[3] and bias_gradient(g)
   end
@@ -140,42 +173,66 @@ function rules.conv_transpose(step, x, weight)
   end
 end
 
--- Adds `share(key)` to each cell's slice of the input's gradient. A tracer gets no writes to views.
-local function spread(g, window, share)
-  local shape = { g.shape[0] }
+-- Adds `share` to each cell's slice of the input's gradient. A tracer gets no writes to views.
+local function spread(share, window)
+  local shape = { share.shape[0] }
   for i, count in ipairs(window.counts) do
     shape[i + 1] = (count - 1) * window.stride[i] + window.reach[i]
   end
-  table.insert(shape, g.shape[-1])
-  local total = core.zeros(shape, g.dtype, g.device)
+  table.insert(shape, share.shape[-1])
+  local total = core.zeros(shape, share.dtype, share.device)
   for _, key in ipairs(cell_keys(window)) do
     if core.is_tracing() then
-      local term = core.zeros(shape, g.dtype, g.device)
-      term[key] = share(key)
+      local term = core.zeros(shape, share.dtype, share.device)
+      term[key] = share
       total = total + term
     else
-      op.add_(core.index(total, key), share(key))
+      op.add_(core.index(total, key), share)
     end
   end
   return channels_first(padded(total, window, -1))
 end
 
--- The first of a window's largest elements gets its gradient.
+-- Where each window starts, and how far each of its cells lies from that, among the input's places in row-major order.
+local function window_places(window, lengths, device)
+  local starts, offsets = core.zeros({}, "int64", device), { 0 }
+  for i, length in ipairs(lengths) do
+    local along = core.ramp(window.counts[i], -window.before[i], window.stride[i], "int64", device)
+    starts = core.expand_dims(starts * length, -1) + along
+    local longer = {}
+    for _, offset in ipairs(offsets) do
+      for cell = 0, window.size[i] - 1 do
+        table.insert(longer, offset * length + cell * window.dilation[i])
+      end
+    end
+    offsets = longer
+  end
+  return core.expand_dims(starts, -1), offsets
+end
+
+-- The first of a window's largest elements gets its gradient. The padding is NaN, which equals nothing.
 function rules.max_pool(step, x)
-  local y = step.result
+  local y, form = step.result, step.parents[1].form
   step:keep(x)
   step:keep(y)
   step.fuses = true
   return function(g)
-    local window = window_of(step.settings, spatial(step.parents[1].form.shape), spatial(step.form.shape))
+    local lengths, batch, channels = spatial(form.shape), form.shape[1], form.shape[2]
+    local window = window_of(step.settings, lengths, spatial(step.form.shape))
     local source, largest = padded(channels_last(x), window, 1, 0 / 0), channels_last(y)
-    local left = channels_last(g)
-    return spread(left, window, function(key)
-      local is_largest = op.equal(core.index(source, key), largest)
-      local share = op.where(is_largest, left, 0)
-      left = op.where(is_largest, 0, left)
-      return share
-    end)
+    local starts, offsets = window_places(window, lengths, g.device)
+    local keys, chosen = cell_keys(window), core.zeros({}, "int32", g.device)
+    for cell = #keys, 1, -1 do
+      chosen = op.where(op.equal(core.index(source, keys[cell]), largest), offsets[cell], chosen)
+    end
+    local area = form.size // math.max(batch * channels, 1)
+    local rows = { batch, starts.size, channels }
+    local places = core.reshape(op.clip(chosen + starts, 0, area - 1), rows)
+    local total = core.zeros({ batch, area, channels }, g.dtype, g.device)
+    core.put_along_axis(total, places, core.reshape(channels_last(g), rows), 1, "add")
+    table.insert(lengths, 1, batch)
+    table.insert(lengths, channels)
+    return channels_first(core.reshape(total, lengths))
   end
 end
 
@@ -200,10 +257,7 @@ function rules.avg_pool(step)
   return function(g)
     local lengths = spatial(step.parents[1].form.shape)
     local window = window_of(step.settings, lengths, spatial(step.form.shape))
-    local share = channels_last(g) / divisors(window, lengths, step.settings, g)
-    return spread(share, window, function()
-      return share
-    end)
+    return spread(channels_last(g) / divisors(window, lengths, step.settings, g), window)
   end
 end
 
