@@ -74,6 +74,7 @@ SHAPES = [
     ("a:astype('complex128') * b", "a * b", "3 c3"),
     ("a:copy(), ts.tensor(a), a:to('cpu'):to(a.device)", "a, a, a", "2,3"),
     ("a:view(a.dtype)", "a", "2,3"),
+    ("a:copy():view(a:real().dtype)", "torch.view_as_real(a).flatten(-2)", "c2,3"),
     ("ts.full({2, 3}, a[0], {dtype = a.dtype, device = a.device})", "a[0].expand(2, 3)", "3"),
     ("a:diff(2, 1)", "a.diff(2, 1)", "2,5"),
 ]
@@ -286,6 +287,8 @@ LAYERS = [
         "2,4,8,7 6,2,2,3",
     ),
     ("ts.conv(a, b, nil, 2, 1, 1, 3)", "F.conv2d(a, b, None, 2, 1, 1, 3)", "2,3,6,6 3,1,3,3"),
+    ("ts.conv(a, b)", "F.conv2d(a, b)", "2,1,4,3 1,1,2,2"),
+    ("ts.conv(a, b, nil, 1, 1)", "F.conv1d(a, b, None, 1, 1)", "1,70,5 2,70,3"),
     ("ts.conv(a, b, nil, 2, 3)", "F.conv2d(a, b, None, 2, 3)", "1,2,4,3 2,2,1,1"),
     ("ts.conv(a, b, {padding = 'same'})", "F.conv2d(F.pad(a, (1, 2, 0, 1)), b)", "1,2,4,5 3,2,2,4"),
     ("ts.conv(a, b, {stride = 2})", "F.conv3d(a, b, stride=2)", "1,2,4,5,3 2,2,2,2,2"),

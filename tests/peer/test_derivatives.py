@@ -85,7 +85,7 @@ def torch_gradients(code, operands):
     results, total = eval(code, names), 0
     for place, y in enumerate(results if isinstance(results, tuple) else [results], 1):
         angles = torch.arange(y.numel(), dtype=torch.float64).reshape(y.shape) * 1.7 + place
-        weights = (1j * angles.sqrt()).exp() if y.is_complex() else angles.sin()
+        weights = (-1j * angles.sqrt()).exp() if y.is_complex() else angles.sin()
         total = total + (weights.conj() * y).real.sum()
     wanted = {name: names[name] for name in operands if names[name].requires_grad}
     found = torch.autograd.grad(total, list(wanted.values()), materialize_grads=True)

@@ -106,10 +106,23 @@ def test_a_sample_of_operators_against_central_differences():
 
 @pytest.mark.full
 def test_every_operator_against_central_differences():
-    count, refused = check_operator_slopes(sorted((DATA / "node").iterdir()))
+    # Differences cannot judge these: values too large for float32, a pole, near ties, and random masks.
+    unfit = r"large_number|acosh_example|batchnorm_example$|maxpool_2d_default|training_dropout(_mask)?$"
+    folders = [
+        path for path in sorted((DATA / "node").iterdir()) if not re.search(unfit, path.name)
+    ]
+    count, refused = check_operator_slopes(folders)
     reasons = "rounding to integers|has no derivative|out of tensors"
     assert [line for line in refused if not re.search(reasons, line)] == []
     assert count > 1500 and len(refused) < 150
+
+
+def test_grid_sample_has_a_slope_on_a_cell():
+    path = text_model(
+        "g (float[1, 1, 1, 3] x, float[1, 1, 1, 2] at) => (float[1, 1, 1, 1] y) { y = GridSample <align_corners = 1> (x, at) }"
+    )
+    code = "return ts.grad(function(at) return m({{{{1.0, 2.0, 5.0}}}}, at):sum() end)(ts.zeros({1, 1, 1, 2})):ravel()[0]"
+    assert answer(code, path) == [3]
 
 
 def test_a_trained_model_is_the_same_everywhere():

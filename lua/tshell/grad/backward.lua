@@ -9,19 +9,29 @@ local op = require("tshell.tensor.common").op
 
 local M = {}
 
--- Below this, recording a chain of operations costs more than running them one by one.
-local LEAST_FUSED = 1 << 14
+-- Below so many elements, calls cost more than memory does: fusing operations and freeing early do not pay.
+local LARGE = 1 << 14
+
+-- Freed at once, a block is used again while it is still in the cache. Each step has a handle of its own on its
+-- gradient, so those that rules gave can go.
+local function release(g, step)
+  if step.form and step.form.size >= LARGE and core.is_tensor(g) then
+    core.free(g)
+  end
+end
 
 -- The sum goes to a new tensor the first time, since `g` may also be another step's. Tracers get no writes.
 local function add_whole(step, g)
   g = layout.fit(g, step.form)
   if not step.gradient then
-    step.gradient = g
+    step.gradient = core.share(g)
   elseif step.owns_gradient and not core.is_tracing() then
     op.add_(step.gradient, g)
   else
-    step.gradient = step.gradient + g
+    local before = step.gradient
+    step.gradient = before + g
     step.owns_gradient = true
+    release(before, step)
   end
 end
 
@@ -92,7 +102,7 @@ local function run_rule(step, g)
       gradients[i] = gradient and op.conj(gradient)
     end
     return gradients
-  elseif step.fuses and step.form.size >= LEAST_FUSED then
+  elseif step.fuses and step.form.size >= LARGE then
     return run_fused(step, g)
   end
   return { step.backward(g) }
@@ -111,6 +121,12 @@ local function pass_on(step, g)
       add_piece(parent, gradient, g)
     elseif gradient then
       add_whole(parent, gradient)
+    end
+  end
+  release(g, step)
+  for i, parent in ipairs(step.parents) do
+    if parent then
+      release(gradients[i], parent)
     end
   end
 end

@@ -84,7 +84,7 @@ end
 -- (groups, filters of a group, cells x channels of a group), for the cells whose slices are `seen`.
 local function products_with(rows, seen, groups)
   local width = seen[1].shape[-1] // groups
-  if width == 1 and rows.shape[2] == 1 then
+  if width == 1 and rows.shape[2] == 1 and #seen == 1 then
     return core.expand_dims(core.reduce.sum(rows * core.reshape(seen[1], { -1, groups, 1 }), 0), -1)
   end
   local side_by_side = seen[2] and core.concat(seen, -1) or seen[1]
