@@ -146,6 +146,37 @@ def test_a_trained_model_is_the_same_everywhere():
         assert_close(x, expected, name=name)
 
 
+@pytest.mark.parametrize(
+    ("net", "notice"),
+    [
+        ("m:to_float16()", "so the loss is taken of"),
+        ("ts.nn.Sequential{m}", "takes the softmax itself"),
+    ],
+)
+def test_a_second_softmax_is_not_taken_in_silence(net, notice):
+    code = f"{IMAGES} ts.fit({net}, {{inputs = images, targets = labels, loss = ts.cross_entropy, epochs = 2}})"
+    done = tshell("-e", script(code, DIGITS))
+    assert done.returncode == 0 and done.stderr.count(notice) == 1, done.stderr
+
+
+def test_an_edit_keeps_weights_frozen():
+    code = """local names = {}
+      for name in m:freeze():replace('Gemm', ts.nn.Linear(512, 10)):trainable_parameters() do table.insert(names, name) end
+      return names"""
+    (names,) = answer(code, DIGITS)
+    assert len(names) == 2 and not any(name[0] in "02" for name in names)
+
+
+def test_weights_in_constant_nodes_are_trained():
+    path = text_model(
+        "g (float[2] x) => (float[2] y) { w = Constant <value = float[2] {1, 2}> ()\n y = Mul(x, w) }"
+    )
+    code = """ts.optim.SGD{lr = 0.5}:step(m, ts.grad(function() return m(ts.ones(2)):sum() end)(m))
+      ts.save('tuned.onnx', m)"""
+    output_of(script(code, path))
+    assert checked("tuned.onnx", {"x": np.ones(2, "f4")})["y"].tolist() == [0.5, 1.5]
+
+
 def test_a_frozen_model_under_a_new_head():
     names, losses = answer(
         f"""{IMAGES} local net = ts.nn.Sequential{{m:extract({{outputs = {{'features'}}}}):freeze(), ts.nn.Linear(512, 10)}}

@@ -267,6 +267,14 @@ def test_optimisers_equal_those_of_pytorch(optimiser, size):
     np.testing.assert_allclose(got, p.detach(), atol=1e-10)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_rate_of_zero_changes_nothing(dtype):
+    code = f"""local p, opt = ts.ones(2, '{dtype}'), ts.optim.AdamW{{lr = 0}}
+      for _ = 1, 2 do opt:step(p, ts.tensor({{0, 1}}, '{dtype}')) end
+      return p:totable()"""
+    assert answer(code) == [[1, 1]]
+
+
 FIT = "ts.fit(ts.nn.Linear(2, 3), {inputs = ts.ones({4, 2}), targets = {0, 1, 2, 0}, loss = ts.cross_entropy, %s})"
 
 
@@ -290,6 +298,12 @@ FIT = "ts.fit(ts.nn.Linear(2, 3), {inputs = ts.ones({4, 2}), targets = {0, 1, 2,
         (FIT % "batch = 0", "batch must be a positive integer"),
         (FIT % "targets = {0, 1}", "have 4 and 2"),
         (FIT % "resume = true", "without checkpoint"),
+        (FIT % "transform = function() end", "transform must return"),
+        (FIT % "drop_last = true", "do not fill a batch"),
+        (
+            FIT % "checkpoint = 'a.ckpt', epochs = 2" + FIT % "checkpoint = 'a.ckpt'",
+            "more than 1 epoch",
+        ),
         (FIT % "inputs = ts.full({4, 2}, ts.nan)", "the loss is nan at step 1"),
         (
             FIT % "checkpoint = 'a.safetensors'" + FIT % "checkpoint = 'a.safetensors', batch = 2",

@@ -40,10 +40,10 @@ local function is_setting(node, place)
 end
 
 -- In the order in which they are used. Exporters write a model's constants, such as an epsilon, as weights of rank 0.
-local function learnt_weights(own)
+local function learnt_among(weights, nodes)
   local names, verdicts = {}, {}
   local function consider(name, is_fixed)
-    local weight = own.weights[name]
+    local weight = weights[name]
     if weight and verdicts[name] == nil then
       table.insert(names, name)
       verdicts[name] = TRAINABLE_DTYPES[weight.dtype] ~= nil and #weight.shape > 0
@@ -52,7 +52,7 @@ local function learnt_weights(own)
       verdicts[name] = false
     end
   end
-  for _, node in ipairs(core.model_nodes(own.handle)) do
+  for _, node in ipairs(nodes) do
     for place, name in ipairs(node.inputs) do
       consider(name, is_setting(node, place))
     end
@@ -69,6 +69,22 @@ local function learnt_weights(own)
   return learnt
 end
 
+-- Some exporters, such as Paddle's, put all weights into Constant nodes. Beside real weights, those are constants.
+local function learnt_weights(own)
+  local nodes, constants = core.model_nodes(own.handle), {}
+  local names = learnt_among(own.weights, nodes)
+  if names[1] then
+    return names, constants
+  end
+  for _, node in ipairs(nodes) do
+    local value = node.op == "Constant" and node.attributes.value
+    if core.is_tensor(value) and value.size > 1 then
+      constants[node.outputs[1]] = value
+    end
+  end
+  return learnt_among(constants, nodes), constants
+end
+
 --- Whether `m:lora` added that weight.
 ---@param name string
 ---@return boolean
@@ -76,14 +92,18 @@ function M.is_adapter(name)
   return name:find("%.lora_[AB]$") ~= nil
 end
 
--- In a model with adapters, only those are trained.
-local function first_frozen(names)
-  local frozen, has_adapters = {}, false
-  for _, name in ipairs(names) do
-    has_adapters = has_adapters or M.is_adapter(name)
+-- In a model with adapters, only those are trained. Any other goes on as the model that it was made from.
+local function first_frozen(own, training)
+  local frozen = {}
+  for _, name in ipairs(training.keys) do
+    training.has_adapters = training.has_adapters or M.is_adapter(name)
   end
-  for _, name in ipairs(has_adapters and names or {}) do
-    frozen[name] = not M.is_adapter(name) or nil
+  for _, name in ipairs(training.keys) do
+    if training.has_adapters then
+      frozen[name] = not M.is_adapter(name) or nil
+    elseif own.frozen_before then
+      frozen[name] = own.frozen_before[name]
+    end
   end
   return frozen
 end
@@ -113,11 +133,14 @@ local function refresh(own, training)
     return
   end
   local _ <close> = core.untraced()
-  local copies = {}
-  for name, x in pairs(training.taken) do
-    copies[name] = core.tensor(x, nil, "cpu")
+  local graph = require("tshell.onnx.write.builder").from(training.opened)
+  graph:keep_nodes(function(node)
+    return not training.taken[node.outputs[1] or ""]
+  end)
+  for _, name in ipairs(text.sorted_keys(training.taken)) do
+    graph:set_weight(name, core.tensor(training.taken[name], nil, "cpu"))
   end
-  private.adopt(own, training.opened:with_weights(copies))
+  private.adopt(own, graph:model())
   for name, x in pairs(training.taken) do
     training.versions[name] = version_of(x)
   end
@@ -126,8 +149,9 @@ end
 local function training_of(m)
   local own = private.facts(m)
   if not own.training then
-    local training = { opened = twin_of(own), keys = learnt_weights(own), taken = {}, versions = {}, loaded = {} }
-    training.frozen = first_frozen(training.keys)
+    local training = { opened = twin_of(own), taken = {}, versions = {}, loaded = {} }
+    training.keys, training.constants = learnt_weights(own)
+    training.frozen = first_frozen(own, training)
     own.training = training
     function own.refresh()
       refresh(own, training)
@@ -138,7 +162,8 @@ end
 
 -- A weight that is not aligned in its file would be copied for each run, and any would be sent to the card again.
 local function loaded(training, own, name)
-  local x = training.loaded[name] or core.model_weight(private.facts(training.opened).handle, name)
+  local x = training.loaded[name] or training.constants[name]
+  x = x or core.model_weight(private.facts(training.opened).handle, name)
   if x.device ~= own.device and own.device ~= "cpu" then
     x = core.to(x, own.device)
   end

@@ -89,10 +89,23 @@ end
 ---@param other table
 function M.adopt(own, other)
   own.handle = M.facts(other).handle
+  own.weights = M.facts(other).weights
   own.registered = 0
   own.graphs = {}
   own.nodes = nil
   core.model_move(own.handle, own.device)
+end
+
+--- Keeps the weights that are frozen in a model frozen in one that was made from it.
+---@param m table
+---@param origin table
+function M.inherit_frozen(m, origin)
+  local before, frozen = M.facts(origin), {}
+  local training = before.training
+  for name in pairs(training and not training.has_adapters and training.frozen or before.frozen_before or {}) do
+    frozen[name] = true
+  end
+  M.facts(m).frozen_before = frozen
 end
 
 --- The same for a caller that only reads, which it may do during a run.

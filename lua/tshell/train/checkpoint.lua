@@ -40,6 +40,7 @@ end
 ---@param run table see fit.lua
 function M.save(run)
   local about = { format = FORMAT, identity = run.identity, seed = tostring(run.seed), steps = run.steps }
+  about.optimiser = tostring(run.optimiser)
   local all = { run = core.from_string(json.encode(about)) }
   add_section(all, "weights", M.weights_of(run.net))
   add_section(all, "optimiser", run.optimiser:state_dict(run.net))
@@ -86,11 +87,14 @@ end
 
 local function require_same_run(run, about, saved)
   for _, name in ipairs(text.sorted_keys(run.identity)) do
-    if about.identity[name] ~= run.identity[name] and name == "data" then
-      refuse(run, "other data")
+    if about.identity[name] ~= run.identity[name] and (name == "data" or name == "nodes") then
+      refuse(run, "other " .. name)
     elseif about.identity[name] ~= run.identity[name] then
       refuse(run, ("%s %s and not %s"):format(name, about.identity[name], run.identity[name]))
     end
+  end
+  if about.steps > run.epochs * run.steps_in_epoch then
+    refuse(run, "more than " .. text.count(run.epochs, "epoch"))
   end
   local weights = M.weights_of(run.net)
   for name, x in pairs(weights) do
@@ -113,6 +117,9 @@ function M.restore(run)
   local about = read_about(run.checkpoint, saved)
   for name, x in pairs(require_same_run(run, about, saved)) do
     x["..."] = core.to(saved.weights[name], x.device)
+  end
+  if about.optimiser ~= tostring(run.optimiser) then
+    core.notice(text.printable(("%s was trained with %s so far"):format(run.checkpoint, about.optimiser)))
   end
   run.optimiser:load_state_dict(run.net, saved.optimiser)
   if run.net.is_stateful then

@@ -139,6 +139,14 @@ local function fingerprint(data)
   return table.concat(sums, "; ")
 end
 
+local function operators_of(net)
+  local names = {}
+  for i, node in ipairs(kinds.class_name(net) == "model" and net.nodes or {}) do
+    names[i] = node.op
+  end
+  return require("tshell.jobs.digest").of_texts(names)
+end
+
 local function identity_of(run, options)
   return {
     batch = run.batch,
@@ -148,6 +156,7 @@ local function identity_of(run, options)
     seed = tostring(options.seed or "none"),
     optimizer = run.optimiser.kind,
     measures = table.concat(histories.names(run.history), ", "),
+    nodes = operators_of(run.net),
     data = fingerprint(run.data),
   }
 end

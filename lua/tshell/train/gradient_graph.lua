@@ -30,8 +30,10 @@ end
 
 local function checked_names(m, what, given, otherwise)
   local names, seen = given and naming.list(given) or otherwise, {}
-  if #names == 0 then
-    text.fail("%s: %s must name at least one value of floats", m.path, what)
+  if #names == 0 and given then
+    text.fail("%s: %s must name at least one value", m.path, what)
+  elseif #names == 0 then
+    text.fail("%s: it has no %s of floats, so give %s", m.path, what == "of" and "output" or "input", what)
   end
   for _, name in ipairs(names) do
     find.value(m, name)
@@ -118,6 +120,14 @@ local function gradient_function(m, of, wrt, weights)
   end
 end
 
+-- Rounding may put a value on the other side of a kink, which changes some elements of a gradient by much.
+local function is_close(g, expected)
+  local function size_of(x)
+    return ts.linalg.vector_norm(ts.where(expected:isfinite(), x:astype("float64"), 0))
+  end
+  return g.shape == expected.shape and size_of(g - expected) <= 0.03 * size_of(expected) + 1e-6
+end
+
 local function seeds_as_inputs(exported, m, of)
   local graph, seeds = builder.from(exported), {}
   graph:keep_nodes(function(node)
@@ -159,5 +169,6 @@ return function(m, options)
     arguments[i] = examples[port.name]
   end
   local settings = { inputs = naming.of(m.inputs), outputs = outputs, dynamic = free_axes(m), weights = weights }
-  return seeds_as_inputs(export.to_model(gradient_function(m, of, wrt, weights), arguments, settings), m, of)
+  local exported = export.to_model(gradient_function(m, of, wrt, weights), arguments, settings, is_close)
+  return seeds_as_inputs(exported, m, of)
 end

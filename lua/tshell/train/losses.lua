@@ -218,6 +218,23 @@ function M.nll_loss(log_p, labels, weight, ignore_index, reduction, axis)
   return of_labels(common.inexact(log_p), labels, settings)
 end
 
+local PASSING_ON = text.set_of("cast reshape squeeze to_device transpose")
+
+-- Those that have been given.
+local notices = {}
+
+-- A second softmax flattens the loss, and the net hardly learns. The tape knows where the scores came from.
+local function note_second_softmax(logits)
+  local step = not notices.of_softmax and core.is_tracing() and tapes.open[1] and tapes.open[#tapes.open]:find(logits)
+  while step and PASSING_ON[step.name] do
+    step = step.parents[1]
+  end
+  if step and step.name == "softmax" then
+    notices.of_softmax = true
+    core.notice("cross_entropy takes the softmax itself, and was given one: give it the logits, as by ts.fit's output")
+  end
+end
+
 --- The cross entropy of `softmax(logits)`, the usual loss of a classifier.
 ---@param logits Tensor (batch, classes, ...)
 ---@param labels Tensor classes, counted from 0; or probabilities of the same shape as the logits
@@ -234,6 +251,7 @@ function M.cross_entropy(logits, labels, weight, ignore_index, reduction, label_
     fail("label_smoothing must lie between 0 and 1, not %s", smoothing)
   end
   axis = class_axis(logits, axis)
+  note_second_softmax(logits)
   local log_p = core.log_softmax(logits, axis)
   if not common.is_inexact(labels) or labels.shape ~= logits.shape then
     local settings = { weight = weight, ignore_index = ignore_index, reduction = reduction }

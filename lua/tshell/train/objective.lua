@@ -18,6 +18,9 @@ local function output_of(m, given, loss)
   end
   local name = m.outputs[1].name
   local producer = m:producer_of(name)
+  while producer and (producer.op == "Cast" or producer.op == "Identity") do
+    producer = m:producer_of(producer.inputs[1])
+  end
   if loss == ts.cross_entropy and producer and producer.op == "Softmax" then
     core.notice(text.printable(("'%s' is a softmax, so the loss is taken of '%s'"):format(name, producer.inputs[1])))
     return producer.inputs[1]
@@ -68,6 +71,9 @@ function Objective:pieces(columns, count)
     end)
     if self.transform then
       piece.inputs = self.transform(piece.inputs, self.net.training)
+      if piece.inputs == nil then
+        text.fail("transform must return the inputs, and gave nothing")
+      end
     end
     piece.count = stop - start
     table.insert(pieces, piece)
@@ -140,7 +146,12 @@ end
 ---@return table
 return function(net, options)
   local self = setmetatable({ net = net, transform = options.transform, micro_batch = options.micro_batch }, Objective)
-  local first = tree.trainable(net)[1] or text.fail("there is nothing to train: no parameters, or all are frozen")
+  local first = tree.trainable(net)[1]
+  if not first and tree.learnable(net)[1] then
+    text.fail("there is nothing to train, since all parameters are frozen")
+  elseif not first then
+    text.fail("there is nothing to train: it has no weights of floats. Train a model before it is quantised")
+  end
   self.device = first.value.device
   if is_model(net) then
     self.output = output_of(net, options.output, options.loss)

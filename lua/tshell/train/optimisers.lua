@@ -66,7 +66,7 @@ local function adam_change(self, memory, p, g, rate)
   end
   local step_size = rate / (1 - first ^ memory.steps)
   local scale = 1 / math.sqrt(1 - second ^ memory.steps)
-  local change = memory.exp_avg / op.multiply_add(op.sqrt(squares), scale / step_size, self.eps / step_size)
+  local change = memory.exp_avg * step_size / op.multiply_add(op.sqrt(squares), scale, self.eps)
   if self.weight_decay ~= 0 and self.kind == "AdamW" then
     return op.multiply_add(p, rate * self.weight_decay, change)
   end

@@ -29,7 +29,7 @@ local function is_close(y, expected)
 end
 
 -- Nothing is claimed for lengths at which the function itself fails.
-local function check(m, free, lengths)
+local function check(m, free, lengths, agrees)
   local place = free.names[1] and " at " .. free:describe(lengths) or ""
   local ran, expected = pcall(free.f, free:tensors(lengths, true))
   if not ran then
@@ -40,7 +40,7 @@ local function check(m, free, lengths)
     text.fail("the function cannot be a model:%s that would fail: %s", place, results[2])
   end
   for i, y in ipairs(expected) do
-    if not is_close(results[i + 1], y:to(results[i + 1].device)) then
+    if not agrees(results[i + 1], y:to(results[i + 1].device)) then
       text.fail("the function cannot be a model:%s result %d would differ", place, i)
     end
   end
@@ -63,8 +63,9 @@ end
 ---@param f function|table
 ---@param arguments table
 ---@param options? table `inputs`, `outputs`, `dynamic`, `weights`
+---@param agrees? function whether a result of the model is near enough to that of the function
 ---@return table
-function M.to_model(f, arguments, options)
+function M.to_model(f, arguments, options, agrees)
   local _ <close> = core.untraced()
   options = text.check_options(options, { "inputs", "outputs", "dynamic", "weights" })
   local signature = ports.signature(f, arguments, options)
@@ -75,7 +76,7 @@ function M.to_model(f, arguments, options)
   signature:name_outputs(recording.results)
   local m = write(recording, free, signature):model("(a function)")
   for _, lengths in ipairs(free.is_meta and {} or free:checks()) do
-    check(m, free, lengths)
+    check(m, free, lengths, agrees or is_close)
   end
   return m
 end

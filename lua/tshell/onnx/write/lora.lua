@@ -117,7 +117,7 @@ function M.add(m, options)
     end
   end)
   if count == 0 then
-    text.fail("%s: none of those nodes is a MatMul or a Gemm with a matrix of weights", m.path)
+    text.fail("%s: none of those nodes is a product by stored weights: m:simplify() folds computed ones", m.path)
   end
   return root:model()
 end

@@ -211,6 +211,9 @@ function M.model(graph, path, options)
   end
   local m = registry.get("opener of a model").open(path or "(a graph)", options or {}, file:bytes(), origin)
   core.model_attach(private.facts(m).handle, attached)
+  if graph.origin then
+    private.inherit_frozen(m, graph.origin)
+  end
   private.facts(m).pretrained = graph.origin and private.facts(graph.origin).pretrained
   return m
 end
