@@ -22,6 +22,7 @@ SUITES = {
     "cold_start": "pretrained",
     "gguf_speed": "pretrained",
     "training": "training",
+    "busy": "busy",
     "fused": "functions",
     "lease": "functions",
     "info": "files",
