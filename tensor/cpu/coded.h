@@ -72,7 +72,8 @@ typedef struct {
     float total;
 } ts_float_run;
 
-// c (m, n) = rows times the n columns from `column`, which is a multiple of TS_CODED_COLUMNS.
+// c (m, n) = rows times the n columns from `column`, which starts a panel, and for many rows is a
+// multiple of TS_CODED_COLUMNS.
 typedef struct {
     const ts_coded_panels *weights;
     const void *rows; // runs of either kind

@@ -10,7 +10,7 @@
 #include "tensor/ops/join.h"
 #include "tensor/ops/view.h"
 
-enum { MOST_SPARE_ROWS = 256, MOST_SPARE_BYTES = 1 << 20 }; // besides half of the length
+enum { MOST_SPARE_ROWS = 64, MOST_SPARE_BYTES = 1 << 20 }; // besides a share of the length
 
 // This lies before the elements, in the same memory.
 typedef struct {
@@ -53,11 +53,19 @@ static bool claim_rows(const ts_tensor *past, int axis, int64_t count) {
            atomic_compare_exchange_strong(&h->length, &length, length + count);
 }
 
+// From a sixteenth to a quarter of the length, in turns. A caller holds all its old caches until it
+// has all the new ones, so if they ran out of room in the same call, it would need twice the memory.
+static int64_t spare_rows(int64_t length, int64_t row_bytes) {
+    static atomic_uint turn;
+    int64_t share = 8 + turn++ % 24; // in 128ths
+    return length / 128 * share + TS_MIN(MOST_SPARE_ROWS, MOST_SPARE_BYTES / row_bytes);
+}
+
 // Memory for `length` rows like those of `x`, and for more to come.
 static ts_storage *storage_new(const ts_tensor *x, int axis, int64_t length) {
     int64_t row_bytes = (int64_t)ts_tensor_bytes(x) / x->shape.dims[axis];
     ts_shape shape = x->shape;
-    shape.dims[axis] = length + length / 2 + TS_MIN(MOST_SPARE_ROWS, MOST_SPARE_BYTES / row_bytes);
+    shape.dims[axis] = length + spare_rows(length, row_bytes);
     size_t bytes;
     if (__builtin_mul_overflow(shape.dims[axis], row_bytes, &bytes) || bytes > SIZE_MAX / 2)
         return ts_fail_null("the shape %s is too large", ts_shape_format(&shape).text);

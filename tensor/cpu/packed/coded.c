@@ -11,7 +11,7 @@ enum {
     FEW_ROUNDED_ROWS = 2,
     FEW_FLOAT_ROWS = 3,
     BLOCK_ROWS = 16 * TS_CODED_ROWS,
-    WEIGHTS_IN_PIECE = 1 << 16, // for a few rows
+    WEIGHTS_IN_PIECE = 1 << 15, // for a few rows
 };
 
 typedef struct {
@@ -134,7 +134,7 @@ static ts_status multiply_runs(product *p, bool are_few) {
     TS_TRY(ts_parallel_for(p->m, ts_grain(2 * w->k), make_runs, p));
     if (!are_few)
         return run_blocks(p, run_rounded_blocks);
-    int64_t columns = TS_MAX(WEIGHTS_IN_PIECE / w->k / TS_CODED_COLUMNS, 1) * TS_CODED_COLUMNS;
+    int64_t columns = TS_MAX(WEIGHTS_IN_PIECE / w->k / TS_CODED_PANEL, 1) * TS_CODED_PANEL;
     return ts_parallel_for(w->n, columns, run_few_rows, p);
 }
 
