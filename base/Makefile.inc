@@ -11,3 +11,5 @@ modules_openmp_la_SOURCES = base/openmp.c
 modules_openmp_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 modules_openmp_la_LDFLAGS = $(MODULE_LDFLAGS)
 endif
+
+libengine_la_SOURCES += base/clock.h base/libraries.c base/libraries.h

@@ -2,8 +2,8 @@
 // that links the OpenMP runtime.
 #include <omp.h>
 
+#include "base/libraries.h"
 #include "base/module.h"
-#include "base/threads.h"
 
 // The threads of OpenBLAS wait for each other, so it hangs if it gets fewer than it was promised.
 static void set_count(int threads) {

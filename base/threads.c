@@ -1,20 +1,14 @@
 #include "base/threads.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "base/interrupt.h"
 #include "base/machine.h"
-#include "base/module.h"
 
-static ts_module openmp = {.name = "openmp", .package = "a compiler with OpenMP"};
 static atomic_int chosen_count;
-static _Thread_local int shared_count = 1;
 static _Thread_local bool inside_pool;
 
 int ts_threads_count(void) {
@@ -36,45 +30,6 @@ ts_status ts_threads_set_count(int64_t count) {
                        count);
     chosen_count = (int)count;
     return TS_OK;
-}
-
-// OpenMP's threads spin for milliseconds after each region, against ours and against other
-// programs. Only the environment can shorten that, and the runtime reads it as it is loaded. It is
-// shown a copy, since setenv is not safe beside other threads and would reach child processes.
-static void load_openmp_with_short_spins(void) {
-    static char setting[] = "GOMP_SPINCOUNT=3000";
-    static char **copy; // never freed: another thread may be reading it
-    if (!environ || getenv("GOMP_SPINCOUNT") || getenv("OMP_WAIT_POLICY"))
-        return;
-    size_t count = 0;
-    while (environ[count])
-        count++;
-    if (!(copy = calloc(count + 2, sizeof *copy)))
-        return;
-    memcpy(copy, environ, count * sizeof *copy);
-    copy[count] = setting;
-    char **original = environ;
-    environ = copy;
-    ts_module_load(&openmp);
-    if (environ == copy)
-        environ = original;
-}
-
-ts_status ts_threads_share(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!openmp.exports && !ts_module_exists(openmp.name))
-        return TS_OK;
-    pthread_once(&once, load_openmp_with_short_spins);
-    const ts_openmp *pool = ts_module_load(&openmp);
-    if (!pool)
-        return TS_FAILED;
-    shared_count = ts_threads_count();
-    pool->set_count(shared_count);
-    return TS_OK;
-}
-
-int ts_threads_shared_count(void) {
-    return shared_count;
 }
 
 bool ts_threads_work_alone(bool alone) {

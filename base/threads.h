@@ -1,4 +1,4 @@
-// Parallel loops, on the threads of workers.h. oneDNN and BLAS have OpenMP's threads.
+// Parallel loops, on the threads of workers.h. oneDNN and BLAS have others: see libraries.h.
 #ifndef TS_THREADS_H
 #define TS_THREADS_H
 
@@ -10,12 +10,6 @@
 // What was set; else OMP_NUM_THREADS; else the cores that the process may use.
 int ts_threads_count(void);
 ts_status ts_threads_set_count(int64_t count);
-
-// Sizes OpenMP's pool, for a library that opens parallel regions of its own.
-ts_status ts_threads_share(void);
-
-// The size that this thread last gave it. Another thread may change ts_threads_count at any time.
-int ts_threads_shared_count(void);
 
 // Sets whether this thread does all its work by itself, and gives whether it did.
 bool ts_threads_work_alone(bool alone);
@@ -39,10 +33,5 @@ static inline int64_t ts_piece_length(int64_t length, int64_t parts, int64_t uni
 static inline int64_t ts_grain(int64_t cost) {
     return cost >= 32768 ? 1 : 32768 / TS_MAX(cost, 1);
 }
-
-// The table of the openmp module.
-typedef struct {
-    void (*set_count)(int threads);
-} ts_openmp;
 
 #endif

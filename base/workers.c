@@ -24,24 +24,20 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/module.h"
 
 // Times are in nanoseconds.
 enum {
-    MICROSECOND = 1000,
-    MILLISECOND = 1000 * MICROSECOND,
-    SECOND = 1000 * MILLISECOND,
+    BUSY_WAIT = 20 * TS_MICROSECOND,   // after this, a waiting thread offers its core to others,
+    AWAKE_WAIT = 400 * TS_MICROSECOND, // and after this it sleeps
+    LONG_GAP = 500 * TS_MICROSECOND,   // between two looks at the clock: was the core taken away?
 
-    BUSY_WAIT = 20 * MICROSECOND,   // after this, a waiting thread offers its core to others,
-    AWAKE_WAIT = 400 * MICROSECOND, // and after this it sleeps
-    LONG_GAP = 500 * MICROSECOND,   // between two looks at the clock: was the core taken away?
-
-    MOST_CREDIT = 40 * MILLISECOND,
+    MOST_CREDIT = 40 * TS_MILLISECOND,
     LOSS_WEIGHT = 4,
     REST_PER_DEBT = 5,
-    LONGEST_REST = 250 * MILLISECOND,
+    LONGEST_REST = 250 * TS_MILLISECOND,
 };
 
 typedef enum { IDLE, ASLEEP, INVITED, WORKING, AWAITED } worker_state;
@@ -58,17 +54,9 @@ typedef struct {
 static worker workers[TS_MAX_THREADS];
 static int started = 1;
 static bool cannot_start;
-static atomic_bool is_taken; // by a caller. Any other works alone, since the cores are in use.
-
-static int64_t read_clock(clockid_t clock) {
-    struct timespec time;
-    clock_gettime(clock, &time);
-    return (int64_t)time.tv_sec * SECOND + time.tv_nsec;
-}
-
-static int64_t now(void) {
-    return read_clock(CLOCK_MONOTONIC);
-}
+static _Alignas(64) atomic_uint ways_made;
+static _Alignas(64)
+    atomic_bool is_taken; // by a caller. Any other works alone, since the cores are in use.
 
 // Waits a little for the state to change from `state`.
 static void spin(const worker *w, worker_state state, int64_t waited) {
@@ -107,17 +95,18 @@ typedef struct {
 static usage read_usage(void) {
     struct rusage counts;
     getrusage(RUSAGE_THREAD, &counts);
-    return (usage){now(), read_clock(CLOCK_THREAD_CPUTIME_ID), counts.ru_nivcsw};
+    return (usage){ts_clock_now(), ts_clock_on_core(), counts.ru_nivcsw};
 }
 
-// Time off the core is no loss if the thread left by itself, as it does to wait for a disk.
-static void settle(account *a) {
+// At most `gap` of the time off the core was lost. None was if the thread left by itself, as it
+// does to wait for a disk.
+static void settle(account *a, int64_t gap) {
     usage current = read_usage();
     int64_t on_core = current.time_on_core - a->settled.time_on_core;
     int64_t off_core = current.time - a->settled.time - on_core;
     a->credit += on_core;
     if (current.preemptions > a->settled.preemptions)
-        a->credit -= LOSS_WEIGHT * off_core;
+        a->credit -= LOSS_WEIGHT * TS_MIN(off_core, gap);
     a->credit = TS_MIN(a->credit, MOST_CREDIT);
     a->settled = current;
 }
@@ -146,12 +135,14 @@ static void leave_core(int core) {
 static void *serve(void *argument) {
     worker *w = argument;
     account own = {read_usage(), MOST_CREDIT / 4};
-    int64_t looked = now();
+    int64_t looked = ts_clock_now();
     int64_t idle_since = looked;
+    unsigned ways_seen = ways_made; // when it last began to work, or woke
     for (;;) {
         leave_core(w->callers_core);
         bool works = change_state(w, INVITED, WORKING);
         if (works) {
+            ways_seen = ways_made;
             w->body(w->context, (int)(w - workers));
             if (atomic_exchange(&w->state, IDLE) == AWAITED)
                 sem_post(&w->done);
@@ -160,18 +151,21 @@ static void *serve(void *argument) {
         }
 
         int64_t before = looked;
-        looked = now();
+        looked = ts_clock_now();
+        bool makes_way = ways_seen != ways_made;
         if (looked - before > LONG_GAP) {
-            settle(&own);
+            settle(&own, makes_way ? 0 : looked - before);
             rest_if_in_debt(&own);
-            looked = now();
+            looked = ts_clock_now();
         }
 
         if (works) {
             idle_since = looked;
-        } else if (looked - idle_since > AWAKE_WAIT && change_state(w, IDLE, ASLEEP)) {
-            settle(&own);
+        } else if ((makes_way || looked - idle_since > AWAKE_WAIT) &&
+                   change_state(w, IDLE, ASLEEP)) {
+            settle(&own, 0);
             sleep_on(&w->wake);
+            ways_seen = ways_made;
             own.settled = read_usage();
             looked = own.settled.time;
             idle_since = looked;
@@ -234,13 +228,17 @@ static int start_workers(int wanted) {
 static void dismiss(worker *w) {
     if (change_state(w, INVITED, IDLE) || w->state != WORKING)
         return;
-    int64_t start = now();
-    for (int64_t waited = 0; w->state == WORKING; waited = now() - start) {
+    int64_t start = ts_clock_now();
+    for (int64_t waited = 0; w->state == WORKING; waited = ts_clock_now() - start) {
         if (waited > AWAKE_WAIT && change_state(w, WORKING, AWAITED))
             sleep_on(&w->done);
         else
             spin(w, WORKING, 0); // to yield could cost the caller a whole time slice
     }
+}
+
+void ts_workers_make_way(void) {
+    ways_made++;
 }
 
 void ts_workers_run(int threads, void (*body)(void *context, int thread), void *context) {

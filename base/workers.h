@@ -9,4 +9,8 @@ enum { TS_MAX_THREADS = 256 };
 // done.
 void ts_workers_run(int threads, void (*body)(void *context, int thread), void *context);
 
+// Says that another pool's threads are about to run. Idle workers then sleep, and do not take the
+// loss of their cores for a sign of a busy machine.
+void ts_workers_make_way(void);
+
 #endif

@@ -9,7 +9,8 @@ for i, prompt in ipairs(json.decode(arg[3])) do
     table.insert(times, now - last)
     last = now
   end
-  local ids = ts.generate(model, ts.tensor(prompt, "int64"), { max_new_tokens = tonumber(arg[2]), on_token = note_time })
+  local options = { max_new_tokens = tonumber(arg[2]), on_token = note_time }
+  local ids = ts.generate(model, ts.tensor(prompt, "int64"), options)
   runs[i] = { times = times, tokens = ids:totable() }
 end
 local status <close> = assert(io.open("/proc/self/status"))

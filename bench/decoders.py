@@ -1,7 +1,7 @@
 """Peers that decode SmolLM2-135M in 4 bits, and the files that they need.
 
-Run as a program with a contender's name, a file and prompts as JSON, it prints what decoder.lua does.
-Each contender has a process of its own, so that no threads spin against it and its peak is its own.
+Run with a contender's name, a file and prompts as JSON, it prints what decoder.lua does. Each
+contender has a process of its own, so that no threads spin against it and its peak is its own.
 """
 
 import ctypes
@@ -76,7 +76,7 @@ def quiet_llama_cpp() -> Any:
 
 
 def gguf_export(folder: Path, pure: bool) -> Path:
-    """Q4_0 as usual has 8 bits in its last layer. A pure one has 4 there too, as the ONNX export has."""
+    """The usual Q4_0 has 8 bits in its last layer. A pure one has 4, as the ONNX export has."""
     path = folder / f"smollm2_q4_0{'_pure' * pure}.gguf"
     if not path.exists():
         llama_cpp = quiet_llama_cpp()
@@ -84,7 +84,9 @@ def gguf_export(folder: Path, pure: bool) -> Path:
         write_gguf(floats)
         options = llama_cpp.llama_model_quantize_default_params()
         options.ftype, options.pure = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0, pure
-        assert not llama_cpp.llama_model_quantize(bytes(floats), bytes(draft), ctypes.byref(options))
+        assert not llama_cpp.llama_model_quantize(
+            bytes(floats), bytes(draft), ctypes.byref(options)
+        )
         floats.unlink()
         draft.rename(path)
     return path

@@ -108,7 +108,10 @@ def four_bits() -> None:
         rates, peak = best_rates(found), min(report["peak"] for report in found)
         row(name, *(f"{rate:.0f}" for rate in rates), f"{peak / 1e6:.0f} MB")
         if name != "tshell":
-            row("  tshell's rate over it", *(f"{a / b:.2f}" for a, b in zip(ours, rates, strict=True)))
+            row(
+                "  tshell's rate over it",
+                *(f"{a / b:.2f}" for a, b in zip(ours, rates, strict=True)),
+            )
 
 
 def decoding() -> None:

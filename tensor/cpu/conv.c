@@ -2,6 +2,7 @@
 #include "tensor/ops/conv.h"
 
 #include "base/interrupt.h"
+#include "base/libraries.h"
 #include "base/module.h"
 #include "base/threads.h"
 #include "tensor/cpu/kernels.h"
@@ -11,9 +12,21 @@
 
 static ts_module module = {.name = "dnnl", .package = "libdnnl-dev"};
 
+static const ts_library_kernel *load_library(void) {
+    return module.exports || ts_threads_share() == TS_OK ? ts_module_load(&module) : NULL;
+}
+
+static ts_status run_in_library(const ts_library_kernel *kernel, const ts_call *call) {
+    ts_library_call timing;
+    TS_TRY(ts_library_call_begin(&timing));
+    ts_status status = kernel->run(call);
+    ts_library_call_end(&timing);
+    return status;
+}
+
 static const ts_library_kernel *library(void) {
     static atomic_bool missing;
-    const ts_library_kernel *kernel = missing ? NULL : ts_module_load(&module);
+    const ts_library_kernel *kernel = missing ? NULL : load_library();
     if (!kernel && !atomic_exchange(&missing, true))
         ts_notice("convolutions will be several times slower: %s", ts_error_message());
     return kernel;
@@ -27,7 +40,7 @@ bool ts_cpu_prefers_packed_filters(const ts_tensor *weights, bool shape_is_fixed
 #else
     const bool is_tuned = false;
 #endif
-    return is_tuned || !shape_is_fixed || weights->shape.rank == 3 || !ts_module_load(&module);
+    return is_tuned || !shape_is_fixed || weights->shape.rank == 3 || !load_library();
 }
 
 static ts_status convolve_packed(const ts_call *call, ts_packed *weights) {
@@ -81,7 +94,7 @@ static ts_status run_part(const ts_library_kernel *kernel, ts_call call, int64_t
     call.out[0] = ts_temp(&t, ts_narrow(call.out[0], 0, first, images));
     call.in[0] = ts_temp(
         &t, ts_channels_last(ts_temp(&t, ts_narrow(call.in[0], 0, first, images)), TS_FLOAT32));
-    bool done = call.out[0] && call.in[0] && kernel->run(&call) == TS_OK &&
+    bool done = call.out[0] && call.in[0] && run_in_library(kernel, &call) == TS_OK &&
                 (!relu || ts_temp(&t, ts_map(TS_OP_relu, call.out, call.out[0])));
     return ts_temps_end_status(&t, done ? TS_OK : TS_FAILED);
 }
@@ -91,7 +104,6 @@ ts_status ts_cpu_conv(const ts_call *call) {
     if (call->out[0]->dtype == TS_FLOAT32 && !p->accumulate &&
         ts_cpu_prefers_packed_filters(call->in[1], true))
         return convolve_by_own_loops(call);
-    TS_TRY(ts_threads_share());
     const ts_library_kernel *kernel = call->out[0]->dtype == TS_FLOAT32 ? library() : NULL;
     if (!kernel)
         return ts_conv_by_matmul(call);

@@ -1,6 +1,6 @@
 // The host as a device: its memory, and its table of kernels.
+#include "base/libraries.h"
 #include "base/module.h"
-#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/packed/weights.h"
 

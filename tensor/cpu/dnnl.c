@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/heap.h"
+#include "base/libraries.h"
 #include "base/module.h"
-#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/ops/conv.h"
 #include "tensor/ops/copy.h"

@@ -105,8 +105,8 @@ static void *map(size_t bytes) {
     return start + skipped;
 }
 
-// A model's many small weights so get huge pages too, and are read a quarter faster. The rest of the
-// slab takes no memory until it is used.
+// A model's many small weights so get huge pages too, and are read a quarter faster. The rest of
+// the slab takes no memory until it is used.
 static void *cut_from_new_slab(ts_device *device, size_t bytes) {
     char *base = map(SLAB_BYTES);
     if (!base)

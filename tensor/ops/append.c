@@ -54,7 +54,8 @@ static bool claim_rows(const ts_tensor *past, int axis, int64_t count) {
 }
 
 // From a sixteenth to a quarter of the length, in turns. A caller holds all its old caches until it
-// has all the new ones, so if they ran out of room in the same call, it would need twice the memory.
+// has all the new ones, so if they ran out of room in the same call, it would need twice the
+// memory.
 static int64_t spare_rows(int64_t length, int64_t row_bytes) {
     static atomic_uint turn;
     int64_t share = 8 + turn++ % 24; // in 128ths

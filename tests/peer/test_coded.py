@@ -1,12 +1,14 @@
 """Products with block-quantised weights, against ONNX Runtime and llama.cpp's gguf package."""
 
 import itertools
+import platform
+import subprocess
 
 import gguf
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
-from harness import tshell
+from harness import ROOT, tshell
 from onnx_tools import model_of, node, reference, run, saved
 from test_gguf import blocks
 
@@ -155,3 +157,28 @@ def test_gguf_matrices_that_do_not_fit(op, operands, matrix, words):
     model = model_of([gguf_node(op, list(operands), "y", Type.Q4_0)], inputs, ["y"], {"w": matrix})
     done = tshell("run", saved(model), "-i", "in.npz")
     assert done.returncode == 1 and words in done.stdout + done.stderr
+
+
+AVX2 = ["gcc", "-mavx2", "-mfma", "-mf16c", "-Wno-psabi"]
+ARM = ["aarch64-linux-gnu-gcc", "-O2", "-static"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "compiler, runner, size",
+    [
+        ([*AVX2, "-DSIMULATED=32", "-DDOT_PRODUCTS"], [], 32),
+        ([*AVX2, "-DSIMULATED=64", "-DDOT_PRODUCTS"], [], 64),
+        ([*AVX2, "-DSIMULATED=64"], [], 64),
+        ([*ARM, "-DDOT_PRODUCTS"], ["qemu-aarch64", "-cpu", "max"], 16),
+        (ARM, ["qemu-aarch64", "-cpu", "cortex-a53"], 16),
+    ],
+    ids=["avx-vnni", "avx512-vnni", "avx512", "neon-dot", "neon"],
+)
+def test_instructions_that_the_machine_may_lack(compiler, runner, size):
+    if platform.machine() != "x86_64":
+        pytest.skip("they are emulated on x86-64")
+    flags = ["-std=c11", "-D_GNU_SOURCE", "-fwrapv", "-ffp-contract=fast", f"-I{ROOT}"]
+    subprocess.run([*compiler, *flags, ROOT / "tests/isa/coded.c", "-lm"], check=True)
+    done = subprocess.run([*runner, "./a.out"], capture_output=True, text=True, check=False)
+    assert done.stdout == f"{size} bytes: 0 wrong in 32 cases\n"

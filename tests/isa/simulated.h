@@ -1,0 +1,33 @@
+// Stands in for AVX-512 and VNNI on a processor with AVX2, through SIMDe.
+#include <immintrin.h>
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+
+#define TARGET
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+
+#if SIMULATED == 64
+#define __AVX512F__
+
+// SIMDe 0.7 lacks these two, which are the instruction of half the width, twice.
+#define TWICE(type, low, high)      \
+    ((union {                       \
+         __typeof__(low) halves[2]; \
+         type whole;                \
+     }){{low, high}}                \
+         .whole)
+#undef _mm512_cvtph_ps
+#define _mm512_cvtph_ps(x)                                    \
+    TWICE(__m512, _mm256_cvtph_ps(_mm256_castsi256_si128(x)), \
+          _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1)))
+#undef _mm512_cvtepi8_epi32
+#define _mm512_cvtepi8_epi32(x) \
+    TWICE(__m512i, _mm256_cvtepi8_epi32(x), _mm256_cvtepi8_epi32(_mm_srli_si128(x, 8)))
+
+// Its alias for this one has the wrong arguments.
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
+// There are no such registers for the loops to name.
+#undef __F16C__
+#endif
