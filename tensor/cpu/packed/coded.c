@@ -11,6 +11,7 @@ enum {
     FEW_ROUNDED_ROWS = 2,
     FEW_FLOAT_ROWS = 3,
     BLOCK_ROWS = 16 * TS_CODED_ROWS,
+    STACK_BYTES = 16 << 10,
     WEIGHTS_IN_PIECE = 1 << 15, // for a few rows
 };
 
@@ -59,6 +60,8 @@ static ts_status run_few_rows(void *context, int64_t begin, int64_t end) {
     const product *p = context;
     for (int64_t i = 0; i < p->m; i++) {
         ts_coded_product part = part_of(p, i, 1, begin, end - begin);
+        for (int64_t j = 0; j < part.n; j += TS_CODED_PANEL) // another core may hold these lines
+            part.c[j] = 0;
         if (p->weights->rounded)
             p->weights->rounded->rounded_row(&part);
         else
@@ -148,6 +151,11 @@ ts_status ts_layer_multiply_coded(const ts_layer *layer) {
     int64_t run_bytes = w->rounded ? sizeof(ts_rounded_run) : sizeof(ts_float_run);
     int64_t rows = are_few ? p.m : ts_piece_length(p.m, 1, TS_CODED_ROWS);
     p.row_bytes = ts_coded_runs(&w->panels) * run_bytes;
+    if (are_few && rows * p.row_bytes <= STACK_BYTES) {
+        _Alignas(64) char runs[STACK_BYTES];
+        p.runs = runs;
+        return multiply_runs(&p, true);
+    }
     ts_scratch scratch = ts_scratch_new(rows * p.row_bytes);
     if (!scratch.base)
         return TS_FAILED;

@@ -35,7 +35,7 @@ INLINE void put_lines(uint32_t *lines, const uint32_t *quads, int bits, int shif
 }
 
 // `codes` has a byte for each.
-static void put_step(const ts_coded_panels *w, int64_t column, int64_t step, const uint8_t *codes) {
+INLINE void put_step(const ts_coded_panels *w, int64_t column, int64_t step, const uint8_t *codes) {
     int64_t lane = column % TS_CODED_PANEL;
     uint32_t *lines =
         w->words + ((column - lane) * w->steps + step * TS_CODED_PANEL) * w->bits + lane;
@@ -54,12 +54,12 @@ static void put_step(const ts_coded_panels *w, int64_t column, int64_t step, con
 }
 
 // The place of a column's entry `index`, where each column has `count`.
-static int64_t place_of(int64_t column, int64_t index, int64_t count) {
+INLINE int64_t place_of(int64_t column, int64_t index, int64_t count) {
     int64_t lane = column % TS_CODED_PANEL;
     return (column - lane) * count + index * TS_CODED_PANEL + lane;
 }
 
-static void put_number(const ts_block_numbers *numbers, int64_t place, float value) {
+INLINE void put_number(const ts_block_numbers *numbers, int64_t place, float value) {
     if (numbers->form == TS_AS_FLOATS)
         ((float *)numbers->data)[place] = value;
     else if (numbers->form == TS_AS_HALVES)
@@ -106,11 +106,20 @@ static void pack_onnx_column(const packing *p, int64_t column) {
     }
 }
 
+// Whether it has the range and the precision of a half that is not subnormal.
+static bool is_normal_half(uint32_t bits) {
+    uint32_t exponent = bits >> 23 & 0xff;
+    return (bits & 0x1fff) == 0 && exponent >= 127 - 14 && exponent <= 127 + 15;
+}
+
 // Scales that come from weights of 16 bits mostly are halves, though they are stored as floats.
 static bool are_halves(const float *values, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
+        if (is_normal_half(ts_float_bits(values[i])))
+            continue;
         if (!isfinite(values[i]) || ts_float16_widen(ts_float16_narrow(values[i])) != values[i])
             return false;
+    }
     return true;
 }
 
@@ -217,17 +226,17 @@ static int64_t place_all(ts_coded_panels *w, int64_t columns, char *memory) {
 }
 
 static ts_status pack_columns(void *context, int64_t begin, int64_t end) {
-    static const uint8_t zeros[TS_CODED_STEP];
     const packing *p = context;
     for (int64_t column = begin; column < end; column++) {
-        if (column >= p->n) {
-            for (int64_t step = 0; step < p->panels->steps; step++)
-                put_step(p->panels, column, step, zeros);
-        } else if (p->gguf) {
-            pack_gguf_column(p, column);
-        } else {
-            pack_onnx_column(p, column);
+        if (column % TS_CODED_PANEL == 0) { // for the padding; and single words then meet no miss
+            int64_t words = p->panels->steps * p->panels->bits;
+            memset(p->panels->words + column * words, 0,
+                   (size_t)(TS_CODED_PANEL * words) * sizeof(uint32_t));
         }
+        if (column < p->n && p->gguf)
+            pack_gguf_column(p, column);
+        else if (column < p->n)
+            pack_onnx_column(p, column);
     }
     return TS_OK;
 }
