@@ -338,11 +338,18 @@ library_lua = \
 	lua/tshell/plot/axis.lua \
 	lua/tshell/plot/blocks.lua \
 	lua/tshell/plot/charts.lua \
+	lua/tshell/plot/coastline_data.lua \
+	lua/tshell/plot/coastlines.lua \
+	lua/tshell/plot/colours.lua \
+	lua/tshell/plot/contours.lua \
 	lua/tshell/plot/draw.lua \
 	lua/tshell/plot/figure.lua \
 	lua/tshell/plot/images.lua \
+	lua/tshell/plot/meshes.lua \
 	lua/tshell/plot/orientation.lua \
 	lua/tshell/plot/overlay.lua \
+	lua/tshell/plot/panels.lua \
+	lua/tshell/plot/parts.lua \
 	lua/tshell/plot/raster.lua \
 	lua/tshell/plot/series.lua \
 	lua/tshell/plot/sources.lua \
@@ -464,6 +471,7 @@ library_lua = \
 	lua/tshell/train/samples.lua \
 	lua/tshell/train/schedules.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)
+EXTRA_DIST += lua/coastlines.py
 CLEANFILES += generated/library_chunks.c
 
 EMBED = $(LUA) $(srcdir)/lua/embed.lua

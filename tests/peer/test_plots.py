@@ -166,7 +166,7 @@ def test_awkward_values_are_drawn(plot):
         ),
         ("ts.plot({1}, {labels = 'a'})", "labels must be a list"),
         ("ts.hist({'a'})", "needs numbers"),
-        ("ts.save('a.pdf', ts.plot({1}))", ".png or .svg"),
+        ("ts.save('a.eps', ts.plot({1}))", ".png, .svg or .pdf"),
     ],
 )
 def test_refusals(code, message):

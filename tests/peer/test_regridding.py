@@ -2,13 +2,15 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from conftest import seed_of
-from harness import error_of, output_of
+from harness import ROOT, error_of, output_of, tshell
 
 pytestmark = pytest.mark.skipif(not shutil.which("cdo"), reason="CDO is not installed")
 
@@ -127,3 +129,46 @@ def test_files_of_weights(short, request):
     flipped = "a.t:isel{[a.t.dims[1]] = ts.range(nil, nil, -1)}:regrid{weights = 'w.nc'}"
     assert "in another order" in error_of(flipped, "a.nc")
     assert "needs the option weights" in error_of("a.t:regrid(b)", "a.nc", "b.nc")
+
+
+def test_forecasts_are_verified():
+    """The example, with its GRIB read by ecCodes, its regridding by CDO, and the rest by xarray."""
+    done = tshell(ROOT / "examples/verify.lua", "job")
+    assert done.returncode == 0, done.stderr
+    starts = [f"job/forecast-{day}.grib2" for day in range(1, 5)]
+    forecast = xr.concat(
+        [xr.load_dataset(path, engine="cfgrib", indexpath="").t for path in starts],
+        "time",
+        coords="different",
+        compat="equals",
+    )
+    write(
+        field(np.random.default_rng(0), forecast.latitude.values, forecast.longitude.values),
+        "grid.nc",
+    )
+    cdo("remapcon,grid.nc", "job/analysis.nc", "regridded.nc")
+    regridded = xr.load_dataset("regridded.nc").t.rename(
+        time="valid", lat="latitude", lon="longitude"
+    )
+    truth, climate = regridded.sel(valid=forecast.valid_time), regridded.mean("valid")
+    area, stations = (
+        np.cos(np.deg2rad(forecast.latitude)),
+        pd.read_csv("job/stations.csv").to_xarray(),
+    )
+    miss, places = forecast - truth, ["latitude", "longitude"]
+    closed = xr.concat(
+        [miss, miss.isel(longitude=[0]).assign_coords(longitude=[360.0])], "longitude"
+    )
+    expected = {
+        "rmse": (miss**2).weighted(area).mean(["time", *places]) ** 0.5,
+        "acc": xr.corr(forecast - climate, truth - climate, places, weights=area).mean("time"),
+        "station_rmse": (
+            closed.interp(latitude=stations.lat, longitude=stations.lon % 360) ** 2
+        ).mean("time")
+        ** 0.5,
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(
+            xr.load_dataset("job/scores.nc")[name], values, 1e-5, err_msg=name
+        )
+    assert Path("job/errors.pdf").read_bytes().startswith(b"%PDF")

@@ -88,9 +88,10 @@ end
 ---@param margin? number
 function M.settle(axis, limits, margin)
   local low, high = axis.low or 0, axis.high or 1
-  local room = high - low > 1e-12 * math.abs(low) and (high / 2 - low / 2) * (2 * (margin or 0))
-    or axis.calendar and DAY
-    or math.max(math.abs(low) / 20, low == 0 and 1 or 0)
+  local room = (high / 2 - low / 2) * (2 * (margin or 0))
+  if high - low <= 1e-12 * math.abs(low) then
+    room = axis.calendar and DAY or math.max(math.abs(low) / 20, low == 0 and 1 or 0)
+  end
   axis.low, axis.high = math.max(low - room, -LARGEST), math.min(high + room, LARGEST)
   if limits then
     local given = M.given(axis, limits)
@@ -98,12 +99,32 @@ function M.settle(axis, limits, margin)
       text.fail("the limits of an axis must be two finite values that differ")
     end
     axis.low, axis.high = given[0], given[1]
+    axis.is_fixed = true
   end
 end
 
 local function round_step(least)
   local power = 10 ^ math.floor(math.log(least, 10))
-  return power * (least <= power and 1 or least <= 2 * power and 2 or least <= 5 * power and 5 or 10)
+  for _, factor in ipairs({ 1, 2, 5 }) do
+    if least <= factor * power then
+      return factor * power
+    end
+  end
+  return 10 * power
+end
+
+--- Round values at even steps that span a range, with at most about `most` steps between them.
+---@param low number
+---@param high number
+---@param most integer
+---@return number[]
+function M.round_values(low, high, most)
+  local step, values = round_step(math.min((high / 2 - low / 2) / most * 2, 1e307)), {}
+  local first = math.floor(low / step + 1e-9)
+  for i = 0, math.max(math.ceil(high / step - 1e-9) - first, 1) do
+    values[i + 1] = (first + i) * step
+  end
+  return values
 end
 
 local function multiples(low, high, step)
@@ -115,20 +136,34 @@ local function multiples(low, high, step)
   return values
 end
 
-local function number_ticks(axis, low, high, most)
-  local step, largest = round_step(math.min((high / 2 - low / 2) / most * 2, 1e308)), math.max(-low, high)
-  step = (axis.names or axis.whole or axis.log and high - low >= 1.5) and math.max(step, 1) or step
+local function number_format(step, largest)
   local decimals = -math.floor(math.log(step, 10) + 1e-9)
-  local digits = math.min(math.floor(math.log(largest, 10)) + decimals, 15)
-  local format = (largest >= 1e7 or largest < 1e-3) and ("%%.%de"):format(math.max(digits, 0))
-    or ("%%.%df"):format(math.max(decimals, 0))
-  return multiples(low, high, step),
-    function(value)
-      return axis.names and text.shorten(text.printable(tostring(axis.names[value + 1] or "")), 16)
-        or axis.log and (value % 1 == 0 and "%g" or "%.3g"):format(10 ^ value)
-        or value == 0 and "0"
-        or format:format(value)
+  if largest >= 1e7 or largest < 1e-3 then
+    local digits = math.min(math.floor(math.log(largest, 10)) + decimals, 15)
+    return ("%%.%de"):format(math.max(digits, 0))
+  end
+  return ("%%.%df"):format(math.max(decimals, 0))
+end
+
+local DEGREE_STEPS = { [20] = 30, [50] = 60, [100] = 90, [200] = 180 }
+
+local function number_ticks(axis, low, high, most)
+  local step = round_step(math.min((high / 2 - low / 2) / most * 2, 1e308))
+  if axis.names or axis.whole or axis.log and high - low >= 1.5 then
+    step = math.max(step, 1)
+  elseif axis.is_degrees and high - low > 100 then
+    step = DEGREE_STEPS[step] or step
+  end
+  local format = number_format(step, math.max(-low, high))
+  local function name(value)
+    if axis.names then
+      return text.shorten(text.printable(tostring(axis.names[value + 1] or "")), 16)
+    elseif axis.log then
+      return (value % 1 == 0 and "%g" or "%.3g"):format(10 ^ value)
     end
+    return value == 0 and "0" or format:format(value)
+  end
+  return multiples(low, high, step), name
 end
 
 local function date_of(axis, seconds)
@@ -139,7 +174,12 @@ local function date_of(axis, seconds)
 end
 
 local function month_ticks(axis, low, high, least)
-  local step, values = least <= 3 and math.ceil(least) or least <= 6 and 6 or 12 * math.ceil(round_step(least / 12)), {}
+  local step, values = math.ceil(least), {}
+  if least > 6 then
+    step = 12 * math.ceil(round_step(least / 12))
+  elseif least > 3 then
+    step = 6
+  end
   local year = tonumber(date_of(axis, low):match("^%-?%d+"))
   for month = 12 * year // step * step, 12 * (year + 2) + (high - low) // (0.98 * MONTH), step do
     local written = ("%s%04d-%02d"):format(month < 0 and "-" or "", math.abs(month // 12), month % 12 + 1)
@@ -172,12 +212,27 @@ local function time_ticks(axis, low, high, most)
   return month_ticks(axis, low, high, (high - low) / most / MONTH)
 end
 
+-- Every so many of the ticks that an axis has been given, as few apart as their texts allow.
+local function thinned(ticks, width_of)
+  local widest, kept = 0, {}
+  for _, tick in ipairs(ticks) do
+    widest = math.max(widest, width_of(tick.text))
+  end
+  for i = 1, #ticks, ticks[2] and math.ceil(widest / (ticks[2].share - ticks[1].share)) or 1 do
+    table.insert(kept, ticks[i])
+  end
+  return kept
+end
+
 --- Round values, each with its `text` and its `share` of the way along. `width_of` says how much of the axis's
 --- length a text takes, with the room that it needs.
 ---@param axis table
 ---@param width_of fun(text: string): number
 ---@return table[]
 function M.ticks(axis, width_of)
+  if axis.fixed_ticks then
+    return thinned(axis.fixed_ticks, width_of)
+  end
   local low, high = math.min(axis.low, axis.high), math.max(axis.low, axis.high)
   for most = axis.hidden and 0 or 10, 1, -1 do
     local values, name = (axis.calendar and time_ticks or number_ticks)(axis, low, high, most)

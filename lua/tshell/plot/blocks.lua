@@ -8,6 +8,9 @@ local wrap = require("tshell.plot.wrap")
 
 local RESET = "\27[0m"
 
+-- Lines of this colour get the terminal's own, since its background may be dark.
+local INK = 0x222222
+
 local function characters(written)
   local list = {}
   for character in written:gmatch(utf8.charpattern) do
@@ -40,46 +43,7 @@ local function painted(words, colour, depth)
   return depth and colour and paint(colour, depth) .. words .. RESET or words
 end
 
-local function shaded_rows(picture, rows, columns)
-  local shares, present = raster.shares(picture, rows, columns)
-  local lines = ts.where(present, (shares:mean(-1) * #SHADES):astype("int64"):minimum(#SHADES - 1) + 1, 0):totable()
-  if picture.overlay then
-    require("tshell.plot.overlay").trace(picture.overlay, rows, columns, function(row, column)
-      lines[row][column] = "+"
-    end)
-  end
-  for r, row in ipairs(lines) do
-    for c, shade in ipairs(row) do
-      row[c] = shade == "+" and shade or SHADES[shade] or " "
-    end
-    lines[r] = table.concat(row)
-  end
-  return lines
-end
-
-local function picture_rows(picture, rows, columns, depth)
-  if not depth then
-    return shaded_rows(picture, rows, columns)
-  end
-  local colours, lines = raster.colours(picture, 2 * rows, columns):totable(), {}
-  if picture.overlay then
-    require("tshell.plot.overlay").trace(picture.overlay, 2 * rows, columns, function(row, column, colour)
-      colours[row][column] = colour | 0xff000000
-    end)
-  end
-  for r = 1, rows do
-    local cells = {}
-    for c, top in ipairs(colours[2 * r - 1]) do
-      local bottom = colours[2 * r][c]
-      cells[c] = top ~= 0 and bottom ~= 0 and paint(top, depth) .. paint(bottom, depth, true) .. "▀"
-        or RESET .. (top | bottom == 0 and " " or paint(top | bottom, depth) .. (top == 0 and "▄" or "▀"))
-    end
-    lines[r] = table.concat(cells) .. RESET
-  end
-  return lines
-end
-
--- Calls set(x, y) for each quarter of a character that a series touches.
+-- Calls set(x, y) for each cell that a series touches.
 local function trace(points, style, set)
   local last
   for _, at in ipairs(points:totable()) do
@@ -96,12 +60,75 @@ local function trace(points, style, set)
   end
 end
 
+-- Calls set(row, column, colour), from 1, for each cell of a picture that a line or a dot lies on.
+local function trace_over(plot, rows, columns, set)
+  if plot and plot.picture.overlay then
+    require("tshell.plot.overlay").trace(plot.picture.overlay, rows, columns, set)
+  end
+  for _, series in ipairs(plot and plot.series or {}) do
+    if series.style ~= "area" then
+      trace(series_of.points(plot, series, columns - 1, rows - 1), series.style, function(x, y)
+        if x >= 0 and x < columns and y >= 0 and y < rows then
+          set(y + 1, x + 1, series.colour)
+        end
+      end)
+    end
+  end
+end
+
+local function shaded_rows(picture, rows, columns, plot)
+  local shares, present = raster.shares(picture, rows, columns)
+  local lines = ts.where(present, (shares:mean(-1) * #SHADES):astype("int64"):minimum(#SHADES - 1) + 1, 0):totable()
+  for _, row in ipairs(lines) do
+    for c, shade in ipairs(row) do
+      row[c] = SHADES[shade] or " "
+    end
+  end
+  trace_over(plot, rows, columns, function(row, column)
+    lines[row][column] = "+"
+  end)
+  for r, row in ipairs(lines) do
+    lines[r] = table.concat(row)
+  end
+  return lines
+end
+
+-- A colour of 0 is none.
+local function two_cells(top, bottom, depth)
+  if top ~= 0 and bottom ~= 0 then
+    return paint(top, depth) .. paint(bottom, depth, true) .. "▀"
+  elseif top | bottom == 0 then
+    return RESET .. " "
+  end
+  return RESET .. paint(top | bottom, depth) .. (top == 0 and "▄" or "▀")
+end
+
+-- With the series of a plot over it, if one is given.
+local function picture_rows(picture, rows, columns, depth, plot)
+  if not depth then
+    return shaded_rows(picture, rows, columns, plot)
+  end
+  local colours, lines = raster.colours(picture, 2 * rows, columns):totable(), {}
+  trace_over(plot, 2 * rows, columns, function(row, column, colour)
+    colours[row][column] = 0xff000000 | colour
+  end)
+  for r = 1, rows do
+    local cells = {}
+    for c, top in ipairs(colours[2 * r - 1]) do
+      cells[c] = two_cells(top, colours[2 * r][c], depth)
+    end
+    lines[r] = table.concat(cells) .. RESET
+  end
+  return lines
+end
+
 local function series_rows(plot, rows, columns, depth)
   local quarters, colours, lines = {}, {}, {}
-  for i, series in ipairs(plot.series) do
+  for _, series in ipairs(plot.series) do
     trace(series_of.points(plot, series, 2 * columns - 1, 2 * rows - 1), series.style, function(x, y)
       local cell = x >= 0 and x < 2 * columns and y // 2 * columns + x // 2
-      quarters[cell], colours[cell] = (quarters[cell] or 0) | 1 << x % 2 + y % 2 * 2, series_of.colour(i)
+      quarters[cell] = (quarters[cell] or 0) | 1 << x % 2 + y % 2 * 2
+      colours[cell] = series.colour ~= INK and series.colour or nil
     end)
   end
   for r = 0, rows - 1 do
@@ -131,7 +158,7 @@ local function bar_rows(plot, rows, columns, depth)
     for c = 1, columns do
       cells[c] = EIGHTHS[math.min(math.max((heights[c] or 0) - 8 * (rows - r), 0), 8) + 1]
     end
-    lines[r] = painted(table.concat(cells), series_of.colour(1), depth)
+    lines[r] = painted(table.concat(cells), series.colour, depth)
   end
   return lines
 end
@@ -172,8 +199,8 @@ end
 
 local function add_key(lines, plot, margin, columns, depth)
   local named = {}
-  for i, series in ipairs(plot.series) do
-    named[#named + 1] = series.label and i <= 12 and painted("■ ", series_of.colour(i), depth) .. series.label or nil
+  for i, series in ipairs(series_of.named(plot, 12)) do
+    named[i] = painted("■ ", series.colour, depth) .. series.label
   end
   local is_named = {}
   for _, mark in ipairs(plot.picture and plot.picture.overlay and plot.picture.overlay.marks or {}) do
@@ -185,7 +212,7 @@ local function add_key(lines, plot, margin, columns, depth)
   lines[#lines + 1] = named[1] and (" "):rep(margin) .. table.concat(named, "   ")
   if plot.scale then
     local length = math.min(math.max(columns, 30), 60)
-    local bar = picture_rows(raster.bar(plot.picture.map), 1, length, depth)[1]
+    local bar = picture_rows(raster.bar(plot.scale.map), 1, length, depth)[1]
     lines[#lines + 1] = (" "):rep(margin) .. bar .. (plot.scale.label and " " .. plot.scale.label or "")
     lines[#lines + 1] = select(2, lying_axis(plot.scale, length, margin))
   end
@@ -196,7 +223,7 @@ local function fit(plot, rows, columns)
   if not plot.aspect then
     return rows, columns
   end
-  local cells = plot.picture.values.shape[0]
+  local cells = plot.picture and not plot.x.has_labels and plot.picture.values.shape[0] or math.huge
   local halves = math.min(2 * rows, math.floor(columns / plot.aspect))
   halves = halves >= cells and math.min(halves // cells, 4) * cells or halves
   return math.max(-(-halves // 2), 1), math.max(math.floor(halves * plot.aspect + 0.5), 1)
@@ -221,7 +248,7 @@ return function(plot, width, height, depth)
   end
   lines[#lines + 1] = plot.y.label
   local is_bars = #plot.series == 1 and plot.series[1].style == "bars"
-  local body = plot.picture and picture_rows(plot.picture, rows, columns, depth)
+  local body = plot.picture and picture_rows(plot.picture, rows, columns, depth, plot)
     or (is_bars and bar_rows or series_rows)(plot, rows, columns, depth)
   for r, row in ipairs(body) do
     local name = names[r] or ""

@@ -1,4 +1,4 @@
--- ts.plot and ts.hist.
+-- ts.plot, ts.bar and ts.hist.
 local axes = require("tshell.plot.axis")
 local core = require("tshell.core")
 local figure = require("tshell.plot.figure")
@@ -13,11 +13,15 @@ local M = {}
 
 local MOST_SERIES = 200
 
+local LISTS_AMONG_OPTIONS = text.set_of("labels xlim ylim levels bins range")
+
 local function is_options(value)
-  return kinds.is_plain(value)
-    and value[1] == nil
-    and not core.is_tensor(select(2, next(value)))
-    and not variable.is_variable((select(2, next(value))))
+  if not kinds.is_plain(value) or value[1] ~= nil then
+    return false
+  end
+  local name, item = next(value)
+  local is_list = kinds.is_plain(item) and not LISTS_AMONG_OPTIONS[name]
+  return LISTS_AMONG_OPTIONS[name] or not (is_list or core.is_tensor(item) or variable.is_variable(item))
 end
 
 -- A table of name = values, a list of tensors or variables, or one of them.
@@ -71,9 +75,13 @@ local function finish(plot, options, x_margin)
     axes.include(plot.x, series.x)
     axes.include(plot.y, series.y)
     series.label = options.labels and options.labels[i] or series.label
+    series.colour = require("tshell.plot.colours").named(options.color)
   end
   axes.settle(plot.x, options.xlim, x_margin)
   axes.settle(plot.y, options.ylim, 0.04)
+  if figure.flag(options, "coastlines") then
+    table.insert(plot.series, 1, require("tshell.plot.coastlines").series(plot))
+  end
   return figure.new(plot, options)
 end
 
@@ -93,7 +101,7 @@ local function known(...)
 end
 
 local function lines(x, y, options)
-  options = text.check_options(options, known("style", "labels", "logx", "logy"))
+  options = text.check_options(options, known("style", "labels", "logx", "logy", "color", "coastlines"))
   local logx, logy = figure.flag(options, "logx"), figure.flag(options, "logy")
   local style = text.choose("style", options.style or "line", { line = "line", scatter = "dots" })
   local plot, list =
@@ -111,13 +119,30 @@ local function lines(x, y, options)
   return finish(plot, options, style == "dots" and 0.03 or 0)
 end
 
+-- Panels of lines all reach as far up and down as the whole does.
+local function lines_in_panels(v, options)
+  local whole = { log = options.logy }
+  v = v:load()
+  axes.include(whole, axes.numbers(v:read(), whole))
+  axes.settle(whole, options.ylim, 0.04)
+  return require("tshell.plot.panels").facets(v, options, function(part, own)
+    local plot = lines(part, nil, own)
+    plot.y.low, plot.y.high = whole.low, whole.high
+    return plot
+  end)
+end
+
 -- A variable alone is drawn as xarray draws it.
 local function plot_variable(v, options)
-  v = v.size > 1 and v:squeeze() or v
-  if v.ndim == 2 and not (options.style or options.labels) then
+  local has_panels = options.col or options.row or options.col_wrap
+  v = v.size > 1 and not has_panels and v:squeeze() or v
+  local rank = v.ndim - (options.col and 1 or 0) - (options.row and 1 or 0)
+  if rank == 2 and not (options.style or options.labels) or rank > 2 and has_panels then
     return ts.imshow(v, options)
+  elseif has_panels then
+    return lines_in_panels(v, options)
   end
-  return v.ndim > 2 and ts.hist(v, options) or lines(v, nil, options)
+  return rank > 2 and ts.hist(v, options) or lines(v, nil, options)
 end
 
 --- Lines or dots: of y, or of y against x. Y is a vector, a matrix with a series in each column, or a table of
@@ -125,7 +150,7 @@ end
 --- a histogram. Every plot takes `title`, `xlabel`, `ylabel`, `xlim`, `ylim`, `width` and `height`.
 ---@param x any
 ---@param y? any
----@param options? table `style`: "line" or "scatter"; `labels`, `logx`, `logy`
+---@param options? table `style`: "line" or "scatter"; `labels`, `color`, `logx`, `logy`, `coastlines`; `col`, `row`
 ---@return table
 ---@usage ts.save("squares.svg", ts.plot({1, 2, 3}, {1, 4, 9}, {title = "squares"}))
 function M.plot(x, y, options)
@@ -137,6 +162,42 @@ function M.plot(x, y, options)
     return plot_variable(x, options or {})
   end
   return lines(x, y, options)
+end
+
+--- A bar for each value of y, at the names or places in x. A matrix or a table of name = vector gives groups of bars. A
+--- variable alone has them at its labels.
+---@param x any
+---@param y? any
+---@param options? table `labels`, `color`
+---@return table
+---@usage ts.save("bars.svg", ts.bar({"a", "b"}, {before = {3, 1}, after = {2, 2}}))
+function M.bar(x, y, options)
+  local _ <close> = core.on_host()
+  if options == nil and is_options(y) then
+    y, options = nil, y
+  end
+  options = text.check_options(options, known("labels", "color"))
+  local plot, list = { x = { label = sources.label(x) }, y = {}, series = {} }, members(y or x)
+  local places = y and axes.numbers(sources.tensor(x), plot.x)
+  for _, member in ipairs(list) do
+    add_columns(plot, member, places, "columns")
+  end
+  local steps = ts.diff(ts.unique(plot.series[1].x))
+  local room = steps.size > 0 and ts.nanmin(steps) or 1
+  for i, series in ipairs(plot.series) do
+    axes.include(plot.x, core.concat({ series.x - 0.6 * room, series.x + 0.6 * room }, 0))
+    series.breadth = 0.8 * room / #plot.series
+    series.x = series.x + (i - (#plot.series + 1) / 2) * series.breadth
+  end
+  plot.y.label, plot.title = sources.label(list[1].value), sources.title(#list == 1 and list[1].value)
+  axes.include(plot.y, ts.zeros({ 1 }, "float64"))
+  local stands_on_zero = not options.ylim
+  for _, series in ipairs(plot.series) do
+    stands_on_zero = stands_on_zero and not series.y:less(0):any()
+  end
+  finish(plot, options, 0)
+  plot.y.low = stands_on_zero and 0 or plot.y.low
+  return plot
 end
 
 -- Calls `visit` on the finite values, a block at a time, so that a variable may be larger than memory.
@@ -180,7 +241,7 @@ function M.hist(x, options)
   local _ <close> = core.on_host()
   options = text.check_options(
     type(options) == "number" and { bins = options } or options,
-    known("bins", "range", "labels", "logy")
+    known("bins", "range", "labels", "logy", "color")
   )
   local plot = {
     x = { label = sources.label(x) },
@@ -205,7 +266,9 @@ function M.hist(x, options)
   end
   plot.series, plot.x.low, plot.x.high = list, nil, nil
   finish(plot, options, 0)
-  plot.y.low = options.ylim and plot.y.low or options.logy and -0.3 or 0
+  if not options.ylim then
+    plot.y.low = options.logy and -0.3 or 0
+  end
   return plot
 end
 

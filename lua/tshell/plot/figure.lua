@@ -1,5 +1,6 @@
 -- A plot. It has the axes `x` and `y`; a list of `series`; and perhaps a `picture`, with the axis `scale` of its
--- colours and its `aspect`. See axis.lua, series.lua and raster.lua.
+-- colours and its `aspect`. One that `is_field` has no grid, and keeps its axes beneath others.
+-- A figure of several has `panels` instead. See axis.lua, series.lua, raster.lua and panels.lua.
 local core = require("tshell.core")
 local text = require("tshell.base.text")
 
@@ -33,6 +34,10 @@ function Plot:__rich()
   }
 end
 
+function Plot:__add(other)
+  return require("tshell").overlay({ self, other })
+end
+
 function Plot:__brief()
   return "plot" .. (self.title and ": " .. self.title or "")
 end
@@ -50,8 +55,8 @@ end
 ---@return string?
 function M.save(file, plot, options)
   local format = (text.check_options(options, { "engine" }).engine or file.name:match("%.(%w+)$") or ""):lower()
-  if format ~= "png" and format ~= "svg" then
-    text.fail("%s: a plot is saved as .png or .svg", file.name)
+  if format ~= "png" and format ~= "svg" and format ~= "pdf" then
+    text.fail("%s: a plot is saved as .png, .svg or .pdf", file.name)
   elseif file.is_string then
     return drawn(plot, format)
   end
@@ -59,8 +64,12 @@ function M.save(file, plot, options)
 end
 
 local function label(given, otherwise, longest)
-  given = given == nil and otherwise or given
-  return given and given ~= "" and text.shorten(text.printable(tostring(given)), longest or 200) or nil
+  if given == nil then
+    given = otherwise
+  end
+  if given and given ~= "" then
+    return text.shorten(text.printable(tostring(given)), longest or 200)
+  end
 end
 
 local function length(what, given, otherwise)
@@ -81,12 +90,20 @@ function M.flag(options, name)
   return options[name]
 end
 
---- Gives it its texts and its size.
+--- Gives it its texts and its size, and its series their colours.
 ---@param plot table
 ---@param options table
 ---@return table
 function M.new(plot, options)
-  plot.title, plot.series = label(options.title, plot.title, 1000), plot.series or {}
+  plot.title = label(options.title, plot.title, 1000)
+  plot.series = plot.series or {}
+  local count = 0
+  for _, series in ipairs(plot.series) do
+    if not series.colour then
+      count = count + 1
+      series.colour, series.has_usual_colour = require("tshell.plot.series").colour(count), true
+    end
+  end
   plot.x.label, plot.y.label = label(options.xlabel, plot.x.label), label(options.ylabel, plot.y.label)
   for _, part in ipairs({ plot.scale or {}, table.unpack(plot.series) }) do
     part.label = label(part.label)

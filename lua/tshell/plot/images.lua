@@ -1,9 +1,12 @@
--- ts.imshow.
+-- ts.imshow, ts.contour and ts.contourf.
 local axes = require("tshell.plot.axis")
+local colours = require("tshell.plot.colours")
+local contours = require("tshell.plot.contours")
 local core = require("tshell.core")
 local figure = require("tshell.plot.figure")
+local meshes = require("tshell.plot.meshes")
 local orientation = require("tshell.plot.orientation")
-local raster = require("tshell.plot.raster")
+local panels = require("tshell.plot.panels")
 local sources = require("tshell.plot.sources")
 local text = require("tshell.base.text")
 local ts = require("tshell")
@@ -11,8 +14,6 @@ local variable = require("tshell.dataset.variable")
 
 ---@class ts
 local M = {}
-
-local MORE_OPTIONS = { "boxes", "masks", "labels", table.unpack(figure.OPTIONS) }
 
 local function is_colour(x)
   return x.ndim >= 3 and (x.shape[-1] == 3 or x.shape[-1] == 4)
@@ -54,32 +55,16 @@ local function side_by_side(tiles)
   }]
 end
 
--- Values on both sides of 0 get a map whose middle is there.
-local function colour_scale(values, scale, options)
-  axes.include(scale, values)
-  local diverges = not (options.vmin or options.vmax or options.cmap)
-    and scale.low
-    and math.min(-scale.low, scale.high) > 0.1 * math.max(-scale.low, scale.high)
-  local reach = diverges and math.max(-scale.low, scale.high)
-  scale.low, scale.high = options.vmin or reach and -reach or scale.low, options.vmax or reach or scale.high
-  if
-    type(scale.low or 0) ~= "number"
-    or type(scale.high or 0) ~= "number"
-    or (scale.low or 0) > (scale.high or math.huge)
-  then
-    text.fail("vmin and vmax must be numbers, the first the smaller, and have values between them")
-  end
-  axes.settle(scale)
-  return text.choose("cmap", options.cmap or diverges and "RdBu_r" or "viridis", raster.MAPS)
-end
-
 -- Bytes run to 255, and floats to 1. Any others are stretched, as a model's normalised input must be.
 local function true_colours(values, dtype, options)
   local scale = {}
   axes.include(scale, values["..., :3"])
-  local most = dtype == "uint16" and 65535 or dtype:find("int") and 255 or 1
-  local fits = not scale.low or scale.low >= 0 and scale.high <= most
-  scale.low, scale.high = options.vmin or fits and 0 or scale.low, options.vmax or fits and most or scale.high
+  local most = dtype:find("int") and 255 or 1
+  most = dtype == "uint16" and 65535 or most
+  if not scale.low or scale.low >= 0 and scale.high <= most then
+    scale.low, scale.high = 0, most
+  end
+  scale.low, scale.high = options.vmin or scale.low, options.vmax or scale.high
   axes.settle(scale)
   local shares = axes.share(scale, values["..., :3"]):clip(0, 1)
   return values.shape[-1] == 4 and 1 + (shares - 1) * (values["..., 3:"] / most):clip(0, 1) or shares
@@ -137,64 +122,175 @@ local function as_panels(values, rows, columns)
 end
 
 local function refuse_unused(tiles, options)
-  if options.cmap and tiles.shape[-1] > 1 then
-    text.fail("cmap has no use for an image that has its own colours")
-  elseif #tiles > 1 and (options.xlim or options.ylim) then
+  for _, name in ipairs(tiles.shape[-1] > 1 and { "cmap", "levels", "robust", "colorbar_label" } or {}) do
+    if options[name] then
+      text.fail("%s has no use for an image that has its own colours", name)
+    end
+  end
+  if #tiles > 1 and (options.xlim or options.ylim) then
     text.fail("xlim and ylim have no use for a grid of pictures: select the part to draw")
   elseif options.grid == false and #tiles > 1 then
     text.fail("with grid = false it must be one picture, and it is %d", #tiles)
   end
 end
 
+-- A layout has the `values` to draw, as (rows, columns, channels); the axes `x` and `y`; the places of the values
+-- `across` and `down`; and the `picture` that has the geometry of their cells.
+local function in_rows(x, tiles, row_axis, options)
+  local layout, down, across = { picture = {} }, sides_of(x, tiles, row_axis, options)
+  layout.values = tiles[0]
+  if #tiles > 1 then
+    layout.values, down, across = as_panels(tiles, down, across)
+  end
+  layout.x, layout.y, layout.across, layout.down = across.axis, down.axis, across.places, down.places
+  layout.picture.x_edges = cell_edges(across.places, layout.x, options.xlim, across.is_reversed)
+  layout.picture.y_edges = 1 - cell_edges(down.places, layout.y, options.ylim, down.is_reversed)
+  return layout
+end
+
+local function on_mesh(v, x, y, options)
+  local layout, corners = { values = core.expand_dims(axes.numbers(v:read(), {}), -1) }, {}
+  layout.across, layout.x = meshes.places(v, x)
+  layout.down, layout.y = meshes.places(v, y)
+  for i, side in ipairs({ { layout.across, layout.x, options.xlim }, { layout.down, layout.y, options.ylim } }) do
+    local places, axis, limits = table.unpack(side, 1, 3)
+    corners[i] = meshes.corners(places, axis.is_longitude)
+    axes.include(axis, corners[i])
+    axes.settle(axis, limits)
+  end
+  if orientation.grows_downward(variable.spec(y)) and not options.ylim then
+    layout.y.low, layout.y.high = layout.y.high, layout.y.low
+  end
+  local shares = { axes.share(layout.x, corners[1]), 1 - axes.share(layout.y, corners[2]) }
+  layout.picture = { polygons = ts.stack(shares, -1) }
+  layout.across = layout.x.is_longitude and meshes.cut_at_seam(layout.across) or layout.across
+  return layout
+end
+
+local function labels_dimension(coordinate)
+  return variable.is_index(variable.spec(coordinate))
+end
+
+-- With the dtype of what was given.
+local function layout_of(x, options)
+  local is_grid, has_panels = figure.flag(options, "grid"), false
+  if variable.is_variable(x) and x.ndim >= 2 and not (options.boxes or options.masks) then -- which go by its own axes
+    x, has_panels = orientation.arranged(x.ndim > 2 and x:squeeze().ndim >= 2 and x:squeeze() or x)
+  end
+  local across, down = meshes.coordinates(x, options)
+  if across and not (labels_dimension(across) and labels_dimension(down)) then
+    return on_mesh(x, across, down, options), x.dtype
+  end
+  x = across and x:transpose(down.name, across.name) or x
+  local tiles, row_axis = as_tiles(sources.tensor(x), is_grid or has_panels)
+  refuse_unused(tiles, options)
+  return in_rows(x, axes.numbers(tiles, {}), row_axis, options), tiles.dtype
+end
+
+local function aspect_of(layout, options)
+  local rows, columns = layout.values.shape:unpack()
+  local x, y = layout.x, layout.y
+  if options.coastlines then -- a degree of longitude is shorter away from the equator
+    return math.abs((x.high - x.low) / (y.high - y.low)) * math.max(math.cos(math.rad((y.low + y.high) / 2)), 0.3)
+  end
+  local is_free = x.has_labels or y.has_labels or options.xlim or options.ylim
+  return not is_free and math.max(rows / columns, columns / rows) <= 8 and columns / rows or nil
+end
+
+local USUAL_LEVELS = 10
+
+local function scale_for(x, values, options, style)
+  local scale, own = { label = sources.label(x) }, setmetatable({}, { __index = options })
+  if core.is_tensor(x) or variable.is_variable(x) then
+    scale.calendar = x.calendar
+  end
+  if style ~= "cells" then
+    own.levels = options.levels or USUAL_LEVELS
+  end
+  colours.settle(scale, values, own)
+  return scale
+end
+
+-- `style` is "cells", "lines" or "areas". Panels have the `scale` of the whole.
+local function draw_field(x, options, style, scale)
+  local layout, dtype = layout_of(x, options)
+  local plot = { x = layout.x, y = layout.y, series = {}, title = sources.title(x), is_field = true }
+  local values, picture = layout.values, layout.picture
+  if style ~= "cells" and (values.shape[-1] > 1 or layout.x.hidden) then
+    text.fail("contours are of one matrix: select it, or make panels with col")
+  elseif values.shape[-1] > 1 then
+    picture.values = true_colours(values, dtype, options):astype("float32")
+  else
+    scale = scale or scale_for(x, values, options, style)
+    picture.values, picture.map = colours.shares(scale, values), scale.map
+  end
+  if style ~= "cells" then
+    local field = contours.field(values["..., 0"], layout.across, layout.down, layout.x.is_longitude)
+    plot.series = style == "lines" and contours.lines(field, scale.levels, options) or contours.areas(field, scale)
+    picture.is_outlined = true
+  end
+  if style == "cells" and (options.boxes or options.masks or options.labels) then
+    if layout.x.hidden or picture.polygons then
+      text.fail("boxes, masks and labels go over one picture in rows and columns")
+    end
+    require("tshell.plot.overlay").add(picture, options)
+  end
+  if style ~= "lines" then
+    plot.picture, plot.scale = picture, scale
+  end
+  if figure.flag(options, "coastlines") then
+    plot.x.is_degrees, plot.y.is_degrees = true, true
+    table.insert(plot.series, require("tshell.plot.coastlines").series(plot))
+  end
+  plot.aspect = aspect_of(layout, options)
+  return figure.new(plot, options)
+end
+
+local function figure_of(x, options, style, known)
+  local _ <close> = core.on_host()
+  for _, list in ipairs({ { "x", "y", "coastlines" }, panels.OPTIONS, figure.OPTIONS }) do
+    table.move(list, 1, #list, #known + 1, known)
+  end
+  options = text.check_options(options, known)
+  figure.flag(options, "robust")
+  if not (options.col or options.row or options.col_wrap) then
+    return draw_field(x, options, style)
+  end
+  x = variable.is_variable(x) and x:load() or x
+  local scale
+  return panels.facets(x, options, function(part, own)
+    scale = scale or scale_for(x, axes.numbers(x:read(), {}), options, style)
+    return draw_field(part, own, style, scale)
+  end)
+end
+
 --- A picture: a heat map of (height, width), with a colour bar; an image of (height, width, 3 or 4); or a grid of
---- (channels, height, width), or of a batch of images. A variable's axes are its coordinates, with north up.
---- The colour maps are "viridis", "magma", "gray" and "RdBu_r".
+--- (channels, height, width), or of a batch of images. A variable's axes are its coordinates, with north up. `col` and
+--- `row` name dimensions for panels, and `x` and `y` coordinates to draw it by.
 ---@param x any
----@param options? table `cmap`; `vmin`, `vmax`; `grid`, to force one; `boxes`, `masks`, `labels`
+---@param options? table `cmap`, `vmin`, `vmax`, `levels`, `robust`, `colorbar_label`, `coastlines`, `grid`, `boxes`, `masks`
 ---@return table
 ---@usage ts.save("map.png", ts.imshow(ts.rand({8, 8}), {cmap = "gray"}))
 function M.imshow(x, options)
-  local _ <close> = core.on_host()
-  options = text.check_options(options, { "cmap", "vmin", "vmax", "grid", table.unpack(MORE_OPTIONS) })
-  local is_grid = figure.flag(options, "grid")
-  local has_overlay = options.boxes or options.masks or options.labels
-  if variable.is_variable(x) and x.ndim >= 2 and not has_overlay then -- boxes and masks go by its own order of axes
-    local has_panels
-    x, has_panels = orientation.arranged(x.ndim > 2 and x:squeeze().ndim >= 2 and x:squeeze() or x)
-    is_grid = is_grid or has_panels
-  end
-  local tiles, row_axis = as_tiles(sources.tensor(x), is_grid)
-  refuse_unused(tiles, options)
-  local scale, picture = { label = sources.label(x) }, {}
-  local values, plot = axes.numbers(tiles, scale), { picture = picture, title = sources.title(x) }
-  if tiles.shape[-1] == 1 then
-    plot.scale, picture.map = scale, colour_scale(values, scale, options)
-    values = axes.share(scale, values):clip(0, 1):astype("float32")
-  else
-    values = true_colours(values, tiles.dtype, options):astype("float32")
-  end
-  local down, across = sides_of(x, tiles, row_axis, options)
-  if #tiles > 1 then
-    picture.values, down, across = as_panels(values, down, across)
-  else
-    picture.values = values[0]
-  end
-  local rows, columns = picture.values.shape:unpack()
-  plot.x, plot.y = across.axis, down.axis
-  picture.x_edges = cell_edges(across.places, plot.x, options.xlim, across.is_reversed)
-  picture.y_edges = 1 - cell_edges(down.places, plot.y, options.ylim, down.is_reversed)
-  if has_overlay and #tiles > 1 then
-    text.fail("boxes, masks and labels go over one picture, and this is a grid of %d", #tiles)
-  elseif has_overlay then
-    require("tshell.plot.overlay").add(picture, options)
-  end
-  local is_free = plot.x.has_labels
-    or plot.y.has_labels
-    or options.xlim
-    or options.ylim
-    or math.max(rows / columns, columns / rows) > 8
-  plot.aspect = not is_free and columns / rows or nil
-  return figure.new(plot, options)
+  return figure_of(x, options, "cells", { "grid", "boxes", "masks", "labels", table.unpack(colours.OPTIONS) })
+end
+
+--- Filled contours of a matrix or a variable, with a colour bar.
+---@param x any
+---@param options? table those of `imshow`. `levels` is their number, or a list
+---@return table
+---@usage ts.save("bands.svg", ts.contourf(ts.rand({8, 8}), {levels = {0, 0.5, 1}}))
+function M.contourf(x, options)
+  return figure_of(x, options, "areas", { table.unpack(colours.OPTIONS) })
+end
+
+--- Contour lines of a matrix or a variable, with their values written on them.
+---@param x any
+---@param options? table `levels`, `color`; `labels`, false for no values; and the places and panels of `imshow`
+---@return table
+---@usage ts.save("lines.svg", ts.contour(ts.rand({8, 8}), {levels = 4}))
+function M.contour(x, options)
+  return figure_of(x, options, "lines", { "levels", "color", "labels" })
 end
 
 return M

@@ -20,6 +20,8 @@ local function grows_downward(spec)
   return is_pressure or spec.attrs.standard_name == "depth" or spec.name:lower() == "depth"
 end
 
+M.grows_downward = grows_downward
+
 -- "X", "Y", "Z" or nil, by CF's signs or the usual names.
 local function role_of(spec)
   local standard_name, axis = tostring(spec.attrs.standard_name), spec.attrs.axis

@@ -2,8 +2,8 @@
 --
 -- An overlay has its `marks`, each with a `colour`, perhaps a `label`, and either `sides` (left, top, right, bottom) or
 -- a `middle`, as shares of the plot's width and height. For masks it has a `tint`: the colour over each cell, or NaN.
+local colours = require("tshell.plot.colours")
 local core = require("tshell.core")
-local raster = require("tshell.plot.raster")
 local series_of = require("tshell.plot.series")
 local text = require("tshell.base.text")
 local ts = require("tshell")
@@ -99,7 +99,7 @@ local function add_masks(overlay, picture, numbers, labels, is_named)
   for _, number in ipairs(ts.unique(numbers[numbers:greater(0)]):totable()) do
     local colour = colour_of(labels, number)
     local is_inside = numbers:equal(number)
-    overlay.tint[is_inside] = raster.channels(core.tensor({ colour }, "int64", "cpu"))[0]
+    overlay.tint[is_inside] = colours.channels(core.tensor({ colour }, "int64", "cpu"))[0]
     if labels and is_named then
       table.insert(overlay.marks, { middle = middle_of(picture, is_inside), label = labels[number], colour = colour })
     end

@@ -2,6 +2,7 @@
 local axes = require("tshell.plot.axis")
 local core = require("tshell.core")
 local kinds = require("tshell.base.kinds")
+local text = require("tshell.base.text")
 local ts = require("tshell")
 local variable = require("tshell.dataset.variable")
 
@@ -25,15 +26,40 @@ function M.tensor(value)
   return is_list and x.dtype == "float32" and core.tensor(value, "float64", "cpu") or x
 end
 
+local function one_value(name, coordinate)
+  local value, units = core.flatten(coordinate:read())[0], coordinate.attrs.units
+  if math.type(value) == "float" then
+    value = ("%.6g"):format(value)
+  end
+  return ("%s = %s"):format(name, (tostring(value):gsub("T00:00:00$", ""))), type(units) == "string" and units or nil
+end
+
 --- The coordinates that have one value, as a title.
 ---@param v any
 ---@return string?
 function M.title(v)
   local parts = {}
-  for _, name in ipairs(variable.is_variable(v) and require("tshell.base.text").sorted_keys(v.coords) or {}) do
-    local value = v.coords[name].size == 1 and core.flatten(v.coords[name]:read())[0]
-    value = math.type(value) == "float" and ("%.6g"):format(value) or value
-    parts[#parts + 1] = value and ("%s = %s"):format(name, (tostring(value):gsub("T00:00:00$", ""))) or nil
+  for _, name in ipairs(variable.is_variable(v) and text.sorted_keys(v.coords) or {}) do
+    if v.coords[name].size == 1 then
+      table.insert(parts, (one_value(name, v.coords[name])))
+    end
+  end
+  return table.concat(parts, ", ")
+end
+
+--- The title of the part of a variable that is `at` some positions by dimension. That of `first` comes first.
+---@param part table
+---@param at table
+---@param first? string
+---@return string
+function M.panel_title(part, at, first)
+  local parts = {}
+  for dim, position in pairs(at) do
+    local written, units = ("%s = %d"):format(dim, position), nil
+    if part.coords[dim] then
+      written, units = one_value(dim, part.coords[dim])
+    end
+    table.insert(parts, dim == first and 1 or #parts + 1, units and written .. " " .. units or written)
   end
   return table.concat(parts, ", ")
 end
@@ -44,8 +70,8 @@ end
 
 -- Longitudes that cross their seam go on from below it.
 local function unwrapped(x)
-  local west = x:greater_equal(x[0])
-  return ts.where(west, x - (x[0] >= 180 and 360 or 0), x + (x[0] >= 180 and 0 or 360))
+  local continued = ts.where(x:greater_equal(x[0]), x, x + 360)
+  return x[0] >= 180 and continued - 360 or continued
 end
 
 --- The places of the entries along an axis, from 0, and a plot's axis for them. With `ordered`, labels that are
@@ -64,11 +90,8 @@ function M.along(v, at, length, ordered)
   end
   local axis, labels = { label = M.label(coordinate), has_labels = true }, coordinate:read()
   local x = axes.numbers(labels, axis)
-  if
-    not is_ordered(x)
-    and require("tshell.labelled.labels").is_longitude(variable.spec(coordinate))
-    and is_ordered(unwrapped(x))
-  then
+  axis.is_longitude = require("tshell.labelled.labels").is_longitude(variable.spec(coordinate))
+  if axis.is_longitude and not is_ordered(x) and is_ordered(unwrapped(x)) then
     x, axis.crosses_seam = unwrapped(x), true
   elseif ordered and not is_ordered(x) then
     axis.calendar, x = nil, axes.numbers(labels:astype("string"), axis)

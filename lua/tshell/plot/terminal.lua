@@ -52,7 +52,7 @@ end
 
 -- The commonest 256 of the colours at five bits a channel, and for each pixel the nearest of those.
 local function indexed(pixels)
-  local channels = require("tshell.plot.raster").channels
+  local channels = require("tshell.plot.colours").channels
   local coarse = pixels:astype("int64") & 0xf8f8f8
   coarse = coarse | coarse >> 5 & 0x070707
   local colours = ts.unique(coarse)
@@ -89,13 +89,13 @@ end
 ---@return string
 function M.blocks(plot)
   local has_all = (os.getenv("COLORTERM") or ""):find("truecolor") or os.getenv("COLORTERM") == "24bit"
-  local rows = core.terminal_size()
-  return require("tshell.plot.blocks")(
-    plot,
-    core.terminal_width(),
-    rows > 0 and rows or 30,
-    not is_plain() and (has_all and 24 or 8) or nil
-  )
+  local rows, depth = core.terminal_size(), has_all and 24 or 8
+  local texts = { plot.panels and plot.title or nil }
+  for _, panel in ipairs(plot.panels or { plot }) do
+    local draw = require("tshell.plot.blocks")
+    table.insert(texts, draw(panel, core.terminal_width(), rows > 0 and rows or 30, not is_plain() and depth or nil))
+  end
+  return table.concat(texts, "\n\n")
 end
 
 --- As pixels where the terminal offers them.
@@ -106,9 +106,12 @@ function M.best(plot)
   local room = select(2, core.terminal_size())
   local scale = room > 0 and math.min(room * 0.95, room / core.terminal_width() * 100) / plot.width or 1
   scale = math.min(math.max(scale, 0.5), 3)
-  return means == "kitty" and as_kitty(core.to_string(draw(plot, "png", scale)))
-    or means and as_sixel(draw(plot, "pixels", scale))
-    or M.blocks(plot)
+  if means == "kitty" then
+    return as_kitty(core.to_string(draw(plot, "png", scale)))
+  elseif means == "sixel" then
+    return as_sixel(draw(plot, "pixels", scale))
+  end
+  return M.blocks(plot)
 end
 
 return M
