@@ -1,5 +1,6 @@
 // Delimited text. Most functions take a span, which is a table of the `text`, its `delimiter`,
-// whether it has `quotes`, the offsets that it runs `from` and `to`, and the `line` of `from`.
+// whether it has `quotes`, the offsets that it runs `from` and `to`, and the `line` of `from`. The
+// text of a large table is only its start and its end, and its span has the `rest`: see excerpt.lua.
 #include <math.h>
 #include <string.h>
 
@@ -183,6 +184,14 @@ static ts_csv_codes read_codes(lua_State *L) {
 static ts_csv_body read_body(lua_State *L) {
     const char *text;
     ts_csv_body body = {.csv = read_span(L, &text), .columns = luaL_len(L, 2)};
+    if (lua_getfield(L, 1, "rest") == LUA_TTABLE) {
+        int rest = lua_gettop(L);
+        lua_getfield(L, rest, "blob");
+        body.file.blob = tsl_blob(L, rest + 1);
+        body.file.from = body.csv.at - text + tsl_field_integer(L, rest, "before");
+        body.file.to = body.csv.end - text + tsl_field_integer(L, rest, "left_out");
+        body.file.lines = tsl_field_integer(L, rest, "lines");
+    }
     body.hash_is_data = flag_field(L, 1, "hash_is_data");
     check_width(L, body.columns);
     ts_csv_codes *missing = push_items(L, body.columns, sizeof *missing);
@@ -201,7 +210,7 @@ static void set_example(lua_State *L, const char *name, ts_csv_example example) 
         return;
     lua_createtable(L, 0, 2);
     tsl_set_integer(L, "line", example.line);
-    push_cell(L, example.cell);
+    push_cell(L, (ts_csv_cell){example.start, example.length, example.quoted});
     lua_setfield(L, -2, "cell");
     lua_setfield(L, -2, name);
 }
@@ -305,10 +314,19 @@ static int csv_fill(lua_State *L) {
     return 0;
 }
 
+// csv_count_lines(blob): 0 if it is not UTF-8
+static int csv_count_lines(lua_State *L) {
+    ts_csv_file file = {.blob = tsl_blob(L, 1)};
+    file.to = file.blob->size;
+    tsl_require(L, ts_csv_count_lines(&file) == TS_OK);
+    lua_pushinteger(L, file.lines);
+    return 1;
+}
+
 void tsl_open_csv(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"csv_rows", csv_rows}, {"csv_cells", csv_cells},         {"csv_kind", csv_kind},
         {"csv_skip", csv_skip}, {"csv_aligned", csv_aligned},     {"csv_survey", csv_survey},
-        {"csv_fill", csv_fill}, {"csv_last_line", csv_last_line}, {NULL, NULL}};
+        {"csv_fill", csv_fill}, {"csv_last_line", csv_last_line}, {"csv_count_lines", csv_count_lines}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -5,9 +5,13 @@
 #include "base/heap.h"
 #include "base/interrupt.h"
 #include "io/formats/csv/csv.h"
+#include "io/text/utf8.h"
 
 // Short rows are padded, so without a bound a small file could ask for any amount of work.
 enum { FREE_CELLS = 1000000, CELLS_PER_BYTE = 64 };
+
+// The rows in the last MARGIN bytes of a window are left to the next, which has all of them.
+enum { WINDOW_BYTES = 1 << 20, MARGIN = 16 << 10, COUNTED_BYTES = 256 << 10 };
 
 static bool is_comment(const ts_csv_body *body, ts_csv csv) {
     while (csv.at < csv.end && *csv.at == ' ')
@@ -59,34 +63,117 @@ static ts_status check_width(ts_csv_body *body, const ts_csv_row *row) {
     return TS_OK;
 }
 
-static ts_status walk(ts_csv_body *body, ts_csv_row *row, ts_csv_visit *visit, void *context) {
-    int64_t empty_line = 0;
-    for (ts_csv csv = body->csv; csv.at < csv.end;) {
+typedef struct {
+    ts_csv_body *body;
+    const ts_csv_visitor *visitor;
+    ts_csv_row row;
+    int64_t bytes_before; // the text that is being walked
+    int64_t empty_line;
+} walk;
+
+// If more text follows, it stops before a row that may go on there, and `csv` is left at that row.
+static ts_status walk_text(walk *w, ts_csv *csv, bool has_more) {
+    ts_csv_body *body = w->body;
+    ts_csv_row *row = &w->row;
+    const char *start = csv->at;
+    while (csv->at < csv->end && !(has_more && csv->at > start && csv->end - csv->at < MARGIN)) {
         TS_TRY(ts_interrupt_check());
-        if (is_comment(body, csv)) {
-            ts_csv_skip_line(&csv);
+        if (is_comment(body, *csv)) {
+            ts_csv_skip_line(csv);
             continue;
         }
-        TS_TRY(ts_csv_read_row(&csv, row));
+        if (ts_csv_read_row(csv, row) != TS_OK) {
+            if (has_more && row->is_cut)
+                break;
+            return TS_FAILED;
+        }
         if (row->filled == 0) {
-            if (row->width > 1 && !empty_line)
-                empty_line = row->line;
+            if (row->width > 1 && !w->empty_line)
+                w->empty_line = row->line;
             continue;
         }
-        if (body->rows * body->columns > FREE_CELLS + CELLS_PER_BYTE * (csv.at - body->csv.at))
+        int64_t bytes = w->bytes_before + (csv->at - start);
+        if (body->rows * body->columns > FREE_CELLS + CELLS_PER_BYTE * bytes)
             return ts_fail("its rows differ far too much in length");
         TS_TRY(check_width(body, row));
-        body->empty_line = empty_line;
-        body->has_line_breaks |= csv.line > row->line + 1;
+        body->empty_line = w->empty_line;
+        body->has_line_breaks |= csv->line > row->line + 1;
         blank_missing(body, row);
-        TS_TRY(visit(context, row, body->rows++));
+        TS_TRY(w->visitor->visit(w->visitor->context, row, body->rows++));
+    }
+    w->bytes_before += csv->at - start;
+    return w->visitor->flush ? w->visitor->flush(w->visitor->context) : TS_OK;
+}
+
+// Each window ends with a line. One that holds no whole row is made larger.
+static ts_status walk_file(walk *w, char **window) {
+    const ts_csv_file *file = &w->body->file;
+    ts_csv csv = w->body->csv;
+    for (int64_t room = WINDOW_BYTES; file->from + w->bytes_before < file->to;) {
+        const int64_t from = file->from + w->bytes_before, size = TS_MIN(room, file->to - from);
+        const bool has_more = from + size < file->to;
+        if (!*window && !(*window = ts_heap_alloc((size_t)room, 1)))
+            return TS_FAILED;
+        TS_TRY(ts_blob_read(file->blob, from, *window, (size_t)size));
+        csv.at = *window;
+        csv.end = *window + size;
+        while (has_more && csv.end > csv.at && csv.end[-1] != '\n')
+            csv.end--;
+        TS_TRY(walk_text(w, &csv, has_more));
+        if (csv.at == *window) {
+            free(*window);
+            *window = NULL;
+            room *= 2;
+        }
     }
     return TS_OK;
 }
 
-ts_status ts_csv_walk(ts_csv_body *body, ts_csv_visit *visit, void *context) {
-    ts_csv_row row = {ts_heap_zeros((size_t)body->columns, sizeof(ts_csv_cell)), body->columns};
-    ts_status status = row.cells ? walk(body, &row, visit, context) : TS_FAILED;
-    free(row.cells);
+ts_status ts_csv_walk(ts_csv_body *body, const ts_csv_visitor *visitor) {
+    walk w = {body, visitor, {ts_heap_zeros((size_t)body->columns, sizeof(ts_csv_cell)), body->columns}};
+    if (!w.row.cells)
+        return TS_FAILED;
+    char *window = NULL;
+    ts_csv csv = body->csv;
+    ts_status status = body->file.blob ? walk_file(&w, &window) : walk_text(&w, &csv, false);
+    free(window);
+    free(w.row.cells);
+    return status;
+}
+
+// The number of bytes that are whole characters, which leaves out a last one that is cut.
+static size_t valid_start(const char *bytes, size_t size) {
+    size_t at = 0;
+    while (at < size) {
+        uint32_t point;
+        bool is_ascii = size - at >= 8 && !(ts_csv_eight_bytes(bytes + at) & 0x8080808080808080U);
+        size_t length = is_ascii ? 8 : ts_utf8_decode(bytes + at, size - at, &point);
+        if (length == 0)
+            break;
+        at += length;
+    }
+    return at;
+}
+
+static ts_status count_lines(ts_csv_file *file, char *window) {
+    file->lines = 1;
+    for (int64_t from = file->from; from < file->to && file->lines > 0;) {
+        size_t size = (size_t)TS_MIN(COUNTED_BYTES, file->to - from);
+        TS_TRY(ts_interrupt_check());
+        TS_TRY(ts_blob_read(file->blob, from, window, size));
+        const char *end = window + valid_start(window, size);
+        for (const char *at = window; (at = memchr(at, '\n', (size_t)(end - at))); at++)
+            file->lines++;
+        if (end == window)
+            file->lines = 0;
+        from += end - window;
+    }
+    return TS_OK;
+}
+
+ts_status ts_csv_count_lines(ts_csv_file *file) {
+    char *window = ts_heap_alloc(COUNTED_BYTES, 1);
+    ts_status status = window ? count_lines(file, window) : TS_FAILED;
+    free(window);
     return status;
 }

@@ -8,8 +8,11 @@
 #include <string.h>
 #include <strings.h>
 
+#include "io/store/blob.h"
 #include "tensor/core/tensor.h"
+#include "tensor/core/text.h"
 
+enum { TS_CSV_RECENT_TEXTS = 32, TS_CSV_EXAMPLE_BYTES = 72 };
 enum { TS_CSV_MOST_COLUMNS = 1 << 18, TS_CSV_LONGEST_VALUE = 400, TS_CSV_WIDEST_LINE = 4096 };
 
 // csv.c: rows and cells
@@ -37,6 +40,7 @@ typedef struct {
     int64_t filled;   // those that are not empty; two quotes at the start of a row count
     int64_t extent;   // those up to the last that is not empty
     bool stray_quote; // a bare cell ends in a quote, as when the delimiter is the wrong one
+    bool is_cut;      // it could not be read since the text ends inside it
 } ts_csv_row;
 
 ts_status ts_csv_read_row(ts_csv *csv, ts_csv_row *row);
@@ -140,8 +144,18 @@ typedef struct {
     int64_t count;
 } ts_csv_codes;
 
+// The rows of a large table stay in its file, and are read a window at a time.
 typedef struct {
-    ts_csv csv;
+    ts_blob *blob; // NULL if the text is all in memory
+    int64_t from, to, lines;
+} ts_csv_file;
+
+// Sets `lines`, or sets it to 0 if the bytes are not UTF-8.
+ts_status ts_csv_count_lines(ts_csv_file *file);
+
+typedef struct {
+    ts_csv csv; // of a table that is in a file, only its line and its way of quoting count
+    ts_csv_file file;
     int64_t columns;
     const ts_csv_codes *missing; // for each column
     bool hash_is_data;           // a full row that starts with "# " is no comment
@@ -153,7 +167,13 @@ typedef struct {
 // Calls `visit` on each row, with empty cells in place of those that are absent or that the user
 // calls missing. Comments and empty rows are left out. Fails on a row that is too wide.
 typedef ts_status ts_csv_visit(void *context, const ts_csv_row *row, int64_t index);
-ts_status ts_csv_walk(ts_csv_body *body, ts_csv_visit *visit, void *context);
+// The cells stay where they are until `flush` has been called, which may be NULL.
+typedef struct {
+    ts_csv_visit *visit;
+    ts_status (*flush)(void *context);
+    void *context;
+} ts_csv_visitor;
+ts_status ts_csv_walk(ts_csv_body *body, const ts_csv_visitor *visitor);
 
 // draft.c
 
@@ -168,6 +188,7 @@ typedef struct {
 typedef struct {
     ts_tensor **values; // of `room` elements, of which the rows are set; NULL once it is given up
     int64_t room;
+    const ts_text *recent[TS_CSV_RECENT_TEXTS]; // by a hash, so that a label is stored once
 } ts_csv_draft;
 
 int64_t ts_csv_draft_room(const ts_csv_body *body);
@@ -176,7 +197,9 @@ ts_status ts_csv_draft_add(ts_csv_draft *draft, int64_t index, const ts_csv_valu
 // survey.c
 
 typedef struct {
-    ts_csv_cell cell;
+    char start[TS_CSV_EXAMPLE_BYTES]; // of the cell
+    uint32_t length;
+    bool quoted;
     int64_t line; // 0 if there is none
 } ts_csv_example;
 

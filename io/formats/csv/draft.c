@@ -60,6 +60,23 @@ static ts_status add_time(ts_csv_draft *draft, int64_t index, int64_t time) {
     return TS_OK;
 }
 
+// A column of texts mostly has a few labels over and over, and its elements can share their bytes.
+static ts_status add_text(ts_csv_draft *draft, int64_t index, ts_csv_cell cell) {
+    const ts_tensor *x = *draft->values;
+    if (cell.length == 0 || (cell.quoted && (*cell.start == '\'' || memchr(cell.start, '"', cell.length))))
+        return ts_csv_set_text(x, index, cell);
+    const unsigned char *bytes = (const unsigned char *)cell.start;
+    size_t hash = cell.length + 3U * bytes[0] + 5U * bytes[cell.length / 2] + 7U * bytes[cell.length - 1];
+    const ts_text **recent = &draft->recent[hash % TS_CSV_RECENT_TEXTS];
+    if (*recent && (*recent)->length == cell.length && !memcmp((*recent)->bytes, bytes, cell.length)) {
+        TS_ELEMENTS(const ts_text *, x)[index] = *recent;
+        return TS_OK;
+    }
+    TS_TRY(ts_text_set(x, index, cell.start, cell.length));
+    *recent = ts_text_at(x, index);
+    return TS_OK;
+}
+
 ts_status ts_csv_draft_add(ts_csv_draft *draft, int64_t index, const ts_csv_value *value) {
     if (index >= draft->room)
         return give_up(draft);
@@ -67,7 +84,7 @@ ts_status ts_csv_draft_add(ts_csv_draft *draft, int64_t index, const ts_csv_valu
         TS_TRY(start(draft, TS_STRING));
     ts_dtype dtype = *draft->values ? (*draft->values)->dtype : TS_NO_DTYPE;
     if (dtype == TS_STRING)
-        return ts_csv_set_text(*draft->values, index, value->cell);
+        return add_text(draft, index, value->cell);
     if (value->kind == TS_CSV_NUMBER)
         return add_number(draft, index, &value->number);
     if (value->kind == TS_CSV_TIME)
@@ -81,9 +98,13 @@ ts_status ts_csv_draft_add(ts_csv_draft *draft, int64_t index, const ts_csv_valu
 
 int64_t ts_csv_draft_room(const ts_csv_body *body) {
     const ts_csv *csv = &body->csv;
-    int64_t lines = 1;
-    for (const char *at = csv->at; (at = memchr(at, '\n', (size_t)(csv->end - at))); at++)
-        lines++;
+    int64_t lines = body->file.lines, bytes = body->file.to - body->file.from;
+    if (!body->file.blob) {
+        lines = 1;
+        bytes = csv->end - csv->at;
+        for (const char *at = csv->at; (at = memchr(at, '\n', (size_t)(csv->end - at))); at++)
+            lines++;
+    }
     // Full rows take a byte for each cell. With less, most lines are blank or short.
-    return lines - 1 <= (csv->end - csv->at) / TS_MAX(body->columns, 1) ? lines : 0;
+    return lines - 1 <= bytes / TS_MAX(body->columns, 1) ? lines : 0;
 }

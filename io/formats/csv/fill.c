@@ -130,5 +130,6 @@ ts_status ts_csv_fill(ts_csv_body *body, int64_t rows, const ts_csv_column *colu
             TS_TRY(ts_tensor_replace(
                 columns[i].values,
                 ts_tensor_new(&ts_cpu, widest(columns[i].dtype), TS_SHAPE(rows))));
-    return ts_csv_walk(body, fill_row, &(filling){columns, body->columns, rows});
+    filling f = {columns, body->columns, rows};
+    return ts_csv_walk(body, &(ts_csv_visitor){fill_row, NULL, &f});
 }

@@ -9,6 +9,7 @@ local core = require("tshell.core")
 local csv_options = require("tshell.formats.csv.options")
 local csv_text = require("tshell.formats.csv.text")
 local delimiter = require("tshell.formats.csv.delimiter")
+local excerpt = require("tshell.formats.csv.excerpt")
 local footer = require("tshell.formats.csv.footer")
 local foreign = require("tshell.formats.foreign")
 local gzip = require("tshell.formats.gzip")
@@ -49,12 +50,15 @@ function M.probe(head, name)
   return #head >= LONG_HEAD or select(2, delimiter.choose(span, {}))
 end
 
--- Finds the layout, and surveys the rows of data.
+-- Finds the layout, and surveys the rows of data. It gives nil if an excerpt is not enough for that.
 local function lay_out(span, comments, options)
   local notes = {}
   local layout = layouts.find(span, comments, options, notes)
   layout.notes = notes
   footer.trim(layout, options, notes)
+  if not excerpt.reaches(layout.body) then
+    return nil
+  end
   layout.missing = csv_options.missing_codes(options, layout.names)
   layout.survey = core.csv_survey(layout.body, layout.missing)
   return layout
@@ -64,10 +68,13 @@ end
 -- are even when quotes are ignored, and are not when they are heeded.
 local function lay_out_tabs(span, comments, options)
   local done, layout = core.try(lay_out, span, comments, options)
+  if done and not layout then
+    return nil
+  end
   local is_even = done and not layout.survey.has_line_breaks and layout.survey.short_line == 0
   if not is_even and not span.text:find('^"[^\t\r\n]*"[\t\r\n]', span.from + 1) then
     local plain_done, plain = core.try(lay_out, csv_text.with(span, { quotes = false }), comments, options)
-    local is_plain_even = plain_done and plain.survey.short_line == 0 and #plain.names > 1
+    local is_plain_even = plain_done and plain and plain.survey.short_line == 0 and #plain.names > 1
     if is_plain_even and (not done or plain.body.from <= layout.body.from and plain.body.to >= layout.body.to) then
       return plain
     end
@@ -75,13 +82,20 @@ local function lay_out_tabs(span, comments, options)
   return done and layout or error(layout, 0)
 end
 
-local function find_layout(file, options)
+local function whole_span(file, options)
   local bytes = gzip.unpacked(file:read())
   local is_packed = gzip.is_packed(file:head())
   if is_packed and not options.engine and not M.probe(bytes:sub(1, 2 * LONG_HEAD), file.name) then
     refuse("the file is compressed with gzip, and holds no table: unpack it first")
   end
-  local span, comments = csv_text.below_comments(csv_text.span(csv_text.decode(bytes, options.encoding)), options)
+  return csv_text.span(csv_text.decode(bytes, options.encoding))
+end
+
+local function find_layout(file, whole, options)
+  local span, comments = csv_text.below_comments(whole, options)
+  if not excerpt.reaches(span) then
+    return nil
+  end
   local chosen, is_table = delimiter.choose(span, options, extension(file.name))
   if not is_table and not is_named_as_table(file.name) and not options.engine then
     refuse('the file is plain text, and no table: give {engine = "csv"} to read it as one')
@@ -118,13 +132,14 @@ end
 ---@return table
 function M.open(file, options)
   options = csv_options.check(options)
-  local layout = find_layout(file, options)
-  file:release()
+  local part = excerpt.span(file, options)
+  local layout = part and find_layout(file, part, options) or find_layout(file, whole_span(file, options), options)
   local found, notes = columns.read(layout, options)
   if footer.restore_false_total(layout, found) then
     layout.survey = core.csv_survey(layout.body, layout.missing)
     found, notes = columns.read(layout, options)
   end
+  file:release()
   note_uneven_rows(layout)
   for _, list in ipairs({ layout.notes, notes }) do
     for _, note in ipairs(list) do

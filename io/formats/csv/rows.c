@@ -137,7 +137,10 @@ static inline ts_status read_cells(ts_csv *csv, ts_csv_row *row) {
 ts_status ts_csv_read_row(ts_csv *csv, ts_csv_row *row) {
     ts_csv place = *csv;
     ts_csv_row read = {.cells = row->cells, .room = row->room, .line = csv->line};
-    TS_TRY(read_cells(&place, &read));
+    if (read_cells(&place, &read) != TS_OK) {
+        row->is_cut = place.at == place.end;
+        return TS_FAILED;
+    }
     *csv = place;
     *row = read;
     ts_csv_skip_line(csv);

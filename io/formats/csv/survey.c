@@ -1,19 +1,29 @@
-// The first pass: counting what the cells of each column could be.
+// The first pass: counting what the cells of each column could be. The rows are gathered in
+// batches, and the threads share out the columns of each, since no column depends on another.
 #include <ctype.h>
 #include <string.h>
 
+#include "base/heap.h"
+#include "base/threads.h"
 #include "io/formats/csv/csv.h"
 #include "tensor/core/datetime.h"
+
+enum { BATCH_CELLS = 1 << 17 };
 
 typedef struct {
     const ts_csv_body *body;
     ts_csv_counts *counts;
     ts_csv_draft *drafts;
+    ts_csv_cell *cells; // `room` for each column
+    int64_t *lines;
+    int64_t room, first, rows; // of the batch
 } survey;
 
 static void keep_first(ts_csv_example *kept, ts_csv_cell cell, int64_t line) {
-    if (!kept->line)
-        *kept = (ts_csv_example){cell, line};
+    if (kept->line)
+        return;
+    *kept = (ts_csv_example){.length = TS_MIN(cell.length, TS_CSV_EXAMPLE_BYTES), .quoted = cell.quoted, .line = line};
+    memcpy(kept->start, cell.start, kept->length);
 }
 
 static bool is_beyond_float(const ts_csv_number *n) {
@@ -125,12 +135,11 @@ static void survey_value(ts_csv_counts *counts, ts_csv_cell cell, int64_t line,
         value->kind = TS_CSV_TEXT;
 }
 
-static ts_status survey_row(void *context, const ts_csv_row *row, int64_t index) {
-    const survey *s = context;
+static ts_status survey_column(const survey *s, int64_t column, ts_csv_counts *counts) {
+    ts_csv_draft *draft = &s->drafts[column];
     ts_csv_value value;
-    for (int64_t i = 0; i < s->body->columns; i++) {
-        ts_csv_counts *counts = &s->counts[i];
-        ts_csv_cell cell = row->cells[i], trimmed = ts_csv_trim(cell);
+    for (int64_t row = 0; row < s->rows; row++) {
+        ts_csv_cell cell = s->cells[column * s->room + row], trimmed = ts_csv_trim(cell);
         counts->quoted += cell.quoted && !memchr(cell.start, s->body->csv.delimiter, cell.length);
         value.cell = cell;
         if (ts_csv_is_missing(trimmed)) {
@@ -139,14 +148,46 @@ static ts_status survey_row(void *context, const ts_csv_row *row, int64_t index)
         } else {
             counts->values++;
             counts->bare += !cell.quoted;
-            survey_value(counts, trimmed, row->line, &value);
+            survey_value(counts, trimmed, s->lines[row], &value);
         }
-        if (s->drafts[i].room > 0)
-            TS_TRY(ts_csv_draft_add(&s->drafts[i], index, &value));
+        if (draft->room > 0)
+            TS_TRY(ts_csv_draft_add(draft, s->first + row, &value));
     }
     return TS_OK;
 }
 
+static ts_status survey_columns(void *context, int64_t begin, int64_t end) {
+    const survey *s = context;
+    for (int64_t column = begin; column < end; column++)
+        TS_TRY(survey_column(s, column, &s->counts[column]));
+    return TS_OK;
+}
+
+static ts_status survey_batch(void *context) {
+    survey *s = context;
+    ts_status status = ts_parallel_for(s->body->columns, ts_grain(8 * s->rows), survey_columns, s);
+    s->first += s->rows;
+    s->rows = 0;
+    return status;
+}
+
+static ts_status add_row(void *context, const ts_csv_row *row, int64_t index) {
+    survey *s = context;
+    int64_t place = index - s->first;
+    for (int64_t column = 0; column < s->body->columns; column++)
+        s->cells[column * s->room + place] = row->cells[column];
+    s->lines[place] = row->line;
+    s->rows++;
+    return s->rows == s->room ? survey_batch(s) : TS_OK;
+}
+
 ts_status ts_csv_survey(ts_csv_body *body, ts_csv_counts *counts, ts_csv_draft *drafts) {
-    return ts_csv_walk(body, survey_row, &(survey){body, counts, drafts});
+    survey s = {body, counts, drafts, .room = BATCH_CELLS / TS_MAX(body->columns, 1) + 1};
+    s.cells = ts_heap_alloc((size_t)(s.room * body->columns) + 1, sizeof *s.cells);
+    s.lines = s.cells ? ts_heap_alloc((size_t)s.room, sizeof *s.lines) : NULL;
+    ts_status status =
+        s.lines ? ts_csv_walk(body, &(ts_csv_visitor){add_row, survey_batch, &s}) : TS_FAILED;
+    free(s.cells);
+    free(s.lines);
+    return status;
 }

@@ -10,7 +10,7 @@ local M = {}
 -- The key of all that a dataset keeps, since any string may name a variable.
 local PRIVATE = {}
 
-local MOST_CHECKED = 40
+local MOST_CHECKED, MOST_DESCRIBED = 40, 1000
 
 local Dataset = { __name = "dataset" }
 
@@ -289,6 +289,28 @@ function fields.coords(own)
     end
   end
   return fixed.new(coords, "coords", "use :assign_coords")
+end
+
+-- Those that may be a variable's. Any member may name coordinates for all, so to find them all, each must be described.
+-- In a large group a variable has only what CF gives it: the labels of its dimensions, and what it or the group names.
+function Dataset.__coordinates_for(ds, spec)
+  local own = this(ds)
+  if own.group.coords or #(own.group.listing or own.group.names)() <= MOST_DESCRIBED then
+    return ds.coords
+  end
+  local coords = {}
+  for _, dim in ipairs(spec.dims) do
+    local found = member(own, dim) or inherited(own, dim)
+    coords[dim] = variable.is_variable(found) and variable.is_index(variable.spec(found)) and found or nil
+  end
+  read_attributes(own)
+  for name in ("%s %s"):format(own.coordinates or "", spec.encoding.coordinates or ""):gmatch("%S+") do
+    local found = M.search(ds, name)
+    if found then
+      coords[found.name] = coords[found.name] or found
+    end
+  end
+  return coords
 end
 
 function Dataset.__index(ds, key)

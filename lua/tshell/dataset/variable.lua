@@ -145,7 +145,8 @@ function fields.coords(_, own)
     local around = { coords = own.spec.coords, companions = own.spec.companions }
     coords[name] = M.lies_along(spec, own.spec) and M.new(M.derive(spec, around)) or nil
   end
-  for name, coordinate in pairs(own.dataset and own.dataset.coords or {}) do
+  local offered = own.dataset and getmetatable(own.dataset).__coordinates_for(own.dataset, own.spec)
+  for name, coordinate in pairs(offered or {}) do
     coords[name] = M.lies_along(this(coordinate).spec, own.spec) and coordinate or nil
   end
   return fixed.new(coords, "coords", "use :assign_coords")
