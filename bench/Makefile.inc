@@ -7,3 +7,4 @@ EXTRA_DIST += bench/training.py
 EXTRA_DIST += bench/pretrained.py
 EXTRA_DIST += bench/shrinking.py
 EXTRA_DIST += bench/busy.py bench/decoder.lua bench/decoders.py
+EXTRA_DIST += bench/across.py

@@ -29,6 +29,7 @@ SUITES = {
     "reading": "files",
     "json_reading": "files",
     "labelled": "labelled",
+    "across": "across",
     "matmul": "arrays",
     "tensors": "arrays",
 }

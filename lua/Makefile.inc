@@ -20,6 +20,7 @@ nodist_libbind_la_SOURCES = generated/library_chunks.c
 library_lua = \
 	io/formats/csv/columns.lua \
 	io/formats/csv/delimiter.lua \
+	io/formats/csv/excerpt.lua \
 	io/formats/csv/footer.lua \
 	io/formats/csv/header.lua \
 	io/formats/csv/layout.lua \

@@ -38,11 +38,12 @@ local function keep_locals(closures)
 end
 
 -- The code runs inside a function that has the earlier locals as upvalues. All that is added before
--- it stays on its first line, so line numbers hold.
-local function compile(code, name, at_end)
+-- it stays on its first line, so line numbers hold. A place has a file's `name`, and the empty lines `above` the code.
+local function compile(code, place, at_end)
   local used = lasting_names_in(code)
   local declared = #used > 0 and "local " .. table.concat(used, ",") or ""
-  local outer = load(declared .. " local __keep, __end = ... return function(...) " .. code .. "\nend", name, "t")
+  local head = place.above .. declared .. " local __keep, __end = ... return function(...) "
+  local outer = load(head .. code .. "\nend", place.name, "t")
   local entry = outer and outer(keep_locals, at_end)
   for i = 1, entry and debug.getinfo(entry, "u").nups or 0 do
     local cell = cells[debug.getupvalue(entry, i)]
@@ -69,7 +70,7 @@ local function run_suspended(entry)
 end
 
 -- `after` runs if the block gets to its end, which a last statement tells. None can follow a `return`.
-local function run_block(block, name, after)
+local function run_block(block, place, after)
   local code, closes, ended = block, false, false
   if block:find("local", 1, true) then
     code, closes = require("tshell.shell.locals")(block)
@@ -78,7 +79,7 @@ local function run_block(block, name, after)
     ended = true
     return closes and coroutine.yield()
   end
-  local entry = compile(code .. "\n;__end()", name, at_end) or compile(code, name)
+  local entry = compile(code .. "\n;__end()", place, at_end) or compile(code, place)
   local results = table.pack((closes and run_suspended or call)(entry or error(TOO_MANY_LOCALS, 0)))
   if ended and after then
     return after()
@@ -139,8 +140,9 @@ function M.awaits_typing(code)
 end
 
 -- Unless it plainly is no expression, the complaint about it as one is the more useful.
-local function refuse(code, name, problem)
-  local _, as_expression = load("return " .. code, name, "t")
+local function refuse(code, place)
+  local _, problem = load(place.above .. code, place.name, "t")
+  local _, as_expression = load(place.above .. "return " .. code, place.name, "t")
   local first, kind = require("tshell.shell.tokens").outermost(code)()
   local starts_statement = kind == "keyword" and not is_expression(first) and first ~= "not"
   local meant_block = starts_statement or as_expression:find("<eof>'? expected") or not problem:find("syntax error")
@@ -154,18 +156,21 @@ end
 ---@return any ...
 function M.run(code, name, line)
   sources.add(name, not line and code or nil)
-  code = ("\n"):rep((line or 1) - 1) .. core.without_mark(code)
+  code = core.without_mark(code)
+  local place = { name = name, above = ("\n"):rep((line or 1) - 1) }
   local start = expression_start(code)
   local block = start and code:sub(1, start - 1) or code
   local function value()
     local expression = "return " .. block:gsub("[^\n]+", "") .. code:sub(start)
-    return (compile(expression, name) or error(TOO_MANY_LOCALS, 0))()
+    return (compile(expression, place) or error(TOO_MANY_LOCALS, 0))()
   end
   if start and not block:find("%S") then
     return value()
   end
-  local compiled, problem = load(block, name, "t")
-  return run_block(compiled and block or refuse(code, name, problem), name, start and value)
+  if not load(block, "", "t") then
+    refuse(code, place)
+  end
+  return run_block(block, place, start and value)
 end
 
 --- A script as a function; nil is standard input.

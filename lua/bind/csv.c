@@ -1,6 +1,7 @@
 // Delimited text. Most functions take a span, which is a table of the `text`, its `delimiter`,
 // whether it has `quotes`, the offsets that it runs `from` and `to`, and the `line` of `from`. The
-// text of a large table is only its start and its end, and its span has the `rest`: see excerpt.lua.
+// text of a large table is only its start and its end, and its span has the `rest`: see
+// excerpt.lua.
 #include <math.h>
 #include <string.h>
 
@@ -324,9 +325,15 @@ static int csv_count_lines(lua_State *L) {
 }
 
 void tsl_open_csv(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"csv_rows", csv_rows}, {"csv_cells", csv_cells},         {"csv_kind", csv_kind},
-        {"csv_skip", csv_skip}, {"csv_aligned", csv_aligned},     {"csv_survey", csv_survey},
-        {"csv_fill", csv_fill}, {"csv_last_line", csv_last_line}, {"csv_count_lines", csv_count_lines}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"csv_rows", csv_rows},
+                                         {"csv_cells", csv_cells},
+                                         {"csv_kind", csv_kind},
+                                         {"csv_skip", csv_skip},
+                                         {"csv_aligned", csv_aligned},
+                                         {"csv_survey", csv_survey},
+                                         {"csv_fill", csv_fill},
+                                         {"csv_last_line", csv_last_line},
+                                         {"csv_count_lines", csv_count_lines},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

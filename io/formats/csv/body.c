@@ -130,7 +130,8 @@ static ts_status walk_file(walk *w, char **window) {
 }
 
 ts_status ts_csv_walk(ts_csv_body *body, const ts_csv_visitor *visitor) {
-    walk w = {body, visitor, {ts_heap_zeros((size_t)body->columns, sizeof(ts_csv_cell)), body->columns}};
+    walk w = {
+        body, visitor, {ts_heap_zeros((size_t)body->columns, sizeof(ts_csv_cell)), body->columns}};
     if (!w.row.cells)
         return TS_FAILED;
     char *window = NULL;

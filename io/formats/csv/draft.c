@@ -63,12 +63,15 @@ static ts_status add_time(ts_csv_draft *draft, int64_t index, int64_t time) {
 // A column of texts mostly has a few labels over and over, and its elements can share their bytes.
 static ts_status add_text(ts_csv_draft *draft, int64_t index, ts_csv_cell cell) {
     const ts_tensor *x = *draft->values;
-    if (cell.length == 0 || (cell.quoted && (*cell.start == '\'' || memchr(cell.start, '"', cell.length))))
+    if (cell.length == 0 ||
+        (cell.quoted && (*cell.start == '\'' || memchr(cell.start, '"', cell.length))))
         return ts_csv_set_text(x, index, cell);
     const unsigned char *bytes = (const unsigned char *)cell.start;
-    size_t hash = cell.length + 3U * bytes[0] + 5U * bytes[cell.length / 2] + 7U * bytes[cell.length - 1];
+    size_t hash =
+        cell.length + 3U * bytes[0] + 5U * bytes[cell.length / 2] + 7U * bytes[cell.length - 1];
     const ts_text **recent = &draft->recent[hash % TS_CSV_RECENT_TEXTS];
-    if (*recent && (*recent)->length == cell.length && !memcmp((*recent)->bytes, bytes, cell.length)) {
+    if (*recent && (*recent)->length == cell.length &&
+        !memcmp((*recent)->bytes, bytes, cell.length)) {
         TS_ELEMENTS(const ts_text *, x)[index] = *recent;
         return TS_OK;
     }

@@ -22,7 +22,8 @@ typedef struct {
 static void keep_first(ts_csv_example *kept, ts_csv_cell cell, int64_t line) {
     if (kept->line)
         return;
-    *kept = (ts_csv_example){.length = TS_MIN(cell.length, TS_CSV_EXAMPLE_BYTES), .quoted = cell.quoted, .line = line};
+    *kept = (ts_csv_example){
+        .length = TS_MIN(cell.length, TS_CSV_EXAMPLE_BYTES), .quoted = cell.quoted, .line = line};
     memcpy(kept->start, cell.start, kept->length);
 }
 

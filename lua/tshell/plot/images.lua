@@ -268,7 +268,7 @@ end
 --- (channels, height, width), or of a batch of images. A variable's axes are its coordinates, with north up. `col` and
 --- `row` name dimensions for panels, and `x` and `y` coordinates to draw it by.
 ---@param x any
----@param options? table `cmap`, `vmin`, `vmax`, `levels`, `robust`, `colorbar_label`, `coastlines`, `grid`, `boxes`, `masks`
+---@param options? table `cmap`, `vmin`, `vmax`, `levels`, `robust`, `coastlines`, `grid`, `boxes`, `masks`, `labels`
 ---@return table
 ---@usage ts.save("map.png", ts.imshow(ts.rand({8, 8}), {cmap = "gray"}))
 function M.imshow(x, options)
