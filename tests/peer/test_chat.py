@@ -106,6 +106,7 @@ def test_shards_of_halves(llama):
         ({"model_type": "mamba"}, "model_type 'mamba'"),
         ({"num_hidden_layers": 10**9}, "lack 'model.layers.2."),
         ({"num_attention_heads": "two"}, 'num_attention_heads cannot be "two"'),
+        ({"head_dim": 2**40}, "at most 65536"),
         ({"num_key_value_heads": 2}, "k_proj has 16 rows"),
     ],
 )

@@ -6,6 +6,8 @@ local refuse = require("tshell.dataset.source").refuse
 local text = require("tshell.base.text")
 local ts = require("tshell")
 
+local DEEPEST_HEAD = 1 << 16
+
 -- Each has the settings that it `reads`, and `stretch`, which gives the frequencies and a gain for cosines and sines.
 local KINDS = {
   default = { reads = "" },
@@ -85,6 +87,9 @@ end
 ---@return Tensor
 ---@return number
 return function(net, depth)
+  if depth % 2 ~= 0 or depth > DEEPEST_HEAD then
+    refuse("its heads have a depth of %d, which must be even and at most %d", depth, DEEPEST_HEAD)
+  end
   net:require({ partial_rotary_factor = 1 })
   local s = net:settings({
     rope_theta = 1e4, rope_scaling = false, rope_parameters = false, max_position_embeddings = 2048,

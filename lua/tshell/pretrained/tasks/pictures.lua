@@ -39,6 +39,8 @@ local KNOWN_STEPS = text.set_of("do_resize do_center_crop do_rescale do_normaliz
 -- From this size on, ConvNeXt's processor squeezes a picture and does not crop it.
 local CONVNEXT_SQUEEZES = 384
 
+local LONGEST_SIDE = 1 << 14
+
 -- {height, width}, or {shorter}.
 local function size_of(name, value, keeps_ratio)
   local size
@@ -50,7 +52,7 @@ local function size_of(name, value, keeps_ratio)
     size = value.shortest_edge and { value.shortest_edge } or { value.height, value.width or false }
   end
   for i = 1, math.max(#(size or {}), 1) do
-    if not (size and i <= 2 and math.type(size[i]) == "integer" and size[i] > 0) then
+    if not (size and i <= 2 and math.type(size[i]) == "integer" and size[i] > 0 and size[i] <= LONGEST_SIDE) then
       refuse("preprocessor_config.json: %s = %s is not supported", name, json.encode(value))
     end
   end
