@@ -206,7 +206,7 @@ def test_a_file_is_not_hidden_by_a_local():
         ("help", "Arrays count from 0"),
         ("??sum", "ts.sum("),
         ("?x", "float32 (3, 3)\n  A tensor has"),
-        ("?digits", "Model has:\n  close compare"),
+        ("?digits", "Model has:\n  classify close compare"),
         ("help(ts.fft)", "ts.fft has:\n  fft fft2"),
         ("help(ts.json)", "ts.json(value, options?)"),
         ("ts.linalg", "ts.linalg has:\n  cholesky det"),
