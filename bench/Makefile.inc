@@ -8,3 +8,4 @@ EXTRA_DIST += bench/pretrained.py
 EXTRA_DIST += bench/shrinking.py
 EXTRA_DIST += bench/busy.py bench/decoder.lua bench/decoders.py
 EXTRA_DIST += bench/across.py
+EXTRA_DIST += bench/engines.py bench/shapes.py

@@ -70,8 +70,13 @@ def detector(path: Path) -> None:
     export(path, nn.Sequential(*stages, *head), 1, 3, 640, 640)
 
 
-def quantised(source: Callable[[], Path], form: str = "QDQ") -> Callable[[Path], None]:
-    """By ONNX Runtime's static quantiser. The other form is "QOperator"."""
+def quantised(
+    source: Callable[[], Path], form: str = "QDQ", full_range: bool = False
+) -> Callable[[Path], None]:
+    """By ONNX Runtime's static quantiser. The other form is "QOperator".
+
+    Unless `full_range`, which is the quantiser's default, weights have 7 bits and activations are
+    unsigned. On AVX2, ONNX Runtime is then at its fastest, and its sums do not saturate."""
 
     def make(path: Path) -> None:
         import onnx
@@ -85,8 +90,8 @@ def quantised(source: Callable[[], Path], form: str = "QDQ") -> Callable[[Path],
             model,
             path,
             reader,
-            activation_type=quantization.QuantType.QUInt8,
-            reduce_range=True,
+            activation_type=quantization.QuantType["QInt8" if full_range else "QUInt8"],
+            reduce_range=not full_range,
             quant_format=quantization.QuantFormat[form],
             per_channel=True,
         )

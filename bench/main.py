@@ -11,6 +11,8 @@ SUITES = {
     "memory": "process",
     "prompt": "prompt",
     "models": "models",
+    "int8": "models",
+    "shapes": "shapes",
     "cold": "models",
     "scaling": "models",
     "inspecting": "inspecting",
@@ -38,7 +40,7 @@ SUITES = {
 def describe_machine() -> str:
     name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = ", ".join(
-        f"{peer} {metadata.version(peer)}" for peer in ["numpy", "torch", "onnxruntime"]
+        f"{peer} {metadata.version(peer)}" for peer in ["numpy", "torch", "onnxruntime", "openvino"]
     )
     return f"{name[1] if name else 'unknown processor'}, {os.cpu_count()} cores; {versions}"
 

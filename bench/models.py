@@ -1,18 +1,19 @@
-"""Models beside ONNX Runtime fully optimised: warm, from a cold start, and as they grow."""
+"""Models: warm beside ONNX Runtime and OpenVINO, from a cold start, and as they grow."""
 
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from timing import TSHELL, duration, in_turn, python_timer, row, shell
-from zoo import Case, cases, pretrained
+from engines import onnx_runtime, peers
+from timing import TSHELL, Shell, duration, in_turn, python_timer, row, shell
+from zoo import Case, cases, pretrained, quantised_cases
 
 LOAD = (
     "m, given = ts.open('%s'), {}; "
@@ -36,25 +37,44 @@ print(peak() - before)"""
 SIGMOID_STEP = 2**-22
 
 
-def require_agreement(case: Case, got: Any, expected: Any) -> None:
-    limit = max(case.tolerance * abs(expected).max(), SIGMOID_STEP)
-    assert got.shape == expected.shape and abs(got - expected).max() <= limit, (
-        f"{case.label} differs"
-    )
+# A quantised model may stray from its float source this many times as far as in ONNX Runtime. One
+# rounding that goes the other way spreads, so the two cannot be held to each other.
+STRAYING = 1.15
 
 
-def warm_times(case: Case, threads: int) -> list[float]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(case.find(), options)
+def require_agreement(case: Case, ours: Shell, given: dict[str, Any], expected: list[Any]) -> None:
+    exact = onnx_runtime(case.source(), 1)(given) if case.source else None
+    for i, peer in enumerate(expected):
+        if not isinstance(peer, np.ndarray):
+            continue
+        got = ours.value(f"m:run(given)[m.outputs[{i + 1}].name]")
+        assert got.shape == peer.shape, f"{case.label} differs in shape"
+        if exact:
+            error, limit = (
+                np.linalg.norm(got - exact[i]),
+                STRAYING * np.linalg.norm(peer - exact[i]),
+            )
+        else:
+            error, limit = (
+                abs(got - peer).max(),
+                max(case.tolerance * abs(peer).max(), SIGMOID_STEP),
+            )
+        assert error <= limit, f"{case.label} differs by {error}, and may by {limit}"
+
+
+def warm_times(case: Case, threads: int) -> tuple[list[float], str]:
+    """Ours and that of the faster peer, and its name."""
     with shell(threads) as ours:
         given = case.write_inputs(ours.folder / "in.npz")
+        others = peers(case.find(), threads, given)
         ours.ask("do " + LOAD % (case.find(), "in.npz"))
-        for port, expected in zip(session.get_outputs(), session.run(None, given), strict=True):
-            if isinstance(expected, np.ndarray):
-                require_agreement(case, ours.value(f"m:run(given)['{port.name}']"), expected)
-        peer = python_timer("session.run(None, given)", {"session": session, "given": given})
-        return in_turn([ours.timer("m:run(given)"), peer])
+        require_agreement(case, ours, given, others["ORT"](given))
+        timers = [
+            python_timer("run(given)", {"run": run, "given": given}) for run in others.values()
+        ]
+        own, *times = in_turn([ours.timer("m:run(given)"), *timers])
+    best, name = min(zip(times, others, strict=True))
+    return [own, best], name
 
 
 def summarize(ratios: list[list[float]]) -> None:
@@ -80,14 +100,21 @@ def compared(label: str, pairs: list[list[float]], texts: list[Any]) -> list[flo
     return [a / b for a, b in pairs]
 
 
+def compare_warm(title: str, chosen: Iterable[Case]) -> None:
+    row(title, "1 thread", "faster peer", "ratio", "2 threads", "faster peer", "ratio")
+    ratios = []
+    for case in chosen:
+        pairs, names = zip(*(warm_times(case, threads) for threads in (1, 2)), strict=True)
+        ratios.append(compared(f"{case.label} ({'/'.join(names)})", list(pairs), [duration] * 2))
+    summarize(ratios)
+
+
 def models() -> None:
-    row("Warm", "1 thread", "ORT", "ratio", "2 threads", "ORT", "ratio")
-    summarize(
-        [
-            compared(case.label, [warm_times(case, n) for n in (1, 2)], [duration] * 2)
-            for case in cases()
-        ]
-    )
+    compare_warm("Warm, floats", cases())
+
+
+def int8() -> None:
+    compare_warm("Warm, int8", quantised_cases())
 
 
 def first_answer(command: list[Any]) -> list[float]:
@@ -104,7 +131,7 @@ def cold() -> None:
     row("To the first answer", "tshell", "Python", "ratio", "peak", "ORT's", "ratio")
     ratios = []
     with tempfile.TemporaryDirectory() as folder:
-        for case in cases():
+        for case in [*cases(), *quantised_cases()]:
             paths = case.find(), Path(folder, "in.npz")
             case.write_inputs(paths[1])
             ours = first_answer([TSHELL, "-e", FIRST_ANSWER % paths])

@@ -71,6 +71,7 @@ class Case:
     find: Callable[[], Path]
     sizes: str = ""  # for example_inputs
     tolerance: float = 1e-4  # of each output's largest value
+    source: Callable[[], Path] | None = None  # of a quantised model, which is held to that instead
 
     def write_inputs(self, path: Path) -> dict[str, Any]:
         code = f"ts.save('{path}', files[1]:example_inputs{{{self.sizes}}})"
@@ -82,7 +83,6 @@ class Case:
 
 DECODING = "sequence_length = 1, past_sequence_length = 64"
 
-# Rounding to bytes or to halves spreads, so those agree less closely.
 CASES = [
     Case("ResNet-50", light("resnet50")),
     Case("MobileNetV2", partial(pretrained, "mobilenet_v2")),
@@ -92,9 +92,6 @@ CASES = [
     Case("ViT-base", partial(pretrained, "vit")),
     Case("MiniLM, 16 tokens", partial(pretrained, "minilm"), "sequence_length = 16"),
     Case("MiniLM, 128 tokens", partial(pretrained, "minilm"), "sequence_length = 128"),
-    Case(
-        "MiniLM int8, 128 tokens", partial(pretrained, "minilm_int8"), "sequence_length = 128", 0.1
-    ),
     Case("distilgpt2, 64 tokens", partial(pretrained, "distilgpt2"), "sequence_length = 64"),
     Case("distilgpt2, 1 more", partial(pretrained, "distilgpt2"), DECODING),
     Case("4-bit Llama, 1 more", partial(pretrained, "llama_4bit"), DECODING),
@@ -113,13 +110,34 @@ KINDS = [
     Case("LSTM", made("lstm", kinds.lstm)),
     Case("an image generator", made("hourglass", kinds.hourglass)),
     Case("a detector", made("detector", kinds.detector)),
-    Case("SqueezeNet int8", made("squeezenet_int8", kinds.quantised(light("squeezenet"))), "", 0.2),
-    Case("MobileNetV2 int8", made("mobilenet_int8", kinds.quantised(MOBILE)), "", 0.5),
+]
+
+
+def without_softmax(path: Path) -> None:
+    """Bytes of a thousand probabilities would be nearly all 0, and tell nothing."""
+    model = onnx.load(light("squeezenet")())
+    softmax = model.graph.node.pop()
+    assert softmax.op_type == "Softmax"
+    model.graph.output[0].name = softmax.input[0]
+    onnx.save(model, path)
+
+
+def int8_case(label: str, name: str, source: Callable[[], Path], **options: Any) -> Case:
+    return Case(label, made(name, kinds.quantised(source, **options)), source=source)
+
+
+RESNET, SQUEEZE = partial(pretrained, "resnet50"), made("squeezenet_logits", without_softmax)
+QUANTISED = [
+    int8_case("ResNet-50 QDQ", "resnet50_qdq", RESNET),
+    int8_case("ResNet-50 QDQ, 8 bits", "resnet50_qdq8", RESNET, full_range=True),
+    int8_case("SqueezeNet QDQ", "squeezenet_qdq", SQUEEZE),
+    int8_case("MobileNetV2 QDQ", "mobilenet_int8", MOBILE),
+    int8_case("MobileNetV2 QLinear", "mobilenet_qlinear", MOBILE, form="QOperator"),
     Case(
-        "the same, QLinear operators",
-        made("mobilenet_qlinear", kinds.quantised(MOBILE, "QOperator")),
-        "",
-        0.5,
+        "MiniLM dynamic",
+        partial(pretrained, "minilm_int8"),
+        "sequence_length = 128",
+        source=partial(pretrained, "minilm"),
     ),
 ]
 
@@ -143,3 +161,7 @@ def cases() -> Iterator[Case]:
         for path in found
     ]
     return (case for case in CASES + small + KINDS if os.environ.get("ONLY", "") in case.label)
+
+
+def quantised_cases() -> Iterator[Case]:
+    return (case for case in QUANTISED if os.environ.get("ONLY", "") in case.label)

@@ -5,7 +5,7 @@
 typedef ints tile_sums[TILE_ROWS][TILE_VECTORS];
 
 // Or the compiler makes all the products first, and runs out of registers.
-#if VECTOR_BYTES == 32 && defined(__x86_64__)
+#if VECTOR_BYTES == 32 && defined(__AVX2__)
 #define SETTLE(sum) __asm__ volatile("" : "+v"(sum))
 #else
 #define SETTLE(sum) (void)0

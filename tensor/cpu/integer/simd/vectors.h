@@ -20,7 +20,7 @@
 
 #ifdef X86
 #include <immintrin.h>
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) || defined(INTEGER_DOTPROD)
 #include <arm_neon.h>
 #endif
 
@@ -127,7 +127,7 @@ INLINE floats at_most(floats x, floats limit) {
 INLINE bytes load_bytes(const void *from, int64_t count) {
     if (count >= VECTOR_BYTES)
         return AT(const bytes, from);
-#ifdef __AVX512BW__
+#ifdef INTEGER_AVX512_VNNI
     return (bytes)_mm512_maskz_loadu_epi8((1ULL << count) - 1, from);
 #else
     bytes x = {0};
@@ -141,7 +141,7 @@ INLINE void store_bytes(void *to, bytes x, int64_t count) {
         AT(bytes, to) = x;
         return;
     }
-#ifdef __AVX512BW__
+#ifdef INTEGER_AVX512_VNNI
     _mm512_mask_storeu_epi8(to, (1ULL << count) - 1, (native)x);
 #else
     // Sizes that the compiler knows need no call.
