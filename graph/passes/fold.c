@@ -18,6 +18,18 @@ static bool dequantizes_weights(const ts_plan *plan, const ts_step *step) {
            reader->inputs[TS_LAYER_WEIGHTS] == step->outputs[0];
 }
 
+// A Cast of halves to float32 that only a product reads. The packed kernels widen as they go.
+static bool widens_weights(const ts_plan *plan, const ts_step *step, const ts_tensor *x) {
+    if (!ts_step_is(step, "Cast") || step->input_count != 1 || !x || !plan->model->device->packer ||
+        (x->dtype != TS_FLOAT16 && x->dtype != TS_BFLOAT16) || x->shape.rank != 2)
+        return false;
+    const ts_step *reader = ts_plan_sole_reader(plan, step->outputs[0]);
+    ts_invocation c = ts_step_attributes(step);
+    return ts_step_is_plain(reader, "MatMul", 2) && reader->inputs[0] != step->outputs[0] &&
+           ts_attribute_dtype(&c, "to", TS_NO_DTYPE) == TS_FLOAT32 &&
+           ts_require_understood(&c) == TS_OK;
+}
+
 static ts_status fold(ts_plan *plan, bool weights_too) {
     const ts_tensor **in = ts_arena_alloc(&plan->arena, (size_t)plan->widest, sizeof(ts_tensor *));
     ts_tensor **out = ts_arena_alloc(&plan->arena, (size_t)plan->widest, sizeof(ts_tensor *));
@@ -27,7 +39,12 @@ static ts_status fold(ts_plan *plan, bool weights_too) {
         if (!step->node || step->shortcut || !gather_constants(plan, step, in) ||
             ts_node_varies(step->node) || (!weights_too && dequantizes_weights(plan, step)))
             continue;
-        TS_TRY(plan->evaluate(plan, step, in, out));
+        if (step->input_count > 0 && widens_weights(plan, step, in[0])) {
+            out[0] = ts_tensor_retain(in[0]);
+            plan->slots[step->outputs[0]].stands_for_float32 = true;
+        } else {
+            TS_TRY(plan->evaluate(plan, step, in, out));
+        }
         for (int i = 0; i < step->node->proto->output_count; i++) {
             if (step->outputs[i] != TS_NO_VALUE)
                 plan->slots[step->outputs[i]].constant = out[i];

@@ -21,6 +21,11 @@ static int results_axis(const ts_step *step, int rank) {
     return ts_attribute_int(&c, "transB", 0) ? 0 : 1;
 }
 
+static ts_dtype dtype_of_weights(const ts_plan *plan, const ts_step *step) {
+    const ts_slot *slot = &plan->slots[step->inputs[TS_LAYER_WEIGHTS]];
+    return slot->stands_for_float32 ? TS_FLOAT32 : slot->constant->dtype;
+}
+
 int ts_layer_axis(const ts_plan *plan, const ts_step *step) {
     if (!step->node || step->shortcut ||
         !(ts_node_is(step->node, "Conv") || ts_node_is(step->node, "MatMul") ||
@@ -32,9 +37,9 @@ int ts_layer_axis(const ts_plan *plan, const ts_step *step) {
         weights->dtype == TS_FLOAT64)
         return -1;
     int axis = results_axis(step, weights->shape.rank), bias = step->inputs[TS_LAYER_BIAS];
-    return axis >= 0 &&
-                   (bias == TS_NO_VALUE || is_vector(ts_plan_constant(plan, bias),
-                                                     weights->shape.dims[axis], weights->dtype))
+    return axis >= 0 && (bias == TS_NO_VALUE ||
+                         is_vector(ts_plan_constant(plan, bias), weights->shape.dims[axis],
+                                   dtype_of_weights(plan, step)))
                ? axis
                : -1;
 }
@@ -167,7 +172,7 @@ static void absorb(const layer *l) {
 
 // One step on. The layer is met again at its new place.
 static ts_status extend(layer *l) {
-    bool halves = l->weights->dtype != TS_FLOAT32,
+    bool halves = dtype_of_weights(l->plan, l->step) != TS_FLOAT32,
          open = !halves && l->step->input_count <= TS_LAYER_ADDEND;
     TS_TRY(open ? merge_into_weights(l) : TS_OK);
     if (!l->merged && open)

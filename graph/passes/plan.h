@@ -75,7 +75,8 @@ typedef struct {
     int64_t changed;     // by the plan's clock, for the result of a step with a memo
     int uses;            // by steps, and as a result
     bool fed;
-    bool is_inherited; // a body is fed it, but it is a constant of the graph around
+    bool stands_for_float32; // the constant is halves, whose Cast has been left to a product
+    bool is_inherited;       // a body is fed it, but it is a constant of the graph around
 
     // For the passes.
     ts_step *producer, *reader; // one of its readers

@@ -279,3 +279,13 @@ def test_a_branch_packs_the_weights_that_it_captures(agrees):
     given.w = ts.ones({4, 4})
     print(profile:find("Transpose"), m:run(given).y:sum())"""
     assert output_of(code, "model.onnx").split() == ["nil", "12.0"]
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_halves_that_are_cast_for_a_product(check, rows):
+    text = "t = Transpose(w) f = Cast<to = 1>(t) p = MatMul(x, f) q = Add(p, b) y = Mul(q, b)"
+    inputs = {"x": noise(rows, 600)}
+    weights = {"w": noise(130, 600).astype("f2"), "b": noise(130)}
+    assert check(text, inputs, weights) == [3]
+    assert check(text, inputs, weights, "y p") == [1, 1, 1]
+    assert check(text, inputs, weights, "y f") == [3]

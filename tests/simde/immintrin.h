@@ -45,3 +45,7 @@ static inline __m512i emulated_round(__m512 x) {
 #define _mm512_mask_storeu_epi8 emulated_store
 #define _mm512_cvtepu8_epi16 emulated_widen
 #define _mm512_cvtps_epi32 emulated_round
+
+// SIMDe 0.7.4 gives this name the wrong arguments.
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
