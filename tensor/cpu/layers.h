@@ -70,6 +70,8 @@ enum { TS_WIDEST_PANEL = 64 };
 typedef struct {
     int64_t lanes, panel, tile_rows;
     void (*product)(const ts_panel_product *p);
+    // The same for one row, and panels of halves. Gives how many of the first columns it has done.
+    int64_t (*row_by_halves)(const ts_panel_product *p, ts_dtype dtype);
     const ts_coded_loops *coded;
     void (*finish)(float *c, int64_t c_row, int64_t rows, int64_t width, ts_ending ending);
     void (*depthwise)(const ts_channel_run *r);

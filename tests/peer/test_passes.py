@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 from harness import output_of
+from ml_dtypes import bfloat16
 from onnx import TensorProto, parser
 from onnx_tools import model_of, noise, reference, run, saved
 from scipy import special
@@ -281,11 +282,12 @@ def test_a_branch_packs_the_weights_that_it_captures(agrees):
     assert output_of(code, "model.onnx").split() == ["nil", "12.0"]
 
 
-@pytest.mark.parametrize("rows", [1, 20])
-def test_halves_that_are_cast_for_a_product(check, rows):
-    text = "t = Transpose(w) f = Cast<to = 1>(t) p = MatMul(x, f) q = Add(p, b) y = Mul(q, b)"
+@pytest.mark.usefixtures("each_isa")
+@pytest.mark.parametrize(("rows", "dtype"), [(1, "f2"), (1, bfloat16), (20, bfloat16)])
+def test_halves_that_are_cast_for_a_product(check, rows, dtype):
+    text = "f = Cast<to = 1>(w) p = MatMul(x, f) q = Add(p, b) y = Mul(q, b)"
     inputs = {"x": noise(rows, 600)}
-    weights = {"w": noise(130, 600).astype("f2"), "b": noise(130)}
-    assert check(text, inputs, weights) == [3]
-    assert check(text, inputs, weights, "y p") == [1, 1, 1]
+    weights = {"w": noise(600, 130).astype(dtype), "b": noise(130)}
+    assert check(text, inputs, weights, "q") == [2]
     assert check(text, inputs, weights, "y f") == [3]
+    assert check(text, inputs, weights) == [3]

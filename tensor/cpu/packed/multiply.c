@@ -21,18 +21,19 @@ typedef struct {
     ts_scratch rows, panels;
 } workspace;
 
-// A single row takes COLUMN_UNIT at a time, and more rows a panel.
+// A single row widens them in registers. More rows share a panel that has been widened.
 static void multiply_halves(const ts_packed *w, ts_panel_product p, int64_t first, float *widened) {
-    const int64_t n = p.n, step = p.m == 1 ? COLUMN_UNIT : w->loops->panel;
+    const int64_t n = p.n, step = w->loops->panel;
     const ts_ending ending = p.ending;
     float *c = p.c;
+    p.panels = TS_ELEMENTS(uint16_t, w->panels) + first;
+    int64_t done = p.m == 1 && !p.stretch ? w->loops->row_by_halves(&p, w->panels->dtype) : 0;
     p.panels = widened;
-    for (int64_t j = 0; j < n; j += step) {
+    for (int64_t j = done; j < n; j += step) {
         p.n = TS_MIN(step, n - j);
         p.c = c + j;
         p.ending = ts_ending_at(ending, j, j);
-        ts_widen_panels(w, first + j * w->k, ts_piece_length(p.n, 1, w->loops->panel) * w->k,
-                        widened);
+        ts_widen_panels(w, first + j * w->k, step * w->k, widened);
         w->loops->product(&p);
     }
 }
@@ -112,7 +113,7 @@ static ts_status run_blocks(void *context, int64_t begin, int64_t end) {
     if (c->layer->sweep)
         ready = (space.rows = ts_scratch_new(c->rows * w->k * 4)).base;
     if (ready && w->panels->dtype != TS_FLOAT32)
-        ready = (space.panels = ts_scratch_new(COLUMN_UNIT * w->k * 4)).base;
+        ready = (space.panels = ts_scratch_new(w->loops->panel * w->k * 4)).base;
     for (int64_t block = begin; ready && block < end; block++)
         run_block(c, block, &space);
     ts_scratch_free(space.rows);

@@ -105,6 +105,7 @@ INLINE floats ended(floats sums, const ts_ending *e, bounds b, int64_t offset, i
 void ts_simd_activate(float *c, int64_t c_row, int64_t rows, int64_t width, ts_activation a);
 
 void ts_simd_panel_product(const ts_panel_product *p);
+int64_t ts_simd_row_by_halves(const ts_panel_product *p, ts_dtype dtype);
 extern const ts_coded_loops ts_simd_coded;
 void ts_simd_finish(float *c, int64_t c_row, int64_t rows, int64_t width, ts_ending ending);
 float ts_simd_weigh_scores(float *row, const float *mask, int64_t n, float scale, float *largest);

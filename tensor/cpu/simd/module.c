@@ -14,8 +14,8 @@ TS_MODULE_EXPORT(ts_loops) = {
     .normalize = ts_simd_normalize,
     .tally = ts_simd_tally_columns,
     .random = ts_simd_random,
-    .layers = {LANES, PANEL, TILE_ROWS, ts_simd_panel_product, &ts_simd_coded, ts_simd_finish,
-               ts_simd_depthwise, ts_simd_largest, ts_simd_average, ts_simd_winograd_in,
-               ts_simd_winograd_out, ts_simd_weigh_scores, ts_simd_scale_row,
+    .layers = {LANES, PANEL, TILE_ROWS, ts_simd_panel_product, ts_simd_row_by_halves,
+               &ts_simd_coded, ts_simd_finish, ts_simd_depthwise, ts_simd_largest, ts_simd_average,
+               ts_simd_winograd_in, ts_simd_winograd_out, ts_simd_weigh_scores, ts_simd_scale_row,
                ts_simd_add_scaled_row, ts_simd_score_keys, ts_simd_sum_values},
 };

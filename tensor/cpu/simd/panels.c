@@ -1,6 +1,7 @@
 // Products with weights that are already packed. A panel of them stays in the nearest cache while
 // the rows of a sweep over it, and each sweep fetches its share of the next panel from memory.
 #include "base/threads.h"
+#include "tensor/core/half.h"
 #include "tensor/cpu/simd/floats.h"
 
 enum {
@@ -183,18 +184,40 @@ static bool goes_backwards(const void *panels) {
     return backwards;
 }
 
+// A vector of weights, from number `at` on.
+INLINE floats weights_at(const void *panels, int64_t at, ts_dtype dtype) {
+    if (dtype == TS_FLOAT32)
+        return AT((const float *)panels + at);
+    const uint16_t *from = (const uint16_t *)panels + at;
+#ifdef __AVX512F__
+    __m256i halves = _mm256_loadu_si256((const __m256i *)from);
+    return dtype == TS_FLOAT16 ? (floats)_mm512_cvtph_ps(halves)
+                               : (floats)_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16);
+#elif VECTOR_BYTES == 32
+    __m128i halves = _mm_loadu_si128((const __m128i *)from);
+    return dtype == TS_FLOAT16 ? (floats)_mm256_cvtph_ps(halves)
+                               : (floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
+#else
+    floats x = {0};
+    for (int i = 0; i < LANES; i++)
+        x[i] = dtype == TS_FLOAT16 ? ts_float16_widen(from[i]) : ts_bfloat16_widen(from[i]);
+    return x;
+#endif
+}
+
 // One row waits on memory alone, which serves several panels at once best. Gives the columns done.
-static int64_t run_row(const ts_panel_product *p) {
+INLINE int64_t run_row(const ts_panel_product *p, ts_dtype dtype) {
     const float *a = p->a;
     const int64_t k = p->k, done = p->n / (ROW_VECTORS * LANES) * (ROW_VECTORS * LANES);
     const bool backwards = goes_backwards(p->panels);
     for (int64_t count = 0; count < done; count += ROW_VECTORS * LANES) {
         const int64_t j = backwards ? done - ROW_VECTORS * LANES - count : count;
         floats sums[ROW_VECTORS] = {0};
-        const float *b = (const float *)p->panels + j * k;
-        for (int64_t i = 0; i < k; i++, b += PANEL) {
+        for (int64_t i = 0, at = j * k; i < k; i++, at += PANEL) {
             UNROLL for (int v = 0; v < ROW_VECTORS; v++) sums[v] +=
-                a[i] * AT(b + v / TILE_VECTORS * k * PANEL + v % TILE_VECTORS * LANES);
+                a[i] * weights_at(p->panels,
+                                  at + v / TILE_VECTORS * k * PANEL + v % TILE_VECTORS * LANES,
+                                  dtype);
         }
         UNROLL for (int v = 0; v < ROW_VECTORS; v++) AT((float *)p->c + j + v * LANES) = sums[v];
     }
@@ -204,6 +227,10 @@ static int64_t run_row(const ts_panel_product *p) {
 
 void ts_simd_panel_product(const ts_panel_product *p) {
     bool is_one_row = p->m == 1 && !p->most_steps && !p->stretch;
-    for (int64_t j = is_one_row ? run_row(p) : 0; j < p->n; j += COLUMNS)
+    for (int64_t j = is_one_row ? run_row(p, TS_FLOAT32) : 0; j < p->n; j += COLUMNS)
         run_columns(p, j, TS_MIN(j + COLUMNS, p->n));
+}
+
+int64_t ts_simd_row_by_halves(const ts_panel_product *p, ts_dtype dtype) {
+    return dtype == TS_FLOAT16 ? run_row(p, TS_FLOAT16) : run_row(p, TS_BFLOAT16);
 }
