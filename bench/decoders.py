@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -138,7 +139,7 @@ def measure(decode: Decoder, prompt: list[int]) -> dict[str, Any]:
     for _, token in zip(range(NEW_TOKENS), decode(prompt), strict=False):
         times.append(time.perf_counter())
         tokens.append(token)
-    return {"times": np.diff(times).tolist(), "tokens": tokens}
+    return {"times": [b - a for a, b in pairwise(times)], "tokens": tokens}
 
 
 def status_bytes(key: str) -> int:

@@ -50,9 +50,9 @@ typedef struct {
 } rotation;
 
 // An axis of length 1 serves all.
-static const float *row_at(const ts_tensor *x, const int64_t *index) {
+static const float *row_at(const ts_tensor *x, const int64_t *index, int axes) {
     int64_t offset = 0;
-    for (int i = 0; i < x->shape.rank - 1; i++)
+    for (int i = 0; i < axes; i++)
         offset += x->shape.dims[i] > 1 ? index[i] * x->strides[i] : 0;
     return TS_ELEMENTS(float, x) + offset;
 }
@@ -63,11 +63,11 @@ static ts_status rotate_tokens(void *context, int64_t begin, int64_t end) {
     const int64_t step = r->interleaved ? 2 : 1, partner = r->interleaved ? 1 : pairs;
     for (int64_t token = begin; token < end; token++) {
         int64_t place[] = {token / dims[2], token % dims[2]};
-        const float *cosines = row_at(r->cosines, place), *sines = row_at(r->sines, place);
+        const float *cosines = row_at(r->cosines, place, 2), *sines = row_at(r->sines, place, 2);
         for (int64_t head = 0; head < dims[1]; head++) {
             int64_t index[] = {place[0], head, place[1]};
-            const float *in = row_at(r->x, index);
-            float *out = (float *)row_at(r->result, index);
+            const float *in = row_at(r->x, index, 3);
+            float *out = (float *)row_at(r->result, index, 3);
             for (int64_t i = 0; i < pairs; i++) {
                 float a = in[i * step], b = in[i * step + partner];
                 out[i * step] = a * cosines[i] - b * sines[i];

@@ -8,12 +8,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tensor/cpu/simd/coded.c"
+#include "tensor/cpu/simd/coded.c" // NOLINT(bugprone-suspicious-include)
 #ifdef DOT_PRODUCTS
-#include "tensor/cpu/simd/rounded_dot.c"
+#include "tensor/cpu/simd/rounded_dot.c" // NOLINT(bugprone-suspicious-include)
 #define TESTED ts_simd_rounded_dot
 #else
-#include "tensor/cpu/simd/rounded_plain.c"
+#include "tensor/cpu/simd/rounded_plain.c" // NOLINT(bugprone-suspicious-include)
 #define TESTED ts_simd_rounded_plain
 bool ts_simd_has_dot_products(void) {
     return false;

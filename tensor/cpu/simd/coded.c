@@ -72,7 +72,7 @@ INLINE floats code_in_place(words quad, int place) {
 
 static void make_float_runs(const ts_coded_panels *w, const float *row, int64_t k, void *runs) {
     ts_float_run *out = runs;
-    float spare[TS_CODED_STEP];
+    float spare[TS_CODED_STEP] = {0};
     for (int64_t first = 0; first < w->steps * TS_CODED_STEP; first += w->run, out++) {
         const float *values = whole_run(row, k, first, w->run, spare);
         float sums[4] = {0};
@@ -150,7 +150,8 @@ static void decode_panel(const ts_coded_panels *w, int64_t column, float *panel)
         WITH_FIXED_CODES(w, decode_vector(w, column + lane, panel + lane, FIXED_BITS, FIXED_RUN));
 }
 
-// TSHELL_ISA=base or avx2 also leaves out dot products. A virtual machine is slow to tell its features.
+// TSHELL_ISA=base or avx2 also leaves out dot products. A virtual machine is slow to tell its
+// features.
 static const ts_rounded_loops *choose_rounded(void) {
     static const ts_rounded_loops *_Atomic chosen;
     if (!chosen) {
