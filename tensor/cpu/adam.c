@@ -20,10 +20,10 @@ bool ts_adam_serves(const ts_adam_step *step) {
 
 static ts_status update(void *context, int64_t begin, int64_t end) {
     const ts_adam_step *step = context;
-    float *weights = TS_ELEMENTS(float, step->weights);
-    const float *gradient = TS_ELEMENTS(float, step->gradient);
-    float *mean = TS_ELEMENTS(float, step->mean);
-    float *squares = TS_ELEMENTS(float, step->squares);
+    float *restrict weights = TS_ELEMENTS(float, step->weights);
+    const float *restrict gradient = TS_ELEMENTS(float, step->gradient);
+    float *restrict mean = TS_ELEMENTS(float, step->mean);
+    float *restrict squares = TS_ELEMENTS(float, step->squares);
     float mean_share = (float)(1 - step->keeps_mean);
     float square_share = (float)(1 - step->keeps_squares);
     float step_size = (float)step->step_size, root_scale = (float)step->root_scale;

@@ -71,6 +71,7 @@ SHAPES = [
     ("a:repeat_(2, 1)", "a.repeat_interleave(2, 1)", "2,3"),
     ("a:pad({{1, 0}, {2, 3}})", "F.pad(a, (2, 3, 1, 0))", "2,3"),
     *[(f"a:pad(3, '{mode}')", None, "2,4") for mode in ["edge", "reflect", "symmetric", "wrap"]],
+    ("ts.complex(a, b)", "torch.complex(a, b.expand(2, 3))", "2,3 3"),
     ("a:astype('complex128') * b", "a * b", "3 c3"),
     ("a:copy(), ts.tensor(a), a:to('cpu'):to(a.device)", "a, a, a", "2,3"),
     ("a:view(a.dtype)", "a", "2,3"),

@@ -8,7 +8,7 @@ import pytest
 import trainable
 from harness import HERE, ROOT, error_of, output_of, tshell
 from model_tools import answer, assert_close, checked, script, text_model
-from onnx_tools import reference
+from onnx_tools import folder_of, model_of, node, noise, reference
 from test_operators import DATA
 
 DIGITS = ROOT / "examples/digits.onnx"
@@ -104,6 +104,49 @@ def test_a_sample_of_operators_against_central_differences():
     assert count > 25 and all(" scales: " in line for line in refused)
 
 
+def test_the_fused_operators_of_transformers_against_central_differences():
+    packed = np.random.default_rng(0).integers(0, 256, (3, 1, 8), "u1")
+    past = {"past_k": noise(1, 1, 2, 16), "past_v": noise(1, 1, 2, 16)}
+    lengths = {"seen": np.array([4], "i4"), "total": np.array(5, "i4")}
+    grouped = {"q": noise(1, 3, 32), "k": noise(1, 3, 16), "v": noise(1, 3, 16), **past, **lengths}
+    rotary = {
+        "x": noise(1, 3, 16),
+        "at": np.array([[0, 1, 2]]),
+        "cos": noise(4, 4),
+        "sin": noise(4, 4),
+    }
+    cases = [
+        ("GroupQueryAttention", grouped, 3, {"num_heads": 2, "kv_num_heads": 1}),
+        ("MultiHeadAttention", {name: noise(2, 3, 8) for name in "qkv"}, 1, {"num_heads": 2}),
+        (
+            "Attention",
+            {"x": noise(2, 3, 4), "w": noise(4, 12), "b": noise(12)},
+            1,
+            {"num_heads": 2},
+        ),
+        (
+            "SkipLayerNormalization",
+            {"x": noise(1, 2, 8), "s": noise(1, 2, 8), "w": noise(8)},
+            1,
+            {},
+        ),
+        ("RotaryEmbedding", rotary, 1, {}),
+        ("BiasGelu", {"x": noise(2, 8), "b": noise(8)}, 1, {}),
+        (
+            "MatMulNBits",
+            {"x": noise(2, 16), "w": packed, "s": noise(3)},
+            1,
+            {"K": 16, "N": 3, "bits": 4, "block_size": 16},
+        ),
+    ]
+    folders = []
+    for op, inputs, count, attributes in cases:
+        outputs = ["y", "present_k", "present_v"][:count]
+        nodes = [node(op, list(inputs), outputs, domain="com.microsoft", **attributes)]
+        folders.append(folder_of(op, model_of(nodes, inputs, outputs), inputs, {}))
+    assert check_operator_slopes(folders) == (21, set())
+
+
 @pytest.mark.full
 def test_every_operator_against_central_differences():
     # Differences cannot judge these: values too large for float32, a pole, near ties, and random masks.
@@ -157,6 +200,21 @@ def test_a_second_softmax_is_not_taken_in_silence(net, notice):
     code = f"{IMAGES} ts.fit({net}, {{inputs = images, targets = labels, loss = ts.cross_entropy, epochs = 2}})"
     done = tshell("-e", script(code, DIGITS))
     assert done.returncode == 0 and done.stderr.count(notice) == 1, done.stderr
+
+
+@pytest.mark.parametrize("train", ["ts.gpu.fn(train)()", "m:to('cuda'); train()"])
+def test_a_model_is_trained_on_the_simulated_gpu(simulator, train):
+    code = """local x = ts.arange(600):reshape({4, 50, 3}):astype('float32'):sin()
+      local function train()
+        ts.fit(m, {inputs = x, targets = ts.ones({4, 2}), loss = ts.mse_loss, epochs = 2, seed = 0, lr = 0.1})
+      end
+      %s
+      return m.weights.w:totable(), m(x):totable()"""
+    path = text_model(LAYERS)
+    for got, expected in zip(
+        answer(code % train, path), answer(code % "train()", path), strict=True
+    ):
+        np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
 def test_an_edit_keeps_weights_frozen():

@@ -28,8 +28,8 @@ function M.rounds(op)
   return ROUNDING[op] ~= nil
 end
 
---- Why a node with tracked inputs has no derivative, or nil. `has_lost_track` says that no result is tracked. So an
---- operator that computes behind the tracer's back is refused even if it is in no list.
+--- Why a node with tracked inputs has no derivative, or nil. `has_lost_track` says that its first result is not
+--- tracked. So an operator that computes behind the tracer's back is refused even if it is in no list.
 ---@param op string
 ---@param parents table for each input, its step or false
 ---@param has_lost_track boolean

@@ -256,14 +256,8 @@ end
 
 -- An ONNX operator has just run. If it is made of tensor operations, those are on the tape already.
 function Tape:observe_operator(operation, parents)
-  local op, has_lost_track = operation.settings.op, false
-  for _, y in ipairs(operation.results) do
-    if y and self:find(y) then
-      has_lost_track = false
-      break
-    end
-    has_lost_track = has_lost_track or y and layout.of(y).is_continuous
-  end
+  local op, y = operation.settings.op, operation.results[1]
+  local has_lost_track = y and layout.of(y).is_continuous and not self:find(y)
   if operators.rounds(op) then
     error("rounding to integers has no derivative: differentiate the model as it was before it was quantised", 0)
   end

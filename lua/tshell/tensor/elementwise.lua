@@ -73,10 +73,14 @@ end
 function M.complex(real, imag)
   local dtype = core.result_type({ real, imag, core.zeros(0, "complex64") })
   local device = real.device == "cpu" and imag.device or real.device -- a Lua number is on the host
-  local z = core.zeros(core.broadcast_shapes(real.shape, imag.shape), dtype, device)
-  core.complex_part(z, false)["..."] = real
-  core.complex_part(z, true)["..."] = imag
-  return z
+  local shape = core.broadcast_shapes(real.shape, imag.shape):totable()
+  table.insert(shape, 2)
+
+  -- The parts are written as real numbers, which a gradient can follow.
+  local parts = core.zeros(shape, dtype == "complex64" and "float32" or "float64", device)
+  parts["..., 0"] = real
+  parts["..., 1"] = imag
+  return core.squeeze(core.view(parts, dtype), -1)
 end
 
 --- The angle of each complex number, in radians.
