@@ -97,9 +97,16 @@ SAMPLED = """lstm_with_peepholes gru_defaults convtranspose_pads convtranspose_o
     averagepool_2d_same_lower maxpool_2d_ceil layer_normalization_3d_axis1_epsilon top_k dft col2im"""
 
 
-def test_a_sample_of_operators_against_central_differences():
+@pytest.fixture
+def node_tests():
+    if not DATA.is_dir():
+        pytest.skip("no test data of onnx 1.21: name its folder in TSHELL_ONNX_DATA")
+    return DATA / "node"
+
+
+def test_a_sample_of_operators_against_central_differences(node_tests):
     count, refused = check_operator_slopes(
-        [DATA / "node" / f"test_{name}" for name in SAMPLED.split()]
+        [node_tests / f"test_{name}" for name in SAMPLED.split()]
     )
     assert count > 25 and all(" scales: " in line for line in refused)
 
@@ -148,12 +155,10 @@ def test_the_fused_operators_of_transformers_against_central_differences():
 
 
 @pytest.mark.full
-def test_every_operator_against_central_differences():
+def test_every_operator_against_central_differences(node_tests):
     # Differences cannot judge these: values too large for float32, a pole, near ties, and random masks.
     unfit = r"large_number|acosh_example|batchnorm_example$|maxpool_2d_default|training_dropout(_mask)?$"
-    folders = [
-        path for path in sorted((DATA / "node").iterdir()) if not re.search(unfit, path.name)
-    ]
+    folders = [path for path in sorted(node_tests.iterdir()) if not re.search(unfit, path.name)]
     count, refused = check_operator_slopes(folders)
     reasons = "rounding to integers|has no derivative|out of tensors"
     assert [line for line in refused if not re.search(reasons, line)] == []
