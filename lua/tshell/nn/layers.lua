@@ -181,11 +181,11 @@ end
 ---@usage ts.nn.Flatten()(ts.ones({2, 3, 4})).shape --> (2, 12)
 M.Flatten = common.class("Flatten")
 
-function M.Flatten.init(_, options)
+function M.Flatten:init(options) -- luacheck: ignore 212 (its guard knows a method by `self`)
   text.check_options(options, {})
 end
 
-function M.Flatten.forward(_, x)
+function M.Flatten:forward(x) -- luacheck: ignore 212
   x = core.is_tensor(x) and x or core.tensor(x)
   local width = 1
   for axis = 1, x.ndim - 1 do
