@@ -114,7 +114,9 @@ static void remove_gaps(ts_plan *plan) {
 
 static const ts_tensor *inherited(ts_captures captures, ts_bindings feeds, int feed) {
     int index = feed - (feeds.count - captures.slots.count);
-    return index < 0 ? NULL : ts_plan_constant(captures.outer, captures.slots.items[index]);
+    if (index < 0 || !captures.slots.items)
+        return NULL;
+    return ts_plan_constant(captures.outer, captures.slots.items[index]);
 }
 
 static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results, bool every_node,
