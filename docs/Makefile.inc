@@ -1,14 +1,10 @@
-dist_doc_DATA = README.md docs/architecture.md docs/debugging.md docs/files.md docs/functions.md docs/gpu.md docs/models.md docs/modules.md \
-	docs/checkpoints.md docs/conventions.md \
-	docs/api.md docs/jobs.md docs/labelled.md \
-	docs/selecting.md \
-	docs/notebooks.md docs/plots.md docs/limits.md docs/python.md docs/reference.md docs/operators.md docs/optimiser.md docs/shell.md docs/speed.md docs/tensors.md
-dist_doc_DATA += docs/editing.md docs/quantising.md
-dist_doc_DATA += docs/json.md docs/media.md
-dist_doc_DATA += CHANGELOG.md docs/storage.md docs/tables.md
-dist_doc_DATA += docs/grids.md docs/series.md docs/xarray.md
+dist_doc_DATA = \
+	CHANGELOG.md README.md docs/api.md docs/architecture.md docs/buckets.md \
+	docs/checkpoints.md docs/conventions.md docs/debugging.md docs/editing.md docs/files.md \
+	docs/formats.md docs/functions.md docs/gpu.md docs/gradients.md docs/grids.md docs/jobs.md \
+	docs/json.md docs/labelled.md docs/limits.md docs/media.md docs/models.md docs/modules.md \
+	docs/notebooks.md docs/operators.md docs/optimiser.md docs/plots.md docs/pretrained.md \
+	docs/python.md docs/quantising.md docs/reference.md docs/selecting.md docs/series.md \
+	docs/shell.md docs/speed.md docs/storage.md docs/tables.md docs/tensors.md \
+	docs/training.md docs/xarray.md
 EXTRA_DIST += docs/operators.lua docs/reference.lua
-dist_doc_DATA += docs/buckets.md docs/formats.md
-dist_doc_DATA += docs/formats.md
-dist_doc_DATA += docs/pretrained.md
-dist_doc_DATA += docs/gradients.md docs/training.md

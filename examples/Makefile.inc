@@ -1,8 +1,7 @@
 examplesdir = $(docdir)/examples
-dist_examples_DATA = examples/digits.h5 examples/digits.onnx examples/make_digits.py \
-	examples/anomaly.lua examples/checkpoints.lua examples/classify.lua examples/decoder.lua examples/forecast.lua \
-	examples/overflow.lua examples/verify.lua \
-	examples/gpt2.lua examples/run_model.c examples/run_model.py examples/tour.lua
-dist_examples_DATA += examples/ask.lua examples/notes.csv examples/question.ogg
-dist_examples_DATA += examples/shrink.lua
-dist_examples_DATA += examples/finetune.lua examples/train_digits.lua
+dist_examples_DATA = \
+	examples/anomaly.lua examples/ask.lua examples/checkpoints.lua examples/classify.lua \
+	examples/decoder.lua examples/digits.h5 examples/digits.onnx examples/finetune.lua \
+	examples/forecast.lua examples/gpt2.lua examples/make_digits.py examples/notes.csv \
+	examples/overflow.lua examples/question.ogg examples/run_model.c examples/run_model.py \
+	examples/shrink.lua examples/tour.lua examples/train_digits.lua examples/verify.lua

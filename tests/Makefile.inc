@@ -60,8 +60,7 @@ CLEANFILES += tests/api_threads
 
 EXTRA_DIST += \
 	tests/fuzz/cases tests/fuzz/run.sh tests/fuzz/seeds.lua tests/fuzz/targets.lua tests/gpu \
-	tests/isa tests/leaks.txt tests/lua tests/lua.test tests/peer tests/races.txt tests/requirements
-	tests/leaks.txt tests/lua tests/lua.test tests/peer tests/races.txt tests/requirements \
-	tests/simde
+	tests/isa tests/leaks.txt tests/lua tests/lua.test tests/peer tests/races.txt \
+	tests/requirements tests/simde
 dist-hook:
 	find $(distdir)/tests -name __pycache__ -prune -exec rm -rf {} +
