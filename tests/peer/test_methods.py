@@ -125,6 +125,14 @@ def test_fitting(check):
                 "xr.corr(v.astype('f8'), ds.n, ['lat', 'lon'], weights=w)",
             ),
             ("ts.cov(v, ds.n, 'time')", "xr.cov(v.astype('f8'), ds.n, 'time')"),
+            (
+                "ts.cov(v, ds.n, {'lat', 'lon'}, {weights = w})",
+                "xr.cov(v.astype('f8'), ds.n, ['lat', 'lon'], weights=w)",
+            ),
+            (
+                "ds.n:groupby('time.month'):cumsum()",
+                "ds.n.groupby('time.month').map(lambda x: x.cumsum('time')).transpose(*ds.n.dims)",
+            ),
             ("v:cov(w, 'lon', {ddof = 0})", "xr.cov(v.astype('f8'), w, 'lon', ddof=0)"),
             ("ds.n:dot(w)", "ds.n.dot(w)"),
             ("ts.dot(v, w, 'lon')", "xr.dot(v, w, dim='lon')"),
@@ -375,6 +383,19 @@ def test_time(calendar):
     assert_as_xarray(check)
 
 
+@pytest.mark.parametrize("frequency", ["MS", "ME", "D"])
+def test_a_calendar_is_converted_with_missing_values(frequency):
+    weather(40, None, frequency).to_netcdf("a.nc")
+    assert_as_xarray(
+        [
+            (
+                "v:convert_calendar('all_leap', {missing = ts.nan})",
+                "v.convert_calendar('all_leap', missing=np.nan)",
+            )
+        ]
+    )
+
+
 def test_a_coordinate_that_varies_by_column(request):
     random = np.random.default_rng(seed_of(request))
     pressure = np.sort(random.uniform(100, 1000, (3, 7, 4)), 1)[:, ::-1]
@@ -501,6 +522,9 @@ def test_mistakes_are_named():
         "ts.align(v, v:isel{lon = {1}}, {join = 'exact'})": "length",
         "v:apply(function(x) return x:sum() end, {dims = 'time'})": "must keep the axes",
         "v:apply(function(x) return x[':,:,:,None'] end, {dims = 'time'})": "output_dims",
+        "v:interpolate_na('time', {max_gap = 2})": "must be a span",
+        "v:groupby('time.year'):idxmax()": "use map",
+        "v:rolling{time = 2}:construct('w')": "have no construct",
         "v:unstack('lon')": "was not stacked",
         "v:convert_calendar('360_day')": "needs align_on",
         "v:regrid(v, {extrapolate = true})": "has no use",

@@ -172,3 +172,10 @@ def test_forecasts_are_verified():
             xr.load_dataset("job/scores.nc")[name], values, 1e-5, err_msg=name
         )
     assert Path("job/errors.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_target_of_lists_gets_its_units():
+    code = """local v = ts.dataset{v = {{'lat', 'lon'}, ts.ones({2, 2})},
+        coords = {lat = {0, 10}, lon = {0, 10}}}.v:regrid{lat = {2, 4}, lon = {1, 3}}
+        print(v.lat.attrs.units, v.lon.attrs.standard_name)"""
+    assert output_of(code).split() == ["degrees_north", "longitude"]

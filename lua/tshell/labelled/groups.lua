@@ -212,6 +212,20 @@ function methods:map(f)
   return convert.wrap(add_labels(self, joined))
 end
 
+for _, name in ipairs({ "cumsum", "cumprod" }) do
+  methods[name] = function(self, dim, options)
+    return self:map(function(part)
+      return part[name](part, dim or self.groups.dim, options)
+    end)
+  end
+end
+
+for _, name in ipairs({ "argmin", "argmax", "idxmin", "idxmax" }) do
+  methods[name] = function(self, _)
+    text.fail('groups have no %s: use map(function(x) return x:%s("%s") end)', name, name, self.groups.dim)
+  end
+end
+
 local function periods_of(self, method)
   if not self.groups.edges then
     text.fail("%s is for the periods of resample", method)

@@ -326,6 +326,9 @@ function M.class(kind, known, compute)
       return compute(self, "quantile", setmetatable(all, { __index = self.options }))
     end))
   end
+  function meta.__index.construct(_, _)
+    text.fail("%s have no construct: join the results of shift or isel with ts.concat", kind)
+  end
   function meta.__tostring(self)
     local dims = table.concat(text.sorted_keys(self.windows), ", ")
     return ("%s along %s: call mean, sum, max or the like"):format(kind, dims)

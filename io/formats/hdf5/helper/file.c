@@ -192,13 +192,15 @@ ts_status h5_read(h5_file *file, const ts_h5_request *request, h5_result *result
 }
 
 h5_file *h5_open(int64_t blob, int64_t size, const char *path, ts_h5_mode mode) {
-    enum { CACHE_SLOTS = 4093 };
+    enum { CACHE_SLOTS = 4093, SIEVE_BYTES = 4096 };
     h5_handles h = {0};
     hid_t access = h5_hold(&h, H5Pcreate(H5P_FILE_ACCESS)), creation = H5P_DEFAULT;
     H5Pset_cache(access, 0, CACHE_SLOTS, H5_CACHE_BYTES, 1.0);
     if (mode == TS_H5_TO_CREATE) {
         // The format of HDF5 1.8 is the oldest that takes attributes of over 64 kB.
         H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18);
+        // A run of values that is shorter than the sieve costs a read and a write of all of that.
+        H5Pset_sieve_buf_size(access, SIEVE_BYTES);
         creation = h5_hold(&h, h5_creation_list(H5P_FILE_CREATE));
     }
     hid_t handle = h5_use_driver(access, path != NULL, mode == TS_H5_TO_CHANGE)

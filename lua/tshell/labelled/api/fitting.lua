@@ -158,11 +158,11 @@ local function without_dims(frame, set)
 end
 
 local function conclude(method, ddof)
-  return function(product, x_squares, y_squares, weight)
+  return function(product, x_squares, y_squares, weight, count)
     if method == "corr" then
       return (product / (x_squares:sqrt() * y_squares:sqrt())):clip(-1, 1)
     end
-    return ts.where(weight:greater(ddof), product / (weight - ddof), ts.nan)
+    return ts.where(count:greater(ddof), product / weight * count / (count - ddof), ts.nan)
   end
 end
 
@@ -183,7 +183,12 @@ local function covariance(method, a, b, dims, options)
     arrays[i] = lazy.broadcast(floats, places[specs[i]], outline.array.shape)
   end
   job.weights, job.places = specs[3] and specs[3].array, places[specs[3] or job]
-  local result = compute.of_arrays(conclude(method, options.ddof or 1), fits.co_moments(arrays[1], arrays[2], job))
+  local moments = fits.co_moments(arrays[1], arrays[2], job)
+  moments[5] = moments[4]
+  if method == "cov" and job.weights then -- the degrees of freedom count the pairs, and not their weights
+    moments[5] = fits.co_moments(arrays[1], arrays[2], { reduced = job.reduced })[4]
+  end
+  local result = compute.of_arrays(conclude(method, options.ddof or 1), moments)
   local changes = { array = series.without_axes(result, job.reduced), dims = kept, is_over_time = is_over_time }
   changes.files, changes.name = variable.files_of_all(specs), a.name == b.name and a.name or frames.UNNAMED
   if method == "corr" then

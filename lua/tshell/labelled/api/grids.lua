@@ -131,11 +131,24 @@ function M:combine_first(other)
   return convert.wrap(own)
 end
 
+local function described(grid, key, units, standard_name)
+  local spec = frames.change(grid[key], {})
+  spec.attrs.units = spec.attrs.units or units
+  spec.attrs.standard_name = spec.attrs.standard_name or standard_name
+  grid[key], grid.frame.coords[spec.name] = spec, spec
+end
+
 local function target_grid(other)
-  if kinds.is_plain(other) then
+  local is_bare = kinds.is_plain(other)
+  if is_bare then
     other = ts.dataset({ coords = other })
   end
-  return regridding.grid_of(convert.of(other)) or text.fail("the target has no latitude and longitude")
+  local grid = regridding.grid_of(convert.of(other)) or text.fail("the target has no latitude and longitude")
+  if is_bare then -- so that other tools know what they are
+    described(grid, "lat", "degrees_north", "latitude")
+    described(grid, "lon", "degrees_east", "longitude")
+  end
+  return grid
 end
 
 local function by_method(frame, target, options)

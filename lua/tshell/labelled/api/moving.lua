@@ -250,7 +250,7 @@ end
 
 --- With the gaps between values filled, by the labels of a dimension. Missing values at the ends stay.
 ---@param dim string
----@param options? table `method`: "linear" or "nearest"; `limit`; `max_gap`, in seconds for times; `use_coordinate`
+---@param options? table `method`: "linear" or "nearest"; `limit`; `max_gap`, as "2D" for times; `use_coordinate`
 ---@return table
 ---@usage v:interpolate_na("time")
 function M:interpolate_na(dim, options)
@@ -264,6 +264,8 @@ function M:interpolate_na(dim, options)
   how.limit = text.optional_count("limit", options.limit)
   if type(options.max_gap) == "string" and steps.is_time(frame, dim) then
     how.max_gap = require("tshell.labelled.bins").span(options.max_gap) / 1e6
+  elseif options.max_gap ~= nil and options.use_coordinate ~= false and steps.is_time(frame, dim) then
+    text.fail('along times, max_gap must be a span such as "2D". limit counts entries')
   elseif options.max_gap ~= nil and type(options.max_gap) ~= "number" then
     text.fail("max_gap must be a number, not %s", core.type_phrase(options.max_gap))
   end

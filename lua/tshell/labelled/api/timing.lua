@@ -14,6 +14,8 @@ local variable = require("tshell.dataset.variable")
 ---@class Variable
 local M = {}
 
+local SHORTEST_MONTH = 28 * 86400 * 1000000
+
 local OF_VARIABLE = {}
 
 local Dates = { __name = "dt" }
@@ -67,15 +69,42 @@ local function date_parts(v)
   return setmetatable({ [OF_VARIABLE] = v }, Dates)
 end
 
--- All the times from the first to the last, at the least step between the old ones.
-local function filled_in(frame, dim, old, options)
-  local steps, new = ts.diff(times.counts_of(old)), frames.index(frame, dim)
-  if steps.size == 0 or steps:min() <= 0 or (steps % steps:min()):any() or new.size == 0 then
-    text.fail("missing needs times that rise by even steps")
+-- From the first of some counts to the last, by the least step between them; or nil if another is no multiple of it.
+local function by_least_step(counts, first, last)
+  local steps = ts.diff(counts)
+  if steps.size > 0 and steps:min() > 0 and not (steps % steps:min()):any() then
+    return ts.arange(first, last + 1, steps:min(), { device = "cpu" })
   end
-  local counts = times.counts_of(new)
-  local all = times.from_counts(ts.arange(counts[0], counts[-1] + 1, steps:min(), { device = "cpu" }), new.calendar)
-  return reindexing.along(frame, dim, all, { fill_value = options.missing })
+end
+
+-- For times that all lie equally far from the start of their month, or from its end: the same in another calendar.
+local function monthly_counts(old, calendar)
+  local years, months = times.PARTS.year(old), times.PARTS.month(old)
+  local own, new = times.month_numbers(years, months, old.calendar), times.month_numbers(years, months, calendar)
+  local all = by_least_step(new, new[0], new[-1])
+  if not all then
+    return nil
+  end
+  for later = 0, 1 do
+    local offsets = times.counts_of(old) - times.starts_of_months(own + later, old.calendar)
+    if offsets:min() == offsets:max() and math.abs(offsets[0]) < SHORTEST_MONTH then
+      return times.starts_of_months(all + later, calendar) + offsets[0]
+    end
+  end
+end
+
+-- With all the times from the first to the last, at the frequency of the old ones.
+local function filled_in(frame, dim, old, options)
+  local new = frames.index(frame, dim)
+  local all = old.size > 0 and monthly_counts(old, new.calendar)
+  if not all and new.size > 0 then
+    local counts = times.counts_of(new)
+    all = by_least_step(times.counts_of(old), counts[0], counts[-1])
+  end
+  if not all then
+    text.fail("missing needs times that rise by multiples of one step, or that have one place in their months")
+  end
+  return reindexing.along(frame, dim, times.from_counts(all, new.calendar), { fill_value = options.missing })
 end
 
 --- With its times in another calendar. Dates that the new one lacks are left out.
