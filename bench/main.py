@@ -30,6 +30,8 @@ SUITES = {
     "info": "files",
     "reading": "files",
     "json_reading": "files",
+    "slow_server": "remote",
+    "grib": "remote",
     "labelled": "labelled",
     "across": "across",
     "matmul": "arrays",

@@ -25,6 +25,12 @@ static void allow_for(const ts_question *q) {
 #endif
 }
 
+#ifdef TS_SANITIZE
+const char *__asan_default_options(void) {
+    return "max_allocation_size_mb=1024";
+}
+#endif
+
 // With a zero after them.
 static char *receive(FILE *in, int64_t size) {
     char *bytes = malloc((size_t)size + 1);

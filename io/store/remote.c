@@ -14,7 +14,7 @@
 // Metadata is read in many small pieces, so those come from blocks that are kept. While the pieces
 // follow one another, each block is twice as large as the last.
 enum { SMALL_READ = 16 << 10, BLOCK_BYTES = 64 << 10, LARGEST_BLOCK = 4 << 20 };
-enum { KEPT_BLOCKS = 64, MOST_KEPT_BYTES = 8 << 20 };
+enum { KEPT_BLOCKS = 128, MOST_KEPT_BYTES = 8 << 20 };
 
 // A large read is many requests, since one connection is slower than many.
 enum { PIECE_BYTES = 8 << 20 };

@@ -72,7 +72,7 @@ end
 
 function seeds.tiff()
   local coords = { x = { dims = { "x" }, data = { 1, 2, 3 }, attrs = { units = "degrees_east" } }, y = { 5, 4 } }
-  local image = { dims = { "y", "x" }, data = numbers, attrs = { units = "K" }, encoding = { _FillValue = 0 } }
+  local image = { dims = { "y", "x" }, data = numbers, attrs = { units = "K" }, encoding = { _FillValue = 9 } }
   local tags = require("tshell.formats.tiff.tags")
   local list = saved("tiff", { image = image, coords = coords })
   for _, description in ipairs({

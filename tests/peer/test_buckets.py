@@ -15,7 +15,7 @@ import xarray as xr
 import zarr
 from bucket_tools import KEY, SECRET, client_of, error_answer, moto_server, seaweed_server
 from data_tools import assert_dataset, read
-from harness import ROOT, TSHELL, error_of, output_of, tshell
+from harness import ROOT, TSHELL, error_of, lua, on_ranks, output_of, tshell
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -162,6 +162,30 @@ def test_a_job_writes_to_a_bucket(bucket):
     output_of(code % (bucket.url + "out.zarr"))
     assert bucket.load("out.zarr").total.values.tolist() == [2] * 5
     assert not Path("out.zarr.parts").exists()
+
+
+def test_ranks_write_regions_of_one_shard(any_bucket):
+    Path("job.lua").write_text(f"""{ROW} local url, rank = '{any_bucket.url}a.zarr', ts.dist.rank()
+      if rank == 0 then
+        ts.save(url, {{t = {{{{'time', 'x'}}, ts.zeros({{2, 2}})}}}}, {{chunks = {{time = 1}}, shards = {{time = 2}}}})
+      end
+      ts.dist.barrier()
+      ts.save(url, row(rank + 1), {{region = {{time = rank}}}})""")
+    done = on_ranks(2, "job.lua")
+    assert done.returncode == 0, done.stderr
+    assert any_bucket.load("a.zarr").t.values.tolist() == [[1, 1.5], [2, 2.5]]
+
+
+def test_other_formats_and_commands(bucket):
+    url = bucket.url
+    names = ["a.h5", "a.npz", "a.safetensors", "a.csv", "a.json", "a.zarr.zip"]
+    code = f"for _, name in ipairs({lua(names)}) do ts.save('{url}' .. name, {{v = {{1, 2}}}}); print(ts.open('{url}' .. name).v:sum()) end"
+    assert output_of(code).split() == ["3"] * len(names)
+    output_of(f"ts.save('{url}a.tif', ts.ones({{2, 2}})); ts.save('{url}a.svg', ts.plot(ts.ones(2)))")
+    assert bucket.contents()["a.svg"].startswith(b"<?xml")
+    assert "TIFF file" in tshell("info", url + "a.tif").stdout
+    assert tshell("diff", url + "a.h5", url + "a.npz").returncode == 0
+    assert output_of("a.v[1]", url + "a.h5") == "2"
 
 
 def test_listings_come_in_pages(bucket, monkeypatch):

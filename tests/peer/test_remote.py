@@ -261,3 +261,21 @@ def test_a_server_that_answers_403_for_missing_keys(server):
     ds, name = saved("zarr2")
     server.fault = lambda path: None if Path(path[1:]).is_file() else 403
     assert_dataset(read(server.url + name), ds)
+
+
+def test_a_chunk_index_and_a_point_series_take_few_round_trips(server):
+    with h5py.File("a.h5", "w") as file:
+        values = np.random.default_rng(0).normal(size=(600, 400))
+        file.create_dataset("x", data=values, chunks=(1, 400), compression="gzip")
+    waiting, trips, turn = [], [], threading.Lock()
+
+    def count_round_trips(path):
+        with turn:
+            trips.append(not waiting)
+            waiting.append(path)
+        time.sleep(0.2)
+        waiting.pop()
+
+    server.fault = count_round_trips
+    assert float(output_of(f"ts.open('{server.url}a.h5').x[':, 7']:sum()")) == pytest.approx(values[:, 7].sum())
+    assert sum(trips) <= 5

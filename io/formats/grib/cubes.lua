@@ -17,9 +17,10 @@ local IDENTITY = [[paramId:i typeOfLevel:s stepType:s uvRelativeToGrid:i derived
 -- Where ecCodes has no name for a parameter, these numbers tell one from another.
 local UNNAMED = "discipline:i parameterCategory:i parameterNumber:i table2Version:i indicatorOfParameter:i"
 
+local LABELS = "dataType:s number:i level:d bottomLevel:d directionNumber:i frequencyNumber:i"
+
 -- Steps are asked for in seconds, which is unit 13.
-local LABELS = [[dataType:s number:i dataDate:i dataTime:i level:d bottomLevel:d directionNumber:i
-  frequencyNumber:i stepUnits=13 startStep:i endStep:i]]
+local TIMES = "dataDate:i dataTime:i stepUnits=13 startStep:i endStep:i"
 
 local AXES = { "number", "time", "step", "level", "directionNumber", "frequencyNumber" }
 
@@ -80,40 +81,44 @@ end
 ---@param fields table[]
 ---@param quantities table those that are known, which it adds to
 function M.label(fields, quantities)
-  for i, found in ipairs(keys.of_headers(fields, IDENTITY .. " " .. UNNAMED .. " " .. LABELS)) do
-    local field = fields[i]
-    if not found.endStep then
+  local whats = keys.of_alike(fields, IDENTITY .. " " .. UNNAMED .. " " .. LABELS, function(field)
+    return field.what
+  end)
+  local whens = keys.of_alike(fields, TIMES, function(field, i)
+    return field.when .. (whats[i].stepType or "")
+  end)
+  for i, field in ipairs(fields) do
+    local what, when = whats[i], whens[i]
+    if not when.endStep then
       refuse("the GRIB message at byte %d has a lead time that ecCodes cannot read", field.offset)
     end
+    when.start = when.start or start_of(field, when)
     field.labels = {
-      number = found.number,
-      time = start_of(field, found),
-      step = found.endStep / 3600,
-      level = found.level,
-      directionNumber = found.directionNumber,
-      frequencyNumber = found.frequencyNumber,
+      number = what.number,
+      time = when.start,
+      step = when.endStep / 3600,
+      level = what.level,
+      directionNumber = what.directionNumber,
+      frequencyNumber = what.frequencyNumber,
     }
-    field.first_step = (found.startStep or found.endStep) / 3600
-    field.bottom = found.bottomLevel
-    local name, identity = identity_of(found, field.labels)
+    field.first_step = (when.startStep or when.endStep) / 3600
+    field.bottom = what.bottomLevel
+    if not what.name then
+      what.name, what.identity = identity_of(what, field.labels)
+    end
     quantities[field.grid] = quantities[field.grid] or {}
     local on_grid = quantities[field.grid]
-    on_grid[name] = on_grid[name] or { keys = identity }
-    field.quantity = on_grid[name]
+    on_grid[what.name] = on_grid[what.name] or { keys = what.identity }
+    field.quantity = on_grid[what.name]
+    field.what = nil
+    field.when = nil
   end
 end
 
 local function place_of(field)
   local labels = field.labels
-  local format = "%s %s %s %s %s %s"
-  return format:format(
-    labels.number,
-    labels.time,
-    labels.step,
-    labels.level,
-    labels.directionNumber,
-    labels.frequencyNumber
-  )
+  local member, direction, frequency = labels.number or 0, labels.directionNumber or 0, labels.frequencyNumber or 0
+  return string.pack("jjddjj", member, labels.time, labels.step, labels.level or 0, direction, frequency)
 end
 
 -- A field whose place is taken, as by a sum over another period, goes to a further variable of its quantity.

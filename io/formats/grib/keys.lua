@@ -37,6 +37,29 @@ function M.of_headers(fields, words)
   return ask(words, -1, headers)
 end
 
+--- The same, but ecCodes is asked only about the first of the fields that have the same `likeness`. Those share
+--- one table.
+---@param fields table[]
+---@param words string
+---@param likeness fun(field: table, index: integer): string
+---@return table[]
+function M.of_alike(fields, words, likeness)
+  local numbers, firsts, found = {}, {}, {}
+  for i, field in ipairs(fields) do
+    local key = likeness(field, i)
+    if not numbers[key] then
+      table.insert(firsts, field)
+      numbers[key] = #firsts
+    end
+    found[i] = numbers[key]
+  end
+  local answers = M.of_headers(firsts, words)
+  for i, number in ipairs(found) do
+    found[i] = answers[number]
+  end
+  return found
+end
+
 --- The whole message of a field.
 ---@param field table
 ---@return string

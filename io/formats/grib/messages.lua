@@ -6,6 +6,10 @@
 --
 -- A field has its `file`, the `offset` and the `size` of its message, its `place` among the fields there, the
 -- bytes that define its `grid`, and `headers`, which is a message that ends before the values.
+--
+-- Asking ecCodes about each field would be most of an opening. But a file repeats a few quantities at a few times. So a
+-- field also has its headers without the bytes of its time, as `what`, and without those of its parameter and level,
+-- as `when`. Fields that share one of these get the same answers about it.
 local core = require("tshell.core")
 local elements = require("tshell.dataset.elements")
 local refuse = require("tshell.dataset.source").refuse
@@ -95,8 +99,34 @@ local function scan_edition_1(file, offset, add)
   if past > grid_at then
     grid = headers:sub(grid_at - offset + 1)
   end
-  add({ offset = offset, size = size, place = 0, grid = grid, headers = headers })
+  local field = { offset = offset, size = size, place = 0, grid = grid, headers = headers }
+  -- The numbers are those of the specification's octets. The length of a period belongs to the quantity.
+  local product = headers:sub(9, 8 + product_size)
+  if #product >= 28 then
+    local first, second, range_kind = product:byte(19, 21)
+    local period = range_kind >= 2 and range_kind <= 5 and second - first or 0
+    field.what = product:sub(1, 12) .. product:sub(18, 18) .. product:sub(21, 24) .. product:sub(26) .. period
+    field.when = product:sub(1, 8) .. product:sub(13)
+  end
+  add(field)
   return size
+end
+
+-- For the templates of a product that are known here, the first of the 7 octets that tell when its period ends.
+local PERIOD_ENDS = { [0] = false, [1] = false, [2] = false, [8] = 35, [11] = 38, [12] = 37 }
+
+local function split_edition_2(field, discipline, sections)
+  local identification, product = sections[1], sections[4]
+  local period_end = PERIOD_ENDS[#product >= 34 and string.unpack(">I2", product, 8)]
+  if period_end == nil then
+    return
+  end
+  local timeless = product:sub(1, 18) .. product:sub(23)
+  if period_end then
+    timeless = product:sub(1, 18) .. product:sub(23, period_end - 1) .. product:sub(period_end + 7)
+  end
+  field.what = discipline .. identification:sub(1, 12) .. identification:sub(20) .. sections[2] .. timeless
+  field.when = identification .. sections[2] .. product:sub(1, 9) .. product:sub(12, 22) .. product:sub(35)
 end
 
 -- The sections from 2, 3 or 4 on may be repeated, for more fields.
@@ -116,7 +146,9 @@ local function scan_edition_2(file, offset, add)
       sections[number] = read_header(file, offset, at, length)
     elseif number == DATA then
       local headers = indicator .. table.concat(sections)
-      add({ offset = offset, size = size, place = place, grid = sections[3], headers = headers })
+      local field = { offset = offset, size = size, place = place, grid = sections[3], headers = headers }
+      split_edition_2(field, indicator:sub(7, 7), sections)
+      add(field)
       place = place + 1
     end
     at = at + length
@@ -140,6 +172,8 @@ function M.scan(file)
     grids[field.grid] = grids[field.grid] or field.grid -- one copy for all
     field.grid = grids[field.grid]
     field.file = file
+    field.what = field.what or field.headers
+    field.when = field.when or field.headers
     table.insert(fields, field)
   end
   local offset = next_message(file, 0)

@@ -8,6 +8,7 @@
 #include "base/interrupt.h"
 #include "io/array/chunks.h"
 #include "io/array/gather.h"
+#include "io/store/flight.h"
 #include "io/store/open.h"
 #include "io/store/stamp.h"
 #include "io/store/store.h"
@@ -30,6 +31,7 @@ void h5_send_request(ts_h5_file *file, const ts_h5_request *r) {
     ts_channel *channel = &file->process->channel;
     h5_request head = {.operation = r->operation,
                        .has_value = r->value != NULL,
+                       .is_remote = file->blob->is_remote,
                        .file = file->number,
                        .number = r->number,
                        .blob_size = file->blob->size,
@@ -73,6 +75,27 @@ static void serve_read(exchange *e, ts_blob *blob, const h5_message *m) {
     else
         note_failure(e);
     free(large.data);
+}
+
+typedef struct {
+    ts_blob *blob;
+    int64_t offsets[H5_MOST_FORESEEN];
+} foresight;
+
+static ts_status touch_block(void *context, int64_t number) {
+    const foresight *f = context;
+    return ts_blob_read(f->blob, f->offsets[number], &(char){0}, 1);
+}
+
+// A remote blob keeps what is near the bytes that are read. Any failure comes again when they are
+// asked for.
+static ts_status serve_foresight(exchange *e, ts_blob *blob, const h5_message *m) {
+    foresight f = {blob};
+    if (m->size > H5_MOST_FORESEEN)
+        return garbled(e);
+    TS_TRY(ts_channel_receive(e->channel, f.offsets, (size_t)m->size * sizeof *f.offsets));
+    ts_in_flight(m->size, 0, touch_block, &f);
+    return TS_OK;
 }
 
 static ts_status serve_write(exchange *e, ts_blob *blob, const h5_message *m) {
@@ -184,6 +207,8 @@ static ts_status serve(exchange *e, const h5_message *m) {
     case H5_READ:
         serve_read(e, blob, m);
         return TS_OK;
+    case H5_FORESEE:
+        return serve_foresight(e, blob, m);
     case H5_WRITE:
         return serve_write(e, blob, m);
     case H5_WRITE_VALUE:

@@ -22,13 +22,13 @@
 #define H5_HELPER_NAME "hdf5-helper"
 
 // Metadata is read in many small pieces, so the helper asks for blocks, and keeps a few.
-enum { H5_BLOCK_BYTES = 16 << 10 };
+enum { H5_BLOCK_BYTES = 16 << 10, H5_MOST_FORESEEN = 64 };
 
 // Followed by the path, the field and the name as texts, and by the value if it has one. An open
 // file and its blob have one number. To open, `number` is the mode and the path that of the file.
 typedef struct {
     ts_h5_operation operation;
-    bool has_value;
+    bool has_value, is_remote;
     int64_t file, number, blob_size, opened_at;
     ts_slab slab;
     ts_entry entry;
@@ -41,6 +41,7 @@ typedef enum {
     H5_OPEN_LINKED, // with a path. Answered
     H5_CLOSE_LINKED,
     H5_READ,        // answered, and if that went well, with the bytes
+    H5_FORESEE,     // with `size` offsets, whose blocks are about to be read
     H5_WRITE,       // with the bytes
     H5_WRITE_VALUE, // the bytes are those of the request's value, from `source` on
     H5_RESIZE,

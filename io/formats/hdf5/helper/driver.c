@@ -3,6 +3,7 @@
 // HDF5's own driver takes two openings of one inode for one file. So a file that has been rewritten
 // would be read through the cache of a handle that is still open; and in HDF5 1.10 a dataset of
 // strings points at the handle that opened it first, even once that is closed.
+#include <endian.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -171,6 +172,35 @@ static ts_status fetch_from_blocks(const driven_file *f, int64_t at, char *bytes
 }
 
 // HDF5 reads ahead past the end, and expects zeros there.
+static bool foresees_index;
+
+void h5_foresee_index(bool is_on) {
+    foresees_index = is_on;
+}
+
+// HDF5 reads the nodes of a chunk index one by one, and on a server each would be a round trip. A
+// node of version 1 has a head, and then keys with a child between each two. With other than the
+// usual sizes it gives wrong places, which cost only their fetching.
+static void foresee_children(const driven_file *f, const uint8_t *node, size_t size) {
+    enum { HEAD_BYTES = 24, CHILDREN = 64, ADDRESS_BYTES = 8 };
+    if (size < HEAD_BYTES + CHILDREN * ADDRESS_BYTES || memcmp(node, "TREE\1", 5) != 0 ||
+        node[5] == 0)
+        return;
+    size_t key_bytes = (size - HEAD_BYTES - (size_t)CHILDREN * ADDRESS_BYTES) / (CHILDREN + 1);
+    int64_t offsets[H5_MOST_FORESEEN], count = 0;
+    for (size_t i = 0; i < TS_MIN((size_t)(node[6] | node[7] << 8), CHILDREN); i++) {
+        uint64_t address;
+        memcpy(&address, node + HEAD_BYTES + key_bytes + i * (key_bytes + ADDRESS_BYTES),
+               sizeof address);
+        address = le64toh(address) + f->base.base_addr;
+        if (address < (uint64_t)f->size)
+            offsets[count++] = (int64_t)address;
+    }
+    ts_channel_send(&h5_parent, &(h5_message){H5_FORESEE, f->blob, .size = count},
+                    sizeof(h5_message));
+    ts_channel_send(&h5_parent, offsets, (size_t)count * sizeof *offsets);
+}
+
 static herr_t read_bytes(H5FD_t *file, H5FD_mem_t type, hid_t transfer, haddr_t at, size_t size,
                          void *bytes) {
     (void)transfer;
@@ -185,9 +215,11 @@ static herr_t read_bytes(H5FD_t *file, H5FD_mem_t type, hid_t transfer, haddr_t 
     if (there == 0)
         return 0;
     bool is_direct = f->is_writable || there > H5_BLOCK_BYTES;
-    return (is_direct ? fetch : fetch_from_blocks)(f, (int64_t)at, bytes, (int64_t)there)
-               ? h5_pass_on()
-               : 0;
+    if ((is_direct ? fetch : fetch_from_blocks)(f, (int64_t)at, bytes, (int64_t)there))
+        return h5_pass_on();
+    if (foresees_index && type == H5FD_MEM_BTREE)
+        foresee_children(f, bytes, size);
+    return 0;
 }
 
 // A write is not answered. If it fails, tshell ends this process.

@@ -20,6 +20,7 @@ typedef struct {
     int64_t blob;
     hid_t handle, links;
     bool is_local;
+    bool is_remote;
     int64_t opened_at; // by tshell, which may have been before this helper started
     h5_kept_object kept[H5_KEPT_OBJECTS]; // the latest first
     // HDF5 searches the whole file for the name of what a reference points to, so names are kept.
@@ -117,6 +118,9 @@ typedef struct {
 } h5_extent;
 
 herr_t h5_locate_chunk(hid_t dataset, const hsize_t *origin, h5_extent *extent, uint32_t *skipped);
+
+// While it is on, tshell is told to fetch all the nodes that a node of a chunk index points to.
+void h5_foresee_index(bool is_on);
 
 // filters.c
 

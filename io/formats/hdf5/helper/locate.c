@@ -6,6 +6,8 @@
 #include "io/formats/hdf5/helper/h5.h"
 #include "tensor/core/device.h"
 
+enum { MANY_CHUNKS = 4, SMALL_CHUNK_BYTES = 2 << 20 };
+
 // Versions of HDF5 differ in whether a chunk that was never written has no size or gives an error.
 static ts_status locate_chunk(hid_t dataset, const hsize_t *origin, h5_extent *extent,
                               uint32_t *skipped) {
@@ -58,8 +60,9 @@ static bool read_pipeline(hid_t creation, h5_layout *layout) {
 }
 
 // A small part of its chunks is better read by the library. That keeps compressed ones for the next
-// slice, and reads only a part of large plain ones.
-static bool is_worthwhile(const h5_layout *layout, const ts_slab *slab) {
+// slice, and reads only a part of large plain ones. But it reads one chunk after another, which
+// on a server is too slow.
+static bool is_worthwhile(const h5_layout *layout, const ts_slab *slab, bool is_remote) {
     enum { LEAST_BYTES = 1 << 16, MOST_CHUNKS = 1 << 22 };
     if (ts_chunks_touched(slab, &layout->block) > MOST_CHUNKS) // their table would be large itself
         return false;
@@ -67,23 +70,30 @@ static bool is_worthwhile(const h5_layout *layout, const ts_slab *slab) {
     double wanted = width * (double)ts_shape_span(&slab->count, 0, slab->count.rank);
     double decoded = width * (double)ts_chunks_touched(slab, &layout->block) *
                      (double)ts_shape_span(&layout->block, 0, layout->block.rank);
+    double touched = (double)ts_chunks_touched(slab, &layout->block);
+    if (is_remote && touched >= MANY_CHUNKS &&
+        (layout->codec_count > 0 || decoded / touched <= SMALL_CHUNK_BYTES))
+        return true;
     return (layout->codec_count > 0 && decoded > H5_CACHE_BYTES) ||
            (wanted >= LEAST_BYTES && decoded < 2 * wanted);
 }
 
-static ts_status locate_chunks(hid_t dataset, hid_t creation, const h5_type *type,
+static ts_status locate_chunks(const h5_file *file, hid_t dataset, hid_t creation, const h5_type *type,
                                const ts_slab *slab, h5_layout layout, h5_result *result) {
     ts_entry entry = {0};
     h5_describe_storage(creation, &entry);
     layout.block = entry.chunks;
     if (layout.block.rank != slab->count.rank || !ts_channel_is_shape(&layout.block) ||
         ts_shape_span(&layout.block, 0, layout.block.rank) == 0 ||
-        !read_pipeline(creation, &layout) || !is_worthwhile(&layout, slab) ||
+        !read_pipeline(creation, &layout) || !is_worthwhile(&layout, slab, file->is_remote) ||
         (h5_is_filled(creation) && H5Pget_fill_value(creation, type->memory, layout.fill) < 0))
         return TS_OK;
     ts_shape shape = *TS_SHAPE(ts_chunks_touched(slab, &layout.block), 3);
     TS_TRY(h5_result_add(result, ts_tensor_new(&ts_cpu, TS_INT64, &shape)));
-    TS_TRY(fill_table(dataset, slab, &layout, result->tensors[0]));
+    h5_foresee_index(file->is_remote && shape.dims[0] >= MANY_CHUNKS);
+    ts_status status = fill_table(dataset, slab, &layout, result->tensors[0]);
+    h5_foresee_index(false);
+    TS_TRY(status);
     layout.kind = H5_CHUNKED;
     result->layout = layout;
     return TS_OK;
@@ -116,6 +126,6 @@ ts_status h5_locate(const h5_file *file, hid_t dataset, hid_t creation, const h5
     if (is_plain && H5Pget_layout(creation) == H5D_CONTIGUOUS)
         return locate_run(file, dataset, creation, layout, result);
     if (is_plain && H5Pget_layout(creation) == H5D_CHUNKED)
-        return locate_chunks(dataset, creation, type, slab, layout, result);
+        return locate_chunks(file, dataset, creation, type, slab, layout, result);
     return TS_OK;
 }

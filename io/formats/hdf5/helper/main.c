@@ -41,6 +41,7 @@ static ts_status add_file(const h5_request *head, const char *path) {
         return TS_FAILED;
     }
     file->opened_at = head->opened_at;
+    file->is_remote = head->is_remote;
     *entry = (open_file){head->file, file, files};
     files = entry;
     return TS_OK;
