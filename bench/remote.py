@@ -38,7 +38,7 @@ MEAN = "result = float(ds.t.mean('time').values[7, 9])"
 # The best of each list counts.
 PEER_MEANS = {
     "a.zarr": [
-        f"zarr.config.set({{'async.concurrency': 64}})\nds = xr.open_zarr(url, chunks=None)\n{MEAN}",
+        "zarr.config.set({'async.concurrency': 64})\nds = xr.open_zarr(url, chunks=None)\n" + MEAN,
         f"dask.config.set(num_workers=8); ds = xr.open_zarr(url, chunks={{'time': 10}}); {MEAN}",
     ],
     "a.nc": [

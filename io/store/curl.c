@@ -19,6 +19,8 @@
 
 enum { FIRST_WAIT_MS = 500, MOST_WAIT_SECONDS = 60, MOST_IDLE = 256, MOST_FORESEEN = 64 << 20 };
 
+enum { HURRIED_SECONDS = 10 };
+
 // A handle keeps its connections, so those that are not in use wait here for the next request.
 static struct {
     pthread_mutex_t turn;
@@ -83,6 +85,7 @@ typedef struct {
     const ts_http_request *request;
     ts_http_answer *answer;
     size_t body_room, headers_room;
+    time_t sent_at;
     bool has_sunk, sink_has_failed;
     char detail[CURL_ERROR_SIZE];
 } transfer;
@@ -125,9 +128,18 @@ static size_t take_header(char *bytes, size_t one, size_t size, void *context) {
     return append(&t->answer->headers, &t->headers_room, 1024, bytes, size) ? one * size : 0;
 }
 
-static int poll_interrupt(void *unused, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d) {
-    (void)unused, (void)a, (void)b, (void)c, (void)d;
-    return ts_interrupt_pending();
+// A commit or a clearing up goes on after Ctrl-C, but then waits for no server that is in trouble.
+static bool is_user_waiting(void) {
+    bool was_masked = ts_interrupt_mask(false), is_pending = ts_interrupt_pending();
+    ts_interrupt_mask(was_masked);
+    return is_pending;
+}
+
+static int poll_interrupt(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d) {
+    (void)a, (void)b, (void)c, (void)d;
+    const transfer *t = context;
+    return ts_interrupt_pending() ||
+           (time(NULL) - t->sent_at > HURRIED_SECONDS && is_user_waiting());
 }
 
 // Each handle would parse the system's whole bundle, which takes longer than a request. A folder of
@@ -177,6 +189,7 @@ static void set_options(transfer *t) {
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, t);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, poll_interrupt);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, t);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, t->detail);
     set_trust(curl, r->certificates);
@@ -237,7 +250,7 @@ static void wait_before(CURL *curl, int retry) {
     long first = chosen ? strtol(chosen, NULL, 10) : FIRST_WAIT_MS;
     long ms = TS_MIN(TS_MAX(first, 0), 1000000) << TS_MIN(retry, TS_HTTP_RETRIES);
     ms = TS_MAX(ms, 1000 * (long)TS_MIN(TS_MAX(asked, 0), MOST_WAIT_SECONDS));
-    for (ms += ms * jitter / 1024; ms > 0 && !ts_interrupt_pending(); ms -= 20)
+    for (ms += ms * jitter / 1024; ms > 0 && !is_user_waiting(); ms -= 20)
         nanosleep(&(struct timespec){0, TS_MIN(ms, 20) * 1000000}, NULL);
 }
 
@@ -251,6 +264,7 @@ static void note_trouble(void) {
 
 // With CURLOPT_NOSIGNAL, a TLS library that writes to a closed connection may raise SIGPIPE.
 static CURLcode perform(transfer *t) {
+    t->sent_at = time(NULL);
     t->answer->body.size = 0;
     t->answer->headers.size = 0;
     if (!append(&t->answer->body, &t->body_room, 0, "", 0) ||
@@ -281,7 +295,7 @@ static ts_status perform_with_retries(transfer *t) {
         TS_TRY(ts_interrupt_check());
         if (t->sink_has_failed)
             return TS_FAILED;
-        bool is_last = retry >= t->request->retries || !may_pass(t, code);
+        bool is_last = retry >= t->request->retries || !may_pass(t, code) || is_user_waiting();
         if ((code == CURLE_OK && is_last) || (!t->has_sunk && is_part_of_compressed(t->answer)))
             return TS_OK;
         if (code == CURLE_OK)

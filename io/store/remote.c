@@ -16,6 +16,10 @@
 enum { SMALL_READ = 16 << 10, BLOCK_BYTES = 64 << 10, LARGEST_BLOCK = 4 << 20 };
 enum { KEPT_BLOCKS = 128, MOST_KEPT_BYTES = 8 << 20 };
 
+// Thousands of joined files may be open. Once all together keep this much, each keeps little.
+enum { CROWDED_BYTES = 128 << 20 };
+static _Atomic size_t kept_by_all;
+
 // A large read is many requests, since one connection is slower than many.
 enum { PIECE_BYTES = 8 << 20 };
 
@@ -84,22 +88,28 @@ static size_t copy_kept(const remote_blob *b, int64_t offset, char *bytes, size_
 static int64_t next_block_size(const remote_blob *b, int64_t start) {
     const struct block *last = &b->blocks[b->newest];
     int64_t size = (int64_t)last->bytes.size, gap = start - last->start - size;
-    if (b->in_flight > 0 || gap < -SMALL_READ || gap > size)
+    if (kept_by_all > CROWDED_BYTES || b->in_flight > 0 || gap < -SMALL_READ || gap > size)
         return BLOCK_BYTES;
     return TS_MAX(TS_MIN(2 * size, LARGEST_BLOCK), BLOCK_BYTES);
+}
+
+static void drop_block(struct block *block) {
+    kept_by_all -= block->bytes.size;
+    ts_bytes_discard(&block->bytes);
 }
 
 // With the blob's turn. The oldest make room.
 static void keep_block(remote_blob *b, struct block block) {
     b->newest = (b->newest + 1) % KEPT_BLOCKS;
-    free(b->blocks[b->newest].bytes.data);
+    drop_block(&b->blocks[b->newest]);
     b->blocks[b->newest] = block;
-    size_t total = 0;
+    kept_by_all += block.bytes.size;
+    size_t total = 0, most = kept_by_all > CROWDED_BYTES ? 4 * BLOCK_BYTES : MOST_KEPT_BYTES;
     for (int age = 0; age < KEPT_BLOCKS; age++) {
-        ts_bytes *bytes = &b->blocks[(b->newest + KEPT_BLOCKS - age) % KEPT_BLOCKS].bytes;
-        total += bytes->size;
-        if (total > MOST_KEPT_BYTES)
-            ts_bytes_discard(bytes);
+        struct block *older = &b->blocks[(b->newest + KEPT_BLOCKS - age) % KEPT_BLOCKS];
+        total += older->bytes.size;
+        if (total > most)
+            drop_block(older);
     }
 }
 
@@ -152,7 +162,7 @@ static ts_status read_remote(ts_blob *blob, int64_t offset, void *bytes, size_t 
 static void destroy_remote(ts_blob *blob) {
     remote_blob *b = (remote_blob *)blob;
     for (int i = 0; i < KEPT_BLOCKS; i++)
-        free(b->blocks[i].bytes.data);
+        drop_block(&b->blocks[i]);
     pthread_mutex_destroy(&b->turn);
     free(b->url);
     free(b);
@@ -169,6 +179,7 @@ static ts_blob *new_remote(const char *url, ts_http_file file, ts_bytes first) {
     *b = (remote_blob){.url = copy, file, PTHREAD_MUTEX_INITIALIZER, {{0, first}}};
     b->base =
         (ts_blob){1, file.size, .read = read_remote, .destroy = destroy_remote, .is_remote = true};
+    kept_by_all += first.size;
     return &b->base;
 }
 

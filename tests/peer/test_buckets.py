@@ -181,7 +181,9 @@ def test_other_formats_and_commands(bucket):
     names = ["a.h5", "a.npz", "a.safetensors", "a.csv", "a.json", "a.zarr.zip"]
     code = f"for _, name in ipairs({lua(names)}) do ts.save('{url}' .. name, {{v = {{1, 2}}}}); print(ts.open('{url}' .. name).v:sum()) end"
     assert output_of(code).split() == ["3"] * len(names)
-    output_of(f"ts.save('{url}a.tif', ts.ones({{2, 2}})); ts.save('{url}a.svg', ts.plot(ts.ones(2)))")
+    output_of(
+        f"ts.save('{url}a.tif', ts.ones({{2, 2}})); ts.save('{url}a.svg', ts.plot(ts.ones(2)))"
+    )
     assert bucket.contents()["a.svg"].startswith(b"<?xml")
     assert "TIFF file" in tshell("info", url + "a.tif").stdout
     assert tshell("diff", url + "a.h5", url + "a.npz").returncode == 0
@@ -335,6 +337,27 @@ def test_a_lasting_failure_changes_nothing(bucket, name, failing):
     assert "Uploads" not in bucket.client.list_multipart_uploads(Bucket=bucket.name)
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_the_upload_changes_nothing(bucket, number):
+    sample().to_zarr("a.zarr")
+    bucket.put("a.zarr")
+    before, signals = bucket.contents(), [number]
+
+    def interrupt(request):
+        if request.method == "PUT" and ".part/" in request.target:
+            if signals:
+                writer.send_signal(signals.pop())
+            return error_answer(503, "SlowDown")
+
+    bucket.server.fault = interrupt
+    env = {**os.environ, "TSHELL_RETRY_MS": "500"}
+    with subprocess.Popen(
+        [TSHELL, "-e", f"ts.save('{bucket.url}a.zarr', {{x = 1}})"], env=env
+    ) as writer:
+        assert writer.wait() != 0
+    assert bucket.contents() == before
+
+
 def killed_at(bucket, test, code):
     def kill(request):
         if test(request):
@@ -349,6 +372,7 @@ def killed_at(bucket, test, code):
     bucket.server.fault = lambda request: None
 
 
+@pytest.mark.full
 def test_after_a_kill_a_change_is_whole_or_absent(bucket):
     for name in "ab":
         sample().to_zarr(f"{name}.zarr", encoding={"t": {"chunks": (1, 2)}})

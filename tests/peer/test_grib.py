@@ -104,14 +104,14 @@ def test_many_files_are_as_one():
     ("sample", "keys"),
     [
         ("reduced_gg_pl_32_grib1", {}),
-        ("regular_gg_pl_grib2", {}),
+        pytest.param("regular_gg_pl_grib2", {}, marks=pytest.mark.full),
         ("rotated_ll_pl_grib2", {"latitudeOfSouthernPoleInDegrees": -40}),
-        ("polar_stereographic_pl_grib2", {}),
+        pytest.param("polar_stereographic_pl_grib2", {}, marks=pytest.mark.full),
         ("regular_ll_pl_grib2", {"alternativeRowScanning": 1}),
         ("regular_ll_pl_grib2", {"indicatorOfUnitOfTimeRange": 0, "forecastTime": 90}),
         ("regular_ll_pl_grib2", {"productDefinitionTemplateNumber": 1, "number": 3}),
-        ("regular_ll_pl_grib2", {"packingType": "grid_ccsds"}),
-        ("regular_ll_pl_grib2", {"packingType": "grid_jpeg"}),
+        pytest.param("regular_ll_pl_grib2", {"packingType": "grid_ccsds"}, marks=pytest.mark.full),
+        pytest.param("regular_ll_pl_grib2", {"packingType": "grid_jpeg"}, marks=pytest.mark.full),
     ],
 )
 def test_grids_and_packings(sample, keys):
@@ -161,6 +161,19 @@ def test_mixed_levels_are_groups():
     assert_as_cfgrib(write("b.grib", near[0], near[3]))
 
 
+def test_a_message_that_crashes_eccodes():
+    """Its values claim 255 bits each."""
+    changed = bytearray(message(packingType="grid_complex_spatial_differencing"))
+    changed[changed.index(sections_of(changed)[5]) + 19] = 255
+    code = "print(pcall(function() return a.t:read() end)); return b.t:read().shape"
+    failure, shape = output_of(
+        code, write("a.grib", changed), write("b.grib", message())
+    ).splitlines()
+    assert failure.startswith("false") and "a.grib" in failure and "damaged" in failure
+    assert shape == "(4, 6)"
+    print(failure)
+
+
 def test_no_field_is_lost():
     """cfgrib keeps only the first of those with the same labels."""
     sums = [
@@ -179,7 +192,8 @@ def test_no_field_is_lost():
     assert "has the same labels as an earlier one" in tshell("-e", code).stderr
 
 
-def test_damage_gives_an_error_and_the_prompt_goes_on():
+@pytest.mark.parametrize("count", [4, pytest.param(100, marks=pytest.mark.full)])
+def test_damage_gives_an_error_and_the_prompt_goes_on(count):
     sound = message() + message(level=500)
     for broken, reason in [
         (sound[:-3], "cut off"),
@@ -190,7 +204,7 @@ def test_damage_gives_an_error_and_the_prompt_goes_on():
         assert reason in error_of(f"ts.open({lua(write('a.grib', broken))})")
     draw, paths = random.Random(0), []
     packed = message(packingType="grid_complex_spatial_differencing")
-    for number, whole in enumerate([packed, message("reduced_gg_pl_32_grib1")] * 20):
+    for number, whole in enumerate([packed, message("reduced_gg_pl_32_grib1")] * count):
         changed = bytearray(whole)
         for _ in range(2):
             changed[draw.randrange(16, min(len(whole) - 4, 240))] = draw.choice([0, 127, 255])
@@ -209,6 +223,7 @@ def test_real_cubes(corpus, name):
     assert_as_cfgrib(corpus / "formats" / "grib" / name)
 
 
+@pytest.mark.full
 def test_every_field_of_a_real_forecast(corpus):
     path = corpus / "formats" / "grib" / "nam.t00z.awp21100.tm00.grib2"
     got = read(path)

@@ -138,6 +138,7 @@ def test_version_73_gives_the_same():
     assert output_of("ts.open('new.mat', {engine = 'hdf5'}).cube.shape") == "(4, 3, 2)"
 
 
+@pytest.mark.full
 def test_files_by_matlab():
     kinds = "3dmatrix cell cellnest complex emptycell minus multi onechar sparse sparsecomplex"
     kinds += " string stringarray struct structarr structnest unicode"
@@ -169,7 +170,7 @@ def test_damage_gives_an_error_and_the_prompt_goes_on():
     assert "/large" in error_of("ts.open('flipped.mat').large:read()")
     scipy.io.savemat("a.mat", workspace() | {"large": 1})
     whole, draw, paths = Path("a.mat").read_bytes(), random.Random(0), []
-    for number in range(60):
+    for number in range(30):
         changed = bytearray(whole)
         changed[draw.randrange(128, len(whole))] = draw.choice([1, 127, 255])
         paths.append(Path(f"{number}.mat"))

@@ -277,5 +277,16 @@ def test_a_chunk_index_and_a_point_series_take_few_round_trips(server):
         waiting.pop()
 
     server.fault = count_round_trips
-    assert float(output_of(f"ts.open('{server.url}a.h5').x[':, 7']:sum()")) == pytest.approx(values[:, 7].sum())
+    assert float(output_of(f"ts.open('{server.url}a.h5').x[':, 7']:sum()")) == pytest.approx(
+        values[:, 7].sum()
+    )
     assert sum(trips) <= 5
+
+
+def test_more_files_than_are_open_at_a_time(server):
+    for number in range(20):
+        ds = xr.Dataset({"t": (("time", "x"), np.full((1, 9000), number))}, {"time": [number]})
+        ds.to_netcdf(f"{number}.nc")
+    code = f"local urls = {{}}; for i = 0, 19 do urls[i + 1] = '{server.url}' .. i .. '.nc' end"
+    assert output_of(f"{code}; return ts.open(urls).t:mean()") == "9.5"
+    assert len(server.times) <= 3 * 20

@@ -189,12 +189,13 @@ def test_only_the_tiles_that_are_needed_are_fetched(server, options):  # noqa: F
     assert server.sent < values.nbytes / 16 and len(server.times) <= 4
 
 
-def test_damage_gives_an_error():
+@pytest.mark.parametrize("count", [6, pytest.param(200, marks=pytest.mark.full)])
+def test_damage_gives_an_error(count):
     whole = Path(scene("a.tif", noise((2, 20, 40)), ALBERS, compress="lzw", **TILED)).read_bytes()
     Path("cut.tif").write_bytes(whole[:-50])
     assert "cut off" in error_of("ts.open('cut.tif').image:read()")
     draw, paths = random.Random(0), []
-    for number in range(30):
+    for number in range(count):
         changed = bytearray(whole)
         for _ in range(2):
             changed[draw.randrange(4, 600)] = draw.choice([0, 1, 127, 255])

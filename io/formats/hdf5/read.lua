@@ -202,8 +202,11 @@ local function elements_node(file, path, field, facts)
     shape = table.move(facts.inner, 1, #facts.inner, rank + 1, array.copy(facts.shape)),
     characters = form == "characters",
   }
-  node.dtype, node.note =
-    form ~= "ragged" and facts.dtype or nil, not facts.dtype and form ~= "records" and facts.note or nil
+  if facts.dtype and form ~= "ragged" then
+    node.dtype = facts.dtype
+  elseif not facts.dtype and form ~= "records" then
+    node.note = facts.note
+  end
   function node.read(slab)
     local outer, rest = slab, array.slab(slab.count)
     for axis = #node.shape, rank + 1, -1 do
@@ -236,7 +239,8 @@ local function lengthen(node, axis, length, fill)
     and core.cast(core.tensor(value, math.type(value) == "float" and "float64" or "int64", "cpu"), node.dtype)
   local written = { shape = node.shape, dtype = node.dtype, read = node.read }
   local longer = array.concat({ written, array.filled(value or array.blank(node, {}), shape) }, axis)
-  node.shape, node.read = longer.shape, longer.read
+  node.shape = longer.shape
+  node.read = longer.read
 end
 
 local function array_node(group, facts)
@@ -345,7 +349,10 @@ function M.open(file, options)
   local root = { file = file, path = "", facts = {}, identity = core.h5_describe(handle(file), "/").identity }
   local netcdf = options.engine ~= "hdf5" and (has_netcdf_marks(root) or options.engine ~= nil)
   root.is_netcdf = netcdf
-  return group_node(root), netcdf and "netCDF-4 file" or "HDF5 file", netcdf and "netcdf4" or "hdf5"
+  if netcdf then
+    return group_node(root), "netCDF-4 file", "netcdf4"
+  end
+  return group_node(root), "HDF5 file", "hdf5"
 end
 
 return M

@@ -37,7 +37,11 @@ function M.attribute_tensor(attrs, name, netcdf)
   local value = attributes.typed(attrs, name)
   local done, x = core.try(require("tshell.dataset.build").as_tensor, value, name)
   x = done and x or core.tensor(require("tshell.base.json").encode(value), "string", "cpu")
-  x = x.dtype == "datetime" and x:astype("string") or netcdf and x.dtype == "bool" and x:astype("int8") or x
+  if x.dtype == "datetime" then
+    x = x:astype("string")
+  elseif netcdf and x.dtype == "bool" then
+    x = x:astype("int8")
+  end
   if netcdf and (is_foreign_to_netcdf(x.dtype) or x.ndim > 1) then
     refuse("netCDF cannot hold the attribute '%s', which is %s %s", name, x.dtype, x.shape)
   end

@@ -190,9 +190,13 @@ local function rebuild_shard(keys, key, layout, changed)
   local parts, entries, at = {}, {}, shard.index_first and index_size(layout, count) or 0
   for number = 0, count - 1 do
     local bytes = changed[number] or kept[number]
-    entries[number + 1] = string.pack(shard.index_format, bytes and at or -1, bytes and #bytes or -1)
-    parts[#parts + 1] = bytes
-    at = at + #(bytes or "")
+    if bytes then
+      entries[number + 1] = string.pack(shard.index_format, at, #bytes)
+      table.insert(parts, bytes)
+      at = at + #bytes
+    else
+      entries[number + 1] = string.pack(shard.index_format, -1, -1)
+    end
   end
   local index = core.encode({ core.from_string(table.concat(entries)) }, shard.index_codecs)[1]
   table.insert(parts, shard.index_first and 1 or #parts + 1, index)

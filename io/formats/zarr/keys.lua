@@ -14,7 +14,9 @@ function M.root_in_archive(file)
   local root
   for _, name in ipairs(select(2, file:archive())) do
     local prefix, last = name:match("^(.-)([^/]*)$")
-    root = METADATA[last] and #prefix < #(root or name) and prefix or root
+    if METADATA[last] and (not root or #prefix < #root) then
+      root = prefix
+    end
   end
   return root
 end

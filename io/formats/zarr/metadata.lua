@@ -67,17 +67,17 @@ local function number_bytes(value, dtype)
   if type(value) == "string" then
     value = NONFINITE[value] or tonumber(value) or refuse("its fill value %s is unknown", text.quote(value))
   end
-  value = value == true and 1 or type(value) == "number" and value or 0
+  if type(value) ~= "number" then
+    value = value == true and 1 or 0
+  elseif value ~= value then
+    value = math.abs(value) -- Lua's own NaN has its sign bit set
+  end
   if dtype:find("int") then
     -- Some writers have passed the largest uint64 through a float.
     value = math.tointeger(value) or math.tointeger(math.min(value - 2.0 ^ 64, -1)) or 0
   end
-  return core.to_string(
-    core.cast(
-      core.tensor(value ~= value and math.abs(value) or value, dtype:find("int") and "int64" or "float64", "cpu"),
-      dtype
-    )
-  )
+  local wide = core.tensor(value, dtype:find("int") and "int64" or "float64", "cpu")
+  return core.to_string(core.cast(wide, dtype))
 end
 
 local function fill_bytes(value, element)
@@ -109,7 +109,10 @@ local function key_function(first, separator)
   separator = (separator == "." or separator == "/") and separator or refuse("its chunks' separator is damaged")
   return function(place)
     local key = table.concat(place, separator)
-    return first and (key == "" and first or first .. separator .. key) or key == "" and "0" or key
+    if key == "" then
+      return first or "0"
+    end
+    return first and first .. separator .. key or key
   end
 end
 

@@ -128,7 +128,8 @@ local function encoding_of(layout)
   encoding.shards = layout.shard and core.tuple(array.copy(layout.shard.shape))
   for _, codec in ipairs(layout.codecs) do
     if codec.compresses then
-      encoding.compression, encoding.complevel = codec.name, codec.level > 0 and codec.level <= 9 and codec.level or nil
+      encoding.compression = codec.name
+      encoding.complevel = codec.level > 0 and codec.level <= 9 and codec.level or nil
     end
   end
   return encoding
@@ -148,7 +149,9 @@ local function array_node(store, prefix, meta, given)
   end
   local node = elements.node(characters and elements.parse("|u1") or layout.type, layout.shape, read)
   node.read = layout.counted and read or node.read
-  node.note, node.encoding, node.characters = layout.note or node.note, encoding_of(layout), characters
+  node.note = layout.note or node.note
+  node.encoding = encoding_of(layout)
+  node.characters = characters
   attrs._ARRAY_DIMENSIONS, attrs.units = nil, attrs.units or SPAN_UNITS[layout.span_unit] or layout.span_unit
   fill_attribute(meta, layout, attrs, json.is_list(names))
   function node.dims()

@@ -143,14 +143,11 @@ static ts_status wait_until_free(ts_lease *l, ts_leftovers *found, double began_
     }
 }
 
-// Ctrl-C must not come between the putting and the knowing of it.
 static ts_status acquire(ts_lease *l, ts_leftovers *found) {
     double began_at = seconds_now();
     for (*found = TS_LEFT_NOTHING;;) {
         l->leftovers = TS_MAX(*found, TS_LEFT_DRAFTS);
-        bool was_masked = ts_interrupt_mask(true);
         ts_status status = put_lease(l);
-        ts_interrupt_mask(was_masked);
         if (status == TS_OK || ts_error_last_code() != TS_ERROR_CHANGED)
             return status;
         TS_TRY(wait_until_free(l, found, began_at));

@@ -46,9 +46,19 @@ local function region_start(range, dim, old_length, length)
   if not is_range and math.type(range) ~= "integer" then
     refuse("the region of '%s' must be a ts.range of positions, or the first of them", dim)
   end
-  local first, past = is_range and (range.start or 0) or range, is_range and (range.stop or old_length)
-  first = first < 0 and first + old_length or first
-  past = not past and first + length or past < 0 and past + old_length or past
+  local first, past = range, nil
+  if is_range then
+    first = range.start or 0
+    past = range.stop or old_length
+  end
+  if first < 0 then
+    first = first + old_length
+  end
+  if not past then
+    past = first + length
+  elseif past < 0 then
+    past = past + old_length
+  end
   if first < 0 or past > old_length or past - first ~= length then
     refuse("%d entries of '%s' do not fit the region %d:%d of %d", length, dim, first, past, old_length)
   end

@@ -138,7 +138,8 @@ function M.parse(descr, depth)
     if part.note == NOTES.O or records.width + full_width(part) > 1 << 30 then
       return { width = 1, note = part.note or "records of over a gigabyte" }
     end
-    part.offset, records.width = records.width, records.width + full_width(part)
+    part.offset = records.width
+    records.width = records.width + full_width(part)
     records.fields[#records.fields + 1], records.parts[name] = name ~= "" and name or nil, part
   end
   return records
@@ -166,15 +167,21 @@ end
 ---@param type table
 ---@return Tensor
 function M.decode(stored, type)
-  stored = type.word and core.swap_words(stored, type.word) or core.is_dense(stored) and stored or core.copy(stored)
+  if type.word then
+    stored = core.swap_words(stored, type.word)
+  elseif not core.is_dense(stored) then
+    stored = core.copy(stored)
+  end
   if type.dtype == "string" then
     return core.strings_from_padded(stored, type.wide)
   elseif type.span then
     return seconds_from(core.squeeze(core.view(stored, "int64"), { -1 }), type.span)
+  elseif type.unit then
+    return core.times_from_counts(core.squeeze(core.view(stored, "int64"), { -1 }), type.unit)
+  elseif type.dtype == "bool" then
+    return core.cast(core.squeeze(core.view(stored, "uint8"), { -1 }), "bool")
   end
-  local x =
-    core.squeeze(core.view(stored, type.unit and "int64" or type.dtype == "bool" and "uint8" or type.dtype), { -1 })
-  return type.unit and core.times_from_counts(x, type.unit) or type.dtype == "bool" and core.cast(x, "bool") or x
+  return core.squeeze(core.view(stored, type.dtype), { -1 })
 end
 
 --- The reverse.

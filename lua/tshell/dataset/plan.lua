@@ -128,7 +128,8 @@ local function plan_variable(spec, group, job)
   local conventions = job.target.conventions
   local stored =
     M.stored(spec, conventions and encode.plan(spec, job.target) or { dtype = spec.array.dtype, attrs = spec.attrs })
-  stored.path, stored.source_chunks = group.path .. "/" .. spec.name, spec.array.chunks
+  stored.path = group.path .. "/" .. spec.name
+  stored.source_chunks = spec.array.chunks
   drop_reserved(conventions and stored.attrs or {})
   place_dims(stored, group, job)
   storage.choose(stored, spec.encoding, job)

@@ -89,7 +89,6 @@ function M.new(given, shares)
   if M.is_url(given) then
     self.is_remote = true
     self.is_in_bucket = url.is_bucket(given)
-    self.shares = false -- it holds no descriptor, and opening it again would cost a request
   else
     self.path = self.location
   end
@@ -134,7 +133,13 @@ local function make_room()
     end
   end
   if count >= MOST_SHARING then
+    -- A remote blob holds no descriptor, and opening it again would cost a request.
+    local kept = oldest.is_remote and oldest.held.blob or nil
+    if kept then
+      oldest.held.blob = nil
+    end
     oldest:release()
+    oldest.held.blob = kept
   end
 end
 

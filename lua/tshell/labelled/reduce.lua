@@ -106,6 +106,7 @@ local function job_for(spec, set, how)
   local dims, shape, places = compute.layout({ spec, how.weights })
   local job, over = { source = spec.array, reduced = {}, statistic = how.statistic, options = how.options }, {}
   job.files = spec.is_computed and 0 or #variable.files(spec)
+  job.is_remote = job.files > 0 and variable.files(spec)[1].is_remote
   job.source = #dims > #spec.dims and lazy.broadcast(spec.array, places[spec], shape) or spec.array
   job.weights, job.places = how.weights and how.weights.array, places[how.weights or spec]
   for axis, dim in ipairs(dims) do

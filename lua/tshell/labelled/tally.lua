@@ -91,6 +91,9 @@ local function count_workers(job, shape, part)
   local is_most = 2 * array.size(part.count) >= array.size(job.source.shape)
   local room = math.floor(array.budget / 2 / (48 * array.size(shape)))
   local can_share = is_most and ahead.is_possible()
+  if can_share and job.is_remote and job.files >= MOST_WORKERS then
+    return math.min(MOST_WORKERS, room) -- these mostly wait, so they need no cores
+  end
   return can_share and math.min(core.threads(), job.files // FILES_A_WORKER, MOST_WORKERS, room) or 1
 end
 

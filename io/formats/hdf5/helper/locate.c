@@ -78,8 +78,9 @@ static bool is_worthwhile(const h5_layout *layout, const ts_slab *slab, bool is_
            (wanted >= LEAST_BYTES && decoded < 2 * wanted);
 }
 
-static ts_status locate_chunks(const h5_file *file, hid_t dataset, hid_t creation, const h5_type *type,
-                               const ts_slab *slab, h5_layout layout, h5_result *result) {
+static ts_status locate_chunks(const h5_file *file, hid_t dataset, hid_t creation,
+                               const h5_type *type, const ts_slab *slab, h5_layout layout,
+                               h5_result *result) {
     ts_entry entry = {0};
     h5_describe_storage(creation, &entry);
     layout.block = entry.chunks;
