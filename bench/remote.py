@@ -35,15 +35,16 @@ print(time.perf_counter() - start, result)"""
 
 MEAN = "result = float(ds.t.mean('time').values[7, 9])"
 
-# The best of each list counts.
+# The first of each list has the default settings.
 PEER_MEANS = {
     "a.zarr": [
+        f"ds = xr.open_zarr(url, chunks=None); {MEAN}",
         "zarr.config.set({'async.concurrency': 64})\nds = xr.open_zarr(url, chunks=None)\n" + MEAN,
         f"dask.config.set(num_workers=8); ds = xr.open_zarr(url, chunks={{'time': 10}}); {MEAN}",
     ],
     "a.nc": [
         f"ds = xr.open_dataset(fsspec.open(url, {caching}).open(), engine='h5netcdf'); {MEAN}"
-        for caching in ["cache_type='blockcache', block_size=2**24", "cache_type='all'"]
+        for caching in ["", "cache_type='blockcache', block_size=2**24", "cache_type='all'"]
     ],
 }
 
@@ -63,7 +64,13 @@ def compare(label: str, ours: str, url: str, peers: list[str]) -> None:
     runs = np.array([[timed(command) for command in commands] for _ in range(ROUNDS)])
     require_agreement(label, runs[:, 1:, 1], np.full((ROUNDS, len(peers)), runs[0, 0, 1]))
     own, peer = runs[:, 0, 0].min(), runs[:, 1:, 0].min()
-    row(label, duration(own), duration(peer), f"{peer / own:.1f}")
+    row(
+        label,
+        duration(own),
+        duration(peer),
+        f"{peer / own:.1f}",
+        f"{runs[:, 1, 0].min() / own:.1f}",
+    )
 
 
 def make_weather() -> None:
@@ -116,7 +123,7 @@ def serve(listener: socket.socket) -> None:
 def slow_server() -> None:
     if not (FOLDER / "a.nc").exists():
         make_weather()
-    row("time mean, 200 chunks, 50 ms", "tshell", "xarray", "speed-up")
+    row("time mean, 200 chunks, 50 ms", "tshell", "best xarray", "speed-up", "over default")
     with socket.create_server(("127.0.0.1", 0), backlog=256) as listener:
         server = multiprocessing.Process(target=serve, args=[listener])
         server.start()
@@ -150,7 +157,7 @@ def make_forecast(path: Path, edition: int) -> None:
 
 
 def grib() -> None:
-    row("opening 2,000 fields", "tshell", "cfgrib", "speed-up")
+    row("opening 2,000 fields", "tshell", "cfgrib", "speed-up", "over default")
     peer = "ds = xr.open_dataset(url, engine='cfgrib', indexpath='')\n"
     peer += "result = ds.t.size + ds.latitude.values[0]"
     for edition in [1, 2]:

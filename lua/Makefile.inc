@@ -72,6 +72,7 @@ library_lua = \
 	io/formats/safetensors/safetensors.lua \
 	io/formats/sibling.lua \
 	io/formats/tiff/geo.lua \
+	io/formats/tiff/mappings.lua \
 	io/formats/tiff/markup.lua \
 	io/formats/tiff/pixels.lua \
 	io/formats/tiff/read.lua \

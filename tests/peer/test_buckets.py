@@ -111,6 +111,8 @@ def test_files_stores_and_globs(any_bucket):
     assert_dataset(read(f"{any_bucket.url}{odd}/f10.nc"), sample(40))
     for pattern in ["*/f?.nc", "a*/f{1,2}.nc"]:
         assert_dataset(read(any_bucket.url + pattern), sample(4, 8))
+    for folder in [any_bucket.url[:-1], any_bucket.url + odd]:
+        assert "that is a folder" in error_of(f"ts.open({lua(folder)})")
     assert "none matches" in error_of(f"ts.open('{any_bucket.url}*.nc')")
     assert "no such file (404)" in error_of(f"ts.open('{any_bucket.url}b.nc')")
     assert "no bucket named 'absent'" in error_of("ts.open('s3://absent/b.nc')")

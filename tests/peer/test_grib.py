@@ -171,7 +171,6 @@ def test_a_message_that_crashes_eccodes():
     ).splitlines()
     assert failure.startswith("false") and "a.grib" in failure and "damaged" in failure
     assert shape == "(4, 6)"
-    print(failure)
 
 
 def test_no_field_is_lost():

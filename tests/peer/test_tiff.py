@@ -11,6 +11,7 @@ import xarray as xr
 from data_tools import assert_same, read
 from harness import error_of, lua, output_of, tshell
 from PIL import Image
+from rasterio import warp
 from rasterio.crs import CRS
 from rasterio.transform import Affine
 from test_remote import server  # noqa: F401
@@ -142,6 +143,31 @@ def test_many_tiles_are_written(bands, compress):
     assert "transpose it" in error_of(
         "ts.save('b.tif', a.t:transpose{'time', 'lon', 'lat'})", "a.nc"
     )
+
+
+def test_a_place_is_kept_or_its_loss_is_told():
+    mapping = {
+        "grid_mapping_name": "lambert_conformal_conic",
+        "standard_parallel": [30, 60],
+        "latitude_of_projection_origin": 40,
+        "longitude_of_central_meridian": -97,
+        "false_easting": 2,
+        "earth_radius": 6371229,
+    }
+    coords = {name: (name, [100.0, 103, 106], {"units": "km"}) for name in "yx"}
+    field = ("band", "y", "x"), np.full((2, 3, 3), np.nan), {"grid_mapping": "crs"}
+    xr.Dataset({"t": field, "crs": ((), 0, mapping)}, coords).to_netcdf("a.nc")
+    code = """ts.save('a.tif', a.t * 2); ts.save('mask.tif', a.t:greater(0))
+      a.crs.attrs.grid_mapping_name = 'unheard_of'; ts.save('b.tif', a.t)"""
+    assert "b.tif has no projection" in tshell("-e", code, "a.nc").stderr
+    expected = "+proj=lcc +lat_1=30 +lat_2=60 +lat_0=40 +lon_0=-97 +x_0=2000 +R=6371229 +units=km"
+    with rasterio.open("a.tif") as file, rasterio.open("mask.tif") as mask:
+        places = [
+            warp.transform(crs, "EPSG:4326", *file.xy([0], [0])) for crs in [file.crs, expected]
+        ]
+        np.testing.assert_allclose(*places, atol=1e-9)
+        assert file.xy(0, 1) == (103, 100) and np.isnan(file.nodata) and mask.dtypes[0] == "uint8"
+    assert "select both" in error_of("ts.save('c.tif', a.t:isel{x = 0})", "a.nc")
 
 
 def test_ome_axes_and_pyramids():

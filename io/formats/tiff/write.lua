@@ -36,7 +36,7 @@ function M.target(_, name, options)
   elseif asked and not COMPRESSIONS[asked] then
     refuse("TIFF is compressed with deflate or zstd, not %s", asked)
   end
-  return { conventions = true, no_bool = true, compression = asked, name = name }
+  return { conventions = true, compression = asked, name = name }
 end
 
 local function by_names(top)
@@ -58,9 +58,17 @@ local function choose_image(top, named)
   if not image then
     refuse("a TIFF holds one image, and %d were given", #candidates)
   elseif #image.shape < 2 or #image.shape > 3 or array.size(image.shape) == 0 or image.dims[3] == "band" then
-    refuse("a TIFF's image is (band, y, x) or (y, x), and not empty")
+    local format = "a TIFF's image is (band, y, x) or (y, x), and not %s on (%s): select or transpose it"
+    refuse(format, core.tuple(array.copy(image.shape)), table.concat(image.dims, ", "))
   elseif not elements.code_for(image.dtype) then
     refuse("a TIFF holds no %s: convert it with :astype first", image.dtype)
+  end
+  if image.dtype == "bool" then
+    local read = image.read
+    image.dtype = "uint8"
+    function image.read(slab)
+      return core.cast(read(slab), "uint8")
+    end
   end
   return image
 end
@@ -108,6 +116,21 @@ local function is_longitude(coordinate)
   return coordinate and tostring(coordinate.attrs.units):find("^degrees?_?[eE]") ~= nil
 end
 
+local DIRECTIONS = { x = "x", lon = "x", longitude = "x", y = "y", lat = "y", latitude = "y" }
+
+-- "x" or "y" for an axis of a map, and otherwise nil.
+local function direction_of(coordinate)
+  if not coordinate then
+    return nil
+  elseif tostring(coordinate.attrs.units):find("^degrees?_?[nN]") then
+    return "y"
+  elseif is_longitude(coordinate) then
+    return "x"
+  end
+  local standard = tostring(coordinate.attrs.standard_name):match("^projection_([xy])_coordinate$")
+  return standard or DIRECTIONS[tostring(coordinate.attrs.axis):lower()] or DIRECTIONS[coordinate.name:lower()]
+end
+
 -- From the coordinates, and not from the attribute, which a selection may have outdated. Nil if there are none.
 local function transform_of(coords, image, mapping)
   local x, y = coords[image.dims[#image.dims]], coords[image.dims[#image.dims - 1]]
@@ -116,9 +139,10 @@ local function transform_of(coords, image, mapping)
     table.insert(old, word)
   end
   local t
-  if is_longitude(y) or y and y.name == "x" then
-    refuse("a TIFF's last two axes are y and x, in that order: transpose it first")
-  elseif is_number(x) and is_number(y) then
+  if direction_of(y) == "x" or direction_of(x) == "y" then
+    local dims = table.concat(image.dims, ", ")
+    refuse("a TIFF's last two axes are y and x, and this is on (%s): select both, or transpose it", dims)
+  elseif is_number(x) and is_number(y) and direction_of(x) and direction_of(y) then
     t = { [3] = 0, [5] = 0 }
     t[1], t[2] = spacing_of(x, old[2])
     t[4], t[6] = spacing_of(y, old[6])
@@ -131,29 +155,50 @@ local function transform_of(coords, image, mapping)
   end
   t[1] = t[1] - (t[2] + t[3]) / 2
   t[4] = t[4] - (t[5] + t[6]) / 2
-  return t, is_longitude(x)
+  return t, x
 end
 
--- `used` is the set of the variables that the file holds in some way.
+local function crs_text(mapping, x)
+  if not mapping then
+    return is_longitude(x) and "EPSG:4326" or nil
+  end
+  local facts = mapping.attrs
+  local written = facts.crs_wkt or facts.spatial_ref
+  if type(written) == "string" then
+    return written
+  elseif math.type(facts.epsg) == "integer" then
+    return "EPSG:" .. facts.epsg
+  end
+  return require("tshell.formats.tiff.mappings")(facts, x and x.attrs.units)
+end
+
+local function lies_on_earth(coords)
+  for _, coordinate in pairs(coords) do
+    if is_longitude(coordinate) then
+      return true
+    end
+  end
+  return false
+end
+
+-- `used` is the set of the variables that the file holds in some way. Gives what is lost of its place, or nil.
 local function add_georeference(own, top, named, image, used)
   local mapping = named[companions.mapping_names(image.attrs)[1] or ""]
-  local facts = mapping and mapping.attrs or {}
-  local t, is_in_degrees = transform_of(top.coords, image, facts)
+  local t, x = transform_of(top.coords, image, mapping and mapping.attrs or {})
   if not t then
-    return
+    local has_place = mapping or lies_on_earth(top.coords)
+    return has_place and "is not georeferenced, since its last two axes have no y and x: regrid it first" or nil
   end
-  local written = facts.crs_wkt or facts.spatial_ref
-  if math.type(facts.epsg) == "integer" and not written then
-    written = "EPSG:" .. facts.epsg
-  elseif is_in_degrees and not mapping then
-    written = "EPSG:4326"
-  end
-  geo.add_tags(own, t, type(written) == "string" and core.crs_from_text(written, true) or nil)
+  local written = crs_text(mapping, x)
+  geo.add_tags(own, t, written and core.crs_from_text(written, true))
   for _, name in ipairs({ image.dims[#image.dims], image.dims[#image.dims - 1], "xc", "yc" }) do
     used[name] = true
   end
   if mapping then
-    used[mapping.name] = written or facts.GeoTransform
+    used[mapping.name] = true
+  end
+  if mapping and mapping.attrs.grid_mapping_name and not written then
+    return ("has no projection: give '%s' the attribute crs_wkt"):format(mapping.name)
   end
 end
 
@@ -207,6 +252,9 @@ local function basic_tags(image, grid, compression)
   local kind, width = core.dtype_info(image.dtype)
   local colours = image.dtype == "uint8" and grid.bands == 3 and 3 or 1
   local fill = attributes.numbers(image.attrs._FillValue or image.attrs.missing_value)[1]
+  if not fill and kind == "float" then
+    fill = 0 / 0
+  end
   return {
     width = { tags.LONG, { image.shape[#image.shape] } },
     height = { tags.LONG, { image.shape[#image.shape - 1] } },
@@ -283,7 +331,7 @@ function M.write(output, top, options, target)
   grid.down = -(-image.shape[rank - 1] // TILE)
   grid.across = -(-image.shape[rank] // TILE)
   local own = basic_tags(image, grid, target.compression)
-  add_georeference(own, top, named, image, used)
+  local lost = add_georeference(own, top, named, image, used)
   own.gdal_metadata = gdal_metadata(top, image, grid.bands, used)
   local is_big = grid.down * grid.across * TILE * TILE * grid.bands * array.width(image.dtype) > MOST_CLASSIC_BYTES
   own.tile_offsets = { is_big and tags.LONG8 or tags.LONG, repeated(0, grid.planes * grid.down * grid.across) }
@@ -297,6 +345,9 @@ function M.write(output, top, options, target)
   core.blob_write(output.blob, 0, tags.pack(own, "<", is_big))
   local bands = top.coords.band
   used.band = is_number(bands) and ts.array_equal(values_of(bands), indices(bands.size) + 1)
+  if lost then
+    core.notice(text.printable(target.name .. " " .. lost))
+  end
   note_left_out(top, used, target.name)
 end
 

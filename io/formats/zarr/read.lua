@@ -244,10 +244,17 @@ local function open_store(file)
   return store
 end
 
+local function has_objects(file)
+  local is_listed, names = core.try(core.bucket_list, file:address():gsub("/+$", "") .. "/")
+  return is_listed and #names > 0
+end
+
 -- Asking for the metadata as a file gives the server's own reason, such as a 403.
 local function refuse_as_no_store(file)
   if file.path then
     refuse("that is a folder, and not a Zarr store")
+  elseif file.is_in_bucket and has_objects(file) then
+    refuse("that is a folder, and not a Zarr store: name its files by a glob")
   elseif file.is_remote then
     local address = file:address()
     local past = not file.is_in_bucket and address:find("?", 1, true) or #address + 1

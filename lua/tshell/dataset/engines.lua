@@ -83,7 +83,8 @@ local function is_store(file)
   if file.path or file.bytes then
     return file.path and core.file_kind(file.path) == "folder"
   end
-  if (file.name .. "/"):find("%.zarr/") or file.name:find("/$") then
+  local is_whole_bucket = file.is_in_bucket and file.name:find("^.-://[^/]*$")
+  if is_whole_bucket or (file.name .. "/"):find("%.zarr/") or file.name:find("/$") then
     return true
   elseif file.name:find("%.%a%w*$") and not file.is_in_bucket then
     return false
@@ -142,6 +143,8 @@ local function require_no_conflict(options, file_name)
   end
 end
 
+local ONLY_READ = { mat = "MATLAB's format", grib = "GRIB", grib2 = "GRIB", grb = "GRIB", grb2 = "GRIB" }
+
 local function for_writing(path, options)
   if type(options) ~= "table" then
     text.fail("options must be a table, not %s", core.type_phrase(options))
@@ -156,6 +159,10 @@ local function for_writing(path, options)
   table.sort(endings)
   if not name and path and is_zarr_group(source.expand(path)) then
     name = "zarr"
+  end
+  local only_read = not name and ONLY_READ[(path or ""):lower():match("%.(%w+)$")]
+  if only_read then
+    text.fail("%s: %s is only read: save as netCDF, HDF5 or Zarr", path, only_read)
   end
   local row = named(
     name or text.fail("%s: name an engine, or end the name in %s", path or "(bytes)", table.concat(endings, ", "))
