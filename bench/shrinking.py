@@ -151,7 +151,7 @@ def quantising() -> None:
     """ONNX Runtime runs every file. Its quantiser gets the best of three settings."""
     logging.disable(logging.WARNING)
     import_module("onnxruntime.quantization")
-    layers = {"op_types_to_quantize": ["Conv", "MatMul", "Gemm"]}
+    layers: Arrays = {"op_types_to_quantize": ["Conv", "MatMul", "Gemm"]}
     detector = zoo.CORPUS / "models/libfacedetection.train/yunet_n_dynamic.onnx"
     cases: list[tuple[str, Callable[[], Path], Callable[[int, int], Arrays]]] = [
         ("ResNet-50", partial(zoo.pretrained, "resnet50"), for_resnet),
@@ -184,7 +184,7 @@ def perplexity_of(path: Path, runs: list[Any]) -> float:
     for ids in runs:
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
         known["position_ids"] = np.arange(ids.size)[None]
-        empty = np.zeros((1, 3, 0, 64), "f4")
+        empty: Any = np.zeros((1, 3, 0, 64), "f4")
         inputs = {port.name: known.get(port.name, empty) for port in session.get_inputs()}
         logits = session.run(["logits"], inputs)[0][0, :-1]
         logits -= logits.max(1, keepdims=True)

@@ -13,6 +13,8 @@ return function(command, parsed)
     options.refuse("%s takes one model", command)
   elseif not out then
     options.refuse("%s needs -o, and the file to write", command)
+  elseif not out:lower():find("%.onnx$") then
+    options.refuse("-o takes a file whose name ends in .onnx")
   end
   local m = ts.open(parsed[1])
   if not require("tshell.onnx.model").is_model(m) then

@@ -14,11 +14,12 @@ Quantises a model, and prints what became of each layer.
   -i NAME=FILE      those of one input, from a file that has one array or has that name
   --max-error E     the most that the outputs' relative RMS error may be; some layers then stay in float
   --method M        how int8 finds its ranges: minmax (the default), percentile or entropy
+  --block-size N    for int4 and int8_weights: 16, 32 (the default), 64, 128 or 256
   --keep NODES      nodes to leave in float, by name, pattern or operator; may be repeated
   -q                print nothing]]
 
 local KINDS = { ["-q"] = "flag" }
-for name in ("-o -i --to --max-error --method --keep"):gmatch("%S+") do
+for name in ("-o -i --to --max-error --method --block-size --keep"):gmatch("%S+") do
   KINDS[name] = "value"
 end
 
@@ -65,6 +66,7 @@ return options.command(HELP, KINDS, function(parsed)
     to = choice(parsed, "--to", "int8, int8_dynamic, int4, int8_weights") or "int8",
     method = choice(parsed, "--method", "minmax, percentile, entropy"),
     max_error = options.tolerance(parsed, "--max-error"),
+    block_size = math.tointeger(choice(parsed, "--block-size", "16, 32, 64, 128, 256")),
     keep = parsed["--keep"],
   }
   if not parsed["-i"][1] and (settings.to == "int8" or settings.max_error) then
@@ -73,7 +75,7 @@ return options.command(HELP, KINDS, function(parsed)
   local m, out = model_files("quantize", parsed)
   settings.calibration = samples_from(m, parsed["-i"])
   local q = m:quantize(settings)
-  ts.save(out, q, { engine = "onnx" })
+  ts.save(out, q)
   if not parsed["-q"] then
     print(q.report)
   end

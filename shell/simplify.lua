@@ -13,7 +13,7 @@ The result is standard ONNX, and takes inputs of all the sizes that the model do
 return options.command(HELP, { ["-o"] = "value" }, function(parsed)
   local m, out = model_files("simplify", parsed)
   local simpler = m:simplify()
-  ts.save(out, simpler, { engine = "onnx" })
+  ts.save(out, simpler)
   print(("%d nodes became %d"):format(#graphs.all_nodes(m), #graphs.all_nodes(simpler)))
   return 0
 end)

@@ -20,7 +20,7 @@ _tshell() {
           info | gpu) words="--json" ;;
           diff) words="--rtol --atol --json" ;;
           simplify) words="-o" ;;
-          quantize) words="-o -i -q --to --max-error --method --keep" ;;
+          quantize) words="-o -i -q --to --max-error --method --block-size --keep" ;;
           notebook) words="-p -o -q --check --no-run" ;;
           kernel) words="--install --prefix" ;;
           *) words="-e -i -q --no-rc --version" ;;

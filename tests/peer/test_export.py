@@ -202,6 +202,17 @@ def test_functions_and_subgraphs_are_inlined():
         assert_close(checked("a.onnx", {"x": x})["output_0"], expected)
 
 
+def test_branches_that_cannot_take_the_shapes_are_dropped(corpus):
+    path = corpus / "models/silero-vad/silero_vad.onnx"
+    output_of(f"""local m = ts.open{lua(str(path))}
+    local f = ts.compile(function(x, state) return (m(x, state, ts.tensor(16000))) end)
+    ts.save('a.onnx', f:to_model(ts.zeros{{1, 576}}, ts.zeros{{2, 1, 128}}, {{inputs = {{'input', 'state'}}}}))""")
+    assert "If" not in [node.op_type for node in onnx.load("a.onnx").graph.node]
+    inputs = {"input": noise(1, 576), "state": noise(2, 1, 128)}
+    expected = reference(path, inputs | {"sr": np.array(16000)})["output"]
+    assert_close(checked("a.onnx", inputs)["output_0"], expected, 1e-3)
+
+
 @pytest.mark.parametrize(
     ("module", "free"),
     [

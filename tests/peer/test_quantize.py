@@ -114,6 +114,14 @@ def test_four_bits_lose_less_than_in_onnx_runtime():
         )
 
 
+def test_weights_that_are_reshaped(corpus):
+    path = corpus / "models/onnxruntime-inference-examples/mnist.onnx"
+    assert tshell("quantize", path, "-o", "q.onnx", "--to", "int8_dynamic").returncode == 0
+    inputs = {"Input3": abs(noise(1, 1, 28, 28))}
+    assert "MatMulInteger" in operators("q.onnx")
+    assert relative(optimised("q.onnx", inputs), optimised(path, inputs)) < 0.03
+
+
 def test_a_tied_table_is_stored_once():
     inputs, weights = {"ids": RANDOM.integers(0, 2000, (3, 5))}, {"table": noise(2000, 64)}
     nodes = [
@@ -196,7 +204,7 @@ def test_clipping_methods_pass_over_an_outlier():
         ("m:quantize{}", "needs samples"),
         ("m:quantize{to = 'int3'}", "int4"),
         ("m:quantize{calibration = {y = x}}", "have no 'x'"),
-        ("m:quantize{calibration = {x = x[':, :3']}}", "'x'"),
+        ("m:quantize{calibration = {x = x[':, :3']}}", "samples of 'x' are float32 (40, 3)"),
         ("m:quantize{to = 'int4', max_error = 0.1}", "needs samples"),
         ("m:quantize{to = 'int4', max_drop = 0.1}", "go together"),
         ("m:quantize{to = 'int4', method = 'entropy'}", "no effect"),

@@ -28,6 +28,18 @@ local function input_names(m)
   return names
 end
 
+local function require_fit(m, port, column)
+  local added = port.shape and #column.shape - #port.shape or 0
+  local fits = (added == 0 or added == 1) and not (column.dtype:find("float") and (port.dtype or ""):find("int"))
+  for axis, length in pairs(fits and port.shape or {}) do
+    fits = fits and (axis + added == 0 or type(length) == "string" or column.shape[axis + added] == length)
+  end
+  if not fits then
+    local message = "%s: the samples of '%s' are %s %s, and it takes %s %s"
+    text.fail(message, m.path, port.name, column.dtype, column.shape, port.dtype, port.shape or "of any shape")
+  end
+end
+
 -- A dataset may hold more, such as labels.
 local function columns_of(m, given)
   local members, columns = is_array(given) and {} or values.members(given), {}
@@ -46,6 +58,7 @@ local function columns_of(m, given)
     if #column.shape == 0 then
       text.fail("%s: the samples of '%s' have no axis that runs over samples", m.path, port.name)
     end
+    require_fit(m, port, column)
     columns[port.name] = column
   end
   for name in pairs(members == given and given or {}) do

@@ -7,15 +7,19 @@
 --
 -- So the function sees plain numbers as lengths, and may do with them what it likes: each is followed, or the export
 -- fails. At the end the model is run, and must give what the function gives.
+local builder = require("tshell.onnx.write.builder")
 local core = require("tshell.core")
 local free_sizes = require("tshell.onnx.export.free")
 local ports = require("tshell.onnx.export.ports")
 local record = require("tshell.onnx.export.record")
+local simplify = require("tshell.onnx.simplify.simplify")
 local text = require("tshell.base.text")
 local ts = require("tshell")
 local writer = require("tshell.onnx.export.writer")
 
 local M = { weight = record.stand_in, scope = record.scope }
+
+local PATH = "(a function)"
 
 local function is_close(y, expected)
   if y.shape ~= expected.shape then
@@ -58,6 +62,20 @@ local function write(recording, free, signature)
   return writer.new(recording, true):write(signature.inputs, signature.outputs)
 end
 
+-- A model that was inlined may have branches that cannot take the shapes that are now known. ONNX Runtime crashes on
+-- those, even if they are never taken.
+local function model_of(graph)
+  local m = graph:model(PATH)
+  for _, node in ipairs(graph.nodes) do
+    if node.op == "If" then
+      graph = builder.from(m)
+      simplify.graph(graph)
+      return graph:model(PATH)
+    end
+  end
+  return m
+end
+
 --- Tensors among the arguments become inputs, and any others are fixed. With meta tensors nothing is computed, and
 --- so nothing is checked.
 ---@param f function|table
@@ -74,7 +92,7 @@ function M.to_model(f, arguments, options, agrees)
   end, signature.inputs, signature.weight_names, f)
   local recording = free:record()
   signature:name_outputs(recording.results)
-  local m = write(recording, free, signature):model("(a function)")
+  local m = model_of(write(recording, free, signature))
   for _, lengths in ipairs(free.is_meta and {} or free:checks()) do
     check(m, free, lengths, agrees or is_close)
   end

@@ -18,7 +18,25 @@ local function permuted(shape, order)
   return new
 end
 
--- A weight may be stored transposed, or in another dtype. Nothing is read until it is needed.
+local PASSING = text.set_of("Cast Identity Reshape Transpose")
+
+local function reshaped(found, target)
+  local shape, read = target and core.totable(core.flatten(target.read())), found.read
+  if not shape then
+    return nil
+  end
+  for i, length in ipairs(shape) do
+    shape[i] = length == 0 and found.shape[i] or length
+  end
+  found.shape = core.reshape(core.zeros(found.shape, "bool", "meta"), shape).shape:totable()
+  found.is_reshaped = true
+  function found.read()
+    return core.reshape(read(), shape)
+  end
+  return found
+end
+
+-- A weight may be stored transposed, or in another shape, or in another dtype. Nothing is read until it is needed.
 local function weights_named(graph, name, context)
   local weight, node = graph:find_weight(name), context.makers[name]
   if weight and not context.is_fed[name] then
@@ -36,8 +54,7 @@ local function weights_named(graph, name, context)
     end
     return x and { stored = name, shape = x.shape:totable(), dtype = x.dtype, read = read, bytes = x.nbytes }
   end
-  local found = (node.op == "Transpose" or node.op == "Cast" or node.op == "Identity")
-    and weights_named(graph, node.inputs[1], context)
+  local found = PASSING[node.op] and weights_named(graph, node.inputs[1], context)
   local read = found and found.read
   if found and node.op == "Transpose" then
     found.shape = permuted(found.shape, node.attributes.perm)
@@ -47,6 +64,8 @@ local function weights_named(graph, name, context)
     function found.read()
       return core.transpose(read(), node.attributes.perm)
     end
+  elseif found and node.op == "Reshape" then
+    return reshaped(found, weights_named(graph, node.inputs[2] or "", context))
   elseif found and node.op == "Cast" then
     local dtype = core.dtype_of_onnx(node.attributes.to)
     found.dtype = dtype

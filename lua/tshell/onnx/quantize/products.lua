@@ -148,12 +148,13 @@ end
 local function tie_tables(job)
   local tables = {}
   for _, layer in ipairs(job.layers) do
-    if layer.op == "Gather" and not layer.is_transposed and layer.shape[2] % job.block_size == 0 then
+    local is_as_stored = not layer.is_transposed and not layer.is_reshaped
+    if layer.op == "Gather" and is_as_stored and layer.shape[2] % job.block_size == 0 then
       tables[layer.stored] = layer
     end
   end
   for _, layer in ipairs(job.layers) do
-    local has_those_rows = (layer.axis == 1) == (layer.is_transposed or false)
+    local has_those_rows = (layer.axis == 1) == (layer.is_transposed or false) and not layer.is_reshaped
     local tied = layer.op ~= "Gather" and has_those_rows and tables[layer.stored]
     if tied and not tied.coded then
       layer.coded = code_in_blocks(job, layer, 8)
