@@ -50,12 +50,10 @@ end
 ---@usage m:node("Conv_3").op --> Conv
 function M:node(what)
   local nodes = find.nodes(self, what)
-  if #nodes ~= 1 then
-    text.fail(
-      "%s: %s",
-      self.path,
-      nodes[1] and ("%d nodes match, and m:find lists them"):format(#nodes) or find.none(self, what)
-    )
+  if #nodes == 0 then
+    text.fail("%s: %s", self.path, find.none(self, what))
+  elseif #nodes > 1 then
+    text.fail("%s: %d nodes match, and m:find lists them", self.path, #nodes)
   end
   return frozen(nodes[1])
 end

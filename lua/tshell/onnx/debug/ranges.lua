@@ -18,7 +18,9 @@ function Report:__tostring()
     local least, most = ("%.5g"):format(row.least), ("%.5g"):format(row.most)
     rows[i + 1] = { text.printable(row.value), text.printable(row.node or ""), row.op, least, most }
   end
-  rows[#rows + 1] = #self.overflows > MOST_SHOWN and { ("... %d more"):format(#self.overflows - MOST_SHOWN) } or nil
+  if #self.overflows > MOST_SHOWN then
+    table.insert(rows, { ("... %d more"):format(#self.overflows - MOST_SHOWN) })
+  end
   local lines = self.overflows[1] and text.columns(rows, "  ") or {}
   local heading = "%d of %d values would overflow float16, over %s"
   table.insert(lines, 1, heading:format(#self.overflows, #self.rows, text.count(self.samples, "sample")))
@@ -29,8 +31,10 @@ local function bounds(x)
   local finite, _, _, least, most = core.summary(core.to(x, "cpu"))
   if finite > 0 and least <= MASK then
     return bounds(x:greater(MASK):where(x, math.min(math.max(most, -1), 0)))
+  elseif finite == 0 then
+    return math.huge, -math.huge
   end
-  return finite > 0 and least or math.huge, finite > 0 and most or -math.huge
+  return least, most
 end
 
 local Visitor = {}
@@ -48,13 +52,20 @@ function Visitor:note(at, name, x, node)
   local key, is_weight = owner.scope .. name, owner:is_weight(name)
   local row = self.values[key]
   if not row then
-    row = { value = key, node = node and at:name(), op = node and node.op or is_weight and "weight" or "input" }
-    self.values[key], self.rows[#self.rows + 1], self.users[row] = row, row, {}
+    row = { value = key, op = is_weight and "weight" or "input" }
+    if node then
+      row.node = at:name()
+      row.op = node.op
+    end
+    self.values[key] = row
+    self.users[row] = {}
+    table.insert(self.rows, row)
   end
   self.users[row][at:name()] = true
   if node or not (owner.graph.producers[name] or is_weight and row.least) then
     local least, most = bounds(x)
-    row.least, row.most = math.min(row.least or least, least), math.max(row.most or most, most)
+    row.least = math.min(row.least or least, least)
+    row.most = math.max(row.most or most, most)
   end
 end
 
@@ -71,7 +82,9 @@ local function each_sample(samples)
   if type(samples) == "function" then
     return samples
   end
-  local list, at = type(samples) == "table" and rawlen(samples) > 0 and samples or { samples }, 0
+  local is_list = type(samples) == "table" and rawlen(samples) > 0
+  local list = is_list and samples or { samples }
+  local at = 0
   return function()
     at = at + 1
     return list[at]
@@ -82,12 +95,17 @@ end
 ---@param samples table|function
 ---@return table
 return function(m, samples)
-  local seen, count, keep = setmetatable({ values = {}, rows = {}, users = {} }, Visitor), 0, {}
+  local seen = setmetatable({ values = {}, rows = {}, users = {} }, Visitor)
+  local count = 0
   for inputs in each_sample(samples) do
     walk.inspect(m, inputs, seen)
     count = count + 1
   end
-  local report = { samples = count > 0 and count or text.fail("there are no samples"), overflows = {} }
+  if count == 0 then
+    text.fail("there are no samples")
+  end
+  local report = { samples = count, overflows = {}, rows = seen.rows, values = seen.values }
+  local keep = {}
   for _, row in ipairs(seen.rows) do
     if row.least and math.max(-row.least, row.most) > LARGEST_HALF then
       table.insert(report.overflows, row)
@@ -96,6 +114,6 @@ return function(m, samples)
       end
     end
   end
-  report.rows, report.values, report.keep = seen.rows, seen.values, text.sorted_keys(keep)
+  report.keep = text.sorted_keys(keep)
   return setmetatable(report, Report)
 end

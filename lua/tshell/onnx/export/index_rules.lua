@@ -214,7 +214,12 @@ end
 -- Counts the elements that come before each value.
 function M.searchsorted(w, _, settings, sorted, values)
   local is_integer = not dtypes.is_float(sorted.dtype) and not dtypes.is_float(values.dtype)
-  local dtype = is_integer and "int64" or sorted.dtype == values.dtype and dtypes.working(sorted.dtype) or "float64"
+  local dtype = "float64"
+  if is_integer then
+    dtype = "int64"
+  elseif sorted.dtype == values.dtype then
+    dtype = dtypes.working(sorted.dtype)
+  end
   local column = w:node("Unsqueeze", { w:operand(values, dtype), w:integers({ -1 }) })
   local before = w:node(settings.right and "LessOrEqual" or "Less", { w:operand(sorted, dtype), column })
   if not is_integer then

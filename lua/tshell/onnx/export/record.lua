@@ -177,8 +177,8 @@ local function natural_result(operation)
   local operands, shape = {}, {}
   for i, x in ipairs(operation.inputs) do
     shape = core.broadcast_shapes(shape, x.shape)
-    operands[i] = x.ndim == 0 and core.to(x.device == "meta" and core.zeros({}, x.dtype, "cpu") or x, "cpu")
-      or core.zeros({ 0 }, x.dtype, "cpu")
+    local may_be_literal = x.ndim == 0 and x.device == "cpu"
+    operands[i] = may_be_literal and x or core.zeros({ 0 }, x.dtype, "cpu")
   end
   return { dtype = core.op(operation.name)(table.unpack(operands)).dtype, shape = shape:totable() }
 end

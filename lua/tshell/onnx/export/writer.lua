@@ -17,6 +17,8 @@ local LARGE = 1024
 local FILLERS = { full = true, ramp = true, broadcast_to = true, positions = true }
 local VIEWS = { transpose = true, reshape = true, squeeze = true, slice = true, index = true }
 
+local LITERAL_DTYPES = { float32 = true, float64 = true, int64 = true }
+
 local Writer = {}
 Writer.__index = Writer
 
@@ -200,7 +202,7 @@ end
 
 local function weight_of(self, value, dtype)
   local x = value.tensor
-  if x.ndim == 0 and not value.name and x.dtype:find("^[fi].*[^n]%d%d$") and dtype ~= "bool" then
+  if x.ndim == 0 and not value.name and LITERAL_DTYPES[x.dtype] and dtype ~= "bool" then
     return self:number(core.totable(core.cast(x, dtype)), dtype)
   elseif dtype ~= x.dtype or not core.is_frozen(x) then
     x = core.tensor(x, dtype, "cpu") -- the caller's own tensor may change later
@@ -351,7 +353,8 @@ function Writer:output_shape(value, port)
       shape[i] = symbol or "?"
     elseif sizes.is_size(length) then
       local formula = sizes.formula(length, self.named_sizes, false)
-      shape[i] = symbol or formula and sizes.describe(formula) or ("%s_%d"):format(port.name, i - 1)
+      local described = formula and sizes.describe(formula)
+      shape[i] = symbol or described or ("%s_%d"):format(port.name, i - 1)
     elseif symbol then
       text.fail("dynamic: axis %d of '%s' has length %d whatever the free sizes are", i - 1, port.name, length)
     else

@@ -84,8 +84,9 @@ local function output_axis(node, shape)
     return (a.group or 1) == 1 and 1 or nil
   elseif node.op == "Gemm" then
     return a.transB == 1 and 0 or 1
+  elseif #shape == 2 then
+    return node.op == "Gather" and 0 or 1
   end
-  return #shape == 2 and (node.op == "Gather" and 0 or 1) or nil
 end
 
 local KINDS = text.set_of("Conv ConvTranspose Gemm MatMul Gather")

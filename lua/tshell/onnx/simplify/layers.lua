@@ -13,7 +13,7 @@ local function is_plain_norm(s, node)
     end
   end
   local trains = node.attributes.training_mode == 1 or (node.outputs[2] or "") ~= ""
-  return s.opset >= 7 and not trains and node.attributes.spatial ~= 0
+  return not trains and node.attributes.spatial ~= 0
 end
 
 -- The layer that alone makes a value: its `node`, the `rank` and the `channels` of its output, and the `axis` of its
@@ -54,8 +54,12 @@ local function merge(s, layer, node, scale, shift)
     new[2] = core.cast(wide(weights) * core.reshape(scale, column), weights.dtype)
     bias = bias and bias * scale
   end
-  bias = shift and (bias and bias + shift or shift) or bias
-  new[3] = bias and core.cast(core.copy(core.broadcast_to(bias, { layer.channels })), weights.dtype) or nil
+  if shift then
+    bias = shift + (bias or 0)
+  end
+  if bias then
+    new[3] = core.cast(core.copy(core.broadcast_to(bias, { layer.channels })), weights.dtype)
+  end
   for _, x in pairs(new) do
     if x.size > 0 and not (x:max() < math.huge and x:min() > -math.huge) then
       return nil
@@ -101,7 +105,7 @@ end
 
 local function merge_arithmetic(s, node)
   local commutes = node.op == "Add" or node.op == "Mul"
-  for place = 1, s.opset >= 7 and (commutes and 2 or 1) or 0 do
+  for place = 1, commutes and 2 or 1 do
     local layer = s:is_constant(node.inputs[3 - place]) and layer_before(s, node.inputs[place])
     local vector = layer and along_channels(s, node.inputs[3 - place], layer)
     if vector and (node.op == "Mul" or node.op == "Div") then
@@ -118,7 +122,7 @@ local function make_gemm(s, node)
     local product, bias = s:sole_maker(node.inputs[place], "MatMul"), node.inputs[3 - place]
     local a, b = product and s:shape(product.inputs[1]), product and s:shape(product.inputs[2])
     local is_float = (s.dtypes[bias] or ""):find("^float")
-    if a and b and #a == 2 and #b == 2 and is_float and s:is_constant(bias) and s.opset >= 7 then
+    if a and b and #a == 2 and #b == 2 and is_float and s:is_constant(bias) then
       local shape = s:shape(bias)
       if #shape <= 2 and (shape[#shape] == b[2] or (shape[#shape] or 1) == 1) and (#shape < 2 or shape[1] == 1) then
         product.op = "Gemm"

@@ -74,7 +74,7 @@ end
 
 local function merge_reshapes(s, node)
   local first, new = s:maker(node.inputs[1], table.unpack(RESHAPING)), s:shape(node.outputs[1])
-  if not first or not new or s.opset < 5 or not keeps_order(s, first) or not keeps_order(s, node) then
+  if not first or not new or not keeps_order(s, first) or not keeps_order(s, node) then
     return nil
   end
   local old = s:shape(first.inputs[1])

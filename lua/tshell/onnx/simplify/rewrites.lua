@@ -29,7 +29,7 @@ define("Identity", bypass)
 define("Dropout", function(s, node)
   local trains = (node.inputs[3] or "") ~= "" and (not s:constant(node.inputs[3]) or s:constant(node.inputs[3]):any())
   local has_mask = (node.outputs[2] or "") ~= "" and s.uses[node.outputs[2]]
-  return s.opset >= 7 and not trains and not has_mask and bypass(s, node)
+  return not trains and not has_mask and bypass(s, node)
 end)
 
 define("Concat Sum Max Min Mean", function(s, node)

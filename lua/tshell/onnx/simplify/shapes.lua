@@ -177,9 +177,11 @@ function RULES.Split(s, node)
   for i = 1, old and #node.outputs or 0 do
     local axis = (node.attributes.axis or 0) % #old + 1
     shapes[i] = copy(old)
-    shapes[i][axis] = sizes and sizes[i]
-      or sizes == nil and s.lengths:exact_quotient(old[axis], #node.outputs)
-      or s.lengths:unknown()
+    local length = sizes and sizes[i]
+    if sizes == nil then
+      length = s.lengths:exact_quotient(old[axis], #node.outputs)
+    end
+    shapes[i][axis] = length or s.lengths:unknown()
   end
   return table.unpack(shapes)
 end

@@ -215,7 +215,8 @@ local function attribute_key(value)
   if core.is_tensor(value) and value.size <= SMALL then
     return ("%s %s %s"):format(value.dtype, value.shape, attribute_key(core.totable(core.flatten(value))))
   elseif type(value) ~= "table" or value.is_graph then
-    return (type(value) == "string" or type(value) == "number") and ("%q"):format(value) or ("%p"):format(value)
+    local is_object = type(value) == "table" or type(value) == "userdata"
+    return (is_object and "%p" or "%q"):format(value)
   end
   local words = {}
   for i, item in ipairs(value) do

@@ -45,8 +45,11 @@ function M.result_of(node, place, known)
   elseif op == "Cast" then
     return math.type(node.attributes.to) and core.dtype_of_onnx(node.attributes.to)
   elseif op == "Constant" or op == "ConstantOfShape" then
-    local value = next(node.attributes) and builder.value_of_constant(node)
-    return value and value.dtype or op == "ConstantOfShape" and "float32" or nil
+    if not next(node.attributes) then
+      return "float32"
+    end
+    local value = builder.value_of_constant(node)
+    return value and value.dtype
   end
 end
 

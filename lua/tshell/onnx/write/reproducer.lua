@@ -16,7 +16,10 @@ local M = {}
 
 local function tensor_in(frame, name)
   local x = frame:get(name) or text.fail("'%s' has no value yet", name)
-  return not core.is_collection(x) and x or text.fail("'%s' is no tensor, and a reproducer holds only those", name)
+  if core.is_collection(x) then
+    text.fail("'%s' is no tensor, and a reproducer holds only those", name)
+  end
+  return x
 end
 
 -- The run's own types, where it has them. A node that failed made nothing, so is given its input's.
@@ -57,7 +60,10 @@ local function write_folder(folder, part, given, results)
 end
 
 local function write(m, folder, frame, inputs, outputs)
-  folder = source.expand(type(folder) == "string" and folder or text.fail("expected a folder's name"))
+  if type(folder) ~= "string" then
+    text.fail("expected a folder's name")
+  end
+  folder = source.expand(folder)
   source.require_local(folder)
   local part <close>, given = extract.between(m, inputs, outputs, types_in(m, frame)), {}
   for _, port in ipairs(part.inputs) do
@@ -65,7 +71,9 @@ local function write(m, folder, frame, inputs, outputs)
   end
   local ran, results = pcall(part.run, part, given)
   for _, name in ipairs(ran and outputs or {}) do
-    results[name] = core.is_tensor(results[name]) and results[name] or text.fail("'%s' is no tensor", name)
+    if not core.is_tensor(results[name]) then
+      text.fail("'%s' is no tensor", name)
+    end
   end
   folder = folder:gsub("(.)/+$", "%1")
   source.new(folder):call("/", write_folder, folder, part, given, ran and results)
@@ -79,9 +87,11 @@ local function cut_before(frame, node, back)
     for _, name in ipairs(graphs.reads(reader)) do
       local producer = not frame.pinned[name] and frame.graph.producers[name]
       if producer and not inside[producer] and (inside[reader] < back or producer.op == "Constant") then
-        queue[#queue + 1], inside[producer] = producer, inside[reader] + 1
+        table.insert(queue, producer)
+        inside[producer] = inside[reader] + 1
       elseif not frame:is_weight(name) and frame:get(name) and not inside[producer or name] and not taken[name] then
-        cut[#cut + 1], taken[name] = name, true
+        table.insert(cut, name)
+        taken[name] = true
       end
     end
   end
@@ -91,7 +101,9 @@ end
 local function named(names)
   local kept = {}
   for _, name in ipairs(names) do
-    kept[#kept + 1] = name ~= "" and name or nil
+    if name ~= "" then
+      table.insert(kept, name)
+    end
   end
   return kept
 end
@@ -105,7 +117,10 @@ local function with_given(frame, inputs, outputs)
   local needs = select(2, graphs.needed(frame.graph, given, outputs))
   for _, names in ipairs({ inputs, text.sorted_keys(given) }) do
     for _, name in ipairs(names) do
-      all[#all + 1], needs[name] = needs[name] and name or nil, nil
+      if needs[name] then
+        table.insert(all, name)
+        needs[name] = nil
+      end
     end
   end
   return all
@@ -123,8 +138,10 @@ function M.from_walk(m, folder, frame, node, options)
   if options.back and (options.inputs or options.outputs) then
     text.fail("back counts from the node where the debugger stands, and cannot go with inputs or outputs")
   end
-  local inputs = around and cut_before(frame, node, text.optional_count("back", options.back) or 0)
-    or find.values(m, options.inputs or {})
+  local inputs = find.values(m, options.inputs or {})
+  if around then
+    inputs = cut_before(frame, node, text.optional_count("back", options.back) or 0)
+  end
   write(m, folder, frame, with_given(frame, inputs, outputs), outputs)
 end
 
