@@ -1,5 +1,7 @@
 """Simplifying, beside onnxslim; and quantising, beside ONNX Runtime's quantiser."""
 
+import contextlib
+import io
 import logging
 import os
 import subprocess
@@ -53,7 +55,8 @@ def simplifying() -> None:
                 continue
             seen.add(path)
             own = timed(partial(tshell, "simplify", path, "-o", ours))
-            peer = timed(partial(slim, str(path), str(theirs)))
+            with contextlib.redirect_stdout(io.StringIO()):
+                peer = timed(partial(slim, str(path), str(theirs)))
             counts = [nodes_in(file) for file in (path, ours, theirs)]
             row(case.label, *counts, duration(own), duration(peer), f"{own / peer:.2f}")
 

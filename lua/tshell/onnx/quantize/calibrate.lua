@@ -1,6 +1,7 @@
 -- What a model's inner values are like over the samples. Each pass holds one batch, whatever their number.
 local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
+local naming = require("tshell.onnx.naming")
 local text = require("tshell.base.text")
 
 local M = {}
@@ -24,19 +25,36 @@ local function refuse_nonfinite(m, name)
   text.fail("%s: on these samples '%s' holds NaN or an infinity: m:find_nonfinite tells why", m.path, name)
 end
 
-local function extremes(m, samples, names)
-  local ranges = {}
+-- A model that gives the least and the most of each value, which is quicker than handing the values out.
+local function watcher_of(float_graph, names)
+  local graph = float_graph:copy()
+  graph.outputs = {}
+  for _, name in ipairs(names) do
+    for _, op in ipairs({ "ReduceMin", "ReduceMax" }) do
+      graph:output(graph:node(op, { name }, { keepdims = 0 }))
+    end
+  end
+  graph:prune()
+  return graph:model(graph.origin.path)
+end
+
+local function extremes(graph, samples, names)
+  local watcher <close> = watcher_of(graph, names)
+  local outputs, ranges = naming.of(watcher.outputs), {}
   for _, name in ipairs(names) do
     ranges[name] = { least = 0.0, most = 0.0 }
   end
-  each_value(m, samples, names, function(name, x)
-    local range, least, most = ranges[name], x:min(), x:max()
-    if not (least > -math.huge and most < math.huge) then
-      refuse_nonfinite(m, name)
+  for inputs in samples:each() do
+    local results = calls.run_aside(watcher, inputs, outputs)
+    for i, name in ipairs(names) do
+      local least, most = core.totable(results[outputs[2 * i - 1]]), core.totable(results[outputs[2 * i]])
+      if not (least > -math.huge and most < math.huge) then
+        refuse_nonfinite(watcher, name)
+      end
+      ranges[name].least = math.min(ranges[name].least, least)
+      ranges[name].most = math.max(ranges[name].most, most)
     end
-    range.least = math.min(range.least, least)
-    range.most = math.max(range.most, most)
-  end)
+  end
   return ranges
 end
 
@@ -53,26 +71,23 @@ function KEPT_BINS.entropy(range)
 end
 
 --- The `least` and the `most` that each value is to be quantised between. They take in 0.
----@param m table
----@param samples table
+---@param job table with its `method`, which is "minmax", "percentile" or "entropy"
 ---@param names string[]
----@param method string "minmax", "percentile" or "entropy"
----@param percentile? number
 ---@return table
-function M.ranges(m, samples, names, method, percentile)
-  local ranges = extremes(m, samples, names)
-  if method == "minmax" then
+function M.ranges(job, names)
+  local ranges = extremes(job.graph, job.samples, names)
+  if job.method == "minmax" then
     return ranges
   end
   for _, range in pairs(ranges) do
     range.top = math.max(-range.least, range.most, 1e-30)
     range.counts = core.zeros(BINS, "int64", "cpu")
   end
-  each_value(m, samples, names, function(name, x)
+  each_value(job.float, job.samples, names, function(name, x)
     core.count_magnitudes(x, ranges[name].top, ranges[name].counts)
   end)
   for _, range in pairs(ranges) do
-    local bound = range.top * KEPT_BINS[method](range, percentile) / BINS
+    local bound = range.top * KEPT_BINS[job.method](range, job.percentile) / BINS
     range.least = math.max(range.least, -bound)
     range.most = math.min(range.most, bound)
     range.counts = nil

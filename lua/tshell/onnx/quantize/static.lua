@@ -59,7 +59,7 @@ function M.prepare(job)
       names[layer.result or layer.input] = true
     end
   end
-  local ranges = calibrate.ranges(job.float, job.samples, text.sorted_keys(names), job.method, job.percentile)
+  local ranges = calibrate.ranges(job, text.sorted_keys(names))
   job.parameters = {}
   for name, range in pairs(ranges) do
     job.parameters[name] = parameters_for(range)

@@ -214,7 +214,7 @@ end
 local function attribute_key(value)
   if core.is_tensor(value) and value.size <= SMALL then
     return ("%s %s %s"):format(value.dtype, value.shape, attribute_key(core.totable(core.flatten(value))))
-  elseif type(value) ~= "table" or value.is_graph then
+  elseif type(value) ~= "table" or value.is_graph or #value > SMALL then
     local is_object = type(value) == "table" or type(value) == "userdata"
     return (is_object and "%p" or "%q"):format(value)
   end
