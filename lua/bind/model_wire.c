@@ -165,21 +165,18 @@ static int freeze(lua_State *L) {
     return 1;
 }
 
-// place_in_memory(bytes): the location and the offset by which a model can name them
-static int place_in_memory(lua_State *L) {
+// offset_in_storage(bytes)
+static int offset_in_storage(lua_State *L) {
     const ts_tensor *x = tsl_tensor(L, 1);
-    lua_pushstring(L, ts_onnx_memory_location(x->storage).text);
     lua_pushinteger(L, x->data - x->storage->base);
-    return 2;
+    return 1;
 }
 
-// model_attach(model, list of such bytes)
+// model_attach(model, location, a tensor): gives the model that tensor's storage
 static int model_attach(lua_State *L) {
     ts_onnx_model *file = tsl_model(L)->file;
-    for (lua_Integer i = 1; lua_rawgeti(L, 2, i) != LUA_TNIL; i++) {
-        tsl_check(L, ts_onnx_attach(file, tsl_tensor(L, -1)->storage));
-        lua_pop(L, 1);
-    }
+    const char *location = tsl_name(L, 2, "a location");
+    tsl_check(L, ts_onnx_attach(file, location, tsl_tensor(L, 3)->storage));
     return 0;
 }
 
@@ -238,7 +235,7 @@ void tsl_open_model_wire(lua_State *L) {
                                          {"wire_parts", wire_parts},
                                          {"is_frozen", is_frozen},
                                          {"freeze", freeze},
-                                         {"place_in_memory", place_in_memory},
+                                         {"offset_in_storage", offset_in_storage},
                                          {"model_attach", model_attach},
                                          {"dtype_of_onnx", dtype_of_onnx},
                                          {"model_bytes", model_bytes},

@@ -87,6 +87,16 @@ def test_names_ports_and_metadata():
     assert next(n for n in model.graph.node if n.name == "first").input[2] == "b"
 
 
+def test_an_edit_gives_the_same_bytes_in_every_process():
+    """A job that resumes knows its model by those."""
+    code = """local changed = m:with_weights{['2.weight'] = m.weights['2.weight'] * 2}:simplify()
+    local core = require'tshell.core'
+    print(core.digest((core.model_bytes(require'tshell.onnx.private'.handle(changed)))))"""
+    assert output_of(script(code, DIGITS)) == output_of(
+        script("local _ = ts.ones(9999); " + code, DIGITS)
+    )
+
+
 BRANCHES = """g (float[n] x) => (float[n] y) <float[1] w = {300}, float zero = {0}> {
     s = ReduceSum <keepdims = 0> (x)   c = Greater (s, zero)
     y = If (c) <then_branch = t () => (float[n] r) { a = Mul (x, w)  b = Mul (a, w)  d = Div (b, w)  r = Sqrt (d) },

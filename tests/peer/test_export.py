@@ -147,6 +147,7 @@ def test_a_model_with_preprocessing_and_a_head():
     assert os.path.getsize("a.onnx") < 1.5 * os.path.getsize(DIGITS)  # the calls share weights
 
 
+@pytest.mark.full
 def test_preprocessing_of_images_and_sounds():
     image, sound = noise(3, 71, 37), noise(2345)
     np.savez("in.npz", image=image, sound=sound)
@@ -278,7 +279,7 @@ def test_a_model_keeps_the_weights_that_it_was_made_with():
     [
         ("pcall(ts.totable, x) or y", "{}", "totable hands values"),
         ("coroutine.wrap(function() return x / x:max() end)()", "{}", "max hands values"),
-        ("ts.tensor{x, y}", "{}", "hands values"),
+        ("ts.tensor{x, y}", "{}", "ts.stack"),
         ("x / x:sum()", "{}", "sum hands values to Lua"),
         ("x['0, 0'] > 0 and x or y", "{}", "indexing"),
         ("x + ts.rand{6}", "{}", "random numbers"),

@@ -1,5 +1,4 @@
 // Weights that lie in files beside the model.
-#include <stdio.h>
 #include <string.h>
 
 #include "base/heap.h"
@@ -192,20 +191,14 @@ ts_status ts_onnx_share_externals(ts_onnx_model *model, const ts_onnx_model *ori
     return TS_OK;
 }
 
-ts_onnx_location ts_onnx_memory_location(const ts_storage *storage) {
-    ts_onnx_location location;
-    snprintf(location.text, sizeof location.text, "/memory/%p", (const void *)storage);
-    return location;
-}
-
-ts_status ts_onnx_attach(ts_onnx_model *model, ts_storage *storage) {
-    ts_onnx_location location = ts_onnx_memory_location(storage);
-    const uint8_t *name = (const uint8_t *)location.text;
-    ts_onnx_external *external = find_file(model, (ts_wire){name, name + strlen(location.text)});
+ts_status ts_onnx_attach(ts_onnx_model *model, const char *location, ts_storage *storage) {
+    const uint8_t *name = (const uint8_t *)location;
+    ts_onnx_external *external = find_file(model, (ts_wire){name, name + strlen(location)});
     if (!external)
         return TS_FAILED;
-    if (!external->file)
-        external->file = ts_storage_retain(storage);
+    ts_storage *inherited = external->file; // from the model that this one was made from
+    external->file = ts_storage_retain(storage);
+    ts_storage_release(inherited);
     return TS_OK;
 }
 

@@ -175,14 +175,9 @@ ts_status ts_onnx_find_externals(ts_onnx_model *model);
 // For a model in memory that was made from another: its external weights are that one's.
 ts_status ts_onnx_share_externals(ts_onnx_model *model, const ts_onnx_model *origin);
 
-// A model that is made in memory leaves large weights where they are. It names each as external
-// data, at the location of its storage, and is then given that storage. No file can have such a
-// location, which is absolute.
-typedef struct {
-    char text[40];
-} ts_onnx_location;
-ts_onnx_location ts_onnx_memory_location(const ts_storage *storage);
-ts_status ts_onnx_attach(ts_onnx_model *model, ts_storage *storage);
+// A model that is made in memory leaves large weights where they are. It names them as external
+// data, and is then given the storage for each location. Those are absolute, so no file has one.
+ts_status ts_onnx_attach(ts_onnx_model *model, const char *location, ts_storage *storage);
 
 // Whether the paths of the model and its weights still lead to what was found.
 bool ts_onnx_is_as_found(const ts_onnx_model *model, const char *path);

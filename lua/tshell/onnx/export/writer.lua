@@ -293,9 +293,11 @@ function Writer:write_step(step)
   elseif rule then
     names = { rule(self, step.results[1], step.parameters, table.unpack(step.inputs)) }
   end
-  if not names[1] then
+  if not names[1] and step.name == "unknown" then
+    refuse("it does something that has no ONNX form, such as ts.tensor of a list of tensors: use ts.stack for that")
+  elseif not names[1] then
     local dtype = step.inputs[1] and step.inputs[1].dtype or step.results[1].dtype
-    refuse("%s of %s has no ONNX form", step.name == "unknown" and "an operation" or step.name, dtype)
+    refuse("%s of %s has no ONNX form", step.name, dtype)
   end
   for i, value in ipairs(step.results) do
     self.names[value] = names[i]

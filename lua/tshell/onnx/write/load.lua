@@ -34,6 +34,10 @@ local function load_weights(m, graph, number)
     graph.weights[name] = weight
   end
   for _, message in ipairs(graph.message:children(GRAPH.WEIGHTS)) do
+    local location = message:children(proto.TENSOR.EXTERNAL)[1]
+    if location and (location:text(proto.ENTRY.VALUE) or ""):find(proto.IN_MEMORY, 1, true) == 1 then
+      proto.bring_inside(m, message) -- the next model numbers its own locations
+    end
     add(message, message)
   end
   for _, message in ipairs(graph.message:children(GRAPH.SPARSE)) do

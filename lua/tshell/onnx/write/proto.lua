@@ -45,6 +45,9 @@ local M = {
   TYPE = { TENSOR = 1, DTYPE = 1, SHAPE = 2, DIM = 1, LENGTH = 1, SYMBOL = 2 },
 }
 
+-- The start of the location of weights that are in memory: see store.lua.
+M.IN_MEMORY = "/memory/"
+
 ---@param dtype string
 ---@return integer
 ---@return integer bits

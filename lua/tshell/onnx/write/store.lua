@@ -1,7 +1,8 @@
 -- From the builder's tables to a model in memory.
 --
 -- Large weights stay where they are. The new file names each as external data at a location that stands for its
--- storage, and the model is then given that storage. save.lua brings such weights inside.
+-- storage, and the model is then given that storage. save.lua brings such weights inside. Locations are numbered, so
+-- that the same edit gives the same bytes in every process, as a job that resumes needs.
 local core = require("tshell.core")
 local private = require("tshell.onnx.private")
 local proto = require("tshell.onnx.write.proto")
@@ -24,9 +25,12 @@ local graph_message
 local function detach(tensor, attached)
   local bytes = proto.take_data(tensor, LEAST_ATTACHED)
   if bytes then
-    local location, offset = core.place_in_memory(bytes)
-    proto.set_external(tensor, location, offset, bytes.nbytes)
-    table.insert(attached, bytes)
+    local storage = select(2, core.identity(bytes))
+    if not attached.locations[storage] then
+      attached.locations[storage] = proto.IN_MEMORY .. #attached
+      table.insert(attached, { location = attached.locations[storage], bytes = bytes })
+    end
+    proto.set_external(tensor, attached.locations[storage], core.offset_in_storage(bytes), bytes.nbytes)
   end
   return tensor
 end
@@ -198,7 +202,7 @@ end
 function M.model(graph, path, options)
   local _ <close> = core.on_host()
   local file = graph.file and graph.file:copy() or wire.message():add(MODEL.IR_VERSION, 0):add(MODEL.PRODUCER, "tshell")
-  local attached = {}
+  local attached = { locations = {} }
   local origin
   file:set(MODEL.GRAPH, graph_message(graph, attached))
   set_versions(file, graph.opsets)
@@ -210,7 +214,9 @@ function M.model(graph, path, options)
     path = path or graph.origin.path:gsub(" %(changed%)$", "") .. " (changed)"
   end
   local m = registry.get("opener of a model").open(path or "(a graph)", options or {}, file:bytes(), origin)
-  core.model_attach(private.facts(m).handle, attached)
+  for _, entry in ipairs(attached) do
+    core.model_attach(private.facts(m).handle, entry.location, entry.bytes)
+  end
   if graph.origin then
     private.inherit_frozen(m, graph.origin)
   end
