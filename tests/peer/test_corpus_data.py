@@ -45,9 +45,7 @@ def test_netcdf(path):
     assert set(got) == {f"{at}/{name}" for at, group in groups.items() for name in group.variables}
     for prefix, group in groups.items():
         assert_dataset(got, group, prefix)
-        code = (
-            f"table.concat(require('tshell.base.text').sorted_keys(files[1]['{prefix}/'].coords), ' ')"
-        )
+        code = f"table.concat(require('tshell.base.text').sorted_keys(files[1]['{prefix}/'].coords), ' ')"
         assert set(output_of(code, path).split()) >= set(group.coords)
 
 

@@ -56,7 +56,9 @@ ACROSS_CHUNKS = {
     "ts.save('b.nc', a.t, {chunks = {200, 2, 100}, compress = false})": lambda t: t,
     "ts.save('b.nc', a.t:quantile({0.1, 0.9}, 'time'))": lambda t: t.quantile([0.1, 0.9], "time"),
     "ts.save('b.nc', a.t:cumsum('time'), {chunks = {1, 50, 100}})": lambda t: t.cumsum("time"),
-    "ts.save('b.nc', a.t:rolling{time = 31}:max(), {chunks = {9, 50, 100}})": lambda t: t.rolling(time=31).max(),
+    "ts.save('b.nc', a.t:rolling{time = 31}:max(), {chunks = {9, 50, 100}})": lambda t: t.rolling(
+        time=31
+    ).max(),
 }
 
 

@@ -1,6 +1,7 @@
 """CSV and TSV, against pandas and Python's csv."""
 
 import csv
+import functools
 import gzip
 import io
 import json
@@ -13,6 +14,9 @@ import pytest
 import xarray as xr
 from data_tools import assert_same, read
 from harness import error_of, lua, output_of, tshell
+
+# The bytes name a test, so they must not hold the time.
+zipped = functools.partial(gzip.compress, mtime=0)
 
 CLEAN = "place,n,t\nOslo,1,-2.5\nSão Paulo,2,\nBern,30,1e3\n"
 
@@ -62,8 +66,8 @@ def assert_table(path, frame, **options):
         CLEAN + "\nSource: the weather service\n",
         "place       n     t\nOslo        1  -2.5\nSão Paulo   2\nBern       30   1e3\n",
         'place n t\nOslo 1 -2.5\n"São Paulo" 2 NA\nBern 30 1e3\n',
-        gzip.compress(CLEAN.encode()),
-        gzip.compress(CLEAN[:22].encode()) + gzip.compress(CLEAN[22:].encode()),
+        zipped(CLEAN.encode()),
+        zipped(CLEAN[:22].encode()) + zipped(CLEAN[22:].encode()),
         '"place","n","t"\n"Oslo","1","-2.5"\n"São Paulo","2",""\n"Bern","30","1e3"\n',
         'place,n,t\n"Oslo","1","-2.5"\n"São Paulo","2",""\n"Bern","30","1e3"\n',
     ],
@@ -88,7 +92,7 @@ def test_as_the_clean_file(content):
         (b"a,b\n7,8,9\n4,5,6\n", "header", {"header": True}, [9, 6]),
         (b"a b\n1 2\n3 4\n5 6\n7\n", "footer", {"footer": 1}, [2, 4, 6]),
         ("a,b\n1,2\n".encode("utf-16-le"), "UTF-16LE", {"encoding": "UTF-16LE"}, [2]),
-        (gzip.compress(b"a,b\n1,2\n")[:-5], "gzip", None, None),
+        (zipped(b"a,b\n1,2\n")[:-5], "gzip", None, None),
         (b"," * (1 << 18) + b"1\n", "at most 262144 columns", None, None),
         (b"a," * 5000 + b"\n" + b"1\n" * 5000, "differ far too much", None, None),
     ],

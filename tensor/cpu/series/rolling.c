@@ -67,7 +67,8 @@ SPECIALISED double conclude(joining how, const ts_rolling *r, summary s) {
     if (s.count < (double)r->least)
         return NAN;
     if (how == MOMENTS) {
-        double variance = s.count > r->ddof && isfinite(s.value) ? s.squares / (s.count - r->ddof) : NAN;
+        double variance =
+            s.count > r->ddof && isfinite(s.value) ? s.squares / (s.count - r->ddof) : NAN;
         return r->statistic == TS_ROLLING_STD ? sqrt(variance) : variance;
     }
     if (r->statistic == TS_ROLLING_MEAN)
