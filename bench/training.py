@@ -40,7 +40,7 @@ def batch_for(name: str) -> tuple[dict[str, Any], Any]:
     return inputs, labels
 
 
-class Adapted(torch.nn.Module):
+class Adapted(torch.nn.Module):  # type: ignore[misc]  # PyTorch is not followed
     def __init__(self, base: Any) -> None:
         super().__init__()
         self.base = base
@@ -84,7 +84,7 @@ def torch_step(name: str) -> tuple[Any, Callable[[], float]]:
         loss = torch.nn.functional.cross_entropy(call(net, *tensors), targets)
         torch.autograd.backward(loss)
         optimizer.step()
-        return loss.item()
+        return float(loss.item())
 
     return net, step
 

@@ -1,6 +1,7 @@
 -- Answers questions, typed and spoken, from a table of texts. The first run downloads three small models.
 --
 --   tshell ask.lua notes.csv question.ogg
+-- question.ogg was spoken by eSpeak NG.
 -- %% parameters
 local table_path = arg[1] or "notes.csv"
 local sound_path = arg[2] or "question.ogg"

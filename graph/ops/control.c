@@ -196,7 +196,7 @@ static ts_status start_sequence(ts_invocation *c, ts_body *body) {
     }
     if (!scans_batch(c) || !c->in[0])
         return TS_OK;
-    int64_t length;
+    int64_t length = 0;
     ts_temps t = {0};
     const ts_tensor *own = ts_term_at(&t, c->in[0], 0, body->sequence);
     TS_TRY(ts_temps_end_status(&t, own ? ts_read(own, TS_INT64, &length) : TS_FAILED));

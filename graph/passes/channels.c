@@ -35,7 +35,7 @@ static ts_status prepare(ts_shortcut *s, const ts_tensor *const *in) {
 
 static ts_tensor *run(ts_shortcut *s, const ts_tensor *const *in) {
     static const ts_window one_cell = {2, {{1, 1, 1}, {1, 1, 1}}};
-    if (!s->packed && prepare(s, in))
+    if (!s->packed && (prepare(s, in) || !s->packed))
         return NULL;
     return ts_packed_conv(in[INPUT], s->packed, &one_cell, &in[INPUT]->shape,
                           (ts_finish){s->bias, NULL, s->activation});

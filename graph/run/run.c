@@ -350,7 +350,8 @@ ts_status ts_run_advance(ts_run *run, bool enters) {
 }
 
 ts_status ts_run_finish(ts_run *run, ts_bindings results) {
-    for (frame *f = run->top; f; f = f->outer)
+    run->top->is_watched = false;
+    for (frame *f = run->top->outer; f; f = f->outer)
         f->is_watched = false;
     ts_status status = TS_OK;
     while (status == TS_OK && !is_over(run))

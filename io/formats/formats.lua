@@ -44,7 +44,11 @@ local function is_tiff(head)
   return head:find("^II[*+]\0") or head:find("^MM\0[*+]")
 end
 
+-- What libsndfile writes in this format is a sound.
 local function is_matlab(head)
+  if head:find("^MATLAB 5%.0 MAT%-file, written by libsndfile") then
+    return false
+  end
   local version = head:sub(125, 128)
   return head:find("^MATLAB [57]%.%d MAT%-file") or version == "\0\1IM" or version == "\1\0MI"
 end

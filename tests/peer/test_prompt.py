@@ -139,7 +139,7 @@ COMPLETING = """ds, m = files[1], files[2]
         ("ds.im", "images"),
         ('ds["/la', "/labels"),
         ("ds:wa", "walk"),
-        ("v:groupb", "groupby"),
+        ("v:groupb", "groupby groupby_bins"),
         ("v:plo", "plot"),
         ("v[0].", ""),
         ("v:mean('l", "lat"),

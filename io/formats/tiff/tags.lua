@@ -228,7 +228,8 @@ function M.pack(tags, order, is_big)
   table.sort(names, function(a, b)
     return NUMBERS[a] < NUMBERS[b]
   end)
-  local mark, word = order == "<" and "II" or "MM", is_big and 8 or 4
+  local mark = order == "<" and "II" or "MM"
+  local word = is_big and 8 or 4
   local parts, values = { string.pack(order .. "c2I2I4I2", mark, 42, 8, #names) }, {}
   if is_big then
     parts[1] = string.pack(order .. "c2I2I2I2I8I8", mark, 43, 8, 0, 16, #names)

@@ -169,7 +169,10 @@ local function bytes_of(value)
   elseif pickle.class_of(value) == "__builtin__.bytes" then
     return ""
   end
-  return pickle.kind(value) == "bytes" and value.bytes or type(value) == "string" and value or nil
+  if pickle.kind(value) == "bytes" then
+    return value.bytes
+  end
+  return type(value) == "string" and value or nil
 end
 
 local function numpy_node(shape, dtype, is_fortran, data)

@@ -21,7 +21,10 @@ local function dtype_of(value)
   if type(value) == "number" then
     return math.type(value) == "integer" and "int64" or "float64"
   end
-  return type(value) == "boolean" and "bool" or type(value) == "string" and "string" or nil
+  if type(value) == "boolean" then
+    return "bool"
+  end
+  return type(value) == "string" and "string" or nil
 end
 
 -- The one dtype that holds all items of a list, or nil.

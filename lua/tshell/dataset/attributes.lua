@@ -100,7 +100,11 @@ end
 function M.numbers(value)
   local numbers = {}
   value = core.is_tensor(value) and value.dtype == "uint64" and core.copy(value):view("int64") or value
-  value = core.is_tensor(value) and core.flatten(value):totable() or type(value) == "table" and value or { value }
+  if core.is_tensor(value) then
+    value = core.flatten(value):totable()
+  elseif type(value) ~= "table" then
+    value = { value }
+  end
   for _, item in ipairs(value) do
     numbers[#numbers + 1] = tonumber(item)
   end

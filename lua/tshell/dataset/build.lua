@@ -185,7 +185,11 @@ local function spec_of(value, name, path, is_coordinate)
   if given.shape and core.tuple(array.copy(spec.array.shape)) ~= given.shape then
     fail(path, "its data has the shape %s, and not the one that is given", core.tuple(array.copy(spec.array.shape)))
   end
-  dims = type(dims) == "string" and { dims } or counts_from_zero(dims) and dims:totable() or dims
+  if type(dims) == "string" then
+    dims = { dims }
+  elseif counts_from_zero(dims) then
+    dims = dims:totable()
+  end
   local rank = #spec.array.shape
   if dims and #dims ~= rank then
     fail(path, "it has %s, and %d axes", text.count(#dims, "dimension"), rank)

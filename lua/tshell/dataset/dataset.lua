@@ -78,7 +78,9 @@ local function require_member(own, key)
   if not found then
     local names = holder.group.names()
     local hint = text.hint(name, names)
-    hint = hint ~= "" and hint or (" (it has: %s)"):format(#names > 0 and table.concat(names, ", ") or "nothing")
+    if hint == "" then
+      hint = (" (it has: %s)"):format(#names > 0 and table.concat(names, ", ") or "nothing")
+    end
     fail(holder, ("nothing is named '%s'%s"):format(name, text.shorten(text.printable(hint), 200)))
   end
   return found

@@ -8,7 +8,7 @@
 --   work                   the bytes that it uses meanwhile, for each element of its inputs or its result
 --   is_view                it only relabels the cells of its one input
 --   is_elementwise         it may be fused with its neighbours, as by ts.compile
---   has_own_chunks         any part of one of its chunks costs as much as the whole. That passes on to what is made of it
+--   has_own_chunks         any part of one of its chunks costs as much as the whole, also in what is made of it
 -- Any other array is a leaf, and is simply read.
 --
 -- A slab is evaluated in blocks. For each, a plan goes from the result down to the leaves, and gathers what is needed

@@ -23,7 +23,10 @@ end
 ---@return string?
 function M.time_range(v)
   if v.dtype == "datetime" and v.ndim <= 1 and v.size > 0 then
-    return v[v.ndim == 0 and "..." or 0], v[v.ndim == 0 and "..." or -1]
+    if v.ndim == 0 then
+      return v["..."], v["..."]
+    end
+    return v[0], v[-1]
   end
 end
 
@@ -32,7 +35,12 @@ local function time_text(v)
   local span = done and first and (first == last and first or first .. " to " .. last):gsub("T00:00:00%f[^%d.]", "")
     or ""
   local usual = v.calendar == "standard" or v.calendar == "proleptic_gregorian"
-  return not done and "cannot be read" or usual and span or (span .. " (" .. v.calendar .. ")"):gsub("^ ", "")
+  if not done then
+    return "cannot be read"
+  elseif usual then
+    return span
+  end
+  return ((span .. " (" .. v.calendar .. ")"):gsub("^ ", ""))
 end
 
 local function meaning(v, spec)

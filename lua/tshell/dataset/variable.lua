@@ -169,7 +169,10 @@ function fields.nbytes(v, own)
 end
 
 function fields.dtype(_, own)
-  return own.spec.fields and "record" or own.spec.rows and "ragged" or own.spec.array.dtype
+  if own.spec.fields then
+    return "record"
+  end
+  return own.spec.rows and "ragged" or own.spec.array.dtype
 end
 
 function fields.calendar(_, own)

@@ -100,7 +100,9 @@ end
 local function month_anchors(span, unit, anchor)
   local ends, each = unit:sub(2) == "E", MONTHS[unit:sub(1, 1)]
   local named = anchor_of(anchor, "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC", ends and 11 or 0)
-  local first, lead, anchors = named + (ends and 1 or 0), ends and DAY or 0, {}
+  local first = ends and named + 1 or named
+  local lead = ends and DAY or 0
+  local anchors = {}
   function anchors.before(day)
     local time = times.from_counts(core.tensor({ day + lead }, "int64", "cpu"), span.calendar)
     return (times.month_number(times.PARTS.year(time)[0], times.PARTS.month(time)[0], span.calendar) - first) // each

@@ -56,7 +56,11 @@ end
 function M.transpose(frame, given)
   local named, rest, all = {}, nil, select(2, frames.sizes(frame))
   for i, dim in ipairs(given) do
-    named[#named + 1], rest = dim ~= "..." and dim or nil, dim == "..." and i or rest
+    if dim == "..." then
+      rest = i
+    else
+      table.insert(named, dim)
+    end
   end
   local dims, set = frames.dims(frame, named)
   local needed = frames.sizes({ vars = frame.vars, coords = frame.coords }) -- the vertices of bounds stay last

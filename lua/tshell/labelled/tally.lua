@@ -76,7 +76,7 @@ end
 local function tally_share(job, shape, part, codes, rank, size)
   local kind, tally = KINDS[job.statistic], core.zeros({ 3, table.unpack(shape) }, "float64", "cpu")
   local share, skipped = share_of(job, part, rank, size)
-  tally[1] = kind == "min" and math.huge or kind == "max" and -math.huge or 0
+  tally[1] = ({ min = math.huge, max = -math.huge })[kind] or 0
   array.each(job.source, share, function(x, at, packing)
     for axis, offset in ipairs(skipped) do
       at[axis] = at[axis] + offset

@@ -71,7 +71,8 @@ end
 local function project(layer, x, source)
   local parts, first = {}, 0
   for i, name in ipairs({ "q_proj", "k_proj", "v_proj" }) do
-    local input, heads = i == 1 and x or source, i == 1 and layer.heads or layer.kv_heads
+    local input = i == 1 and x or source
+    local heads = i == 1 and layer.heads or layer.kv_heads
     local rows = ("%d:%d"):format(first, first + heads * layer.head_dim)
     local y = layer[name] and layer[name](input)
       or common.linear(input, layer.in_proj_weight[rows], layer.in_proj_bias and layer.in_proj_bias[rows])

@@ -27,7 +27,10 @@ local QUARTERS, EIGHTHS, SHADES =
 -- Of the 256 colours, a cube of six levels and 24 greys are the same on every terminal.
 local function nearest_of_256(red, green, blue)
   local function level(byte)
-    return byte < 48 and 0 or byte < 115 and 1 or (byte - 35) // 40
+    if byte < 48 then
+      return 0
+    end
+    return byte < 115 and 1 or (byte - 35) // 40
   end
   local is_grey = math.max(red, green, blue) - math.min(red, green, blue) < 12 and green > 4 and green < 247
   return is_grey and 232 + math.min((green - 3) // 10, 23) or 16 + 36 * level(red) + 6 * level(green) + level(blue)

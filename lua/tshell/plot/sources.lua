@@ -13,7 +13,10 @@ local M = {}
 ---@return string?
 function M.label(v)
   if variable.is_variable(v) then
-    local name = type(v.attrs.long_name) == "string" and v.attrs.long_name or v.name ~= "__values__" and v.name or ""
+    local name = v.attrs.long_name
+    if type(name) ~= "string" then
+      name = v.name ~= "__values__" and v.name or ""
+    end
     return name .. (type(v.attrs.units) == "string" and (" [%s]"):format(v.attrs.units) or "")
   end
 end

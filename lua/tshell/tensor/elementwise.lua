@@ -29,7 +29,10 @@ function M.clip(x, min, max)
   if min and max then
     return op.clip(x, min, max)
   end
-  return min and op.maximum(x, min) or max and op.minimum(x, max) or core.copy(x)
+  if min then
+    return op.maximum(x, min)
+  end
+  return max and op.minimum(x, max) or core.copy(x)
 end
 
 --- Rounded to `decimals` places, halves to even.

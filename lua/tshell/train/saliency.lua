@@ -12,8 +12,8 @@ local M = {}
 local USUAL_STEPS = 50
 
 -- Between a convolution and the next layer.
-local AFTER_CONVOLUTION = text.set_of([[Add BatchNormalization Clip Div Elu Gelu HardSigmoid HardSwish Identity LeakyRelu
-  Mul PRelu Relu Sigmoid Tanh]])
+local AFTER_CONVOLUTION = text.set_of([[Add BatchNormalization Clip Div Elu Gelu HardSigmoid HardSwish Identity
+  LeakyRelu Mul PRelu Relu Sigmoid Tanh]])
 
 local function with_value(inputs, name, x)
   local all = { [name] = x }

@@ -309,7 +309,12 @@ end
 
 local function output_dims(options, dims, lengths)
   local given = options.output_dims
-  local names = type(given) == "string" and { given } or given or #lengths > 0 and dims or {}
+  local names = given
+  if type(given) == "string" then
+    names = { given }
+  elseif not given then
+    names = #lengths > 0 and dims or {}
+  end
   if #names ~= #lengths then
     text.fail("the function of apply gives %d axes in place of dims: name them in output_dims", #lengths)
   end

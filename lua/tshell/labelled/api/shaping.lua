@@ -194,7 +194,12 @@ local function expanded(frame, dim, given, axis)
     if is_coordinate and not is_lengthened then
       return spec ~= old and spec or nil
     end
-    local place = is_coordinate and 1 or axis < 0 and #spec.dims + 2 + axis or axis + 1
+    local place = axis + 1
+    if is_coordinate then
+      place = 1
+    elseif axis < 0 then
+      place = #spec.dims + 2 + axis
+    end
     if place < 1 or place > #spec.dims + 1 then
       variable.fail(spec, "it has no room for a new axis %d", axis)
     end
@@ -220,7 +225,12 @@ function M:expand_dims(dims, options, ...)
   steps.refuse_surplus(2, dims, options, ...)
   local axis = text.check_options(type(options) == "number" and { axis = options } or options, { "axis" }).axis or 0
   local frame, has_labels = convert.of(self), kinds.is_plain(dims) and dims[1] == nil
-  local names = has_labels and text.sorted_keys(dims) or kinds.is_plain(dims) and dims or { dims }
+  local names = dims
+  if has_labels then
+    names = text.sorted_keys(dims)
+  elseif not kinds.is_plain(dims) then
+    names = { dims }
+  end
   if math.type(axis) ~= "integer" then
     text.fail("axis must be an integer, not %s", core.type_phrase(axis))
   end

@@ -15,7 +15,7 @@ do
 end
 
 local function real_dtype(dtype)
-  return dtype == "complex128" and "float64" or dtype == "complex64" and "float32" or dtype
+  return ({ complex128 = "float64", complex64 = "float32" })[dtype] or dtype
 end
 
 local function names_of(w, x, y)

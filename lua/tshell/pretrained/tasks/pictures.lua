@@ -114,7 +114,10 @@ local function as_picture(given)
   end
   x = x:to("cpu")
   x = x.ndim == 2 and x["..., None"] or x
-  local most = x.dtype:find("float") and 1 or x.dtype == "uint16" and 65535 or 255
+  local most = x.dtype == "uint16" and 65535 or 255
+  if x.dtype:find("float") then
+    most = 1
+  end
   if x.dtype == "uint8" then
     return x
   elseif not (x:min() >= 0 and x:max() <= most) then

@@ -11,7 +11,10 @@ local DEEPEST = 100
 -- The fewest digits that read back as the same number.
 local function float_text(x)
   if x ~= x or math.abs(x) == math.huge then
-    return x ~= x and "nan" or x > 0 and "inf" or "-inf"
+    if x ~= x then
+      return "nan"
+    end
+    return x > 0 and "inf" or "-inf"
   end
   local decimals = 0
   while tonumber(("%." .. decimals .. "e"):format(x)) ~= x do

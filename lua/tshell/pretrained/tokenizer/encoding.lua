@@ -78,7 +78,10 @@ local function lengths_within(room, first, second, strategy)
     return room > first and first or nil, room - first
   end
   local shorter = math.min(first, second, room // 2)
-  return first > second and room - shorter or shorter, first > second and shorter or room - shorter
+  if first > second then
+    return room - shorter, shorter
+  end
+  return shorter, room - shorter
 end
 
 local function truncate(own, texts, template, options)

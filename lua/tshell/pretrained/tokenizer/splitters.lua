@@ -34,7 +34,12 @@ local function splitter(regex, behavior, inverted)
           at_start = at_start and (piece == "" or (pieces[1] or "") ~= "")
         elseif piece ~= "" or i % 2 == 0 then -- an empty match parts its neighbours, and is then dropped
           local merges = before ~= nil and (pieces[#pieces] == "" or joins(before, matches))
-          pieces[merges and #pieces or #pieces + 1], before = merges and pieces[#pieces] .. piece or piece, matches
+          if merges then
+            pieces[#pieces] = pieces[#pieces] .. piece
+          else
+            table.insert(pieces, piece)
+          end
+          before = matches
         end
       end
       if pieces[#pieces] == "" then
