@@ -28,8 +28,8 @@ static int form(lua_State *L) {
     return 1;
 }
 
-// place(x): the same of the length of the storage, the offset and the strides, in elements
-static int place(lua_State *L) {
+// storage_place(x): the same of the length of the storage, the offset and the strides, in elements
+static int storage_place(lua_State *L) {
     const ts_tensor *x = tsl_test_header(L, 1);
     luaL_argexpected(L, x, 1, "tensor");
     luaL_Buffer packed;
@@ -114,7 +114,7 @@ static int resize_rows(lua_State *L) {
 
 void tsl_open_gradient(lua_State *L) {
     static const luaL_Reg functions[] = {{"form", form},
-                                         {"place", place},
+                                         {"storage_place", storage_place},
                                          {"is_own_block", is_own_block},
                                          {"is_by_columns", is_by_columns},
                                          {"adam", adam},

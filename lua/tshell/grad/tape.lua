@@ -64,7 +64,7 @@ function Tape:track(x, step)
   local id, storage = core.identity(x)
   local memory = self.memories[storage]
   if not memory then
-    memory = { step = step, form = step.form, place = core.place(x), writes = 0 }
+    memory = { step = step, form = step.form, place = core.storage_place(x), writes = 0 }
     self.memories[storage] = memory
   end
   step.writes = memory.writes
@@ -85,7 +85,7 @@ end
 ---@return table
 function Tape:add_argument(x, has_views)
   local device = x.device -- in a GPU function, asking brings it to the card
-  local form, place = layout.of(x), core.place(x)
+  local form, place = layout.of(x), core.storage_place(x)
   local id, storage = core.identity(x)
   local step = { form = form, place = place, device = device, writes = 0 }
   self.memories[storage] = self.memories[storage] or { arguments = {}, writes = 0 }
@@ -144,7 +144,7 @@ function Tape:find(x)
   if not memory or step and step.writes == memory.writes then
     return step or false
   end
-  local form, place = layout.of(x), core.place(x)
+  local form, place = layout.of(x), core.storage_place(x)
   if memory.arguments and step == nil then
     step = self:view_of(as_sources(memory.arguments, form.dtype), form, place)
   elseif memory.writes > 0 and memory.step then
@@ -212,7 +212,7 @@ end
 
 function Tape:note_contents(target, written)
   local id, storage = core.identity(target)
-  local form, place = layout.of(target), core.place(target)
+  local form, place = layout.of(target), core.storage_place(target)
   local memory = self.memories[storage] or { writes = 0 }
   if memory.form == form and memory.place == place or form.size == layout.room(place) then
     memory.step = written

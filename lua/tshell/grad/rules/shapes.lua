@@ -96,7 +96,8 @@ function rules.unknown(step, x, ...)
     step.name = "an inner kernel"
     return nil
   end
-  local from, to = layout.region(step.form, core.place(step.result)), layout.region(layout.of(x), core.place(x))
+  local from = layout.region(step.form, core.storage_place(step.result))
+  local to = layout.region(layout.of(x), core.storage_place(x))
   return function(g)
     return layout.transfer(g, from, to)
   end
