@@ -1,40 +1,36 @@
 libengine_la_SOURCES += \
 	io/array/chunks.c io/array/chunks.h io/array/elements.c io/array/elements.h \
 	io/array/gather.c io/array/gather.h io/array/slab.c io/array/slab.h io/array/task.c \
-	io/array/task.h io/canvas/canvas.h io/cf/cf.h io/cf/time.c io/cf/unpack.c \
-	io/codec/checksums.c io/codec/checksums.h io/codec/codec.c io/codec/codec.h \
-	io/codec/filters.c io/codec/filters.h io/codec/kinds.h io/formats/csv/aligned.c \
-	io/formats/csv/body.c io/formats/csv/csv.h io/formats/csv/draft.c io/formats/csv/fill.c \
-	io/formats/csv/kinds.c io/formats/csv/numbers.c io/formats/csv/rows.c \
-	io/formats/csv/survey.c io/formats/csv/times.c io/formats/hdf5/hdf5.h \
-	io/formats/json/cells.c io/formats/json/json.c io/formats/json/json.h \
-	io/formats/json/names.c io/formats/json/table.c io/formats/json/table.h \
-	io/formats/media/bmp.c io/formats/media/media.c io/formats/media/media.h \
-	io/formats/onnx/collection.c io/formats/onnx/collection.h io/formats/onnx/external.c \
-	io/formats/onnx/open.c io/formats/onnx/proto.c io/formats/onnx/proto.h \
-	io/formats/onnx/tensor.c io/formats/onnx/value.c io/formats/onnx/wire.c \
-	io/formats/onnx/wire.h io/mpi/mpi.h io/store/access.c io/store/access.h io/store/blob.c \
-	io/store/blob.h io/store/file.c io/store/file.h io/store/folder.c io/store/folder.h \
-	io/store/journal.c io/store/journal.h io/store/local.c io/store/local.h io/store/mapping.c \
-	io/store/mapping.h io/store/open.c io/store/open.h io/store/pages.c io/store/pages.h \
-	io/store/patch.c io/store/patch.h io/store/place.c io/store/place.h io/store/recover.c \
-	io/store/recover.h io/store/remote.c io/store/remote.h io/store/staging.c \
-	io/store/staging.h io/store/stamp.c io/store/stamp.h io/store/store.c io/store/store.h \
-	io/store/transaction.c io/store/transaction.h io/store/turn.c io/store/turn.h \
-	io/store/writers.c io/store/writers.h io/store/zip.h io/text/unicode.h io/text/utf8.c \
-	io/text/utf8.h
-
-libengine_la_SOURCES += \
-	io/helper/channel.c io/helper/channel.h io/helper/helper.c io/helper/helper.h \
-	io/helper/process.c io/helper/process.h io/store/flight.c io/store/flight.h
-
-libengine_la_SOURCES += \
-	io/store/bucket/lease.c io/store/bucket/lease.h io/store/bucket/objects.c \
+	io/array/task.h io/canvas/canvas.h io/canvas/shapes.c io/canvas/shapes.h io/cf/cf.h \
+	io/cf/time.c io/cf/unpack.c io/codec/checksums.c io/codec/checksums.h io/codec/codec.c \
+	io/codec/codec.h io/codec/filters.c io/codec/filters.h io/codec/kinds.h \
+	io/formats/csv/aligned.c io/formats/csv/body.c io/formats/csv/csv.h io/formats/csv/draft.c \
+	io/formats/csv/fill.c io/formats/csv/kinds.c io/formats/csv/numbers.c \
+	io/formats/csv/rows.c io/formats/csv/survey.c io/formats/csv/times.c \
+	io/formats/hdf5/hdf5.h io/formats/json/cells.c io/formats/json/json.c \
+	io/formats/json/json.h io/formats/json/names.c io/formats/json/table.c \
+	io/formats/json/table.h io/formats/media/bmp.c io/formats/media/media.c \
+	io/formats/media/media.h io/formats/media/resize.c io/formats/onnx/collection.c \
+	io/formats/onnx/collection.h io/formats/onnx/external.c io/formats/onnx/open.c \
+	io/formats/onnx/proto.c io/formats/onnx/proto.h io/formats/onnx/tensor.c \
+	io/formats/onnx/value.c io/formats/onnx/wire.c io/formats/onnx/wire.h io/helper/channel.c \
+	io/helper/channel.h io/helper/helper.c io/helper/helper.h io/helper/process.c \
+	io/helper/process.h io/mpi/mpi.h io/store/access.c io/store/access.h io/store/blob.c \
+	io/store/blob.h io/store/bucket/lease.c io/store/bucket/lease.h io/store/bucket/objects.c \
 	io/store/bucket/objects.h io/store/bucket/redo.c io/store/bucket/redo.h \
 	io/store/bucket/service.c io/store/bucket/service.h io/store/bucket/settings.c \
 	io/store/bucket/settings.h io/store/bucket/signature.c io/store/bucket/signature.h \
-	io/store/bucket/upload.c io/store/bucket/upload.h io/store/bucket/xml.c io/store/bucket/xml.h \
-	io/store/fetch.c io/store/fetch.h io/store/http.c io/store/http.h io/store/remote_store.c
+	io/store/bucket/upload.c io/store/bucket/upload.h io/store/bucket/xml.c \
+	io/store/bucket/xml.h io/store/fetch.c io/store/fetch.h io/store/file.c io/store/file.h \
+	io/store/flight.c io/store/flight.h io/store/folder.c io/store/folder.h io/store/http.c \
+	io/store/http.h io/store/journal.c io/store/journal.h io/store/local.c io/store/local.h \
+	io/store/mapping.c io/store/mapping.h io/store/open.c io/store/open.h io/store/pages.c \
+	io/store/pages.h io/store/patch.c io/store/patch.h io/store/place.c io/store/place.h \
+	io/store/recover.c io/store/recover.h io/store/remote.c io/store/remote.h \
+	io/store/remote_store.c io/store/staging.c io/store/staging.h io/store/stamp.c \
+	io/store/stamp.h io/store/store.c io/store/store.h io/store/transaction.c \
+	io/store/transaction.h io/store/turn.c io/store/turn.h io/store/writers.c \
+	io/store/writers.h io/store/zip.h io/text/unicode.h io/text/utf8.c io/text/utf8.h
 
 # Helper programs are found beside the modules.
 helperdir = $(pkglibdir)
@@ -80,20 +76,18 @@ endif
 if HAVE_HDF5
 pkglib_LTLIBRARIES += modules/hdf5.la
 modules_hdf5_la_SOURCES = \
-	io/formats/hdf5/exchange.c \
-	io/formats/hdf5/exchange.h io/formats/hdf5/module.c io/formats/hdf5/process.c \
-	io/formats/hdf5/process.h io/formats/hdf5/protocol.h
+	io/formats/hdf5/exchange.c io/formats/hdf5/exchange.h io/formats/hdf5/module.c \
+	io/formats/hdf5/process.c io/formats/hdf5/process.h io/formats/hdf5/protocol.h
 modules_hdf5_la_LDFLAGS = $(MODULE_LDFLAGS)
 
 helper_PROGRAMS += modules/hdf5-helper
 modules_hdf5_helper_SOURCES = \
-	io/helper/inside.c io/formats/hdf5/helper/attributes.c \
-	io/formats/hdf5/helper/driver.c io/formats/hdf5/helper/file.c \
-	io/formats/hdf5/helper/filters.c io/formats/hdf5/helper/h5.h \
+	io/formats/hdf5/helper/attributes.c io/formats/hdf5/helper/driver.c \
+	io/formats/hdf5/helper/file.c io/formats/hdf5/helper/filters.c io/formats/hdf5/helper/h5.h \
 	io/formats/hdf5/helper/handles.c io/formats/hdf5/helper/locate.c \
 	io/formats/hdf5/helper/lossy.c io/formats/hdf5/helper/main.c \
 	io/formats/hdf5/helper/needs.c io/formats/hdf5/helper/read.c \
-	io/formats/hdf5/helper/types.c io/formats/hdf5/helper/write.c
+	io/formats/hdf5/helper/types.c io/formats/hdf5/helper/write.c io/helper/inside.c
 modules_hdf5_helper_CFLAGS = $(AM_CFLAGS) $(HDF5_CFLAGS)
 modules_hdf5_helper_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
 modules_hdf5_helper_LDADD = libengine.la $(HDF5_LIBS) -lhdf5_hl
@@ -155,7 +149,6 @@ modules_unicode_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_unicode_la_LIBADD = $(UNICODE_LIBS)
 endif
 
-libengine_la_SOURCES += io/formats/media/resize.c
 EXTRA_DIST += io/codec/sha.h io/text/oniguruma.h
 
 if HAVE_ONIGURUMA
@@ -198,7 +191,6 @@ modules_mpi_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_mpi_la_LIBADD = $(MPI_LIBS)
 endif
 
-libengine_la_SOURCES += io/canvas/shapes.c io/canvas/shapes.h
 if HAVE_CAIRO
 pkglib_LTLIBRARIES += modules/cairo.la
 modules_cairo_la_SOURCES = io/canvas/cairo.c

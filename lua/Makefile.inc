@@ -3,18 +3,17 @@ libbind_la_SOURCES = \
 	lua/bind/arguments.c lua/bind/bind.h lua/bind/blob.c lua/bind/box.c lua/bind/canvas.c \
 	lua/bind/chunks.c lua/bind/compile.c lua/bind/compute.c lua/bind/create.c lua/bind/csv.c \
 	lua/bind/digest.c lua/bind/elements.c lua/bind/folders.c lua/bind/formats.c lua/bind/gpu.c \
-	lua/bind/handle.c lua/bind/helper.c lua/bind/remote.c lua/bind/tiff.c lua/bind/hdf5.c lua/bind/index.c lua/bind/interrupt.c lua/bind/io.c \
-	lua/bind/io.h lua/bind/json.c lua/bind/json.h lua/bind/json_table.c lua/bind/json_write.c \
-	lua/bind/labelled.c lua/bind/layers.c lua/bind/lease.c lua/bind/library.c \
-	lua/bind/library.h lua/bind/literal.c lua/bind/log.c lua/bind/method.c lua/bind/model.c \
-	lua/bind/model.h lua/bind/model_infer.c lua/bind/model_plan.c lua/bind/model_run.c \
-	lua/bind/model_step.c lua/bind/model_wire.c lua/bind/ops.c lua/bind/quantize.c lua/bind/raise.c \
-	lua/bind/ranks.c lua/bind/recode.c lua/bind/shape.c lua/bind/signature.c \
-	lua/bind/snapshot.c lua/bind/store.c lua/bind/system.c lua/bind/tasks.c \
-	lua/bind/terminal.c lua/bind/trace.c lua/bind/transaction.c lua/bind/tuple.c \
-	lua/bind/unicode.c
-libbind_la_SOURCES += lua/bind/gradient.c
-libbind_la_SOURCES += lua/bind/series.c lua/bind/series.h
+	lua/bind/gradient.c lua/bind/handle.c lua/bind/hdf5.c lua/bind/helper.c lua/bind/index.c \
+	lua/bind/interrupt.c lua/bind/io.c lua/bind/io.h lua/bind/json.c lua/bind/json.h \
+	lua/bind/json_table.c lua/bind/json_write.c lua/bind/labelled.c lua/bind/layers.c \
+	lua/bind/lease.c lua/bind/library.c lua/bind/library.h lua/bind/literal.c lua/bind/log.c \
+	lua/bind/method.c lua/bind/model.c lua/bind/model.h lua/bind/model_infer.c \
+	lua/bind/model_plan.c lua/bind/model_run.c lua/bind/model_step.c lua/bind/model_wire.c \
+	lua/bind/ops.c lua/bind/quantize.c lua/bind/raise.c lua/bind/ranks.c lua/bind/recode.c \
+	lua/bind/remote.c lua/bind/series.c lua/bind/series.h lua/bind/shape.c \
+	lua/bind/signature.c lua/bind/snapshot.c lua/bind/store.c lua/bind/system.c \
+	lua/bind/tasks.c lua/bind/terminal.c lua/bind/tiff.c lua/bind/trace.c \
+	lua/bind/transaction.c lua/bind/tuple.c lua/bind/unicode.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
 library_lua = \

@@ -8,16 +8,15 @@ tshell_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
 tshell_LDADD = libbind.la libengine.la $(LUA_LIBS) $(READLINE_LIBS)
 
 shell_lua = \
-	shell/model_files.lua shell/quantize.lua shell/simplify.lua \
-	shell/attempt.lua shell/cli.lua shell/commands.lua shell/complete.lua shell/diff.lua \
-	shell/errors.lua shell/evaluator.lua shell/files.lua shell/gpu.lua shell/hints.lua \
-	shell/info.lua shell/locals.lua shell/members.lua shell/notebook/check.lua \
-	shell/notebook/files.lua shell/notebook/ipynb.lua shell/notebook/kernel.lua \
-	shell/notebook/link.lua shell/notebook/parameters.lua shell/notebook/process.lua \
-	shell/notebook/report.lua shell/notebook/run.lua shell/notebook/script.lua \
-	shell/notebook/serve.lua shell/notebook/wire.lua shell/options.lua shell/paste.lua \
-	shell/prompt.lua shell/run.lua shell/session.lua shell/sources.lua shell/tokens.lua
-shell_lua += shell/chat.lua shell/places.lua
+	shell/attempt.lua shell/chat.lua shell/cli.lua shell/commands.lua shell/complete.lua \
+	shell/diff.lua shell/errors.lua shell/evaluator.lua shell/files.lua shell/gpu.lua \
+	shell/hints.lua shell/info.lua shell/locals.lua shell/members.lua shell/model_files.lua \
+	shell/notebook/check.lua shell/notebook/files.lua shell/notebook/ipynb.lua \
+	shell/notebook/kernel.lua shell/notebook/link.lua shell/notebook/parameters.lua \
+	shell/notebook/process.lua shell/notebook/report.lua shell/notebook/run.lua \
+	shell/notebook/script.lua shell/notebook/serve.lua shell/notebook/wire.lua \
+	shell/options.lua shell/paste.lua shell/places.lua shell/prompt.lua shell/quantize.lua \
+	shell/run.lua shell/session.lua shell/simplify.lua shell/sources.lua shell/tokens.lua
 EXTRA_DIST += $(shell_lua)
 CLEANFILES += generated/shell_chunks.c
 

@@ -6,43 +6,44 @@ libengine_la_SOURCES += \
 	tensor/core/operation.c tensor/core/operation.h tensor/core/prepared.c \
 	tensor/core/scalar.h tensor/core/shape.c tensor/core/shape.h tensor/core/storage.c \
 	tensor/core/storage.h tensor/core/tensor.c tensor/core/tensor.h tensor/core/text.c \
-	tensor/core/text.h tensor/cpu/attention.c tensor/cpu/chain.c tensor/cpu/chain.h \
-	tensor/cpu/conv.c tensor/cpu/device.c tensor/cpu/fill.c tensor/cpu/gather.c \
+	tensor/core/text.h tensor/cpu/adam.c tensor/cpu/adam.h tensor/cpu/attention.c \
+	tensor/cpu/attention_few.c tensor/cpu/attention_few.h tensor/cpu/chain.c \
+	tensor/cpu/chain.h tensor/cpu/coded.h tensor/cpu/conv.c tensor/cpu/device.c \
+	tensor/cpu/fill.c tensor/cpu/gather.c tensor/cpu/integer/elementwise.c \
+	tensor/cpu/integer/integer.h tensor/cpu/integer/kernels.c tensor/cpu/integer/kernels.h \
+	tensor/cpu/integer/layer.c tensor/cpu/integer/pack.c tensor/cpu/integer/windows.c \
 	tensor/cpu/kernels.h tensor/cpu/lanes.c tensor/cpu/layers.h tensor/cpu/loops.c \
 	tensor/cpu/loops.h tensor/cpu/map.c tensor/cpu/map_strings.c tensor/cpu/matmul.c \
 	tensor/cpu/memory.c tensor/cpu/normalize.c tensor/cpu/packed/activate.c \
-	tensor/cpu/packed/coded.c tensor/cpu/packed/depthwise.c tensor/cpu/packed/gather.c \
-	tensor/cpu/packed/layer.c tensor/cpu/packed/multiply.c \
-	tensor/cpu/packed/scratch.c tensor/cpu/packed/weights.c tensor/cpu/packed/weights.h \
-	tensor/cpu/packed/winograd.c tensor/cpu/plain.c tensor/cpu/plain.h tensor/cpu/plane.c \
-	tensor/cpu/plane.h tensor/cpu/pool.c tensor/cpu/reduce.c tensor/cpu/sort.c \
-	tensor/cpu/quantize.c tensor/cpu/quantize.h \
-	tensor/cpu/summary.c tensor/cpu/summary.h tensor/cpu/sweep.c tensor/cpu/sweep.h \
-	tensor/cpu/tally.c tensor/cpu/walk.c tensor/cpu/walk.h tensor/fuse/deferred.c \
-	tensor/fuse/deferred.h tensor/fuse/fused.c tensor/fuse/fused.h tensor/ops/attention.c \
-	tensor/ops/attention.h tensor/ops/call.c tensor/ops/call.h tensor/ops/conv.c \
-	tensor/ops/conv.h tensor/ops/conv_matmul.c tensor/ops/conv_transpose.c \
-	tensor/ops/convert.c tensor/ops/convert.h tensor/ops/copy.c tensor/ops/copy.h \
-	tensor/ops/create.c tensor/ops/create.h tensor/ops/einsum.c tensor/ops/fft.c \
-	tensor/ops/fft.h tensor/ops/finish.c tensor/ops/finish.h tensor/ops/gather.c \
-	tensor/ops/gather.h tensor/ops/gguf.c tensor/ops/gguf.h tensor/ops/index.c tensor/ops/index.h tensor/ops/index_parse.c \
-	tensor/ops/join.c tensor/ops/join.h tensor/ops/linalg.c tensor/ops/linalg.h \
-	tensor/ops/map.c tensor/ops/map.h tensor/ops/map_special.c tensor/ops/map_special.h \
-	tensor/ops/map_times.c tensor/ops/matmul.c tensor/ops/matmul.h tensor/ops/normalize.c \
-	tensor/ops/normalize.h tensor/ops/ops.def tensor/ops/packed.h tensor/ops/pool.c \
-	tensor/ops/pool.h tensor/ops/random.c tensor/ops/random.h tensor/ops/reduce.c \
-	tensor/ops/reduce.h tensor/ops/reductions.def tensor/ops/resize.c tensor/ops/resize.h \
+	tensor/cpu/packed/coded.c tensor/cpu/packed/coded.h tensor/cpu/packed/coded_packing.c \
+	tensor/cpu/packed/depthwise.c tensor/cpu/packed/gather.c tensor/cpu/packed/kept.c \
+	tensor/cpu/packed/kept.h tensor/cpu/packed/layer.c tensor/cpu/packed/multiply.c \
+	tensor/cpu/packed/packer.c tensor/cpu/packed/scratch.c tensor/cpu/packed/weights.c \
+	tensor/cpu/packed/weights.h tensor/cpu/packed/winograd.c tensor/cpu/plain.c \
+	tensor/cpu/plain.h tensor/cpu/plane.c tensor/cpu/plane.h tensor/cpu/pool.c \
+	tensor/cpu/quantize.c tensor/cpu/quantize.h tensor/cpu/reduce.c \
+	tensor/cpu/series/quantile.c tensor/cpu/series/rolling.c \
+	tensor/cpu/series/rolling_quantile.c tensor/cpu/series/series.c tensor/cpu/series/series.h \
+	tensor/cpu/sort.c tensor/cpu/summary.c tensor/cpu/summary.h tensor/cpu/sweep.c \
+	tensor/cpu/sweep.h tensor/cpu/tally.c tensor/cpu/walk.c tensor/cpu/walk.h \
+	tensor/fuse/deferred.c tensor/fuse/deferred.h tensor/fuse/fused.c tensor/fuse/fused.h \
+	tensor/ops/append.c tensor/ops/append.h tensor/ops/attention.c tensor/ops/attention.h \
+	tensor/ops/call.c tensor/ops/call.h tensor/ops/conv.c tensor/ops/conv.h \
+	tensor/ops/conv_matmul.c tensor/ops/conv_transpose.c tensor/ops/convert.c \
+	tensor/ops/convert.h tensor/ops/copy.c tensor/ops/copy.h tensor/ops/create.c \
+	tensor/ops/create.h tensor/ops/einsum.c tensor/ops/fft.c tensor/ops/fft.h \
+	tensor/ops/finish.c tensor/ops/finish.h tensor/ops/gather.c tensor/ops/gather.h \
+	tensor/ops/gguf.c tensor/ops/gguf.h tensor/ops/index.c tensor/ops/index.h \
+	tensor/ops/index_parse.c tensor/ops/integer.h tensor/ops/join.c tensor/ops/join.h \
+	tensor/ops/linalg.c tensor/ops/linalg.h tensor/ops/map.c tensor/ops/map.h \
+	tensor/ops/map_special.c tensor/ops/map_special.h tensor/ops/map_times.c \
+	tensor/ops/matmul.c tensor/ops/matmul.h tensor/ops/normalize.c tensor/ops/normalize.h \
+	tensor/ops/ops.def tensor/ops/packed.h tensor/ops/pool.c tensor/ops/pool.h \
+	tensor/ops/random.c tensor/ops/random.h tensor/ops/reduce.c tensor/ops/reduce.h \
+	tensor/ops/reductions.def tensor/ops/resize.c tensor/ops/resize.h tensor/ops/series.h \
 	tensor/ops/snapshot.c tensor/ops/snapshot.h tensor/ops/sort.c tensor/ops/sort.h \
 	tensor/ops/table.h tensor/ops/tally.h tensor/ops/transfer.c tensor/ops/transfer.h \
 	tensor/ops/view.c tensor/ops/view.h tensor/ops/window.c tensor/ops/window.h
-libengine_la_SOURCES += \
-	tensor/cpu/series/quantile.c tensor/cpu/series/rolling.c tensor/cpu/series/rolling_quantile.c \
-	tensor/cpu/series/series.c tensor/cpu/series/series.h tensor/ops/series.h
-
-libengine_la_SOURCES += \
-	tensor/cpu/attention_few.c tensor/cpu/attention_few.h tensor/cpu/coded.h \
-	tensor/cpu/packed/coded.h tensor/cpu/packed/coded_packing.c tensor/ops/append.c \
-	tensor/ops/append.h
 
 # The inner loops, built once for each instruction set and chosen at run time.
 loop_sources = \
@@ -87,10 +88,6 @@ modules_loops_avx512_la_LIBADD = -lm
 endif
 
 # The loops of integer layers, built once for each kind of instruction that multiplies bytes.
-libengine_la_SOURCES += \
-	tensor/cpu/integer/elementwise.c tensor/cpu/integer/integer.h tensor/cpu/integer/kernels.c \
-	tensor/cpu/integer/kernels.h tensor/cpu/integer/layer.c tensor/cpu/integer/pack.c \
-	tensor/cpu/integer/windows.c
 integer_sources = \
 	tensor/cpu/integer/simd/channels.c tensor/cpu/integer/simd/convert.c \
 	tensor/cpu/integer/simd/module.c tensor/cpu/integer/simd/product.c \
@@ -148,6 +145,3 @@ modules_fftw_la_LDFLAGS = $(MODULE_LDFLAGS)
 modules_fftw_la_LIBADD = $(FFTW_LIBS)
 endif
 
-libengine_la_SOURCES += tensor/cpu/packed/kept.c tensor/cpu/packed/kept.h tensor/cpu/packed/packer.c \
-	tensor/ops/integer.h
-libengine_la_SOURCES += tensor/cpu/adam.c tensor/cpu/adam.h

@@ -6,8 +6,8 @@ if HAVE_CMOCKA
 check_PROGRAMS = tests/engine
 TESTS += tests/engine
 tests_engine_SOURCES = \
-	tests/unit/engine_test.c tests/unit/executor_test.c tests/unit/store_test.c \
-	tests/unit/groups.h tests/unit/main.c tests/unit/operation_test.c
+	tests/unit/engine_test.c tests/unit/executor_test.c tests/unit/groups.h tests/unit/main.c \
+	tests/unit/operation_test.c tests/unit/store_test.c
 tests_engine_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
 tests_engine_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
 # Every object, since modules call functions that the test itself does not.
