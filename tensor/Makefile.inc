@@ -60,7 +60,6 @@ loop_sources = \
 loop_sources += \
 	tensor/cpu/simd/codes.h tensor/cpu/simd/rounded.inc tensor/cpu/simd/rounded_dot.c \
 	tensor/cpu/simd/rounded_plain.c
-	tensor/cpu/simd/winograd.c
 LOOP_CFLAGS = $(AM_CFLAGS) -fopenmp-simd -fwrapv -fno-math-errno -fno-trapping-math \
 	-ffp-contract=fast -fvisibility=hidden -Wno-type-limits -Wno-pass-failed \
 	-Wno-bitwise-conditional-parentheses $(NO_PRE_CFLAGS)
