@@ -23,6 +23,8 @@ local function damaged(reason)
   refuse("its pickle is damaged: %s", reason)
 end
 
+M.damaged = damaged
+
 local Machine = {}
 Machine.__index = Machine
 

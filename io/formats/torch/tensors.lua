@@ -3,7 +3,6 @@ local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local elements = require("tshell.dataset.elements")
 local pickle = require("tshell.formats.torch.pickle")
-local refuse = require("tshell.dataset.source").refuse
 local ts = require("tshell")
 
 local M = {}
@@ -34,9 +33,7 @@ for dtype in ([[uint16 uint32 uint64 float8_e4m3fn float8_e4m3fnuz float8_e5m2 f
   DTYPES["torch." .. dtype] = dtype
 end
 
-local function damaged(what)
-  refuse("its pickle is damaged: %s", what)
-end
+local damaged = pickle.damaged
 
 local function dtype_named(global)
   return pickle.kind(global) == "global" and DTYPES[global.name:gsub("^torch%.cuda%.", "torch.")] or nil

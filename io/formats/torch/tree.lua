@@ -89,7 +89,7 @@ local function entries_of(value)
   local keys, values = {}, {}
   for i, pair in ipairs(pickle.kind(value.arguments[1]) == "list" and value.arguments[1] or {}) do
     if type(pair) ~= "table" or #pair ~= 2 then
-      refuse("its pickle is damaged: a key has no value")
+      pickle.damaged("a key has no value")
     end
     keys[i], values[i] = pair[1], pair[2]
   end

@@ -243,6 +243,17 @@ function M.grouped(items, key_of)
   return groups
 end
 
+--- The words of a text, in order.
+---@param written string
+---@return string[]
+function M.words(written)
+  local words = {}
+  for word in written:gmatch("%S+") do
+    table.insert(words, word)
+  end
+  return words
+end
+
 --- The set of the words in a text.
 ---@param words string
 ---@return table<string, boolean>

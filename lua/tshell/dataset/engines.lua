@@ -8,19 +8,11 @@ local text = require("tshell.base.text")
 ---@class ts.io
 local M = {}
 
-local function words(list)
-  local found = {}
-  for word in (list or ""):gmatch("%S+") do
-    table.insert(found, word)
-  end
-  return found
-end
-
 -- A row, with its lists of words made lists.
 local function engine_of(row)
   local opens = (row.holds == "dataset" and "group decode valid_range drop_variables " or "") .. (row.opens or "")
   return setmetatable(
-    { extensions = words(row.extensions), saves = words(row.saves), opens = words(opens) },
+    { extensions = text.words(row.extensions or ""), saves = text.words(row.saves or ""), opens = text.words(opens) },
     { __index = row }
   )
 end
@@ -133,7 +125,7 @@ local function is_zarr_group(path)
 end
 
 local function require_no_conflict(options, file_name)
-  for _, name in ipairs(words("compress level chunks shards unlimited encoding zarr_format")) do
+  for _, name in ipairs(text.words("compress level chunks shards unlimited encoding zarr_format")) do
     if options.region and options[name] ~= nil then
       text.fail("%s: a region is stored as its file is, so the option '%s' is not used", file_name, name)
     end

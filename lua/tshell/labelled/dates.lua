@@ -43,16 +43,8 @@ function M.rounded(x, way, frequency)
   return unless_missing(x, ROUNDINGS[way](times.counts_of(x), length) * length)
 end
 
-local function names_in(written)
-  local names = {}
-  for name in written:gmatch("%S+") do
-    table.insert(names, name)
-  end
-  return names
-end
-
-local MONTHS = names_in("January February March April May June July August September October November December")
-local WEEKDAYS = names_in("Monday Tuesday Wednesday Thursday Friday Saturday Sunday")
+local MONTHS = text.words("January February March April May June July August September October November December")
+local WEEKDAYS = text.words("Monday Tuesday Wednesday Thursday Friday Saturday Sunday")
 
 local function digits(part, format, change)
   return {
