@@ -102,6 +102,7 @@ def monthly_files(folder, months):
         ds.to_netcdf(f"{folder}/sst_{i:03}.nc", encoding={"sst": {**packing, "zlib": True}})
 
 
+@pytest.mark.slow_to_sanitize
 def test_an_anomaly_index():
     monthly_files("few", 120), monthly_files("job", 480)
     few, many = (peak_of(ROOT / "examples/anomaly.lua", folder) for folder in ["few", "job"])
@@ -125,6 +126,7 @@ def image_file(path, count):
     return images
 
 
+@pytest.mark.slow_to_sanitize
 def test_images_are_classified_whole_after_a_kill_and_on_two_ranks():
     images, job = image_file("images.h5", 30_001), [ROOT / "examples/classify.lua", "images.h5"]
     grey = (images.astype("f4").mean(-1) * np.float32(16 / 255)).round().astype("u1")
@@ -211,6 +213,7 @@ def test_a_mistyped_path_costs_no_checkpoint():
 @pytest.mark.parametrize(
     "job", ["overflow", "decoder", "anomaly", "classify", "forecast", "checkpoints"]
 )
+@pytest.mark.slow_to_sanitize
 def test_each_job_is_a_notebook_with_a_picture(job, request):
     given = (
         ["-p", f"model_path={small_decoder(request.getfixturevalue('corpus'))}"]

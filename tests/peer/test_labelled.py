@@ -203,6 +203,7 @@ def test_grouping(check):
     )
 
 
+@pytest.mark.slow_to_sanitize
 def test_windows(check):
     check(
         [
@@ -281,6 +282,7 @@ def random_step(random, sizes):
     return code, code.replace(":", ".")
 
 
+@pytest.mark.slow_to_sanitize
 def test_random_selections_and_reductions(check, request):
     random, cases = np.random.default_rng(seed_of(request)), []
     for _ in range(150):

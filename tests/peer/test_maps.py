@@ -57,6 +57,7 @@ def field(kind):
     "kind",
     ["regular", "auxiliary", "curvilinear", "numbered", "projected", "pressure", "depth", "height"],
 )
+@pytest.mark.slow_to_sanitize
 def test_north_is_up(kind):
     for step, is_transposed in itertools.product([1, -1], [False, True]):
         v = field(kind).isel(j=slice(None, None, step), i=slice(None, None, step))

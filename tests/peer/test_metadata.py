@@ -191,6 +191,7 @@ def assert_saved(path, chain):
 
 @pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize("start", ["a", "a.v"])
+@pytest.mark.slow_to_sanitize
 def test_random_chains(start, packed, request):
     write_model_output("a.nc", packed)
     random, ds = np.random.default_rng(seed_of(request)), xr.load_dataset("a.nc")

@@ -135,6 +135,7 @@ def test_sums_stay_accurate_past_2_to_the_24():
     )
 
 
+@pytest.mark.slow_to_sanitize
 def test_sizes_are_64_bit():
     code = """local x = ts.tensor({0, 1}, "uint8"):broadcast_to({2^31 + 5, 2})
     return x.size, x:sum(), x[{2^31 + 4, 1}], x["2147483650:"].shape"""

@@ -239,6 +239,7 @@ def test_a_folder_that_is_no_store_is_not_replaced():
 
 
 @pytest.mark.parametrize("name", ["b.nc", "b.zarr", "b.npy", "b.safetensors"])
+@pytest.mark.slow_to_sanitize
 def test_a_large_variable_is_copied_in_parts(name):
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("x", (400, 500, 500), "f4", chunks=(1, 500, 500), fillvalue=1)[

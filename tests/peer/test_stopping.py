@@ -126,6 +126,7 @@ def cases(ways):
 
 
 @pytest.mark.parametrize(("change", "lacks"), cases(["", "locks links exchange"]))
+@pytest.mark.slow_to_sanitize
 def test_a_kill_at_each_step(change, lacks):
     seen = set()
     for done, path, state in each_stop(CHANGES[change], signal.SIGKILL.value, lacks):
@@ -158,6 +159,7 @@ def test_a_signal_at_each_step_leaves_nothing(change, number):
     assert seen == {"old", "new"}
 
 
+@pytest.mark.slow_to_sanitize
 def test_an_append_after_a_kill_needs_no_opening_first():
     """Without links, a kill can leave a store with no zarr.json at its top."""
     lacks = "locks links exchange"
