@@ -83,6 +83,7 @@ def test_as_the_clean_file(content):
     ("content", "message", "cure", "expected"),
     [
         (b"a;b\n1;1,234\n2;5,678\n", "decimals or thousands", {"decimal": ","}, [1.234, 5.678]),
+        (b"1,a;b;c\n2,d;e;f\n", 'give {delimiter = ","} or {delimiter = ";"}', None, None),
         (b"a,b\n\xe9,1\n", "line 2 is not UTF-8", {"encoding": "cp1252"}, [1]),
         (b"a,b\n1,2\n3,4,5\n6,7\n", "line 3 has 3 cells", None, None),
         (b'a,b\n1,"2\n3,4\n', "line 2", None, None),

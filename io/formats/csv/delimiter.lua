@@ -1,6 +1,7 @@
 -- Finding what parts the cells of a table: a character, runs of spaces, or only their places in the line.
 local core = require("tshell.core")
 local csv_text = require("tshell.formats.csv.text")
+local refuse = require("tshell.dataset.source").refuse
 local samples = require("tshell.formats.csv.sample")
 
 local M = {}
@@ -37,13 +38,28 @@ local function beats(challenger, holder)
   return challenger.score > holder.score and not lies_below(holder, challenger)
 end
 
+-- In "1,a;b;c" the semicolons may part a list inside a cell, and in "1,High Street;Oslo" the comma an address.
+local function is_doubt(challenger, holder)
+  local is_tie = challenger.score == holder.score and holder.span.delimiter ~= "\t"
+  return is_tie and has_values(challenger) and not has_values(holder)
+end
+
 local function best_character(span)
-  local best
+  local best, rival
   for _, delimiter in ipairs(DELIMITERS) do
     local sample = span.text:find(delimiter, span.from + 1, true) and sample_with(span, delimiter)
-    if sample and sample.width > 1 and (not best or beats(sample, best)) then
-      best = sample
+    if sample and sample.width > 1 then
+      if not best or beats(sample, best) then
+        best = sample
+        rival = nil
+      elseif is_doubt(sample, best) then
+        rival = sample
+      end
     end
+  end
+  if rival then
+    local message = 'its cells may be parted in two ways: give {delimiter = "%s"} or {delimiter = "%s"}'
+    refuse(message, rival.span.delimiter, best.span.delimiter)
   end
   return best
 end
