@@ -31,7 +31,9 @@ static void pass_on(int signal) {
 // gets Ctrl-C once, and from us; and it holds that back until it is ready.
 _Noreturn static void become_child(int (*ends)[2], const char **words) {
     sigset_t held;
-    sigemptyset(&held), sigaddset(&held, SIGINT), sigprocmask(SIG_BLOCK, &held, NULL);
+    sigemptyset(&held);
+    sigaddset(&held, SIGINT);
+    sigprocmask(SIG_BLOCK, &held, NULL);
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
@@ -67,7 +69,9 @@ static int child_start(lua_State *L) {
 // child_ready(): in the child, its control's descriptor
 static int child_ready(lua_State *L) {
     sigset_t held;
-    sigemptyset(&held), sigaddset(&held, SIGINT), sigprocmask(SIG_UNBLOCK, &held, NULL);
+    sigemptyset(&held);
+    sigaddset(&held, SIGINT);
+    sigprocmask(SIG_UNBLOCK, &held, NULL);
     if (fcntl(CONTROL, F_SETFD, FD_CLOEXEC))
         return luaL_error(L, "only tshell itself starts this");
     lua_pushinteger(L, CONTROL);

@@ -63,7 +63,8 @@ static ts_tensor *attend_projected(ts_invocation *c, const ts_tensor *all, const
     ts_temps *t = &c->temps;
     int64_t count = ts_attribute_needed_int(c, "num_heads"), start = 0;
     ts_list widths = ts_attribute_list(c, "qkv_hidden_sizes");
-    require_unset(c, "do_rotary"), require_unset(c, "past_present_share_buffer");
+    require_unset(c, "do_rotary");
+    require_unset(c, "past_present_share_buffer");
     ts_attribute_int(c, "rotary_embedding_dim", 0); // only for do_rotary
     const ts_tensor *heads[3] = {0};
     for (int i = 0; all && i < 3; i++) {

@@ -217,7 +217,8 @@ static ts_status run_direction(const network *n, int direction, ts_tensor *const
         status = ts_interrupt_check()
                      ? TS_FAILED
                      : step(&p, shares, results, n->reverse || direction ? steps - 1 - i : i);
-    ts_temp(&t, p.hidden), ts_temp(&t, p.cell);
+    ts_temp(&t, p.hidden);
+    ts_temp(&t, p.cell);
     return ts_temps_end_status(&t, status || ts_copy_into(states[0], p.hidden)
                                        ? TS_FAILED
                                        : ts_copy_into(states[1], p.cell));

@@ -14,12 +14,15 @@ static bool fits(const ts_shortcut *s, const ts_tensor *const *in) {
            x->size > 0 && x->shape.dims[1] == in[SCALE]->size;
 }
 
-static ts_status prepare(ts_shortcut *s, const ts_tensor *const *in) {
+// Gives the packed filters, and sets the bias.
+static ts_packed *prepare(ts_shortcut *s, const ts_tensor *const *in) {
     ts_temps t = {0};
     ts_tensor *scale, *shift;
-    TS_TRY(ts_batch_norm_fold(in[MEAN], in[VARIANCE], (ts_affine){in[SCALE], in[SHIFT]}, s->number,
-                              &scale, &shift));
-    ts_temp(&t, scale), ts_temp(&t, shift);
+    ts_affine learned = {in[SCALE], in[SHIFT]};
+    if (ts_batch_norm_fold(in[MEAN], in[VARIANCE], learned, s->number, &scale, &shift))
+        return NULL;
+    ts_temp(&t, scale);
+    ts_temp(&t, shift);
     if (in[FACTOR]) {
         ts_tensor *factor = ts_temp(&t, ts_flatten(in[FACTOR]));
         scale = ts_term2(&t, TS_OP_multiply, scale, factor);
@@ -28,14 +31,18 @@ static ts_status prepare(ts_shortcut *s, const ts_tensor *const *in) {
     if (in[TERM])
         shift = ts_term2(&t, TS_OP_add, shift, ts_temp(&t, ts_flatten(in[TERM])));
     scale = ts_temp(&t, ts_reshape(scale, TS_SHAPE(-1, 1, 1, 1)));
+    ts_packed *packed = NULL;
     if (scale && ts_tensor_replace(&s->bias, ts_cast(shift, TS_FLOAT32)) == TS_OK)
-        s->packed = ts_tensor_device(in[INPUT])->packer->pack_filters(scale, scale->size);
-    return ts_temps_end_status(&t, s->packed ? TS_OK : TS_FAILED);
+        packed = ts_tensor_device(in[INPUT])->packer->pack_filters(scale, scale->size);
+    ts_temps_end(&t, NULL);
+    return packed;
 }
 
 static ts_tensor *run(ts_shortcut *s, const ts_tensor *const *in) {
     static const ts_window one_cell = {2, {{1, 1, 1}, {1, 1, 1}}};
-    if (!s->packed && (prepare(s, in) || !s->packed))
+    if (!s->packed)
+        s->packed = prepare(s, in);
+    if (!s->packed)
         return NULL;
     return ts_packed_conv(in[INPUT], s->packed, &one_cell, &in[INPUT]->shape,
                           (ts_finish){s->bias, NULL, s->activation});

@@ -75,9 +75,11 @@ static ts_status read_origin(const char *at, ts_time_unit *unit) {
     if (good && (packed || ts_take_char(&at, "-")) && (good = ts_take_digits(&at, 2, &month)) &&
         (packed || ts_take_char(&at, "-")))
         good = ts_take_digits(&at, 2, &day);
-    skip_spaces(&at), ts_take_char(&at, "Tt_");
+    skip_spaces(&at);
+    ts_take_char(&at, "Tt_");
     good = good && (!isdigit((unsigned char)*at) || read_clock(&at, &clock));
-    take_word(&at, "utc gmt z"), skip_spaces(&at);
+    take_word(&at, "utc gmt z");
+    skip_spaces(&at);
     bool west = *at == '-';
     if (ts_take_char(&at, "+-") || isdigit((unsigned char)*at))
         good = good && read_clock(&at, &zone);

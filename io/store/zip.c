@@ -115,7 +115,8 @@ static ts_store *open_archive(ts_blob *blob) {
         return &a->base;
     fail(a, zip_error_code_zip(&error) == ZIP_ER_NOZIP ? "copy or download it again"
                                                        : zip_error_strerror(&error));
-    zip_source_free(source), zip_error_fini(&error);
+    zip_source_free(source);
+    zip_error_fini(&error);
     destroy_archive(&a->base);
     return NULL;
 }

@@ -67,8 +67,11 @@ local function sparse_node(group, attrs)
   local shape = { math.tointeger(attrs.MATLAB_sparse) or -1, array.size(starts.shape) - 1 }
   local parts
   return values.sparse(shape, stored and stored.dtype or DTYPES[attrs.MATLAB_class] or "float64", function()
-    local none = core.zeros({ 0 }, "int64", "cpu")
-    parts = parts or { stored and core.flatten(array.whole(stored)) or none, rows and flat(rows) or none, flat(starts) }
+    if not parts then
+      local none = core.zeros({ 0 }, "int64", "cpu")
+      local elements = stored and core.flatten(array.whole(stored)) or none
+      parts = { elements, rows and flat(rows) or none, flat(starts) }
+    end
     return table.unpack(parts)
   end)
 end

@@ -16,8 +16,11 @@ local M = {}
 local MOST_PLANES = 1 << 24
 
 local function count_in(text, otherwise)
-  local count = text and math.tointeger(tonumber(text)) or otherwise
-  if text and not math.tointeger(tonumber(text)) or count and (count < 0 or count > MOST_PLANES) then
+  if not text then
+    return otherwise
+  end
+  local count = math.tointeger(tonumber(text))
+  if not count or count < 0 or count > MOST_PLANES then
     refuse("the file is damaged: its description has '%s' for a count", text:sub(1, 20))
   end
   return count

@@ -129,8 +129,11 @@ function M.parse(descr, depth)
   if type(descr) == "string" then
     return parse_code(descr)
   end
+  if type(descr) ~= "table" or (depth or 0) >= 16 then
+    refuse("its element type is damaged")
+  end
   local records = { width = 0, fields = {}, parts = {} }
-  for _, field in ipairs(type(descr) == "table" and (depth or 0) < 16 and descr or { false }) do
+  for _, field in ipairs(descr) do
     local name = type(field) == "table" and (type(field[1]) == "table" and field[1][2] or field[1])
     local part = M.parse(type(name) == "string" and field[2] or refuse("its element type is damaged"), (depth or 0) + 1)
     local shape = M.check_shape(type(field[3]) == "number" and { field[3] } or field[3] or {}, "element type")

@@ -203,10 +203,13 @@ end
 
 -- Without describing all of a dataset's members, unless one has that name.
 local function is_coordinate(own, name)
-  if own.dataset and not own.dataset:has(name) or not own.dataset and not (own.spec.coords or {})[name] then
-    return false
+  local is_member
+  if own.dataset then
+    is_member = own.dataset:has(name)
+  else
+    is_member = (own.spec.coords or {})[name] ~= nil
   end
-  return fields.coords(nil, own)[name] ~= nil
+  return is_member and fields.coords(nil, own)[name] ~= nil
 end
 
 function Variable.__index(v, key)

@@ -56,7 +56,9 @@ function M.coords(list)
       if other and variable.is_index(spec) == variable.is_index(other) and not M.same_labels(other, spec) then
         dropped[name] = not variable.is_index(spec) or refuse_labels(other, spec)
       end
-      coords[name] = other and (variable.is_index(other) or not variable.is_index(spec)) and other or spec
+      if not other or variable.is_index(spec) and not variable.is_index(other) then
+        coords[name] = spec
+      end
     end
   end
   for name, spec in pairs(coords) do

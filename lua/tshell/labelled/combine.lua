@@ -159,15 +159,15 @@ function M.rename(frame, names)
   frames.map(frame, function(spec, is_coordinate)
     known[spec.name] = (is_coordinate or frame.is_dataset) and true or known[spec.name]
   end)
-  for old, new in pairs(type(names) == "table" and names or { [false] = not frame.is_dataset and names or false }) do
-    if type(new) ~= "string" or old and not known[old] then
-      text.fail(
-        "%s",
-        old
-            and not known[old]
-            and ("nothing is named '%s'%s"):format(old, text.hint(tostring(old), text.sorted_keys(known)))
-          or "expected a table of old = new names"
-      )
+  local renames = names
+  if type(names) ~= "table" then -- the variable's own name, which a dataset has not
+    renames = { [false] = not frame.is_dataset and names or false }
+  end
+  for old, new in pairs(renames) do
+    if old and not known[old] then
+      text.fail("nothing is named '%s'%s", old, text.hint(tostring(old), text.sorted_keys(known)))
+    elseif type(new) ~= "string" then
+      text.fail("expected a table of old = new names")
     elseif given[new] or old and known[new] and not names[new] and new ~= old then
       text.fail("the name '%s' is taken", new)
     end
@@ -240,7 +240,8 @@ end
 function M.assign_coords(frame, given)
   local _ <close> = core.on_host()
   local made = frames.map(frame, function(spec, is_coordinate)
-    return not (given[spec.name] ~= nil and (is_coordinate or frame.is_dataset)) and spec or nil
+    local is_replaced = given[spec.name] ~= nil and (is_coordinate or frame.is_dataset)
+    return not is_replaced and spec or nil
   end)
   for _, name in ipairs(text.sorted_keys(given)) do
     local value = given[name]

@@ -90,7 +90,11 @@ function M.settle(axis, limits, margin)
   local low, high = axis.low or 0, axis.high or 1
   local room = (high / 2 - low / 2) * (2 * (margin or 0))
   if high - low <= 1e-12 * math.abs(low) then
-    room = axis.calendar and DAY or math.max(math.abs(low) / 20, low == 0 and 1 or 0)
+    if axis.calendar then
+      room = DAY
+    else
+      room = low == 0 and 1 or math.abs(low) / 20
+    end
   end
   axis.low, axis.high = math.max(low - room, -LARGEST), math.min(high + room, LARGEST)
   if limits then
@@ -205,7 +209,10 @@ local function time_ticks(axis, low, high, most)
       return multiples(low, high, step),
         function(value)
           local day, time = date_of(axis, value):match("(.*)T(.*)")
-          return value % DAY == 0 and day or time:sub(1, step < MINUTE and 8 or 5)
+          if value % DAY == 0 then
+            return day
+          end
+          return time:sub(1, step < MINUTE and 8 or 5)
         end
     end
   end

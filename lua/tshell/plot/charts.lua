@@ -32,10 +32,12 @@ local function members(given)
   end
   local list = {}
   for i, key in ipairs(text.sorted_keys(given)) do
-    list[i] = {
-      value = given[key],
-      label = type(key) == "string" and key or variable.is_variable(given[key]) and given[key].name or nil,
-    }
+    list[i] = { value = given[key] }
+    if type(key) == "string" then
+      list[i].label = key
+    elseif variable.is_variable(given[key]) then
+      list[i].label = given[key].name
+    end
   end
   return list[1] and list or text.fail("there is nothing to draw")
 end

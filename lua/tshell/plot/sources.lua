@@ -62,7 +62,10 @@ function M.panel_title(part, at, first)
     if part.coords[dim] then
       written, units = one_value(dim, part.coords[dim])
     end
-    table.insert(parts, dim == first and 1 or #parts + 1, units and written .. " " .. units or written)
+    if units then
+      written = written .. " " .. units
+    end
+    table.insert(parts, dim == first and 1 or #parts + 1, written)
   end
   return table.concat(parts, ", ")
 end

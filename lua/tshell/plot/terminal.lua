@@ -89,11 +89,15 @@ end
 ---@return string
 function M.blocks(plot)
   local has_all = (os.getenv("COLORTERM") or ""):find("truecolor") or os.getenv("COLORTERM") == "24bit"
-  local rows, depth = core.terminal_size(), has_all and 24 or 8
+  local rows = core.terminal_size()
+  local depth
+  if not is_plain() then
+    depth = has_all and 24 or 8
+  end
   local texts = { plot.panels and plot.title or nil }
   for _, panel in ipairs(plot.panels or { plot }) do
     local draw = require("tshell.plot.blocks")
-    table.insert(texts, draw(panel, core.terminal_width(), rows > 0 and rows or 30, not is_plain() and depth or nil))
+    table.insert(texts, draw(panel, core.terminal_width(), rows > 0 and rows or 30, depth))
   end
   return table.concat(texts, "\n\n")
 end

@@ -41,7 +41,12 @@ local function norm_of_last_two(a, ord)
   if size ~= 1 and size ~= 2 and size ~= math.huge then
     fail('ord for a matrix is "fro", "nuc", or 1, 2 or ts.inf with either sign, not %s', ord)
   end
-  local values = size == 2 and core.factorize("svd", a) or M.vector_norm(a, size == 1 and -2 or -1, false, 1)
+  local values
+  if size == 2 then
+    values = core.factorize("svd", a)
+  else
+    values = M.vector_norm(a, size == 1 and -2 or -1, false, 1)
+  end
   return M.vector_norm(values, -1, false, ord * math.huge)
 end
 

@@ -72,7 +72,8 @@ function M.lexsort(keys, axis)
   core.refuse_names(list)
   local order
   for _, given in ipairs(list) do
-    local key = common.precise(given, order and order.device or core.is_tensor(given) and given.device or "cpu")
+    local placed = order or given
+    local key = common.precise(given, core.is_tensor(placed) and placed.device or "cpu")
     if key.ndim == 0 or order and key.shape ~= order.shape then
       fail("the keys must have one shape, with an axis; and one has %s", key.shape)
     end

@@ -163,7 +163,8 @@ ts_status h5_write(h5_file *file, const char *path, const int64_t *start, const 
     h5_handles h = {0};
     ts_temps t = {0};
     hsize_t first[TS_MAX_RANK], count[TS_MAX_RANK];
-    to_sizes(start, x->shape.rank, first), to_sizes(x->shape.dims, x->shape.rank, count);
+    to_sizes(start, x->shape.rank, first);
+    to_sizes(x->shape.dims, x->shape.rank, count);
     hid_t dataset = find_to_change(file, path),
           type = dataset < 0 ? -1 : memory_type(&h, dataset, x->dtype);
     if (type < 0)

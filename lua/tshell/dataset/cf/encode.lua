@@ -88,7 +88,12 @@ local function add_fill_if_needed(spec, plan, packing, unwritten)
   local candidates = packing.meant:find("^u") and { most, least } or { least, most }
   candidates[3] = unwritten
   local has_missing, taken = survey(spec.array, packing, candidates)
-  local free = candidates[not taken[1] and 1 or not taken[2] and 2 or 0]
+  local free
+  if not taken[1] then
+    free = candidates[1]
+  elseif not taken[2] then
+    free = candidates[2]
+  end
   if free and (has_missing or taken[3]) then
     attributes.store(plan.attrs, "_FillValue", core.cast(free, plan.dtype))
     packing.fills = { free }

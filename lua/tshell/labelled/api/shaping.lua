@@ -238,7 +238,8 @@ function M:expand_dims(dims, options, ...)
     if type(name) ~= "string" then
       text.fail("expected the name of a new dimension, not %s", core.type_phrase(name))
     end
-    frame = expanded(frame, name, has_labels and dims[name] or nil, axis < 0 and axis or axis + i - 1)
+    local place = axis < 0 and axis or axis + i - 1
+    frame = expanded(frame, name, has_labels and dims[name] or nil, place)
   end
   return convert.wrap(frame)
 end

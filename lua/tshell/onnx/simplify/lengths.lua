@@ -89,7 +89,10 @@ function Lengths:broadcast(a, b)
   elseif self.covers[a] and self.covers[a][b] then
     return a
   end
-  local both = self:derived("|", a < b and a or b, a < b and b or a)
+  if b < a then
+    a, b = b, a
+  end
+  local both = self:derived("|", a, b)
   self.covers[both] = { [a] = true, [b] = true }
   return both
 end

@@ -46,7 +46,9 @@ local function constant_shape(old, new, had_open)
       open = open + 1
     end
   end
-  return (open == 0 or open == 1 and (copied == 0 or had_open)) and shape or nil
+  if open == 0 or open == 1 and (copied == 0 or had_open) then
+    return shape
+  end
 end
 
 local function has_open_length(s, node)

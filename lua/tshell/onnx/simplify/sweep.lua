@@ -111,8 +111,9 @@ function Sweep:resolve(cut, length)
     return nil, self.lengths:derived("cut", start, stop, step, length)
   end
   local last = step > 0 and length or length - 1
+  local least_stop = step > 0 and 0 or -1
   start = math.min(math.max(start < 0 and start + length or start, 0), last)
-  stop = math.min(math.max(stop < 0 and stop + length or stop, step > 0 and 0 or -1), last)
+  stop = math.min(math.max(stop < 0 and stop + length or stop, least_stop), last)
   return start, math.max(-((start - stop) // step), 0)
 end
 

@@ -79,7 +79,8 @@ local function best_of(searches, count)
     results[i], scores[i] = {}, {}
     for rank = 1, count do
       local beam = search.finished[rank]
-      results[i][rank], scores[i][rank] = beam and ids_of(beam) or {}, beam and beam.score or -math.huge
+      results[i][rank] = beam and ids_of(beam) or {}
+      scores[i][rank] = beam and beam.score or -math.huge
     end
   end
   return results, scores

@@ -161,7 +161,12 @@ function M.read(given)
     end, false
   end
   local is_list = type(given) == "table" and not kinds.class_name(given)
-  local list = is_list and given or { is_variable and given:read() or given or false }
+  local list = { given or false }
+  if is_list then
+    list = given
+  elseif is_variable then
+    list = { given:read() }
+  end
   core.refuse_names(list)
   return #list, function(i)
     return list[i]
