@@ -69,21 +69,37 @@
 // The first NaN wins, and otherwise the first of equals.
 #define BEATS(a, order, best) (((a)order(best)) | (((a) != (a)) & ((best) == (best))))
 
+// The place of the first element that is `wanted` or NaN, which there must be.
+static int64_t NAME(find)(int64_t n, const T *row, T wanted) {
+    enum { GROUP = 64 };
+    int64_t at = 0;
+    for (; at + GROUP <= n; at += GROUP) {
+        int is_here = 0;
+        for (int i = 0; i < GROUP; i++)
+            is_here |= (row[at + i] == wanted) | (row[at + i] != row[at + i]);
+        if (is_here)
+            break;
+    }
+    while (row[at] != wanted && row[at] == row[at])
+        at++;
+    return at;
+}
+
 // A row is searched by blocks at the speed of a reduction, and then the winning block again.
 #define EXTREME(name, order)                                                                     \
     static int64_t NAME(row_##name)(int64_t n, const void *in) {                                 \
         const T *row = in;                                                                       \
         T best = row[0];                                                                         \
         int64_t at = 0;                                                                          \
-        for (int64_t first = 0; first < n; first += 512) {                                       \
+        for (int64_t first = 0; first < n; first += 2048) {                                      \
             T own = best;                                                                        \
-            NAME(rows_##name)(1, TS_MIN(n - first, 512), row + first, 0, &own);                  \
-            if (BEATS(own, order, best))                                                         \
-                best = own, at = first;                                                          \
+            NAME(rows_##name)(1, TS_MIN(n - first, 2048), row + first, 0, &own);                 \
+            if (BEATS(own, order, best)) {                                                       \
+                best = own;                                                                      \
+                at = first;                                                                      \
+            }                                                                                    \
         }                                                                                        \
-        while (row[at] != best && row[at] == row[at])                                            \
-            at++;                                                                                \
-        return at;                                                                               \
+        return at + NAME(find)(n - at, row + at, best);                                          \
     }                                                                                            \
     static void NAME(across_##name)(int64_t rows, int64_t width, const void *in, int64_t stride, \
                                     int64_t *out) {                                              \

@@ -15,6 +15,7 @@ enum {
     PREFIX_BITS = 16,         // looked at to choose the buckets
     MOST_BUCKETS = 1024,
     MOST_PIECES = 8,
+    MOST_STACK_BYTES = 64 << 10,
 };
 
 static int bit_length(uint64_t value) {

@@ -84,24 +84,35 @@ static ts_status NAME(select_first)(const ts_sort_row *row, LIST items, LIST spa
     return TS_OK;
 }
 
-static ts_status NAME(sort_row)(const ts_sort_row *row) {
-    bool selects = row->k < row->n; // which is only ever asked of positions
-    size_t room = (size_t)(selects ? TS_MIN(row->n, 2 * row->k) + 512 : row->n);
-    size_t position_lists = row->how.positions ? 1 + selects : 0,
-           key_lists = 1 + row->how.positions;
-    // As a storage, the scratch space comes from the cache of touched pages.
-    ts_storage *scratch =
-        ts_storage_new(&ts_cpu, room * (position_lists * sizeof(int64_t) + key_lists * sizeof(T)));
-    if (!scratch)
-        return TS_FAILED;
-    int64_t *positions = (void *)scratch->base;
+static ts_status NAME(sort_with)(const ts_sort_row *row, size_t room, size_t position_lists,
+                                 int64_t *positions) {
+    bool selects = row->k < row->n;
     T *keys = (void *)(positions + position_lists * room);
     LIST spare = {keys, row->how.positions ? positions : NULL}, items = {row->out, NULL};
     if (row->how.positions)
         items = (LIST){keys + room, selects ? positions + room : row->out};
-    ts_status status = selects && items.positions
-                           ? NAME(select_first)(row, items, spare, (int64_t)room)
-                           : NAME(sort_whole)(row, items, spare);
+    if (selects && items.positions)
+        return NAME(select_first)(row, items, spare, (int64_t)room);
+    return NAME(sort_whole)(row, items, spare);
+}
+
+static ts_status NAME(sort_row)(const ts_sort_row *row) {
+    bool selects = row->k < row->n; // which is only ever asked of positions
+    size_t room = (size_t)(selects ? TS_MIN(row->n, 2 * row->k) + 512 : row->n);
+    size_t position_lists = row->how.positions ? 1 + selects : 0;
+    size_t key_lists = 1 + row->how.positions;
+    size_t bytes = room * (position_lists * sizeof(int64_t) + key_lists * sizeof(T));
+
+    // As a storage, long rows' scratch space comes from the cache of touched pages. That of short
+    // ones would pass from core to core there, row by row.
+    if (bytes <= MOST_STACK_BYTES) {
+        _Alignas(64) int64_t space[MOST_STACK_BYTES / sizeof(int64_t)];
+        return NAME(sort_with)(row, room, position_lists, space);
+    }
+    ts_storage *scratch = ts_storage_new(&ts_cpu, bytes);
+    if (!scratch)
+        return TS_FAILED;
+    ts_status status = NAME(sort_with)(row, room, position_lists, (void *)scratch->base);
     ts_storage_release(scratch);
     return status;
 }
