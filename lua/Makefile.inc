@@ -95,6 +95,7 @@ library_lua = \
 	lua/tshell/base/bytecode.lua \
 	lua/tshell/base/deprecated.lua \
 	lua/tshell/base/fixed.lua \
+	lua/tshell/base/habits.lua \
 	lua/tshell/base/json.lua \
 	lua/tshell/base/kinds.lua \
 	lua/tshell/base/methods.lua \
@@ -102,6 +103,7 @@ library_lua = \
 	lua/tshell/base/system.lua \
 	lua/tshell/base/text.lua \
 	lua/tshell/base/url.lua \
+	lua/tshell/base/working_folder.lua \
 	lua/tshell/dataset/ahead.lua \
 	lua/tshell/dataset/array.lua \
 	lua/tshell/dataset/attributes.lua \
@@ -139,6 +141,7 @@ library_lua = \
 	lua/tshell/dataset/passes.lua \
 	lua/tshell/dataset/plan.lua \
 	lua/tshell/dataset/rounding.lua \
+	lua/tshell/dataset/rows.lua \
 	lua/tshell/dataset/save.lua \
 	lua/tshell/dataset/show.lua \
 	lua/tshell/dataset/slabs.lua \

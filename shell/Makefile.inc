@@ -2,6 +2,7 @@ bin_PROGRAMS = tshell
 tshell_SOURCES = \
 	shell/child.c shell/editor.c shell/history.c shell/host.c shell/host.h shell/libraries.h \
 	shell/main.c shell/signals.c
+tshell_SOURCES += shell/colour.c shell/pager.c
 nodist_tshell_SOURCES = generated/shell_chunks.c
 tshell_CFLAGS = $(AM_CFLAGS) $(READLINE_CFLAGS)
 tshell_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
@@ -17,6 +18,7 @@ shell_lua = \
 	shell/notebook/script.lua shell/notebook/serve.lua shell/notebook/wire.lua \
 	shell/options.lua shell/paste.lua shell/places.lua shell/prompt.lua shell/quantize.lua \
 	shell/run.lua shell/session.lua shell/simplify.lua shell/sources.lua shell/tokens.lua
+shell_lua += shell/arguments.lua shell/colours.lua shell/pager.lua
 EXTRA_DIST += $(shell_lua)
 CLEANFILES += generated/shell_chunks.c
 

@@ -107,6 +107,9 @@ local function version()
   )
 end
 
+-- The command whose help a mistake in the words points to.
+local command = "tshell"
+
 -- Gives the exit status, or the options for the prompt.
 local function dispatch(words)
   local parsed, stop = options.parse(words, 1, KINDS, ends_options)
@@ -121,6 +124,7 @@ local function dispatch(words)
         options.refuse("%s before '%s' is for the prompt, and has no effect", flag, words[stop])
       end
     end
+    command = "tshell " .. words[stop]
     return require(SUBCOMMANDS[words[stop]])(words, stop + 1)
   end
   local session = { quiet = parsed["-q"], rc = not parsed["--no-rc"], paths = {} }
@@ -152,7 +156,7 @@ return function(words)
   end
   local outcome, result = host.guard(dispatch, words)
   if outcome == "error" and options.is_usage(result.error) then
-    io.stderr:write("tshell: ", result.error.message, "; see tshell --help\n")
+    io.stderr:write("tshell: ", result.error.message, "; see ", command, " --help\n")
     return 2
   elseif outcome ~= "ok" then
     return require("tshell.shell.errors").report("tshell: ", outcome, result)

@@ -24,6 +24,7 @@ local function calling(name)
 end
 
 define("open", "FILE", "open a file as a global named after it", calling("open"))
+define("cd", "[FOLDER]", "go to another folder, or home", calling("cd"))
 define("vars", "", "list the variables", calling("vars"))
 define("time", "CODE", "run code, and show how long it took", function(code)
   return ("ts.shell.time(%q)%s"):format(code, code:match(";$") or "")
@@ -74,13 +75,14 @@ function M.is_command(line)
     or line:find("^%s*help%s*$") ~= nil
 end
 
--- A name stands for its value if that is a tensor or one of the library's objects.
+-- A name stands for its value if the user has given it one. Any other word is looked up in the help.
 local function help_on(topic)
   local members = require("tshell.shell.members")
   local method = members.method_path(topic)
-  local value = not method and load("return " .. topic) and members.value_before(topic)
-  local is_object = require("tshell.core").is_tensor(value) or require("tshell.show.help").CLASSES[members.kind(value)]
-  if is_object or topic == "" then
+  local is_code = not method and load("return " .. topic) ~= nil
+  local is_library = members.is_built_in(topic:match("^[%w_]*"))
+  local value = is_code and not is_library and members.value_before(topic)
+  if topic == "" or value and type(value) ~= "string" then
     return ("help(%s)"):format(topic)
   end
   return ("help(%s)"):format(quoted(method or topic))
@@ -88,7 +90,7 @@ end
 
 local function in_shell(command)
   if command:find("^cd$") or command:find("^cd%s[^;&|]*$") then
-    require("tshell.core").notice("each command has a shell of its own, so cd does not last")
+    require("tshell.core").notice("each command has a shell of its own, so cd does not last: use .cd")
   end
   return ("io.flush(); os.execute(%q);"):format(command)
 end

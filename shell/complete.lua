@@ -1,4 +1,5 @@
 -- Completion. Gives a function from the code before the cursor to the bytes that stay, and the words that may follow.
+local arguments = require("tshell.shell.arguments")
 local core = require("tshell.core")
 local members = require("tshell.shell.members")
 local text = require("tshell.base.text")
@@ -8,33 +9,38 @@ local KEYWORDS = "break elseif false function local repeat return then true unti
 local TAKES_PATH =
   { save = true, save_reproducer = true, trace = true, json = true, restore = true, load_state_dict = true }
 
+local NAME = "^[%a_][%w_]*$"
+
+-- A name that would end its string, or move the cursor, is not offered.
+local function can_be_typed(name)
+  return name:find("^[^%c\"'\\]*$") and utf8.len(name) and not name:find("\194[\128-\159]")
+end
+
+-- Those of some names that start with a prefix and fit a pattern, sorted, and each once.
 local function starting(prefix, names, pattern)
-  local kept = {}
+  local seen, list = {}, {}
   for _, name in ipairs(names) do
-    kept[name] = name:sub(1, #prefix) == prefix
-        and name:find(pattern or "^[^%c\"'\\]*$")
-        and utf8.len(name)
-        and not name:find("\194[\128-\159]")
-        and true
-      or nil
-  end
-  local list = {}
-  for name in pairs(kept) do
-    list[#list + 1] = name
+    if not seen[name] and name:sub(1, #prefix) == prefix and can_be_typed(name) and name:find(pattern or "") then
+      seen[name] = true
+      table.insert(list, name)
+    end
   end
   table.sort(list)
   return list
 end
 
-local function paths(prefix)
+local function paths(prefix, only_folders)
   local folder, stem = prefix:match("^(.-)([^/]*)$")
   local place = require("tshell.dataset.source").expand(folder == "" and "./" or folder)
   local done, names = pcall(core.list_folder, place)
   local found = {}
   for _, name in ipairs(starting(stem, done and names or {})) do
-    found[#found + 1] = (stem ~= "" or not name:find("^%."))
-        and folder .. name .. (core.file_kind(place .. name) == "folder" and "/" or "")
-      or nil
+    local is_wanted = stem ~= "" or not name:find("^%.")
+    if is_wanted and core.file_kind(place .. name) == "folder" then
+      table.insert(found, folder .. name .. "/")
+    elseif is_wanted and not only_folders then
+      table.insert(found, folder .. name)
+    end
   end
   return found
 end
@@ -52,17 +58,6 @@ local function scan(code)
     end
   end
   return nil, open
-end
-
--- The object of the nearest method call that is open, and the method.
-local function call_around(code, open)
-  for i = #open, 1, -1 do
-    local before = code:sub(1, open[i] - 1)
-    local object, method = before:match("^(.*):([%w_]+)%s*$")
-    if object or code:sub(open[i], open[i]) == "(" then
-      return object and members.value_before(object), method
-    end
-  end
 end
 
 local function names_in_model(m)
@@ -103,42 +98,84 @@ local function keys_of(object, prefix)
   return names
 end
 
+local function is_labelled(object)
+  return members.kind(object) == "variable" or members.kind(object) == "dataset"
+end
+
+-- The names that an object's methods take as strings; or nil.
+local function names_within(object)
+  if members.kind(object) == "model" then
+    return names_in_model(object)
+  elseif members.kind(object) == "debugger" then
+    return names_in_model(require("tshell.onnx.debug.debugger").model_of(object))
+  elseif members.kind(object) == "dataset" then
+    local names = dimensions(object)
+    local own = require("tshell.dataset.dataset").names_from(object, "")
+    return table.move(own, 1, #own, #names + 1, names)
+  elseif members.kind(object) == "variable" then
+    return dimensions(object)
+  end
+end
+
 local function in_string(code, quote, open)
   local before, prefix = code:sub(1, quote - 1), code:sub(quote + 1)
   local indexed = before:find("%[%s*$") and members.value_before((before:gsub("%s*%[%s*$", "")))
-  local object, method =
-    call_around(code, table.move({ quote }, 1, before:find("[%w_]%s*$") and 1 or 0, #open + 1, open))
-  local kind = not TAKES_PATH[method] and members.kind(object)
-  local names = indexed and keys_of(indexed, prefix)
-    or kind == "model" and names_in_model(object)
-    or kind == "debugger" and names_in_model(require("tshell.onnx.debug.debugger").model_of(object))
-    or (kind == "variable" or kind == "dataset") and dimensions(object)
+  if indexed then
+    return quote, starting(prefix, keys_of(indexed, prefix))
+  end
+  if before:find("[%w_]%s*$") then
+    table.insert(open, quote) -- it is a call's only argument, as in f"text"
+  end
+  local call = arguments.call_around(before, open)
+  local names = call and arguments.values(call)
+  if call and not names and not TAKES_PATH[call.name] then
+    names = names_within(call.object)
+  end
   return quote, names and starting(prefix, names) or paths(prefix)
+end
+
+-- What may be the key of the table that is being written as an argument.
+local function keys_for(call)
+  local names = arguments.keys(call)
+  if is_labelled(call.object) and arguments.takes_dimensions(call) then
+    local dims = dimensions(call.object)
+    table.move(dims, 1, #dims, #names + 1, names)
+  end
+  return names
+end
+
+-- A key that is no name, such as a model's input "input.1", needs brackets.
+local function as_keys(prefix, names)
+  local words = starting(prefix, names, NAME)
+  if words[1] then
+    return words
+  end
+  for i, name in ipairs(starting(prefix, names)) do
+    words[i] = ('["%s"]'):format(name)
+  end
+  return words
 end
 
 local function in_code(code, open)
   local prefix = code:reverse():match("^[%w_]*"):reverse()
   local before = code:sub(1, #code - #prefix)
   local mark = not before:find("%.%.$") and before:match("[.:]$")
-  local owner = mark and members.value_before(before:sub(1, -2))
-  local names = {}
-  if not mark then
-    names = members.globals()
-  elseif owner ~= nil then
-    names = members.of(owner, mark, prefix)
+  if mark then
+    local owner = members.likeness_before((before:sub(1, -2):gsub("%s+$", "")))
+    return #before, starting(prefix, owner ~= nil and members.of(owner, mark, prefix) or {}, NAME)
   end
-  local object = not mark
-    and before:find("[{,]%s*$")
-    and code:sub(open[#open] or 0, open[#open] or 0) == "{"
-    and call_around(code, open)
-  if members.kind(object) == "variable" or members.kind(object) == "dataset" then
-    names = starting(prefix, dimensions(object))[1] and dimensions(object) or names
-  elseif not mark and prefix ~= "" then
-    for word in KEYWORDS:gmatch("%S+") do
-      names[#names + 1] = word
-    end
+  local is_key = open[1] and code:sub(open[#open], open[#open]) == "{" and before:find("[{,]%s*$")
+  local call = is_key and arguments.call_around(before, open)
+  local keys = call and as_keys(prefix, keys_for(call)) or {}
+  if keys[1] then
+    return #before, keys
   end
-  return #before, starting(prefix, names, "^[%a_][%w_]*$")
+  local names = members.globals()
+  if prefix ~= "" then
+    local keywords = text.words(KEYWORDS)
+    table.move(keywords, 1, #keywords, #names + 1, names)
+  end
+  return #before, starting(prefix, names, NAME)
 end
 
 local function complete(code)
@@ -147,7 +184,7 @@ local function complete(code)
     return code:find("%."), starting(code:match("%a*$"), require("tshell.shell.commands").names())
   elseif code:find("^%s*!") or command and command ~= "time" and command ~= "state" then
     local start = command and rest or code:match("()[^%s!]*$")
-    return start - 1, paths(code:sub(start))
+    return start - 1, paths(code:sub(start), command == "cd")
   end
   local quote, open = scan(code)
   if quote then

@@ -1,4 +1,4 @@
-// Readline and its completion.
+// Readline, with its completion and its keys.
 #include <errno.h>
 #include <lauxlib.h>
 #include <locale.h>
@@ -11,14 +11,27 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <readline/history.h>
 #include <readline/readline.h>
 
 #include "base/interrupt.h"
 #include "shell/host.h"
 
 static const char COMPLETER[] = "tshell.completer";
+static const char COLOURER[] = "tshell.colourer";
 
 static lua_State *reading;
+
+static void colour_line(void) {
+    lua_State *L = reading;
+    int top = lua_gettop(L);
+    if (lua_getfield(L, LUA_REGISTRYINDEX, COLOURER) == LUA_TFUNCTION && tsh_colour_is_possible()) {
+        lua_pushlstring(L, rl_line_buffer, (size_t)rl_end);
+        if (lua_pcall(L, 1, 1, 0) == LUA_OK && lua_rawlen(L, -1) == (size_t)rl_end)
+            tsh_colour_paint(lua_tostring(L, -1));
+    }
+    lua_settop(L, top);
+}
 
 // Readline goes back to waiting after Ctrl-C. Giving it an end of file makes it return instead.
 static int next_key(FILE *input) {
@@ -27,6 +40,8 @@ static int next_key(FILE *input) {
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGINT);
     for (;;) {
+        if (!rl_pending_signal() && !ts_interrupt_pending() && poll(&ready, 1, 0) == 0)
+            colour_line();
         // Or it could slip in between the test and the wait.
         sigprocmask(SIG_BLOCK, &blocked, &usual);
         bool signalled = rl_pending_signal() || ts_interrupt_pending();
@@ -70,7 +85,65 @@ static char **complete(const char *typed, int start, int end) {
 
 static int insert_newline(int count, int key) {
     (void)count, (void)key;
-    return rl_insert_text("\n"), 0;
+    rl_insert_text("\n");
+    return 0;
+}
+
+static int start_of_line(int at) {
+    while (at > 0 && rl_line_buffer[at - 1] != '\n')
+        at--;
+    return at;
+}
+
+// To the same column of the line that starts there, or to its end.
+static void go_to_line(int start) {
+    int column = rl_point - start_of_line(rl_point);
+    int length = (int)strcspn(rl_line_buffer + start, "\n");
+    rl_point = start + (column < length ? column : length);
+    while (rl_point > start && (rl_line_buffer[rl_point] & 0xC0) == 0x80)
+        rl_point--; // it was inside a character
+}
+
+// Whether the last press of Up or Down went through the history, and whether it sought a text there.
+static bool is_browsing;
+static bool is_searching;
+
+static int on_up(int count, int key);
+static int on_down(int count, int key);
+
+static bool goes_on_browsing(void) {
+    is_browsing = is_browsing && (rl_last_func == on_up || rl_last_func == on_down);
+    return is_browsing;
+}
+
+// With nothing typed, this goes through all the entries, and otherwise through those that start so.
+static int browse(int steps_back, int key) {
+    if (is_browsing)
+        rl_last_func = rl_history_search_backward; // so that Readline keeps the text that it seeks
+    else
+        is_searching = rl_point > 0 && where_history() == history_length;
+    is_browsing = true;
+    if (!is_searching)
+        return rl_get_previous_history(steps_back, key);
+    int status = rl_history_search_backward(steps_back, key);
+    rl_point = rl_end;
+    return status;
+}
+
+static int on_up(int count, int key) {
+    int start = start_of_line(rl_point);
+    if (goes_on_browsing() || start == 0)
+        return browse(count, key);
+    go_to_line(start_of_line(start - 1));
+    return 0;
+}
+
+static int on_down(int count, int key) {
+    const char *line_end = strchr(rl_line_buffer + rl_point, '\n');
+    if (goes_on_browsing() || !line_end)
+        return browse(-count, key);
+    go_to_line((int)(line_end + 1 - rl_line_buffer));
+    return 0;
 }
 
 // At the start of a line, Tab indents.
@@ -78,20 +151,30 @@ static int on_tab(int count, int key) {
     int at = rl_point;
     while (at > 0 && rl_line_buffer[at - 1] == ' ')
         at--;
-    if (at == 0 || rl_line_buffer[at - 1] == '\n')
-        return rl_insert_text("  "), 0;
+    if (at == 0 || rl_line_buffer[at - 1] == '\n') {
+        rl_insert_text("  ");
+        return 0;
+    }
     if (rl_last_func == on_tab)
         rl_last_func = rl_complete; // so that a second Tab lists the words
     return rl_complete(count, key);
 }
 
-// start_editor(history_path or nil, complete)
+// start_editor(history_path or nil, complete, colours or nil)
 static int start_editor(lua_State *L) {
+    lua_settop(L, 3);
+    lua_setfield(L, LUA_REGISTRYINDEX, COLOURER);
     lua_setfield(L, LUA_REGISTRYINDEX, COMPLETER);
     rl_attempted_completion_function = complete;
     rl_completer_word_break_characters = (char *)" \t\n\"\\'`!@#$%^&*()-+=[]{}|;:,.<>/?~";
     rl_add_defun("indent-or-complete", on_tab, '\t');
     rl_add_defun("insert-newline", insert_newline, -1);
+    rl_add_defun("up-line-or-search", on_up, -1);
+    rl_add_defun("down-line-or-search", on_down, -1);
+    rl_bind_keyseq("\033[A", on_up);
+    rl_bind_keyseq("\033OA", on_up);
+    rl_bind_keyseq("\033[B", on_down);
+    rl_bind_keyseq("\033OB", on_down);
     rl_bind_key_in_map('\t', on_tab, vi_insertion_keymap);
     rl_bind_key_in_map('\r', insert_newline, emacs_meta_keymap);
     rl_outstream = isatty(STDOUT_FILENO) ? stdout : stderr;
@@ -133,10 +216,16 @@ static int remember(lua_State *L) {
     return 0;
 }
 
+static int has_typed_ahead(lua_State *L) {
+    lua_pushboolean(L, poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 0) > 0);
+    return 1;
+}
+
 void tsh_open_editor(lua_State *L) {
     static const luaL_Reg functions[] = {{"start_editor", start_editor},
                                          {"read_line", read_line},
                                          {"remember", remember},
+                                         {"has_typed_ahead", has_typed_ahead},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -29,6 +29,11 @@ function M.open(path, announce, place)
   local value, name = ts.open(path), global_name(require("tshell.base.url").printable(path))
   place = place or #_G.files + 1
   _G[name], _G.files[place] = value, value
+  -- A saved notebook opens all its files first, in the folder where the session began.
+  local working_folder = require("tshell.base.working_folder")
+  if working_folder.has_changed then
+    path = working_folder.absolute(require("tshell.dataset.source").expand(path))
+  end
   table.insert(M.opened, { name = name, path = path, place = place })
   if announce then
     print(("%s = %s"):format(name, require("tshell.show.value").brief(value)))

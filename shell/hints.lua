@@ -1,4 +1,6 @@
 -- What a user may have meant: a name that is near, or Lua for a habit from Python.
+local core = require("tshell.core")
+local habits = require("tshell.base.habits")
 local members = require("tshell.shell.members")
 local text = require("tshell.base.text")
 
@@ -6,6 +8,19 @@ local M = {}
 
 -- Each is tried on a line that does not compile, without its strings.
 local SYNTAX = {
+  { "^%s*%%%%?time", "write .time CODE" },
+  { "^%s*%%cd", "write .cd FOLDER" },
+  { "^%s*%%run", "write .run FILE" },
+  { "^%s*%%whos?", "write .vars" },
+  { "^%s*%%%a", "the prompt's commands start with a dot: see .help" },
+  { "^%s*cd%s", "write .cd FOLDER" },
+  { "^%s*ls%s", "shell commands start with !, as in !ls" },
+  { "[.:]repeat%s*[({]", habits.advice("tensor", "repeat") },
+  { "^%s*del%s+([%w_]+)", "write %s = nil" },
+  { "^%s*class%s", 'a class of modules is: Net = ts.nn.class("Net")' },
+  { "^%s*with%s.*:%s*$", "a file closes at the end of a block with: local ds <close> = ts.open(path)" },
+  { "{%s*\"\"%s*:", "a table is: {name = value}" },
+  { "%f[%w_]is%s", "compare with ==" },
   { "!=", "not equal is ~=, and for tensors a:not_equal(b)" },
   { "[%w_%)%]]%[([^%[%]{}]*:[^%[%]%(]*)%]", 'a slice is a string: x["%s"]' },
   { "[%w_%)%]]%[([^%[%]{}%(]*,[^%[%]]*)%]", "several indices go in a table: x[{%s}]" },
@@ -34,6 +49,23 @@ local NAMES = {
   numpy = "use ts",
   torch = "use ts",
   xr = "use ts.open",
+  xarray = "use ts.open",
+  pd = "ts.open reads a table",
+  pandas = "ts.open reads a table",
+  h5py = "use ts.open",
+  onnx = "use ts.open",
+  ort = "use ts.open",
+  nn = "use ts.nn",
+  F = "those functions are in ts",
+  glob = 'write ts.glob("*.nc")',
+  dir = "?x lists what a value has",
+  enumerate = "write: for i, row in pairs(x) do ... end",
+  isinstance = "use type(x), or ts.is_tensor(x)",
+  slice = "write ts.range(start, stop)",
+  list = "x:totable() gives a tensor as lists",
+  int = 'use math.floor, or for a tensor x:astype("int64")',
+  float = 'use tonumber, or for a tensor x:astype("float32")',
+  cd = "write .cd FOLDER",
   plt = "use ts.plot, ts.hist or ts.imshow",
   None = "write nil",
   len = "a length is #x",
@@ -45,19 +77,49 @@ local NAMES = {
   quit = "leave with Ctrl-D or .quit",
 }
 
+-- A larger folder is not searched for a name that is near.
+local MOST_FILES = 5000
+
 local TAKES_SHAPE = { zeros = true, ones = true, rand = true, randn = true, reshape = true }
 
-local function for_global(name)
-  local library = require("tshell")
-  return NAMES[name] and (" (%s)"):format(NAMES[name])
-    or type(library[name]) == "function" and (" (did you mean 'ts.%s'?)"):format(name)
-    or text.hint(name, members.globals())
+-- By the name of a function that PyTorch calls in another way: what that call looks like, and the advice.
+local OTHER_CALLS = {
+  view = { "^[({][%s{]*[-%d]", "view changes the dtype; for a shape, write x:reshape{...}" },
+  transpose = { "^%(%s*%-?%d+%s*,%s*%-?%d+%s*%)", "to swap two axes, write x:swapaxes(0, 1)" },
+  flatten = { "^%(%s*%d", "to keep the first axis, write x:reshape{#x, -1}" },
+  to = { "^%(?%s*[\"'t][%a.]*%d", "a dtype is changed with astype" },
+}
+
+-- Options that NumPy names in another way.
+local OTHER_OPTIONS = { dim = "axis", dims = "axis", keepdim = "keepdims", unbiased = "ddof", size = "shape" }
+
+local function in_brackets(advice)
+  return (" (%s)"):format(advice)
+end
+
+local function for_global(name, code)
+  if NAMES[name] then
+    return in_brackets(NAMES[name])
+  elseif name == "f" and code:find("%f[%w_]f[\"']") then
+    return in_brackets('a text is filled in with ("%d of %s"):format(a, b)')
+  elseif type(require("tshell")[name]) == "function" then
+    return (" (did you mean 'ts.%s'?)"):format(name)
+  end
+  return text.hint(name, members.globals())
+end
+
+-- The key of its habits.
+local function kind_of(owner)
+  if members.kind(owner) == "library" then
+    return require("tshell.show.value").brief(owner)
+  end
+  return members.kind(owner)
 end
 
 local function for_field(name, code)
   for before in code:gmatch("()[.:]%s*" .. name .. "%f[^%w_]") do
     local owner = members.value_before(code:sub(1, before - 1))
-    local hint = owner ~= nil and text.hint(name, members.of(owner, "")) or ""
+    local hint = owner ~= nil and habits.hint(kind_of(owner), name, members.of(owner, "")) or ""
     if hint ~= "" and not hint:find("'" .. name .. "'", 1, true) then
       return hint
     end
@@ -69,16 +131,35 @@ local function for_syntax(code)
   for _, habit in ipairs(SYNTAX) do
     local found = code:match(habit[1])
     if found then
-      return (" (%s)"):format(habit[2]:format(found))
+      return in_brackets(habit[2]:format(found))
     end
   end
 end
 
 local function for_call(message, code)
-  local called, sizes = code:match("([%w_]+)%(%s*(%-?%d+%s*,[-%d%s,]*%d)%s*%)")
-  if TAKES_SHAPE[called] and message:find(called .. ": ", 1, true) == 1 then
-    return (" (a shape is in braces: {%s})"):format(sizes)
+  local called = message:match("^([%w_]+): ")
+  local arguments = called and code:match("%f[%w_]" .. called .. "([({\"'].*)") or ""
+  local sizes = arguments:match("^%(%s*(%-?%d+%s*,[-%d%s,]*%d)%s*%)")
+  if TAKES_SHAPE[called] and sizes then
+    return in_brackets(("a shape is in braces: {%s}"):format(sizes))
+  elseif OTHER_CALLS[called] and arguments:find(OTHER_CALLS[called][1]) then
+    return in_brackets(OTHER_CALLS[called][2])
   end
+  local option, known = message:match("unknown option '([%w_]+)' %(the options are: (.*)%)$")
+  local ours = OTHER_OPTIONS[option]
+  if ours and known:find("%f[%w_]" .. ours .. "%f[^%w_]") then
+    return (" (did you mean '%s'?)"):format(ours)
+  end
+end
+
+-- A file beside it whose name is near.
+local function for_missing(path)
+  local folder, name = path:match("^(.-)([^/]*)$")
+  local is_listed, names = pcall(core.list_folder, folder == "" and "." or folder)
+  if not is_listed or #names > MOST_FILES or #name:match("^[^.]*") < 4 then
+    return nil
+  end
+  return text.printable(text.hint(name, names))
 end
 
 --- What to add to an error's message, or nil. `code` is the line that failed.
@@ -87,16 +168,22 @@ end
 ---@return string?
 function M.for_error(message, code)
   local kind, name = message:match("a nil value %((%a+) '([%w_]+)'%)$")
-  if kind then
-    return kind == "global" and for_global(name)
-      or (kind == "field" or kind == "method") and for_field(name, code)
-      or nil
+  if kind == "global" then
+    return for_global(name, code)
+  elseif kind == "field" or kind == "method" then
+    return for_field(name, code)
   elseif message:find(" near ['<]") then
     return for_syntax(code)
   end
   local field = message:match("attempt to call a %a+ value %(method '([%w_]+)'%)$")
-  if field then
+  if field == "size" then
+    return in_brackets("the lengths are x.shape, and the number of elements is x.size")
+  elseif field then
     return (" (it is a field: x.%s)"):format(field)
+  end
+  local missing = message:match("^open: (.*): no such file or directory$")
+  if missing then
+    return for_missing(missing)
   end
   return for_call(message, code)
 end
@@ -111,12 +198,29 @@ function M.personalised(message, code)
   return owner and ("%s%s:%s(...)"):format(before, owner, method) or message
 end
 
---- A hint for an entry that is only a name, and gave nil.
+-- `==` asks whether two objects are the same one, which is seldom what is meant of an array.
+local function for_comparison(code)
+  local left, right = code:match("^%s*([%w_.]+)%s*==%s*([^%s=]+)%s*$")
+  local value = left and right ~= "nil" and members.value_before(left)
+  if core.is_tensor(value) or members.kind(value) == "variable" then
+    return in_brackets(("== does not compare elements: write %s:equal(%s)"):format(left, right))
+  end
+end
+
+--- A hint for an entry that gave nil or false, where that may be a surprise.
 ---@param code string
+---@param result false?
 ---@return string?
-function M.for_nil(code)
-  local name, field = code:match("^%s*([%a_][%w_]*)%s*$"), code:match("^[%w_.%s]*%.([%a_][%w_]*)%s*$")
-  return name and name ~= "nil" and for_global(name) or field and for_field(field, code)
+function M.for_result(code, result)
+  if result == false then
+    return for_comparison(code)
+  end
+  local name = code:match("^%s*([%a_][%w_]*)%s*$")
+  if name and name ~= "nil" then
+    return for_global(name, code)
+  end
+  local field = code:match("^[%w_.%s]*%.([%a_][%w_]*)%s*$")
+  return field and for_field(field, code)
 end
 
 return M

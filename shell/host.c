@@ -87,5 +87,6 @@ int tsh_open_host(lua_State *L) {
     tsh_open_editor(L);
     tsh_open_child(L);
     tsh_open_signals(L);
+    tsh_open_pager(L);
     return 1;
 }

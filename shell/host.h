@@ -3,6 +3,7 @@
 #define TSH_HOST_H
 
 #include <lua.h>
+#include <stdbool.h>
 
 int tsh_open_host(lua_State *L);
 
@@ -10,6 +11,11 @@ int tsh_open_host(lua_State *L);
 void tsh_open_editor(lua_State *L);
 void tsh_open_child(lua_State *L);
 void tsh_open_signals(lua_State *L);
+void tsh_open_pager(lua_State *L);
+
+// For the line that Readline shows. `colours` has a digit for each of its bytes: see colours.lua.
+bool tsh_colour_is_possible(void);
+void tsh_colour_paint(const char *colours);
 
 // The history is kept in that file, unless the path is empty. One that cannot be kept is no reason
 // not to work.

@@ -19,6 +19,17 @@ local FIELDS = {
   logger = "file format level name",
 }
 
+local BUILT_IN = require("tshell.base.text").set_of([[_G _VERSION arg assert collectgarbage coroutine debug dofile error
+  getmetatable help io ipairs load loadfile math next os package pairs pcall print rawequal rawget rawlen rawset require
+  select setmetatable string table tonumber tostring ts type utf8 warn xpcall]])
+
+--- Whether it is a global that is there before the user has made any.
+---@param name any
+---@return boolean
+function M.is_built_in(name)
+  return BUILT_IN[name] == true
+end
+
 local function meta_field(value, name)
   local meta = debug.getmetatable(value)
   if meta and name == "__index" then
@@ -93,6 +104,41 @@ function M.value_before(code)
     value = get(value, keys[i])
   end
   return value
+end
+
+-- These give a tensor, whatever they are called on.
+local GIVES_TENSOR = { read = true }
+
+local function gives_tensor(path)
+  local entry = require("tshell.show.help").entries()[path]
+  return entry ~= nil and entry.result == "Tensor"
+end
+
+-- The code before the brackets with which it ends; or nil.
+local function before_arguments(code)
+  local closing = { [")"] = "%b)(", ["}"] = "%b}{" }
+  local pattern = closing[code:sub(-1)]
+  local arguments = pattern and code:reverse():match("^" .. pattern)
+  return arguments and code:sub(1, -#arguments - 1)
+end
+
+--- As `value_before`, but the code may also end in calls, as in `v:sel{lat = 50}:mean()`. None is made. What is given
+--- only stands for the result: most methods of tensors, variables and datasets give another with the same members.
+---@param code string
+---@return any
+function M.likeness_before(code)
+  local called = before_arguments(code)
+  if not called then
+    return M.value_before(code)
+  end
+  local before, method = called:match("^(.*):([%w_]+)$")
+  local object = before and M.likeness_before((before:gsub("%s+$", "")))
+  local is_labelled = M.kind(object) == "variable" or M.kind(object) == "dataset"
+  if is_labelled and not GIVES_TENSOR[method] then
+    return object
+  elseif is_labelled or core.is_tensor(object) or gives_tensor(called:match("%f[%w_]ts%.[%w_.]+$")) then
+    return require("tshell").zeros({ 0 }, "bool", "cpu")
+  end
 end
 
 --- For code such as `m:run`, the method's path in the manual, "Model:run"; or nil.

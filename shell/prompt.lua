@@ -9,6 +9,13 @@ local ts = require("tshell")
 
 local on_terminal = require("tshell.core").is_terminal(0)
 
+-- Whether results go to a terminal that can move its cursor.
+local has_screen = on_terminal and require("tshell.core").is_terminal(1) and (os.getenv("TERM") or "dumb") ~= "dumb"
+
+local function page(shown)
+  return require("tshell.shell.pager")(shown)
+end
+
 local function read_line(prompt)
   io.stdout:flush()
   if on_terminal then
@@ -49,7 +56,11 @@ end
 -- As when they are typed, those after a failure still run. Ctrl-C and .quit end them all.
 local function run_entries(list)
   local worst = 0
-  for _, entry in ipairs(list) do
+  for number, entry in ipairs(list) do
+    if has_screen then
+      -- A pager would hold up the rest of what was pasted.
+      require("tshell.show.display").settings.pager = number == #list and page or nil
+    end
     worst = math.max(worst, attempt("error: ", entries.enter, entry))
     if worst == 130 or entries.finished then
       break
@@ -62,9 +73,15 @@ local function complete(before)
   return require("tshell.shell.complete")(before)
 end
 
+local function colours(line)
+  return require("tshell.shell.colours")(line)
+end
+
 local function greet(session)
-  host.start_editor(places.state_file("history"), complete)
-  require("tshell.show.display").settings.headings, entries.remember = true, host.remember
+  local wants_colour = has_screen and (os.getenv("NO_COLOR") or "") == ""
+  host.start_editor(places.state_file("history"), complete, wants_colour and colours or nil)
+  require("tshell.show.display").settings.headings = true
+  entries.remember = host.remember
   if not session.quiet then
     print(("tshell %s. Type help() to begin, and Ctrl-D to leave."):format(ts.version))
   end

@@ -6,17 +6,13 @@ local ts = require("tshell")
 
 local M = { finished = false }
 
-local BUILT_IN = [[_ _G _VERSION arg assert collectgarbage coroutine debug dofile error files
-  getmetatable help io ipairs load loadfile math next os package pairs pcall print rawequal rawget
-  rawlen rawset require select setmetatable string table tonumber tostring ts type utf8 warn xpcall]]
-
 local succeeded, count, last_entry = {}, 0, ""
 
 local function keep_and_show(code, ...)
   if select("#", ...) > 0 then
     _G._ = ...
   end
-  local hint = select("#", ...) == 1 and ... == nil and require("tshell.shell.hints").for_nil(code)
+  local hint = select("#", ...) == 1 and not ... and require("tshell.shell.hints").for_result(code, ...)
   if not code:find(";%s*$") then
     evaluator.show(...)
   end
@@ -65,7 +61,9 @@ function M.enter(entry, chunk)
     local is_work = not (code:find("^ts%.shell%.") or code:find("^help%("))
     last_entry = is_work and piece.text or last_entry
     M.run(("\n"):rep(piece.line - 1) .. code, chunk)
-    succeeded[#succeeded + 1] = is_work and code or nil
+    if is_work or code:find("^ts%.shell%.cd%(") then
+      table.insert(succeeded, code)
+    end
   end
 end
 
@@ -81,10 +79,17 @@ function shell.open(path)
   require("tshell.shell.files").open(path, true)
 end
 
+function shell.cd(path)
+  require("tshell.base.working_folder").change(require("tshell.dataset.source").expand(path or "~"))
+  print(text.printable(require("tshell.core").real_path(".") or path))
+end
+
 function shell.vars()
   local variables, rows = evaluator.variables(), {}
-  for name in BUILT_IN:gmatch("%S+") do
-    variables[name] = nil
+  for name in pairs(variables) do
+    if name == "_" or name == "files" or require("tshell.shell.members").is_built_in(name) then
+      variables[name] = nil
+    end
   end
   for i, name in ipairs(text.sorted_keys(variables)) do
     rows[i] = { tostring(name), require("tshell.show.value").brief(variables[name]) }

@@ -28,20 +28,42 @@ local function read(path)
   return file and file:read("a")
 end
 
+local function lines_of(short)
+  local code = known[short] and known[short].code
+  if not code then
+    code = short ~= "stdin" and read(M.name(short)) or ""
+  end
+  local lines = {}
+  for line in code:gsub("%s+$", ""):gmatch("[^\n]*") do
+    table.insert(lines, line)
+  end
+  return lines
+end
+
 ---@param short string
 ---@param number integer
 ---@return string?
 function M.line(short, number)
-  local code, at = known[short] and known[short].code, 0
-  if not code then
-    code = short ~= "stdin" and read(M.name(short)) or ""
-  end
-  for line in code:gsub("%s+$", ""):gmatch("[^\n]*") do
-    at = at + 1
-    if at == number and line:find("%S") then
-      return line
-    end
-  end
+  local line = lines_of(short)[number]
+  return line and line:find("%S") and line or nil
 end
+
+--- The lines of a function, with the comments right above it.
+---@param short string
+---@param first integer
+---@param last integer
+---@return string[]
+function M.definition(short, first, last)
+  local lines, kept = lines_of(short), {}
+  while lines[first - 1] and lines[first - 1]:find("^%s*%-%-") do
+    first = first - 1
+  end
+  for number = math.max(first, 1), math.min(last, #lines) do
+    table.insert(kept, (lines[number]:gsub("\r$", "")))
+  end
+  return kept
+end
+
+require("tshell.base.registry").register({ ["the user's code"] = "tshell.shell.sources" })
 
 return M

@@ -135,6 +135,14 @@ static int real_path(lua_State *L) {
     return 1;
 }
 
+// change_folder(path): for base/working_folder.lua alone
+static int change_folder(lua_State *L) {
+    const char *path = tsl_name(L, 1, "the path");
+    if (chdir(path) != 0)
+        tsl_error(L, "%s: %s", path, strerror(errno));
+    return 0;
+}
+
 void tsl_open_folders(lua_State *L) {
     static const luaL_Reg functions[] = {{"file_kind", file_kind},
                                          {"list_folder", list_folder},
@@ -146,6 +154,7 @@ void tsl_open_folders(lua_State *L) {
                                          {"make_folder_like", make_folder_like},
                                          {"is_writable", is_writable},
                                          {"make_link", make_link},
+                                         {"change_folder", change_folder},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

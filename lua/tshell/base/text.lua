@@ -36,35 +36,43 @@ function M.sorted_keys(set)
   return keys
 end
 
+--- How many letters must be added, dropped, changed, or swapped with a neighbour, to make one of the other.
 ---@param a string
 ---@param b string
 ---@return integer
 function M.edit_distance(a, b)
-  local row = {}
+  local two_above, above = {}, {}
   for j = 0, #b do
-    row[j] = j
+    above[j] = j
   end
   for i = 1, #a do
-    local diagonal = row[0]
-    row[0] = i
+    local row = { [0] = i }
     for j = 1, #b do
-      local replaced = diagonal + (a:byte(i) == b:byte(j) and 0 or 1)
-      diagonal, row[j] = row[j], math.min(replaced, row[j] + 1, row[j - 1] + 1)
+      local changed = above[j - 1] + (a:byte(i) == b:byte(j) and 0 or 1)
+      row[j] = math.min(changed, above[j] + 1, row[j - 1] + 1)
+      if i > 1 and j > 1 and a:byte(i) == b:byte(j - 1) and a:byte(i - 1) == b:byte(j) then
+        row[j] = math.min(row[j], two_above[j - 2] + 1)
+      end
     end
+    two_above, above = above, row
   end
-  return row[#b]
+  return above[#b]
 end
 
---- " (did you mean 'x'?)" when one of `known` is close to `name`; otherwise "".
+--- " (did you mean 'x'?)" when `name` may be a slip of the fingers for one of `known`; otherwise "".
 ---@param name string
 ---@param known string[]
 ---@return string
 function M.hint(name, known)
-  local best, least = nil, (#name + 4) // 3
+  local most_slips = math.max(#name // 3, 1)
+  local best
   for _, candidate in ipairs(known) do
-    local distance = M.edit_distance(name:lower(), candidate:lower())
-    if distance < least or (distance == least and not best and #name > 3) then
-      best, least = candidate, distance
+    if math.abs(#candidate - #name) <= most_slips then
+      local slips = M.edit_distance(name:lower(), candidate:lower())
+      if slips <= most_slips and slips < #name then
+        best = candidate
+        most_slips = slips - 1
+      end
     end
   end
   return best and (" (did you mean '%s'?)"):format(best) or ""

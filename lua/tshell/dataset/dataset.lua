@@ -77,7 +77,10 @@ local function require_member(own, key)
   local found, holder, name = find(own, key)
   if not found then
     local names = holder.group.names()
-    local hint = text.hint(name, names)
+    local hint = require("tshell.base.habits").hint("dataset", name, names)
+    if hint == "" then
+      hint = text.hint(name, text.sorted_keys(registry.get("labelled computing").methods))
+    end
     if hint == "" then
       hint = (" (it has: %s)"):format(#names > 0 and table.concat(names, ", ") or "nothing")
     end

@@ -4,13 +4,12 @@ local source = require("tshell.dataset.source")
 local text = require("tshell.base.text")
 local url = require("tshell.base.url")
 
+---@class ts
 local M = {}
 
 local MOST_ALTERNATIVES = 4096
 
---- An existing file or object wins over a pattern.
----@param given any
----@return boolean
+-- An existing file or object wins over a pattern.
 function M.is_pattern(given)
   if type(given) ~= "string" or not given:find("[*?[{]") then
     return false
@@ -68,18 +67,19 @@ local function in_bucket(pattern)
   return text.sorted_keys(found)
 end
 
---- In the order of their numbers, so that 2 comes before 10. It raises if there are none.
+--- The paths that match a pattern with `*`, `?`, `[...]` or `{a,b}`, among files or in a bucket, as a list. They are
+--- in the order of their numbers, so that 2 comes before 10. `ts.glob("*")` lists the working folder.
 ---@param pattern string
 ---@return string[]
-function M.matches(pattern)
+---@usage ts.save("part10.npy", {1}); ts.save("part2.npy", {1}); return ts.glob("part*.npy")[1] --> part2.npy
+function M.glob(pattern)
   local paths
   if url.is_bucket(pattern) then
     paths = source.new(pattern):call("/", in_bucket, pattern)
+  elseif source.is_url(pattern) then
+    text.fail("%s: only folders and buckets can be listed", url.printable(pattern))
   else
     paths = core.glob(source.expand(pattern))
-  end
-  if #paths == 0 then
-    text.fail("%s: no such file, and none matches it as a pattern", url.printable(source.expand(pattern)))
   end
   local keys = {}
   for _, path in ipairs(paths) do
@@ -90,6 +90,15 @@ function M.matches(pattern)
   table.sort(paths, function(a, b)
     return keys[a] < keys[b]
   end)
+  return paths
+end
+
+-- The same, but it raises if there are none.
+function M.matches(pattern)
+  local paths = M.glob(pattern)
+  if #paths == 0 then
+    text.fail("%s: no such file, and none matches it as a pattern", url.printable(source.expand(pattern)))
+  end
   return paths
 end
 

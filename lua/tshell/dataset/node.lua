@@ -51,6 +51,7 @@ local function raw_spec(source, node, path, name)
       dtype = node.dtype,
       calendar = node.calendar,
       read = guarded(source, path, reader_of(node)),
+      is_in_memory = node.tensor ~= nil, -- as the columns of a table are
     },
   }
   spec.encoding.dtype = node.dtype

@@ -1,6 +1,7 @@
 -- Datasets and variables as text, from their metadata and the ends of their coordinates.
 local core = require("tshell.core")
 local dataset = require("tshell.dataset.dataset")
+local table_rows = require("tshell.dataset.rows")
 local text = require("tshell.base.text")
 local value = require("tshell.show.value")
 local variable = require("tshell.dataset.variable")
@@ -8,6 +9,9 @@ local variable = require("tshell.dataset.variable")
 local M = {}
 
 local MOST_MEMBERS, MOST_ATTRIBUTES, MOST_VALUES = 60, 20, 64
+
+-- The elements of a lazy result that printing computes, if they come from memory.
+local MOST_COMPUTED = 1 << 20
 
 local function shape_text(spec)
   local parts = {}
@@ -108,11 +112,12 @@ end
 -- Printing starts no long work: it shows what is in memory, and a few values from a file.
 local function values_text(v)
   local spec = variable.spec(v)
-  if spec.is_computed and not spec.array.tensor then
+  local is_quick = spec.array.dtype and v.size <= MOST_COMPUTED and table_rows.is_at_hand(spec.array)
+  if spec.is_computed and not spec.array.tensor and not is_quick then
     return "lazy: :read() computes its values"
   end
   local done, shown = pcall(function()
-    return spec.array.dtype and (spec.array.tensor or v.size <= MOST_VALUES) and tostring(v:read())
+    return spec.array.dtype and (spec.array.tensor or is_quick or v.size <= MOST_VALUES) and tostring(v:read())
   end)
   return done and shown or ""
 end
@@ -161,7 +166,18 @@ local function add_rows(rows, ds, indent, room)
   end
 end
 
---- With `generous`, it shows many more members, and cuts no lines.
+-- Nil if it is no table, or if its values cannot be computed. Reading them will then say why.
+local function as_table(ds, heading)
+  local is_read, lines, size = core.try(table_rows.lines, ds)
+  if not is_read or not lines then
+    return nil
+  end
+  table.insert(lines, 1, ("%s: %s"):format(heading, size))
+  add_attributes(lines, ds.attrs, MOST_ATTRIBUTES)
+  return finish(lines)
+end
+
+--- A table shows its rows. With `generous`, any dataset shows many more members, and cuts no lines.
 ---@param ds table
 ---@param generous? boolean
 ---@return string
@@ -171,6 +187,10 @@ function M.dataset(ds, generous)
   local heading = ("%s%s %s"):format(group, root.description, text.printable(root.name))
   if root.closed then
     return heading .. ", closed"
+  end
+  local rows_shown = not generous and as_table(ds, heading)
+  if rows_shown then
+    return rows_shown
   end
   local most = generous and 8 * MOST_MEMBERS or MOST_MEMBERS
   local rows, room = {}, { left = most, each = most * 2 // 3 }
@@ -187,24 +207,18 @@ end
 
 local function as_rows(ds)
   local records = require("tshell.show.records")
-  local names, heads, first = {}, {}, nil
-  for i, spec in ipairs(#dataset.keys(ds) <= records.MOST_COLUMNS and dataset.specs(ds) or {}) do
-    first, names[i] = first or spec, spec.name
-    if
-      #spec.dims ~= 1
-      or spec.dims[1] ~= first.dims[1]
-      or spec.array.shape[1] ~= first.array.shape[1]
-      or not spec.array.dtype
-      or spec.note
-    then
-      return nil
-    end
+  local specs = #dataset.keys(ds) <= records.MOST_COLUMNS and table_rows.columns_of(ds)
+  if not specs then
+    return nil
   end
-  return first
-    and records.rows_of(names, first.array.shape[1], function(r, name)
-      heads[name] = heads[name] or core.totable(dataset.member(ds, name)[":" .. records.MOST_ROWS])
-      return heads[name][r]
-    end)
+  local names, heads = {}, {}
+  for i, spec in ipairs(specs) do
+    names[i] = spec.name
+    heads[spec.name] = core.totable(dataset.member(ds, spec.name)[":" .. records.MOST_ROWS])
+  end
+  return records.rows_of(names, specs[1].array.shape[1], function(r, name)
+    return heads[name][r]
+  end)
 end
 
 --- An HTML table, if the dataset is a set of columns.

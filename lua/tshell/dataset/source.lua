@@ -3,6 +3,7 @@
 local core = require("tshell.core")
 local text = require("tshell.base.text")
 local url = require("tshell.base.url")
+local working_folder = require("tshell.base.working_folder")
 
 local M = {}
 
@@ -73,6 +74,11 @@ function M.reason(problem)
   return (placeless:gsub("^save: ", ""):gsub("^open: ", ""))
 end
 
+local function anchor(file)
+  file.location = working_folder.absolute(file.location)
+  file.path = file.location
+end
+
 --- With `shares`, it is closed while many others are in use, and opened again when it is needed.
 ---@param given string|table a path, a URL or {bytes = s}
 ---@param shares? boolean
@@ -91,6 +97,7 @@ function M.new(given, shares)
     self.is_in_bucket = url.is_bucket(given)
   else
     self.path = self.location
+    working_folder.before_change(self, anchor)
   end
   return self
 end

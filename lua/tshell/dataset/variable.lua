@@ -212,6 +212,16 @@ local function is_coordinate(own, name)
   return is_member and fields.coords(nil, own)[name] ~= nil
 end
 
+local function refuse_field(v, key)
+  local known = {}
+  for _, set in ipairs({ v.coords, OF_SPEC, fields, methods, labelled().methods }) do
+    local keys = text.sorted_keys(set)
+    table.move(keys, 1, #keys, #known + 1, known)
+  end
+  local hint = require("tshell.base.habits").hint("variable", key, this(v).spec.fields or known)
+  text.fail("a variable has no field '%s'%s", key, hint)
+end
+
 function Variable.__index(v, key)
   local own = this(v)
   if OF_SPEC[key] then
@@ -238,11 +248,7 @@ function Variable.__index(v, key)
   return method
     or v.coords[key]
     or names.resolve("ts." .. key)
-    or text.fail(
-      "a variable has no field '%s'%s",
-      key,
-      text.hint(key, own.spec.fields or { "read", "shape", "dims", "dtype", "attrs" })
-    )
+    or refuse_field(v, key)
 end
 
 local ADVICE = { name = "use :rename", dims = "use :rename", coords = "use :assign_coords", dtype = "use :astype" }

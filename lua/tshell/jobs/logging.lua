@@ -77,6 +77,12 @@ local function usable(path)
   return file and path or text.fail("%s", problem)
 end
 
+local function anchor(log)
+  if log.file then
+    log.file = require("tshell.base.working_folder").absolute(log.file)
+  end
+end
+
 --- The logger of a name, which is the same each time. What is given changes it, and the rest stays.
 ---@param level? any "debug", "info", "warning", "error" or "critical"; at first that of --log, or "info"
 ---@param options? table `name`, "tshell" by default; `file`, or false for standard error; `format`, "text" or "json"
@@ -98,6 +104,7 @@ function M.get_logger(level, options)
   level = level_named(asked or own.level)
   if options.file ~= nil then
     own.file = options.file and usable(options.file) or nil
+    require("tshell.base.working_folder").before_change(log, anchor)
   end
   loggers[name], own.level, own.format = log, level, format
   if name == "tshell" then

@@ -39,6 +39,11 @@ local NAMED = {
   purple = 0xcc79a7, orange = 0xe69f00,
 }
 
+---@return string[]
+function M.map_names()
+  return text.sorted_keys(MAPS)
+end
+
 --- The colour that a name or "#rrggbb" stands for, or nil for nil.
 ---@param given? string
 ---@return integer?

@@ -10,6 +10,7 @@ local core = require("tshell.core")
 local json = require("tshell.base.json")
 local source = require("tshell.dataset.source")
 local text = require("tshell.base.text")
+local working_folder = require("tshell.base.working_folder")
 
 local M = {}
 
@@ -51,6 +52,9 @@ end
 function M.at(path)
   path = path:gsub("(.)/+$", "%1")
   local folder = { name = path, files = M.files_in(path) }
+  working_folder.before_change(folder, function()
+    path = working_folder.absolute(path)
+  end)
   function folder.has(name)
     return folder.files[name] == true
   end

@@ -7,15 +7,32 @@ local M = {}
 
 -- `headings`: whether dtypes and shapes are shown with small tensors, as they are at a terminal's prompt.
 -- `sink`: a notebook's function that takes a value's forms.
+-- `pager`: the prompt's function that shows a text if it is too long for the screen, and gives whether it did.
 M.settings = {}
 
+-- With a pager, a list of records is not cut short until here.
+local MOST_PAGED_ROWS = 10000
+
 local function plain(value)
-  local is_object = type(value) == "table" or type(value) == "userdata"
-  local rows = M.settings.headings and kinds.is_plain(value) and require("tshell.show.records").of_list(value)
+  if type(value) ~= "table" and type(value) ~= "userdata" then
+    return tostring(value)
+  end
+  local records = type(value) == "table" and require("tshell.show.records")
+  local rows = records and records.of_nodes(value)
+  if records and not rows and M.settings.headings then
+    rows = records.of_list(value, M.settings.pager and MOST_PAGED_ROWS)
+  end
   if rows then
     return table.concat(require("tshell.base.text").columns(rows, ""), "\n")
   end
-  return is_object and require("tshell.show.value").show(value, M.settings.headings) or tostring(value)
+  return require("tshell.show.value").show(value, M.settings.headings)
+end
+
+-- Prints a text, or at the prompt pages it if it is long.
+function M.page(shown)
+  if not (M.settings.pager and M.settings.pager(shown)) then
+    print(shown)
+  end
 end
 
 -- The text of several values, in one line if each has one.
@@ -40,11 +57,15 @@ end
 
 -- `kind` is Jupyter's name for the output. If one of several values is a picture, each is an output of its own.
 function M.show(kind, ...)
-  local values, sink, apart = table.pack(...), M.settings.sink, false
+  local values, sink = table.pack(...), M.settings.sink
+  local apart, has_picture = false, false
   for i = 1, values.n do
     apart = apart or values.n > 1 and kinds.metafield(values[i], "__rich")
+    has_picture = has_picture or kinds.metafield(values[i], "__terminal")
   end
-  if not sink then
+  if not sink and kind == "execute_result" and not has_picture then
+    M.page(texts(values, true))
+  elseif not sink then
     print(texts(values, true))
   elseif not apart then
     sink(kind, M.forms(...))

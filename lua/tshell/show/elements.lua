@@ -36,10 +36,11 @@ local function decimals(numbers, letter, most)
   return needed
 end
 
-local function floats(x)
+local function floats(x, most_decimals)
   local numbers, cells = core.totable(x), {}
   local letter = notation(numbers)
-  local format = "%#." .. decimals(numbers, letter, x.dtype == "float64" and 8 or 4) .. letter
+  most_decimals = most_decimals or (x.dtype == "float64" and 8 or 4)
+  local format = "%#." .. decimals(numbers, letter, most_decimals) .. letter
   for i, number in ipairs(numbers) do
     cells[i] = special(number) or format:format(number)
   end
@@ -68,11 +69,12 @@ end
 
 --- The elements of a tensor in row-major order.
 ---@param x Tensor
+---@param most_decimals? integer for floats; by default as many as suit the dtype
 ---@return string[]
-function M.cells(x)
+function M.cells(x, most_decimals)
   x = core.flatten(core.to(x, "cpu"))
   if x.dtype:find("float") then
-    return floats(x)
+    return floats(x, most_decimals)
   elseif x.dtype:find("complex") then
     return complexes(x)
   end

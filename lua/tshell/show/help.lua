@@ -15,7 +15,7 @@ with a colon, and options come last, in a table.
   labels    v:sel{lat = 52}   v:groupby("time.month"):mean()     xarray's names
   models    m = ts.open("model.onnx")   m(x)   m:summary()   m:debug(inputs)
   pictures  ts.plot(y)   ts.hist(x)   ts.imshow(x)   v:plot()
-  more      ts.map_batches   ts.nn.class   ts.generate   ts.gpu.fn
+  more      ts.glob   ts.chat   ts.grad   ts.fit   ts.map_batches   ts.gpu.fn
 
   ?sum      one function, as help("sum") gives it; any other word is looked for
   ?linalg   a list; also ?ts, ?Model, ?Variable, and ?x for a value's methods
@@ -161,26 +161,117 @@ local function is_luas_own(name)
   return type(found) == "function" and debug.getinfo(found, "S").what == "C" and not core.name_of(found)
 end
 
+-- A line for each: its name, and as much of its first sentence as fits.
+local function summaries(paths)
+  local rows = {}
+  for i, path in ipairs(paths) do
+    local about = M.entries()[path].text
+    rows[i] = { path, about:match("^(.-%.) %u") or about }
+  end
+  local lines = text.columns(rows, "")
+  for i, line in ipairs(lines) do
+    lines[i] = text.shorten(line, core.terminal_width())
+  end
+  return table.concat(lines, "\n")
+end
+
+-- Those that have the word in their name come first. A short word must stand alone, or it would be in most of them.
+local function entries_about(word)
+  local pattern = word:lower():gsub("%p", "%%%0")
+  local in_name, in_text = pattern, "%f[%w]" .. pattern
+  if #word < 3 then
+    in_name = "%f[%w]" .. pattern .. "%f[%W]"
+    in_text = in_name
+  end
+  local named = listing(function(path)
+    return path:lower():find(in_name)
+  end)
+  local described = listing(function(path)
+    return not path:lower():find(in_name) and #word > 1 and M.entries()[path].text:lower():find(in_text)
+  end)
+  return table.move(described, 1, #described, #named + 1, named)
+end
+
+local function advice_on(name)
+  local habits = require("tshell.base.habits")
+  for _, kind in ipairs({ "ts", "variable", "dataset", "model", "ts.nn", "ts.optim" }) do
+    local advice = habits.advice(kind, name)
+    if advice then
+      return ("tshell has no '%s': %s"):format(name, advice)
+    end
+  end
+end
+
 local function search(topic)
   local name = topic:gsub("^ts%.", "")
   if is_luas_own(topic) then
     return ("%s is Lua's own: see https://www.lua.org/manual/5.4/manual.html#pdf-%s"):format(topic, topic)
   end
-  local matches = listing(function(path)
-    return (path .. " " .. M.entries()[path].text):lower():find(name:lower(), 1, true)
-  end)
-  if #matches == 0 then
+  local matches = entries_about(name)
+  local last_word = name:match("[^.:]*$")
+  local is_ours = listing(function(path)
+    return path:match("[^.:]*$") == last_word
+  end)[1]
+  local parts = { not is_ours and advice_on(last_word) or nil }
+  if matches[1] then
+    table.insert(parts, summaries(matches))
+  end
+  if not parts[1] then
     return ("no help for '%s'%s"):format(topic, text.hint(name, names.within("ts.")))
   end
-  return text.filled(matches, "")
+  return table.concat(parts, "\n\n")
+end
+
+-- A function's page also names the methods that are called the same.
+local function page_and_namesakes(name)
+  local own = M.page(name)
+  if not own or name:find("[.:]") then
+    return own
+  end
+  local others = listing(function(path)
+    return path:match("[^.:]*$") == name and own:sub(1, #path + 1) ~= path .. "("
+  end)
+  if others[1] then
+    return own .. "\n" .. wrap("See also ?" .. table.concat(others, ", ?"), "  ")
+  end
+  return own
 end
 
 local function on_name(name)
-  return M.contents(name) or M.contents("ts." .. name) or M.page(name) or search(name)
+  return M.contents(name) or M.contents("ts." .. name) or page_and_namesakes(name) or search(name)
+end
+
+-- Its parameters, where it is, and its code if that can be had.
+local function on_function(f)
+  local info = debug.getinfo(f, "Su")
+  if info.what == "C" then
+    return "a function of Lua's own: see https://www.lua.org/manual/5.4/manual.html#6"
+  elseif info.source:find("^=tshell%.") then
+    return "a function that tshell has made; for help on a method, name it, as in ?m:run"
+  end
+  local parameters = {}
+  for i = 1, info.nparams do
+    parameters[i] = debug.getlocal(f, i)
+  end
+  if info.isvararg then
+    table.insert(parameters, "...")
+  end
+  local lines = { ("function(%s), from %s:%d"):format(table.concat(parameters, ", "), info.short_src, info.linedefined) }
+  local sources = require("tshell.base.registry").get("the user's code")
+  for _, line in ipairs(sources and sources.definition(info.short_src, info.linedefined, info.lastlinedefined) or {}) do
+    local shown = require("tshell.base.url").printable_within(line):gsub("\t", "  ")
+    table.insert(lines, "  " .. text.printable(shown))
+  end
+  return table.concat(lines, "\n")
 end
 
 local function on_value(value)
-  local kind = core.type_phrase(value):gsub("^a ", "")
+  if type(value) == "function" then
+    return on_function(value)
+  elseif require("tshell.base.kinds").is_plain(value) then
+    return require("tshell.show.value").show(value)
+  end
+  local kind = core.type_phrase(value):gsub("^an? ", "")
   local parts = { require("tshell.show.value").brief(value) }
   for _, class in ipairs(M.CLASSES[kind] or {}) do
     parts[#parts + 1] = M.contents(class)
@@ -189,12 +280,13 @@ local function on_value(value)
   return table.concat(parts, "\n")
 end
 
---- Prints a function's signature, what it does and an example. Any other word is searched for.
+--- Prints a function's signature, what it does and an example. Any other word is searched for. Of a function of
+--- your own, it prints the code.
 ---@param topic? any a name, a function, or a value, whose methods are listed
 ---@usage type(ts.help) --> function
 function M.help(topic)
   if type(topic) == "function" then
-    topic = core.name_of(topic) or text.fail("that function is not one of tshell's")
+    topic = core.name_of(topic) or topic
   elseif rawequal(topic, require("tshell").json) then
     topic = "ts.json"
   elseif type(topic) == "table" then
@@ -204,8 +296,10 @@ function M.help(topic)
   end
   if topic == nil then
     print(OVERVIEW)
+  elseif type(topic) == "string" then
+    require("tshell.show.display").page(on_name(topic))
   else
-    print(type(topic) == "string" and on_name(topic) or on_value(topic))
+    require("tshell.show.display").page(on_value(topic))
   end
 end
 

@@ -6,60 +6,116 @@ local M = {}
 
 local MOST_ROWS, MOST_COLUMNS = 60, 30
 
+local MOST_CELL_WIDTH = 80
+
 local function cell(value)
-  return math.type(value) == "float" and ("%.6g"):format(value)
-    or type(value) == "string" and text.printable(value)
-    or value == nil and ""
-    or require("tshell.show.value").brief(value)
+  if math.type(value) == "float" then
+    return ("%.6g"):format(value)
+  elseif type(value) == "string" then
+    return text.printable(value)
+  elseif value == nil then
+    return ""
+  end
+  return require("tshell.show.value").brief(value)
 end
 
 local function is_flat(row)
-  for key, value in pairs(kinds.is_plain(row) and row or { 0 }) do
-    if type(key) ~= "string" or type(value) == "table" and not (getmetatable(value) or {}).__tostring then
+  if not kinds.is_plain(row) then
+    return false
+  end
+  for key, value in pairs(row) do
+    if type(key) ~= "string" or type(value) == "table" and not kinds.metafield(value, "__tostring") then
       return false
     end
   end
   return true
 end
 
--- Texts come first, since they tend to name the row.
+-- The name comes first and then other texts, since they tell which row it is. None if a row is not flat.
 local function columns_of(list)
-  local fields, names = {}, {}
+  local types = {}
   for _, row in ipairs(list) do
-    for key, value in pairs(is_flat(row) and row or { [false] = true }) do
-      fields[key] = fields[key] or type(value)
+    if not is_flat(row) then
+      return {}
+    end
+    for key, value in pairs(row) do
+      types[key] = types[key] or type(value)
     end
   end
-  for _, key in ipairs(not fields[false] and text.sorted_keys(fields) or {}) do
-    names[#names + 1] = fields[key] == "string" and key or nil
+  local texts, others = {}, {}
+  for _, key in ipairs(text.sorted_keys(types)) do
+    if key == "name" then
+      table.insert(texts, 1, key)
+    else
+      table.insert(types[key] == "string" and texts or others, key)
+    end
   end
-  for _, key in ipairs(not fields[false] and text.sorted_keys(fields) or {}) do
-    names[#names + 1] = fields[key] ~= "string" and key or nil
-  end
-  return names
+  return table.move(others, 1, #others, #texts + 1, texts)
 end
 
-local function rows_of(names, count, value_at)
+local function rows_of(names, count, value_at, most_rows)
+  if #names == 0 or #names > MOST_COLUMNS then
+    return nil
+  end
+  most_rows = most_rows or MOST_ROWS
   local rows = { {} }
   for c, name in ipairs(names) do
     rows[1][c] = text.printable(name)
-    for r = 1, math.min(count, MOST_ROWS) do
+    for r = 1, math.min(count, most_rows) do
       rows[r + 1] = rows[r + 1] or {}
-      rows[r + 1][c] = text.shorten(cell(value_at(r, name)), 80)
+      rows[r + 1][c] = text.shorten(cell(value_at(r, name)), MOST_CELL_WIDTH)
     end
   end
-  rows[#rows + 1] = count > MOST_ROWS and { ("... %d more"):format(count - MOST_ROWS) } or nil
-  return #names > 0 and #names <= MOST_COLUMNS and rows or nil
+  if count > most_rows then
+    table.insert(rows, { ("... %d more"):format(count - most_rows) })
+  end
+  return rows
+end
+
+local function is_list(value)
+  local has_no_class = kinds.is_plain(value) or require("tshell.base.json").is_list(value)
+  return has_no_class and #value > 0 and #text.sorted_keys(value) == #value
 end
 
 --- The cells of a list of two or more records, with their names as the first row; or nil.
----@param list table
+---@param list any
+---@param most_rows? integer
 ---@return string[][]?
-function M.of_list(list)
-  local is_list = not getmetatable(list) and #list > 1 and #text.sorted_keys(list) == #list
-  return is_list and rows_of(columns_of(list), #list, function(r, name)
+function M.of_list(list, most_rows)
+  if not is_list(list) or #list < 2 then
+    return nil
+  end
+  return rows_of(columns_of(list), #list, function(r, name)
     return list[r][name]
-  end) or nil
+  end, most_rows)
+end
+
+local function is_node(value)
+  return kinds.is_plain(value) and value.op ~= nil and value.captures ~= nil and value.outputs ~= nil
+end
+
+local function joined(names)
+  return text.printable(table.concat(names, ", "))
+end
+
+--- The same for a list of a model's nodes. Each has a row, which starts with its place in the list.
+---@param list any
+---@return string[][]?
+function M.of_nodes(list)
+  if type(list) ~= "table" or not (kinds.is_plain(list) or require("tshell.base.json").is_list(list)) then
+    return nil
+  elseif not is_node(list[1]) or not is_list(list) then
+    return nil
+  end
+  local rows = { { "", "op", "name", "inputs -> outputs" } }
+  for place, node in ipairs(list) do
+    if not is_node(node) then
+      return nil
+    end
+    local flow = ("%s -> %s"):format(joined(node.inputs), joined(node.outputs))
+    table.insert(rows, { tostring(place), text.printable(node.op), text.printable(node.name), (flow:gsub("^ ", "")) })
+  end
+  return rows
 end
 
 local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;" }

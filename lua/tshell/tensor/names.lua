@@ -102,7 +102,7 @@ function M.method(name)
   end
   local known = M.within("ts.")
   table.move({ "shape", "dtype", "ndim", "size", "device", "nbytes" }, 1, 6, #known + 1, known)
-  core.fail(("a tensor has no field '%s'%s"):format(name, require("tshell.base.text").hint(name, known)))
+  core.fail(("a tensor has no field '%s'%s"):format(name, require("tshell.base.habits").hint("tensor", name, known)))
 end
 
 return M

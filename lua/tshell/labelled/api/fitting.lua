@@ -342,6 +342,7 @@ local function apply_to(f, specs, dims, set, options)
     inputs[i] = series.laid_out(spec, own_dims, own_shape)
   end
   local a, lengths = applied(f, inputs, #others)
+  a.calls_out = true
   local names, sizes = output_dims(options, dims, lengths), {}
   for i, name in ipairs(names) do
     if type(name) ~= "string" or variable.axis_of({ dims = others }, name) then
