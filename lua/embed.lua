@@ -22,7 +22,10 @@ local function read_block(lines)
   local entry = { text = {}, parameters = {}, examples = {}, codes = {} }
   for _, line in ipairs(lines) do
     local tag, rest = line:match("^@(%a+)%s*(.*)")
-    if tag == "param" then
+    local last = entry.parameters[#entry.parameters]
+    if last and line:find("^  ") then -- an indented line goes on about the parameter above it
+      last.about = last.about .. " " .. line:gsub("^ +", "")
+    elseif tag == "param" then
       local name, mark, type, about = rest:match("^([%w_.]+)(%??)%s+(%S+)%s*(.*)")
       local parameter = { name = name, optional = mark == "?", type = type, about = about }
       table.insert(entry.parameters, parameter)

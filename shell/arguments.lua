@@ -102,13 +102,17 @@ local function about_options(path)
       about = parameter.about
     end
   end
-  local other = about:match("those of `([%w_.:]+)`") or about:match("^as for `([%w_.:]+)`")
-  if not other then
-    return about
-  elseif not other:find("^ts%.") then
-    other = path:match("^.*[.:]") .. other:match("[%w_]*$")
+  local others = { about:match("^as for `([%w_.:]+)`") }
+  for other in about:gmatch("those of `([%w_.:]+)`") do
+    table.insert(others, other)
   end
-  return about .. "; " .. about_options(other)
+  for _, other in ipairs(others) do
+    if not other:find("^ts%.") then
+      other = path:match("^.*[.:]") .. other:match("[%w_]*$")
+    end
+    about = about .. "; " .. about_options(other)
+  end
+  return about
 end
 
 local function options(call)
@@ -124,12 +128,9 @@ local function options(call)
     append(names, options_of_formats("opens"))
   elseif call.path == "ts.save" then
     append(names, options_of_formats("saves"))
-  elseif call.path and call.path:find("^Variable:") and call.entry.parameters[1] then
-    if call.entry.parameters[1].name == "dims" and call.place == 1 then
-      table.insert(names, "dim")
-    end
   end
-  if call.entry.result == "Tensor" and call.path:find("^ts%.") then
+  local last = call.entry.parameters[#call.entry.parameters] or {}
+  if call.entry.result == "Tensor" and call.path:find("^ts%.") and last.name ~= "options" then
     table.insert(names, "out")
   end
   return names

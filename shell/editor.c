@@ -104,7 +104,8 @@ static void go_to_line(int start) {
         rl_point--; // it was inside a character
 }
 
-// Whether the last press of Up or Down went through the history, and whether it sought a text there.
+// Whether the last press of Up or Down went through the history, and whether it sought a text
+// there.
 static bool is_browsing;
 static bool is_searching;
 

@@ -144,17 +144,12 @@ static int change_folder(lua_State *L) {
 }
 
 void tsl_open_folders(lua_State *L) {
-    static const luaL_Reg functions[] = {{"file_kind", file_kind},
-                                         {"list_folder", list_folder},
-                                         {"make_folder", make_folder},
-                                         {"file_stamp", file_stamp},
-                                         {"file_version", file_version},
-                                         {"glob", match_pattern},
-                                         {"real_path", real_path},
-                                         {"make_folder_like", make_folder_like},
-                                         {"is_writable", is_writable},
-                                         {"make_link", make_link},
-                                         {"change_folder", change_folder},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"file_kind", file_kind},         {"list_folder", list_folder},
+        {"make_folder", make_folder},     {"file_stamp", file_stamp},
+        {"file_version", file_version},   {"glob", match_pattern},
+        {"real_path", real_path},         {"make_folder_like", make_folder_like},
+        {"is_writable", is_writable},     {"make_link", make_link},
+        {"change_folder", change_folder}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -8,7 +8,7 @@ from harness import TSHELL
 
 
 class Terminal:
-    def __init__(self, *arguments, term="dumb", env=None):
+    def __init__(self, *arguments, term="dumb", env=None, size=(24, 200)):
         env = {**os.environ, "TERM": term, "LANG": "C.UTF-8", "TMUX": "", **(env or {})}
         self.child = pexpect.spawn(
             TSHELL,
@@ -16,7 +16,7 @@ class Terminal:
             env={name: value for name, value in env.items() if value},
             encoding="utf-8",
             timeout=60,
-            dimensions=(24, 200),
+            dimensions=size,
         )
         self.child.delaybeforesend = None
         self.greeting = self.wait()

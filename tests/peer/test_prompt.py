@@ -121,45 +121,79 @@ COMPLETING = """ds, m = files[1], files[2]
   x, d, net = ts.ones(2), m:debug(m:example_inputs(), {quiet = true}), ts.nn.Linear(2, 2)
   v = ts.dataset{t = {dims = {'lat'}, shape = {2}, dtype = 'float32', read = os.exit}}.t
   trap = setmetatable({inner = {deep = 1}}, {__index = os.exit, __pairs = os.exit, __call = os.exit})
-  _, words = require('tshell.shell.complete')(CODE)
-  print('> ' .. table.concat(words, ' '))"""
+  dotted = m:rename{images = 'input.1'}
+  for _, code in ipairs(CODES) do
+    local _, words = require('tshell.shell.complete')(code)
+    print('> ' .. table.concat(words, ' ') .. '.')
+  end"""
 
 
-@pytest.mark.parametrize(
-    ("code", "words"),
-    [
-        ("1 + tra", "trap"),
-        ("trap.inner.d", "deep"),
-        ("trap.other.", ""),
-        ("trap().", ""),
-        ("ts.dist.all", "allgather allreduce"),
-        ("ts.js", "json"),
-        ("x:resh", "reshape"),
-        ("x.T.dt", "dtype"),
-        ("ds.im", "images"),
-        ('ds["/la', "/labels"),
-        ("ds:wa", "walk"),
-        ("v:groupb", "groupby groupby_bins"),
-        ("v:plo", "plot"),
-        ("v[0].", ""),
-        ("v:mean('l", "lat"),
-        ("v:sel{l", "lat"),
-        ("m:summ", "summary"),
-        ("m.weights['2.b", "2.bias"),
-        ("m:node('Conv_", "Conv_3 Conv_5"),
-        ("m:run(x, {outputs = {'conv", "conv1 conv2"),
-        ("d:break_at('Relu_", "Relu_4 Relu_6"),
-        ("net.wei", "weight"),
-        ("net:enable_", "enable_statefulness"),
-        (".sa", "save"),
-        ("?imsh", "imshow"),
-    ],
-)
-def test_what_tab_offers(code, words):
+OFFERS = [
+    ("1 + tra", "trap"),
+    ("trap.inner.d", "deep"),
+    ("trap.other.", ""),
+    ("trap().", ""),
+    ("ts.dist.all", "allgather allreduce"),
+    ("ts.js", "json"),
+    ("x:resh", "reshape"),
+    ("x.T.dt", "dtype"),
+    ("ds.im", "images"),
+    ('ds["/la', "/labels"),
+    ("ds:wa", "walk"),
+    ("v:groupb", "groupby groupby_bins"),
+    ("v:plo", "plot"),
+    ("v[0].", ""),
+    ("v:mean('l", "lat"),
+    ("v:sel{l", "lat"),
+    ("m:summ", "summary"),
+    ("m.weights['2.b", "2.bias"),
+    ("m:node('Conv_", "Conv_3 Conv_5"),
+    ("m:run(x, {outputs = {'conv", "conv1 conv2"),
+    ("d:break_at('Relu_", "Relu_4 Relu_6"),
+    ("net.wei", "weight"),
+    ("net:enable_", "enable_statefulness"),
+    (".sa", "save"),
+    ("x:sum(0, {kee", "keepdims"),
+    ("ts.zeros({2}, {d", "device dtype"),
+    ("ts.sum(x, {o", "out"),
+    ("ts.zeros({tra", "trap"),
+    ("v:rolling({lat = 2}, {", "center min_periods"),
+    ("v:std('lat', {d", "ddof distributed"),
+    ("v:mean('lat', {d", "distributed"),
+    ("v:sel({lat = 1}, {method = '", "bfill ffill nearest"),
+    ("v:sel{lat = 1}:mean('l", "lat"),
+    ("v:sel{lat = 1}:groupb", "groupby groupby_bins"),
+    ("v:read():resh", "reshape"),
+    ("ts.rand{2}:abs():resh", "reshape"),
+    ("ts.open('a.csv', {deli", "delimiter"),
+    ("ts.save('a.zarr', v, {sh", "shards"),
+    ("ts.save('a', v, {engine = 'netc", "netcdf3 netcdf4"),
+    ("ts.imshow(x, {cmap = 'vir", "viridis"),
+    ("ts.plot(x, {tit", "title"),
+    ("ts.fit(net, {on_", "on_epoch on_step"),
+    ("ts.optim.AdamW{weight", "weight_decay"),
+    ("x:astype('float", "float16 float32 float64"),
+    ("x:astype'bf", "bfloat16"),
+    ("ts.zeros({2, 3}, 'uint1", "uint16"),
+    ("ts.ones(2, {dtype = 'c", "complex128 complex64"),
+    ("x:to('c", "cpu cuda"),
+    ("m:run{", "images"),
+    ("m:run({im", "images"),
+    ("m:debug{im", "images"),
+    ("m:run({images = x}, {", "outputs"),
+    ("m:run{images = tra", "trap"),
+    ("dotted:run{in", '["input.1"]'),
+    ("?imsh", "imshow"),
+]
+
+
+def test_what_tab_offers():
+    codes = lua([code for code, _ in OFFERS])
     shown = output_of(
-        COMPLETING.replace("CODE", lua(code)), EXAMPLES / "digits.h5", EXAMPLES / "digits.onnx"
+        COMPLETING.replace("CODES", codes), EXAMPLES / "digits.h5", EXAMPLES / "digits.onnx"
     )
-    assert shown.splitlines()[-1] == "> " + words
+    offered = [line[2:-1] for line in shown.splitlines() if line.startswith("> ")]
+    assert dict(zip(dict(OFFERS), offered, strict=True)) == dict(OFFERS)
 
 
 def test_the_dot_commands():

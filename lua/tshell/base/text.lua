@@ -64,7 +64,7 @@ end
 ---@param known string[]
 ---@return string
 function M.hint(name, known)
-  local most_slips = math.max(#name // 3, 1)
+  local most_slips = #name < 6 and 1 or 2
   local best
   for _, candidate in ipairs(known) do
     if math.abs(#candidate - #name) <= most_slips then

@@ -158,7 +158,7 @@ M.fn = decorator(run_function)
 
 --- Like `fn`, for a function that yields its values. Calling the result gives an iterator.
 ---@param f? any
----@param options? table
+---@param options? table those of `fn`
 ---@return function
 ---@usage ts.gpu.generator(function(n) coroutine.yield(n) end)(3)() --> 3
 M.generator = decorator(run_generator)

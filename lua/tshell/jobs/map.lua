@@ -260,7 +260,8 @@ end
 --- `resume = "force"`.
 ---@param source any
 ---@param f any
----@param options? table `batch`, `to`, `resume`, `dim`, `outputs`, `dims`, `coords`, `distributed`, `progress`
+---@param options? table `batch`, `to`, `resume`, `dim`, `outputs`, `dims`, `coords`, `distributed`, `progress`;
+---  for the file `engine`, `compress`, `level`, `chunks`
 ---@return table
 ---@usage ts.map_batches(ts.ones({5, 2}), function(x) return {total = x:sum(1)} end, {batch = 2}).total.shape --> (5)
 function M.map_batches(source, f, options)

@@ -216,7 +216,7 @@ end
 --- `sum`, `prod`, `min`, `max`, `var`, `std`, `median`, `quantile(q, dims)`, `count`, `any`, `all`,
 --- `argmin` and `argmax`.
 ---@param dims? any
----@param options? table `skipna`, `keepdims`, `keep_attrs`, `ddof`, `min_count`, `distributed`
+---@param options? table `skipna`, `keepdims`, `keep_attrs`, `distributed`
 ---@return any
 ---@usage v:mean("time").shape --> (2)
 M.mean = M.mean

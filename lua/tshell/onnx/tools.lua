@@ -252,7 +252,8 @@ end
 --- A new model in integers, whose `report` tells what became of each layer. `to` is "int8", which needs samples as
 --- `calibration`; "int8_dynamic"; or "int4" or "int8_weights", for weights alone. The most harmful layers stay in
 --- float if the outputs' relative RMS error would be over `max_error`, or `metric(model)` fall by over `max_drop`.
----@param options table also `keep`, `method`, `percentile`, `block_size` and `accuracy_level`
+---@param options table `to`: "int8", "int8_dynamic" or "int4"; `calibration`, `max_error`, `metric`, `max_drop`;
+---  `keep`, `method`, `percentile`, `block_size` and `accuracy_level`
 ---@return table
 ---@usage #m:quantize({to = "int8_dynamic"}):find("MatMulInteger") --> 1
 function M:quantize(options)

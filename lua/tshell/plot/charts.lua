@@ -152,7 +152,8 @@ end
 --- a histogram. Every plot takes `title`, `xlabel`, `ylabel`, `xlim`, `ylim`, `width` and `height`.
 ---@param x any
 ---@param y? any
----@param options? table `style`: "line" or "scatter"; `labels`, `color`, `logx`, `logy`, `coastlines`; `col`, `row`
+---@param options? table `style`: "line" or "scatter"; `labels`, `color`, `logx`, `logy`, `coastlines`; `col`, `row`;
+---  `title`, `xlabel`, `ylabel`, `xlim`, `ylim`, `width`, `height`
 ---@return table
 ---@usage ts.save("squares.svg", ts.plot({1, 2, 3}, {1, 4, 9}, {title = "squares"}))
 function M.plot(x, y, options)
@@ -170,7 +171,7 @@ end
 --- variable alone has them at its labels.
 ---@param x any
 ---@param y? any
----@param options? table `labels`, `color`
+---@param options? table `labels`, `color`; `title`, `xlabel`, `ylabel`, `xlim`, `ylim`, `width`, `height`
 ---@return table
 ---@usage ts.save("bars.svg", ts.bar({"a", "b"}, {before = {3, 1}, after = {2, 2}}))
 function M.bar(x, y, options)
@@ -236,7 +237,8 @@ end
 
 --- A histogram of the finite values of a tensor or a variable, or of each in a table of name = values.
 ---@param x any
----@param options? any the number of bins, or a table: `bins`, a number or their edges; `range`; `logy`
+---@param options? any the number of bins, or a table: `bins`, a number or their edges; `range`; `logy`;
+---  `labels`, `color`; `title`, `xlabel`, `ylabel`, `xlim`, `ylim`, `width`, `height`
 ---@return table
 ---@usage ts.save("noise.png", ts.hist(ts.randn({1000}), {bins = 20}))
 function M.hist(x, options)

@@ -268,7 +268,9 @@ end
 --- (channels, height, width), or of a batch of images. A variable's axes are its coordinates, with north up. `col` and
 --- `row` name dimensions for panels, and `x` and `y` coordinates to draw it by.
 ---@param x any
----@param options? table `cmap`, `vmin`, `vmax`, `levels`, `robust`, `coastlines`, `grid`, `boxes`, `masks`, `labels`
+---@param options? table `cmap`, `vmin`, `vmax`, `levels`, `robust`, `coastlines`, `grid`, `boxes`, `masks`, `labels`;
+---  `colorbar_label`; for a variable `x`, `y`, `col`, `row`, `col_wrap`;
+---  `title`, `xlabel`, `ylabel`, `xlim`, `ylim`, `width`, `height`
 ---@return table
 ---@usage ts.save("map.png", ts.imshow(ts.rand({8, 8}), {cmap = "gray"}))
 function M.imshow(x, options)
@@ -277,7 +279,9 @@ end
 
 --- Filled contours of a matrix or a variable, with a colour bar.
 ---@param x any
----@param options? table those of `imshow`. `levels` is their number, or a list
+---@param options? table `levels`, their number or a list; `cmap`, `vmin`, `vmax`, `robust`, `colorbar_label`,
+---  `coastlines`; for a variable `x`, `y`, `col`, `row`, `col_wrap`;
+---  `title`, `xlabel`, `ylabel`, `xlim`, `ylim`, `width`, `height`
 ---@return table
 ---@usage ts.save("bands.svg", ts.contourf(ts.rand({8, 8}), {levels = {0, 0.5, 1}}))
 function M.contourf(x, options)
@@ -286,7 +290,8 @@ end
 
 --- Contour lines of a matrix or a variable, with their values written on them.
 ---@param x any
----@param options? table `levels`, `color`; `labels`, false for no values; and the places and panels of `imshow`
+---@param options? table `levels`, `color`; `labels`, false for no values; `coastlines`;
+---  for a variable `x`, `y`, `col`, `row`, `col_wrap`; `title`, `xlabel`, `ylabel`, `xlim`, `ylim`, `width`, `height`
 ---@return table
 ---@usage ts.save("lines.svg", ts.contour(ts.rand({8, 8}), {levels = 4}))
 function M.contour(x, options)

@@ -189,7 +189,8 @@ end
 --- `ts.generate` that concern one sequence, such as `max_new_tokens`, `temperature`, `stop_strings` and `on_text`.
 --- The cache is kept from turn to turn. `chat.messages` may be read and changed.
 ---@param m table
----@param options? table `system`, `messages`, `template`, its `variables`, and options for every reply
+---@param options? table `system`, `messages`, `template`, its `variables`, and options for every reply,
+---  such as `max_new_tokens`, `temperature`, `top_k`, `top_p`, `seed`, `stop_strings` and `on_text`
 ---@return table
 ---@usage type(ts.chat(lm, {system = "a"})("b", {max_new_tokens = 2})) --> string
 function M.chat(m, options)

@@ -64,24 +64,37 @@ local function add_kin(like, names_of_kin, example, about)
   end
 end
 
+local OF_STATISTICS = "`keepdims`, `keep_attrs`, `distributed`"
+
+-- The statistics other than the mean, and the options that only they have.
+local STATISTICS = {
+  ["prod min max median argmin argmax"] = "`skipna`, ",
+  ["sum"] = "`skipna`, `min_count`, ",
+  ["var std"] = "`skipna`, `ddof`, ",
+  ["count any all"] = "",
+  ["quantile"] = "`skipna`, `method`, ",
+}
+
+local function add_statistics()
+  for kin, own_options in pairs(STATISTICS) do
+    add_kin("Variable:mean", kin, 'v:%s("time")', "Like `mean`, over a dimension, a list of them, or all.")
+    for name in kin:gmatch("%S+") do
+      entries["Variable:" .. name].parameters[2] =
+        { name = "options", optional = true, type = "table", about = own_options .. OF_STATISTICS }
+    end
+  end
+  local quantile = entries["Variable:quantile"]
+  quantile.text = "Like `mean`, with a share from 0 to 1, or a list of them, first."
+  quantile.examples = { 'v:quantile(0.9, "time")' }
+  table.insert(quantile.parameters, 1, { name = "q", type = "any", about = "" })
+end
+
 -- Every entry, under a path such as "ts.linalg.solve" or "Model:run".
 function M.entries()
   if not entries then
     entries = require("tshell.manual")
     entries["Variable:mean"], entries["Variable.mean"] = entries["Variable.mean"], nil
-    add_kin(
-      "Variable:mean",
-      "sum prod var std min max median count any all argmin argmax",
-      'v:%s("time")',
-      "Like `mean`, with the same options."
-    )
-    add_kin(
-      "Variable:mean",
-      "quantile",
-      'v:%s(0.9, "time")',
-      "Like `mean`, with a share from 0 to 1, or a list of them, first."
-    )
-    table.insert(entries["Variable:quantile"].parameters, 1, { name = "q", type = "any", about = "" })
+    add_statistics()
     add_kin(
       "Logger:log",
       "debug info warning error critical",
@@ -103,14 +116,29 @@ local function wrap(sentences, indent)
   return text.filled(words, indent)
 end
 
+-- Each parameter that has words about it, with those beside its name.
+local function add_parameters(lines, parameters)
+  local widest = 0
+  for _, parameter in ipairs(parameters) do
+    if parameter.about ~= "" then
+      widest = math.max(widest, #parameter.name)
+    end
+  end
+  for _, parameter in ipairs(parameters) do
+    if parameter.about ~= "" then
+      local label = "    " .. parameter.name
+      table.insert(lines, label .. wrap(parameter.about, (" "):rep(widest + 6)):sub(#label + 1))
+    end
+  end
+end
+
 local function page(path, entry)
-  local listed, rows = {}, {}
+  local listed = {}
   for i, parameter in ipairs(entry.parameters) do
     listed[i] = parameter.name .. (parameter.optional and "?" or "")
-    rows[#rows + 1] = parameter.about ~= "" and { parameter.name, parameter.about } or nil
   end
   local lines = { ("%s(%s)"):format(path, table.concat(listed, ", ")), wrap(entry.text, "  ") }
-  table.move(text.columns(rows, "    "), 1, #rows, #lines + 1, lines)
+  add_parameters(lines, entry.parameters)
   if entry.in_place then
     table.insert(lines, ("  Takes {out = y}. a:%s_(...) works in place."):format(path:sub(4)))
   end

@@ -174,7 +174,7 @@ end
 
 --- The power of (..., samples) in each mel band, as (..., mels, frames).
 ---@param x Tensor
----@param options table those of `stft` and `mel_filters`
+---@param options table those of `stft`, and those of `mel_filters`
 ---@return Tensor
 ---@usage ts.audio.mel_spectrogram(ts.zeros({1600}), {sample_rate = 16000, hop_length = 160}).shape --> (80, 11)
 function M.mel_spectrogram(x, options)

@@ -331,7 +331,9 @@ end
 --- Trains a module or a model in place, on shuffled batches of tensors or of variables, which may be larger than
 --- memory. It gives the history of the loss. With `checkpoint`, the name of a file, a run that was stopped goes on.
 ---@param net any
----@param options table `inputs`, `targets`, `loss`, `epochs`, `batch`, `optimizer`, `validation`, and more
+---@param options table `inputs`, `targets`, `loss`, `epochs`, `batch`, `optimizer`, `validation`, `metrics`;
+---  `lr`, `clip`, `shuffle`, `seed`, `drop_last`, `micro_batch`, `output`, `transform`;
+---  `checkpoint`, `checkpoint_every`, `resume`; `progress`, `on_step`, `on_epoch`
 ---@return table
 ---@usage #ts.fit(ts.nn.Linear(1, 1), {inputs = {{1.0}}, targets = {{2.0}}, loss = ts.mse_loss, epochs = 3}).loss --> 3
 function M.fit(net, options)

@@ -153,7 +153,10 @@ end
 --- A pretrained model brings its own defaults. The manual's page on modules has all the options.
 ---@param module table a model, or a module whose `forward(ids, inputs)` gives logits
 ---@param prompts any
----@param options? table `max_new_tokens`, `eos`, `on_token`, `seed`, `n_best`, `encoder` and others
+---@param options? table `max_new_tokens`, `eos`, `on_token`, `seed`, `n_best`, `encoder`, `min_new_tokens`;
+---  `sample`, `temperature`, `top_k`, `top_p`, `min_p`; `beams`, `length_penalty`, `early_stopping`;
+---  `repetition_penalty`, `no_repeat_ngram_size`, `suppress_tokens`, `begin_suppress_tokens`;
+---  `tokenizer`, `stop_strings`, `on_text`, `on_logits`; `pad`, `mask`, `inputs`, `start`
 ---@usage ts.generate(ts.nn.Embedding(9, 9), {1, 2}, {max_new_tokens = 3}).shape --> (3)
 function M.generate(module, prompts, options)
   options = options_of.read(module, text.check_options(options, options_of.ALL), USUAL_LENGTH)

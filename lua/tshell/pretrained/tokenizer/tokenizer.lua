@@ -115,7 +115,8 @@ end
 --- The ids of a text, as an int64 tensor; or of a list of texts, as a list of them. They are cut and padded
 --- as the file says, unless `truncation` or `padding` is false.
 ---@param source any a text; or a list, a tensor or a column of texts
----@param options? table `pair`, a second text; `special = false` adds no special tokens; `max_length`; `padding`
+---@param options? table `pair`, a second text; `special = false` adds no special tokens; `max_length`; `padding`;
+---  `truncation`
 ---@return Tensor
 ---@usage tok:encode("a b") --> [0, 1]
 function methods:encode(source, options)
@@ -159,7 +160,7 @@ end
 --- What a model takes for a text or a list of them: `input_ids`, `attention_mask` and `token_type_ids`, each
 --- (batch, length). That is the longest text's, or more if the file pads further.
 ---@param sources any as for `encode`
----@param options? table those of `encode`; `pad`, an id; `left`, to pad there; `offsets`, for `offset_mapping`
+---@param options? table those of `encode`; `pad`, an id; `left`, to pad there; `offsets`, to get offset_mapping
 ---@return table
 ---@usage tok:batch({"a b", "b a"}).input_ids.shape --> (2, 2)
 function methods:batch(sources, options)
