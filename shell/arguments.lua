@@ -130,7 +130,8 @@ local function options(call)
     append(names, options_of_formats("saves"))
   end
   local last = call.entry.parameters[#call.entry.parameters] or {}
-  if call.entry.result == "Tensor" and call.path:find("^ts%.") and last.name ~= "options" then
+  local gives_tensor = call.entry.result == "Tensor" or call.entry.result == "Value"
+  if gives_tensor and call.path:find("^ts%.") and last.name ~= "options" then
     table.insert(names, "out")
   end
   return names
@@ -167,6 +168,14 @@ function M.keys(call)
   return options(call)
 end
 
+local function engine_names()
+  local names = {}
+  for i, engine in ipairs(require("tshell").io.engines()) do
+    names[i] = engine.name
+  end
+  return names
+end
+
 local function quoted_in(about)
   local values = {}
   for value in about:gmatch('"([%w_]+)"') do
@@ -185,7 +194,7 @@ function M.values(call)
   elseif name == "device" then
     return { "cpu", "cuda" }
   elseif name == "engine" then
-    return require("tshell").io.engines()
+    return engine_names()
   elseif name == "cmap" then
     return require("tshell.plot.colours").map_names()
   end

@@ -6,6 +6,8 @@ local host = require("tshell.shell.host")
 local options = require("tshell.shell.options")
 local ts = require("tshell")
 
+require("tshell.base.registry").register({ ["the user's code"] = "tshell.shell.sources" })
+
 local HELP = [[
 tshell is a shell for tensors and models.
 

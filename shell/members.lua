@@ -111,7 +111,7 @@ local GIVES_TENSOR = { read = true }
 
 local function gives_tensor(path)
   local entry = require("tshell.show.help").entries()[path]
-  return entry ~= nil and entry.result == "Tensor"
+  return entry ~= nil and (entry.result == "Tensor" or entry.result == "Value")
 end
 
 -- The code before the brackets with which it ends; or nil.

@@ -64,6 +64,4 @@ function M.definition(short, first, last)
   return kept
 end
 
-require("tshell.base.registry").register({ ["the user's code"] = "tshell.shell.sources" })
-
 return M

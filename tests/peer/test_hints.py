@@ -17,7 +17,8 @@ GIVEN = f"""local function given()
   x, y = ts.tensor({lua(X.tolist())}), ts.tensor({lua(Y.tolist())})
   local time = ts.tensor({{'2020-01-01', '2020-01-20', '2020-02-01'}}, 'datetime')
   v = ts.dataset{{v = {{{{'time', 'lat'}}, x}}, coords = {{time = time, lat = {{60, 30, 0, -30}}}}}}.v
-  ds = ts.dataset{{country = {{'row', {{'NO', 'ES', 'NO'}}}}, height = {{'row', {{94, 667, 12}}}}}}
+  ds = ts.dataset{{country = {{'row', {{'NO', 'ES', 'NO'}}}}, height = {{'row', {{94, 667, 12}}}},
+    rain = {{'row', {{1, 2, 3}}}}}}
   net, images = ts.nn.Linear(2, 2), ts.zeros({{1, 8, 8}}, 'uint8')
   m = m or ts.open({lua(ROOT / "examples/digits.onnx")})
 end

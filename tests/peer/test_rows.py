@@ -41,6 +41,8 @@ def test_statistics_of_a_table_print_their_values():
         "Rome",
         "20.0",
     ]
+    for code in ("a:isel{row = a.t:greater(2)}", "ts.concat({a, a}, 'row'):tail(2)"):
+        assert output_of(code, "a.csv").split()[-6:] == ["0", "Rome", "20", "1", "Oslo", "4"]
     assert output_of("a.t * 2", "a.csv").endswith("[ 2, 40,  8]")
 
 
@@ -58,7 +60,7 @@ def test_nodes_have_a_row_each():
         assert row.replace(",", "").split() == [
             str(place),
             node.op_type,
-            node.name,
+            node.name or f"{node.op_type}_{place - 1}",
             *node.input,
             "->",
             *node.output,

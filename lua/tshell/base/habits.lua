@@ -271,7 +271,7 @@ local DATASET = {
   { "items", "write `for name, v in pairs(ds) do print(name, v.shape) end`" },
   { "iterrows itertuples", "write `for i = 0, ds.dims.row - 1 do print(ds.height[i]) end`" },
   { "get", 'write `ds:has("height") and ds.height`' },
-  { "values to_numpy read", "read one variable, as in `ds.height:read()`, or all as `ds:to_dataarray():read()`" },
+  { "values to_numpy read", "read one variable, as in `ds.height:read()`, or stack them with to_dataarray" },
   { "loc query filter", "write `ds:isel{row = ds.height:greater(100)}`, or by label use sel" },
   { "iloc", "write `ds:isel{row = ts.range(0, 2)}`" },
   { "sort_values", 'write `ds:sortby("height")`' },

@@ -3,7 +3,8 @@
 -- It may have `chunks`, the lengths that are best read together; `tensor`, if it is all in memory; and `each`.
 -- Floats that stand for 64-bit integers with some missing have `integers`, an array of the exact values.
 -- What `read` gives is the caller's own. `tensor` is only to be looked at, and no view of it may be kept.
--- An array that is computed from others also tells how: see graph.lua.
+-- An array that is computed from others also tells how: see graph.lua. One that reads others by itself may list them
+-- in `made_from`, from which printing knows whether its values are at hand.
 local core = require("tshell.core")
 local slabs = require("tshell.dataset.slabs")
 local ts = require("tshell")
@@ -219,7 +220,9 @@ function M.map(array, dtype, convert)
     return array.tensor and not core.is_alone(y) and core.copy(y) or y -- a conversion may give a view
   end
   local calendar = dtype == "datetime" and array.calendar or nil
-  return { shape = array.shape, dtype = dtype, calendar = calendar, chunks = array.chunks, read = read }
+  local made = { shape = array.shape, dtype = dtype, calendar = calendar, chunks = array.chunks, read = read }
+  made.made_from = { array }
+  return made
 end
 
 --- Makes a function that only moves an array's elements move its exact `integers` too.
@@ -485,6 +488,7 @@ function M.concat(arrays, axis)
     parts[i] = cast(a, dtype, not integers)
   end
   local joined = { shape = M.copy(parts[1].shape), dtype = parts[1].dtype, calendar = parts[1].calendar }
+  joined.made_from = parts
   joined.integers = integers and M.concat(integers, axis)
   local ends = { [0] = 0 }
   for i, part in ipairs(parts) do

@@ -150,7 +150,7 @@ function M.take(a, axis, positions)
     end
     return array.index(a, key)
   end
-  return { shape = shape, dtype = a.dtype, calendar = a.calendar, chunks = a.chunks, read = read }
+  return { shape = shape, dtype = a.dtype, calendar = a.calendar, chunks = a.chunks, read = read, made_from = { a } }
 end
 
 --- Axis i of the result is axis order[i].

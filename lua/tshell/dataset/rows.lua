@@ -18,14 +18,21 @@ local NARROWEST_TEXT = 24
 
 local GAP = "  "
 
+local function sources_of(a)
+  if a.tensor then
+    return {}
+  end
+  return a.inputs or a.made_from or {}
+end
+
 --- Whether some values of a lazy array can be had at once: all that it is computed from is in memory, none of the
 --- user's code would run, and no statistic goes through a large array.
 ---@param root table
 ---@return boolean
 function M.is_at_hand(root)
   local is_large, has_statistic = false, false
-  for _, a in ipairs(passes.inputs_first(root, passes.inputs_of)) do
-    local is_leaf = not a.inputs or not a.inputs[1]
+  for _, a in ipairs(passes.inputs_first(root, sources_of)) do
+    local is_leaf = sources_of(a)[1] == nil
     if not a.tensor and not a.is_in_memory and (is_leaf or a.calls_out) then
       return false
     end
@@ -165,7 +172,8 @@ end
 local function left_out(specs, first)
   local words = { ("and %s:"):format(text.count(#specs - first + 1, "more column")) }
   for i = first, math.min(#specs, first + MOST_NAMED - 1) do
-    table.insert(words, ("%s (%s)%s"):format(text.printable(specs[i].name), specs[i].array.dtype, i < #specs and "," or ""))
+    local comma = i < #specs and "," or ""
+    table.insert(words, ("%s (%s)%s"):format(text.printable(specs[i].name), specs[i].array.dtype, comma))
   end
   if #specs >= first + MOST_NAMED then
     table.insert(words, "...")

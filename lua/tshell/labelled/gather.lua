@@ -243,6 +243,10 @@ end
 return array.moving(function(source, axes, shape, files)
   local plan = plan_for(source, axes, #shape, files)
   local made = { shape = shape, dtype = source.dtype, calendar = source.calendar, chunks = chunks_for(plan, shape) }
+  made.made_from = { source }
+  for _, axis in ipairs(axes) do
+    made.made_from[#made.made_from + 1] = axis.positions
+  end
   function made.read(slab)
     return read(plan, slab)
   end

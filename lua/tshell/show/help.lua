@@ -284,7 +284,8 @@ local function on_function(f)
   if info.isvararg then
     table.insert(parameters, "...")
   end
-  local lines = { ("function(%s), from %s:%d"):format(table.concat(parameters, ", "), info.short_src, info.linedefined) }
+  local place = ("%s:%d"):format(info.short_src, info.linedefined)
+  local lines = { ("function(%s), from %s"):format(table.concat(parameters, ", "), place) }
   local sources = require("tshell.base.registry").get("the user's code")
   for _, line in ipairs(sources and sources.definition(info.short_src, info.linedefined, info.lastlinedefined) or {}) do
     local shown = require("tshell.base.url").printable_within(line):gsub("\t", "  ")
