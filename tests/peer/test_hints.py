@@ -67,7 +67,8 @@ def test_all_the_advice_runs():
     output_of(f"""{GIVEN}
       for _, snippet in ipairs({lua(snippets)}) do
         given()
-        assert(load('return ' .. snippet, snippet) or load(snippet, snippet))()
+        local done, problem = pcall(load('return ' .. snippet) or load(snippet))
+        assert(done, snippet .. ': ' .. tostring(problem))
       end""")
 
 

@@ -236,7 +236,7 @@ local LABELLED = {
   { "rename_vars rename_dims rename_axis", 'write `v:rename{lat = "y"}`' },
   { "reset_index drop_indexes", 'write `v:drop_vars("lat")`' },
   { "index indexes get_index to_index", "the labels are coordinates, as in `v.time:read()`" },
-  { "to_array", "write `ds:to_dataarray()`" },
+  { "to_array", "use to_dataarray" },
   { "to_frame", "write `v:to_dataset()`" },
   { "curvefit", 'use ts.curve_fit, or `v:polyfit("time", 1)`' },
   { "merge", "write `ts.merge{ds, ds}`" },
