@@ -38,7 +38,7 @@ static void load_openmp_with_short_spins(void) {
         environ = original;
 }
 
-static ts_status share(int threads) {
+ts_status ts_threads_share(int threads) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!openmp.exports && !ts_module_exists(openmp.name))
         return TS_OK;
@@ -53,16 +53,12 @@ static ts_status share(int threads) {
     return TS_OK;
 }
 
-ts_status ts_threads_share(void) {
-    return share(ts_threads_count());
-}
-
 int ts_threads_shared_count(void) {
     return shared_count;
 }
 
 ts_status ts_library_call_begin(ts_library_call *call) {
-    TS_TRY(share(ts_clock_now() < alone_until ? 1 : ts_threads_count()));
+    TS_TRY(ts_threads_share(ts_clock_now() < alone_until ? 1 : ts_threads_count()));
     *call = (ts_library_call){ts_clock_now(), ts_clock_on_core()};
     return TS_OK;
 }

@@ -8,7 +8,7 @@
 
 // Sizes OpenMP's pool for this thread, and has our own workers leave the cores to it. It must also
 // come before such a library is loaded.
-ts_status ts_threads_share(void);
+ts_status ts_threads_share(int threads);
 
 // The size that this thread last gave it. Another thread may change ts_threads_count at any time.
 int ts_threads_shared_count(void);

@@ -13,6 +13,7 @@ WORK = {
     "exp of 3M": ("x = ts.randn({3000000})", "ts.exp(x)"),
     "ts.conv": ("x, w = ts.randn({1, 32, 28, 28}), ts.randn({32, 32, 3, 3})", "ts.conv(x, w)"),
     "solve, 256": ("x = ts.randn({256, 256})", "ts.linalg.solve(x, x)"),
+    "solve, 1,024": ("x = ts.randn({1024, 1024})", "ts.linalg.solve(x, x)"),
 }
 LOOP = """{0}; local _ = {1}
 local start, rounds = ts.now(), 0

@@ -47,12 +47,14 @@ def first_token(command: list[Any], rounds: int = ROUNDS) -> float:
     times = []
     for _ in range(rounds):
         start = time.perf_counter()
-        done = subprocess.run(
-            command, env=os.environ | offline, capture_output=True, text=True, check=True
-        )
-        token, *own_time = done.stdout.split()
-        assert token == "The", f"{command[:2]} says {token}"
-        times.append(float(own_time[0]) if own_time else time.perf_counter() - start)
+        with subprocess.Popen(
+            command, env=os.environ | offline, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as process:
+            assert process.stdout
+            token, *own_time = process.stdout.readline().split()
+            elapsed = time.perf_counter() - start
+        assert token == b"The" and process.returncode == 0, f"{command[:2]} says {token!r}"
+        times.append(float(own_time[0]) if own_time else elapsed)
     return min(times)
 
 
@@ -69,7 +71,7 @@ def cold_start() -> None:
     row("First token of SmolLM2-135M", "tshell", "peer", "time ratio")
     from_hub = ours(f"hf://{NAME}", "--variant", "safetensors")
     show(
-        "safetensors; transformers", from_hub, first_token([sys.executable, "-c", TRANSFORMERS], 1)
+        "safetensors; transformers", from_hub, first_token([sys.executable, "-uc", TRANSFORMERS], 1)
     )
     if not util.find_spec("llama_cpp"):
         print("skipped: the rows for llama.cpp need llama-cpp-python")

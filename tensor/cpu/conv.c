@@ -13,7 +13,9 @@
 static ts_module module = {.name = "dnnl", .package = "libdnnl-dev"};
 
 static const ts_library_kernel *load_library(void) {
-    return module.exports || ts_threads_share() == TS_OK ? ts_module_load(&module) : NULL;
+    if (!module.exports && ts_threads_share(ts_threads_count()))
+        return NULL;
+    return ts_module_load(&module);
 }
 
 static ts_status run_in_library(const ts_library_kernel *kernel, const ts_call *call) {

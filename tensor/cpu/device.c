@@ -1,17 +1,28 @@
 // The host as a device: its memory, and its table of kernels.
 #include "base/libraries.h"
 #include "base/module.h"
+#include "base/threads.h"
 #include "tensor/cpu/kernels.h"
 #include "tensor/cpu/packed/weights.h"
+#include "tensor/ops/linalg.h"
 
 static ts_status run_in_module(ts_module *module, const ts_call *call) {
-    TS_TRY(ts_threads_share());
     const ts_library_kernel *kernel = ts_module_load(module);
     return kernel ? kernel->run(call) : TS_FAILED;
 }
 
+// OpenBLAS's threads wait for each other at every step, which on a small matrix costs more than
+// they gain. Their number changes how results round, so it follows the size and never the load.
+static int linalg_threads(const ts_call *call) {
+    ts_linalg_job job = *(const ts_linalg_job *)call->parameters;
+    int64_t least_side = job == TS_SOLVE || job == TS_LOG_DETERMINANT ? 384 : 768;
+    int64_t elements = ts_length_from_end(call->in[0], 1) * ts_length_from_end(call->in[0], 2);
+    return elements < least_side * least_side ? 1 : ts_threads_count();
+}
+
 static ts_status linalg(const ts_call *call) {
     static ts_module module = {.name = "lapack", .package = "liblapacke-dev"};
+    TS_TRY(ts_threads_share(linalg_threads(call)));
     return run_in_module(&module, call);
 }
 

@@ -8,8 +8,14 @@
 #include "tensor/core/half.h"
 #include "tensor/core/narrow.h"
 
+enum { HALF_SIGN = 0x8000 };
+
+static uint16_t bits_at(const uint8_t *b) {
+    return (uint16_t)(b[0] | b[1] << 8);
+}
+
 static float half_at(const uint8_t *b) {
-    return ts_float16_widen((uint16_t)(b[0] | b[1] << 8));
+    return ts_float16_widen(bits_at(b));
 }
 
 // Runs of `run` bytes hold one field of `bits` bits after another: first the lowest of each byte.
@@ -18,7 +24,6 @@ static int field(const uint8_t *b, int i, int bits, int run) {
     return b[i / (run * fields) * run + i % run] >> (i / run % fields * bits) & ((1 << bits) - 1);
 }
 
-// Each of these gives element `i` of the block at `b`.
 // The same for `count` fields at once, which are added to the codes from bit `shift` up.
 static inline __attribute__((always_inline)) void add_fields(uint8_t *restrict codes,
                                                              const uint8_t *restrict b, int count,
@@ -52,42 +57,42 @@ static void from_signed_bytes(uint8_t *restrict codes, const uint8_t *restrict b
 }
 
 static void q4_0(const uint8_t *b, ts_gguf_parts *p) {
-    p->scale = half_at(b);
+    p->scale_bits = bits_at(b);
     add_fields(p->codes, b + 2, 32, 4, 16, 0);
 }
 
 static void q4_1(const uint8_t *b, ts_gguf_parts *p) {
-    p->scale = half_at(b);
-    p->minimum = half_at(b + 2);
+    p->scale_bits = bits_at(b);
+    p->minimum_bits = bits_at(b + 2);
     add_fields(p->codes, b + 4, 32, 4, 16, 0);
 }
 
 static void q5_0(const uint8_t *b, ts_gguf_parts *p) {
-    p->scale = half_at(b);
+    p->scale_bits = bits_at(b);
     add_fields(p->codes, b + 6, 32, 4, 16, 0);
     add_fifth_bits(p->codes, b + 2);
 }
 
 static void q5_1(const uint8_t *b, ts_gguf_parts *p) {
-    p->scale = half_at(b);
-    p->minimum = half_at(b + 2);
+    p->scale_bits = bits_at(b);
+    p->minimum_bits = bits_at(b + 2);
     add_fields(p->codes, b + 8, 32, 4, 16, 0);
     add_fifth_bits(p->codes, b + 4);
 }
 
 static void q8_0(const uint8_t *b, ts_gguf_parts *p) {
-    p->scale = half_at(b);
+    p->scale_bits = bits_at(b);
     from_signed_bytes(p->codes, b + 2);
 }
 
 static void q8_1(const uint8_t *b, ts_gguf_parts *p) {
-    p->scale = half_at(b);
+    p->scale_bits = bits_at(b);
     from_signed_bytes(p->codes, b + 4);
 }
 
 static void q2_k(const uint8_t *b, ts_gguf_parts *p) {
-    p->scale = half_at(b + 80);
-    p->minimum = -half_at(b + 82);
+    p->scale_bits = bits_at(b + 80);
+    p->minimum_bits = bits_at(b + 82) ^ HALF_SIGN;
     for (int r = 0; r < 16; r++) {
         p->scales[r] = (int8_t)(b[r] & 15);
         p->minima[r] = (int8_t)(b[r] >> 4);
@@ -97,7 +102,7 @@ static void q2_k(const uint8_t *b, ts_gguf_parts *p) {
 
 // Its codes of 3 bits become the middle ones of 4 bits.
 static void q3_k(const uint8_t *b, ts_gguf_parts *p) {
-    p->scale = half_at(b + 108);
+    p->scale_bits = bits_at(b + 108);
     for (int r = 0; r < 16; r++)
         p->scales[r] = (int8_t)(field(b + 96, r, 4, 8) + 16 * field(b + 104, r, 2, 4) - 32);
     add_fields(p->codes, b + 32, 256, 2, 32, 0);
@@ -109,8 +114,8 @@ static void q3_k(const uint8_t *b, ts_gguf_parts *p) {
 // Eight scales and eight minima of 6 bits lie in 12 bytes.
 static void read_scales_and_minima(const uint8_t *b, ts_gguf_parts *p) {
     const uint8_t *s = b + 4;
-    p->scale = half_at(b);
-    p->minimum = -half_at(b + 2);
+    p->scale_bits = bits_at(b);
+    p->minimum_bits = bits_at(b + 2) ^ HALF_SIGN;
     for (int r = 0; r < 4; r++) {
         p->scales[r] = (int8_t)(s[r] & 63);
         p->minima[r] = (int8_t)(s[r + 4] & 63);
@@ -131,7 +136,7 @@ static void q5_k(const uint8_t *b, ts_gguf_parts *p) {
 }
 
 static void q6_k(const uint8_t *b, ts_gguf_parts *p) {
-    p->scale = half_at(b + 208);
+    p->scale_bits = bits_at(b + 208);
     memcpy(p->scales, b + 192, sizeof p->scales);
     add_fields(p->codes, b, 256, 4, 64, 0);
     add_fields(p->codes, b + 128, 256, 2, 32, 4);
@@ -197,8 +202,10 @@ static void decode_block(const ts_gguf_type *type, const uint8_t *block, float *
     int middle = type->has_minima ? 0 : 1 << (type->bits - 1);
     for (int first = 0; first < type->elements; first += SHORTEST_RUN) {
         int r = first / type->run;
-        float scale = p.scale * (float)p.scales[r];
-        float minimum = type->has_minima ? p.minimum * (float)p.minima[r] : -0.0f;
+        float scale = ts_float16_widen(p.scale_bits) * (float)p.scales[r];
+        float minimum = -0.0f;
+        if (type->has_minima)
+            minimum = ts_float16_widen(p.minimum_bits) * (float)p.minima[r];
         for (int i = 0; i < SHORTEST_RUN; i++)
             values[first + i] = scale * (float)(p.codes[first + i] - middle) + minimum;
     }

@@ -10,7 +10,7 @@
 typedef struct {
     uint8_t codes[256];
     int8_t scales[16], minima[16];
-    float scale, minimum;
+    uint16_t scale_bits, minimum_bits; // of float16
 } ts_gguf_parts;
 
 typedef struct ts_gguf_type {

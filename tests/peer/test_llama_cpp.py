@@ -15,7 +15,9 @@ pytestmark = pytest.mark.full
 
 @pytest.fixture
 def llama_cpp():
-    return pytest.importorskip("llama_cpp")
+    import llama_cpp
+
+    return llama_cpp
 
 
 def log_chances(logits):

@@ -155,21 +155,22 @@ static ts_status describe_onnx(packing *p, ts_temps *t, ts_coded_matrix m) {
 
 // GGUF's form. Its large blocks are our spans.
 
-static void put_gguf_numbers(const packing *p, const ts_block_numbers *numbers, int64_t column,
-                             int64_t index, float factor, const int8_t *multiples) {
-    const ts_coded_panels *w = p->panels;
+INLINE void put_gguf_numbers(const ts_coded_panels *w, const ts_block_numbers *numbers,
+                             int64_t column, int64_t index, uint16_t half,
+                             const int8_t *multiples) {
     if (numbers->form == TS_AS_HALVES) {
-        put_number(numbers, place_of(column, index, w->blocks), factor);
+        ((uint16_t *)numbers->data)[place_of(column, index, w->blocks)] = half;
         return;
     }
-    numbers->factors[place_of(column, index, w->spans)] = factor;
+    numbers->factors[place_of(column, index, w->spans)] = ts_float16_widen(half);
     int runs = TS_CODED_SPAN / w->run;
     for (int r = 0; r < runs; r++)
         ((int8_t *)numbers->data)[place_of(column, index * runs + r, w->blocks)] = multiples[r];
 }
 
 static void pack_gguf_column(const packing *p, int64_t column) {
-    const ts_coded_panels *w = p->panels;
+    // A copy, since the compiler must take each write of bytes for a change of the original.
+    const ts_coded_panels panels = *p->panels, *w = &panels;
     const int steps = p->gguf->elements / TS_CODED_STEP;
     const uint8_t *block = p->rows + column * p->row_bytes;
     for (int64_t index = 0; index * steps < w->steps; index++, block += p->gguf->bytes) {
@@ -177,9 +178,9 @@ static void pack_gguf_column(const packing *p, int64_t column) {
         p->gguf->split(block, &parts);
         for (int step = 0; step < steps; step++)
             put_step(w, column, index * steps + step, parts.codes + step * TS_CODED_STEP);
-        put_gguf_numbers(p, &w->scales, column, index, parts.scale, parts.scales);
+        put_gguf_numbers(w, &w->scales, column, index, parts.scale_bits, parts.scales);
         if (p->gguf->has_minima)
-            put_gguf_numbers(p, &w->offsets, column, index, parts.minimum, parts.minima);
+            put_gguf_numbers(w, &w->offsets, column, index, parts.minimum_bits, parts.minima);
     }
 }
 
