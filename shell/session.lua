@@ -69,7 +69,7 @@ end
 
 local function print_rows(rows)
   for _, line in ipairs(text.columns(rows, "")) do
-    print(line)
+    print(text.shorten(line, require("tshell.core").terminal_width()))
   end
 end
 

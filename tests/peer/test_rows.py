@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pandas as pd
-from harness import ROOT, output_of
+from harness import ROOT, error_of, output_of
 
 
 def test_a_table_shows_the_ends_that_pandas_does():
@@ -43,6 +43,8 @@ def test_statistics_of_a_table_print_their_values():
     ]
     for code in ("a:isel{row = a.t:greater(2)}", "ts.concat({a, a}, 'row'):tail(2)"):
         assert output_of(code, "a.csv").split()[-6:] == ["0", "Rome", "20", "1", "Oslo", "4"]
+    assert output_of("a:isel{row = 1}", "a.csv").split()[-2:] == ["=", "20"]
+    assert "no one length" in error_of("#a", "a.csv")
     assert output_of("a.t * 2", "a.csv").endswith("[ 2, 40,  8]")
 
 

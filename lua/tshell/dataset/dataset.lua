@@ -323,7 +323,10 @@ function Dataset.__index(ds, key)
   if require("tshell.base.kinds").is_plain(key) and type(key[1]) == "string" then
     return registry.get("labelled computing").pick(ds, key)
   elseif type(key) ~= "string" then
-    text.fail("a dataset is indexed by a name or a list of names, not %s", core.type_phrase(key))
+    text.fail(
+      "a dataset is indexed by a name or a list of names, not %s: rows are picked with isel, as in ds:isel{row = 0}",
+      core.type_phrase(key)
+    )
   elseif fields[key] then
     own.known[key] = own.known[key] or fields[key](own)
     return fixed.checked(own.known[key])
@@ -345,6 +348,11 @@ function Dataset.__newindex(ds, key, value)
 end
 
 Dataset.__pairs = each_member
+
+-- To pandas it would be the rows, and to xarray the variables.
+function Dataset.__len()
+  text.fail("a dataset has no one length: ds.dims has that of each dimension, and #ds:keys() counts its members")
+end
 
 function Dataset.__call(ds, ...)
   return (this(ds).hidden_method or text.fail("a dataset cannot be called"))(...)

@@ -217,7 +217,8 @@ function M.lines(ds)
   for line in (shown < #ordered and left_out(ordered, shown + 1) or ""):gmatch("[^\n]+") do
     table.insert(lines, line)
   end
-  return lines, ("%s, %s"):format(text.count(specs[1].array.shape[1], "row"), text.count(#specs, "column"))
+  local count = has_labels and #specs - 1 or #specs
+  return lines, ("%s, %s"):format(text.count(specs[1].array.shape[1], "row"), text.count(count, "column"))
 end
 
 return M

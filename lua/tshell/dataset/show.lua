@@ -143,6 +143,18 @@ function M.variable(v)
   return finish(lines)
 end
 
+-- The value of a variable of rank 0, in place of its size, if that is at hand.
+local function with_value(row, v)
+  local values = variable.spec(v).array
+  if v.ndim == 0 and values.dtype and values.dtype ~= "datetime" and table_rows.is_at_hand(values) then
+    local is_read, element = core.try(function()
+      return attribute_text(v["..."])
+    end)
+    row[4] = is_read and "= " .. element or row[4]
+  end
+  return row
+end
+
 -- Of a large group, the first few members stand for the rest. Coordinates are starred.
 local function add_rows(rows, ds, indent, room)
   local names, shown = dataset.keys(ds), 0
@@ -155,7 +167,7 @@ local function add_rows(rows, ds, indent, room)
     end
     shown, room.left, name = shown + 1, room.left - 1, indent .. text.printable(name)
     if variable.is_variable(member) then
-      table.insert(rows, { name .. (coords[member.name] and " *" or ""), cells(member) })
+      table.insert(rows, with_value({ name .. (coords[member.name] and " *" or ""), cells(member) }, member))
     else
       local above = dataset.leads_back(member)
       table.insert(rows, { name .. "/", "", above and "a link back to " .. text.printable(above) or nil })
