@@ -8,3 +8,7 @@ dist_doc_DATA = \
 	docs/shell.md docs/speed.md docs/storage.md docs/tables.md docs/tensors.md \
 	docs/training.md docs/xarray.md
 EXTRA_DIST += docs/operators.lua docs/reference.lua
+dist_doc_DATA += docs/tutorial.md
+EXTRA_DIST += docs/pictures.lua
+picturesdir = $(docdir)/pictures
+dist_pictures_DATA = docs/pictures/maps.png docs/pictures/model.png

@@ -1,6 +1,7 @@
 """Every example in the manual runs, at the prompt, on the files and values that it speaks of."""
 
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import hub
 import numpy as np
 import pytest
 import tokenizers
+import transcripts
 import xarray as xr
+from bucket_tools import KEY, SECRET, client_of, moto_server
 from harness import ROOT, tshell
 
 DOCS, EXAMPLES = ROOT / "docs", ROOT / "examples"
@@ -51,9 +54,14 @@ def make_data():
         for path in [f"era5/{half}.nc", f"a{half}.nc", f"b{half}.nc"]:
             ds.isel(time=slice(120 * half - 120, 120 * half)).to_netcdf(path)
         ds.to_netcdf(f"runs/{half}.nc")
-    Path("stations.csv").write_text("country,height,lat,lon\nNO,94,59.9,10.7\nES,667,40.4,-3.7\n")
-    Path("digits.h5").symlink_to(EXAMPLES / "digits.h5")
-    Path("model.onnx").symlink_to(EXAMPLES / "digits.onnx")
+    copy_examples()
+    shutil.copy("digits.onnx", "model.onnx")
+
+
+def copy_examples():
+    """The pages' examples are run in a copy of that folder, and the README's in the folder above it."""
+    shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
+    Path("examples").symlink_to(".")
 
 
 def link_models(corpus):
@@ -88,13 +96,78 @@ def test_the_examples_run(page, request):
     assert done.returncode == 0, done.stderr
 
 
-def test_the_transcript_in_the_readme_is_real():
-    command, *lines = re.search(r"```\n\$ tshell (.*?)```", (ROOT / "README.md").read_text(), re.S)[
-        1
-    ].splitlines()
-    entries = "\n".join(line[4:] for line in lines if line.startswith("ts> "))
-    shown = tshell(*command.split(), stdin=entries, cwd=ROOT).stdout
-    assert shown.splitlines() == [line for line in lines if not line.startswith("ts> ")]
+@pytest.fixture
+def a_checkpoint():
+    import torch
+
+    net = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 10))
+    torch.save({"epoch": 3, "state_dict": net.state_dict()}, "last.pt")
+
+
+@pytest.fixture
+def a_bucket(monkeypatch):
+    with moto_server() as server:
+        client_of(server.url).create_bucket(Bucket="bucket")
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+        monkeypatch.setenv("no_proxy", "*")
+        yield
+
+
+@pytest.fixture
+def the_hubs_cache(monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(hub.FOLDER / "hub"))
+
+
+# What the transcripts of some pages need. All but the simulator are slow to set up.
+NEEDS = {
+    "buckets": "a_bucket",
+    "checkpoints": "a_checkpoint",
+    "functions": "simulator",
+    "gpu": "simulator",
+    "pretrained": "the_hubs_cache",
+}
+
+
+def pages_with_transcripts():
+    for path in [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]:
+        is_slow = NEEDS.get(path.stem, "simulator") != "simulator"
+        if transcripts.steps_in(path.read_text()):
+            yield pytest.param(path, id=path.stem, marks=[pytest.mark.full] if is_slow else [])
+
+
+@pytest.mark.parametrize("page", pages_with_transcripts())
+def test_the_transcripts_are_real(page, request):
+    copy_examples()
+    if page.stem in NEEDS:
+        request.getfixturevalue(NEEDS[page.stem])
+    steps = transcripts.steps_in(page.read_text())
+    outputs = list(transcripts.play([line for line, _ in steps]))
+    for (line, expected), shown in zip(steps, outputs, strict=True):
+        assert transcripts.agrees(expected, shown), f"{line}\n{shown}"
+
+
+def test_a_wrong_transcript_is_noticed():
+    page = "```console\n$ tshell\nts> for i = 1, 3 do\n..> print(i) end\n1\n...\n4\n```\n"
+    steps = transcripts.steps_in(page)
+    shown = list(transcripts.play([line for line, _ in steps]))[-1]
+    assert transcripts.agrees("1\n...\n3\n", shown) and not transcripts.agrees(steps[-1][1], shown)
+
+
+def test_the_pictures_can_be_drawn():
+    copy_examples()
+    Path("docs/pictures").mkdir(parents=True)
+    assert tshell(DOCS / "pictures.lua").returncode == 0
+    assert {path.name for path in Path("docs/pictures").iterdir()} == {
+        path.name for path in (DOCS / "pictures").iterdir()
+    }
+
+
+def test_the_weather_is_what_its_script_makes():
+    assert tshell(EXAMPLES / "make_weather.lua").returncode == 0
+    made, stored = xr.load_dataset("weather.nc"), xr.load_dataset(EXAMPLES / "weather.nc")
+    xr.testing.assert_allclose(made, stored, rtol=0, atol=0.25)  # one step of its packing
 
 
 def test_the_reference_is_that_of_the_help():
@@ -104,7 +177,7 @@ def test_the_reference_is_that_of_the_help():
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *DOCS.glob("*.md")]:
+    for page in [ROOT / "README.md", EXAMPLES / "README.md", *DOCS.glob("*.md")]:
         for path, anchor in re.findall(
             r"\]\(([\w./]*)#?([\w-]*)\)", re.sub(r"`[^`]*`", "", page.read_text())
         ):
