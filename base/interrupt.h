@@ -3,6 +3,8 @@
 #ifndef TS_INTERRUPT_H
 #define TS_INTERRUPT_H
 
+#include <stdatomic.h>
+
 #include "base/error.h"
 
 // Safe in a signal handler.
@@ -15,6 +17,12 @@ bool ts_interrupt_requested(void);
 
 // While masked, this thread sees neither. Gives whether it was.
 bool ts_interrupt_mask(bool on);
+
+// Makes this thread, and the workers that help it, heed that flag in place of both; NULL brings
+// those back. So one caller of a library can be stopped while the others go on. Gives the flag that
+// it heeded before.
+const atomic_bool *ts_interrupt_heed(const atomic_bool *flag);
+const atomic_bool *ts_interrupt_heeded(void);
 
 // Fails with "interrupted" while the flag is set.
 ts_status ts_interrupt_check(void);

@@ -48,6 +48,7 @@ typedef struct {
     void *context;
     int64_t count, grain;
     int threads;
+    const atomic_bool *heeded;
     atomic_bool failed;
     char message[TS_MESSAGE_SIZE];
     share shares[TS_MAX_THREADS];
@@ -68,6 +69,7 @@ static void drain(job *j, share *s) {
 static void run_shares(void *context, int thread) {
     job *j = context;
     inside_pool = true;
+    ts_interrupt_heed(j->heeded);
     for (int i = 0; i < j->threads; i++)
         drain(j, &j->shares[(thread + i) % j->threads]);
     inside_pool = false;
@@ -80,6 +82,7 @@ static ts_status run_in_pool(int64_t count, int64_t grain, ts_range_fn work, voi
     j.context = context;
     j.count = count;
     j.grain = grain;
+    j.heeded = ts_interrupt_heeded();
     j.threads = ts_threads_count();
     if (j.threads > pieces)
         j.threads = (int)pieces;

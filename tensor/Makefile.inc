@@ -44,6 +44,7 @@ libengine_la_SOURCES += \
 	tensor/ops/snapshot.c tensor/ops/snapshot.h tensor/ops/sort.c tensor/ops/sort.h \
 	tensor/ops/table.h tensor/ops/tally.h tensor/ops/transfer.c tensor/ops/transfer.h \
 	tensor/ops/view.c tensor/ops/view.h tensor/ops/window.c tensor/ops/window.h
+libengine_la_SOURCES += tensor/ops/foreign.c tensor/ops/foreign.h tensor/ops/shared.c tensor/ops/shared.h
 
 # The inner loops, built once for each instruction set and chosen at run time.
 loop_sources = \

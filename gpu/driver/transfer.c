@@ -116,9 +116,13 @@ ts_status ts_card_clear(ts_device *device, void *block, size_t bytes) {
     return ts_card_copy((ts_card *)device, block, NULL, bytes);
 }
 
+// Other libraries in the process order their work on shared tensors by the legacy default stream.
 ts_status ts_card_synchronize(ts_device *device) {
     ts_card *card = (ts_card *)device;
     ts_status status = ts_card_take_turn(card, false);
-    return ts_card_end_turn(card, status || !card->context ? status
-                                                           : CU(cuStreamSynchronize(card->stream)));
+    if (status == TS_OK && card->context)
+        status = CU(cuStreamSynchronize(card->stream));
+    if (status == TS_OK && card->context)
+        status = CU(cuStreamSynchronize(CU_STREAM_LEGACY));
+    return ts_card_end_turn(card, status);
 }

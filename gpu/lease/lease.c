@@ -210,7 +210,9 @@ static ts_status take(const ts_lease_request *request) {
 
 static ts_status begin(const ts_lease_request *request) {
     TS_TRY(lease.unsettled ? settle() : TS_OK);
-    TS_TRY(lease.card && lease.halves >= request->halves && !lease.wanted ? TS_OK : take(request));
+    bool has_card = lease.card && lease.halves >= request->halves && !lease.wanted;
+    if (!has_card || !lease.has_keeper) // the keeper ends with any one of a host's Lua states
+        TS_TRY(take(request));
     lease.epoch = lease.epoch % UINT32_MAX + 1;
     lease.asked_halves = request->halves;
     lease.seconds = request->seconds;

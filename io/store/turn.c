@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,13 +15,17 @@
 
 static const double SECONDS_BEFORE_NOTICE = 2, SECONDS_IN_DOUBT = 1, SECONDS_FOR_OTHERS = 10;
 
-static _Thread_local ts_turn *held;
+// Of the whole process, since a shell inside Python may end on one thread what it began on another.
+static ts_turn *held;
+static pthread_mutex_t held_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static bool is_held_here(const char *path) {
-    for (const ts_turn *turn = held; turn; turn = turn->next)
-        if (ts_file_is_at(turn->descriptor, path))
-            return true;
-    return false;
+    pthread_mutex_lock(&held_lock);
+    const ts_turn *turn = held;
+    while (turn && !ts_file_is_at(turn->descriptor, path))
+        turn = turn->next;
+    pthread_mutex_unlock(&held_lock);
+    return turn != NULL;
 }
 
 typedef struct {
@@ -95,8 +100,10 @@ ts_turn_outcome ts_turn_try(ts_turn *turn, const ts_place *place, bool if_unknow
     }
     turn->is_held = true;
     turn->descriptor = descriptor;
+    pthread_mutex_lock(&held_lock);
     turn->next = held;
     held = turn;
+    pthread_mutex_unlock(&held_lock);
     return TS_TURN_TAKEN;
 }
 
@@ -127,11 +134,13 @@ ts_status ts_turn_take(ts_turn *turn, const ts_place *place) {
 void ts_turn_end(ts_turn *turn) {
     if (!turn->is_held)
         return;
+    pthread_mutex_lock(&held_lock);
     ts_turn **link = &held;
     while (*link && *link != turn)
         link = &(*link)->next;
     if (*link)
         *link = turn->next;
+    pthread_mutex_unlock(&held_lock);
     // If its folder has been replaced, the name may be another writer's by now.
     if (ts_file_is_at(turn->descriptor, turn->path.text))
         unlink(turn->path.text);

@@ -110,6 +110,10 @@ static void decorate(lua_State *L, const char *name, lua_CFunction decorator) {
     lua_setfield(L, -2, name);
 }
 
+void tsl_interrupt_follow(lua_State *L) {
+    running = L;
+}
+
 void tsl_interrupt_install(lua_State *L) {
     static const char *const names[TS_COUNT(catchers)] = {"pcall", "xpcall", "load"};
     if (running)

@@ -27,6 +27,14 @@ bool tsl_is_user_frame(const lua_Debug *frame);
 // Makes Ctrl-C able to stop this state, also inside coroutines.
 void tsl_interrupt_install(lua_State *L);
 
+// For a host with several states: the one that runs now, or NULL. It must be NULL while another is
+// installed.
+void tsl_interrupt_follow(lua_State *L);
+
+// Makes this thread's allocations collect the garbage of that state, as they do for the thread that
+// has opened the library.
+void tsl_collect_for_this_thread(lua_State *L);
+
 // Sets the engine's flag and makes running Lua code raise. Safe in a signal handler.
 void tsl_interrupt_request(void);
 

@@ -5,6 +5,7 @@
 #include "lua/bind/model.h"
 #include "tensor/core/layout.h"
 #include "tensor/ops/copy.h"
+#include "tensor/ops/foreign.h"
 #include "tensor/ops/transfer.h"
 
 enum { LONGEST_STRING = 256 };
@@ -151,7 +152,8 @@ static int wire_parts(lua_State *L) {
 // is_frozen(x): whether its elements can never change
 static int is_frozen(lua_State *L) {
     const ts_tensor *x = tsl_test_header(L, 1);
-    lua_pushboolean(L, x && x->storage->read_only && ts_tensor_device(x) == &ts_cpu);
+    lua_pushboolean(L, x && x->storage->read_only && !ts_storage_is_foreign(x->storage) &&
+                           ts_tensor_device(x) == &ts_cpu);
     return 1;
 }
 
@@ -160,7 +162,8 @@ static int freeze(lua_State *L) {
     const ts_tensor *x = tsl_input(L, 1);
     ts_tensor **slot = tsl_push_slot(L);
     tsl_fill(L, ts_to_device(x, &ts_cpu));
-    tsl_check(L, ts_tensor_replace(slot, ts_contiguous(*slot)));
+    bool is_foreign = ts_storage_is_foreign((*slot)->storage);
+    tsl_check(L, ts_tensor_replace(slot, is_foreign ? ts_copy(*slot) : ts_contiguous(*slot)));
     (*slot)->storage->read_only = true;
     return 1;
 }

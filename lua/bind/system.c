@@ -10,6 +10,7 @@
 #include "base/module.h"
 #include "base/threads.h"
 #include "lua/bind/bind.h"
+#include "lua/bind/library.h"
 #include "tensor/cpu/loops.h"
 
 static int now(lua_State *L) {
@@ -86,6 +87,10 @@ static bool collect(void *context, size_t debt, bool full) {
     return true;
 }
 
+void tsl_collect_for_this_thread(lua_State *L) {
+    ts_storage_set_collector(collect, L);
+}
+
 static int forget_collector(lua_State *L) {
     (void)L;
     ts_storage_set_collector(NULL, NULL);
@@ -95,7 +100,7 @@ static int forget_collector(lua_State *L) {
 // The engine must not call on a state that has been closed, so a sentinel's __gc ends the link.
 static void link_collector(lua_State *L) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
-    ts_storage_set_collector(collect, lua_tothread(L, -1));
+    tsl_collect_for_this_thread(lua_tothread(L, -1));
     lua_newuserdatauv(L, 0, 0);
     lua_createtable(L, 0, 1);
     lua_pushcfunction(L, forget_collector);

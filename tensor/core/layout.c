@@ -58,9 +58,18 @@ ts_extent ts_layout_extent(const ts_tensor *x) {
     return e;
 }
 
+bool ts_layout_storages_overlap(const ts_storage *a, const ts_storage *b) {
+    uintptr_t a_start = (uintptr_t)a->base;
+    uintptr_t b_start = (uintptr_t)b->base;
+    return a->device == b->device && a_start && b_start && a_start < b_start + b->bytes &&
+           b_start < a_start + a->bytes;
+}
+
 bool ts_layout_may_overlap(const ts_tensor *a, const ts_tensor *b) {
-    if (a->storage != b->storage || a->size == 0 || b->size == 0)
+    if (a->size == 0 || b->size == 0)
         return false;
+    if (a->storage != b->storage)
+        return ts_layout_storages_overlap(a->storage, b->storage);
     ts_extent first = ts_layout_extent(a), second = ts_layout_extent(b);
     return a->data && first.start < second.end && second.start < first.end;
 }

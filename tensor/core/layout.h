@@ -24,6 +24,9 @@ typedef struct {
 } ts_extent;
 ts_extent ts_layout_extent(const ts_tensor *x);
 
+// Two storages share bytes only if one of them is foreign: see tensor/ops/foreign.h.
+bool ts_layout_storages_overlap(const ts_storage *a, const ts_storage *b);
+
 // False only when the two certainly share no byte.
 bool ts_layout_may_overlap(const ts_tensor *a, const ts_tensor *b);
 

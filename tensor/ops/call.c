@@ -3,6 +3,7 @@
 #include "tensor/core/operation.h"
 #include "tensor/core/text.h"
 #include "tensor/fuse/deferred.h"
+#include "tensor/ops/shared.h"
 #include "tensor/ops/snapshot.h"
 #include "tensor/ops/transfer.h"
 
@@ -14,7 +15,7 @@ ts_status ts_storage_will_write(ts_storage *storage) {
     if (storage->link)
         TS_TRY(storage->link->will_write(storage));
     storage->version++;
-    return TS_OK;
+    return ts_shared_will_write(storage);
 }
 
 static ts_status fail_mixed(const ts_device *one, const ts_device *other) {

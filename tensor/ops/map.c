@@ -232,7 +232,7 @@ static ts_tensor *map_sparing_operands(ts_op op, const ts_tensor *const *in, con
     const ts_tensor *spared[3] = {0};
     for (int i = 0; i < ts_ops[op].arity; i++) {
         spared[i] = in[i];
-        if (in[i] && in[i]->storage == out->storage)
+        if (in[i] && (in[i]->storage == out->storage || ts_layout_may_overlap(in[i], out)))
             spared[i] = ts_temp(&t, ts_copy(in[i]));
     }
     return ts_temps_end(&t, map_traced(op, spared, out));

@@ -103,6 +103,8 @@ SIM_EXPORT CUresult cuStreamDestroy(CUstream stream) {
 }
 
 SIM_EXPORT CUresult cuStreamSynchronize(CUstream stream) {
+    if (stream == CU_STREAM_LEGACY) // nothing can be put into it here
+        return sim_enter(&(CUcontext){NULL});
     SIM_TRY(check_stream(stream));
     return advance(stream, stream->given);
 }
