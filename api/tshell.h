@@ -2,9 +2,9 @@
  *
  * A function that fails gives NULL or a negative number, and leaves a message for its thread.
  *
- * Any thread may call any function at any time, except that a model must not be used once
- * tshell_model_free has been called on it. The runs of one model take turns, and those of different
- * models go on at once.
+ * Any thread may call any function at any time, except that a model or an array must not be used
+ * once it has been freed. The runs of one model take turns, and those of different models go on at
+ * once.
  */
 #ifndef TSHELL_H
 #define TSHELL_H
@@ -45,6 +45,13 @@ enum {
 
 typedef struct tshell_model tshell_model;
 
+/* A tensor on any device, or a sequence or a map. Each function that gives one gives a reference,
+ * which the caller ends with tshell_array_free. Its memory lasts as long as any reference does. */
+typedef struct tshell_array tshell_array;
+
+/* As <dlpack/dlpack.h> declares it, from version 1 on. */
+struct DLManagedTensorVersioned;
+
 /* A row-major array in the caller's memory, or a model's declaration of one. */
 typedef struct {
     const char *name; /* NULL stands for the input or output at the same place */
@@ -78,12 +85,71 @@ int tshell_model_output_count(const tshell_model *model);
 int tshell_model_input(const tshell_model *model, int index, tshell_tensor *declared);
 int tshell_model_output(const tshell_model *model, int index, tshell_tensor *declared);
 
-/* Computes the outputs that are listed, which may also name inner values. For each, the caller sets
+/* Every value of the graph: its inputs, its weights, and what its nodes make. Any of them can be
+ * asked for, and any can be fed. */
+int tshell_model_value_count(const tshell_model *model);
+const char *tshell_model_value_name(const tshell_model *model, int index);
+
+typedef struct {
+    const char *name; /* NULL stands for the input or output at the same place */
+    tshell_array *array;
+} tshell_value;
+
+/* Computes the values that `outputs` names, and no more than they need. It sets each `array` to a
+ * new one on the model's device, or after a failure to NULL. Inputs are read where they lie and
+ * never written to; those in host memory are copied to a model on a card. */
+int tshell_model_compute(tshell_model *model, const tshell_value *inputs, int input_count,
+                         tshell_value *outputs, int output_count);
+
+/* The same on buffers, which are copied in and out. For each, the caller sets
  * `name`, `data`, and `bytes` to the room there. The run sets `dtype`, `rank` and `shape`, and
  * `bytes` to the size of the result, also when it gives TSHELL_TOO_SMALL. Strings come out one
  * after another, each terminated. */
 int tshell_model_run(tshell_model *model, const tshell_tensor *inputs, int input_count,
                      tshell_tensor *outputs, int output_count);
+
+/* A copy of a buffer. */
+tshell_array *tshell_array_copy(const tshell_tensor *buffer);
+
+/* An array over the buffer itself, which must be aligned for its elements; a bool is 0 or 1. Once
+ * nothing uses it, `release` is called with `context`, unless it is NULL or this has failed. */
+tshell_array *tshell_array_wrap(const tshell_tensor *buffer, void (*release)(void *context),
+                                void *context);
+
+/* Neither copies. The first takes the tensor over, unless it fails. Whoever gets the result of the
+ * second calls its deleter. On a card, both wait for the work that is queued in tshell's stream
+ * and in the legacy default stream. */
+tshell_array *tshell_array_from_dlpack(struct DLManagedTensorVersioned *tensor);
+struct DLManagedTensorVersioned *tshell_array_to_dlpack(const tshell_array *array);
+
+void tshell_array_free(tshell_array *array);
+
+/* Sets `dtype`, `rank` and `shape`. For numbers that lie row-major in host memory, as the results
+ * of a model on the CPU do, `data` and `bytes` are the array's own; otherwise NULL and 0. */
+int tshell_array_describe(const tshell_array *array, tshell_tensor *description);
+
+/* Copies any tensor into a buffer, as tshell_model_run does with an output. */
+int tshell_array_read(const tshell_array *array, tshell_tensor *buffer);
+
+/* "cpu" or "cuda:N". */
+const char *tshell_array_device(const tshell_array *array);
+
+/* A copy on that device, or another reference if it is there already. */
+tshell_array *tshell_array_to_device(const tshell_array *array, const char *device);
+
+enum {
+    TSHELL_KIND_TENSOR,
+    TSHELL_KIND_SEQUENCE,
+    TSHELL_KIND_MAP,    /* its items are a vector of keys and a vector of values */
+    TSHELL_KIND_NOTHING /* an optional without a value; it has no items */
+};
+
+int tshell_array_kind(const tshell_array *array);
+
+/* For any kind but a tensor. The third takes references of its own to the items. */
+int tshell_array_item_count(const tshell_array *array);
+tshell_array *tshell_array_item(const tshell_array *array, int index);
+tshell_array *tshell_array_collect(int kind, tshell_array *const *items, int count);
 
 enum { TSHELL_NO_GRAPH, TSHELL_GRAPH_JSON, TSHELL_GRAPH_DOT };
 enum { TSHELL_KEEP_GOING, TSHELL_FAIL_FAST };

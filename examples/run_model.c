@@ -16,22 +16,37 @@ static int fill_with_ones(tshell_tensor *x) {
     uint8_t *values = malloc(count * sizeof *values);
     for (size_t i = 0; values && i < count; i++)
         values[i] = 1;
-    x->dtype = TSHELL_UINT8, x->data = values, x->bytes = count * sizeof *values;
+    x->dtype = TSHELL_UINT8;
+    x->data = values;
+    x->bytes = count * sizeof *values;
     return values ? TSHELL_OK : TSHELL_ERROR;
 }
 
+static int print(const tshell_array *array) {
+    tshell_tensor y;
+    if (tshell_array_describe(array, &y) != TSHELL_OK)
+        return TSHELL_ERROR;
+    for (size_t i = 0; i < y.bytes / sizeof(float); i++)
+        printf("%g\n", ((const float *)y.data)[i]);
+    return TSHELL_OK;
+}
+
 static int run(tshell_model *model) {
-    tshell_tensor input = {0}, output = {0};
-    int status = tshell_model_input(model, 0, &input) ? TSHELL_ERROR : fill_with_ones(&input);
+    tshell_tensor x;
+    if (tshell_model_input(model, 0, &x) != TSHELL_OK || fill_with_ones(&x) != TSHELL_OK)
+        return TSHELL_ERROR;
+    // The array takes the buffer over, and frees it in the end.
+    tshell_value input = {x.name, tshell_array_wrap(&x, free, x.data)};
+    if (!input.array) {
+        free(x.data);
+        return TSHELL_ERROR;
+    }
+    tshell_value output = {NULL, NULL};
+    int status = tshell_model_compute(model, &input, 1, &output, 1);
     if (status == TSHELL_OK)
-        status = tshell_model_run(model, &input, 1, &output, 1);
-    // With no room given, that run has only told how much the output needs.
-    if (status == TSHELL_TOO_SMALL && output.bytes && (output.data = malloc(output.bytes)))
-        status = tshell_model_run(model, &input, 1, &output, 1);
-    for (size_t i = 0; status == TSHELL_OK && output.data && i < output.bytes / sizeof(float); i++)
-        printf("%g\n", ((const float *)output.data)[i]);
-    free(input.data);
-    free(output.data);
+        status = print(output.array);
+    tshell_array_free(input.array);
+    tshell_array_free(output.array);
     return status;
 }
 

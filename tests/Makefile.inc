@@ -58,6 +58,13 @@ tests_api_threads_LDFLAGS = $(AM_LDFLAGS) -no-install -pthread
 tests_api_threads_LDADD = libtshell.la
 CLEANFILES += tests/api_threads
 
+EXTRA_PROGRAMS += tests/api_arrays
+tests_api_arrays_SOURCES = tests/api/arrays.c
+tests_api_arrays_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
+tests_api_arrays_LDFLAGS = $(AM_LDFLAGS) -no-install
+tests_api_arrays_LDADD = libtshell.la $(CMOCKA_LIBS)
+CLEANFILES += tests/api_arrays
+
 EXTRA_DIST += \
 	tests/fuzz/cases tests/fuzz/run.sh tests/fuzz/seeds.lua tests/fuzz/targets.lua tests/gpu \
 	tests/isa tests/leaks.txt tests/lua tests/lua.test tests/peer tests/races.txt \
