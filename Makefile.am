@@ -37,6 +37,7 @@ include graph/Makefile.inc
 include lua/Makefile.inc
 include api/Makefile.inc
 include shell/Makefile.inc
+include python/Makefile.inc
 include tests/Makefile.inc
 include examples/Makefile.inc
 include bench/Makefile.inc
@@ -47,5 +48,5 @@ print-lint-flags:
 		$(LUA_CFLAGS) $(HDF5_CFLAGS) $(ZIP_CFLAGS) $(UNICODE_CFLAGS) $(CODECS_CFLAGS) $(HTTP_CFLAGS) \
 		$(MATLAB_CFLAGS) $(TIFF_CFLAGS) $(GEOTIFF_CFLAGS) \
 		$(IMAGE_CFLAGS) $(SOUND_CFLAGS) $(LAPACK_CFLAGS) $(MPI_CFLAGS) \
-		$(CAIRO_CFLAGS) $(JUPYTER_CFLAGS) $(MARKDOWN_CFLAGS) $(CUDA_MODULE_CFLAGS)
+		$(CAIRO_CFLAGS) $(JUPYTER_CFLAGS) $(MARKDOWN_CFLAGS) $(CUDA_MODULE_CFLAGS) $(PYTHON_CFLAGS)
 .PHONY: print-lint-flags

@@ -63,13 +63,14 @@ TS_PKG_MODULE([unicode], [UNICODE], [patterns and letter case in text], [libpcre
 TS_PKG_MODULE([oniguruma], [ONIGURUMA], [tokenizers], [libonig-dev], [oniguruma >= 6.8])
 TS_PKG_MODULE([sha], [SHA], [downloads from a model hub], [libssl-dev], [libcrypto])
 TS_PKG_MODULE([soxr], [SOXR], [resampling sound], [libsoxr-dev], [soxr])
-TS_PKG_MODULE([cairo], [CAIRO], [plots as pixels, SVG and PDF], [libcairo2-dev], [cairo >= 1.16 cairo-svg cairo-pdf])
+TS_PKG_MODULE([cairo], [CAIRO], [plots as pixels, SVG and PDF], [libcairo2-dev], [cairo >= 1.16 cairo-svg cairo-pdf fontconfig])
 TS_PKG_MODULE([markdown], [MARKDOWN], [notebooks as HTML], [libcmark-gfm-extensions-dev], [libcmark-gfm])
 TS_PKG_MODULE([jupyter], [JUPYTER], [the Jupyter kernel], [libzmq3-dev and libssl-dev], [libzmq >= 4.2 libcrypto])
 TS_MODULE([mpi], [MPI], [work on several ranks], [libopenmpi-dev],
   [for ts_mpi in mpi-c ompi-c mpich; do
      AS_IF([test $ts_found = no && $PKG_CONFIG --exists $ts_mpi], [PKG_CHECK_MODULES([MPI], [$ts_mpi], [ts_found=yes])])
    done])
+TS_PKG_MODULE([python], [PYTHON], [the Python package], [libpython3-dev], [python3 >= 3.11])
 TS_MODULE([cuda], [CUDA], [GPUs], [the CUDA toolkit], [TS_FIND_CUDA])
 
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])

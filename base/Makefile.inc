@@ -5,6 +5,7 @@ libengine_la_SOURCES += \
 	base/module.c base/module.h base/progress.c base/progress.h base/rank.c base/rank.h \
 	base/recycle.c base/recycle.h base/threads.c base/threads.h base/workers.c base/workers.h \
 	base/xxh64.c base/xxh64.h
+libengine_la_SOURCES += base/bundled.h
 
 if HAVE_OPENMP
 pkglib_LTLIBRARIES += modules/openmp.la

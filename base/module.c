@@ -41,6 +41,10 @@ static bool find(char *path, const char *name) {
             try_folder(path, folder, "/tshell", name) ||
             try_folder(path, folder, "/../lib/tshell", name))
             return true;
+        // In the wheel: from its program, and from its library.
+        if (try_folder(path, folder, "/../libexec/tshell", name) ||
+            try_folder(path, folder, "/../../../libexec/tshell", name))
+            return true;
     }
     return try_folder(path, TS_MODULE_DIR, "", name);
 }

@@ -5,3 +5,4 @@ EXTRA_DIST += \
 	bench/models.py bench/pretrained.py bench/process.py bench/prompt.py bench/remote.py \
 	bench/shapes.py bench/shrinking.py bench/timer.lua bench/timing.py bench/training.py \
 	bench/zoo.py
+EXTRA_DIST += bench/binding.py

@@ -12,6 +12,7 @@ SUITES = {
     "prompt": "prompt",
     "models": "models",
     "int8": "models",
+    "binding": "binding",
     "shapes": "shapes",
     "cold": "models",
     "scaling": "models",

@@ -7,6 +7,7 @@ dist_doc_DATA = \
 	docs/python.md docs/quantising.md docs/reference.md docs/selecting.md docs/series.md \
 	docs/shell.md docs/speed.md docs/storage.md docs/tables.md docs/tensors.md \
 	docs/training.md docs/xarray.md
+dist_doc_DATA += docs/installing.md
 EXTRA_DIST += docs/operators.lua docs/reference.lua
 dist_doc_DATA += docs/tutorial.md
 EXTRA_DIST += docs/pictures.lua

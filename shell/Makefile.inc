@@ -3,6 +3,7 @@ tshell_SOURCES = \
 	shell/child.c shell/editor.c shell/history.c shell/host.c shell/host.h shell/libraries.h \
 	shell/main.c shell/signals.c
 tshell_SOURCES += shell/colour.c shell/pager.c
+tshell_SOURCES += shell/guard.c
 nodist_tshell_SOURCES = generated/shell_chunks.c
 tshell_CFLAGS = $(AM_CFLAGS) $(READLINE_CFLAGS)
 tshell_LDFLAGS = $(AM_LDFLAGS) -export-dynamic
@@ -19,6 +20,7 @@ shell_lua = \
 	shell/options.lua shell/paste.lua shell/places.lua shell/prompt.lua shell/quantize.lua \
 	shell/run.lua shell/session.lua shell/simplify.lua shell/sources.lua shell/tokens.lua
 shell_lua += shell/arguments.lua shell/colours.lua shell/pager.lua
+shell_lua += shell/embedded.lua shell/globals.lua shell/tour.lua
 EXTRA_DIST += $(shell_lua)
 CLEANFILES += generated/shell_chunks.c
 

@@ -14,6 +14,7 @@ tshell is a shell for tensors and models.
   tshell [FILE...]             the prompt; each file is opened as a global named after it
   tshell SCRIPT.lua [ARG...]   run a script; - is standard input
   tshell -e CODE [FILE...]     run CODE, and print the values of an expression
+  tshell tour                  a short tour, on an example model and dataset
   tshell info FILE... [--json] what is in a dataset or a model
   tshell diff A B              how two datasets, or two models, differ
   tshell run MODEL|FOLDER...   run and check ONNX models; see tshell run --help
@@ -59,6 +60,7 @@ local SUBCOMMANDS = {
   quantize = "tshell.shell.quantize",
   run = "tshell.shell.run",
   simplify = "tshell.shell.simplify",
+  tour = "tshell.shell.tour",
 }
 
 -- A pipe is taken for a script, since no dataset or model can be read from one.
@@ -141,21 +143,8 @@ local function dispatch(words)
   return session
 end
 
--- As unset globals these would be nil, and `{keepdims = True}` an empty table.
-local PYTHONS = { True = "true", False = "false", None = "nil, or ts.newaxis in an index" }
-
-local function unset_global(_, name)
-  if PYTHONS[name] then
-    error(("%s is Python's: write %s"):format(name, PYTHONS[name]), 2)
-  end
-end
-
 return function(words)
-  _G.ts = ts
-  setmetatable(_G, { __index = unset_global })
-  function _G.help(...)
-    ts.help(...)
-  end
+  require("tshell.shell.globals")()
   local outcome, result = host.guard(dispatch, words)
   if outcome == "error" and options.is_usage(result.error) then
     io.stderr:write("tshell: ", result.error.message, "; see ", command, " --help\n")

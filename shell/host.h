@@ -8,6 +8,7 @@
 int tsh_open_host(lua_State *L);
 
 // Each adds its functions to the table on top of the stack.
+void tsh_open_guard(lua_State *L);
 void tsh_open_editor(lua_State *L);
 void tsh_open_child(lua_State *L);
 void tsh_open_signals(lua_State *L);

@@ -28,7 +28,7 @@ _tshell() {
         words+=" $common"
       elif ((COMP_CWORD == 1)); then
         compopt -o filenames 2>/dev/null
-        mapfile -t COMPREPLY < <(compgen -f -W "info run chat diff simplify quantize notebook kernel gpu" -- "$current")
+        mapfile -t COMPREPLY < <(compgen -f -W "tour info run chat diff simplify quantize notebook kernel gpu" -- "$current")
         return
       fi
       ;;

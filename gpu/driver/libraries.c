@@ -1,12 +1,15 @@
 #include "gpu/driver/libraries.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <libgen.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/bundled.h"
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
 
@@ -91,12 +94,37 @@ ts_status ts_driver_load(void) {
     return ts_driver.forked ? ts_fail("a forked process cannot use its parent's GPU") : TS_OK;
 }
 
-// Where the system looks, and then in the toolkit that tshell was built with.
+// pip puts the wheel's modules into PREFIX/libexec/tshell, and NVIDIA's packages into that prefix's
+// folder of packages, or with --target into the prefix itself.
+static void *open_from_pip(const char *name) {
+    char prefix[PATH_MAX];
+    if (!ts_bundled_path(prefix, "../.."))
+        return NULL;
+    char pattern[2 * PATH_MAX + 256];
+    size_t length = 0;
+    for (const char *c = prefix; *c; c++) {
+        if (strchr("\\*?[{", *c))
+            pattern[length++] = '\\';
+        pattern[length++] = *c;
+    }
+    snprintf(pattern + length, sizeof pattern - length,
+             "/{lib*/python3*/*-packages/,}nvidia/*/lib/%s", name);
+    glob_t found;
+    void *library = NULL;
+    if (glob(pattern, GLOB_BRACE, NULL, &found) == 0)
+        library = dlopen(found.gl_pathv[0], RTLD_LAZY | RTLD_LOCAL);
+    globfree(&found);
+    return library;
+}
+
+// Among pip's packages, where the system looks, and in the toolkit that tshell was built with.
 static void *open_major(const char *stem, int major) {
     char name[64], path[PATH_MAX];
     snprintf(name, sizeof name, "lib%s.so.%d", stem, major);
     snprintf(path, sizeof path, "%s/%s", TS_CUDA_LIBRARY_DIR, name);
-    void *library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
+    void *library = open_from_pip(name);
+    if (!library)
+        library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
     return library ? library : dlopen(path, RTLD_LAZY | RTLD_LOCAL);
 }
 
@@ -114,7 +142,8 @@ static void *open_toolkit(const char *stem, const char *variable) {
         return ts_fail_null("the NVIDIA driver is too old for the CUDA %d toolkit: update it, or "
                             "install lib%s of CUDA %d",
                             NEWEST_MAJOR, stem, runs);
-    return ts_fail_null("lib%s was not found: install the CUDA toolkit, or name the library in %s",
+    return ts_fail_null("lib%s was not found: install the CUDA toolkit or pip's tshell[cuda], or "
+                        "name the library in %s",
                         stem, variable);
 }
 

@@ -2,10 +2,13 @@
 #include <cairo-pdf.h>
 #include <cairo-svg.h>
 #include <cairo.h>
+#include <fontconfig/fontconfig.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/bundled.h"
 #include "base/heap.h"
 #include "base/module.h"
 #include "io/canvas/canvas.h"
@@ -13,6 +16,18 @@
 
 // Cairo takes quadratic time over a long path that crosses itself.
 enum { POINTS_AT_ONCE = 512 };
+
+// The wheel brings a font and settings for its own fontconfig, since a system may have neither.
+__attribute__((constructor)) static void use_bundled_fonts(void) {
+    char path[PATH_MAX];
+    if (!ts_bundled_path(path, "share/fonts/fonts.conf") || access(path, R_OK) != 0)
+        return;
+    FcConfig *config = FcConfigCreate();
+    if (config && FcConfigParseAndLoad(config, (const FcChar8 *)path, FcTrue))
+        FcConfigSetCurrent(config);
+    if (config)
+        FcConfigDestroy(config);
+}
 
 struct ts_canvas {
     ts_canvas_format format;

@@ -19,6 +19,7 @@ LAYERS = [
     ["lua"],
     ["api"],
     ["shell"],
+    ["python"],
 ]
 # These reach a card only through the device table.
 WITHOUT_GPU = ("io/", "graph/")

@@ -9,7 +9,9 @@
 #include <eccodes.h>
 #include <float.h>
 #include <math.h>
+#include <unistd.h>
 
+#include "base/bundled.h"
 #include "base/heap.h"
 #include "base/module.h"
 #include "io/helper/helper.h"
@@ -196,6 +198,14 @@ static ts_status answer_from(ts_bytes message, const ts_question *q, FILE *out) 
         status = put_keys(h, q->words, out);
     codes_handle_delete(h);
     return status;
+}
+
+// The wheel brings the tables that its own ecCodes can read. Any that the environment names are
+// another version's.
+__attribute__((constructor)) static void use_bundled_tables(void) {
+    char path[PATH_MAX];
+    if (ts_bundled_path(path, "share/eccodes/definitions") && access(path, R_OK) == 0)
+        setenv("ECCODES_DEFINITION_PATH", path, true);
 }
 
 static ts_status answer(const ts_question *q, FILE *out) {
