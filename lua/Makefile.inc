@@ -13,6 +13,7 @@ libbind_la_SOURCES = \
 	lua/bind/remote.c lua/bind/series.c lua/bind/series.h lua/bind/shape.c \
 	lua/bind/signature.c lua/bind/snapshot.c lua/bind/store.c lua/bind/system.c \
 	lua/bind/tasks.c lua/bind/terminal.c lua/bind/tiff.c lua/bind/trace.c \
+	lua/bind/watch.c lua/bind/watch.h \
 	lua/bind/transaction.c lua/bind/tuple.c lua/bind/unicode.c
 nodist_libbind_la_SOURCES = generated/library_chunks.c
 
@@ -162,6 +163,7 @@ library_lua = \
 	lua/tshell/grad/rules/attention.lua \
 	lua/tshell/grad/rules/elementwise.lua \
 	lua/tshell/grad/rules/indexing.lua \
+	lua/tshell/grad/rules/layers.lua \
 	lua/tshell/grad/rules/linalg.lua \
 	lua/tshell/grad/rules/norms.lua \
 	lua/tshell/grad/rules/products.lua \
@@ -264,6 +266,7 @@ library_lua = \
 	lua/tshell/onnx/example.lua \
 	lua/tshell/onnx/export/branches.lua \
 	lua/tshell/onnx/export/complex_rules.lua \
+	lua/tshell/onnx/export/decisions.lua \
 	lua/tshell/onnx/export/dtypes.lua \
 	lua/tshell/onnx/export/export.lua \
 	lua/tshell/onnx/export/free.lua \
@@ -309,6 +312,7 @@ library_lua = \
 	lua/tshell/onnx/show.lua \
 	lua/tshell/onnx/simplify/fold.lua \
 	lua/tshell/onnx/simplify/formulas.lua \
+	lua/tshell/onnx/simplify/impossible.lua \
 	lua/tshell/onnx/simplify/inference.lua \
 	lua/tshell/onnx/simplify/layers.lua \
 	lua/tshell/onnx/simplify/lengths.lua \
@@ -330,6 +334,7 @@ library_lua = \
 	lua/tshell/onnx/write/extract.lua \
 	lua/tshell/onnx/write/float16.lua \
 	lua/tshell/onnx/write/inline.lua \
+	lua/tshell/onnx/write/inner.lua \
 	lua/tshell/onnx/write/load.lua \
 	lua/tshell/onnx/write/lora.lua \
 	lua/tshell/onnx/write/opsets.lua \
@@ -463,8 +468,13 @@ library_lua = \
 	lua/tshell/train/clip.lua \
 	lua/tshell/train/differentiate.lua \
 	lua/tshell/train/fit.lua \
-	lua/tshell/train/gradient_graph.lua \
 	lua/tshell/train/gradient_operator.lua \
+	lua/tshell/train/graph/control.lua \
+	lua/tshell/train/graph/gradient.lua \
+	lua/tshell/train/graph/recurrent.lua \
+	lua/tshell/train/graph/scope.lua \
+	lua/tshell/train/graph/stretch.lua \
+	lua/tshell/train/graph/survey.lua \
 	lua/tshell/train/history.lua \
 	lua/tshell/train/losses.lua \
 	lua/tshell/train/model_methods.lua \

@@ -1,5 +1,6 @@
 // A tracer written in Lua: see tensor/core/operation.h.
 #include "lua/bind/bind.h"
+#include "lua/bind/watch.h"
 
 static const char METATABLE[] = "tracer";
 static const char PAUSE_METATABLE[] = "pause of tracing";
@@ -191,6 +192,9 @@ static int stop_tracing(lua_State *L) {
     lua_tracer *tracer = luaL_checkudata(L, 1, METATABLE);
     tracer->is_open = false;
     tracer->thread = NULL;
+    // What a value with a finaliser holds outlives a collection, and so soon counts as old.
+    lua_pushnil(L);
+    lua_setiuservalue(L, 1, 1);
     while ((tracer = (lua_tracer *)ts_context.tracer) && !tracer->is_open) {
         ts_context.tracer = (ts_tracer *)tracer->outer;
         lua_pushnil(L);
@@ -294,5 +298,6 @@ void tsl_open_trace(lua_State *L) {
     lua_setfield(L, -2, "__close");
     lua_pop(L, 2);
     luaL_setfuncs(L, functions, 0);
+    tsl_open_watch(L);
     tsl_set_integer(L, "OPEN_END", TS_SLICE_OPEN);
 }

@@ -111,6 +111,37 @@ def test_a_name_that_subgraphs_read():
     assert_close(got["y"], reference("model.onnx", {"x": x})["y"])
 
 
+NESTED = """g (float[n, 2] x) => (float[n, 2] y) <float zero = {0}, int64 three = {3}> {
+    s = ReduceSum <keepdims = 0> (x)   c = Greater (s, zero)   top = OP (x)
+    y = If (c) <then_branch = t () => (float[n, 2] r) { a = OP (top)   r = mine.Twice (a) },
+                else_branch = e () => (float[n, 2] r) {
+        r = Loop (three, , top) <body = b (int64 i, bool on, float[n, 2] v) => (bool more, float[n, 2] next) {
+            more = Identity (on)   a = Add (v, x)   next = OP (a) }> }>
+}
+<domain: "mine", opset_import: ["": 17]> Twice (p) => (q) { h = Add (p, p)   q = OP (h) }"""
+
+
+@pytest.mark.parametrize(
+    ("edit", "op"),
+    [
+        ("replace('Neg', function(x) return x:sin() * ts.ones(2) end)", "Sin"),
+        ("remove('Neg')", "Identity"),
+        ("insert('Neg', ts.abs)", "Abs"),
+    ],
+)
+def test_edits_reach_into_subgraphs_and_functions(edit, op):
+    text_model(NESTED.replace("OP", op), path="peer.onnx")
+    path = save("m:" + edit, text_model(NESTED.replace("OP", "Neg")))
+    for x in (noise(5, 2) + 1, noise(5, 2) - 1):
+        assert_close(checked(path, {"x": x})["y"], reference("peer.onnx", {"x": x})["y"])
+
+
+def test_a_shape_inside_a_subgraph_must_stay():
+    text_model(BRANCHES)
+    code = "m:replace('Sin', function(x) return x[':1'] end)"
+    assert "inside a subgraph that must not change" in error_of(script(code))
+
+
 def test_float16_in_subgraphs_keeps_what_would_overflow():
     text_model(BRANCHES)
     x = np.float32([1, 2])
@@ -126,6 +157,19 @@ def test_float16_without_samples_keeps_long_sums():
         "g (float[900] x) => (float y) <float n = {900}> { s = ReduceSum <keepdims = 0> (x)   y = Div (s, n) }"
     )
     assert answer_in_halves(np.full(900, 100, "f4")) == 100
+
+
+def test_float16_without_samples_tells_of_an_overflow():
+    done = tshell("-e", script("m:to_float16()", text_model(BRANCHES)))
+    assert done.returncode == 0 and "overflows float16: give samples" in done.stderr
+
+
+@pytest.mark.parametrize(("length", "rate"), [(576, 16000), (288, 8000)])
+def test_sizes_that_one_branch_cannot_take(corpus, length, rate):
+    path = corpus / "models/silero-vad/silero_vad.onnx"
+    inputs = {"input": noise(1, length), "state": noise(2, 1, 128), "sr": np.array(rate)}
+    got = checked(save(f"m:with_sizes{{batch = 1, ['input:1'] = {length}}}", path), inputs)
+    assert_close(got["output"], reference(path, inputs)["output"])
 
 
 def answer_in_halves(x):

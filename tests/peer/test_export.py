@@ -217,7 +217,7 @@ def test_branches_that_cannot_take_the_shapes_are_dropped(corpus):
 @pytest.mark.parametrize(
     ("module", "free"),
     [
-        ("ts.nn.LSTM(8, 5)", "[0] = 'batch'"),
+        ("ts.nn.LSTM(8, 5)", "[0] = 'batch', 'time'"),
         ("ts.nn.MultiheadAttention(8, 2, {causal = true, rotary = true})", "[0] = 'batch', 'time'"),
     ],
 )
@@ -246,6 +246,63 @@ def test_states_become_ports(module, free):
         steps.append(y)
     assert_close(np.concatenate(steps, 1), np.load("whole.npy"))
     assert_close(np.load("steps.npy"), np.load("whole.npy"))
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.parametrize("options", ["num_layers = 2, bidirectional = true", "bias = false"])
+def test_recurrent_layers_keep_their_time_free(kind, options):
+    x = noise(3, 11, 4)
+    np.save("x.npy", x)
+    output_of(f"""local net = ts.nn.{kind}(4, 5, {{{options}}})
+    local f = ts.compile(function(x) local y, h = net(x); return {{y = y, h = h}} end)
+    ts.save('a.onnx', f:to_model(ts.randn{{1, 2, 4}}, {{inputs = 'x', dynamic = {{x = {{[0] = 'batch', 'time'}}}}}}))
+    ts.save('out.npz', f(ts.tensor(ts.open'x.npy')))""")
+    assert kind in [node.op_type for node in onnx.load("a.onnx").graph.node]
+    for name, y in checked("a.onnx", {"x": x}).items():
+        assert_close(y, np.load("out.npz")[name])
+
+
+HIDDEN = """local limits = setmetatable({}, {__index = function() return tonumber'77' end})
+local function export(f)
+  return pcall(function() return ts.compile(f):to_model(ts.randn{4, 6}, {dynamic = {input_0 = {[0] = 'h', 'w'}}}) end)
+end
+"""
+
+
+def test_a_branch_on_any_length_is_found():
+    """None of these lengths stands in the code."""
+    cases = {
+        "h * 3 + 1 == 334": "h = 111, w = 6",
+        "h == limits.height": "h = 77, w = 6",
+        "h * h == 1369": "h = 37, w = 6",
+        "h + 1 == 100 and w * 2 == 110": "h = 99, w = 55",
+        "x.shape == {limits.h, limits.w}": "h = 77, w = 77",
+        "(h - 1 == 40 and 1 or 0) + (w - 1 == 50 and 1 or 0) == 2": "h = 41, w = 51",
+        "h % 500 == 499": "h = 499, w = 6",
+        "h / 2 > 9000.5": "w = 6 result 1 would differ",
+        "h > 300 and h < 303": "h = 30",
+        "({[70 + w] = true})[h]": "h = 76, w = 6",
+        "tostring(h) == '83'": "h = 83, w = 6",
+        "h * w == 9973": "no length was found",
+        "h > 1e9": "too large to try",
+        "ts.tensor(h):equal(90):item()": "a boolean tensor",
+    }
+    code = HIDDEN
+    for test in cases:
+        code += f"print(export(function(x) local h, w = #x, x.shape[1]; if {test} then return x * 2 end return x end))\n"
+    for line, message in zip(output_of(code).splitlines(), cases.values(), strict=True):
+        assert line.startswith("false") and message in line
+
+
+def test_tests_of_lengths_that_change_nothing_are_allowed():
+    output_of(f"""{HIDDEN} local _, m = assert(export(function(x)
+      local h, w = #x, x.shape[1]
+      assert(h > 0 and x.size == h * w and w <= 2048, "too wide")
+      for _, scale in ipairs{{2, 3}} do x = x * scale end
+      return x[{{ts.range(0, math.min(h, 10))}}] + h % 4
+    end)); ts.save('a.onnx', m)""")
+    x = noise(23, 9)
+    assert_close(checked("a.onnx", {"input_0": x})["output_0"], x[:10] * 6 + 3)
 
 
 def test_weights_are_named_and_left_where_they_are():

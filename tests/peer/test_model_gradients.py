@@ -230,6 +230,29 @@ def test_an_edit_keeps_weights_frozen():
     assert len(names) == 2 and not any(name[0] in "02" for name in names)
 
 
+def test_frozen_weights_stay_so_under_other_names():
+    text_model("""g (float[n, 1, 2, 2] x) => (float[n, 1, 2, 2] y)
+      <float[1, 1, 1, 1] w = {2}, float[1] a = {3}, float[1] b = {4}, float[1] p = {1}, float[1] q = {2},
+       float[2, 2] v = {1, 2, 3, 4}, float[2] free = {5, 6}> {
+      c = Conv (x, w)   d = BatchNormalization (c, a, b, p, q)   t = Transpose (v)   e = MatMul (d, t)   y = Mul (e, free) }
+    """)
+    edits = [
+        "m:rename{w = 'kernel', v = 'w'}",
+        "m:simplify()",
+        "m:to_float16()",
+        "m:replace('Conv', function(x, w) return x:conv(w * 2) end)",
+        "ts.compile(function(x) return m(layer(x)) end):to_model(ts.ones{1, 1, 2, 2})",
+    ]
+    found = answer(f"""local layer, found = ts.nn.Linear(2, 2):freeze(), {{}}
+      m:freeze():unfreeze('free')
+      for i, edited in ipairs{{{", ".join(edits)}}} do
+        found[i] = {{}}
+        for name in edited:trainable_parameters() do table.insert(found[i], name) end
+      end
+      return table.unpack(found)""")
+    assert found == [["free"]] * len(edits)
+
+
 def test_weights_in_constant_nodes_are_trained():
     path = text_model(
         "g (float[2] x) => (float[2] y) { w = Constant <value = float[2] {1, 2}> ()\n y = Mul(x, w) }"

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from harness import ROOT, error_of, output_of, tshell
 from model_tools import answer, checked, script
-from onnx_tools import RANDOM, model_of, node, noise, reference, saved
+from onnx_tools import RANDOM, model_of, node, noise, port, reference, saved
 
 DIGITS, DATA = ROOT / "examples/digits.onnx", ROOT / "examples/digits.h5"
 
@@ -120,6 +120,31 @@ def test_weights_that_are_reshaped(corpus):
     inputs = {"Input3": abs(noise(1, 1, 28, 28))}
     assert "MatMulInteger" in operators("q.onnx")
     assert relative(optimised("q.onnx", inputs), optimised(path, inputs)) < 0.03
+
+
+def test_static_inside_branches():
+    def branch(name):
+        nodes = [node("MatMul", ["x", name], [f"{name}_out"], f"by_{name}")]
+        return onnx.helper.make_graph(nodes, name, [], [port(f"{name}_out", noise(1), ["n", 16])])
+
+    nodes = [
+        node("ReduceMean", ["x"], ["mean"], keepdims=0),
+        node("Greater", ["mean", "low"], ["c"]),
+        node("If", ["c"], ["y"], then_branch=branch("v"), else_branch=branch("w")),
+    ]
+    inputs, weights = {"x": noise(64, 16)}, {"v": noise(16, 16), "w": noise(16, 16)}
+    model = model_of(
+        nodes, inputs, ["y"], weights | {"low": np.float32(-3)}, shapes={"x": ["n", 16]}
+    )
+    model.graph.output[0].CopyFrom(port("y", noise(1), ["n", 16]))
+    saved(model)
+    np.savez("in.npz", **inputs)
+    (rows,) = answer(
+        "local q = m:quantize{calibration = given}; ts.save('q.onnx', q); return q.report.layers"
+    )
+    assert [row.get("reason") for row in rows] == [None, "no sample reaches it"]
+    assert 0 < rows[0]["error"] < 0.02
+    assert 1e-3 < relative(optimised("q.onnx", inputs), inputs["x"] @ weights["v"]) < 0.02
 
 
 def test_a_tied_table_is_stored_once():

@@ -4,10 +4,7 @@ local M = {}
 
 local HEADER_BYTES = 32
 local INTEGER, FLOAT, SHORT_STRING, LONG_STRING = 3, 19, 4, 20
-local OP_LOADI, OP_GETUPVAL = 1, 9
-
--- The comparisons lie between these, and from OP_EQI on they hold a small integer.
-local OP_EQ, OP_EQI, OP_GEI = 57, 61, 65
+local OP_GETUPVAL = 9
 
 local Reader = {}
 Reader.__index = Reader
@@ -33,16 +30,19 @@ function Reader:string()
 end
 
 function Reader:constants()
-  for _ = 1, self:size() do
+  local constants = {}
+  for i = 1, self:size() do
     local tag = self:take("B")
     if tag == SHORT_STRING or tag == LONG_STRING then
-      table.insert(self.words, self:string())
+      constants[i] = self:string()
+      table.insert(self.words, constants[i])
     elseif tag == INTEGER then
-      table.insert(self.integers, self:take("j"))
+      constants[i] = self:take("j")
     elseif tag == FLOAT then
-      self:take("n")
+      constants[i] = self:take("n")
     end
   end
+  return constants
 end
 
 -- Reads a function and those inside it. `find_globals` takes its upvalues, and gives the number of _ENV among them.
@@ -56,17 +56,11 @@ function Reader:prototype(find_globals)
   local fetched = {}
   for _ = 1, self:size() do
     local instruction = self:take("I4")
-    local op = instruction & 0x7f
-    if op == OP_GETUPVAL then
+    if instruction & 0x7f == OP_GETUPVAL then
       fetched[instruction >> 16 & 0xff] = true
-    elseif op == OP_LOADI then
-      table.insert(self.integers, (instruction >> 15) - 0xffff)
-    elseif op >= OP_EQI and op <= OP_GEI then
-      table.insert(self.integers, (instruction >> 16 & 0xff) - 0x7f)
     end
-    self.compares = self.compares or op >= OP_EQ and op <= OP_GEI
   end
-  self:constants()
+  local constants = self:constants()
   local upvalues = {}
   for number = 0, self:size() - 1 do
     upvalues[number] = { is_local = self:take("B") ~= 0, index = self:take("B"), kind = self:take("B") }
@@ -84,6 +78,7 @@ function Reader:prototype(find_globals)
     end)
   end
   self:take("c4") -- four empty lists of what a debugger would use
+  return constants
 end
 
 local function number_of_globals(f)
@@ -95,26 +90,19 @@ local function number_of_globals(f)
 end
 
 --- Gives a function's `code`; its `words`, which are its constant strings, with the names of its globals among
---- them; its `integers`; whether it `compares` anything; and whether it `computes_names` of globals, as in
+--- them; its own `constants`, by their numbers from 1; and whether it `computes_names` of globals, as in
 --- `_ENV[name]`.
 ---@param f function
 ---@return table
 function M.of(f)
   local reader = { dump = string.dump(f, true), at = HEADER_BYTES + 1, words = {}, pieces = {}, kept_from = 1 }
-  reader.integers = {}
   setmetatable(reader, Reader)
-  reader:prototype(function()
+  local constants = reader:prototype(function()
     return number_of_globals(f)
   end)
   assert(reader.at == #reader.dump + 1, "this Lua has a compiled form that tshell does not know")
   local code = table.concat(reader.pieces) .. reader.dump:sub(reader.kept_from)
-  return {
-    code = code,
-    words = reader.words,
-    integers = reader.integers,
-    compares = reader.compares,
-    computes_names = reader.computes_names,
-  }
+  return { code = code, words = reader.words, constants = constants, computes_names = reader.computes_names }
 end
 
 return M

@@ -34,7 +34,7 @@ local function init(rnn, gates, inputs, hidden, options)
 end
 
 -- One layer in one direction. It gives all the outputs, and the last states.
-local function sweep(rnn, x, name, reversed, h, c)
+local function step_through(rnn, x, name, reversed, h, c)
   local driven = common.linear(x, rnn["weight_ih" .. name], rnn["bias_ih" .. name])
   local weight, bias, cell, steps = rnn["weight_hh" .. name], rnn["bias_hh" .. name], rnn.cell, x.shape[1]
   if steps == 0 then
@@ -47,6 +47,26 @@ local function sweep(rnn, x, name, reversed, h, c)
     outputs[at + 1] = h
   end
   return core.reshape(core.concat(outputs, 1), { x.shape[0], steps, rnn.hidden_size }), h, c
+end
+
+-- An export hears of all the steps as one operation, so that their number stays free. A tape needs each of them, and
+-- other runtimes have no such operator for float64.
+local function sweep(rnn, x, name, reversed, h, c)
+  if not core.is_tracing() or common.is_differentiated() or x.dtype ~= "float32" or x.shape[1] == 0 then
+    return step_through(rnn, x, name, reversed, h, c)
+  end
+  local inputs = { x, h, c or false }
+  for _, stem in ipairs({ "weight_ih", "weight_hh", "bias_ih", "bias_hh" }) do
+    table.insert(inputs, rnn[stem .. name] or false)
+  end
+  local results
+  do
+    local _ <close> = core.untraced()
+    local y, last_h, last_c = step_through(rnn, x, name, reversed, h, c)
+    results = { core.copy(y), core.copy(last_h), last_c and core.copy(last_c) or nil }
+  end
+  core.announce({ name = "recurrence", inputs = inputs, results = results, settings = { reversed = reversed } })
+  return table.unpack(results)
 end
 
 local function refuse_more(rnn, more)

@@ -96,16 +96,15 @@ function M.adopt(own, other)
   core.model_move(own.handle, own.device)
 end
 
---- Keeps the weights that are frozen in a model frozen in one that was made from it.
+--- The set of the names of its frozen weights, but for those that only its adapters have frozen.
 ---@param m table
----@param origin table
-function M.inherit_frozen(m, origin)
-  local before, frozen = M.facts(origin), {}
-  local training = before.training
-  for name in pairs(training and not training.has_adapters and training.frozen or before.frozen_before or {}) do
-    frozen[name] = true
+---@return table
+function M.frozen_names(m)
+  local own = M.facts(m)
+  if own.training and not own.training.has_adapters then
+    return own.training.frozen
   end
-  M.facts(m).frozen_before = frozen
+  return own.frozen_before or {}
 end
 
 --- The same for a caller that only reads, which it may do during a run.

@@ -10,12 +10,12 @@ local SALIENCY_OPTIONS = { "of", "index", "method", "input", "layer", "steps", "
 
 --- A model that gives gradients, in standard operators. It takes this one's inputs, and `NAME_grad` for each value in
 --- `of`; and it gives `NAME_grad` for each in `wrt`.
----@param options? table `of`, the first output by default; `wrt`, inputs, weights or one inner value
+---@param options? table `of`, the first output by default; `wrt`, inputs, weights or one inner value; `sample`
 ---@return table
 ---@usage m:grad({of = "logits", wrt = {"6.bias"}}).outputs[1].name --> 6.bias_grad
 function M:grad(options)
   private.idle(self)
-  return require("tshell.train.gradient_graph")(self, text.check_options(options, { "of", "wrt" }))
+  return require("tshell.train.graph.gradient")(self, text.check_options(options, { "of", "wrt", "sample" }))
 end
 
 --- A model with a low-rank adapter beside each chosen MatMul or Gemm that has a weight. It starts by giving the same

@@ -3,12 +3,15 @@
 --   ports.lua    makes it a function from tensors to tensors, with the states of its modules among them
 --   record.lua   writes down the operations of one call
 --   free.lua     has that done at several lengths of the free axes, and merge.lua finds the numbers that change
+--   branches.lua finds the lengths at which it decides otherwise, from what decisions.lua sees of its code
 --   writer.lua   turns the steps into nodes, by the rules; sizes.lua finds a formula for each number that changes
 --
 -- So the function sees plain numbers as lengths, and may do with them what it likes: each is followed, or the export
 -- fails. At the end the model is run, and must give what the function gives.
+local branches = require("tshell.onnx.export.branches")
 local builder = require("tshell.onnx.write.builder")
 local core = require("tshell.core")
+local decisions = require("tshell.onnx.export.decisions")
 local free_sizes = require("tshell.onnx.export.free")
 local ports = require("tshell.onnx.export.ports")
 local record = require("tshell.onnx.export.record")
@@ -32,13 +35,7 @@ local function is_close(y, expected)
   return ts.allclose(y, expected, { rtol = 0, atol = share * largest + 1e-6, equal_nan = true })
 end
 
--- Nothing is claimed for lengths at which the function itself fails.
-local function check(m, free, lengths, agrees)
-  local place = free.names[1] and " at " .. free:describe(lengths) or ""
-  local ran, expected = pcall(free.f, free:tensors(lengths, true))
-  if not ran then
-    return
-  end
+local function compare(m, free, lengths, expected, agrees, place)
   local results = { pcall(m, table.unpack(free:tensors(lengths))) }
   if not results[1] then
     text.fail("the function cannot be a model:%s that would fail: %s", place, results[2])
@@ -48,6 +45,25 @@ local function check(m, free, lengths, agrees)
       text.fail("the function cannot be a model:%s result %d would differ", place, i)
     end
   end
+end
+
+-- Nothing is claimed for lengths at which the function itself fails.
+local function check(m, free, agrees)
+  branches(free, function(lengths, line)
+    local tensors = free:tensors(lengths, true)
+    if not tensors then
+      return {}
+    end
+    local made, ran, expected = decisions.of_call(free.f, tensors)
+    local place = free.names[1] and " at " .. free:describe(lengths) or ""
+    if line then
+      place = (" it decides on a free size at %s, and%s"):format(line, place)
+    end
+    if ran then
+      compare(m, free, lengths, expected, agrees, place)
+    end
+    return made
+  end)
 end
 
 local function write(recording, free, signature)
@@ -81,20 +97,24 @@ end
 ---@param f function|table
 ---@param arguments table
 ---@param options? table `inputs`, `outputs`, `dynamic`, `weights`
----@param agrees? function whether a result of the model is near enough to that of the function
+---@param ways? table `agrees(y, expected)`, whether a result is near enough; `frozen` tensors; and those of free.lua
 ---@return table
-function M.to_model(f, arguments, options, agrees)
+function M.to_model(f, arguments, options, ways)
+  ways = ways or {}
   local _ <close> = core.untraced()
   options = text.check_options(options, { "inputs", "outputs", "dynamic", "weights" })
   local signature = ports.signature(f, arguments, options)
+  for _, x in ipairs(ways.frozen or {}) do
+    signature.weight_names.frozen[core.identity(x)] = true
+  end
   local free = free_sizes.new(function(tensors)
     return signature:call(tensors)
-  end, signature.inputs, signature.weight_names, f)
+  end, signature.inputs, signature.weight_names, ways)
   local recording = free:record()
   signature:name_outputs(recording.results)
   local m = model_of(write(recording, free, signature))
-  for _, lengths in ipairs(free.is_meta and {} or free:checks()) do
-    check(m, free, lengths, agrees or is_close)
+  if not free.is_meta then
+    check(m, free, ways.agrees or is_close)
   end
   return m
 end

@@ -3,9 +3,9 @@
 -- Each size is changed alone, which finds a step that the function accepts, and then all together. If Lua has read a
 -- length, each is also made as large as is affordable, where a branch or a bound on it shows, and each two change
 -- places. Lengths of 0 and 1 often take shortcuts of their own, so there only results are compared. So they are at the
--- lengths that the function's code names.
-local branches = require("tshell.onnx.export.branches")
+-- lengths that branches.lua finds.
 local core = require("tshell.core")
+local decisions = require("tshell.onnx.export.decisions")
 local merge = require("tshell.onnx.export.merge")
 local record = require("tshell.onnx.export.record")
 local sizes = require("tshell.onnx.export.sizes")
@@ -20,7 +20,8 @@ local LEAST = 2
 local MOST_COST = 1 << 23
 local LARGE_STEPS = { 61, 1021, 16381 }
 
-local MOST_NAMED_LENGTHS = 24
+-- A length at which the function is known to decide otherwise is tried even if it is so many times larger.
+local LEEWAY = 8
 
 local Free = {}
 Free.__index = Free
@@ -81,7 +82,8 @@ local function stretched(x, axis, length)
   return core.take(x, core.ramp(length, 0, 1, "int64", x.device) % x.shape[axis], axis)
 end
 
---- The arguments at those lengths; with `are_copies`, ones that may be overwritten.
+--- The arguments at those lengths; with `are_copies`, ones that may be overwritten. Nil and the reason if they
+--- cannot be derived.
 function Free:tensors(lengths, are_copies)
   local tensors = {}
   for i, port in ipairs(self.ports) do
@@ -90,7 +92,22 @@ function Free:tensors(lengths, are_copies)
       tensors[i] = stretched(tensors[i], axis, length_of(symbol, lengths))
     end
   end
-  return tensors
+  if not self.derive then
+    return tensors
+  end
+  local is_derived, derived = core.try(self.derive, tensors)
+  if not is_derived then
+    return nil, derived
+  end
+  return derived
+end
+
+function Free:call(lengths)
+  local tensors, problem = self:tensors(lengths)
+  if not tensors then
+    return nil, problem
+  end
+  return record.call(self.f, tensors, self.weight_names)
 end
 
 --- "batch = 3, length = 8"
@@ -118,7 +135,7 @@ function Free:try(changes)
     return nil
   end
   self.tried[key] = true
-  local recording, problem = record.call(self.f, self:tensors(lengths), self.weight_names)
+  local recording, problem = self:call(lengths)
   if not recording then
     self.failure = self.failure or ("at %s it fails: %s"):format(key, problem)
     return nil
@@ -152,7 +169,23 @@ function Free:find_step(name)
       return
     end
   end
-  text.fail("the size '%s' cannot be free: %s", name, self.failure)
+  if not self.may_fix then
+    text.fail("the size '%s' cannot be free: %s", name, self.failure)
+  end
+  self:fix(name)
+end
+
+function Free:fix(name)
+  for _, port in ipairs(self.ports) do
+    for axis, symbol in pairs(port.symbols) do
+      port.symbols[axis] = symbol ~= name and symbol or nil
+    end
+  end
+  for i, other in ipairs(self.names) do
+    if other == name then
+      table.remove(self.names, i)
+    end
+  end
 end
 
 function Free:move_all(count_for)
@@ -223,38 +256,22 @@ function Free:look_far()
     end)
     return
   end
-  local short = {}
   for _, name in ipairs(self.names) do
-    self.failure = nil
     self:grow(name)
-    if self.largest[name] < LARGE_STEPS[2] and not self.failure then
-      table.insert(short, ("%s = %d"):format(name, self.largest[name]))
-    end
   end
-  if not self:is_read("is_measured_by_user") then
-    return
-  end
-  local compares
-  self.recordings[1].readers[self.user_function] = true
-  self.named, compares = branches(self.recordings[1].readers)
-  if compares then
+  if self:is_read("is_measured_by_user") and decisions.of_call(self.f, self:tensors(self.usual, true))[1] then
     self:cross()
   end
-  local largest_named = self.named[#self.named] or 0
-  for _, name in ipairs(self.names) do
-    if self.largest[name] >= LARGE_STEPS[2] and largest_named > self.affordable[name] then
-      table.insert(short, ("%s = %d"):format(name, self.largest[name]))
-    end
-  end
-  if compares and short[1] then
-    local message = "the function reads a free size, and was followed up to %s: a branch on a larger one is not seen"
-    core.notice(text.printable(message:format(table.concat(short, ", "))))
-  end
+end
+
+--- The most that a size can be made, to try a branch.
+function Free:limit(name)
+  return LEEWAY * math.max(self.affordable[name], self.largest[name])
 end
 
 --- Records the function, and gives the first recording with the others merged into it.
 function Free:record()
-  local first, problem = record.call(self.f, self:tensors(self.usual), self.weight_names)
+  local first, problem = self:call(self.usual)
   if not first and self:describe(self.usual) ~= self:describe(self.given) then
     self.f(self:tensors(self.given, true)) -- which raises if the sizes are not the cause
     text.fail("its sizes cannot be free: at %s it fails: %s", self:describe(self.usual), problem)
@@ -263,7 +280,7 @@ function Free:record()
   end
   self.recordings[1] = first
   self.tried[self:describe(self.usual)] = true
-  for _, name in ipairs(self.names) do
+  for _, name in ipairs({ table.unpack(self.names) }) do
     self:find_step(name)
   end
   for round = 1, self.names[1] and 3 or 0 do
@@ -275,6 +292,11 @@ function Free:record()
   if self:is_read("is_measured") then
     self:look_far()
     merge.merge(self.recordings)
+  end
+  for _, value in ipairs(first.values) do
+    if value.is_tested and value.varies then
+      text.fail("the function cannot be a model: it reads a boolean tensor that is made of a free size")
+    end
   end
   return first
 end
@@ -291,48 +313,28 @@ end
 
 --- The lengths at which to compare the model with the function.
 function Free:checks()
-  local list, seen = {}, {}
-  local function add(lengths)
-    if not seen[self:describe(lengths)] then
-      seen[self:describe(lengths)] = true
-      table.insert(list, lengths)
-    end
-  end
-  add(self.given)
+  local list = { self.given }
   for _, name in ipairs(self.names) do
     for _, length in ipairs({ 1, 2, self.usual[name] + self.steps[name] }) do
-      add(self:with({ [name] = length }))
+      table.insert(list, self:with({ [name] = length }))
     end
-  end
-  local count = 0
-  for _, length in ipairs(self.named) do
-    local all, growth = {}, 1
-    for _, name in ipairs(length > 2 and count < MOST_NAMED_LENGTHS and self.names or {}) do
-      if length < self.affordable[name] then
-        add(self:with({ [name] = length }))
-        add(self:with({ [name] = length + 1 }))
-      end
-      if length <= 4 * self.usual[name] then
-        all[name] = length
-        growth = growth * length / self.usual[name]
-      end
-    end
-    count = count + (length > 2 and 1 or 0)
-    add(self:with(growth <= 16 and all or {}))
   end
   return list
 end
 
---- Each port has its `name`, its `tensor`, and the `symbols` of its free axes.
+--- Each port has its `name`, its `tensor`, and the `symbols` of its free axes. Where the lengths of some follow from
+--- those of others, `ways.derive` makes the real arguments of the stretched ones. With `ways.may_fix`, a size that
+--- the function takes at only one length stays fixed.
 ---@param f function from a list of tensors to another
 ---@param ports table[]
 ---@param weight_names table
----@param user_function any what `f` calls
+---@param ways table
 ---@return table
-function M.new(f, ports, weight_names, user_function)
+function M.new(f, ports, weight_names, ways)
   local self = { f = f, ports = ports, weight_names = weight_names, names = {}, given = {}, usual = {} }
-  self.user_function = user_function
-  for _, field in ipairs({ "recordings", "tried", "steps", "neighbours", "largest", "affordable", "named" }) do
+  self.derive = ways.derive
+  self.may_fix = ways.may_fix
+  for _, field in ipairs({ "recordings", "tried", "steps", "neighbours", "largest", "affordable" }) do
     self[field] = {}
   end
   setmetatable(self, Free):find_sizes()

@@ -295,4 +295,32 @@ function M.attention(w, y, settings, query, key, value, mask)
   return dtypes.narrowed(w, w:node("MatMul", { weights, with_heads(w, value, query, dtype) }), y.dtype)
 end
 
+-- Where each of ONNX's gates lies among PyTorch's.
+local GATES = { LSTM = { 0, 3, 1, 2 }, GRU = { 1, 0, 2 } }
+
+-- The weights keep their names and their layout, and these nodes are folded when the model is loaded.
+local function in_onnx_order(w, op, weights)
+  local shape = { 1, table.unpack(weights.lengths) }
+  local by_gate = w:node("Reshape", { w:operand(weights, "float32"), w:integers({ #GATES[op], -1 }) })
+  return w:node("Reshape", { w:node("Gather", { by_gate, w:integers(GATES[op]) }), w:integers(shape) })
+end
+
+-- One layer of ts.nn.LSTM or GRU in one direction. ONNX has time first, and an axis of directions.
+function M.recurrence(w, _, settings, x, h, c, weight_ih, weight_hh, bias_ih, bias_hh)
+  local op, first = c and "LSTM" or "GRU", w:integers({ 0 })
+  local inputs = { w:node("Transpose", { x }, { perm = { 1, 0, 2 } }) }
+  inputs[2] = in_onnx_order(w, op, weight_ih)
+  inputs[3] = in_onnx_order(w, op, weight_hh)
+  local biases = bias_ih and { in_onnx_order(w, op, bias_ih), in_onnx_order(w, op, bias_hh) }
+  inputs[4] = biases and w:node("Concat", biases, { axis = 1 })
+  inputs[5] = false
+  inputs[6] = w:node("Unsqueeze", { w:operand(h, "float32"), first })
+  inputs[7] = c and w:node("Unsqueeze", { w:operand(c, "float32"), first })
+  local attributes = { hidden_size = h.lengths[2], direction = settings.reversed and "reverse" or nil }
+  attributes.linear_before_reset = op == "GRU" and 1 or nil
+  local y, last_h, last_c = w:node(op, inputs, attributes, { outputs = c and 3 or 2 })
+  y = w:node("Transpose", { w:node("Squeeze", { y, w:integers({ 1 }) }) }, { perm = { 1, 0, 2 } })
+  return y, w:node("Squeeze", { last_h, first }), last_c and w:node("Squeeze", { last_c, first })
+end
+
 return M

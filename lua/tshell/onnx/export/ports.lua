@@ -252,8 +252,9 @@ function Signature:require_known(known)
   end
 end
 
+-- Gives by identity the names of tensors, and as `frozen` the set of those that are not to be trained.
 local function name_weights(modules, given)
-  local names = {}
+  local names = { frozen = {} }
   for name, x in pairs(given or {}) do
     if not core.is_tensor(x) or type(name) ~= "string" then
       text.fail("weights must be a table of name = tensor")
@@ -265,6 +266,13 @@ local function name_weights(modules, given)
     for _, entry in ipairs(tree.parameters(near.module)) do
       local key = core.identity(entry.value)
       names[key] = names[key] or near.prefix .. entry.path
+    end
+    for _, node in ipairs(tree.nodes(near.module)) do
+      for _, key in ipairs(node.own.learnable and {} or text.sorted_keys(node.own.frozen)) do
+        if node.own.frozen[key] and core.is_tensor(node.own.fields[key]) then
+          names.frozen[core.identity(node.own.fields[key])] = true
+        end
+      end
     end
   end
   return names

@@ -47,16 +47,18 @@ end
 -- `likes` are tensors, or tables with a dtype and a shape.
 function Recording:step(name, inputs, settings, likes)
   local step = { name = name, inputs = inputs, settings = settings, results = {}, scope = self.scope }
-  local depends, is_ragged = false, false
+  local depends, is_ragged, is_frozen = false, false, false
   for _, input in ipairs(inputs) do
     depends = depends or input and input.depends
     is_ragged = is_ragged or input and input.is_ragged
+    is_frozen = is_frozen or input and input.is_frozen
   end
   for i, like in ipairs(likes) do
     local value = like and self:value(like, step)
     if value then
       value.depends = depends
       value.is_ragged = is_ragged
+      value.is_frozen = is_frozen
     end
     step.results[i] = value
   end
@@ -90,6 +92,7 @@ function Recording:handle(x, is_overwritten)
   value.identity = key
   value.source = value.tensor
   value.name = self.weight_names[key]
+  value.is_frozen = self.weight_names.frozen[key]
   if stand_in then
     value.name = stand_in.name
     value.tensor = stand_in.weight
@@ -270,6 +273,11 @@ function Recording:observe_results(operation, inputs, settings)
   end
 end
 
+function Recording:is_called_by_user()
+  local caller = debug.getinfo(self.thread, 1, "S")
+  return caller and caller.what ~= "C" and not caller.source:find("^=tshell%.")
+end
+
 function Recording:observe(operation)
   local name = operation.name
   if name == "random" then
@@ -281,6 +289,8 @@ function Recording:observe(operation)
     if handle and self:present_value(handle).depends then
       local reader = operation.settings.reader or "indexing or printing"
       error(("%s hands values to Lua, which the model could not do (a reduction can have keepdims)"):format(reader), 0)
+    elseif handle and handle.value.dtype == "bool" then
+      handle.value.is_tested = handle.value.is_tested or operation.settings.reader == "item" or self:is_called_by_user()
     end
     return
   end
@@ -309,12 +319,8 @@ function Recording:measure(x)
   elseif handle.value.is_ragged then
     error("it reads the size of a tensor whose length depends on the values", 0)
   end
-  local reader = debug.getinfo(self.thread, 1, "Sf")
   handle.value.is_measured = true
-  if reader and reader.what ~= "C" and not reader.source:find("^=tshell%.") then
-    handle.value.is_measured_by_user = true
-    self.readers[reader.func] = true
-  end
+  handle.value.is_measured_by_user = handle.value.is_measured_by_user or self:is_called_by_user()
 end
 
 -- A problem is raised where it arises, and again at the end in case the function has caught it.
@@ -345,7 +351,6 @@ function M.call(f, tensors, weight_names)
   local self = { values = {}, steps = {}, handles = {}, roots = {}, written = {}, inputs = {}, outputs = {} }
   self.weight_names = weight_names
   self.thread = coroutine.running()
-  self.readers = {}
   self.cost = 0
   self.scope = ""
   setmetatable(self, Recording)

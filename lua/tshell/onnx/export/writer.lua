@@ -207,7 +207,9 @@ local function weight_of(self, value, dtype)
   elseif dtype ~= x.dtype or not core.is_frozen(x) then
     x = core.tensor(x, dtype, "cpu") -- the caller's own tensor may change later
   end
-  return self.graph:weight(value.name or "weight", x)
+  local name = self.graph:weight(value.name or "weight", x)
+  self.graph.weights[name].is_frozen = value.is_frozen
+  return name
 end
 
 --- The name of a value, in a dtype or its own.
@@ -392,6 +394,9 @@ function Writer:add_inputs(ports)
         self.symbols[size] = symbol
         table.insert(self.named_sizes, { size = size, symbol = symbol })
       end
+    end
+    for axis, length in ipairs(shape) do
+      shape[axis] = sizes.is_size(length) and "?" or length
     end
     if value.dtype:find("complex") then
       refuse("input '%s' is complex: give its real and imaginary parts", ports[i].name)

@@ -3,6 +3,7 @@
 -- A layer's harm is what the model loses when that layer alone is quantised. The most harmful are left in float, as
 -- few as will do, which is found by bisection. Then each of those is tried again without the others that remain,
 -- since harms do not simply add up.
+local core = require("tshell.core")
 local text = require("tshell.base.text")
 
 local M = {}
@@ -10,8 +11,12 @@ local M = {}
 -- Layers are ranked on about so many samples.
 local RANKING_SAMPLES, MOST_RANKING_BATCHES = 64, 4
 
--- A search stops where the samples only just pass, and other inputs would then fail half the time. So it aims lower.
+-- A search stops where the samples only just pass, and other inputs would then fail half the time. So the error's bound
+-- must pass too, and the error itself by this margin: other inputs also exceed the ranges that the samples gave.
 local AIM = 0.9
+
+-- An output that fewer samples than this make up is not known well.
+local LEAST_TELLING = 6
 
 local Search = {}
 Search.__index = Search
@@ -19,7 +24,7 @@ Search.__index = Search
 function Search:drop_of(m)
   local score = self.job.metric(m)
   if type(score) ~= "number" then
-    text.fail("the metric must give a number, not %s", require("tshell.core").type_phrase(score))
+    text.fail("the metric must give a number, not %s", core.type_phrase(score))
   end
   self.score = self.score or score
   return score == score and self.score - score or math.huge
@@ -36,7 +41,9 @@ function Search:measure(kept)
   if not self.known[key] then
     local m <close> = job:build(chosen)
     local found = { kept = kept, count = #job.layers - #chosen }
-    found.error = job.max_error and job.judge:error_of(m)
+    if job.max_error then
+      found.error, found.bound = job.judge:error_of(m)
+    end
     found.drop = job.metric and self:drop_of(m)
     self.known[key] = found
   end
@@ -45,7 +52,14 @@ end
 
 function Search:passes(found)
   local job = self.job
-  return (not found.error or found.error <= job.max_error * self.aim) and (not found.drop or found.drop <= job.max_drop)
+  if found.drop and found.drop > job.max_drop then
+    return false
+  elseif not found.error then
+    return true
+  elseif not self.wants_margin then
+    return found.error <= job.max_error
+  end
+  return found.bound <= job.max_error and found.error <= job.max_error * AIM
 end
 
 function Search:find_harms()
@@ -128,27 +142,45 @@ function Search:refuse()
   text.fail("%s: the budget %s even if only the least harmful layer, '%s', is quantised", job.path, how, name)
 end
 
+-- No margin makes up for samples that hardly ever show an output, as when a detector's have nothing to detect.
+local function note_thin_output(job)
+  local thinnest = job.judge.thinnest
+  if thinnest.count < math.min(LEAST_TELLING, job.samples.count / LEAST_TELLING) then
+    local message = "the output '%s' is near 0 for all but about %.0f of the samples, so other inputs may miss "
+      .. "max_error there: give more samples in which it is not"
+    core.notice(text.printable(message:format(thinnest.name, thinnest.count)))
+  end
+end
+
 --- Gives the set of the layers to be `kept` in float, and the `error` or the `drop` that there then is.
 ---@param job table
 ---@return table
 function M.meet(job)
-  local self = setmetatable({ job = job, known = {}, aim = 1 }, Search)
+  local self = setmetatable({ job = job, known = {}, wants_margin = true }, Search)
   if job.metric and self:drop_of(job.model) ~= 0 then
     text.fail("the metric gives %s for the float model", self.score)
   end
   local plain = self:measure({})
+  if job.max_error then
+    note_thin_output(job)
+  end
   if self:passes(plain) then
     return plain
   end
   self:find_harms()
-  for _, aim in ipairs({ AIM, 1 }) do
-    self.aim = aim
-    local best = self:best()
-    if best then
-      return best
-    end
+  local best = self:best()
+  if best then
+    return best
   end
-  self:refuse()
+  self.wants_margin = false
+  best = self:passes(plain) and plain or self:best()
+  if not best then
+    self:refuse()
+  end
+  local message = "max_error is met on these samples, but with too little room to be sure of other inputs, whose error "
+    .. "may be %.3g: give more samples"
+  core.notice(message:format(math.max(best.bound, best.error / AIM)))
+  return best
 end
 
 return M

@@ -1,22 +1,44 @@
 -- What a model's inner values are like over the samples. Each pass holds one batch, whatever their number.
 local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
+local inner = require("tshell.onnx.write.inner")
 local naming = require("tshell.onnx.naming")
+local private = require("tshell.onnx.private")
 local text = require("tshell.base.text")
 
 local M = {}
 
 local BINS = 2048
 
--- Calls `action(name, x)` for each of the values in each batch.
+-- The list of those that the model's own graph has, and the set of those inside subgraphs.
+local function by_depth(m, names)
+  local outer, deep = {}, {}
+  for _, name in ipairs(names) do
+    if core.model_find(private.handle(m), name) then
+      table.insert(outer, name)
+    else
+      deep[name] = true
+    end
+  end
+  return outer, deep
+end
+
+-- Calls `action(name, x)` for each of the values in each batch; inside a loop, in each round.
 local function each_value(m, samples, names, action)
+  local outer, deep = by_depth(m, names)
+  local function on_host(name, x)
+    if x.size > 0 then
+      action(name, core.to(x, "cpu"))
+    end
+  end
   for inputs in samples:each() do
-    local results = calls.run_aside(m, inputs, names)
-    for _, name in ipairs(names) do
+    local results = outer[1] and calls.run_aside(m, inputs, outer)
+    for _, name in ipairs(outer) do
       local x <close> = results[name]
-      if x.size > 0 then
-        action(name, core.to(x, "cpu"))
-      end
+      on_host(name, x)
+    end
+    if next(deep) then
+      inner.watch(m, inputs, deep, on_host)
     end
   end
 end
@@ -38,22 +60,29 @@ local function watcher_of(float_graph, names)
   return graph:model(graph.origin.path)
 end
 
-local function extremes(graph, samples, names)
-  local watcher <close> = watcher_of(graph, names)
-  local outputs, ranges = naming.of(watcher.outputs), {}
-  for _, name in ipairs(names) do
-    ranges[name] = { least = 0.0, most = 0.0 }
-  end
-  for inputs in samples:each() do
-    local results = calls.run_aside(watcher, inputs, outputs)
-    for i, name in ipairs(names) do
-      local least, most = core.totable(results[outputs[2 * i - 1]]), core.totable(results[outputs[2 * i]])
-      if not (least > -math.huge and most < math.huge) then
-        refuse_nonfinite(watcher, name)
-      end
-      ranges[name].least = math.min(ranges[name].least, least)
-      ranges[name].most = math.max(ranges[name].most, most)
+local function extremes(job, names)
+  local ranges, outer, deep = {}, by_depth(job.float, names)
+  local function widen(name, least, most)
+    if not (least > -math.huge and most < math.huge) then
+      refuse_nonfinite(job.float, name)
     end
+    local range = ranges[name] or { least = 0.0, most = 0.0 }
+    ranges[name] = { least = math.min(range.least, least), most = math.max(range.most, most) }
+  end
+  if outer[1] then
+    local watcher <close> = watcher_of(job.graph, outer)
+    local outputs = naming.of(watcher.outputs)
+    for inputs in job.samples:each() do
+      local results = calls.run_aside(watcher, inputs, outputs)
+      for i, name in ipairs(outer) do
+        widen(name, core.totable(results[outputs[2 * i - 1]]), core.totable(results[outputs[2 * i]]))
+      end
+    end
+  end
+  if next(deep) then
+    each_value(job.float, job.samples, text.sorted_keys(deep), function(name, x)
+      widen(name, core.totable(core.reduce.min(x)), core.totable(core.reduce.max(x)))
+    end)
   end
   return ranges
 end
@@ -70,12 +99,13 @@ function KEPT_BINS.entropy(range)
   return core.least_divergent_bins(range.counts, range.least < 0 and 128 or 256)
 end
 
---- The `least` and the `most` that each value is to be quantised between. They take in 0.
+--- The `least` and the `most` that each value is to be quantised between. They take in 0. A value that no sample
+--- reaches is left out.
 ---@param job table with its `method`, which is "minmax", "percentile" or "entropy"
 ---@param names string[]
 ---@return table
 function M.ranges(job, names)
-  local ranges = extremes(job.graph, job.samples, names)
+  local ranges = extremes(job, names)
   if job.method == "minmax" then
     return ranges
   end

@@ -1,5 +1,8 @@
 -- How far a model's outputs are from the float model's, over the samples: for each float output, the root of its mean
 -- square error over the root of its mean square; and of those the largest.
+--
+-- Other inputs have another error, by more if a few samples make most of it. The `bound` allows for that: the mean
+-- square is a ratio of two sums over samples, and its standard error follows from how their terms scatter.
 local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
 local text = require("tshell.base.text")
@@ -8,6 +11,9 @@ local M = {}
 
 -- The float model's outputs are kept up to this size, and beyond it computed again.
 local MOST_KEPT_BYTES = 16 << 20
+
+-- Two standard errors of the difference between these samples and as many others.
+local STANDARD_ERRORS = 2 * math.sqrt(2)
 
 local Judge = {}
 Judge.__index = Judge
@@ -52,21 +58,57 @@ function Judge:expected(number, inputs)
   return results
 end
 
---- Over all batches, or at most so many.
+-- An output whose first axis is not that of the samples counts as one sample.
+local function add_samples(sums, got, expected, count)
+  local wrong, total = M.sums(got, expected)
+  sums.wrong = sums.wrong + wrong
+  sums.total = sums.total + total
+  if wrong == math.huge or expected.size == 0 then
+    return
+  end
+  local rows = { expected.ndim > 0 and #expected == count and count or 1, -1 }
+  sums.is_by_sample = sums.is_by_sample or rows[1] == count
+  expected = core.reshape(core.cast(expected, "float32"), rows)
+  local wrongs = core.reduce.sum_squares(core.reshape(core.cast(got, "float32"), rows) - expected, 1, false, "float64")
+  local totals = core.reduce.sum_squares(expected, 1, false, "float64")
+  sums.wrong_squares = sums.wrong_squares + squares(wrongs)
+  sums.total_squares = sums.total_squares + squares(totals)
+  sums.products = sums.products + core.totable(core.reduce.sum(wrongs * totals))
+end
+
+local function bound_of(sums)
+  local ratio = sums.wrong / sums.total
+  if sums.total == 0 or sums.wrong == math.huge then
+    return M.relative(sums.wrong, sums.total)
+  end
+  local scatter = sums.wrong_squares - 2 * ratio * sums.products + ratio ^ 2 * sums.total_squares
+  return M.relative(sums.wrong + STANDARD_ERRORS * math.sqrt(math.max(scatter, 0)), sums.total)
+end
+
+--- The error and its bound, over all batches, or at most so many. It leaves in `thinnest` the `name` of the output
+--- whose size comes from the fewest samples, and their effective `count`.
 function Judge:error_of(m, most)
-  local wrong, total, worst = {}, {}, 0.0
+  local sums, worst, bound = {}, 0.0, 0.0
+  for i in ipairs(self.names) do
+    sums[i] = { wrong = 0, total = 0, wrong_squares = 0, total_squares = 0, products = 0 }
+  end
   for inputs, number in self.samples:each(most) do
     local expected, got = self:expected(number, inputs), calls.run_aside(m, inputs, self.names)
-    for _, name in ipairs(self.names) do
-      local own_wrong, own_total = M.sums(got[name], expected[name])
-      wrong[name] = (wrong[name] or 0) + own_wrong
-      total[name] = (total[name] or 0) + own_total
+    local first = inputs[self.model.inputs[1].name]
+    for i, name in ipairs(self.names) do
+      add_samples(sums[i], got[name], expected[name], core.is_tensor(first) and first.ndim > 0 and #first)
     end
   end
-  for _, name in ipairs(self.names) do
-    worst = math.max(worst, M.relative(wrong[name], total[name]))
+  self.thinnest = { count = math.huge }
+  for i, own in ipairs(sums) do
+    local count = own.total ^ 2 / own.total_squares
+    if own.is_by_sample and count < self.thinnest.count then
+      self.thinnest = { name = self.names[i], count = count }
+    end
+    worst = math.max(worst, M.relative(own.wrong, own.total))
+    bound = math.max(bound, bound_of(own))
   end
-  return worst
+  return worst, bound
 end
 
 --- Nil if the model has no output that is a tensor of floats.

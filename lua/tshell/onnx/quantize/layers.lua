@@ -108,6 +108,7 @@ local function layer_of(graph, node, context)
   layer.input = node.inputs[is_table and 2 or 1]
   layer.weights = node.inputs[is_table and 1 or 2]
   layer.axis = output_axis(node, layer.shape)
+  layer.graph = graph
   layer.is_inner = graph.parent ~= nil
   local read = layer.read
   function layer.read()

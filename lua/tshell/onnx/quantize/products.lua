@@ -90,7 +90,7 @@ end)
 local function weigh_features(job)
   local names = {}
   for _, layer in ipairs(job.samples and job.layers or {}) do
-    names[layer.input] = layer.op ~= "Gather" and not layer.is_inner or nil
+    names[layer.input] = layer.op ~= "Gather" or nil
   end
   job.importance = next(names) and calibrate.energies(job.float, job.samples, text.sorted_keys(names)) or {}
   for name, energy in pairs(job.importance) do

@@ -89,7 +89,6 @@ function Job:find_layers(keep)
   local is_none = keep == nil or kinds.is_plain(keep) and not next(keep)
   local kept = is_none and {} or find.set_of(self.model, keep)
   self.all_layers = layers.find(self.graph)
-  self.layers = {}
   for _, layer in ipairs(self.all_layers) do
     if kept[layer.node.source] then
       layer.reason = "asked for"
@@ -98,6 +97,14 @@ function Job:find_layers(keep)
     elseif layer.op ~= "Gather" then
       layer.reason = self.scheme.refusal(layer)
     end
+  end
+  self:list_layers()
+end
+
+-- Those that have no reason to stay in float.
+function Job:list_layers()
+  self.layers = {}
+  for _, layer in ipairs(self.all_layers) do
     if not layer.reason then
       table.insert(self.layers, layer)
     end
@@ -197,6 +204,7 @@ return function(m, options)
   end
   if job.scheme.prepare then
     job.scheme.prepare(job)
+    job:list_layers()
   end
   job:code_layers()
   local q = job:build(job:choose())

@@ -2,6 +2,7 @@
 local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
 local errors = require("tshell.onnx.quantize.error")
+local inner = require("tshell.onnx.write.inner")
 local private = require("tshell.onnx.private")
 local text = require("tshell.base.text")
 local trace = require("tshell.onnx.trace")
@@ -18,18 +19,18 @@ Report.__index = methods
 
 -- The layer alone, quantised, on the input that it has in the float model.
 local function own_errors(job, inputs)
-  local names, found = {}, {}
+  local names, values, found = {}, {}, {}
   for _, layer in ipairs(job.layers) do
-    if not layer.is_inner then
-      names[layer.key] = true
-      for _, name in ipairs(layer.node.inputs) do
-        names[name] = names[name] or name ~= "" and name ~= layer.weights or nil
-      end
+    names[layer.key] = true
+    for _, name in ipairs(layer.node.inputs) do
+      names[name] = names[name] or name ~= "" and name ~= layer.weights or nil
     end
   end
-  local values = next(names) and calls.run_aside(job.float, inputs, text.sorted_keys(names))
+  inner.watch(job.float, inputs, names, function(name, x)
+    values[name] = values[name] or core.value_for_user(x, "cpu")
+  end)
   for _, layer in ipairs(job.layers) do
-    if not layer.is_inner then
+    if values[layer.key] then
       local alone <close> = job:build_alone(layer, values)
       found[layer] = errors.relative(errors.sums(alone(), values[layer.key]))
     end

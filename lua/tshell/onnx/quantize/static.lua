@@ -27,8 +27,6 @@ local MOST_BIAS = 2 ^ 30
 function M.refusal(layer)
   if layer.dtype ~= "float32" then
     return "its weights are " .. layer.dtype
-  elseif layer.is_inner then
-    return "it lies in a subgraph"
   end
 end
 
@@ -51,12 +49,15 @@ end
 --- Calibrates, and gives each layer the `parameters` of its values by name.
 ---@param job table
 function M.prepare(job)
-  local readers, names = select(2, job.graph:links()), {}
+  local readers_in, names = {}, {}
   for _, layer in ipairs(job.layers) do
+    local readers = readers_in[layer.graph] or select(2, layer.graph:links())
+    readers_in[layer.graph] = readers
     if layer.op ~= "Gather" then
       layer.result = layer.op == "Conv" and after_activation(layer.key, readers) or nil
       names[layer.input] = true
       names[layer.result or layer.input] = true
+      names[layer.key] = names[layer.key] or layer.is_inner or nil -- which tells whether it has run
     end
   end
   local ranges = calibrate.ranges(job, text.sorted_keys(names))
@@ -64,16 +65,21 @@ function M.prepare(job)
   for name, range in pairs(ranges) do
     job.parameters[name] = parameters_for(range)
   end
+  for _, layer in ipairs(job.layers) do
+    if layer.op ~= "Gather" and layer.is_inner and not ranges[layer.key] then
+      layer.reason = "no sample reaches it"
+    end
+  end
 end
 
 -- The bias of a Conv or a Gemm, if it is a constant with a number for each channel.
 local function bias_of(job, layer)
   local node, a = layer.node, layer.node.attributes
   local name = node.inputs[3] or ""
-  local weight = not job.float.optional_inputs[name] and job.graph.weights[name]
+  local weight = not job.float.optional_inputs[name] and layer.graph:find_weight(name)
   local is_scaled = (a.alpha or 1) ~= 1 or (a.beta or 1) ~= 1
   if weight and not is_scaled and weight.shape == { layer.shape[layer.axis + 1] } then
-    return job.graph:constant(name)
+    return layer.graph:constant(name)
   end
 end
 
@@ -156,11 +162,7 @@ function Writing:find_bytes()
   return as_bytes
 end
 
---- Changes some layers in a copy of the job's graph.
----@param job table
----@param graph table
----@param chosen table[]
-function M.write(job, graph, chosen)
+local function start_writing(job, graph, chosen)
   local self = setmetatable({ graph = graph, roundings = {}, chosen = {}, is_input = {} }, Writing)
   self.parameters = setmetatable({}, { __index = job.parameters })
   for _, layer in ipairs(chosen) do
@@ -174,11 +176,23 @@ function M.write(job, graph, chosen)
       node.inputs[place] = as_bytes[name] and self:rounded(name) or name
     end
   end
-  layers.each(graph, chosen, function(owner, node, layer)
+  return self
+end
+
+--- Changes some layers in a copy of the job's graph.
+---@param job table
+---@param root table
+---@param chosen table[]
+function M.write(job, root, chosen)
+  local writings = {}
+  root:each_graph(function(graph)
+    writings[graph] = start_writing(job, graph, chosen)
+  end)
+  layers.each(root, chosen, function(graph, node, layer)
     if layer.op == "Gather" then
-      bytes.write_table(owner, node, layer)
+      bytes.write_table(graph, node, layer)
     else
-      self:add_layer(node, layer)
+      writings[graph]:add_layer(node, layer)
     end
   end)
 end

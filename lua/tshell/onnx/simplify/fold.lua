@@ -97,6 +97,7 @@ function M.node(s, node)
   for _, output in ipairs(results and node.outputs or {}) do
     if output ~= "" then
       s:settle(output, results[output])
+      s:inherit_frozen(output, node)
     end
   end
   return results and "dropped"

@@ -71,6 +71,7 @@ local function merge(s, layer, node, scale, shift)
       s:settle(old, new[place])
     elseif new[place] then
       s:read(own, place, s:weight(old ~= "" and old or own.name .. ".bias", new[place]))
+      s:inherit_frozen(own.inputs[place], { inputs = { old ~= "" and old or own.inputs[2] } })
     end
   end
   return s:absorb(own, node)
@@ -127,6 +128,7 @@ local function make_gemm(s, node)
       if #shape <= 2 and (shape[#shape] == b[2] or (shape[#shape] or 1) == 1) and (#shape < 2 or shape[1] == 1) then
         product.op = "Gemm"
         product.inputs[3] = #shape == 2 and s:weight(bias, core.flatten(s:constant(bias))) or bias
+        s:inherit_frozen(product.inputs[3], { inputs = { bias } })
         return s:absorb(product, node)
       end
     end

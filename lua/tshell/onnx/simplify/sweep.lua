@@ -7,6 +7,7 @@ local builder = require("tshell.onnx.write.builder")
 local core = require("tshell.core")
 local dtypes = require("tshell.onnx.write.dtypes")
 local fold = require("tshell.onnx.simplify.fold")
+local impossible = require("tshell.onnx.simplify.impossible")
 local lengths = require("tshell.onnx.simplify.lengths")
 local rewrites = require("tshell.onnx.simplify.rewrites")
 local shape_rules = require("tshell.onnx.simplify.shapes")
@@ -146,7 +147,8 @@ function Sweep:shared_weight(name)
   elseif weight.content == nil then
     local size = self.lengths:product(weight.shape:totable())
     local x = size <= SMALL and size > 0 and core.copy(core.flatten(self.graph:constant(name)))
-    weight.content = x and ("%s %s %s"):format(weight.dtype, weight.shape, core.to_string(core.view(x, "uint8")))
+    local bytes = x and core.to_string(core.view(x, "uint8"))
+    weight.content = x and ("%s %s %s %s"):format(weight.dtype, weight.shape, weight.is_frozen or false, bytes)
   end
   local other = weight.content and self.seen[weight.content]
   if weight.content and not other then
@@ -159,6 +161,16 @@ function Sweep:weight(wish, x)
   local name = self.graph:weight(wish, x)
   self.dtypes[name] = x.dtype
   return name
+end
+
+--- A weight is frozen if the node that it was made by is, or one of that node's inputs.
+function Sweep:inherit_frozen(name, node)
+  local weight = self.graph:find_weight(name)
+  weight.is_frozen = weight.is_frozen or node.is_frozen
+  for _, input in ipairs(node.inputs) do
+    local source = self.graph:find_weight(input)
+    weight.is_frozen = weight.is_frozen or source and source.is_frozen
+  end
 end
 
 function Sweep:integers(list)
@@ -275,6 +287,22 @@ function Sweep:takes_one_branch(node)
   return true
 end
 
+-- The root lists them as `emptied`.
+function Sweep:empty_impossible_branches(node)
+  for _, which in ipairs(node.op == "If" and node.domain == "" and { "then_branch", "else_branch" } or {}) do
+    local branch, dtypes_of_outputs = node.attributes[which], {}
+    for i, port in ipairs(branch.always_fails and branch.outputs or {}) do
+      dtypes_of_outputs[i] = port.dtype or self.dtypes[port.name]
+    end
+    if branch.always_fails and #dtypes_of_outputs == #node.outputs then
+      impossible.empty_branch(self.graph, node, which, dtypes_of_outputs)
+      local root = self.graph.root
+      root.emptied = root.emptied or {}
+      table.insert(root.emptied, { source = node.source, which = which, dtypes = dtypes_of_outputs })
+    end
+  end
+end
+
 function Sweep:present_name(name)
   while self.aliases[name] do
     name = self.aliases[name]
@@ -293,6 +321,8 @@ function Sweep:visit(node)
   end
   if not outcome then
     self:deduce(node)
+    self.graph.always_fails = self.graph.always_fails or impossible.always_fails(self, node) and node
+    self:empty_impossible_branches(node)
     outcome = fold.node(self, node) or node.domain == "" and rewrites.apply(self, node)
   end
   if outcome ~= "dropped" and self:is_repeated(node) then

@@ -5,7 +5,8 @@
 --   nodes            a list of {name, op, domain, inputs, outputs, attributes}. A name that is left out is "".
 --                    An attribute that is a subgraph is such a graph too, whose `parent` is the graph around it.
 --   inputs, outputs  lists of {name, dtype, shape}
---   weights          by name: {dtype, shape}, with the elements behind `graph:constant(name)`
+--   weights          by name: {dtype, shape}, with the elements behind `graph:constant(name)`. One that `is_frozen`
+--                    is not trained, and what is made of it must be marked so too.
 --   inner            by name: the types that the file declares for inner values
 --
 -- The outermost graph also has `opsets` and `metadata`. Whatever came from a file keeps its `message`, so that the
@@ -86,6 +87,7 @@ function Graph:set_weight(name, x)
   root.weight_count = root.weight_count + 1
   weight.place = old and old.place or root.weight_count
   weight.replaced = old and (old.replaced or not old.is_sparse and old.message)
+  weight.is_frozen = old and old.is_frozen
   self.weights[name] = weight
   return name
 end
@@ -106,6 +108,19 @@ function Graph:find_weight(name)
     return self.weights[name]
   end
   return self.parent:find_weight(name)
+end
+
+--- Whether it is a frozen weight, or a Constant node that stands for one.
+function Graph:is_frozen(name)
+  local weight = self:find_weight(name)
+  if weight then
+    return weight.is_frozen
+  end
+  for _, node in ipairs(self.root.nodes) do
+    if node.outputs[1] == name then
+      return node.is_frozen
+    end
+  end
 end
 
 --- The elements of a weight or of a Constant node; or nil.

@@ -2,7 +2,9 @@
 local builder = require("tshell.onnx.write.builder")
 local core = require("tshell.core")
 local example = require("tshell.onnx.example")
+local impossible = require("tshell.onnx.simplify.impossible")
 local kinds = require("tshell.base.kinds")
+local graphs = require("tshell.onnx.look.graphs")
 local nearest = require("tshell.onnx.look.nearest")
 local private = require("tshell.onnx.private")
 local proto = require("tshell.onnx.write.proto")
@@ -17,6 +19,34 @@ local function fix_port(port, lengths, is_input)
     port.shape[i] = by_place or lengths[length] or length
   end
   return port
+end
+
+local function has_branches(m)
+  for _, node in ipairs(graphs.all_nodes(m)) do
+    if node.op == "If" and m.opset >= 7 then
+      return true
+    end
+  end
+  return false
+end
+
+-- Simplifying finds them, and the other nodes stay as they are.
+local function without_impossible_branches(m)
+  local simplified, root = builder.from(m), builder.from(m)
+  require("tshell.onnx.simplify.simplify").graph(simplified)
+  if simplified.always_fails then
+    text.fail("%s: node '%s' cannot take those sizes", m.path, simplified.always_fails.name)
+  end
+  for _, emptied in ipairs(simplified.emptied or {}) do
+    root:each_graph(function(graph)
+      for _, node in ipairs(graph.nodes) do
+        if node.source == emptied.source then
+          impossible.empty_branch(graph, node, emptied.which, emptied.dtypes)
+        end
+      end
+    end)
+  end
+  return simplified.emptied and root:model() or m
 end
 
 ---@param m table
@@ -40,7 +70,7 @@ function M.with_sizes(m, sizes)
   for name, message in pairs(graph.inner) do
     graph.inner[name] = proto.write_port(fix_port(proto.read_port(message), lengths))
   end
-  return graph:model()
+  return has_branches(m) and without_impossible_branches(graph:model()) or graph:model()
 end
 
 local function require_table(value, form)

@@ -69,6 +69,7 @@ function Conversion:half_of_constant(name)
     local constant = self.constants[name]
     local x = core.is_tensor(constant) and constant or self.graph:constant(name)
     self.halves[name] = self.graph:weight(name .. "_" .. HALF, self:halved(name, x))
+    self.graph.weights[self.halves[name]].is_frozen = self.graph:is_frozen(name)
   end
   return self.halves[name]
 end
@@ -245,6 +246,28 @@ local function keep_sums(m, kept)
   end
 end
 
+local function is_kept(m, kept, name)
+  for node in pairs(find.set_of(m, { name = name })) do
+    if not kept[node] then
+      return false
+    end
+  end
+  return true
+end
+
+-- Example inputs may be nothing like real ones, so they decide nothing.
+local function note_overflow(m, kept)
+  local has_run, report = core.try(function()
+    return ranges(m, m:example_inputs())
+  end)
+  for _, row in ipairs(has_run and report.overflows or {}) do
+    if row.node and not is_kept(m, kept, row.node) then
+      local message = "on example inputs '%s' overflows float16: give samples, and such values stay in float32"
+      return core.notice(text.printable(message:format(row.value)))
+    end
+  end
+end
+
 local function kept_nodes(m, options)
   local kept, picks = {}, { options.keep }
   if options.samples or options.sample then
@@ -258,6 +281,9 @@ local function kept_nodes(m, options)
         kept[node] = true
       end
     end
+  end
+  if not options.samples and not options.sample then
+    note_overflow(m, kept)
   end
   return kept
 end

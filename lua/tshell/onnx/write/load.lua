@@ -115,6 +115,15 @@ local function unlist_weights(graph)
   graph.inputs = inputs
 end
 
+local function mark_frozen(graph, frozen)
+  for name, weight in pairs(graph.weights) do
+    weight.is_frozen = frozen[name]
+  end
+  for _, node in ipairs(graph.nodes) do
+    node.is_frozen = frozen[node.outputs[1]] -- a Constant, in a model that has its weights in those
+  end
+end
+
 --- Fills an empty graph.
 ---@param m table
 ---@param graph table
@@ -133,6 +142,7 @@ function M.model(m, graph)
   if (file:get(proto.MODEL.IR_VERSION) or 0) < 4 then
     graph:each_graph(unlist_weights)
   end
+  mark_frozen(graph, private.frozen_names(m))
   return graph
 end
 

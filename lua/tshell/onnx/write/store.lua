@@ -194,6 +194,19 @@ local function set_versions(file, opsets)
   file:set(MODEL.IR_VERSION, version):set_all(MODEL.OPSETS, entries)
 end
 
+local function frozen_names(graph)
+  local names = {}
+  for name, weight in pairs(graph.weights) do
+    names[name] = weight.is_frozen or nil
+  end
+  for _, node in ipairs(graph.nodes) do
+    if node.is_frozen then
+      names[node.outputs[1]] = true
+    end
+  end
+  return names
+end
+
 --- A model that was made of another is opened as that one was, and finds its external weights.
 ---@param graph table
 ---@param path? string
@@ -217,9 +230,7 @@ function M.model(graph, path, options)
   for _, entry in ipairs(attached) do
     core.model_attach(private.facts(m).handle, entry.location, entry.bytes)
   end
-  if graph.origin then
-    private.inherit_frozen(m, graph.origin)
-  end
+  private.facts(m).frozen_before = frozen_names(graph)
   private.facts(m).pretrained = graph.origin and private.facts(graph.origin).pretrained
   return m
 end

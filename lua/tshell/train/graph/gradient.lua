@@ -2,17 +2,25 @@
 --
 -- It is the export of a function that runs the model under a tape, and then the tape's rules. The gradient of an
 -- output must have that output's shape at whatever sizes the exporter tries. So during the export a node makes it from
--- the output, and afterwards an input of the graph takes that node's place.
+-- the output, and afterwards an input of the graph takes that node's place. A model that branches or loops
+-- goes to control.lua instead.
 local builder = require("tshell.onnx.write.builder")
 local core = require("tshell.core")
+local example = require("tshell.onnx.example")
 local export = require("tshell.onnx.export.export")
 local find = require("tshell.onnx.look.find")
+local graphs = require("tshell.onnx.look.graphs")
 local naming = require("tshell.onnx.naming")
 local parameters = require("tshell.onnx.parameters")
+local recurrent = require("tshell.train.graph.recurrent")
+local stretch = require("tshell.train.graph.stretch")
 local text = require("tshell.base.text")
 local ts = require("tshell")
+local values = require("tshell.onnx.values")
 
 local SEED_SCOPE = "gradient of output "
+local CONTROL = text.set_of("If Loop Scan")
+local LEAST_FOR_LOOPS = 4
 
 local function is_float(dtype)
   return dtype == nil or dtype:find("float") ~= nil
@@ -51,10 +59,10 @@ local function checked_names(m, what, given, otherwise)
 end
 
 -- Exporters declare the length of a decoder's mask in several ways, and all mean the same.
-local function symbol_of(port, axis, declared)
+local function symbol_of(port, axis, declared, batches)
   local length = port.shape[axis]
   if length == "?" then
-    return axis == 0 and "batch" or ("%s_%d"):format(port.name:gsub("%W", "_"), axis)
+    return batches[("%s:%d"):format(port.name, axis)] and "batch" or ("%s_%d"):format(port.name:gsub("%W", "_"), axis)
   elseif (length:find("^total") or length:find("^past.*%+")) and declared.past_sequence_length then
     return "past_sequence_length+sequence_length"
   end
@@ -63,6 +71,10 @@ end
 
 local function free_axes(m)
   local dynamic, declared = {}, {}
+  local batches, others = example.sizes(m, { batch = 1 })
+  for _, name in ipairs(others) do
+    batches[name] = nil
+  end
   for _, port in ipairs(m.inputs) do
     for _, length in pairs(port.shape or {}) do
       declared[length] = true
@@ -72,16 +84,16 @@ local function free_axes(m)
     dynamic[port.name] = {}
     for axis, length in pairs(port.shape or {}) do
       if type(length) == "string" then
-        dynamic[port.name][axis] = symbol_of(port, axis, declared)
+        dynamic[port.name][axis] = symbol_of(port, axis, declared, batches)
       end
     end
   end
   return dynamic
 end
 
-local function with_entries(values, more)
+local function with_entries(some, more)
   local all = {}
-  for _, entries in ipairs({ values, more }) do
+  for _, entries in ipairs({ some, more }) do
     for name, x in pairs(entries) do
       all[name] = x
     end
@@ -120,14 +132,6 @@ local function gradient_function(m, of, wrt, weights)
   end
 end
 
--- Rounding may put a value on the other side of a kink, which changes some elements of a gradient by much.
-local function is_close(g, expected)
-  local function size_of(x)
-    return ts.linalg.vector_norm(ts.where(expected:isfinite(), x:astype("float64"), 0))
-  end
-  return g.shape == expected.shape and size_of(g - expected) <= 0.03 * size_of(expected) + 1e-6
-end
-
 local function seeds_as_inputs(exported, m, of)
   local graph, seeds = builder.from(exported), {}
   graph:keep_nodes(function(node)
@@ -144,6 +148,38 @@ local function seeds_as_inputs(exported, m, of)
   end
   graph:prune()
   return graph:model(m.path .. " (gradient)")
+end
+
+local function branches_or_loops(m)
+  for _, node in ipairs(graphs.all_nodes(m)) do
+    if CONTROL[node.op] or recurrent.needs_scan(m, node) then
+      return true
+    end
+  end
+  return false
+end
+
+-- A loop may have a round for each element of any axis, and samples of it have several.
+local function inputs_for_loops(m)
+  local sizes = example.sizes(m, {})
+  for name, length in pairs(sizes) do
+    sizes[name] = math.max(length, LEAST_FOR_LOOPS)
+  end
+  return m:example_inputs(sizes)
+end
+
+local function sample_ports(m, given)
+  local dynamic, ports = free_axes(m), {}
+  for i, port in ipairs(m.inputs) do
+    if port.kind ~= "tensor" then
+      text.fail("%s: a gradient model takes only tensors, and '%s' is none", m.path, port.name)
+    elseif given[port.name] == nil then
+      text.fail("%s: the sample has no '%s'", m.path, port.name)
+    end
+    ports[i] = { name = port.name, symbols = dynamic[port.name] }
+    ports[i].tensor = core.tensor(given[port.name], port.dtype, "cpu")
+  end
+  return ports
 end
 
 ---@param m table
@@ -164,11 +200,14 @@ return function(m, options)
     end
     outputs[i] = name .. "_grad"
   end
-  local examples, arguments = m:example_inputs(), {}
-  for i, port in ipairs(m.inputs) do
-    arguments[i] = examples[port.name]
+  local sample, arguments = options.sample and values.inputs_from(m, options.sample), {}
+  if branches_or_loops(m) then
+    return require("tshell.train.graph.control")(m, of, wrt, sample_ports(m, sample or inputs_for_loops(m)))
+  end
+  for i, port in ipairs(sample_ports(m, sample or m:example_inputs())) do
+    arguments[i] = port.tensor
   end
   local settings = { inputs = naming.of(m.inputs), outputs = outputs, dynamic = free_axes(m), weights = weights }
-  local exported = export.to_model(gradient_function(m, of, wrt, weights), arguments, settings, is_close)
-  return seeds_as_inputs(exported, m, of)
+  local f = gradient_function(m, of, wrt, weights)
+  return seeds_as_inputs(export.to_model(f, arguments, settings, { agrees = stretch.is_close }), m, of)
 end
