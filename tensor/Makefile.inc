@@ -6,7 +6,7 @@ libengine_la_SOURCES += \
 	tensor/core/operation.c tensor/core/operation.h tensor/core/prepared.c \
 	tensor/core/scalar.h tensor/core/shape.c tensor/core/shape.h tensor/core/storage.c \
 	tensor/core/storage.h tensor/core/tensor.c tensor/core/tensor.h tensor/core/text.c \
-	tensor/core/text.h tensor/cpu/adam.c tensor/cpu/adam.h tensor/cpu/attention.c \
+	tensor/core/text.h tensor/cpu/attention.c \
 	tensor/cpu/attention_few.c tensor/cpu/attention_few.h tensor/cpu/chain.c \
 	tensor/cpu/chain.h tensor/cpu/coded.h tensor/cpu/conv.c tensor/cpu/device.c \
 	tensor/cpu/fill.c tensor/cpu/gather.c tensor/cpu/integer/elementwise.c \
@@ -64,6 +64,13 @@ loop_sources += \
 LOOP_CFLAGS = $(AM_CFLAGS) -fopenmp-simd -fwrapv -fno-math-errno -fno-trapping-math \
 	-ffp-contract=fast -fvisibility=hidden -Wno-type-limits -Wno-pass-failed \
 	-Wno-bitwise-conditional-parentheses $(NO_PRE_CFLAGS)
+
+# A square root is vectorised only with those flags. This loop is bound by memory, so one form serves.
+noinst_LTLIBRARIES += libadam.la
+libadam_la_SOURCES = tensor/cpu/adam.c tensor/cpu/adam.h
+libadam_la_CFLAGS = $(AM_CFLAGS) -fopenmp-simd -fno-math-errno
+libengine_la_LIBADD += libadam.la
+
 AVX2_CFLAGS = -mavx2 -mfma -mf16c -mbmi2
 AVX512_CFLAGS = $(AVX2_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
 

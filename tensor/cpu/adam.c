@@ -29,13 +29,13 @@ static ts_status update(void *context, int64_t begin, int64_t end) {
     float step_size = (float)step->step_size, root_scale = (float)step->root_scale;
     float epsilon = (float)step->epsilon;
     float penalty = (float)step->penalty, shrinks = (float)step->shrinks;
+#pragma omp simd
     for (int64_t i = begin; i < end; i++) {
         float weight = weights[i];
         float g = gradient[i] + penalty * weight;
         float new_mean = mean[i] + (g - mean[i]) * mean_share;
         float new_square = squares[i] + (g * g - squares[i]) * square_share;
-        // fabsf spares the compiler a test for errno.
-        float spread = sqrtf(fabsf(new_square)) * root_scale + epsilon;
+        float spread = sqrtf(new_square) * root_scale + epsilon;
         mean[i] = new_mean;
         squares[i] = new_square;
         weights[i] = weight - (shrinks * weight + step_size * new_mean / spread);

@@ -11,6 +11,7 @@
 -- gets a step with a `refusal`, which is raised if a gradient reaches it.
 local Step = require("tshell.grad.step")
 local core = require("tshell.core")
+local layers = require("tshell.grad.rules.layers")
 local layout = require("tshell.grad.layout")
 local operators = require("tshell.grad.operators")
 local rules = require("tshell.grad.rules")
@@ -87,10 +88,12 @@ function Tape:add_argument(x, has_views)
   local device = x.device -- in a GPU function, asking brings it to the card
   local form, place = layout.of(x), core.storage_place(x)
   local id, storage = core.identity(x)
-  local step = { form = form, place = place, device = device, writes = 0 }
-  self.memories[storage] = self.memories[storage] or { arguments = {}, writes = 0 }
-  if has_views then
-    table.insert(self.memories[storage].arguments, step)
+  local step = { form = form, place = place, device = device, writes = 0, gradient = nil, taken = nil }
+  local memory = self.memories[storage]
+  if not memory then
+    self.memories[storage] = { arguments = { has_views and step or nil }, writes = 0 }
+  elseif has_views then
+    table.insert(memory.arguments, step)
   end
   self.step_of[id] = step
   return step
@@ -324,6 +327,35 @@ function Tape:observe(operation)
     release(operation.inputs, step and step.kept)
     release(operation.results, step and step.kept)
   end
+end
+
+--- Whether one tape is all that would hear of an operation.
+---@return boolean
+function M.is_alone()
+  return M.open[1] ~= nil and M.open[2] == nil and core.count_tracers() == 1
+end
+
+--- Calls `compute` with some tensors, and tells a tape that `is_alone` of that as one operation. For small tensors, a
+--- step costs more than the arithmetic does.
+---@param name string that of its rule in layers.lua
+---@param settings table?
+---@param compute function
+---@return Tensor
+function M.as_one(name, settings, compute, ...)
+  local _ <close> = core.untraced()
+  local tape, inputs, y = M.open[1], { ... }, compute(...)
+  local parents, is_tracked = {}, false
+  for i = 1, #inputs do
+    parents[i] = tape:find(inputs[i])
+    is_tracked = is_tracked or parents[i]
+  end
+  if is_tracked then
+    local step = tape:add(name, parents, layout.of(y))
+    step.settings = settings
+    step.backward = layers[name](step, ...)
+    tape:track(y, step)
+  end
+  return y
 end
 
 local Recording = {}

@@ -131,7 +131,11 @@ end
 
 function Instance:__call(...)
   local own = self[PRIVATE]
-  local forward = self.forward or fail("%s has no forward method", own.name)
+  -- Indexing gives a method that counts its arguments, which one argument does not need.
+  local forward = select("#", ...) == 1 and (own.fields.forward or own.class.forward) or self.forward
+  if not forward then
+    fail("%s has no forward method", own.name)
+  end
   local call <close> = state.begin()
   if not own.states.batch then
     own.states:reset()

@@ -99,13 +99,29 @@ function M.state(layer, name, x)
   return value
 end
 
+local function affine(x, weight, bias)
+  local y = core.matmul(x, weight.T)
+  return bias and y:add_(bias) or y
+end
+
+local function is_plain_layer(x, weight, bias)
+  local layout = require("tshell.grad.layout")
+  local of_x, of_weight = layout.of(x), layout.of(weight)
+  local is_plain = of_x.kind == "float" and of_x.dtype == of_weight.dtype and of_x.rank > 1 and of_weight.rank == 2
+  local of_bias = bias and layout.of(bias)
+  return is_plain and of_x.size > 0 and (not bias or of_bias.rank == 1 and of_bias.size == of_weight.shape[1])
+end
+
 ---@param x Tensor
 ---@param weight Tensor (out, in)
 ---@param bias? Tensor
 ---@return Tensor
 function M.linear(x, weight, bias)
-  local y = core.matmul(x, weight.T)
-  return bias and y:add_(bias) or y
+  local tapes = core.is_tracing() and require("tshell.grad.tape")
+  if tapes and tapes.is_alone() and is_plain_layer(x, weight, bias) then
+    return tapes.as_one("linear", nil, affine, x, weight, bias or nil)
+  end
+  return affine(x, weight, bias)
 end
 
 return M

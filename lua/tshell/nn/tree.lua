@@ -10,6 +10,9 @@ local text = require("tshell.base.text")
 
 local M = {}
 
+local NONE = {}
+local UNDERSCORE = ("_"):byte()
+
 ---@param value any
 ---@return boolean
 function M.is_module(value)
@@ -56,7 +59,10 @@ end
 ---@param key any
 ---@return string
 function M.label(key)
-  return math.type(key) == "integer" and tostring(key - 1) or tostring(key)
+  if type(key) == "string" then
+    return key
+  end
+  return tostring(math.type(key) == "integer" and key - 1 or key)
 end
 
 --- The tree in order, as {prefix, own, states, depth}. A shared child comes once, or with
@@ -68,9 +74,12 @@ function M.nodes(module, every_path)
   local nodes, seen = {}, {}
   local function visit(own, prefix, depth)
     seen[own] = true
-    table.insert(nodes, { prefix = prefix, own = own, states = own.states, depth = depth })
-    for _, key in ipairs(own.order) do
-      local child = M.is_module(own.fields[key]) and M.own(own.fields[key])
+    nodes[#nodes + 1] = { prefix = prefix, own = own, states = own.states, depth = depth }
+    local order, fields = own.order, own.fields
+    for i = 1, #order do
+      local key = order[i]
+      local value = fields[key]
+      local child = type(value) == "table" and M.is_module(value) and getmetatable(value).__module(value)
       if child and not seen[child] then
         visit(child, prefix .. M.label(key) .. ".", depth + 1)
       end
@@ -110,6 +119,14 @@ function M.parameters(module)
   return list
 end
 
+local function is_learnable(own, key)
+  local value = own.fields[key]
+  if type(value) ~= "userdata" or own.buffers[key] or type(key) == "string" and key:byte() == UNDERSCORE then
+    return false
+  end
+  return core.is_tensor(value) and value.dtype:find("float", 1, true) ~= nil
+end
+
 -- The parameters of one module that can be trained: their `keys`, `get(key)`, and the set that is `frozen` now.
 local function learnable_of(own)
   if own.learnable then
@@ -117,9 +134,7 @@ local function learnable_of(own)
   end
   local keys = {}
   for _, key in ipairs(own.order) do
-    local value = own.fields[key]
-    local is_parameter = core.is_tensor(value) and not M.label(key):find("^_") and not own.buffers[key]
-    if is_parameter and value.dtype:find("float") then
+    if is_learnable(own, key) then
       table.insert(keys, key)
     end
   end
@@ -149,17 +164,25 @@ end
 ---@param module table
 ---@return table[]
 function M.trainable(module)
-  local list, seen, entries = {}, {}, M.learnable(module)
-  for _, entry in ipairs(entries) do
-    if entry.home.frozen[entry.key] and not entry.home.is_model then
-      seen[entry.home.get(entry.key)] = true
+  local list, seen, nodes = {}, {}, M.nodes(module)
+  for _, node in ipairs(nodes) do
+    for key in pairs(node.own.learnable and NONE or node.own.frozen) do
+      seen[node.own.fields[key] or NONE] = true
     end
   end
-  for _, entry in ipairs(entries) do
-    local value = not entry.home.frozen[entry.key] and entry.home.get(entry.key)
-    if value and not seen[value] then
-      seen[value] = true
-      table.insert(list, { path = entry.path, value = value, key = entry.key, home = entry.home.frozen })
+  for _, node in ipairs(nodes) do
+    local own = node.own
+    local home = own.learnable and own.learnable()
+    local keys, frozen = home and home.keys or own.order, home and home.frozen or own.frozen
+    for i = 1, #keys do
+      local key = keys[i]
+      local value = not frozen[key] and (home and home.get(key) or is_learnable(own, key) and own.fields[key])
+      if value and not seen[value] then
+        seen[value] = true
+        local path = node.prefix .. M.label(key)
+        -- The last two are named for train/parts.lua, so that the table is made once at its full size.
+        list[#list + 1] = { path = path, value = value, key = key, home = frozen, name = nil, keys = nil }
+      end
     end
   end
   return list

@@ -235,6 +235,14 @@ local function note_second_softmax(logits)
   end
 end
 
+local function mean_cross_entropy(logits, labels, axis)
+  local function compute(scores, places)
+    local log_p <close> = core.log_softmax(scores, axis)
+    return core.reshape(0 - core.mean(core.take_along_axis(log_p, places, axis), nil, true), {})
+  end
+  return tapes.as_one("cross_entropy", { axis = axis }, compute, logits, core.expand_dims(labels, axis))
+end
+
 --- The cross entropy of `softmax(logits)`, the usual loss of a classifier.
 ---@param logits Tensor (batch, classes, ...)
 ---@param labels Tensor classes, counted from 0; or probabilities of the same shape as the logits
@@ -252,6 +260,13 @@ function M.cross_entropy(logits, labels, weight, ignore_index, reduction, label_
   end
   axis = class_axis(logits, axis)
   note_second_softmax(logits)
+  local is_plain = not weight and smoothing == 0 and (reduction or "mean") == "mean" and logits.dtype == "float32"
+  if is_plain and tapes.is_alone() and common.is_integer(labels) and tapes.open[1]:find(logits) then
+    require_labels(logits, labels, axis)
+    if are_all_counted(labels, logits.shape[axis], ignore_index or IGNORED) then
+      return mean_cross_entropy(logits, labels, axis)
+    end
+  end
   local log_p = core.log_softmax(logits, axis)
   if not common.is_inexact(labels) or labels.shape ~= logits.shape then
     local settings = { weight = weight, ignore_index = ignore_index, reduction = reduction }

@@ -92,7 +92,7 @@ local CHANGES = { SGD = sgd_change, Adam = adam_change, AdamW = adam_change }
 local FUSED_CHANGES = { SGD = compile(sgd_change), Adam = compile(adam_change), AdamW = compile(adam_change) }
 
 local function memories_at(self, part)
-  local home, key = part.home, part.key_at_home
+  local home, key = part.home, part.key
   if not home and type(part.value) == "number" then
     home = part.holder
     key = part.keys[#part.keys]
@@ -122,12 +122,13 @@ local function update(self, part, g, rate)
   if type(p) == "number" then
     p = core.tensor(p, "float64", "cpu")
   end
-  local form, wide = layout.of(p), p
   local memory = memory_of(self, part, p.device)
   memory.steps = memory.steps + 1
   if adam_at_once(self, memory, p, g, rate) then
     return
-  elseif form.dtype:find("16") then -- in which the squares of gradients would be 0
+  end
+  local form, wide = layout.of(p), p
+  if form.dtype:find("16") then -- in which the squares of gradients would be 0
     wide = core.cast(p, "float32")
   end
   local change = form.size >= LEAST_FUSED and FUSED_CHANGES[self.kind] or CHANGES[self.kind]

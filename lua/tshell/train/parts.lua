@@ -32,13 +32,9 @@ local function collect(value, name, keys, parts, holder)
     table.insert(parts, { name = name, keys = keys, value = value, holder = holder })
   elseif tree.is_module(value) then
     for _, entry in ipairs(tree.trainable(value)) do
-      parts[#parts + 1] = {
-        name = joined(name, entry.path),
-        keys = longer(keys, entry.path),
-        value = entry.value,
-        home = entry.home,
-        key_at_home = entry.key,
-      }
+      entry.name = joined(name, entry.path)
+      entry.keys = longer(keys, entry.path)
+      parts[#parts + 1] = entry
     end
   elseif kinds.is_plain(value) then
     for _, key in ipairs(text.sorted_keys(value)) do
@@ -49,7 +45,7 @@ local function collect(value, name, keys, parts, holder)
 end
 
 --- The parts in a fixed order. Each has a `name`, the `keys` that lead to its gradient, and its `value`, which in a
---- table may be a Lua float. It has the table that is its `holder`, or as a parameter the `home` and `key_at_home` that
+--- table may be a Lua float. It has the table that is its `holder`, or as a parameter the `home` and `key` that
 --- stay the same when its tensor is replaced.
 ---@param value any
 ---@return table[]

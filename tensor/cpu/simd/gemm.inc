@@ -103,7 +103,10 @@ INLINE void NAME(prefetch_share)(const T *next, int64_t a_row, int64_t begin, in
 
 // Adds `depth` steps of the inner axis, from `first`, to c. Without `panels`, b is read in place.
 static void NAME(sweep)(const ts_gemm *g, const T *panels, int64_t first, int64_t depth) {
-    T gathered[TILE_ROWS * DEPTH];
+    // The rows of a transposed `a` are gathered for several tiles at once: enough to be moved as
+    // whole vectors, and to use most of each cache line that is read.
+    enum { GATHERED_ROWS = 4 * TILE_ROWS, GATHERED_ROW = DEPTH + LANES };
+    T gathered[GATHERED_ROWS * GATHERED_ROW];
     const int64_t line = CACHE_LINE / SIZE,
                   share = ts_divide_up(depth, ts_divide_up(g->n, PANEL) * line) * line;
     for (int64_t i = 0; i < g->m; i += TILE_ROWS) {
@@ -115,8 +118,12 @@ static void NAME(sweep)(const ts_gemm *g, const T *panels, int64_t first, int64_
              .depth = depth,
              .add = first > 0};
         if (g->a_column != 1) {
-            NAME(copy_matrix)(gathered, DEPTH, t.a, g->a_row, g->a_column, rows, depth);
-            t.a = gathered, t.a_row = DEPTH;
+            if (i % GATHERED_ROWS == 0) {
+                int64_t count = TS_MIN(GATHERED_ROWS, g->m - i);
+                NAME(copy_matrix)(gathered, GATHERED_ROW, t.a, g->a_row, g->a_column, count, depth);
+            }
+            t.a = gathered + i % GATHERED_ROWS * GATHERED_ROW;
+            t.a_row = GATHERED_ROW;
         }
         bool has_next = g->a_column == 1 && i + 2 * TILE_ROWS <= g->m;
         for (int64_t j = 0, asked = 0; j < g->n; j += PANEL, asked += share) {

@@ -5,12 +5,18 @@ local op, sum = require("tshell.tensor.common").op, core.reduce.sum
 
 local rules = {}
 
+-- A reduction over short rows is quicker after a chain of elementwise operations than as a part of it.
+local function computed(x)
+  core.compute(x)
+  return x
+end
+
 function rules.softmax(step)
   local y = step.result
   step:keep(y)
   step.fuses = true
   return function(g)
-    return y * (g - sum(g * y, step.settings.axis, true))
+    return y * (g - sum(computed(g * y), step.settings.axis, true))
   end
 end
 
@@ -44,13 +50,12 @@ local function standardise(x, first_axis, epsilon, centres)
   local axes = axes_from(first_axis, x.ndim)
   x = widened(x)
   if centres then
-    x = x - core.mean(x, axes, true)
+    x = computed(x - core.mean(x, axes, true))
   end
-  local scale = op.rsqrt(core.mean(x * x, axes, true) + epsilon)
-  local standard = x * scale
-  core.compute(standard)
+  local scale = op.rsqrt(core.mean(computed(x * x), axes, true) + epsilon)
+  local standard = computed(x * scale)
   return standard, function(g)
-    local along = standard * core.mean(g * standard, axes, true)
+    local along = standard * core.mean(computed(computed(g) * standard), axes, true)
     if centres then
       along = along + core.mean(g, axes, true)
     end
