@@ -185,6 +185,7 @@ library_lua = \
 	lua/tshell/jobs/progress.lua \
 	lua/tshell/jobs/resume.lua \
 	lua/tshell/jobs/runner.lua \
+	lua/tshell/jobs/saving.lua \
 	lua/tshell/jobs/walk.lua \
 	lua/tshell/labelled/align.lua \
 	lua/tshell/labelled/api/arranging.lua \
@@ -254,6 +255,7 @@ library_lua = \
 	lua/tshell/onnx/angles.lua \
 	lua/tshell/onnx/calls.lua \
 	lua/tshell/onnx/cases.lua \
+	lua/tshell/onnx/debug/across.lua \
 	lua/tshell/onnx/debug/compare.lua \
 	lua/tshell/onnx/debug/debugger.lua \
 	lua/tshell/onnx/debug/halves.lua \
@@ -293,6 +295,23 @@ library_lua = \
 	lua/tshell/onnx/look/summary.lua \
 	lua/tshell/onnx/model.lua \
 	lua/tshell/onnx/naming.lua \
+	lua/tshell/onnx/over/compute.lua \
+	lua/tshell/onnx/over/cuts.lua \
+	lua/tshell/onnx/over/feed.lua \
+	lua/tshell/onnx/over/field.lua \
+	lua/tshell/onnx/over/gaps.lua \
+	lua/tshell/onnx/over/labels.lua \
+	lua/tshell/onnx/over/layout.lua \
+	lua/tshell/onnx/over/network.lua \
+	lua/tshell/onnx/over/over.lua \
+	lua/tshell/onnx/over/request.lua \
+	lua/tshell/onnx/over/results.lua \
+	lua/tshell/onnx/over/rules.lua \
+	lua/tshell/onnx/over/sampling.lua \
+	lua/tshell/onnx/over/sequence.lua \
+	lua/tshell/onnx/over/survey.lua \
+	lua/tshell/onnx/over/tiles.lua \
+	lua/tshell/onnx/over/track.lua \
 	lua/tshell/onnx/pairs.lua \
 	lua/tshell/onnx/parameters.lua \
 	lua/tshell/onnx/private.lua \

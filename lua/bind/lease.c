@@ -14,7 +14,7 @@
 // From so many bytes on, it is cheaper to collect garbage than to copy it home.
 enum { WORTH_YOUNG_COLLECTION = 1 << 20, WORTH_FULL_COLLECTION = 8 << 20 };
 
-static const char SCOPE[] = "GPU scope", HOST_SCOPE[] = "host scope";
+static const char SCOPE[] = "GPU scope", HOST_SCOPE[] = "host scope", CARD_SCOPE[] = "card scope";
 
 typedef struct scope {
     LIST_ENTRY(scope) of_open;
@@ -149,6 +149,22 @@ static int on_host(lua_State *L) {
     return 1;
 }
 
+static int close_card_scope(lua_State *L) {
+    (void)L;
+    set_mode((tsl_gpu_mode){mode.epoch, true});
+    return 0;
+}
+
+// back_on_card(): until it is closed, it undoes on_host
+static int back_on_card(lua_State *L) {
+    if (!mode.epoch || !mode.on_host)
+        return 0;
+    lua_newuserdatauv(L, 0, 0);
+    luaL_setmetatable(L, CARD_SCOPE);
+    set_mode((tsl_gpu_mode){mode.epoch});
+    return 1;
+}
+
 // leased_device(): its name, inside a GPU function
 static int leased_device(lua_State *L) {
     lua_pushstring(L, ts_context.card ? ts_context.card->name : NULL);
@@ -220,13 +236,18 @@ static int watch_state(lua_State *L) {
         L, (const luaL_Reg[]){{"__close", close_scope}, {"__gc", collect_scope}, {NULL, NULL}}, 0);
     luaL_newmetatable(L, HOST_SCOPE);
     luaL_setfuncs(L, (const luaL_Reg[]){{"__close", close_host_scope}, {NULL, NULL}}, 0);
+    luaL_newmetatable(L, CARD_SCOPE);
+    luaL_setfuncs(L, (const luaL_Reg[]){{"__close", close_card_scope}, {NULL, NULL}}, 0);
     return 0;
 }
 
 void tsl_open_lease(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"gpu_scope", gpu_scope},         {"on_host", on_host},
-        {"leased_device", leased_device}, {"gpu_claims", gpu_claims},
-        {"prepare_leases", watch_state},  {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"gpu_scope", gpu_scope},
+                                         {"on_host", on_host},
+                                         {"back_on_card", back_on_card},
+                                         {"leased_device", leased_device},
+                                         {"gpu_claims", gpu_claims},
+                                         {"prepare_leases", watch_state},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

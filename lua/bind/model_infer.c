@@ -57,6 +57,17 @@ static int inferred(lua_State *L) {
     return 1 + x->shape.rank;
 }
 
+// inferred_elements(inference, number): a value that is as small as a shape, if it is known
+static int inferred_elements(lua_State *L) {
+    const ts_inference *inference = *tsl_handle(L, 1, &inference_kind);
+    lua_Integer at = luaL_checkinteger(L, 2);
+    luaL_argcheck(L, at >= 0 && at < inference->value_count, 2, "out of range");
+    const ts_tensor *x = inference->values[at];
+    if (!x || ts_collection_in(x) || ts_tensor_device(x) == &ts_meta)
+        return 0;
+    return TSL_PUSH(L, ts_tensor_retain(x));
+}
+
 // inferred_nodes(model, its inference): lists of their names, operators, parameters and
 // multiply-adds
 static int inferred_nodes(lua_State *L) {
@@ -116,6 +127,7 @@ static int model_counts(lua_State *L) {
 void tsl_open_model_infer(lua_State *L) {
     static const luaL_Reg functions[] = {{"model_infer", model_infer},
                                          {"inferred", inferred},
+                                         {"inferred_elements", inferred_elements},
                                          {"inferred_nodes", inferred_nodes},
                                          {"model_counts", model_counts},
                                          {NULL, NULL}};

@@ -15,6 +15,7 @@ require("tshell.base.registry").register({
   ["opener of a model"] = "tshell.onnx.model",
   ["opener of a pretrained model"] = "tshell.pretrained.open",
   ["opener of a tokenizer"] = "tshell.pretrained.tokenizer.tokenizer",
+  ["saver as a job"] = "tshell.jobs.saving",
   ["saver of a model"] = "tshell.onnx.write.save",
   ["saver of a plot"] = "tshell.plot.figure",
   ["the Gradient operator"] = "tshell.train.gradient_operator",

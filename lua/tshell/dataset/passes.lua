@@ -119,6 +119,9 @@ function Pass:__close()
     for copy in pairs(region.unfinished) do
       copy.close()
     end
+    if region.read_ahead then -- what its array has begun to read for the next block
+      region.read_ahead:__close()
+    end
     region.is_over = true
     if array.regions[region.array] == region then
       array.regions[region.array] = region.outer and not region.outer.is_over and region.outer or nil

@@ -113,6 +113,7 @@ end
 --- extension names. An older file is replaced only by a whole new one. With nil for a path, it gives
 --- the file as a string. HDF5, netCDF and Zarr take the options `compress`, `level`, `chunks`,
 --- `unlimited`, `encoding`, `append` and `region`, and Zarr `shards`.
+--- With `resume` a save that was stopped goes on, and with `distributed` the ranks share the computing.
 --- ONNX takes `external`, and for a compiled function `inputs`.
 ---@param path? string
 ---@param value any
@@ -127,6 +128,9 @@ function M.save(path, value, options)
   local saver = kind and registry.get("saver of a " .. kind)
   if saver then
     return saver.save(file, value, options)
+  end
+  if type(options) == "table" and (options.resume ~= nil or options.distributed ~= nil) then
+    return registry.get("saver as a job")(path, value, options)
   end
   local job = job_for(file, options)
   job.ds, job.lone = as_dataset(value, file)

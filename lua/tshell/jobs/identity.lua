@@ -52,6 +52,10 @@ local function stamp_of(file)
     end
     return digest.of_texts(stamps)
   end
+  local is_in_bucket = require("tshell.base.url").is_bucket(file.location or "")
+  if is_in_bucket and is_current and file.version and not file.reaches_others then
+    return digest.of_texts({ file.location, file.version }) -- which has its ETag
+  end
 end
 
 --- The same for a path as it is now.
@@ -69,8 +73,11 @@ local function is_source(value)
   return type(value) == "table" and rawget(value, "held") and kinds.metafield(value, "call")
 end
 
+local of_model
+
 -- A lazy array is closures over closures, down to tensors and sources. So their code and their upvalues tell every
--- operation, operand and option. A function of the user's may read anything.
+-- operation, operand and option. A function of the user's may read anything. One that keeps what it has worked out, as
+-- a model's output does, has a `recipe` that stands for it.
 local function describe_data(walk, value)
   if core.is_tensor(value) then
     walk:mark(digest.of_tensor(value))
@@ -78,6 +85,13 @@ local function describe_data(walk, value)
     local version = value.bytes or stamp_of(value)
     walk:add(version)
     walk.is_partial = walk.is_partial or not version
+  elseif kinds.class_name(value) == "model" then
+    local private = require("tshell.onnx.private")
+    walk:mark(of_model(value))
+    walk:add(rawget(value, private.MANAGER) and private.manager(value).pairs)
+    walk.is_partial = walk.is_partial or private.registry.entries[1] ~= nil or private.facts(value).hooks ~= nil
+  elseif type(value) == "table" and type(rawget(value, "recipe")) == "table" and rawget(value, "read") then
+    walk:add(value.recipe)
   elseif walks.is_users(value) or walks.is_in_c(value) then
     walk.is_partial = true
   elseif type(value) == "function" then
@@ -118,7 +132,7 @@ end
 
 -- An edit makes a new model in memory, so the model's bytes tell of every edit. A weight of any graph may lie in
 -- another file, and so may a tensor that is an attribute.
-local function of_model(m)
+function of_model(m)
   local own = require("tshell.onnx.private").own(m) -- which brings in weights that have been trained
   if own.closed then
     return "closed"

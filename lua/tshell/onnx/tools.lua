@@ -13,6 +13,19 @@ local QUANTIZE_OPTIONS = text.sorted_keys(
   text.set_of("to calibration max_error metric max_drop keep method percentile block_size accuracy_level")
 )
 
+-- For tools that go through labelled data, and for taking samples from that.
+local WALKING_OPTIONS = text.words("dims tile overlap pad batch fill")
+local SAMPLING_OPTIONS = text.words("dims tile missing fill most_samples")
+
+local function has_any(options, names)
+  for _, name in ipairs(names) do
+    if options[name] ~= nil then
+      return true
+    end
+  end
+  return false
+end
+
 -- Each tool is loaded when it is first used.
 local function tool(m, module)
   private.own(m)
@@ -111,11 +124,38 @@ function M:debug(inputs, options)
 end
 
 --- Nil, or the first `node` to make a NaN or an infinity that is no mask, with its `op`, `output` and `cause`.
+--- With `dims` it goes through labelled data, as `m:over` does. The finding then has the labels where it is `at`, and
+--- its `debug()` opens the debugger there.
 ---@param inputs table
+---@param options? table `dims`, and with that `tile`, `overlap`, `pad`, `batch` and `fill`
 ---@return table?
 ---@usage m:find_nonfinite(inputs) --> nil
-function M:find_nonfinite(inputs)
+function M:find_nonfinite(inputs, options)
+  if next(text.check_options(options, WALKING_OPTIONS)) then
+    return tool(self, "tshell.onnx.debug.across").find_nonfinite(self, inputs, options)
+  end
   return tool(self, "tshell.onnx.debug.nonfinite").find(self, inputs)
+end
+
+--- The model over labelled data of any size, as a lazy dataset with a variable for each output. `dims` names the
+--- dimensions for the model's axes after the batch, and the others go through the batch. A region is computed when it
+--- is read, and equals the model's result on the whole array.
+---@param data any a variable; or a dataset, or a table of name = variable, for several inputs
+---@param options table `dims`; `outputs`, `names`; `tile`, `overlap`, `pad`, `batch`; `missing`, `fill`; `along`
+---@return table
+---@usage m:over(ts.dataset({images = {{"n", "y", "x"}, inputs.images}}), {dims = {"y", "x"}}).sizes.n --> 1
+function M:over(data, options)
+  return tool(self, "tshell.onnx.over.over").dataset(self, data, options)
+end
+
+--- For each output, lists with an entry for each of the input's spatial `axes`. Cell j of the output lies at j *
+--- `stride` + `offset` of the input, and sees `reach` cells to each side, and `size` in all. Past a `node` that is not
+--- local, those two are infinite.
+---@param options? table `outputs`, which may be inner values
+---@return table
+---@usage m:receptive_field({outputs = {"conv1"}}).conv1.reach[1] --> 1
+function M:receptive_field(options)
+  return tool(self, "tshell.onnx.over.field")(self, text.check_options(options, { "outputs" }))
 end
 
 --- The `least` and `most` of each of the `values` over all samples; the `overflows`, which float16 cannot
@@ -132,14 +172,18 @@ end
 
 --- Holds each value against that of the same name in another model's run, or among saved values. Gives the
 --- `rows`, the `first` that differs, and the `worst` in order, each with its `absolute` and `relative`
---- error and its `cosine`.
+--- error and its `cosine`. With `dims` it goes through labelled data, and tells where the first is `at`.
 ---@param other any a model, a dataset, a table of name = tensor, or the path of one
 ---@param inputs table
----@param options? table `rtol`, a share of the largest value; `atol`
+---@param options? table `rtol`, a share of the largest value; `atol`; those of `m:find_nonfinite`
 ---@return table
 ---@usage m:compare(m:to_float16(), inputs)
 function M:compare(other, inputs, options)
-  return tool(self, "tshell.onnx.debug.compare")(self, other, inputs, text.check_options(options, { "rtol", "atol" }))
+  options = text.check_options(options, { "rtol", "atol", table.unpack(WALKING_OPTIONS) })
+  if has_any(options, WALKING_OPTIONS) then
+    return tool(self, "tshell.onnx.debug.across").compare(self, other, inputs, options)
+  end
+  return tool(self, "tshell.onnx.debug.compare").report(self, other, inputs, options)
 end
 
 --- Times each step of warm runs. States stay as they are. See `help("Profile")`.
@@ -252,13 +296,19 @@ end
 --- A new model in integers, whose `report` tells what became of each layer. `to` is "int8", which needs samples as
 --- `calibration`; "int8_dynamic"; or "int4" or "int8_weights", for weights alone. The most harmful layers stay in
 --- float if the outputs' relative RMS error would be over `max_error`, or `metric(model)` fall by over `max_drop`.
+--- With `dims`, as for `m:over`, the samples are tiles of labelled data.
 ---@param options table `to`: "int8", "int8_dynamic" or "int4"; `calibration`, `max_error`, `metric`, `max_drop`;
 ---  `keep`, `method`, `percentile`, `block_size` and `accuracy_level`
 ---@return table
 ---@usage #m:quantize({to = "int8_dynamic"}):find("MatMulInteger") --> 1
 function M:quantize(options)
   local _ <close> = core.on_host()
-  return tool(self, "tshell.onnx.quantize.quantize")(self, text.check_options(options, QUANTIZE_OPTIONS))
+  local known = { table.unpack(QUANTIZE_OPTIONS) }
+  options = text.check_options(options, table.move(SAMPLING_OPTIONS, 1, #SAMPLING_OPTIONS, #known + 1, known))
+  if has_any(options, SAMPLING_OPTIONS) then
+    options = tool(self, "tshell.onnx.over.sampling")(self, options)
+  end
+  return tool(self, "tshell.onnx.quantize.quantize")(self, options)
 end
 
 --- A new model that computes in float16, also in its subgraphs. Its inputs and outputs keep their dtypes. Given

@@ -8,6 +8,8 @@ local ts = require("tshell")
 local values = require("tshell.onnx.values")
 local walk = require("tshell.onnx.debug.walk")
 
+local M = {}
+
 local RTOL, ATOL, MOST_SHOWN = { float16 = 1e-2, bfloat16 = 5e-2, others = 1e-3 }, 1e-6, 10
 
 -- Narrower types cannot hold a mask of the least float32, and have any of the usual ones instead.
@@ -23,8 +25,16 @@ local function is_mask_apart(a, b, x, y)
   return x.dtype ~= y.dtype and is_mask(a, b):logical_and(wide:less(-1e30)) or false
 end
 
-local function errors(x, y)
-  local a, b = x:to("cpu"):astype("float64"):ravel(), y:to("cpu"):astype("float64"):ravel()
+local function as_reals(x)
+  if x.dtype:find("complex") then
+    x = ts.stack({ x:real(), x:imag() }, -1)
+  end
+  return x:to("cpu"):astype("float64"):ravel()
+end
+
+-- Both as flat reals, without the cells in which they are alike and not ordinary; and the sizes of their differences.
+local function differences(x, y)
+  local a, b = as_reals(x), as_reals(y)
   local sizes = (a - b):abs()
   local is_ordinary = sizes:max() < 1e30
   if not is_ordinary then
@@ -33,29 +43,56 @@ local function errors(x, y)
     a, b = ts.where(alike, 0, a), ts.where(alike, 0, b)
     sizes = (a - b):abs()
   end
-  local absolute = sizes:max()
-  if absolute ~= absolute or absolute == math.huge then
-    return math.huge, math.huge, 0 / 0
-  end
-  local lengths = math.sqrt(a:dot(a)) * math.sqrt(b:dot(b))
-  if absolute == 0 then
-    return absolute, 0.0, 1
-  end
-  local cosine = lengths > 0 and math.min(a:dot(b) / lengths, 1) or 0
-  return absolute, absolute / b:abs():max(), cosine
+  return a, b, sizes
 end
 
-local function measure(row, x, y)
+--- The size of the error in each cell of two tensors of numbers with one shape. It is infinite where one is NaN.
+---@param x Tensor
+---@param y Tensor
+---@return Tensor
+function M.errors(x, y)
+  local sizes = select(3, differences(x, y))
+  sizes = ts.where(sizes:isnan(), math.huge, sizes)
+  return core.reshape(core.reduce.max(core.reshape(sizes, { x.size, -1 }), 1), x.shape)
+end
+
+-- What the errors are made from: the `absolute` one, the other side's `largest` value, and the sums of the cosine.
+local function measure(x, y)
+  local sums = { absolute = 0, largest = 0, product = 0, ours = 0, theirs = 0 }
   if x.shape ~= y.shape or (x.dtype == "string") ~= (y.dtype == "string") then
-    row.note = ("%s against %s"):format(values.describe(x), values.describe(y))
-    return math.huge, math.huge, 0 / 0
-  elseif x.size == 0 or x.dtype == "string" then
-    local error = x.size > 0 and not ts.array_equal(x:to("cpu"), y:to("cpu")) and math.huge or 0
-    return error, error, error == 0 and 1 or 0 / 0
-  elseif x.dtype:find("complex") then
-    return errors(ts.stack({ x:real(), x:imag() }), ts.stack({ y:real(), y:imag() }))
+    sums.note = ("%s against %s"):format(values.describe(x), values.describe(y))
+    sums.absolute = math.huge
+  elseif x.size > 0 and x.dtype == "string" then
+    sums.absolute = ts.array_equal(x:to("cpu"), y:to("cpu")) and 0 or math.huge
+  elseif x.size > 0 then
+    local a, b, sizes = differences(x, y)
+    sums.absolute = sizes:max()
+    if sums.absolute < math.huge then
+      sums.largest = b:abs():max()
+      sums.product = a:dot(b)
+      sums.ours = a:dot(a)
+      sums.theirs = b:dot(b)
+    else
+      sums.absolute = math.huge
+    end
   end
-  return errors(x, y)
+  return sums
+end
+
+local function set_errors(row, sums)
+  row.absolute = sums.absolute
+  row.note = sums.note
+  if sums.absolute == math.huge then
+    row.relative = math.huge
+    row.cosine = 0 / 0
+  elseif sums.absolute == 0 then
+    row.relative = 0.0
+    row.cosine = 1
+  else
+    local lengths = math.sqrt(sums.ours) * math.sqrt(sums.theirs)
+    row.relative = sums.absolute / sums.largest
+    row.cosine = lengths > 0 and math.min(sums.product / lengths, 1) or 0
+  end
 end
 
 local Report = { __name = "comparison" }
@@ -69,6 +106,9 @@ end
 function Report:__tostring()
   local lines = { ("%d of %d values differ"):format(self.differing, #self.rows) }
   local rows = { { "", "value", "node", "operator", "absolute", "relative", "cosine" } }
+  if self.place then
+    lines[1] = text.printable(("%s, first at %s"):format(lines[1], self.place))
+  end
   rows[2] = self.first and { "first", table.unpack(cells(self.first)) } or nil
   for i = 1, math.min(#self.worst, self.first and MOST_SHOWN or 1) do
     table.insert(rows, { i == 1 and "worst" or "", table.unpack(cells(self.worst[i])) })
@@ -76,19 +116,75 @@ function Report:__tostring()
   return table.concat(table.move(text.columns(rows, "  "), 1, #rows, 2, lines), "\n")
 end
 
-local function add_row(report, node, name, x, y)
-  if not (core.is_tensor(x) and core.is_tensor(y)) or core.is_collection(x) or core.is_collection(y) then
-    return
+-- The errors of each value so far, over any number of runs.
+local Tally = {}
+Tally.__index = Tally
+
+--- Gives the value's row, and the absolute error of these tensors.
+function Tally:add(node, name, x, y)
+  local row, own = self.row_of[name], measure(x, y)
+  if not row then
+    row = { value = name, node = node.name, op = node.op, place = #self.rows + 1 }
+    self.narrowest = math.max(self.narrowest, RTOL[x.dtype] or 0, RTOL[y.dtype] or 0)
+    self.rtols[row] = self.options.rtol or self.narrowest
+    self.row_of[name] = row
+    self.sums[row] = own
+    table.insert(self.rows, row)
+    return row, own.absolute
   end
-  local row = { value = name, node = node.name, op = node.op, place = #report.rows + 1 }
-  report.narrowest = math.max(report.narrowest or RTOL.others, RTOL[x.dtype] or 0, RTOL[y.dtype] or 0)
-  row.absolute, row.relative, row.cosine = measure(row, x, y)
-  row.differs = row.absolute > (report.atol or ATOL) and row.relative > (report.rtol or report.narrowest)
-  if row.differs then
-    report.first = report.first or row
-    report.differing = report.differing + 1
+  local sums = self.sums[row]
+  sums.note = sums.note or own.note
+  sums.absolute = math.max(sums.absolute, own.absolute)
+  sums.largest = math.max(sums.largest, own.largest)
+  for _, part in ipairs({ "product", "ours", "theirs" }) do
+    sums[part] = sums[part] + own[part]
   end
-  table.insert(report.rows, row)
+  return row, own.absolute
+end
+
+--- The absolute error beyond which a row's value differs.
+function Tally:limit(row)
+  return math.max(self.options.atol or ATOL, self.rtols[row] * self.sums[row].largest)
+end
+
+local function is_worse(a, b)
+  if a.differs ~= b.differs then
+    return a.differs
+  elseif a.relative ~= b.relative then
+    return a.relative > b.relative
+  end
+  return a.place < b.place
+end
+
+function Tally:report(m)
+  if not self.rows[1] then
+    text.fail("%s: none of its values has a name that the other has", m.path)
+  end
+  local report = { rows = self.rows, differing = 0, rtol = self.options.rtol, atol = self.options.atol }
+  for _, row in ipairs(self.rows) do
+    set_errors(row, self.sums[row])
+    row.differs = row.absolute > (self.options.atol or ATOL) and row.relative > self.rtols[row]
+    if row.differs then
+      report.first = report.first or row
+      report.differing = report.differing + 1
+    end
+  end
+  report.worst = table.move(self.rows, 1, #self.rows, 1, {})
+  table.sort(report.worst, is_worse)
+  return setmetatable(report, Report)
+end
+
+---@param options table `rtol`, `atol`
+---@return table
+function M.tally(options)
+  for _, name in ipairs({ "rtol", "atol" }) do
+    local value = options[name]
+    if value and not (type(value) == "number" and value >= 0) then
+      text.fail("%s must be a number, 0 or more, not %s", name, core.type_phrase(value))
+    end
+  end
+  local self = { options = options, rows = {}, row_of = {}, sums = {}, rtols = {}, narrowest = RTOL.others }
+  return setmetatable(self, Tally)
 end
 
 -- An optimised run has only the values between its steps: asking for others would undo its merges.
@@ -197,39 +293,42 @@ local function saved_values(saved, m)
   return get, member_named
 end
 
+local function is_plain_tensor(x)
+  return core.is_tensor(x) and not core.is_collection(x)
+end
+
+--- Runs the model, and calls visit(node, name, ours, theirs) for each tensor that the other side has too.
+---@param m table
+---@param other table
+---@param inputs table
+---@param visit function
+function M.each_pair(m, other, inputs, visit)
+  local source = private.is_model(other) and values_of_model or saved_values
+  local theirs, other_has = source(other, m, inputs)
+  local function hold(node, name, x)
+    local y = theirs(name, core.is_tensor(x) and walk.is_float(x) and x.dtype or nil)
+    if is_plain_tensor(x) and is_plain_tensor(y) then
+      visit(node, name, x, y)
+    end
+  end
+  visitor_for(m, other)(m, inputs, by_meaning(m, other_has, hold))
+end
+
 ---@param m table
 ---@param other any
 ---@param inputs table
 ---@param options table `rtol`, `atol`
 ---@return table
-return function(m, other, inputs, options)
+function M.report(m, other, inputs, options)
   other = type(other) == "string" and ts.open(other) or other
   if type(other) ~= "table" then
     text.fail("expected a model, a file of values or a table of them, not %s", core.type_phrase(other))
   end
-  for name, value in pairs(options) do
-    if value and not (type(value) == "number" and value >= 0) then
-      text.fail("%s must be a number, 0 or more, not %s", name, core.type_phrase(value))
-    end
-  end
-  local source = private.is_model(other) and values_of_model or saved_values
-  local theirs, other_has = source(other, m, inputs)
-  local report = { rows = {}, differing = 0, rtol = options.rtol, atol = options.atol }
-  local function hold(node, name, x)
-    add_row(report, node, name, x, theirs(name, core.is_tensor(x) and walk.is_float(x) and x.dtype or nil))
-  end
-  visitor_for(m, other)(m, inputs, by_meaning(m, other_has, hold))
-  if not report.rows[1] then
-    text.fail("%s: none of its values has a name that the other has", m.path)
-  end
-  report.worst = table.move(report.rows, 1, #report.rows, 1, {})
-  table.sort(report.worst, function(a, b)
-    if a.differs ~= b.differs then
-      return a.differs
-    elseif a.relative ~= b.relative then
-      return a.relative > b.relative
-    end
-    return a.place < b.place
+  local tally = M.tally(options)
+  M.each_pair(m, other, inputs, function(node, name, x, y)
+    tally:add(node, name, x, y)
   end)
-  return setmetatable(report, Report)
+  return tally:report(m)
 end
+
+return M

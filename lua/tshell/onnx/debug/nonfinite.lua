@@ -107,7 +107,8 @@ function Finding:__tostring()
   local kinds = { self.nan > 0 and self.nan .. " NaN" or nil }
   kinds[#kinds + 1] = self.inf > 0 and self.inf .. " Inf" or nil
   return text.printable(
-    ("node '%s' (%s) made %s among the %d values of '%s': %s"):format(
+    ("%snode '%s' (%s) made %s among the %d values of '%s': %s"):format(
+      self.place and ("at %s, "):format(self.place) or "",
       self.node,
       self.op,
       table.concat(kinds, " and "),

@@ -1,0 +1,503 @@
+-- What each operator does to one axis of one of its operands.
+--
+-- A rule gets a case: the `node`; the `place` of the operand among its inputs; the `axis`, from 1; the operand's
+-- `shape` and the `result`'s; and the `view`, which knows constants. It gives a step, or else nil and the reason why
+-- the node is not local. A step has the result's `axis`, and says that cell j there is made of the operand's cells
+--
+--     from (j * down + low) // up   to (j * down + high) // up
+--
+-- and that its middle lies at j * down / up + shift. With `mirrors`, cells beyond an end are taken from inside it.
+-- `is_window` marks the operators that make an axis a spatial one.
+local text = require("tshell.base.text")
+
+local M = {}
+
+-- A Resize by a ratio with a larger denominator repeats itself too seldom to be tiled.
+local MOST_DENOMINATOR = 64
+
+M.FEATURES = "takes that axis as features"
+M.RESHAPES = "merges that axis with others"
+M.UNKNOWN = "may combine cells that lie far apart"
+local SPANS = "spans the whole axis"
+local VARIES = "has settings that depend on the data"
+local POSITIONS = "has an operand that differs from place to place"
+
+local RULES = {}
+
+local function add(names, rule)
+  for name in names:gmatch("%S+") do
+    RULES[name] = rule
+  end
+end
+
+local function shifted(axis, by)
+  return { axis = axis, down = 1, up = 1, low = by, high = by, shift = by }
+end
+
+local function same(axis)
+  return shifted(axis, 0)
+end
+
+local function attribute(case, name, default)
+  local value = case.node.attributes[name]
+  if value == nil then
+    return default
+  end
+  return value
+end
+
+-- From ONNX's axis to ours.
+local function axis_of(written, rank)
+  return written % rank + 1
+end
+
+local function has_input(case, place)
+  return (case.node.inputs[place] or "") ~= ""
+end
+
+-- A list that old opsets have as an attribute, and new ones as an input. False if it depends on the data.
+local function setting(case, name, place)
+  if has_input(case, place) then
+    return case.view:numbers(case.node.inputs[place]) or false
+  end
+  return case.node.attributes[name]
+end
+
+-- Where the case's axis stands in a list of ONNX's axes.
+local function place_among(case, axes)
+  for i, written in ipairs(axes) do
+    if axis_of(written, #case.shape) == case.axis then
+      return i
+    end
+  end
+end
+
+-- Whether an operand that does not come from the input has cells of its own along an axis of the result.
+local function has_fixed_operand(case, axis)
+  for place, name in ipairs(case.node.inputs) do
+    local shape = case.view:shape(name)
+    if shape and not case.is_followed(place) and (shape[axis + #shape - #case.result] or 1) > 1 then
+      return true
+    end
+  end
+  return false
+end
+
+local function elementwise(case)
+  local axis = case.axis + #case.result - #case.shape
+  if case.result[axis] ~= case.shape[case.axis] then
+    return nil, SPANS
+  elseif has_fixed_operand(case, axis) then
+    return nil, POSITIONS
+  end
+  return same(axis)
+end
+
+add(
+  [[Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu Clip
+  Cos Cosh Div Dropout Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN
+  LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink
+  Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor com.microsoft.BiasGelu
+  com.microsoft.FastGelu com.microsoft.Gelu com.microsoft.QuickGelu com.microsoft.QLinearAdd com.microsoft.QLinearMul
+  com.microsoft.QLinearLeakyRelu com.microsoft.QLinearSigmoid]],
+  elementwise
+)
+
+add("CastLike Expand", function(case)
+  local axis = case.axis + #case.result - #case.shape
+  if case.result[axis] ~= case.shape[case.axis] then
+    return nil, SPANS
+  end
+  return same(axis)
+end)
+
+add("QuantizeLinear DequantizeLinear com.microsoft.QuantizeLinear com.microsoft.DequantizeLinear", function(case)
+  local scales = case.view:shape(case.node.inputs[2]) or {}
+  local is_their_axis = axis_of(attribute(case, "axis", 1), #case.shape) == case.axis
+  if case.place > 1 or #scales > 1 or #scales == 1 and scales[1] > 1 and is_their_axis then
+    return nil, POSITIONS
+  end
+  return same(case.axis)
+end)
+
+-- Makes the rule of an operator whose first operand is (batch, channels, spatial axes...).
+local function spatial(rule)
+  return function(case)
+    if case.place > 1 then
+      return nil, SPANS
+    elseif case.axis <= 2 then
+      return nil, M.FEATURES
+    end
+    case.is_window = true
+    return rule(case, case.axis - 2)
+  end
+end
+
+add(
+  "BatchNormalization LRN",
+  spatial(function(case)
+    if attribute(case, "training_mode", 0) ~= 0 or attribute(case, "spatial", 1) == 0 then
+      return nil, SPANS
+    end
+    return same(case.axis)
+  end)
+)
+
+add(
+  "GlobalAveragePool GlobalMaxPool GlobalLpPool InstanceNormalization GroupNormalization",
+  spatial(function()
+    return nil, SPANS
+  end)
+)
+
+-- The cells that a kernel spans, and its stride.
+local function kernel_of(case, number)
+  local lengths = case.node.attributes.kernel_shape
+  local length = lengths and lengths[number]
+  if not length then
+    local weights = case.node.inputs[case.node.op == "QLinearConv" and 4 or 2]
+    length = case.view:shape(weights)[number + 2]
+  end
+  local dilation = attribute(case, "dilations", {})[number] or 1
+  return (length - 1) * dilation + 1, attribute(case, "strides", {})[number] or 1
+end
+
+local function padding_before(case, number, total)
+  local mode = attribute(case, "auto_pad", "NOTSET")
+  if mode == "SAME_UPPER" then
+    return total // 2
+  elseif mode == "SAME_LOWER" or case.node.attributes.output_shape then
+    return total - total // 2
+  elseif mode == "VALID" then
+    return 0
+  end
+  return attribute(case, "pads", {})[number] or 0
+end
+
+add(
+  "Conv ConvInteger QLinearConv MaxPool AveragePool LpPool",
+  spatial(function(case, number)
+    if case.output > 1 then
+      return nil, "gives positions in the whole input"
+    end
+    local span, stride = kernel_of(case, number)
+    local length = case.shape[case.axis]
+    local total = (case.result[case.axis] - 1) * stride + span - length
+    local before = padding_before(case, number, math.max(total, 0))
+    local step = { axis = case.axis, down = stride, up = 1, low = -before, high = span - 1 - before }
+    step.shift = (step.low + step.high) / 2
+    if stride == 1 and case.result[case.axis] == length then
+      step.shift = 0 -- a causal convolution keeps its labels too
+    end
+    return step
+  end)
+)
+
+RULES.ConvTranspose = spatial(function(case, number)
+  local span, stride = kernel_of(case, number)
+  local extra = attribute(case, "output_padding", {})[number] or 0
+  local total = (case.shape[case.axis] - 1) * stride + span + extra - case.result[case.axis]
+  local before = padding_before(case, number, total)
+  local step = { axis = case.axis, down = 1, up = stride, high = before }
+  step.low = math.min(before - span + stride, before)
+  step.shift = (before - (span - 1) / 2) / stride
+  if total < 0 then -- runtimes differ on which end gets the cells that no kernel reaches
+    step.low = step.low + total
+    step.high = step.high - total
+  end
+  return step
+end)
+
+local function merged(axis, factor)
+  return { axis = axis, down = factor, up = 1, low = 0, high = factor - 1, shift = (factor - 1) / 2 }
+end
+
+local function divided(axis, factor)
+  return { axis = axis, down = 1, up = factor, low = 0, high = 0, shift = (1 / factor - 1) / 2 }
+end
+
+RULES.SpaceToDepth = spatial(function(case)
+  return merged(case.axis, case.node.attributes.blocksize)
+end)
+
+RULES.DepthToSpace = spatial(function(case)
+  return divided(case.axis, case.node.attributes.blocksize)
+end)
+
+-- The factor of a Resize on the case's axis, as a fraction. Nothing if it is none with a small denominator.
+local function resize_ratio(case, scales)
+  local axes = case.node.attributes.axes
+  local place = case.axis
+  if axes then
+    place = place_among(case, axes)
+  end
+  for down = 1, MOST_DENOMINATOR do
+    local up = case.result[case.axis] * down / case.shape[case.axis]
+    if scales[1] and place then
+      up = scales[place] * down
+    end
+    if up == math.floor(up) then
+      return math.floor(up), down
+    end
+  end
+end
+
+-- The step's low and high, for cell 0 at position origin / step.up of the operand.
+local function set_support(step, case, origin)
+  local mode, one = attribute(case, "mode", "nearest"), step.up
+  if mode == "nearest" and case.opset >= 11 then
+    local roundings = { floor = 0, ceil = one - 1, round_prefer_floor = one // 2 - 1, round_prefer_ceil = one // 2 }
+    step.low = origin + roundings[attribute(case, "nearest_mode", "round_prefer_floor")]
+    step.high = step.low
+  else
+    local radius = mode == "cubic" and 2 or 1
+    if attribute(case, "antialias", 0) ~= 0 then
+      one = math.max(one, step.down)
+    end
+    step.low = origin - radius * one + step.up
+    step.high = origin + radius * one - 1
+  end
+  local is_rounded = step.down & (step.down - 1) ~= 0 -- so a position may land on either side of a tie
+  if is_rounded then
+    step.low = step.low - 1
+    step.high = step.high + 1
+  end
+end
+
+add("Resize Upsample", function(case)
+  local scales = setting(case, "scales", case.opset >= 11 and 3 or 2)
+  local grid = case.opset >= 11 and attribute(case, "coordinate_transformation_mode", "half_pixel") or "asymmetric"
+  if scales == false then
+    return nil, VARIES
+  end
+  local up, down = resize_ratio(case, scales or {})
+  if up and up == down and grid ~= "tf_crop_and_resize" and grid ~= "tf_half_pixel_for_nn" then
+    return same(case.axis)
+  end
+  case.is_window = true
+  if not up then
+    return nil, "resizes by a ratio that is no simple fraction"
+  end
+  -- In halves, so that the middles of cells are integers.
+  local origins = { asymmetric = 0, half_pixel = down - up, tf_half_pixel_for_nn = down }
+  origins.pytorch_half_pixel = case.result[case.axis] > 1 and down - up or 0
+  if case.shape[case.axis] * up % down == 0 then
+    origins.half_pixel_symmetric = down - up
+  end
+  if not origins[grid] then
+    return nil, ("places its cells by the length of the whole axis, with %s"):format(grid)
+  end
+  local step = { axis = case.axis, down = 2 * down, up = 2 * up, shift = origins[grid] / (2 * up) }
+  set_support(step, case, origins[grid])
+  if up > down and attribute(case, "mode", "nearest") == "nearest" then
+    step.shift = (down / up - 1) / 2 -- it divides each cell
+  end
+  return step
+end)
+
+function RULES.Pad(case)
+  local pads, axes = setting(case, "pads", 2), setting(case, "axes", 4)
+  if not pads or axes == false or case.place > 1 then
+    return nil, VARIES
+  end
+  local place = case.axis
+  if axes then
+    place = place_among(case, axes)
+  end
+  local mode = attribute(case, "mode", "constant")
+  if not place or pads[place] == 0 and pads[place + #pads // 2] == 0 then
+    return same(case.axis)
+  elseif mode == "wrap" then
+    return nil, "wraps around"
+  end
+  local step = shifted(case.axis, -pads[place])
+  step.mirrors = mode == "reflect"
+  return step
+end
+
+function RULES.Slice(case)
+  local starts, axes, steps = setting(case, "starts", 2), setting(case, "axes", 4), setting(case, "steps", 5)
+  if not starts or axes == false or steps == false or setting(case, "ends", 3) == false then
+    return nil, VARIES
+  end
+  local place = case.axis
+  if axes then
+    place = place_among(case, axes)
+  end
+  if not place or not starts[place] then
+    return same(case.axis)
+  end
+  local start, stride = starts[place], steps and steps[place] or 1
+  if stride < 0 then
+    return nil, "reverses that axis"
+  elseif start < 0 then
+    start = math.max(start + case.shape[case.axis], 0)
+  end
+  local step = shifted(case.axis, start)
+  step.down = stride
+  return step
+end
+
+function RULES.Transpose(case)
+  local order = case.node.attributes.perm
+  return same(order and place_among(case, order) or #case.shape + 1 - case.axis)
+end
+
+-- An axis is still there if as many rows lie before it. It may have been split, or have taken in the axes after it,
+-- which is how a pixel shuffle is often written.
+add("Reshape Flatten Squeeze Unsqueeze", function(case)
+  local length, rows_before, rows = case.shape[case.axis], 1, 1
+  for axis = 1, case.axis - 1 do
+    rows_before = rows_before * case.shape[axis]
+  end
+  for axis, own in ipairs(case.result) do
+    if rows == rows_before and own == length then
+      return same(axis)
+    elseif rows == rows_before and own > 1 and length > 1 and length % own == 0 then
+      return merged(axis, length // own)
+    elseif rows == rows_before and length > 1 and own % length == 0 and own // length <= MOST_DENOMINATOR then
+      return divided(axis, own // length)
+    end
+    rows = rows * own
+  end
+  return nil, M.RESHAPES
+end)
+
+-- Makes the rule of an operator that works along the axis in its attribute.
+local function along_axis(default)
+  return function(case)
+    if axis_of(attribute(case, "axis", default), #case.shape) == case.axis then
+      return nil, SPANS
+    end
+    return same(case.axis)
+  end
+end
+
+RULES.Split = along_axis(0)
+add("LpNormalization TopK", along_axis(-1))
+
+function RULES.Concat(case)
+  if axis_of(case.node.attributes.axis, #case.shape) == case.axis then
+    return nil, "joins along that axis"
+  end
+  return elementwise(case)
+end
+
+add("Softmax LogSoftmax Hardmax", function(case)
+  if case.opset >= 13 then
+    return along_axis(-1)(case)
+  elseif case.axis >= axis_of(attribute(case, "axis", 1), #case.shape) then
+    return nil, SPANS
+  end
+  return same(case.axis)
+end)
+
+add("LayerNormalization RMSNormalization SimplifiedLayerNormalization", function(case)
+  if case.place > 1 or case.axis >= axis_of(attribute(case, "axis", -1), #case.shape) then
+    return nil, SPANS
+  end
+  return elementwise(case)
+end)
+
+local function reduction(case, axes)
+  if axes == false then
+    return nil, VARIES
+  elseif not (axes and axes[1]) and attribute(case, "noop_with_empty_axes", 0) ~= 0 then
+    return same(case.axis)
+  elseif not (axes and axes[1]) or place_among(case, axes) then
+    return nil, SPANS
+  end
+  local axis = case.axis
+  for _, written in ipairs(axes) do
+    if #case.result < #case.shape and axis_of(written, #case.shape) < case.axis then
+      axis = axis - 1
+    end
+  end
+  return same(axis)
+end
+
+add(
+  [[ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+  ReduceSumSquare]],
+  function(case)
+    return reduction(case, setting(case, "axes", 2))
+  end
+)
+
+add("ArgMax ArgMin", function(case)
+  return reduction(case, { attribute(case, "axis", 0) })
+end)
+
+function RULES.CumSum(case)
+  return reduction(case, setting(case, "axis", 2))
+end
+
+function RULES.Gather(case)
+  local indices = case.view:shape(case.node.inputs[2])
+  local along = axis_of(attribute(case, "axis", 0), #case.result - #indices + 1)
+  if case.place == 2 then
+    return same(along - 1 + case.axis)
+  elseif case.axis == along then
+    return nil, M.FEATURES
+  elseif case.axis > along then
+    return same(case.axis + #indices - 1)
+  end
+  return same(case.axis)
+end
+
+-- A layer of weights may stand on either side. A product of two activations is attention, unless the axis is one of
+-- those that it is done for each of.
+add("MatMul MatMulInteger QLinearMatMul", function(case)
+  local is_left, rank = case.place == 1, #case.shape
+  local other_place = 1
+  if is_left then
+    other_place = case.node.op == "QLinearMatMul" and 4 or 2
+  end
+  local other = case.view:shape(case.node.inputs[other_place])
+  local is_summed = case.axis == (is_left and rank or rank - 1)
+  if rank < 2 or #other < 2 then
+    return nil, M.UNKNOWN
+  elseif case.axis < rank - 1 then
+    return elementwise(case)
+  elseif case.is_followed(other_place) then
+    return nil, "combines each cell with all the others"
+  elseif is_summed then
+    return nil, M.FEATURES
+  end
+  return same(case.axis + #case.result - rank)
+end)
+
+function RULES.Gemm(case)
+  if case.place == 1 and case.axis == 1 and attribute(case, "transA", 0) == 0 and not case.is_followed(2) then
+    return same(1)
+  end
+  return nil, M.FEATURES
+end
+
+-- The inputs from which on an operator takes only settings, such as shapes.
+local SETTINGS_FROM = { CastLike = 2, Expand = 2, Reshape = 2, Resize = 2, Slice = 2, Split = 2, Upsample = 2 }
+
+M.SHAPE_READERS = text.set_of("Shape Size")
+
+--- Whether an input of a node only says how its cells are arranged.
+---@param node table
+---@param place integer
+---@return boolean
+function M.is_setting(node, place)
+  if node.op == "Pad" then
+    return place == 2
+  end
+  return place >= (SETTINGS_FROM[node.op] or math.huge)
+end
+
+--- The rule of a node's operator, or nil.
+---@param node table
+---@return function?
+function M.of(node)
+  if node.domain == "" or node.domain == "ai.onnx" then
+    return RULES[node.op]
+  end
+  return RULES[node.domain .. "." .. node.op]
+end
+
+return M
