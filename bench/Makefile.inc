@@ -6,3 +6,4 @@ EXTRA_DIST += \
 	bench/shapes.py bench/shrinking.py bench/timer.lua bench/timing.py bench/training.py \
 	bench/zoo.py
 EXTRA_DIST += bench/binding.py
+EXTRA_DIST += bench/scenes.py

@@ -35,6 +35,7 @@ SUITES = {
     "grib": "remote",
     "labelled": "labelled",
     "across": "across",
+    "scenes": "scenes",
     "matmul": "arrays",
     "tensors": "arrays",
 }

@@ -13,3 +13,4 @@ dist_doc_DATA += docs/tutorial.md
 EXTRA_DIST += docs/pictures.lua
 picturesdir = $(docdir)/pictures
 dist_pictures_DATA = docs/pictures/maps.png docs/pictures/model.png
+dist_doc_DATA += docs/over.md

@@ -6,3 +6,4 @@ dist_examples_DATA = \
 	examples/overflow.lua examples/question.ogg examples/run_model.c examples/run_model.py \
 	examples/shrink.lua examples/tour.lua examples/train_digits.lua examples/verify.lua
 dist_examples_DATA += examples/README.md examples/make_weather.lua examples/stations.csv examples/weather.nc
+dist_examples_DATA += examples/segment.lua

@@ -3,7 +3,9 @@
 import numpy as np
 import xarray as xr
 from onnx import TensorProto
-from onnx_tools import model_of, node, saved
+from onnx_tools import model_of, node, reference, saved
+
+OPEN = "local m, v, dims = ts.open('model.onnx'), ts.open('scene.nc').v, {'band', 'y', 'x'}; "
 
 
 class Net:
@@ -222,3 +224,41 @@ def scene(height=48, width=64, days=None, seed=1, path="scene.nc"):
     ds = xr.Dataset(members, coords)
     ds.to_netcdf(path)
     return ds
+
+
+def whole(values, name="mask", path="model.onnx"):
+    values = np.asarray(values)
+    if values.ndim == 4:
+        return reference(path, {"image": values})[name]
+    return reference(path, {"image": values[None]})[name][0]
+
+
+def assert_close(got, expected, message=""):
+    assert np.shape(got) == expected.shape, message
+    limit = 2e-5 * np.nanmax(abs(expected))
+    np.testing.assert_allclose(got, expected, 0, limit, err_msg=message)
+
+
+def save_unet(seed=0, **options):
+    net = Net(seed=seed)
+    return net.save([unet(net)], **options)
+
+
+def save_recurrent(shape):
+    """A GRU over (batch, features) or (batch, time, features), with its state as a port."""
+    net = Net()
+    if len(shape) == 2:
+        x = net.add("Unsqueeze", ["x", net.constant([0])])
+    else:
+        x = net.add("Transpose", ["x"], perm=[1, 0, 2])
+    inputs = [x, net.noise(1, 12, 3), net.noise(1, 12, 4, scale=0.5), "", "", "h"]
+    net.nodes.append(node("GRU", inputs, ["all", "hn"], hidden_size=4))
+    y = net.add("Squeeze", ["all", net.constant([1])])
+    if len(shape) == 2:
+        net.add("Squeeze", [y, net.constant([0])], name="y")
+    else:
+        net.add("Transpose", [y], name="y", perm=[1, 0, 2])
+    ports = {"x": np.float32(0), "h": np.float32(0)}
+    model = model_of(net.nodes, ports, ["y", "hn"], net.weights, 17, {"x": shape, "h": [1, "n", 4]})
+    model.graph.output[1].type.CopyFrom(model.graph.input[1].type)
+    return saved(model, f"gru{len(shape)}.onnx")

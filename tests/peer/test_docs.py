@@ -7,6 +7,7 @@ from pathlib import Path
 
 import hub
 import numpy as np
+import over_tools
 import pytest
 import tokenizers
 import transcripts
@@ -64,6 +65,14 @@ def copy_examples():
     Path("examples").symlink_to(".")
 
 
+def make_scene_and_models():
+    over_tools.scene(days=3)
+    over_tools.save_unet(path="unet.onnx")
+    net = over_tools.Net()
+    net.save([over_tools.unet(net, middle=over_tools.excited(net))], "attentive.onnx")
+    Path(over_tools.save_recurrent(["n", 3])).rename("gru.onnx")
+
+
 def link_models(corpus):
     for name, path in [
         ("silero_vad", "silero-vad/silero_vad"),
@@ -85,6 +94,8 @@ def link_models(corpus):
 )
 def test_the_examples_run(page, request):
     make_data()
+    if page == "over":
+        make_scene_and_models()
     if page == "modules":
         link_models(request.getfixturevalue("corpus"))
     if page == "pretrained":

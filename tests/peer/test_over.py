@@ -6,12 +6,22 @@ import numpy as np
 import pytest
 import xarray as xr
 from harness import ROOT, error_of, lua, output_of, peak_of, tshell
-from onnx_tools import model_of, node, reference, saved
-from over_tools import Net, RandomGraph, excited, scene, unet, with_classes
+from onnx_tools import model_of, reference, saved
+from over_tools import (
+    OPEN,
+    assert_close,
+    save_recurrent,
+    save_unet,
+    whole,
+    Net,
+    RandomGraph,
+    excited,
+    scene,
+    unet,
+    with_classes,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-OPEN = "local m, v, dims = ts.open('model.onnx'), ts.open('scene.nc').v, {'band', 'y', 'x'}; "
 
 
 def over(options="", then=""):
@@ -21,24 +31,6 @@ def over(options="", then=""):
 
 def refusal(options="", data="v"):
     return error_of(f"{OPEN} m:over({data}, {{dims = dims, {options}}}).mask:read()")
-
-
-def whole(values, name="mask", path="model.onnx"):
-    values = np.asarray(values)
-    if values.ndim == 4:
-        return reference(path, {"image": values})[name]
-    return reference(path, {"image": values[None]})[name][0]
-
-
-def assert_close(got, expected, message=""):
-    assert np.shape(got) == expected.shape, message
-    limit = 2e-5 * np.nanmax(abs(expected))
-    np.testing.assert_allclose(got, expected, 0, limit, err_msg=message)
-
-
-def save_unet(**options):
-    net = Net()
-    return net.save([unet(net)], **options)
 
 
 def random_region(random, shape):
@@ -393,33 +385,15 @@ def test_a_small_budget_and_any_chunks(chunks):
 
 
 def test_inside_a_gpu_function(simulator):
-    ds = scene(16, 16)
-    save_unet()
-    shown = output_of(f"""{OPEN} m = m:insert('image', function(x) return x end)
-      local out = m:over(v, {{dims = dims, tile = 8}})
-      ts.gpu.fn(function() ts.save('out.nc', out); ts.save('part.npy', out.mask[':, 3:9']) end)()""")
+    ds, net = scene(8, 8), Net()
+    net.save([net.add("Relu", [net.conv("image", 2)], name="mask")])
+    shown = output_of(f"""{OPEN} local out = m:over(v, {{dims = dims, tile = 4}})
+      ts.onnx.register('', 'Relu', function(_, x) device = x.device; return x:relu() end)
+      ts.gpu.fn(function() ts.save('out.nc', out); ts.save('part.npy', out.mask[':, 3:7']) end)()
+      print(device)""")
+    assert shown == "cuda:0"
     assert_close(xr.load_dataset("out.nc").mask, whole(ds.v))
-    assert_close(np.load("part.npy"), whole(ds.v)[:, 3:9])
-
-
-def save_recurrent(shape):
-    """A GRU over (batch, features) or (batch, time, features), with its state as a port."""
-    net = Net()
-    if len(shape) == 2:
-        x = net.add("Unsqueeze", ["x", net.constant([0])])
-    else:
-        x = net.add("Transpose", ["x"], perm=[1, 0, 2])
-    inputs = [x, net.noise(1, 12, 3), net.noise(1, 12, 4, scale=0.5), "", "", "h"]
-    net.nodes.append(node("GRU", inputs, ["all", "hn"], hidden_size=4))
-    y = net.add("Squeeze", ["all", net.constant([1])])
-    if len(shape) == 2:
-        net.add("Squeeze", [y, net.constant([0])], name="y")
-    else:
-        net.add("Transpose", [y], name="y", perm=[1, 0, 2])
-    ports = {"x": np.float32(0), "h": np.float32(0)}
-    model = model_of(net.nodes, ports, ["y", "hn"], net.weights, 17, {"x": shape, "h": [1, "n", 4]})
-    model.graph.output[1].type.CopyFrom(model.graph.input[1].type)
-    return saved(model, f"gru{len(shape)}.onnx")
+    assert_close(np.load("part.npy"), whole(ds.v)[:, 3:7])
 
 
 def test_a_stateful_model_runs_along_a_dimension():

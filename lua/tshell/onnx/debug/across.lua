@@ -32,11 +32,29 @@ local function new_layout(request, m)
   return layouts.new(request, network, naming.of(m.outputs))
 end
 
+-- Neighbouring windows need some of the same cells. Each of those is left to the first.
+local function share_out(pieces)
+  local next_of = {}
+  for _, piece in ipairs(pieces) do
+    piece.own = {}
+    for name, cells in pairs(piece.needs) do
+      local first = math.max(cells.first, next_of[name] or 0)
+      if first <= cells.last then
+        piece.own[name] = { first = first, last = cells.last }
+        next_of[name] = cells.last + 1
+      end
+    end
+  end
+end
+
 local function new_tour(layout)
   local self = setmetatable({ layout = layout, request = layout.request, windows = {}, tracks = {} }, Tour)
   self.batch = layout.batch
   for i, cut in ipairs(layout.cuts) do
     self.windows[i] = cut:windows(layout.outputs)
+    if cut.is_exact then
+      share_out(self.windows[i])
+    end
     if self.windows[i][2] then
       self.batch = 1 -- so that an earlier sample is done with before a later one
     end
@@ -84,12 +102,12 @@ function Tour:inputs(run)
   return inputs
 end
 
---- The cells of a value that are those of the whole; nil if the run needs none.
-function Tour:crop(run, name, x)
+--- The cells of a value that the run "needs", or that are its "own"; nil if there are none.
+function Tour:crop(run, name, x, which)
   for dim, piece in pairs(run.piece_of) do
     local grid = piece.needs and self.tracks[dim].grids[name]
     if grid and core.is_tensor(x) then
-      local cells, origin = piece.needs[name], piece.start * grid.up // grid.down
+      local cells, origin = piece[which][name], piece.start * grid.up // grid.down
       x = cells and core.slice(x, grid.axis - 1, cells.first - origin, cells.last + 1 - origin) or nil
     end
   end
@@ -110,7 +128,7 @@ local function first_sample(run, test)
 end
 
 --- Where a cell of a cropped value lies in the data, by dimension. Without a cell, the middle of the window.
-function Tour:positions(run, name, index)
+function Tour:positions(run, which, name, index)
   local positions = feed.positions_of(self.request, run.load, run.start)
   for dim, followed in pairs(self.tracks) do
     local grid, piece = index and followed.grids[name], run.piece_of[dim]
@@ -118,7 +136,7 @@ function Tour:positions(run, name, index)
     if grid and (self.layout.spatial[dim] or not followed.obstacles[name]) then
       local stride, first = grid.down / grid.up, piece and piece.start or 0
       if piece and piece.needs then
-        first = piece.needs[name].first * stride
+        first = piece[which][name].first * stride
       end
       position = math.floor(first + index[grid.axis] * stride + followed:offset_of(name) + 0.5)
     end
@@ -152,10 +170,10 @@ end
 local function cropped_place(tour, run, at)
   local cropped = setmetatable({ inputs = {}, outputs = {} }, { __index = at })
   for i, name in ipairs(graphs.reads(at.node)) do
-    cropped.inputs[i] = tour:crop(run, name, at.inputs[i])
+    cropped.inputs[i] = tour:crop(run, name, at.inputs[i], "needs")
   end
   for i, name in ipairs(at.node.outputs) do
-    cropped.outputs[i] = tour:crop(run, name, at.outputs[i])
+    cropped.outputs[i] = tour:crop(run, name, at.outputs[i], "needs")
   end
   return cropped
 end
@@ -195,7 +213,7 @@ local function find_in(tour, run)
       local cropped = cropped_place(tour, run, at)
       local found = nonfinite.judge(cropped)
       if found then
-        coroutine.yield({ finding = found, positions = tour:positions(run, culprit(tour, cropped, found)) })
+        coroutine.yield({ finding = found, positions = tour:positions(run, "needs", culprit(tour, cropped, found)) })
       end
     end,
   })
@@ -245,8 +263,8 @@ function Comparison:each_pair(run, visit)
   local tour = self.tour
   compare.each_pair(self.ours, self.theirs, tour:inputs(run), function(node, name, x, y)
     if x.shape == y.shape then
-      x = tour:crop(run, name, x)
-      y = tour:crop(run, name, y)
+      x = tour:crop(run, name, x, "own")
+      y = tour:crop(run, name, y, "own")
     end
     if x then
       visit(node, name, x, y)
@@ -290,7 +308,7 @@ function Comparison:locate(run, bounds)
     return self:first_over(part, bounds)
   end)
   local found = self:first_over(sample, bounds) or self:first_over(run, bounds)
-  return found.name, sample, self.tour:positions(sample, found.name, found.index)
+  return found.name, sample, self.tour:positions(sample, "own", found.name, found.index)
 end
 
 function Comparison:add_first(report)
