@@ -28,8 +28,8 @@ options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 2 // workers
 session = onnxruntime.InferenceSession('unet.onnx', options)
 x = da.from_zarr('scene.zarr/v', chunks=(3, tile, tile))
-y = x.map_overlap(lambda block: session.run(None, {{'image': block[None]}})[0][0], depth=(0, {DEPTH}, {DEPTH}),
-                  boundary='none', dtype='f4', meta=x._meta, chunks=None)
+y = x.map_overlap(lambda block: session.run(None, {{'image': block[None]}})[0][0],
+                  depth=(0, {DEPTH}, {DEPTH}), boundary='none', dtype='f4', meta=x._meta)
 with dask.config.set(num_workers=workers):
     y.to_zarr(sys.argv[1], component='mask', overwrite=True)
 print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])

@@ -66,7 +66,7 @@ ts.save(out, scores, { distributed = true, resume = true })
 local small = model:quantize({ to = "int8", calibration = image, dims = options.dims })
 local squares = (small:over(image, options)[name] - ts.open(out)[name]) ^ 2
 if leads then
-  local regions = { y = math.max(image.sizes.y // 6, 1), x = math.max(image.sizes.x // 8, 1), boundary = "trim" }
+  local regions = { y = math.max(image.shape[1] // 6, 1), x = math.max(image.shape[2] // 8, 1), boundary = "trim" }
   local errors = squares:mean("class"):coarsen(regions):mean():sqrt():rename("int8 error"):load()
   errors:plot({ title = "RMS error of int8, by region" }):show()
   print(("the worst region has an error of %.6f"):format(errors:max()))

@@ -305,10 +305,12 @@ library_lua = \
 	lua/tshell/onnx/over/network.lua \
 	lua/tshell/onnx/over/over.lua \
 	lua/tshell/onnx/over/request.lua \
+	lua/tshell/onnx/over/resampling.lua \
 	lua/tshell/onnx/over/results.lua \
 	lua/tshell/onnx/over/rules.lua \
 	lua/tshell/onnx/over/sampling.lua \
 	lua/tshell/onnx/over/sequence.lua \
+	lua/tshell/onnx/over/steps.lua \
 	lua/tshell/onnx/over/survey.lua \
 	lua/tshell/onnx/over/tiles.lua \
 	lua/tshell/onnx/over/track.lua \

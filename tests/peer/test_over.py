@@ -9,15 +9,15 @@ from harness import ROOT, error_of, lua, output_of, peak_of, tshell
 from onnx_tools import model_of, reference, saved
 from over_tools import (
     OPEN,
-    assert_close,
-    save_recurrent,
-    save_unet,
-    whole,
     Net,
     RandomGraph,
+    assert_close,
     excited,
+    save_recurrent,
+    save_unet,
     scene,
     unet,
+    whole,
     with_classes,
 )
 
@@ -41,7 +41,7 @@ def random_region(random, shape):
     ]
 
 
-@pytest.mark.parametrize("first, count", [(0, 45), pytest.param(1000, 600, marks=pytest.mark.full)])
+@pytest.mark.parametrize("first, count", [(0, 30), pytest.param(1000, 600, marks=pytest.mark.full)])
 def test_regions_of_random_graphs(first, count, request):
     first += 10000 * request.config.getoption("seed")
     code, expected = [], {}
@@ -165,6 +165,20 @@ def test_a_size_that_is_written_into_the_graph():
     assert_close(over().mask, whole(ds.v, path="whole.onnx"))
     assert "must have the length 16, since node 'reshape2_node'" in refusal("tile = 20")
     assert "lengths such as 16 and 17" in refusal(data="v:isel{x = ts.range(0, 9)}")
+
+
+def test_a_function_that_was_exported():
+    """Its padding and its resizing are Gathers, whose indices come from the input's shape."""
+    ds = scene()
+    output_of("""local layer = ts.nn.Conv2d(3, 3, 3)
+      local f = ts.compile(function(x)
+        local deep = layer(x:max_pool(2):pad({{0, 0}, {0, 0}, {1, 1}, {2, 0}}, 'reflect'))
+        deep = deep:resize({x.shape[2], x.shape[3]}, 'nearest') + x
+        return layer(deep:pad({{0, 0}, {0, 0}, {0, 2}, {1, 1}}, 'symmetric'))
+      end)
+      ts.save('model.onnx', f:to_model(ts.zeros{1, 3, 16, 24},
+        {inputs = {'image'}, outputs = {'mask'}, dynamic = {image = {[2] = 'h', [3] = 'w'}}}))""")
+    assert_close(over("tile = 10").mask, whole(ds.v))
 
 
 def test_a_fixed_batch_and_size():

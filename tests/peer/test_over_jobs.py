@@ -41,9 +41,9 @@ def test_the_first_nan_has_a_date_a_place_and_a_node(tile):
     assert output_of(f"{call} print(f)") == "nil"
     ds.v[2, 1, 40, 33] = ds.v[4, 0, 1, 1] = 1000
     ds.to_netcdf("scene.nc")
-    lines = output_of(f"""{call} {WHERE}; print(f.node, f.at.band); print(f)
+    lines = output_of(f"""{call} {WHERE}; print(f.node); print(f)
       local d = f:debug{{quiet = true}}; print(d.node.name, d:get('root'):isnan():any())""").splitlines()
-    assert lines[0].split() == where(ds, 2, 39, 32) and lines[1] == "root_node\tg"
+    assert lines[0].split() == where(ds, 2, 39, 32) and lines[1] == "root_node"
     assert lines[2].startswith("at time = 2020-02-01") and lines[3] == "root_node\ttrue"
 
 

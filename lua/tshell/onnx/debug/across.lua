@@ -87,6 +87,7 @@ function Tour:each(visit)
       end
     end
   end
+  return nil
 end
 
 function Tour:inputs(run)

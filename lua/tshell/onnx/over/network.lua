@@ -52,6 +52,27 @@ function View:numbers(name)
   end
 end
 
+--- A value of any size that is computed from shapes and weights alone; or nil.
+function View:computed(name)
+  local _ <close> = core.on_host()
+  local graph, shapes = graphs.get(self.network.model), {}
+  for _, node in ipairs(graph.nodes) do
+    if node.op == "Shape" and self:numbers(node.outputs[1]) then
+      shapes[node.outputs[1]] = core.tensor(self:numbers(node.outputs[1]), "int64", "cpu")
+    end
+  end
+  local needs = select(2, graphs.needed(graph, shapes, { name }))
+  for _, input in ipairs(self.network.inputs) do
+    if needs[input.name] then
+      return nil
+    end
+  end
+  -- Another copy does it, since a model keeps the plans of only a few kinds of run.
+  self.network.calculator = self.network.calculator or builder.from(self.network.model):model()
+  local done, results = core.try(calls.stateless, self.network.calculator, shapes, { name })
+  return done and core.to(results[name], "cpu") or nil
+end
+
 function View:bytes(name)
   local facts = self:facts(name)
   if not facts.shape then
@@ -138,7 +159,7 @@ function Network:view(sizes, batch)
       self.view_count = 0
     end
     local inference = core.model_infer(handle, fed, tensors, {}, GUESS)
-    self.views[key] = setmetatable({ inference = inference, handle = handle, known = {} }, View)
+    self.views[key] = setmetatable({ network = self, inference = inference, handle = handle, known = {} }, View)
     self.view_count = self.view_count + 1
   end
   return self.views[key]

@@ -1,25 +1,20 @@
--- What each operator does to one axis of one of its operands.
---
--- A rule gets a case: the `node`; the `place` of the operand among its inputs; the `axis`, from 1; the operand's
--- `shape` and the `result`'s; and the `view`, which knows constants. It gives a step, or else nil and the reason why
--- the node is not local. A step has the result's `axis`, and says that cell j there is made of the operand's cells
---
---     from (j * down + low) // up   to (j * down + high) // up
---
--- and that its middle lies at j * down / up + shift. With `mirrors`, cells beyond an end are taken from inside it.
--- `is_window` marks the operators that make an axis a spatial one.
+-- What each operator does to one axis of one of its operands. steps.lua tells what a rule gets and gives.
+local resampling = require("tshell.onnx.over.resampling")
+local steps_of = require("tshell.onnx.over.steps")
 local text = require("tshell.base.text")
 
 local M = {}
 
--- A Resize by a ratio with a larger denominator repeats itself too seldom to be tiled.
-local MOST_DENOMINATOR = 64
+local attribute, setting = steps_of.attribute, steps_of.setting
+local axis_of, place_among = steps_of.axis_of, steps_of.place_among
+local same, shifted = steps_of.same, steps_of.shifted
 
 M.FEATURES = "takes that axis as features"
+M.PICKS = "picks cells along that axis"
 M.RESHAPES = "merges that axis with others"
 M.UNKNOWN = "may combine cells that lie far apart"
 local SPANS = "spans the whole axis"
-local VARIES = "has settings that depend on the data"
+local VARIES = steps_of.VARIES
 local POSITIONS = "has an operand that differs from place to place"
 
 local RULES = {}
@@ -27,48 +22,6 @@ local RULES = {}
 local function add(names, rule)
   for name in names:gmatch("%S+") do
     RULES[name] = rule
-  end
-end
-
-local function shifted(axis, by)
-  return { axis = axis, down = 1, up = 1, low = by, high = by, shift = by }
-end
-
-local function same(axis)
-  return shifted(axis, 0)
-end
-
-local function attribute(case, name, default)
-  local value = case.node.attributes[name]
-  if value == nil then
-    return default
-  end
-  return value
-end
-
--- From ONNX's axis to ours.
-local function axis_of(written, rank)
-  return written % rank + 1
-end
-
-local function has_input(case, place)
-  return (case.node.inputs[place] or "") ~= ""
-end
-
--- A list that old opsets have as an attribute, and new ones as an input. False if it depends on the data.
-local function setting(case, name, place)
-  if has_input(case, place) then
-    return case.view:numbers(case.node.inputs[place]) or false
-  end
-  return case.node.attributes[name]
-end
-
--- Where the case's axis stands in a list of ONNX's axes.
-local function place_among(case, axes)
-  for i, written in ipairs(axes) do
-    if axis_of(written, #case.shape) == case.axis then
-      return i
-    end
   end
 end
 
@@ -224,76 +177,7 @@ RULES.DepthToSpace = spatial(function(case)
   return divided(case.axis, case.node.attributes.blocksize)
 end)
 
--- The factor of a Resize on the case's axis, as a fraction. Nothing if it is none with a small denominator.
-local function resize_ratio(case, scales)
-  local axes = case.node.attributes.axes
-  local place = case.axis
-  if axes then
-    place = place_among(case, axes)
-  end
-  for down = 1, MOST_DENOMINATOR do
-    local up = case.result[case.axis] * down / case.shape[case.axis]
-    if scales[1] and place then
-      up = scales[place] * down
-    end
-    if up == math.floor(up) then
-      return math.floor(up), down
-    end
-  end
-end
-
--- The step's low and high, for cell 0 at position origin / step.up of the operand.
-local function set_support(step, case, origin)
-  local mode, one = attribute(case, "mode", "nearest"), step.up
-  if mode == "nearest" and case.opset >= 11 then
-    local roundings = { floor = 0, ceil = one - 1, round_prefer_floor = one // 2 - 1, round_prefer_ceil = one // 2 }
-    step.low = origin + roundings[attribute(case, "nearest_mode", "round_prefer_floor")]
-    step.high = step.low
-  else
-    local radius = mode == "cubic" and 2 or 1
-    if attribute(case, "antialias", 0) ~= 0 then
-      one = math.max(one, step.down)
-    end
-    step.low = origin - radius * one + step.up
-    step.high = origin + radius * one - 1
-  end
-  local is_rounded = step.down & (step.down - 1) ~= 0 -- so a position may land on either side of a tie
-  if is_rounded then
-    step.low = step.low - 1
-    step.high = step.high + 1
-  end
-end
-
-add("Resize Upsample", function(case)
-  local scales = setting(case, "scales", case.opset >= 11 and 3 or 2)
-  local grid = case.opset >= 11 and attribute(case, "coordinate_transformation_mode", "half_pixel") or "asymmetric"
-  if scales == false then
-    return nil, VARIES
-  end
-  local up, down = resize_ratio(case, scales or {})
-  if up and up == down and grid ~= "tf_crop_and_resize" and grid ~= "tf_half_pixel_for_nn" then
-    return same(case.axis)
-  end
-  case.is_window = true
-  if not up then
-    return nil, "resizes by a ratio that is no simple fraction"
-  end
-  -- In halves, so that the middles of cells are integers.
-  local origins = { asymmetric = 0, half_pixel = down - up, tf_half_pixel_for_nn = down }
-  origins.pytorch_half_pixel = case.result[case.axis] > 1 and down - up or 0
-  if case.shape[case.axis] * up % down == 0 then
-    origins.half_pixel_symmetric = down - up
-  end
-  if not origins[grid] then
-    return nil, ("places its cells by the length of the whole axis, with %s"):format(grid)
-  end
-  local step = { axis = case.axis, down = 2 * down, up = 2 * up, shift = origins[grid] / (2 * up) }
-  set_support(step, case, origins[grid])
-  if up > down and attribute(case, "mode", "nearest") == "nearest" then
-    step.shift = (down / up - 1) / 2 -- it divides each cell
-  end
-  return step
-end)
+add("Resize Upsample", resampling.resize)
 
 function RULES.Pad(case)
   local pads, axes = setting(case, "pads", 2), setting(case, "axes", 4)
@@ -355,7 +239,7 @@ add("Reshape Flatten Squeeze Unsqueeze", function(case)
       return same(axis)
     elseif rows == rows_before and own > 1 and length > 1 and length % own == 0 then
       return merged(axis, length // own)
-    elseif rows == rows_before and length > 1 and own % length == 0 and own // length <= MOST_DENOMINATOR then
+    elseif rows == rows_before and length > 1 and own % length == 0 and own // length <= steps_of.MOST_FACTOR then
       return divided(axis, own // length)
     end
     rows = rows * own
@@ -438,7 +322,11 @@ function RULES.Gather(case)
   if case.place == 2 then
     return same(along - 1 + case.axis)
   elseif case.axis == along then
-    return nil, M.FEATURES
+    local step = #indices == 1 and resampling.gather(case)
+    if step then
+      return step
+    end
+    return nil, M.PICKS
   elseif case.axis > along then
     return same(case.axis + #indices - 1)
   end

@@ -54,7 +54,8 @@ function M.is_spatial(followed, declared)
   if followed.is_spatial then
     return true
   end
-  return not declared and not (obstacle and obstacle.reason == rules.FEATURES)
+  local is_features = obstacle and (obstacle.reason == rules.FEATURES or obstacle.reason == rules.PICKS)
+  return not declared and not is_features
 end
 
 --- Nil if the graph does the same at other lengths of a local dimension; otherwise the node that does not.

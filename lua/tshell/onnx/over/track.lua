@@ -132,7 +132,8 @@ end
 -- A number that comes from the input's shape, and is computed with, must be the same at every size.
 function Track:note_sized_operands(node)
   for place, operand in ipairs(node.inputs) do
-    if self.sized[operand] and not self.grids[operand] and not rules.is_setting(node, place) then
+    local is_arranging = rules.is_setting(node, place) or node.op == "Gather" and place == 2
+    if self.sized[operand] and not self.grids[operand] and not is_arranging then
       local numbers = self.view:numbers(operand)
       if not numbers then
         return SIZED
@@ -222,7 +223,7 @@ function Track:offset_of(name)
   return grid.offset
 end
 
-local STEP_FIELDS = { "axis", "down", "up", "low", "high", "mirrors" }
+local STEP_FIELDS = { "axis", "down", "up", "low", "high", "mirrors", "pattern" }
 
 local function are_alike(link, other)
   for _, field in ipairs(STEP_FIELDS) do
