@@ -44,10 +44,12 @@ print(best / {0} ^ 2)"""
 
 def write_unet(path: Path, width: int = 16) -> None:
     """Two levels of two convolutions each, with three classes."""
-    random, nodes, weights = np.random.default_rng(0), [], []
+    random = np.random.default_rng(0)
+    nodes: list[onnx.NodeProto] = []
+    weights: list[TensorProto] = []
 
     def add(op: str, *inputs: str, **attributes: object) -> str:
-        nodes.append(helper.make_node(op, inputs, [f"v{len(nodes)}"], **attributes))  # type: ignore[arg-type]
+        nodes.append(helper.make_node(op, inputs, [f"v{len(nodes)}"], **attributes))
         return f"v{len(nodes) - 1}"
 
     def weight(*shape: int) -> str:
@@ -75,7 +77,7 @@ def write_unet(path: Path, width: int = 16) -> None:
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 3, "h", "w"])]
         for name in ("image", "mask")
     ]
-    graph = helper.make_graph(nodes, "unet", *ports, weights)  # type: ignore[call-arg,arg-type]
+    graph = helper.make_graph(nodes, "unet", *ports, weights)
     onnx.save(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path
     )

@@ -143,7 +143,7 @@ end
 ---@param data any a variable; or a dataset, or a table of name = variable, for several inputs
 ---@param options table `dims`; `outputs`, `names`; `tile`, `overlap`, `pad`, `batch`; `missing`, `fill`; `along`
 ---@return table
----@usage m:over(ts.dataset({images = {{"n", "y", "x"}, inputs.images}}), {dims = {"y", "x"}}).sizes.n --> 1
+---@usage m:over(ts.dataset({images = {{"n", "y", "x"}, inputs.images}}), {dims = {"y", "x"}}).dims.n --> 1
 function M:over(data, options)
   return tool(self, "tshell.onnx.over.over").dataset(self, data, options)
 end

@@ -157,8 +157,8 @@ function Track:inherited_obstacle(node)
   return first
 end
 
--- Attention and group norm start with a Reshape, and the node that they are known by comes later.
-local TELLING = { InstanceNormalization = true, Softmax = true, Attention = true, MultiHeadAttention = true }
+-- Attention, group norm and a dense layer start with a Reshape, and the node that they are known by comes later.
+local TELLING = require("tshell.base.text").set_of("InstanceNormalization Softmax Attention MultiHeadAttention Gemm")
 
 function Track:visit(node, number)
   if rules.SHAPE_READERS[node.op] then
