@@ -11,8 +11,9 @@ from harness import ROOT, TSHELL
 
 pytestmark = pytest.mark.full
 
-FLAGS = """-O1 -std=c11 -shared -fPIC -fwrapv -fopenmp-simd -fno-math-errno -fvisibility=hidden -Wno-psabi
--D_GNU_SOURCE -mavx2 -mfma -mf16c -mbmi2 -DSIMULATED=64""".split()
+FLAGS = ["-O1", "-std=c11", "-shared", "-fPIC", "-fwrapv", "-fopenmp-simd", "-fno-math-errno"]
+FLAGS += ["-fvisibility=hidden", "-Wno-psabi", "-D_GNU_SOURCE", "-DSIMULATED=64"]
+FLAGS += ["-mavx2", "-mfma", "-mf16c", "-mbmi2"]
 
 
 def test_the_loops_for_avx512(tmp_path):
