@@ -118,7 +118,7 @@ def test_what_the_user_moved_stays_and_keeps_the_context():
 
 def test_half_a_card_or_all():
     small = {"TSHELL_SIM_MEMORY_MB": "64"}
-    take = "ts.gpu.fn(function() return ts.ones({%d << 20}, 'uint8').size >> 20 end, '%s')()"
+    take = "ts.gpu.fn(function() return ts.ones({%d << 20}, 'uint8').size >> 20 end, {size = '%s', duration = 600})()"
     assert words(
         f"return {take % (30, 'large')}, {take % (60, 'xlarge')}, {take % (30, 'large')}", env=small
     ) == ["30", "60", "30"]
