@@ -89,7 +89,9 @@ static void move(FILE *out, int from_row, position to) {
         fprintf(out, "\033[%dA", from_row - to.row);
     if (to.row > from_row)
         fprintf(out, "\033[%dB", to.row - from_row);
-    fprintf(out, "\033[%dG", to.column + 1);
+    fputc('\r', out);
+    if (to.column > 0)
+        fprintf(out, "\033[%dC", to.column);
 }
 
 bool tsh_colour_is_possible(void) {

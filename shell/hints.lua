@@ -24,6 +24,7 @@ local SYNTAX = {
   { "!=", "not equal is ~=, and for tensors a:not_equal(b)" },
   { "[%w_%)%]]%[([^%[%]{}]*:[^%[%]%(]*)%]", 'a slice is a string: x["%s"]' },
   { "[%w_%)%]]%[([^%[%]{}%(]*,[^%[%]]*)%]", "several indices go in a table: x[{%s}]" },
+  { "{[^}]*=%s*(%-?[%d.]+%s*:%s*%-?[%d.]+)", "a range such as %s is written ts.range(start, stop)" },
   { "%([^{}]-%f[%w_]([%w_]+%s*=%s*[^=,%)][^,%)]*)[,%)]", "options go in a table, which comes last: {%s}" },
   { "%*%*", "a power is a ^ b" },
   { "[%w_%]]%s*([-+*/])=", "write it out: a = a %s b" },
@@ -80,6 +81,8 @@ local NAMES = {
 -- A larger folder is not searched for a name that is near.
 local MOST_FILES = 5000
 
+local MAKES_GROUPS = { groupby = true, groupby_bins = true, resample = true }
+
 local TAKES_SHAPE = { zeros = true, ones = true, rand = true, randn = true, reshape = true }
 
 -- By the name of a function that PyTorch calls in another way: what that call looks like, and the advice.
@@ -118,7 +121,12 @@ end
 
 local function for_field(name, code)
   for before in code:gmatch("()[.:]%s*" .. name .. "%f[^%w_]") do
-    local owner = members.value_before(code:sub(1, before - 1))
+    local left = code:sub(1, before - 1)
+    local owner = members.value_before(left)
+    local maker = left:match(":([%w_]+)%s*%b()$") or left:match(":([%w_]+)%s*%b{}$")
+    if MAKES_GROUPS[maker] then
+      return habits.hint("groups", name, text.words("count first last map max mean median min quantile std sum var"))
+    end
     local hint = owner ~= nil and habits.hint(kind_of(owner), name, members.of(owner, "")) or ""
     if hint ~= "" and not hint:find("'" .. name .. "'", 1, true) then
       return hint
@@ -152,6 +160,14 @@ local function for_call(message, code)
   end
 end
 
+-- As in `x:sum():sqrt()`, where the sum is a Lua number.
+local function for_element(code)
+  local method = code:match(".*[%)%]]%s*:([%w_]+)%s*[({]")
+  if method and require("tshell.tensor.names").resolve("ts." .. method) then
+    return in_brackets(("one element is a Lua value, which has no methods: write ts.%s(...)"):format(method))
+  end
+end
+
 -- A file beside it whose name is near.
 local function for_missing(path)
   local folder, name = path:match("^(.-)([^/]*)$")
@@ -168,7 +184,13 @@ end
 ---@return string?
 function M.for_error(message, code)
   local kind, name = message:match("a nil value %((%a+) '([%w_]+)'%)$")
-  if kind == "global" then
+  local indexed = message:match("^attempt to index a (%a+) value")
+  local is_element = indexed == "number" or indexed == "boolean"
+  if (is_element or name == "item") and code:find("[.:]item%s*%(") then
+    return in_brackets("one element is already a Lua value, so leave out :item()")
+  elseif is_element then
+    return for_element(code)
+  elseif kind == "global" then
     return for_global(name, code)
   elseif kind == "field" or kind == "method" then
     return for_field(name, code)
@@ -180,6 +202,10 @@ function M.for_error(message, code)
     return in_brackets("the lengths are x.shape, and the number of elements is x.size")
   elseif field then
     return (" (it is a field: x.%s)"):format(field)
+  end
+  local looped = code:match("^%s*for%s.-%sin%s+([%w_.]+)%s+do")
+  if looped and (message:find("for iterator") or message:find("cannot be called$")) then
+    return in_brackets(("a loop goes through pairs(%s), or for a list ipairs(%s)"):format(looped, looped))
   end
   local missing = message:match("^open: (.*): no such file or directory$")
   if missing then
@@ -207,13 +233,26 @@ local function for_comparison(code)
   end
 end
 
---- A hint for an entry that gave nil or false, where that may be a surprise.
+-- As in `x.max`, where a field may have been expected.
+local function for_method(code)
+  local owner, name = code:match("^%s*([%w_.]+)%.([%w_]+)%s*$")
+  local value = owner and members.value_before(owner)
+  if core.is_tensor(value) and name == "grad" then
+    return in_brackets(habits.advice("tensor", "backward"))
+  elseif core.is_tensor(value) or owner and members.method_path(owner .. ":" .. name) then
+    return in_brackets(("it is a method: call it as %s:%s()"):format(owner, name))
+  end
+end
+
+--- A hint for an entry that gave nil, false or a function, where that may be a surprise.
 ---@param code string
----@param result false?
+---@param result false|function?
 ---@return string?
 function M.for_result(code, result)
   if result == false then
     return for_comparison(code)
+  elseif result then
+    return for_method(code)
   end
   local name = code:match("^%s*([%a_][%w_]*)%s*$")
   if name and name ~= "nil" then

@@ -12,7 +12,8 @@ local function keep_and_show(code, ...)
   if select("#", ...) > 0 then
     _G._ = ...
   end
-  local hint = select("#", ...) == 1 and not ... and require("tshell.shell.hints").for_result(code, ...)
+  local may_surprise = select("#", ...) == 1 and (not ... or type((...)) == "function")
+  local hint = may_surprise and require("tshell.shell.hints").for_result(code, ...)
   if not code:find(";%s*$") then
     evaluator.show(...)
   end

@@ -280,10 +280,18 @@ local DATASET = {
   { "drop pop", 'write `ds:drop_vars("height")`, or for rows `ds:drop_isel{row = 0}`' },
   { "insert update eval", "write `ds:assign{km = ds.height / 1000}`" },
   { "pivot pivot_table", 'write `ds:set_index{row = {"country", "height"}}:unstack("row")`' },
+  { "plot hist", "plot one variable, as in `ds.height:plot()`" },
   { "melt", "use stack" },
   { "join", "give both the same dimension with swap_dims, and then use ts.align and ts.merge" },
   { "append concat", 'write `ts.concat({ds, ds}, "row")`' },
   { "visit visititems", "write `for path, v in ds:walk() do print(path) end`" },
+}
+
+-- What `groupby` and `resample` give.
+local GROUPS = {
+  { "agg aggregate", 'call each statistic by itself, as in `v:groupby("time.month"):mean()`' },
+  { "size", 'write `v:groupby("time.month"):count()`' },
+  { "apply transform reduce", 'write `v:groupby("time.month"):map(function(part) return part - 1 end)`' },
 }
 
 -- For each kind of thing, its lists. The first row with the name wins.
@@ -291,6 +299,7 @@ M.LISTS = {
   tensor = { TENSOR },
   variable = { VARIABLE, LABELLED },
   dataset = { DATASET, LABELLED },
+  groups = { GROUPS },
   model = { MODEL, MODULE },
   module = { MODULE },
   optimiser = { OPTIMISER },

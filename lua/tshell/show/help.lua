@@ -297,7 +297,7 @@ end
 local function on_value(value)
   if type(value) == "function" then
     return on_function(value)
-  elseif require("tshell.base.kinds").is_plain(value) then
+  elseif require("tshell.base.kinds").is_plain(value) or require("tshell.base.json").is_list(value) then
     return require("tshell.show.value").show(value)
   end
   local kind = core.type_phrase(value):gsub("^an? ", "")

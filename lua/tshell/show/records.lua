@@ -98,12 +98,34 @@ local function joined(names)
   return text.printable(table.concat(names, ", "))
 end
 
---- The same for a list of a model's nodes. Each has a row, which starts with its place in the list.
+local function is_step(value)
+  return kinds.is_plain(value) and value.chained ~= nil and value.op ~= nil and value.nodes ~= nil
+end
+
+local function of_steps(plan)
+  local rows = { { "", "op", "nodes" } }
+  for place, step in ipairs(plan) do
+    if not is_step(step) then
+      return nil
+    end
+    local names = {}
+    for i, node in ipairs(step.nodes) do
+      names[i] = node.name
+    end
+    table.insert(rows, { tostring(place), text.printable(step.op), joined(names) })
+  end
+  return rows
+end
+
+--- The same for a list of a model's nodes, or of the steps of its plan. Each has a row, which starts with its place in
+--- the list.
 ---@param list any
 ---@return string[][]?
 function M.of_nodes(list)
   if type(list) ~= "table" or not (kinds.is_plain(list) or require("tshell.base.json").is_list(list)) then
     return nil
+  elseif is_step(list[1]) and is_list(list) then
+    return of_steps(list)
   elseif not is_node(list[1]) or not is_list(list) then
     return nil
   end
