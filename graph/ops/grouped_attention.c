@@ -94,6 +94,12 @@ static ts_status extend_caches(ts_invocation *c, const ts_tensor **heads, const 
         s.room = past && past->shape.rank == 4 ? past->shape.dims[2] : s.window;
         if (slides && (s.window < 1 || s.room < s.window))
             return ts_fail("a sliding cache needs a local_window_size, and room for it");
+        int64_t cached = past && past->shape.rank == 4 ? past->shape.dims[2] : 0;
+        int64_t earlier = total - heads[TS_QUERY]->shape.dims[2];
+        if (!slides && cached < earlier)
+            return ts_fail("its lengths, which come from the attention mask, count %" PRId64
+                           " earlier tokens, but its cache has %" PRId64,
+                           earlier, cached);
         if (slides && past && !(past = moved_rows(c, past, total, s, TS_OP_subtract, first)))
             return TS_FAILED;
         heads[i] = extend_cache(c, past, heads[i], places, total);

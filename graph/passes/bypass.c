@@ -4,8 +4,9 @@
 static bool passes_on(const ts_step *step) {
     if (ts_step_is_plain(step, "Identity", 1))
         return true;
-    if (!ts_step_is(step, "Dropout") || step->input_count != 1 || step->node->opset < 7 ||
-        step->inputs[0] == TS_NO_VALUE)
+    // The second input is the ratio, and only a third could make it train.
+    if (!ts_step_is(step, "Dropout") || step->input_count < 1 || step->input_count > 2 ||
+        step->node->opset < 7 || step->inputs[0] == TS_NO_VALUE)
         return false;
     ts_invocation c = ts_step_attributes(step);
     ts_attribute_float(&c, "ratio", 0);

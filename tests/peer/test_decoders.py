@@ -176,6 +176,14 @@ def test_going_on_from_the_cache(device, kind):
     assert beams == whole
 
 
+def test_a_cache_that_is_shorter_than_the_mask_is_refused():
+    DECODERS["grouped"]()
+    cut = "m:apply_to_states(function(v) return v.ndim == 4 and v[':, :, :2'] or v end)"
+    start = "m = ts.open('model.onnx'):enable_statefulness(); m:run{input_ids = {{1, 2, 3}}}"
+    message = error_of(f"{start}; {cut}; m:run{{input_ids = {{{{3}}}}}}")
+    assert "count 3 earlier tokens, but its cache has 2" in message
+
+
 def test_what_a_cache_cannot_serve():
     path = DECODERS["grouped"]()
     assert "states of 2 rows, and got 3 prompts" in error_of(

@@ -53,6 +53,8 @@ def test_identities_are_bypassed(check):
     text = "a = Identity(x) b = Dropout(a) c = Identity(b) y = Max(c, a)"
     assert check(text, {"x": noise(3)}) == [1]
     assert check(text, {"x": noise(3)}, outputs="y b") == [1, 1]
+    with_ratio = "r = Constant<value = float {0.5}>() b, mask = Dropout(x, r) y = Neg(b)"
+    assert check(with_ratio, {"x": noise(3)}) == [1]
 
 
 def layer_norm(axis):
