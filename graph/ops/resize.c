@@ -24,6 +24,17 @@ static ts_status read_axes(ts_invocation *c, target *t) {
     return TS_OK;
 }
 
+// A third is stored as a little more, by which the places far along an axis would fall short of
+// their cells. So a scale that stands for a simple fraction is taken as that.
+static double meant_scale(float stored) {
+    for (int denominator = 1; denominator <= 100; denominator++) {
+        double fraction = rint((double)stored * denominator) / denominator;
+        if ((float)fraction == stored)
+            return fraction;
+    }
+    return stored;
+}
+
 // In float32, as ONNX Runtime does: 10 times the float32 nearest to 0.7 is then 7, and not 6.
 static ts_status scale_by(target *t, const ts_tensor *given) {
     float scales[TS_MAX_RANK];
@@ -34,7 +45,7 @@ static ts_status scale_by(target *t, const ts_tensor *given) {
         float length = (float)t->shape.dims[t->axes[i]] * scales[i];
         if (!(scales[i] > 0 && length < 0x1p62f))
             return ts_fail("the scale %g is out of range", scales[i]);
-        t->scales[t->axes[i]] = scales[i];
+        t->scales[t->axes[i]] = meant_scale(scales[i]);
         t->shape.dims[t->axes[i]] = (int64_t)length;
     }
     return TS_OK;

@@ -40,6 +40,12 @@ def test_an_old_resize_that_shrinks_one_axis_and_stretches_another(agrees, scale
     agrees(*one_node("Resize", [noise(1, 2, 7, 9), F([1, 1, *scales])], opset=10))
 
 
+@pytest.mark.parametrize("scale", [1 / 3, 2 / 3, 1 / 5, 1 / 6])
+def test_nearest_cells_do_not_drift_along_an_axis(agrees, scale):
+    how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    agrees(*one_node("Resize", [noise(1, 1, 2, 600), None, F([1, 1, 1, scale])], **how))
+
+
 def test_empty_parts_of_another_shape_are_not_joined(agrees):
     agrees(*one_node("Concat", [noise(0, 5), noise(2, 3), noise(0, 0), noise(1, 3)], axis=0))
     agrees(*one_node("Concat", [noise(2, 0), noise(2, 0)], axis=0))
