@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/interrupt.h"
 #include "base/threads.h"
 
@@ -17,7 +18,7 @@ int ts_flight_limit(void) {
     return limit < 1 ? USUAL_REQUESTS : (int)TS_MIN(limit, MOST_REQUESTS);
 }
 
-typedef struct {
+typedef struct ts_flight {
     ts_flight_fn work;
     void *context;
     int64_t count;
@@ -26,6 +27,8 @@ typedef struct {
     atomic_bool has_failed;
     ts_error_code code;
     char message[TS_MESSAGE_SIZE];
+    int thread_count;
+    pthread_t threads[MOST_REQUESTS];
 } flight;
 
 static void drain(flight *f) {
@@ -47,36 +50,55 @@ static void *run_thread(void *context) {
     return NULL;
 }
 
-// Gives how many have started; the caller does the rest of the work. Signals are for the thread
-// that may be waiting for a key.
-static int start_threads(flight *f, pthread_t *threads, int wanted) {
+// Fewer may start, and then the caller does more of the work. Signals are for the thread that may
+// be waiting for a key.
+static void start_threads(flight *f, int wanted) {
+    f->is_masked = ts_interrupt_mask(false);
+    ts_interrupt_mask(f->is_masked);
     sigset_t all, before;
     sigfillset(&all);
     sigdelset(&all, SIGBUS);
     sigdelset(&all, SIGSEGV);
     pthread_sigmask(SIG_BLOCK, &all, &before);
-    int started = 0;
-    while (started < wanted && pthread_create(&threads[started], NULL, run_thread, f) == 0)
-        started++;
+    while (f->thread_count < wanted &&
+           pthread_create(&f->threads[f->thread_count], NULL, run_thread, f) == 0)
+        f->thread_count++;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
+}
+
+static ts_status finish(flight *f) {
+    drain(f);
+    for (int i = 0; i < f->thread_count; i++)
+        pthread_join(f->threads[i], NULL);
+    if (!f->has_failed)
+        return TS_OK;
+    ts_mishap_add(); // the count is the thread's own, and a server's failure says nothing of the
+                     // data
+    return ts_fail_as(f->code, "%s", f->message);
 }
 
 ts_status ts_in_flight(int64_t count, int64_t bytes, ts_flight_fn work, void *context) {
     if (count == 1)
         return work(context, 0);
-    flight f = {work, context, count, ts_interrupt_mask(false)};
-    ts_interrupt_mask(f.is_masked);
+    flight f = {work, context, count};
     int64_t fitting = TS_MAX(ROOM_BYTES / TS_MAX(bytes, 1), FEWEST_THREADS);
-    int64_t wanted = TS_MIN(TS_MIN(count, fitting), ts_flight_limit());
-    pthread_t threads[MOST_REQUESTS];
-    int started = start_threads(&f, threads, (int)wanted - 1);
-    drain(&f);
-    for (int i = 0; i < started; i++)
-        pthread_join(threads[i], NULL);
-    if (!f.has_failed)
-        return TS_OK;
-    ts_mishap_add(); // the count is the thread's own, and a server's failure says nothing of the
-                     // data
-    return ts_fail_as(f.code, "%s", f.message);
+    start_threads(&f, (int)TS_MIN(TS_MIN(count, fitting), ts_flight_limit()) - 1);
+    return finish(&f);
+}
+
+ts_flight *ts_flight_start(int64_t count, ts_flight_fn work, void *context) {
+    flight *f = ts_heap_zeros(1, sizeof *f);
+    if (!f)
+        return NULL;
+    f->work = work;
+    f->context = context;
+    f->count = count;
+    start_threads(f, (int)TS_MIN(count, ts_flight_limit()));
+    return f;
+}
+
+ts_status ts_flight_wait(ts_flight *f) {
+    ts_status status = finish(f);
+    free(f);
+    return status;
 }

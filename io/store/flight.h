@@ -16,4 +16,10 @@ typedef ts_status (*ts_flight_fn)(void *context, int64_t number);
 // `bytes` that memory would suffer. After a failure no more are begun.
 ts_status ts_in_flight(int64_t count, int64_t bytes, ts_flight_fn work, void *context);
 
+// The same, but the caller goes on meanwhile. It must then wait, which gives the outcome and frees
+// the flight.
+typedef struct ts_flight ts_flight;
+ts_flight *ts_flight_start(int64_t count, ts_flight_fn work, void *context);
+ts_status ts_flight_wait(ts_flight *f);
+
 #endif

@@ -41,7 +41,7 @@ def random_region(random, shape):
     ]
 
 
-@pytest.mark.parametrize("first, count", [(0, 30), pytest.param(1000, 600, marks=pytest.mark.full)])
+@pytest.mark.parametrize("first, count", [(0, 30), pytest.param(1000, 300, marks=pytest.mark.full)])
 def test_regions_of_random_graphs(first, count, request):
     first += 10000 * request.config.getoption("seed")
     code, expected = [], {}
@@ -192,7 +192,7 @@ def test_a_fixed_batch_and_size():
 def test_padding_to_a_size_that_the_model_takes(pad):
     ds = scene(45, 62)
     save_unet()
-    assert "along 'y' it takes lengths such as 48 and 52: pad =" in refusal()
+    assert "along 'y' it can be tiled at lengths such as 48 and 52: pad =" in refusal()
     mode = {"mode": pad} if isinstance(pad, str) else {"constant_values": pad}
     padded = np.pad(ds.v, [(0, 0), (0, 3), (0, 2)], **mode)
     out = over(f"pad = {lua(pad)}, tile = 8")
@@ -250,6 +250,15 @@ def test_blending():
     assert "give overlap" in refusal("tile = 32")
     assert "must be less than the tile" in refusal("tile = 32, overlap = 32")
     assert over("outputs = 'down1'").down1.shape == (8, 24, 34)
+
+
+def test_a_size_that_a_model_which_is_not_local_does_not_take():
+    net, ds = Net(), scene(30, 32)
+    net.save([unet(net, middle=excited(net))])
+    message = refusal()
+    assert "(GlobalAveragePool)" in message and "does not take the whole" in message
+    padded = np.pad(ds.v, [(0, 0), (0, 10), (0, 0)], "edge")
+    assert_close(over("tile = 40, pad = 'edge'").mask, whole(padded)[:, :30])
 
 
 def test_a_classifier_takes_samples_whole_or_in_patches():

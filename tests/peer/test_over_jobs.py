@@ -7,6 +7,7 @@ import onnx
 import pytest
 import rasterio
 import xarray as xr
+from bucket_tools import error_answer
 from harness import ROOT, error_of, on_ranks, output_of, peak_of, tshell
 from over_tools import OPEN, Net, assert_close, save_unet, scene, whole
 from test_buckets import bucket, moto  # noqa: F401
@@ -174,6 +175,20 @@ def test_segmenting_a_scene_in_a_bucket_on_two_ranks(bucket):  # noqa: F811
     assert rasterio.CRS.from_wkt(out[out.mask.grid_mapping].crs_wkt) == "EPSG:32633"
     np.testing.assert_array_equal(out.x, 500005 + 10 * np.arange(522))
     assert 0 < float(done.stdout.split()[-1]) < 0.1 * expected.std()
+
+
+@pytest.mark.full
+def test_a_failed_upload_in_the_background_leaves_nothing(bucket):  # noqa: F811
+    """The first 256 chunks are sent while the rest are made."""
+    code = f"""ts.save('{bucket.url}a.zarr', {{a = ts.arange(260)}}, {{chunks = {{1}}}})"""
+    denied = error_answer(403, "AccessDenied")
+    bucket.server.fault = lambda r: (
+        denied if r.method == "PUT" and r.target.endswith("/c/3") else None
+    )
+    assert "403" in error_of(code) and bucket.contents() == {}
+    bucket.server.fault = lambda request: None
+    output_of(code)
+    np.testing.assert_array_equal(bucket.load("a.zarr").a, np.arange(260))
 
 
 def test_the_example_runs_by_itself():

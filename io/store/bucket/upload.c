@@ -12,8 +12,9 @@
 #include "io/store/flight.h"
 #include "io/store/remote.h"
 
-// Objects wait in memory until there are enough to keep many in flight.
-enum { MOST_WAITING = 256, MOST_WAITING_BYTES = 64 << 20, DOWNLOADED_AT_ONCE = 64 << 20 };
+// Objects wait in memory until there are enough to keep many in flight. They are then sent while
+// the caller makes the next ones.
+enum { MOST_WAITING = 256, MOST_WAITING_BYTES = 32 << 20, DOWNLOADED_AT_ONCE = 64 << 20 };
 
 typedef struct {
     int count;
@@ -36,7 +37,8 @@ struct ts_upload {
     ts_texts steps;          // as ts_redo_commit takes them
     ts_texts drafts, chunks; // the keys that are sent to: apart, or in a new store
     ts_texts old_keys;       // of the folders that are replaced
-    outgoing_list waiting, files;
+    outgoing_list waiting, leaving, files;
+    ts_flight *flight; // of those that are leaving
     int64_t waiting_bytes;
     bool is_new_store, is_recorded, is_committed;
 };
@@ -123,18 +125,13 @@ ts_blob *ts_upload_change_file(ts_upload *u) {
     return copy;
 }
 
-typedef struct {
-    ts_upload *upload;
-    const outgoing_list *list;
-} sending;
-
 static ts_status send_one(void *context, int64_t number) {
-    const sending *s = context;
-    const struct outgoing *item = &s->list->items[number];
+    ts_upload *u = context;
+    const struct outgoing *item = &u->leaving.items[number];
     if (item->blob->size > TS_MOST_COPIED_BYTES)
         return ts_fail("in a bucket, a shard or a model's file of weights may have at most 5 GiB");
-    TS_TRY(ts_lease_require(s->upload->lease));
-    char *url = ts_bucket_place_url(&s->upload->place, item->key);
+    TS_TRY(ts_lease_require(u->lease));
+    char *url = ts_bucket_place_url(&u->place, item->key);
     ts_status status = url ? ts_object_upload(&(ts_object_write){url}, item->blob) : TS_FAILED;
     free(url);
     return status;
@@ -147,12 +144,24 @@ static void clear(outgoing_list *list) {
     *list = (outgoing_list){0};
 }
 
-static ts_status send_all(ts_upload *u, outgoing_list *list) {
-    ts_status status = ts_in_flight(list->count, 0, send_one, &(sending){u, list});
-    clear(list);
-    u->waiting_bytes = 0;
-    u->is_over = status != TS_OK;
+static ts_status finish_sending(ts_upload *u) {
+    ts_status status = u->flight ? ts_flight_wait(u->flight) : TS_OK;
+    u->flight = NULL;
+    clear(&u->leaving);
+    if (status)
+        u->is_over = true;
     return status;
+}
+
+// It first waits for those that left before.
+static ts_status start_sending(ts_upload *u, outgoing_list *list) {
+    TS_TRY(finish_sending(u));
+    u->leaving = *list;
+    *list = (outgoing_list){0};
+    u->waiting_bytes = 0;
+    u->flight = ts_flight_start(u->leaving.count, send_one, u);
+    u->is_over = !u->flight;
+    return u->flight ? TS_OK : TS_FAILED;
 }
 
 // Gives the key that an object is first sent to.
@@ -192,7 +201,7 @@ ts_status ts_upload_put(ts_upload *u, const char *key, const void *bytes, size_t
     TS_TRY(add_object(u, &u->waiting, key, copy.data ? ts_blob_over(copy) : NULL));
     u->waiting_bytes += (int64_t)size;
     bool is_full = u->waiting.count >= MOST_WAITING || u->waiting_bytes >= MOST_WAITING_BYTES;
-    return is_full ? send_all(u, &u->waiting) : TS_OK;
+    return is_full ? start_sending(u, &u->waiting) : TS_OK;
 }
 
 // Not a writer's own, nor one of the empty objects by which consoles show a folder.
@@ -203,6 +212,7 @@ static bool is_content(const char *name) {
 
 ts_status ts_upload_add_folder(ts_upload *u, const char *key) {
     TS_TRY(require_turn(u));
+    TS_TRY(finish_sending(u));
     const char *slash = *key ? "/" : "";
     char *prefix = ts_heap_format("%s%s%s", u->place.folder, key, slash);
     ts_texts names = {0};
@@ -245,8 +255,9 @@ static ts_status plan_deletions(ts_upload *u) {
 }
 
 static ts_status commit_objects(ts_upload *u) {
-    TS_TRY(send_all(u, &u->waiting));
-    TS_TRY(send_all(u, &u->files));
+    TS_TRY(start_sending(u, &u->waiting));
+    TS_TRY(start_sending(u, &u->files));
+    TS_TRY(finish_sending(u));
     TS_TRY(plan_deletions(u));
     return ts_redo_commit(&u->place, u->lease, &u->steps, &u->is_recorded);
 }
@@ -287,6 +298,7 @@ static bool clear_up(ts_upload *u) {
 void ts_upload_end(ts_upload *u) {
     char message[TS_MESSAGE_SIZE];
     snprintf(message, sizeof message, "%s", ts_error_message());
+    finish_sending(u); // or an object could arrive after it has been deleted
     bool was_masked = ts_interrupt_mask(true);
     if (u->lease)
         ts_lease_end(u->lease, clear_up(u));

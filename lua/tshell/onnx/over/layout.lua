@@ -13,6 +13,7 @@ local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local cuts = require("tshell.onnx.over.cuts")
 local results = require("tshell.onnx.over.results")
+local rules = require("tshell.onnx.over.rules")
 local survey = require("tshell.onnx.over.survey")
 local tiles = require("tshell.onnx.over.tiles")
 local track = require("tshell.onnx.over.track")
@@ -58,11 +59,11 @@ end
 
 function Layout:require_pad(dim, least, period)
   if not self.request.options.pad then
-    local takes = ("at least %d"):format(least)
+    local takes = ("lengths from %d on"):format(least)
     if period then
       takes = ("lengths such as %d and %d"):format(least, least + period)
     end
-    self.request:refuse_shapes("along '%s' it takes %s: %s", dim, takes, PAD_ADVICE)
+    self.request:refuse_shapes("along '%s' it can be tiled at %s: %s", dim, takes, PAD_ADVICE)
   end
 end
 
@@ -154,14 +155,29 @@ function Layout:refuse_not_local(dim, advice)
   self.request:refuse_shapes("it is not local along '%s', since %s: %s", dim, cause, advice)
 end
 
+function Layout:fails_at(dim, length)
+  return self.network:view(track.resized(self.sizes, dim, length)):first_unknown(self.nodes) ~= nil
+end
+
+-- A model that is not local may not take the whole either, and then tiles are the way out.
+function Layout:refuse_sizes(reason)
+  for _, dim in ipairs(self.spatial) do
+    local obstacle = self.obstacles[dim]
+    if obstacle and not self.is_chosen[dim] and not self.cut_of[dim] and obstacle.reason ~= rules.UNKNOWN then
+      self:refuse_not_local(dim, ("give tile and overlap, for it does not take the whole: %s"):format(reason))
+    end
+  end
+  self.request:refuse_shapes("%s", reason)
+end
+
 -- Sets the length that runs have along a dimension that is not local.
 function Layout:choose_window(dim)
   local length, declared = self.request.sizes[dim], self.request.declared[dim]
   local tile, overlap = self:option("tile", dim), self:option("overlap", dim)
   if declared == length and not overlap and not self:is_named(dim) then
     tile = length
-  elseif not declared and tile then
-    tile = math.min(tile, length)
+  elseif not declared and tile and tile > length and not (self.request.options.pad and self:fails_at(dim, length)) then
+    tile = length
   end
   self.is_chosen[dim] = (tile or declared) ~= nil
   tile = tile or declared or length
@@ -188,7 +204,7 @@ function Layout:describe_results()
   for _, name in ipairs(self.outputs) do
     local result, reason = results.describe(network, name, self.sizes, network.fixed_batch or 1)
     if not result then
-      self.request:refuse_shapes("%s", reason)
+      self:refuse_sizes(reason)
     elseif result.shape then
       result.name = name
       result.places = {}
