@@ -48,7 +48,8 @@ def test_regions_of_random_graphs(first, count, request):
     for seed in range(first, first + count):
         rank = 1 + seed % 3
         random, path = np.random.default_rng(seed), RandomGraph(rank, seed).save(f"{seed}.onnx")
-        lengths = random.integers(*[(200, 400), (72, 110), (26, 34)][rank - 1], rank)
+        # On longer axes, ONNX Runtime's Resize shows that its positions are float32.
+        lengths = random.integers(*[(100, 160), (72, 110), (26, 34)][rank - 1], rank)
         x = random.standard_normal((2, 2, *lengths)).astype("f4")
         y = reference(path, {"image": x})["out"]
         np.save(f"{seed}.npy", x)
@@ -112,6 +113,42 @@ def test_labels_follow():
     half = over("outputs = {'down1'}")
     np.testing.assert_array_equal(half.y, ds.y.coarsen(y=2).mean())
     assert half.crs.GeoTransform == "500000 20 0 4101000 0 -20" and half.x.attrs == {"units": "m"}
+
+
+def test_times_and_curved_grids_are_rescaled():
+    net = Net(2, 1)
+    net.save(
+        [
+            net.add(
+                "Identity",
+                [net.resize(net.pool("image", kernel=[2, 1], stride=[2, 1]), [1, 2])],
+                name="x",
+            )
+        ]
+    )
+    time, x = xr.date_range("2020-01-01", periods=6), np.array([358.0, 359, 0, 1])
+    height = np.add.outer(np.arange(6.0), 10 * np.arange(4))
+    coords = {
+        "time": time,
+        "x": ("x", x, {"units": "degrees_east"}),
+        "height": (("time", "x"), height),
+    }
+    xr.Dataset({"v": (("band", "time", "x"), np.ones((1, 6, 4), "f4"))}, coords).to_netcdf(
+        "scene.nc"
+    )
+    out = over("dims = v.dims")
+    assert out.x_output.dims == ("band", "time", "x")
+    np.testing.assert_array_equal(out.time, time[::2] + np.timedelta64(12, "h"))
+    np.testing.assert_allclose(out.x % 360, (357.75 + np.arange(8) / 2) % 360)
+    np.testing.assert_allclose(out.height, np.add.outer([0.5, 2.5, 4.5], 5 * np.arange(8) - 2.5))
+
+
+def test_the_result_outlives_its_model():
+    ds = scene()
+    save_unet()
+    output_of(f"""{OPEN} ts.save('apart.onnx', m, {{external = true}}); m = ts.open('apart.onnx')
+      local out = m:over(v, {{dims = dims}}); m:close(); collectgarbage(); ts.save('out.nc', out)""")
+    assert_close(xr.load_dataset("out.nc").mask, whole(ds.v))
 
 
 def test_results_compose():

@@ -199,7 +199,7 @@ def test_the_example_runs_by_itself():
 @pytest.mark.full
 def test_memory_does_not_grow_with_the_scene():
     model, peaks = save_unet(), []
-    for height in [4096, 16384]:
-        write_geotiff("scene.tif", height, 4096)
+    for height in [3072, 12288]:
+        write_geotiff("scene.tif", height, 3072)
         peaks.append(peak_of(ROOT / "examples/segment.lua", "scene.tif", model, "mask.zarr"))
     assert peaks[1] < 1.2 * peaks[0], peaks

@@ -155,7 +155,7 @@ end
 -- Each rank gets a run of blocks, since neighbours share their reading.
 local function own_numbers(numbers)
   local rank, ranks = core.rank()
-  return { table.unpack(numbers, #numbers * rank // ranks + 1, #numbers * (rank + 1) // ranks) }
+  return table.move(numbers, #numbers * rank // ranks + 1, #numbers * (rank + 1) // ranks, 1, {})
 end
 
 function Job:run(value, frame, options, saving)

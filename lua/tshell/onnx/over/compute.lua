@@ -362,7 +362,7 @@ function M.array(layout, result)
   end
   local shape = feed.counts(request, {}, request.others)
   table.move(self.own_shape, 1, #self.own_shape, #shape + 1, shape)
-  local a = { shape = shape, dtype = gaps.dtype_of(request, result), has_own_chunks = true }
+  local a = { shape = shape, dtype = gaps.dtype_of(request, result), has_own_chunks = true, calls_out = true }
   self.array = a
   self.cost = self:cost_of_element()
   a.chunks = self:choose_chunks()

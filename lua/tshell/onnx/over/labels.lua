@@ -217,12 +217,22 @@ local function attrs_of(request, output)
   return attrs
 end
 
+-- Many a model calls its output y, as the data does a coordinate.
+local function variable_name(request, value)
+  local name = value:gsub("^/+", ""):gsub("/", "_")
+  if request.coords[name] or request.companions[name] then
+    local message = "the output '%s' is called '%s_output', since the data has a coordinate of that name"
+    core.notice(text.printable(message:format(value, name)))
+    return name .. "_output"
+  end
+  return name
+end
+
 local function check_names(request, outputs)
   local is_known, known = {}, {}
   for i, output in ipairs(outputs) do
-    if is_known[output.name] or request.sizes[output.name] or request.coords[output.name] then
-      local message = "'%s' would be called '%s', which is taken: rename the dimension, or the output with m:rename"
-      request:fail(message, output.value, output.name)
+    if is_known[output.name] then
+      request:fail("'%s' would be called '%s', as another output is: m:rename changes it", output.value, output.name)
     end
     known[i] = output.name
     is_known[output.name] = true
@@ -263,7 +273,7 @@ function M.dataset(request, outputs)
     is_other[dim] = true
   end
   for _, output in ipairs(outputs) do
-    output.name = output.value:gsub("^/+", ""):gsub("/", "_")
+    output.name = variable_name(request, output.value)
     output.grids = {}
     output.is_other = is_other
   end

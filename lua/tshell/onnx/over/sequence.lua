@@ -390,7 +390,7 @@ function M.array(request, name)
   for _, axis in ipairs(self.rest_axes) do
     table.insert(shape, self.shape[axis])
   end
-  self.array = { shape = shape, dtype = gaps.dtype_of(request, self), has_own_chunks = true }
+  self.array = { shape = shape, dtype = gaps.dtype_of(request, self), has_own_chunks = true, calls_out = true }
   self.array.chunks = self:choose_chunks()
   function self.array.read(slab)
     return self:read(slab)
