@@ -304,6 +304,7 @@ library_lua = \
 	lua/tshell/onnx/over/layout.lua \
 	lua/tshell/onnx/over/network.lua \
 	lua/tshell/onnx/over/over.lua \
+	lua/tshell/onnx/over/places.lua \
 	lua/tshell/onnx/over/request.lua \
 	lua/tshell/onnx/over/resampling.lua \
 	lua/tshell/onnx/over/results.lua \

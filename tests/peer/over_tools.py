@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray as xr
+from harness import error_of, output_of
 from onnx import TensorProto
 from onnx_tools import model_of, node, reference, saved
 
@@ -262,3 +263,12 @@ def save_recurrent(shape):
     model = model_of(net.nodes, ports, ["y", "hn"], net.weights, 17, {"x": shape, "h": [1, "n", 4]})
     model.graph.output[1].type.CopyFrom(model.graph.input[1].type)
     return saved(model, f"gru{len(shape)}.onnx")
+
+
+def over(options="", then=""):
+    output_of(f"{OPEN} ts.save('out.nc', m:over(v, {{dims = dims, {options}}}){then})")
+    return xr.load_dataset("out.nc")
+
+
+def refusal(options="", data="v"):
+    return error_of(f"{OPEN} m:over({data}, {{dims = dims, {options}}}).mask:read()")

@@ -13,6 +13,8 @@ from over_tools import (
     RandomGraph,
     assert_close,
     excited,
+    over,
+    refusal,
     save_recurrent,
     save_unet,
     scene,
@@ -22,15 +24,6 @@ from over_tools import (
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def over(options="", then=""):
-    output_of(f"{OPEN} ts.save('out.nc', m:over(v, {{dims = dims, {options}}}){then})")
-    return xr.load_dataset("out.nc")
-
-
-def refusal(options="", data="v"):
-    return error_of(f"{OPEN} m:over({data}, {{dims = dims, {options}}}).mask:read()")
 
 
 def random_region(random, shape):
@@ -262,7 +255,9 @@ def test_a_node_that_is_not_local_is_named(op):
     net, ds = Net(), scene(16, 16)
     net.save([net.conv(NOT_LOCAL[op](net, net.conv("image", 4)), 2, name="mask")])
     message = refusal()
-    assert f"({op})" in message and "give tile and overlap" in message
+    assert (
+        f"({op})" in message and "give tile and overlap" in message and "tile = {16, 16}" in message
+    )
     assert_close(over("tile = 16").mask, whole(ds.v))
 
 
@@ -293,8 +288,10 @@ def test_a_size_that_a_model_which_is_not_local_does_not_take():
     net, ds = Net(), scene(30, 32)
     net.save([unet(net, middle=excited(net))])
     message = refusal()
-    assert "(GlobalAveragePool)" in message and "does not take the whole" in message
-    padded = np.pad(ds.v, [(0, 0), (0, 10), (0, 0)], "edge")
+    assert "(GlobalAveragePool)" in message and "a length of 32 but not 30" in message
+    assert "a tile of 16, but not one of 14" in refusal("tile = 14, overlap = 4")
+    output_of(f"{OPEN} m:quantize{{calibration = v, dims = dims}}")
+    padded = np.pad(ds.v, [(0, 0), (0, 2), (0, 0)], "edge")
     assert_close(over("tile = 40, pad = 'edge'").mask, whole(padded)[:, :30])
 
 
@@ -386,6 +383,9 @@ def test_what_is_carried_does_not_hide_behind_a_class():
             ["(batch, 3, height, width)", "(y: 48, x: 64, band: 3)"],
         ),
         ("v", "dims = {'band', 'y', 'lon'}", ["no dimension 'lon'"]),
+        ("v", "tile = {band = 1}", ["'band' cannot be cut"]),
+        ("v", "pad = 0 / 0", ["cannot be NaN"]),
+        ("ts.open('scene.nc')", "", ["no data variable 'image'"]),
         ("v:read()", "", ["expected a variable"]),
         ("v", "tile = 0", ["tile takes whole numbers"]),
         ("v", "tile = {z = 8}", ["tile has 'z'"]),

@@ -99,6 +99,7 @@ function Tour:inputs(run)
     if self.request.missing == "fill" then
       gaps.fill(self.request, inputs[input.name])
     end
+    inputs[input.name] = feed.in_dtype(self.request, input, inputs[input.name])
   end
   return inputs
 end

@@ -109,6 +109,7 @@ function Output:run(block, tensors, piece_of, samples, into)
     if request.missing ~= "refuse" then
       masks[input] = gaps.fill(request, inputs[input.name])
     end
+    inputs[input.name] = feed.in_dtype(request, input, inputs[input.name])
   end
   local y = self.layout.network:run(inputs, self.layout.outputs)[self.result.name]
   local arranged <close> = self:arranged(y, samples.batch, piece_of)

@@ -223,7 +223,7 @@ function Blended:pieces(_, place, cells)
 end
 
 --- Windows of the length `tile` start `step` apart.
----@param cut table `dim`, `whole`, `tile`, `step`; `gives_one_cell`
+---@param cut table `dim`, `whole`, `tile`, `step`; `holds_all`, if its one window is the padded whole
 ---@return table
 function M.blended(cut)
   return setmetatable(cut, Blended)

@@ -134,6 +134,24 @@ local function repeat_edges(x, inner)
   end
 end
 
+--- A window as its input takes it. Integers of which some may be missing are read as floats, and go back here.
+---@param request table
+---@param input table
+---@param x Tensor which is given up
+---@return Tensor
+function M.in_dtype(request, input, x)
+  if not x.dtype:find("float") or input.dtype:find("float") or input.dtype:find("complex") then
+    return x
+  end
+  local _ <close> = x
+  local converted = core.cast(x, input.dtype)
+  if not ts.array_equal(core.cast(converted, x.dtype), x) then
+    local message = "input '%s' takes %s, and its data has other numbers: round them, or convert them with astype"
+    request:fail(message, input.name, input.dtype)
+  end
+  return converted
+end
+
 --- The input of one run, cut from what was read. It is a new tensor.
 ---@param input table
 ---@param x Tensor

@@ -73,8 +73,16 @@ end
 
 local function add_axis(field, followed, name, is_declared)
   local grid, obstacle = followed.grids[name], followed:obstacle()
-  if not obstacle and not is_declared then
+  if not obstacle then
     obstacle = survey.binding_node(followed)
+    if obstacle and is_declared then
+      obstacle = survey.fitting_node(followed)
+    end
+  end
+  if obstacle and grid and grid.length == followed.sizes[followed.dim] then
+    grid = { down = 1, up = 1, offset = 0 }
+  elseif grid then
+    grid = { down = grid.down, up = grid.up, offset = followed:offset_of(name) }
   end
   local reach, size = math.huge, math.huge
   if obstacle then
@@ -86,7 +94,7 @@ local function add_axis(field, followed, name, is_declared)
   table.insert(field.reach, reach)
   table.insert(field.size, size)
   table.insert(field.stride, grid and plain(grid.down / grid.up) or false)
-  table.insert(field.offset, grid and plain(followed:offset_of(name)) or false)
+  table.insert(field.offset, grid and plain(grid.offset) or false)
   table.insert(field.alignment, not obstacle and followed.period)
 end
 

@@ -11,6 +11,7 @@ local lazy = require("tshell.dataset.lazy")
 local meaning = require("tshell.labelled.meaning")
 local text = require("tshell.base.text")
 local ts = require("tshell")
+local variable = require("tshell.dataset.variable")
 
 local M = {}
 
@@ -21,6 +22,8 @@ end
 local function key_of(place, length)
   if is_unchanged(place, length) then
     return "unchanged"
+  elseif place.is_unlabelled then
+    return tostring(place.length)
   end
   return ("%d %d/%d %.9g"):format(place.length, place.down, place.up, place.offset)
 end
@@ -89,9 +92,30 @@ local function regridded(spec, axis, place)
     local part = array.along(array.slab(source.shape), axis, start, place.length)
     part.step[axis] = step
     return lazy.slice(source, part, {})
-  elseif length > 1 and source.dtype ~= "string" and source.dtype ~= "bool" then
+  end
+  local is_number = source.dtype ~= "string" and source.dtype ~= "bool"
+  if not variable.is_index(spec) and (not is_number or source.dtype:find("int")) then -- flags and names
+    local middles = ts.arange(place.length, { dtype = "float64", device = "cpu" }) * step / place.up + place.offset
+    return lazy.take(source, axis, core.cast((middles + 0.5):floor():clip(0, length - 1), "int64"))
+  elseif is_number and length > 1 then
     return interpolated(spec, axis, place)
   end
+end
+
+-- A model may swap its axes, and then a coordinate that has both follows.
+local function in_order_of(dims, spec)
+  local order, is_same = {}, true
+  for _, dim in ipairs(dims) do
+    local axis = variable.axis_of(spec, dim)
+    if axis then
+      table.insert(order, axis)
+      is_same = is_same and axis == #order
+    end
+  end
+  if is_same or #order < #spec.dims then
+    return spec
+  end
+  return frames.change(spec, { dims = lazy.picked(spec.dims, order), array = lazy.transpose(spec.array, order) })
 end
 
 -- A coordinate as one output has it, or nil. On a grid with a name of its own, it has one too.
@@ -114,7 +138,7 @@ local function coordinate_for(request, output, spec)
       spec = frames.change(spec, { dims = dims, array = a, attrs = attrs, encoding = {} })
     end
   end
-  return frames.change(spec, { name = name })
+  return frames.change(in_order_of(output.dims, spec), { name = name })
 end
 
 -- GDAL's six numbers: the corner's x, and x's steps along a row and down a column; then the same for y.
@@ -123,10 +147,10 @@ local function transform_on(written, grids)
   for word in tostring(written):gmatch("%S+") do
     table.insert(t, tonumber(word))
   end
-  if #t ~= 6 or not (grids.x and grids.y and #grids.x == 1 and #grids.y == 1) then
-    return nil
-  end
   for column, dim in ipairs({ "x", "y" }) do
+    if #t ~= 6 or not (grids[dim] and #grids[dim] == 1 and grids[dim][1].has_labels) then
+      return nil
+    end
     local place = grids[dim][1].place
     local stride = place.down / place.up
     local corner = place.offset + 0.5 - stride / 2
@@ -197,7 +221,7 @@ local function dims_of(request, output)
   local names = given_names(request, output, #open)
   for dim, place in pairs(output.places) do
     if place.is_unlabelled and not names then
-      dims[#request.others + place.axis] = dim
+      dims[#request.others + place.axis] = output.grids[dim].name
     end
   end
   for i, axis in ipairs(names and open or {}) do
@@ -281,7 +305,8 @@ function M.dataset(request, outputs)
   local grids = name_grids(request, outputs)
   local frame = { vars = {}, coords = {}, is_dataset = true, companions = companions_for(request, grids) }
   for i, output in ipairs(outputs) do
-    local spec = { name = output.name, dims = dims_of(request, output), array = output.array, files = request.files }
+    output.dims = dims_of(request, output)
+    local spec = { name = output.name, dims = output.dims, array = output.array, files = request.files }
     local encoding = { chunks = output.is_tiled and output.array.chunks or nil }
     frame.vars[i] = frames.change(spec, { attrs = attrs_of(request, output), encoding = encoding })
     for _, name in ipairs(text.sorted_keys(request.coords)) do

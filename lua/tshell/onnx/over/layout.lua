@@ -3,18 +3,18 @@
 -- Each dimension of the model's input is taken whole, or is cut into windows: see cuts.lua. A layout has:
 --   cuts      those of the dimensions that are cut
 --   sizes     lengths at which the model works. For an exact cut they differ from the data's by whole periods
---   results   by name: the `shape` and `dtype` that a run at those sizes gives, its `batch_axis`, and its `places`
+--   results   by name: the `shape` and `dtype` that a run at those sizes gives, its `batch_axis`, and its `places`,
+--             of which places.lua tells
 --   batch     the samples in a run
---
--- A place tells where a result has a dimension of the input. It has the `axis`, from 1 and without the batch; the
--- `length` over all the data; and as in track.lua `down`, `up` and `offset`. One that has only its name from the input,
--- as three classes have from three bands, `is_unlabelled`.
 local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local cuts = require("tshell.onnx.over.cuts")
+local graphs = require("tshell.onnx.look.graphs")
+local places = require("tshell.onnx.over.places")
 local results = require("tshell.onnx.over.results")
 local rules = require("tshell.onnx.over.rules")
 local survey = require("tshell.onnx.over.survey")
+local text = require("tshell.base.text")
 local tiles = require("tshell.onnx.over.tiles")
 local track = require("tshell.onnx.over.track")
 
@@ -22,6 +22,9 @@ local M = {}
 
 -- Beyond this, the float32 lengths of a Resize are not exact, and so the whole cannot be asked about.
 local MOST_CHECKED_LENGTH = 1 << 22
+
+-- How far a length that the model takes is looked for, and the longest tile that is a sample for calibration.
+local MOST_SEARCHED, LONGEST_SAMPLE = 256, 256
 
 local PAD_ADVICE = 'pad = "reflect", "edge" or a number extends the data, and crops the result'
 
@@ -43,11 +46,14 @@ function Layout:find_spatial()
     local followed, declared = track.new(self.network, self.outputs, self.sizes, dim), request.declared[dim]
     local is_resized = declared and declared ~= request.sizes[dim]
     self.tracks[dim] = followed
-    if survey.is_spatial(followed, declared) or self:is_named(dim) or is_resized and not followed:obstacle() then
+    local obstacle = followed:obstacle()
+    if self:is_named(dim) and not followed.is_spatial and obstacle and obstacle.reason == rules.FEATURES then
+      request:refuse_shapes("'%s' cannot be cut, since %s", dim, survey.describe(obstacle))
+    elseif survey.is_spatial(followed, declared) or self:is_named(dim) or is_resized and not obstacle then
       self.spatial[dim] = true
       table.insert(self.spatial, dim)
     elseif is_resized then
-      request:refuse_shapes("'%s' must have the length %d", dim, declared)
+      request:refuse_shapes("the dimension in the place of '%s' must have the length %d", dim, declared)
     end
   end
 end
@@ -81,17 +87,29 @@ function Layout:congruent_track(followed, length)
   end
 end
 
+-- For a length at which the model is not local, or which it does not take, although it is local at others.
+function Layout:goes_without_padding(dim)
+  local length, is_padded = self.request.sizes[dim], self.request.options.pad ~= nil
+  if self:takes(dim, length) then
+    return not is_padded or (self:option("tile", dim) or 0) >= length
+  end
+  return not is_padded and self:option("overlap", dim) ~= nil
+end
+
 -- For a local dimension that the graph takes at any length. Tells whether it could be cut so.
 function Layout:cut_freely(dim)
   local followed, length = self.tracks[dim], self.request.sizes[dim]
   local own, period = followed.sizes[dim], followed.period
   local whole, congruent = length, self:congruent_track(followed, length)
-  if not congruent and self:option("overlap", dim) and not self.request.options.pad then
-    return false
-  elseif congruent then
+  if congruent then
     followed = congruent
   else
     whole = length + (own - length) % period
+    if self:goes_without_padding(dim) then
+      self.obstacles[dim] = followed:at(length):obstacle() or followed:objection(length)
+      self.exact_lengths[dim] = whole
+      return false
+    end
   end
   while whole < MOST_CHECKED_LENGTH and followed:objection(whole) do
     if whole >= followed.sizes[dim] then
@@ -122,7 +140,7 @@ function Layout:cut_at_declared(dim)
   elseif cut.whole == fixed then
     cut.tile = period << 24
   elseif cut.tile <= 0 then
-    self.obstacles[dim] = { node = self.obstacles[dim].node, reason = "fixes a size that is less than the reach" }
+    self.obstacles[dim] = { node = self.obstacles[dim].node, reason = "fixes a size that holds no exact tile" }
     return false
   end
   if cut.whole ~= length then
@@ -146,55 +164,128 @@ function Layout:cut_exactly(dim)
   if not self.obstacles[dim] then
     return self:cut_freely(dim)
   end
-  return self.request.declared[dim] ~= nil and self:cut_at_declared(dim)
+  if not self.request.declared[dim] then
+    return false
+  elseif survey.fitting_node(followed) then
+    self.obstacles[dim] = survey.fitting_node(followed)
+    return false
+  end
+  return self:cut_at_declared(dim)
+end
+
+-- An input or a tensor that has cells of its own where the dimension is, but does not have the dimension; or nil.
+function Layout:misaligned_input(dim)
+  local obstacle, request = self.obstacles[dim], self.request
+  if not (obstacle and obstacle.reason == rules.POSITIONS) then
+    return nil
+  end
+  local graph = graphs.get(self.network.model)
+  for _, operand in ipairs(obstacle.node.inputs) do
+    local needs = self.tracks[dim].grids[operand] and {} or select(2, graphs.needed(graph, {}, { operand }))
+    for _, input in ipairs(request.inputs) do
+      if needs[input.name] and not self.tracks[dim].grids[input.name] then
+        return input.name
+      end
+    end
+    for _, name in ipairs(text.sorted_keys(request.constants)) do
+      if needs[name] and request.constants[name].size > 1 then
+        return name
+      end
+    end
+  end
+end
+
+--- "tile = {48, 64} to take it whole"
+function Layout:whole_advice()
+  local lengths = {}
+  for i, dim in ipairs(self.spatial) do
+    lengths[i] = self.request.sizes[dim]
+  end
+  return ("tile = {%s} to take it whole"):format(table.concat(lengths, ", "))
 end
 
 function Layout:refuse_not_local(dim, advice)
-  local obstacle = self.obstacles[dim]
-  local cause = obstacle and survey.describe(obstacle) or "it does not take that length in one piece"
-  self.request:refuse_shapes("it is not local along '%s', since %s: %s", dim, cause, advice)
+  local obstacle, misaligned = self.obstacles[dim], self:misaligned_input(dim)
+  if misaligned then
+    local message = "to be cut along '%s', '%s' must be a variable with that dimension too; or give %s"
+    self.request:refuse_shapes(message, dim, misaligned, self:whole_advice())
+  end
+  local cause = obstacle and survey.describe(obstacle) or "it does not depend on that dimension"
+  if self.exact_lengths[dim] then
+    local more = "%s. Its tiles are exact at lengths such as %d, and %s"
+    advice = more:format(advice, self.exact_lengths[dim], PAD_ADVICE)
+  end
+  local outputs = table.concat(self.outputs, "' or '")
+  self.request:refuse_shapes("'%s' is not local along '%s', since %s: %s", outputs, dim, cause, advice)
 end
 
-function Layout:fails_at(dim, length)
-  return self.network:view(track.resized(self.sizes, dim, length)):first_unknown(self.nodes) ~= nil
+function Layout:takes(dim, length)
+  return not self.network:view(track.resized(self.sizes, dim, length)):first_unknown(self.nodes)
 end
 
--- A model that is not local may not take the whole either, and then tiles are the way out.
-function Layout:refuse_sizes(reason)
-  for _, dim in ipairs(self.spatial) do
-    local obstacle = self.obstacles[dim]
-    if obstacle and not self.is_chosen[dim] and not self.cut_of[dim] and obstacle.reason ~= rules.UNKNOWN then
-      self:refuse_not_local(dim, ("give tile and overlap, for it does not take the whole: %s"):format(reason))
+-- From a length on, upwards or downwards, the first that the model takes. Nil if there is none near, or if inference
+-- cannot tell.
+function Layout:nearest_taken(dim, length, direction)
+  for distance = 0, self:takes(dim, self.sizes[dim]) and MOST_SEARCHED or -1 do
+    local tried = length + direction * distance
+    if tried > 0 and self:takes(dim, tried) then
+      return tried
     end
   end
-  self.request:refuse_shapes("%s", reason)
+end
+
+-- The length of a window that holds all of a dimension, which is padded if need be.
+function Layout:whole_window(dim)
+  local length = self.request.sizes[dim]
+  local taken = self:nearest_taken(dim, length, 1) or length
+  if taken ~= length and not self.request.options.pad then
+    local advice = "give tile and overlap to blend tiles. It takes a length of %d but not %d, and %s"
+    self:refuse_not_local(dim, advice:format(taken, length, PAD_ADVICE))
+  end
+  return taken
+end
+
+function Layout:check_tile(dim, tile, overlap)
+  if not overlap or self:misaligned_input(dim) then
+    local advice = ("give overlap, and tiles of %d are blended"):format(tile)
+    if not self.request.declared[dim] then
+      advice = ("%s; or %s"):format(advice, self:whole_advice())
+    end
+    self:refuse_not_local(dim, advice)
+  elseif overlap >= tile then
+    self.request:fail("along '%s', the overlap of %d must be less than the tile of %d", dim, overlap, tile)
+  end
+  local taken = self:nearest_taken(dim, tile, 1) or tile
+  if taken ~= tile then
+    self.request:refuse_shapes("along '%s' it takes a tile of %d, but not one of %d", dim, taken, tile)
+  end
 end
 
 -- Sets the length that runs have along a dimension that is not local.
 function Layout:choose_window(dim)
-  local length, declared = self.request.sizes[dim], self.request.declared[dim]
+  local request = self.request
+  local length, declared = request.sizes[dim], request.declared[dim]
   local tile, overlap = self:option("tile", dim), self:option("overlap", dim)
   if declared == length and not overlap and not self:is_named(dim) then
     tile = length
-  elseif not declared and tile and tile > length and not (self.request.options.pad and self:fails_at(dim, length)) then
-    tile = length
+  elseif request.is_sampled then
+    overlap = 0
+    tile = tile or declared or self:nearest_taken(dim, math.min(length, LONGEST_SAMPLE), -1)
   end
   self.is_chosen[dim] = (tile or declared) ~= nil
   tile = tile or declared or length
-  if self.request.is_sampled then
-    overlap = 0
-  end
-  if tile < length and not overlap then
-    self:refuse_not_local(dim, ("give overlap, and tiles of %d are blended"):format(tile))
-  elseif tile < length and overlap >= tile then
-    self.request:fail("along '%s', the overlap of %d must be less than the tile of %d", dim, overlap, tile)
+  if tile < length then
+    self:check_tile(dim, tile, overlap)
+  elseif not declared then
+    tile = self:whole_window(dim)
   elseif tile > length then
     self:require_pad(dim, tile)
   end
   self.sizes = track.resized(self.sizes, dim, tile)
-  if tile ~= length then
-    local step = tile > length and tile or tile - overlap
-    self:add_cut(cuts.blended({ dim = dim, whole = math.max(length, tile), tile = tile, step = step }))
+  if tile < length then
+    self:add_cut(cuts.blended({ dim = dim, whole = length, tile = tile, step = tile - overlap }))
+  elseif tile > length then
+    self:add_cut(cuts.blended({ dim = dim, whole = tile, tile = tile, step = tile, holds_all = true }))
   end
 end
 
@@ -204,7 +295,7 @@ function Layout:describe_results()
   for _, name in ipairs(self.outputs) do
     local result, reason = results.describe(network, name, self.sizes, network.fixed_batch or 1)
     if not result then
-      self:refuse_sizes(reason)
+      self.request:refuse_shapes("%s", reason)
     elseif result.shape then
       result.name = name
       result.places = {}
@@ -217,111 +308,10 @@ function Layout:describe_results()
   end
 end
 
-local function place_on(result, grid)
-  local place = { axis = grid.axis, length = grid.length, down = grid.down, up = grid.up, offset = grid.offset }
-  if result.batch_axis and result.batch_axis < grid.axis then
-    place.axis = grid.axis - 1
-  end
-  return place
-end
-
--- Padding adds cells to a result, which are left out again.
-function Layout:crop(place, cut)
-  place.length = place.length - (cut.whole - self.request.sizes[cut.dim]) * place.up // place.down
-  place.length = math.max(place.length, 0)
-  return place
-end
-
-function Layout:place_exactly(result, cut)
-  local grid = cut.track.grids[result.name]
-  if grid then
-    local place = place_on(result, grid)
-    place.length = cut.track:length_of(result.name, cut.whole)
-    place.offset = cut.track:offset_of(result.name)
-    return self:crop(place, cut)
-  end
-end
-
--- A result that lacks the dimension has one cell for each window, on an axis after its own.
-function Layout:place_by_window(result, cut)
-  if self.request.options.pad then
-    cut.whole = cut.whole + (cut.tile - cut.whole) % cut.step
-  end
-  cut.gives_one_cell = true
-  result.added_axes = (result.added_axes or 0) + 1
-  local axis = #result.shape - (result.batch_axis and 1 or 0) + result.added_axes
-  return { axis = axis, length = cut:count(), in_window = 1, down = cut.step, up = 1, offset = (cut.tile - 1) / 2 }
-end
-
--- Each window must start at a whole cell of the result.
-function Layout:place_blended(result, cut)
-  local grid = results.find_grid(self.network, result, self.sizes, cut.dim, self.spatial)
-  if not grid then
-    return self:place_by_window(result, cut)
-  end
-  local place = place_on(result, grid)
-  cut.step = math.max(cut.step // grid.down, 1) * grid.down
-  if (cut.whole - cut.tile) % grid.down ~= 0 then
-    cut.whole = cut.whole + (cut.tile - cut.whole) % grid.down
-    self:require_pad(cut.dim, cut.whole, grid.down)
-  end
-  place.in_window = grid.length
-  place.length = grid.length + (cut.whole - cut.tile) * grid.up // grid.down
-  place.is_blended = result.dtype:find("float") ~= nil
-  if cut.whole > cut.tile and cut:cells_in_tile(place) > grid.length then
-    local least = cut.tile - grid.length * grid.down // grid.up
-    self.request:fail("'%s' is smaller than its tile, so the overlap must be at least %d", result.name, least)
-  end
-  return self:crop(place, cut)
-end
-
-function Layout:place_whole(result, dim)
-  local grid
-  if self.spatial[dim] then
-    grid = results.find_grid(self.network, result, self.sizes, dim, self.spatial)
-  else
-    local followed = track.new(self.network, { result.name }, self.sizes, dim)
-    grid = not followed:obstacle() and followed.grids[result.name]
-  end
-  if grid and self.spatial[dim] and not self.is_chosen[dim] then
-    local advice = "give tile and overlap to blend tiles, or tile = %d to take it whole"
-    self:refuse_not_local(dim, advice:format(self.sizes[dim]))
-  end
-  return grid and place_on(result, grid) or nil
-end
-
--- An axis that is like one of the input's, in place and in length, has its name.
-function Layout:add_like_axes(result)
-  local dims, is_taken = self.request.inputs[1].dims, {}
-  for _, place in pairs(result.places) do
-    is_taken[place.axis] = true
-  end
-  for axis, dim in ipairs(result.batch_axis == 1 and #result.shape == #dims + 1 and dims or {}) do
-    local is_free = not is_taken[axis] and not result.places[dim] and not self.spatial[dim]
-    if is_free and result.shape[axis + 1] == self.sizes[dim] then
-      result.places[dim] = { axis = axis, length = self.sizes[dim], is_unlabelled = true }
-    end
-  end
-end
-
-function Layout:place(result)
-  for _, dim in ipairs(self.request.dims) do
-    local cut = self.cut_of[dim]
-    if not cut then
-      result.places[dim] = self:place_whole(result, dim)
-    elseif cut.is_exact then
-      result.places[dim] = self:place_exactly(result, cut)
-    else
-      result.places[dim] = self:place_blended(result, cut)
-    end
-  end
-  self:add_like_axes(result)
-end
-
 -- A result without a dimension, such as a class, takes it whole if nothing else is said. That must fit.
 function Layout:require_room()
   for _, dim in ipairs(self.spatial) do
-    if not self.cut_of[dim] and not self.is_chosen[dim] and tiles.bytes_of_run(self) > array.budget then
+    if self.is_chosen[dim] == false and tiles.bytes_of_run(self) > array.budget then
       self:refuse_not_local(dim, "the whole of it does not fit ts.memory_budget, so give tile and overlap")
     end
   end
@@ -344,7 +334,7 @@ end
 ---@return table
 function M.new(request, network, outputs)
   local self = setmetatable({ request = request, network = network, outputs = outputs }, Layout)
-  for field in ("tracks spatial cuts cut_of obstacles is_chosen results"):gmatch("%S+") do
+  for field in ("tracks spatial cuts cut_of obstacles is_chosen exact_lengths results"):gmatch("%S+") do
     self[field] = {}
   end
   self.nodes = network:nodes_for(outputs)
@@ -368,7 +358,7 @@ function M.new(request, network, outputs)
   end
   for _, name in ipairs(outputs) do
     if self.results[name] and not request.is_sampled then
-      self:place(self.results[name])
+      places.find(self, self.results[name])
     end
   end
   self.peak = network:peak(self.sizes, self.nodes)

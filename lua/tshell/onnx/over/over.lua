@@ -3,18 +3,20 @@
 --   request.lua               checks the data and the options
 --   network.lua               a copy of the model for inputs of any size, and its shapes
 --   rules.lua, track.lua      follow a dimension through the graph, and find the windows that give exact results
---   layout.lua                decides how each dimension is cut: see cuts.lua, tiles.lua and results.lua
+--   layout.lua                decides how each dimension is cut: see cuts.lua, tiles.lua, results.lua and places.lua
 --   compute.lua               the lazy array of an output; feed.lua reads for it, and gaps.lua sees to missing cells
 --   sequence.lua              the same for a stateful model
 --   labels.lua                makes the dataset
 --
 -- Each output has a layout of its own, and runs only the nodes that it needs. So an early layer is cheap to look at,
 -- and is exact even if a later one is not local.
+local array = require("tshell.dataset.array")
 local compute = require("tshell.onnx.over.compute")
 local core = require("tshell.core")
 local find = require("tshell.onnx.look.find")
 local labels = require("tshell.onnx.over.labels")
 local layouts = require("tshell.onnx.over.layout")
+local lazy = require("tshell.dataset.lazy")
 local naming = require("tshell.onnx.naming")
 local networks = require("tshell.onnx.over.network")
 local private = require("tshell.onnx.private")
@@ -49,6 +51,22 @@ local function note_unused_options(request, all)
   end
 end
 
+local function without_hidden_axes(request, a, places)
+  local dropped, shown = {}, {}
+  for _, place in pairs(places) do
+    dropped[#request.others + place.axis] = place.is_hidden or nil
+  end
+  if not next(dropped) then
+    return a, places
+  end
+  for dim, place in pairs(places) do
+    if not place.is_hidden then
+      shown[dim] = place -- only axes after these are hidden
+    end
+  end
+  return lazy.slice(a, array.slab(a.shape), dropped), shown
+end
+
 local function stateless_outputs(request, names)
   local network = networks.new(request.model, request.inputs, request.constants)
   local outputs, all = {}, {}
@@ -58,7 +76,9 @@ local function stateless_outputs(request, names)
     if result then
       local a = compute.array(layout, result)
       a.recipe = recipe_of(request, network.model, name)
-      table.insert(outputs, { value = name, array = a, places = result.places, is_tiled = layout.cuts[1] ~= nil })
+      local output = { value = name, is_tiled = layout.cuts[1] ~= nil }
+      output.array, output.places = without_hidden_axes(request, a, result.places)
+      table.insert(outputs, output)
       table.insert(all, layout)
     elseif request.options.outputs or #names == 1 then
       request:fail("'%s' is no tensor, so it cannot be a variable", name)

@@ -59,7 +59,11 @@ function Request:members(data, names)
   elseif dataset.is_dataset(data) then
     local members, found = values.members(data), {}
     for _, name in ipairs(names) do
-      found[name] = members[name] or members[values.plain_name(name)]
+      local member = members[name] or members[values.plain_name(name)]
+      if member == nil or variable.is_variable(member) and variable.is_index(variable.spec(member)) then
+        self:fail("the dataset has no data variable '%s': give a variable, or a table of input = variable", name)
+      end
+      found[name] = member
     end
     return found
   elseif type(data) ~= "table" or getmetatable(data) or data[1] ~= nil then
@@ -102,10 +106,6 @@ function Request:add_input(name, v)
     self:fail("'%s' has a weight as its default, so it takes a tensor and no variable", name)
   end
   local spec = frame.vars[1]
-  local takes_floats = not port.dtype or port.dtype:find("float") or port.dtype:find("complex")
-  if spec.array.dtype:find("float") and not takes_floats then
-    self:fail("input '%s' takes %s, and its data is %s: convert that with astype", name, port.dtype, spec.array.dtype)
-  end
   local dims = self:dims_of(name, frame)
   table.insert(self.inputs, { name = name, spec = spec, dims = dims, dtype = port.dtype or spec.array.dtype })
   table.insert(self.frames, frame)
@@ -170,7 +170,8 @@ function Request:read_declared()
   for _, input in ipairs(self.inputs) do
     local shape = self.model.inputs[input.name].shape
     if shape and #shape ~= #input.dims + 1 then
-      self:refuse_shapes("it must name %s", text.count(math.max(#shape - 1, 0), "dimension"))
+      local hint = #shape == #input.dims + 2 and '; v:expand_dims("band") adds one of length 1' or ""
+      self:refuse_shapes("dims must name %s%s", text.count(math.max(#shape - 1, 0), "dimension"), hint)
     end
     for axis, dim in ipairs(input.dims) do
       if self.sizes[dim] == 0 then
@@ -230,8 +231,10 @@ function Request:read_options()
   if options.pad ~= nil and type(options.pad) ~= "number" then
     text.choose("pad, unless it is a number,", options.pad, PADS)
   end
-  if options.fill ~= nil and (type(options.fill) ~= "number" or options.fill ~= options.fill) then
+  if options.fill ~= nil and type(options.fill) ~= "number" then
     self:fail("fill must be a number")
+  elseif options.fill ~= options.fill or options.pad ~= options.pad then
+    self:fail("fill and pad cannot be NaN")
   end
   self.missing = text.choose("missing", options.missing or (options.fill and "fill" or "refuse"), MISSING)
   if options.fill and self.missing ~= "fill" and self.missing ~= "mask" then

@@ -5,24 +5,34 @@ local ts = require("tshell")
 
 local M = {}
 
+M.FITS = "stretches that axis to fit a length"
+
 local attribute = steps.attribute
 
--- The factor of a Resize on the case's axis, as a fraction. Nothing if it is none with a small denominator.
+-- A scale in float32 is taken for a fraction that is so near to it.
+local NEAR = 1e-6
+
+-- The factor of a Resize on the case's axis, as a fraction; and whether it is just that, with small terms.
 local function resize_ratio(case, scales)
-  local axes = case.node.attributes.axes
-  local place = case.axis
+  local axes, place = case.node.attributes.axes, case.axis
   if axes then
     place = steps.place_among(case, axes)
   end
+  local is_scaled = scales[1] and place
   for down = 1, steps.MOST_FACTOR do
     local up = case.result[case.axis] * down / case.shape[case.axis]
-    if scales[1] and place then
+    if is_scaled then
       up = scales[place] * down
     end
-    if up == math.floor(up) then
-      return math.floor(up), down
+    local whole = math.floor(up + 0.5)
+    if up == whole or is_scaled and math.abs(up - whole) < NEAR * up then
+      return whole, down, up == whole
     end
   end
+  if is_scaled then
+    return math.floor(scales[place] / NEAR + 0.5), math.floor(1 / NEAR + 0.5), false
+  end
+  return case.result[case.axis], case.shape[case.axis], false
 end
 
 -- The step's low and high, for cell 0 at position origin / step.up of the operand.
@@ -56,29 +66,39 @@ function M.resize(case)
   if scales == false then
     return nil, steps.VARIES
   end
-  local up, down = resize_ratio(case, scales or {})
-  if up and up == down and grid ~= "tf_crop_and_resize" and grid ~= "tf_half_pixel_for_nn" then
+  local up, down, is_simple = resize_ratio(case, scales or {})
+  if up == down and is_simple and grid ~= "tf_crop_and_resize" and grid ~= "tf_half_pixel_for_nn" then
     return steps.same(case.axis)
   end
   case.is_window = true
-  if not up then
-    return nil, "resizes by a ratio that is no simple fraction"
+  local length, new_length = case.shape[case.axis], case.result[case.axis]
+  local by_length = ("places its cells by the length of the whole axis, with %s"):format(grid)
+  if grid == "align_corners" and length > 1 and new_length > 1 then
+    local step = { axis = case.axis, down = length - 1, up = new_length - 1, low = 0, high = new_length, shift = 0 }
+    return step, by_length
   end
   -- In halves, so that the middles of cells are integers.
   local origins = { asymmetric = 0, half_pixel = down - up, tf_half_pixel_for_nn = down }
-  origins.pytorch_half_pixel = case.result[case.axis] > 1 and down - up or 0
-  if case.shape[case.axis] * up % down == 0 then
+  origins.pytorch_half_pixel = new_length > 1 and down - up or 0
+  if length * up % down == 0 then
     origins.half_pixel_symmetric = down - up
   end
-  if not origins[grid] then
-    return nil, ("places its cells by the length of the whole axis, with %s"):format(grid)
+  if not origins[grid] or up == 0 then
+    return nil, by_length
   end
   local step = { axis = case.axis, down = 2 * down, up = 2 * up, shift = origins[grid] / (2 * up) }
   set_support(step, case, origins[grid])
   if up > down and attribute(case, "mode", "nearest") == "nearest" then
     step.shift = (down / up - 1) / 2 -- it divides each cell
   end
-  return step
+  local is_scaled = scales and scales[1]
+  step.is_fitted = not is_scaled and up > 1 and down > 1
+  if is_simple then
+    return step
+  elseif is_scaled then
+    return step, "has a scale that float32 holds only roughly, so its cells drift along the axis"
+  end
+  return step, M.FITS
 end
 
 -- Whether the indices are those of a padding that mirrors, with the edge repeated or not.
@@ -100,8 +120,8 @@ end
 
 -- Whether they rise by `down` in every `up`, as those of the nearest cells do.
 local function repeating_step(case, indices)
-  local up, down = resize_ratio(case, {})
-  if not up or indices.size <= up then
+  local up, down, is_simple = resize_ratio(case, {})
+  if not is_simple or indices.size <= up then
     return nil
   end
   local rises = core.slice(indices, 0, up, indices.size) - core.slice(indices, 0, 0, indices.size - up)
@@ -112,6 +132,7 @@ local function repeating_step(case, indices)
   local origins = cycle * up - ts.arange(up, { device = "cpu" }) * down
   local step = { axis = case.axis, down = down, up = up, low = origins:min(), high = origins:max() }
   step.shift = up > down and (down / up - 1) / 2 or origins:mean() / up
+  step.is_fitted = up > 1 and down > 1
   step.pattern = table.concat(cycle:totable(), ",")
   return step
 end

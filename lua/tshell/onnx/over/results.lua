@@ -108,63 +108,74 @@ function M.find_batch(network, result, sizes)
   return false
 end
 
-local function centred(axis, down, up, length, result)
+-- The cells of the result divide the input's evenly, or take in whole ones; or nil.
+local function in_proportion(result, axis, length)
   local grid = { axis = axis, length = result.shape[axis] }
-  grid.down, grid.up = track.fraction(down, up)
-  grid.offset = (length - 1 - (grid.length - 1) * down / up) / 2
-  return grid
+  if grid.length > 1 and (grid.length % length == 0 or length % grid.length == 0) then
+    grid.down, grid.up = track.fraction(length, grid.length)
+    grid.offset = (grid.down / grid.up - 1) / 2
+    return grid
+  end
 end
 
 -- As a vision transformer's mask does, the result may end in axes that are one multiple of the input's.
-local function grid_by_proportion(network, result, sizes, dim, spatial)
-  local dims, grid = network.inputs[1].dims, nil
-  if #spatial < 2 and #result.shape ~= #dims + 1 then
-    return nil
-  end
-  local ratio
+local function axis_by_proportion(network, result, sizes, dim, spatial)
+  local dims, found, ratio = network.inputs[1].dims, nil, nil
   for place, own in ipairs(dims) do
     local axis = place + #result.shape - #dims
     if spatial[own] then
-      local length = axis > 1 and result.shape[axis] or 1
-      local is_multiple = length % sizes[own] == 0 or sizes[own] % length == 0
-      if length == 1 or not is_multiple or (ratio or sizes[own] / length) ~= sizes[own] / length then
+      if axis < 2 or not in_proportion(result, axis, sizes[own]) then
         return nil
       end
-      ratio = sizes[own] / length
-      if own == dim then
-        grid = centred(axis, sizes[own], length, sizes[own], result)
+      ratio = ratio or sizes[own] / result.shape[axis]
+      if ratio ~= sizes[own] / result.shape[axis] then
+        return nil
+      elseif own == dim then
+        found = axis
       end
     end
   end
-  return grid
+  return found
 end
 
---- Where a result that is not local has a dimension, as a grid of track.lua; or nil.
----@param network table
----@param result table
----@param sizes table
----@param dim string
----@param spatial table the spatial dimensions, as a list and as a set
----@return table?
-function M.find_grid(network, result, sizes, dim, spatial)
-  local followed = track.new(network, { result.name }, sizes, dim)
-  local grid = followed.grids[result.name]
-  if grid then
-    grid.offset = followed:offset_of(result.name)
-  end
-  local growth = PROBING_GROWTH * (grid and grid.down or 1)
-  local larger = network:view(track.resized(sizes, dim, sizes[dim] + growth)):shape(result.name)
+-- For a dimension that the graph has lost sight of, as in attention. A result with too few axes has flattened it.
+local function guess_axis(network, result, sizes, dim, spatial)
+  local rank = #network.inputs[1].dims + 1
+  local larger = network:view(track.resized(sizes, dim, sizes[dim] + PROBING_GROWTH)):shape(result.name)
   local axes = M.differing_axes(result.shape, larger)
-  if not axes then
-    return grid or grid_by_proportion(network, result, sizes, dim, spatial)
-  elseif #axes ~= 1 or larger[axes[1]] < result.shape[axes[1]] then
+  if axes and #axes == 1 and result.shape[axes[1]] == sizes[dim] then
+    return axes[1]
+  elseif #result.shape < rank and (#spatial < 2 or #result.shape <= #spatial) then
     return nil
+  elseif not axes then
+    return axis_by_proportion(network, result, sizes, dim, spatial)
   end
-  local probed = centred(axes[1], growth, larger[axes[1]] - result.shape[axes[1]], sizes[dim], result)
-  if grid and grid.axis == probed.axis and grid.down == probed.down and grid.up == probed.up then
+  return #axes == 1 and axes[1] or nil
+end
+
+--- Where a result that is not local has a dimension, as a grid of track.lua; or nil. If only its axis is known, and not
+--- where its cells lie, it `is_unlabelled`.
+---@param layout table
+---@param result table
+---@param dim string
+---@return table?
+function M.find_grid(layout, result, dim)
+  local length = layout.sizes[dim]
+  local followed = track.new(layout.network, { result.name }, layout.sizes, dim)
+  local grid = followed.grids[result.name]
+  local axis = grid and grid.axis or guess_axis(layout.network, result, layout.sizes, dim, layout.spatial)
+  if not axis then
+    return nil
+  elseif result.shape[axis] == length then
+    return { axis = axis, length = length, down = 1, up = 1, offset = 0 }
+  end
+  -- Tiles follow one another by the ratio of the lengths, also where a Resize aligns the corners of each.
+  local is_uneven = grid and grid.down > 1 and grid.up > 1 and layout.cut_of[dim]
+  if grid and not is_uneven then
     return grid
   end
-  return probed
+  local unlabelled = { axis = axis, length = result.shape[axis], is_unlabelled = true }
+  return in_proportion(result, axis, length) or grid or unlabelled
 end
 
 return M

@@ -10,12 +10,12 @@ local axis_of, place_among = steps_of.axis_of, steps_of.place_among
 local same, shifted = steps_of.same, steps_of.shifted
 
 M.FEATURES = "takes that axis as features"
+M.POSITIONS = "has an operand that differs from place to place"
 M.PICKS = "picks cells along that axis"
 M.RESHAPES = "merges that axis with others"
 M.UNKNOWN = "may combine cells that lie far apart"
 local SPANS = "spans the whole axis"
 local VARIES = steps_of.VARIES
-local POSITIONS = "has an operand that differs from place to place"
 
 local RULES = {}
 
@@ -29,7 +29,8 @@ end
 local function has_fixed_operand(case, axis)
   for place, name in ipairs(case.node.inputs) do
     local shape = case.view:shape(name)
-    if shape and not case.is_followed(place) and (shape[axis + #shape - #case.result] or 1) > 1 then
+    local has_cells = shape and (shape[axis + #shape - #case.result] or 1) > 1
+    if has_cells and not case.is_followed(place) and not case.is_uniform(place) then
       return true
     end
   end
@@ -41,7 +42,7 @@ local function elementwise(case)
   if case.result[axis] ~= case.shape[case.axis] then
     return nil, SPANS
   elseif has_fixed_operand(case, axis) then
-    return nil, POSITIONS
+    return nil, M.POSITIONS
   end
   return same(axis)
 end
@@ -68,7 +69,7 @@ add("QuantizeLinear DequantizeLinear com.microsoft.QuantizeLinear com.microsoft.
   local scales = case.view:shape(case.node.inputs[2]) or {}
   local is_their_axis = axis_of(attribute(case, "axis", 1), #case.shape) == case.axis
   if case.place > 1 or #scales > 1 or #scales == 1 and scales[1] > 1 and is_their_axis then
-    return nil, POSITIONS
+    return nil, M.POSITIONS
   end
   return same(case.axis)
 end)
@@ -257,6 +258,13 @@ local function along_axis(default)
   end
 end
 
+function RULES.Tile(case)
+  if case.result[case.axis] ~= case.shape[case.axis] then
+    return nil, "repeats that axis"
+  end
+  return same(case.axis)
+end
+
 RULES.Split = along_axis(0)
 add("LpNormalization TopK", along_axis(-1))
 
@@ -363,7 +371,8 @@ function RULES.Gemm(case)
 end
 
 -- The inputs from which on an operator takes only settings, such as shapes.
-local SETTINGS_FROM = { CastLike = 2, Expand = 2, Reshape = 2, Resize = 2, Slice = 2, Split = 2, Upsample = 2 }
+local SETTINGS_FROM =
+  { CastLike = 2, Expand = 2, Reshape = 2, Resize = 2, Slice = 2, Split = 2, Tile = 2, Upsample = 2 }
 
 M.SHAPE_READERS = text.set_of("Shape Size")
 
@@ -376,6 +385,13 @@ function M.is_setting(node, place)
     return place == 2
   end
   return place >= (SETTINGS_FROM[node.op] or math.huge)
+end
+
+--- Whether a node works cell by cell.
+---@param node table
+---@return boolean
+function M.is_elementwise(node)
+  return M.of(node) == elementwise
 end
 
 --- The rule of a node's operator, or nil.

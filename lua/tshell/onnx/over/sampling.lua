@@ -26,6 +26,7 @@ local function tile_length(layout, cut)
     return layout.sizes[cut.dim]
   end
   local usual = math.max(math.floor(CELLS_IN_TILE ^ (1 / #layout.cuts)), cut.margin_length)
+  usual = math.min(usual, cut.whole * 3 // 4 + 1)
   local wanted, period = layout:option("tile", cut.dim) or usual, cut.track.period
   local length = wanted + (cut.whole - wanted) % period
   while length < cut.whole and cut.track:objection(length) do
@@ -72,6 +73,7 @@ local function read_sample(request, load)
     end
     tensors[i] = core.copy(x)
     gaps.fill(request, tensors[i])
+    tensors[i] = feed.in_dtype(request, request.inputs[i], tensors[i])
   end
   return tensors
 end

@@ -181,6 +181,7 @@ function Sequence:advance(cursor, load, tensors, number, samples)
     if request.missing ~= "refuse" then
       masks[input] = gaps.fill(request, inputs[input.name])
     end
+    inputs[input.name] = feed.in_dtype(request, input, inputs[input.name])
   end
   local y = self:arranged(self:step(cursor.stream, inputs))
   return gaps.are_marked(request) and self:marked(y, cursor, masks) or y

@@ -9,6 +9,9 @@
 -- and that its middle lies at j * down / up + shift. With `mirrors`, cells beyond an end are taken from inside it.
 -- `is_window` marks the operators that make an axis a spatial one. A `pattern` is any text that must not
 -- change with the input's size either.
+--
+-- A rule may give both a step and a reason. The step then only tells where the result's cells lie. One that
+-- `is_fitted` has its ratio from two lengths, and the ratio is no whole number.
 local M = {}
 
 -- A change of resolution by a fraction with larger terms repeats itself too seldom to be tiled.

@@ -1,4 +1,5 @@
 -- Finds sizes at which a model works, and what it does to each dimension there.
+local resampling = require("tshell.onnx.over.resampling")
 local rules = require("tshell.onnx.over.rules")
 local track = require("tshell.onnx.over.track")
 
@@ -63,6 +64,14 @@ end
 ---@return table?
 function M.binding_node(followed)
   return followed:objection(followed.sizes[followed.dim] + 2 * followed.period)
+end
+
+--- For a length that is written into the graph: the node that keeps even tiles of that length from being exact, or nil.
+--- A Resize from 9 cells to 33 is meant to undo a stride of 4, so its own ratio says nothing of a longer input.
+---@param followed table
+---@return table?
+function M.fitting_node(followed)
+  return followed.fitting_node and { node = followed.fitting_node, reason = resampling.FITS } or nil
 end
 
 --- "node 'pool' (GlobalAveragePool) spans the whole axis"

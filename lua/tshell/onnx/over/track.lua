@@ -26,6 +26,9 @@ local M = {}
 
 local SIZED = "depends on the size of the input"
 
+-- A stride with larger terms is given up, so that the next step cannot overflow.
+local MOST_TERM = 1 << 36
+
 local Track = {}
 Track.__index = Track
 
@@ -64,18 +67,29 @@ local function grid_after(grid, step, length)
   local stride = grid.down / grid.up
   local after = { axis = step.axis, length = length, offset = grid.offset + step.shift * stride }
   after.down, after.up = M.fraction(grid.down * step.down, grid.up * step.up)
+  after.spread = grid.spread
   after.blur = grid.blur + (step.high - step.low + step.up - 1) / step.up * stride
   return after
 end
 
--- Where branches meet, the one that has seen the fewest cells, such as a skip connection, says where the cells lie.
+local function lie_alike(grid, other)
+  return grid.axis == other.axis and grid.down == other.down and grid.up == other.up
+end
+
+-- Where branches meet, the one with the least `blur` says where the cells lie: it has seen the fewest, as a skip
+-- connection has. Between equal ones, such as the two sides of a difference, they lie in the middle of their `spread`.
 local function joined(grid, other)
-  if grid.axis ~= other.axis or grid.down ~= other.down or grid.up ~= other.up then
-    return nil
-  elseif other.blur < grid.blur then
+  if other.blur < grid.blur then
     return other
+  elseif other.blur > grid.blur or not lie_alike(grid, other) then
+    return grid
   end
-  return grid
+  local least = math.min(grid.offset - grid.spread, other.offset - other.spread)
+  local most = math.max(grid.offset + grid.spread, other.offset + other.spread)
+  local both = { axis = grid.axis, length = grid.length, down = grid.down, up = grid.up, blur = grid.blur }
+  both.offset = (least + most) / 2
+  both.spread = (most - least) / 2
+  return both
 end
 
 local function have_one_shape(a, b)
@@ -90,6 +104,9 @@ function Track:step_for(node, place, output)
   case.result = self.view:shape(node.outputs[output])
   function case.is_followed(other)
     return self.grids[node.inputs[other]] ~= nil
+  end
+  function case.is_uniform(other)
+    return self.uniform[node.inputs[other]]
   end
   if not rule or not case.result then
     return nil, rules.UNKNOWN
@@ -113,15 +130,19 @@ function Track:follow(node, output)
     if before then
       local step, reason = self:step_for(node, place, output)
       local after = step and grid_after(before, step, result[step.axis])
-      if step then
+      if step and not reason then
         table.insert(self.links, { node = node, from = operand, to = name, step = step })
-      elseif have_one_shape(result, self.view:shape(operand)) then
+        self.fitting_node = self.fitting_node or step.is_fitted and node
+      elseif not step and have_one_shape(result, self.view:shape(operand)) then
         after = before -- it is not local, but its cells still lie where they did
       end
-      if grid and after and not joined(grid, after) then
-        reason = "joins values whose cells lie differently"
-      elseif after then
+      if after and math.max(after.down, after.up) < MOST_TERM then
+        if grid and not lie_alike(grid, after) then
+          reason = reason or "joins values whose cells lie differently"
+        end
         grid = joined(grid or after, after)
+      elseif after then
+        reason = reason or rules.UNKNOWN
       end
       objection = objection or reason
     end
@@ -133,7 +154,7 @@ end
 function Track:note_sized_operands(node)
   for place, operand in ipairs(node.inputs) do
     local is_arranging = rules.is_setting(node, place) or node.op == "Gather" and place == 2
-    if self.sized[operand] and not self.grids[operand] and not is_arranging then
+    if self.sized[operand] and not self.grids[operand] and not is_arranging and not self.uniform[operand] then
       local numbers = self.view:numbers(operand)
       if not numbers then
         return SIZED
@@ -144,6 +165,25 @@ function Track:note_sized_operands(node)
       self.marks[node] = (self.marks[node] or "") .. table.concat(numbers, ",") .. ";"
     end
   end
+end
+
+-- Whether a node gives one number in every cell, as `ones_like` does, and the same at every size.
+function Track:is_uniform(node)
+  local function is_one_number(name)
+    local shape = self.view:shape(name)
+    local is_plain = shape and not (self.sized[name] or self.obstacles[name] or self.grids[name])
+    return name == "" or self.uniform[name] or is_plain and self.view:numbers(name) and #self.view:numbers(name) == 1
+  end
+  if node.op == "ConstantOfShape" then
+    return true
+  elseif node.op == "Expand" then
+    return is_one_number(node.inputs[1])
+  end
+  local is_uniform = rules.is_elementwise(node) and node.op ~= "Dropout"
+  for _, name in ipairs(node.inputs) do
+    is_uniform = is_uniform and is_one_number(name)
+  end
+  return is_uniform
 end
 
 function Track:inherited_obstacle(node)
@@ -166,13 +206,14 @@ function Track:visit(node, number)
     self.sized[node.outputs[1]] = (self.grids[operand] or self.obstacles[operand] or self.sized[operand]) and true
     return
   end
+  self.uniform[node.outputs[1]] = self:is_uniform(node)
   local is_sized = false
   for _, operand in ipairs(graphs.reads(node)) do
     is_sized = is_sized or self.sized[operand] and not self.grids[operand]
   end
   local inherited = self:inherited_obstacle(node)
   if inherited and inherited.reason == rules.RESHAPES and TELLING[node.op] then
-    inherited = { node = node, reason = "spans the whole axis", number = inherited.number }
+    inherited = { node = node, reason = "takes that axis once it is merged with others", number = inherited.number }
   end
   for output, name in ipairs(node.outputs) do
     if name ~= "" then
@@ -330,13 +371,14 @@ end
 function M.new(network, outputs, sizes, dim)
   local self = setmetatable({ network = network, outputs = outputs, sizes = sizes, dim = dim, period = 1 }, Track)
   self.view = network:view(sizes)
-  for field in ("grids obstacles sized marks links objections"):gmatch("%S+") do
+  for field in ("grids obstacles sized uniform marks links objections"):gmatch("%S+") do
     self[field] = {}
   end
   for _, input in ipairs(network.inputs) do
     for i, own in ipairs(input.dims) do
       if own == dim then
-        self.grids[input.name] = { axis = i + 1, length = sizes[dim], down = 1, up = 1, offset = 0, blur = 0 }
+        local grid = { axis = i + 1, length = sizes[dim], down = 1, up = 1, offset = 0, blur = 0, spread = 0 }
+        self.grids[input.name] = grid
       end
     end
   end
