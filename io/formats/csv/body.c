@@ -63,82 +63,96 @@ static ts_status check_width(ts_csv_body *body, const ts_csv_row *row) {
     return TS_OK;
 }
 
-typedef struct {
-    ts_csv_body *body;
-    const ts_csv_visitor *visitor;
-    ts_csv_row row;
-    int64_t bytes_before; // the text that is being walked
-    int64_t empty_line;
-} walk;
-
-// If more text follows, it stops before a row that may go on there, and `csv` is left at that row.
-static ts_status walk_text(walk *w, ts_csv *csv, bool has_more) {
+static ts_status take_row(ts_csv_walker *w, const ts_csv_visitor *visitor, int64_t bytes) {
     ts_csv_body *body = w->body;
     ts_csv_row *row = &w->row;
-    const char *start = csv->at;
-    while (csv->at < csv->end && !(has_more && csv->at > start && csv->end - csv->at < MARGIN)) {
-        TS_TRY(ts_interrupt_check());
-        if (is_comment(body, *csv)) {
-            ts_csv_skip_line(csv);
-            continue;
-        }
-        if (ts_csv_read_row(csv, row) != TS_OK) {
-            if (has_more && row->is_cut)
-                break;
-            return TS_FAILED;
-        }
-        if (row->filled == 0) {
-            if (row->width > 1 && !w->empty_line)
-                w->empty_line = row->line;
-            continue;
-        }
-        int64_t bytes = w->bytes_before + (csv->at - start);
-        if (body->rows * body->columns > FREE_CELLS + CELLS_PER_BYTE * bytes)
-            return ts_fail("its rows differ far too much in length");
-        TS_TRY(check_width(body, row));
-        body->empty_line = w->empty_line;
-        body->has_line_breaks |= csv->line > row->line + 1;
-        blank_missing(body, row);
-        TS_TRY(w->visitor->visit(w->visitor->context, row, body->rows++));
+    if (row->filled == 0) {
+        if (row->width > 1 && !w->empty_line)
+            w->empty_line = row->line;
+        return TS_OK;
     }
-    w->bytes_before += csv->at - start;
-    return w->visitor->flush ? w->visitor->flush(w->visitor->context) : TS_OK;
+    if (body->rows * body->columns > FREE_CELLS + CELLS_PER_BYTE * bytes)
+        return ts_fail("its rows differ far too much in length");
+    TS_TRY(check_width(body, row));
+    body->empty_line = w->empty_line;
+    body->has_line_breaks |= w->csv.line > row->line + 1;
+    blank_missing(body, row);
+    return visitor->visit(visitor->context, row, body->rows++);
 }
 
-// Each window ends with a line. One that holds no whole row is made larger.
-static ts_status walk_file(walk *w, char **window) {
-    const ts_csv_file *file = &w->body->file;
-    ts_csv csv = w->body->csv;
-    for (int64_t room = WINDOW_BYTES; file->from + w->bytes_before < file->to;) {
-        const int64_t from = file->from + w->bytes_before, size = TS_MIN(room, file->to - from);
-        const bool has_more = from + size < file->to;
-        if (!*window && !(*window = ts_heap_alloc((size_t)room, 1)))
+// If more text follows, it stops before a row that may go on there, and is left at that row.
+ts_status ts_csv_walk_stretch(ts_csv_walker *w, const ts_csv_visitor *visitor, int64_t most) {
+    ts_csv *csv = &w->csv;
+    const char *start = csv->at;
+    const int64_t first = w->body->rows;
+    while (w->body->rows - first < most) {
+        bool is_in_margin = w->has_more && csv->at > w->window && csv->end - csv->at < MARGIN;
+        if (csv->at == csv->end || is_in_margin)
+            break;
+        TS_TRY(ts_interrupt_check());
+        if (is_comment(w->body, *csv))
+            ts_csv_skip_line(csv);
+        else if (ts_csv_read_row(csv, &w->row) == TS_OK)
+            TS_TRY(take_row(w, visitor, w->bytes_walked + (csv->at - start)));
+        else if (w->has_more && w->row.is_cut)
+            break;
+        else
             return TS_FAILED;
-        TS_TRY(ts_blob_read(file->blob, from, *window, (size_t)size));
-        csv.at = *window;
-        csv.end = *window + size;
-        while (has_more && csv.end > csv.at && csv.end[-1] != '\n')
-            csv.end--;
-        TS_TRY(walk_text(w, &csv, has_more));
-        if (csv.at == *window) {
-            free(*window);
-            *window = NULL;
-            room *= 2;
-        }
     }
+    w->bytes_walked += csv->at - start;
+    w->needs_text = w->body->rows - first < most;
+    w->is_done = w->needs_text && !w->has_more;
     return TS_OK;
 }
 
-ts_status ts_csv_walk(ts_csv_body *body, const ts_csv_visitor *visitor) {
-    walk w = {
-        body, visitor, {ts_heap_zeros((size_t)body->columns, sizeof(ts_csv_cell)), body->columns}};
-    if (!w.row.cells)
+// Each window ends with a line. After one that held no whole row, they are larger.
+static ts_status read_window(ts_csv_walker *w) {
+    const ts_csv_file *file = &w->body->file;
+    if (w->window && w->csv.at == w->window)
+        w->room *= 2;
+    const int64_t from = file->from + w->bytes_walked, size = TS_MIN(w->room, file->to - from);
+    free(w->last_window);
+    w->last_window = w->window;
+    w->window = ts_heap_alloc((size_t)size + 1, 1);
+    if (!w->window)
         return TS_FAILED;
-    char *window = NULL;
-    ts_csv csv = body->csv;
-    ts_status status = body->file.blob ? walk_file(&w, &window) : walk_text(&w, &csv, false);
-    free(window);
-    free(w.row.cells);
+    TS_TRY(ts_blob_read(file->blob, from, w->window, (size_t)size));
+    w->has_more = from + size < file->to;
+    w->csv.at = w->window;
+    w->csv.end = w->window + size;
+    while (w->has_more && w->csv.end > w->csv.at && w->csv.end[-1] != '\n')
+        w->csv.end--;
+    return TS_OK;
+}
+
+ts_status ts_csv_prepare_stretch(ts_csv_walker *w) {
+    if (!w->row.cells) {
+        w->row.cells = ts_heap_zeros((size_t)w->body->columns, sizeof(ts_csv_cell));
+        if (!w->row.cells)
+            return TS_FAILED;
+        w->row.room = w->body->columns;
+        w->csv = w->body->csv;
+        w->room = WINDOW_BYTES;
+        w->needs_text = w->body->file.blob != NULL;
+    }
+    return w->needs_text && !w->is_done ? read_window(w) : TS_OK;
+}
+
+void ts_csv_walker_free(ts_csv_walker *w) {
+    free(w->window);
+    free(w->last_window);
+    free(w->row.cells);
+}
+
+ts_status ts_csv_walk(ts_csv_body *body, const ts_csv_visitor *visitor) {
+    ts_csv_walker walker = {.body = body};
+    ts_status status = TS_OK;
+    while (status == TS_OK && !walker.is_done) {
+        status = ts_csv_prepare_stretch(&walker);
+        if (status == TS_OK)
+            status = ts_csv_walk_stretch(&walker, visitor, INT64_MAX);
+    }
+    ts_csv_walker_free(&walker);
     return status;
 }
 

@@ -167,13 +167,29 @@ typedef struct {
 // Calls `visit` on each row, with empty cells in place of those that are absent or that the user
 // calls missing. Comments and empty rows are left out. Fails on a row that is too wide.
 typedef ts_status ts_csv_visit(void *context, const ts_csv_row *row, int64_t index);
-// The cells stay where they are until `flush` has been called, which may be NULL.
 typedef struct {
     ts_csv_visit *visit;
-    ts_status (*flush)(void *context);
     void *context;
 } ts_csv_visitor;
 ts_status ts_csv_walk(ts_csv_body *body, const ts_csv_visitor *visitor);
+
+// The same a stretch at a time. It starts with its `body`, and zeros.
+typedef struct {
+    ts_csv_body *body;
+    ts_csv csv; // the text at hand
+    ts_csv_row row;
+    bool has_more, is_done; // whether more text follows that; whether all the rows are visited
+    bool needs_text;
+    int64_t bytes_walked, empty_line;
+    int64_t room; // of the next window
+    char *window, *last_window;
+} ts_csv_walker;
+
+// Before each stretch: reads the text for it. Then the walk visits up to `most` rows, on any
+// thread. Their cells stay where they are until the next stretch has ended.
+ts_status ts_csv_prepare_stretch(ts_csv_walker *walker);
+ts_status ts_csv_walk_stretch(ts_csv_walker *walker, const ts_csv_visitor *visitor, int64_t most);
+void ts_csv_walker_free(ts_csv_walker *walker);
 
 // draft.c
 

@@ -131,5 +131,5 @@ ts_status ts_csv_fill(ts_csv_body *body, int64_t rows, const ts_csv_column *colu
                 columns[i].values,
                 ts_tensor_new(&ts_cpu, widest(columns[i].dtype), TS_SHAPE(rows))));
     filling f = {columns, body->columns, rows};
-    return ts_csv_walk(body, &(ts_csv_visitor){fill_row, NULL, &f});
+    return ts_csv_walk(body, &(ts_csv_visitor){fill_row, &f});
 }

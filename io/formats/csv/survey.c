@@ -1,5 +1,6 @@
 // The first pass: counting what the cells of each column could be. The rows are gathered in
 // batches, and the threads share out the columns of each, since no column depends on another.
+// Only one thread can cut rows, so it cuts the next batch meanwhile.
 #include <ctype.h>
 #include <string.h>
 
@@ -11,12 +12,20 @@
 enum { BATCH_CELLS = 1 << 17 };
 
 typedef struct {
-    const ts_csv_body *body;
-    ts_csv_counts *counts;
-    ts_csv_draft *drafts;
     ts_csv_cell *cells; // `room` for each column
     int64_t *lines;
-    int64_t room, first, rows; // of the batch
+    int64_t columns, room, first, rows;
+} batch;
+
+// What one thread writes all the time has cache lines of its own.
+typedef struct {
+    ts_csv_counts *counts;
+    ts_csv_draft *drafts;
+    char delimiter;
+    int64_t columns_in_task;
+    batch at_hand;
+    _Alignas(64) batch next;
+    ts_csv_walker walker;
 } survey;
 
 static void keep_first(ts_csv_example *kept, ts_csv_cell cell, int64_t line) {
@@ -136,12 +145,14 @@ static void survey_value(ts_csv_counts *counts, ts_csv_cell cell, int64_t line,
         value->kind = TS_CSV_TEXT;
 }
 
-static ts_status survey_column(const survey *s, int64_t column, ts_csv_counts *counts) {
+static ts_status survey_column(const survey *s, int64_t column) {
+    const batch *b = &s->at_hand;
+    ts_csv_counts *counts = &s->counts[column];
     ts_csv_draft *draft = &s->drafts[column];
     ts_csv_value value;
-    for (int64_t row = 0; row < s->rows; row++) {
-        ts_csv_cell cell = s->cells[column * s->room + row], trimmed = ts_csv_trim(cell);
-        counts->quoted += cell.quoted && !memchr(cell.start, s->body->csv.delimiter, cell.length);
+    for (int64_t row = 0; row < b->rows; row++) {
+        ts_csv_cell cell = b->cells[column * b->room + row], trimmed = ts_csv_trim(cell);
+        counts->quoted += cell.quoted && !memchr(cell.start, s->delimiter, cell.length);
         value.cell = cell;
         if (ts_csv_is_missing(trimmed)) {
             value.kind = TS_CSV_MISSING;
@@ -149,46 +160,78 @@ static ts_status survey_column(const survey *s, int64_t column, ts_csv_counts *c
         } else {
             counts->values++;
             counts->bare += !cell.quoted;
-            survey_value(counts, trimmed, s->lines[row], &value);
+            survey_value(counts, trimmed, b->lines[row], &value);
         }
         if (draft->room > 0)
-            TS_TRY(ts_csv_draft_add(draft, s->first + row, &value));
+            TS_TRY(ts_csv_draft_add(draft, b->first + row, &value));
     }
     return TS_OK;
 }
 
-static ts_status survey_columns(void *context, int64_t begin, int64_t end) {
-    const survey *s = context;
-    for (int64_t column = begin; column < end; column++)
-        TS_TRY(survey_column(s, column, &s->counts[column]));
+static ts_status add_row(void *context, const ts_csv_row *row, int64_t index) {
+    batch *b = context;
+    int64_t place = index - b->first;
+    for (int64_t column = 0; column < b->columns; column++)
+        b->cells[column * b->room + place] = row->cells[column];
+    b->lines[place] = row->line;
+    b->rows++;
     return TS_OK;
 }
 
-static ts_status survey_batch(void *context) {
-    survey *s = context;
-    ts_status status = ts_parallel_for(s->body->columns, ts_grain(8 * s->rows), survey_columns, s);
-    s->first += s->rows;
-    s->rows = 0;
-    return status;
+static ts_status cut_next_batch(survey *s) {
+    s->next.first = s->walker.body->rows;
+    s->next.rows = 0;
+    if (s->walker.is_done)
+        return TS_OK;
+    return ts_csv_walk_stretch(&s->walker, &(ts_csv_visitor){add_row, &s->next}, s->next.room);
 }
 
-static ts_status add_row(void *context, const ts_csv_row *row, int64_t index) {
+// The first task is the longest.
+static ts_status run_task(void *context, int64_t task, int64_t past) {
+    (void)past;
     survey *s = context;
-    int64_t place = index - s->first;
-    for (int64_t column = 0; column < s->body->columns; column++)
-        s->cells[column * s->room + place] = row->cells[column];
-    s->lines[place] = row->line;
-    s->rows++;
-    return s->rows == s->room ? survey_batch(s) : TS_OK;
+    if (task == 0)
+        return cut_next_batch(s);
+    int64_t last = TS_MIN(task * s->columns_in_task, s->at_hand.columns);
+    for (int64_t column = (task - 1) * s->columns_in_task; column < last; column++)
+        TS_TRY(survey_column(s, column));
+    return TS_OK;
+}
+
+static ts_status survey_batches(survey *s) {
+    TS_TRY(ts_csv_prepare_stretch(&s->walker));
+    TS_TRY(cut_next_batch(s));
+    while (s->next.rows > 0 || !s->walker.is_done) {
+        batch finished = s->at_hand;
+        s->at_hand = s->next;
+        s->next = finished;
+        s->columns_in_task = ts_grain(8 * s->at_hand.rows);
+        int64_t tasks = 1 + ts_divide_up(s->at_hand.columns, s->columns_in_task);
+        if (tasks <= 2 && s->walker.is_done) // too little to wake a thread for
+            return run_task(s, 1, 2);
+        TS_TRY(ts_csv_prepare_stretch(&s->walker));
+        TS_TRY(ts_parallel_for(tasks, 1, run_task, s));
+    }
+    return TS_OK;
+}
+
+static ts_status make_room(batch *b, int64_t columns) {
+    b->columns = columns;
+    b->room = BATCH_CELLS / TS_MAX(columns, 1) + 1;
+    b->cells = ts_heap_alloc((size_t)(b->room * columns) + 1, sizeof *b->cells);
+    b->lines = b->cells ? ts_heap_alloc((size_t)b->room, sizeof *b->lines) : NULL;
+    return b->lines ? TS_OK : TS_FAILED;
 }
 
 ts_status ts_csv_survey(ts_csv_body *body, ts_csv_counts *counts, ts_csv_draft *drafts) {
-    survey s = {body, counts, drafts, .room = BATCH_CELLS / TS_MAX(body->columns, 1) + 1};
-    s.cells = ts_heap_alloc((size_t)(s.room * body->columns) + 1, sizeof *s.cells);
-    s.lines = s.cells ? ts_heap_alloc((size_t)s.room, sizeof *s.lines) : NULL;
-    ts_status status =
-        s.lines ? ts_csv_walk(body, &(ts_csv_visitor){add_row, survey_batch, &s}) : TS_FAILED;
-    free(s.cells);
-    free(s.lines);
+    survey s = {counts, drafts, body->csv.delimiter, .walker = {.body = body}};
+    ts_status status = TS_FAILED;
+    if (make_room(&s.at_hand, body->columns) == TS_OK && make_room(&s.next, body->columns) == TS_OK)
+        status = survey_batches(&s);
+    free(s.at_hand.cells);
+    free(s.at_hand.lines);
+    free(s.next.cells);
+    free(s.next.lines);
+    ts_csv_walker_free(&s.walker);
     return status;
 }
