@@ -20,8 +20,26 @@ local START = "GRIB...[\1\2]"
 
 local MOST_SKIPPED, MOST_HEADER_BYTES, MOST_FIELDS = 1 << 20, 16 << 20, 1 << 22
 
+local WINDOW_BYTES = 1024
+
 local function damaged(offset, what)
   refuse("the GRIB message at byte %d is damaged: %s", offset, what)
+end
+
+-- A file whose small reads come from a window, since the end of a message and the headers of the next lie together.
+local function buffered(source)
+  local file, total, window, start = {}, source:size(), "", 0
+  function file.size()
+    return total
+  end
+  function file.read(_, offset, size)
+    if offset < start or offset + size > start + #window then
+      window = source:read(offset, math.max(size, math.min(WINDOW_BYTES, total - offset)))
+      start = offset
+    end
+    return window:sub(offset - start + 1, offset - start + size)
+  end
+  return file
 end
 
 local function read(file, offset, size)
@@ -161,9 +179,10 @@ local function scan_edition_2(file, offset, add)
 end
 
 --- The fields of a file, in their order there.
----@param file table a source
+---@param source table
 ---@return table[]
-function M.scan(file)
+function M.scan(source)
+  local file = buffered(source)
   local fields, grids = {}, {}
   local function add(field)
     if #fields == MOST_FIELDS then
@@ -171,7 +190,7 @@ function M.scan(file)
     end
     grids[field.grid] = grids[field.grid] or field.grid -- one copy for all
     field.grid = grids[field.grid]
-    field.file = file
+    field.file = source
     field.what = field.what or field.headers
     field.when = field.when or field.headers
     table.insert(fields, field)
