@@ -40,6 +40,7 @@ PEER_MEANS = {
     "a.zarr": [
         f"ds = xr.open_zarr(url, chunks=None); {MEAN}",
         "zarr.config.set({'async.concurrency': 64})\nds = xr.open_zarr(url, chunks=None)\n" + MEAN,
+        "zarr.config.set({'async.concurrency': 128})\nds = xr.open_zarr(url, chunks=None)\n" + MEAN,
         f"dask.config.set(num_workers=8); ds = xr.open_zarr(url, chunks={{'time': 10}}); {MEAN}",
     ],
     "a.nc": [

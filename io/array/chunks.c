@@ -1,11 +1,13 @@
 #include "io/array/chunks.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/heap.h"
 #include "base/progress.h"
 #include "base/threads.h"
+#include "io/store/file.h"
 #include "io/store/flight.h"
 
 static int64_t touched_along(const ts_slab *slab, const ts_shape *chunk, int axis) {
@@ -142,6 +144,8 @@ typedef struct {
     const ts_chunk_reading *reading;
     int64_t count;
     run *runs;
+    int decoder_count;
+    _Atomic int64_t fetched;
 } run_list;
 
 static int compare_sources(const ts_chunk_location *a, const ts_chunk_location *b) {
@@ -173,16 +177,33 @@ static bool extend(run *last, const ts_chunk_location *at, int64_t longest) {
     return true;
 }
 
-static ts_status read_run(void *context, int64_t number) {
-    const run_list *list = context;
-    const ts_chunk_reading *r = list->reading;
-    const run *own = &list->runs[number];
-    ts_progress(r, "reading", (double)number / (double)list->count);
+// Of the many threads that fetch, only as many decode at once as there are cores. So the first
+// chunks are done first, and few buffers are in use.
+static struct {
+    pthread_mutex_t turn;
+    pthread_cond_t has_room;
+    int busy;
+} decoders = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
+static void start_decoding(int most) {
+    pthread_mutex_lock(&decoders.turn);
+    while (decoders.busy >= most)
+        pthread_cond_wait(&decoders.has_room, &decoders.turn);
+    decoders.busy++;
+    pthread_mutex_unlock(&decoders.turn);
+}
+
+static void end_decoding(void) {
+    pthread_mutex_lock(&decoders.turn);
+    decoders.busy--;
+    pthread_cond_signal(&decoders.has_room);
+    pthread_mutex_unlock(&decoders.turn);
+}
+
+// Takes over the bytes.
+static ts_status deliver_run(const ts_chunk_reading *r, const run *own, ts_bytes all) {
     if (own->count == 1)
-        return read_one(r, own->members[0]);
-    ts_bytes all;
-    if (fetch(r, &own->range, &all))
-        return fail_in_chunk(r, own->members[0]);
+        return deliver(r, own->members[0], all);
     ts_status status = TS_OK;
     for (int64_t i = 0; i < own->count && status == TS_OK; i++) {
         const ts_chunk_location *at = own->members[i];
@@ -192,6 +213,35 @@ static ts_status read_run(void *context, int64_t number) {
         status = all.data && !bytes.data ? TS_FAILED : deliver(r, at, bytes);
     }
     free(all.data);
+    return status;
+}
+
+static ts_status hear_witness(void *reading, int64_t number) {
+    const ts_chunk_reading *r = reading;
+    const ts_witness *w = &r->witnesses[number];
+    ts_bytes now = {0};
+    TS_TRY(r->store->get(r->store, w->key, 0, (int64_t)w->start.size, &now));
+    bool is_same =
+        now.data && now.size == w->start.size && memcmp(now.data, w->start.data, now.size) == 0;
+    free(now.data);
+    return is_same ? TS_OK : ts_file_fail_changed("store");
+}
+
+// The thread that gets the last chunks asks the witnesses, while the others still decode.
+static ts_status read_run(void *context, int64_t number) {
+    run_list *list = context;
+    const ts_chunk_reading *r = list->reading;
+    const run *own = &list->runs[number];
+    ts_progress(r, "reading", (double)number / (double)list->count);
+    ts_bytes all;
+    if (fetch(r, &own->range, &all))
+        return fail_in_chunk(r, own->members[0]);
+    bool is_last = ++list->fetched == list->count;
+    if (is_last && ts_in_flight(r->witness_count, 0, hear_witness, (void *)r))
+        return ts_bytes_discard(&all);
+    start_decoding(list->decoder_count);
+    ts_status status = deliver_run(r, own, all);
+    end_decoding();
     return status;
 }
 
@@ -211,7 +261,7 @@ static ts_status read_in_runs(run_list *list, const ts_chunk_location **sorted) 
 }
 
 static ts_status read_remote(const ts_chunk_reading *r) {
-    run_list list = {r, 0, ts_heap_alloc((size_t)r->count, sizeof(run))};
+    run_list list = {r, 0, ts_heap_alloc((size_t)r->count, sizeof(run)), ts_threads_count()};
     const ts_chunk_location **sorted = ts_heap_alloc((size_t)r->count, sizeof(void *));
     ts_status status = list.runs && sorted ? read_in_runs(&list, sorted) : TS_FAILED;
     free(sorted);
@@ -243,6 +293,11 @@ static void destroy_reading(ts_task *task) {
         free(r->locations[i].key);
         ts_blob_release(r->locations[i].blob);
     }
+    for (int i = 0; i < r->witness_count; i++) {
+        free(r->witnesses[i].key);
+        free(r->witnesses[i].start.data);
+    }
+    free(r->witnesses);
     free(r->locations);
     free(r->settings.data);
     free(r->fill);

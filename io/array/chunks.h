@@ -29,6 +29,13 @@ typedef struct {
 typedef ts_status (*ts_chunk_decoder)(ts_bytes settings, int64_t detail, ts_bytes *bytes,
                                       size_t size);
 
+// An object of a remote store that must still start with these bytes when all the chunks have come,
+// or else the store has changed.
+typedef struct {
+    char *key;
+    ts_bytes start;
+} ts_witness;
+
 // It owns all that it points to. Its task's result is row-major, with the slab's shape.
 typedef struct {
     ts_task task;
@@ -43,6 +50,8 @@ typedef struct {
     ts_store *store;
     int64_t count;
     ts_chunk_location *locations; // of the chunks that the slab touches
+    int witness_count;
+    ts_witness *witnesses;
 } ts_chunk_reading;
 
 // The caller goes on to set the result, the codecs, any store, and the locations.

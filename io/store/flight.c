@@ -10,7 +10,7 @@
 #include "base/interrupt.h"
 #include "base/threads.h"
 
-enum { USUAL_REQUESTS = 64, MOST_REQUESTS = 256, FEWEST_THREADS = 4, ROOM_BYTES = 256 << 20 };
+enum { USUAL_REQUESTS = 128, MOST_REQUESTS = 256, FEWEST_THREADS = 4, ROOM_BYTES = 256 << 20 };
 
 int ts_flight_limit(void) {
     const char *chosen = getenv("TSHELL_REQUESTS");

@@ -191,9 +191,27 @@ static void read_decoding(lua_State *L, int index, ts_chunk_reading *r) {
     lua_pop(L, 2);
 }
 
-// read_chunks(slab, chunk, order, fill, codecs, store or nil, locations): a task that gives stored
-// elements. The fill is one of them. Each location is {key or blob, offset, size, detail}, or {}
-// for a chunk that is missing.
+// A list of {key, the bytes that it starts with}, or nil.
+static void read_witnesses(lua_State *L, int index, ts_chunk_reading *r) {
+    lua_Integer count = lua_istable(L, index) && r->store ? luaL_len(L, index) : 0;
+    for (lua_Integer i = 1; i <= count; i++) {
+        size_t key_size, size;
+        lua_geti(L, index, i);
+        lua_geti(L, -1, 1);
+        lua_geti(L, -2, 2);
+        const char *key = luaL_checklstring(L, -2, &key_size);
+        const char *start = luaL_checklstring(L, -1, &size);
+        ts_witness *w = TS_APPEND(r->witnesses, r->witness_count);
+        tsl_require(L, w);
+        *w = (ts_witness){ts_heap_text(key, key_size), {ts_heap_text(start, size), size}};
+        tsl_require(L, w->key && w->start.data);
+        lua_pop(L, 3);
+    }
+}
+
+// read_chunks(slab, chunk, order, fill, codecs, store or nil, locations, witnesses): a task that
+// gives stored elements. The fill is one of them. Each location is {key or blob, offset, size,
+// detail}, or {} for a chunk that is missing.
 static int read_chunks(lua_State *L) {
     ts_slab slab = tsl_slab(L, 1);
     ts_shape chunk = read_chunk(L, 2, &slab), order = tsl_integers(L, 3, "the order"),
@@ -217,6 +235,7 @@ static int read_chunks(lua_State *L) {
     if (!lua_isnil(L, 6))
         r->store = ts_store_retain(tsl_store(L, 6));
     read_locations(L, 7, r);
+    read_witnesses(L, 8, r);
     r->task.result = ts_tensor_new(&ts_cpu, TS_UINT8, &shape);
     tsl_require(L, r->task.result);
     return 1;

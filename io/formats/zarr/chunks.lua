@@ -110,9 +110,9 @@ function M.read_strings(keys, prefix, layout, slab)
   return result
 end
 
---- For all other types. Gives stored elements.
+--- For all other types. Gives stored elements. On a server it takes `witnesses`, as io/array/chunks.h has them.
 ---@return Tensor
-function M.read_stored(keys, prefix, layout, slab)
+function M.read_stored(keys, prefix, layout, slab, witnesses)
   local places, known = core.chunk_places(slab, layout.chunk), {}
   if layout.shard then
     local shard_keys = core.chunk_places(slab, layout.shard.shape)
@@ -124,7 +124,11 @@ function M.read_stored(keys, prefix, layout, slab)
   for i, place in ipairs(places) do
     places[i] = whereabouts(keys, prefix, layout, place, known)
   end
-  local task = core.read_chunks(slab, layout.chunk, layout.order, layout.fill, layout.codecs, keys:store(), places)
+  local store, full = keys:store(), {}
+  for i, witness in ipairs(witnesses or {}) do
+    full[i] = { keys.prefix .. witness[1], witness[2] }
+  end
+  local task = core.read_chunks(slab, layout.chunk, layout.order, layout.fill, layout.codecs, store, places, full)
   return require("tshell.dataset.ahead").complete(task)
 end
 

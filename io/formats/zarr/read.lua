@@ -43,20 +43,29 @@ local function fetch_ahead(store, keys)
   end
 end
 
--- A server tells nothing of a store as a whole. So after chunks have come, their metadata must still be there.
-local function require_same_metadata(store, prefix)
+-- A server tells nothing of a store as a whole. So after chunks have come, their metadata must still be there. Gives
+-- the key and the start of each such document.
+local function witnesses_of(store, prefix)
   local keys = { prefix .. "zarr.json", prefix .. ".zarray", prefix .. ".zattrs" }
   if store.trusts_copies then
     keys = { "zarr.json", ".zmetadata" }
   end
-  local wanted = {}
+  local witnesses = {}
   for _, key in ipairs(keys) do
     if store.starts[key] then
-      table.insert(wanted, { key, 0, #store.starts[key] })
+      table.insert(witnesses, { key, store.starts[key] })
     end
   end
+  return witnesses
+end
+
+local function require_same_metadata(store, prefix)
+  local witnesses, wanted = witnesses_of(store, prefix), {}
+  for i, witness in ipairs(witnesses) do
+    wanted[i] = { witness[1], 0, #witness[2] }
+  end
   for i, start in ipairs(#wanted > 0 and store.keys:get_many(wanted) or {}) do
-    if start ~= store.starts[wanted[i][1]] then
+    if start ~= witnesses[i][2] then
       core.fail_changed("store")
     end
   end
@@ -143,7 +152,10 @@ local function array_node(store, prefix, meta, given)
   end
   local characters = layout.type.dtype == "string" and layout.type.width == 1
   local function read(slab)
-    local x = (layout.counted and chunks.read_strings or chunks.read_stored)(store.keys, prefix, layout, slab)
+    if not layout.counted then
+      return chunks.read_stored(store.keys, prefix, layout, slab, witnesses_of(store, prefix))
+    end
+    local x = chunks.read_strings(store.keys, prefix, layout, slab)
     require_same_metadata(store, prefix)
     return x
   end
