@@ -16,6 +16,12 @@ SERIES = "xr.open_dataset('a.nc', chunks={'time': -1}).t.chunk(lat=20)"
 LATS, LONS = np.linspace(-57, 76, 20).tolist(), np.linspace(3, 345, 20).tolist()
 
 
+def write_variables(name: str, count: int) -> None:
+    with h5py.File(FOLDER / name, "w") as file:
+        for i in range(count):
+            file[f"v{i}"] = np.ones(3)
+
+
 def make_inputs() -> None:
     """They are kept for next time."""
     if (FOLDER / "done").exists():
@@ -35,9 +41,7 @@ def make_inputs() -> None:
     header, rows = table.to_csv(index=False).split("\n", 1)
     with open(FOLDER / "t.csv", "w") as file:
         file.writelines([header + "\n", *[rows] * 124])
-    with h5py.File(FOLDER / "many.h5", "w") as many:
-        for i in range(100000):
-            many[f"v{i}"] = np.ones(3)
+    write_variables("many.h5", 100000)
     (FOLDER / "done").touch()
 
 
@@ -145,7 +149,9 @@ def growth() -> None:
     ]:
         codes = [work.replace("COUNT", count) + ":read()" for count in ("10", "10000")]
         row(label, *(duration(seconds_of(values, code)) for code in codes))
-    row("one variable among 100,000", duration(seconds_of("", "ts.open('many.h5').v5:sum()")))
+    write_variables("fewer.h5", 2000)
+    codes = [f"ts.open('{name}').v5:sum()" for name in ("fewer.h5", "many.h5")]
+    row("one variable among 2,000 and 100,000", *(duration(seconds_of("", code)) for code in codes))
 
 
 def across() -> None:

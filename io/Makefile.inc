@@ -1,6 +1,6 @@
 libengine_la_SOURCES += \
 	io/array/chunks.c io/array/chunks.h io/array/elements.c io/array/elements.h \
-	io/array/gather.c io/array/gather.h io/array/slab.c io/array/slab.h io/array/task.c \
+	io/array/gather.c io/array/gather.h io/array/put.c io/array/put.h io/array/slab.c io/array/slab.h io/array/task.c \
 	io/array/task.h io/canvas/canvas.h io/canvas/shapes.c io/canvas/shapes.h io/cf/cf.h \
 	io/cf/time.c io/cf/unpack.c io/codec/checksums.c io/codec/checksums.h io/codec/codec.c \
 	io/codec/codec.h io/codec/filters.c io/codec/filters.h io/codec/kinds.h \
@@ -76,6 +76,7 @@ endif
 if HAVE_HDF5
 pkglib_LTLIBRARIES += modules/hdf5.la
 modules_hdf5_la_SOURCES = \
+	io/formats/hdf5/ahead.c io/formats/hdf5/ahead.h \
 	io/formats/hdf5/exchange.c io/formats/hdf5/exchange.h io/formats/hdf5/module.c \
 	io/formats/hdf5/process.c io/formats/hdf5/process.h io/formats/hdf5/protocol.h
 modules_hdf5_la_LDFLAGS = $(MODULE_LDFLAGS)

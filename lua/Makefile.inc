@@ -143,6 +143,7 @@ library_lua = \
 	lua/tshell/dataset/plan.lua \
 	lua/tshell/dataset/rounding.lua \
 	lua/tshell/dataset/rows.lua \
+	lua/tshell/dataset/runs.lua \
 	lua/tshell/dataset/save.lua \
 	lua/tshell/dataset/show.lua \
 	lua/tshell/dataset/slabs.lua \
@@ -219,6 +220,7 @@ library_lua = \
 	lua/tshell/labelled/joining.lua \
 	lua/tshell/labelled/keys.lua \
 	lua/tshell/labelled/labels.lua \
+	lua/tshell/labelled/long.lua \
 	lua/tshell/labelled/meaning.lua \
 	lua/tshell/labelled/methods.lua \
 	lua/tshell/labelled/operations.lua \
@@ -229,6 +231,7 @@ library_lua = \
 	lua/tshell/labelled/scans.lua \
 	lua/tshell/labelled/select.lua \
 	lua/tshell/labelled/series.lua \
+	lua/tshell/labelled/sorted.lua \
 	lua/tshell/labelled/sorting.lua \
 	lua/tshell/labelled/statistics.lua \
 	lua/tshell/labelled/steps.lua \

@@ -5,6 +5,7 @@
 -- `target(engine, name, options)` and `write(output, plan, options)`; node.lua, output.lua and plan.lua in
 -- lua/tshell/dataset/ tell what those give and get.
 -- A reader with `open_many(sources, whole)` joins files itself, along the dimensions in its set `JOINED`.
+-- One with `open_ahead(source, earlier)` can start on the next of many files while another is opened.
 -- One with `stack(paths, options, open)` makes a variable of them. A folder, too, may hold a "pretrained model".
 -- `opens` and `saves` list the options that it uses, and any other is refused.
 local core = require("tshell.core")

@@ -49,11 +49,15 @@ static ts_status read_written(ts_blob *blob, int64_t offset, void *bytes, size_t
 
 static ts_status write_written(ts_blob *blob, int64_t offset, const void *bytes, size_t size) {
     written_blob *b = (written_blob *)blob;
-    TS_TRY(ts_file_write(b->descriptor, offset, bytes, size));
-    b->unsynced += size;
-    if (b->unsynced >= WRITEBACK_BYTES) {
-        sync_file_range(b->descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
-        b->unsynced = 0;
+    for (size_t done = 0; done < size; done += WRITEBACK_BYTES) {
+        size_t piece = TS_MIN(size - done, WRITEBACK_BYTES);
+        TS_TRY(ts_file_write(b->descriptor, offset + (int64_t)done, (const char *)bytes + done,
+                             piece));
+        b->unsynced += piece;
+        if (b->unsynced >= WRITEBACK_BYTES) {
+            sync_file_range(b->descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+            b->unsynced = 0;
+        }
     }
     return TS_OK;
 }

@@ -1,6 +1,7 @@
 // Blobs.
 #include "base/heap.h"
 #include "io/array/gather.h"
+#include "io/array/put.h"
 #include "io/store/mapping.h"
 #include "io/store/open.h"
 #include "lua/bind/io.h"
@@ -97,6 +98,18 @@ static int blob_write(lua_State *L) {
     return 0;
 }
 
+// blob_put(blob, offset, x): a task that writes numbers, and gives them back
+static int blob_put(lua_State *L) {
+    ts_blob *blob = tsl_blob(L, 1);
+    int64_t offset = luaL_checkinteger(L, 2);
+    const ts_tensor *x = tsl_dense(L, 3);
+    luaL_argcheck(L, x->dtype != TS_STRING, 3, "numbers expected");
+    ts_task **task = tsl_push_task(L);
+    *task = ts_put_task(blob, offset, (ts_tensor *)x);
+    tsl_require(L, *task);
+    return 1;
+}
+
 // blob_gather(blob, offset, counts, strides): a task that gives uint8
 static int blob_gather(lua_State *L) {
     ts_spacing spacing = {luaL_checkinteger(L, 2), tsl_integers(L, 3, "counts")};
@@ -112,11 +125,16 @@ static int blob_gather(lua_State *L) {
 }
 
 void tsl_open_blob(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"blob_open", blob_open},     {"blob_in_memory", blob_in_memory},
-        {"blob_new", blob_new},       {"blob_size", blob_size},
-        {"map_file", map_file},       {"blob_version", blob_version},
-        {"blob_read", blob_read},     {"blob_write", blob_write},
-        {"blob_gather", blob_gather}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"blob_open", blob_open},
+                                         {"blob_in_memory", blob_in_memory},
+                                         {"blob_new", blob_new},
+                                         {"blob_size", blob_size},
+                                         {"map_file", map_file},
+                                         {"blob_version", blob_version},
+                                         {"blob_read", blob_read},
+                                         {"blob_write", blob_write},
+                                         {"blob_gather", blob_gather},
+                                         {"blob_put", blob_put},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

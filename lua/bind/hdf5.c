@@ -1,4 +1,4 @@
-// HDF5 files. Each function but the first starts with (file, path).
+// HDF5 files. Each function but the first two starts with (file, path).
 #include "io/formats/hdf5/hdf5.h"
 
 #include "base/heap.h"
@@ -28,6 +28,18 @@ static int h5_open(lua_State *L) {
     void **file = tsl_push_handle(L, &file_kind);
     tsl_require(L, hdf5());
     *file = hdf5()->open(blob, path, (ts_h5_mode)mode);
+    tsl_require(L, *file);
+    return 1;
+}
+
+// h5_open_ahead(blob, its path, an open file that is like it or nil)
+static int h5_open_ahead(lua_State *L) {
+    ts_blob *blob = tsl_blob(L, 1);
+    const char *path = luaL_checkstring(L, 2);
+    const ts_h5_file *model = lua_isnoneornil(L, 3) ? NULL : *tsl_handle(L, 3, &file_kind);
+    void **file = tsl_push_handle(L, &file_kind);
+    tsl_require(L, hdf5());
+    *file = hdf5()->open_ahead(blob, path, model);
     tsl_require(L, *file);
     return 1;
 }
@@ -118,10 +130,18 @@ static int h5_describe(lua_State *L) {
     return 1;
 }
 
-// h5_list(file, path, field, "members", "labels" or "values"): a list
+// h5_members(file, path, the most to list or nil, one to look for or nil): a list of names
+static int h5_members(lua_State *L) {
+    ts_h5_request request = {TS_H5_MEMBERS, luaL_optinteger(L, 3, 0),
+                             .name = luaL_optstring(L, 4, NULL)};
+    tsl_push_values(L, tensor_at(L, call(L, request), 0, true));
+    return 1;
+}
+
+// h5_list(file, path, field, "labels" or "values"): a list
 static int h5_list(lua_State *L) {
-    static const ts_h5_operation operations[] = {TS_H5_MEMBERS, TS_H5_LABELS, TS_H5_ENUM_VALUES};
-    int what = luaL_checkoption(L, 4, NULL, (const char *[]){"members", "labels", "values", NULL});
+    static const ts_h5_operation operations[] = {TS_H5_LABELS, TS_H5_ENUM_VALUES};
+    int what = luaL_checkoption(L, 4, NULL, (const char *[]){"labels", "values", NULL});
     const ts_h5_reply *reply =
         call(L, (ts_h5_request){operations[what], .field = luaL_optstring(L, 3, NULL)});
     tsl_push_values(L, tensor_at(L, reply, 0, false));
@@ -197,6 +217,12 @@ static int h5_write(lua_State *L) {
     return 0;
 }
 
+// h5_reserve(file, path): the offset of the array's elements, as a tensor
+static int h5_reserve(lua_State *L) {
+    push_tensor(L, call(L, (ts_h5_request){TS_H5_RESERVE}), 0);
+    return 1;
+}
+
 // h5_resize(file, path, shape)
 static int h5_resize(lua_State *L) {
     call(L, (ts_h5_request){TS_H5_RESIZE, .entry.shape = tsl_integers(L, 3, "the shape")});
@@ -224,7 +250,9 @@ static int h5_finish(lua_State *L) {
 
 void tsl_open_hdf5(lua_State *L) {
     static const luaL_Reg functions[] = {{"h5_open", h5_open},
+                                         {"h5_open_ahead", h5_open_ahead},
                                          {"h5_describe", h5_describe},
+                                         {"h5_members", h5_members},
                                          {"h5_list", h5_list},
                                          {"h5_attributes", h5_attributes},
                                          {"h5_attribute", h5_attribute},
@@ -233,6 +261,7 @@ void tsl_open_hdf5(lua_State *L) {
                                          {"h5_add_array", h5_add_array},
                                          {"h5_add_attribute", h5_add_attribute},
                                          {"h5_write", h5_write},
+                                         {"h5_reserve", h5_reserve},
                                          {"h5_resize", h5_resize},
                                          {"h5_make_scale", h5_make_scale},
                                          {"h5_attach_scale", h5_attach_scale},

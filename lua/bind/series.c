@@ -9,7 +9,7 @@ static ts_quantile_method method_at(lua_State *L, int index) {
     return (ts_quantile_method)luaL_checkoption(L, index, "linear", names);
 }
 
-// series_rolling(x, axis, statistic, {first, window, results, least}, ddof, share, method)
+// series_rolling(x, axis, statistic, {first, window, stride, results, least}, ddof, share, method)
 static int series_rolling(lua_State *L) {
     static const char *const names[] = {"count", "sum", "mean",     "var", "std",
                                         "min",   "max", "quantile", NULL};
@@ -23,6 +23,7 @@ static int series_rolling(lua_State *L) {
     };
     rolling.first = tsl_field_integer(L, 4, "first");
     rolling.window = tsl_field_integer(L, 4, "window");
+    rolling.stride = tsl_field_integer(L, 4, "stride");
     rolling.results = tsl_field_integer(L, 4, "results");
     rolling.least = tsl_field_integer(L, 4, "least");
     return TSL_PUSH(L, ts_series_rolling(x, axis, &rolling));

@@ -24,16 +24,17 @@ typedef enum {
     TS_ROLLING_QUANTILE,
 } ts_rolling_statistic;
 
-// Result i is of the `window` entries from `first` + i on, of which those beyond the ends are
-// missing. It is NaN if fewer than `least` are present.
+// Result i is of the `window` entries from `first` + i * `stride` on, of which those beyond the
+// ends are missing. It is NaN if fewer than `least` are present. Only a quantile takes a stride
+// but 1.
 typedef struct {
     ts_rolling_statistic statistic;
-    int64_t first, window, results, least;
+    int64_t first, window, stride, results, least;
     double ddof, share;
     ts_quantile_method method;
 } ts_rolling;
 
-// Of float32 or float64. A result takes constant time, or for a quantile log(window).
+// Of float32 or float64. A result takes constant time, or for a quantile stride * log(window).
 ts_tensor *ts_series_rolling(const ts_tensor *x, int axis, const ts_rolling *rolling);
 
 // Group g has the entries members[ends[g - 1]] to members[ends[g] - 1]. Both are int64. Without

@@ -155,3 +155,40 @@ def test_members_of_different_kinds():
     assert "a plain array in only one" in error_of(code % ("b.npz", "'run'"))
     output_of("ts.save('c.h5', {v = {w = 1}})")
     assert "a group in only one" in error_of(code % ("c.h5", "false"))
+
+
+def test_each_file_is_read_for_itself_though_it_was_opened_ahead():
+    """The requests for a file are guessed from an earlier one, which here is seldom like it."""
+    ds, first = whole(60), 0
+    for number, length in enumerate([2, 2, 2, 2, 3, 1] * 5):
+        part = ds.isel(time=slice(first, first + length))
+        part.attrs["history"] = "x" * 70000 * (number % 7 == 5)
+        packing = {"zlib": number % 3 == 0, "chunksizes": (1, 4, 2)}
+        if number == 11:
+            part.to_netcdf(f"p{number:02}.nc", format="NETCDF3_64BIT")
+        else:
+            part.to_netcdf(f"p{number:02}.nc", encoding={"t": packing})
+        first += length
+    output_of(
+        "ds = ts.open('p*.nc') ts.save('y.npz', {all = ds.t:read(), mean = ds.t:mean('time')})"
+    )
+    np.testing.assert_array_equal(np.load("y.npz")["all"], ds.t)
+    np.testing.assert_allclose(np.load("y.npz")["mean"], ds.t.mean("time"))
+    Path("p07.nc").write_bytes(Path("p07.nc").read_bytes()[:3000])
+    code = """print(select(2, pcall(ts.open, 'p*.nc')))
+        print(select(2, pcall(ts.open, {'p00.nc', 'p01.nc', 'absent.nc', 'p02.nc'})))
+        print(#ts.open('p2*.nc').time)"""
+    cut, absent, count = output_of(code).splitlines()
+    assert "p07.nc: the file is cut off" in cut and "absent.nc: no such file" in absent
+    assert count == "20"
+
+
+def test_appending_the_same_times_again_is_noticed():
+    whole().to_netcdf("a.nc", unlimited_dims="time")
+    whole(9).isel(time=slice(6, 8)).to_netcdf("b.nc")
+    code = "ts.save('a.nc', ts.open('b.nc'), {append = 'time'})"
+    assert tshell("-e", code).stderr == ""
+    assert (
+        "it already has 2 of the 2 labels that are appended, from 2000-01-07"
+        in tshell("-e", code).stderr
+    )

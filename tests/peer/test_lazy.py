@@ -2,6 +2,7 @@
 
 import os
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,6 +77,21 @@ def test_work_across_the_chunks_reads_them_once(code, tmp_path, monkeypatch):
         assert not os.listdir(scratch)
 
 
+@pytest.mark.parametrize("budget", [4e6, 12e6, 1e9])
+def test_a_large_variable_is_written_in_runs_or_in_strips(budget):
+    """The budget decides between whole maps and strips of them. Small variables lie on both sides."""
+    t = write_maps((120, 50, 100))
+    output_of(
+        f"""ts.memory_budget({budget}) few = a.t:isel{{time = 0, x = 0}}
+        ts.save('b.nc', {{a = few, b = a.t:rolling{{time = 5}}:mean(), c = a.t:cumsum('time'), d = few}})""",
+        "a.nc",
+    )
+    got = xr.load_dataset("b.nc")
+    np.testing.assert_allclose(got.b, t.rolling(time=5).mean(), 1e-6)
+    np.testing.assert_array_equal(got.c, t.cumsum("time"))
+    np.testing.assert_array_equal([got.a, got.d], [t[0, :, 0]] * 2)
+
+
 def test_without_room_for_a_scratch_file(monkeypatch):
     write_maps((200, 50, 100))
     monkeypatch.setenv("TMPDIR", "absent")
@@ -128,6 +144,9 @@ def test_windows_of_any_length(window):
         "ts.save('b.zarr', v, {chunks = {400, 10, 10}, compress = false})",
         "v:greater(v:quantile(0.9, 'time')):sum('time'):read()",
         "ts.save('b.nc', v - v:rolling{time = 31}:mean())",
+        "ts.save('b.nc', v:rolling{time = 5}:mean())",
+        "v:head{time = 20}:rolling{y = 9, x = 9}:median():sum()",
+        "v:median()",
         "ts.save('b.nc', v:rank('time'))",
         "ts.save('b.nc', v:interpolate_na('time'))",
         "ts.corr(v, v:shift{time = 1}, 'time'):read()",
@@ -146,3 +165,16 @@ def test_the_peak_keeps_to_the_budget(code):
         f"ts.memory_budget(64e6) {first} before = {PEAK} {code} print({PEAK} - before)", "a.nc"
     )
     assert float(grown) < 1.25 * 64e6
+
+
+@pytest.mark.parametrize("options", [{}, {"libver": "latest"}, {"track_order": True}])
+def test_a_variable_is_found_in_a_group_that_is_too_large_to_list(options):
+    with h5py.File("a.h5", "w", **options) as file:
+        file["z"] = [1, 2]
+        for i in range(1100):
+            file[f"v{i}"] = file["z"]
+        file["g/inner"] = [5]
+        names = list(file)
+    code = """print(a.v1099:sum(), a['g/inner']:sum(), a:has('v1100'), a:has('.'))
+        print(table.concat(a:keys(), ' '))"""
+    assert output_of(code, "a.h5").split() == ["3", "5", "false", "false", *names]

@@ -466,12 +466,53 @@ def test_axis_numbers_still_give_tensors():
     )
 
 
+def test_weeks_of_the_year():
+    weather(900, frequency="4D").to_netcdf("a.nc")
+    assert_as_xarray(
+        [
+            (f"ds.time.dt.{ours}", f"ds.time.dt.isocalendar().{theirs}.astype('i8')")
+            for ours, theirs in [("week", "week"), ("isoyear", "year")]
+        ]
+    )
+
+
+def test_spans_of_time_are_selected_by_text():
+    code = """lead = {'step', {0, 1.5, 6, 24}, {units = 'hours'}}
+        v = ts.dataset{v = {'step', {0, 15, 60, 240}}, coords = {step = lead}}.v
+        print(v:sel{step = '6h'}:sum(), v:sel{step = {'90min', '1D'}}:sum())
+        print(v:sel{step = ts.range('1h', '12h')}:sum(), v:interp{step = '3h'}:sum())
+        print(pcall(v.sel, v, {step = 'noon'}))"""
+    shown = output_of(code)
+    assert shown.split()[:4] == ["60", "255", "75", "30.0"]
+    assert "the label 'noon' is not a span" in shown
+
+
+def test_quantiles_of_windows_along_several_dimensions(check):
+    cases = [
+        call("rolling", windows, then=":median()", center=center, min_periods=least)
+        for windows, center, least in [
+            ({"time": 7, "lon": 4}, True, 1),
+            ({"time": 2, "lat": 3, "lon": 5}, False, 20),
+            ({"lat": 9, "lon": 1}, True, 2),
+        ]
+    ]
+    lower = "v.rolling(time=3, lat=2, min_periods=1).construct(time='i', lat='j')"
+    cases.append(
+        (
+            "v:rolling({time = 3, lat = 2}, {min_periods = 1}):quantile(0.3, {method = 'lower'})",
+            f"{lower}.quantile(0.3, ['i', 'j'], method='lower').astype('f4')",
+        )
+    )
+    check(cases)
+
+
 def test_attributes_stay_while_they_are_true():
     ds = weather(4)
     ds.v.attrs.update(long_name="warmth", cell_methods="time: mean", valid_range=[0.0, 400.0])
     ds.lat.attrs["units"] = "degree"
     ds.to_netcdf("a.nc")
     kept = "cell_methods long_name units=K"
+    notes = "units_of_places units_of_values"
     expected = {
         "shift{time = 1}": kept + " valid_range",
         "shift({time = 1}, {fill_value = -1})": kept,
@@ -488,6 +529,14 @@ def test_attributes_stay_while_they_are_true():
         "rank('time')": "",
         "apply(ts.exp)": "",
         "idxmax('lat')": "units=degree",
+        "polyfit('lat', 1).polyfit_coefficients": notes,
+        "polyfit('lat', 2).polyfit_coefficients:sel{degree = 2}": "units=K degree-2 " + notes,
+        "polyfit('lat', 2).polyfit_coefficients:isel({degree = -1}, {drop = true})": "units=K "
+        + notes,
+        "polyfit('time', 1, {datetime_unit = 'D'}):sel{degree = 1}.polyfit_coefficients": "datetime_unit units=K d-1 "
+        + notes,
+        "pipe(function(v) return ts.polyval(v.time, v:polyfit('time', 1).polyfit_coefficients) end)": "units=K",
+        "pipe(function(v) return ts.polyval(v.time, a:polyfit('time', 1)).v_polyfit_coefficients end)": "units=K",
     }
     shown = output_of(
         "for _, code in ipairs"

@@ -187,6 +187,44 @@ def test_ome_axes_and_pyramids():
     assert_same(got["/series_2/image"].values, np.moveaxis(noise((2, 8, 9, 3), "u1"), 3, 1))
 
 
+def test_an_ome_set_that_spans_files():
+    values = noise((2, 3, 8, 9))
+    names = [f"c{c}.ome.tif" for c in range(2)]
+    uuids = [f"urn:uuid:00000000-0000-0000-0000-00000000000{c}" for c in range(2)]
+    planes = "".join(
+        f'<TiffData FirstC="{c}" FirstZ="{z}" IFD="{z}" PlaneCount="1">'
+        f'<UUID FileName="{names[c]}">{uuids[c]}</UUID></TiffData>'
+        for c, z in np.ndindex(2, 3)
+    )
+    for name, uuid, stack in zip(names, uuids, values, strict=True):
+        description = (
+            '<?xml version="1.0" encoding="UTF-8"?>'
+            f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="{uuid}">'
+            '<Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" '
+            f'SizeX="9" SizeY="8" SizeZ="3" SizeC="2" SizeT="1">{planes}</Pixels></Image></OME>'
+        )
+        tifffile.imwrite(
+            name, stack, photometric="minisblack", description=description, metadata=None
+        )
+    for name in names:
+        assert read(name)["/image"].dims == ("c", "z", "y", "x")
+        assert_same(read(name)["/image"].values, tifffile.imread(name))
+    Path(names[1]).unlink()
+    assert names[1] in error_of(f"ts.open('{names[0]}').image:read()")
+
+
+@pytest.mark.full
+def test_a_scene_of_over_4_gb_is_written_as_bigtiff():
+    output_of("""ds = ts.dataset{coords = {y = ts.arange(23300) * 1.0, x = ts.arange(23300) * 1.0}}
+        ts.save('a.tif', ds.y:astype('float64') // 100 + ds.x // 1000, {compress = 'zstd', level = 1})""")
+    assert Path("a.tif").read_bytes()[:4] == b"II+\0"
+    with rasterio.open("a.tif") as file:
+        corner = file.read(1, window=((22900, 23300), (22900, 23300)))
+    places = np.arange(22900, 23300)
+    np.testing.assert_array_equal(corner, places[:, None] // 100 + places // 1000)
+    assert output_of("ts.open('a.tif').image['0, -1, -1']") == "255.0"
+
+
 @pytest.mark.parametrize("truncate", [False, True])
 def test_imagej_axes(truncate):
     values, metadata = noise((5, 2, 8, 9), "f4"), {"axes": "ZCYX", "spacing": 2.5, "unit": "um"}

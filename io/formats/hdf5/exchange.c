@@ -330,10 +330,9 @@ static h5_outcome take_refusal(exchange *e, bool is_mishap) {
     return H5_REFUSED;
 }
 
-h5_outcome h5_exchange(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply) {
+h5_outcome h5_receive_reply(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply) {
     exchange e = {file, &file->process->channel, request, reply};
     h5_message m;
-    h5_send_request(file, request);
     for (;;) {
         if (ts_interrupt_check())
             give_up(&e);
@@ -350,4 +349,9 @@ h5_outcome h5_exchange(ts_h5_file *file, const ts_h5_request *request, ts_h5_rep
         return outcome;
     ts_error_set("%s", e.reason);
     return H5_BLOB_FAILED;
+}
+
+h5_outcome h5_exchange(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply) {
+    h5_send_request(file, request);
+    return h5_receive_reply(file, request, reply);
 }

@@ -19,6 +19,9 @@ struct ts_h5_file {
     int64_t generation, number; // as the helper has it open; 0 if it has not
     int linked_count;
     h5_linked_file *linked;
+    bool is_opened_ahead; // only then does it have steps
+    int step_count;
+    struct h5_step *steps;
     struct ts_h5_file *next_closed;
 };
 
@@ -32,6 +35,9 @@ typedef enum {
 void h5_send_request(ts_h5_file *file, const ts_h5_request *request);
 
 // All outcomes but the first and the last leave a message.
+h5_outcome h5_receive_reply(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply);
+
+// Both of those.
 h5_outcome h5_exchange(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply);
 
 #endif

@@ -38,7 +38,9 @@ typedef struct {
 typedef enum {
     // field. The entry. With a name, an array also gives its axes' names, and then its attributes.
     TS_H5_DESCRIBE,
-    TS_H5_MEMBERS,     // of a group: their names
+    // Of a group: their names. With a name, only that one, if it is there. With a number, no more
+    // than so many, which are in no order if there are as many.
+    TS_H5_MEMBERS,
     TS_H5_LABELS,      // field. Those of an enumeration, or the fields of records
     TS_H5_ENUM_VALUES, // field
     // name, of those whose values are not wanted, each between newlines. Their names; for each a
@@ -54,13 +56,18 @@ typedef enum {
     TS_H5_ADD_ARRAY,     // entry, and perhaps a value to fill it with
     TS_H5_ADD_ATTRIBUTE, // name, value; number 1 for a string of fixed length, as netCDF's text is
     TS_H5_WRITE,         // the start of the slab, value
-    TS_H5_RESIZE,        // the shape of the entry
-    TS_H5_MAKE_SCALE,    // name
-    TS_H5_ATTACH_SCALE,  // the number of the axis; name, which is the path of the scale
-    TS_H5_FINISH,        // writes out all that is left, and ends the writing
+    // For a new array of numbers without chunks. Gives its offset in the file, where the caller
+    // then
+    // writes all its elements, in row-major order.
+    TS_H5_RESERVE,
+    TS_H5_RESIZE,       // the shape of the entry
+    TS_H5_MAKE_SCALE,   // name
+    TS_H5_ATTACH_SCALE, // the number of the axis; name, which is the path of the scale
+    TS_H5_FINISH,       // writes out all that is left, and ends the writing
 
     // The module's own.
     TS_H5_OPEN,
+    TS_H5_OPEN_AHEAD, // value, the file's first bytes; the number of requests that follow at once
     TS_H5_CLOSE,
 } ts_h5_operation;
 
@@ -99,6 +106,9 @@ typedef enum { TS_H5_TO_READ, TS_H5_TO_CHANGE, TS_H5_TO_CREATE } ts_h5_mode;
 typedef struct {
     // Only with the path of a local file can other files be reached from it.
     ts_h5_file *(*open)(ts_blob *blob, const char *path, ts_h5_mode mode);
+    // For reading a local file that is like another, which may be NULL. It does not wait, and
+    // leaves the file's faults to the first call: see ahead.h.
+    ts_h5_file *(*open_ahead)(ts_blob *blob, const char *path, const ts_h5_file *model);
     ts_status (*call)(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply);
     void (*close)(ts_h5_file *file);
 } ts_hdf5;

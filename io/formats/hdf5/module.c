@@ -11,7 +11,7 @@
 
 #include "base/heap.h"
 #include "base/module.h"
-#include "io/formats/hdf5/exchange.h"
+#include "io/formats/hdf5/ahead.h"
 #include "io/helper/process.h"
 #include "io/store/stamp.h"
 
@@ -20,6 +20,9 @@ static h5_process reader, writer;
 // Making a tensor may run Lua's collector, and that may close a file in the middle of a call.
 static pthread_mutex_t turn = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static ts_h5_file *_Atomic closed_meanwhile;
+
+// The file whose steps the reading helper is at, or NULL.
+static ts_h5_file *awaited;
 
 static bool is_open_in_helper(const ts_h5_file *file) {
     return file->number && file->process->id && file->generation == file->process->generation;
@@ -38,15 +41,30 @@ static void close_in_helper(ts_h5_file *file) {
     file->number = 0;
 }
 
-static void end_turn(void) {
+// A helper that is at work cannot be told anything, so closing waits for that, unless the work is
+// for a file that is closed.
+static void close_those_waiting(void) {
+    for (const ts_h5_file *file = closed_meanwhile; file; file = file->next_closed) {
+        if (file == awaited) {
+            h5_process_stop(&reader);
+            awaited = NULL;
+        }
+    }
+    if (awaited)
+        return;
     for (ts_h5_file *file = atomic_exchange(&closed_meanwhile, NULL), *next; file; file = next) {
         next = file->next_closed;
         close_in_helper(file);
+        h5_steps_free(file);
         ts_blob_release(file->blob);
         free(file->linked);
         free(file->path);
         free(file);
     }
+}
+
+static void end_turn(void) {
+    close_those_waiting();
     pthread_mutex_unlock(&turn);
 }
 
@@ -58,22 +76,43 @@ static void close_file(ts_h5_file *file) {
         end_turn();
 }
 
-static h5_outcome open_in_helper(ts_h5_file *file) {
-    if (h5_process_start(file->process))
-        return H5_REFUSED;
+static ts_status lend_to_helper(ts_h5_file *file) {
+    TS_TRY(h5_process_start(file->process));
+    int64_t number = h5_process_lend(file->process, file->blob);
     file->generation = file->process->generation;
-    file->number = h5_process_lend(file->process, file->blob);
+    file->number = TS_MAX(number, 0);
+    return number > 0 ? TS_OK : TS_FAILED;
+}
+
+static void take_from_helper(ts_h5_file *file) {
+    h5_process_take_back(file->process, file->number);
+    file->number = 0;
+}
+
+static h5_outcome open_in_helper(ts_h5_file *file) {
+    if (lend_to_helper(file))
+        return H5_REFUSED;
     ts_h5_reply reply = {0};
-    h5_outcome outcome = H5_REFUSED;
-    if (file->number > 0)
-        outcome =
-            h5_exchange(file, &(ts_h5_request){TS_H5_OPEN, file->mode, .path = file->path}, &reply);
+    h5_outcome outcome =
+        h5_exchange(file, &(ts_h5_request){TS_H5_OPEN, file->mode, .path = file->path}, &reply);
     ts_h5_reply_clear(&reply);
-    if (outcome == H5_REFUSED) {
-        h5_process_take_back(file->process, file->number);
-        file->number = 0;
-    }
+    if (outcome == H5_REFUSED)
+        take_from_helper(file);
     return outcome;
+}
+
+static void receive_awaited(void) {
+    ts_h5_file *file = awaited;
+    if (!file)
+        return;
+    awaited = NULL;
+    h5_outcome outcome = h5_steps_receive(file);
+    if (outcome == H5_REFUSED)
+        take_from_helper(file);
+    else if (outcome == H5_BLOB_FAILED)
+        close_in_helper(file);
+    else if (outcome == H5_BROKEN)
+        h5_process_stop(file->process);
 }
 
 static h5_outcome attempt(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply) {
@@ -126,14 +165,30 @@ static ts_status call_in_turn(ts_h5_file *file, const ts_h5_request *request, ts
     }
 }
 
-static ts_status call(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply) {
+static ts_status answer_in_turn(ts_h5_file *file, const ts_h5_request *request,
+                                ts_h5_reply *reply) {
+    bool is_answered = false;
+    if (file == awaited)
+        receive_awaited();
+    if (file->is_opened_ahead)
+        TS_TRY(h5_steps_ask(file, request, reply, &is_answered));
+    if (is_answered)
+        return TS_OK;
+    receive_awaited();
+    return call_in_turn(file, request, reply);
+}
+
+static ts_status take_turn(void) {
     if (pthread_mutex_lock(&turn))
         return ts_fail("an HDF5 file cannot be used by a finaliser while another is");
-    ts_status status = call_in_turn(file, request, reply);
-    if (status == TS_OK && request->operation == TS_H5_FINISH) {
-        h5_process_take_back(file->process, file->number);
-        file->number = 0;
-    }
+    return TS_OK;
+}
+
+static ts_status call(ts_h5_file *file, const ts_h5_request *request, ts_h5_reply *reply) {
+    TS_TRY(take_turn());
+    ts_status status = answer_in_turn(file, request, reply);
+    if (status == TS_OK && request->operation == TS_H5_FINISH)
+        take_from_helper(file);
     end_turn();
     return status;
 }
@@ -146,17 +201,53 @@ static char *absolute(const char *path) {
     return ts_heap_format("%s/%s", folder, path);
 }
 
-static ts_h5_file *open_file(ts_blob *blob, const char *path, ts_h5_mode mode) {
+static ts_h5_file *new_file(ts_blob *blob, const char *path, ts_h5_mode mode) {
     ts_h5_file *file = ts_heap_zeros(1, sizeof *file);
     if (!file)
         return NULL;
     *file = (ts_h5_file){mode == TS_H5_TO_READ ? &reader : &writer, ts_blob_retain(blob),
                          path ? absolute(path) : NULL, mode, ts_clock_now()};
-    if ((file->path || !path) &&
-        call(file, &(ts_h5_request){TS_H5_OPEN}, &(ts_h5_reply){0}) == TS_OK)
+    if (file->path || !path)
         return file;
     close_file(file);
     return NULL;
 }
 
-TS_MODULE_EXPORT(ts_hdf5) = {open_file, call, close_file};
+static ts_h5_file *open_file(ts_blob *blob, const char *path, ts_h5_mode mode) {
+    ts_h5_file *file = new_file(blob, path, mode);
+    if (!file || call(file, &(ts_h5_request){TS_H5_OPEN}, &(ts_h5_reply){0}) == TS_OK)
+        return file;
+    close_file(file);
+    return NULL;
+}
+
+static ts_status send_ahead_in_turn(ts_h5_file *file, const ts_h5_file *model) {
+    receive_awaited();
+    close_those_waiting();
+    TS_TRY(h5_steps_copy(file, model));
+    TS_TRY(lend_to_helper(file));
+    if (h5_steps_send(file)) {
+        take_from_helper(file);
+        return TS_FAILED;
+    }
+    file->is_opened_ahead = true;
+    awaited = file;
+    return TS_OK;
+}
+
+static ts_h5_file *open_ahead(ts_blob *blob, const char *path, const ts_h5_file *model) {
+    ts_h5_file *file = new_file(blob, path, TS_H5_TO_READ);
+    if (!file)
+        return NULL;
+    ts_status status = take_turn();
+    if (status == TS_OK) {
+        status = send_ahead_in_turn(file, model);
+        end_turn();
+    }
+    if (status == TS_OK)
+        return file;
+    close_file(file);
+    return NULL;
+}
+
+TS_MODULE_EXPORT(ts_hdf5) = {open_file, open_ahead, call, close_file};

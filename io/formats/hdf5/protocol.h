@@ -24,6 +24,9 @@
 // Metadata is read in many small pieces, so the helper asks for blocks, and keeps a few.
 enum { H5_BLOCK_BYTES = 16 << 10, H5_MOST_FORESEEN = 64 };
 
+// What may come with the opening of a file: see ahead.h.
+enum { H5_FIRST_BYTES = 4 * H5_BLOCK_BYTES, H5_MOST_STEPS = 256 };
+
 // Followed by the path, the field and the name as texts, and by the value if it has one. An open
 // file and its blob have one number. To open, `number` is the mode and the path that of the file.
 typedef struct {

@@ -2,6 +2,7 @@
 local array = require("tshell.dataset.array")
 local attributes = require("tshell.dataset.attributes")
 local core = require("tshell.core")
+local name_set = require("tshell.dataset.node").name_set
 local packings = require("tshell.dataset.cf.packing")
 
 local M = {}
@@ -25,11 +26,29 @@ local HIDDEN = {
 local UNUSED = "\nDIMENSION_LIST\nREFERENCE_LIST\n_NCProperties\n"
 
 local MEMBERS_TO_LOOK_AT = 256
+local MEMBERS_TO_LIST = 1024
 
 local function handle(file)
   return file:hold("hdf5", function()
     return core.h5_open(file:blob(), "read", file.path)
   end)
+end
+
+--- Sets the helper to work on a file that will be opened soon.
+---@param file table
+---@param earlier? table one that has been opened, and is probably like it
+function M.open_ahead(file, earlier)
+  file:hold("hdf5", function()
+    return core.h5_open_ahead(file:blob(), file.path, earlier and earlier.held.hdf5)
+  end)
+end
+
+-- Joined files are mostly read in their order. Whatever goes wrong here is met again if the next one is read.
+local function expect_following(file)
+  local following = file.following
+  if following and not following.closed and not following.held.hdf5 then
+    pcall(M.open_ahead, following, file)
+  end
 end
 
 -- Those that users see, and apart from them the hidden ones.
@@ -77,19 +96,39 @@ local function sound_facts(group, name)
   return done and facts or nil
 end
 
-local function stored_names(group)
-  if not group.stored then
-    group.stored, group.has =
-      core.h5_list(handle(group.file), group.path == "" and "/" or group.path, nil, "members"), {}
-    for _, name in ipairs(group.stored) do
-      group.has[name] = true
+local function ask_members(group, most, name)
+  return core.h5_members(handle(group.file), group.path == "" and "/" or group.path, most, name)
+end
+
+-- All the names, or of a large group only some.
+local function first_names(group)
+  if not group.first then
+    group.first = ask_members(group, MEMBERS_TO_LIST)
+    if #group.first < MEMBERS_TO_LIST then
+      group.stored = group.first
     end
   end
-  return group.stored, group.has
+  return group.first
+end
+
+local function stored_names(group)
+  first_names(group)
+  group.stored = group.stored or ask_members(group)
+  return group.stored
+end
+
+-- One member of a large group is found without listing the others.
+local function has_member(group, name)
+  first_names(group)
+  if not group.stored then
+    return ask_members(group, nil, name)[1] ~= nil
+  end
+  group.has = group.has or name_set(group.stored, "a listing")
+  return group.has[name]
 end
 
 local function each_member(group, kind, action)
-  for _, name in ipairs((stored_names(group))) do
+  for _, name in ipairs(stored_names(group)) do
     local facts = sound_facts(group, name)
     if facts and facts.kind == kind then
       action(facts)
@@ -131,7 +170,7 @@ local function dims_of(group, facts)
 end
 
 local function defines(group, dim)
-  local facts = select(2, stored_names(group))[dim] and sound_facts(group, dim)
+  local facts = has_member(group, dim) and sound_facts(group, dim)
   return facts and facts.kind == "array" and facts.hidden.is_scale
 end
 
@@ -213,6 +252,7 @@ local function elements_node(file, path, field, facts)
       outer, rest.start[axis], rest.step[axis] = array.along(outer, axis), slab.start[axis], slab.step[axis]
     end
     local x, lengths = core.h5_read(handle(file), path, field, outer)
+    expect_following(file)
     if not core.is_tensor(x) then
       x = require("tshell.dataset.ahead").complete(x)
     end
@@ -276,24 +316,23 @@ local function group_node(group)
   local node = { identity = group.identity }
   function node.names()
     local names = {}
-    for _, name in ipairs((stored_names(group))) do
+    for _, name in ipairs(stored_names(group)) do
       names[#names + 1] = not is_hidden(group, name)
           and (is_netcdf and name:gsub("^" .. M.NOT_A_COORDINATE, "") or name)
         or nil
     end
     return names
   end
-  function node.listing()
-    return (stored_names(group))
+  function node.listing(most)
+    return most and most < MEMBERS_TO_LIST and first_names(group) or stored_names(group)
   end
   -- Naming an array's axes may search the whole file, so only those that have a NAME are looked at.
   function node.hides(name)
     return core.try(core.h5_attribute, handle(file), path .. "/" .. name, "NAME") and is_hidden(group, name)
   end
   function node.member(name)
-    local _, has = stored_names(group)
-    name = is_netcdf and has[M.NOT_A_COORDINATE .. name] and M.NOT_A_COORDINATE .. name or name
-    local facts = has[name] and not is_hidden(group, name) and facts_of(group, name)
+    name = is_netcdf and has_member(group, M.NOT_A_COORDINATE .. name) and M.NOT_A_COORDINATE .. name or name
+    local facts = has_member(group, name) and not is_hidden(group, name) and facts_of(group, name)
     if facts and facts.kind == "group" then
       return group_node(child_of(group, facts))
     end
@@ -330,7 +369,7 @@ local function has_netcdf_marks(root)
     end
   end
   local named_so = file.name:find("%.nc4?$")
-  for i, name in ipairs((stored_names(root))) do
+  for i, name in ipairs(first_names(root)) do
     local hidden = (i <= MEMBERS_TO_LOOK_AT and sound_facts(root, name) or {}).hidden or {}
     if hidden._Netcdf4Dimid or is_placeholder(hidden) or named_so and hidden.is_scale then
       return true

@@ -1,14 +1,22 @@
 -- Writing HDF5 and netCDF-4. Both name their dimensions as netCDF does, with dimension scales.
+local array = require("tshell.dataset.array")
 local attributes = require("tshell.dataset.attributes")
 local core = require("tshell.core")
 local hdf5 = require("tshell.formats.hdf5.read")
 local plan = require("tshell.dataset.plan")
 local refuse = require("tshell.dataset.source").refuse
+local runs = require("tshell.dataset.runs")
 local text = require("tshell.base.text")
 
 local M = {}
 
 local DEFLATE_LEVEL = 4
+
+-- From this size on, an array is worth writing past the helper.
+local LARGE_BYTES = 1 << 20
+
+-- Shorter runs of elements are better gathered by HDF5.
+local SHORTEST_RUN_BYTES = 4 << 10
 
 ---@param engine string
 ---@return table
@@ -123,6 +131,29 @@ local function write_values(file, path, stored, origin)
   end, origin)
 end
 
+-- Numbers without chunks lie in the file as they do in memory, so the helper need only tell where. The first block
+-- decides for all, since HDF5 would not know of what was written past it.
+local function write_new_values(blob, file, stored)
+  local is_plain = not stored.chunks and not stored.characters and stored.dtype ~= "string"
+  if not is_plain or array.bytes(stored, stored.shape) < LARGE_BYTES then
+    return write_values(file, stored.place, stored)
+  end
+  local offset
+  local writer <close> = runs.writer(blob)
+  plan.each_block(stored, function(slab, x)
+    if offset == nil then
+      local has_long_runs = runs.length(stored.shape, slab) * array.width(stored.dtype) >= SHORTEST_RUN_BYTES
+      offset = has_long_runs and x.dtype == stored.dtype and core.h5_reserve(file, stored.place):item()
+    end
+    if offset then
+      writer:put(offset, stored.shape, slab, x)
+    else
+      core.h5_write(file, stored.place, slab.start, x)
+    end
+  end)
+  writer:finish()
+end
+
 -- Without these, netCDF numbers dimensions by their order in the file, which its own renaming changes.
 local function number_dimensions(file, group, numbers)
   for _, dim in ipairs(group.dims) do
@@ -146,7 +177,7 @@ local function name_dimensions(file, stored, numbers)
   end
 end
 
-local function write_group(file, group, target, numbers)
+local function write_group(blob, file, group, target, numbers)
   local coordinates = {}
   add_attributes(file, group.path == "" and "/" or group.path, group.attrs, target)
   for _, stored in ipairs(group.variables) do
@@ -161,7 +192,7 @@ local function write_group(file, group, target, numbers)
   number_dimensions(file, group, numbers)
   for _, stored in ipairs(group.variables) do
     name_dimensions(file, stored, numbers)
-    plan.about(stored, write_values, file, stored.place, stored)
+    plan.about(stored, write_new_values, blob, file, stored)
   end
 end
 
@@ -174,7 +205,7 @@ function M.write(output, top, _, target)
     if group.parent then
       core.h5_add_group(file, group.path)
     end
-    write_group(file, group, target, numbers)
+    write_group(output.blob, file, group, target, numbers)
   end
   if target.netcdf or numbers.count > 0 then
     core.h5_add_attribute(file, "/", "_NCProperties", "version=2,tshell=" .. core.version, true)

@@ -294,6 +294,12 @@ function M.blocks(shape, width, chunks, bytes, what)
   return blocks_of(shape, usual_block(shape, width, chunks, bytes), what)
 end
 
+--- The bytes that a block may have if that makes it one run of a file, and not many strips.
+---@return integer
+function M.longest_run()
+  return M.budget // 8
+end
+
 --- Chunks that are cut from their first axes until one fits a quarter of the budget.
 ---@param chunks integer[]
 ---@param width integer

@@ -11,6 +11,7 @@ local kinds = require("tshell.base.kinds")
 local pack = require("tshell.dataset.cf.pack")
 local packings = require("tshell.dataset.cf.packing")
 local plan = require("tshell.dataset.plan")
+local rounding = require("tshell.dataset.rounding")
 local source = require("tshell.dataset.source")
 local spans = require("tshell.dataset.cf.spans")
 local text = require("tshell.base.text")
@@ -172,13 +173,30 @@ local function decoded(old, new, others)
   return is_undecoded(new) and decode.late(new, others) or new
 end
 
-local function prepare(old, new, options)
+-- A job that is run twice appends its times twice. That may be meant, so it is no error.
+local function note_repeats(old, new, file)
+  local held, added = array.whole(old.array), array.whole(new.array)
+  if held.dtype == "datetime" then
+    held, added = held:view("int64"), added:view("int64")
+  end
+  local repeats = core.flatnonzero(ts.isin(added, held))
+  if repeats.size > 0 then
+    local first = rounding.show(array.whole(new.array)[repeats[0]], new.array.dtype)
+    local message = "%s: %s: it already has %d of the %d labels that are appended, from %s on: a region overwrites"
+    core.notice(text.printable(message:format(file.name, old.path, repeats.size, added.size, first)))
+  end
+end
+
+local function prepare(old, new, options, file)
   local start, shape = locate(old, new, options)
   local spec = as_in_file(old, new)
   if not start then
     return require_same(old, spec)
   elseif options.region and has_those_times(old, spec, start) then
     return nil
+  end
+  if options.append and variable.is_index(old) then
+    note_repeats(old, spec, file)
   end
   local target = { exists = true, default_fill = old.default_fill, netcdf = old.default_fill }
   target.checks_ranges = old.has_limits and not has_same_ranges(old, new)
@@ -271,7 +289,7 @@ local function changes_for(existing, ds, file, options)
     require_all_given(existing, olds, old_order, given, options.append, file)
   end
   for _, pair in ipairs(list) do
-    changes[#changes + 1] = file:call(pair.old.path, prepare, pair.old, pair.new, options)
+    changes[#changes + 1] = file:call(pair.old.path, prepare, pair.old, pair.new, options, file)
   end
   return changes
 end

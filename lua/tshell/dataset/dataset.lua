@@ -300,7 +300,7 @@ end
 -- In a large group a variable has only what CF gives it: the labels of its dimensions, and what it or the group names.
 function Dataset.__coordinates_for(ds, spec)
   local own = this(ds)
-  if own.group.coords or #(own.group.listing or own.group.names)() <= MOST_DESCRIBED then
+  if own.group.coords or #(own.group.listing or own.group.names)(MOST_DESCRIBED) <= MOST_DESCRIBED then
     return ds.coords
   end
   local coords = {}

@@ -126,8 +126,13 @@ local function same_value(a, b)
   elseif type(a) ~= "table" or type(b) ~= "table" then
     return a == b or a ~= a and b ~= b
   end
-  for _, key in ipairs(#text.sorted_keys(a) > #text.sorted_keys(b) and text.sorted_keys(a) or text.sorted_keys(b)) do
-    if not same_value(a[key], b[key]) then
+  for key, value in pairs(a) do
+    if not same_value(value, b[key]) then
+      return false
+    end
+  end
+  for key in pairs(b) do
+    if a[key] == nil then
       return false
     end
   end

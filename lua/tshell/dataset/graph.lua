@@ -10,6 +10,7 @@
 --   is_elementwise         it may be fused with its neighbours, as by ts.compile
 --   has_own_chunks         any part of one of its chunks costs as much as the whole, also in what is made of it
 --   calls_out              it runs a function or a model of the user's, so printing does not compute it
+--   has_wide_margins       neighbouring chunks along the first axis need much of the same input
 -- Any other array is a leaf, and is simply read.
 --
 -- A slab is evaluated in blocks. For each, a plan goes from the result down to the leaves, and gathers what is needed

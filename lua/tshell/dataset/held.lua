@@ -75,8 +75,9 @@ local function copy_in_memory(a, slab, bytes)
   return copy
 end
 
--- The file has no name, so it is gone when it is closed or the process ends. /tmp is often memory.
-local function open_scratch()
+--- A file without a name, which is gone when it is closed or the process ends. /tmp is often memory.
+---@return userdata
+function M.open_scratch()
   local folder = os.getenv("TMPDIR") or "/var/tmp"
   local done, blob = pcall(function()
     local transaction <close> = core.transaction_begin(("%s/tshell-%p"):format(folder, {}))
@@ -97,17 +98,38 @@ local function from_bytes(a, bytes)
   return elements.decode(bytes, { dtype = a.dtype })
 end
 
--- The blocks lie one after another, each in row-major order.
+--- A lazy array of what lies in a scratch file from an offset on, in row-major order.
+---@param blob userdata
+---@param offset integer
+---@param like table its `shape`, its `dtype` and any `calendar`
+---@return table
+function M.stored(blob, offset, like)
+  local place = { offset = offset, shape = like.shape, type = { width = array.width(like.dtype) } }
+  function like.read(slab)
+    local bytes <close> = elements.gather(blob, place, slab)
+    return from_bytes(like, bytes)
+  end
+  return like
+end
+
+--- Adds a tensor to a scratch file, and gives it as such an array.
+---@param blob userdata
+---@param x Tensor
+---@return table
+function M.put_aside(blob, x)
+  local offset = core.blob_size(blob)
+  core.blob_write(blob, nil, x)
+  return M.stored(blob, offset, { shape = x.shape:totable(), dtype = x.dtype, calendar = x.calendar })
+end
+
 local function copy_on_disk(a, slab)
-  local copy, blob, blocks = { slab = slab }, open_scratch(), {}
-  local type = { width = array.width(a.dtype) }
+  local copy, blob, blocks = { slab = slab }, M.open_scratch(), {}
   function copy.read(place)
     local result = array.unfilled(a, place.count)
     for _, block in ipairs(blocks) do
       local part, at = slabs.clip(place, block.box)
       if part then
-        local bytes <close> = elements.gather(blob, block, slabs.within(block.box, part))
-        local x <close> = from_bytes(a, bytes)
+        local x <close> = block.values.read(slabs.within(block.box, part))
         result[array.key(array.slab(part.count, at))] = x
       end
     end
@@ -117,9 +139,7 @@ local function copy_on_disk(a, slab)
     core.close(blob)
   end
   function copy.add(x, at)
-    local shape = x.shape:totable()
-    table.insert(blocks, { box = array.slab(shape, at), offset = core.blob_size(blob), shape = shape, type = type })
-    core.blob_write(blob, nil, x)
+    table.insert(blocks, { box = array.slab(x.shape:totable(), at), values = M.put_aside(blob, x) })
   end
   return copy
 end

@@ -1,7 +1,8 @@
 -- From what a format gives to what a dataset holds.
 --
 -- A format gives a tree of nodes. A group has `names()`, `member(name)`, and perhaps `attrs()`,
--- `dims()`, an `identity`, and `listing()`, which is quicker than `names()` and also has what `hides(name)`.
+-- `dims()`, an `identity`, and `listing(most)`, which is quicker than `names()` and also has what `hides(name)`.
+-- It may stop once it has more than `most`.
 -- An array has what a lazy array has, and perhaps `attrs()`, `dims()`,
 -- `encoding`, `characters` (its uint8 are text), `default_fill`, `identity()`, which is the same for two names of
 -- one array, and what variable.lua tells of

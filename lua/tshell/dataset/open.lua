@@ -86,11 +86,12 @@ local function watched(file)
   return file
 end
 
--- Opening reads little, so it can start again when a writer has got in between.
-local function open_with(given, shares, open)
+-- Opening reads little, so it can start again when a writer has got in between. The first attempt may have its
+-- source `prepared`.
+local function open_with(given, shares, open, prepared)
   for attempt = 1, MOST_ATTEMPTS do
     local changes_seen = core.changes_seen()
-    local file = watched(source.new(given, shares))
+    local file = watched(attempt == 1 and prepared or source.new(given, shares))
     local results = table.pack(pcall(open, file))
     if results[1] then
       return table.unpack(results, 2, results.n)
@@ -118,11 +119,11 @@ local function is_hub_folder(given)
   return type(given) == "table" and rawget(given, "path_of") ~= nil
 end
 
-local function open_one(given, options, shares)
+local function open_one(given, options, shares, prepared)
   return open_with(given, shares, function(file)
     local engine = engines.for_reading(file, options)
     return opener_for(engine)(file, engine, options)
-  end)
+  end, prepared)
 end
 
 local function is_list(given)
@@ -179,6 +180,37 @@ local function engine_that_joins(engine, options)
   return joined and engine
 end
 
+local Pipeline = {}
+
+function Pipeline:__close()
+  for _, file in pairs(self.upcoming) do
+    file:close()
+  end
+end
+
+-- Its `open` is `open_one` for the files of a list in their order. If their reader can, each is begun while the one
+-- before it is opened. Whatever goes wrong with that is met again in the file's own turn. Each source gets the
+-- one that is `following` it, for when they are read.
+local function pipeline_for(list, engine)
+  local open_ahead = engine and engine.reader and require(engine.reader).open_ahead
+  local pipeline, number, earlier = { upcoming = {} }, 0, nil
+  function pipeline.open(given, options, shares)
+    number = number + 1
+    local following = open_ahead and list[number + 1] and source.new(list[number + 1], shares)
+    if following and following.path then
+      pipeline.upcoming[number + 1] = following
+      core.try(following.call, following, "/", open_ahead, following, earlier)
+    end
+    earlier = pipeline.upcoming[number]
+    pipeline.upcoming[number] = nil
+    if earlier then
+      earlier.following = pipeline.upcoming[number + 1]
+    end
+    return open_one(given, options, shares, earlier)
+  end
+  return setmetatable(pipeline, Pipeline)
+end
+
 local function open_many(list, options, pattern)
   local own = require("tshell.dataset.attributes").copy(options)
   own.concat_dim = nil
@@ -198,7 +230,8 @@ local function open_many(list, options, pattern)
     end
   end
   if not engine then
-    return require("tshell.dataset.join")(list, options, open_one, pattern)
+    local pipeline <close> = pipeline_for(list, first)
+    return require("tshell.dataset.join")(list, options, pipeline.open, pattern)
   end
   local whole = source.new(list[1])
   whole.name = pattern or whole.name .. (#list > 1 and ", ..." or "")

@@ -67,7 +67,7 @@ local function worth_copying(region, slab)
     return nil
   end
   local wanted = region.is_repeated and region.slab or slabs.clip(region.slab, slabs.cover(slab, region.array.chunks))
-  if array.size(wanted.count) > MOST_WASTE * array.size(slab.count) then
+  if region.is_revisited or array.size(wanted.count) > MOST_WASTE * array.size(slab.count) then
     return wanted
   end
 end
@@ -75,6 +75,24 @@ end
 --- Whether the slab would come from a copy.
 function Region:has_copy_for(slab)
   return copy_with(self, slab) ~= nil or worth_copying(self, slab) ~= nil
+end
+
+-- Moving windows come back to the end of what they had before. Gives how many entries of the first axis a copy has.
+local function carry_over(old, new)
+  local rest = array.along(new.slab, 1, new.slab.start[1], 1)
+  if not slabs.within(old.slab, rest) then
+    return 0
+  end
+  local _, count = slabs.overlap(new.slab, 1, new.slab.start[1], slabs.last(old.slab, 1) + 1)
+  rest.count[1] = count
+  if not slabs.within(old.slab, rest) then
+    return 0
+  end
+  for part, at in array.parts({}, rest, 8) do
+    local x <close> = old.read(slabs.within(old.slab, part))
+    new.add(x, at)
+  end
+  return count
 end
 
 -- Blocks that keep coming back to chunks that they have left get a copy of the whole region.
@@ -86,10 +104,13 @@ function Region:make_copy(slab)
   if #self.copies == MOST_COPIES or self.copies[1] and array.bytes(self.array, slab.count) > array.budget // 8 then
     table.remove(self.copies, 1).close()
   end
-  local copy = held.new_copy(self.array, slab)
+  local copy, newest = held.new_copy(self.array, slab), self.copies[#self.copies]
   self.unfinished[copy] = true
-  for part, at in array.parts(self.array, slab, array.width(self.array.dtype)) do
+  local done = newest and carry_over(newest, copy) or 0
+  local rest = array.along(slab, 1, slab.start[1] + done * slab.step[1], slab.count[1] - done)
+  for part, at in array.parts(self.array, rest, array.width(self.array.dtype)) do
     local x <close> = self.array.read(part)
+    at[1] = at[1] + done
     copy.add(x, at)
   end
   self.unfinished[copy] = nil
@@ -139,12 +160,13 @@ local function has_own_chunks(a)
   return is_chunked and (a.has_own_chunks or not a.inputs)
 end
 
-local function expect(pass, a, slab, is_repeated)
+local function expect(pass, a, slab, is_repeated, is_revisited)
   local outer = array.regions[a]
   if a.tensor or a.dtype == "string" or outer and slabs.within(outer.slab, slab) then
     return
   elseif is_repeated or has_own_chunks(a) then
     local region = { array = a, slab = slab, is_repeated = is_repeated, outer = outer }
+    region.is_revisited = is_revisited
     region.copies, region.unfinished, region.copied = {}, {}, 0
     array.regions[a] = setmetatable(region, Region)
     table.insert(pass, region)
@@ -157,6 +179,7 @@ end
 ---@return table
 function M.begin(root, slab)
   local pass, wanted = setmetatable({}, Pass), { [root] = slab }
+  local is_revisited = {}
   local order = array.size(slab.count) > 0 and M.inputs_first(root, M.inputs_of) or {}
   for i = #order, 1, -1 do
     local a = order[i]
@@ -165,9 +188,13 @@ function M.begin(root, slab)
       -- A mean over time that is subtracted from each day is asked for again and again.
       local is_repeated = a.is_costly and 2 * array.size(region.count) <= array.size(slab.count)
       local is_too_large = is_repeated and array.bytes(a, a.shape) > array.budget // 4
-      expect(pass, a, region, is_too_large)
+      expect(pass, a, region, is_too_large, is_revisited[a])
       for place, needed in pairs(M.inputs_of(a)[1] and a.needs(region) or {}) do
         local input = a.inputs[place]
+        if a.has_wide_margins and region.count[1] > a.chunks[1] then
+          is_revisited[input] = true
+        end
+        is_revisited[input] = is_revisited[input] or is_revisited[a] and not has_own_chunks(a)
         wanted[input] = wanted[input] and slabs.union(wanted[input], needed) or needed
       end
     end

@@ -257,13 +257,17 @@ end
 
 --- Calls action(slab, x) on each part of a variable, in row-major order. No chunk lies in two parts.
 ---@param stored table
----@param action fun(slab: table, x: Tensor)
+---@param action fun(slab: table, x: Tensor) which must not keep `x`
 ---@param origin? integer[] where the variable starts in the file, which is added to each slab
 function M.each_block(stored, action, origin)
   local width = stored.dtype == "string" and 64 or array.width(stored.dtype)
   local chunks = stored.chunks or nil
   if stored.chunks == nil and not stored.characters and stored.source_chunks then
     chunks = array.fitting_chunks(stored.source_chunks, width)
+    local run = chunks[1] and { chunks[1], table.unpack(stored.shape, 2) }
+    if run and array.size(run) > 0 and array.size(run) * width <= array.longest_run() then
+      chunks = run
+    end
   end
   local _ <close> = stored.values and passes.begin(stored.values, array.slab(stored.values.shape))
   -- Blocks are cut from a grid that starts where the first chunk does.
@@ -282,6 +286,9 @@ function M.each_block(stored, action, origin)
       slab.start[axis] = slab.start[axis] + offset
     end
     action(slab, x)
+    if #slab.count > 0 then -- so that the next block gets its memory
+      x:free()
+    end
     array.tidy(array.size(slab.count) * width)
   end
 end

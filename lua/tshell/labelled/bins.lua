@@ -28,8 +28,8 @@ local function anchor_of(anchor, names, otherwise)
   return at and at % 4 == 1 and at // 4 or text.fail("'%s' is not one of %s", anchor, names)
 end
 
--- Seconds, or a text such as "9h", "-30min" or "1h30min".
-local function offset_of(given)
+-- Seconds, or a text such as "9h", "-30min" or "1h30min". `what` names it in a message.
+local function offset_of(given, what)
   if type(given) == "number" and math.tointeger(math.floor(given * SECOND + 0.5)) then
     return math.floor(given * SECOND + 0.5)
   end
@@ -43,7 +43,8 @@ local function offset_of(given)
     end
   end)
   if rest ~= "" or count == 0 or total >= 2 ^ 62 then
-    text.fail('the offset \'%s\' is not a span such as "9h" or "1h30min", in us, ms, s, min, h or D', given)
+    local message = '%s \'%s\' is not a span such as "9h" or "1h30min", in us, ms, s, min, h or D'
+    text.fail(message, what or "the offset", given)
   end
   return math.floor(total + 0.5) * (sign == "-" and -1 or 1)
 end

@@ -4,6 +4,7 @@ local core = require("tshell.core")
 local fold = require("tshell.labelled.fold")
 local graph = require("tshell.dataset.graph")
 local lazy = require("tshell.dataset.lazy")
+local long = require("tshell.labelled.long")
 local series = require("tshell.labelled.series")
 local text = require("tshell.base.text")
 local ts = require("tshell")
@@ -26,11 +27,15 @@ local function to_plain_powers(degree, middle, reach)
   return core.tensor(rows, "float64", "cpu")
 end
 
+local function refuse_labels(degree)
+  text.fail("a polynomial of degree %d needs %d different labels, and none may be missing", degree, degree + 1)
+end
+
 -- Polynomials that are orthonormal at the places, as columns; and the matrix from their coefficients to plain ones.
 -- Powers of times since 1970 are too much alike to be fitted as they are.
 local function basis_at(places, degree)
   if not places:isfinite():all() or ts.unique(places).size <= degree then
-    text.fail("a polynomial of degree %d needs %d different labels, and none may be missing", degree, degree + 1)
+    refuse_labels(degree)
   end
   local middle = (places:max() + places:min()) / 2
   local reach = places:max() > middle and places:max() - middle or 1
@@ -51,15 +56,40 @@ local function past_gaps(rows, basis)
   return core.squeeze(ts.where(is_open, ts.nan, solved), { -1 })
 end
 
+local function of_long_series(a, axis, places, degree, skips)
+  local least, most, distinct = math.huge, -math.huge, core.zeros({ 0 }, "float64", "cpu")
+  long.each_piece({ places }, array.slab(places.shape), function(_, x)
+    if not x:isfinite():all() then
+      refuse_labels(degree)
+    elseif distinct.size <= degree then
+      distinct = ts.unique(core.concat({ distinct, x }, 0))
+    end
+    least, most = math.min(least, x:min()), math.max(most, x:max())
+  end)
+  if distinct.size <= degree then
+    refuse_labels(degree)
+  end
+  local middle = (most + least) / 2
+  local reach = most > middle and most - middle or 1
+  local scaled = series.map(places, function(x)
+    return (x - middle) / reach
+  end)
+  local source = series.cast(series.as_floats(a), "float64")
+  return long.polynomials(source, axis, scaled, to_plain_powers(degree, middle, reach), skips)
+end
+
 --- The coefficients for each series, from the highest degree down, in place of its entries.
 ---@param a table a lazy array
 ---@param axis integer
----@param places Tensor
+---@param places table a lazy vector of float64
 ---@param degree integer
 ---@param skips boolean
 ---@return table
 function M.polynomials(a, axis, places, degree, skips)
-  local basis, to_plain = basis_at(places, degree)
+  if series.is_long(a.shape[axis] * (48 + 8 * (degree + 1) * (degree + 4))) then
+    return lazy.remembered(of_long_series(a, axis, places, degree, skips))
+  end
+  local basis, to_plain = basis_at(array.whole(places), degree)
   return lazy.remembered(series.whole({
     inputs = { series.as_floats(a) },
     lengths = { [axis] = degree + 1 },
@@ -67,7 +97,7 @@ function M.polynomials(a, axis, places, degree, skips)
     work = 40,
     compute = function(x)
       local turned = ts.moveaxis(x, axis - 1, -1)
-      local rows = core.reshape(core.cast(turned, "float64"), { -1, places.size })
+      local rows = core.reshape(core.cast(turned, "float64"), { -1, a.shape[axis] })
       local found = rows:matmul(basis)
       local gappy = core.flatnonzero(found[":,0"]:isnan())
       if skips and gappy.size > 0 then

@@ -12,6 +12,7 @@ local series = require("tshell.labelled.series")
 local statistics = require("tshell.labelled.statistics")
 local tally = require("tshell.labelled.tally")
 local text = require("tshell.base.text")
+local times = require("tshell.labelled.times")
 local ts = require("tshell")
 
 local M = {}
@@ -19,7 +20,7 @@ local M = {}
 local TALLY_BYTES = 32
 
 -- These give the same when they are applied to their own results for parts.
-local COMBINES = { sum = true, prod = true, min = true, max = true, any = true, all = true }
+local COMBINES = text.set_of("sum prod min max any all first last")
 
 -- Only a tally does these.
 local function needs_tally(job)
@@ -168,6 +169,88 @@ local function compute(job, slab, dtype)
   return y
 end
 
+-- The same job for another source, and perhaps another statistic.
+local function varied(job, source, statistic)
+  local other = { source = source, statistic = statistic or job.statistic, files = 0 }
+  return M.new(setmetatable(other, { __index = job }))
+end
+
+--- For a job of argmin or argmax whose series are too long to hold: the first position of each one's extreme, or -1 if
+--- it has no values. One pass finds the extreme, and a second its place.
+---@param job table
+---@return table
+function M.long_positions(job)
+  local shape, kept = job.source.shape, {}
+  local source = series.map_all({ job.source }, core.copy) -- so that both passes unpack it in the same way
+  local positions, stride = array.filled(core.zeros({}, "int64", "cpu"), shape), 1
+  for axis = #shape, 1, -1 do
+    if job.reduced[axis] then
+      local own_stride = stride
+      positions = series.map_all({ positions, series.positions(shape, axis) }, function(inner, own)
+        return inner + own * own_stride
+      end)
+      stride = stride * shape[axis]
+    else
+      table.insert(kept, 1, axis)
+    end
+  end
+  local best = series.without_axes(varied(job, source, job.statistic:sub(4)), job.reduced)
+  local found = series.map_all({ source, lazy.broadcast(best, kept, shape), positions }, function(x, extreme, position)
+    local is_best = x:equal(extreme):logical_or(statistics.is_missing(x):logical_and(job.options.skipna == false))
+    return ts.where(is_best, position, math.maxinteger)
+  end)
+  return series.map_all({ varied(job, found, "min") }, function(position)
+    return ts.where(position:equal(math.maxinteger), -1, position)
+  end)
+end
+
+local function of_long_times(job)
+  local counts = series.map_all({ job.source }, function(x)
+    return ts.where(x:isnan(), ts.nan, core.cast(times.counts_of(x), "float64"))
+  end)
+  return series.map_all({ varied(job, counts) }, function(x)
+    return times.from_counts(x, job.source.calendar)
+  end)
+end
+
+local function of_long_complex(job)
+  local parts = {}
+  for i, name in ipairs({ "real", "imag" }) do
+    local part = series.map_all({ job.source }, function(x)
+      return ts.where(x:isnan(), ts.nan, ts[name](x))
+    end)
+    parts[i] = varied(job, part, job.statistic == "mean" and "mean" or "var")
+  end
+  return series.map_all(parts, function(real, imaginary)
+    if job.statistic == "mean" then
+      return ts.complex(real, imaginary)
+    end
+    return job.statistic == "std" and (real + imaginary):sqrt() or real + imaginary
+  end)
+end
+
+-- A statistic of series that are too long to hold, made of those that take them in pieces; or nil.
+local function of_long_series(job)
+  local name, dtype = job.statistic, job.source.dtype
+  if name == "argmin" or name == "argmax" then
+    return series.map_all({ M.long_positions(job) }, function(positions)
+      if positions:less(0):any() then
+        statistics.refuse_all_missing(name)
+      end
+      return positions
+    end)
+  elseif name == "count" then
+    local present = series.map_all({ job.source }, function(x)
+      return statistics.is_missing(x):logical_not()
+    end)
+    return varied(job, present, "sum")
+  elseif dtype == "datetime" then
+    return of_long_times(job)
+  elseif dtype:find("complex") and tally.KINDS[name] then
+    return of_long_complex(job)
+  end
+end
+
 local function lazily(job)
   local shape, dtype, cost = array.copy(job.source.shape), dtype_of(job), array.width(job.source.dtype)
   for axis in pairs(job.reduced) do
@@ -181,6 +264,11 @@ local function lazily(job)
   if (job.statistic == "median" or job.statistic == "quantile") and is_real(job.source.dtype) then
     return series.cast(quantiles.new(job, shape, behind), dtype)
   end
+  local takes_pieces = can_tally(job) or COMBINES[job.statistic]
+  local composed = not takes_pieces and series.is_long(4 * cost) and of_long_series(job)
+  if composed then
+    return series.cast(composed, dtype)
+  end
   local result = { shape = shape, dtype = dtype, inputs = { job.source } }
   result.calendar = dtype == "datetime" and job.source.calendar or nil
   function result.needs(slab)
@@ -188,9 +276,10 @@ local function lazily(job)
     return { array.size(part.count) > 0 and part or nil }
   end
   function result.read(slab)
+    series.require_room(takes_pieces and 0 or 4 * cost)
     return compute(job, slab, dtype)
   end
-  if can_tally(job) or COMBINES[job.statistic] then
+  if takes_pieces then
     result = lazy.in_blocks(result, TALLY_BYTES, array.budget // 2)
   else
     result = lazy.in_blocks(result, 4 * cost, array.budget // 4)

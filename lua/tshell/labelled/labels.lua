@@ -1,5 +1,6 @@
 -- From labels to positions along a dimension.
 local array = require("tshell.dataset.array")
+local bins = require("tshell.labelled.bins")
 local core = require("tshell.core")
 local kinds = require("tshell.base.kinds")
 local lazy = require("tshell.dataset.lazy")
@@ -342,7 +343,30 @@ local function values_of(label, spec)
   return label:read()
 end
 
+--- For a coordinate of spans of time: a text such as "6h", or a list or a range of those, as numbers in its unit.
+--- Anything else is given back as it is.
+---@param spec table
+---@param label any
+---@return any
+function M.counted_spans(spec, label)
+  local seconds = spans.seconds(spec)
+  if seconds and type(label) == "string" then
+    local count = bins.span(label, "the label") / (seconds * 1e6)
+    return math.tointeger(count) or count
+  elseif seconds and kinds.class_name(label) == "range" then
+    return ts.range(M.counted_spans(spec, label.start), M.counted_spans(spec, label.stop), label.step)
+  elseif seconds and kinds.is_plain(label) then
+    local counts = {}
+    for key, item in pairs(label) do
+      counts[key] = M.counted_spans(spec, item)
+    end
+    return counts
+  end
+  return label
+end
+
 local function positions(spec, label, options)
+  label = M.counted_spans(spec, label)
   local index = lazy.values(spec.array)
   if kinds.class_name(label) == "range" then
     return core.slice(in_range(spec, index, label), 0, nil, nil, label.step)

@@ -140,6 +140,8 @@ M.ATTRIBUTES = {
       "keep    keep  keep  keep  keep  -      -      -       -       -      -     -"),
   row("_Unsigned quantization quantization_nsb quantization_nsd",
       "keep    keep  dtype dtype dtype -      -      -       -       -      -     -"),
+  row("units_of_values units_of_places",
+      "keep    keep  keep  keep  keep  alone  -      -       keep    -      -     keep"),
   row("axis positive",
       "keep    keep  keep  keep  keep  alone  -      -       keep    -      -     keep"),
   row("bounds climatology formula_terms computed_standard_name nodes",

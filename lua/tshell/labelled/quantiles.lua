@@ -4,6 +4,7 @@ local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local graph = require("tshell.dataset.graph")
 local lazy = require("tshell.dataset.lazy")
+local long = require("tshell.labelled.long")
 local series = require("tshell.labelled.series")
 local text = require("tshell.base.text")
 local ts = require("tshell")
@@ -75,12 +76,44 @@ local function compute(job, shares, x, codes, group_count)
   return core.series_quantiles(rows, axis, shares, job.options.method, job.options.skipna ~= false, members, ends)
 end
 
+-- Whether each group is spread over the whole series.
+local function is_scattered(groups)
+  return groups ~= nil and ts.diff(groups.codes):less(0):any()
+end
+
+-- How many values must be at hand together.
+local function series_length(job)
+  local length = 1
+  if job.groups then
+    length = is_scattered(job.groups) and job.groups.codes.size or job.groups.largest
+  end
+  for axis in pairs(job.reduced) do
+    length = length * job.source.shape[axis]
+  end
+  return length
+end
+
+local function of_long_series(job, shape, shares, behind)
+  local source, whole = series.cast(series.as_floats(job.source), "float64"), { true }
+  if job.groups then
+    whole[job.groups.axis + 1] = true
+  end
+  return long.one_by_one({ shares.size, table.unpack(shape) }, whole, function(slab)
+    local part, codes = behind(job, array.along(slab, 1))
+    local groups = codes and { axis = job.groups.axis, codes = codes, count = slab.count[job.groups.axis + 1] }
+    return long.quantiles(source, part, array.part(shares, lazy.slab_on(slab, { 1 })), job.options, groups)
+  end)
+end
+
 -- With the shares as a first axis.
 local function all_shares(job, shape, shares, behind)
+  if series.is_long(series_length(job) * (job.groups and 40 or 24)) then
+    return lazy.remembered(of_long_series(job, shape, shares, behind))
+  end
   local made = { shape = { shares.size, table.unpack(shape) }, dtype = "float64", work = 8 }
   made.inputs = { series.as_floats(job.source) }
   made.chunks, made.has_own_chunks = series.with(array.slab(made.shape).step, 1, shares.size), true
-  if job.groups and ts.diff(job.groups.codes):less(0):any() then -- each group is spread over the whole series
+  if is_scattered(job.groups) then
     made.chunks[job.groups.axis + 1] = job.groups.count
   end
   function made.needs(slab)
@@ -130,6 +163,25 @@ local function weighted_rows(x, weights, share, skips)
   return skips and y or ts.where(core.reduce.any(is_missing, -1, true), ts.nan, y)
 end
 
+local function check_weights(weights)
+  if not weights:greater_equal(0):all() then
+    text.fail("the weights of a quantile cannot be missing or negative")
+  end
+end
+
+local function weighted_of_long_series(job, source, weights)
+  local shape = array.copy(source.shape)
+  for axis in pairs(job.reduced) do
+    shape[axis] = 1
+  end
+  return long.one_by_one(shape, {}, function(slab)
+    for axis in pairs(job.reduced) do
+      slab = series.span(slab, axis, 0, source.shape[axis])
+    end
+    return long.weighted_quantile(source, weights, slab, job.options, check_weights)
+  end)
+end
+
 --- A quantile of a job that has weights.
 ---@param job table
 ---@return table
@@ -143,15 +195,17 @@ function M.weighted(job)
     end
   end
   local weights = lazy.broadcast(series.cast(job.weights, "float64"), job.places, job.source.shape)
+  local source = series.cast(series.as_floats(job.source), "float64")
+  if series.is_long(series_length(job) * 96) then
+    return lazy.remembered(weighted_of_long_series(job, source, weights))
+  end
   return lazy.remembered(series.whole({
-    inputs = { series.cast(series.as_floats(job.source), "float64"), weights },
+    inputs = { source, weights },
     lengths = lengths,
     dtype = "float64",
     work = 80,
     compute = function(x, own_weights)
-      if not own_weights:greater_equal(0):all() then
-        text.fail("the weights of a quantile cannot be missing or negative")
-      end
+      check_weights(own_weights)
       local gather_axes = require("tshell.tensor.common").gather_axes
       local rows, shape = gather_axes(x, axes, true)
       local y = weighted_rows(rows, gather_axes(own_weights, axes, true), job.options.q, job.options.skipna ~= false)

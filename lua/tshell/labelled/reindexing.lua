@@ -24,6 +24,7 @@ local M = {}
 ---@return Tensor
 function M.as_labels(coordinate, given)
   local a = coordinate.array
+  given = labels.counted_spans(coordinate, given)
   if variable.is_variable(given) then
     local own = variable.spec(given)
     given = array.whole((spans.convert(own, coordinate.attrs.units) or own).array)

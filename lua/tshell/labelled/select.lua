@@ -4,6 +4,7 @@
 -- dimension if it is one position. Any other has `positions`, a lazy array, along its `dims`. Picks that share
 -- dimensions name points together, and a list lies along the dimension that it picks from.
 local array = require("tshell.dataset.array")
+local attributes = require("tshell.dataset.attributes")
 local compute = require("tshell.labelled.compute")
 local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
@@ -14,6 +15,7 @@ local labels = require("tshell.labelled.labels")
 local lazy = require("tshell.dataset.lazy")
 local text = require("tshell.base.text")
 local ts = require("tshell")
+local units = require("tshell.labelled.units")
 local variable = require("tshell.dataset.variable")
 
 local M = {}
@@ -230,10 +232,22 @@ local function turn_bounds(made, picks)
   end
 end
 
+-- The coefficients of a polynomial have no units in common, but those of one degree do.
+local function with_units_of_degree(spec, frame, pick)
+  local degrees = spec.attrs.units_of_values and pick and pick.count == 1 and frames.index(frame, "degree")
+  if not degrees or not degrees.dtype:find("int") then
+    return spec
+  end
+  local attrs = attributes.copy(spec.attrs)
+  local per_place = { units = attrs.units_of_places, power = -degrees[pick.start] }
+  attrs.units = units.product({ { units = attrs.units_of_values, power = 1 }, per_place })
+  return frames.change(spec, { attrs = attrs })
+end
+
 local function apply(frame, picks, drop, replaced)
   check_lengths(frame, picks)
   local made = frames.map(frame, function(spec, is_coordinate, is_companion)
-    local part = picked(spec, picks)
+    local part = with_units_of_degree(picked(spec, picks), frame, picks.degree)
     local is_dropped = drop and is_coordinate and not is_companion and #part.dims == 0 and #spec.dims > 0
     return not is_dropped and part or nil
   end)

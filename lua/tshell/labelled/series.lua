@@ -11,6 +11,10 @@ local M = {}
 
 local NAN = math.abs(0 / 0)
 
+-- Whatever the budget, a series of so many bytes is not worth cutting, and none of so many is refused.
+local SHORT_BYTES = 64 << 10
+local NEGLIGIBLE_BYTES = 16 << 20
+
 --- A list with another item at one place.
 ---@param list any[]
 ---@param place integer
@@ -212,6 +216,67 @@ M.rolled = array.moving(function(a, axis, shift)
   return graph.node(made)
 end)
 
+--- Whether a series that takes so many bytes while it is worked on must be done in pieces. The other half of the
+--- budget is for what is held between blocks.
+---@param bytes number
+---@return boolean
+function M.is_long(bytes)
+  return bytes > math.max(array.budget // 2, SHORT_BYTES)
+end
+
+--- For work that cannot be done in pieces: raises if it would pass the budget.
+---@param bytes number that one series takes
+function M.require_room(bytes)
+  if bytes > math.max(array.budget, NEGLIGIBLE_BYTES) then
+    local message = "this needs a whole series at once, some %.0f MB, and the budget is %.0f MB: raise ts.memory_budget"
+    core.fail(message:format(bytes / 1e6, array.budget / 1e6))
+  end
+end
+
+--- A lazy vector of the integers from 0 up.
+---@param length integer
+---@return table
+function M.counting(length)
+  local function read(slab)
+    return ts.arange(slab.start[1], slabs.last(slab, 1) + 1, slab.step[1], { device = "cpu" })
+  end
+  return { shape = { length }, dtype = "int64", read = read }
+end
+
+--- Each cell's position along an axis of a shape.
+---@param shape integer[]
+---@param axis integer
+---@return table
+function M.positions(shape, axis)
+  return lazy.broadcast(M.counting(shape[axis]), { axis }, shape)
+end
+
+--- An array that `convert` makes, cell by cell, of a tensor from each of some arrays of one shape.
+---@param inputs table[]
+---@param convert fun(...: Tensor): Tensor
+---@return table
+function M.map_all(inputs, convert)
+  local blanks = {}
+  for place, input in ipairs(inputs) do
+    blanks[place] = array.blank(input, { 0 })
+  end
+  local like = convert(table.unpack(blanks))
+  local made = { shape = inputs[1].shape, dtype = like.dtype, calendar = like.calendar, inputs = inputs }
+  made.chunks = inputs[1].chunks
+  made.work = 16 * #inputs
+  function made.needs(slab)
+    local needs = {}
+    for place in ipairs(inputs) do
+      needs[place] = slab
+    end
+    return needs
+  end
+  function made.compute(_, given)
+    return convert(table.unpack(given))
+  end
+  return graph.node(made)
+end
+
 --- An array that is computed from whole series. `how` has:
 ---   inputs     arrays that agree on the other axes
 ---   lengths    by axis, the result's length along each that is taken whole
@@ -224,7 +289,9 @@ function M.whole(how)
   local made = { shape = array.copy(how.inputs[1].shape), dtype = how.dtype, calendar = how.calendar }
   made.inputs, made.work = how.inputs, how.work
   made.chunks, made.has_own_chunks = array.slab(made.shape).step, true
+  local bytes = how.work + array.bytes(how.inputs[1], {})
   for axis, length in pairs(how.lengths) do
+    bytes = bytes * made.shape[axis]
     made.shape[axis], made.chunks[axis] = length, math.max(length, 1)
   end
   local function all_of(a, slab)
@@ -234,6 +301,7 @@ function M.whole(how)
     return slab
   end
   function made.needs(slab)
+    M.require_room(bytes)
     local needs = {}
     for place, input in ipairs(how.inputs) do
       needs[place] = array.size(input.shape) > 0 and all_of(input, slab) or nil

@@ -91,11 +91,17 @@ function M.quantile(x, axes, options)
   )
 end
 
+--- A series without values has no position of its extreme.
+---@param name string
+function M.refuse_all_missing(name)
+  require("tshell.base.text").fail("%s: somewhere all the values are missing: select the rest, or use fillna", name)
+end
+
 for _, name in ipairs({ "argmin", "argmax" }) do
   M[name] = function(x, axes, options)
     local rows, shape = require("tshell.tensor.common").gather_axes(x, axes, true)
     if skips(x, options) and rows.size > 0 and M.is_missing(rows):all(-1, { keepdims = true }):any() then
-      require("tshell.base.text").fail("%s: somewhere all the values are missing: select the rest, or use fillna", name)
+      M.refuse_all_missing(name)
     end
     return core.reshape(ts[(skips(x, options) and "nan" or "") .. name](rows, -1, true), shape)
   end

@@ -8,6 +8,7 @@ local kinds = require("tshell.base.kinds")
 local lazy = require("tshell.dataset.lazy")
 local meaning = require("tshell.labelled.meaning")
 local reduce = require("tshell.labelled.reduce")
+local series = require("tshell.labelled.series")
 local text = require("tshell.base.text")
 local times = require("tshell.labelled.times")
 local ts = require("tshell")
@@ -165,7 +166,11 @@ function M.coordinate(frame, name)
     text.fail("the coordinate '%s' must have one dimension, and has %d", name, #spec.dims)
   end
   local dim, length = M.dimension(frame, name)
-  return frame.coords[dim] or frames.coordinate(dim, { dim }, ts.arange(length, { device = "cpu" }))
+  if frame.coords[dim] then
+    return frame.coords[dim]
+  end
+  local counted = frames.coordinate(dim, { dim }, core.zeros({ 0 }, "int64", "cpu"))
+  return frames.change(counted, { array = series.counting(length) })
 end
 
 --- The microseconds in each unit that times may be counted in, and its name in UDUNITS.
@@ -192,23 +197,41 @@ function M.numbers(x, unit, origin)
   return core.reshape(ts.where(flat:isnan(), ts.nan, counts), x.shape)
 end
 
---- The labels of a coordinate as such numbers, with times counted from the first; and their units.
+--- The labels of a coordinate as a lazy vector of such numbers, and their units. Times count from the first, unless an
+--- `origin` is given.
+---@param spec table
+---@param unit? string
+---@param origin? integer
+---@return table
+---@return string?
+function M.lazy_places(spec, unit, origin)
+  local labels, factor, units = spec.array, 1, spec.attrs.units
+  if unit or labels.dtype == "datetime" then
+    local length
+    length, units = table.unpack(text.choose("datetime_unit", unit or "s", M.TIME_UNITS))
+    if labels.dtype ~= "datetime" then
+      local seconds = require("tshell.dataset.cf.spans").seconds(spec)
+        or text.fail("datetime_unit has no use, since '%s' holds no times", spec.name)
+      factor = seconds * 1e6 / length
+    elseif not origin and labels.shape[1] > 0 then
+      origin = times.counts_of(labels.read(array.slab({ 1 })))[0]
+    end
+  end
+  local places = series.map_all({ labels }, function(x)
+    return M.numbers(x, unit, origin) * factor
+  end)
+  return places, units
+end
+
+--- The same as a tensor.
 ---@param spec table
 ---@param unit? string
 ---@return Tensor
 ---@return string?
 function M.places(spec, unit)
-  local labels = lazy.values(spec.array)
-  if labels.dtype == "datetime" then
-    local origin = labels.size > 0 and times.counts_of(labels)[0] or 0
-    return M.numbers(labels, unit, origin), M.TIME_UNITS[unit or "s"][2]
-  elseif unit then
-    local seconds = require("tshell.dataset.cf.spans").seconds(spec)
-      or text.fail("datetime_unit has no use, since '%s' holds no times", spec.name)
-    local length, name = table.unpack(text.choose("datetime_unit", unit, M.TIME_UNITS))
-    return M.numbers(labels) * (seconds * 1e6 / length), name
-  end
-  return core.copy(M.numbers(labels)), spec.attrs.units
+  lazy.values(spec.array)
+  local places, units = M.lazy_places(spec, unit)
+  return array.whole(places), units
 end
 
 --- Whether a frame's dimension runs over times.

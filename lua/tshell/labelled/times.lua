@@ -46,6 +46,21 @@ end
 
 M.PARTS.weekday = M.PARTS.dayofweek
 
+-- In ISO 8601, a week belongs to the year that has its Thursday.
+local function thursdays(times)
+  return M.from_counts(counts_of(times) + (3 - M.PARTS.dayofweek(times)) * DAY, times.calendar)
+end
+
+function M.PARTS.week(times)
+  return (M.PARTS.dayofyear(thursdays(times)) + 6) // 7
+end
+
+function M.PARTS.isoyear(times)
+  return M.PARTS.year(thursdays(times))
+end
+
+M.PARTS.weekofyear = M.PARTS.week
+
 ---@param written string|string[]
 ---@param calendar string
 ---@return Tensor int64 microseconds

@@ -127,6 +127,41 @@ local function spread_of(x, missing, lengths, name, ddof)
   return name == "std" and variance:sqrt() or variance
 end
 
+-- The axis with the longest window, and the windows along the others.
+local function longest_window(lengths)
+  local longest, others = nil, {}
+  for _, axis in ipairs(text.sorted_keys(lengths)) do
+    others[axis] = lengths[axis]
+    if not longest or lengths[axis] >= lengths[longest] then
+      longest = axis
+    end
+  end
+  others[longest] = nil
+  return longest, others
+end
+
+local function cells_in(lengths)
+  local size = 1
+  for _, length in pairs(lengths) do
+    size = size * length
+  end
+  return size
+end
+
+-- Of floats with their margins. With the cross-sections of a window laid end to end along its longest axis, it is a
+-- window along one axis, which moves by a cross-section at each step.
+local function quantiles_of_boxes(x, lengths, options)
+  local axis, others = longest_window(lengths)
+  local sections = ts.moveaxis(stacked(x, others), { axis, 0 }, { -2, -1 })
+  local shape = sections.shape:totable()
+  local stride = table.remove(shape)
+  local windows = { first = 0, window = lengths[axis] * stride, stride = stride, least = options.min_periods }
+  windows.results = shape[#shape] - lengths[axis] + 1
+  local rows <close> = core.reshape(sections, series.with(shape, #shape, -1))
+  local y = core.series_rolling(rows, #shape - 1, "quantile", windows, nil, options.q, options.method)
+  return ts.moveaxis(y, -1, axis - 1)
+end
+
 -- For windows along several axes, and for dtypes that the engine's kernel does not take. `x` has its margins.
 local function roll(x, lengths, name, options)
   local missing = statistics.is_missing(x)
@@ -153,12 +188,24 @@ local function lead_of(length, options)
   return options.center and length // 2 or length - 1
 end
 
--- Blocks are several windows long, so that their overlaps are a small share.
+-- Blocks are several windows long, so that their overlaps are a small share. But if two windows' worth of whole maps
+-- fit the budget, blocks are no longer than fits, and the work goes through the source and the result in their order.
+local function chunk_length(a, axis, window)
+  local longest = math.min(WINDOWS_IN_CHUNK * (window - 1), a.shape[axis])
+  local map_bytes = 8 * array.size({ table.unpack(a.shape, axis + 1) })
+  local fitting = math.floor(array.longest_run() // math.max(map_bytes * window, 1))
+  if fitting >= 2 and series.chunks_of(a)[axis] <= window then
+    longest = math.min(longest, fitting * window)
+  end
+  return math.max(longest, 1)
+end
+
 local function new_node(a, lengths)
   local made = { shape = a.shape, chunks = array.slab(a.shape).step, has_own_chunks = true }
   for axis, length in pairs(lengths) do
-    made.chunks[axis] = math.max(math.min(WINDOWS_IN_CHUNK * (length - 1), a.shape[axis]), 1)
+    made.chunks[axis] = chunk_length(a, axis, length)
   end
+  made.has_wide_margins = lengths[1] and made.chunks[1] < WINDOWS_IN_CHUNK * (lengths[1] - 1)
   return made
 end
 
@@ -175,6 +222,7 @@ local function by_kernel(a, axis, length, name, options)
     local windows = {
       first = math.min(slab.start[axis] - lead, 0),
       window = length,
+      stride = 1,
       results = slabs.last(slab, axis) - slab.start[axis] + 1,
       least = options.min_periods,
     }
@@ -188,15 +236,22 @@ end
 
 -- With a `filler`, integers are padded with that and stay integers.
 local function by_slices(a, lengths, name, options, filler)
-  local made, size = new_node(a, lengths), 1
+  local made = new_node(a, lengths)
   local padded, padding = M.with_padding(a, filler)
   for axis, length in pairs(lengths) do
-    size = size * length
     padded = series.placed(padded, axis, lead_of(length, options), a.shape[axis] + length - 1, padding)
   end
   made.inputs, made.calendar = { padded }, name ~= "count" and a.calendar or nil
   made.dtype = name == "count" and "float64" or padded.dtype
-  made.work = (name == "median" or name == "quantile" or a.dtype == "datetime") and 24 * size or 96
+  local is_quantile = name == "median" or name == "quantile"
+  local has_kernel = is_quantile and padded.dtype:find("^b?float")
+  made.work = 96
+  if has_kernel then
+    made.inputs = { series.as_floats(padded) }
+    made.work = 16 * cells_in(select(2, longest_window(lengths)))
+  elseif is_quantile or a.dtype == "datetime" then
+    made.work = 24 * cells_in(lengths)
+  end
   function made.needs(slab)
     for axis, length in pairs(lengths) do
       slab = series.span(slab, axis, slab.start[axis], slabs.last(slab, axis) - slab.start[axis] + length)
@@ -204,7 +259,14 @@ local function by_slices(a, lengths, name, options, filler)
     return { slab }
   end
   function made.compute(slab, given)
-    local y = filler and slide_all(given[1], lengths, ts[SLIDES[name]]) or roll(given[1], lengths, name, options)
+    local y
+    if has_kernel then
+      y = quantiles_of_boxes(given[1], lengths, options)
+    elseif filler then
+      y = slide_all(given[1], lengths, ts[SLIDES[name]])
+    else
+      y = roll(given[1], lengths, name, options)
+    end
     for axis in pairs(lengths) do
       y = core.slice(y, axis - 1, nil, nil, slab.step[axis])
     end
@@ -214,11 +276,7 @@ local function by_slices(a, lengths, name, options, filler)
 end
 
 local function rolled(a, lengths, name, options, filler)
-  local size = 1
-  for _, length in pairs(lengths) do
-    size = size * length
-  end
-  options = setmetatable({ min_periods = options.min_periods or size }, { __index = options })
+  options = setmetatable({ min_periods = options.min_periods or cells_in(lengths) }, { __index = options })
   local axis, length = next(lengths)
   local dtype = M.inexact(a.dtype)
   if filler or next(lengths, axis) or name == "prod" or not dtype:find("float") then

@@ -51,16 +51,41 @@ SPECIALISED summary join(joining how, summary a, summary b) {
     return both;
 }
 
-SPECIALISED void add_entry(joining how, const job *j, summary *running, int64_t outer,
+// Summaries of neighbouring series, laid out so that loops over them take vector instructions.
+typedef struct {
+    double *restrict count, *restrict value, *restrict squares;
+} summaries;
+
+SPECIALISED summaries summaries_in(double *room, int64_t width) {
+    return (summaries){room, room + width, room + 2 * width};
+}
+
+SPECIALISED summary get(joining how, summaries all, int64_t i) {
+    return (summary){all.count[i], all.value[i], how == MOMENTS ? all.squares[i] : 0};
+}
+
+SPECIALISED void set(joining how, summaries all, int64_t i, summary one) {
+    all.count[i] = one.count;
+    all.value[i] = one.value;
+    if (how == MOMENTS)
+        all.squares[i] = one.squares;
+}
+
+SPECIALISED void add_value(joining how, summaries running, int64_t i, double value) {
+    bool is_present = !isnan(value);
+    if (how == MOMENTS && !is_present)
+        return;
+    summary one = {is_present ? 1 : 0, is_present ? value : nothing(how).value, 0};
+    set(how, running, i, join(how, get(how, running, i), one));
+}
+
+SPECIALISED void add_entry(joining how, const job *j, summaries running, int64_t outer,
                            int64_t entry, int64_t first, int64_t width) {
     if (entry < 0 || entry >= j->x.length)
         return;
     int64_t from = ts_series_index(&j->x, outer, entry, first);
-    for (int64_t i = 0; i < width; i++) {
-        double value = ts_series_get(&j->x, from + i);
-        if (!isnan(value))
-            running[i] = join(how, running[i], (summary){1, value, 0});
-    }
+    for (int64_t i = 0; i < width; i++)
+        add_value(how, running, i, ts_series_get(&j->x, from + i));
 }
 
 SPECIALISED double conclude(joining how, const ts_rolling *r, summary s) {
@@ -76,32 +101,35 @@ SPECIALISED double conclude(joining how, const ts_rolling *r, summary s) {
     return r->statistic == TS_ROLLING_COUNT ? s.count : s.value;
 }
 
-SPECIALISED void roll_run(joining how, const job *j, int64_t task, summary *before) {
+SPECIALISED void roll_run(joining how, const job *j, int64_t task, double *before) {
     const int64_t run = task % j->runs, tile = task / j->runs % j->tiles;
     const int64_t outer = task / j->runs / j->tiles, first = tile * j->tile_width;
     const int64_t width = TS_MIN(j->tile_width, j->x.inner - first), result = run * j->run_length;
     const int64_t count = TS_MIN(j->run_length, j->rolling.results - result);
     const int64_t start = j->rolling.first + result, border = start + j->rolling.window;
-    summary running[MOST_SERIES];
+    double room[3 * MOST_SERIES];
+    const summaries running = summaries_in(room, MOST_SERIES);
 
     for (int64_t i = 0; i < width; i++)
-        running[i] = nothing(how);
+        set(how, running, i, nothing(how));
     for (int64_t entry = TS_MIN(border, j->x.length) - 1; entry >= TS_MAX(start + count, 0);
          entry--)
         add_entry(how, j, running, outer, entry, first, width);
     for (int64_t k = count - 1; k >= 0; k--) {
         add_entry(how, j, running, outer, start + k, first, width);
         for (int64_t i = 0; i < width; i++)
-            before[k * width + i] = running[i];
+            set(how, summaries_in(before + 3 * k * width, width), i, get(how, running, i));
     }
 
     for (int64_t i = 0; i < width; i++)
-        running[i] = nothing(how);
+        set(how, running, i, nothing(how));
     for (int64_t k = 0; k < count; k++) {
         int64_t to = ts_series_index(&j->out, outer, result + k, first);
-        for (int64_t i = 0; i < width; i++)
-            ts_series_set(&j->out, to + i,
-                          conclude(how, &j->rolling, join(how, before[k * width + i], running[i])));
+        const summaries up_to_border = summaries_in(before + 3 * k * width, width);
+        for (int64_t i = 0; i < width; i++) {
+            summary whole = join(how, get(how, up_to_border, i), get(how, running, i));
+            ts_series_set(&j->out, to + i, conclude(how, &j->rolling, whole));
+        }
         add_entry(how, j, running, outer, border + k, first, width);
     }
 }
@@ -109,7 +137,7 @@ SPECIALISED void roll_run(joining how, const job *j, int64_t task, summary *befo
 static ts_status roll_runs(void *context, int64_t begin, int64_t end) {
     const job j = *(const job *)context;
     const ts_rolling_statistic statistic = j.rolling.statistic;
-    summary *before = ts_heap_alloc((size_t)(j.run_length * j.tile_width), sizeof *before);
+    double *before = ts_heap_alloc((size_t)(j.run_length * j.tile_width), sizeof(summary));
     if (!before)
         return TS_FAILED;
     for (int64_t task = begin; task < end; task++) {
@@ -132,6 +160,9 @@ ts_tensor *ts_series_rolling(const ts_tensor *x, int axis, const ts_rolling *rol
     if (rolling->window < 1 || rolling->window > INT64_MAX / 4 || rolling->least < 1 ||
         !(rolling->share >= 0 && rolling->share <= 1))
         return ts_fail_null("a window of %" PRId64 " is out of range", rolling->window);
+    int64_t longest_stride = rolling->statistic == TS_ROLLING_QUANTILE ? rolling->window : 1;
+    if (rolling->stride < 1 || rolling->stride > longest_stride)
+        return ts_fail_null("a stride of %" PRId64 " is out of range", rolling->stride);
     ts_tensor *out = ts_series_new(x, axis, rolling->results, x->dtype);
     if (!out || out->size == 0)
         return out;

@@ -104,12 +104,12 @@ static double quantile_of(window *w, const ts_rolling *r) {
 static void roll_piece(const job *j, window *w, int64_t task) {
     const int64_t inner = task % j->x.inner, piece = task / j->x.inner % j->pieces;
     const int64_t outer = task / j->x.inner / j->pieces, first = piece * j->piece_length;
-    int64_t next = TS_MAX(j->rolling.first + first, 0), oldest = next;
+    int64_t next = TS_MAX(j->rolling.first + first * j->rolling.stride, 0), oldest = next;
     w->sizes[LOWER] = w->sizes[UPPER] = 0;
     for (int64_t slot = 0; slot < w->slots; slot++)
         w->of_slot[slot].side = ABSENT;
     for (int64_t i = first; i < TS_MIN(first + j->piece_length, j->rolling.results); i++) {
-        int64_t start = j->rolling.first + i;
+        int64_t start = j->rolling.first + i * j->rolling.stride;
         for (; oldest < TS_MIN(start, next); oldest++)
             take_out(w, oldest % w->slots);
         for (; next < TS_MIN(start + j->rolling.window, j->x.length); next++)
@@ -141,8 +141,8 @@ ts_status ts_series_rolling_quantile(const ts_series *x, const ts_series *out,
                                      const ts_rolling *rolling) {
     job j = {*x, *out, *rolling};
     int64_t longest = TS_MAX(WINDOWS_IN_PIECE * TS_MIN(rolling->window, x->length), SHORTEST_PIECE);
-    j.piece_length = TS_MIN(longest, rolling->results);
+    j.piece_length = TS_MIN(ts_divide_up(longest, rolling->stride), rolling->results);
     j.pieces = ts_divide_up(rolling->results, j.piece_length);
-    return ts_parallel_for(x->outer * j.pieces * x->inner, ts_grain(j.piece_length), roll_pieces,
-                           &j);
+    return ts_parallel_for(x->outer * j.pieces * x->inner,
+                           ts_grain(j.piece_length * rolling->stride), roll_pieces, &j);
 }

@@ -142,13 +142,27 @@ static ts_status fetch(const driven_file *f, int64_t at, char *bytes, int64_t si
     return ts_channel_receive(&h5_parent, bytes, (size_t)size);
 }
 
-static const struct block *block_at(const driven_file *f, int64_t start) {
+static struct block *oldest_block(void) {
     static int next;
+    next = (next + 1) % KEPT_BLOCKS;
+    return &blocks[next];
+}
+
+void h5_keep_first_bytes(int64_t blob, const ts_tensor *bytes) {
+    for (int64_t start = 0; start < bytes->size; start += H5_BLOCK_BYTES) {
+        struct block *b = oldest_block();
+        b->blob = blob;
+        b->start = start;
+        b->size = TS_MIN(bytes->size - start, H5_BLOCK_BYTES);
+        memcpy(b->bytes, bytes->data + start, (size_t)b->size);
+    }
+}
+
+static const struct block *block_at(const driven_file *f, int64_t start) {
     for (const struct block *b = blocks; b < blocks + KEPT_BLOCKS; b++)
         if (b->blob == f->blob && b->start == start)
             return b;
-    struct block *b = &blocks[next];
-    next = (next + 1) % KEPT_BLOCKS;
+    struct block *b = oldest_block();
     b->blob = 0;
     b->start = start;
     b->size = TS_MIN(f->size - start, H5_BLOCK_BYTES);

@@ -76,23 +76,49 @@ hid_t h5_find(h5_file *file, const char *path) {
     return object ? object->handle : -1;
 }
 
-static herr_t add_name(hid_t group, const char *name, const H5L_info_t *info, void *names) {
+typedef struct {
+    h5_names names;
+    int64_t most; // or 0
+} listing;
+
+static herr_t add_name(hid_t group, const char *name, const H5L_info_t *info, void *context) {
     (void)group, (void)info;
-    return h5_names_add(names, name);
+    listing *l = context;
+    if (h5_names_add(&l->names, name) < 0)
+        return -1;
+    return l->names.count == l->most;
 }
 
-// In the order in which they were made, if the file keeps that.
-ts_tensor *h5_members(hid_t group) {
-    if (group < 0)
-        return NULL;
+// In the order in which they were made, if the file keeps that. To sort them HDF5 would read all,
+// so the first few are taken as they come.
+static ts_tensor *list_members(hid_t group, int64_t most) {
     unsigned order = 0;
     hid_t creation = H5Gget_create_plist(group);
     H5Pget_link_creation_order(creation, &order);
     H5Pclose(creation);
+    listing l = {.most = most};
+    herr_t result = H5Literate(group, order ? H5_INDEX_CRT_ORDER : H5_INDEX_NAME,
+                               most ? H5_ITER_NATIVE : H5_ITER_INC, NULL, add_name, &l);
+    return h5_names_end(&l.names, h5_check(result));
+}
+
+static ts_tensor *look_up(hid_t group, const char *name) {
     h5_names names = {0};
-    return h5_names_end(&names,
-                        h5_check(H5Literate(group, order ? H5_INDEX_CRT_ORDER : H5_INDEX_NAME,
-                                            H5_ITER_INC, NULL, add_name, &names)));
+    bool is_name = *name && !strchr(name, '/') && strcmp(name, ".") != 0;
+    htri_t exists = is_name ? H5Lexists(group, name, H5P_DEFAULT) : 0;
+    return h5_names_end(&names, h5_check(exists > 0 ? h5_names_add(&names, name) : exists));
+}
+
+ts_tensor *h5_members(hid_t group, const ts_h5_request *request) {
+    if (group < 0)
+        return NULL;
+    if (request->name)
+        return look_up(group, request->name);
+    ts_tensor *names = list_members(group, request->number);
+    if (!names || names->size >= request->number)
+        return names;
+    ts_tensor_release(names);
+    return list_members(group, 0);
 }
 
 ts_tensor *h5_list_of_type(hid_t dataset, const ts_h5_request *request) {

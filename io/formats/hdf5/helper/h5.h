@@ -60,7 +60,7 @@ ts_status h5_describe(h5_file *file, const ts_h5_request *request, h5_result *re
 ts_status h5_read(h5_file *file, const ts_h5_request *request, h5_result *result);
 
 // These and those of attributes pass on the failure of an object that is negative.
-ts_tensor *h5_members(hid_t group);
+ts_tensor *h5_members(hid_t group, const ts_h5_request *request);
 ts_tensor *h5_list_of_type(hid_t dataset, const ts_h5_request *request);
 
 // Whether it is the file's own, and not a linked file's.
@@ -118,6 +118,9 @@ typedef struct {
 } h5_extent;
 
 herr_t h5_locate_chunk(hid_t dataset, const hsize_t *origin, h5_extent *extent, uint32_t *skipped);
+
+// The start of a blob, which then need not be asked for. It is whole blocks, or all there is.
+void h5_keep_first_bytes(int64_t blob, const ts_tensor *bytes);
 
 // While it is on, tshell is told to fetch all the nodes that a node of a chunk index points to.
 void h5_foresee_index(bool is_on);
@@ -216,6 +219,7 @@ ts_status h5_add_array(h5_file *file, const char *path, const ts_entry *entry,
 ts_status h5_add_attribute(h5_file *file, const char *path, const char *name,
                            const ts_tensor *value, bool fixed);
 ts_status h5_write(h5_file *file, const char *path, const int64_t *start, const ts_tensor *x);
+ts_tensor *h5_reserve(h5_file *file, const char *path);
 ts_status h5_resize(h5_file *file, const char *path, const ts_shape *shape);
 ts_status h5_make_scale(h5_file *file, const char *path, const char *name);
 ts_status h5_attach_scale(h5_file *file, const char *path, int axis, const char *scale);

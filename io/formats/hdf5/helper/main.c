@@ -60,7 +60,7 @@ static ts_status perform(h5_file *file, const ts_h5_request *r, h5_result *resul
     case TS_H5_DESCRIBE:
         return h5_describe(file, r, result);
     case TS_H5_MEMBERS:
-        return h5_result_add(result, h5_members(h5_find(file, r->path)));
+        return h5_result_add(result, h5_members(h5_find(file, r->path), r));
     case TS_H5_LABELS:
     case TS_H5_ENUM_VALUES:
         return h5_result_add(result, h5_list_of_type(h5_find(file, r->path), r));
@@ -78,6 +78,8 @@ static ts_status perform(h5_file *file, const ts_h5_request *r, h5_result *resul
         return h5_add_attribute(file, r->path, r->name, r->value, r->number);
     case TS_H5_WRITE:
         return h5_write(file, r->path, r->slab.start, r->value);
+    case TS_H5_RESERVE:
+        return h5_result_add(result, h5_reserve(file, r->path));
     case TS_H5_RESIZE:
         return h5_resize(file, r->path, &r->entry.shape);
     case TS_H5_MAKE_SCALE:
@@ -130,21 +132,55 @@ static void answer(const h5_request *head, const ts_h5_request *request) {
     free(result.tensors);
 }
 
-static bool serve_one(void) {
+typedef struct {
     h5_request head;
-    if (ts_channel_receive(&h5_parent, &head, sizeof head))
-        return false;
-    char *path = ts_channel_receive_text(&h5_parent);
-    char *field = ts_channel_receive_text(&h5_parent);
-    char *name = ts_channel_receive_text(&h5_parent);
-    ts_tensor *value = head.has_value ? ts_channel_receive_tensor(&h5_parent) : NULL;
+    char *path, *field, *name;
+    ts_tensor *value;
+} received;
+
+static void receive(received *r) {
+    *r = (received){0};
+    if (ts_channel_receive(&h5_parent, &r->head, sizeof r->head))
+        return;
+    r->path = ts_channel_receive_text(&h5_parent);
+    r->field = ts_channel_receive_text(&h5_parent);
+    r->name = ts_channel_receive_text(&h5_parent);
+    r->value = r->head.has_value ? ts_channel_receive_tensor(&h5_parent) : NULL;
+}
+
+static void answer_and_free(received *r) {
+    const h5_request *head = &r->head;
     if (h5_parent.state == TS_CHANNEL_SOUND)
-        answer(&head, &(ts_h5_request){head.operation, head.number, head.slab, head.entry, path,
-                                       field, name, value});
-    ts_tensor_release(value);
-    free(name);
-    free(field);
-    free(path);
+        answer(head, &(ts_h5_request){head->operation, head->number, head->slab, head->entry,
+                                      r->path, r->field, r->name, r->value});
+    ts_tensor_release(r->value);
+    free(r->name);
+    free(r->field);
+    free(r->path);
+}
+
+// The requests that follow are all taken in first, since answering one may need bytes from tshell.
+static void serve_ahead(received *opening) {
+    static received steps[H5_MOST_STEPS];
+    int64_t count = TS_MIN(opening->head.number, H5_MOST_STEPS);
+    for (int64_t i = 0; i < count; i++)
+        receive(&steps[i]);
+    if (opening->value)
+        h5_keep_first_bytes(opening->head.file, opening->value);
+    opening->head.operation = TS_H5_OPEN;
+    opening->head.number = TS_H5_TO_READ;
+    answer_and_free(opening);
+    for (int64_t i = 0; i < count; i++)
+        answer_and_free(&steps[i]);
+}
+
+static bool serve_one(void) {
+    received request;
+    receive(&request);
+    if (request.head.operation == TS_H5_OPEN_AHEAD)
+        serve_ahead(&request);
+    else
+        answer_and_free(&request);
     return h5_parent.state == TS_CHANNEL_SOUND;
 }
 

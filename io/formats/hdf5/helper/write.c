@@ -79,7 +79,11 @@ static void to_sizes(const int64_t *numbers, int count, hsize_t *sizes) {
         sizes[i] = (hsize_t)numbers[i];
 }
 
+// All the elements of a new array get written. Without chunks, HDF5 would first write the fill
+// value to each.
 static ts_status set_storage(hid_t creation, const ts_entry *e) {
+    if (e->chunks.rank == 0 && e->dtype != TS_STRING)
+        TS_TRY(h5_check(H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER)));
     hsize_t chunk[TS_MAX_RANK];
     to_sizes(e->chunks.dims, e->chunks.rank, chunk);
     TS_TRY(e->chunks.rank ? h5_check(H5Pset_chunk(creation, e->chunks.rank, chunk)) : TS_OK);
@@ -179,6 +183,33 @@ ts_status h5_write(h5_file *file, const char *path, const int64_t *start, const 
                   h5_check(H5Dwrite(dataset, type, shape, place, H5P_DEFAULT, buffer)) ||
                   h5_flush_checked(file, path, first, count);
     return h5_release(&h, ts_temps_end_status(&t, failed ? TS_FAILED : TS_OK));
+}
+
+// HDF5 gives an array its room at the first write, so it gets one element. That must have reached
+// the file before tshell writes over it.
+ts_tensor *h5_reserve(h5_file *file, const char *path) {
+    static const hsize_t origin[H5S_MAX_RANK];
+    static const double zero[2];
+    h5_handles h = {0};
+    hid_t dataset = h5_find(file, path);
+    if (dataset < 0)
+        return NULL;
+    hid_t type = h5_hold(&h, H5Dget_type(dataset));
+    hid_t place = h5_hold(&h, H5Dget_space(dataset));
+    hid_t one = h5_hold(&h, H5Screate(H5S_SCALAR));
+    if (H5Tget_size(type) > sizeof zero)
+        return h5_release_with(&h, ts_fail_null("it holds no numbers"));
+    if (h5_check(H5Sselect_elements(place, H5S_SELECT_SET, 1, origin)) ||
+        h5_check(H5Dwrite(dataset, type, one, place, H5P_DEFAULT, zero)))
+        return h5_release_with(&h, NULL);
+    haddr_t offset = H5Dget_offset(dataset);
+    h5_forget_objects(file);
+    if (offset == HADDR_UNDEF)
+        return h5_release_with(&h, ts_fail_null("it has no one place in the file"));
+    ts_tensor *x = ts_tensor_new(&ts_cpu, TS_INT64, TS_SCALAR_SHAPE);
+    if (x)
+        *TS_ELEMENTS(int64_t, x) = (int64_t)offset;
+    return h5_release_with(&h, x);
 }
 
 ts_status h5_resize(h5_file *file, const char *path, const ts_shape *shape) {

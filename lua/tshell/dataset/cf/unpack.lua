@@ -95,7 +95,11 @@ function M.floats(spec, stored, packing, dtype)
     end
     local out, rows = core.uninitialized(slab.count, dtype), slab.count[1] or 1
     local unit = chunks and chunks[1] or 1
-    local each = out.nbytes < 1 << 24 and rows or math.max(-(-rows // (8 * unit)) * unit, 1)
+    local each, region = rows, array.regions[stored]
+    -- A pass must see the whole slab, or it would copy the chunks of each part anew for the next slab.
+    if out.nbytes >= 1 << 24 and not (region and region:has_copy_for(slab) and out.nbytes <= array.budget // 8) then
+      each = math.max(-(-rows // (8 * unit)) * unit, 1)
+    end
     for first = 0, rows - 1, each do
       local count = math.min(each, rows - first)
       local x <close> =

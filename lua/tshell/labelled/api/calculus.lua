@@ -7,6 +7,7 @@ local fold = require("tshell.labelled.fold")
 local frames = require("tshell.labelled.frame")
 local gradient_terms = require("tshell.tensor.calculus").gradient_terms
 local lazy = require("tshell.dataset.lazy")
+local long = require("tshell.labelled.long")
 local scans = require("tshell.labelled.scans")
 local select_part = require("tshell.labelled.select")
 local series = require("tshell.labelled.series")
@@ -224,6 +225,9 @@ function M:rank(dim, options)
   local frame = convert.of(self)
   dim, options = steps.arguments("dim", dim, options, { "pct" })
   return convert.wrap(steps.along(frame, steps.dimension(frame, dim), {}, function(spec, axis)
+    if is_not_text(spec) and not spec.array.dtype:find("complex") and series.is_long(72 * spec.array.shape[axis]) then
+      return steps.result(spec, "rank", { array = long.ranks(spec.array, axis, options.pct) })
+    end
     local a = series.whole({
       inputs = { spec.array },
       lengths = { [axis] = spec.array.shape[axis] },
@@ -239,6 +243,11 @@ end
 
 -- The position of the extreme of each series, or -1 where it has no values.
 local function extreme_positions(a, axis, method, skips)
+  if series.is_long(24 * a.shape[axis]) then
+    local job = { source = a, reduced = { [axis] = true }, statistic = "arg" .. method:sub(4) }
+    job.options = { skipna = skips }
+    return fold.long_positions(job)
+  end
   return lazy.remembered(series.whole({
     inputs = { a },
     lengths = { [axis] = 1 },

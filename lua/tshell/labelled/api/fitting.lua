@@ -19,6 +19,9 @@ local M = {}
 
 local COEFFICIENTS = "polyfit_coefficients"
 
+-- A series, the copy that the function of apply may write to, its result, and the copy of that.
+local APPLY_COPIES = 4
+
 -- The axis of a spec first.
 local function leading(a, axis)
   local order = { axis }
@@ -47,11 +50,10 @@ function M:polyfit(dim, deg, options)
   dim, options = steps.arguments("dim", dim, options, { "skipna", "datetime_unit", deg == nil and "deg" or nil })
   deg = text.optional_count("the degree", deg or options.deg) or text.fail("polyfit needs the degree")
   local coordinate, unit = steps.coordinate(frame, dim), options.datetime_unit
-  local places = steps.places(coordinate, unit)
   if coordinate.array.dtype == "datetime" then
     unit = unit or "ns"
-    places = steps.numbers(lazy.values(coordinate.array), unit)
   end
+  local places, place_units = steps.lazy_places(coordinate, unit, 0)
   if frames.sizes(frame).degree then
     text.fail("the name 'degree' is taken by a dimension")
   end
@@ -67,6 +69,8 @@ function M:polyfit(dim, deg, options)
     changes.name = frame.is_dataset and spec.name .. "_" .. COEFFICIENTS or COEFFICIENTS
     local fitted = steps.result(spec, "polyfit", changes)
     fitted.attrs.datetime_unit = unit
+    fitted.attrs.units_of_values = spec.attrs.units
+    fitted.attrs.units_of_places = spec.attrs.units and place_units
     return fitted
   end)
   made.coords.degree = frames.coordinate("degree", { "degree" }, ts.arange(deg, -1, -1, { device = "cpu" }))
@@ -118,7 +122,11 @@ function M:polyval(coeffs, options, ...)
   end
   local frame = convert.of(total)
   for _, spec in ipairs(frame.vars) do
+    local fitted = variable.is_variable(coeffs) and coeffs or coeffs[spec.name]
+    spec.attrs.units = fitted.attrs.units_of_values or spec.attrs.units
     spec.attrs.datetime_unit = nil
+    spec.attrs.units_of_values = nil
+    spec.attrs.units_of_places = nil
   end
   return convert.wrap(frame)
 end
@@ -289,6 +297,11 @@ end
 -- `inputs` share their leading axes, and each has axes of its own after those.
 local function applied(f, inputs, leading_axes)
   local samples = {}
+  local bytes = 0
+  for _, input in ipairs(inputs) do
+    bytes = bytes + APPLY_COPIES * array.bytes(input, { table.unpack(input.shape, leading_axes + 1) })
+  end
+  series.require_room(bytes)
   for i, input in ipairs(inputs) do
     samples[i] = sample_of(input, leading_axes)
   end

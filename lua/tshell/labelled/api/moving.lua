@@ -5,6 +5,8 @@ local core = require("tshell.core")
 local fold = require("tshell.labelled.fold")
 local frames = require("tshell.labelled.frame")
 local kinds = require("tshell.base.kinds")
+local lazy = require("tshell.dataset.lazy")
+local long = require("tshell.labelled.long")
 local scans = require("tshell.labelled.scans")
 local select_part = require("tshell.labelled.select")
 local series = require("tshell.labelled.series")
@@ -166,8 +168,27 @@ local function filling(backward)
   return scan
 end
 
+-- For series that are too long to hold: what some numbers are at the value that is carried to each entry of `a`.
+local function at_carried(numbers, a, axis, backward)
+  local masked = series.map_all({ a, numbers }, function(x, own)
+    return ts.where(statistics.is_missing(x), ts.nan, core.cast(own, "float64"))
+  end)
+  return scans.new(masked, axis, filling(backward))
+end
+
+local function filled_in_pieces(a, axis, backward, limit)
+  local positions = series.positions(a.shape, axis)
+  local inputs = { a, scans.new(a, axis, filling(backward)), positions, at_carried(positions, a, axis, backward) }
+  return series.map_all(inputs, function(x, filled, here, from)
+    return ts.where((from - here):abs():less_equal(limit), filled, x)
+  end)
+end
+
 -- `values` are filled where `a` is missing.
 local function filled_from(values, a, axis, backward, limit)
+  if values == a and series.is_long(56 * a.shape[axis]) then
+    return filled_in_pieces(a, axis, backward, limit)
+  end
   return series.whole({
     inputs = { values, a },
     lengths = { [axis] = a.shape[axis] },
@@ -217,32 +238,77 @@ function M:bfill(dim, options)
   return fill(self, "bfill", dim, options)
 end
 
--- `how` has the `places` of the entries, and the options.
-local function bridged(x, axis, how)
-  local before, is_first = carried(x, axis, false)
-  local after, is_last = carried(x, axis, true)
-  local from, to = core.take(how.places, before, 0), core.take(how.places, after, 0)
-  local low, high = core.take_along_axis(x, before, axis), core.take_along_axis(x, after, axis)
-  local share = (series.along_axis(how.places, axis + 1, x.ndim) - from) / (to - from)
-  local line = how.method == "nearest" and ts.where(share:greater(0.5), high, low) or low + share * (high - low)
-  local stays = is_first:logical_or(is_last):logical_or(before:equal(after))
+-- `gap` has for each entry the values `low` and `high` on either side of it, and the places that they are `from` and
+-- `to`, which are missing where there is none; its own `place`; and its `distance` in entries from the former.
+local function across_gap(x, gap, how)
+  local share = (gap.place - gap.from) / (gap.to - gap.from)
+  local line = gap.low + share * (gap.high - gap.low)
+  if how.method == "nearest" then
+    line = ts.where(share:greater(0.5), gap.high, gap.low)
+  end
+  local stays = share:isnan()
   if how.limit then
-    local here = series.along_axis(ts.arange(how.places.size, { device = "cpu" }), axis + 1, x.ndim)
-    stays = stays:logical_or((here - before):greater(how.limit))
+    stays = stays:logical_or(gap.distance:greater(how.limit))
   end
   if how.max_gap then
-    stays = stays:logical_or((to - from):abs():greater(how.max_gap))
+    stays = stays:logical_or((gap.to - gap.from):abs():greater(how.max_gap))
   end
   return ts.where(stays, x, core.cast(line, x.dtype))
 end
 
+local function bridged(a, axis, how)
+  local places = array.whole(how.places)
+  local function bridge(x)
+    local before, is_first = carried(x, axis - 1, false)
+    local after, is_last = carried(x, axis - 1, true)
+    local gap = { low = core.take_along_axis(x, before, axis - 1), high = core.take_along_axis(x, after, axis - 1) }
+    gap.from = ts.where(is_first:logical_or(is_last), ts.nan, core.take(places, before, 0))
+    gap.to = core.take(places, after, 0)
+    gap.place = series.along_axis(places, axis, x.ndim)
+    gap.distance = how.limit and series.along_axis(ts.arange(places.size, { device = "cpu" }), axis, x.ndim) - before
+    return across_gap(x, gap, how)
+  end
+  local lengths = { [axis] = places.size }
+  return series.whole({ inputs = { a }, lengths = lengths, dtype = a.dtype, work = 96, compute = bridge })
+end
+
+local function bridged_in_pieces(a, axis, how)
+  local places, positions = lazy.broadcast(how.places, { axis }, a.shape), series.positions(a.shape, axis)
+  local inputs = {
+    a,
+    scans.new(a, axis, filling(false)),
+    scans.new(a, axis, filling(true)),
+    at_carried(places, a, axis, false),
+    at_carried(places, a, axis, true),
+    places,
+    positions,
+    how.limit and at_carried(positions, a, axis, false),
+  }
+  return series.map_all(inputs, function(x, low, high, from, to, place, here, before)
+    local gap = { low = low, high = high, from = from, to = to, place = place, distance = before and here - before }
+    return across_gap(x, gap, how)
+  end)
+end
+
+local function rises_or_falls(places)
+  local rises, falls, last = true, true, nil
+  long.each_piece({ places }, array.slab(places.shape), function(_, x)
+    local changes = ts.diff(last and core.concat({ last, x }, 0) or x)
+    rises = rises and changes:greater(0):all()
+    falls = falls and changes:less(0):all()
+    last = core.copy(x["-1:"])
+  end)
+  return rises or falls
+end
+
+-- As a lazy vector.
 local function places_for(frame, dim, length, use_coordinate)
   if use_coordinate == false then
-    return core.cast(ts.arange(length, { device = "cpu" }), "float64")
+    return series.cast(series.counting(length), "float64")
   end
   local coordinate = steps.coordinate(frame, type(use_coordinate) == "string" and use_coordinate or dim)
-  local places = steps.places(coordinate)
-  if coordinate.dims[1] ~= dim or not (ts.diff(places):greater(0):all() or ts.diff(places):less(0):all()) then
+  local places = steps.lazy_places(coordinate)
+  if coordinate.dims[1] ~= dim or not rises_or_falls(places) then
     text.fail("'%s' must rise or fall along '%s', with no label twice: sort by it first", coordinate.name, dim)
   end
   return places
@@ -263,7 +329,7 @@ function M:interpolate_na(dim, options)
   how.method = text.choose("method", options.method or "linear", { linear = "linear", nearest = "nearest" })
   how.limit = text.optional_count("limit", options.limit)
   if type(options.max_gap) == "string" and steps.is_time(frame, dim) then
-    how.max_gap = require("tshell.labelled.bins").span(options.max_gap) / 1e6
+    how.max_gap = require("tshell.labelled.bins").span(options.max_gap, "max_gap") / 1e6
   elseif options.max_gap ~= nil and options.use_coordinate ~= false and steps.is_time(frame, dim) then
     text.fail('along times, max_gap must be a span such as "2D". limit counts entries')
   elseif options.max_gap ~= nil and type(options.max_gap) ~= "number" then
@@ -275,15 +341,7 @@ function M:interpolate_na(dim, options)
       local is_whole = frame.is_dataset or spec.array.dtype:find("int") or spec.array.dtype == "bool"
       return is_whole and spec or variable.fail(spec, "this needs real numbers, and it holds %s", spec.array.dtype)
     end
-    local made = series.whole({
-      inputs = { spec.array },
-      lengths = { [axis] = length },
-      dtype = spec.array.dtype,
-      work = 96,
-      compute = function(x)
-        return bridged(x, axis - 1, how)
-      end,
-    })
+    local made = (series.is_long(104 * length) and bridged_in_pieces or bridged)(spec.array, axis, how)
     return steps.result(spec, "interpolate_na", { array = made, is_over_time = true })
   end))
 end
