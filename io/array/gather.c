@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/heap.h"
 #include "io/store/file.h"
 #include "io/store/flight.h"
@@ -76,9 +77,10 @@ typedef struct {
 } gather_task;
 
 static ts_status gather_with_buffer(gathering g, int axis, int64_t offset) {
-    g.buffer = ts_heap_alloc(g.spans[axis] == g.sizes[axis] ? 1 : BUFFER_BYTES, 1);
-    ts_status status = g.buffer ? gather(&g, axis, offset) : TS_FAILED;
-    free(g.buffer);
+    char *buffer = ts_buffer_new(g.spans[axis] == g.sizes[axis] ? 1 : BUFFER_BYTES);
+    g.buffer = buffer;
+    ts_status status = buffer ? gather(&g, axis, offset) : TS_FAILED;
+    free(buffer);
     return status;
 }
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/heap.h"
+#include "base/buffer.h"
 #include "base/module.h"
 #include "io/codec/checksums.h"
 #include "io/codec/filters.h"
@@ -127,7 +127,7 @@ static ts_status run(const ts_codec *codec, ts_bytes in, ts_bytes *out, bool enc
 static ts_status apply(const ts_codec *codec, ts_bytes *bytes, size_t room, size_t most,
                        bool encodes) {
     for (;; room = TS_MIN(4 * room, most)) {
-        ts_bytes out = {ts_heap_alloc(room, 1), room};
+        ts_bytes out = {ts_buffer_new(room), room};
         ts_status status = out.data ? run(codec, *bytes, &out, encodes) : TS_FAILED;
         if (status == TS_OK && out.size != SIZE_MAX) {
             free(bytes->data);

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/heap.h"
 #include "io/helper/process.h"
 
@@ -69,7 +70,7 @@ static ts_status exchange(ts_channel *channel, const ts_question *q, ts_bytes *a
     TS_TRY(ts_channel_receive(channel, &reply, sizeof reply));
     if (reply.size < 0 || reply.size > TS_MAX(q->room, TS_MESSAGE_SIZE))
         return ts_channel_fail(channel, TS_CHANNEL_GARBLED);
-    *answer = (ts_bytes){ts_heap_alloc((size_t)reply.size + 1, 1), (size_t)reply.size};
+    *answer = (ts_bytes){ts_buffer_new((size_t)reply.size + 1), (size_t)reply.size};
     if (!answer->data)
         return ts_channel_fail(channel, TS_CHANNEL_GAVE_UP);
     if (ts_channel_receive(channel, answer->data, answer->size))

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/heap.h"
 #include "io/store/file.h"
 
@@ -136,7 +137,7 @@ ts_status ts_blob_read(ts_blob *blob, int64_t offset, void *bytes, size_t size) 
 ts_status ts_blob_load(ts_blob *blob, int64_t offset, int64_t size, ts_bytes *bytes) {
     *bytes = (ts_bytes){0};
     TS_TRY(ts_range_resolve(blob->size, &offset, &size));
-    *bytes = (ts_bytes){ts_heap_alloc((size_t)size + 1, 1), (size_t)size};
+    *bytes = (ts_bytes){ts_buffer_new((size_t)size + 1), (size_t)size};
     if (!bytes->data || ts_blob_read(blob, offset, bytes->data, bytes->size))
         return ts_bytes_discard(bytes);
     return TS_OK;

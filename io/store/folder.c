@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/hash.h"
 #include "base/heap.h"
 #include "io/store/recover.h"
@@ -108,7 +109,7 @@ static ts_status require_long_missing(const folder_store *s, ts_path path) {
 static ts_status read_object(int descriptor, int64_t total, int64_t offset, int64_t size,
                              ts_bytes *bytes) {
     TS_TRY(ts_range_resolve(total, &offset, &size));
-    *bytes = (ts_bytes){ts_heap_alloc((size_t)size + 1, 1), (size_t)size};
+    *bytes = (ts_bytes){ts_buffer_new((size_t)size + 1), (size_t)size};
     return bytes->data ? ts_file_read(descriptor, offset, bytes->data, bytes->size) : TS_FAILED;
 }
 

@@ -73,6 +73,15 @@ def test_gaps_trends_and_complex_numbers():
         ("v:ffill('time', {limit = 2000})", "v.ffill('time', limit=2000)"),
         ("v:bfill('time', {limit = 1})", "v.bfill('time', limit=1)"),
         "v:interpolate_na('time')",
+        (
+            "w:differentiate('time', {edge_order = 2, datetime_unit = 'h'})",
+            "w.differentiate('time', 2, 'h')",
+        ),
+        ("w:integrate('time', {datetime_unit = 'h'})", "w.integrate('time', 'h')"),
+        (
+            "w:cumulative_integrate('time', {datetime_unit = 'h'})",
+            "w.cumulative_integrate('time', 'h')",
+        ),
         ("v:interpolate_na('time', {limit = 2})", "v.interpolate_na('time', limit=2)"),
         ("v:interpolate_na('time', {max_gap = '1D'})", "v.interpolate_na('time', max_gap='1D')"),
         (f"ts.polyval(v.time, {fitted})", f"xr.polyval(v.time, {fitted.replace(':', '.')})"),
@@ -99,6 +108,11 @@ def test_apply_refuses_a_series_that_would_pass_the_budget():
         "ts.save('b.nc', v:rank('n'))",
         "ts.save('b.nc', v:interpolate_na('n', {limit = 3}))",
         "ts.save('b.nc', v:ffill('n', {limit = 3}))",
+        "ts.save('b.nc', v:cumsum('n'))",
+        "ts.save('b.nc', v:differentiate('n'))",
+        "v:integrate('n')",
+        "v:coarsen{n = 1000}:mean():rank('n'):read()",
+        "v:rolling{n = 9}:mean():thin{n = 100}:median()",
     ],
 )
 def test_the_peak_keeps_to_the_budget(code):
@@ -110,5 +124,4 @@ def test_the_peak_keeps_to_the_budget(code):
     grown = output_of(
         f"ts.memory_budget(64e6) {first} before = {PEAK} {code} print({PEAK} - before)", "a.nc"
     )
-    print(grown)  # X
     assert float(grown) < 1.25 * 64e6

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/heap.h"
 #include "base/interrupt.h"
 #include "io/formats/csv/csv.h"
@@ -113,7 +114,7 @@ static ts_status read_window(ts_csv_walker *w) {
     const int64_t from = file->from + w->bytes_walked, size = TS_MIN(w->room, file->to - from);
     free(w->last_window);
     w->last_window = w->window;
-    w->window = ts_heap_alloc((size_t)size + 1, 1);
+    w->window = ts_buffer_new((size_t)size + 1);
     if (!w->window)
         return TS_FAILED;
     TS_TRY(ts_blob_read(file->blob, from, w->window, (size_t)size));

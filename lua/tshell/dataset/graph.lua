@@ -88,8 +88,9 @@ local function sources_of(task)
   return task.sources
 end
 
--- The tasks of a slab, in the order in which they run. `arrays` has the graph's, with the root last. A task has its
--- `array` and `slab`, and the number of its `uses`; and unless it is read, its `needs` and the `task_of` each.
+-- The tasks of a slab, in the order in which they run. `arrays` has the graph's, with the root last; and as keys, those
+-- that are read apart. A task has its `array` and `slab`, and the number of its `uses`; and unless it is read,
+-- its `needs` and the `task_of` each.
 local function plan(arrays, slab)
   local root = arrays[#arrays]
   local tasks_of = { [root] = {} }
@@ -97,7 +98,7 @@ local function plan(arrays, slab)
   add_needs(last, tasks_of)
   for i = #arrays - 1, 1, -1 do
     for _, task in ipairs(tasks_of[arrays[i]] or {}) do
-      if not is_leaf(task.array, task.slab) then
+      if not is_leaf(task.array, task.slab) and not arrays[task.array] then
         add_needs(task, tasks_of)
       end
     end
@@ -248,12 +249,30 @@ local function block_lengths(arrays, slab)
     end
     lengths, peak = best.lengths, best.peak
   end
-  return lengths
+  return lengths, peak
+end
+
+-- A block may be small and still need much, as a running sum of yearly means needs all the days. Then the arrays that
+-- make little of much are read apart, in blocks of their own. Tells whether there are any.
+local function set_apart(arrays, tasks)
+  local found = false
+  for i = 1, #tasks - 1 do
+    for _, source in ipairs(tasks[i].sources) do
+      if bytes_of(source) > math.max(2 * bytes_of(tasks[i]), allowance() // 2) then
+        arrays[tasks[i].array] = true
+        found = true
+      end
+    end
+  end
+  return found
 end
 
 local function each_block(arrays, slab, visit)
   local a = arrays[#arrays]
-  local lengths = block_lengths(arrays, slab)
+  local lengths, peak = block_lengths(arrays, slab)
+  if peak > array.budget // 4 and set_apart(arrays, plan(arrays, middle_block(slab, lengths))) then
+    lengths = block_lengths(arrays, slab)
+  end
   local _ <close> = passes.begin(a, slab)
   for part, at in array.parts_of(a, slab, lengths) do
     local x <close> = run(plan(arrays, part))

@@ -46,7 +46,8 @@ local function ends_of_pieces(a, axis, length, scan, like)
 end
 
 local function in_pieces(a, axis, length, scan, like)
-  local carries = lazy.remembered(M.new(ends_of_pieces(a, axis, length, scan, like), axis, scan))
+  local ends = lazy.remembered(ends_of_pieces(a, axis, length, scan, like))
+  local carries = lazy.remembered(M.new(ends, axis, scan))
   local made = { shape = a.shape, dtype = like.dtype, calendar = like.calendar, inputs = { a, carries } }
   made.chunks, made.has_own_chunks = series.with(array.slab(a.shape).step, axis, length), true
   made.work = WORK_BYTES

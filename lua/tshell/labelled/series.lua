@@ -15,6 +15,9 @@ local NAN = math.abs(0 / 0)
 local SHORT_BYTES = 64 << 10
 local NEGLIGIBLE_BYTES = 16 << 20
 
+-- For each place, while its weights are worked out.
+local STENCIL_BYTES = 200
+
 --- A list with another item at one place.
 ---@param list any[]
 ---@param place integer
@@ -216,6 +219,27 @@ M.rolled = array.moving(function(a, axis, shift)
   return graph.node(made)
 end)
 
+--- An array of floats in which each entry depends on the two on either side of it along an axis, and on their places.
+--- `compute` gets a stretch of the array and the places there, and takes its ends for those of the series.
+---@param a table
+---@param axis integer
+---@param places table a lazy vector
+---@param compute fun(x: Tensor, places: Tensor): Tensor
+---@return table
+function M.of_neighbours(a, axis, places, compute)
+  local made = { shape = a.shape, dtype = a.dtype, chunks = a.chunks, inputs = { a, places } }
+  made.work = M.is_long(STENCIL_BYTES * a.shape[axis]) and STENCIL_BYTES or 16
+  function made.needs(slab)
+    local first = math.max(slab.start[axis] - 2, 0)
+    local count = math.min(slabs.last(slab, axis) + 3, a.shape[axis]) - first
+    return { M.span(slab, axis, first, count), array.slab({ count }, { first }) }
+  end
+  function made.compute(slab, given)
+    return array.part(compute(given[1], given[2]), slabs.within(made.needs(slab)[1], slab))
+  end
+  return graph.node(made)
+end
+
 --- Whether a series that takes so many bytes while it is worked on must be done in pieces. The other half of the
 --- budget is for what is held between blocks.
 ---@param bytes number
@@ -240,7 +264,7 @@ function M.counting(length)
   local function read(slab)
     return ts.arange(slab.start[1], slabs.last(slab, 1) + 1, slab.step[1], { device = "cpu" })
   end
-  return { shape = { length }, dtype = "int64", read = read }
+  return { shape = { length }, dtype = "int64", read = read, is_in_memory = true }
 end
 
 --- Each cell's position along an axis of a shape.

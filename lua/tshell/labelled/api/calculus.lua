@@ -123,6 +123,18 @@ local function units_with(spec, along, power)
   return own and units.product({ { units = own, power = 1 }, { units = along, power = power } })
 end
 
+-- For differences alone, so longitudes need only lose the jumps within each stretch that is read.
+local function places_of(coordinate, unit)
+  local places, along = steps.lazy_places(coordinate, unit)
+  if not require("tshell.labelled.labels").is_longitude(coordinate) then
+    return places, along
+  end
+  local function read(slab)
+    return ts.unwrap(places.read(slab), { period = 360 })
+  end
+  return { shape = places.shape, dtype = places.dtype, read = read, made_from = { places } }, along
+end
+
 --- The derivative by a coordinate, from central differences of second order. Times count seconds.
 ---@param coord string
 ---@param options? table `edge_order`: 1 or 2; `datetime_unit`: "W", "D", "h", "m", "s", "ms", "us" or "ns"
@@ -133,13 +145,14 @@ function M:differentiate(coord, options)
   local frame = convert.of(self)
   coord, options = steps.arguments("coord", coord, options, { "edge_order", "datetime_unit" })
   local coordinate = steps.coordinate(frame, coord)
-  local places, along = steps.places(coordinate, options.datetime_unit)
-  if require("tshell.labelled.labels").is_longitude(coordinate) then
-    places = ts.unwrap(places, { period = 360 })
-  end
-  local matrix = series.matrix(places.size, gradient_terms(places, options.edge_order))
+  local places, along = places_of(coordinate, options.datetime_unit)
+  -- Too few labels, or a wrong edge_order, raise now.
+  gradient_terms(ts.arange(math.min(places.shape[1], 3), { dtype = "float64", device = "cpu" }), options.edge_order)
   return convert.wrap(steps.along(frame, coordinate.dims[1], REAL, function(spec, axis)
-    local a = series.weighed(series.as_floats(spec.array), axis, matrix)
+    local a = series.of_neighbours(series.as_floats(spec.array), axis, places, function(x, own)
+      local matrix = series.matrix(own.size, gradient_terms(own, options.edge_order))
+      return core.series_weigh(x, axis - 1, matrix.ends, matrix.columns, matrix.weights)
+    end)
     return steps.result(spec, "differentiate", { array = a, units = units_with(spec, along, -1) })
   end))
 end
@@ -157,10 +170,8 @@ local function integrated(self, coords, options, how, change)
   for _, name in ipairs(type(coords) == "table" and coords or { coords or steps.dimension(frame) }) do
     local coordinate = steps.coordinate(frame, name)
     local has_unit = type(coords) ~= "table" or coordinate.array.dtype == "datetime"
-    local places, along = steps.places(coordinate, has_unit and options.datetime_unit or nil)
-    if require("tshell.labelled.labels").is_longitude(coordinate) then
-      places = ts.unwrap(places, { period = 360 })
-    elseif places.size == 0 then
+    local places, along = places_of(coordinate, has_unit and options.datetime_unit or nil)
+    if places.shape[1] == 0 then
       text.fail("'%s' has no entries to integrate over", name)
     end
     frame = steps.along(frame, coordinate.dims[1], how, function(spec, axis)
@@ -180,9 +191,12 @@ end
 ---@usage v:integrate("lat").shape --> (4)
 function M:integrate(coords, options)
   return convert.wrap_value(integrated(self, coords, options, CONSUMING, function(a, axis, places)
-    local padded = core.concat({ places["0:1"], places, places["-1:"] }, 0)
     local job = { source = a, reduced = { [axis] = true }, statistic = "sum", options = { skipna = false }, files = 0 }
-    job.weights, job.places = array.of_tensor((padded["2:"] - padded[":-2"]) / 2), { axis }
+    job.places = { axis }
+    job.weights = series.of_neighbours(places, 1, places, function(own)
+      local padded = core.concat({ own["0:1"], own, own["-1:"] }, 0)
+      return (padded["2:"] - padded[":-2"]) / 2
+    end)
     return series.without_axes(fold.new(job), job.reduced)
   end))
 end
@@ -194,9 +208,12 @@ end
 ---@usage v:cumulative_integrate("lat")
 function M:cumulative_integrate(coords, options)
   return convert.wrap(integrated(self, coords, options, REAL, function(a, axis, places)
-    local rows, halves = ts.arange(places.size - 1, { device = "cpu" }), ts.diff(places) / 2
-    local matrix = series.matrix(rows.size, rows:tile(2), core.concat({ rows, rows + 1 }, 0), halves:tile(2))
-    local areas = series.placed(series.weighed(a, axis, matrix), axis, 1, places.size, core.zeros({}, "float64", "cpu"))
+    local areas = series.of_neighbours(a, axis, places, function(x, own)
+      local halves = series.along_axis(ts.diff(own) / 2, axis, x.ndim)
+      local trapezoids = (core.slice(x, axis - 1, 1) + core.slice(x, axis - 1, nil, -1)) * halves
+      local none = core.zeros(series.with(x.shape:totable(), axis, 1), "float64", "cpu")
+      return core.concat({ none, trapezoids }, axis - 1)
+    end)
     return scans.new(areas, axis, running("cumsum", false))
   end))
 end

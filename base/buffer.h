@@ -1,0 +1,19 @@
+// Memory for bytes that come and go all the time, such as those of chunks.
+//
+// glibc before 2.38 does not give a freed block to the next aligned request of the same size, so a
+// loop over ts_heap_alloc can grow the heap by a block each time. Bytes need no alignment.
+#ifndef TS_BUFFER_H
+#define TS_BUFFER_H
+
+#include <stdlib.h>
+
+#include "base/fault.h"
+#include "base/heap.h"
+
+// It goes to free(). NULL after a failure, with a message.
+static inline char *ts_buffer_new(size_t size) {
+    char *bytes = ts_fault() ? NULL : malloc(TS_MAX(size, 1));
+    return bytes ? bytes : ts_heap_exhausted(size, 1);
+}
+
+#endif
