@@ -173,12 +173,24 @@ local function decoded(old, new, others)
   return is_undecoded(new) and decode.late(new, others) or new
 end
 
--- A job that is run twice appends its times twice. That may be meant, so it is no error.
+local function comparable(labels)
+  return labels.dtype == "datetime" and labels:view("int64") or labels
+end
+
+-- A job that is run twice appends its times twice. That may be meant, so it is no error. Labels that go on in the way
+-- of the last two are taken for new, since an append should cost only what it adds.
 local function note_repeats(old, new, file)
-  local held, added = array.whole(old.array), array.whole(new.array)
-  if held.dtype == "datetime" then
-    held, added = held:view("int64"), added:view("int64")
+  local length, added = old.array.shape[1], comparable(array.whole(new.array))
+  if length == 0 or added.size == 0 or added.dtype == "string" then
+    return
   end
+  local tail = comparable(old.array.read(array.slab({ math.min(length, 2) }, { math.max(length - 2, 0) })))
+  local last = tail["-1:"]
+  local goes_on = last:less(tail[":1"]):all() and ts.less or ts.greater
+  if goes_on(added, last):all() then
+    return
+  end
+  local held = comparable(array.whole(old.array))
   local repeats = core.flatnonzero(ts.isin(added, held))
   if repeats.size > 0 then
     local first = rounding.show(array.whole(new.array)[repeats[0]], new.array.dtype)
