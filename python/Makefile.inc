@@ -4,7 +4,8 @@ python_files = \
 	python/tshell/_native.pyi python/tshell/_shell.py python/tshell/_tensors.py \
 	python/tshell/py.typed
 EXTRA_DIST += $(python_files) \
-	python/wheel/assemble.py python/wheel/backend.py python/wheel/bundle.py python/wheel/fonts.conf
+	python/wheel/arc4random.c python/wheel/assemble.py python/wheel/backend.py \
+	python/wheel/bundle.py python/wheel/fonts.conf
 
 if HAVE_PYTHON
 noinst_LTLIBRARIES += python/_native.la

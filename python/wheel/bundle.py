@@ -70,6 +70,15 @@ def private_name(name: str, library: Path) -> str:
     return name.replace(".so", f"-tshell-{digest}.so", 1)
 
 
+def link_expat(copy: Path) -> None:
+    """Debian 12's expat alone needs glibc 2.36, for one function. That would shut out Ubuntu 22.04,
+    so its own objects are linked again, with a function of that name."""
+    objects = output_of("cc", "-print-file-name=libexpat.a").strip()
+    function = Path(__file__).with_name("arc4random.c")
+    whole = ["-Wl,--whole-archive", objects, "-Wl,--no-whole-archive"]
+    output_of("cc", "-shared", "-fPIC", "-s", "-Wl,-Bsymbolic", "-o", copy, function, *whole)
+
+
 def copy_libraries(binaries: list[Path], folder: Path) -> list[Path]:
     """Makes the binaries ask for the copies. Gives the originals."""
     libraries = find_libraries(binaries)
@@ -77,7 +86,10 @@ def copy_libraries(binaries: list[Path], folder: Path) -> list[Path]:
     copies = []
     for name, library in libraries.items():
         copy = folder / names[name]
-        shutil.copyfile(library, copy)
+        if name.startswith("libexpat."):
+            link_expat(copy)
+        else:
+            shutil.copyfile(library, copy)
         output_of("patchelf", "--set-soname", copy.name, copy)
         set_search_path(copy, ["."])
         copies.append(copy)
@@ -127,7 +139,8 @@ def copy_licences(originals: list[Path], folder: Path) -> None:
         "These files in the wheel come from Debian. Each package's licence is in this folder, and",
         "the texts that those refer to are in common-licenses/. The source of each is at",
         "https://snapshot.debian.org/package/NAME/VERSION/. Libraries were changed only in the",
-        "names and the folders by which they find each other.",
+        "names and the folders by which they find each other. Expat was linked again from its",
+        "static library, with a replacement for arc4random_buf.",
         "",
         "package\tsource NAME VERSION\tfiles",
     ]
