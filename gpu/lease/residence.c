@@ -10,6 +10,7 @@
 #include "tensor/core/operation.h"
 #include "tensor/core/text.h"
 #include "tensor/fuse/deferred.h"
+#include "tensor/ops/shared.h"
 #include "tensor/ops/snapshot.h"
 
 enum {
@@ -273,6 +274,9 @@ static ts_status go_to_card(ts_tensor **slot) {
     bool was_made_in_this_call = host->epoch == ts_context.epoch;
     if (was_made_in_this_call || (*slot)->dtype == TS_STRING || ts_tensor_is_literal(*slot))
         return TS_OK;
+    if (ts_shared_is_overlapped(host)) // each would get a replica, blind to the other's writes
+        return ts_fail("the tensor overlaps another array that is shared with Python, so it "
+                       "cannot follow a GPU function: share a copy");
     TS_TRY(ts_deferred_run(*slot));
     if (host->watchers > 0)
         TS_TRY(ts_deferred_run_all());

@@ -23,6 +23,9 @@ static int open_count;
 // instead, as the threads that read and fetch for it do.
 static const atomic_bool *_Atomic callers_flag;
 
+// Heeded by work that must be finished. Unlike a mask, it holds for the workers too.
+static const atomic_bool never;
+
 void tsp_state_interrupt(const atomic_bool *flag) {
     if (callers_flag == flag)
         tsl_interrupt_request();
@@ -105,15 +108,15 @@ ts_status tsp_state_close(tsp_state *state, bool may_wait) {
         return TS_OK;
     if (state->lua) {
         enter(state);
-        bool was_masked = ts_interrupt_mask(true); // finalisers finish the files that are open
+        const atomic_bool *own = ts_interrupt_heed(&never);
         lua_close(state->lua);
-        ts_interrupt_mask(was_masked);
         state->lua = NULL;
         leave(state);
         if (--open_count == 0)
             ts_shared_forget_all();
         else
             ts_shared_end_turn();
+        ts_interrupt_heed(own);
     }
     pthread_mutex_unlock(&turn);
     return TS_OK;
@@ -210,10 +213,12 @@ static ts_status ask_interruptibly(lua_State *L, exchange *e) {
 
 // Deferred results belong to the thread that recorded them, and the next call may be another's.
 static ts_status hand_over(void) {
-    bool was_masked = ts_interrupt_mask(true);
+    const atomic_bool *own = ts_interrupt_heed(&never);
     ts_status status = ts_deferred_run_all();
-    ts_interrupt_mask(was_masked);
-    return ts_shared_end_turn() == TS_OK ? status : TS_FAILED;
+    if (ts_shared_end_turn())
+        status = TS_FAILED;
+    ts_interrupt_heed(own);
+    return status;
 }
 
 static ts_status ask_in_turn(tsp_state *state, exchange *e) {

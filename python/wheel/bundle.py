@@ -33,7 +33,10 @@ UNREAD_DATA = shutil.ignore_patterns("bufr")
 
 def output_of(*command: str | Path) -> str:
     environment = os.environ | {"LC_ALL": "C"}
-    return subprocess.check_output(command, text=True, env=environment)
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if done.returncode != 0:
+        raise SystemExit(f"{command[0]} failed:\n{done.stderr}")
+    return done.stdout
 
 
 def needed_by(binary: Path) -> list[str]:

@@ -3,7 +3,6 @@
 #include <sys/queue.h>
 
 #include "base/heap.h"
-#include "base/interrupt.h"
 #include "tensor/core/layout.h"
 #include "tensor/ops/call.h"
 #include "tensor/ops/copy.h"
@@ -160,10 +159,18 @@ ts_status ts_shared_end_turn(void) {
     drop_ended_shares();
     if (has_grown)
         surviving_bytes = borrowed_bytes;
-    bool was_masked = ts_interrupt_mask(true);
-    ts_status status = expect_writes();
-    ts_interrupt_mask(was_masked);
-    return status;
+    return expect_writes();
+}
+
+bool ts_shared_is_overlapped(const ts_storage *storage) {
+    if (!passes_writes_on)
+        return false;
+    for (const share *s = LIST_FIRST(&shares); s; s = LIST_NEXT(s, of_all)) {
+        const ts_storage *other = s->tensor->storage;
+        if (other != storage && ts_layout_storages_overlap(other, storage))
+            return true;
+    }
+    return false;
 }
 
 ts_status ts_shared_will_write(const ts_storage *storage) {

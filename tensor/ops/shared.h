@@ -9,7 +9,7 @@
 // Either way the host's side has a storage of its own over the same bytes, so the host can use and
 // free its tensors on any thread while the engine works.
 //
-// Only the thread whose turn it is may call these functions, but for ts_shared_will_write.
+// Only the thread whose turn it is may call these functions, but for the last two.
 #ifndef TS_SHARED_H
 #define TS_SHARED_H
 
@@ -21,6 +21,8 @@ ts_tensor *ts_shared_borrow(const ts_tensor *x);
 ts_tensor *ts_shared_lend(const ts_tensor *x);
 
 ts_status ts_shared_begin_turn(void);
+
+// It must not be interrupted, since the host goes on either way.
 ts_status ts_shared_end_turn(void);
 
 // For when the engine has no tensors left.
@@ -28,5 +30,6 @@ void ts_shared_forget_all(void);
 
 // Borrowed storages may overlap, so a write to one is also a write to those that it meets.
 ts_status ts_shared_will_write(const ts_storage *storage);
+bool ts_shared_is_overlapped(const ts_storage *storage);
 
 #endif

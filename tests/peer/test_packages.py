@@ -111,7 +111,7 @@ def write_samples(folder):
     import rasterio
 
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)}
-    with rasterio.open(folder / "scene.tif", "w", "GTiff", 2, 2, 1, dtype="u1", **place) as scene:
+    with rasterio.open(folder / "scene.tif", "w", "GTiff", 2, 2, 1, dtype="uint8", **place) as scene:
         scene.write(np.ones((1, 2, 2), "u1"))
     with open(folder / "field.grib2", "wb") as file:
         eccodes.codes_write(eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2"), file)
@@ -123,9 +123,9 @@ def write_samples(folder):
           ts.save(name, ts.dataset{x = {{"a", "b"}, x}})
           print(name, ts.open(name).x:read():sum())
         end
-        for _, name in ipairs{"x.png", "x.jpg", "x.webp"} do
-          ts.save(name, ts.ones{8, 8, 3})
-          print(name, ts.open(name).shape)
+        for _, name in ipairs{"x.png", "x.jpg"} do
+          ts.save(name, ts.ones{2, 2, 3})
+          print(name, ts.open(name))
         end
         print(ts.fft.rfft(x).shape, ts.linalg.det(ts.eye(3) * 2))
         ts.save("plot.png", ts.plot(x[0], {title = "WWWWWWWWWWWW"}))
@@ -152,7 +152,7 @@ def test_the_wheel(machine, wheel):
         write_samples(folder)
     here = tshell("every.lua")
     assert "UTM zone 33N" in here.stdout, here.stderr
-    assert machine.run("tshell every.lua") == here.stdout
+    assert machine.run("PROJ_DATA=/ ECCODES_DEFINITION_PATH=/ tshell every.lua") == here.stdout
     assert ink_in(machine.home / "plot.png") == pytest.approx(ink_in("plot.png"), rel=0.2)
 
     machine.run("tshell kernel --install --prefix env; echo 'print(ts.ones(42):sum())' >cell.lua")

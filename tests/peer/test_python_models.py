@@ -224,6 +224,8 @@ def test_on_a_simulated_card():
         lua["a"], lua["b"] = x[:, 0], x[:, 1]
         lua.eval("ts.gpu.fn(function() a[':'] = 7; b[':'] = 8 end)()")
         assert (x[:, :2] == [7, 8]).all()
+        lua["seen"] = np.broadcast_to(x, x.shape)
+        assert "overlaps" in lua.eval("pcall(twice, seen)")[1]
     """)
 
 

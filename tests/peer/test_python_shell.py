@@ -237,6 +237,10 @@ def test_ctrl_c_and_the_way_out():
         ]:
             assert_stops(code)
             assert lua.eval("ts.ones(3):sum()") == first.eval("3")
+        lua["shared"] = shared = np.zeros(1 << 20)
+        assert_stops("v = ts.dataset{v = {{'n'}, shared}}.v; while true do end")
+        shared += 1
+        assert lua.eval("v:read():max()") == 0
         print("python")
         lua.eval("print('lua')")
         print("readline" in open("/proc/self/maps").read())

@@ -4,7 +4,9 @@
 #include <geo_tiffp.h>
 #include <proj.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/bundled.h"
 #include "base/heap.h"
 #include "base/module.h"
 #include "io/formats/tiff/tiff.h"
@@ -17,6 +19,11 @@ enum { EQUIVALENT = 70 };
 static PJ_CONTEXT *quiet_context(void) {
     PJ_CONTEXT *context = proj_context_create();
     proj_log_level(context, PJ_LOG_NONE);
+    // The wheel brings the database that its own PROJ can read. Any that the environment names, as
+    // conda's does, is another version's.
+    char path[PATH_MAX];
+    if (ts_bundled_path(path, "share/proj") && access(path, R_OK) == 0)
+        proj_context_set_search_paths(context, 1, (const char *[]){path});
     return context;
 }
 
