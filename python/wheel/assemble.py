@@ -69,9 +69,7 @@ def lay_out(build: Path, top: Path, data: Path) -> dict[Path, list[str]]:
 
     prefix = data / "data"
     with tempfile.TemporaryDirectory() as stage:
-        output_of(
-            "make", "-s", "-C", build, "install", f"DESTDIR={stage}"
-        )
+        output_of("make", "-s", "-C", build, "install", f"DESTDIR={stage}")
         program = next(Path(stage).rglob("bin/tshell"))
         library = next(Path(stage).rglob("libtshell.so.0"))
         shutil.copytree(program.parent, data / "scripts")

@@ -111,7 +111,9 @@ def write_samples(folder):
     import rasterio
 
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)}
-    with rasterio.open(folder / "scene.tif", "w", "GTiff", 2, 2, 1, dtype="uint8", **place) as scene:
+    with rasterio.open(
+        folder / "scene.tif", "w", "GTiff", 2, 2, 1, dtype="uint8", **place
+    ) as scene:
         scene.write(np.ones((1, 2, 2), "u1"))
     with open(folder / "field.grib2", "wb") as file:
         eccodes.codes_write(eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2"), file)
