@@ -102,13 +102,13 @@ end
 
 -- All the names, or of a large group only some.
 local function first_names(group)
-  if not group.first then
+  if not group.first and not group.stored then
     group.first = ask_members(group, MEMBERS_TO_LIST)
     if #group.first < MEMBERS_TO_LIST then
       group.stored = group.first
     end
   end
-  return group.first
+  return group.stored or group.first
 end
 
 local function stored_names(group)
