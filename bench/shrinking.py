@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import zoo
-from timing import HERE, TSHELL, duration, row
+from timing import HERE, TSHELL, duration, row, shell
 
 Arrays = dict[str, Any]
 CALIBRATED, HELD_OUT = 48, 32
@@ -42,23 +42,35 @@ def nodes_in(path: Path) -> str:
     return str(count_nodes(onnx.load(path, load_external_data=False).graph))
 
 
+def best_time(action: Callable[[], object]) -> float:
+    """A quick action is repeated, since its first run also loads code."""
+    times = [timed(action)]
+    while sum(times) < 0.5 and len(times) < 5:
+        times.append(timed(action))
+    return min(times)
+
+
 def simplifying() -> None:
-    """Both read a file and write one. onnxslim's import is not counted, and tshell's start is."""
+    """Both read a file and write one, in a process that has started. The last column is the time
+    of the whole command `tshell simplify`."""
     slim = import_module("onnxslim").slim
-    row("Simplifying", "nodes", "tshell", "onnxslim", "tshell", "onnxslim", "ratio")
+    row("Simplifying", "nodes", "tshell", "onnxslim", "tshell", "onnxslim", "ratio", "command")
     seen = set()
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, shell(2) as running:
         ours, theirs = Path(folder, "ours.onnx"), Path(folder, "theirs.onnx")
         for case in zoo.cases():
-            path = case.find()
-            if path in seen:
+            if os.environ.get("ONLY", "") not in case.label or case.find() in seen:
                 continue
+            path = case.find()
             seen.add(path)
-            own = timed(partial(tshell, "simplify", path, "-o", ours))
+            whole = timed(partial(tshell, "simplify", path, "-o", ours))
+            code = f"do ts.save('{ours}', ts.open('{path}'):simplify())"
+            own = best_time(partial(running.ask, code))
             with contextlib.redirect_stdout(io.StringIO()):
-                peer = timed(partial(slim, str(path), str(theirs)))
+                peer = best_time(partial(slim, str(path), str(theirs)))
             counts = [nodes_in(file) for file in (path, ours, theirs)]
-            row(case.label, *counts, duration(own), duration(peer), f"{own / peer:.2f}")
+            times = [duration(own), duration(peer), f"{own / peer:.2f}", duration(whole)]
+            row(case.label, *counts, *times)
 
 
 def crops(count: int, size: tuple[int, int], seed: int) -> Any:
@@ -94,6 +106,23 @@ def for_resnet(count: int, seed: int) -> Arrays:
 
 def for_detector(count: int, seed: int) -> Arrays:
     return {"input": crops(count, (320, 320), seed) * 255}
+
+
+def with_faces(count: int, seed: int) -> Arrays:
+    """The astronaut's face at all sizes and in all places, so that each of a detector's outputs
+    has something to show."""
+    from PIL import Image
+
+    package = util.find_spec("skimage")
+    assert package and package.origin, "the photograph is scikit-image's"
+    photo = Image.open(Path(package.origin).parent / "data" / "astronaut.png").convert("RGB")
+    random, parts = np.random.default_rng(seed), []
+    for _ in range(count):
+        side = 140 * 12 ** random.uniform()
+        left, top = (int(centre - random.uniform(0.35, 0.65) * side) for centre in (225, 120))
+        part = photo.crop((left, top, left + int(side), top + int(side))).resize((320, 320))
+        parts.append(np.asarray(part, "f4"))
+    return {"input": np.ascontiguousarray(np.transpose(parts, (0, 3, 1, 2)))}
 
 
 def for_minilm(count: int, seed: int) -> Arrays:
@@ -150,19 +179,45 @@ def by_onnx_runtime(source: Path, target: Path, samples: Arrays, **settings: Any
     )
 
 
+DETECTOR = zoo.CORPUS / "models/libfacedetection.train/yunet_n_dynamic.onnx"
+CASES: list[tuple[str, Callable[[], Path], Callable[[int, int], Arrays]]] = [
+    ("ResNet-50", partial(zoo.pretrained, "resnet50"), for_resnet),
+    ("MiniLM", partial(zoo.pretrained, "minilm"), for_minilm),
+    ("YuNet, a face detector", partial(Path, DETECTOR), for_detector),
+    ("YuNet, on faces", partial(Path, DETECTOR), with_faces),
+]
+
+
+def budgets() -> None:
+    """A budget of two thirds of plain int8's error, and the error on other inputs in ONNX Runtime.
+    The search takes minutes for ResNet-50."""
+    row("A budget", "plain int8", "budget", "held out", "in float", "time")
+    for label, find, make in CASES:
+        if os.environ.get("ONLY", "") not in label or not find().exists():
+            continue
+        held = make(HELD_OUT, 1)
+        expected = outputs_of(find(), held)
+        with shell(2) as running:
+            np.savez(running.folder / "samples.npz", **make(CALIBRATED, 0))
+            running.ask(f"do m, given = ts.open('{find()}'), ts.open('samples.npz')")
+            running.ask("do ts.save('q.onnx', m:quantize{calibration = given})")
+            plain = error_of(running.folder / "q.onnx", held, expected)
+            budget = round(plain * 2 / 3, 3)
+            code = f"do q = m:quantize{{calibration = given, max_error = {budget}}}"
+            seconds = timed(partial(running.ask, code))
+            running.ask("do ts.save('q.onnx', q)")
+            error = error_of(running.folder / "q.onnx", held, expected)
+            kept = running.ask("do return #q.report.kept .. ' of ' .. #q.report.layers").strip()
+        row(label, f"{plain:.4f}", f"{budget}", f"{error:.4f}", kept, duration(seconds))
+
+
 def quantising() -> None:
     """ONNX Runtime runs every file. Its quantiser gets the best of three settings."""
     logging.disable(logging.WARNING)
     import_module("onnxruntime.quantization")
     layers: Arrays = {"op_types_to_quantize": ["Conv", "MatMul", "Gemm"]}
-    detector = zoo.CORPUS / "models/libfacedetection.train/yunet_n_dynamic.onnx"
-    cases: list[tuple[str, Callable[[], Path], Callable[[int, int], Arrays]]] = [
-        ("ResNet-50", partial(zoo.pretrained, "resnet50"), for_resnet),
-        ("MiniLM", partial(zoo.pretrained, "minilm"), for_minilm),
-        ("YuNet, a face detector", partial(Path, detector), for_detector),
-    ]
     row("Static int8", "error", "ORT's", "time", "ORT's", "ratio")
-    for label, find, make in cases:
+    for label, find, make in CASES:
         if os.environ.get("ONLY", "") not in label or not find().exists():
             continue
         samples, held = make(CALIBRATED, 0), make(HELD_OUT, 1)

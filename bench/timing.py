@@ -48,8 +48,8 @@ class Shell:
 
 
 @contextmanager
-def shell(threads: int) -> Iterator[Shell]:
-    command = [TSHELL, "--threads", str(threads), str(HERE / "timer.lua")]
+def shell(threads: int, program: str = str(TSHELL)) -> Iterator[Shell]:
+    command = [program, "--threads", str(threads), str(HERE / "timer.lua")]
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(

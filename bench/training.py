@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from timing import Shell, duration, in_turn, python_timer, row, shell
+from timing import HERE, Shell, duration, in_turn, python_timer, row, shell
 from zoo import hub
 
 THREADS, RANK = 2, 8
@@ -106,31 +106,64 @@ def define_step(tshell: Shell, name: str, peer: Any) -> None:
     tshell.ask("do " + STEP.replace("\n", " "))
 
 
-def peak_megabytes(process: int | str) -> float:
-    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+def megabytes(process: int | str, field: str = "VmHWM") -> float:
+    found = re.search(field + r":\s*(\d+)", Path(f"/proc/{process}/status").read_text())
     assert found
     return int(found[1]) * 1024 / 1e6
 
 
 def measure(name: str) -> None:
+    if name != "mlp":
+        import_module("transformers.modeling_utils")
+    torch.optim.AdamW([torch.zeros(1)])  # the first optimiser imports much of PyTorch
+    imports = megabytes("self", "VmRSS")
     peer, step = torch_step(name)
     with shell(THREADS) as tshell:
         define_step(tshell, name, peer)
         ours, theirs = float(tshell.ask("do return step()")), step()
         assert abs(ours - theirs) <= 1e-3 * theirs, f"{name}: the losses are {ours} and {theirs}"
         ours, theirs = in_turn([tshell.timer("step()"), python_timer("step()", {"step": step})])
-        peaks = [f"{peak_megabytes(process):.0f} MB" for process in (tshell.process.pid, "self")]
+        peaks = [f"{x:.0f} MB" for x in (megabytes(tshell.process.pid), megabytes("self"), imports)]
     row(LABELS[name], duration(ours), duration(theirs), f"{ours / theirs:.2f}", *peaks)
 
 
 def training() -> None:
     """Each network has a Python of its own, so that the peak of its memory is that network's."""
-    row("A step of training", "tshell", "PyTorch", "time ratio", "tshell", "PyTorch")
+    row("A step of training", "tshell", "PyTorch", "time ratio", "tshell", "PyTorch", "imports")
     for name, label in LABELS.items():
         if os.environ.get("ONLY", "") in label:
             if name != "mlp":
                 trainable().path_of(name)
             subprocess.run([sys.executable, __file__, name], check=True)
+
+
+UNTRACKED = {
+    "adding 8 elements": "v + v",
+    "a slice": "x[':, 1:']",
+    "a softmax of 32 x 64": "x:softmax()",
+    "the MLP": "net(x)",
+    "an LSTM of 16 steps": "rnn(sequence)",
+    "the digits model": "m(images)",
+}
+UNTRACKED_SETUP = f"""v, x, sequence = ts.randn{{8}}, ts.randn{{32, 64}}, ts.randn{{1, 16, 64}};
+local nn = ts.nn; rnn = nn.LSTM(64, 64);
+net = nn.Sequential{{nn.Linear(64, 64), ts.relu, nn.Linear(64, 64), ts.relu, nn.Linear(64, 10)}};
+m, images = ts.open('{HERE.parent}/examples/digits.onnx'), ts.ones({{1, 8, 8}}, 'uint8')"""
+
+
+def untracked() -> None:
+    """Code that takes no gradient, beside the build that TSHELL_EARLIER names, such as 0.1.0."""
+    earlier = os.environ.get("TSHELL_EARLIER")
+    if not earlier:
+        print("Skipped: TSHELL_EARLIER names no program to compare with")
+        return
+    row("Without gradients", "now", "earlier", "time ratio")
+    with shell(1) as now, shell(1, earlier) as before:
+        for program in (now, before):
+            program.ask("do " + UNTRACKED_SETUP.replace("\n", " "))
+        for label, code in UNTRACKED.items():
+            ours, theirs = in_turn([now.timer(code), before.timer(code)])
+            row(label, duration(ours), duration(theirs), f"{ours / theirs:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 #include "tensor/core/storage.h"
 
+#include <string.h>
+
 #include "base/fault.h"
 #include "base/heap.h"
 #include "base/recycle.h"
@@ -101,11 +103,13 @@ static ts_storage *header_new(ts_device *device, size_t bytes, size_t room) {
                               : malloc(HEADER_BYTES + room);
     if (!storage)
         return ts_heap_exhausted(1, HEADER_BYTES);
-    *storage = (ts_storage){.references = 1,
-                            .recycled = recycled,
-                            .device = device,
-                            .bytes = bytes,
-                            .epoch = ts_context.epoch};
+    // Copying is quicker than the instruction with which GCC would clear so many bytes.
+    static ts_storage blank = {.references = 1};
+    memcpy(storage, &blank, sizeof blank);
+    storage->recycled = recycled;
+    storage->device = device;
+    storage->bytes = bytes;
+    storage->epoch = ts_context.epoch;
     return storage;
 }
 

@@ -136,6 +136,14 @@ def test_edits_reach_into_subgraphs_and_functions(edit, op):
         assert_close(checked(path, {"x": x})["y"], reference("peer.onnx", {"x": x})["y"])
 
 
+def test_branches_that_take_other_lengths_are_both_edited(corpus):
+    path = corpus / "models/silero-vad/silero_vad.onnx"
+    save("m:replace('Relu', function(x) return x:maximum(0) end)", path)
+    assert "Relu" not in operators("saved.onnx")
+    inputs = {"input": noise(2, 288), "state": noise(2, 2, 128), "sr": np.array(8000)}
+    assert_close(checked("saved.onnx", inputs)["output"], reference(path, inputs)["output"])
+
+
 def test_a_shape_inside_a_subgraph_must_stay():
     text_model(BRANCHES)
     code = "m:replace('Sin', function(x) return x[':1'] end)"

@@ -13,6 +13,7 @@ from onnx_tools import RANDOM, noise, reference
 DIGITS = ROOT / "examples/digits.onnx"
 PRELUDE = """ts.seed(1)
 local linear, w = ts.nn.Linear(6, 3), ts.randn{2, 1, 3, 3}
+local rnn = ts.nn.LSTM(6, 3)
 local function changed(x, change) x = x:copy(); change(x); return x end
 local function ints(x) return (x * 40):astype'int64' end
 """
@@ -72,6 +73,7 @@ FUNCTIONS = [
     "ts.attention(x:tile{4, 1, 1}, ts.stack{x, y}, ts.stack{y, x})",
     "ts.fft.rfft(x):abs(), ts.fft.fft2(x):imag(), ts.fft.irfft(ts.fft.rfft(x, 8) * ts.fft.rfft(y, 8):conj()), ts.fft.irfft(ts.fft.rfft(x), 7)",
     "ts.fft.ifft(ts.fft.fft(x, nil, 0) / (ts.fft.fft(y, nil, 0) + 99), nil, 0, 'ortho')['1:']:real(), x:tile{1, 5}:resize(8, 'nearest')",
+    "x:greater(y):argwhere(), ts.average(x, 1, y:abs()), ts.linalg.det(x:tile{1, 6}:reshape{-1, 6, 6} + ts.eye(6)), ts.linalg.slogdet(x[':, :4']:reshape{-1, 2, 2})",
     "x:sum(0) / #x, x * (2 * x.shape[0] + 1), x / math.sqrt(x.size), x + ts.tensor{#x, 1, 2, 3, 4, 5}, x * (#x / (#x + 1))",
     "x[('%d:'):format(#x // 2)], x + #x % 3, x:reshape{#x * 2, 3}, x[{ts.range(0, math.min(#x, 8))}], ts.eye(#x):matmul(x)",
     "x * ts.linspace(0, 1, #x + 1)['1:, None'], ts.zeros_like(x) + ts.arange(#x, 2 * #x):astype'float32'[':, None']",
@@ -84,6 +86,23 @@ def test_functions_at_fixed_sizes():
 
 def test_functions_at_free_sizes():
     export_all(FUNCTIONS, FREE, {"input_0": noise(45, 6), "input_1": noise(45, 6)})
+
+
+@pytest.mark.full
+def test_openvino_gives_the_same():
+    import openvino
+
+    inputs = {"input_0": noise(45, 6), "input_1": noise(45, 6)}
+    # OpenVINO has no Det, and its Resize ignores `antialias`.
+    bodies = [body.replace(", {antialias = true}", "") for body in FUNCTIONS if "det(" not in body]
+    bodies.append("rnn(x['None'])")
+    export_all(bodies, FREE, inputs)
+    for i, body in enumerate(bodies):
+        settings = {"INFERENCE_PRECISION_HINT": "f32"}
+        model = openvino.Core().compile_model(f"{i}.onnx", "CPU", settings)
+        got = model(list(inputs.values())[: len(model.inputs)])
+        for name, x in np.load(f"{i}.npz").items():
+            assert_close(got[int(name.split("_")[1])].astype(x.dtype), x, 1e-3, body)
 
 
 # Each takes tensors of shape (n, 6), and gives one.

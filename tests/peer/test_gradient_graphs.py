@@ -101,6 +101,12 @@ def test_a_scan_over_a_free_axis():
     ("op", "gates", "attributes"),
     [
         ("LSTM", 4, {"direction": "bidirectional"}),
+        pytest.param(
+            "LSTM",
+            4,
+            {"direction": "bidirectional", "clip": 9.0, "input_forget": 1},
+            marks=pytest.mark.full,
+        ),
         pytest.param("GRU", 3, {"linear_before_reset": 1}, marks=pytest.mark.full),
         pytest.param("GRU", 3, {"direction": "reverse"}, marks=pytest.mark.full),
         pytest.param("RNN", 1, {"activations": ["Softsign"]}, marks=pytest.mark.full),
@@ -139,6 +145,17 @@ def test_a_carried_shape_that_changes_is_refused():
       y = Loop (count, , x) <body = b (int64 i, bool on, float[?] v) => (bool more, float[?] next) {
         more = Identity (on)   next = Concat <axis = 0> (v, x) }> }""")
     assert "a shape that changes" in error_of(script("m:grad()", path))
+
+
+@pytest.mark.full
+def test_a_decoder_with_a_past(corpus):
+    path = corpus / "models/onnxruntime-genai/tiny-random-gpt2-fp32_past.onnx"
+    output_of(
+        script(
+            "ts.save('in.npz', m:example_inputs{batch = 3, past_seq_len = 5, seq_len = 2})", path
+        )
+    )
+    check_slopes(path, ["logits"], ["past_0"], [dict(np.load("in.npz"))], 1e-2, 1e-2)
 
 
 @pytest.mark.full

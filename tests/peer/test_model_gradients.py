@@ -263,6 +263,19 @@ def test_weights_in_constant_nodes_are_trained():
     assert checked("tuned.onnx", {"x": np.ones(2, "f4")})["y"].tolist() == [0.5, 1.5]
 
 
+def test_weights_inside_subgraphs_are_trained():
+    path = text_model("""g (float[2] x, bool c) => (float[2] y) {
+      y = If (c) <then_branch = t () => (float[2] r) <float[2] w = {1, 2}> { r = Mul (x, w) },
+                  else_branch = e () => (float[2] r) { w = Constant <value = float[2] {3, 4}> ()   r = Mul (x, w) }> }""")
+    code = """local function loss() return (m(ts.ones(2), true) + 2 * m(ts.ones(2), false)):sum() end
+      ts.optim.SGD{lr = 0.5}:step(m, ts.grad(loss)(m))
+      ts.save('tuned.onnx', m)"""
+    output_of(script(code, path))
+    for c, expected in [(True, [0.5, 1.5]), (False, [2, 3])]:
+        got = checked("tuned.onnx", {"x": np.ones(2, "f4"), "c": np.array(c)})
+        assert got["y"].tolist() == expected
+
+
 def test_a_frozen_model_under_a_new_head():
     names, losses = answer(
         f"""{IMAGES} local net = ts.nn.Sequential{{m:extract({{outputs = {{'features'}}}}):freeze(), ts.nn.Linear(512, 10)}}

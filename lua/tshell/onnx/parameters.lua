@@ -118,6 +118,54 @@ local function twin_of(own)
   return private.attach({}, twin)
 end
 
+local function has_subgraphs(own)
+  for _, node in ipairs(core.model_nodes(own.handle)) do
+    if node.bodies then
+      return true
+    end
+  end
+  return false
+end
+
+-- By name, what a subgraph holds that could be learnt: its weights, and with `counts_constants` its Constant nodes.
+local function learnt_inside(body, counts_constants)
+  local builder = require("tshell.onnx.write.builder")
+  local held, nodes, learnt = {}, {}, {}
+  for name, weight in pairs(body.weights) do
+    held[name] = weight
+  end
+  for _, node in ipairs(counts_constants and body.nodes or {}) do
+    local value = node.op == "Constant" and builder.value_of_constant(node)
+    held[node.outputs[1] or ""] = value and value.size > 1 and value or nil
+  end
+  body:each_graph(function(graph)
+    table.move(graph.nodes, 1, #graph.nodes, #nodes + 1, nodes)
+  end)
+  for _, name in ipairs(learnt_among(held, nodes)) do
+    learnt[name] = held[name]
+  end
+  return learnt
+end
+
+-- A run can be fed only the values of the outermost graph, so the weights of subgraphs are moved there.
+local function with_outer_weights(m, own)
+  local root, has_moved = require("tshell.onnx.write.builder").from(m), false
+  require("tshell.onnx.simplify.simplify").separate_names(root)
+  local counts_constants = not learnt_among(own.weights, core.model_nodes(own.handle))[1]
+  root:each_graph(function(graph)
+    local learnt = graph ~= root and learnt_inside(graph, counts_constants) or {}
+    for _, name in ipairs(text.sorted_keys(learnt)) do
+      root:set_weight(name, graph:constant(name))
+      graph.weights[name] = nil
+      has_moved = true
+    end
+    graph:keep_nodes(function(node)
+      return not learnt[node.outputs[1] or ""]
+    end)
+  end)
+  return has_moved and private.facts(root:model(m.path)) or own
+end
+
 local function version_of(x)
   local _, storage, version = core.identity(x)
   return storage .. ":" .. version
@@ -149,8 +197,10 @@ end
 local function training_of(m)
   local own = private.facts(m)
   if not own.training then
-    local training = { opened = twin_of(own), taken = {}, versions = {}, loaded = {} }
-    training.keys, training.constants = learnt_weights(own)
+    local _ <close> = core.untraced()
+    local source = not own.closed and has_subgraphs(own) and with_outer_weights(m, own) or own
+    local training = { opened = twin_of(source), taken = {}, versions = {}, loaded = {} }
+    training.keys, training.constants = learnt_weights(source)
     training.frozen = first_frozen(own, training)
     own.training = training
     function own.refresh()

@@ -85,7 +85,13 @@ function M.nonzero(x)
   if x.ndim == 1 then
     return flat
   end
-  return M.unravel_index(flat, x.shape)
+  local coordinates = {}
+  for axis = x.ndim - 1, 0, -1 do
+    local length = math.max(x.shape[axis], 1)
+    coordinates[axis + 1] = flat % length
+    flat = flat // length
+  end
+  return table.unpack(coordinates)
 end
 
 --- The coordinates of the elements that are not zero, a row for each.
@@ -93,7 +99,11 @@ end
 ---@return Tensor
 ---@usage ts.argwhere({{0, 1}, {0, 0}})[0] --> [0, 1]
 function M.argwhere(x)
-  return require("tshell.tensor.join").stack({ M.nonzero(x) }, 1)
+  local columns = { M.nonzero(x) }
+  for i, coordinates in ipairs(columns) do
+    columns[i] = core.reshape(coordinates, { -1, 1 })
+  end
+  return core.concat(columns, 1)
 end
 
 return M

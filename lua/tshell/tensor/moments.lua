@@ -115,8 +115,11 @@ function M.average(x, axis, weights, keepdims)
   end
   x = common.inexact(x)
   local total = reduce.sum(core.cast(weights, core.result_type({ x, weights })), axis, keepdims)
-  if common.any(op.equal(total, 0)) then
-    fail("the weights add up to zero")
+  do
+    local _ <close> = core.untraced() -- the check is no part of what is differentiated or exported
+    if common.any(op.equal(total, 0)) then
+      fail("the weights add up to zero")
+    end
   end
   return reduce.sum(x * weights, axis, keepdims) / total
 end

@@ -11,6 +11,8 @@ local tree = require("tshell.nn.tree")
 ---@class ts
 local M = {}
 
+local LEAST_COLLECTED = 1 << 23
+
 local function is_list_of_numbers(value)
   while kinds.is_plain(value) and next(value, #value > 0 and #value or nil) == nil do
     value = value[1]
@@ -79,6 +81,17 @@ local function track_argument(tape, argument)
   return argument, parts
 end
 
+-- The gradients of the last step of training are garbage by now, and as large as the parameters.
+local function collect_if_large(parts)
+  local size = 0
+  for _, part in ipairs(parts) do
+    size = size + part.step.form.size
+  end
+  if size >= LEAST_COLLECTED and collectgarbage("isrunning") then
+    collectgarbage()
+  end
+end
+
 local function record(tape, f, ...)
   local _ <close> = tape:record()
   return table.pack(f(...))
@@ -121,6 +134,7 @@ end
 local function differentiate(f, first, ...)
   local tape = tapes.new()
   local argument, parts = track_argument(tape, as_argument(first))
+  collect_if_large(parts)
   local results = record(tape, f, argument, ...)
   seed(tape, results[1])
   backward.run(tape, 0)

@@ -52,8 +52,17 @@ static note *find_view(ts_notes *notes, const ts_tensor *x, int64_t groups) {
     return NULL;
 }
 
+// A gradient multiplies by the transpose of each frozen weight, and a third copy is too dear.
+static bool has_transpose(const ts_notes *notes, const ts_tensor *x) {
+    for (const note *n = notes->views; n < notes->views + notes->count; n++)
+        if (x->shape.rank == 2 && n->shape.rank == 2 && n->data == x->data &&
+            n->strides[0] == x->strides[1] && n->strides[1] == x->strides[0])
+            return true;
+    return false;
+}
+
 static void add_view(ts_notes *notes, const ts_tensor *x, int64_t groups) {
-    if (notes->count == MOST_VIEWS)
+    if (notes->count == MOST_VIEWS || has_transpose(notes, x))
         return;
     note *n = &notes->views[notes->count++];
     *n = (note){x->data, x->dtype, x->shape, .groups = groups, .state = SEEN_ONCE};

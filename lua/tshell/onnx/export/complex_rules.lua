@@ -66,11 +66,15 @@ function RULES.divide(w, y, _, a, b)
 end
 
 -- Cut off, or padded with zeros, along the last axis but one.
-local function fitted(w, name, length)
+local function fitted(w, name, rank, length)
   local count, axis = w:integers({ length }), w:integers({ -2 })
   name = w:node("Slice", { name, w:integers({ 0 }), count, axis })
-  local widths = w:integers({ 0, w:node("Sub", { count, w:length(name, -2) }) })
-  return w:node("Pad", { name, widths, false, axis })
+  local widths = {}
+  for i = 1, 2 * rank do
+    widths[i] = 0
+  end
+  widths[2 * rank - 1] = w:node("Sub", { count, w:length(name, -2) })
+  return w:node("Pad", { name, w:integers(widths) })
 end
 
 -- The real signal of half a spectrum is the real part of the whole transform, once each frequency that stands for its
@@ -82,28 +86,41 @@ local function doubled(w, name, length, dtype)
   return w:node("Mul", { name, w:node("Unsqueeze", { w:cast(factors, dtype), w:integers({ 1 }) }) })
 end
 
--- DFT takes a batch of signals, with the parts on a last axis.
+-- Along the axis before the parts. OpenVINO takes axis 1 whatever it is told, so the signals are moved there and back.
+local function transform(w, name, rank, attributes)
+  local order = {}
+  for i = 0, rank + 1 do
+    order[i + 1] = i
+  end
+  order[2], order[rank + 1] = order[rank + 1], order[2]
+  name = rank > 1 and w:node("Transpose", { name }, { perm = order }) or name
+  name = w:node("DFT", { name, false, w:number(1, "int64") }, attributes)
+  return rank > 1 and w:node("Transpose", { name }, { perm = order }) or name
+end
+
+-- DFT takes a batch of signals, with the parts on a last axis. OpenVINO misreads one that is real.
 function RULES.fft(w, y, settings, x)
   local dtype, rank, length = real_dtype(y.dtype), #x.lengths, settings.length
   local axis, parts, order = settings.axis % rank, {}, {}
-  for i, name in ipairs(x.dtype:find("complex") and { names_of(w, x, y) } or { w:operand(x, dtype) }) do
+  for i, name in ipairs({ names_of(w, x, y) }) do
     parts[i] = w:node("Unsqueeze", { name, w:integers({ 0, -1 }) })
   end
   for i = 0, rank + 1 do
     order[i + 1] = i
   end
   order[axis + 2], order[rank + 1] = order[rank + 1], order[axis + 2]
-  local name = parts[2] and w:node("Concat", parts, { axis = -1 }) or parts[1]
+  local name = w:node("Concat", parts, { axis = -1 })
   name = axis < rank - 1 and w:node("Transpose", { name }, { perm = order }) or name
   if x.lengths[axis + 1] ~= length or x.is_ragged then
-    name = fitted(w, name, length)
+    name = fitted(w, name, rank + 2, length)
   end
-  local is_half = settings.real and not settings.inverse
   if settings.real and settings.inverse then
     name = doubled(w, name, length, dtype)
   end
-  local attributes = { inverse = settings.inverse and 1 or 0, onesided = is_half and 1 or 0 }
-  name = w:node("DFT", { name, false, w:number(rank, "int64") }, attributes)
+  name = transform(w, name, rank, { inverse = settings.inverse and 1 or 0 })
+  if settings.real and not settings.inverse then
+    name = w:node("Slice", { name, w:integers({ 0 }), w:integers({ y.lengths[axis + 1] }), w:integers({ -2 }) })
+  end
   local scale = settings.inverse and settings.scale * length or settings.scale -- DFT divides an inverse by its length
   if math.abs(sizes.at(scale, 1) - 1) > 1e-12 or math.abs(sizes.at(scale, 2) - 1) > 1e-12 then
     name = w:node("Mul", { name, w:number(scale, dtype) })

@@ -295,6 +295,29 @@ function M.attention(w, y, settings, query, key, value, mask)
   return dtypes.narrowed(w, w:node("MatMul", { weights, with_heads(w, value, query, dtype) }), y.dtype)
 end
 
+-- The value of TS_SLOGDET, the only factorisation that ONNX has.
+local SLOGDET = 1
+
+-- With each row scaled to at most 1, the determinant of so many rows cannot overflow float32.
+local MOST_ROWS = 40
+
+function M.factorize(w, y, settings, a)
+  local rows = a.lengths[#a.lengths]
+  if settings.job ~= SLOGDET or sizes.is_size(rows) or rows > MOST_ROWS or rows == 0 then
+    return nil
+  end
+  -- ts.linalg.det widens its operand, and ONNX Runtime has Det only for float32.
+  local given = a.step and a.step.name == "cast" and a.step.inputs[1] or a
+  local dtype = given.dtype == "float32" and "float32" or "float64"
+  local wide, last = w:operand(given, dtype), w:integers({ -1 })
+  local largest = w:node("ReduceMax", { w:node("Abs", { wide }), last })
+  largest = w:node("Max", { largest, w:number(1e-37, dtype) })
+  local scaled = w:node("Det", { w:node("Div", { wide, largest }) })
+  local scales = w:node("ReduceSum", { w:node("Log", { largest }), w:integers({ -2, -1 }) }, { keepdims = 0 })
+  local magnitude = w:node("Add", { w:node("Log", { w:node("Abs", { scaled }) }), scales })
+  return w:cast(w:node("Sign", { scaled }), y.dtype), w:cast(magnitude, y.dtype)
+end
+
 -- Where each of ONNX's gates lies among PyTorch's.
 local GATES = { LSTM = { 0, 3, 1, 2 }, GRU = { 1, 0, 2 } }
 

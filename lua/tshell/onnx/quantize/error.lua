@@ -12,9 +12,6 @@ local M = {}
 -- The float model's outputs are kept up to this size, and beyond it computed again.
 local MOST_KEPT_BYTES = 16 << 20
 
--- Two standard errors of the difference between these samples and as many others.
-local STANDARD_ERRORS = 2 * math.sqrt(2)
-
 local Judge = {}
 Judge.__index = Judge
 
@@ -76,13 +73,26 @@ local function add_samples(sums, got, expected, count)
   sums.products = sums.products + core.totable(core.reduce.sum(wrongs * totals))
 end
 
+-- How many samples of equal size would make up an output as these do.
+local function effective_count(sums)
+  return sums.total ^ 2 / sums.total_squares
+end
+
+-- Near enough to the 97.5% point of Student's t, which is 2 for many samples.
+local function standard_errors(count)
+  local freedom = math.max(count - 1, 1)
+  return 2 + 2.4 / freedom + 4.4 / freedom ^ 2
+end
+
+-- Other samples scatter as much again, which doubles the variance.
 local function bound_of(sums)
   local ratio = sums.wrong / sums.total
   if sums.total == 0 or sums.wrong == math.huge then
     return M.relative(sums.wrong, sums.total)
   end
   local scatter = sums.wrong_squares - 2 * ratio * sums.products + ratio ^ 2 * sums.total_squares
-  return M.relative(sums.wrong + STANDARD_ERRORS * math.sqrt(math.max(scatter, 0)), sums.total)
+  local margin = standard_errors(effective_count(sums)) * math.sqrt(2 * math.max(scatter, 0))
+  return M.relative(sums.wrong + margin, sums.total)
 end
 
 --- The error and its bound, over all batches, or at most so many. It leaves in `thinnest` the `name` of the output
@@ -101,7 +111,7 @@ function Judge:error_of(m, most)
   end
   self.thinnest = { count = math.huge }
   for i, own in ipairs(sums) do
-    local count = own.total ^ 2 / own.total_squares
+    local count = effective_count(own)
     if own.is_by_sample and count < self.thinnest.count then
       self.thinnest = { name = self.names[i], count = count }
     end

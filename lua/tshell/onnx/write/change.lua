@@ -189,6 +189,17 @@ local function rename_values(root, names)
   end)
 end
 
+-- Only its name marks an adapter, and with it the other weights as frozen.
+local function keep_adapters_alone_trained(root, names)
+  local is_adapter, is_needed = require("tshell.onnx.parameters").is_adapter, false
+  for old, new in pairs(names) do
+    is_needed = is_needed or is_adapter(old) and not is_adapter(new)
+  end
+  for name, weight in pairs(is_needed and root.weights or {}) do
+    weight.is_frozen = not is_adapter(name)
+  end
+end
+
 ---@param m table
 ---@param names table old = new
 ---@return table
@@ -198,6 +209,7 @@ function M.rename(m, names)
   end
   local root = builder.from(m)
   local renamed = check_renaming(m, require_table(names, "old name = new name"), names_in(root))
+  keep_adapters_alone_trained(root, renamed.value)
   rename_values(root, renamed.value)
   root:each_graph(function(graph)
     for _, node in ipairs(graph.nodes) do

@@ -4,6 +4,7 @@
 local builder = require("tshell.onnx.write.builder")
 local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
+local example = require("tshell.onnx.example")
 local export = require("tshell.onnx.export.export")
 local find = require("tshell.onnx.look.find")
 local inline = require("tshell.onnx.write.inline")
@@ -82,6 +83,19 @@ function Edit:values_of(names)
   return found
 end
 
+-- Branches may take other lengths than each other, as for two sample rates.
+function Edit:samples_for_branches()
+  local samples = { self:inputs() }
+  for _, factor in ipairs({ 1, 0.5, 2 }) do
+    local sizes = example.sizes(self.model, {})
+    for name, length in pairs(sizes) do
+      sizes[name] = length > 1 and math.floor(length * factor) or length
+    end
+    table.insert(samples, self.model:example_inputs(sizes))
+  end
+  return samples
+end
+
 local function add_values(found, names, tensors)
   for i, name in ipairs(names) do
     found[name] = tensors[i]
@@ -99,10 +113,11 @@ function Edit:values_around(nodes)
   if not self.is_deep then
     return self:values_of(names)
   end
-  local ran, around = core.try(inner.around, self.model, self:inputs(), sources)
+  local around, problems = inner.around(self.model, self:samples_for_branches(), sources)
   for _, node in ipairs(nodes) do
-    if not ran or not around[node.source] then
-      self:fail(place_of(node), "an edit needs inputs that reach it, as {sample = ...}%s", ran and "" or ": " .. around)
+    if not around[node.source] then
+      local problem = problems[node.source] or "this run does not"
+      self:fail(place_of(node), "an edit needs inputs that reach it, as {sample = ...} (%s)", problem)
     end
     add_values(found, node.inputs, around[node.source].inputs)
     add_values(found, node.outputs, around[node.source].outputs)

@@ -1,5 +1,4 @@
 -- The values around nodes that lie in subgraphs, which no run gives as outputs.
-local calls = require("tshell.onnx.calls")
 local core = require("tshell.core")
 local graphs = require("tshell.onnx.look.graphs")
 local walk = require("tshell.onnx.debug.walk")
@@ -91,26 +90,35 @@ local function run_towards(m, inputs, nodes, found, target, turned)
   return walk.inspect(m, inputs, visitor)
 end
 
---- By node, its `inputs` and `outputs` as they first are in a run. A branch that the run would not take is entered all
---- the same. A node that cannot be reached is left out.
+local function reach(m, inputs, nodes, found, target)
+  local turned = {}
+  while not found[target] do
+    local astray = run_towards(m, inputs, nodes, found, target, turned)
+    if not astray or turned[astray] then
+      return
+    end
+    turned[astray] = true
+  end
+end
+
+--- By node, its `inputs` and `outputs` as they first are in a run on one of the samples. A branch that the run would
+--- not take is entered all the same. A node that cannot be reached is left out, and the second result may say why.
 ---@param m table
----@param inputs table
+---@param samples table[]
 ---@param nodes table a set
 ---@return table
-function M.around(m, inputs, nodes)
-  local found = {}
-  inputs = calls.with_states(m, inputs)
+---@return table
+function M.around(m, samples, nodes)
+  local found, problems = {}, {}
   for _, target in ipairs(graphs.all_nodes(m)) do
-    local turned = {}
-    while nodes[target] and not found[target] do
-      local astray = run_towards(m, inputs, nodes, found, target, turned)
-      if not astray or turned[astray] then
-        break
+    for _, inputs in ipairs(nodes[target] and samples or {}) do
+      local has_run, problem = core.try(reach, m, inputs, nodes, found, target)
+      if not has_run then
+        problems[target] = problems[target] or problem
       end
-      turned[astray] = true
     end
   end
-  return found
+  return found, problems
 end
 
 return M

@@ -119,8 +119,16 @@ local function mark_frozen(graph, frozen)
   for name, weight in pairs(graph.weights) do
     weight.is_frozen = frozen[name]
   end
+  -- Some models have their weights in Constant nodes. A bias of one number is no parameter there, but may become one.
+  local is_bias_of_frozen = {}
   for _, node in ipairs(graph.nodes) do
-    node.is_frozen = frozen[node.outputs[1]] -- a Constant, in a model that has its weights in those
+    if node.inputs[3] and frozen[node.inputs[2]] then
+      is_bias_of_frozen[node.inputs[3]] = true
+    end
+  end
+  for _, node in ipairs(graph.nodes) do
+    local name, value = node.outputs[1], node.op == "Constant" and node.attributes.value
+    node.is_frozen = frozen[name] or is_bias_of_frozen[name] and core.is_tensor(value) and value.size == 1
   end
 end
 
@@ -142,7 +150,12 @@ function M.model(m, graph)
   if (file:get(proto.MODEL.IR_VERSION) or 0) < 4 then
     graph:each_graph(unlist_weights)
   end
-  mark_frozen(graph, private.frozen_names(m))
+  local frozen = private.frozen_names(m)
+  if next(frozen) then
+    graph:each_graph(function(own)
+      mark_frozen(own, frozen)
+    end)
+  end
   return graph
 end
 

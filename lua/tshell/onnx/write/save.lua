@@ -35,9 +35,17 @@ local function add_attributes(tensors, attributes)
   end
 end
 
+-- The attributes of a forest have a field for each of its numbers, and are slow to open. A tensor among them matters
+-- only if it is external, and then its bytes have the key of its location.
+local function has_only_lists(node)
+  return node:text(proto.NODE.DOMAIN) == "ai.onnx.ml" and not core.to_string(node:bytes()):find("location", 1, true)
+end
+
 local function add_nodes(tensors, nodes)
   for _, node in ipairs(nodes) do
-    add_attributes(tensors, node:children(proto.NODE.ATTRIBUTES))
+    if not has_only_lists(node) then
+      add_attributes(tensors, node:children(proto.NODE.ATTRIBUTES))
+    end
   end
 end
 

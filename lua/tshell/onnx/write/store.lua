@@ -194,16 +194,18 @@ local function set_versions(file, opsets)
   file:set(MODEL.IR_VERSION, version):set_all(MODEL.OPSETS, entries)
 end
 
-local function frozen_names(graph)
+local function frozen_names(root)
   local names = {}
-  for name, weight in pairs(graph.weights) do
-    names[name] = weight.is_frozen or nil
-  end
-  for _, node in ipairs(graph.nodes) do
-    if node.is_frozen then
-      names[node.outputs[1]] = true
+  root:each_graph(function(graph)
+    for name, weight in pairs(graph.weights) do
+      names[name] = weight.is_frozen or names[name]
     end
-  end
+    for _, node in ipairs(graph.nodes) do
+      if node.is_frozen then
+        names[node.outputs[1]] = true
+      end
+    end
+  end)
   return names
 end
 

@@ -63,8 +63,11 @@ local function symbol_of(port, axis, declared, batches)
   local length = port.shape[axis]
   if length == "?" then
     return batches[("%s:%d"):format(port.name, axis)] and "batch" or ("%s_%d"):format(port.name:gsub("%W", "_"), axis)
-  elseif (length:find("^total") or length:find("^past.*%+")) and declared.past_sequence_length then
-    return "past_sequence_length+sequence_length"
+  end
+  for _, own in ipairs({ "sequence_length", "seq_len" }) do
+    if (length:find("^total") or length:find("^past.*%+")) and declared["past_" .. own] and declared[own] then
+      return ("past_%s+%s"):format(own, own)
+    end
   end
   return length
 end

@@ -12,6 +12,9 @@ local PLAIN_ACTIVATIONS = text.set_of("Relu Sigmoid Softplus Softsign Tanh")
 
 local INPUT, WEIGHTS, RECURRENCE, BIAS, LENGTHS, FIRST_STATE, PEEPHOLES = 1, 2, 3, 4, 5, 6, 8
 
+-- The last activation of an LSTM, whose input is not clipped.
+local OF_CELL = 3
+
 local function input_of(node, place)
   local name = node.inputs[place]
   return name ~= "" and name or nil
@@ -22,13 +25,13 @@ local function activations_of(node)
   return core.is_tensor(names) and core.totable(names) or names
 end
 
---- Whether it is a recurrent node that can be written so, and whose number of steps may be free.
+--- Whether it is a recurrent node that can be written so, and that may have more than one step.
 ---@param m table
 ---@param node table as the model has it
 ---@return boolean
 function M.needs_scan(m, node)
   local attributes = node.attributes
-  if node.domain ~= "" or not ACTIVATIONS[node.op] or attributes.clip or attributes.input_forget == 1 then
+  if node.domain ~= "" or not ACTIVATIONS[node.op] then
     return false
   end
   for _, name in ipairs(activations_of(node) or {}) do
@@ -37,7 +40,7 @@ function M.needs_scan(m, node)
     end
   end
   local shape = node.graph == 0 and m:shape_of(node.inputs[INPUT])
-  return not (shape and math.type(shape[attributes.layout or 0]))
+  return not (shape and shape[attributes.layout or 0] == 1)
 end
 
 -- One direction of a node. What all steps share is made in `graph`, and each step in `body`.
@@ -49,8 +52,17 @@ function Direction:own_part(place)
   return name and self.graph:node("Gather", { name, self.number })
 end
 
+function Direction:number_like(number)
+  local weight = self.graph.root:weight("number", core.tensor(number, "float32", "cpu"))
+  return self.graph:node("CastLike", { weight, self.node.inputs[RECURRENCE] })
+end
+
 function Direction:activate(which, name)
   local defaults, given = ACTIVATIONS[self.node.op], activations_of(self.node)
+  local limit = self.node.attributes.clip
+  if limit and which ~= OF_CELL then
+    name = self.body:node("Clip", { name, self:number_like(-limit), self:number_like(limit) })
+  end
   return self.body:node(given and given[self.index * #defaults + which] or defaults[which], { name })
 end
 
@@ -100,9 +112,12 @@ function STEPS.LSTM(self, driven, h, c)
     end
     return self:activate(1, body:node("Add", { sums[which], body:node("Mul", { peepholes[which], cell }) }))
   end
-  local added = body:node("Mul", { gate(1, c), self:activate(2, sums[4]) })
-  c = body:node("Add", { body:node("Mul", { gate(3, c), c }), added })
-  return body:node("Mul", { gate(2, c), self:activate(3, c) }), c
+  local let_in, keep = gate(1, c), gate(3, c)
+  if self.node.attributes.input_forget == 1 then
+    keep = body:node("Sub", { self:number_like(1), let_in })
+  end
+  c = body:node("Add", { body:node("Mul", { keep, c }), body:node("Mul", { let_in, self:activate(2, sums[4]) }) })
+  return body:node("Mul", { gate(2, c), self:activate(OF_CELL, c) }), c
 end
 
 function Direction:first_state(place, x)
@@ -112,7 +127,7 @@ function Direction:first_state(place, x)
   end
   local batch = graph:node("Shape", { x }, { start = 1, ["end"] = 2 })
   local width = graph:node("Shape", { self.recurrence }, { ["end"] = 1 })
-  return graph:node("Expand", { self.zero, graph:node("Concat", { batch, width }, { axis = 0 }) })
+  return graph:node("Expand", { self:number_like(0), graph:node("Concat", { batch, width }, { axis = 0 }) })
 end
 
 -- (time, batch, 1): whether a sequence has that step.
@@ -145,7 +160,7 @@ function Direction:scan(x, is_reversed)
     table.insert(inputs, self:running(x))
     directions[2] = directions[1]
     local is_running = body:input(graph:fresh("is_running"))
-    shown = body:node("Where", { is_running, shown, self.zero })
+    shown = body:node("Where", { is_running, shown, self:number_like(0) })
     for i, state in ipairs(states) do
       new[i] = body:node("Where", { is_running, new[i], state })
     end
@@ -182,10 +197,8 @@ function M.as_scans(owner, node)
   if node.attributes.layout == 1 then
     x = graph:node("Transpose", { x }, { perm = { 1, 0, 2 } })
   end
-  local zero = root:weight("zero", core.tensor(0, "float32", "cpu"))
-  zero = graph:node("CastLike", { zero, node.inputs[RECURRENCE] })
   for index = 0, direction == "bidirectional" and 1 or 0 do
-    local self = { graph = graph, body = graph:subgraph(), node = node, index = index, zero = zero }
+    local self = { graph = graph, body = graph:subgraph(), node = node, index = index }
     setmetatable(self, Direction)
     self.number = integer(root, index)
     local made = { self:scan(x, index == 1 or direction == "reverse") }
