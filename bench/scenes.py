@@ -149,10 +149,11 @@ def scenes() -> None:
             )
             label = f"  dask, tiles of {tile}, {workers} at once"
             row(label, duration(theirs), megabytes(peak), f"{theirs / seconds:.2f}x")
-        bare = ours(BARE.format(got.chunks[1]), 1)[1] * SIDE**2
+    unsaved, peak = ours(f"{OVER.format('scene.zarr')}; out.mask:max(); print({PEAK})")
+    row(f"{SIDE} x {SIDE}, reduced", duration(unsaved), megabytes(peak))
+    row("Share of the bare rate", "bare time", "saved", "reduced")
+    for tile in (CHUNK, got.chunks[1]):
+        bare = ours(BARE.format(tile), 1)[1] * SIDE**2
         row(
-            f"  the model alone, tiles of {got.chunks[1]}",
-            duration(bare),
-            "",
-            f"{bare / seconds:.2f}x",
+            f"on a tile of {tile}", duration(bare), f"{bare / seconds:.0%}", f"{bare / unsaved:.0%}"
         )

@@ -66,8 +66,9 @@ ts.save(out, scores, { distributed = true, resume = true })
 local small = model:quantize({ to = "int8", calibration = image, dims = options.dims })
 local squares = (small:over(image, options)[name] - ts.open(out)[name]) ^ 2
 if leads then
-  local regions = { y = math.max(image.shape[1] // 6, 1), x = math.max(image.shape[2] // 8, 1), boundary = "trim" }
-  local errors = squares:mean("class"):coarsen(regions):mean():sqrt():rename("int8 error"):load()
+  local side = math.min(math.max(squares.shape[1] // 6, 1), 512)
+  local regions = squares:coarsen({ class = squares.shape[0], y = side, x = side, boundary = "pad" })
+  local errors = regions:mean():isel({ class = 0 }):sqrt():rename("int8 error"):load()
   errors:plot({ title = "RMS error of int8, by region" }):show()
   print(("the worst region has an error of %.6f"):format(errors:max()))
 end

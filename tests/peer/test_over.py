@@ -431,7 +431,9 @@ def test_a_region_reads_only_its_chunks_in_little_memory():
     assert_close(np.load("out.npy"), whole(values)[:, 100:612, 230:742])
 
 
-@pytest.mark.parametrize("chunks", [(1, 3, 32, 32), (2, 3, 96, 256), (1, 1, 1, 256)])
+@pytest.mark.parametrize(
+    "chunks", [(1, 3, 32, 32), (1, 1, 20, 37), (2, 3, 96, 256), (1, 1, 1, 256)]
+)
 def test_a_small_budget_and_any_chunks(chunks):
     ds = scene(96, 256, days=2)
     ds.to_netcdf("scene.nc", encoding={"v": {"chunksizes": chunks, "zlib": True}})

@@ -194,26 +194,43 @@ function Reading:__close()
 end
 
 -- Starts to read the input of a slab, or gives nil.
-function Output:read_ahead(slab)
+function Output:read_ahead(slab, row)
   if not slab or self.goes_across_chunks or not self.request.files[1] or not ahead.is_possible() then
     return nil
   end
   local reading = setmetatable({ block = self:block_for(slab), name = slabs.name(slab) }, Reading)
   reading.readers = ahead.start(1, function(_, send)
-    send(feed.read(self.request, reading.block.load))
+    send(feed.read(self.request, reading.block.load, row))
   end)
   reading.readers:advance()
   return reading
 end
 
 -- The block of a slab, and its input, which may have been read ahead. That reading ends.
-function Output:take(slab, reading)
-  local _ <close> = reading
-  if reading and reading.readers and reading.name == slabs.name(slab) then
-    return reading.block, reading.readers:receive(1) or feed.read(self.request, reading.block.load)
+function Output:take(slab, reading, row)
+  do
+    local _ <close> = reading
+    local is_foreseen = reading and reading.readers and reading.name == slabs.name(slab)
+    local tensors = is_foreseen and reading.readers:receive(1)
+    if tensors then
+      return reading.block, tensors
+    end
   end
   local block = self:block_for(slab)
-  return block, feed.read(self.request, block.load)
+  return block, feed.read(self.request, block.load, row)
+end
+
+-- Blocks follow one another along the last axis that is cut: see feed.lua.
+function Output:new_row()
+  local last
+  for _, cut in ipairs(self.layout.cuts) do
+    if not last or self.result.places[cut.dim].axis > self.result.places[last.dim].axis then
+      last = cut
+    end
+  end
+  if last and not self.goes_across_chunks then
+    return { dim = last.dim, shared = last.margin_length or last.tile, left_over = {} }
+  end
 end
 
 -- A pass goes through its region in row-major order, so the slab that it will ask for next can be foreseen.
@@ -263,8 +280,9 @@ function Output:each(slab, visit)
       local after = slab_after(region, slab)
       foreseen = after and self:parts(after)()
     end
-    local block, tensors = self:take(part, holder.read_ahead)
-    holder.read_ahead = self:read_ahead(foreseen)
+    holder.row = holder.row or foreseen and self:new_row()
+    local block, tensors = self:take(part, holder.read_ahead, holder.row)
+    holder.read_ahead = self:read_ahead(foreseen, holder.row)
     visit(self:compute(block, tensors, holder.read_ahead), at)
     part, at = following, following_at
   end

@@ -4,6 +4,7 @@
 -- lacks is taken whole. Reading one gives, for each input, a tensor with the samples first and then its dims.
 local array = require("tshell.dataset.array")
 local core = require("tshell.core")
+local slabs = require("tshell.dataset.slabs")
 local ts = require("tshell")
 local variable = require("tshell.dataset.variable")
 
@@ -56,6 +57,40 @@ local function read_padded(a, slab, pad)
   return array.read(a, slab)
 end
 
+-- Neighbouring blocks share the chunks beneath their margins. So a block is read to the end of its last chunks along a
+-- row, and what the next one needs of those is left over for it: a `slab` with its tensor `x`.
+local function read_in_row(input, slab, row, pad)
+  local a, axis = input.spec.array, variable.axis_of(input.spec, row.dim)
+  local chunk = axis and a.chunks and a.chunks[axis] or 1
+  if chunk == 1 or chunk > 2 * slab.count[axis] then
+    return read_padded(a, slab, pad)
+  end
+  local start, past = slab.start[axis], slab.start[axis] + slab.count[axis]
+  local read_past = math.max(math.min(-(-past // chunk) * chunk, a.shape[axis]), past)
+  local left, parts, from = row.left_over[input], {}, start
+  if left and slabs.within(left.slab, array.along(slab, axis, start, 1)) then
+    from = math.min(slabs.last(left.slab, axis) + 1, read_past)
+    parts[1] = array.part(left.x, slabs.within(left.slab, array.along(slab, axis, start, from - start)))
+  end
+  if from < read_past then
+    parts[#parts + 1] = read_padded(a, array.along(slab, axis, from, read_past - from), pad)
+  end
+  local x <close> = parts[2] and core.concat(parts, axis - 1) or core.reshape(parts[1], parts[1].shape)
+  local kept_from = math.max(past - row.shared, start)
+  row.left_over[input] = nil
+  if kept_from < read_past then
+    local tail <close> = core.slice(x, axis - 1, kept_from - start, read_past - start)
+    row.left_over[input] = { slab = array.along(slab, axis, kept_from, read_past - kept_from), x = core.copy(tail) }
+  end
+  for _, part in ipairs(parts) do
+    part:free()
+  end
+  if left then
+    left.x:free()
+  end
+  return core.slice(x, axis - 1, 0, past - start)
+end
+
 --- The lengths that a load has along some dimensions.
 ---@param request table
 ---@param load table
@@ -90,12 +125,14 @@ end
 
 ---@param request table
 ---@param load table
+---@param row? table for loads that follow one another along a `dim`, with `shared` cells; and its `left_over`
 ---@return Tensor[]
-function M.read(request, load)
+function M.read(request, load, row)
   local _ <close> = core.on_host()
   local tensors = {}
   for i, input in ipairs(request.inputs) do
-    local x <close> = read_padded(input.spec.array, M.slab_of(input, load), request.options.pad)
+    local slab, pad = M.slab_of(input, load), request.options.pad
+    local x <close> = row and read_in_row(input, slab, row, pad) or read_padded(input.spec.array, slab, pad)
     tensors[i] = as_samples(request, input, load, x)
   end
   return tensors
