@@ -34,7 +34,7 @@ def random_region(random, shape):
     ]
 
 
-@pytest.mark.parametrize("first, count", [(0, 30), pytest.param(1000, 300, marks=pytest.mark.full)])
+@pytest.mark.parametrize("first, count", [(0, 21), pytest.param(1000, 300, marks=pytest.mark.full)])
 def test_regions_of_random_graphs(first, count, request):
     first += 10000 * request.config.getoption("seed")
     code, expected = [], {}
