@@ -6,7 +6,7 @@ libengine_la_SOURCES += \
 	base/recycle.c base/recycle.h base/threads.c base/threads.h base/workers.c base/workers.h \
 	base/xxh64.c base/xxh64.h
 libengine_la_SOURCES += base/bundled.h
-libengine_la_SOURCES += base/buffer.h
+libengine_la_SOURCES += base/buffer.c base/buffer.h
 
 if HAVE_OPENMP
 pkglib_LTLIBRARIES += modules/openmp.la

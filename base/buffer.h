@@ -5,15 +5,9 @@
 #ifndef TS_BUFFER_H
 #define TS_BUFFER_H
 
-#include <stdlib.h>
-
-#include "base/fault.h"
-#include "base/heap.h"
+#include <stddef.h>
 
 // It goes to free(). NULL after a failure, with a message.
-static inline char *ts_buffer_new(size_t size) {
-    char *bytes = ts_fault() ? NULL : malloc(TS_MAX(size, 1));
-    return bytes ? bytes : ts_heap_exhausted(size, 1);
-}
+char *ts_buffer_new(size_t size);
 
 #endif

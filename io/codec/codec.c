@@ -1,5 +1,6 @@
 #include "io/codec/codec.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/buffer.h"

@@ -230,7 +230,7 @@ def test_profiles_and_regions(bucket, monkeypatch):
         f"# mine\r\n[work]\r\naws_access_key_id = {KEY}\r\naws_secret_access_key = {SECRET} \r\n"
         "aws_session_token = session\r\n"
     )
-    Path(".aws/config").write_text("[profile  work]\nregion = eu-west-1\n")
+    Path(".aws/config").write_text("[profile  work]\rregion = eu-west-1\r")
     moved = 301, "", [("x-amz-bucket-region", "eu-north-1")]
     bucket.server.fault = lambda r: None if "eu-north-1" in r.headers["authorization"] else moved
     code = f"ts.open('{bucket.url}a.npy')[0]"

@@ -100,14 +100,17 @@ static ts_status from_file(const char *path, const char *section, const setting 
     bool is_inside = false;
     ts_status status = TS_OK;
     while (status == TS_OK && getline(&line, &room, file) >= 0) {
-        char *start = line + (strncmp(line, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
-        char *first = start + strspn(start, " \t");
-        if (*first == '[') {
-            is_inside = is_section(first, section);
-            *found = *found || is_inside;
-            *block = 0;
-        } else if (is_inside && *first != '#' && *first != ';') {
-            status = take_entry(start, block, sizeof block, settings, count);
+        char *rest = line + (strncmp(line, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
+        while (status == TS_OK && rest) {
+            char *start = strsep(&rest, "\r"); // which may end a line too
+            char *first = start + strspn(start, " \t");
+            if (*first == '[') {
+                is_inside = is_section(first, section);
+                *found = *found || is_inside;
+                *block = 0;
+            } else if (is_inside && *first != '#' && *first != ';') {
+                status = take_entry(start, block, sizeof block, settings, count);
+            }
         }
     }
     free(line);
