@@ -10,6 +10,11 @@ kernel_sources = \
 	gpu/kernels/reduce.cu gpu/kernels/resample.cu gpu/kernels/scan.cu gpu/kernels/search.cu \
 	gpu/kernels/sort.cu gpu/kernels/transpose.cu gpu/kernels/window.cu \
 	tensor/core/narrow_codec.h tensor/core/scalar.h
+kernel_sources += \
+	gpu/kernels/attention.cuh gpu/kernels/attention_mma.cu gpu/kernels/conv_mma.cu \
+	gpu/kernels/finish.cuh gpu/kernels/integers.cu gpu/kernels/mma.cuh gpu/kernels/product.cu \
+	gpu/kernels/rotate.cu gpu/kernels/rotate.cuh gpu/kernels/token.cu gpu/kernels/window.cuh \
+	tensor/core/token.h
 EXTRA_DIST += gpu/embed.lua $(kernel_sources)
 CLEANFILES += generated/kernel_sources.c
 
@@ -27,6 +32,10 @@ modules_cuda_la_SOURCES = \
 	gpu/driver/tape.c gpu/driver/tape.h gpu/driver/transfer.c gpu/ops/chain.c gpu/ops/fill.c \
 	gpu/ops/gather.c gpu/ops/layers.c gpu/ops/map.c gpu/ops/matmul.c gpu/ops/nest.c \
 	gpu/ops/ops.h gpu/ops/reduce.c gpu/ops/sort.c gpu/ops/window.c
+modules_cuda_la_SOURCES += \
+	gpu/ops/attention.c gpu/ops/bytes.c gpu/ops/conv.c gpu/ops/integers.c gpu/ops/product.c \
+	gpu/ops/trust.c gpu/ops/weights.c gpu/ops/weights.h gpu/ops/window.h
+modules_cuda_la_SOURCES += gpu/driver/solver.c gpu/driver/solver.h gpu/ops/fft.c gpu/ops/linalg.c
 nodist_modules_cuda_la_SOURCES = generated/kernel_sources.c
 modules_cuda_la_CFLAGS = $(AM_CFLAGS) $(CUDA_MODULE_CFLAGS) -fvisibility=hidden
 modules_cuda_la_LDFLAGS = $(MODULE_LDFLAGS)

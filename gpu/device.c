@@ -7,44 +7,28 @@
 #include "gpu/driver/blas.h"
 #include "gpu/driver/compile.h"
 #include "gpu/driver/tape.h"
-#include "gpu/ops/ops.h"
-#include "tensor/ops/transfer.h"
-
-static ts_status linalg(const ts_call *call) {
-    return ts_run_on_host(call, "linear algebra");
-}
-
-static ts_status fft(const ts_call *call) {
-    return ts_run_on_host(call, "the Fourier transform");
-}
+#include "gpu/ops/weights.h"
 
 static const ts_kernel_fn kernels[TS_KERNEL_COUNT] = {
-    [TS_KERNEL_COPY] = ts_gpu_run_copy,
-    [TS_KERNEL_MAP] = ts_gpu_run_map,
-    [TS_KERNEL_REDUCE] = ts_gpu_run_reduce,
-    [TS_KERNEL_EXTREME] = ts_gpu_run_reduce,
-    [TS_KERNEL_SCAN] = ts_gpu_run_scan,
-    [TS_KERNEL_RAMP] = ts_gpu_run_ramp,
-    [TS_KERNEL_RANDOM] = ts_gpu_run_random,
-    [TS_KERNEL_GATHER] = ts_gpu_run_gather,
-    [TS_KERNEL_SCATTER] = ts_gpu_run_scatter,
-    [TS_KERNEL_NONZERO] = ts_gpu_run_nonzero,
-    [TS_KERNEL_SORT] = ts_gpu_run_sort,
-    [TS_KERNEL_SEARCH] = ts_gpu_run_search,
-    [TS_KERNEL_MATMUL] = ts_gpu_run_matmul,
-    [TS_KERNEL_CONV] = ts_gpu_run_conv,
-    [TS_KERNEL_POOL] = ts_gpu_run_pool,
-    [TS_KERNEL_NORMALIZE] = ts_gpu_run_normalize,
-    [TS_KERNEL_LINALG] = linalg,
-    [TS_KERNEL_FFT] = fft,
-    [TS_KERNEL_RESAMPLE] = ts_gpu_run_resample,
-    [TS_KERNEL_ATTENTION] = ts_gpu_run_attention,
-    [TS_KERNEL_FUSED] = ts_gpu_run_chain,
+    [TS_KERNEL_COPY] = ts_gpu_run_copy,         [TS_KERNEL_MAP] = ts_gpu_run_map,
+    [TS_KERNEL_REDUCE] = ts_gpu_run_reduce,     [TS_KERNEL_EXTREME] = ts_gpu_run_reduce,
+    [TS_KERNEL_SCAN] = ts_gpu_run_scan,         [TS_KERNEL_RAMP] = ts_gpu_run_ramp,
+    [TS_KERNEL_RANDOM] = ts_gpu_run_random,     [TS_KERNEL_GATHER] = ts_gpu_run_gather,
+    [TS_KERNEL_SCATTER] = ts_gpu_run_scatter,   [TS_KERNEL_NONZERO] = ts_gpu_run_nonzero,
+    [TS_KERNEL_SORT] = ts_gpu_run_sort,         [TS_KERNEL_SEARCH] = ts_gpu_run_search,
+    [TS_KERNEL_MATMUL] = ts_gpu_run_matmul,     [TS_KERNEL_CONV] = ts_gpu_run_conv,
+    [TS_KERNEL_POOL] = ts_gpu_run_pool,         [TS_KERNEL_NORMALIZE] = ts_gpu_run_normalize,
+    [TS_KERNEL_LINALG] = ts_gpu_run_linalg,     [TS_KERNEL_FFT] = ts_gpu_run_fft,
+    [TS_KERNEL_RESAMPLE] = ts_gpu_run_resample, [TS_KERNEL_ATTENTION] = ts_gpu_run_attention,
+    [TS_KERNEL_FUSED] = ts_gpu_run_chain,       [TS_KERNEL_ROTATE] = ts_gpu_run_rotate,
+    [TS_KERNEL_TOKEN] = ts_gpu_run_token,
 };
 
-// cuBLAS multiplies halves, and adds their products in float32.
+// These read and write halves, and add in float32.
 static bool computes(ts_kernel kernel, ts_dtype dtype) {
-    return kernel == TS_KERNEL_MATMUL && (dtype == TS_FLOAT16 || dtype == TS_BFLOAT16);
+    return ts_gpu_is_half(dtype) &&
+           (kernel == TS_KERNEL_MATMUL || kernel == TS_KERNEL_CONV || kernel == TS_KERNEL_POOL ||
+            kernel == TS_KERNEL_NORMALIZE || kernel == TS_KERNEL_ATTENTION);
 }
 
 static int count_cards(void) {
@@ -80,9 +64,12 @@ static void rest(ts_device *device) {
     ts_card *card = (ts_card *)device;
     ts_card_take_turn(card, false);
     ts_card_empty_cache(device);
-    if (card->context && card->held_bytes == 0) {
+    if (card->is_entered && card->held_bytes - device->cached == card->workspace_bytes) {
         ts_driver.cuStreamSynchronize(card->stream);
+        ts_card_drop_fft_plans(card);
+        ts_card_drop_solver(card);
         ts_blas_drop(card);
+        ts_card_empty_cache(device);
         ts_card_drop_kernels(card);
         ts_card_drop_staging(card);
         ts_driver.cuStreamDestroy(card->stream);
@@ -101,8 +88,7 @@ static bool is_awake(ts_device *device) {
 
 static ts_device *open_card(int index) {
     ts_card *card = ts_heap_zeros(1, sizeof *card);
-    if (!card || inspect(index, &card->facts) || CU(cuDeviceGet(&card->handle, index)) ||
-        ts_card_make_context(card)) {
+    if (!card || inspect(index, &card->facts) || CU(cuDeviceGet(&card->handle, index))) {
         free(card);
         return NULL;
     }
@@ -114,13 +100,17 @@ static ts_device *open_card(int index) {
                                ts_card_empty_cache,
                                kernels,
                                .computes = computes,
+                               .packer = &ts_gpu_packer,
                                .upload = ts_card_upload,
                                .download = ts_card_download,
                                .clear = ts_card_clear,
                                .synchronize = ts_card_synchronize,
                                .recorder = &ts_card_recorder,
                                .total = card->facts.total_bytes};
-    return &card->device;
+    if (wake(&card->device) == TS_OK)
+        return &card->device;
+    free(card);
+    return NULL;
 }
 
 static ts_status check(const char *program) {

@@ -28,3 +28,4 @@ libengine_la_SOURCES += \
 	graph/run/profile.h graph/run/replay.c graph/run/replay.h graph/run/run.c graph/run/run.h \
 	graph/run/step.c graph/run/step.h graph/run/values.c graph/run/values.h
 
+libengine_la_SOURCES += graph/ops/token.c graph/passes/prologue.c graph/run/briefings.c graph/run/briefings.h graph/ops/grouped_attention.h

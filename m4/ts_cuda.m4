@@ -9,7 +9,8 @@ AC_DEFUN([TS_FIND_CUDA], [
   ts_cuda=no
   for ts_home in ${CUDA_HOME:-$ts_nvcc /usr/local/cuda /opt/cuda /usr}; do
     ts_headers=$ts_home/include
-    AS_IF([test -f "$ts_headers/cuda.h" && test -f "$ts_headers/nvrtc.h" && test -f "$ts_headers/cublas_v2.h"],
+    AS_IF([test -f "$ts_headers/cuda.h" && test -f "$ts_headers/nvrtc.h" && test -f "$ts_headers/cublas_v2.h" &&
+      test -f "$ts_headers/cufft.h" && test -f "$ts_headers/cusolverDn.h"],
       [ts_cuda=$ts_home; ts_found=yes; break])
   done
   AC_MSG_RESULT([$ts_cuda])

@@ -4,7 +4,7 @@ libengine_la_SOURCES += \
 	tensor/core/evictable.h tensor/core/half.h tensor/core/layout.c tensor/core/layout.h \
 	tensor/core/narrow.c tensor/core/narrow.h tensor/core/narrow_codec.h \
 	tensor/core/operation.c tensor/core/operation.h tensor/core/prepared.c \
-	tensor/core/scalar.h tensor/core/shape.c tensor/core/shape.h tensor/core/storage.c \
+	tensor/core/scalar.h tensor/core/token.h tensor/core/shape.c tensor/core/shape.h tensor/core/storage.c \
 	tensor/core/storage.h tensor/core/tensor.c tensor/core/tensor.h tensor/core/text.c \
 	tensor/core/text.h tensor/cpu/attention.c \
 	tensor/cpu/attention_few.c tensor/cpu/attention_few.h tensor/cpu/chain.c \

@@ -28,7 +28,7 @@ tests_libstopper_la_SOURCES = tests/stopper/stopper.c
 tests_libstopper_la_CFLAGS = -std=c11 -Wall -Wextra
 tests_libstopper_la_LDFLAGS = -rpath /nowhere -avoid-version
 
-# The simulated driver and its cuBLAS, under the real ones' names. They are never installed.
+# The simulated driver and its libraries, under the real ones' names. They are never installed.
 if HAVE_CUDA
 check_LTLIBRARIES += sim/libcuda.la sim/libcublas.la
 SIM_CFLAGS = $(AM_CFLAGS) $(CUDA_CFLAGS) -fvisibility=hidden -frounding-math -Wno-type-limits
@@ -36,6 +36,7 @@ sim_libcuda_la_SOURCES = \
 	tests/sim/access.c tests/sim/decode.c tests/sim/driver.c tests/sim/integer.c \
 	tests/sim/memory.c tests/sim/module.c tests/sim/parse.c tests/sim/parser.h tests/sim/ptx.h \
 	tests/sim/real.c tests/sim/run.c tests/sim/sim.h tests/sim/statement.c tests/sim/stream.c
+sim_libcuda_la_SOURCES += tests/sim/matrix.c tests/sim/trace.c
 sim_libcuda_la_CFLAGS = $(SIM_CFLAGS)
 sim_libcuda_la_LDFLAGS = $(AM_LDFLAGS) -rpath /nowhere -version-number 1
 sim_libcuda_la_LIBADD = -lm
@@ -43,6 +44,18 @@ sim_libcublas_la_SOURCES = tests/sim/cublas.c
 sim_libcublas_la_CFLAGS = $(SIM_CFLAGS)
 sim_libcublas_la_LDFLAGS = $(AM_LDFLAGS) -rpath /nowhere -avoid-version
 sim_libcublas_la_LIBADD = sim/libcuda.la
+check_LTLIBRARIES += sim/libcufft.la
+sim_libcufft_la_SOURCES = tests/sim/cufft.c
+sim_libcufft_la_CFLAGS = $(SIM_CFLAGS)
+sim_libcufft_la_LDFLAGS = $(sim_libcublas_la_LDFLAGS)
+sim_libcufft_la_LIBADD = sim/libcuda.la -lm
+if HAVE_LAPACK
+check_LTLIBRARIES += sim/libcusolver.la
+sim_libcusolver_la_SOURCES = tests/sim/cusolver.c
+sim_libcusolver_la_CFLAGS = $(SIM_CFLAGS) $(LAPACK_CFLAGS)
+sim_libcusolver_la_LDFLAGS = $(sim_libcublas_la_LDFLAGS)
+sim_libcusolver_la_LIBADD = sim/libcuda.la $(LAPACK_LIBS)
+endif
 endif
 
 simulator: $(check_LTLIBRARIES)

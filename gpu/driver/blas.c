@@ -7,6 +7,7 @@
 #define BLAS_FUNCTIONS(X) \
     X(cublasCreate)       \
     X(cublasDestroy)      \
+    X(cublasSetWorkspace) \
     X(cublasSetStream) X(cublasSetMathMode) X(cublasGetStatusString) X(cublasGemmStridedBatchedEx)
 
 static struct { BLAS_FUNCTIONS(TS_FUNCTION_FIELD) } blas;
@@ -22,6 +23,24 @@ static ts_status load(void) {
     return ts_toolkit_load("cublas", "TSHELL_CUBLAS", names, &blas);
 }
 
+// Without one, cuBLAS allocates for each graph that is captured, outside any limit of ours. The
+// sizes are those that its manual advises, unless that is much of the card.
+static ts_status give_workspace(ts_card *card) {
+    enum { FIRST_WITH_MORE = 90, SHARE_OF_MEMORY = 128, LEAST_BYTES = 16 << 10 };
+    size_t bytes = card->facts.architecture >= FIRST_WITH_MORE ? 32 << 20 : 4 << 20;
+    while (bytes > LEAST_BYTES && bytes > card->device.total / SHARE_OF_MEMORY)
+        bytes /= 2;
+    ts_tape_spoil(card); // its earlier work would write over a block that it has freed
+    if (!(card->workspace = ts_card_allocate(&card->device, bytes))) {
+        ts_card_empty_cache(&card->device);
+        card->workspace = ts_card_allocate(&card->device, bytes);
+    }
+    if (!card->workspace)
+        return ts_fail("out of memory on %s: cuBLAS needs %zu bytes to work in", card->name, bytes);
+    card->workspace_bytes = bytes;
+    return check(blas.cublasSetWorkspace(card->blas, card->workspace, bytes));
+}
+
 static ts_status start(ts_card *card) {
     static atomic_bool loaded;
     TS_TRY(ts_load_once(&loaded, load));
@@ -32,7 +51,7 @@ static ts_status start(ts_card *card) {
     }
     card->blas = handle;
     // Without that mode, partial sums of float16 products may be rounded to float16.
-    if (check(blas.cublasSetStream(handle, card->stream)) ||
+    if (check(blas.cublasSetStream(handle, card->stream)) || give_workspace(card) ||
         check(blas.cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))) {
         ts_blas_drop(card);
         return TS_FAILED;
@@ -43,7 +62,11 @@ static ts_status start(ts_card *card) {
 void ts_blas_drop(ts_card *card) {
     if (card->blas)
         blas.cublasDestroy(card->blas);
+    if (card->workspace)
+        ts_card_release(&card->device, card->workspace, card->workspace_bytes);
     card->blas = NULL;
+    card->workspace = NULL;
+    card->workspace_bytes = 0;
 }
 
 static cublasOperation_t operation(ts_matrices x) {
@@ -58,26 +81,35 @@ static long long batch_stride(ts_matrices x, int64_t rows, int64_t columns, int6
 // cuBLAS counts by columns, so it is asked for the transpose of c: that of b times that of a.
 static ts_status multiply(ts_card *card, const void *data) {
     const ts_blas_product *p = data;
-    static const cudaDataType types[TS_DTYPE_COUNT] = {[TS_FLOAT16] = CUDA_R_16F,
+    static const cudaDataType types[TS_DTYPE_COUNT] = {[TS_INT8] = CUDA_R_8I,
+                                                       [TS_FLOAT16] = CUDA_R_16F,
                                                        [TS_BFLOAT16] = CUDA_R_16BF,
                                                        [TS_FLOAT32] = CUDA_R_32F,
                                                        [TS_FLOAT64] = CUDA_R_64F};
     static const float singles[] = {0, 1};
     static const double doubles[] = {0, 1};
-    bool wide = p->dtype == TS_FLOAT64;
-    const void *alpha = wide ? (const void *)&doubles[1] : &singles[1],
-               *beta = wide ? (const void *)&doubles[p->accumulate] : &singles[p->accumulate];
+    static const int32_t integers[] = {0, 1};
+    const void *alpha = &singles[1], *beta = &singles[p->accumulate];
+    cudaDataType type = types[p->dtype], result_type = type;
     cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
-    if (wide)
+    if (p->dtype == TS_FLOAT64) {
         compute = CUBLAS_COMPUTE_64F;
-    else if (p->dtype == TS_FLOAT32 && ts_allows_tf32())
+        alpha = &doubles[1];
+        beta = &doubles[p->accumulate];
+    } else if (p->dtype == TS_INT8) {
+        compute = CUBLAS_COMPUTE_32I;
+        result_type = CUDA_R_32I;
+        alpha = &integers[1];
+        beta = &integers[p->accumulate];
+    } else if (p->dtype == TS_FLOAT32 && ts_allows_tf32()) {
         compute = CUBLAS_COMPUTE_32F_FAST_TF32;
-    cudaDataType type = types[p->dtype];
+    }
     return check(blas.cublasGemmStridedBatchedEx(
         card->blas, operation(p->b), operation(p->a), (int)p->n, (int)p->m, (int)p->k, alpha,
         p->b.data, type, (int)p->b.leading, batch_stride(p->b, p->k, p->n, p->batch), p->a.data,
-        type, (int)p->a.leading, batch_stride(p->a, p->m, p->k, p->batch), beta, p->c.data, type,
-        (int)p->c.leading, p->c.batch_stride, (int)p->batch, compute, CUBLAS_GEMM_DEFAULT));
+        type, (int)p->a.leading, batch_stride(p->a, p->m, p->k, p->batch), beta, p->c.data,
+        result_type, (int)p->c.leading, p->c.batch_stride, (int)p->batch, compute,
+        CUBLAS_GEMM_DEFAULT));
 }
 
 ts_status ts_blas_multiply(ts_card *card, const ts_blas_product *p) {

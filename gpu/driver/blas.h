@@ -15,7 +15,7 @@ typedef struct {
 // c (m, n) = a (m, k) times b (k, n), plus c if it accumulates. Nothing may be past 2^31 - 1 but
 // the strides of the batch, and c is not transposed. In a batch of several, no stride may be 0.
 typedef struct {
-    ts_dtype dtype; // a float
+    ts_dtype dtype; // a float; or int8, with c of int32, b transposed, and lengths in whole words
     int64_t m, n, k, batch;
     ts_matrices a, b, c;
     bool accumulate;

@@ -1,35 +1,79 @@
 #include "gpu/driver/card.h"
 
+#include <dlfcn.h>
 #include <stdatomic.h>
+#include <sys/auxv.h>
 
 #include "gpu/driver/compile.h"
 
 void ts_card_drop_context(ts_card *card) {
-    ts_driver.cuDevicePrimaryCtxRelease(card->handle);
-    ts_driver.cuCtxSetCurrent(NULL);
+    CUcontext popped;
+    if (card->is_entered)
+        ts_driver.cuCtxPopCurrent(&popped);
+    if (card->is_primary)
+        ts_driver.cuDevicePrimaryCtxRelease(card->handle);
+    else
+        ts_driver.cuCtxDestroy(card->context);
     card->context = NULL;
+    card->is_entered = false;
 }
 
-ts_status ts_card_make_context(ts_card *card) {
+// Whether the engine is a library in somebody else's program, such as Python.
+static bool is_embedded(void) {
+    Dl_info engine, program;
+    return dladdr(&ts_cpu, &engine) && dladdr((void *)getauxval(AT_PHDR), &program) &&
+           engine.dli_fbase != program.dli_fbase;
+}
+
+// cuBLAS keeps a reference to a primary context for good, and with it hundreds of MB. So the tshell
+// program has a context of its own, which it can destroy. Inside another program it takes the
+// primary one, since that is where PyTorch and its kin have the memory that they may share with us.
+static ts_status enter_new_context(ts_card *card) {
+    CUcontext context;
+    card->is_primary = is_embedded();
+    if (card->is_primary)
+        TS_TRY(CU(cuDevicePrimaryCtxRetain(&context, card->handle)));
+    else
+        TS_TRY(CU(cuCtxCreate_v2(&context, 0, card->handle))); // which also pushes it
+    card->context = context;
+    card->is_entered = !card->is_primary || CU(cuCtxPushCurrent(context)) == TS_OK;
+    return card->is_entered ? TS_OK : TS_FAILED;
+}
+
+static ts_status make_context(ts_card *card) {
     if (card->facts.architecture < TS_OLDEST_ARCHITECTURE)
         return ts_fail("the %s is sm_%d, and tshell needs sm_%d or later", card->facts.name,
                        card->facts.architecture, TS_OLDEST_ARCHITECTURE);
-    CUcontext context;
     TS_TRY(ts_driver_load());
-    TS_TRY(CU(cuDevicePrimaryCtxRetain(&context, card->handle)));
-    card->context = context;
-    if (ts_card_enter(card) == TS_OK &&
+    if (enter_new_context(card) == TS_OK &&
         CU(cuStreamCreate(&card->stream, CU_STREAM_NON_BLOCKING)) == TS_OK)
         return TS_OK;
-    ts_card_drop_context(card);
+    if (card->context)
+        ts_card_drop_context(card);
     return TS_FAILED;
 }
 
 ts_status ts_card_take_turn(ts_card *card, bool wake) {
     pthread_mutex_lock(&card->turn);
-    if (card->context)
-        return ts_card_enter(card);
-    return wake ? ts_card_make_context(card) : TS_OK;
+    card->turn_depth++;
+    if (!card->context)
+        return wake ? make_context(card) : TS_OK;
+    if (card->is_entered)
+        return TS_OK;
+    TS_TRY(ts_driver_load());
+    TS_TRY(CU(cuCtxPushCurrent(card->context)));
+    card->is_entered = true;
+    return TS_OK;
+}
+
+ts_status ts_card_end_turn(ts_card *card, ts_status status) {
+    if (--card->turn_depth == 0 && card->is_entered) {
+        CUcontext popped;
+        ts_driver.cuCtxPopCurrent(&popped);
+        card->is_entered = false;
+    }
+    pthread_mutex_unlock(&card->turn);
+    return status;
 }
 
 static atomic_bool tf32_allowed;

@@ -4,11 +4,22 @@
 #define TS_GPU_CARD_H
 
 #include <pthread.h>
+#include <sys/queue.h>
 
 #include "gpu/driver/libraries.h"
 #include "tensor/core/device.h"
 
-enum { TS_SIZE_CLASSES = 64 * 16 };
+enum { TS_SIZE_CLASSES = 64 * 16, TS_BLOCK_BUCKETS = 1 << 14 };
+
+// Free blocks of a card's memory, by size: see memory.c.
+typedef struct {
+    LIST_HEAD(, ts_block) lists[TS_SIZE_CLASSES];
+    size_t bytes;
+} ts_block_pool;
+
+// The kernels that are used only once they have been held against a plainer one on this card.
+enum { TS_CHECKED_CONV, TS_CHECKED_ATTENTION, TS_CHECKED_KERNELS };
+typedef enum { TS_UNCHECKED, TS_PASSED, TS_DISTRUSTED } ts_verdict;
 
 typedef struct {
     ts_device device; // first, so that a device is its card
@@ -19,11 +30,16 @@ typedef struct {
     // that follows is used only by the thread that has the turn. That goes for the stream too: what
     // another thread put into it during a capture would become part of the graph, and not be done.
     pthread_mutex_t turn; // recursive
-    CUcontext context;    // NULL while it rests
+    int turn_depth;
+    CUcontext context; // NULL while it rests
+    bool is_primary;   // and so shared with other libraries
+    bool is_entered;   // the context is that thread's current one
     CUstream stream;
     size_t held_bytes; // in use or cached
 
-    struct ts_free_block *free_blocks[TS_SIZE_CLASSES]; // memory.c
+    ts_block_pool free_blocks; // memory.c
+    LIST_HEAD(, ts_block) used_blocks[TS_BLOCK_BUCKETS];
+    size_t most_used_bytes; // since the cache was last emptied
     bool has_explained;
     struct {
         void *bytes;
@@ -32,7 +48,11 @@ typedef struct {
     int filling;                      // the one that uploads go through now,
     size_t filled_bytes;              // and how much of it they have taken
     struct ts_loaded_kernel **loaded; // launch.c
-    void *blas;                       // blas.c
+    void *blas, *workspace;           // blas.c
+    size_t workspace_bytes;
+    struct ts_fft_plans *fft_plans;                     // fft.c
+    void *solver, *solver_options;                      // solver.c
+    _Atomic ts_verdict verdicts[TS_CHECKED_KERNELS][2]; // trust.c, for float16 and bfloat16
 } ts_card;
 
 static inline ts_card *ts_card_of(const ts_tensor *x) {
@@ -43,22 +63,13 @@ static inline CUdeviceptr ts_address(const void *pointer) {
     return (CUdeviceptr)(uintptr_t)pointer;
 }
 
-ts_status ts_card_make_context(ts_card *card);
-void ts_card_drop_context(ts_card *card);
-
-// Makes the card's context this thread's. It goes before any other call to the driver.
-static inline ts_status ts_card_enter(const ts_card *card) {
-    return ts_driver.forked ? ts_driver_load() : CU(cuCtxSetCurrent(card->context));
-}
-
 // Takes the card's turn, and with `wake` gives it a context. Only ts_card_end_turn may follow a
-// failure.
+// failure. The context is the thread's only during a turn, so other libraries never find it there.
 ts_status ts_card_take_turn(ts_card *card, bool wake);
+ts_status ts_card_end_turn(ts_card *card, ts_status status);
 
-static inline ts_status ts_card_end_turn(ts_card *card, ts_status status) {
-    pthread_mutex_unlock(&card->turn);
-    return status;
-}
+// During a turn.
+void ts_card_drop_context(ts_card *card);
 
 // Whether float32 products may round their operands to 10 bits, for the tensor cores.
 void ts_allow_tf32(bool allowed);
@@ -67,14 +78,15 @@ bool ts_allows_tf32(void);
 // Each frees what its part keeps in the context.
 void ts_card_drop_staging(ts_card *card);
 void ts_card_drop_kernels(ts_card *card);
+void ts_card_drop_fft_plans(ts_card *card);
+void ts_card_drop_solver(ts_card *card);
 
 void *ts_card_allocate(ts_device *device, size_t bytes);
 void ts_card_release(ts_device *device, void *block, size_t bytes);
 void ts_card_empty_cache(ts_device *device);
 
-// For other lists like the card's `free_blocks`. The second moves their blocks into those.
-size_t ts_free_bytes(struct ts_free_block *const *lists);
-void ts_card_take_back(ts_card *card, struct ts_free_block **lists);
+// Moves the blocks of another pool into the card's own.
+void ts_card_take_back(ts_card *card, ts_block_pool *pool);
 
 ts_status ts_card_upload(ts_device *device, void *to, const void *from, size_t bytes);
 ts_status ts_card_download(ts_device *device, void *to, const void *from, size_t bytes);

@@ -10,9 +10,6 @@ enum { MOST_SOURCES = 64, MOST_ARCHITECTURES = 128 };
 
 #define OPTIONS "--std=c++17", "--device-as-default-execution-space"
 
-// For users' kernels. tshell's own need none of the toolkit's headers.
-#define HEADERS "--include-path=" TS_CUDA_LIBRARY_DIR "/../include"
-
 static ts_status check(nvrtcResult result) {
     return result == NVRTC_SUCCESS
                ? TS_OK
@@ -44,8 +41,11 @@ static ts_status fail_with_log(nvrtcProgram program, nvrtcResult result) {
 }
 
 static ts_status translate(nvrtcProgram program, const char *target, ts_gpu_code *code) {
-    const char *options[] = {OPTIONS, HEADERS, target};
-    nvrtcResult result = ts_nvrtc.nvrtcCompileProgram(program, TS_COUNT(options), options);
+    char headers[sizeof ts_nvrtc.headers + 32];
+    snprintf(headers, sizeof headers, "--include-path=%s", ts_nvrtc.headers);
+    const char *options[] = {OPTIONS, target, headers};
+    int count = *ts_nvrtc.headers ? TS_COUNT(options) : TS_COUNT(options) - 1;
+    nvrtcResult result = ts_nvrtc.nvrtcCompileProgram(program, count, options);
     if (result != NVRTC_SUCCESS)
         return fail_with_log(program, result);
     bool is_ptx = strstr(target, "compute_");
@@ -77,8 +77,9 @@ ts_status ts_gpu_compile(const char *program, int architecture, bool fresh, ts_g
     TS_TRY(ts_nvrtc_load());
     char target[48];
     bool known = knows(architecture);
+    int least = strstr(program, "#define " TS_NEEDS_SM_80) ? 80 : TS_OLDEST_ARCHITECTURE;
     snprintf(target, sizeof target, "--gpu-architecture=%s_%d", known ? "sm" : "compute",
-             known ? architecture : TS_OLDEST_ARCHITECTURE);
+             known ? architecture : least);
     char *key = ts_heap_format("// sources %s, NVRTC %d, %s %s %s\n%s", ts_gpu_sources_hash,
                                ts_nvrtc.version, options[0], options[1], target, program);
     ts_status status = key ? TS_OK : TS_FAILED;

@@ -6,6 +6,9 @@
 
 enum { TS_OLDEST_ARCHITECTURE = 75 };
 
+// The macro of a kernel that may use the instructions which came with that architecture.
+#define TS_NEEDS_SM_80 "NEEDS_SM_80"
+
 typedef struct {
     const char *path, *text;
 } ts_gpu_source;

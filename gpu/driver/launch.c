@@ -59,6 +59,18 @@ const char *ts_gpu_intern(const char *text) {
     return found ? found->text : NULL;
 }
 
+// Profilers and the sanitizer know a kernel by this: "tshell_map" for map.cu.
+typedef struct {
+    char text[64];
+} entry_name;
+
+static entry_name name_of(const ts_gpu_kernel *kernel) {
+    entry_name name;
+    const char *stem = kernel->entry ? kernel->entry : kernel->file;
+    snprintf(name.text, sizeof name.text, "tshell_%.*s", (int)strcspn(stem, "."), stem);
+    return name;
+}
+
 static char *write_program(const ts_gpu_kernel *kernel) {
     if (kernel->program)
         return ts_heap_format("%s", kernel->program);
@@ -67,7 +79,7 @@ static char *write_program(const ts_gpu_kernel *kernel) {
     FILE *out = open_memstream(&text, &size);
     if (!out)
         return ts_fail_null("out of memory");
-    fputs("#include \"gpu/kernels/common.cuh\"\n", out);
+    fprintf(out, "#define ENTRY %s\n#include \"gpu/kernels/common.cuh\"\n", name_of(kernel).text);
     if (kernel->chain)
         fprintf(out, "#include \"gpu/kernels/chain.cuh\"\n%s", kernel->chain);
     for (int i = 0; i < TS_COUNT(kernel->macros) && kernel->macros[i].name; i++)
@@ -86,8 +98,9 @@ static CUresult load_code(const char *code, loaded_kernel *loaded) {
     CUresult result = ts_driver.cuModuleLoadData(&module, code);
     if (result != CUDA_SUCCESS)
         return result;
+    const ts_gpu_kernel *kernel = &loaded->kernel;
     result = ts_driver.cuModuleGetFunction(&loaded->function, module,
-                                           loaded->kernel.entry ? loaded->kernel.entry : "kernel");
+                                           kernel->program ? kernel->entry : name_of(kernel).text);
     if (result == CUDA_SUCCESS)
         loaded->module = module;
     else

@@ -13,9 +13,10 @@ typedef struct {
     const char *file;
     struct {
         const char *name, *value;
-    } macros[10];
-    const char *chain;           // the source of a fused chain, which comes before the file
-    const char *program, *entry; // a user's whole source, in place of all that
+    } macros[12];
+    const char *chain;   // the source of a fused chain, which comes before the file
+    const char *program; // a user's whole source, in place of all that
+    const char *entry;   // its function; or for one of ours, a name other than the file's
 } ts_gpu_kernel;
 
 // Blocks of TS_GPU_BLOCK threads.

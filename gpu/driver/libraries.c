@@ -8,10 +8,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/bundled.h"
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
+
+// Where pip puts NVIDIA's libraries, below the prefix of a Python.
+#define WHEELS "lib*/python3*/*-packages/nvidia/*/lib"
 
 struct ts_driver_table ts_driver;
 struct ts_nvrtc_table ts_nvrtc;
@@ -94,38 +98,67 @@ ts_status ts_driver_load(void) {
     return ts_driver.forked ? ts_fail("a forked process cannot use its parent's GPU") : TS_OK;
 }
 
-// pip puts the wheel's modules into PREFIX/libexec/tshell, and NVIDIA's packages into that prefix's
-// folder of packages, or with --target into the prefix itself.
-static void *open_from_pip(const char *name) {
-    char prefix[PATH_MAX];
-    if (!ts_bundled_path(prefix, "../.."))
-        return NULL;
-    char pattern[2 * PATH_MAX + 256];
+// `below` is a pattern, and `folder` is taken as it is written.
+static void *open_below(const char *folder, const char *below, const char *name) {
+    char pattern[PATH_MAX];
     size_t length = 0;
-    for (const char *c = prefix; *c; c++) {
-        if (strchr("\\*?[{", *c))
+    if (!folder || *folder != '/' || 2 * strlen(folder) >= sizeof pattern)
+        return NULL;
+    for (; *folder; folder++) {
+        if (strchr("*?[\\", *folder))
             pattern[length++] = '\\';
-        pattern[length++] = *c;
+        pattern[length++] = *folder;
     }
-    snprintf(pattern + length, sizeof pattern - length,
-             "/{lib*/python3*/*-packages/,}nvidia/*/lib/%s", name);
-    glob_t found;
+    snprintf(pattern + length, sizeof pattern - length, "/%s/%s", below, name);
+    glob_t found = {0};
     void *library = NULL;
-    if (glob(pattern, GLOB_BRACE, NULL, &found) == 0)
-        library = dlopen(found.gl_pathv[0], RTLD_LAZY | RTLD_LOCAL);
+    glob(pattern, 0, NULL, &found);
+    for (size_t i = 0; !library && i < found.gl_pathc; i++)
+        library = dlopen(found.gl_pathv[i], RTLD_LAZY | RTLD_LOCAL);
     globfree(&found);
     return library;
 }
 
-// Among pip's packages, where the system looks, and in the toolkit that tshell was built with.
+// pip's nvidia-* packages, of the Pythons that go with the folders on the PATH.
+static void *open_beside_programs(const char *name) {
+    const char *path = getenv("PATH");
+    char *folders = path ? strdup(path) : NULL, *rest = NULL;
+    void *library = NULL;
+    for (char *folder = folders ? strtok_r(folders, ":", &rest) : NULL; folder && !library;
+         folder = strtok_r(NULL, ":", &rest))
+        library = open_below(folder, "../" WHEELS, name);
+    free(folders);
+    return library;
+}
+
+// pip puts the wheel's modules into PREFIX/libexec/tshell, and NVIDIA's packages into that prefix's
+// folder of packages, or with --target into the prefix itself.
+static void *open_beside_wheel(const char *name) {
+    char prefix[PATH_MAX];
+    if (!ts_bundled_path(prefix, "../.."))
+        return NULL;
+    void *library = open_below(prefix, WHEELS, name);
+    return library ? library : open_below(prefix, "nvidia/*/lib", name);
+}
+
+// Beside tshell's wheel; where the system looks; in a toolkit; and in the packages that come with
+// PyTorch.
 static void *open_major(const char *stem, int major) {
-    char name[64], path[PATH_MAX];
+    if (strcmp(stem, "cufft") == 0 || strcmp(stem, "cusolver") == 0)
+        major--; // their own versions are one behind CUDA's
+    const char *const places[][2] = {
+        {getenv("CUDA_HOME"), "lib*"},     {TS_CUDA_LIBRARY_DIR, "."},
+        {"/usr/local/cuda", "lib*"},       {getenv("VIRTUAL_ENV"), WHEELS},
+        {getenv("CONDA_PREFIX"), "lib"},   {getenv("CONDA_PREFIX"), WHEELS},
+        {getenv("HOME"), ".local/" WHEELS}};
+    char name[64];
     snprintf(name, sizeof name, "lib%s.so.%d", stem, major);
-    snprintf(path, sizeof path, "%s/%s", TS_CUDA_LIBRARY_DIR, name);
-    void *library = open_from_pip(name);
+    void *library = open_beside_wheel(name);
     if (!library)
         library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
-    return library ? library : dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    for (int i = 0; !library && i < TS_COUNT(places); i++)
+        library = open_below(places[i][0], places[i][1], name);
+    return library ? library : open_beside_programs(name);
 }
 
 static void *open_toolkit(const char *stem, const char *variable) {
@@ -142,9 +175,13 @@ static void *open_toolkit(const char *stem, const char *variable) {
         return ts_fail_null("the NVIDIA driver is too old for the CUDA %d toolkit: update it, or "
                             "install lib%s of CUDA %d",
                             NEWEST_MAJOR, stem, runs);
-    return ts_fail_null("lib%s was not found: install the CUDA toolkit or pip's tshell[cuda], or "
-                        "name the library in %s",
+    return ts_fail_null("lib%s was not found: install the CUDA toolkit, or name the library in %s",
                         stem, variable);
+}
+
+bool ts_toolkit_has(const char *stem, const char *variable) {
+    const char *chosen = getenv(variable);
+    return (chosen && *chosen) || open_toolkit(stem, variable);
 }
 
 ts_status ts_toolkit_load(const char *stem, const char *variable, const char *const *names,
@@ -155,15 +192,37 @@ ts_status ts_toolkit_load(const char *stem, const char *variable, const char *co
 
 // NVRTC opens this library by its bare name, which fails in a folder that the system does not
 // search, unless it is open already.
-static void open_builtins(int major, int minor) {
+static void open_builtins(const char *folder, int major, int minor) {
+    char path[PATH_MAX + 64];
+    snprintf(path, sizeof path, "%s/libnvrtc-builtins.so.%d.%d", folder, major, minor);
+    dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+}
+
+// Those that go with NVRTC: in a toolkit, in pip's packages of CUDA 12, or in Debian's.
+static void find_headers(const char *folder) {
+    static const char *const places[] = {"../include", "../../cuda_runtime/include",
+                                         "../../include"};
+    char path[PATH_MAX + 64];
+    for (int i = 0; !*ts_nvrtc.headers && i < TS_COUNT(places); i++) {
+        snprintf(path, sizeof path, "%s/%s/cuda_fp16.h", folder, places[i]);
+        if (access(path, R_OK) != 0 || !realpath(dirname(path), ts_nvrtc.headers))
+            *ts_nvrtc.headers = '\0';
+    }
+}
+
+// The file that was opened may be a link to another folder.
+static void look_beside_nvrtc(int major, int minor) {
     Dl_info nvrtc;
-    char folder[PATH_MAX], path[PATH_MAX + 64];
+    char named[PATH_MAX], real[PATH_MAX];
     void *function;
     memcpy(&function, &ts_nvrtc.nvrtcVersion, sizeof function);
-    if (!dladdr(function, &nvrtc) || !realpath(nvrtc.dli_fname, folder))
+    if (!dladdr(function, &nvrtc) || !realpath(nvrtc.dli_fname, real))
         return;
-    snprintf(path, sizeof path, "%s/libnvrtc-builtins.so.%d.%d", dirname(folder), major, minor);
-    dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    snprintf(named, sizeof named, "%s", nvrtc.dli_fname);
+    const char *folder = dirname(real);
+    open_builtins(folder, major, minor);
+    find_headers(dirname(named));
+    find_headers(folder);
 }
 
 static ts_status load_nvrtc(void) {
@@ -171,7 +230,7 @@ static ts_status load_nvrtc(void) {
     TS_TRY(ts_toolkit_load("nvrtc", "TSHELL_NVRTC", names, &ts_nvrtc));
     int major = 0, minor = 0;
     ts_nvrtc.nvrtcVersion(&major, &minor);
-    open_builtins(major, minor);
+    look_beside_nvrtc(major, minor);
     ts_nvrtc.version = 1000 * major + 10 * minor;
     return TS_OK;
 }

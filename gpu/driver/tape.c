@@ -25,7 +25,7 @@ struct ts_tape {
     int count, cuts, upload_count;
     ts_storage **uploads;
     bool spoilt, tf32;
-    struct ts_free_block *free_blocks[TS_SIZE_CLASSES];
+    ts_block_pool free_blocks;
 };
 
 static _Thread_local ts_tape *current;
@@ -76,14 +76,14 @@ void ts_tape_note_download(const ts_card *card, const void *got, const void *fro
         append(tape, (entry){.from = from, bytes}, got, bytes);
 }
 
-struct ts_free_block **ts_tape_free_blocks(const ts_card *card) {
-    return tape_of(card) ? current->free_blocks : NULL;
+ts_block_pool *ts_tape_free_blocks(const ts_card *card) {
+    return tape_of(card) ? &current->free_blocks : NULL;
 }
 
 void ts_tape_spoil(ts_card *card) {
     if (current && current->card == card) {
         current->spoilt = true;
-        ts_card_take_back(card, current->free_blocks);
+        ts_card_take_back(card, &current->free_blocks);
     }
 }
 
@@ -121,7 +121,7 @@ static ts_status capture_all(const ts_tape *tape) {
 
 // Work on so much memory is not held up by its launches.
 static bool is_large(const ts_tape *tape) {
-    return ts_free_bytes(tape->free_blocks) > tape->card->facts.total_bytes / SHARE_OF_MEMORY;
+    return tape->free_blocks.bytes > tape->card->facts.total_bytes / SHARE_OF_MEMORY;
 }
 
 static bool stop(ts_tape *tape) {
@@ -163,7 +163,7 @@ static void destroy(ts_tape *tape) {
             ts_driver.cuGraphExecDestroy(tape->entries[i].graph);
         free(tape->entries[i].data);
     }
-    ts_card_take_back(tape->card, tape->free_blocks);
+    ts_card_take_back(tape->card, &tape->free_blocks);
     ts_card_end_turn(tape->card, TS_OK);
     for (int i = 0; i < tape->upload_count; i++)
         ts_storage_release(tape->uploads[i]);

@@ -17,7 +17,7 @@ void ts_tape_note_upload(ts_card *card, void *to, size_t bytes);
 void ts_tape_note_download(const ts_card *card, const void *got, const void *from, size_t bytes);
 
 // Where freed blocks go: a tape keeps those that its work may use.
-struct ts_free_block **ts_tape_free_blocks(const ts_card *card);
+ts_block_pool *ts_tape_free_blocks(const ts_card *card);
 
 // Gives up the tape, and its blocks.
 void ts_tape_spoil(ts_card *card);

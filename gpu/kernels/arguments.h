@@ -12,15 +12,31 @@ enum {
     TS_GPU_AXES = 16,
     TS_GPU_OPERANDS = 4,
     TS_GPU_CHAIN_INPUTS = 24,
-    TS_GPU_CHAIN_EACH = 4,   // elements of a chain that one thread computes
-    TS_GPU_TILE = 32,        // the side of a square that is transposed
-    TS_GPU_SORT_TILE = 1024, // elements that one block sorts
-    TS_GPU_MERGED = 8,       // elements that one thread merges
-    TS_GPU_QUERIES = 32,     // that one block attends for
-    TS_GPU_VALUE_BYTES = 512 // of each value that it gathers
+    TS_GPU_CHAIN_EACH = 4,    // elements of a chain that one thread computes
+    TS_GPU_TILE = 32,         // the side of a square that is transposed
+    TS_GPU_SORT_TILE = 1024,  // elements that one block sorts
+    TS_GPU_MERGED = 8,        // elements that one thread merges
+    TS_GPU_QUERIES = 32,      // that one block attends for
+    TS_GPU_VALUE_BYTES = 512, // of each value that it gathers
+    TS_GPU_MMA_ROWS = 128,    // queries or pixels that one block takes to the tensor cores
+    TS_GPU_PIECE = 32,        // codes that one thread loads at once
+    TS_GPU_COLUMNS = 4,       // of a product with few rows, that one team of threads makes
+    TS_GPU_CONSTANTS = 8,
 };
 
-// Below 2^31, i / length is (umulhi(i, magic) + i) >> shift.
+// Below 2^31, i / value is (umulhi(i, magic) + i) >> shift.
+typedef struct {
+    uint32_t value, magic, shift;
+} ts_gpu_divisor;
+
+// What follows a layer's sums. The addend lies as the result does. The numbers of the activation
+// are its second and third operands, and the step to which it rounds.
+typedef struct {
+    const void *bias, *addend;
+    float activation[4];
+} ts_gpu_finish;
+
+// The magic and the shift are those of a divisor, for the length.
 typedef struct {
     int64_t length;
     uint32_t magic, shift;
@@ -38,6 +54,8 @@ typedef struct {
     void *data[TS_GPU_OPERANDS];
     uint64_t numbers[TS_GPU_OPERANDS][2];
     int64_t size;
+    float constants[TS_GPU_CONSTANTS]; // these two are for an expression that is not the op table's
+    const void *table;
     ts_gpu_nest nest;
 } ts_gpu_map;
 
@@ -137,21 +155,27 @@ typedef struct {
 } ts_gpu_matmul;
 
 typedef struct {
-    int32_t length, places, size, stride, dilation, before, after, unused;
+    int32_t length, stride, dilation, before, after;
+    ts_gpu_divisor places, size;
 } ts_gpu_window_axis;
 
-// Tensors are channels last, with three spatial axes. `size` counts threads, from pixel `first` on.
+// Tensors are channels last, with three spatial axes. `size` counts threads, from pixel `first` on,
+// and each pixel has `row` of them. `depth` counts the vectors in the channels of a group. Outside
+// the input lies zero, or for bytes their zero point.
 typedef struct {
     void *out;
-    const void *in, *weights, *bias;
-    int64_t size, first;
-    int32_t channels, filters, groups, count_padding, accumulate, relu;
+    const void *in, *weights, *outside_at;
+    const int32_t *weight_zeros;
+    uint32_t size, first;
+    int32_t channels, filters, count_padding, outside;
+    ts_gpu_divisor row, depth, taps, group_filters;
     ts_gpu_window_axis axes[3];
+    ts_gpu_finish finish;
 } ts_gpu_window;
 
 typedef struct {
-    void *out;
-    const void *in, *weight, *bias;
+    void *out, *sum;
+    const void *in, *weight, *bias, *addend;
     int64_t rows, width;
     double epsilon;
 } ts_gpu_normalize;
@@ -169,10 +193,60 @@ typedef struct {
     void *out;
     const void *data[TS_GPU_OPERANDS];
     int64_t rows[TS_GPU_OPERANDS], columns[TS_GPU_OPERANDS]; // the strides of the last two axes
-    int64_t queries, keys, depth, width, causal;
+    int64_t queries, keys, depth, width, causal, past;
     int64_t blind_gives_zeros, nan_gives_zeros;
     double scale;
     ts_gpu_nest nest;
 } ts_gpu_attention;
+
+// The query, the key and the value have strides for the sequence, the head and the element. Each
+// sequence has a ts_token_facts. `partials` has depth + 2 floats for each head and split.
+typedef struct {
+    void *out, *facts;
+    float *partials;
+    const void *data[3];
+    int64_t strides[3][3], facts_bytes;
+    int32_t heads, key_heads, parts, depth, interleaved;
+    float scale;
+} ts_gpu_token;
+
+// The nest's operands are the result, the input, the angles and the positions, over the rows.
+typedef struct {
+    void *out;
+    const void *in, *cosines, *sines;
+    const int64_t *positions;
+    int64_t table_rows, table_stride;
+    int32_t depth, pairs, interleaved, unused;
+    ts_gpu_nest nest;
+} ts_gpu_rotate;
+
+// (rows, depth) times the transpose of `weights`, whose rows have `pieces` each. The parameters of
+// codes are per block and per run, of 16 << shift codes: see gpu/ops/weights.h.
+typedef struct {
+    void *out;
+    const void *in, *weights, *high_bits, *scales, *zeros, *minima;
+    const int8_t *run_scales, *run_minima;
+    int64_t first_column;
+    int32_t rows, columns, depth, pieces, blocks, runs, block_shift, run_shift, team, unused;
+    ts_gpu_finish finish;
+} ts_gpu_product;
+
+// Bytes become `centred` int8 in rows of `padded_depth`, whose products with the weights are `sums`
+// in rows of `padded_columns`. The zero points then come off by way of the totals of rows and
+// columns. A stride of 0 means one number for all columns.
+typedef struct {
+    void *out;
+    const void *in, *input_zero_at; // the second is NULL if the zero point is known to the host
+    int8_t *centred;
+    const int8_t *weights;
+    int32_t *sums, *row_totals;
+    const int32_t *column_totals, *weight_zeros, *integer_bias;
+    const float *factors;
+    int64_t rows;
+    int32_t depth, padded_depth, columns, padded_columns;
+    int32_t input_zero, integer_bias_stride, factor_stride, bias_stride;
+    float zero, least, most, unused; // of a result that is bytes
+    ts_gpu_finish finish;
+} ts_gpu_integers;
 
 #endif

@@ -2,9 +2,7 @@
 // through the keys, 32 at a time, with a running softmax: whenever a larger score turns up, what
 // has been summed so far is scaled down. A lane scores one key, and then sums some columns of the
 // values.
-typedef ELEMENT T;
-
-enum { QUERY, KEY, VALUE, MASKED };
+#include "gpu/kernels/attention.cuh"
 
 constexpr int KEYS = TS_GPU_WARP,
               OWN = TS_GPU_QUERIES / (TS_GPU_BLOCK / TS_GPU_WARP); // queries of a warp
@@ -15,11 +13,11 @@ constexpr int DEPTH = 256 / sizeof(T), WIDTH = TS_GPU_VALUE_BYTES / sizeof(T),
 template <int ROWS, int USED, int ALL>
 inline void stage(T (&tile)[ROWS][ALL], const ts_gpu_attention &p, int operand, const int64 *at,
                   int64 row, int64 rows, int64 column, int64 columns) {
-    const T *data = (const T *)p.data[operand] + at[operand];
+    const ELEMENT *data = (const ELEMENT *)p.data[operand] + at[operand];
     ROLLED for (int i = threadIdx.x; i < ROWS * USED; i += TS_GPU_BLOCK) {
         const int64 y = row + i / USED, x = column + i % USED;
         tile[i / USED][i % USED] =
-            y < rows && x < columns ? data[y * p.rows[operand] + x * p.columns[operand]] : 0;
+            y < rows && x < columns ? widen(data[y * p.rows[operand] + x * p.columns[operand]]) : 0;
     }
 }
 
@@ -40,17 +38,6 @@ inline void score(const ts_gpu_attention &p, const int64 *at, int64 first_query,
                 queries[threadIdx.x / TS_GPU_WARP * OWN + q][d] * keys[lane_index()][d];
         }
     }
-}
-
-inline T masked(const ts_gpu_attention &p, const int64 *at, T score, int64 query, int64 key) {
-    if (query >= p.queries || key >= p.keys || (p.causal && key > query))
-        return -INFINITY;
-    if (!p.data[MASKED])
-        return score;
-    const MASK entry =
-        ((const MASK *)
-             p.data[MASKED])[at[MASKED] + query * p.rows[MASKED] + key * p.columns[MASKED]];
-    return !same<MASK, bool> ? score + entry : entry ? score : -INFINITY;
 }
 
 struct running {
@@ -75,7 +62,7 @@ KERNEL(ts_gpu_attention) {
     const int64 first_query = (int64)(blockIdx.x % tiles) * TS_GPU_QUERIES,
                 own = first_query + threadIdx.x / TS_GPU_WARP * OWN;
     const int64 first_column = (int64)blockIdx.y * WIDTH,
-                end = p.causal ? min(p.keys, first_query + TS_GPU_QUERIES) : p.keys;
+                end = end_of_keys(p, first_query + TS_GPU_QUERIES);
     int64 at[TS_GPU_OPERANDS];
     seek<TS_GPU_OPERANDS>(p.nest, batch, at);
     running rows[OWN];
@@ -101,10 +88,8 @@ KERNEL(ts_gpu_attention) {
         UNROLL for (int c = 0; c < COLUMNS; c++) {
             const int64 column = first_column + c * TS_GPU_WARP + lane_index();
             if (own + q < p.queries && column < p.width)
-                ((T *)p.out)[(batch * p.queries + own + q) * p.width + column] =
-                    (total == 0 ? p.blind_gives_zeros : total != total && p.nan_gives_zeros)
-                        ? 0
-                        : rows[q].sums[c] / total;
+                ((ELEMENT *)p.out)[(batch * p.queries + own + q) * p.width + column] =
+                    mixed(p, rows[q].sums[c], total);
         }
     }
 }

@@ -23,7 +23,7 @@ typedef double float64;
 #define ROLLED _Pragma("unroll 1")
 #define BOUNDS __launch_bounds__(TS_GPU_BLOCK)
 #define KERNEL(arguments) \
-    extern "C" __global__ void BOUNDS kernel(const __grid_constant__ arguments p)
+    extern "C" __global__ void BOUNDS ENTRY(const __grid_constant__ arguments p)
 
 #include "gpu/kernels/arguments.h"
 #include "gpu/kernels/complex.cuh"
@@ -158,6 +158,13 @@ struct __align__(sizeof(A) * COUNT < 16 ? sizeof(A) * COUNT : 16) pack {
 
 inline int64 thread_index() {
     return (int64)blockIdx.x * TS_GPU_BLOCK + threadIdx.x;
+}
+
+// Gives the remainder, and leaves the quotient in `number`, which must be under 2^31.
+inline uint32 split_off(uint32 &number, const ts_gpu_divisor &by) {
+    const uint32 whole = number;
+    number = (__umulhi(whole, by.magic) + whole) >> by.shift;
+    return whole - number * by.value;
 }
 
 // The offsets of the first COUNT operands at a step of the nest.

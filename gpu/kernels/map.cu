@@ -1,6 +1,13 @@
 // Elementwise operations and copies: OUT = RESULT(EXPRESSION) of ARITY inputs IN0, IN1 and IN2,
 // which are cast to LOOP. A thread takes VECTOR neighbouring elements.
+#include "gpu/kernels/finish.cuh"
+
 typedef computed<LOOP> T;
+
+// Steps as a byte, by a zero point and two limits. A NaN gives the lower one.
+inline float as_byte(float steps, const float *form) {
+    return fminf(fmaxf(rintf(steps) + form[0], form[1]), form[2]);
+}
 
 template <class A>
 inline pack<A, VECTOR> fetch(const ts_gpu_map &p, int operand, int64 offset, int count) {
@@ -22,7 +29,7 @@ template <class A> inline T operand(A stored) {
     return widen(convert<LOOP>(stored));
 }
 
-inline OUT apply(IN0 first, IN1 second, IN2 third) {
+inline OUT apply(const ts_gpu_map &p, IN0 first, IN1 second, IN2 third) {
 #ifdef EXPRESSION
     const T a = operand(first), b = operand(second), c = operand(third);
     return convert<OUT>(convert<RESULT>((computed<RESULT>)EXPRESSION));
@@ -43,7 +50,7 @@ KERNEL(ts_gpu_map) {
     const pack<IN2, VECTOR> c = ARITY > 2 ? fetch<IN2>(p, 3, at[3], count) : pack<IN2, VECTOR>();
     pack<OUT, VECTOR> results;
     UNROLL for (int i = 0; i < VECTOR; i++) results.items[i] =
-        apply(a.items[i], b.items[i], c.items[i]);
+        apply(p, a.items[i], b.items[i], c.items[i]);
     OUT *out = (OUT *)p.data[0] + at[0];
     if (count == VECTOR) {
         *(pack<OUT, VECTOR> *)out = results;

@@ -1,46 +1,75 @@
-// Softmax and the normalisations of rows of ELEMENT, by TEAM threads each. The later passes over a
-// row find it in the cache.
-typedef ELEMENT T;
+// Softmax and the normalisations of rows of ELEMENT, by TEAM threads each, with sums in TOTAL. A
+// thread takes VECTOR neighbours at a time. The later passes over a row find it in the cache.
+typedef computed<ELEMENT> T;
+typedef pack<ELEMENT, VECTOR> vector;
 
 // Folds term(element) over the row.
 template <class A, class Term, class Join>
-inline A fold(const T *row, int64 width, A total, Term term, Join join) {
-    for (int64 i = threadIdx.x % TEAM; i < width; i += TEAM)
-        total = join(total, term(row[i]));
+inline A fold(const vector *row, int64 length, A total, Term term, Join join) {
+    for (int64 i = threadIdx.x % TEAM; i < length; i += TEAM) {
+        const vector given = row[i];
+        UNROLL for (ELEMENT a : given.items) total = join(total, term(widen(a)));
+    }
     return across(TEAM - 1, total, join);
 }
 
-template <class Term> inline double sum(const T *row, int64 width, Term term) {
-    return fold(row, width, 0.0, term, [](double a, double b) { return a + b; });
+template <class Term> inline TOTAL sum(const vector *row, int64 length, Term term) {
+    return fold(row, length, (TOTAL)0, term, [](TOTAL a, TOTAL b) { return a + b; });
+}
+
+// Each thread later reads only what it has written itself.
+inline void add(vector *sums, const vector *row, const vector *addend, int64 length) {
+    for (int64 i = threadIdx.x % TEAM; i < length; i += TEAM) {
+        vector a = row[i];
+        const vector b = addend[i];
+        UNROLL for (int k = 0; k < VECTOR; k++) {
+            a.items[k] = convert<ELEMENT>(widen(a.items[k]) + widen(b.items[k]));
+        }
+        sums[i] = a;
+    }
 }
 
 KERNEL(ts_gpu_normalize) {
     // A team past the last row works on nothing, since its block may meet at barriers.
-    const int64 row = thread_index() / TEAM, width = row < p.rows ? p.width : 0;
-    const T *in = (const T *)p.in + row * p.width;
-    T *out = (T *)p.out + row * p.width;
+    const int64 row = thread_index() / TEAM, start = row * (p.width / VECTOR);
+    const int64 length = row < p.rows ? p.width / VECTOR : 0;
+    const vector *in = (const vector *)p.in + start;
+    if (p.addend) {
+        add((vector *)p.sum + start, in, (const vector *)p.addend + start, length);
+        in = (const vector *)p.sum + start;
+    }
 #if defined(SOFTMAX) || defined(LOG_SOFTMAX)
     const T most = fold(
-        in, width, lowest<T>(), [](T a) { return a; }, [](T a, T b) { return LARGER(a, b); });
-    const double total = sum(in, width, [=](T a) { return exp(a - most); });
+        in, length, lowest<T>(), [](T a) { return a; }, [](T a, T b) { return LARGER(a, b); });
+    const TOTAL total = sum(in, length, [=](T a) { return exp(a - most); });
 #ifdef SOFTMAX
-    const auto result = [=, scale = (T)(1 / total)](int64 i) { return exp(in[i] - most) * scale; };
+    const auto result = [=, scale = (T)(1 / total)](T a) { return exp(a - most) * scale; };
 #else
-    const auto result = [=, shift = (T)log(total)](int64 i) { return in[i] - most - shift; };
+    const auto result = [=, shift = (T)log(total)](T a) { return a - most - shift; };
 #endif
 #else
 #ifdef LAYER_NORM
-    const T mean = sum(in, width, [](T a) { return a; }) / p.width;
+    // What the first mean misses is small, and so is summed well even in float32.
+    const T rough = sum(in, length, [](T a) { return a; }) / p.width;
+    const T mean = rough + sum(in, length, [=](T a) { return a - rough; }) / p.width;
 #else
     const T mean = 0;
 #endif
-    const T scale = rsqrt(
-        sum(in, width, [=](T a) { return (double)(a - mean) * (a - mean); }) / p.width + p.epsilon);
-    const T *weight = (const T *)p.weight, *bias = (const T *)p.bias;
-    const auto result = [=](int64 i) {
-        return (in[i] - mean) * scale * (weight ? weight[i] : 1) + (bias ? bias[i] : 0);
-    };
+    const TOTAL squares = sum(in, length, [=](T a) { return (TOTAL)(a - mean) * (a - mean); });
+    const T scale = rsqrt(squares / p.width + (TOTAL)p.epsilon);
+    const auto result = [=](T a) { return (a - mean) * scale; };
 #endif
-    for (int64 i = threadIdx.x % TEAM; i < width; i += TEAM)
-        out[i] = result(i);
+    for (int64 i = threadIdx.x % TEAM; i < length; i += TEAM) {
+        vector values = in[i], weight = {}, bias = {};
+        if (p.weight)
+            weight = ((const vector *)p.weight)[i];
+        if (p.bias)
+            bias = ((const vector *)p.bias)[i];
+        UNROLL for (int k = 0; k < VECTOR; k++) {
+            const T factor = p.weight ? widen(weight.items[k]) : 1;
+            values.items[k] =
+                convert<ELEMENT>(result(widen(values.items[k])) * factor + widen(bias.items[k]));
+        }
+        ((vector *)p.out)[start + i] = values;
+    }
 }

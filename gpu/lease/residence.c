@@ -186,6 +186,7 @@ static ts_status give_home(ts_storage *result) {
     if (copy) {
         hand_over_memory(result, block);
         home->epoch = 0;
+        home->read_only = result->read_only;
         copy->is_transient = true;
         set_dirty(copy, true);
         make_proxy(result, copy);

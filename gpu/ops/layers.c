@@ -1,9 +1,9 @@
-// Normalisations, resizing and attention.
+// Normalisations and resizing.
 #include "gpu/ops/ops.h"
-#include "tensor/ops/attention.h"
 #include "tensor/ops/normalize.h"
 
-enum { WIDEST_FOR_A_WARP = 1024 };
+// Up to the second, a thread adds at most 64 terms, and the rest is a tree.
+enum { WIDEST_FOR_A_WARP = 1024, WIDEST_FOR_FLOAT32 = 1 << 14 };
 
 ts_status ts_gpu_run_normalize(const ts_call *call) {
     static const char *const kinds[] = {[TS_SOFTMAX] = "SOFTMAX",
@@ -12,16 +12,25 @@ ts_status ts_gpu_run_normalize(const ts_call *call) {
                                         [TS_RMS_NORM] = "RMS_NORM"};
     const ts_normalize_parameters *p = call->parameters;
     const ts_tensor *out = call->out[0];
-    ts_gpu_normalize n = {out->data,
-                          call->in[0]->data,
-                          ts_gpu_data(call->in[1]),
-                          ts_gpu_data(call->in[2]),
-                          out->size / ts_length_from_end(out, 1),
-                          ts_length_from_end(out, 1),
-                          p->epsilon};
+    ts_gpu_normalize n = {.out = out->data,
+                          .sum = ts_gpu_data(call->out[1]),
+                          .in = call->in[0]->data,
+                          .weight = ts_gpu_data(call->in[1]),
+                          .bias = ts_gpu_data(call->in[2]),
+                          .addend = ts_gpu_data(call->in[3]),
+                          .rows = out->size / ts_length_from_end(out, 1),
+                          .width = ts_length_from_end(out, 1),
+                          .epsilon = p->epsilon};
+    int vector = ts_gpu_vector_for(out->dtype, n.width);
+    for (int i = 0; i < TS_CALL_INPUTS; i++)
+        if (!ts_gpu_is_aligned(ts_gpu_data(call->in[i])))
+            vector = 1;
     bool wide = n.width > WIDEST_FOR_A_WARP;
+    ts_dtype total = n.width > WIDEST_FOR_FLOAT32 ? TS_FLOAT64 : ts_dtype_computed(out->dtype);
     ts_gpu_kernel kernel = {"normalize.cu",
                             {{"ELEMENT", ts_gpu_type(out->dtype)},
+                             {"TOTAL", ts_gpu_type(total)},
+                             {"VECTOR", ts_gpu_number(vector)},
                              {"TEAM", wide ? "TS_GPU_BLOCK" : "TS_GPU_WARP"},
                              {kinds[p->kind], ""}}};
     return TS_LAUNCH(ts_card_of(out), kernel,
@@ -41,31 +50,4 @@ ts_status ts_gpu_run_resample(const ts_call *call) {
                          ts_length_from_end(positions, 2)};
     ts_gpu_kernel kernel = {"resample.cu", {{"ELEMENT", ts_gpu_type(out->dtype)}}};
     return TS_LAUNCH(ts_card_of(out), kernel, ts_gpu_threads(out->size), r);
-}
-
-ts_status ts_gpu_run_attention(const ts_call *call) {
-    const ts_attention_options *p = call->parameters;
-    const ts_tensor *out = call->out[0], *key = call->in[1], *mask = call->in[3];
-    ts_gpu_attention a = {out->data,
-                          .queries = ts_length_from_end(out, 2),
-                          ts_length_from_end(key, 2),
-                          ts_length_from_end(key, 1),
-                          ts_length_from_end(out, 1),
-                          p->causal,
-                          p->blind != TS_BLIND_GIVES_NAN,
-                          p->blind == TS_ANY_NAN_GIVES_ZEROS,
-                          p->scale};
-    for (int i = 0; i < TS_GPU_OPERANDS && call->in[i]; i++) {
-        const int64_t *last = call->in[i]->strides + out->shape.rank - 1;
-        a.data[i] = call->in[i]->data;
-        a.rows[i] = last[-1];
-        a.columns[i] = last[0];
-    }
-    ts_gpu_nest_init(&a.nest, call->in, TS_GPU_OPERANDS, ts_axes_all(out->shape.rank - 2), false);
-    ts_gpu_kernel kernel = {"attention.cu",
-                            {{"ELEMENT", ts_gpu_type(out->dtype)},
-                             {"MASK", ts_gpu_type(mask ? mask->dtype : TS_BOOL)}}};
-    ts_gpu_grid grid = {a.nest.size * ts_divide_up(a.queries, TS_GPU_QUERIES),
-                        ts_divide_up(a.width * ts_dtype_size(out->dtype), TS_GPU_VALUE_BYTES)};
-    return TS_LAUNCH(ts_card_of(out), kernel, grid, a);
 }

@@ -1,4 +1,5 @@
 // Elementwise operations and copies.
+#include <string.h>
 
 #include "gpu/ops/ops.h"
 #include "tensor/cpu/plane.h"
@@ -10,6 +11,7 @@ typedef struct {
     const ts_tensor *operands[TS_GPU_OPERANDS]; // NULL for a literal
     ts_dtype dtypes[TS_GPU_OPERANDS];
     ts_gpu_map arguments;
+    const char *name, *activation; // of a kernel that is no row of the op table
 } mapping;
 
 // A literal is cast here, and travels among the arguments.
@@ -66,7 +68,9 @@ static ts_status launch(mapping *m, const char *const *types, const char *expres
                              {"RESULT", types[5]},
                              {"EXPRESSION", expression},
                              {"ARITY", ts_gpu_number(m->count - 1)},
-                             {"VECTOR", ts_gpu_number(vector)}}};
+                             {"VECTOR", ts_gpu_number(vector)},
+                             {"ACTIVATION", m->activation}},
+                            .entry = m->name};
     return TS_LAUNCH(ts_card_of(m->operands[0]), kernel, ts_gpu_threads(m->arguments.nest.size),
                      m->arguments);
 }
@@ -79,6 +83,44 @@ ts_status ts_gpu_run_map(const ts_call *call) {
                            ts_gpu_type(m.dtypes[2]), ts_gpu_type(m.dtypes[3]),
                            ts_gpu_type(p->loop_in),  ts_gpu_type(p->loop_out)};
     return launch(&m, types, ts_op_expression(p->op, p->loop_in));
+}
+
+ts_status ts_gpu_run_formula(const ts_tensor *out, const ts_gpu_formula *formula) {
+    ts_call call = {TS_KERNEL_MAP, {out}, {formula->in[0], formula->in[1], formula->in[2]}};
+    ts_dtype loop = out->dtype == TS_FLOAT64 ? TS_FLOAT64 : TS_FLOAT32;
+    int count = 1;
+    while (call.in[count - 1])
+        count++;
+    mapping m = {.name = formula->name, .activation = formula->activation};
+    TS_TRY(mapping_init(&m, &call, count, loop));
+    memcpy(m.arguments.constants, formula->constants, sizeof formula->constants);
+    m.arguments.table = formula->table;
+    const char *types[] = {ts_gpu_type(m.dtypes[0]), ts_gpu_type(m.dtypes[1]),
+                           ts_gpu_type(m.dtypes[2]), ts_gpu_type(m.dtypes[3]),
+                           ts_gpu_type(loop),        ts_gpu_type(loop)};
+    return out->size ? launch(&m, types, formula->expression) : TS_OK;
+}
+
+const char *ts_gpu_activation(ts_activation activation, float *numbers) {
+    numbers[0] = activation.operands[0];
+    numbers[1] = activation.operands[1];
+    numbers[2] = activation.step;
+    return activation.given ? ts_op_expression(activation.op, TS_FLOAT32) : NULL;
+}
+
+ts_status ts_gpu_finish_in_place(const ts_tensor *sums, ts_finish finish) {
+    static const char *const expressions[] = {"activate(a, p.constants)",
+                                              "activate(a + b, p.constants)",
+                                              "activate(a + b + c, p.constants)"};
+    ts_gpu_formula formula = {"finish", .in = {sums}};
+    int terms = 0;
+    if (finish.bias)
+        formula.in[++terms] = finish.bias;
+    if (finish.addend)
+        formula.in[++terms] = finish.addend;
+    formula.expression = expressions[terms];
+    formula.activation = ts_gpu_activation(finish.activation, formula.constants);
+    return terms > 0 || formula.activation ? ts_gpu_run_formula(sums, &formula) : TS_OK;
 }
 
 // The axis along which the input runs, if that is another than the output's and both are long.
@@ -114,6 +156,7 @@ ts_status ts_gpu_run_copy(const ts_call *call) {
         return ts_card_copy(ts_card_of(out), out->data, call->in[0]->data, ts_tensor_bytes(out));
     if (!casts && transposed_axis(nest))
         return transpose(&m, transposed_axis(nest));
+    m.name = casts ? "cast" : "copy";
     const char *word = ts_gpu_word(ts_dtype_size(out->dtype)),
                *from = casts ? ts_gpu_type(m.dtypes[1]) : word;
     return launch(

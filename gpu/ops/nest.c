@@ -2,6 +2,9 @@
 #include <stdlib.h>
 
 #include "gpu/ops/ops.h"
+#include "tensor/core/layout.h"
+#include "tensor/ops/copy.h"
+#include "tensor/ops/join.h"
 
 _Static_assert((int)TS_GPU_AXES == (int)TS_MAX_RANK, "a nest has room for any shape");
 
@@ -52,13 +55,20 @@ void ts_gpu_nest_init(ts_gpu_nest *nest, const ts_tensor *const *operands, int c
 }
 
 // Granlund and Montgomery's division by a constant.
+ts_gpu_divisor ts_gpu_divisor_of(int64_t value) {
+    uint64_t by = (uint64_t)TS_MIN(TS_MAX(value, 1), INT32_MAX);
+    uint32_t shift = by > 1 ? 64 - (uint32_t)__builtin_clzll(by - 1) : 0;
+    return (ts_gpu_divisor){(uint32_t)by,
+                            (uint32_t)((((UINT64_C(1) << shift) - by) << 32) / by + 1), shift};
+}
+
 void ts_gpu_nest_finish(ts_gpu_nest *nest) {
     nest->size = nest->axes[nest->rank - 1].length;
     for (ts_gpu_axis *axis = nest->axes; axis < nest->axes + nest->rank - 1; axis++) {
-        uint64_t length = (uint64_t)TS_MIN(TS_MAX(axis->length, 1), INT32_MAX);
+        ts_gpu_divisor divisor = ts_gpu_divisor_of(axis->length);
         nest->size *= axis->length;
-        axis->shift = length > 1 ? 64 - (uint32_t)__builtin_clzll(length - 1) : 0;
-        axis->magic = (uint32_t)((((UINT64_C(1) << axis->shift) - length) << 32) / length + 1);
+        axis->shift = divisor.shift;
+        axis->magic = divisor.magic;
     }
 }
 
@@ -80,4 +90,34 @@ void ts_gpu_nest_vectorize(ts_gpu_nest *nest, int vector) {
 void *ts_gpu_scratch(ts_temps *temps, const ts_tensor *like, int64_t count, int size) {
     return ts_gpu_data(
         ts_temp(temps, ts_tensor_new(ts_tensor_device(like), TS_UINT8, TS_SHAPE(count, size))));
+}
+
+int ts_gpu_vector_for(ts_dtype dtype, int64_t length) {
+    int vector = 16 / ts_dtype_size(dtype);
+    return length % vector == 0 ? vector : 1;
+}
+
+ts_tensor *ts_gpu_dense(ts_card *card, const ts_tensor *x, ts_dtype dtype, const int *order) {
+    ts_tensor *dense = ts_to_device(x, &card->device);
+    if (ts_tensor_replace(&dense, ts_arrange(dense, dtype, order)) ||
+        ts_gpu_is_aligned(dense->data))
+        return dense;
+    ts_tensor *copy = ts_tensor_new_ordered(&card->device, dtype, &dense->shape, order);
+    copy = ts_tensor_checked(copy, ts_copy_into(copy, dense));
+    ts_tensor_release(dense);
+    return copy;
+}
+
+ts_tensor *ts_gpu_padded(const ts_tensor *x, int axis, int64_t length) {
+    if (!x || x->shape.dims[axis] >= length)
+        return ts_tensor_retain(x);
+    int64_t before[TS_MAX_RANK] = {0}, after[TS_MAX_RANK] = {0};
+    after[axis] = length - x->shape.dims[axis];
+    return ts_pad(x, before, after, TS_PAD_CONSTANT, NULL);
+}
+
+ts_tensor *ts_gpu_new_laid_out_as(const ts_tensor *x, ts_dtype dtype) {
+    int order[TS_MAX_RANK];
+    ts_layout_order(x, order);
+    return ts_tensor_new_ordered(ts_tensor_device(x), dtype, &x->shape, order);
 }

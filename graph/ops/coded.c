@@ -71,6 +71,7 @@ static ts_status prepare_weights(ts_invocation *c, ts_coded_matrix m, int64_t n,
         *c->fusion.kept = ts_packed_base(c->device->packer->pack_coded_matrix(m));
         ts_constant_page_out(c->in[CODES]);
         ts_constant_page_out(c->in[SCALES]);
+        c->fusion.packed_inputs = needed;
         return *c->fusion.kept ? TS_OK : TS_FAILED;
     }
     *expanded = ts_expand_codes(t, m);
@@ -89,11 +90,10 @@ static ts_tensor *packed_matmul(ts_invocation *c) {
     bool is_ready = expanded || (c->fusion.kept && *c->fusion.kept);
     if (!is_ready && prepare_weights(c, m, n, &expanded))
         return NULL;
-    ts_finish finish = {ts_input(c, BIAS)};
+    ts_finish finish = {ts_input(c, BIAS), .activation = c->fusion.activation};
     if (!expanded)
         return ts_packed_product(ts_rows_wanted(c), (ts_packed *)*c->fusion.kept, finish);
-    ts_tensor *y = ts_keep(c, ts_matmul(ts_rows_wanted(c), expanded));
-    return finish.bias ? ts_binary(TS_OP_add, y, finish.bias) : ts_tensor_retain(y);
+    return ts_finish_apart(ts_matmul(ts_rows_wanted(c), expanded), finish);
 }
 
 // What the codes of bitsandbytes stand for: a float with a sign and three more bits, and the

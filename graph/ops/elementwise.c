@@ -11,7 +11,9 @@
 // A chain begins where floats are too many for the nearest cache, or are on a card.
 static bool begins_chain(const ts_invocation *c, const ts_tensor *x) {
     enum { WORTH_A_CHAIN = 1 << 14 };
-    return c->fusion.defers && x->dtype == TS_FLOAT32 && ts_tensor_device(x) == c->device &&
+    bool is_half = ts_device_takes_halves(c->device, TS_KERNEL_MATMUL, x->dtype);
+    return c->fusion.defers && (x->dtype == TS_FLOAT32 || is_half) &&
+           ts_tensor_device(x) == c->device &&
            (!ts_device_is_host(c->device) || x->size >= WORTH_A_CHAIN);
 }
 

@@ -29,9 +29,16 @@ static ts_tensor *normalize_sum(ts_invocation *c, const ts_tensor *sum, int sum_
 
 static ts_tensor *skip_norm(ts_invocation *c) {
     bool shifts = ts_variant(c) == TS_LAYER_NORM;
-    const ts_tensor *sum = plus_input(c, plus_input(c, c->in[0], 1), 3 + shifts);
-    return normalize_sum(c, sum, 3, (ts_affine){c->in[2], shifts ? ts_input(c, 3) : NULL},
-                         (ts_normalization)ts_variant(c));
+    ts_affine affine = {c->in[2], shifts ? ts_input(c, 3) : NULL};
+    ts_normalize_parameters p = {(ts_normalization)ts_variant(c),
+                                 ts_attribute_float(c, "epsilon", DEFAULT_EPSILON)};
+    const ts_tensor *x = c->in[0], *last_term = c->in[1];
+    if (ts_input(c, 3 + shifts)) {
+        x = plus_input(c, x, 1);
+        last_term = c->in[3 + shifts];
+    }
+    ts_tensor *sum = NULL, *y = ts_layer_norm_of_sum(x, last_term, affine, p, &sum);
+    return ts_tensor_checked(y, ts_give(c, 3, ts_keep(c, sum)));
 }
 
 enum { WORDS, SEGMENTS, WORD_TABLE, PLACE_TABLE, SEGMENT_TABLE, WEIGHT, BIAS, MASK, PLACES };

@@ -66,17 +66,19 @@ static ts_tensor *multiply(ts_invocation *c) {
         .codes = c->in[MATRIX], .gguf = read_type(c), .may_round_input = ts_may_round_input(c)};
     if (!m.gguf || measure_row(m.gguf, m.codes, &m.k))
         return NULL;
-    ts_finish finish = {ts_input(c, BIAS)};
+    ts_finish finish = {ts_input(c, BIAS), ts_input(c, TS_LAYER_ADDEND), c->fusion.activation};
+    const ts_tensor *x = finish.addend ? c->in[0] : ts_rows_wanted(c);
     ts_prepared **kept = c->fusion.kept;
     if (!kept || !(c->fusion.constants & 1u << MATRIX) || !m.gguf->split || m.codes->size == 0) {
-        ts_tensor *y = ts_matmul(ts_rows_wanted(c), expanded_matrix(c, m));
+        ts_tensor *y = ts_matmul(x, expanded_matrix(c, m));
         return ts_finish_apart(y, finish);
     }
     if (!*kept) {
         *kept = ts_packed_base(c->device->packer->pack_coded_matrix(m));
         ts_constant_page_out(m.codes);
+        c->fusion.packed_inputs = 1u << MATRIX;
     }
-    return *kept ? ts_packed_product(ts_rows_wanted(c), (ts_packed *)*kept, finish) : NULL;
+    return *kept ? ts_packed_product(x, (ts_packed *)*kept, finish) : NULL;
 }
 
 const ts_operator ts_gguf_operators[] = {

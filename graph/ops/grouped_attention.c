@@ -1,24 +1,13 @@
 // ONNX Runtime's GroupQueryAttention, which is a decoder's rotary positions, cache and attention in
 // one node. In general each sequence has its own place in the cache, and a mask follows from those.
 // Ordinary decoding needs neither, and has a shorter way: see continues_past.
-#include "graph/ops/heads.h"
+#include "graph/ops/grouped_attention.h"
+
 #include "tensor/core/context.h"
 #include "tensor/core/layout.h"
 #include "tensor/ops/attention.h"
 #include "tensor/ops/gather.h"
 #include "tensor/ops/join.h"
-
-enum {
-    PAST_KEY = 3,
-    LAST_PLACES = 5,
-    TOTAL_LENGTH,
-    COSINES,
-    SINES,
-    POSITIONS,
-    GROUP_BIAS,
-    SINKS,
-    GROUPED_INPUTS
-};
 
 static ts_status split_grouped(ts_invocation *c, const ts_tensor **heads) {
     int64_t counts[] = {ts_attribute_needed_int(c, "num_heads"),
@@ -81,13 +70,19 @@ static const ts_tensor *moved_rows(ts_invocation *c, const ts_tensor *cache, int
     return ts_keep(c, ts_temps_end(t, ts_take_along_axis(cache, rows, 2)));
 }
 
+// The place of each sequence's last token plus `count`, beside the query.
+static ts_tensor *after_last_places(ts_invocation *c, int64_t count) {
+    const ts_tensor *lasts = ts_keep(c, ts_reshape(c->in[LAST_PLACES], TS_SHAPE(-1, 1, 1, 1)));
+    return ts_term_beside(&c->temps, ts_keep(c, ts_with_integer(TS_OP_add, lasts, count)),
+                          c->in[TS_QUERY]);
+}
+
 // Sets the keys and values to those of all tokens so far, and gives them as outputs. A sliding
 // cache is laid out at full length for that. If it is empty, it starts with room for one window.
 static ts_status extend_caches(ts_invocation *c, const ts_tensor **heads, const ts_tensor *first,
                                const ts_tensor *places, int64_t total) {
     bool slides = ts_attribute_int(c, "sliding_window_cache", 0);
-    const ts_tensor *lasts = ts_keep(c, ts_reshape(c->in[LAST_PLACES], TS_SHAPE(-1, 1, 1, 1)));
-    const ts_tensor *seen = slides ? ts_keep(c, ts_with_integer(TS_OP_add, lasts, 1)) : NULL;
+    const ts_tensor *seen = slides ? after_last_places(c, 1) : NULL;
     for (int i = TS_KEY; i <= TS_VALUE; i++) {
         const ts_tensor *past = ts_unless_empty(c->in[PAST_KEY + i - TS_KEY]);
         sliding s = {ts_attribute_int(c, "local_window_size", -1)};
@@ -132,9 +127,8 @@ static ts_tensor *attend_in_window(ts_invocation *c, const ts_tensor *const *hea
 static bool continues_past(const ts_invocation *c, const ts_tensor *query, int64_t total) {
     const ts_tensor *lasts = c->in[LAST_PLACES];
     int64_t before = total - query->shape.dims[2];
-    if (c->device != ts_host() || !ts_is_on_host(query) || !ts_is_on_host(lasts) ||
-        ts_context.tracer || lasts->dtype != TS_INT32 || !ts_layout_is_contiguous(lasts) ||
-        lasts->size != query->shape.dims[0] || query->size == 0)
+    if (!ts_is_on_host(lasts) || ts_context.tracer || lasts->dtype != TS_INT32 ||
+        !ts_layout_is_contiguous(lasts) || lasts->size != query->shape.dims[0] || query->size == 0)
         return false;
     for (int i = PAST_KEY; i <= PAST_KEY + 1; i++) {
         const ts_tensor *past = c->in[i];
@@ -147,8 +141,7 @@ static bool continues_past(const ts_invocation *c, const ts_tensor *query, int64
     return true;
 }
 
-// Whether ts_attention can do all that the node asks for. For one token, a window is a slice.
-static bool has_plain_scores(ts_invocation *c, int64_t length, int64_t total) {
+bool ts_has_plain_scores(ts_invocation *c, int64_t length, int64_t total) {
     int64_t window = ts_attribute_int(c, "local_window_size", -1);
     const ts_tensor *bias = ts_input(c, GROUP_BIAS);
     return (window <= 0 || window >= total || length == 1) &&
@@ -198,7 +191,7 @@ static ts_tensor *attend_after_past(ts_invocation *c, const ts_tensor **heads, i
         if (ts_give(c, i, heads[i]))
             return NULL;
     }
-    if (has_plain_scores(c, length, total))
+    if (ts_has_plain_scores(c, length, total))
         return attend_plainly(c, heads, total);
     return attend_in_window(c, heads, ts_term_integer(t, before), total);
 }
@@ -221,17 +214,15 @@ static ts_tensor *grouped_attention(ts_invocation *c) {
         return ts_fail_null("its lengths or its angles are missing");
     if (split_grouped(c, heads))
         return NULL;
+    ts_tensor *y = NULL;
+    if (ts_attend_to_one_token(c, heads, &y) || y)
+        return y;
     int64_t length = heads[TS_QUERY]->shape.dims[2];
     if (!ts_attribute_int(c, "sliding_window_cache", 0) && heads[TS_KEY]->shape.dims[2] == length &&
         continues_past(c, heads[TS_QUERY], total))
         return attend_after_past(c, heads, total);
     // A first prompt is padded at its end, so it starts at 0 whatever its length.
-    ts_tensor *first =
-        length == total ? ts_term_integer(t, 0)
-                        : ts_keep(c, ts_with_integer(TS_OP_add,
-                                                     ts_keep(c, ts_reshape(c->in[LAST_PLACES],
-                                                                           TS_SHAPE(-1, 1, 1, 1))),
-                                                     1 - length));
+    ts_tensor *first = length == total ? ts_term_integer(t, 0) : after_last_places(c, 1 - length);
     ts_tensor *places =
                   ts_term2(t, TS_OP_add, ts_term_count(t, heads[TS_QUERY], length, 2, 4), first),
               *rows = ts_keep(c, ts_reshape(ts_input(c, POSITIONS) ? c->in[POSITIONS] : places,
@@ -244,4 +235,6 @@ static ts_tensor *grouped_attention(ts_invocation *c) {
 }
 
 const ts_operator ts_grouped_attention_operators[] = {
-    {"com.microsoft.GroupQueryAttention", 1, 1, TS_ANY, grouped_attention}, {0}};
+    {"com.microsoft.GroupQueryAttention", 1, 1, TS_ANY, grouped_attention,
+     .traits = TS_READS_INTEGERS, .briefer = &ts_token_briefer},
+    {0}};

@@ -6,6 +6,7 @@
 #include "tensor/core/context.h"
 #include "tensor/ops/append.h"
 #include "tensor/ops/attention.h"
+#include "tensor/ops/call.h"
 #include "tensor/ops/gather.h"
 #include "tensor/ops/join.h"
 #include "tensor/ops/matmul.h"
@@ -84,13 +85,63 @@ static bool has_float_rows_on_host(const ts_tensor *x) {
            x->strides[x->shape.rank - 1] == 1;
 }
 
+// Whether there are angles for each token, as (batch or 1, length or 1).
+static bool covers_tokens(const ts_tensor *x, const int64_t *angles) {
+    return (angles[0] == 1 || angles[0] == x->shape.dims[0]) &&
+           (angles[1] == 1 || angles[1] == x->shape.dims[2]);
+}
+
+static bool suits_kernel(const ts_tensor *x, const ts_tensor *cosines, const ts_tensor *sines) {
+    const ts_tensor *all[] = {x, cosines, sines};
+    bool suits =
+        ts_device_has(ts_tensor_device(x), TS_KERNEL_ROTATE) && !ts_context.tracer &&
+        ts_dtype_kind(x->dtype) == TS_KIND_FLOAT && x->shape.dims[3] <= INT32_MAX &&
+        2 * ts_length_from_end(cosines, 1) <= x->shape.dims[3] &&
+        ts_shape_equal(&cosines->shape, &sines->shape) &&
+        memcmp(cosines->strides, sines->strides, (size_t)sines->shape.rank * sizeof(int64_t)) == 0;
+    for (int i = 0; suits && i < TS_COUNT(all); i++)
+        suits = all[i]->dtype == x->dtype && ts_tensor_device(all[i]) == ts_tensor_device(x) &&
+                all[i]->size > 0 && all[i]->strides[all[i]->shape.rank - 1] == 1;
+    return suits;
+}
+
+// From (batch or 1, length or 1, ...) to the rows of `x`.
+static ts_tensor *for_each_head(ts_temps *t, const ts_tensor *per_token, const ts_tensor *x) {
+    ts_shape shape = x->shape;
+    shape.dims[3] = per_token->shape.rank == 3 ? per_token->shape.dims[2] : 1;
+    const ts_shape *added = per_token->shape.rank == 3 ? TS_SHAPE(1) : TS_SHAPE(1, 3);
+    return ts_temp(t, ts_broadcast_to(ts_temp(t, ts_expand_dims(per_token, added)), &shape));
+}
+
+// Heads that were split off a row can be merged again without a copy.
+static ts_tensor *rotate_by_kernel(ts_call call) {
+    static const int orders[2][4] = {{0, 1, 2, 3}, {0, 2, 1, 3}};
+    const ts_tensor *x = call.in[0];
+    const int *order = orders[x->strides[1] < x->strides[2]];
+    return ts_call_fill(ts_tensor_new_ordered(ts_tensor_device(x), x->dtype, &x->shape, order),
+                        call);
+}
+
+bool ts_rotates_at_once(const ts_tensor *x, const ts_tensor *const *tables,
+                        const ts_tensor *positions) {
+    return x && positions && tables[0]->shape.rank == 2 && positions->shape.rank == 2 &&
+           covers_tokens(x, positions->shape.dims) && suits_kernel(x, tables[0], tables[1]);
+}
+
+ts_tensor *ts_rotate_at_once(ts_temps *t, const ts_tensor *x, const ts_tensor *const *tables,
+                             const ts_tensor *positions, bool interleaved) {
+    if (!positions || !(positions = for_each_head(t, positions, x)))
+        return NULL;
+    return ts_temp(
+        t, rotate_by_kernel((ts_call){TS_KERNEL_ROTATE, .in = {x, tables[0], tables[1], positions},
+                                      .parameters = &interleaved}));
+}
+
 // A tracer would not hear of the loop above.
 static bool suits_one_loop(const ts_tensor *x, const ts_tensor *cosines, const ts_tensor *sines) {
-    const int64_t *angles = cosines->shape.dims;
     return !ts_context.tracer && ts_shape_equal(&cosines->shape, &sines->shape) &&
            has_float_rows_on_host(x) && has_float_rows_on_host(cosines) &&
-           has_float_rows_on_host(sines) && (angles[0] == 1 || angles[0] == x->shape.dims[0]) &&
-           (angles[1] == 1 || angles[1] == x->shape.dims[2]);
+           has_float_rows_on_host(sines) && covers_tokens(x, cosines->shape.dims);
 }
 
 static ts_tensor *rotate_in_one_loop(rotation r) {
@@ -121,6 +172,12 @@ ts_tensor *ts_rotate(ts_temps *t, const ts_tensor *x, const ts_tensor *cosines,
     if (suits_one_loop(x, cosines, sines))
         return ts_temp(t, rotate_in_one_loop((rotation){x, cosines, sines, NULL, interleaved}));
     ts_temps own = {0};
+    if (suits_kernel(x, cosines, sines) && covers_tokens(x, cosines->shape.dims)) {
+        ts_call call = {TS_KERNEL_ROTATE, .parameters = &interleaved,
+                        .in = {x, for_each_head(&own, cosines, x), for_each_head(&own, sines, x)}};
+        return ts_temp(
+            t, ts_temps_end(&own, call.in[1] && call.in[2] ? rotate_by_kernel(call) : NULL));
+    }
     int64_t pairs = cosines->shape.dims[2];
     cosines = ts_temp(&own, ts_expand_dims(cosines, TS_SHAPE(1)));
     sines = ts_temp(&own, ts_expand_dims(sines, TS_SHAPE(1)));
@@ -138,6 +195,10 @@ ts_tensor *ts_rotate(ts_temps *t, const ts_tensor *x, const ts_tensor *cosines,
 
 ts_tensor *ts_rotate_at(ts_temps *t, const ts_tensor *x, const ts_tensor *const *tables,
                         const ts_tensor *positions, bool interleaved) {
+    if (ts_rotates_at_once(x, tables, positions)) {
+        positions = ts_temp(t, ts_checked_positions(positions, &tables[0]->shape, 0));
+        return ts_rotate_at_once(t, x, tables, ts_term_beside(t, positions, x), interleaved);
+    }
     return ts_rotate(t, x, ts_temp(t, ts_take(tables[0], positions, 0)),
                      ts_temp(t, ts_take(tables[1], positions, 0)), interleaved);
 }

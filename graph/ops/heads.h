@@ -42,6 +42,14 @@ ts_tensor *ts_rotate(ts_temps *t, const ts_tensor *x, const ts_tensor *cosines,
 ts_tensor *ts_rotate_at(ts_temps *t, const ts_tensor *x, const ts_tensor *const *tables,
                         const ts_tensor *positions, bool interleaved);
 
+// Whether the device has one kernel for that.
+bool ts_rotates_at_once(const ts_tensor *x, const ts_tensor *const *tables,
+                        const ts_tensor *positions);
+
+// That kernel. The positions are int64 beside `x`, and are known to be in range.
+ts_tensor *ts_rotate_at_once(ts_temps *t, const ts_tensor *x, const ts_tensor *const *tables,
+                             const ts_tensor *positions, bool interleaved);
+
 // `mask`, which is added to scores and may be NULL, plus `penalty` where `visible` is false.
 const ts_tensor *ts_hide(ts_temps *t, const ts_tensor *mask, const ts_tensor *visible,
                          double penalty);

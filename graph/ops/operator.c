@@ -114,6 +114,15 @@ const ts_prepared *ts_prepare(ts_invocation *c, ts_prepared *(*make)(ts_invocati
     return *kept ? *kept : (*kept = make(c));
 }
 
+void ts_briefing_clear(ts_briefing *briefing) {
+    ts_tensor_release(briefing->facts);
+    for (int i = 0; i < TS_COUNT(briefing->outputs); i++)
+        ts_tensor_release(briefing->outputs[i]);
+    for (int i = 0; i < TS_COUNT(briefing->held); i++)
+        ts_tensor_release(briefing->held[i]);
+    *briefing = (ts_briefing){0};
+}
+
 const ts_tensor *ts_rows_wanted(ts_invocation *c) {
     const ts_tensor *x = c->in[0];
     if (!c->fusion.only_last_row || x->shape.rank != 3 || x->shape.dims[1] <= 1)

@@ -11,6 +11,24 @@
 // The inputs of a layer: a Conv, a MatMul or a Gemm. The planner may add the last two.
 enum { TS_LAYER_WEIGHTS = 1, TS_LAYER_BIAS, TS_LAYER_ADDEND };
 
+// What an operator has worked out on the host from the inputs that change with each token, such as
+// where its cache ends. Its kernel reads that from memory, so a recorded launch holds for any
+// token.
+typedef struct {
+    ts_tensor *facts;      // int64; made on the host, and on the model's device when it is used
+    ts_tensor *outputs[3]; // those after the first, which the kernel will complete
+    ts_tensor *held[3];    // what else the facts point into
+    bool is_used;          // the run has needed nothing else of those inputs
+} ts_briefing;
+
+void ts_briefing_clear(ts_briefing *briefing);
+
+typedef struct {
+    uint32_t inputs; // those that it stands for; the others may be NULL
+    ts_status (*make)(ts_invocation *c,
+                      ts_briefing *briefing); // with no facts if it does not apply
+} ts_briefer;
+
 // What the planner has arranged for a node, and what it may keep between runs.
 typedef struct {
     ts_activation activation; // of a layer, after its addend
@@ -23,6 +41,8 @@ typedef struct {
     uint32_t states;          // which of its first outputs are TS_STATE_RESULT
     bool only_last_row;       // its first output is TS_LAST_ROW_RESULT, and nothing else reads it
     const int64_t *padding;   // the pads of a Pad before a Conv, or NULL
+    ts_briefing *briefing;    // if that has been tried ahead of the node's turn
+    uint32_t packed_inputs;   // set by the node: the constants that `kept` now stands for
 } ts_fusion;
 
 // One run of a node.
@@ -46,6 +66,7 @@ enum {
     TS_ON_HOST = 2,  // it reads its inputs element by element, so they are brought to the host
     TS_VARIES = 4,   // the same inputs may give another result
     TS_CHAINS = 8,   // its inputs may be deferred
+    TS_READS_INTEGERS = 16, // so those that are on the host are left there
 };
 
 struct ts_body;
@@ -60,11 +81,18 @@ struct ts_operator {
     int traits;
     // In place of `run`, for an operator that has a subgraph: see body.h.
     ts_status (*advance)(ts_invocation *c, struct ts_body *body);
+    const ts_briefer *briefer; // or NULL
 };
 
 // On a card, tensors of up to this size stay on the host until they meet one that is not: they are
 // mostly shapes, which an operator would have to wait for and read back.
 enum { TS_SHAPE_SIZED = 64 };
+
+// So do token ids, masks and positions, whose range the host can then check without waiting.
+static inline bool ts_is_bookkeeping(const ts_tensor *x) {
+    enum { MOST_TOKENS = 1 << 17 };
+    return x->size <= (x->dtype == TS_INT64 ? MOST_TOKENS : TS_SHAPE_SIZED);
+}
 
 // For `most_inputs`: any number, which must all be given, or of which some may be left out.
 enum { TS_MANY = INT32_MAX, TS_ANY = INT32_MAX - 1 };

@@ -139,7 +139,8 @@ static ts_quantized quantize_by_kernel(ts_temps *t, const ts_tensor *x, float le
 
 // The range always has zero in it. All zeros get a scale of 1, as in ONNX Runtime.
 ts_quantized ts_quantize_by_range(ts_temps *t, const ts_tensor *x) {
-    if (x->dtype == TS_FLOAT32 && ts_integer_layers_for(x)) {
+    if (x->dtype == TS_FLOAT32 && ts_integer_layers_for(x) &&
+        ts_integer_layers_for(x)->find_range) {
         float low, high;
         if (ts_integer_layers_for(x)->find_range(x, &low, &high))
             return (ts_quantized){0};

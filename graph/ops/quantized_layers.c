@@ -64,8 +64,9 @@ static ts_tensor *multiply_packed(ts_invocation *c, ts_roles r, const ts_tensor 
         *c->fusion.kept =
             ts_packed_base(integers->pack_matrix(matrix_of(c, r), ts_input(c, r.b_zero)));
         ts_constant_page_out(c->in[r.b]);
+        c->fusion.packed_inputs = 1u << r.b;
     }
-    if (!*c->fusion.kept || (a_zero && ts_read(a_zero, TS_INT32, &finish.input_zero)))
+    if (!*c->fusion.kept || ts_set_input_zero(&finish, a_zero))
         return NULL;
     return ts_keep(c, integers->product(a, (ts_packed *)*c->fusion.kept, finish));
 }
@@ -74,7 +75,7 @@ ts_tensor *ts_multiply_int8(ts_invocation *c, ts_roles r, const ts_tensor *a,
                             const ts_tensor *a_zero) {
     if (matrix_suits_packing(c, r, a, a_zero))
         return multiply_packed(c, r, a, a_zero, (ts_integer_finish){TS_GIVES_SUMS});
-    const ts_tensor *b = matrix_of(c, r);
+    const ts_tensor *b = ts_term_beside(&c->temps, matrix_of(c, r), a);
     if (!a || !b)
         return NULL;
     return ts_keep(c,
@@ -113,8 +114,9 @@ static ts_tensor *convolve_packed(ts_invocation *c, ts_roles r, const ts_tensor 
         *c->fusion.kept = ts_packed_base(
             integers->pack_filters(weights, ts_input(c, r.b_zero), p.groups, &p.window));
         ts_constant_page_out(weights);
+        c->fusion.packed_inputs = 1u << r.b;
     }
-    if (!*c->fusion.kept || (x_zero && ts_read(x_zero, TS_INT32, &finish.input_zero)))
+    if (!*c->fusion.kept || ts_set_input_zero(&finish, x_zero))
         return NULL;
     return ts_keep(c, integers->conv(x, (ts_packed *)*c->fusion.kept, &p.window, &shape, finish));
 }
@@ -123,9 +125,12 @@ static ts_tensor *convolve_integers(ts_invocation *c, ts_roles r, const ts_tenso
     if (filters_suit_packing(c, r, x))
         return convolve_packed(c, r, x, (ts_integer_finish){TS_GIVES_SUMS});
     c->fusion.prepared = NULL; // the weights are made anew each time
+    const ts_tensor *weights = ts_term_beside(&c->temps, c->in[r.b], x);
+    if (!weights)
+        return NULL;
     return ts_keep(c, ts_convolve(c, centred(c, x, ts_input(c, r.a_zero), 1, TS_FLOAT64),
-                                  centred(c, c->in[r.b], ts_input(c, r.b_zero), 0, TS_FLOAT64),
-                                  NULL, NULL));
+                                  centred(c, weights, ts_input(c, r.b_zero), 0, TS_FLOAT64), NULL,
+                                  NULL));
 }
 
 static ts_tensor *matmul_integer(ts_invocation *c) {

@@ -39,6 +39,30 @@ static ts_tensor *rotate_in_space(ts_invocation *c, const ts_tensor *heads,
 
 enum { MICROSOFT_ROTARY, STANDARD_ROTARY, SPATIAL_ROTARY };
 
+// The facts are the positions, once the host has checked them.
+static ts_status brief(ts_invocation *c, ts_briefing *briefing) {
+    bool standard = ts_variant(c) == STANDARD_ROTARY;
+    const ts_tensor *positions = ts_input(c, standard ? 3 : 1),
+                    *table = ts_input(c, standard ? 1 : 2);
+    int64_t least, most;
+    if (!positions || !table || !ts_is_on_host(positions) || positions->dtype != TS_INT64 ||
+        positions->shape.rank != 2 || positions->size == 0 || table->shape.rank != 2)
+        return TS_OK;
+    TS_TRY(ts_integer_range(positions, &least, &most));
+    if (least >= 0 && most < table->shape.dims[0])
+        briefing->facts = ts_tensor_retain(positions);
+    return TS_OK;
+}
+
+static const ts_briefer STANDARD_BRIEFER = {1U << 3, brief}, MICROSOFT_BRIEFER = {1U << 1, brief};
+
+static bool is_briefed(ts_invocation *c, const ts_tensor *heads, const ts_tensor *const *tables) {
+    ts_briefing *briefing = c->fusion.briefing;
+    if (briefing)
+        briefing->is_used = ts_rotates_at_once(heads, tables, briefing->facts);
+    return briefing && briefing->is_used;
+}
+
 // ONNX Runtime's form has its positions second, and one alone is where the sequence starts.
 static ts_tensor *rotary_embedding(ts_invocation *c) {
     ts_temps *t = &c->temps;
@@ -61,12 +85,14 @@ static ts_tensor *rotary_embedding(ts_invocation *c) {
         count = x->shape.dims[2] / TS_MAX(2 * tables[0]->shape.dims[tables[0]->shape.rank - 1], 1);
     const ts_tensor *heads = ts_split_heads(t, x, count);
     if (heads && positions && positions->shape.rank < 2 && positions->size == 1 &&
-        !(positions =
-              ts_term2(t, TS_OP_add, ts_term_count(t, x, heads->shape.dims[2], 1, 2), positions)))
+        !(positions = ts_term2(t, TS_OP_add, ts_term_count(t, x, heads->shape.dims[2], 1, 2),
+                               ts_term_beside(t, positions, x))))
         return NULL;
     ts_tensor *result;
     if (ts_variant(c) == SPATIAL_ROTARY)
         result = rotate_in_space(c, heads, tables, interleaved);
+    else if (is_briefed(c, heads, tables))
+        result = ts_rotate_at_once(t, heads, tables, c->fusion.briefing->facts, interleaved);
     else if (positions)
         result = ts_rotate_at(t, heads, tables, positions, interleaved);
     else
@@ -75,7 +101,9 @@ static ts_tensor *rotary_embedding(ts_invocation *c) {
 }
 
 const ts_operator ts_rotary_operators[] = {
-    {"RotaryEmbedding", 23, 3, 4, rotary_embedding, STANDARD_ROTARY},
+    {"RotaryEmbedding", 23, 3, 4, rotary_embedding, STANDARD_ROTARY, .traits = TS_READS_INTEGERS,
+     .briefer = &STANDARD_BRIEFER},
     {"com.microsoft.MRotaryEmbedding", 1, 4, 4, rotary_embedding, SPATIAL_ROTARY},
-    {"com.microsoft.RotaryEmbedding", 1, 4, 4, rotary_embedding, MICROSOFT_ROTARY},
+    {"com.microsoft.RotaryEmbedding", 1, 4, 4, rotary_embedding, MICROSOFT_ROTARY,
+     .traits = TS_READS_INTEGERS, .briefer = &MICROSOFT_BRIEFER},
     {0}};

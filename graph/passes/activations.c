@@ -6,7 +6,8 @@
 
 bool ts_activation_fits(const ts_shortcut *s, const ts_tensor *const *in) {
     (void)s;
-    return in[0]->dtype == TS_FLOAT32 && in[0]->shape.rank > 0;
+    bool is_half = ts_device_takes_halves(ts_tensor_device(in[0]), TS_KERNEL_MATMUL, in[0]->dtype);
+    return (in[0]->dtype == TS_FLOAT32 || is_half) && in[0]->shape.rank > 0;
 }
 
 ts_tensor *ts_activation_run(ts_shortcut *s, const ts_tensor *const *in) {

@@ -22,9 +22,8 @@ static bool spreads_over(const ts_tensor *x, ts_dtype dtype, const ts_shape *sco
 
 // NaN if it has one.
 static double largest_size(const ts_tensor *x) {
-    const ts_packer *packer = ts_tensor_device(x)->packer;
     float least, most;
-    if (!packer || packer->integers->find_range(x, &least, &most))
+    if (!ts_is_on_host(x) || ts_host()->packer->integers->find_range(x, &least, &most))
         return NAN;
     return fmaxf(-least, most);
 }
@@ -35,13 +34,23 @@ static bool scores_are_small(const ts_shortcut *s, const ts_tensor *const *in) {
            LARGEST_SCORE;
 }
 
+// A Cast among the parts is to float32, after which the values would be that too.
+static bool takes_halves(const ts_shortcut *s, const ts_tensor *query) {
+    for (int i = 0; i < s->part_count; i++)
+        if (ts_node_is(s->parts[i].node, "Cast"))
+            return false;
+    return ts_device_takes_halves(ts_tensor_device(query), TS_KERNEL_ATTENTION, query->dtype);
+}
+
 // Leading axes that broadcast in any other way are left to the nodes.
 static bool fits(const ts_shortcut *s, const ts_tensor *const *in) {
     const ts_shape *query = &in[QUERY]->shape;
     int rank = query->rank;
-    bool fit = rank >= 2 && ts_shortcut_is_on_last_axis(s, rank);
+    const ts_dtype dtype = in[QUERY]->dtype;
+    bool fit = rank >= 2 && ts_shortcut_is_on_last_axis(s, rank) &&
+               (dtype == TS_FLOAT32 || takes_halves(s, in[QUERY]));
     for (int i = QUERY; fit && i <= VALUE; i++) {
-        fit = in[i]->dtype == TS_FLOAT32 && in[i]->shape.rank == rank && in[i]->size > 0;
+        fit = in[i]->dtype == dtype && in[i]->shape.rank == rank && in[i]->size > 0;
         for (int axis = 0; fit && axis < rank - 2; axis++)
             fit = in[i]->shape.dims[axis] == query->dims[axis];
     }
@@ -50,8 +59,7 @@ static bool fits(const ts_shortcut *s, const ts_tensor *const *in) {
         return false;
     ts_shape scores = *query;
     scores.dims[rank - 1] = in[VALUE]->shape.dims[rank - 2];
-    return spreads_over(in[MASK], TS_FLOAT32, &scores) &&
-           spreads_over(in[SHOWN], TS_BOOL, &scores) &&
+    return spreads_over(in[MASK], dtype, &scores) && spreads_over(in[SHOWN], TS_BOOL, &scores) &&
            spreads_over(in[HIDDEN], TS_BOOL, &scores) && (!in[FILL] || scores_are_small(s, in));
 }
 
@@ -83,7 +91,7 @@ static bool understand(ts_invocation *part, ts_shortcut *s) {
 static bool accept(const ts_plan *plan, const ts_match *m, ts_shortcut *s) {
     double factor, fill;
     if (ts_plan_number(plan, ts_matched(m, 'f'), &fill) &&
-        !(fill <= HIGHEST_FILL && plan->model->device->packer &&
+        !(fill <= HIGHEST_FILL && ts_device_is_host(plan->model->device) &&
           ts_plan_constant(plan, ts_matched(m, 'f'))->dtype == TS_FLOAT32))
         return false;
     s->number = 1;

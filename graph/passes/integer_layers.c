@@ -66,7 +66,7 @@ static ts_tensor *run(ts_shortcut *s, const ts_tensor *const *in) {
         finish.residual = in[ADDEND];
     else
         finish.floats.addend = in[ADDEND];
-    if (in[INPUT_ZERO] && ts_read(in[INPUT_ZERO], TS_INT32, &finish.input_zero))
+    if (ts_set_input_zero(&finish, in[INPUT_ZERO]))
         return NULL;
     if (l->kind != CONV)
         return l->integers->product(in[INPUT], s->packed, finish);
@@ -181,13 +181,17 @@ static void add_float_finish(draft *d) {
 // Takes over the factors and the bias in `s`.
 static ts_status pack_and_replace(const draft *d, ts_shortcut s) {
     const ts_integer_layers *integers = d->layer.integers;
-    if (d->layer.kind == CONV) {
-        s.packed = integers->pack_filters(d->weights, d->zero, d->groups, &d->layer.window);
-    } else {
-        ts_tensor *matrix = ts_move_axis(d->weights, d->column_axis, 1);
-        s.packed = matrix ? integers->pack_matrix(matrix, d->zero) : NULL;
-        ts_tensor_release(matrix);
-    }
+    ts_device *device = d->group.plan->model->device;
+    ts_tensor *weights = ts_to_device(d->weights, device);
+    if (d->layer.kind != CONV)
+        ts_tensor_replace(&weights, ts_move_axis(weights, d->column_axis, 1));
+    if (weights && d->layer.kind == CONV)
+        s.packed = integers->pack_filters(weights, d->zero, d->groups, &d->layer.window);
+    else if (weights)
+        s.packed = integers->pack_matrix(weights, d->zero);
+    ts_tensor_release(weights);
+    ts_tensor_replace(&s.bias, ts_to_device(s.bias, device));
+    ts_tensor_replace(&s.factors, ts_to_device(s.factors, device));
     if (!s.packed || (d->bias && !s.bias) || (d->inputs[SCALE] == TS_NO_VALUE && !s.factors)) {
         ts_shortcut_release(&s);
         return TS_FAILED;

@@ -146,6 +146,7 @@ static ts_status find_table(ts_plan *plan, ts_step *step, ts_activation activati
     ts_tensor_replace(&table, integers->dequantize(table, s.from[0].scale, s.from[0].form.zero));
     ts_tensor_replace(&table, ts_activate(table, activation));
     ts_tensor_replace(&table, integers->quantize(table, s.to.scale, s.to.form));
+    ts_tensor_replace(&table, ts_to_device(table, plan->model->device));
     return table ? replace(&s, (ts_shortcut){has_its_dtypes, run_table, .factors = table})
                  : TS_FAILED;
 }

@@ -1,6 +1,7 @@
 // Merges into a convolution or a product with constant weights what follows it: batch normalisation
 // or a constant for each channel, which go into its weights and bias; then an addition; then an
-// activation.
+// activation. A device that computes in halves does that for halves too, and one with a recorder
+// also for coded weights, since there each step costs a launch.
 #include "graph/ops/terms.h"
 #include "graph/passes/passes.h"
 #include "tensor/ops/normalize.h"
@@ -47,7 +48,8 @@ int ts_layer_axis(const ts_plan *plan, const ts_step *step) {
 typedef struct {
     ts_plan *plan;
     ts_step *step, *next;
-    const ts_tensor *weights;
+    const ts_tensor *weights; // NULL if they are codes
+    ts_dtype dtype;           // of its result
     int axis;
     int64_t channels;
     bool convolves, merged;
@@ -65,12 +67,13 @@ static ts_status rescale(layer *l, const ts_tensor *scale, const ts_tensor *shif
         bias = ts_term2(&t, TS_OP_multiply, bias, scale);
     bias = shift ? ts_term2(&t, TS_OP_add, bias, shift) : bias;
     ts_status status =
-        has_bias ? ts_plan_set_constant(l->plan, &inputs[TS_LAYER_BIAS], ts_cast(bias, TS_FLOAT32))
+        has_bias ? ts_plan_set_constant(l->plan, &inputs[TS_LAYER_BIAS], ts_cast(bias, l->dtype))
                  : TS_OK;
     if (scale && status == TS_OK) {
         scale = ts_temp(&t, ts_along_axis(ts_term_as(&t, scale, TS_FLOAT32), l->weights, l->axis));
-        status = ts_plan_set_constant(l->plan, &inputs[TS_LAYER_WEIGHTS],
-                                      ts_binary(TS_OP_multiply, l->weights, scale));
+        const ts_tensor *scaled = ts_term2(&t, TS_OP_multiply, l->weights, scale);
+        status =
+            ts_plan_set_constant(l->plan, &inputs[TS_LAYER_WEIGHTS], ts_cast(scaled, l->dtype));
     }
     l->step->input_count = TS_LAYER_BIAS + 1;
     l->merged = true;
@@ -79,10 +82,11 @@ static ts_status rescale(layer *l, const ts_tensor *scale, const ts_tensor *shif
 
 static ts_status merge_batch_norm(layer *l) {
     const ts_tensor *in[5] = {0};
-    for (int i = 1; i < 5; i++)
-        if (!is_vector(in[i] = ts_plan_constant(l->plan, l->next->inputs[i]), l->channels,
-                       TS_FLOAT32))
+    for (int i = 1; i < 5; i++) {
+        in[i] = ts_plan_constant(l->plan, l->next->inputs[i]);
+        if (!is_vector(in[i], l->channels, TS_FLOAT32) && !is_vector(in[i], l->channels, l->dtype))
             return TS_OK;
+    }
     ts_invocation c = ts_step_attributes(l->next);
     double epsilon = ts_batch_norm_epsilon(&c);
     if (ts_require_understood(&c))
@@ -102,7 +106,7 @@ static int other_input(const layer *l) {
 // Whether `x`, broadcast against the layer's result, varies by channel alone and adds no axis.
 static bool is_per_channel(const layer *l, const ts_tensor *x) {
     int rank = l->convolves ? l->weights->shape.rank : 1;
-    if (!x || x->dtype != TS_FLOAT32 || x->shape.rank > rank)
+    if (!x || x->dtype != l->dtype || x->shape.rank > rank)
         return false;
     int axis = l->convolves ? x->shape.rank - rank + 1 : x->shape.rank - 1;
     return x->size == 1 || (axis >= 0 && x->size == l->channels && x->shape.dims[axis] == x->size);
@@ -172,9 +176,11 @@ static void absorb(const layer *l) {
 
 // One step on. The layer is met again at its new place.
 static ts_status extend(layer *l) {
-    bool halves = dtype_of_weights(l->plan, l->step) != TS_FLOAT32,
-         open = !halves && l->step->input_count <= TS_LAYER_ADDEND;
-    TS_TRY(open ? merge_into_weights(l) : TS_OK);
+    bool halves = l->weights && l->dtype != TS_FLOAT32 &&
+                  !ts_device_takes_halves(l->plan->model->device, TS_KERNEL_CONV, l->dtype);
+    bool open = !halves && l->step->input_count <= TS_LAYER_ADDEND &&
+                !ts_node_is(l->step->node, "com.microsoft.MatMulNBits"); // whose inputs differ
+    TS_TRY(open && l->weights ? merge_into_weights(l) : TS_OK);
     if (!l->merged && open)
         merge_addend(l);
     if (!l->merged)
@@ -186,15 +192,26 @@ static ts_status extend(layer *l) {
     return TS_OK;
 }
 
+static bool is_coded_layer(const ts_plan *plan, const ts_step *step) {
+    return plan->model->device->recorder && step->node && !step->shortcut &&
+           step->node->proto->output_count == 1 &&
+           step->node->input_count <= step->node->op->most_inputs &&
+           (ts_node_is(step->node, "com.microsoft.MatMulNBits") ||
+            ts_node_is(step->node, "tshell.MatMulPacked"));
+}
+
 ts_status ts_fuse_layers(ts_plan *plan) {
     for (ts_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         layer l = {plan, step, .axis = ts_layer_axis(plan, step)};
-        if (l.axis < 0 || step->activation.given ||
+        if ((l.axis < 0 && !is_coded_layer(plan, step)) || step->activation.given ||
             !(l.next = ts_plan_sole_reader(plan, step->outputs[0])))
             continue;
-        l.weights = ts_plan_constant(plan, step->inputs[TS_LAYER_WEIGHTS]);
-        l.channels = l.weights->shape.dims[l.axis];
-        l.convolves = ts_node_is(step->node, "Conv");
+        if (l.axis >= 0) {
+            l.weights = ts_plan_constant(plan, step->inputs[TS_LAYER_WEIGHTS]);
+            l.dtype = dtype_of_weights(plan, step);
+            l.channels = l.weights->shape.dims[l.axis];
+            l.convolves = ts_node_is(step->node, "Conv");
+        }
         TS_TRY(extend(&l));
     }
     return TS_OK;

@@ -2,6 +2,7 @@
 // originals. A layer keeps a meta tensor of its weights, with their shape and no data.
 #include "base/machine.h"
 #include "graph/passes/passes.h"
+#include "tensor/ops/transfer.h"
 #include "tensor/ops/view.h"
 
 // Whether the model declares every length of what it is fed, but for that of a batch.
@@ -33,12 +34,15 @@ static int64_t form_of(const ts_plan *plan, const ts_step *step) {
                : 0;
 }
 
-static ts_packed *pack(const ts_packer *packer, const ts_tensor *weights, int64_t form) {
-    if (form > 0)
-        return packer->pack_filters(weights, form);
-    ts_tensor *matrix = form == -1 ? ts_transpose(weights, NULL) : ts_tensor_retain(weights);
-    ts_packed *packed = packer->pack_matrix(matrix);
-    ts_tensor_release(matrix);
+static ts_packed *pack(ts_device *device, const ts_tensor *weights, int64_t form) {
+    ts_tensor *there = ts_to_device(weights, device);
+    if (form == -1)
+        ts_tensor_replace(&there, ts_transpose(there, NULL));
+    if (!there)
+        return NULL;
+    ts_packed *packed =
+        form > 0 ? device->packer->pack_filters(there, form) : device->packer->pack_matrix(there);
+    ts_tensor_release(there);
     return packed;
 }
 
@@ -59,8 +63,7 @@ static ts_status add_meta(ts_plan *plan, ts_slot *source, int64_t form) {
     source->meta = plan->slot_count++;
     source->form = form;
     meta->constant = ts_tensor_new(&ts_meta, source->constant->dtype, &source->constant->shape);
-    return meta->constant &&
-                   (meta->packed = pack(plan->model->device->packer, source->constant, form))
+    return meta->constant && (meta->packed = pack(plan->model->device, source->constant, form))
                ? TS_OK
                : TS_FAILED;
 }
@@ -72,7 +75,8 @@ ts_status ts_pack_weights(ts_plan *plan) {
         if (!form)
             continue;
         ts_slot *source = &plan->slots[step->inputs[TS_LAYER_WEIGHTS]];
-        if (source->form != form && !has_room(source->constant, &unchecked))
+        if (source->form != form && ts_device_is_host(plan->model->device) &&
+            !has_room(source->constant, &unchecked))
             continue;
         TS_TRY(source->form == form ? TS_OK : add_meta(plan, source, form));
         ts_plan_drop_use(plan, step->inputs[TS_LAYER_WEIGHTS]);

@@ -25,6 +25,9 @@ ts_status ts_pack_weights(ts_plan *plan);
 ts_status ts_remember_shapes(ts_plan *plan);
 ts_status ts_chain_elementwise(ts_plan *plan);
 
+// For a plan that may be replayed. It comes last, and wants no gaps among the steps.
+ts_status ts_find_prologue(ts_plan *plan);
+
 // Whether the step is one node of that operator, with nothing merged into it.
 bool ts_step_is(const ts_step *step, const char *op);
 

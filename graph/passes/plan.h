@@ -65,6 +65,8 @@ struct ts_step {
     ts_prepared *prepared;
     ts_shortcut *shortcut;
     ts_memo *memo;
+    ts_briefing *briefing;  // during a run that may be replayed
+    uint32_t packed_inputs; // constants that it has packed, and needs on a card no more
 };
 
 // The first slots are the model's values; the planner adds others for constants that it makes.
@@ -84,8 +86,6 @@ typedef struct {
     int meta;                   // into this slot
 } ts_slot;
 
-typedef struct ts_replay ts_replay;
-
 typedef struct ts_plan ts_plan;
 
 // Runs a step on constants, while its plan is being made. `out` has room for plan->widest, is all
@@ -96,12 +96,13 @@ typedef ts_status (*ts_evaluator)(const ts_plan *plan, ts_step *step, const ts_t
 struct ts_plan {
     ts_model *model;
     int feed_count, result_count, step_count, slot_count, widest;
+    int prologue_count; // the first steps, which are not replayed: see prologue.c
     int *results;
     ts_step *steps;
     ts_slot *slots;
     ts_arena arena;
     ts_evaluator evaluate;
-    ts_replay *replay;
+    ts_prepared *replay; // see run/replay.c
     int64_t clock;
     int runs;        // under way: a node that Lua supplies may run the model again
     bool as_written; // each step is one node, and no weight has been loaded

@@ -11,7 +11,7 @@ static ts_status admit_and_run(ts_plan *plan, ts_bindings feeds, ts_bindings res
         TS_TRY(ts_values_admit(model, feeds.values[i], feeds.tensors[i], &admitted[i]));
     feeds.tensors = admitted;
     if (model->device->recorder && model->optimize)
-        return ts_replay_run(plan, feeds, results, ts_plan_run);
+        return ts_replay_run(plan, feeds, results);
     return ts_plan_run(plan, feeds, results);
 }
 

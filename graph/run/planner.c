@@ -5,7 +5,6 @@
 
 #include "base/heap.h"
 #include "graph/passes/passes.h"
-#include "graph/run/replay.h"
 
 static int *copy_numbers(ts_plan *plan, const int *numbers, int count, int room) {
     int *copy = ts_arena_alloc(&plan->arena, (size_t)TS_MAX(count, room), sizeof *copy);
@@ -147,6 +146,8 @@ static ts_status plan_init(ts_plan *plan, ts_bindings feeds, ts_bindings results
     if (model->optimize && !plan->as_written)
         TS_TRY(ts_optimize(plan));
     remove_gaps(plan);
+    if (model->optimize && !plan->as_written && model->device->recorder && model->depth == 0)
+        TS_TRY(ts_find_prologue(plan));
     plan->ready = true;
     return TS_OK;
 }
@@ -218,7 +219,7 @@ static void clear_steps(const ts_step *steps, int count) {
 void ts_plan_free(ts_plan *plan) {
     if (!plan)
         return;
-    ts_replay_free(plan);
+    ts_prepared_destroy(plan->replay);
     clear_steps(plan->steps, plan->step_count);
     for (int i = 0; i < plan->slot_count; i++) {
         ts_prepared_destroy(ts_packed_base(plan->slots[i].packed));

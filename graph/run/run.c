@@ -139,6 +139,8 @@ static ts_slots inputs_of(const ts_step *step) {
 static ts_status end_node(frame *f, const ts_invocation *c, ts_status status) {
     const ts_step *step = present_step(f);
     TS_TRY(ts_step_conclude(f->values.plan, step, c, status));
+    if (c->fusion.packed_inputs)
+        ts_values_note_packing(&f->values, present_step(f), c->fusion.packed_inputs);
     if (uses_memo(f))
         ts_memo_store(f->values.plan, step, ts_values_peek(&f->values, step->inputs[0]), f->out[0]);
     for (int i = 0; i < c->output_count; i++) {
@@ -169,7 +171,7 @@ static ts_status evaluate(const ts_plan *plan, ts_step *step, const ts_tensor *c
 static ts_captures captures_to_inherit(const frame *f) {
     const ts_plan *plan = f->values.plan;
     const ts_body *body = &f->control->body;
-    if (plan->as_written || !plan->model->optimize || !plan->model->device->packer)
+    if (plan->as_written || !plan->model->optimize || !ts_device_is_host(plan->model->device))
         return (ts_captures){0};
     return (ts_captures){
         plan,
@@ -271,7 +273,7 @@ static ts_status start_step(ts_run *run, frame *f) {
     ts_invocation c;
     ts_step_prepare(plan, step, f->in, f->out, &c);
     ts_values_tell_purposes(&f->values, step, &c.fusion);
-    if (step->fused && step->input_count > TS_LAYER_ADDEND)
+    if (step->fused && step->input_count == TS_LAYER_ADDEND + 1 && f->in[TS_LAYER_ADDEND])
         c.fusion.addend_expendable =
             ts_values_is_expendable(&f->values, step->inputs[TS_LAYER_ADDEND]);
     return end_node(f, &c, ts_invoke(&c));
@@ -407,6 +409,21 @@ static ts_status run_through(ts_plan *plan, ts_bindings feeds, ts_bindings resul
 
 ts_status ts_plan_run(ts_plan *plan, ts_bindings feeds, ts_bindings results) {
     return run_through(plan, feeds, results, true);
+}
+
+ts_run *ts_plan_start(ts_plan *plan, ts_bindings feeds, ts_bindings results) {
+    ts_run *run = ts_heap_zeros(1, sizeof *run);
+    ts_status status = run ? push_graph(run, plan, feeds, true) : TS_FAILED;
+    if (status == TS_OK) {
+        ts_values_note_purposes(&run->top->values, results);
+        run->top->is_watched = true;
+    }
+    while (status == TS_OK && run->top->index < plan->prologue_count)
+        status = ts_run_advance(run, false);
+    if (status == TS_OK)
+        return run;
+    ts_run_free(run);
+    return NULL;
 }
 
 // The optimiser folds steps before their plan can have a frame.

@@ -73,4 +73,7 @@ ts_plan *ts_model_plan(ts_model *model, ts_bindings feeds, ts_bindings results);
 // A whole run of such a plan, on feeds that ts_values_admit has made.
 ts_status ts_plan_run(ts_plan *plan, ts_bindings feeds, ts_bindings results);
 
+// The same, as far as the end of the plan's prologue.
+ts_run *ts_plan_start(ts_plan *plan, ts_bindings feeds, ts_bindings results);
+
 #endif

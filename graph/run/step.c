@@ -41,16 +41,16 @@ static void offer_to_keep(const ts_plan *plan, ts_step *step, const ts_tensor *c
 
 void ts_step_prepare(const ts_plan *plan, ts_step *step, const ts_tensor *const *in,
                      ts_tensor **out, ts_invocation *c) {
-    *c = (ts_invocation){
-        .node = step->node,
-        .model = plan->model,
-        .device = plan->ready ? plan->model->device : ts_host(),
-        .opset = step->node->opset,
-        .input_count = step->input_count,
-        .output_count = step->node->proto->output_count,
-        .in = in,
-        .out = out,
-        .fusion = {step->activation, .defers = step->defers, .padding = step->padding}};
+    *c = (ts_invocation){.node = step->node,
+                         .model = plan->model,
+                         .device = plan->ready ? plan->model->device : ts_host(),
+                         .opset = step->node->opset,
+                         .input_count = step->input_count,
+                         .output_count = step->node->proto->output_count,
+                         .in = in,
+                         .out = out,
+                         .fusion = {step->activation, .defers = step->defers,
+                                    .padding = step->padding, .briefing = step->briefing}};
     if (plan->as_written) { // its inputs may be replaced, so it keeps only a random generator
         c->fusion.prepared = step->node->op->traits & TS_VARIES ? &step->prepared : NULL;
         return;

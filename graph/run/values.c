@@ -58,8 +58,8 @@ static bool belongs_on_card(const ts_step *step, const ts_tensor *const *in) {
     for (int i = 0; i < step->input_count; i++) {
         if (!in[i])
             continue;
-        bool is_large_data = i < count_data_inputs(step) && in[i]->size > TS_SHAPE_SIZED &&
-                             in[i]->dtype != TS_STRING;
+        bool is_large_data =
+            i < count_data_inputs(step) && !ts_is_bookkeeping(in[i]) && in[i]->dtype != TS_STRING;
         if (is_large_data || !ts_is_on_host(in[i]))
             return true;
     }
@@ -77,6 +77,19 @@ static const ts_tensor *placed_copy(const ts_values *values, int slot, ts_device
     return *placed;
 }
 
+void ts_values_note_packing(const ts_values *values, ts_step *step, uint32_t inputs) {
+    step->packed_inputs = inputs;
+    for (int i = 0; i < TS_MIN(step->input_count, 32); i++)
+        if (inputs >> i & 1)
+            ts_tensor_replace(&values->plan->slots[step->inputs[i]].placed, NULL);
+}
+
+static bool stays_where_it_is(const ts_step *step, int input, const ts_tensor *x) {
+    if (ts_tensor_device(x) == &ts_meta || (input < 32 && step->packed_inputs >> input & 1))
+        return true;
+    return step->node->op->traits & TS_READS_INTEGERS && ts_dtype_is_integer(x->dtype);
+}
+
 ts_status ts_values_place(const ts_values *values, const ts_step *step, const ts_tensor **in,
                           ts_tensor **held) {
     ts_device *card = values->plan->model->device;
@@ -86,7 +99,8 @@ ts_status ts_values_place(const ts_values *values, const ts_step *step, const ts
     ts_device *device = on_host ? ts_host() : card;
     int count = on_host ? step->input_count : count_data_inputs(step);
     for (int i = 0; i < count; i++) {
-        if (!in[i] || ts_collection_in(in[i]) || ts_tensor_device(in[i]) == device)
+        if (!in[i] || ts_collection_in(in[i]) || ts_tensor_device(in[i]) == device ||
+            stays_where_it_is(step, i, in[i]))
             continue;
         if (on_host)
             ts_count_fallback(card, step->node->op->name);
@@ -120,7 +134,7 @@ ts_status ts_values_admit(const ts_model *model, int slot, const ts_tensor *x, t
         TS_TRY(ts_tensor_replace(fed, ts_port_admit(port, *fed)));
     // Small integers may be lengths or axes, and are moved if an operator needs them on the card.
     bool stays = x->dtype == TS_STRING || ts_collection_in(*fed) ||
-                 (x->size <= TS_SHAPE_SIZED && !ts_dtype_is_inexact((*fed)->dtype));
+                 (ts_is_bookkeeping(*fed) && !ts_dtype_is_inexact((*fed)->dtype));
     return stays ? TS_OK : ts_tensor_replace(fed, ts_to_device(*fed, device));
 }
 
@@ -135,10 +149,9 @@ static int before_casts(const ts_plan *plan, int slot) {
     }
 }
 
-// A card replays the work of an earlier run, whatever that one's purposes were.
 void ts_values_note_purposes(const ts_values *values, ts_bindings results) {
     const ts_plan *plan = values->plan;
-    if (!results.purposes || plan->model->device != ts_host() || !plan->model->optimize)
+    if (!results.purposes || !plan->model->optimize)
         return;
     for (int i = 0; i < results.count; i++) {
         int slot = results.values[i];
@@ -173,8 +186,8 @@ ts_tensor *ts_values_take(const ts_values *values, int slot) {
     if (!result)
         return ts_fail_null("nothing has made '%s'", model->values[slot].name);
     ts_values_use(values, (ts_slots){1, &slot});
-    if (model->depth > 0 ||
-        (values->live[slot].purpose == TS_STATE_RESULT && ts_is_appendable(result)))
+    if (model->depth > 0 || (values->live[slot].purpose == TS_STATE_RESULT &&
+                             ts_is_appendable(result) && ts_tensor_device(result) == model->device))
         return result;
     ts_tensor_replace(&result,
                       is_expendable ? ts_contiguous(result) : ts_value_copy(result, model->device));

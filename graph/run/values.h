@@ -46,6 +46,9 @@ void ts_values_drop_unread(const ts_values *values, const ts_step *step);
 ts_status ts_values_place(const ts_values *values, const ts_step *step, const ts_tensor **in,
                           ts_tensor **held);
 
+// Lets go of the card's copies of those constants, which the step now keeps in another form.
+void ts_values_note_packing(const ts_values *values, ts_step *step, uint32_t inputs);
+
 // Sets *fed to `x` as a run takes it for that value: checked, converted and placed.
 ts_status ts_values_admit(const ts_model *model, int slot, const ts_tensor *x, ts_tensor **fed);
 

@@ -28,6 +28,8 @@ typedef enum {
     TS_KERNEL_RESAMPLE,  // resize.h; optional
     TS_KERNEL_ATTENTION, // attention.h; optional
     TS_KERNEL_FUSED,     // fused.h
+    TS_KERNEL_ROTATE,    // attention.h; optional
+    TS_KERNEL_TOKEN,     // attention.h; optional
     TS_KERNEL_COUNT,
 } ts_kernel;
 
@@ -145,9 +147,14 @@ static inline bool ts_device_has(const ts_device *device, ts_kernel kernel) {
     return device->kernels && device->kernels[kernel];
 }
 
+static inline bool ts_device_takes_halves(const ts_device *device, ts_kernel kernel,
+                                          ts_dtype dtype) {
+    return device->computes && device->computes(kernel, dtype);
+}
+
 // The dtype in which operands of `dtype` are handed to that kernel.
 static inline ts_dtype ts_device_dtype(const ts_device *device, ts_kernel kernel, ts_dtype dtype) {
-    if (device->computes && device->computes(kernel, dtype))
+    if (ts_device_takes_halves(device, kernel, dtype))
         return dtype;
     return ts_dtype_computed(dtype);
 }

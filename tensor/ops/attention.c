@@ -143,13 +143,12 @@ static ts_tensor *attend_at_once(const ts_tensor *query, const ts_tensor *key,
                                  const ts_tensor *value, ts_attention_options options,
                                  ts_dtype dtype) {
     ts_temps t = {0};
-    ts_dtype working = ts_dtype_computed(dtype);
-    int64_t heads = ts_tensor_device(query) == &ts_cpu ? 1 : ts_length_from_end(query, 3);
+    ts_dtype working = ts_device_dtype(ts_tensor_device(query), TS_KERNEL_ATTENTION, dtype);
     const ts_tensor *in[] = {ts_temp(&t, ts_cast(query, working)),
-                             ts_temp(&t, match_heads(key, heads, working)),
-                             ts_temp(&t, match_heads(value, heads, working)), options.mask};
-    if (options.mask && options.mask->dtype != TS_BOOL)
-        in[3] = ts_temp(&t, ts_cast(options.mask, working));
+                             ts_temp(&t, ts_cast(key, working)),
+                             ts_temp(&t, ts_cast(value, working)), options.mask};
+    if (options.mask && options.mask->dtype != TS_BOOL && options.mask->dtype != working)
+        in[3] = ts_temp(&t, ts_cast(options.mask, ts_dtype_computed(working)));
     return ts_temps_end(&t, ts_cast(ts_temp(&t, attend_by_kernel(in, options)), dtype));
 }
 
@@ -163,7 +162,7 @@ static ts_tensor *attention(const ts_tensor *query, const ts_tensor *key, const 
         options.scale = 1 / sqrt((double)ts_length_from_end(query, 1));
     if (ts_tensor_device(query) == &ts_cpu
             ? dtype != TS_FLOAT64 && query->size && value->size
-            : ts_device_has(ts_tensor_device(query), TS_KERNEL_ATTENTION) && !options.past)
+            : ts_device_has(ts_tensor_device(query), TS_KERNEL_ATTENTION))
         return attend_at_once(query, key, value, options, dtype);
     ts_temps t = {0};
     ts_dtype working = ts_dtype_computed(dtype);

@@ -1,7 +1,8 @@
 // Convolution, as neural networks mean it: the kernel is not flipped.
 //
 // TS_KERNEL_CONV: out[0] is channels last; in[0] is the input, in[1] the weights, and in[2] the
-// bias or NULL, in any layout. All are float32 or all float64.
+// bias or NULL, in any layout. All have one dtype: float32, float64, or halves that the device
+// computes.
 #ifndef TS_CONV_H
 #define TS_CONV_H
 

@@ -4,6 +4,7 @@
 #ifndef TS_INTEGER_H
 #define TS_INTEGER_H
 
+#include "tensor/ops/copy.h"
 #include "tensor/ops/packed.h"
 
 // The most terms in a sum of such products, which an int32 then holds.
@@ -49,12 +50,21 @@ typedef enum { TS_GIVES_SUMS, TS_GIVES_FLOATS, TS_GIVES_BYTES } ts_integer_resul
 typedef struct {
     ts_integer_result gives;
     int32_t input_zero;
+    const ts_tensor *input_zero_there; // in place of that, a byte that is on a card
     const ts_tensor *integer_bias, *factors;
     ts_finish floats;
     ts_byte_form bytes;
     const ts_tensor *residual; // the second operand of the combination
     ts_combination combination;
 } ts_integer_finish;
+
+// `zero` may be NULL.
+static inline ts_status ts_set_input_zero(ts_integer_finish *finish, const ts_tensor *zero) {
+    if (zero && ts_is_on_host(zero))
+        return ts_read(zero, TS_INT32, &finish->input_zero);
+    finish->input_zero_there = zero;
+    return TS_OK;
+}
 
 typedef struct ts_integer_layers {
     // Bytes that are not empty: a matrix (k, n), or a convolution's weights. `zero` is taken off
@@ -72,7 +82,7 @@ typedef struct ts_integer_layers {
     ts_tensor *(*quantize)(const ts_tensor *x, float scale, ts_byte_form form);
     ts_tensor *(*dequantize)(const ts_tensor *x, float scale, int32_t zero);
 
-    // Of float32, and of zero. If there is a NaN, both are NaN.
+    // Of float32, and of zero. If there is a NaN, both are NaN. A card has none.
     ts_status (*find_range)(const ts_tensor *x, float *least, float *most);
 
     // The operands broadcast.

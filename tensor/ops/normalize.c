@@ -17,6 +17,11 @@ static ts_status require_real(ts_affine affine) {
     return affine.bias ? ts_dtype_require_real(affine.bias->dtype) : TS_OK;
 }
 
+static bool has_dtype(ts_affine affine, ts_dtype dtype) {
+    return (!affine.weight || affine.weight->dtype == dtype) &&
+           (!affine.bias || affine.bias->dtype == dtype);
+}
+
 // Gives the kernel's dtype, so that callers round to float16 only once.
 static ts_tensor *normalize_rows(const ts_tensor *rows, ts_affine affine,
                                  ts_normalize_parameters p) {
@@ -27,6 +32,8 @@ static ts_tensor *normalize_rows(const ts_tensor *rows, ts_affine affine,
     ts_temps t = {0};
     ts_dtype dtype =
         ts_device_dtype(ts_tensor_device(rows), TS_KERNEL_NORMALIZE, result_dtype(rows));
+    if (!has_dtype(affine, dtype)) // halves would round it
+        dtype = ts_dtype_computed(dtype);
     ts_call call = {TS_KERNEL_NORMALIZE, .in = {rows, affine.weight, affine.bias},
                     .parameters = &p};
     for (int i = 0; i < 3; i++)
@@ -76,6 +83,34 @@ ts_tensor *ts_layer_norm(const ts_tensor *x, int64_t axis, ts_affine affine,
                         p.kind == TS_RMS_NORM ? "rms_norm" : "layer_norm",
                         TS_INPUTS(x, affine.weight, affine.bias),
                         TS_SETTINGS(TS_INTEGER("axis", axis), TS_NUMBER("epsilon", p.epsilon)));
+}
+
+static bool is_dense_like(const ts_tensor *x, const ts_tensor *like, const ts_shape *shape) {
+    return x->dtype == like->dtype && ts_tensor_device(x) == ts_tensor_device(like) &&
+           ts_shape_equal(&x->shape, shape) && ts_layout_is_contiguous(x);
+}
+
+// A tracer must hear of the two operations.
+static bool suits_one_kernel(const ts_tensor *x, const ts_tensor *addend, ts_affine affine) {
+    const ts_shape *row = TS_SHAPE(ts_length_from_end(x, 1));
+    return !ts_is_on_host(x) && !ts_context.tracer && x->shape.rank > 0 &&
+           ts_dtype_kind(x->dtype) == TS_KIND_FLOAT &&
+           ts_device_dtype(ts_tensor_device(x), TS_KERNEL_NORMALIZE, x->dtype) == x->dtype &&
+           ts_layout_is_contiguous(x) && is_dense_like(addend, x, &x->shape) &&
+           (!affine.weight || is_dense_like(affine.weight, x, row)) &&
+           (!affine.bias || is_dense_like(affine.bias, x, row));
+}
+
+ts_tensor *ts_layer_norm_of_sum(const ts_tensor *x, const ts_tensor *addend, ts_affine affine,
+                                ts_normalize_parameters p, ts_tensor **sum) {
+    if (!x || !addend || !suits_one_kernel(x, addend, affine)) {
+        *sum = ts_binary(TS_OP_add, x, addend);
+        return ts_layer_norm(*sum, -1, affine, p);
+    }
+    if (!(*sum = ts_tensor_new_like(x, &x->shape)))
+        return NULL;
+    ts_call call = {TS_KERNEL_NORMALIZE, {NULL, *sum}, {x, affine.weight, affine.bias, addend}, &p};
+    return ts_call_fill(ts_tensor_new_like(x, &x->shape), call);
 }
 
 ts_tensor *ts_along_axis(const ts_tensor *vector, const ts_tensor *x, int axis) {
@@ -170,6 +205,8 @@ static ts_tensor *group_norm(const ts_tensor *x, int64_t groups, ts_affine affin
     ts_temps t = {0};
     int64_t length = ts_shape_span(&x->shape, 1, x->shape.rank) / groups;
     ts_tensor *y = ts_temp(&t, ts_reshape(x, TS_SHAPE(x->shape.dims[0], groups, length)));
+    if (ts_dtype_kind(x->dtype) == TS_KIND_FLOAT) // so that halves are rounded only once
+        y = ts_temp(&t, ts_cast(y, ts_dtype_computed(x->dtype)));
     y = ts_temp(
         &t, normalize_rows(y, (ts_affine){0}, (ts_normalize_parameters){TS_LAYER_NORM, epsilon}));
     return ts_temps_end(

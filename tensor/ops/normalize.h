@@ -1,7 +1,9 @@
 // Softmax and the normalisations.
 //
 // TS_KERNEL_NORMALIZE: each row of in[0], along its last axis, is normalised into out[0]. in[1] and
-// in[2], a row long or NULL, then scale and shift it. All are contiguous, and float32 or float64.
+// in[2], a row long or NULL, then scale and shift it. All are contiguous, and of one
+// dtype: float32, float64, or halves that the device computes. On a card, in[3] may be added to
+// in[0] first, and that sum then goes to out[1].
 #ifndef TS_NORMALIZE_H
 #define TS_NORMALIZE_H
 
@@ -24,6 +26,10 @@ typedef struct {
 // Layer or RMS normalisation over `axis` and all the axes after it.
 ts_tensor *ts_layer_norm(const ts_tensor *x, int64_t axis, ts_affine affine,
                          ts_normalize_parameters p);
+
+// The same over the last axis of x + addend, to which it sets *sum.
+ts_tensor *ts_layer_norm_of_sum(const ts_tensor *x, const ts_tensor *addend, ts_affine affine,
+                                ts_normalize_parameters p, ts_tensor **sum);
 
 // `x` is (batch, channels, ...), and the affine is for each channel. With a group for each channel
 // this is instance normalisation.

@@ -28,6 +28,7 @@ typedef struct {
 } ts_coded_matrix;
 
 struct ts_packer {
+    // What is packed must be on the packer's device.
     // A matrix (k, n) of floats, or a convolution's weights. Neither may be empty.
     ts_packed *(*pack_matrix)(const ts_tensor *weights);
     ts_packed *(*pack_filters)(const ts_tensor *weights, int64_t groups);

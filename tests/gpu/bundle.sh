@@ -3,15 +3,16 @@
 # tshell-gpu.tar.xz in the current folder, which is a build folder.
 set -euo pipefail
 source=$(cd "$(dirname "$0")/../.." && pwd)
-most_bytes=$((64 << 20))
+most_bytes=$((20 << 20))
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 top=$scratch/tshell-gpu
 
 mkdir -p "$top"/{bin,lib/tshell,tests}
 cp tshell "$top/bin"
-cp modules/.libs/*.so modules/*-helper "$top/lib/tshell"
-rm -f "$top/lib/tshell/mpi.so" # it must be built against the MPI of the machine that runs it
+# Only the modules that its parts use.
+cp modules/.libs/{cuda,codecs,fftw,hdf5,lapack,openmp,zip}.so modules/.libs/{loops,integer}-*.so \
+  modules/*-helper "$top/lib/tshell"
 cp -r "$source"/{bench,examples,pyproject.toml,tests/gpu/run.sh} "$top"
 cp -r "$source"/tests/{gpu,peer} "$top/tests"
 find "$top" -name __pycache__ -prune -exec rm -r {} +
@@ -30,7 +31,7 @@ for library in "$top"/lib/*.so* "$top"/lib/tshell/*.so; do
   [[ -z $(patchelf --print-rpath "$library") ]] || patchelf --remove-rpath "$library"
 done
 
-tar -C "$scratch" -cf - tshell-gpu | xz -T0 -2 >tshell-gpu.tar.xz
+tar -C "$scratch" -cf - tshell-gpu | xz -T0 -3 >tshell-gpu.tar.xz
 bytes=$(stat -c %s tshell-gpu.tar.xz)
 echo "$PWD/tshell-gpu.tar.xz: $((bytes >> 20)) MiB"
-((bytes <= most_bytes)) || { echo "that is over 64 MiB" >&2; exit 1; }
+((bytes <= most_bytes)) || { echo "that is over 20 MiB" >&2; exit 1; }

@@ -3,6 +3,7 @@
 --
 --   tshell check.lua EXAMPLES-FOLDER [small|large]
 local examples, size = ...
+local checks = dofile(examples .. "/../tests/gpu/checks.lua")
 local large = size == "large"
 local N = large and 1531 or 37
 
@@ -18,6 +19,12 @@ local given = {
   tiles = ts.randn({ large and 70000 or 70, 2, 3 }), -- more than the second axis of a grid takes
   digits = ts.open(examples .. "/digits.h5").images["0:4"],
 }
+
+given.halves = given.heads[":1, :1"]:astype("float16")
+given.square = ts.randn({ 9, 9 }) + 9 * ts.eye(9)
+if large then
+  given.matrix = ts.randn({ 300, 200 }, "float64")
+end
 
 local CHECKS = [[
 x + 1, x * row, x.T / x.T[0], x["::-1, 1:"] - 2, x:greater(0), ts.where(x:less(row), x, 0)
@@ -41,9 +48,22 @@ image:max_pool(2), image:avg_pool(3, 1, 1), image:resize({11, 20}), image:resize
 ts.attention(heads, heads, heads), ts.attention(heads, heads, heads, {causal = true})
 ts.seed(2) or ts.rand({#long}, nil, x.device), ts.randn({99}, nil, x.device), ts.randint(0, 9, {99}, nil, x.device)
 ts.arange(0, 9, 0.1, nil, x.device), ts.open(examples .. "/digits.onnx", {device = x.device})(digits)
+image:astype("float16"):conv(filters:astype("float16")), ts.attention(halves, halves, halves, {causal = true})
+ts.fft.rfft(row), ts.fft.irfft(ts.fft.rfft(row)), ts.linalg.inv(square), ts.linalg.svdvals(square)
 ts.compile(function(a, b) return (a * b + 1):tanh():sum(0) end)(x, row)]]
 
-local TOLERANCES = { float16 = 2e-3, bfloat16 = 2e-2, float32 = 2e-5, float64 = 1e-12, complex64 = 2e-5 }
+if large then
+  CHECKS = CHECKS .. [[
+
+ts.linalg.qr(matrix):abs(), ts.linalg.pinv(matrix), ts.linalg.pinv(ts.complex(matrix, matrix["::-1"]).T)
+ts.linalg.cholesky(matrix.T:matmul(matrix)), ts.linalg.eigvalsh(matrix.T:matmul(matrix)), ts.linalg.slogdet(square)
+ts.fft.fft(matrix), ts.fft.ifft(x, nil, 0), ts.fft.irfft(ts.complex(matrix, matrix))
+image:astype("bfloat16"):conv(filters:astype("bfloat16")), x:astype("bfloat16"):softmax()]]
+end
+
+local TOLERANCES = { float16 = 2e-3, bfloat16 = 2e-2, float32 = 2e-5, float64 = 1e-12 }
+TOLERANCES.complex64 = TOLERANCES.float32
+TOLERANCES.complex128 = TOLERANCES.float64
 
 local function run_on(device, line)
   local names = setmetatable({ examples = examples }, { __index = _G })
@@ -53,39 +73,39 @@ local function run_on(device, line)
   return { assert(load("return " .. line, "=check", "t", names))() }
 end
 
-local function agree(got, expected)
-  if not ts.is_tensor(expected) then
-    return got == expected or math.type(expected) == "float" and math.abs(got - expected) <= 1e-5 * math.abs(expected)
+local function require_same(got, expected)
+  if ts.is_tensor(expected) then
+    checks.require_close(got, expected, TOLERANCES[expected.dtype] or 0)
+  else
+    local is_near = math.type(expected) == "float" and math.abs(got - expected) <= 1e-5 * math.abs(expected)
+    assert(got == expected or is_near, "the number differs from the CPU's")
   end
-  local tolerance = TOLERANCES[expected.dtype] or 0
-  local limit = tolerance > 0 and tolerance * expected:abs():max() or 0
-  return got.device ~= "cpu" and got.dtype == expected.dtype and got.shape == expected.shape
-    and ts.allclose(got:to("cpu"), expected, 0, limit)
 end
 
-local passed, failed = 0, 0
 for line in CHECKS:gmatch("[^\n]+") do
-  local got = run_on("cuda", line)
-  for i, expected in ipairs(run_on("cpu", line)) do
-    if agree(got[i], expected) then
-      passed = passed + 1
-    else
-      failed = failed + 1
-      print(("result %d differs: %s"):format(i, line))
+  checks.run(line, function()
+    local got = run_on("cuda", line)
+    for i, expected in ipairs(run_on("cpu", line)) do
+      checks.run(("result %d of %s"):format(i, line), require_same, got[i], expected)
     end
+  end)
+end
+
+checks.run("warm runs", function()
+  local path = examples .. "/digits.onnx"
+  local on_host, on_card = ts.open(path), ts.open(path, { device = "cuda" })
+  local leased = ts.gpu.fn(function(images)
+    return on_host(images)
+  end)
+  for round = 1, 6 do
+    local images = (given.digits + round) % 16
+    require_same(on_card(images), on_host(images))
+    require_same(leased(images):to("cuda"), on_host(images))
   end
-end
-local path = examples .. "/digits.onnx"
-local on_host, on_card = ts.open(path), ts.open(path, { device = "cuda" })
-local leased = ts.gpu.fn(function(images)
-  return on_host(images)
+  assert(checks.card().replays == 6, "they were not replayed as CUDA graphs")
 end)
-for round = 1, 6 do
-  local images = (given.digits + round) % 16
-  local expected = on_host(images)
-  assert(agree(on_card(images), expected) and agree(leased(images):to("cuda"), expected), "a warm run differs")
-end
-assert(ts.gpu.status().devices[1].replays == 6, "warm runs were not replayed as CUDA graphs")
-assert(ts.gpu.status().host_visits == 0, "some work was done on the host")
-print(("%s: %d passed, %d failed"):format(ts.gpu.status().devices[1].name, passed, failed))
-os.exit(failed == 0, true)
+
+checks.run("visits to the host", function()
+  assert(ts.gpu.status().host_visits == 0, "some work was done on the host")
+end)
+checks.finish()

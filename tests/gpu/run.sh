@@ -1,59 +1,131 @@
 #!/bin/bash
-# The top of the bundle: tests tshell on this machine's GPU, and times it. It needs the NVIDIA driver,
-# NVRTC and cuBLAS, and uses compute-sanitizer, pytest, PyTorch and ONNX Runtime where they exist.
+# The top of the bundle: tests tshell on this machine's GPU, and times it, within ten minutes. It needs
+# the NVIDIA driver, NVRTC and cuBLAS, and uses compute-sanitizer, PyTorch and pytest where they exist.
 #
-#   run.sh [check] [sanitize] [bench] [peers]     by default, all
+#   run.sh RESULTS-FOLDER [PART...]
+#
+# Each part writes PART.log there, and runs whatever has become of the others. summary.txt comes last.
 set -uo pipefail
-here=$(cd "$(dirname "$0")" && pwd)
-cd "$here" || exit
+
+# Each part with its limit in seconds, in the order in which they run.
+parts=(kernels:70 models:80 context:15 pytorch:90 bench:150 sanitize:100 peers:60)
+GRACE_SECONDS=4
+SKIPPED=77
+
+script=$(readlink -f "$0")
+here=$(dirname "$script")
 tshell=$here/bin/tshell
-export XDG_CACHE_HOME=$here/cache TSHELL_TEST_CACHE=$here/cache TSHELL=$here/bin/tshell
-status=0
+size=${SIZE:-large}
+export TSHELL=$tshell XDG_CACHE_HOME=$here/cache TSHELL_TEST_CACHE=$here/cache
 
-skip() { echo "skipped: $*"; }
-
-# Python's wheels carry the toolkit's libraries, for a host that has no toolkit.
-for folder in $(python3 -c 'import nvidia; print(*nvidia.__path__)' 2>/dev/null); do
-  for libraries in "$folder"/*/lib; do
-    export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$libraries
-  done
-done
-
-check() {
-  "$tshell" tests/gpu/check.lua examples && "$tshell" tests/gpu/check.lua examples "${SIZE:-large}"
+skip() {
+  echo "$*"
+  exit "$SKIPPED"
 }
 
-sanitize() {
-  command -v compute-sanitizer >/dev/null || { skip "there is no compute-sanitizer"; return; }
-  for tool in memcheck racecheck synccheck; do
-    timeout 60 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-      "$tshell" tests/gpu/check.lua examples || return
-  done
+kernels() {
+  local status=0
+  "$tshell" tests/gpu/check.lua examples || status=1
+  [[ $size == small ]] || "$tshell" tests/gpu/check.lua examples "$size" || status=1
+  return "$status"
 }
 
+models() { "$tshell" tests/gpu/models.lua . "$size"; }
+
+context() { TSHELL_GPU_IDLE=0 "$tshell" tests/gpu/context.lua .; }
+
+pytorch() {
+  python3 -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null ||
+    skip "there is no PyTorch that can use a GPU"
+  python3 bench/gpu_peers.py "$results/pytorch.tsv"
+}
+
+# A fault ends all work on the card, so each group has a process of its own.
 bench() {
-  python3 bench/gpu_peers.py peers.txt || { skip "the peers could not be timed"; : >peers.txt; }
-  "$tshell" bench/gpu.lua peers.txt
+  local status=0
+  touch "$results/pytorch.tsv"
+  for group in decoder resnet minilm operations; do
+    SIZE=$size "$tshell" bench/gpu.lua "$results/pytorch.tsv" "$group" || status=1
+  done
+  return "$status"
+}
+
+# Only tshell's own kernels are instrumented. The three tools run side by side.
+sanitize() {
+  command -v compute-sanitizer >/dev/null || skip "there is no compute-sanitizer"
+  local status=0 started=()
+  for tool in memcheck racecheck synccheck; do
+    for checks in "check.lua examples" "models.lua ."; do
+      # shellcheck disable=SC2086
+      compute-sanitizer --tool "$tool" --kernel-name kns=tshell_ --error-exitcode 1 \
+        "$tshell" tests/gpu/$checks >"$results/$tool-${checks%%.*}.log" 2>&1 &
+      started+=("$!")
+    done
+  done
+  for process in "${started[@]}"; do
+    wait "$process" || status=1
+  done
+  tail -qn 1 "$results"/{memcheck,racecheck,synccheck}-*.log
+  return "$status"
 }
 
 peers() {
   python3 -c 'import pytest, numpy, scipy, ml_dtypes' 2>/dev/null ||
-    { skip "the property tests need pytest, NumPy, SciPy and ml_dtypes"; return; }
+    skip "the property tests need pytest, NumPy, SciPy and ml_dtypes"
   local workers=()
   python3 -c 'import xdist' 2>/dev/null && workers=(-n "$(($(nproc) < 8 ? $(nproc) : 8))")
-  timeout 300 python3 -m pytest "${workers[@]}" --device cuda --sample "${SAMPLE:-4}" \
+  python3 -m pytest -q "${workers[@]}" --device cuda --sample "${SAMPLE:-2}" -m "not full" \
     tests/peer/test_{elementwise,reductions,shapes,linalg}.py
 }
 
-(($#)) || set -- check bench sanitize peers
-for part; do
-  echo "== $part"
-  case $part in
-    check) check ;;
-    sanitize) sanitize ;;
-    bench) bench ;;
-    peers) peers ;;
-    *) skip "there is no such part"; false ;;
-  esac || status=1
+verdict() {
+  case $1 in
+    0) echo passed ;;
+    "$SKIPPED") echo skipped ;;
+    124 | 137) echo "OUT OF TIME" ;;
+    *) echo FAILED ;;
+  esac
+}
+
+# `timeout` can only run a program, so it runs this script again.
+if [[ ${1:-} == --part ]]; then
+  results=$2
+  cd "$here" && "$3"
+  exit
+fi
+
+(($#)) || { echo "usage: run.sh RESULTS-FOLDER [PART...], of: ${parts[*]%:*}" >&2; exit 2; }
+for wanted in "${@:2}"; do
+  [[ " ${parts[*]}" == *" $wanted:"* ]] || { echo "there is no part '$wanted'" >&2; exit 2; }
 done
+mkdir -p "$1" && results=$(cd "$1" && pwd) || exit 2
+shift
+
+# Python's wheels carry the toolkit's libraries, for a host that has no toolkit.
+while read -r folder; do
+  for libraries in "$folder"/*/lib; do
+    export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$libraries
+  done
+done < <(python3 -c 'import nvidia; print(*nvidia.__path__, sep="\n")' 2>/dev/null)
+
+status=0
+summary=("$(timeout 10 "$tshell" gpu 2>&1)")
+for part in "${parts[@]}"; do
+  name=${part%:*}
+  (($# == 0)) || [[ " $* " == *" $name "* ]] || continue
+  echo "== $name"
+  SECONDS=0
+  timeout -k "$GRACE_SECONDS" "$((${part#*:} * ${SLOWER:-1}))" "$script" --part "$results" "$name" \
+    >"$results/$name.log" 2>&1 </dev/null
+  code=$?
+  ((code == 0 || code == SKIPPED)) || status=1
+  summary+=("$(printf '%-9s %-11s %4d s' "$name" "$(verdict "$code")" "$SECONDS")")
+  if [[ $name == bench ]]; then
+    summary+=("$(sed 's/^/    /' "$results/$name.log")")
+  else
+    summary+=("$({ grep -m 5 '^FAILED' "$results/$name.log"; tail -n 1 "$results/$name.log"; } | sed 's/^/    /')")
+  fi
+done
+echo "== summary"
+printf '%s\n' "${summary[@]}" | tee "$results/summary.txt"
 exit "$status"

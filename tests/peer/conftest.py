@@ -48,6 +48,12 @@ def agrees(request, device):
     return functools.partial(onnx_tools.assert_agrees, device=device)
 
 
+@pytest.fixture
+def runs_on_device(device, monkeypatch):
+    """Makes onnx_tools.run use the device that the tests were given."""
+    monkeypatch.setattr("onnx_tools.DEFAULT_FLAGS", ["--device", device])
+
+
 def seed_of(request):
     return [zlib.crc32(request.node.name.encode()), request.config.getoption("seed")]
 
@@ -67,7 +73,8 @@ def simulator(monkeypatch):
     if not (folder / "libcuda.so.1").exists():
         pytest.skip("there is no simulated GPU, which needs the CUDA toolkit")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
-    monkeypatch.setenv("TSHELL_CUBLAS", str(folder / "libcublas.so"))
+    for name in ("cublas", "cufft", "cusolver"):
+        monkeypatch.setenv(f"TSHELL_{name.upper()}", str(folder / f"lib{name}.so"))
 
 
 @pytest.fixture

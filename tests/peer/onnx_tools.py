@@ -15,6 +15,10 @@ RANDOM = np.random.default_rng(0)
 SIGMOID_STEP = 2**-22
 
 
+# For every `run`: see the fixture `runs_on_device`.
+DEFAULT_FLAGS = []
+
+
 def noise(*shape):
     return RANDOM.standard_normal(shape).astype("f4")
 
@@ -58,7 +62,7 @@ def reference(path, inputs):
 
 def run(path, inputs, *flags, on_host=False):
     np.savez("in.npz", **inputs)
-    done = tshell("run", path, "-i", "in.npz", "-o", "out.npz", *flags)
+    done = tshell("run", path, "-i", "in.npz", "-o", "out.npz", *DEFAULT_FLAGS, *flags)
     assert done.returncode == 0 and (on_host or "runs on the CPU" not in done.stderr), done.stderr
     return dict(np.load("out.npz"))
 

@@ -100,9 +100,12 @@ def test_devices_do_not_mix_but_lua_values_go_with_any():
 def test_a_visit_to_the_host_is_said_once_and_counted():
     done = tshell(
         "-e",
-        "local x = ts.eye(2):to('cuda'); ts.linalg.inv(x); return ts.linalg.inv(x).device, ts.gpu.status().host_visits",
+        "local x = ts.eye(2):to('cuda'); ts.linalg.eigvals(x); return ts.linalg.eigvals(x).device, ts.gpu.status().host_visits",
     )
-    assert (done.stdout, done.stderr.count("linear algebra runs on the CPU")) == ("cuda:0\t2\n", 1)
+    assert (done.stdout, done.stderr.count("of a general matrix runs on the CPU")) == (
+        "cuda:0\t2\n",
+        1,
+    )
 
 
 def test_tf32_only_on_request():
@@ -137,7 +140,8 @@ def test_a_model_keeps_its_weights_on_the_card_and_its_shapes_off_it(tmp_path):
         "12000",
         "0",
     ]
-    assert not kernels_in(tmp_path), "only cuBLAS had work to do"
+    used = {re.search(rb"ENTRY (\w+)", path.read_bytes())[1] for path in kernels_in(tmp_path)}
+    assert used == {b"tshell_copy", b"tshell_product"}, "the weights are packed, and multiplied"
     assert "'x' is on cuda:0, and the model on cpu" in error_of(
         "model(ts.ones({2, 3}):to('cuda'))", "model.onnx"
     )
@@ -211,6 +215,29 @@ def test_nvrtc_in_a_folder_that_the_system_does_not_search(tmp_path):
     assert subprocess.check_output(command, env=os.environ | env) == b"6.0\n"
 
 
+@pytest.mark.parametrize("variable", ["VIRTUAL_ENV", "PATH"])
+def test_libraries_and_headers_from_pip(tmp_path, variable):
+    """The driver runs only CUDA 12, so that no toolkit of 13 is taken in their place."""
+    maps = output_of(f"print({ADD}, io.open('/proc/self/maps'):read('a'))")
+    nvrtc = re.search(r"/\S+/libnvrtc.so\S+", maps)[0]
+    if ".so.12" in nvrtc:
+        pytest.skip("this machine's own toolkit is of CUDA 12")
+    prefix = tmp_path / "a [venv]"
+    packages = prefix / "lib/python3.99/site-packages/nvidia"
+    for folder in ("cuda_nvrtc/lib", "cublas/lib", "cuda_runtime/include"):
+        (packages / folder).mkdir(parents=True)
+    (prefix / "bin").mkdir()
+    (packages / "cuda_nvrtc/lib/libnvrtc.so.12").symlink_to(nvrtc)
+    (packages / "cublas/lib/libcublas.so.12").symlink_to(os.environ["TSHELL_CUBLAS"])
+    (packages / "cuda_runtime/include/cuda_fp16.h").write_text("#define FROM_PIP 7\n")
+    code = """local x = ts.zeros({1, 1}):to("cuda")
+    ts.gpu.kernel("f", "#include <cuda_fp16.h>\\n__global__ void f(float *x) { *x = FROM_PIP; }")({grid = 1, block = 1}, x)
+    return x:matmul(x):item()"""
+    env = {"TSHELL_SIM_DRIVER": "12040", "TSHELL_CUBLAS": "", "XDG_CACHE_HOME": str(tmp_path)}
+    env[variable] = str(prefix / "bin" if variable == "PATH" else prefix)
+    assert output_of(code, env=env) == "49.0"
+
+
 def kernels_in(cache):
     return sorted((cache / "tshell/kernels").glob("*"))
 
@@ -254,7 +281,7 @@ def assemble(path, folder):
     key, ptx = path.read_bytes().decode().split("\0")[:2]
     source = folder / f"{path.name}.ptx"
     source.write_text(ptx)
-    for target in ("sm_80", "sm_90"):
+    for target in ("sm_75", "sm_80", "sm_90")["#define NEEDS_SM_80" in key :]:
         done = subprocess.run(
             ["ptxas", "-v", f"-arch={target}", source, "-o", source.with_suffix(".cubin")],
             capture_output=True,
@@ -264,6 +291,11 @@ def assemble(path, folder):
         if done.returncode or (spills and "complex" not in key):
             return f"{key}\n{done.stderr}"
     return None
+
+
+def assembly_faults(paths, folder):
+    with ThreadPoolExecutor() as pool:
+        return [fault for fault in pool.map(lambda path: assemble(path, folder), paths) if fault]
 
 
 @pytest.mark.last
@@ -283,14 +315,7 @@ def test_kernels_assemble_without_spills(request, tmp_path):
                 others, 10 * sample, False
             )
         )
-    with ThreadPoolExecutor() as pool:
-        faults = [
-            fault
-            for fault in pool.map(
-                lambda path: assemble(path, tmp_path), {p.name: p for p in hot + others}.values()
-            )
-            if fault
-        ]
+    faults = assembly_faults({p.name: p for p in hot + others}.values(), tmp_path)
     assert not faults, f"{len(faults)} kernels, such as: {faults[0]}"
 
 
@@ -298,11 +323,29 @@ def test_kernels_assemble_without_spills(request, tmp_path):
 def test_the_bundle_runs_in_another_folder(tmp_path):
     subprocess.run(["make", "-s", "-C", Path(TSHELL).parent, "bundle"], check=True)
     archive = Path(TSHELL).parent / "tshell-gpu.tar.xz"
-    assert archive.stat().st_size < 64 << 20
+    assert archive.stat().st_size < 20 << 20
     subprocess.run(["tar", "xf", archive], check=True)
-    small = os.environ | {"SIZE": "small", "SIDE": "64"}
-    printed = subprocess.check_output(["tshell-gpu/run.sh", "check", "bench"], env=small, text=True)
-    assert printed.count(" 0 failed") == 2 and "exp of 8 elements" in printed
+    small = os.environ | {"SIZE": "small", "SLOWER": "10"}
+    parts = ["kernels", "models", "context", "bench"]
+    done = subprocess.run(
+        ["tshell-gpu/run.sh", "results", *parts], env=small, capture_output=True, text=True
+    )
+    summary = Path("results/summary.txt").read_text()
+    assert done.returncode == 0 and done.stdout.endswith(summary), done.stdout
+    assert re.findall(r"^(\w+) +passed", summary, re.M) == parts
+    for row in ("ResNet-50", "MiniLM", "decoder"):
+        assert len(re.findall(f"{row} (float32|float16|quantised).* us", summary)) == 3
+    assert not assembly_faults(kernels_in(Path("tshell-gpu/cache")), tmp_path)
+    # A part that fails leaves the next to run.
+    broken = small | {"TSHELL_CUBLAS": "/nowhere"}
+    done = subprocess.run(
+        ["tshell-gpu/run.sh", "again", "kernels", "context"],
+        env=broken,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and len(re.findall(r"^\w+ +FAILED", done.stdout, re.M)) == 2
+    assert re.search(r" [1-9]\d+ passed, \d+ failed", Path("again/kernels.log").read_text())
     code = "ts.open('tshell-gpu/examples/digits.h5'); ts.linalg.inv({{1}}); ts.fft.fft({1}); return io.open('/proc/self/maps'):read('a')"
     maps = subprocess.check_output(["tshell-gpu/bin/tshell", "-e", code], text=True)
     outside = {

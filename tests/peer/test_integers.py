@@ -11,7 +11,7 @@ import pytest
 from onnx_tools import RANDOM, model_of, node, noise, reference, run, saved
 from test_passes import steps_of
 
-pytestmark = pytest.mark.usefixtures("each_isa", "agrees")
+pytestmark = pytest.mark.usefixtures("each_isa", "agrees", "runs_on_device")
 F = np.float32
 
 

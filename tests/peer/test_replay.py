@@ -56,9 +56,18 @@ def test_indices_on_the_card_are_still_checked():
     assert "index 9 is out of range" in output_of(code, path)
 
 
-def test_integers_on_the_host_are_part_of_the_tape():
+def test_short_tokens_are_replayed_when_they_change():
     path, rounds = lookup(5)
-    assert replays(path, rounds[:1] * 5 + rounds) == 3
+    assert replays(path, rounds) == 3
+
+
+def test_a_mask_that_changes_goes_to_the_card_and_a_shape_does_not():
+    text = "m = Cast<to = 1>(mask) z = Mul(x, m) y = Reshape(z, shape)"
+    rounds = [
+        {"x": noise(20, 6), "mask": np.roll([1, 0, 0, 0, 0, 0], i), "shape": np.array([length, -1])}
+        for i, length in enumerate([4] * 6 + [5] * 4)
+    ]
+    assert replays(written(text, rounds[0]), rounds) == 3
 
 
 def test_a_shape_that_depends_on_values():

@@ -63,6 +63,8 @@ static CUresult locate(const warp *w, const instruction *in, uint32_t lane, uint
     if (at & (size - 1))
         return ptx_fault(w, in, lane, CUDA_ERROR_MISALIGNED_ADDRESS,
                          "a %s of %zu bytes at %#" PRIx64 " is misaligned", verb, size, at);
+    if (w->block->counts_traffic && space <= GLOBAL)
+        sim_touch(at, size);
     if (space == SHARED && races(w, at, size, wanted))
         return ptx_fault(
             w, in, lane, CUDA_ERROR_LAUNCH_FAILED,
@@ -152,6 +154,41 @@ static CUresult convert_address(warp *w, const instruction *in, uint32_t mask) {
     return CUDA_SUCCESS;
 }
 
+// Each of the first 8 lanes names a row of the first matrix, and so on. A lane gets two neighbours
+// of row lane / 4, or with .trans of that column.
+static CUresult load_matrices(warp *w, const instruction *in, uint32_t mask) {
+    enum { SIDE = 8 };
+    if (mask != UINT32_MAX)
+        return ptx_fault(w, in, 0, CUDA_ERROR_LAUNCH_FAILED, "ldmatrix needs a whole warp");
+    instruction row = *in;
+    row.vector = SIDE;
+    uint16_t rows[LANES][SIDE] = {0};
+    for (uint32_t lane = 0; lane < (uint32_t)in->vector * SIDE; lane++) {
+        char *bytes;
+        SIM_TRY(locate(w, &row, lane, operand(w, in, in->vector)[lane], READ, &bytes));
+        if (bytes)
+            memcpy(rows[lane], bytes, sizeof rows[lane]);
+    }
+    for (int matrix = 0; matrix < in->vector; matrix++) {
+        const int top = matrix * SIDE;
+        for (int lane = 0; lane < LANES; lane++) {
+            const int major = lane / 4, minor = lane % 4 * 2;
+            uint64_t *result = &operand(w, in, matrix)[lane];
+            if (in->modifiers & WITH_TRANSPOSE)
+                *result = rows[top + minor][major] | (uint64_t)rows[top + minor + 1][major] << 16;
+            else
+                *result = rows[top + major][minor] | (uint64_t)rows[top + major][minor + 1] << 16;
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+// Threads run one at a time here, so memory is always in order.
+static CUresult fence(warp *w, const instruction *in, uint32_t mask) {
+    (void)w, (void)in, (void)mask;
+    return CUDA_SUCCESS;
+}
+
 CUresult ptx_copy_local(warp *w, const instruction *in, uint32_t mask) {
     EACH_LANE(lane, mask) {
         char *own = w->locals + lane * w->block->module->local_bytes;
@@ -164,4 +201,6 @@ const ptx_row ptx_memory_rows[] = {{"ld", "busf", load},
                                    {"st", "busf", store},
                                    {"cvta", "u", convert_address},
                                    {"atom", "busf", update, .choices = "add min max cas exch"},
+                                   {"ldmatrix", "b", load_matrices, .choices = "x1 x2 x4"},
+                                   {"membar", NULL, fence, .choices = "cta gl sys"},
                                    {0}};

@@ -13,7 +13,12 @@ struct cublasContext {
     struct cublasContext *next;
     CUcontext context; // that it was made in; NULL once it is destroyed
     cudaStream_t stream;
+    const void *workspace;
+    size_t workspace_bytes;
 };
+
+// What the real one takes for itself, in each graph that is captured without a workspace.
+enum { OWN_WORKSPACE_BYTES = 32 << 20, WORKSPACE_ALIGNMENT = 256 };
 
 static bool is_usable(cublasHandle_t handle) {
     CUcontext current;
@@ -31,15 +36,40 @@ typedef struct {
     matrices a, b, c;
     int k, batch;
     double alpha, beta;
-    cudaDataType type;
+    cudaDataType type, result_type;
     bool tf32;
+    const void *workspace;
+    size_t workspace_bytes;
 } product;
 
 static size_t size_of(cudaDataType type) {
-    return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2;
+    switch (type) {
+    case CUDA_R_8I:
+        return 1;
+    case CUDA_R_32F:
+    case CUDA_R_32I:
+        return 4;
+    case CUDA_R_64F:
+        return 8;
+    default:
+        return 2;
+    }
+}
+
+static const char *name_of(cudaDataType type) {
+    static const char *const names[] = {[CUDA_R_8I] = "int8",
+                                        [CUDA_R_16F] = "float16",
+                                        [CUDA_R_16BF] = "bfloat16",
+                                        [CUDA_R_32F] = "float32",
+                                        [CUDA_R_64F] = "float64"};
+    return names[type];
 }
 
 static double get(const char *bytes, size_t at, cudaDataType type) {
+    if (type == CUDA_R_8I)
+        return ((const int8_t *)bytes)[at];
+    if (type == CUDA_R_32I)
+        return ((const int32_t *)bytes)[at];
     if (size_of(type) == 2)
         return (type == CUDA_R_16F ? ts_float16_widen
                                    : ts_bfloat16_widen)(((const uint16_t *)bytes)[at]);
@@ -50,17 +80,19 @@ static void put(char *bytes, size_t at, cudaDataType type, double value) {
     if (size_of(type) == 2)
         ((uint16_t *)bytes)[at] =
             (type == CUDA_R_16F ? ts_float16_narrow : ts_bfloat16_narrow)((float)value);
+    else if (type == CUDA_R_32I)
+        ((int32_t *)bytes)[at] = (int32_t)value;
     else if (type == CUDA_R_64F)
         ((double *)bytes)[at] = value;
     else
         ((float *)bytes)[at] = (float)value;
 }
 
-static char *locate(CUcontext context, const product *p, matrices x, int index) {
+static char *locate(CUcontext context, cudaDataType type, matrices x, int index) {
     size_t span = (size_t)(x.columns - 1) * (size_t)x.leading + (size_t)x.rows;
     return sim_library_resolve(
-        context, (const char *)x.data + index * x.batch_stride * (long long)size_of(p->type),
-        span * size_of(p->type));
+        context, (const char *)x.data + index * x.batch_stride * (long long)size_of(type),
+        span * size_of(type));
 }
 
 static double entry(const product *p, const matrices *x, const char *bytes, size_t row,
@@ -72,11 +104,22 @@ static double entry(const product *p, const matrices *x, const char *bytes, size
     return p->tf32 ? ts_float_of_bits((ts_float_bits((float)value) + 0x1000) & ~0x1fffU) : value;
 }
 
+static size_t elements_of(matrices x) {
+    return (size_t)x.rows * (size_t)x.columns;
+}
+
 static CUresult multiply(CUcontext context, void *data) {
     const product *p = data;
+    if (p->workspace && !sim_library_resolve(context, p->workspace, p->workspace_bytes)) {
+        fputs("simulated cuBLAS: its workspace has been freed\n", stderr);
+        return CUDA_ERROR_ILLEGAL_ADDRESS;
+    }
+    size_t bytes = (elements_of(p->a) + elements_of(p->b)) * size_of(p->type) +
+                   elements_of(p->c) * size_of(p->result_type);
+    sim_library_trace("product", name_of(p->type), bytes * (size_t)p->batch);
     for (int index = 0; index < p->batch; index++) {
-        char *a = locate(context, p, p->a, index), *b = locate(context, p, p->b, index),
-             *c = locate(context, p, p->c, index);
+        char *a = locate(context, p->type, p->a, index), *b = locate(context, p->type, p->b, index),
+             *c = locate(context, p->result_type, p->c, index);
         if (!a || !b || !c)
             return fputs("simulated cuBLAS: a matrix leaves the device's memory\n", stderr),
                    CUDA_ERROR_ILLEGAL_ADDRESS;
@@ -86,8 +129,8 @@ static CUresult multiply(CUcontext context, void *data) {
             double total = 0;
             for (size_t step = 0; step < (size_t)p->k; step++)
                 total += entry(p, &p->a, a, row, step) * entry(p, &p->b, b, step, column);
-            put(c, at, p->type,
-                p->alpha * total + (p->beta == 0 ? 0 : p->beta * get(c, at, p->type)));
+            put(c, at, p->result_type,
+                p->alpha * total + (p->beta == 0 ? 0 : p->beta * get(c, at, p->result_type)));
         }
     }
     return CUDA_SUCCESS;
@@ -108,6 +151,13 @@ static bool is_supported(cudaDataType type, cublasComputeType_t compute) {
            (compute == CUBLAS_COMPUTE_64F && type == CUDA_R_64F);
 }
 
+// The manual wants both operands of int8 in whole words, and its fast kernels want A transposed.
+static bool suits_int8(const product *p) {
+    uintptr_t bits = (uintptr_t)p->a.data | (uintptr_t)p->b.data | (uintptr_t)p->a.leading |
+                     (uintptr_t)p->b.leading | (uintptr_t)p->k | (uintptr_t)p->c.rows;
+    return bits % 4 == 0 && p->a.transposed && !p->b.transposed;
+}
+
 SIM_EXPORT cublasStatus_t cublasGemmStridedBatchedEx(
     cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int m, int n, int k,
     const void *alpha, const void *A, cudaDataType Atype, int lda, long long strideA, const void *B,
@@ -116,10 +166,11 @@ SIM_EXPORT cublasStatus_t cublasGemmStridedBatchedEx(
     cublasGemmAlgo_t algo) {
     if (!is_usable(handle))
         return CUBLAS_STATUS_NOT_INITIALIZED;
-    if (Atype != Ctype || Btype != Ctype || !is_supported(Ctype, computeType) ||
-        algo != CUBLAS_GEMM_DEFAULT)
+    bool is_int8 = Atype == CUDA_R_8I && Ctype == CUDA_R_32I && computeType == CUBLAS_COMPUTE_32I;
+    bool is_float = Atype == Ctype && is_supported(Ctype, computeType);
+    if (Atype != Btype || !(is_int8 || is_float) || algo != CUBLAS_GEMM_DEFAULT)
         return CUBLAS_STATUS_NOT_SUPPORTED;
-    cudaDataType scalars = Ctype == CUDA_R_64F ? CUDA_R_64F : CUDA_R_32F;
+    cudaDataType scalars = size_of(Ctype) == 2 ? CUDA_R_32F : Ctype;
     product wanted = {stored(A, transa, m, k, lda, strideA),
                       stored(B, transb, k, n, ldb, strideB),
                       stored(C, CUBLAS_OP_N, m, n, ldc, strideC),
@@ -127,8 +178,15 @@ SIM_EXPORT cublasStatus_t cublasGemmStridedBatchedEx(
                       batchCount,
                       get(alpha, 0, scalars),
                       get(beta, 0, scalars),
+                      Atype,
                       Ctype,
-                      computeType == CUBLAS_COMPUTE_32F_FAST_TF32};
+                      computeType == CUBLAS_COMPUTE_32F_FAST_TF32,
+                      handle->workspace,
+                      handle->workspace_bytes};
+    if (is_int8 && !suits_int8(&wanted))
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (!handle->workspace && sim_library_is_capturing(handle->stream))
+        sim_library_trace("allocate", "cublas", OWN_WORKSPACE_BYTES);
     if (m < 1 || n < 1 || k < 1 || batchCount < 1 || lda < wanted.a.rows || ldb < wanted.b.rows ||
         ldc < m || !strideA || !strideB || !strideC || (batchCount > 1 && llabs(strideC) < m))
         return CUBLAS_STATUS_INVALID_VALUE;
@@ -153,6 +211,7 @@ SIM_EXPORT cublasStatus_t cublasCreate(cublasHandle_t *handle) {
     CUcontext context;
     if (sim_library_enter(&context))
         return CUBLAS_STATUS_NOT_INITIALIZED;
+    sim_library_start();
     if (!(*handle = calloc(1, sizeof **handle)))
         return CUBLAS_STATUS_ALLOC_FAILED;
     (*handle)->next = all, (*handle)->context = context;
@@ -163,6 +222,15 @@ SIM_EXPORT cublasStatus_t cublasCreate(cublasHandle_t *handle) {
 
 SIM_EXPORT cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
     handle->stream = stream;
+    handle->workspace = NULL; // as the manual says
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+SIM_EXPORT cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace, size_t bytes) {
+    if ((uintptr_t)workspace % WORKSPACE_ALIGNMENT)
+        return CUBLAS_STATUS_INVALID_VALUE;
+    handle->workspace = workspace;
+    handle->workspace_bytes = bytes;
     return CUBLAS_STATUS_SUCCESS;
 }
 

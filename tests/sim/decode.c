@@ -32,11 +32,12 @@ static bool add_flag(instruction *in, const char *word, size_t length) {
     static const struct {
         const char *name;
         int bits;
-    } flags[] = {{"ftz", WITH_FTZ},       {"sat", WITH_SAT},
-                 {"hi", WITH_HIGH},       {"wide", WITH_WIDE},
-                 {"cc", WITH_CARRY},      {"to", WITH_TO},
-                 {"l", WITH_LEFT},        {"clamp", WITH_CLAMP},
-                 {"approx", WITH_APPROX}, {"shiftamt", WITH_SHIFT_AMOUNT}};
+    } flags[] = {{"ftz", WITH_FTZ},        {"sat", WITH_SAT},
+                 {"hi", WITH_HIGH},        {"wide", WITH_WIDE},
+                 {"cc", WITH_CARRY},       {"to", WITH_TO},
+                 {"l", WITH_LEFT},         {"clamp", WITH_CLAMP},
+                 {"approx", WITH_APPROX},  {"shiftamt", WITH_SHIFT_AMOUNT},
+                 {"trans", WITH_TRANSPOSE}};
     for (int i = 0; i < SIM_COUNT(flags); i++)
         if (is(word, length, flags[i].name))
             return in->modifiers |= flags[i].bits, true;
@@ -49,7 +50,10 @@ static bool add_modifier(instruction *in, const ptx_row *row, const char *word, 
     static const ptx_space spaces[] = {GLOBAL, GLOBAL, SHARED, LOCAL, PARAMETERS};
     ptx_type type = ptx_type_named(word, length);
     int at;
-    if (type.kind)
+    bool is_mma = strcmp(row->name, "mma") == 0;
+    if (is_mma && is(word, length, "bf16"))
+        in->modifiers |= WITH_BFLOAT;
+    else if (type.kind)
         *(in->type.kind ? &in->source : &in->type) = type;
     else if ((at = place_in(row->choices, word, length)) >= 0)
         in->choice = at;
@@ -57,8 +61,10 @@ static bool add_modifier(instruction *in, const ptx_row *row, const char *word, 
         in->rounding = roundings[at % 4], in->modifiers |= at >= 4 ? WITH_INTEGRAL : 0;
     else if ((at = place_in("global const shared local param", word, length)) >= 0)
         in->space = spaces[at];
+    else if (is_mma)
+        return place_in("sync aligned row col", word, length) >= 0;
     else
-        return place_in("v2 v4", word, length) >= 0 || add_flag(in, word, length);
+        return place_in("v2 v4 m8n8", word, length) >= 0 || add_flag(in, word, length);
     return true;
 }
 
@@ -83,7 +89,7 @@ static bool try_row(const ptx_row *row, const char *at, const char *end, instruc
 
 bool ptx_decode(const char *text, size_t length, instruction *in) {
     static const ptx_row *const tables[] = {ptx_integer_rows, ptx_real_rows, ptx_memory_rows,
-                                            ptx_control_rows};
+                                            ptx_control_rows, ptx_matrix_rows};
     const char *dot = memchr(text, '.', length), *end = text + length;
     dot = dot ? dot : end;
     for (int i = 0; i < SIM_COUNT(tables); i++)

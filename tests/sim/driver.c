@@ -13,10 +13,11 @@
 
 #include "tests/sim/sim.h"
 
-enum { MOST_DEVICES = 16, FUTURE_ARCHITECTURE = 990, PROCESSORS = 4 };
+enum { MOST_DEVICES = 16, FUTURE_ARCHITECTURE = 990, PROCESSORS = 4, DEEPEST_STACK = 16 };
 
-static struct CUctx_st contexts[MOST_DEVICES];
-static _Thread_local CUcontext current;
+static struct CUctx_st primaries[MOST_DEVICES], *created;
+static _Thread_local CUcontext current, beneath[DEEPEST_STACK];
+static _Thread_local int depth; // of those beneath the current one
 static _Atomic bool initialized, forked;
 
 CUresult sim_refuse(CUresult result, const char *format, ...) {
@@ -153,39 +154,109 @@ SIM_EXPORT CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     return check_device(device);
 }
 
-static void log_context(CUdevice device) {
+static void log_context(CUcontext changed) {
     FILE *log = getenv("TSHELL_SIM_LOG") ? fopen(getenv("TSHELL_SIM_LOG"), "ae") : NULL;
-    if (log) {
-        fprintf(log, "%d %ld %d\n", getpid(), card_of(device), contexts[device].users > 0);
-        fclose(log);
-    }
+    if (!log)
+        return;
+    bool has_any = primaries[changed->device].users > 0;
+    for (CUcontext context = created; context; context = context->next)
+        has_any |= context->device == changed->device && context->users > 0;
+    fprintf(log, "%d %ld %d\n", getpid(), card_of(changed->device), has_any);
+    fclose(log);
 }
 
-SIM_EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+// A kernel's fault lasts as long as the process.
+static CUresult check_health(CUdevice device) {
     SIM_TRY(check_device(device));
-    SIM_TRY(contexts[device].fault); // which lasts as long as the process
-    *context = &contexts[device];
-    contexts[device].users++;
-    log_context(device);
-    return CUDA_SUCCESS;
+    for (CUcontext context = created; context; context = context->next)
+        if (context->device == device)
+            SIM_TRY(context->fault);
+    return primaries[device].fault;
 }
 
-// What was not freed would stay for as long as another library used the context.
-SIM_EXPORT CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
-    SIM_TRY(check_device(device));
-    struct CUctx_st *context = &contexts[device];
-    if (context->users == 0 ||
-        (context->fault == CUDA_SUCCESS && (context->used_bytes || context->objects)))
+// A real driver would free what is left, but a program that counts on that has lost track of it.
+static CUresult release(CUcontext context) {
+    bool is_in_use = context->fault == CUDA_SUCCESS && (context->used_bytes || context->objects);
+    if (context->users == 0 || (context->users == 1 && is_in_use))
         return sim_refuse(
             CUDA_ERROR_INVALID_CONTEXT,
             "a context is released with %zu bytes and %d objects in it, by one of %d users",
             context->used_bytes, context->objects, context->users);
     context->users--;
-    log_context(device);
+    log_context(context);
     return CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    SIM_TRY(check_health(device));
+    *context = &primaries[device];
+    (*context)->device = device;
+    (*context)->is_primary = true;
+    (*context)->users++;
+    log_context(*context);
+    return CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+    SIM_TRY(check_device(device));
+    return release(&primaries[device]);
+}
+
+void sim_library_start(void) {
+    static bool has_reference[MOST_DEVICES];
+    if (current && current->is_primary && !has_reference[current->device]) {
+        has_reference[current->device] = true;
+        current->users++;
+    }
 }
 
 SIM_EXPORT CUresult cuCtxSetCurrent(CUcontext context) {
     current = context;
     return check_process();
+}
+
+SIM_EXPORT CUresult cuCtxGetCurrent(CUcontext *context) {
+    *context = current;
+    return check_process();
+}
+
+SIM_EXPORT CUresult cuCtxPushCurrent(CUcontext context) {
+    SIM_TRY(check_process());
+    if (!context || depth == DEEPEST_STACK)
+        return sim_refuse(CUDA_ERROR_INVALID_VALUE, "no context is pushed, or too many are");
+    beneath[depth++] = current;
+    current = context;
+    return CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuCtxPopCurrent(CUcontext *context) {
+    SIM_TRY(check_process());
+    if (!current)
+        return sim_refuse(CUDA_ERROR_INVALID_CONTEXT, "the thread has no context to pop");
+    if (context)
+        *context = current;
+    current = depth > 0 ? beneath[--depth] : NULL;
+    return CUDA_SUCCESS;
+}
+
+SIM_EXPORT CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
+
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {
+    SIM_TRY(check_health(device));
+    if (flags)
+        return sim_refuse(CUDA_ERROR_NOT_SUPPORTED, "flags for a context are not simulated");
+    *context = sim_new(1, sizeof **context);
+    **context = (struct CUctx_st){.next = created, .device = device, .users = 1};
+    created = *context;
+    log_context(*context);
+    return cuCtxPushCurrent(*context);
+}
+
+SIM_EXPORT CUresult cuCtxDestroy(CUcontext context) {
+    SIM_TRY(check_process());
+    if (context->is_primary)
+        return sim_refuse(CUDA_ERROR_INVALID_CONTEXT, "a primary context is destroyed");
+    if (current == context)
+        cuCtxPopCurrent(NULL);
+    return release(context);
 }

@@ -6,13 +6,14 @@
 
 #include "tests/sim/sim.h"
 
-enum { GUARD_BYTES = 1 << 16 };
+enum { GUARD_BYTES = 1 << 16, SECTOR_BYTES = 32 };
 
 typedef struct {
     CUdeviceptr address;
     size_t size;
     char *bytes;
     CUcontext context; // NULL for pinned host memory
+    uint32_t *touched; // for each sector, the period in which it last was
 } allocation;
 
 static allocation *allocations; // by address
@@ -48,6 +49,26 @@ char *sim_resolve(CUcontext context, CUdeviceptr address, size_t size) {
     return a && a->context == context ? a->bytes + (address - a->address) : NULL;
 }
 
+static uint32_t period = 1;
+static size_t traffic;
+
+void sim_touch(CUdeviceptr address, size_t size) {
+    allocation *a = find(address, size);
+    if (!a->touched)
+        a->touched = sim_new(a->size / SECTOR_BYTES + 1, sizeof *a->touched);
+    uint32_t *sector = &a->touched[(address - a->address) / SECTOR_BYTES];
+    if (*sector != period)
+        traffic += SECTOR_BYTES;
+    *sector = period;
+}
+
+size_t sim_take_traffic(void) {
+    size_t taken = traffic;
+    traffic = 0;
+    period++;
+    return taken;
+}
+
 char *sim_library_resolve(CUcontext context, const void *address, size_t size) {
     return sim_resolve(context, (uintptr_t)address, size);
 }
@@ -74,6 +95,7 @@ SIM_EXPORT CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
     if (size == 0)
         return sim_refuse(CUDA_ERROR_INVALID_VALUE, "an allocation of 0 bytes");
     SIM_TRY(sim_reserve(context, size));
+    sim_trace("allocate", "-", size);
     if ((*address = sim_allocate(context, size)))
         return CUDA_SUCCESS;
     context->used_bytes -= size;
@@ -82,6 +104,7 @@ SIM_EXPORT CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
 
 static void remove_allocation(allocation *a) {
     free(a->bytes);
+    free(a->touched);
     memmove(a, a + 1, (size_t)(allocations + --count - a) * sizeof *a);
 }
 
@@ -95,6 +118,7 @@ SIM_EXPORT CUresult cuMemFree(CUdeviceptr address) {
         return sim_refuse(CUDA_ERROR_INVALID_VALUE, "%#llx is freed, and is no allocation",
                           address);
     context->used_bytes -= a->size;
+    sim_trace("free", "-", a->size);
     munmap((void *)(uintptr_t)address, a->size + GUARD_BYTES);
     remove_allocation(a);
     return CUDA_SUCCESS;
@@ -140,6 +164,12 @@ static CUresult run_copy(CUcontext context, void *data) {
     if (from && (uintptr_t)from < (uintptr_t)to + c->size &&
         (uintptr_t)to < (uintptr_t)from + c->size)
         return sim_refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "a copy overlaps itself");
+    if (c->to_host)
+        sim_trace("download", "-", c->size);
+    else if (c->from_host)
+        sim_trace("upload", "-", c->size);
+    else
+        sim_trace("copy", "-", from ? 2 * c->size : c->size);
     if (from)
         memcpy(to, from, c->size);
     else

@@ -7,7 +7,7 @@
 
 #include "tests/sim/sim.h"
 
-enum { LANES = 32, MOST_OPERANDS = 8 };
+enum { LANES = 32, MOST_OPERANDS = 14 };
 
 // Where dynamic shared memory starts, which is past the most that a kernel may declare.
 enum { DYNAMIC_SHARED = 48 << 10 };
@@ -50,6 +50,8 @@ enum {
     WITH_CLAMP = 256,
     WITH_APPROX = 512,
     WITH_SHIFT_AMOUNT = 1024,
+    WITH_TRANSPOSE = 2048,
+    WITH_BFLOAT = 4096,
 };
 
 typedef struct warp warp;
@@ -121,6 +123,8 @@ typedef struct {
     char *shared;
     shared_history *history;
     uint32_t epoch; // goes up at each barrier
+    bool counts_traffic, has_broken_mma;
+    bool has_used_float64;
 } block;
 
 struct warp {
@@ -170,7 +174,8 @@ typedef struct {
 } ptx_row;
 
 // Each ends with an empty row.
-extern const ptx_row ptx_integer_rows[], ptx_real_rows[], ptx_memory_rows[], ptx_control_rows[];
+extern const ptx_row ptx_integer_rows[], ptx_real_rows[], ptx_memory_rows[], ptx_control_rows[],
+    ptx_matrix_rows[];
 
 // For calls: copies `offset` bytes of local memory, to the first operand from the second.
 CUresult ptx_copy_local(warp *w, const instruction *in, uint32_t mask);

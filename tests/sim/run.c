@@ -123,6 +123,7 @@ static CUresult run_lanes(warp *w, uint32_t mask, int place, int limit) {
         const instruction *in = &code[place];
         uint32_t active = guarded(w, in, mask);
         if (active && in->flow == FLOW_NEXT) {
+            w->block->has_used_float64 |= in->type.kind == 'f' && in->type.bits == 64 && in->real;
             SIM_TRY(in->action(w, in, active));
         } else if (active == mask && in->flow == FLOW_BRANCH) {
             place = in->target - 1;
@@ -206,6 +207,8 @@ CUresult ptx_run(CUfunction kernel, const unsigned *grid, const unsigned *size,
     size_t shared_bytes = dynamic_bytes ? DYNAMIC_SHARED + dynamic_bytes : m->shared_bytes;
     block b = {m, parameters, dynamic_bytes, sim_new(shared_bytes, 1),
                sim_new(shared_bytes, sizeof(shared_history))};
+    b.counts_traffic = sim_is_tracing();
+    b.has_broken_mma = sim_setting("TSHELL_SIM_BROKEN_MMA", 0);
     warp warps[LANES];
     int count = (int)((size[0] * size[1] * size[2] + LANES - 1) / LANES);
     for (int i = 0; i < count; i++)
@@ -223,6 +226,9 @@ CUresult ptx_run(CUfunction kernel, const unsigned *grid, const unsigned *size,
         free(warps[i].registers);
         free(warps[i].locals);
     }
+    char name[sizeof kernel->name + 16];
+    snprintf(name, sizeof name, "%s%s", kernel->name, b.has_used_float64 ? ":float64" : "");
+    sim_trace("kernel", name, sim_take_traffic());
     free(b.shared);
     free(b.history);
     return result;

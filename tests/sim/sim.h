@@ -31,6 +31,9 @@ void *sim_append(void *array, int *count, size_t size);
 #define SIM_APPEND(array, count) sim_append(&(array), &(count), sizeof *(array))
 
 struct CUctx_st {
+    struct CUctx_st *next; // those that were created are all kept, also once they are destroyed
+    CUdevice device;
+    bool is_primary;
     int users;
     int objects; // streams, events, graphs, modules, pinned blocks and cuBLAS handles
     size_t used_bytes;
@@ -61,7 +64,24 @@ char *sim_resolve(CUcontext context, CUdeviceptr address, size_t size);
 typedef CUresult (*sim_work)(CUcontext context, void *data);
 CUresult sim_enqueue(CUstream stream, sim_work work, void *data);
 
-// For the stand-in cuBLAS.
+// trace.c
+
+// Whether TSHELL_SIM_TRACE names a file, which then gets a line for all that the card does.
+bool sim_is_tracing(void);
+void sim_trace(const char *event, const char *detail, size_t bytes);
+
+// The bytes of device memory that have been touched since the last call, in whole sectors. Each
+// counts once, as if the cache were large and were emptied between kernels.
+void sim_touch(CUdeviceptr address, size_t size);
+size_t sim_take_traffic(void);
+
+// For the stand-ins of the toolkit's libraries.
+
+// What the CUDA runtime does inside each of them: if the thread's context is a primary one, it
+// takes a reference to that, and never gives it back.
+SIM_EXPORT void sim_library_start(void);
+SIM_EXPORT void sim_library_trace(const char *event, const char *detail, size_t bytes);
+SIM_EXPORT bool sim_library_is_capturing(CUstream stream);
 SIM_EXPORT CUresult sim_library_enter(CUcontext *context);
 SIM_EXPORT CUresult sim_library_enqueue(CUstream stream, sim_work work, void *data);
 SIM_EXPORT char *sim_library_resolve(CUcontext context, const void *address, size_t size);

@@ -50,6 +50,12 @@ static CUresult advance(CUstream stream, uint64_t place) {
     return stream->context->fault;
 }
 
+static CUresult wait_for(CUstream stream, uint64_t place) {
+    CUresult result = advance(stream, place);
+    sim_trace("wait", "-", 0);
+    return result;
+}
+
 static CUresult check_stream(CUstream stream) {
     CUcontext context;
     SIM_TRY(sim_enter(&context));
@@ -79,6 +85,10 @@ CUresult sim_library_enter(CUcontext *context) {
     return sim_enter(context);
 }
 
+bool sim_library_is_capturing(CUstream stream) {
+    return stream && stream->capture;
+}
+
 CUresult sim_library_enqueue(CUstream stream, sim_work work, void *data) {
     return sim_enqueue(stream, work, data);
 }
@@ -106,7 +116,7 @@ SIM_EXPORT CUresult cuStreamSynchronize(CUstream stream) {
     if (stream == CU_STREAM_LEGACY) // nothing can be put into it here
         return sim_enter(&(CUcontext){NULL});
     SIM_TRY(check_stream(stream));
-    return advance(stream, stream->given);
+    return wait_for(stream, stream->given);
 }
 
 SIM_EXPORT CUresult cuEventCreate(CUevent *event, unsigned flags) {
@@ -140,7 +150,7 @@ SIM_EXPORT CUresult cuEventRecord(CUevent event, CUstream stream) {
 SIM_EXPORT CUresult cuEventSynchronize(CUevent event) {
     if (!event->context)
         return sim_refuse(CUDA_ERROR_INVALID_HANDLE, "the event has been destroyed");
-    return event->stream ? advance(event->stream, event->place) : CUDA_SUCCESS;
+    return event->stream ? wait_for(event->stream, event->place) : CUDA_SUCCESS;
 }
 
 SIM_EXPORT CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
@@ -198,8 +208,10 @@ SIM_EXPORT CUresult cuGraphExecDestroy(CUgraphExec ready) {
 static CUresult run_graph(CUcontext context, void *data) {
     CUgraph graph = *(CUgraph *)data;
     CUresult result = CUDA_SUCCESS;
+    sim_trace("graph", "-", 0);
     for (const task *t = graph->first; t && result == CUDA_SUCCESS; t = t->next)
         result = t->work(context, t->data);
+    sim_trace("end", "-", 0);
     let_go(graph);
     return result;
 }

@@ -183,6 +183,9 @@ local function of_labels(log_p, labels, settings)
   end
   local weights = along_classes(settings.weight, log_p, axis)
   labels = core.cast(labels, "int64")
+  if labels.device ~= log_p.device then
+    labels = core.to(labels, log_p.device)
+  end
   local is_counted = op.not_equal(labels, settings.ignore_index or IGNORED)
   labels = op.where(is_counted, labels, 0)
   require_between("the labels", labels, 0, log_p.shape[axis] - 1)

@@ -57,15 +57,19 @@ function Objective:predict(inputs)
 end
 
 -- This rank's share of a batch, in pieces that the net takes at once. Each has its `count` of samples.
-function Objective:pieces(columns, count)
+function Objective:pieces(columns, count, is_for_loss)
   local first = count * dist.rank() // dist.size()
   local past = count * (dist.rank() + 1) // dist.size()
   local pieces = {}
   for start = first, past - 1, self.micro_batch or count do
     local stop = math.min(start + (self.micro_batch or count), past)
     local piece = samples.map(columns, function(column)
+      local is_labels = rawequal(column, columns.targets) and column.dtype:find("int")
       if stop - start < count then
         column = core.slice(column, 0, start, stop)
+      end
+      if is_for_loss and self.takes_host_labels and is_labels then
+        return column
       end
       return core.to(column, self.device)
     end)
@@ -95,7 +99,7 @@ end
 ---@return table
 function Objective:gradients(columns, count)
   local total, sums = 0.0, {}
-  for _, piece in ipairs(self:pieces(columns, count)) do
+  for _, piece in ipairs(self:pieces(columns, count, true)) do
     local loss, gradients = self.differentiate(self.net, piece)
     total = total + loss * (piece.count / count)
     for name, g in pairs(gradients) do
@@ -153,6 +157,8 @@ return function(net, options)
     text.fail("there is nothing to train: it has no weights of floats. Train a model before it is quantised")
   end
   self.device = first.value.device
+  -- The range of labels is checked at each step, for which the host would have to wait for a card.
+  self.takes_host_labels = options.loss == ts.cross_entropy
   if is_model(net) then
     self.output = output_of(net, options.output, options.loss)
     self.micro_batch = self.micro_batch or fixed_batch(net)
