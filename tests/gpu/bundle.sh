@@ -11,8 +11,8 @@ top=$scratch/tshell-gpu
 mkdir -p "$top"/{bin,lib/tshell,tests}
 cp tshell "$top/bin"
 # Only the modules that its parts use.
-cp modules/.libs/{cuda,codecs,fftw,hdf5,lapack,openmp,zip}.so modules/.libs/{loops,integer}-*.so \
-  modules/*-helper "$top/lib/tshell"
+cp modules/.libs/{cuda,codecs,fftw,lapack,openmp,zip}.so modules/.libs/{loops,integer}-*.so \
+  "$top/lib/tshell"
 cp -r "$source"/{bench,examples,pyproject.toml,tests/gpu/run.sh} "$top"
 cp -r "$source"/tests/{gpu,peer} "$top/tests"
 find "$top" -name __pycache__ -prune -exec rm -r {} +
@@ -25,8 +25,6 @@ ldd "$top"/bin/tshell "$top"/lib/tshell/* | awk '$2 == "=>" {print $3}' | sort -
 # RPATH and not RUNPATH, so that it also holds for the libraries that those need in turn.
 # shellcheck disable=SC2016
 patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$top/bin/tshell"
-# shellcheck disable=SC2016
-patchelf --force-rpath --set-rpath '$ORIGIN/..' "$top"/lib/tshell/*-helper
 for library in "$top"/lib/*.so* "$top"/lib/tshell/*.so; do
   [[ -z $(patchelf --print-rpath "$library") ]] || patchelf --remove-rpath "$library"
 done

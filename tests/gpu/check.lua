@@ -17,7 +17,7 @@ local given = {
   filters = ts.randn({ 16, 8, 3, 3 }),
   heads = ts.randn({ 2, 3, N // 4 + 30, 72 }),
   tiles = ts.randn({ large and 70000 or 70, 2, 3 }), -- more than the second axis of a grid takes
-  digits = ts.open(examples .. "/digits.h5").images["0:4"],
+  digits = ts.randint(0, 17, { 4, 8, 8 }, "uint8"),
 }
 
 given.halves = given.heads[":1, :1"]:astype("float16")

@@ -346,7 +346,7 @@ def test_the_bundle_runs_in_another_folder(tmp_path):
     )
     assert done.returncode == 1 and len(re.findall(r"^\w+ +FAILED", done.stdout, re.M)) == 2
     assert re.search(r" [1-9]\d+ passed, \d+ failed", Path("again/kernels.log").read_text())
-    code = "ts.open('tshell-gpu/examples/digits.h5'); ts.linalg.inv({{1}}); ts.fft.fft({1}); return io.open('/proc/self/maps'):read('a')"
+    code = "ts.save('a.npz', {a = ts.ones(1)}); ts.linalg.inv({{1}}); ts.fft.fft({1}); return io.open('/proc/self/maps'):read('a')"
     maps = subprocess.check_output(["tshell-gpu/bin/tshell", "-e", code], text=True)
     outside = {
         name for name in re.findall(r"/\S+\.so\S*", maps) if not name.startswith(str(tmp_path))
