@@ -7,10 +7,6 @@
 #include "gpu/kernels/attention.cuh"
 #include "gpu/kernels/mma.cuh"
 
-// Left to itself, the assembler spills a few registers to fit one more block.
-#undef BOUNDS
-#define BOUNDS __launch_bounds__(TS_GPU_BLOCK, 1)
-
 constexpr int KEYS = 64, DEPTH = 16 * STEPS;
 
 typedef ELEMENT tile[KEYS][DEPTH + ROW_PADDING];

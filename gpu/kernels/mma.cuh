@@ -6,6 +6,10 @@
 // A row in shared memory is padded by 16 bytes, so that eight rows lie in different banks.
 constexpr int ROW_PADDING = 8;
 
+// Left to itself, the assembler spills a few registers to fit one more block.
+#undef BOUNDS
+#define BOUNDS __launch_bounds__(TS_GPU_BLOCK, 1)
+
 typedef pack<ELEMENT, 8> chunk;
 typedef pack<ELEMENT, 2> pair;
 

@@ -3,6 +3,10 @@
 typedef computed<ELEMENT> T;
 typedef pack<ELEMENT, VECTOR> vector;
 
+// Left to itself, the assembler spills a few registers to fit one more block.
+#undef BOUNDS
+#define BOUNDS __launch_bounds__(TS_GPU_BLOCK, 2)
+
 // Folds term(element) over the row.
 template <class A, class Term, class Join>
 inline A fold(const vector *row, int64 length, A total, Term term, Join join) {
@@ -13,8 +17,22 @@ inline A fold(const vector *row, int64 length, A total, Term term, Join join) {
     return across(TEAM - 1, total, join);
 }
 
-template <class Term> inline TOTAL sum(const vector *row, int64 length, Term term) {
-    return fold(row, length, (TOTAL)0, term, [](TOTAL a, TOTAL b) { return a + b; });
+template <class Total, class Term> inline Total sum(const vector *row, int64 length, Term term) {
+    return fold(row, length, (Total)0, term, [](Total a, Total b) { return a + b; });
+}
+
+// Gives the variance plus epsilon, and sets *mean.
+template <class Total>
+inline Total spread_of(const ts_gpu_normalize &p, const vector *row, int64 length, T *mean) {
+    T centre = 0;
+#ifdef LAYER_NORM
+    // What the first mean misses is small, and so is summed well even in float32.
+    const T rough = sum<Total>(row, length, [](T a) { return a; }) / p.width;
+    centre = rough + sum<Total>(row, length, [=](T a) { return (Total)a - rough; }) / p.width;
+#endif
+    *mean = centre;
+    const auto square = [=](T a) { return (Total)(a - centre) * (a - centre); };
+    return sum<Total>(row, length, square) / p.width + (Total)p.epsilon;
 }
 
 // Each thread later reads only what it has written itself.
@@ -41,22 +59,18 @@ KERNEL(ts_gpu_normalize) {
 #if defined(SOFTMAX) || defined(LOG_SOFTMAX)
     const T most = fold(
         in, length, lowest<T>(), [](T a) { return a; }, [](T a, T b) { return LARGER(a, b); });
-    const TOTAL total = sum(in, length, [=](T a) { return exp(a - most); });
+    const TOTAL total = sum<TOTAL>(in, length, [=](T a) { return exp(a - most); });
 #ifdef SOFTMAX
     const auto result = [=, scale = (T)(1 / total)](T a) { return exp(a - most) * scale; };
 #else
     const auto result = [=, shift = (T)log(total)](T a) { return a - most - shift; };
 #endif
 #else
-#ifdef LAYER_NORM
-    // What the first mean misses is small, and so is summed well even in float32.
-    const T rough = sum(in, length, [](T a) { return a; }) / p.width;
-    const T mean = rough + sum(in, length, [=](T a) { return a - rough; }) / p.width;
-#else
-    const T mean = 0;
-#endif
-    const TOTAL squares = sum(in, length, [=](T a) { return (TOTAL)(a - mean) * (a - mean); });
-    const T scale = rsqrt(squares / p.width + (TOTAL)p.epsilon);
+    T mean;
+    const TOTAL spread = spread_of<TOTAL>(p, in, length, &mean);
+    T scale = rsqrt(spread);
+    if (same<TOTAL, float> && !(spread > 0x1p-100F && spread < INFINITY)) // squares out of range
+        scale = rsqrt(spread_of<double>(p, in, length, &mean));
     const auto result = [=](T a) { return (a - mean) * scale; };
 #endif
     for (int64 i = threadIdx.x % TEAM; i < length; i += TEAM) {

@@ -11,6 +11,10 @@
 #include "gpu/kernels/rotate.cuh"
 #include "tensor/core/token.h"
 
+// Left to itself, the assembler spills a few registers to fit one more block.
+#undef BOUNDS
+#define BOUNDS __launch_bounds__(TS_GPU_BLOCK, 1)
+
 constexpr int EACH = 8, WIDTH = EACH * LANES, TEAMS = TS_GPU_BLOCK / LANES, SHORTEST_SPLIT = 64;
 enum { QUERY, KEY, VALUE };
 

@@ -5,6 +5,7 @@
 #   run.sh RESULTS-FOLDER [PART...]
 #
 # Each part writes PART.log there, and runs whatever has become of the others. summary.txt comes last.
+# shellcheck disable=SC2317 # the parts are called by name
 set -uo pipefail
 
 # Each part with its limit in seconds, in the order in which they run.

@@ -293,3 +293,50 @@ def test_transforms_and_factors_stay_on_the_card():
     got = np.load("out.npz")
     assert_close(got["spectrum"], np.fft.rfft(got["x"]), 1e-12)
     assert_close(got["inverse"], np.linalg.inv(got["x"]), 1e-12)
+
+
+LLAMA = """os.execute("mkdir llama")
+assert(io.open("llama/config.json", "w")):write([[{"model_type": "llama", "hidden_size": 64,
+  "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}]]):close()
+local weights = {}
+local function add(name, shape) weights[name .. ".weight"] = (ts.randn(shape) / 4):astype("bfloat16") end
+add("model.embed_tokens", {50, 64}); add("lm_head", {50, 64}); add("model.norm", {64})
+for layer = 0, 1 do
+  local at = ("model.layers.%%d."):format(layer)
+  add(at .. "input_layernorm", {64}); add(at .. "post_attention_layernorm", {64})
+  for name, rows in pairs({q = 64, k = 32, v = 32, o = 64}) do add(at .. "self_attn." .. name .. "_proj", {rows, 64}) end
+  for _, name in ipairs({"gate", "up", "down"}) do add(at .. "mlp." .. name .. "_proj", {64, 64}) end
+end
+ts.save("llama/model.safetensors", weights)
+local m = ts.open("llama")
+ts.save("model.onnx", m)
+local function generate()
+  return ts.generate(m, {{3, 4, 5}, {6, 7, 8}}, {max_new_tokens = 7, on_token = function(_, row) if row == 0 then mark() end end})
+end
+%s
+ts.save("ids.npy", generate())"""
+
+
+@full
+@pytest.mark.parametrize("setup", ["m = m:to('cuda')", "generate = ts.gpu.fn(generate)"])
+def test_a_pretrained_llama_with_weights_of_bfloat16(setup):
+    _, (*_, token) = traced(LLAMA % setup)
+    # Outside the layers: the embedding is widened, and there are a last norm and the logits.
+    assert token.replayed.launches <= 12 * 2 + 3 and token.replayed.names["cast"] == 1
+    made = np.load("ids.npy")
+    ids = np.hstack([[[3, 4, 5], [6, 7, 8]], made])
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+    inputs["position_ids"] = np.tile(np.arange(10), (2, 1))
+    for port in onnx.load("model.onnx").graph.input[3:]:
+        inputs[port.name] = np.zeros((2, 2, 0, 16), "f4")
+    logits = reference("model.onnx", inputs)["logits"]
+    assert made.tolist() == logits[:, 2:-1].argmax(-1).tolist()
+
+
+def test_norms_of_numbers_whose_squares_are_out_of_range():
+    x = np.outer([1e-25, 1, 1e20, 3e37], [1, 2, 4, 9]).astype("f4")
+    np.save("x.npy", x)
+    traced("""ts.save("y.npy", ts.open("x.npy"):to("cuda"):layer_norm({eps = 0}))""")
+    wide = x.astype("f8")
+    expected = (wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True)
+    assert_close(np.load("y.npy"), expected.astype("f4"), 1e-5)
