@@ -25,6 +25,11 @@ static void on_end(int number) {
     }
 }
 
+// The write then fails, as on a full disk. Child processes would inherit SIG_IGN.
+static void on_file_too_large(int number) {
+    (void)number;
+}
+
 // Without SA_RESTART, so that a blocked read ends too. What the parent had ignored stays so.
 static void handle(int number, void (*handler)(int)) {
     struct sigaction action = {.sa_handler = handler}, before;
@@ -37,7 +42,7 @@ void tsh_catch_signals(void) {
     handle(SIGINT, on_interrupt);
     handle(SIGTERM, on_end);
     handle(SIGHUP, on_end);
-    handle(SIGXFSZ, on_end);
+    handle(SIGXFSZ, on_file_too_large);
     signal(SIGPIPE, SIG_DFL);
 }
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from tshell import _native
-from tshell._tensors import encoded, to_array, to_python
+from tshell._tensors import encoded, refuse_labels, to_array, to_python
 
 PLAIN, LIST, TUPLE, TABLE, OBJECT, WITHIN = range(6)
 DEEPEST = 100
@@ -43,6 +43,13 @@ def whole_of(view: object) -> _native.Array | None:
         with contextlib.suppress(BufferError):
             return to_array(whole)
     return None
+
+
+def forbid_resizing(value: Any) -> None:
+    """PyTorch frees the memory of a tensor that it resizes, unless NumPy has had a view of it."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor) and value.is_cpu:
+        torch.empty(0, dtype=torch.uint8).set_(value.untyped_storage()).numpy()
 
 
 class Shell:
@@ -138,8 +145,11 @@ class Shell:
         elif isinstance(value, list | tuple):
             stream += LIST, len(value)
             for item in value:
+                if item is None:
+                    raise TypeError("a list in Lua cannot hold None: for a missing number, use nan")
                 self._encode(item, stream, depth + 1)
         elif isinstance(value, Mapping):
+            refuse_labels(value)
             stream += TABLE, len(value)
             for key, item in value.items():
                 self._encode(key, stream, depth + 1)
@@ -150,6 +160,7 @@ class Shell:
             or hasattr(value, "__array__")
         ):
             array = to_array(value)
+            forbid_resizing(value)
             whole = whole_of(value)
             if whole is not None:
                 stream += WITHIN, whole
@@ -190,6 +201,9 @@ class LuaObject:
     def __getitem__(self, key: object) -> Any:
         """Lua's `object[key]`."""
         return self._shell._ask("index", self, key)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise TypeError('this value stays in Lua: for the values of a variable, use call("read")')
 
     __iter__ = None  # Lua gives nil for any key, so trying 0, 1, 2 would never end
 

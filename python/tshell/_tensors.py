@@ -117,6 +117,16 @@ def from_numpy(x: NDArray[Any]) -> _native.Array:
     return from_dlpack(x)
 
 
+def refuse_labels(source: object) -> None:
+    """Without their labels, these would line up in other ways than their owner expects."""
+    library = type(source).__module__.partition(".")[0]
+    if library in ("xarray", "pandas"):
+        raise TypeError(
+            f"tshell's tensors have no labels, which {library}'s {type(source).__name__} has: "
+            "pass the values of one variable with to_numpy(), or a file that ts.open reads"
+        )
+
+
 def to_array(source: object) -> _native.Array:
     if isinstance(source, _native.Array):
         return source
@@ -124,6 +134,9 @@ def to_array(source: object) -> _native.Array:
         return source._array
     if isinstance(source, np.ma.MaskedArray):
         raise TypeError("tshell's tensors have no mask: choose its value with filled()")
+    refuse_labels(source)
+    if hasattr(source, "is_neg") and source.is_neg():  # PyTorch keeps a sign that DLPack drops
+        raise TypeError("this tensor has a sign that is not in its memory: call resolve_neg()")
     if hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray):
         return from_dlpack(source)
     return from_numpy(np.asarray(source))

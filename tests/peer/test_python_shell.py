@@ -39,6 +39,33 @@ def test_plain_values_and_tables(lua):
     assert "n" not in lua and "v" in lua
 
 
+def test_what_would_lose_its_meaning_is_refused(lua):
+    import pandas as pd
+    import xarray as xr
+
+    labelled = xr.DataArray(noise(2, 2), dims=("x", "y"))
+    for value in [labelled, xr.Dataset({"v": labelled}), pd.DataFrame({"a": [1]}), pd.Series([1])]:
+        with pytest.raises(TypeError, match="no labels"):
+            lua["v"] = {"inner": value}
+    with pytest.raises(TypeError, match="cannot hold None"):
+        lua["v"] = [1.0, None, 3.0]
+    with pytest.raises(TypeError, match="stays in Lua"):
+        np.asarray(lua.eval("ts.open")(ROOT / "examples/digits.h5")["labels"])
+
+
+@pytest.mark.full
+def test_pytorch_cannot_free_or_misstate_what_is_shared(lua):
+    import torch
+
+    for dtype in [torch.float32, torch.bfloat16]:
+        lua["y"] = y = torch.ones(100, dtype=dtype)
+        with pytest.raises(RuntimeError, match="not resizable"):
+            y.resize_(1_000_000)
+        assert lua.eval("y:sum()") == 100
+    with pytest.raises(TypeError, match="resolve_neg"):
+        lua["z"] = torch.tensor([1 + 2j]).conj().imag
+
+
 def test_objects_stay_in_lua(lua):
     scale = lua.eval("function(x, options) return x * options.by end")
     np.testing.assert_array_equal(scale(np.arange(3), {"by": 2}), [0, 2, 4])

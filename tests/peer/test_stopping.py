@@ -295,11 +295,8 @@ def test_a_limit_on_the_size_of_files_leaves_nothing():
         f"{ROWS} ts.save('a.nc', rows(1, 100), {{append = 'time'}})",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
     )
-    assert (done.returncode, leftovers(), Path("a.nc").read_bytes()) == (
-        -signal.SIGXFSZ,
-        [],
-        before,
-    )
+    assert (done.returncode, leftovers(), Path("a.nc").read_bytes()) == (1, [], before)
+    assert "too large" in done.stderr
 
 
 @pytest.mark.parametrize("next_use", ["ts.open('old.nc');", "ts.save('a.nc', {v = 1})"])
