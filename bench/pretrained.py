@@ -87,7 +87,7 @@ def gguf_speed() -> None:
     if not util.find_spec("llama_cpp"):
         print("skipped: making a Q4_0 file needs llama-cpp-python")
         return
-    exported = hub().FOLDER / "smollm2-int4"
+    exported = hub().FOLDER / "smollm2-int4-rounded"
     if not (exported / "model.onnx").exists():
         shutil.copytree(
             cached_folder(),
@@ -95,7 +95,7 @@ def gguf_speed() -> None:
             ignore=shutil.ignore_patterns("*.safetensors"),
             dirs_exist_ok=True,
         )
-        quantised = f"ts.open('{cached_folder()}'):quantize{{to = 'int4'}}"
+        quantised = f"ts.open('{cached_folder()}'):quantize{{to = 'int4', accuracy_level = 4}}"
         code = f"ts.save('{exported}/model.onnx', {quantised})"
         subprocess.run([TSHELL, "-e", code], check=True)
     options = f"{{max_new_tokens = {NEW_TOKENS}, eos = {{}}}}"
