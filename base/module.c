@@ -24,6 +24,16 @@ void ts_module_pin_host(void) {
         dlopen(host_library(), RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
 }
 
+// A module calls back into the first engine that was pinned. A process can have two, such as
+// libtshell and the Python package.
+static bool is_first_engine(void) {
+    static const char marker = 0;
+    void *first = dlsym(RTLD_DEFAULT, "ts_module_pin_host");
+    Dl_info own, other;
+    return !first || !dladdr(&marker, &own) || !dladdr(first, &other) ||
+           own.dli_fbase == other.dli_fbase;
+}
+
 static bool try_folder(char *path, const char *folder, const char *below, const char *name) {
     int length = snprintf(path, PATH_MAX, "%s%s/%s.so", folder, below, name);
     return length < PATH_MAX && access(path, R_OK) == 0;
@@ -71,6 +81,9 @@ const void *ts_module_load(ts_module *module) {
     if (ts_module_find(module, path))
         return NULL;
     ts_module_pin_host();
+    if (!is_first_engine())
+        return ts_fail_null("another copy of tshell is at work in this process: use only one of "
+                            "libtshell, the Lua module and the Python package");
     void *handle = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     exports = handle ? dlsym(handle, "ts_module_exports") : NULL;
     if (!exports)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from harness import ROOT, TSHELL
 from onnx_tools import folder_of, model_of, node, noise, reference, saved
+from python_tools import package
 
 DIGITS = ROOT / "examples/digits.onnx"
 
@@ -32,16 +33,24 @@ def prefix(tmp_path_factory):
     return root, next(root.rglob("libtshell.so")).parent
 
 
-@pytest.fixture(scope="module")
-def api(prefix):
-    os.environ["TSHELL_LIBRARY"] = str(prefix[1] / "libtshell.so")
+def load_api():
     spec = importlib.util.spec_from_file_location("run_model", ROOT / "examples/run_model.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-def test_the_examples(prefix, api):
+def in_own_process(prefix, check, first=""):
+    """This one may have the Python package, and cannot have a second engine."""
+    code = f"import test_api\n{first}\ntest_api.{check.__name__}(test_api.load_api())"
+    env = os.environ | {
+        "TSHELL_LIBRARY": str(prefix[1] / "libtshell.so"),
+        "PYTHONPATH": str(Path(__file__).parent),
+    }
+    subprocess.run([sys.executable, "-c", code], env=env, check=True)
+
+
+def test_the_examples(prefix):
     root, libraries = prefix
     env = os.environ | {
         "PKG_CONFIG_SYSROOT_DIR": str(root),
@@ -53,10 +62,7 @@ def test_the_examples(prefix, api):
         env=env,
     )
     assert built.returncode == 0, built.stderr
-    model = api.Model(str(DIGITS))
-    declared = model.inputs[0]
-    ones = np.ones([abs(n) for n in declared.shape[: declared.rank]], "u1")
-    expected = next(iter(reference(DIGITS, {declared.name.decode(): ones}).values()))
+    expected = next(iter(reference(DIGITS, {"images": np.ones((1, 8, 8), "u1")}).values()))
     for command in ["./run_model", f"{sys.executable} {ROOT}/examples/run_model.py"]:
         done = shell(f"{command} {DIGITS}", env=env)
         np.testing.assert_allclose(
@@ -79,7 +85,11 @@ def test_the_examples(prefix, api):
     )
 
 
-def test_threads_share_models_and_keep_their_own_errors(api):
+def test_threads_share_models_and_keep_their_own_errors(prefix):
+    in_own_process(prefix, check_threads)
+
+
+def check_threads(api):
     w = noise(300, 300)
     path = saved(
         model_of(
@@ -98,7 +108,25 @@ def test_threads_share_models_and_keep_their_own_errors(api):
     list(ThreadPoolExecutor(4).map(work, range(100)))
 
 
-def test_bad_calls(api):
+def test_a_second_engine_in_a_process_is_refused(prefix):
+    package()
+    in_own_process(prefix, check_second_engine, first="test_api.package()")
+
+
+def check_second_engine(api):
+    tshell = package()
+    images = np.ones((1, 8, 8), "u1")
+    model = tshell.Model(DIGITS)
+    api.Model(str(DIGITS))(images)
+    with pytest.raises(tshell.Error, match="another copy of tshell"):
+        model.run({"images": images})
+
+
+def test_bad_calls(prefix):
+    in_own_process(prefix, check_bad_calls)
+
+
+def check_bad_calls(api):
     library, model = api.library, api.Model(str(DIGITS))
     short = api.Tensor(None, 1, 1, (8,), 1, 4)
     for call, message in [
