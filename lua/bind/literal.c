@@ -74,10 +74,12 @@ static void visit_tensor(literal *l, const ts_tensor *x) {
 
 // The slow and general way, for tables that hold tensors.
 static void assign_part(literal *l) {
-    const ts_tensor *x = tsl_input(l->L, -1), *is_integer = l->staged;
-    ts_tensor *part =
-        ts_tensor_view(is_integer, l->next, &x->shape, is_integer->strides + l->place.rank);
-    ts_status status = x->weak ? ts_assign(part, x) : ts_copy_into(part, x);
+    const ts_tensor *x = tsl_input(l->L, -1);
+    const ts_tensor *staged = l->staged;
+    ts_tensor *part = ts_tensor_view(staged, l->next, &x->shape, staged->strides + l->place.rank);
+    ts_tensor *on_host = ts_is_on_host(x) ? ts_tensor_retain(x) : ts_to_device(x, &ts_cpu);
+    ts_status status = x->weak ? ts_assign(part, x) : ts_copy_into(part, on_host);
+    ts_tensor_release(on_host);
     ts_tensor_release(part);
     tsl_check(l->L, status);
     l->next += x->size;

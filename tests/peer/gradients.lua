@@ -29,7 +29,7 @@ local function as_loss(f)
   return function(operands)
     local total = 0
     for place, y in ipairs({ f(operands) }) do
-      y = type(y) == "number" and ts.tensor(y, "float64", device) or y
+      y = type(y) == "number" and ts.tensor(y, "float64", device) or y:to(device)
       if y.dtype:find("float") or y.dtype:find("complex") then
         total = total + inner(pattern(y, place), y)
       end

@@ -39,7 +39,12 @@ local function of_base(g, a, b)
   elseif exponent == 3 then
     return g * a * a * 3
   end
-  return g * b * a ^ where(op.equal(b, 0), 0, b - 1)
+  return g * b * a ^ where(op.equal(b, 0), 0, b - 1):to(g.device)
+end
+
+-- A Lua number is a tensor on the host, and so is what is computed from it alone.
+local function of_exponent(g, a, y)
+  return g * y * op.log(where(op.equal(a, 0), 1, as_float(a, y))):to(g.device)
 end
 
 -- These hold for complex numbers too.
@@ -48,10 +53,7 @@ local HOLOMORPHIC = {
   multiply = { times_b, times_a },
   multiply_add = { times_b, times_a, same },
   divide = { function(g, b) return g / b end, function(g, a, b) return -g * (a / b / b) end },
-  power = {
-    of_base,
-    function(g, a, y) return g * y * op.log(where(op.equal(a, 0), 1, as_float(a, y))) end,
-  },
+  power = { of_base, of_exponent },
   negative = { negated },
   positive = { same },
   square = { function(g, a) return g * a * 2 end },
