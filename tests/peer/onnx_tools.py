@@ -1,5 +1,6 @@
 """Builds small ONNX models, and runs them in tshell and in ONNX Runtime."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -96,3 +97,11 @@ def folder_of(name, model, inputs, outputs, number=0):
             write_tensor(f"{name}/test_data_set_{number}/{kind}_{i}.pb", key, x)
     saved(model, f"{name}/model.onnx")
     return name
+
+
+@functools.cache
+def openvino_core():
+    """Kept for good: once a core has unloaded its plugins, any child of a fork crashes."""
+    import openvino
+
+    return openvino.Core()

@@ -22,7 +22,12 @@ class Terminal:
         self.greeting = self.wait()
 
     def wait(self, prompt="ts> "):
-        self.child.expect_exact(prompt)
+        try:
+            self.child.expect_exact(prompt)
+        except pexpect.EOF as ended:
+            self.child.close()
+            ended.add_note(f"exit status {self.child.exitstatus}, signal {self.child.signalstatus}")
+            raise
         return re.sub(r" {200}\r\x1b\[K|\r|\x1b\[\?2004[hl]", "", self.child.before)
 
     def enter(self, line, prompt="ts> "):

@@ -428,7 +428,8 @@ def test_another_programs_write_is_not_dropped(bucket):
             bucket.client.put_object(Bucket=bucket.name, Key="a.nc", Body=b"theirs")
 
     bucket.server.fault = intrude
-    code = f"local url = '{bucket.url}a.nc'; ts.save(url, ts.open(url), {{append = 'time'}})"
+    code = f"local url = '{bucket.url}a.nc'; local ds = ts.open(url)"
+    code += "; ts.save(url, ds:assign_coords{time = ds.time + 100}, {append = 'time'})"
     assert "another program has written there" in error_of(code)
     assert bucket.contents() == {"a.nc": b"theirs"}
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from harness import ROOT, error_of, lua, output_of
 from model_tools import assert_close, checked, text_model
-from onnx_tools import RANDOM, noise, reference
+from onnx_tools import RANDOM, noise, openvino_core, reference
 
 DIGITS = ROOT / "examples/digits.onnx"
 PRELUDE = """ts.seed(1)
@@ -90,8 +90,6 @@ def test_functions_at_free_sizes():
 
 @pytest.mark.full
 def test_openvino_gives_the_same():
-    import openvino
-
     inputs = {"input_0": noise(45, 6), "input_1": noise(45, 6)}
     # OpenVINO has no Det, and its Resize ignores `antialias`.
     bodies = [body.replace(", {antialias = true}", "") for body in FUNCTIONS if "det(" not in body]
@@ -99,7 +97,7 @@ def test_openvino_gives_the_same():
     export_all(bodies, FREE, inputs)
     for i, body in enumerate(bodies):
         settings = {"INFERENCE_PRECISION_HINT": "f32"}
-        model = openvino.Core().compile_model(f"{i}.onnx", "CPU", settings)
+        model = openvino_core().compile_model(f"{i}.onnx", "CPU", settings)
         got = model(list(inputs.values())[: len(model.inputs)])
         for name, x in np.load(f"{i}.npz").items():
             assert_close(got[int(name.split("_")[1])].astype(x.dtype), x, 1e-3, body)
@@ -113,7 +111,7 @@ PIECES = [
     "A:flip(0)",
     "A:cumsum(0) / #x",
     "A:sort(1)",
-    "ts.where(A:greater(B), A, 1)",
+    "ts.where(A:greater(B + 0.01), A, 1)",  # two ways to one sum would tie, but for rounding
     "(A - B:mean(0, true))",
     "A:matmul(B.T):softmax():matmul(x)",
     "A:reshape{-1, 2, 3}:swapaxes(1, 2):reshape{#x, 6}",

@@ -50,6 +50,7 @@ class Machine:
         """Gives all that the script prints, to either stream."""
         inside = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", f"--root={self.root}"]
         settings = ["HOME=/root", "PATH=/root/env/bin:/usr/bin:/usr/sbin", "LANG=C.UTF-8"]
+        settings.append("COLUMNS=200")
         return output(*inside, "env", "-i", *settings, "sh", "-ec", f"exec 2>&1; cd; {script}")
 
     def pip_install(self, *arguments):
@@ -152,7 +153,7 @@ def test_the_wheel(machine, wheel):
 
     for folder in (machine.home, Path.cwd()):
         write_samples(folder)
-    here = tshell("every.lua")
+    here = tshell("every.lua", env={"COLUMNS": "200"})
     assert "UTM zone 33N" in here.stdout, here.stderr
     assert machine.run("PROJ_DATA=/ ECCODES_DEFINITION_PATH=/ tshell every.lua") == here.stdout
     assert ink_in(machine.home / "plot.png") == pytest.approx(ink_in("plot.png"), rel=0.2)

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from harness import ROOT, error_of, output_of, tshell
 from model_tools import answer, checked, script
-from onnx_tools import RANDOM, model_of, node, noise, port, reference, saved
+from onnx_tools import RANDOM, model_of, node, noise, openvino_core, port, reference, saved
 
 DIGITS, DATA = ROOT / "examples/digits.onnx", ROOT / "examples/digits.h5"
 
@@ -263,10 +263,8 @@ def test_shipping_a_smaller_model():
 @pytest.mark.full
 @pytest.mark.parametrize("to", ["int8", "int8_dynamic", "int8_weights", "int4"])
 def test_openvino_agrees(to):
-    import openvino
-
     def run(path, inputs):
-        model = openvino.Core().compile_model(
+        model = openvino_core().compile_model(
             path, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
         )
         return model(inputs)[0]
