@@ -74,9 +74,11 @@ static ts_gpu_attention describe(const ts_tensor *out, const ts_tensor *const *i
     return a;
 }
 
+// They round the softmax to halves, which is not worth it for less than half a tile of queries.
 static bool suits_tensor_cores(const ts_gpu_attention *a, const ts_tensor *const *in) {
-    bool suits = ts_gpu_is_half(in[QUERY]->dtype) && a->depth == a->width &&
-                 a->depth % CHUNK == 0 && a->depth <= MOST_MMA_DEPTH;
+    enum { LEAST_QUERIES = 8 };
+    bool suits = ts_gpu_is_half(in[QUERY]->dtype) && a->queries >= LEAST_QUERIES &&
+                 a->depth == a->width && a->depth % CHUNK == 0 && a->depth <= MOST_MMA_DEPTH;
     for (int i = QUERY; suits && i <= VALUE; i++)
         suits = a->columns[i] == 1 && a->rows[i] % CHUNK == 0 &&
                 ts_gpu_nest_aligned(&a->nest, 0, i, in[i], CHUNK);
