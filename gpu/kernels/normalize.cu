@@ -59,11 +59,15 @@ KERNEL(ts_gpu_normalize) {
 #if defined(SOFTMAX) || defined(LOG_SOFTMAX)
     const T most = fold(
         in, length, lowest<T>(), [](T a) { return a; }, [](T a, T b) { return LARGER(a, b); });
-    const TOTAL total = sum<TOTAL>(in, length, [=](T a) { return exp(a - most); });
 #ifdef SOFTMAX
+    const TOTAL total = sum<TOTAL>(in, length, [=](T a) { return exp(a - most); });
     const auto result = [=, scale = (T)(1 / total)](T a) { return exp(a - most) * scale; };
 #else
-    const auto result = [=, shift = (T)log(total)](T a) { return a - most - shift; };
+    // The largest element's term is 1, which would swallow the others if they are tiny.
+    const TOTAL ones = sum<TOTAL>(in, length, [=](T a) { return (T)(a - most == 0); });
+    const TOTAL rest =
+        sum<TOTAL>(in, length, [=](T a) { return a - most == 0 ? (T)0 : exp(a - most); });
+    const auto result = [=, shift = (T)log1p(ones - 1 + rest)](T a) { return a - most - shift; };
 #endif
 #else
     T mean;
