@@ -11,11 +11,19 @@ static void NAME(softmax)(int64_t n, const T *in, T *out, bool logarithm) {
     SIMD for (int64_t i = 0; i < n; i++) out[i] =
         in[i] - most < LEAST_EXPONENT ? LEAST_EXPONENT : in[i] - most;
     SIMD for (int64_t i = 0; i < n; i++) out[i] = exp(out[i]);
-    FOLD(sum)(1, n, out, 0, &total);
-    T scale = (T)(1 / total), shift = logarithm ? (T)log(total) : 0;
     if (logarithm) {
+        // The largest element's term is 1, which would swallow the others if they are tiny.
+        int64_t ones = 0;
+        for (int64_t i = 0; i < n; i++)
+            ones += in[i] - most == 0;
+        SIMD for (int64_t i = 0; i < n; i++) out[i] =
+            (in[i] - most == 0) | (in[i] - most < LEAST_EXPONENT) ? 0 : out[i];
+        FOLD(sum)(1, n, out, 0, &total);
+        T shift = (T)log1p((double)(ones - 1) + total);
         SIMD for (int64_t i = 0; i < n; i++) out[i] = in[i] - most - shift;
     } else {
+        FOLD(sum)(1, n, out, 0, &total);
+        T scale = (T)(1 / total);
         SIMD for (int64_t i = 0; i < n; i++) out[i] =
             (in[i] - most < LEAST_EXPONENT ? 0 : out[i]) * scale;
     }
