@@ -253,6 +253,7 @@ library_lua = \
 	lua/tshell/labelled/weights.lua \
 	lua/tshell/labelled/windows.lua \
 	lua/tshell/nn/attention.lua \
+	lua/tshell/nn/batch_statistics.lua \
 	lua/tshell/nn/cache.lua \
 	lua/tshell/nn/class.lua \
 	lua/tshell/nn/common.lua \
@@ -302,6 +303,7 @@ library_lua = \
 	lua/tshell/onnx/graph.lua \
 	lua/tshell/onnx/helpers.lua \
 	lua/tshell/onnx/judge.lua \
+	lua/tshell/onnx/learnt.lua \
 	lua/tshell/onnx/look/diff.lua \
 	lua/tshell/onnx/look/find.lua \
 	lua/tshell/onnx/look/graphs.lua \
@@ -333,6 +335,8 @@ library_lua = \
 	lua/tshell/onnx/over/sequence.lua \
 	lua/tshell/onnx/over/shelf.lua \
 	lua/tshell/onnx/over/siblings.lua \
+	lua/tshell/onnx/over/spread.lua \
+	lua/tshell/onnx/over/step_sampling.lua \
 	lua/tshell/onnx/over/stepper.lua \
 	lua/tshell/onnx/over/steps.lua \
 	lua/tshell/onnx/over/survey.lua \
@@ -376,20 +380,23 @@ library_lua = \
 	lua/tshell/onnx/write/builder.lua \
 	lua/tshell/onnx/write/change.lua \
 	lua/tshell/onnx/write/copies.lua \
-	lua/tshell/onnx/write/dropout.lua \
 	lua/tshell/onnx/write/dtypes.lua \
 	lua/tshell/onnx/write/edit.lua \
 	lua/tshell/onnx/write/extract.lua \
 	lua/tshell/onnx/write/float16.lua \
+	lua/tshell/onnx/write/guesses.lua \
 	lua/tshell/onnx/write/inline.lua \
 	lua/tshell/onnx/write/inner.lua \
 	lua/tshell/onnx/write/load.lua \
 	lua/tshell/onnx/write/lora.lua \
+	lua/tshell/onnx/write/notes.lua \
 	lua/tshell/onnx/write/opsets.lua \
 	lua/tshell/onnx/write/proto.lua \
 	lua/tshell/onnx/write/reproducer.lua \
 	lua/tshell/onnx/write/save.lua \
 	lua/tshell/onnx/write/store.lua \
+	lua/tshell/onnx/write/torch_notes.lua \
+	lua/tshell/onnx/write/training_mode.lua \
 	lua/tshell/onnx/write/types.lua \
 	lua/tshell/onnx/write/wire.lua \
 	lua/tshell/plot/axis.lua \
@@ -446,6 +453,7 @@ library_lua = \
 	lua/tshell/pretrained/methods.lua \
 	lua/tshell/pretrained/network.lua \
 	lua/tshell/pretrained/open.lua \
+	lua/tshell/pretrained/save.lua \
 	lua/tshell/pretrained/tasks/classify.lua \
 	lua/tshell/pretrained/tasks/embed.lua \
 	lua/tshell/pretrained/tasks/inputs.lua \

@@ -19,6 +19,7 @@ require("tshell.base.registry").register({
   ["saver as a job"] = "tshell.jobs.saving",
   ["saver of a model"] = "tshell.onnx.write.save",
   ["saver of a plot"] = "tshell.plot.figure",
+  ["saver of a pretrained model"] = "tshell.pretrained.save",
   ["the Gradient operator"] = "tshell.train.gradient_operator",
 })
 

@@ -1,8 +1,11 @@
 """ts.fit on files and labels as they really come: merged parameters, ignored labels, Dropout, states, coordinates."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
+import tokenizers
 import xarray
 from harness import error_of, on_ranks, output_of, tshell
 from model_tools import answer, assert_close, checked, script, text_model
@@ -229,6 +232,67 @@ def test_a_tuned_model_opens_from_a_copy_of_its_folder():
       ts.save('llama/model.onnx', m:with_weights{['lm_head.weight'] = -m.weights['lm_head.weight']})""")
     made = result_of("return ts.generate(ts.open('llama'), {5, 6}, {max_new_tokens = 1}):totable()")
     assert made == [llama.logits([5, 6])[-1].argmin()]
+
+
+def test_a_pretrained_model_is_saved_as_a_folder():
+    llama = Llama()
+    output_of("""local m = ts.open('llama')
+      ts.save('tuned-1.5', m)
+      ts.save('tuned-1.5/', m:with_weights{['lm_head.weight'] = -m.weights['lm_head.weight']})""")
+    made, ids = result_of("""local m = ts.open('tuned-1.5')
+      return {ts.generate(m, {5, 6}, {max_new_tokens = 1}):totable(), m.tokenizer:encode('ab'):totable()}""")
+    assert made == [llama.logits([5, 6])[-1].argmin()]
+    assert ids == tokenizers.Tokenizer.from_file("tuned-1.5/tokenizer.json").encode("ab").ids
+    assert Path("tuned-1.5/config.json").read_bytes() == Path("llama/config.json").read_bytes()
+    onnx.checker.check_model("tuned-1.5/model.onnx")
+
+
+def test_a_model_is_not_saved_over_something_else_or_without_a_format():
+    Llama()
+    Path("other").mkdir()
+    Path("other/config.json").write_text("{}")
+    Path("file").write_text("mine")
+    assert "name a new folder" in error_of("ts.save('other', ts.open('llama'))")
+    assert "is left as it is" in error_of("ts.save('file', ts.open('llama'))")
+    assert [path.name for path in Path("other").iterdir()] == ["config.json"]
+    assert Path("file").read_text() == "mine"
+    text_model(SCALED % "y = Mul(x, w)")
+    assert "a model is saved as .onnx" in error_of(script("ts.save('bare', m)"))
+    output_of(script("ts.save('bare', m, {engine = 'onnx'})"))
+    onnx.checker.check_model(onnx.load("bare", format="protobuf"))
+
+
+TINY_FIT = "ts.fit(%s, {inputs = ts.ones{4, 1}, targets = ts.ones{4, 1}, loss = ts.mse_loss, %s})"
+
+
+@pytest.mark.parametrize(
+    ("net", "options", "is_idle"),
+    [
+        ("ts.nn.Linear(1, 1)", "seed = 1, shuffle = false", True),
+        ("ts.nn.Linear(1, 1)", "seed = 1", False),
+        ("ts.nn.Linear(1, 1)", "shuffle = false", False),
+        (
+            "ts.nn.Sequential{ts.nn.Linear(1, 1), ts.nn.Dropout()}",
+            "seed = 1, shuffle = false",
+            False,
+        ),
+    ],
+)
+def test_a_seed_that_nothing_uses_gets_a_notice(net, options, is_idle):
+    done = tshell("-e", TINY_FIT % (net, options))
+    assert (done.returncode, "seed had no effect" in done.stderr) == (0, is_idle)
+
+
+@pytest.mark.parametrize("kept", [0, 5, -5])
+def test_a_cut_off_checkpoint_says_how_to_go_on(kept):
+    fit, path = (
+        TINY_FIT % ("ts.nn.Linear(1, 1)", "checkpoint = 'run.safetensors', %s"),
+        Path("run.safetensors"),
+    )
+    output_of(fit % "")
+    path.write_bytes(path.read_bytes()[:kept])
+    assert "resume = false starts it afresh" in error_of(fit % "")
+    output_of(fit % "resume = false")
 
 
 def test_max_length_counts_the_prompt():

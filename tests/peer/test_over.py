@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import xarray as xr
 from harness import ROOT, error_of, lua, output_of, peak_of, tshell
+from model_tools import text_model
 from onnx_tools import model_of, reference, saved
 from over_tools import (
     OPEN,
@@ -316,6 +318,7 @@ def test_a_classifier_takes_samples_whole_or_in_patches():
     assert_close(xr.load_dataset("b.nc").probabilities, expected.T.reshape(10, 4, 6))
     message = error_of(f"{start} m:over(ds.page, {{dims = {{'row', 'column'}}}})")
     assert "(batch, 8, 8)" in message and "(row: 32, column: 48)" in message
+    assert "give overlap" in message and "blend" not in message
 
 
 def test_samples_that_would_see_one_another_run_alone():
@@ -501,6 +504,27 @@ def test_a_stateful_model_runs_along_a_dimension():
     assert "'h' is a state" in error_of(
         "ts.open('gru2.onnx'):over(ts.open('in.nc').v, {dims = {'feature'}})"
     )
+
+
+def test_a_stateful_model_is_calibrated_on_the_states_that_it_comes_to():
+    ports = "(float[n, 3] x, float[n, 3] h) => (float[n, 3] y, float[n, 3] h_out)"
+    weights = "<float[3, 3] w = {1, 0.5, -1, 0.25, 1, 0.75, -0.5, 0.5, 1}>"
+    text_model(f"g {ports} {weights} {{ h_out = Add(h, x)  y = MatMul(h, w) }}")
+    x = np.random.default_rng(0).random((40, 2, 3)).astype("f4")
+    holed = x.copy()
+    holed[30, 1, 0] = np.nan
+    dims = ("time", "station", "feature")
+    xr.Dataset({"v": (dims, x), "holed": (dims, holed)}).to_netcdf("in.nc")
+    quantize = """local ds, m = ts.open('in.nc'), ts.open('model.onnx')
+      ts.save('q.onnx', m:quantize{dims = {'feature'}, along = 'time', max_error = 0.02, %s})"""
+    late = {"x": x[35], "h": x[:35].sum(0)}
+    for options in ["calibration = ds.v", "calibration = ds.holed, missing = 'carry'"]:
+        output_of(quantize % options)
+        assert "QuantizeLinear" in [node.op_type for node in onnx.load("q.onnx").graph.node]
+        got, expected = reference("q.onnx", late)["y"], reference("model.onnx", late)["y"]
+        np.testing.assert_allclose(got, expected, atol=0.02 * abs(expected).max())
+    message = error_of(quantize % "calibration = ds.holed")
+    assert "a missing cell at" in message and "time = 30" in message and "station = 1" in message
 
 
 def test_a_voice_detector_along_a_recording(corpus):

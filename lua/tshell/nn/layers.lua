@@ -1,6 +1,8 @@
 -- Layers without state, with PyTorch's names and layouts.
+local batch_statistics = require("tshell.nn.batch_statistics")
 local common = require("tshell.nn.common")
 local core = require("tshell.core")
+local registry = require("tshell.base.registry")
 local text = require("tshell.base.text")
 local ts = require("tshell")
 
@@ -129,30 +131,25 @@ function M.BatchNorm:init(channels, options)
   self.momentum = common.share(self, "momentum", options.momentum or 0.1)
 end
 
-local function follow_batch(layer, mean, variance, count)
-  local _ <close> = core.untraced()
-  local momentum = common.share(layer, "momentum", layer.momentum)
-  layer.running_mean:multiply_(1 - momentum):add_(mean * momentum)
-  layer.running_var:multiply_(1 - momentum):add_(variance * (momentum * count / (count - 1)))
-  layer.num_batches_tracked:add_(1)
-end
-
 function M.BatchNorm:forward(x)
   x = core.is_tensor(x) and x or core.tensor(x, self.running_mean.dtype, self.running_mean.device)
+  local momentum = common.share(self, "momentum", self.momentum)
   if not self.training then
-    return ts.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, self.eps)
+    local y = ts.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, self.eps)
+    if core.is_tracing() then
+      registry.get("exporter of functions").note_batch_norm(momentum)
+    end
+    return y
   end
-  local channels, axes = #self.running_mean, { 0 }
-  if x.ndim < 2 or x.shape[1] ~= channels then
-    common.fail(self, "it takes (batch, %d, ...), not %s", channels, x.shape)
-  elseif x.size // channels < 2 then
-    common.fail(self, "in training it needs more than one value for each channel, not %s: try drop_last", x.shape)
+  local objection = batch_statistics.objection(x, #self.running_mean)
+  if objection then
+    common.fail(self, "%s", objection)
   end
-  for axis = 2, x.ndim - 1 do
-    table.insert(axes, axis)
+  local mean, variance = batch_statistics.follow(x, self.running_mean, self.running_var, momentum)
+  do
+    local _ <close> = core.untraced()
+    self.num_batches_tracked:add_(1)
   end
-  local mean, variance = core.mean(x, axes), core.variance(x, axes)
-  follow_batch(self, mean, variance, x.size // channels)
   return ts.batch_norm(x, mean, variance, self.weight, self.bias, self.eps)
 end
 
@@ -169,7 +166,7 @@ function M.Dropout:forward(x)
   x = core.is_tensor(x) and x or core.tensor(x)
   local p = common.share(self, "p", self.p)
   if p > 0 and not self.training and core.is_tracing() then
-    return require("tshell.base.registry").get("exporter of functions").idle_dropout(x, p)
+    return registry.get("exporter of functions").idle_dropout(x, p)
   elseif not self.training or p == 0 then
     return x
   elseif p == 1 then

@@ -102,7 +102,7 @@ end
 -- a result, by its place, that it is a "state", or that only its "last_row" will be read.
 function run(m, names, values, wanted, aside)
   local parameters = (core.is_tracing() or private.is_training(m)) and require("tshell.onnx.parameters")
-  local through = parameters and not aside and parameters.with_dropout(m)
+  local through = parameters and not aside and parameters.in_training_mode(m)
   if not through and parameters and parameters.are_differentiated(m, values) then
     through = parameters.as_opened(m)
   end

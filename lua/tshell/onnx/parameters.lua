@@ -5,106 +5,26 @@
 -- fed those tensors, and goes node by node through the model as it was opened. Any other use of the model first calls
 -- `refresh`, which makes the engine's model again if one of them has been written to. So saving, debugging and the
 -- optimiser know nothing of training.
+local batch_statistics = require("tshell.nn.batch_statistics")
+local builder = require("tshell.onnx.write.builder")
 local core = require("tshell.core")
+local learnt = require("tshell.onnx.learnt")
 local private = require("tshell.onnx.private")
 local tapes = require("tshell.grad.tape")
 local text = require("tshell.base.text")
+local training_mode = require("tshell.onnx.write.training_mode")
 
 local M = {}
-
--- Inputs, counted from 1, that hold a node's settings or statistics.
-local SETTINGS = {
-  BatchNormalization = { [4] = true, [5] = true },
-  Clip = { [2] = true, [3] = true },
-  DequantizeLinear = { [2] = true, [3] = true },
-  Dropout = { [2] = true },
-  GroupQueryAttention = { [8] = true, [9] = true },
-  MatMulNBits = { [3] = true, [4] = true },
-  NonMaxSuppression = { [4] = true, [5] = true },
-  OneHot = { [2] = true, [3] = true },
-  Pad = { [3] = true },
-  Pow = { [2] = true },
-  QuantizeLinear = { [2] = true },
-  Range = { true, true, true },
-  Resize = { [2] = true, [3] = true },
-  Upsample = { [2] = true },
-}
-
-local TRAINABLE_DTYPES = text.set_of("float16 bfloat16 float32 float64")
-
-local function is_setting(node, place)
-  if node.op == "RotaryEmbedding" then
-    return place > 1
-  end
-  return SETTINGS[node.op] and SETTINGS[node.op][place]
-end
-
--- In the order in which they are used. Exporters write a model's constants, such as an epsilon, as weights of rank 0.
-local function learnt_among(weights, nodes)
-  local names, verdicts, sources = {}, {}, {}
-  local function consider(name, is_fixed)
-    name = sources[name] or name
-    local weight = weights[name]
-    if weight and verdicts[name] == nil then
-      table.insert(names, name)
-      verdicts[name] = TRAINABLE_DTYPES[weight.dtype] ~= nil and #weight.shape > 0
-    end
-    if weight and is_fixed then
-      verdicts[name] = false
-    end
-  end
-  for _, node in ipairs(nodes) do
-    for place, name in ipairs(node.inputs) do
-      consider(name, is_setting(node, place))
-    end
-    for _, name in ipairs(node.captures or {}) do
-      consider(name, false)
-    end
-    if node.op == "Identity" or node.op == "Cast" then
-      sources[node.outputs[1]] = sources[node.inputs[1]] or node.inputs[1]
-    end
-  end
-  local learnt = {}
-  for _, name in ipairs(names) do
-    if verdicts[name] then
-      table.insert(learnt, name)
-    end
-  end
-  return learnt
-end
-
--- Some exporters, such as Paddle's, put all weights into Constant nodes. Beside real weights, those are constants.
-local function learnt_weights(own)
-  local nodes, constants = core.model_nodes(own.handle), {}
-  local names = learnt_among(own.weights, nodes)
-  if names[1] then
-    return names, constants
-  end
-  for _, node in ipairs(nodes) do
-    local value = node.op == "Constant" and node.attributes.value
-    if core.is_tensor(value) and value.size > 1 then
-      constants[node.outputs[1]] = value
-    end
-  end
-  return learnt_among(constants, nodes), constants
-end
-
---- Whether `m:lora` added that weight.
----@param name string
----@return boolean
-function M.is_adapter(name)
-  return name:find("%.lora_[AB]$") ~= nil
-end
 
 -- In a model with adapters, only those are trained. Any other goes on as the model that it was made from.
 local function first_frozen(own, training)
   local frozen = {}
   for _, name in ipairs(training.keys) do
-    training.has_adapters = training.has_adapters or M.is_adapter(name)
+    training.has_adapters = training.has_adapters or learnt.is_adapter(name)
   end
   for _, name in ipairs(training.keys) do
     if training.has_adapters then
-      frozen[name] = not M.is_adapter(name) or nil
+      frozen[name] = not learnt.is_adapter(name) or nil
     elseif own.frozen_before then
       frozen[name] = own.frozen_before[name]
     end
@@ -122,75 +42,6 @@ local function twin_of(own)
   return private.attach({}, twin)
 end
 
-local function has_node(own, test)
-  for _, node in ipairs(core.model_nodes(own.handle)) do
-    if test(node) then
-      return true
-    end
-  end
-  return false
-end
-
-local function has_bodies(node)
-  return node.bodies ~= nil
-end
-
--- By name, what a subgraph holds that could be learnt: its weights, and with `counts_constants` its Constant nodes.
-local function learnt_inside(body, counts_constants)
-  local builder = require("tshell.onnx.write.builder")
-  local held, nodes, learnt = {}, {}, {}
-  for name, weight in pairs(body.weights) do
-    held[name] = weight
-  end
-  for _, node in ipairs(counts_constants and body.nodes or {}) do
-    local value = node.op == "Constant" and builder.value_of_constant(node)
-    held[node.outputs[1] or ""] = value and value.size > 1 and value or nil
-  end
-  body:each_graph(function(graph)
-    table.move(graph.nodes, 1, #graph.nodes, #nodes + 1, nodes)
-  end)
-  for _, name in ipairs(learnt_among(held, nodes)) do
-    learnt[name] = held[name]
-  end
-  return learnt
-end
-
--- A run can be fed only the values of the outermost graph, so the weights of subgraphs are moved there.
-local function move_weights_out(root, own)
-  local has_moved = false
-  require("tshell.onnx.simplify.simplify").separate_names(root)
-  local counts_constants = not learnt_among(own.weights, core.model_nodes(own.handle))[1]
-  root:each_graph(function(graph)
-    local learnt = graph ~= root and learnt_inside(graph, counts_constants) or {}
-    for _, name in ipairs(text.sorted_keys(learnt)) do
-      root:set_weight(name, graph:constant(name))
-      graph.weights[name] = nil
-      has_moved = true
-    end
-    graph:keep_nodes(function(node)
-      return not learnt[node.outputs[1] or ""]
-    end)
-  end)
-  return has_moved
-end
-
--- The facts of a model like this one, in which each parameter is a weight of its own in the outermost graph.
-local function with_plain_parameters(m, own)
-  local function may_need_change(node)
-    return node.bodies or node.op == "BatchNormalization" or node.op == "Identity" and own.weights[node.inputs[1]]
-  end
-  if own.closed or not has_node(own, may_need_change) then
-    return own
-  end
-  local root = require("tshell.onnx.write.builder").from(m)
-  local has_moved = has_node(own, has_bodies) and move_weights_out(root, own)
-  local has_untied = require("tshell.onnx.write.copies").untie(root)
-  if has_moved or has_untied then
-    return private.facts(root:model(m.path))
-  end
-  return own
-end
-
 local function version_of(x)
   local _, storage, version = core.identity(x)
   return storage .. ":" .. version
@@ -206,12 +57,16 @@ local function refresh(own, training)
     return
   end
   local _ <close> = core.untraced()
-  local graph = require("tshell.onnx.write.builder").from(training.opened)
+  local graph = builder.from(training.opened)
   graph:keep_nodes(function(node)
-    return not training.taken[node.outputs[1] or ""]
+    local name = node.outputs[1] or ""
+    return not training.taken[name] and not training.transposes[name]
   end)
   for _, name in ipairs(text.sorted_keys(training.taken)) do
     graph:set_weight(name, core.tensor(training.taken[name], nil, "cpu"))
+  end
+  for _, name in ipairs(text.sorted_keys(training.transposes)) do
+    graph:set_weight(name, core.copy(core.transpose(graph:constant(training.transposes[name]))))
   end
   private.adopt(own, graph:model())
   for name, x in pairs(training.taken) do
@@ -223,9 +78,11 @@ local function training_of(m)
   local own = private.facts(m)
   if not own.training then
     local _ <close> = core.untraced()
-    local source = with_plain_parameters(m, own)
-    local training = { opened = twin_of(source), taken = {}, versions = {}, loaded = {} }
-    training.keys, training.constants = learnt_weights(source)
+    local training = learnt.survey(m)
+    training.opened = twin_of(training.source)
+    training.taken = {}
+    training.versions = {}
+    training.loaded = {}
     training.frozen = first_frozen(own, training)
     own.training = training
     function own.refresh()
@@ -263,7 +120,10 @@ end
 ---@return table
 function M.learnable(m)
   local training, own = training_of(m)
-  local home = { keys = training.keys, frozen = training.frozen, is_model = true }
+  while training.doubts[1] do
+    core.notice(text.printable(("%s: %s"):format(m.path, table.remove(training.doubts, 1))))
+  end
+  local home = { keys = training.keys, statistics = training.statistics, frozen = training.frozen, is_model = true }
   function home.get(name)
     return take(training, own, name)
   end
@@ -316,18 +176,18 @@ function M.as_opened(m)
   return training_of(m).opened
 end
 
---- In training mode, the model that any run goes through if it has a Dropout to switch on; and else nil.
+--- In training mode, the model that any run goes through if that mode makes a difference; and else nil.
 ---@param m table
 ---@return table?
-function M.with_dropout(m)
+function M.in_training_mode(m)
   if not private.is_training(m) then
     return nil
   end
   local training = training_of(m)
-  if training.with_dropout == nil then
-    training.with_dropout = require("tshell.onnx.write.dropout").switched_on(training.opened)
+  if training.switched_on == nil then
+    training.switched_on = training_mode.switched_on(training.opened, training.statistics[1] ~= nil)
   end
-  return training.with_dropout or nil
+  return training.switched_on or nil
 end
 
 --- The tensors that such a run is fed for the model's parameters, by name.
@@ -342,16 +202,39 @@ function M.as_fed(m)
   return tensors
 end
 
+local function follow_batch(training, own, node, attributes, x, scale, bias)
+  local running_mean, running_variance = take(training, own, node.inputs[4]), take(training, own, node.inputs[5])
+  local objection = batch_statistics.objection(x, #running_mean)
+  if objection then
+    error(objection, 0)
+  end
+  local mean, variance = batch_statistics.follow(x, running_mean, running_variance, 1 - attributes.momentum)
+  return core.batch_norm(x, mean, variance, scale, bias, attributes.epsilon)
+end
+
+-- What runs the nodes that are written in Lua.
+local function supplier(training, own, opened)
+  if not training.statistics[1] then
+    return opened.supply
+  end
+  return function(node, ...)
+    if node.domain == training_mode.DOMAIN then
+      return follow_batch(training, own, node, ...)
+    end
+    return opened.supply(node, ...)
+  end
+end
+
 --- Runs it node by node. `fed` and `tensors` are the numbers and the values of its inputs, and get its weights too.
 ---@param m table
----@param through table what `as_opened` or `with_dropout` gave
+---@param through table what `as_opened` or `in_training_mode` gave
 ---@param fed integer[]
 ---@param tensors any[]
 ---@param results integer[]
 function M.run_traced(m, through, fed, tensors, results)
   local training, own = training_of(m)
   if own.hooks then
-    text.fail("%s: hooks cannot take part in a run that is differentiated or has Dropout on: remove them", m.path)
+    text.fail("%s: hooks cannot take part in a run that is differentiated or in training mode: remove them", m.path)
   elseif own.closed then
     text.fail("%s: the model has been closed", m.path)
   end
@@ -359,11 +242,13 @@ function M.run_traced(m, through, fed, tensors, results)
   for _, number in ipairs(fed) do
     is_fed[number] = true
   end
-  for _, name in ipairs(training.keys) do
-    local number = core.model_find(opened.handle, name)
-    if not is_fed[number] then
-      table.insert(fed, number)
-      table.insert(tensors, training.taken[name] or loaded(training, own, name))
+  for _, names in ipairs({ training.keys, training.statistics }) do
+    for _, name in ipairs(names) do
+      local number = core.model_find(opened.handle, name)
+      if not is_fed[number] then
+        table.insert(fed, number)
+        table.insert(tensors, training.taken[name] or loaded(training, own, name))
+      end
     end
   end
   if opened.device ~= own.device then
@@ -371,7 +256,7 @@ function M.run_traced(m, through, fed, tensors, results)
   end
   local _ <close> = opened
   opened.running = true
-  return core.model_run_traced(opened.handle, fed, tensors, results, opened.supply)
+  return core.model_run_traced(opened.handle, fed, tensors, results, supplier(training, own, opened))
 end
 
 return M

@@ -15,7 +15,7 @@ local QUANTIZE_OPTIONS = text.sorted_keys(
 
 -- For tools that go through labelled data, and for taking samples from that.
 local WALKING_OPTIONS = text.words("dims tile overlap pad batch fill along")
-local SAMPLING_OPTIONS = text.words("dims tile missing fill most_samples")
+local SAMPLING_OPTIONS = text.words("dims along tile missing fill most_samples")
 
 local function has_any(options, names)
   for _, name in ipairs(names) do
@@ -300,7 +300,7 @@ end
 --- `calibration`; "int8_dynamic"; or "int4" or "int8_weights", which leave activations in float. The layers that cause
 --- most error stay in float, until the outputs' relative RMS error is within `max_error`, or your `metric(model)` falls
 --- by at most `max_drop`. The new model's `report` tells what became of each layer. With `dims`, as for `m:over`, the
---- samples are tiles of labelled data.
+--- samples are tiles of labelled data; or with `along`, the steps of a stateful model.
 ---@param options table `to`: "int8", "int8_dynamic" or "int4"; `calibration`, `max_error`, `metric`, `max_drop`;
 ---  `keep`, `method`, `percentile`, `block_size` and `accuracy_level`
 ---@return table

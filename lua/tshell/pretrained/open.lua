@@ -13,26 +13,26 @@ local M = {}
 
 local OPTIONS = { "engine", "variant", "optimize", "device", "fail_fast", "channel_block" }
 
-local OTHER_SETTINGS = {
-  "preprocessor_config.json", "processor_config.json", "modules.json", "sentence_bert_config.json",
-  "config_sentence_transformers.json",
+local SETTINGS = {
+  "config.json", "generation_config.json", "genai_config.json", "preprocessor_config.json", "processor_config.json",
+  "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json",
 }
 
--- Everything small comes before the weights, so that a model whose weights are in the cache is whole.
-local function fetch_settings(folder)
-  for _, name in ipairs(tokenizers.files(folder)) do
-    folder.path_of(name)
-  end
-  for _, name in ipairs(OTHER_SETTINGS) do
+--- The files of a folder that the model needs besides its graph and its weights.
+---@param folder table
+---@return string[]
+function M.settings_files(folder)
+  local names = tokenizers.files(folder)
+  for _, name in ipairs(SETTINGS) do
     if folder.has(name) then
-      folder.path_of(name)
+      table.insert(names, name)
     end
   end
   if folder.has("modules.json") then
-    for _, name in ipairs(require("tshell.pretrained.tasks.pooling").files(folder)) do
-      folder.path_of(name)
-    end
+    local more = require("tshell.pretrained.tasks.pooling").files(folder)
+    table.move(more, 1, #more, #names + 1, names)
   end
+  return names
 end
 
 local function with_numbered_labels(config)
@@ -105,7 +105,10 @@ local function open_folder(folder, options)
     folder.lacks("config.json")
     refuse("it has no config.json: open one of its files, such as %s", text.printable(variant.model or variant.weights))
   end
-  fetch_settings(folder)
+  -- Everything small comes before the weights, so that a model whose weights are in the cache is whole.
+  for _, name in ipairs(M.settings_files(folder)) do
+    folder.path_of(name)
+  end
   local m
   if variant.weights then
     m, about.encoder = require("tshell.pretrained.build").from_folder(about, variant.weights, graph_options(options))

@@ -26,6 +26,10 @@ function M.weights_of(net)
     for key in pairs(node.own.buffers or {}) do
       weights[node.prefix .. key] = node.own.fields[key]
     end
+    local of_model = node.own.learnable and node.own.learnable()
+    for _, name in ipairs(of_model and of_model.statistics or {}) do
+      weights[node.prefix .. name] = of_model.get(name)
+    end
   end
   return weights
 end
@@ -118,7 +122,10 @@ end
 --- Puts a run where its checkpoint has it. It raises before it changes anything if that is of another run.
 ---@param run table
 function M.restore(run)
-  local saved = read_sections(run.checkpoint)
+  local is_read, saved = core.try(read_sections, run.checkpoint)
+  if not is_read then
+    text.fail("%s. The run cannot go on from that checkpoint: resume = false starts it afresh", saved)
+  end
   local about = read_about(run.checkpoint, saved)
   for name, x in pairs(require_same_run(run, about, saved)) do
     x["..."] = core.to(saved.weights[name], x.device)

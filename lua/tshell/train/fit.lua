@@ -239,8 +239,29 @@ local function goes_on(callback, ...)
   return dist.allreduce(stops and 1 or 0) == 0
 end
 
+-- The generator's state counts the numbers that it has given.
+local function note_draws(run)
+  if run.seeded and run.seeded ~= core.generator_state() then
+    run.has_drawn = true
+  end
+end
+
+local function seed_for(run, purpose)
+  note_draws(run)
+  core.seed(samples.seed_for(run.seed, purpose, run.steps, dist.rank()))
+  run.seeded = core.generator_state()
+end
+
+-- Whether a net or a loss draws random numbers shows only when it runs, so this cannot be an error.
+local function note_idle_seed(run)
+  note_draws(run)
+  if run.options.seed and run.options.shuffle == false and run.seeded and not run.has_drawn and dist.rank() == 0 then
+    core.notice("seed had no effect, since nothing was shuffled or drawn: ts.seed sets the weights of new layers")
+  end
+end
+
 local function step(run, columns, count)
-  core.seed(samples.seed_for(run.seed, FOR_STEP, run.steps, dist.rank()))
+  seed_for(run, FOR_STEP)
   local loss, gradients, weight = run.objective:gradients(columns, count)
   if loss ~= loss or math.abs(loss) == math.huge then
     local message = "the loss is %s at step %d, which was not taken: look for NaN in the data, or lower lr"
@@ -265,7 +286,7 @@ local function step(run, columns, count)
 end
 
 local function validate(run)
-  core.seed(samples.seed_for(run.seed, FOR_VALIDATION, run.steps, dist.rank()))
+  seed_for(run, FOR_VALIDATION)
   run.net:eval()
   return run.objective:measure(run.validation, run.batch, run.measures)
 end
@@ -336,6 +357,7 @@ function M.fit(net, options)
   while is_going and #run.history < run.epochs do
     is_going = run_epoch(run)
   end
+  note_idle_seed(run)
   return run.history
 end
 

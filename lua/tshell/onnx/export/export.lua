@@ -156,4 +156,13 @@ function M.idle_dropout(x, p)
   return M.node({ op = "Dropout" }, { x, core.tensor(p, "float32", "cpu") }, { x })
 end
 
+--- For a BatchNorm that is not training, and has just been called. In a model that is being made, its node will follow
+--- the batches in training, as the layer does.
+---@param momentum number
+function M.note_batch_norm(momentum)
+  if record.is_open() and not tapes.open[1] then
+    record.last_settings().momentum = momentum
+  end
+end
+
 return M

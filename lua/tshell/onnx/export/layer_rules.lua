@@ -1,6 +1,7 @@
 -- The rules for the functions of neural networks: see rules.lua.
 local core = require("tshell.core")
 local dtypes = require("tshell.onnx.export.dtypes")
+local notes = require("tshell.onnx.write.notes")
 local sizes = require("tshell.onnx.export.sizes")
 
 local M = {}
@@ -80,7 +81,12 @@ function M.batch_norm(w, y, settings, x, mean, variance, weight, bias)
     w:operand(mean, y.dtype),
     w:operand(variance, y.dtype),
   }
-  return w:node("BatchNormalization", inputs, { epsilon = settings.epsilon })
+  if not settings.momentum then
+    return w:node("BatchNormalization", inputs, { epsilon = settings.epsilon })
+  end
+  -- ONNX's momentum is the share of the old value.
+  local attributes = { epsilon = settings.epsilon, momentum = 1.0 - settings.momentum }
+  return w:node("BatchNormalization", inputs, attributes, { role = notes.FOLLOWS_BATCHES })
 end
 
 -- By the values of ts_padding.

@@ -399,6 +399,12 @@ function M.is_open()
   return current ~= nil
 end
 
+--- The settings of the step that was recorded last, which may be added to.
+---@return table
+function M.last_settings()
+  return current.steps[#current.steps].settings
+end
+
 --- Until the result is closed, the names of nodes start with this one.
 ---@param name string
 ---@return table?

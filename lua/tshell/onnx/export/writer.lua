@@ -2,6 +2,7 @@
 -- from the rule for its step, which writes them with the methods here.
 local builder = require("tshell.onnx.write.builder")
 local complex = require("tshell.onnx.export.complex_rules")
+local copies = require("tshell.onnx.write.copies")
 local core = require("tshell.core")
 local inline = require("tshell.onnx.write.inline")
 local opsets = require("tshell.onnx.write.opsets")
@@ -416,6 +417,7 @@ function Writer:write(inputs, outputs)
     self.graph:output(self:operand(value), value.dtype, self:output_shape(value, outputs[i]))
     self.graph.outputs[i].wanted = outputs[i].name
   end
+  copies.mark_all_shared(self.graph)
   self:inline_models()
   self:name_outputs()
   self.graph:prune()

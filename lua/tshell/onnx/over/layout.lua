@@ -244,7 +244,7 @@ function Layout:whole_window(dim)
   local length = self.request.sizes[dim]
   local taken = self:nearest_taken(dim, length, 1) or length
   if taken ~= length and not self.request.options.pad then
-    local advice = "give tile and overlap to blend tiles. It takes a length of %d but not %d, and %s"
+    local advice = "give tile and overlap to run it on each tile by itself. It takes a length of %d but not %d, and %s"
     self:refuse_not_local(dim, advice:format(taken, length, PAD_ADVICE))
   end
   return taken
@@ -252,7 +252,7 @@ end
 
 function Layout:check_tile(dim, tile, overlap)
   if not overlap or self:misaligned_input(dim) then
-    local advice = ("give overlap, and tiles of %d are blended"):format(tile)
+    local advice = ("give overlap, and it runs on each tile of %d by itself"):format(tile)
     if not self.request.declared[dim] then
       advice = ("%s; or %s"):format(advice, self:whole_advice())
     end

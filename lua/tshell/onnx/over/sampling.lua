@@ -7,6 +7,8 @@ local layouts = require("tshell.onnx.over.layout")
 local naming = require("tshell.onnx.naming")
 local requests = require("tshell.onnx.over.request")
 local resolutions = require("tshell.onnx.over.resolutions")
+local sample_steps = require("tshell.onnx.over.step_sampling")
+local spread = require("tshell.onnx.over.spread")
 local text = require("tshell.base.text")
 
 -- The samples have about so many cells together, and a tile about so many.
@@ -15,9 +17,6 @@ local LEAST_SAMPLES, MOST_SAMPLES = 32, 4096
 
 -- Even a small scene gives so many tiles along each axis, which then overlap.
 local LEAST_PLACES = 3
-
--- Steps of this share of a stretch never fall into step with the rows of a scene.
-local GOLDEN_SHARE = (math.sqrt(5) - 1) / 2
 
 -- A tile is longer than the model's reach, so that most of its cells are like those inside the scene.
 local function tile_length(layout, cut)
@@ -94,9 +93,7 @@ end
 local function read_samples(request, axes, most)
   local count, total = count_samples(request, axes, most)
   local columns = {}
-  for i = 0, count - 1 do
-    local first, past = math.floor(i * (total / count)), math.floor((i + 1) * (total / count))
-    local number = math.min(first + math.floor(i * GOLDEN_SHARE % 1 * (past - first)), total - 1)
+  for _, number in ipairs(spread(count, total, 0)) do
     for place, x in ipairs(read_sample(request, load_of(request, axes, number)) or {}) do
       columns[place] = columns[place] or {}
       table.insert(columns[place], x)
@@ -115,24 +112,33 @@ local function read_samples(request, axes, most)
   return samples
 end
 
+local function sample_tiles(m, data, asked, most)
+  asked.pad = "edge" -- the tiles lie inside the data, so its own size need not suit the model
+  local request = requests.new(m, data, asked)
+  request.is_sampled = true
+  local network = resolutions.network_for(request, m)
+  return read_samples(request, axes_of(layouts.new(request, network, naming.of(m.outputs))), most)
+end
+
 --- The options of `m:quantize`, with tensors as its `calibration`.
 ---@param m table
 ---@param options table
 ---@return table
 return function(m, options)
   if options.calibration == nil then
-    text.fail("dims, tile, missing, fill and most_samples have no effect without calibration")
+    text.fail("dims, along, tile, missing, fill and most_samples have no effect without calibration")
   end
   local asked = { dims = options.dims, tile = options.tile, missing = options.missing, fill = options.fill }
-  asked.pad = "edge" -- the tiles lie inside the data, so its own size need not suit the model
-  local request = requests.new(m, options.calibration, asked)
-  request.is_sampled = true
-  local network = resolutions.network_for(request, m)
-  local axes = axes_of(layouts.new(request, network, naming.of(m.outputs)))
+  local most = text.optional_count("most_samples", options.most_samples)
   local changed = {}
   for name, value in pairs(options) do
     changed[name] = value
   end
-  changed.calibration = read_samples(request, axes, text.optional_count("most_samples", options.most_samples))
+  if options.along then
+    asked.along = options.along
+    changed.calibration = sample_steps(requests.new(m, options.calibration, asked), most)
+  else
+    changed.calibration = sample_tiles(m, options.calibration, asked, most)
+  end
   return changed
 end

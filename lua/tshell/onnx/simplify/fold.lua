@@ -1,7 +1,9 @@
 -- Nodes whose results are the same in every run become weights. The engine computes them.
 local builder = require("tshell.onnx.write.builder")
+local copies = require("tshell.onnx.write.copies")
 local core = require("tshell.core")
 local lengths = require("tshell.onnx.simplify.lengths")
+local notes = require("tshell.onnx.write.notes")
 local text = require("tshell.base.text")
 
 local M = {}
@@ -76,6 +78,20 @@ local function by_engine(s, node)
   return ran and results or nil
 end
 
+-- Whether a parameter goes into a node's result. If none does, training must leave that as it is.
+local function has_parameter(s, node)
+  if node.op == "Constant" then
+    return s.graph.root.has_weights_in_nodes
+  end
+  for _, name in ipairs(node.inputs) do
+    local weight = s.graph:find_weight(name)
+    if copies.is_parameter(weight) and notes.role_of_weight(weight) ~= notes.CONSTANT then
+      return true
+    end
+  end
+  return false
+end
+
 --- Gives "dropped" if it has been folded.
 ---@param s table the sweep
 ---@param node table
@@ -98,6 +114,10 @@ function M.node(s, node)
     if output ~= "" then
       s:settle(output, results[output])
       s:inherit_frozen(output, node)
+      local weight = s.graph:find_weight(output)
+      if copies.is_parameter(weight) and not has_parameter(s, node) then
+        weight.role = notes.CONSTANT
+      end
     end
   end
   return results and "dropped"

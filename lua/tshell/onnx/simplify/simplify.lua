@@ -58,6 +58,31 @@ local function count_nodes(root)
   return count
 end
 
+-- Some exporters, such as Paddle's, put all parameters into Constant nodes.
+local function has_weights_in_nodes(root)
+  for _, weight in pairs(root.weights) do
+    if copies.is_parameter(weight) then
+      return false
+    end
+  end
+  return true
+end
+
+-- A layer that is called twice transposes its matrix twice. Folded apart, those would be two parameters.
+local function share_transposes(root)
+  local first, replaced = {}, {}
+  for _, node in ipairs(root.nodes) do
+    if next(replaced) then
+      builder.redirect(node, replaced)
+    end
+    if node.op == "Transpose" and node.domain == "" and root.weights[node.inputs[1]] then
+      local key = node.inputs[1] .. "\0" .. table.concat(node.attributes.perm or {}, " ")
+      replaced[node.outputs[1]] = first[key]
+      first[key] = first[key] or node.outputs[1]
+    end
+  end
+end
+
 --- Simplifies a graph that was made from a model.
 ---@param root table
 function M.graph(root)
@@ -69,6 +94,8 @@ function M.graph(root)
   M.unlist_weights(root)
   M.separate_names(root)
   copies.untie(root)
+  root.has_weights_in_nodes = has_weights_in_nodes(root)
+  share_transposes(root)
   root:forget_inner_types()
   root:prune()
   for _ = 1, MOST_SWEEPS do

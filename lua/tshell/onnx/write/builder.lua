@@ -6,7 +6,7 @@
 --                    An attribute that is a subgraph is such a graph too, whose `parent` is the graph around it.
 --   inputs, outputs  lists of {name, dtype, shape}
 --   weights          by name: {dtype, shape}, with the elements behind `graph:constant(name)`. One that `is_frozen`
---                    is not trained, and what is made of it must be marked so too.
+--                    is not trained, and what is made of it must be marked so too. For its `role`, see notes.lua.
 --   inner            by name: the types that the file declares for inner values
 --
 -- The outermost graph also has `opsets` and `metadata`. Whatever came from a file keeps its `message`, so that the
@@ -88,6 +88,7 @@ function Graph:set_weight(name, x)
   weight.place = old and old.place or root.weight_count
   weight.replaced = old and (old.replaced or not old.is_sparse and old.message)
   weight.is_frozen = old and old.is_frozen
+  weight.role = old and old.role
   self.weights[name] = weight
   return name
 end
@@ -173,11 +174,12 @@ local function output_names(graph, name, outputs)
 end
 
 --- Adds a node, and gives the names of its outputs. An input is a name, a tensor, or false if it is left out.
---- The options are its `name`, its `domain`, and its `outputs` as a number or a list of names.
+--- The options are its `name`, its `domain`, its `role`, and its `outputs` as a number or a list of names.
 function Graph:node(op, inputs, attributes, options)
   options = options or {}
   local node = { op = op, domain = options.domain or "", inputs = {}, attributes = attributes or {} }
   node.name = self:fresh(options.name or op)
+  node.role = options.role
   for i, input in ipairs(inputs) do
     if core.is_tensor(input) then
       input = self:weight(node.name .. "_constant", input)
@@ -426,6 +428,17 @@ function M.copy_node(node)
   copy.outputs = copy_of(node.outputs)
   copy.attributes = copy_of(node.attributes)
   return copy
+end
+
+--- Adds a weight that is equal to another, and gives its name. Nothing is read.
+function Graph:copy_weight(name, wish)
+  local root, weight = self.root, copy_of(self.weights[name])
+  root.weight_count = root.weight_count + 1
+  weight.place = root.weight_count
+  weight.declared = nil
+  local new = self:fresh(wish)
+  self.weights[new] = weight
+  return new
 end
 
 --- A graph that can be changed without changing this one. They share their weights' elements.

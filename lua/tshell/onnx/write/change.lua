@@ -191,7 +191,7 @@ end
 
 -- Only its name marks an adapter, and with it the other weights as frozen.
 local function keep_adapters_alone_trained(root, names)
-  local is_adapter, is_needed = require("tshell.onnx.parameters").is_adapter, false
+  local is_adapter, is_needed = require("tshell.onnx.learnt").is_adapter, false
   for old, new in pairs(names) do
     is_needed = is_needed or is_adapter(old) and not is_adapter(new)
   end

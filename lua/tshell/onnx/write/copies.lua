@@ -1,16 +1,143 @@
 -- Parameters that a file stores as copies of others.
 --
--- PyTorch's exporter stores equal parameters once, and writes each further one as an Identity of the first. In a new
--- net that is every bias of zeros, every scale of ones, and every layer that was cloned. They are equal only until the
--- first step of training, so each must get a weight of its own. A parameter that is really shared is one weight that
--- several nodes read.
+-- PyTorch's exporters store equal parameters once. In a new net that is every bias of zeros, every scale of ones, and
+-- every layer that was cloned. They are equal only until the first step of training, so each must get a weight of its
+-- own. The newer exporter leaves notes of what it has merged: see torch_notes.lua. For a file with no trace of it, see
+-- guesses.lua.
 --
--- The exception is a weight that the exporter has computed, such as a transposed one, and named "onnx::MatMul_18". It
--- computes that again for each call of a layer, so there an Identity may also stand for the same parameter.
+-- The older one writes each further parameter as an Identity of the first, and one that is really shared as one weight
+-- that several nodes read. The exception is a weight that it has computed, such as a transposed one, and named
+-- "onnx::MatMul_18". It computes that again for each call of a layer, so there an Identity may also stand for the same
+-- parameter.
+local core = require("tshell.core")
+local notes = require("tshell.onnx.write.notes")
+local text = require("tshell.base.text")
+local torch_notes = require("tshell.onnx.write.torch_notes")
+
 local M = {}
 
-local function is_parameter(weight)
+local MEAN, VARIANCE = 4, 5
+
+--- Whether a weight, or nil, is of the kind that can be trained.
+---@param weight? table
+---@return boolean
+function M.is_parameter(weight)
   return weight ~= nil and weight.dtype:find("^b?float[136]") ~= nil and #weight.shape > 0
+end
+
+local is_parameter = M.is_parameter
+
+--- Whether a weight has one number all through.
+---@param graph table
+---@param name string
+---@return boolean
+function M.is_filled(graph, name)
+  local _ <close> = core.on_host()
+  local x = core.flatten(graph:constant(name))
+  return x.size > 0 and x[0] == x[-1] and x:min() == x:max()
+end
+
+local function port_names(graph)
+  local is_port = {}
+  for _, ports in ipairs({ graph.inputs, graph.outputs }) do
+    for _, port in ipairs(ports) do
+      is_port[port.name] = true
+    end
+  end
+  return is_port
+end
+
+--- By the name of each such weight that is no port, the `node` and the `place` of each input that reads it, but for
+--- the statistics of batch norms.
+---@param graph table
+---@return table<string, table[]>
+function M.uses_of_parameters(graph)
+  local is_port, uses = port_names(graph), {}
+  for _, node in ipairs(graph.nodes) do
+    for place, name in ipairs(node.inputs) do
+      local weight = graph.weights[name]
+      local is_statistic = node.op == "BatchNormalization" and place >= MEAN
+      if is_parameter(weight) and not (is_port[name] or weight.is_sparse or is_statistic) then
+        uses[name] = uses[name] or {}
+        table.insert(uses[name], { node = node, place = place })
+      end
+    end
+  end
+  return uses
+end
+
+--- Makes some uses of a weight read a copy of it, and gives the name of that.
+---@param graph table
+---@param name string
+---@param wish string
+---@param uses table[]
+---@return string
+function M.give_copy(graph, name, wish, uses)
+  local copy = graph:copy_weight(name, wish)
+  for _, use in ipairs(uses) do
+    use.node.inputs[use.place] = copy
+  end
+  return copy
+end
+
+--- Says of a weight that it is one parameter, if it might otherwise be taken for several.
+---@param graph table
+---@param name string
+function M.mark_shared(graph, name)
+  local weight = graph.weights[name]
+  if is_parameter(weight) and not notes.role_of_weight(weight) and M.is_filled(graph, name) then
+    weight.role = notes.SHARED
+  end
+end
+
+--- The same for each weight that is read more than once.
+---@param graph table
+function M.mark_all_shared(graph)
+  for name, uses in pairs(M.uses_of_parameters(graph)) do
+    if uses[2] then
+      M.mark_shared(graph, name)
+    end
+  end
+end
+
+-- A list of groups of uses, each with its `owner`. The first keeps the weight. Nil if a node has no note.
+local function grouped_by_owner(known, name, uses)
+  local groups, group_of = {}, {}
+  for _, use in ipairs(uses) do
+    local owner = known:owner(use.node, use.place)
+    if not owner then
+      return nil
+    elseif not group_of[owner] then
+      group_of[owner] = { owner = owner }
+      table.insert(groups, owner == known:own_parameter(name) and 1 or #groups + 1, group_of[owner])
+    end
+    table.insert(group_of[owner], use)
+  end
+  return groups
+end
+
+--- Gives each parameter that PyTorch's notes tell apart a weight of its own, and marks the weights that are constants.
+--- Tells whether it has added any.
+---@param graph table
+---@return boolean
+function M.untie_by_notes(graph)
+  local known, uses, has_added = torch_notes.of(graph), M.uses_of_parameters(graph), false
+  for _, name in ipairs(text.sorted_keys(uses)) do
+    local groups = not notes.role_of_weight(graph.weights[name]) and grouped_by_owner(known, name, uses[name]) or {}
+    for i = #groups, 1, -1 do
+      local group, own = groups[i], name
+      if i > 1 then
+        own = M.give_copy(graph, name, known:real_name(group.owner) or name, group)
+        has_added = true
+      end
+      if group.owner == torch_notes.CONSTANT then
+        graph.weights[own].role = notes.CONSTANT
+      elseif group[2] then
+        M.mark_shared(graph, own)
+      end
+    end
+  end
+  return has_added
 end
 
 -- The stored vector that is added to a node's result, or nil.
@@ -69,14 +196,13 @@ local function untie_identities(graph, is_port)
   return next(is_untied) ~= nil
 end
 
-local MEAN, VARIANCE = 4, 5
-
--- Other exporters leave no trace of what they have merged. But a statistic is never the same thing as a parameter.
+-- A statistic is never the same thing as a parameter. Only a ts.nn.BatchNorm shares its own among several nodes.
 local function untie_statistics(graph, is_port)
   local _, readers = graph:links()
   local has_changed = false
   for _, node in ipairs(graph.nodes) do
-    for _, place in ipairs(node.op == "BatchNormalization" and { MEAN, VARIANCE } or {}) do
+    local may_be_merged = node.op == "BatchNormalization" and not notes.role_of_node(node)
+    for _, place in ipairs(may_be_merged and { MEAN, VARIANCE } or {}) do
       local name = node.inputs[place]
       if is_parameter(graph.weights[name]) and #readers[name] > 1 and not is_port[name] then
         table.remove(readers[name])
@@ -92,14 +218,13 @@ end
 ---@param graph table
 ---@return boolean
 function M.untie(graph)
-  local is_port = {}
-  for _, ports in ipairs({ graph.inputs, graph.outputs }) do
-    for _, port in ipairs(ports) do
-      is_port[port.name] = true
-    end
-  end
+  local is_port = port_names(graph)
   local had_identities = untie_identities(graph, is_port)
-  return untie_statistics(graph, is_port) or had_identities
+  local had_statistics = untie_statistics(graph, is_port)
+  if had_identities then
+    M.mark_all_shared(graph)
+  end
+  return M.untie_by_notes(graph) or had_identities or had_statistics
 end
 
 return M

@@ -1,5 +1,6 @@
 -- Putting one model's nodes into another's graph.
 local builder = require("tshell.onnx.write.builder")
+local copies = require("tshell.onnx.write.copies")
 local opsets = require("tshell.onnx.write.opsets")
 local proto = require("tshell.onnx.write.proto")
 local text = require("tshell.base.text")
@@ -58,12 +59,15 @@ local function move_weights(graph, m, part, names, prefix)
   local root = graph.root
   root.inlined = root.inlined or {}
   root.inlined[m] = root.inlined[m] or {}
-  local shared = root.inlined[m]
+  local shared, uses = root.inlined[m], copies.uses_of_parameters(part)
   for _, name in ipairs(text.sorted_keys(part.weights)) do
     local weight = part.weights[name]
     local is_own = weight.read ~= nil
     if is_own and root.weights[shared[name] or ""] then
       names[name] = shared[name]
+      if uses[name] and #uses[name] == 1 then
+        copies.mark_shared(root, shared[name])
+      end
     else
       names[name] = graph:fresh(prefix .. name)
       root.weight_count = root.weight_count + 1
@@ -129,6 +133,7 @@ function M.model(graph, m, fed, prefix, wanted)
     old_outputs[i] = port.name
   end
   cut_at(part, fed)
+  copies.untie_by_notes(part) -- some of those notes stay behind
   fetch_external_data(m, part)
   part:forget_inner_types()
   for name, value in pairs(fed) do

@@ -28,6 +28,7 @@ local function load_weights(m, graph, number)
       return core.model_weight(private.own(m).handle, name, number)
     end
     weight.is_sparse = message ~= tensor
+    weight.declared = graph.inner[name]
     root.weight_count = root.weight_count + 1
     weight.place = root.weight_count
     root.taken[name] = true

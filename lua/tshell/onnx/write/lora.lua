@@ -7,7 +7,7 @@
 local builder = require("tshell.onnx.write.builder")
 local core = require("tshell.core")
 local find = require("tshell.onnx.look.find")
-local is_adapter = require("tshell.onnx.parameters").is_adapter
+local is_adapter = require("tshell.onnx.learnt").is_adapter
 local text = require("tshell.base.text")
 
 local M = {}

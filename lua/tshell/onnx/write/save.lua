@@ -4,6 +4,7 @@ local output = require("tshell.dataset.output")
 local private = require("tshell.onnx.private")
 local proto = require("tshell.onnx.write.proto")
 local refuse = require("tshell.dataset.source").refuse
+local registry = require("tshell.base.registry")
 local text = require("tshell.base.text")
 
 local M = {}
@@ -130,8 +131,9 @@ end
 ---@param folder string the start of its key
 ---@param name string
 ---@param m table
-function M.add_model(transaction, folder, name, m)
-  for _, file in ipairs(files_of(m, name)) do
+---@param external? boolean
+function M.add_model(transaction, folder, name, m, external)
+  for _, file in ipairs(files_of(m, name, external)) do
     M.add_file(transaction, folder .. file.name, file.parts)
   end
 end
@@ -192,11 +194,15 @@ function M.save(file, value, options)
   elseif not private.is_model(value) then
     text.fail("%s: ONNX holds a model or a compiled function, not %s", file.name, core.type_phrase(value))
   end
-  local other = options.engine or file.name:match("%.(%w+)$")
-  if other and other:lower() ~= "onnx" then
-    text.fail('%s: a model is saved as .onnx, or with {engine = "onnx"}', file.name)
+  local format = options.engine or file.is_string and "onnx" or file.name:match("%.(%a%w*)$")
+  local is_pretrained = private.facts(value).pretrained ~= nil
+  if format and format:lower() == "onnx" then
+    return M.model(file, value, options.external)
+  elseif is_pretrained and not format then
+    return registry.get("saver of a pretrained model").save(file, value, options.external)
   end
-  return M.model(file, value, options.external)
+  local hint = is_pretrained and "; a name without an extension makes a folder, with its tokenizer and settings" or ""
+  text.fail('%s: a model is saved as .onnx, or with {engine = "onnx"}%s', file.name, hint)
 end
 
 return M

@@ -4,6 +4,7 @@
 -- storage, and the model is then given that storage. save.lua brings such weights inside. Locations are numbered, so
 -- that the same edit gives the same bytes in every process, as a job that resumes needs.
 local core = require("tshell.core")
+local notes = require("tshell.onnx.write.notes")
 local private = require("tshell.onnx.private")
 local proto = require("tshell.onnx.write.proto")
 local registry = require("tshell.base.registry")
@@ -40,7 +41,7 @@ local function weight_message(name, weight, attached)
     weight.message:child(proto.SPARSE.VALUES):set(TENSOR.NAME, name)
     return weight.message
   elseif weight.message then
-    return detach(weight.message:copy():set(TENSOR.NAME, name), attached)
+    return detach(notes.add_role(weight.message:copy():set(TENSOR.NAME, name), TENSOR.NOTES, weight.role), attached)
   end
   local tensor = proto.tensor(name, weight.tensor)
   for _, field in ipairs(weight.replaced or {}) do
@@ -48,7 +49,7 @@ local function weight_message(name, weight, attached)
       table.insert(tensor, field)
     end
   end
-  return detach(tensor, attached)
+  return detach(notes.add_role(tensor, TENSOR.NOTES, weight.role), attached)
 end
 
 local function attribute_message(name, value, attached)
@@ -108,7 +109,8 @@ local function new_node_message(node, attached)
   local message = wire.message():add_all(NODE.INPUTS, node.inputs):add_all(NODE.OUTPUTS, node.outputs)
   message:add(NODE.NAME, node.name):add(NODE.OP, node.op)
   message:add_all(NODE.ATTRIBUTES, attribute_messages(node, attached))
-  return message:add(NODE.DOMAIN, node.domain ~= "" and node.domain or nil)
+  message:add(NODE.DOMAIN, node.domain ~= "" and node.domain or nil)
+  return notes.add_role(message, NODE.NOTES, node.role)
 end
 
 -- A node without a name is given the one that tshell knows it by, which would change with its place.
@@ -153,7 +155,7 @@ local function add_weights(message, graph, attached)
   message:set_all(GRAPH.WEIGHTS, dense):set_all(GRAPH.SPARSE, sparse)
 end
 
--- Of the values that nodes still make, and that are not outputs.
+-- Of the values that nodes still make, and that are not outputs; and of the weights that have notes there.
 local function inner_messages(graph)
   local messages, is_output = {}, {}
   for _, port in ipairs(graph.outputs) do
@@ -164,6 +166,12 @@ local function inner_messages(graph)
       if graph.inner[name] and not is_output[name] then
         table.insert(messages, graph.inner[name]:set(proto.PORT.NAME, name))
       end
+    end
+  end
+  for _, name in ipairs(text.sorted_keys(graph.weights)) do
+    local declared = graph.weights[name].declared
+    if declared and declared:get(proto.PORT.NOTES) and not is_output[name] then
+      table.insert(messages, declared:copy():set(proto.PORT.NAME, name))
     end
   end
   return messages
