@@ -157,6 +157,53 @@ def test_pictures(name, config):
     assert_same_outputs(random_model(name, config), {"pixel_values": pixels})
 
 
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("LlamaForCausalLM", DECODER),
+        ("MistralForCausalLM", DECODER | {"sliding_window": 5}),
+        ("Qwen2ForCausalLM", DECODER | {"tie_word_embeddings": True}),
+        ("Qwen3ForCausalLM", DECODER | {"head_dim": 16}),
+        ("GPT2LMHeadModel", GPT2),
+        ("BertForMaskedLM", SMALL),
+        ("RobertaForSequenceClassification", SMALL),
+        ("DistilBertForMaskedLM", DISTIL),
+        ("ViTForImageClassification", VIT),
+        ("ResNetForImageClassification", RESNET),
+    ],
+)
+def test_fine_tuning_follows_transformers(name, config):
+    import torch
+
+    model = random_model(name, config)
+    inputs = {"input_ids": IDS}
+    if "Image" in name:
+        inputs = {"pixel_values": np.random.default_rng(0).normal(size=(2, 3, 32, 32)).astype("f4")}
+    elif "ert" in name:
+        inputs["attention_mask"] = np.ones_like(IDS)
+    if name.startswith("Bert"):
+        inputs["token_type_ids"] = IDS % 2
+    given = {key: torch.tensor(x) for key, x in inputs.items()}
+    targets = torch.randn_like(model(**given).logits)
+    np.savez("in.npz", **inputs)
+    np.save("targets.npy", targets.numpy())
+    optimiser, expected = torch.optim.SGD(model.parameters(), 0.02), []
+    for _ in range(4):
+        optimiser.zero_grad()
+        loss = ((model(**given).logits - targets) ** 2).mean()
+        loss.backward()
+        optimiser.step()
+        expected.append(loss.item())
+    losses, count = result_of("""local m, inputs, count = ts.open('m'), {}, 0
+      for name, x in pairs(ts.open('in.npz')) do inputs[name] = x:read() end
+      for _, x in m:trainable_parameters() do count = count + x.size end
+      local h = ts.fit(m, {inputs = inputs, targets = ts.open('targets.npy'), loss = ts.mse_loss, epochs = 4,
+        optimizer = ts.optim.SGD{lr = 0.02}, shuffle = false})
+      return {h.loss, count}""")
+    assert count == sum(x.numel() for x in model.parameters())
+    np.testing.assert_allclose(losses, expected, 2e-4)
+
+
 def test_a_query_with_passages_and_a_fixed_length():
     from pretrained_tools import byte_tokenizer
 

@@ -7,6 +7,8 @@ from harness import error_of, output_of, tshell
 from model_tools import answer, assert_close, checked, script, text_model
 from onnx import helper
 from onnx_tools import model_of, noise, reference, saved
+from pretrained_tools import Llama
+from safetensors.numpy import load_file
 
 SGD = "optimizer = ts.optim.SGD{lr = 0.25}, shuffle = false"
 FIT = f"ts.fit(m, {{inputs = given.x, targets = given.y, loss = ts.mse_loss, {SGD}, %s}})"
@@ -90,6 +92,59 @@ def test_an_embedding_stays_tied_to_its_transpose():
     np.testing.assert_array_equal(tuned["head"], tuned["table"].T)
 
 
+def trained_in(model):
+    output_of(f"ts.save('new.onnx', {model})")
+    return output_of(
+        script("for name in m:trainable_parameters() do print(name) end", "new.onnx")
+    ).split()
+
+
+def test_an_exported_embedding_runs_and_trains_all_rows_but_that_of_padding():
+    ids, y = np.array([[0, 2, 3], [3, 0, 1]]), noise(2, 3, 4)
+    np.savez("in.npz", x=ids, y=y)
+    output_of("""local table = ts.nn.Embedding(5, 4, {padding_idx = 0})
+      local options = {inputs = {'x'}, outputs = {'y'}, dynamic = {x = {[0] = 'batch', 'length'}}}
+      ts.save('model.onnx', ts.compile(function(x) return table(x) end):to_model(ts.tensor{{1, 2}}, options))""")
+    rows = weights_in("model.onnx")["table.weight"].copy()
+    np.testing.assert_array_equal(checked("model.onnx", {"x": ids})["y"], rows[ids])
+    output_of(script(f"{FIT % ''}; ts.save('tuned.onnx', m)"))
+    np.subtract.at(rows, ids, 0.25 * 2 * (rows[ids] - y) / y.size * (ids != 0)[..., None])
+    assert_close(checked("tuned.onnx", {"x": ids})["y"], rows[ids])
+
+
+def test_an_export_trains_parameters_but_no_buffers_or_plain_tensors():
+    export = """(function()
+      local Net = ts.nn.class('Net')
+      function Net:init() self.gain = ts.rand{3}; self:register_buffer('shift', ts.rand{3}) end
+      function Net:forward(x) return (x + self.shift):tanh() * self.gain end
+      local net, hidden, mean, named = Net(), {Net()}, ts.rand{3}, ts.rand{3}
+      local function f(x) return hidden[1](net((x - mean) / ts.tensor{0.5, 2, 3})) + named end
+      return ts.compile(f):to_model(ts.rand{2, 3}, {weights = {named = named}})
+    end)()"""
+    first, _, last = trained_in(export)
+    assert (first, last) == ("net.gain", "named")
+
+
+def test_an_edit_trains_the_weights_that_it_is_given_but_not_its_constants():
+    text_model("g (float[2, 2] x) => (float[2, 2] y) <float[2] w = {1, 2}> { y = Mul(x, w) }")
+    replaced = "replace('Mul', function(x, w) return (x - ts.tensor{0.5, 3}) * w end)"
+    (name,) = trained_in(f"ts.open('model.onnx'):{replaced}")
+    np.testing.assert_array_equal(weights_in("new.onnx")[name], [1, 2])
+
+
+@pytest.mark.parametrize("then", ["", ":simplify()"])
+def test_weights_in_constant_nodes_are_trained_under_a_new_head(then):
+    text_model("""g (float[2, 3] x) => (float[2, 3] y) {
+      w = Constant<value = float[3, 3] {1, 2, 3, 4, 5, 6, 7, 8, 9}>()  p = MatMul(x, w)  y = Tanh(p) }""")
+    names = trained_in(f"ts.open('model.onnx'):insert('Tanh', ts.nn.Linear(3, 1)){then}")
+    assert (names[0], len(names)) == ("w", 3)
+
+
+def test_the_frequencies_of_a_decoder_are_not_trained():
+    llama = Llama()
+    assert set(trained_in("ts.open('llama')")) == set(load_file(llama.folder / "model.safetensors"))
+
+
 def test_simplifying_makes_no_constant_a_parameter():
     text_model("""g (float[2, 3] x) => (float[2, 3] y) <float[3] w = {1, 2, 3}> {
       c = Constant<value = float[3] {4, 5, 6}>()  d = Sqrt(c)  v = Neg(w)  p = Mul(x, d)  t = Tanh(p)  y = Mul(t, v) }""")
@@ -130,6 +185,13 @@ def test_an_inserted_batch_norm_follows_the_batches(body):
     assert_close(
         checked("tuned.onnx", {"x": x})["y"], (x - mean) / np.sqrt(variance + 1e-5) * scale + shift
     )
+
+
+def test_a_batch_norm_in_training_mode_is_not_exported():
+    text_model("g (float[4, 3] x) => (float[4, 3] y) { y = Relu(x) }")
+    problem, count = answer("""local norm = ts.nn.BatchNorm(3):train()
+      return select(2, pcall(m.insert, m, 'Relu', norm)), norm.num_batches_tracked:item()""")
+    assert "call :eval() first" in problem and count == 0
 
 
 def test_a_checkpoint_keeps_the_statistics_of_a_batch_norm():

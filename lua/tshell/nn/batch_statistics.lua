@@ -1,7 +1,23 @@
 -- What a batch norm does in training, be it a layer or a node of a model.
+local common = require("tshell.nn.common")
 local core = require("tshell.core")
 
 local M = {}
+
+local open_exports = 0
+
+local Export = {}
+
+function Export.__close()
+  open_exports = open_exports - 1
+end
+
+--- Until the result is closed, a function is being made into a model, and its calls must move no statistics.
+---@return table
+function M.during_export()
+  open_exports = open_exports + 1
+  return setmetatable({}, Export)
+end
 
 --- Why it cannot train on a batch; or nil.
 ---@param x Tensor
@@ -12,6 +28,8 @@ function M.objection(x, channels)
     return ("it takes (batch, %d, ...), not %s"):format(channels, x.shape)
   elseif x.size // channels < 2 then
     return ("in training it needs more than one value for each channel, not %s: try drop_last"):format(x.shape)
+  elseif open_exports > 0 and not common.is_differentiated() then
+    return "a model that is made of it in training mode would never use its running statistics: call :eval() first"
   end
   return nil
 end

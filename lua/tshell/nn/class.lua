@@ -175,6 +175,7 @@ local function shallow_copy(values)
 end
 
 local function instance(own)
+  tree.all[own] = true
   function own.clone()
     local other = { name = own.name, class = own.class, states = own.states:fresh(), is_built = true }
     other.fields, other.order, other.listed =

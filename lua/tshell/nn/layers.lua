@@ -46,16 +46,28 @@ function M.Embedding:init(count, width, options)
   end
 end
 
+-- The check is no part of what an export records.
+local function refuse_negative(layer, ids)
+  local _ <close> = core.untraced()
+  local may_be_negative = (core.known_bounds(ids) or -1) < 0
+  if ids.size > 0 and may_be_negative and ids.device ~= "meta" and ids:min() < 0 then
+    common.fail(layer, "the id %s is negative", ids:min())
+  end
+end
+
+-- To a gradient and to an export, this copy is a constant.
+local function padding_row(layer)
+  local _ <close> = core.untraced()
+  return core.copy(layer.weight[layer.padding_idx])
+end
+
 function M.Embedding:forward(ids)
   ids = core.is_tensor(ids) and ids or core.tensor(ids, nil, "cpu")
-  local may_be_negative = (core.known_bounds(ids) or -1) < 0
-  if ids.size > 0 and may_be_negative and ids:min() < 0 then
-    common.fail(self, "the id %s is negative", ids:min())
-  end
+  refuse_negative(self, ids)
   ids = ids:to(self.weight.device)
   local rows = core.take(self.weight, ids, 0)
-  if self.padding_idx and common.is_differentiated() then
-    return ts.where(core.expand_dims(ids, -1):equal(self.padding_idx), ts.stop_gradient(rows), rows)
+  if self.padding_idx and core.is_tracing() then
+    return ts.where(core.expand_dims(ids, -1):equal(self.padding_idx), padding_row(self), rows)
   end
   return rows
 end

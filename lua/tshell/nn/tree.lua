@@ -41,6 +41,9 @@ end
 --- By a recurrent layer's output, the last `h` that came with it. In `second(first(x))`, Lua passes that on too.
 M.given_with = setmetatable({}, { __mode = "k" })
 
+--- The set of what each module that is alive keeps, but for models.
+M.all = setmetatable({}, { __mode = "k" })
+
 local sharers = setmetatable({}, { __mode = "k" })
 
 --- The set of the `fields` of a module and of its streams, which share its weights.
@@ -125,6 +128,20 @@ local function is_learnable(own, key)
     return false
   end
   return core.is_tensor(value) and value.dtype:find("float", 1, true) ~= nil
+end
+
+--- The set of the identities of the tensors that are a parameter of any module.
+---@return table
+function M.parameter_identities()
+  local found = {}
+  for own in pairs(M.all) do
+    for _, key in ipairs(own.order) do
+      if is_learnable(own, key) then
+        found[core.identity(own.fields[key])] = true
+      end
+    end
+  end
+  return found
 end
 
 -- The parameters of one module that can be trained: their `keys`, `get(key)`, and the set that is `frozen` now.

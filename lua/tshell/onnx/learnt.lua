@@ -74,25 +74,23 @@ local function learnt_among(weights, nodes)
   return learnt
 end
 
--- Some exporters, such as Paddle's, put all weights into Constant nodes. Beside real weights, those are constants.
-local function learnt_weights(own, is_constant)
-  local nodes, weights, constants = core.model_nodes(own.handle), {}, {}
-  for name, weight in pairs(own.weights) do
-    if not is_constant[name] then
-      weights[name] = weight
+-- Also gives, by name, those that are Constant nodes.
+local function learnt_weights(own, root)
+  local nodes, candidates, constants = core.model_nodes(own.handle), {}, {}
+  for name, weight in pairs(root.weights) do
+    if notes.role_of_weight(weight) ~= notes.CONSTANT then
+      candidates[name] = weight
     end
   end
-  local names = learnt_among(weights, nodes)
-  if names[1] then
-    return names, constants
-  end
-  for _, node in ipairs(nodes) do
+  local counts_constants = copies.has_weights_in_nodes(root) or not learnt_among(candidates, nodes)[1]
+  for _, node in ipairs(counts_constants and nodes or {}) do
     local value = node.op == "Constant" and node.attributes.value
     if core.is_tensor(value) and value.size > 1 then
       constants[node.outputs[1]] = value
+      candidates[node.outputs[1]] = value
     end
   end
-  return learnt_among(constants, nodes), constants
+  return learnt_among(candidates, nodes), constants
 end
 
 -- The set of the running means and variances that training moves, in a graph and those inside it.
@@ -180,14 +178,6 @@ local function doubts_of(guessed, lost)
   return doubts
 end
 
-local function constant_names(root)
-  local names = {}
-  for name, weight in pairs(root.weights) do
-    names[name] = notes.role_of_weight(weight) == notes.CONSTANT
-  end
-  return names
-end
-
 --- Whether `m:lora` added that weight.
 ---@param name string
 ---@return boolean
@@ -233,7 +223,7 @@ function M.survey(m)
   if has_moved or has_untied or guessed[1] or next(found.transposes) then
     found.source = private.facts(root:model(m.path))
   end
-  found.keys, found.constants = learnt_weights(found.source, constant_names(root))
+  found.keys, found.constants = learnt_weights(found.source, root)
   return found
 end
 

@@ -5,6 +5,7 @@
 -- checkpoint by name, and stay mapped. `net:at("encoder.layer", 3)` is the same graph seen from within that name, both
 -- for finding weights and for naming nodes. All arithmetic is float32, whatever the weights are stored as.
 local builder = require("tshell.onnx.write.builder")
+local copies = require("tshell.onnx.write.copies")
 local core = require("tshell.core")
 local json = require("tshell.base.json")
 local refuse = require("tshell.dataset.source").refuse
@@ -130,8 +131,12 @@ end
 local function name_of(net, input)
   if getmetatable(input) == Value then
     return input.name
-  elseif not input or core.is_tensor(input) then
+  elseif not input then
     return input
+  elseif core.is_tensor(input) then
+    local name = net.whole.graph:weight(net.prefix:gsub("%.$", "/") .. "constant", input)
+    copies.mark_constant(net.whole.graph, name)
+    return name
   end
   local constants = net.whole.constants
   local key = type(input) == "number" and ("%.9g"):format(input) or "[" .. table.concat(input, ",") .. "]"
@@ -247,6 +252,12 @@ function Network:weight(name)
     return self:op("tshell.GatherPacked", { entry.value, self:range({ entry.shape[1] }) }, { format = entry.format })
   end
   return widened(self, entry.value, entry)
+end
+
+--- The same for one that is stored with the parameters, but is not trained.
+function Network:fixed_weight(name)
+  copies.mark_constant(self.whole.graph, stored(self, name).value.name)
+  return self:weight(name)
 end
 
 local function bias_of(layer)

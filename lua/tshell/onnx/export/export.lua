@@ -8,6 +8,7 @@
 --
 -- So the function sees plain numbers as lengths, and may do with them what it likes: each is followed, or the export
 -- fails. At the end the model is run, and must give what the function gives.
+local batch_statistics = require("tshell.nn.batch_statistics")
 local branches = require("tshell.onnx.export.branches")
 local builder = require("tshell.onnx.write.builder")
 local core = require("tshell.core")
@@ -107,6 +108,7 @@ end
 function M.to_model(f, arguments, options, ways)
   ways = ways or {}
   local _ <close> = core.untraced()
+  local _ <close> = batch_statistics.during_export()
   options = text.check_options(options, { "inputs", "outputs", "dynamic", "weights" })
   local signature = ports.signature(f, arguments, options)
   for _, x in ipairs(ways.frozen or {}) do
@@ -142,13 +144,18 @@ function M.node(node, inputs, results)
   return table.unpack(copies)
 end
 
+-- Whether a model is being made of what runs now, and not of its gradient.
+local function is_exporting_forward()
+  return record.is_open() and not tapes.open[1]
+end
+
 --- What a Dropout gives while it is not training. A model that is being made gets a node for it, which training can
 --- switch on.
 ---@param x Tensor
 ---@param p number
 ---@return Tensor
 function M.idle_dropout(x, p)
-  if not record.is_open() or tapes.open[1] or not x.dtype:find("float") then
+  if not is_exporting_forward() or not x.dtype:find("float") then
     return x
   elseif p == 1 then
     text.fail("the function cannot be a model: the ratio of ONNX's Dropout must be below 1")
@@ -160,7 +167,7 @@ end
 --- the batches in training, as the layer does.
 ---@param momentum number
 function M.note_batch_norm(momentum)
-  if record.is_open() and not tapes.open[1] then
+  if is_exporting_forward() then
     record.last_settings().momentum = momentum
   end
 end

@@ -252,14 +252,16 @@ function Signature:require_known(known)
   end
 end
 
--- Gives by identity the names of tensors, and as `frozen` the set of those that are not to be trained.
+-- Gives by identity the names of tensors; as `parameters` the set of those that can be trained; and as `frozen` the set
+-- of those that are not to be for now.
 local function name_weights(modules, given)
-  local names = { frozen = {} }
+  local names = { frozen = {}, parameters = tree.parameter_identities() }
   for name, x in pairs(given or {}) do
     if not core.is_tensor(x) or type(name) ~= "string" then
       text.fail("weights must be a table of name = tensor")
     end
     local key = core.identity(x)
+    names.parameters[key] = true
     names[key] = names[key] and names[key] < name and names[key] or name
   end
   for _, near in ipairs(modules) do

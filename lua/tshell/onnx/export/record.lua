@@ -1,7 +1,8 @@
 -- One call of a function, written down as steps between values.
 --
 -- A value never changes. It has an `id`, a `dtype`, a `shape`, and the `step` that made it, if any. It `depends` on
--- the arguments or not, and it `is_ragged` if its shape depends on their elements. A step has the `name`, the
+-- the arguments or not, and it `is_ragged` if its shape depends on their elements. It `is_learnt` if it is made from a
+-- module's parameter, or from a model's weight, which is known by being read-only. A step has the `name`, the
 -- `settings`, the `inputs` and the `results` of an operation of tensor/core/operation.h.
 --
 -- Tensors do change, and share their elements. So each has a handle, which knows its present value, and for a view
@@ -47,11 +48,12 @@ end
 -- `likes` are tensors, or tables with a dtype and a shape.
 function Recording:step(name, inputs, settings, likes)
   local step = { name = name, inputs = inputs, settings = settings, results = {}, scope = self.scope }
-  local depends, is_ragged, is_frozen = false, false, false
+  local depends, is_ragged, is_frozen, is_learnt = false, false, false, false
   for _, input in ipairs(inputs) do
     depends = depends or input and input.depends
     is_ragged = is_ragged or input and input.is_ragged
     is_frozen = is_frozen or input and input.is_frozen
+    is_learnt = is_learnt or input and input.is_learnt
   end
   for i, like in ipairs(likes) do
     local value = like and self:value(like, step)
@@ -59,6 +61,7 @@ function Recording:step(name, inputs, settings, likes)
       value.depends = depends
       value.is_ragged = is_ragged
       value.is_frozen = is_frozen
+      value.is_learnt = is_learnt
     end
     step.results[i] = value
   end
@@ -93,6 +96,7 @@ function Recording:handle(x, is_overwritten)
   value.source = value.tensor
   value.name = self.weight_names[key]
   value.is_frozen = self.weight_names.frozen[key]
+  value.is_learnt = self.weight_names.parameters[key] or stand_in ~= nil or core.is_frozen(x)
   if stand_in then
     value.name = stand_in.name
     value.tensor = stand_in.weight

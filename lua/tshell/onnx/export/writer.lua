@@ -210,6 +210,9 @@ local function weight_of(self, value, dtype)
   end
   local name = self.graph:weight(value.name or "weight", x)
   self.graph.weights[name].is_frozen = value.is_frozen
+  if not value.is_learnt then
+    copies.mark_constant(self.graph, name)
+  end
   return name
 end
 

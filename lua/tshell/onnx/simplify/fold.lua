@@ -114,9 +114,8 @@ function M.node(s, node)
     if output ~= "" then
       s:settle(output, results[output])
       s:inherit_frozen(output, node)
-      local weight = s.graph:find_weight(output)
-      if copies.is_parameter(weight) and not has_parameter(s, node) then
-        weight.role = notes.CONSTANT
+      if not has_parameter(s, node) then
+        copies.mark_constant(s.graph, output)
       end
     end
   end

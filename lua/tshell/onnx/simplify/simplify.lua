@@ -58,16 +58,6 @@ local function count_nodes(root)
   return count
 end
 
--- Some exporters, such as Paddle's, put all parameters into Constant nodes.
-local function has_weights_in_nodes(root)
-  for _, weight in pairs(root.weights) do
-    if copies.is_parameter(weight) then
-      return false
-    end
-  end
-  return true
-end
-
 -- A layer that is called twice transposes its matrix twice. Folded apart, those would be two parameters.
 local function share_transposes(root)
   local first, replaced = {}, {}
@@ -94,7 +84,7 @@ function M.graph(root)
   M.unlist_weights(root)
   M.separate_names(root)
   copies.untie(root)
-  root.has_weights_in_nodes = has_weights_in_nodes(root)
+  root.has_weights_in_nodes = copies.has_weights_in_nodes(root)
   share_transposes(root)
   root:forget_inner_types()
   root:prune()

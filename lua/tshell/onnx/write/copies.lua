@@ -9,6 +9,7 @@
 -- that several nodes read. The exception is a weight that it has computed, such as a transposed one, and named
 -- "onnx::MatMul_18". It computes that again for each call of a layer, so there an Identity may also stand for the same
 -- parameter.
+local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local notes = require("tshell.onnx.write.notes")
 local text = require("tshell.base.text")
@@ -35,6 +36,29 @@ function M.is_filled(graph, name)
   local _ <close> = core.on_host()
   local x = core.flatten(graph:constant(name))
   return x.size > 0 and x[0] == x[-1] and x:min() == x:max()
+end
+
+local PRODUCTS = text.set_of("Conv ConvTranspose Gemm MatMul")
+
+--- Whether its Constant nodes are parameters, as they are in Paddle's exports. An edit may have added some weights to
+--- such a model, so this goes by where most of its layers' numbers are.
+---@param graph table
+---@return boolean
+function M.has_weights_in_nodes(graph)
+  local in_weights, in_nodes, producers = 0, 0, graph:links()
+  for _, weight in pairs(graph.weights) do
+    if is_parameter(weight) and notes.role_of_weight(weight) ~= notes.CONSTANT then
+      in_weights = in_weights + array.size(weight.shape:totable())
+    end
+  end
+  for _, node in ipairs(graph.nodes) do
+    local maker = PRODUCTS[node.op] and producers[node.inputs[2]]
+    if maker and maker.op == "Constant" and core.is_tensor(maker.attributes.value) then
+      in_nodes = in_nodes + maker.attributes.value.size
+      producers[node.inputs[2]] = nil
+    end
+  end
+  return in_nodes >= in_weights
 end
 
 local function port_names(graph)
@@ -78,6 +102,16 @@ function M.give_copy(graph, name, wish, uses)
     use.node.inputs[use.place] = copy
   end
   return copy
+end
+
+--- Says of a weight that it is not to be trained, if it might otherwise be.
+---@param graph table
+---@param name string
+function M.mark_constant(graph, name)
+  local weight = graph:find_weight(name)
+  if is_parameter(weight) then
+    weight.role = notes.CONSTANT
+  end
 end
 
 --- Says of a weight that it is one parameter, if it might otherwise be taken for several.
@@ -131,7 +165,7 @@ function M.untie_by_notes(graph)
         has_added = true
       end
       if group.owner == torch_notes.CONSTANT then
-        graph.weights[own].role = notes.CONSTANT
+        M.mark_constant(graph, own)
       elseif group[2] then
         M.mark_shared(graph, own)
       end

@@ -19,7 +19,7 @@ local function encode(net, s)
   local how = { heads = s.encoder_attention_heads, depth = net:depth(s.d_model, s.encoder_attention_heads) }
   local x = net:activation("gelu", net:conv("conv1", features, 1, 1))
   x = net:activation("gelu", net:conv("conv2", x, 2, 1))
-  x = net:op("Transpose", { x }, { perm = { 0, 2, 1 } }) + net:weight("embed_positions.weight")
+  x = net:op("Transpose", { x }, { perm = { 0, 2, 1 } }) + net:fixed_weight("embed_positions.weight")
   for i = 0, s.encoder_layers - 1 do
     local layer = net:at("layers", i)
     local inner, query, key, value = projections(layer, x)
