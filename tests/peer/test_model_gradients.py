@@ -355,7 +355,7 @@ def test_adapters_start_as_nothing_and_merge():
 
 def test_saliency():
     gradient, by_differences, total, rise, cam, edges, weights = answer(
-        f"""{IMAGES} local x = images:astype('float32') + ts.rand({{3, 8, 8}})
+        f"""{IMAGES} ts.seed(0); local x = images:astype('float32') + ts.rand({{3, 8, 8}})
         local function score(levels) return m:run({{levels = levels}}, {{outputs = {{'logits'}}}}).logits[':, 4'] end
         local function ask(options, given) options.of, options.index = 'logits', 4; return m:saliency(given or images, options) end
         local nudge = ts.zeros({{8, 8}}); nudge[{{3, 4}}] = 0.02

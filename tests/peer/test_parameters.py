@@ -187,6 +187,16 @@ def test_an_inserted_batch_norm_follows_the_batches(body):
     )
 
 
+def test_an_inserted_batch_norm_inside_a_gpu_function(simulator):
+    text_model("g (float[n, 3] x) => (float[n, 3] y) { y = Relu(x) }")
+    x = abs(noise(8, 3))
+    np.savez("in.npz", x=x, y=noise(8, 3))
+    (got,) = answer(f"""{NORMED} local x = given.x:read()
+      return ts.gpu.fn(function() {FIT.replace("0.25", "0") % ""}; return m(x) end)():totable()""")
+    expected = (x - 0.25 * x.mean(0)) / np.sqrt(0.75 + 0.25 * x.var(0, ddof=1) + 1e-5)
+    assert_close(np.float32(got), expected)
+
+
 def test_a_batch_norm_in_training_mode_is_not_exported():
     text_model("g (float[4, 3] x) => (float[4, 3] y) { y = Relu(x) }")
     problem, count = answer("""local norm = ts.nn.BatchNorm(3):train()

@@ -57,6 +57,7 @@ local function refresh(own, training)
     return
   end
   local _ <close> = core.untraced()
+  local _ <close> = core.on_host()
   local graph = builder.from(training.opened)
   graph:keep_nodes(function(node)
     local name = node.outputs[1] or ""

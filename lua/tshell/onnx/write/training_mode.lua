@@ -44,6 +44,7 @@ end
 ---@return table|false
 function M.switched_on(m, has_batch_norms)
   local _ <close> = core.untraced()
+  local _ <close> = core.on_host()
   if not has_batch_norms and not has_idle_dropout(m) then
     return false
   end
