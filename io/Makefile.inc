@@ -31,6 +31,8 @@ libengine_la_SOURCES += \
 	io/store/stamp.h io/store/store.c io/store/store.h io/store/transaction.c \
 	io/store/transaction.h io/store/turn.c io/store/turn.h io/store/writers.c \
 	io/store/writers.h io/store/zip.h io/text/unicode.h io/text/utf8.c io/text/utf8.h
+libengine_la_SOURCES += io/store/links.c io/store/links.h io/store/staged.c io/store/staged.h
+libengine_la_SOURCES += io/store/overwrite.c io/store/overwrite.h io/store/unfinished.c io/store/unfinished.h
 
 # Helper programs are found beside the modules.
 helperdir = $(pkglibdir)

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "io/store/transaction.h"
+#include "io/store/turn.h"
 #include "lua/bind/library.h"
 #include "shell/host.h"
 
@@ -17,12 +18,10 @@ static void on_interrupt(int signal) {
 
 // A save that is going on is given up or finished first, so that it leaves nothing behind.
 static void on_end(int number) {
-    if (ts_transaction_postpone_signal(number)) {
+    if (ts_transaction_postpone_signal(number))
         tsl_interrupt_request();
-    } else {
-        signal(number, SIG_DFL);
-        raise(number);
-    }
+    else
+        ts_turn_end_process(number);
 }
 
 // The write then fails, as on a full disk. Child processes would inherit SIG_IGN.

@@ -1,7 +1,13 @@
 -- What a file is that no engine reads, and any cure. Gives a function of its first bytes.
 local READABLE = "ts.io.engines() lists the formats that tshell reads"
 
+-- See io/store/patch.h.
+local HALF_CHANGED = "in the middle of a change, or a kill has left it so: open it where its hidden .tshell- journal "
+  .. "lies beside it. If that is lost, clearing the top bit of %s lets you read what is there"
+
 local KNOWN = {
+  { "\137HDF\r\n\26\n[\128-\131]", HALF_CHANGED:format("the byte after HDF5's signature of 8 bytes") },
+  { "^CDF[\129\130\133]", HALF_CHANGED:format("its fourth byte") },
   { "^$", "empty: write, copy or download it again" },
   { "^version https://git%-lfs", "a Git LFS pointer, not the file itself: fetch it with git lfs pull" },
   { "^\31\139", "compressed with gzip: unpack it first" },

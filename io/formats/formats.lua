@@ -22,8 +22,9 @@ end
 local function is_hdf5(_, file)
   local at = 0
   while at + 8 <= file:size() and (at <= 1 << 16 or file.path) do
-    if file:read(at, 8) == "\137HDF\r\n\26\n" then
-      return true
+    local signature = file:read(at, math.min(9, file:size() - at))
+    if signature:find("^\137HDF\r\n\26\n") then
+      return not signature:find("[\128-\131]$") -- such a version marks a file that is half changed
     end
     at = math.max(2 * at, 512)
   end

@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "base/heap.h"
 #include "io/store/recover.h"
+#include "io/store/stamp.h"
 
 // An object that this process has replaced, or added.
 typedef struct {
@@ -151,11 +152,6 @@ static ts_status get(ts_store *store, const char *key, int64_t offset, int64_t s
     return status ? ts_bytes_discard(bytes) : TS_OK;
 }
 
-static bool is_hidden(const char *name) {
-    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
-           strstr(name, TS_SIDE_PREFIX) == name;
-}
-
 static ts_status list(ts_store *store, const char *prefix,
                       ts_status (*found)(void *context, const char *name), void *context) {
     const folder_store *s = (folder_store *)store;
@@ -166,7 +162,7 @@ static ts_status list(ts_store *store, const char *prefix,
     }
     ts_status status = TS_OK;
     for (const struct dirent *entry; status == TS_OK && (entry = readdir(folder));)
-        if (!is_hidden(entry->d_name))
+        if (!ts_place_hides(entry->d_name))
             status = found(context, entry->d_name);
     struct stat info;
     if (status == TS_OK && (fstat(dirfd(folder), &info) || is_newer(s, &info)))
@@ -184,7 +180,7 @@ static bool has_newer_object(const folder_store *s, const char *path) {
         return is_newer(s, &info);
     bool found = false;
     for (const struct dirent *entry; !found && (entry = readdir(folder));)
-        found = !is_hidden(entry->d_name) &&
+        found = !ts_place_hides(entry->d_name) &&
                 has_newer_object(s, ts_path_format("%s/%s", path, entry->d_name).text);
     closedir(folder);
     return found;
@@ -214,6 +210,7 @@ static void destroy(ts_store *store) {
 // The time is taken before settling, so any commit that begins unseen leaves later ones. A file
 // server's clock may be ahead of ours.
 static ts_status take_time(folder_store *s) {
+    ts_sweep_place(&s->place);
     if (stat(s->place.folder, &s->identity))
         return ts_file_fail_system();
     s->opened = TS_MAX(ts_clock_now(), ts_nanoseconds(s->identity.st_ctim));

@@ -1,5 +1,3 @@
-// The journal's body has three parts, each with `count` entries in one order: the pages as they are
-// to be, the pages as they were, and their numbers.
 #include "io/store/patch.h"
 
 #include <dirent.h>
@@ -11,117 +9,13 @@
 #include <unistd.h>
 
 #include "base/heap.h"
+#include "io/store/overwrite.h"
 #include "io/store/turn.h"
 #include "io/store/writers.h"
-
-enum { RUN_PAGES = 256, RUN_BYTES = RUN_PAGES * TS_PAGE_BYTES };
-
-typedef enum { NEW_PAGES, OLD_PAGES, NUMBERS } part;
 
 // While it has a journal, a file has this attribute: the name that was used. It may have others, or
 // be renamed.
 static const char NAME_IN_USE[] = "user.tshell.journal";
-
-// A journal's pages, and the file that they are for.
-typedef struct {
-    int file, journal;
-    int64_t old_size, count;
-    const int64_t *numbers;
-} body;
-
-// Pages that follow one another both in the file and in the journal.
-typedef struct {
-    int64_t slot, offset;
-    size_t size;
-} run;
-
-static int64_t place_in_journal(const body *b, part which, int64_t slot) {
-    return TS_JOURNAL_BODY + (which * b->count + slot) * TS_PAGE_BYTES;
-}
-
-// Starts from a run of zeros.
-static bool next_run(const body *b, run *r) {
-    r->slot += ((int64_t)r->size + TS_PAGE_BYTES - 1) / TS_PAGE_BYTES;
-    if (r->slot >= b->count)
-        return false;
-    int64_t first = b->numbers[r->slot], pages = 1;
-    while (pages < RUN_PAGES && r->slot + pages < b->count &&
-           b->numbers[r->slot + pages] == first + pages)
-        pages++;
-    r->offset = first * TS_PAGE_BYTES;
-    r->size = (size_t)TS_MIN(pages * TS_PAGE_BYTES, b->old_size - r->offset);
-    return true;
-}
-
-typedef struct {
-    char current[RUN_BYTES], old[RUN_BYTES], new[RUN_BYTES];
-} buffers;
-
-static ts_status save_old_pages(const body *b, buffers *room) {
-    for (run r = {0}; next_run(b, &r);) {
-        TS_TRY(ts_file_read(b->file, r.offset, room->old, r.size));
-        TS_TRY(
-            ts_file_write(b->journal, place_in_journal(b, OLD_PAGES, r.slot), room->old, r.size));
-    }
-    return ts_file_write(b->journal, place_in_journal(b, NUMBERS, 0), b->numbers,
-                         (size_t)b->count * sizeof *b->numbers);
-}
-
-// Only what differs is written, so that undoing needs no room that the commit did not get.
-static ts_status put_pages(const body *b, part which, buffers *room) {
-    for (run r = {0}; next_run(b, &r);) {
-        TS_TRY(ts_file_read(b->journal, place_in_journal(b, which, r.slot), room->new, r.size));
-        TS_TRY(ts_file_read(b->file, r.offset, room->current, r.size));
-        size_t first = 0, past = r.size;
-        while (first < past && room->new[first] == room->current[first])
-            first++;
-        while (first < past && room->new[past - 1] == room->current[past - 1])
-            past--;
-        TS_TRY(ts_file_write(b->file, r.offset + (int64_t)first, room->new + first, past - first));
-    }
-    return ts_file_sync(b->file);
-}
-
-typedef struct {
-    bool has_old, has_new, has_other;
-} findings;
-
-static ts_status examine(const body *b, buffers *room, findings *found) {
-    for (run r = {0}; next_run(b, &r) && !found->has_other;) {
-        TS_TRY(ts_file_read(b->journal, place_in_journal(b, NEW_PAGES, r.slot), room->new, r.size));
-        TS_TRY(ts_file_read(b->journal, place_in_journal(b, OLD_PAGES, r.slot), room->old, r.size));
-        TS_TRY(ts_file_read(b->file, r.offset, room->current, r.size));
-        for (size_t i = 0; i < r.size; i++) {
-            bool is_old = room->current[i] == room->old[i],
-                 is_new = room->current[i] == room->new[i];
-            found->has_old |= is_old && !is_new;
-            found->has_new |= is_new && !is_old;
-            found->has_other |= !is_old && !is_new;
-        }
-    }
-    return TS_OK;
-}
-
-// Whether the file still starts as it did. Any program that adds to it changes its header.
-static ts_status has_old_start(int file, const ts_journal_header *header, bool *result) {
-    ts_stamp now;
-    uint64_t fingerprint;
-    *result = false;
-    TS_TRY(ts_stamp_read(file, &now));
-    if (now.size < header->stamp.size)
-        return TS_OK;
-    TS_TRY(ts_fingerprint(file, header->stamp.size, &fingerprint));
-    *result = fingerprint == header->fingerprint;
-    return TS_OK;
-}
-
-static ts_status cut_back(int file, const ts_journal_header *header) {
-    bool tail_is_ours;
-    TS_TRY(has_old_start(file, header, &tail_is_ours));
-    if (!tail_is_ours || lseek(file, 0, SEEK_END) == header->stamp.size)
-        return TS_OK;
-    return ts_file_resize(file, header->stamp.size);
-}
 
 static ts_status require_open(const ts_patch *p) {
     return p->descriptor >= 0 ? TS_OK : ts_fail("the change has ended");
@@ -230,14 +124,14 @@ ts_patch *ts_patch_begin(const ts_place *place) {
     return NULL;
 }
 
-static body body_of(const ts_patch *p) {
-    return (body){p->descriptor, p->journal.descriptor, p->before.st_size, p->pages.count,
-                  p->pages.numbers};
+static ts_overwrite body_of(const ts_patch *p) {
+    return (ts_overwrite){p->descriptor, p->journal.descriptor, p->before.st_size, p->pages.count,
+                          p->pages.numbers};
 }
 
 static ts_status require_undisturbed(const ts_patch *p) {
     bool is_undisturbed;
-    TS_TRY(has_old_start(p->descriptor, &p->journal.header, &is_undisturbed));
+    TS_TRY(ts_overwrite_has_old_start(p->descriptor, &p->journal.header, &is_undisturbed));
     if (is_undisturbed && ts_file_is_at(p->descriptor, ts_place_target(&p->place).text))
         return TS_OK;
     return ts_fail(
@@ -246,20 +140,9 @@ static ts_status require_undisturbed(const ts_patch *p) {
 
 ts_status ts_patch_prepare(ts_patch *p) {
     TS_TRY(require_undisturbed(p));
-    body b = body_of(p);
-    buffers *room = ts_heap_alloc(1, sizeof *room);
-    ts_status status = room ? save_old_pages(&b, room) : TS_FAILED;
-    free(room);
-    TS_TRY(status);
+    ts_overwrite b = body_of(p);
+    TS_TRY(ts_overwrite_prepare(&b));
     return p->blob.size > p->before.st_size ? ts_file_sync(p->descriptor) : TS_OK;
-}
-
-static ts_status put_all(const ts_patch *p, part which) {
-    body b = body_of(p);
-    buffers *room = ts_heap_alloc(1, sizeof *room);
-    ts_status status = room ? put_pages(&b, which, room) : TS_FAILED;
-    free(room);
-    return status;
 }
 
 ts_status ts_patch_apply(ts_patch *p) {
@@ -270,7 +153,8 @@ ts_status ts_patch_apply(ts_patch *p) {
     TS_TRY(ts_writers_require_none_classic(p->descriptor));
     TS_TRY(require_undisturbed(p));
     p->has_written_pages = true;
-    TS_TRY(put_all(p, NEW_PAGES));
+    ts_overwrite b = body_of(p);
+    TS_TRY(ts_overwrite_apply(&b));
     // Readers need another stamp, also from a file system that keeps whole seconds.
     if (ts_stamp_read(p->descriptor, &now) == TS_OK && ts_stamp_equal(now, old) &&
         old.modified % second == 0)
@@ -282,11 +166,12 @@ ts_status ts_patch_apply(ts_patch *p) {
 static ts_status undo(const ts_patch *p) {
     const ts_journal_header *header = &p->journal.header;
     bool was_only_longer = false;
+    ts_overwrite b = body_of(p);
     if (p->has_written_pages)
-        TS_TRY(put_all(p, OLD_PAGES));
+        TS_TRY(ts_overwrite_undo(&b));
     else if (lseek(p->descriptor, 0, SEEK_END) > header->stamp.size)
-        TS_TRY(has_old_start(p->descriptor, header, &was_only_longer));
-    TS_TRY(cut_back(p->descriptor, header));
+        TS_TRY(ts_overwrite_has_old_start(p->descriptor, header, &was_only_longer));
+    TS_TRY(ts_overwrite_cut_back(p->descriptor, header));
     // Those who have it open have seen nothing of the change, and can go on.
     if (was_only_longer)
         ts_stamp_set_modified(p->descriptor, header->stamp.modified);
@@ -299,52 +184,12 @@ bool ts_patch_end(ts_patch *p, ts_stamp *stamp) {
     return is_settled;
 }
 
-static ts_status read_numbers(const body *b, const ts_place *place, int64_t *numbers) {
-    TS_TRY(ts_file_read(b->journal, place_in_journal(b, NUMBERS, 0), numbers,
-                        (size_t)b->count * sizeof *numbers));
-    for (int64_t i = 0; i < b->count; i++)
-        if (numbers[i] < 0 || b->old_size == 0 || numbers[i] > (b->old_size - 1) / TS_PAGE_BYTES)
-            return ts_journal_fail_damaged(place);
-    return TS_OK;
-}
-
-static ts_status settle_pages(const body *b, const ts_journal *journal, const ts_place *place,
-                              buffers *room) {
-    findings found = {.has_other = lseek(b->file, 0, SEEK_END) < b->old_size};
-    TS_TRY(examine(b, room, &found));
-    if (found.has_other) {
-        ts_journal_note_overtaken(place);
-        return TS_OK;
-    }
-    if (found.has_new && !found.has_old)
-        return ts_file_sync(b->file);
-    TS_TRY(put_pages(b, OLD_PAGES, room));
-    return cut_back(b->file, &journal->header);
-}
-
-static ts_status recover_sealed(int file, const ts_journal *journal, const ts_place *place) {
-    body b = {file, journal->descriptor, journal->header.stamp.size, journal->header.count};
-    int64_t needed = place_in_journal(&b, NUMBERS, 0) + b.count * (int64_t)sizeof *b.numbers;
-    if (b.count > 0 && lseek(b.journal, 0, SEEK_END) < needed)
-        return ts_journal_fail_damaged(place);
-    int64_t *numbers = ts_heap_alloc((size_t)b.count, sizeof *numbers);
-    buffers *room = numbers ? ts_heap_alloc(1, sizeof *room) : NULL;
-    b.numbers = numbers;
-    ts_status status = room ? read_numbers(&b, place, numbers) : TS_FAILED;
-    if (status == TS_OK)
-        status = settle_pages(&b, journal, place, room);
-    free(room);
-    free(numbers);
-    return status;
-}
-
 static bool has_inode(const char *path, uint64_t inode) {
     struct stat info;
     return lstat(path, &info) == 0 && S_ISREG(info.st_mode) && info.st_ino == inode;
 }
 
-// The file may have been renamed in its folder, as logs are; or copied together with its journal.
-static ts_path find_file(const ts_journal *journal, const ts_place *place) {
+ts_path ts_patch_find_file(const ts_journal *journal, const ts_place *place) {
     ts_path found = ts_place_target(place);
     DIR *folder = has_inode(found.text, journal->header.inode) ? NULL : opendir(place->folder);
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
@@ -359,16 +204,18 @@ static ts_path find_file(const ts_journal *journal, const ts_place *place) {
 }
 
 ts_status ts_patch_recover(const ts_journal *journal, const ts_place *place, bool for_writer) {
-    int file = open(find_file(journal, place).text, O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    int file =
+        open(ts_patch_find_file(journal, place).text, O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
     if (file < 0)
         return errno == ENOENT || errno == EISDIR ? TS_OK : ts_file_fail_system();
     bool is_sealed = journal->header.is_sealed;
     // A reader can do without undoing what is not sealed. A writer cannot, and the lock may still
     // be that of the killed one, which loses its locks one by one.
     ts_status status = ts_turn_lock_target(file, LOCK_EX, is_sealed || for_writer);
-    if (status == TS_OK)
-        status =
-            is_sealed ? recover_sealed(file, journal, place) : cut_back(file, &journal->header);
+    if (status == TS_OK && is_sealed)
+        status = ts_overwrite_recover(file, journal, place);
+    else if (status == TS_OK)
+        status = ts_overwrite_cut_back(file, &journal->header);
     if (status == TS_OK)
         fremovexattr(file, NAME_IN_USE);
     close(file);
@@ -403,7 +250,7 @@ bool ts_patch_is_pending(const ts_place *place, int descriptor, ts_stamp *stamp)
     if (ts_journal_open(&journal, &in_use) == TS_OK && journal.header.kind == TS_JOURNAL_PATCH &&
         !journal.header.is_sealed && fstat(descriptor, &info) == 0 &&
         info.st_ino == journal.header.inode)
-        has_old_start(descriptor, &journal.header, &is_pending);
+        ts_overwrite_has_old_start(descriptor, &journal.header, &is_pending);
     if (is_pending)
         *stamp = journal.header.stamp;
     ts_journal_close(&journal);

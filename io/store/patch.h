@@ -2,6 +2,10 @@
 //
 // Bytes past the old end go straight to the file, where no reader looks for them. Changes to old
 // bytes are held back in the journal, and the writer alone sees them until the commit.
+//
+// The commit cannot write many pages at one moment. After a kill in between, another program would
+// read rows that were never written, or append to them. So the file is marked as half changed for
+// that time, by a version number that such a program refuses.
 #ifndef TS_PATCH_H
 #define TS_PATCH_H
 
@@ -33,6 +37,9 @@ bool ts_patch_end(ts_patch *patch, ts_stamp *stamp);
 
 // Finishes or undoes what a writer left. The caller has the turn, and removes the journal.
 ts_status ts_patch_recover(const ts_journal *journal, const ts_place *place, bool for_writer);
+
+// The file may have been renamed in its folder, as logs are; or copied together with its journal.
+ts_path ts_patch_find_file(const ts_journal *journal, const ts_place *place);
 
 // The place of the journal of a file that is open under one of its names.
 ts_place ts_patch_journal_place(const ts_place *place, int descriptor);

@@ -59,6 +59,11 @@ ts_path ts_place_side(const ts_place *place, const char *kind) {
                           KEPT_OF_LONGER, place->name, ts_hash_text(place->name), kind);
 }
 
+bool ts_place_hides(const char *name) {
+    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
+           strstr(name, TS_SIDE_PREFIX) == name;
+}
+
 int ts_place_scratch(const ts_place *place) {
     ts_path path = ts_place_side(place, "scratch");
     unlink(path.text);

@@ -30,6 +30,9 @@ ts_path ts_place_target(const ts_place *place);
 // `kind` is "lock", "part", "journal" or "scratch".
 ts_path ts_place_side(const ts_place *place, const char *kind);
 
+// Whether a name in a folder's listing is none of its contents: ".", "..", or a writer's own.
+bool ts_place_hides(const char *name);
+
 // A private file without a name, on the target's disk; or -1. The caller has the turn.
 int ts_place_scratch(const ts_place *place);
 

@@ -6,9 +6,10 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "io/store/links.h"
 #include "io/store/patch.h"
-#include "io/store/staging.h"
 #include "io/store/turn.h"
+#include "io/store/unfinished.h"
 
 // How long a commit may take, for a reader that cannot tell whether its writer is alive.
 static const double SECONDS_IN_DOUBT = 5;
@@ -25,10 +26,12 @@ static ts_status recover(const ts_place *place, bool for_writer) {
     ts_journal journal;
     TS_TRY(ts_journal_open(&journal, place));
     ts_status status = TS_OK;
-    if (journal.header.kind == TS_JOURNAL_PATCH)
+    if (ts_links_are_in_use(place))
+        status = ts_links_recover(place);
+    else if (journal.header.kind == TS_JOURNAL_PATCH)
         status = ts_patch_recover(&journal, place, for_writer);
     else if (journal.header.kind == TS_JOURNAL_STAGING)
-        status = ts_staging_recover(&journal, place);
+        status = ts_unfinished_settle(&journal, place);
     if (status == TS_OK && journal.descriptor >= 0)
         status = ts_journal_remove(place);
     ts_journal_close(&journal);
@@ -132,18 +135,60 @@ static bool was_swept_lately(const char *folder) {
     return false;
 }
 
-// A draft that has a journal holds old contents, and is left to the next opening of its target.
-static void sweep_entry(ts_place *place, const char *entry) {
-    const char *kind = strrchr(entry, '.'), *name = entry + strlen(TS_SIDE_PREFIX);
-    if (strstr(entry, TS_SIDE_PREFIX) != entry || kind < name ||
-        (strcmp(kind, ".lock") != 0 && strcmp(kind, ".part") != 0))
+static bool has_lost_its_file(const ts_journal *journal, const ts_place *place) {
+    if (journal->header.kind == TS_JOURNAL_PATCH)
+        return !ts_path_exists(ts_patch_find_file(journal, place).text);
+    return !ts_path_exists(ts_place_target(place).text);
+}
+
+// A journal is left to the next opening of its target, if there is one. If not, nothing tells a
+// file that was deleted from one that was moved, which may need a sealed journal to be mended.
+static void sweep_journal(const ts_place *place) {
+    ts_journal journal;
+    if (ts_journal_open(&journal, place) || journal.descriptor < 0)
         return;
-    snprintf(place->name, sizeof place->name, "%.*s", (int)(kind - name), name);
-    ts_turn turn = {0};
-    if (ts_turn_try(&turn, place, false) == TS_TURN_TAKEN &&
-        !ts_path_exists(ts_place_side(place, "journal").text))
+    bool is_orphan = has_lost_its_file(&journal, place);
+    ts_journal_close(&journal);
+    if (is_orphan && journal.header.is_sealed)
+        ts_notice(
+            "%s is left from a change to %s, which is not there. If you have moved that, move "
+            "this too, and otherwise delete it",
+            ts_place_side(place, "journal").text, place->name);
+    else if (is_orphan && ts_journal_remove(place) == TS_OK)
         remove_drafts(place);
+}
+
+void ts_sweep_place(const ts_place *place) {
+    bool has_journal = ts_path_exists(ts_place_side(place, "journal").text);
+    if (!has_journal && !ts_path_exists(ts_place_side(place, "lock").text) &&
+        !ts_path_exists(ts_place_side(place, "part").text))
+        return;
+    ts_turn turn = {0};
+    if (ts_turn_try(&turn, place, false) != TS_TURN_TAKEN)
+        return;
+    if (ts_path_exists(ts_place_side(place, "journal").text))
+        sweep_journal(place);
+    else
+        (void)recover(place, false); // what cannot be cleared up is left for a writer to report
     ts_turn_end(&turn);
+}
+
+// Each place is swept once, for the first of its files that exists.
+static void sweep_entry(ts_place *place, const char *entry) {
+    static const char *const kinds[] = {"journal", "part", "lock"};
+    const char *dot = strrchr(entry, '.');
+    const char *name = entry + strlen(TS_SIDE_PREFIX);
+    if (strstr(entry, TS_SIDE_PREFIX) != entry || dot < name)
+        return;
+    snprintf(place->name, sizeof place->name, "%.*s", (int)(dot - name), name);
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
+        if (strcmp(dot + 1, kinds[i]) == 0) {
+            ts_sweep_place(place);
+            return;
+        }
+        if (ts_path_exists(ts_place_side(place, kinds[i]).text))
+            return;
+    }
 }
 
 void ts_sweep(const char *folder) {

@@ -19,7 +19,10 @@ ts_status ts_settle_path(const char *path);
 // very folder or document by which such a store is known.
 ts_status ts_settle_around(const char *path);
 
-// Removes the drafts and locks in a folder that have no writer any more.
+// Removes the lock and the draft of a writer that is gone, and a journal that nothing can need.
+void ts_sweep_place(const ts_place *place);
+
+// The same for all that is in a folder.
 void ts_sweep(const char *folder);
 
 #endif

@@ -1,11 +1,6 @@
-// Item N waits in the draft as `N`. At the commit, what it replaces gets the name `N.old` there,
-// and then `N` is renamed to its key. So the names in the draft tell how far a commit has come.
-//
-// The journal's body has each item's facts, followed by its key.
 #include "io/store/staging.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
@@ -14,31 +9,8 @@
 
 #include "base/heap.h"
 #include "base/interrupt.h"
-
-typedef struct {
-    ts_path target, staged, aside;
-} item_paths;
-
-static item_paths paths_of(const ts_staging *s, int number) {
-    ts_path draft = ts_place_side(&s->place, "part");
-    return (item_paths){ts_path_format("%s/%s", s->place.folder, s->items[number].key),
-                        ts_path_format("%s/%d", draft.text, number),
-                        ts_path_format("%s/%d.old", draft.text, number)};
-}
-
-static bool is_plain_key(const char *key) {
-    ts_path parts = ts_path_format("/%s/", key);
-    return !strstr(parts.text, "//") && !strstr(parts.text, "/./") && !strstr(parts.text, "/../") &&
-           strlen(key) < PATH_MAX - 2;
-}
-
-// Beside a file, only names that start as its own does, such as that of a model's weights.
-static bool is_allowed_key(const ts_place *place, const char *key) {
-    bool is_inside = !*place->name;
-    return is_plain_key(key) &&
-           (is_inside ||
-            (!strchr(key, '/') && strncmp(key, place->name, strlen(place->name)) == 0));
-}
+#include "io/store/journal.h"
+#include "io/store/links.h"
 
 // The files of a store get the permissions of the first that it has at its top.
 static ts_access access_of_files(const char *target) {
@@ -56,7 +28,7 @@ static ts_access access_of_files(const char *target) {
 }
 
 static ts_status add_item(ts_staging *s, const char *key, bool is_folder) {
-    if (!is_allowed_key(&s->place, key))
+    if (!ts_staged_is_allowed_key(&s->place, key))
         return ts_fail("'%s' cannot be written there", key);
     if (!s->has_draft) {
         ts_path target = ts_place_target(&s->place);
@@ -84,40 +56,26 @@ static int create_like(ts_staging *s, const char *path, const char *replaced) {
 
 int ts_staging_add_file(ts_staging *s, const char *key) {
     TS_TRY(add_item(s, key, false));
-    item_paths paths = paths_of(s, s->count - 1);
+    ts_item_paths paths = ts_staged_paths(s, s->count - 1);
     return create_like(s, paths.staged.text, paths.target.text);
 }
 
 ts_status ts_staging_add_folder(ts_staging *s, const char *key) {
     TS_TRY(add_item(s, key, true));
-    item_paths paths = paths_of(s, s->count - 1);
+    ts_item_paths paths = ts_staged_paths(s, s->count - 1);
     ts_access access = ts_access_of(paths.target.text);
     return ts_access_create_folder(access.is_known ? &access : &s->folder_access,
                                    paths.staged.text);
 }
 
 int ts_staging_add_to_folder(ts_staging *s, const char *inner_key) {
-    if (s->count == 0 || !s->items[s->count - 1].facts.is_folder || !is_plain_key(inner_key))
+    if (s->count == 0 || !s->items[s->count - 1].facts.is_folder ||
+        !ts_staged_is_plain_key(inner_key))
         return ts_fail("'%s' cannot be written there", inner_key);
-    item_paths paths = paths_of(s, s->count - 1);
+    ts_item_paths paths = ts_staged_paths(s, s->count - 1);
     ts_path path = ts_path_format("%s/%s", paths.staged.text, inner_key);
     TS_TRY(ts_access_create_parents(&s->folder_access, path.text, strlen(paths.staged.text)));
     return create_like(s, path.text, ts_path_format("%s/%s", paths.target.text, inner_key).text);
-}
-
-static ts_status fingerprint_at(const char *path, uint64_t *fingerprint) {
-    struct stat info;
-    int descriptor = ts_file_open(path, &info);
-    if (descriptor < 0)
-        return TS_FAILED;
-    ts_status status = ts_fingerprint(descriptor, info.st_size, fingerprint);
-    close(descriptor);
-    return status;
-}
-
-static int64_t modified_at(const char *path) {
-    struct stat info;
-    return stat(path, &info) == 0 ? ts_stamp_of(&info).modified : 0;
 }
 
 enum { SYNC_FAILED = 1, OPEN_FOLDERS = 16, MOST_SYNCED_APART = 200 };
@@ -166,79 +124,17 @@ ts_status ts_staging_prepare(ts_staging *s) {
         return result == SYNC_FAILED ? TS_FAILED : ts_file_fail_system();
     for (int i = 0; i < s->count; i++) {
         struct ts_staged_facts *facts = &s->items[i].facts;
-        item_paths paths = paths_of(s, i);
+        ts_item_paths paths = ts_staged_paths(s, i);
         facts->had_old = ts_path_exists(paths.target.text);
+        if (facts->is_folder && *s->place.name)
+            continue; // a whole store, which may have millions of files
+        facts->new_modified = ts_staged_modified(paths.staged.text);
         if (facts->is_folder)
             continue;
-        facts->new_modified = modified_at(paths.staged.text);
-        TS_TRY(fingerprint_at(paths.staged.text, &facts->new_fingerprint));
-        if (facts->had_old && fingerprint_at(paths.target.text, &facts->old_fingerprint))
+        TS_TRY(ts_staged_fingerprint(paths.staged.text, &facts->new_fingerprint));
+        if (facts->had_old && ts_staged_fingerprint(paths.target.text, &facts->old_fingerprint))
             return ts_fail_within("%s", s->items[i].key);
     }
-    return TS_OK;
-}
-
-// A second link keeps the old file in its place meanwhile, for readers that know of no journal.
-static ts_status put_in_place(const ts_staging *s, int number) {
-    const struct ts_staged_facts *facts = &s->items[number].facts;
-    item_paths paths = paths_of(s, number);
-    if (!facts->had_old)
-        TS_TRY(ts_access_create_parents(&s->folder_access, paths.target.text,
-                                        strlen(s->place.folder)));
-    else if (facts->is_folder || link(paths.target.text, paths.aside.text) != 0)
-        TS_TRY(ts_file_rename(paths.target.text, paths.aside.text));
-    return ts_file_rename(paths.staged.text, paths.target.text);
-}
-
-static void remove_empty_parents(const ts_staging *s, ts_path path) {
-    for (char *slash = strrchr(path.text, '/'); slash > path.text + strlen(s->place.folder);
-         slash = strrchr(path.text, '/')) {
-        *slash = 0;
-        if (rmdir(path.text) && errno != ENOENT)
-            return;
-    }
-}
-
-// It may be repeated, since undoing may be cut short too.
-static ts_status take_back(const ts_staging *s, int number) {
-    const struct ts_staged_facts *facts = &s->items[number].facts;
-    item_paths paths = paths_of(s, number);
-    bool is_in_place = !ts_path_exists(paths.staged.text) && ts_path_exists(paths.target.text);
-    if (!facts->had_old) {
-        TS_TRY(is_in_place ? ts_file_rename(paths.target.text, paths.staged.text) : TS_OK);
-        remove_empty_parents(s, paths.target);
-        return TS_OK;
-    }
-    if (!ts_path_exists(paths.aside.text))
-        return TS_OK;
-    if (facts->is_folder && is_in_place)
-        TS_TRY(ts_file_rename(paths.target.text, paths.staged.text));
-    TS_TRY(ts_file_rename(paths.aside.text, paths.target.text));
-    unlink(paths.aside.text); // which stays if both were links to one file
-    return TS_OK;
-}
-
-// Keys in one folder mostly follow one another. A new folder is itself a name in the one above.
-static void sync_folders(const ts_staging *s) {
-    ts_path last = {""};
-    for (int i = 0; i < s->count; i++) {
-        ts_path path = paths_of(s, i).target;
-        for (char *slash;
-             (slash = strrchr(path.text, '/')) >= path.text + strlen(s->place.folder);) {
-            bool is_done = strncmp(path.text, last.text, (size_t)(slash - path.text) + 1) == 0;
-            *slash = 0;
-            if (is_done)
-                break;
-            ts_folder_sync(path.text);
-        }
-        last = paths_of(s, i).target;
-    }
-}
-
-static ts_status take_all_back(const ts_staging *s) {
-    for (int i = s->count - 1; i >= 0; i--)
-        TS_TRY(take_back(s, i));
-    sync_folders(s);
     return TS_OK;
 }
 
@@ -262,166 +158,98 @@ static ts_status write_journal(ts_staging *s, ts_journal *journal) {
 static bool put_lone_folder(const ts_staging *s) {
     if (s->count != 1 || !s->items->facts.is_folder || !*s->place.name)
         return false;
-    item_paths paths = paths_of(s, 0);
+    ts_item_paths paths = ts_staged_paths(s, 0);
     unsigned how = s->items->facts.had_old ? RENAME_EXCHANGE : RENAME_NOREPLACE;
     return renameat2(AT_FDCWD, paths.staged.text, AT_FDCWD, paths.target.text, how) == 0;
 }
 
-ts_status ts_staging_apply(ts_staging *s) {
-    if (!put_lone_folder(s)) {
-        ts_journal journal = {.header.kind = TS_JOURNAL_STAGING};
-        ts_status status = write_journal(s, &journal);
-        ts_journal_close(&journal);
-        TS_TRY(status);
-        for (int i = 0; i < s->count; i++)
-            TS_TRY(put_in_place(s, i));
+// One object changes at one moment anyway. ONNX's readers refuse weights that are a link, and a
+// link cannot take the place of a folder, nor stand for another link.
+static bool can_use_links(const ts_staging *s) {
+    if (*s->place.name || s->count < 2)
+        return false;
+    for (int i = 0; i < s->count; i++) {
+        struct stat info;
+        bool is_link =
+            lstat(ts_staged_paths(s, i).target.text, &info) == 0 && S_ISLNK(info.st_mode);
+        if (is_link || s->items[i].facts.is_folder || !ts_staged_stays_inside(s, i))
+            return false;
     }
-    sync_folders(s);
+    return true;
+}
+
+static ts_status prepare_links(ts_staging *s) {
+    bool is_possible = can_use_links(s);
+    if (is_possible)
+        TS_TRY(ts_links_begin(&s->place, &s->folder_access, &is_possible));
+    for (int i = 0; i < s->count && is_possible; i++)
+        TS_TRY(ts_links_prepare(&s->place, i, s->items[i].key, &is_possible));
+    if (is_possible)
+        TS_TRY(ts_links_show_old(&s->place));
+    s->has_links = is_possible;
+    return TS_OK;
+}
+
+static ts_status commit_by_links(const ts_staging *s) {
+    for (int i = 0; i < s->count; i++) {
+        if (!s->items[i].facts.had_old)
+            TS_TRY(ts_access_create_parents(&s->folder_access, ts_staged_paths(s, i).target.text,
+                                            strlen(s->place.folder)));
+        TS_TRY(ts_links_put(&s->place, i, s->items[i].key));
+    }
+    ts_staged_sync_folders(s);
+    return ts_links_show_new(&s->place);
+}
+
+static ts_status commit_with_journal(ts_staging *s) {
+    ts_journal journal = {.header.kind = TS_JOURNAL_STAGING};
+    ts_status status = write_journal(s, &journal);
+    ts_journal_close(&journal);
+    TS_TRY(status);
+    TS_TRY(prepare_links(s));
+    if (s->has_links)
+        return commit_by_links(s);
+    for (int i = 0; i < s->count; i++)
+        TS_TRY(ts_staged_put_in_place(s, i));
+    ts_staged_sync_folders(s);
+    return TS_OK;
+}
+
+ts_status ts_staging_apply(ts_staging *s) {
+    if (put_lone_folder(s))
+        ts_staged_sync_folders(s);
+    else
+        TS_TRY(commit_with_journal(s));
     s->is_committed = true;
     return TS_OK;
 }
 
-static void free_items(ts_staging *s) {
+// They show the new objects after a commit, and otherwise the old.
+static ts_status replace_links(const ts_staging *s) {
+    for (int i = 0; i < s->count; i++) {
+        TS_TRY(ts_links_replace(&s->place, i, s->items[i].key));
+        if (!s->is_committed && !s->items[i].facts.had_old)
+            ts_staged_remove_empty_parents(s, ts_staged_paths(s, i).target);
+    }
+    ts_staged_sync_folders(s);
     for (int i = 0; i < s->count; i++)
-        free(s->items[i].key);
-    free(s->items);
+        ts_links_forget(&s->place, i);
+    return TS_OK;
+}
+
+static ts_status settle(const ts_staging *s) {
+    if (s->has_links)
+        return replace_links(s);
+    if (s->has_journal && !s->is_committed)
+        return ts_staged_take_all_back(s);
+    return TS_OK;
 }
 
 bool ts_staging_end(ts_staging *s) {
-    bool is_settled = !s->has_journal || s->is_committed || take_all_back(s) == TS_OK;
+    bool is_settled = settle(s) == TS_OK;
     // The journal goes first, as it means something else without the draft.
     if (is_settled && (!s->has_journal || ts_journal_remove(&s->place) == TS_OK) && s->has_draft)
         ts_remove_tree(ts_place_side(&s->place, "part").text);
-    free_items(s);
+    ts_staged_free_all(s);
     return is_settled;
-}
-
-// A journal may have come in an archive, so neither its keys nor links may lead out of the folder.
-static bool stays_inside(const ts_staging *s, int number) {
-    ts_path path = paths_of(s, number).target;
-    for (char *slash; (slash = strrchr(path.text, '/')) > path.text + strlen(s->place.folder);) {
-        struct stat info;
-        *slash = 0;
-        if (lstat(path.text, &info) == 0 && S_ISLNK(info.st_mode))
-            return false;
-    }
-    return is_allowed_key(&s->place, s->items[number].key);
-}
-
-static ts_status read_items(ts_staging *s, const ts_journal *journal) {
-    int64_t at = TS_JOURNAL_BODY, size = lseek(journal->descriptor, 0, SEEK_END);
-    while (s->count < journal->header.count) {
-        struct ts_staged_facts facts;
-        if (size - at < (int64_t)sizeof facts)
-            return ts_journal_fail_damaged(&s->place);
-        TS_TRY(ts_file_read(journal->descriptor, at, &facts, sizeof facts));
-        at += (int64_t)sizeof facts;
-        if (facts.key_length < 1 || facts.key_length > TS_MIN(size - at, PATH_MAX))
-            return ts_journal_fail_damaged(&s->place);
-        ts_staged *item = TS_APPEND(s->items, s->count);
-        if (!item)
-            return TS_FAILED;
-        *item = (ts_staged){ts_heap_zeros((size_t)facts.key_length + 1, 1), facts};
-        if (!item->key ||
-            ts_file_read(journal->descriptor, at, item->key, (size_t)facts.key_length))
-            return TS_FAILED;
-        at += facts.key_length;
-        if (!stays_inside(s, s->count - 1))
-            return ts_journal_fail_damaged(&s->place);
-    }
-    return TS_OK;
-}
-
-typedef struct {
-    bool is_done, is_waiting; // neither, once it has been taken back
-    bool is_overtaken;        // by another program, which has written or removed its target
-    bool is_restored;         // by such a program, to what it was before
-} item_state;
-
-static ts_status examine(const ts_staging *s, int number, item_state *state) {
-    const struct ts_staged_facts *facts = &s->items[number].facts;
-    item_paths paths = paths_of(s, number);
-    bool has_aside = ts_path_exists(paths.aside.text), is_as_left;
-    state->is_waiting = ts_path_exists(paths.staged.text);
-    state->is_done = !state->is_waiting && has_aside == (facts->had_old != 0);
-    if (!ts_path_exists(paths.target.text)) {
-        is_as_left = state->is_waiting && (has_aside || !facts->had_old);
-    } else if (facts->is_folder) {
-        is_as_left = state->is_done || (facts->had_old && !has_aside);
-    } else {
-        uint64_t found;
-        TS_TRY(fingerprint_at(paths.target.text, &found));
-        if (state->is_done)
-            is_as_left = found == facts->new_fingerprint;
-        else
-            is_as_left = facts->had_old && found == facts->old_fingerprint;
-        state->is_restored =
-            state->is_done && !is_as_left && facts->had_old && found == facts->old_fingerprint;
-    }
-    state->is_overtaken = !is_as_left;
-    return TS_OK;
-}
-
-// The other program has built on the part of a store that was in place, so the rest must follow.
-static ts_status finish_waiting(const ts_staging *s, const item_state *states) {
-    for (int i = 0; i < s->count; i++) {
-        item_paths paths = paths_of(s, i);
-        if (states[i].is_waiting && ts_path_exists(paths.aside.text))
-            TS_TRY(ts_file_rename(paths.staged.text, paths.target.text));
-        else if (states[i].is_waiting)
-            TS_TRY(put_in_place(s, i));
-    }
-    sync_folders(s);
-    return TS_OK;
-}
-
-// It may have written the very bytes that we did, which only their time tells.
-static ts_status take_back_untouched(const ts_staging *s, const item_state *states) {
-    for (int i = s->count - 1; i >= 0; i--) {
-        const struct ts_staged_facts *facts = &s->items[i].facts;
-        bool is_rewritten = states[i].is_done && !facts->is_folder &&
-                            modified_at(paths_of(s, i).target.text) != facts->new_modified;
-        if (!states[i].is_overtaken && !is_rewritten)
-            TS_TRY(take_back(s, i));
-    }
-    sync_folders(s);
-    return TS_OK;
-}
-
-static ts_status settle_items(const ts_staging *s, item_state *states) {
-    // Nobody builds on half of a model: a program that has written one file has written them all.
-    bool can_finish = !*s->place.name;
-    bool all_done = true, overtook_done = false, overtook_other = false;
-    for (int i = 0; i < s->count; i++) {
-        TS_TRY(examine(s, i, &states[i]));
-        all_done &= states[i].is_done;
-        can_finish &= (states[i].is_done || states[i].is_waiting) && !states[i].is_restored;
-        overtook_done |= states[i].is_overtaken && states[i].is_done;
-        overtook_other |= states[i].is_overtaken && !states[i].is_done;
-    }
-    if (all_done)
-        return TS_OK;
-    if (!overtook_done && !overtook_other)
-        return take_all_back(s);
-    if (!overtook_other && can_finish)
-        return finish_waiting(s, states);
-    if (overtook_done)
-        ts_journal_note_overtaken(&s->place);
-    return take_back_untouched(s, states);
-}
-
-ts_status ts_staging_recover(const ts_journal *journal, const ts_place *place) {
-    struct stat draft;
-    if (!journal->header.is_sealed)
-        return TS_OK;
-    if (lstat(ts_place_side(place, "part").text, &draft) || !S_ISDIR(draft.st_mode))
-        return ts_journal_fail_damaged(place);
-    ts_staging s = {.place = *place};
-    s.folder_access = ts_access_of(ts_place_target(place).text);
-    item_state *states =
-        read_items(&s, journal) ? NULL : ts_heap_zeros((size_t)s.count, sizeof *states);
-    ts_status status = states ? settle_items(&s, states) : TS_FAILED;
-    free(states);
-    free_items(&s);
-    return status;
 }

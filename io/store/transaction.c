@@ -1,7 +1,6 @@
 #include "io/store/transaction.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -342,8 +341,6 @@ void ts_transaction_end(ts_transaction *t) {
     if (had_turn)
         ts_folder_end_turn(&t->place, t->is_settled);
     free(t);
-    if (--open_count == 0 && postponed_signal) {
-        signal(postponed_signal, SIG_DFL);
-        raise(postponed_signal);
-    }
+    if (--open_count == 0 && postponed_signal)
+        ts_turn_end_process(postponed_signal);
 }

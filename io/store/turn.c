@@ -131,6 +131,12 @@ ts_status ts_turn_take(ts_turn *turn, const ts_place *place) {
     }
 }
 
+// If its folder has been replaced, the name may be another writer's by now.
+static void remove_lock(const ts_turn *turn) {
+    if (ts_file_is_at(turn->descriptor, turn->path.text))
+        unlink(turn->path.text);
+}
+
 void ts_turn_end(ts_turn *turn) {
     if (!turn->is_held)
         return;
@@ -141,11 +147,20 @@ void ts_turn_end(ts_turn *turn) {
     if (*link)
         *link = turn->next;
     pthread_mutex_unlock(&held_lock);
-    // If its folder has been replaced, the name may be another writer's by now.
-    if (ts_file_is_at(turn->descriptor, turn->path.text))
-        unlink(turn->path.text);
+    remove_lock(turn);
     close(turn->descriptor);
     turn->is_held = false;
+}
+
+void ts_turn_end_process(int number) {
+    // The signal may have come while the list is being changed. The next save then clears up.
+    if (pthread_mutex_trylock(&held_lock) == 0) {
+        for (const ts_turn *turn = held; turn; turn = turn->next)
+            remove_lock(turn);
+        pthread_mutex_unlock(&held_lock);
+    }
+    signal(number, SIG_DFL);
+    raise(number);
 }
 
 double ts_turn_seconds_for_others(void) {

@@ -33,6 +33,9 @@ ts_status ts_turn_take(ts_turn *turn, const ts_place *place);
 
 void ts_turn_end(ts_turn *turn);
 
+// Ends the process by that signal, and leaves no lock behind. A signal's handler may call it.
+void ts_turn_end_process(int number);
+
 // How long other programs are waited for.
 double ts_turn_seconds_for_others(void);
 

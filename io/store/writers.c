@@ -13,21 +13,34 @@
 
 typedef enum { OTHER_FORMAT, CLASSIC, UNMARKED, MARKED_AS_OPEN } file_state;
 
-// An HDF5 superblock lies at 0, or at a power of two from 512 on. Since its version 3, a writer
-// leaves a mark there.
-static file_state state_of(int descriptor) {
-    enum { VERSION_AT = 8, FLAGS_AT = 11, WRITING = 1, SWMR_WRITING = 4 };
-    unsigned char head[FLAGS_AT + 1];
+enum { CLASSIC_VERSION_AT = 3, HDF5_VERSION_AT = 8, HDF5_FLAGS_AT = 11 };
+
+// An HDF5 superblock lies at 0, or at a power of two from 512 on.
+int64_t ts_find_version_byte(int descriptor) {
+    unsigned char head[HDF5_FLAGS_AT + 1];
     for (off_t at = 0; pread(descriptor, head, sizeof head, at) == sizeof head;
          at = TS_MAX(2 * at, 512)) {
-        if (at == 0 && memcmp(head, "CDF", 3) == 0 && head[3] <= 5)
-            return CLASSIC;
-        if (memcmp(head, "\x89HDF\r\n\x1a\n", 8) != 0)
-            continue;
-        bool is_marked = head[VERSION_AT] >= 3 && (head[FLAGS_AT] & (WRITING | SWMR_WRITING));
-        return is_marked ? MARKED_AS_OPEN : UNMARKED;
+        if (at == 0 && memcmp(head, "CDF", 3) == 0 &&
+            (head[CLASSIC_VERSION_AT] & ~TS_HALF_CHANGED) <= 5)
+            return CLASSIC_VERSION_AT;
+        if (memcmp(head, "\x89HDF\r\n\x1a\n", 8) == 0)
+            return at + HDF5_VERSION_AT;
     }
-    return OTHER_FORMAT;
+    return -1;
+}
+
+// Since version 3 of HDF5's superblock, a writer leaves a mark there.
+static file_state state_of(int descriptor) {
+    enum { FLAGS = HDF5_FLAGS_AT - HDF5_VERSION_AT, WRITING = 1, SWMR_WRITING = 4 };
+    unsigned char from_version[FLAGS + 1];
+    int64_t at = ts_find_version_byte(descriptor);
+    if (at == CLASSIC_VERSION_AT)
+        return CLASSIC;
+    if (at < 0 || pread(descriptor, from_version, sizeof from_version, at) != sizeof from_version)
+        return OTHER_FORMAT;
+    int version = from_version[0] & ~TS_HALF_CHANGED;
+    bool is_marked = version >= 3 && (from_version[FLAGS] & (WRITING | SWMR_WRITING));
+    return is_marked ? MARKED_AS_OPEN : UNMARKED;
 }
 
 // Linux grants a lease only while nobody has the file open for writing. A refusal proves nothing:

@@ -13,6 +13,11 @@ ts_status ts_writers_wait(const char *path);
 // may have come since the wait.
 ts_status ts_writers_require_none_classic(int descriptor);
 
+// Where a netCDF or HDF5 file has the version of its format; or -1. While this bit is set there,
+// other programs take the file for one that they cannot read: see patch.h.
+enum { TS_HALF_CHANGED = 0x80 };
+int64_t ts_find_version_byte(int descriptor);
+
 // Whether HDF5's lock has a meaning for the file. Any other lock on it is the user's own business.
 bool ts_is_hdf5(const char *path);
 

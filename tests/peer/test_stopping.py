@@ -8,6 +8,7 @@ import signal
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numpy as np
 import onnx
 import pytest
@@ -43,6 +44,19 @@ def dataset_change(form, how):
         return "new" if found.equals(new) else "old"
 
     return path, f"{ROWS} ts.save('{path}', {code})", state
+
+
+def short_append():
+    """To Zarr, in few steps."""
+    old, new = (rows(0, count)[["n"]] for count in (4, 7))
+    old.to_zarr("a.zarr")
+
+    def state():
+        found = load("a.zarr")
+        assert found.equals(old) or found.equals(new), found
+        return "new" if found.equals(new) else "old"
+
+    return "a.zarr", f"{ROWS} ts.save('a.zarr', rows(4, 3).n, {{append = 'time'}})", state
 
 
 def group_change():
@@ -86,6 +100,7 @@ CHANGES = {
         for form in PATHS
         for how in ["save", "append", "region"]
     },
+    "short append": short_append,
     "group": group_change,
     "npz": archive_change,
     "model": model_change,
@@ -114,7 +129,7 @@ def open_once(path, lacks=""):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-QUICK = {"netcdf4 append", "classic region", "zarr3 append", "zarr2 save", "model"}
+QUICK = {"netcdf4 append", "classic region", "short append", "zarr2 save", "model"}
 
 
 def cases(ways):
@@ -180,9 +195,9 @@ def is_torn(state):
 
 
 def each_torn(change):
-    """The same as each_stop, for the kills that leave a mixture."""
+    """The same as each_stop, for the kills that leave no whole file. With links, a store has none."""
     found = 0
-    for _, path, state in each_stop(CHANGES[change], signal.SIGKILL.value):
+    for _, path, state in each_stop(CHANGES[change], signal.SIGKILL.value, "symbolic"):
         if any("journal" in name for name in leftovers()) and is_torn(state):
             found += 1
             yield path, state
@@ -241,6 +256,167 @@ def test_a_journal_does_not_undo_what_another_program_wrote_since(form):
             shutil.copytree(write(form, rows(0, 40, 2), "other.zarr"), path, dirs_exist_ok=True)
         assert output_of(f"ts.open('{path}').n.size") == "40"
         xr.testing.assert_equal(load(path), rows(0, 40, 2))
+
+
+def append_in_python(path, ds):
+    if path.endswith(".zarr"):
+        ds.to_zarr(path, append_dim="time")
+        return
+    with netCDF4.Dataset(path, "a") as file:
+        length = len(file.dimensions["time"])
+        for name in ds.variables:
+            file[name][length:] = ds[name].values
+
+
+def is_marked(path):
+    head = Path(path).read_bytes()
+    return head[3 if head.startswith(b"CDF") else 8] >= 0x80
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param(
+            change, marks=() if change in ("netcdf4 append", "short append") else pytest.mark.full
+        )
+        for change in CHANGES
+        if change.endswith(("append", "region"))
+    ],
+)
+@pytest.mark.slow_to_sanitize
+def test_python_reads_and_appends_after_a_kill(change):
+    """It finds a whole store. A netCDF file it finds whole too, or else it refuses to open it."""
+    seen = set()
+    for _, path, state in each_stop(CHANGES[change], signal.SIGKILL.value):
+        if path.endswith(".nc") and is_marked(path):
+            with pytest.raises(OSError, match="NetCDF"):
+                append_in_python(path, rows(20, 2))
+            open_once(path)
+        seen.add(state())
+        found = load(path)
+        added = rows(20, 2)[list(found)]
+        expected = xr.concat([found, added], "time")
+        append_in_python(path, added)
+        xr.testing.assert_equal(load(path), expected)
+        assert tshell("-e", f"ts.open('{path}');").returncode == 0
+        xr.testing.assert_equal(load(path), expected)
+        if path.endswith(".zarr"):
+            assert (leftovers(), links()) == ([], [])
+    assert seen == {"old", "new"}
+
+
+def links():
+    return [path for path in Path().rglob("*") if path.is_symlink()]
+
+
+@pytest.mark.full
+def test_a_store_is_whole_while_it_has_links():
+    """Its recovery needs no journal, which a user may have removed."""
+    seen = set()
+    for _, path, state in each_stop(CHANGES["zarr2 append"], signal.SIGKILL.value):
+        if Path(path, "n/.zarray").is_symlink():
+            before = state()
+            Path(path, ".tshell-.journal").unlink()
+            open_once(path)
+            assert (state(), leftovers(), links()) == (before, [], [])
+            seen.add(before)
+    assert seen == {"old", "new"}
+
+
+@pytest.mark.full
+def test_without_links_what_python_built_on_half_an_append_is_left_alone():
+    def contents(path):
+        files = [file for file in Path(path).rglob("*") if file.name != ".tshell-.lock"]
+        return {file: file.read_bytes() for file in files if file.is_file()}
+
+    refusals = 0
+    for path, _ in each_torn("zarr3 append"):
+        append_in_python(path, rows(20, 2))
+        before = contents(path)
+        assert "may have built on a half of the change" in error_of(f"ts.open('{path}')")
+        assert contents(path) == before
+        refusals += 1
+    assert refusals > 1
+
+
+@pytest.mark.full
+def test_an_append_to_a_group_that_was_just_replaced_is_kept():
+    for _, path, _ in each_stop(CHANGES["group"], signal.SIGKILL.value):
+        if Path(path).exists():
+            rows(20, 2).to_zarr("a.zarr", group="g", append_dim="time")
+            expected = xr.load_dataset("a.zarr", engine="zarr", group="g")
+            assert tshell("-e", f"ts.open('{path}');").returncode == 0
+            xr.testing.assert_equal(xr.load_dataset("a.zarr", engine="zarr", group="g"), expected)
+
+
+def kill_with_a_sealed_journal(path, code):
+    """At the last call of the commit that leaves the file as it was."""
+    before = Path(path).read_bytes()
+    for at in itertools.count(1):
+        tshell("-e", code, env=with_stopper(at, signal.SIGKILL.value))
+        has_changed = not Path(path).read_bytes().startswith(before)
+        for name in leftovers():
+            os.remove(name)
+        Path(path).write_bytes(before)
+        if has_changed:
+            tshell("-e", code, env=with_stopper(at - 1, signal.SIGKILL.value))
+            return
+
+
+@pytest.mark.full
+def test_a_count_of_records_that_mixes_our_two_is_another_programs():
+    """In bytes, 4 is (0, 4), the 263 that tshell wanted is (1, 7), and 7 is (0, 7)."""
+    xr.Dataset({"n": ("time", np.arange(4.0))}).to_netcdf(
+        "a.nc", format="NETCDF3_64BIT", unlimited_dims=["time"]
+    )
+    code = "ts.save('a.nc', {n = {dims = {'time'}, data = ts.zeros(259)}}, {append = 'time'})"
+    kill_with_a_sealed_journal("a.nc", code)
+    append_in_python("a.nc", xr.Dataset({"n": ("time", np.arange(4.0, 7))}))
+    assert tshell("-e", "ts.open('a.nc');").returncode == 0
+    np.testing.assert_array_equal(load("a.nc").n, np.arange(7))
+
+
+@pytest.mark.parametrize(
+    "change", ["classic region", pytest.param("netcdf4 append", marks=pytest.mark.full)]
+)
+def test_a_torn_file_that_is_moved_without_its_journal(change):
+    for path, state in each_torn(change):
+        os.mkdir("far")
+        os.rename(path, "far/a.nc")
+        assert "open it where its hidden .tshell- journal lies" in error_of("ts.open('far/a.nc')")
+        done = tshell("-e", "ts.save('other.npy', 1)")
+        assert ".tshell-a.nc.journal is left from a change to a.nc" in done.stderr
+        os.rename("far/a.nc", path)
+        open_once(path)
+        assert state() == "old"
+
+
+def test_the_journal_of_a_deleted_file_goes_if_nothing_can_need_it():
+    path, code, _ = dataset_change("netcdf4", "append")
+    tshell("-e", code, env=with_stopper(5, signal.SIGKILL.value))
+    os.remove(path)
+    assert ".tshell-a.nc.journal" in leftovers()
+    done = tshell("-e", "ts.save('other.npy', 1)")
+    assert (done.returncode, done.stderr, leftovers()) == (0, "", [])
+
+
+@pytest.mark.parametrize("name", ["TERM", "HUP"])
+def test_a_job_that_is_told_to_end_leaves_no_lock(name):
+    f = f"function(x) os.execute('kill -{name} $PPID'); return x end"
+    done = tshell("-e", f"ts.map_batches(ts.ones{{8, 2}}, {f}, {{to = 'a.nc', resume = true}})")
+    assert (done.returncode, leftovers()) == (-signal.Signals[f"SIG{name}"], [])
+
+
+@pytest.mark.parametrize("path", ["a.tif", "a.csv"])
+def test_what_a_file_was_written_without_is_said_only_once_it_is_written(path):
+    v = xr.DataArray(np.ones((2, 2)), {"y": [0.5, 1.5], "x": [0.5, 1.5], "level": 3}, ("y", "x"))
+    v.assign_attrs(units="m").to_dataset(name="v").to_netcdf("a.nc")
+    for at in itertools.count(1):
+        done = tshell("-e", f"ts.save('{path}', a.v)", "a.nc", env=with_stopper(at, "error"))
+        assert ("was written without" in done.stderr) == (done.returncode == 0), done.stderr
+        if "stopped" not in done.stderr:
+            break
+    assert at > 3 and done.returncode == 0
 
 
 def test_a_damaged_journal_is_named():

@@ -4,7 +4,7 @@
 //   STOP_FROM   if it is set: calls count only once that file exists
 //   STOP_BY     a signal's number; "error", for that call to fail; or "full", for a disk that has
 //               no room from then on
-//   STOP_LACKS  what the file system cannot do: any of "locks", "links" and "exchange"
+//   STOP_LACKS  what the file system cannot do: any of "locks", "links", "symbolic" and "exchange"
 //
 // When it stops, it says so on standard error.
 #include <dlfcn.h>
@@ -83,6 +83,10 @@ int renameat2(int from_folder, const char *from, int to_folder, const char *to, 
 
 int link(const char *from, const char *to) {
     return lacks("links", EPERM) || fails(true) ? -1 : REAL(link)(from, to);
+}
+
+int symlink(const char *text, const char *path) {
+    return lacks("symbolic", EPERM) || fails(true) ? -1 : REAL(symlink)(text, path);
 }
 
 int unlink(const char *path) {
