@@ -141,7 +141,9 @@ library_lua = \
 	lua/tshell/dataset/open.lua \
 	lua/tshell/dataset/output.lua \
 	lua/tshell/dataset/passes.lua \
+	lua/tshell/dataset/plain_spans.lua \
 	lua/tshell/dataset/plan.lua \
+	lua/tshell/dataset/remarks.lua \
 	lua/tshell/dataset/rounding.lua \
 	lua/tshell/dataset/rows.lua \
 	lua/tshell/dataset/runs.lua \

@@ -1,6 +1,7 @@
 -- The names that netCDF allows. Others are written as they are, with a notice, since most readers take most.
 local core = require("tshell.core")
 local plan = require("tshell.dataset.plan")
+local remarks = require("tshell.dataset.remarks")
 local text = require("tshell.base.text")
 
 local MOST_BYTES = 256
@@ -39,7 +40,7 @@ return function(top, file)
   for _, name in ipairs(names_in(top)) do
     if fault_of(name) then
       local message = "%s: netCDF's own library may fail on the name '%s', which %s"
-      return core.notice(text.printable(message:format(file, text.shorten(name, 60), fault_of(name))))
+      return remarks.add(message:format(file, text.shorten(name, 60), fault_of(name)))
     end
   end
 end

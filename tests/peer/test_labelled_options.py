@@ -146,7 +146,7 @@ def test_masks_and_groups():
         ("v:mean('time', {dim = 'lat'})", "given twice"),
         ("v:mean('time', {keep_attrs = 0})", "keep_attrs must be true or false"),
         ("v:rolling{time = 3}:mean{ddof = 1}", "'ddof'"),
-        ("v:rolling{time = 3}:mean{skipna = false}", "'skipna'"),
+        ("v:rolling{time = 3}:count{skipna = false}", "'skipna'"),
         ("v:coarsen{time = 2}:count{skipna = false}", "'skipna'"),
         ("v:coarsen{time = 2, side = 'top'}", "side must be one of"),
         ("v:coarsen{time = 2, side = {lat = 'right'}}", "'lat', and that is not coarsened"),
@@ -240,6 +240,53 @@ def test_spans_of_time():
     assert "'months' is no fixed length" in error_of("a.time + a.months", "a.nc")
     ds.assign(seen=("time", start), t=("time", [1.0, 2]))[["seen", "t"]].to_netcdf("b.nc")
     assert "it holds times" in error_of("b - 273.15", "b.nc")
+
+
+def test_a_number_from_the_spans_of_another_file_is_not_taken_for_seconds():
+    time = pd.date_range("2020-01-01", periods=3)
+    xr.Dataset(coords={"time": time}).to_netcdf("a.nc")
+    xr.Dataset(coords={"lead": ("lead", [0, 6, 72], {"units": "hours"})}).to_netcdf("b.nc")
+    for numbers in [
+        "b.lead:max()",
+        "b.lead:mean()",
+        "b.lead[1]",
+        "b.lead:read()",
+        "ts.max(b.lead)",
+    ]:
+        assert "or hours as 'lead' does" in error_of(f"a.time + {numbers}", "a.nc", "b.nc")
+    for span, expected in {"60": "60s", "b.lead:max() * 3600": "72h"}.items():
+        output_of(f"ts.save('r.nc', {{r = a.time + {span}}})", "a.nc", "b.nc")
+        np.testing.assert_array_equal(xr.load_dataset("r.nc").r, time + pd.Timedelta(expected))
+
+
+def test_rolling_takes_skipna():
+    weather(12).to_netcdf("a.nc")
+    cases = []
+    for name in ["mean", "sum", "max", "std", "median"]:
+        for window, skipna in [({"time": 3}, False), ({"time": 3, "min_periods": 1}, True)]:
+            code = f"v:rolling({lua(window)}):{name}({lua({'skipna': skipna})})"
+            cases.append((code, f"v.rolling(**{window}).{name}(skipna={skipna})"))
+    assert_as_xarray(cases)
+    both = "a.v:rolling{time = 3, min_periods = 1}:mean{skipna = false}"
+    assert "leave one of them out" in error_of(both, "a.nc")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [([330.1, 350, 10], [-29.9, -10, 10]), ([0, 90, 180, 270], [-180, -90, 0, 90])],
+)
+def test_the_advice_for_longitudes_a_turn_apart_works(ours, theirs):
+    a = xr.DataArray(np.arange(len(ours)) * 10.0, {"lon": ours}, name="a")
+    b = xr.DataArray(np.arange(len(ours)) ** 2.0, {"lon": theirs}, name="b")
+    a.to_netcdf("p.nc")
+    b.to_netcdf("q.nc")
+    names = "local a, b = p.a, q.b;"
+    advice = error_of(f"{names} return a - b", "p.nc", "q.nc").split("first, by ")[1].split("\n")[0]
+    output_of(f"{names} ts.save('r.nc', {{r = a - {advice}}})", "p.nc", "q.nc")
+    expected = a - b.assign_coords(lon=(b.lon % 360).round(6)).sel(lon=ours)
+    xr.testing.assert_equal(xr.load_dataset("r.nc").r, expected)
+    other = f"{names} return a - b:assign_coords{{lon = b.lon + 1}}"
+    assert "whole turn" not in error_of(other, "p.nc", "q.nc")
 
 
 def test_messages_name_both_calendars():

@@ -6,6 +6,7 @@ local gzip = require("tshell.formats.gzip")
 local plan = require("tshell.dataset.plan")
 local quoting = require("tshell.formats.csv.quoting")
 local refuse = require("tshell.dataset.source").refuse
+local remarks = require("tshell.dataset.remarks")
 local text = require("tshell.base.text")
 local ts = require("tshell")
 
@@ -200,13 +201,13 @@ function M.write(output, top, options, target)
   for _, stored in ipairs(columns) do
     if stored.dtype == "datetime" and stored.calendar ~= "standard" and stored.calendar ~= "proleptic_gregorian" then
       local message = "%s: %s is in the %s calendar, which a table cannot tell: JSON, netCDF and Zarr can"
-      core.notice(text.printable(message:format(target.name, stored.path, stored.calendar)))
+      remarks.add(message:format(target.name, stored.path, stored.calendar))
     end
   end
   if job.guarded then
     local message =
       "%s: %s that a spreadsheet would take for a formula got an apostrophe in front; {raw = true} keeps text as it is"
-    core.notice(message:format(target.name, text.count(job.guarded, "cell")))
+    remarks.add(message:format(target.name, text.count(job.guarded, "cell")))
   end
 end
 

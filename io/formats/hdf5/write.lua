@@ -5,8 +5,8 @@ local core = require("tshell.core")
 local hdf5 = require("tshell.formats.hdf5.read")
 local plan = require("tshell.dataset.plan")
 local refuse = require("tshell.dataset.source").refuse
+local remarks = require("tshell.dataset.remarks")
 local runs = require("tshell.dataset.runs")
-local text = require("tshell.base.text")
 
 local M = {}
 
@@ -80,7 +80,7 @@ local function drop_scale_attributes(stored)
   for _, name in ipairs({ "CLASS", "NAME" }) do
     if stored.attrs[name] ~= nil then
       local message = "%s: HDF5 needs the attribute %s itself, so it is left out"
-      core.notice(text.printable(message:format(stored.path, name)))
+      remarks.add(message:format(stored.path, name))
       stored.attrs[name] = nil
     end
   end

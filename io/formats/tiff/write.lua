@@ -8,6 +8,7 @@ local geo = require("tshell.formats.tiff.geo")
 local markup = require("tshell.formats.tiff.markup")
 local plan = require("tshell.dataset.plan")
 local refuse = require("tshell.dataset.source").refuse
+local remarks = require("tshell.dataset.remarks")
 local tags = require("tshell.formats.tiff.tags")
 local text = require("tshell.base.text")
 local ts = require("tshell")
@@ -311,7 +312,7 @@ local function note_left_out(top, used, file_name)
   end
   if names[1] then
     local list = text.shorten(table.concat(names, ", "), 200)
-    core.notice(text.printable(("%s was written without what a GeoTIFF cannot hold: %s"):format(file_name, list)))
+    remarks.add(("%s was written without what a GeoTIFF cannot hold: %s"):format(file_name, list))
   end
 end
 
@@ -346,7 +347,7 @@ function M.write(output, top, options, target)
   local bands = top.coords.band
   used.band = is_number(bands) and ts.array_equal(values_of(bands), indices(bands.size) + 1)
   if lost then
-    core.notice(text.printable(target.name .. " " .. lost))
+    remarks.add(target.name .. " " .. lost)
   end
   note_left_out(top, used, target.name)
 end

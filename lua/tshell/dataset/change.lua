@@ -11,6 +11,7 @@ local kinds = require("tshell.base.kinds")
 local pack = require("tshell.dataset.cf.pack")
 local packings = require("tshell.dataset.cf.packing")
 local plan = require("tshell.dataset.plan")
+local remarks = require("tshell.dataset.remarks")
 local rounding = require("tshell.dataset.rounding")
 local source = require("tshell.dataset.source")
 local spans = require("tshell.dataset.cf.spans")
@@ -195,7 +196,7 @@ local function note_repeats(old, new, file)
   if repeats.size > 0 then
     local first = rounding.show(array.whole(new.array)[repeats[0]], new.array.dtype)
     local message = "%s: %s: it already has %d of the %d labels that are appended, from %s on, and gets them twice"
-    core.notice(text.printable(message:format(file.name, old.path, repeats.size, added.size, first)))
+    remarks.add(message:format(file.name, old.path, repeats.size, added.size, first))
   end
 end
 

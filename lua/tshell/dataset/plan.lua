@@ -7,7 +7,6 @@
 local array = require("tshell.dataset.array")
 local attributes = require("tshell.dataset.attributes")
 local companions = require("tshell.dataset.companions")
-local core = require("tshell.core")
 local dataset = require("tshell.dataset.dataset")
 local encode = require("tshell.dataset.cf.encode")
 local integers = require("tshell.dataset.cf.integers")
@@ -16,6 +15,7 @@ local overrides = require("tshell.dataset.cf.overrides")
 local passes = require("tshell.dataset.passes")
 local references = require("tshell.dataset.cf.references")
 local refuse = require("tshell.dataset.source").refuse
+local remarks = require("tshell.dataset.remarks")
 local storage = require("tshell.dataset.storage")
 local text = require("tshell.base.text")
 local times = require("tshell.dataset.cf.times")
@@ -172,7 +172,7 @@ local function records_as_group(spec, job)
   for _, name in ipairs(spec.fields) do
     contents[name] = variable.new(spec.field(name))
   end
-  core.notice(
+  remarks.add(
     ("%s: the records of %s are saved as an array for each field"):format(job.file.name, text.printable(spec.path))
   )
   return require("tshell").dataset(contents)

@@ -4,6 +4,7 @@ local engines = require("tshell.dataset.engines")
 local kinds = require("tshell.base.kinds")
 local output = require("tshell.dataset.output")
 local registry = require("tshell.base.registry")
+local remarks = require("tshell.dataset.remarks")
 local source = require("tshell.dataset.source")
 local text = require("tshell.base.text")
 local variable = require("tshell.dataset.variable")
@@ -15,7 +16,7 @@ local function note_hidden_labels(v, file)
   local labels = v.coords[v.name]
   if labels and require("tshell.dataset.diff").differ(variable.spec(labels), variable.spec(v)) then
     local message = "%s: the coordinate '%s' is left out, since the variable has its name: rename the variable"
-    core.notice(text.printable(message:format(file.name, v.name)))
+    remarks.add(message:format(file.name, v.name))
   end
 end
 
@@ -36,7 +37,7 @@ local function note_losses(top, file, target)
   if target.note_names then
     target.note_names(top, file.name)
   elseif top.has_attributes and not target.conventions and not target.has_attributes then
-    core.notice(("%s was written without attributes, which its format cannot hold"):format(file.name))
+    remarks.add(("%s was written without attributes, which its format cannot hold"):format(file.name))
   end
 end
 
@@ -139,15 +140,19 @@ function M.save(path, value, options)
   if type(options) == "table" and (options.resume ~= nil or options.distributed ~= nil) then
     return registry.get("saver as a job")(path, value, options)
   end
+  local noticed <close> = remarks.collect()
   local job = job_for(file, options)
   job.ds, job.lone = as_dataset(value, file)
   local _ <close> = foresee_all(job.ds)
   if path then
-    return save_to_path(job)
+    save_to_path(job)
+    return noticed:show()
   elseif options.region then
     file:fail("/", "a region needs a file to be written to")
   end
-  return write(job)
+  local bytes = write(job)
+  noticed:show()
+  return bytes
 end
 
 -- For a long job, which should not learn only at its end that its results cannot be saved.

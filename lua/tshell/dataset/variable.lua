@@ -114,10 +114,15 @@ local function read(spec, key)
     return read_ragged(spec, key)
   elseif spec.note then
     M.fail(spec, "cannot read %s", spec.note)
-  elseif key == nil then
-    return read_exactly(spec)
   end
-  return lua_value(read_exactly(spec, key))
+  local x = read_exactly(spec, key)
+  if spec.attrs.units then
+    require("tshell.dataset.plain_spans").note(spec, x)
+  end
+  if key == nil then
+    return x
+  end
+  return lua_value(x)
 end
 
 --- Reads the whole variable into a tensor. To read just a part, index the variable. HDF5's records give a table of

@@ -2,6 +2,7 @@
 local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
+local longitudes = require("tshell.labelled.longitudes")
 local rounding = require("tshell.dataset.rounding")
 local spans = require("tshell.dataset.cf.spans")
 local text = require("tshell.base.text")
@@ -55,6 +56,11 @@ M.difference = difference
 
 local function refuse_labels(a, b)
   local detail = difference(a, b)
+  if longitudes.differ_by_turns(a, b) then
+    local message = "the coordinates '%s' disagree, with %s, but are the same places a whole turn apart: give b the "
+      .. "labels of a first, by b:sel{%s = a.%s}:assign_coords{%s = a.%s}"
+    text.fail(message, a.name, detail, a.name, a.name, a.name, a.name)
+  end
   text.fail("the coordinates '%s' disagree, with %s: select the same labels from both first", a.name, detail)
 end
 

@@ -12,6 +12,10 @@ local keys_of = candidates.keys_of
 local TURN = 360
 M.TURN = TURN
 
+-- Of a longitude, in degrees.
+local FLOAT32_ROUNDING = 4e-5
+
+
 --- Whether a coordinate counts degrees around the globe, or around a rotated pole.
 ---@param spec table
 ---@return boolean
@@ -82,6 +86,24 @@ end
 function M.within_turn(x, start)
   x = core.cast(x, "float64")
   return x - ((x - start) / TURN):floor() * TURN
+end
+
+--- Whether two coordinates have the same longitudes in any order, but for whole turns that some of them are apart.
+---@param a table
+---@param b table
+---@return boolean
+function M.differ_by_turns(a, b)
+  if not (M.is_longitude(a) and M.is_longitude(b)) or vectors.is_long(a.array) then
+    return false
+  end
+  local x = ts.sort(core.cast(lazy.values(a.array), "float64"))
+  local y = ts.sort(core.cast(lazy.values(b.array), "float64"))
+  local closeness = { rtol = 0, atol = FLOAT32_ROUNDING }
+  if x.size ~= y.size or ts.allclose(x, y, closeness) then
+    return false
+  end
+  local start = x[0] - 2 * FLOAT32_ROUNDING
+  return ts.allclose(ts.sort(M.within_turn(x, start)), ts.sort(M.within_turn(y, start)), closeness)
 end
 
 --- Whether labels run from the greatest to the least, or longitudes westward.

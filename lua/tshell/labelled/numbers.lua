@@ -7,20 +7,17 @@ local array = require("tshell.dataset.array")
 local core = require("tshell.core")
 local dataset = require("tshell.dataset.dataset")
 local durations = require("tshell.dataset.durations")
+local plain_spans = require("tshell.dataset.plain_spans")
+local same_units = require("tshell.dataset.units").same
 local text = require("tshell.base.text")
+
+local greatest_size = plain_spans.greatest_size
 
 local M = {}
 
 local SECOND = durations.of_units("seconds")
 
 local FREEZING = 273.15
-
-local KELVINS = text.set_of("K kelvin Kelvin kelvins degK deg_K degree_K degrees_K")
-
-local CELSIUS = text.set_of("degC deg_C degree_C degrees_C celsius Celsius degree_Celsius degrees_Celsius °C")
-
--- Lead times and the like are few. A field of spans, such as hours of sunshine, is not added to times.
-local MOST_SPANS = 1 << 16
 
 -- Nobody converts units by doubling, halving or taking a third.
 local function is_small_multiple(factor)
@@ -67,37 +64,39 @@ end
 ---@param number number
 ---@return any
 function M.units_after_adding(units, number)
-  local is_near_freezing = math.abs(math.abs(number) - FREEZING) < 0.2
-  if is_near_freezing and KELVINS[units] and number < 0 then
+  local is_near_freezing = type(units) == "string" and math.abs(math.abs(number) - FREEZING) < 0.2
+  if is_near_freezing and same_units(units, "K") and number < 0 then
     return "degC"
-  elseif is_near_freezing and CELSIUS[units] and number > 0 then
+  elseif is_near_freezing and same_units(units, "degC") and number > 0 then
     return "K"
   end
   return units
 end
 
-local function greatest_size(x)
-  local sizes = core.cast(core.flatten(core.tensor(x, nil, "cpu")), "float64"):abs()
-  return sizes.size > 0 and sizes:nan_to_num():max() or 0
+local function refuse_number(units, name)
+  local message = "a plain number that is added to times could count seconds, or %s as '%s' does: "
+    .. 'write a span such as "6h" or "90s", or add a variable, which keeps its unit'
+  text.fail(message, text.printable(units), text.printable(name))
 end
 
---- Fails if plain numbers that are added to times could have been read from spans that lie beside those times, and
---- count something other than seconds.
+--- Fails if plain numbers that are added to times could have come from spans that count something other than seconds:
+--- those that lie beside the times, or any that this program has read as plain numbers.
 ---@param times table a spec, whose `beside` is the dataset that it was taken from, if any
 ---@param numbers any a number, a list or a tensor
 function M.require_seconds(times, numbers)
-  local size = times.beside and greatest_size(numbers) or 0
+  local size = greatest_size(numbers)
   if size == 0 then
     return
   end
-  for _, spec in ipairs(dataset.specs(times.beside)) do
-    local length = durations.of_variable(spec)
-    local is_few = #spec.dims <= 1 and array.size(spec.array.shape) <= MOST_SPANS
-    if length and length ~= SECOND and is_few and size <= greatest_size(array.whole(spec.array)) then
-      local message = "a plain number that is added to times could count seconds, or %s as '%s' does: "
-        .. 'write a span such as "6h" or "90s", or add a variable, which keeps its unit'
-      text.fail(message, text.printable(spec.attrs.units), text.printable(spec.name))
+  for _, spec in ipairs(times.beside and dataset.specs(times.beside) or {}) do
+    local is_few = #spec.dims <= 1 and plain_spans.could_mislead(spec, array.size(spec.array.shape))
+    if is_few and size <= greatest_size(array.whole(spec.array)) then
+      refuse_number(spec.attrs.units, spec.name)
     end
+  end
+  local longest = plain_spans.greatest_read()
+  if size <= longest.size then
+    refuse_number(longest.units, longest.name)
   end
 end
 

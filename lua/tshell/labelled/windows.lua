@@ -294,7 +294,16 @@ function M.class(kind, known, compute)
   end
 end
 
-local new_rolling = M.class("rolling windows", {}, function(self, name, options)
+-- A window with a missing value gives none, unless `min_periods` asks for one. With both options, xarray's answer
+-- depends on the statistic, and on whether bottleneck is installed.
+local function require_no_conflict(windows, options)
+  if options.skipna == false and options.min_periods and options.min_periods < boxes.cells_in(windows) then
+    text.fail("min_periods lets a window skip missing values, and skipna = false forbids that: leave one of them out")
+  end
+end
+
+local new_rolling = M.class("rolling windows", { "skipna" }, function(self, name, options)
+  require_no_conflict(self.windows, options)
   return M.apply(self, name, options, { compute = rolled, remark = "over a moving window" })
 end)
 

@@ -1,6 +1,6 @@
 -- The attributes that name variables, in a plan that is about to be written: see plan.lua.
 local companions = require("tshell.dataset.companions")
-local core = require("tshell.core")
+local remarks = require("tshell.dataset.remarks")
 local text = require("tshell.base.text")
 local variable = require("tshell.dataset.variable")
 
@@ -126,7 +126,7 @@ function M.drop_dangling(top, groups, file)
   end
   if next(dropped) then
     local names = text.shorten(table.concat(text.sorted_keys(dropped), ", "), 200)
-    core.notice(text.printable(("%s: attributes no longer name what is not in the file: %s"):format(file, names)))
+    remarks.add(("%s: attributes no longer name what is not in the file: %s"):format(file, names))
   end
 end
 

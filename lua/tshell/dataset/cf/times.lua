@@ -8,6 +8,7 @@ local pack = require("tshell.dataset.cf.pack")
 local packings = require("tshell.dataset.cf.packing")
 local ranges = require("tshell.dataset.cf.ranges")
 local refuse = require("tshell.dataset.source").refuse
+local remarks = require("tshell.dataset.remarks")
 local spans = require("tshell.dataset.cf.spans")
 local text = require("tshell.base.text")
 local ts = require("tshell")
@@ -196,7 +197,7 @@ local function note_other_encoding(lead, choice)
   if other_units or asked.dtype and choice.dtype and choice.dtype ~= own.dtype then
     local message = "%s: its times do not fit %s, and are stored as %s %s"
     local wanted = own.units and own.dtype .. " " .. own.units or own.dtype
-    core.notice(text.printable(message:format(lead.spec.path, wanted, choice.dtype, choice.units)))
+    remarks.add(message:format(lead.spec.path, wanted, choice.dtype, choice.units))
   end
 end
 

@@ -8,6 +8,7 @@ local convert = require("tshell.labelled.convert")
 local core = require("tshell.core")
 local frames = require("tshell.labelled.frame")
 local lazy = require("tshell.dataset.lazy")
+local longitudes = require("tshell.labelled.longitudes")
 local meaning = require("tshell.labelled.meaning")
 local text = require("tshell.base.text")
 local ts = require("tshell")
@@ -54,14 +55,6 @@ local function name_grids(request, outputs)
   return grids
 end
 
-local function is_longitude(spec)
-  return tostring(spec.attrs.units):find("^degrees?_?[eE]") ~= nil
-end
-
-local function is_latitude(spec)
-  return tostring(spec.attrs.units):find("^degrees?_?[nN]") ~= nil or spec.attrs.standard_name == "latitude"
-end
-
 -- An outermost cell of the data ends at the pole at the latest. So its parts share what it has from its `inner_edge`
 -- on, of the `width` that it would have otherwise.
 local function short_of_poles(latitudes, inner_edge, width)
@@ -88,11 +81,12 @@ local function interpolated(spec, axis, place)
     local labels = core.cast(array.read(source, near), a.dtype)
     local lower = core.take(labels, below - near.start[axis], axis - 1)
     local rise = core.take(labels, below - near.start[axis] + 1, axis - 1) - lower
-    if is_longitude(spec) then
+    if longitudes.is_longitude(spec) then
       rise = ts.where(rise:abs():greater(180), rise - 360 * rise:sign(), rise)
     end
     local result = lower + rise * lazy.spread(positions - below, { axis }, #a.shape)
-    if is_latitude(spec) then
+    -- A coordinate may be named "lat" and count something else.
+    if longitudes.is_latitude(spec) and not labels:abs():greater(90):any() then
       local outwards = core.cast(positions:greater(length - 1.5), "float64") - core.cast(positions:less(0.5), "float64")
       return short_of_poles(result, lower + rise / 2, rise * lazy.spread(outwards, { axis }, #a.shape))
     end
