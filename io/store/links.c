@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,7 +67,12 @@ ts_status ts_links_show_old(const ts_place *place) {
     return TS_OK;
 }
 
+// Our readers tell a new object by the time of its inode's last change, which must therefore come
+// after the journal's seal. Switching a link does not set that time, but a new time of access does.
 ts_status ts_links_put(const ts_place *place, int number, const char *key) {
+    const struct timespec accessed_now[] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
+    if (utimensat(AT_FDCWD, numbered(place, "", number).text, accessed_now, 0))
+        return ts_file_fail_system();
     return ts_file_rename(numbered(place, "link-", number).text, object_at(place, key).text);
 }
 
@@ -94,8 +100,9 @@ ts_status ts_links_replace(const ts_place *place, int number, const char *key) {
         return TS_OK;
     ts_path shown = numbered(place, "shown/", number);
     ts_path second_name = numbered(place, "link-", number);
-    if (link(shown.text, second_name.text) == 0)
-        return ts_file_rename(second_name.text, object_at(place, key).text);
+    if (link(shown.text, second_name.text) == 0 &&
+        rename(second_name.text, object_at(place, key).text) == 0)
+        return TS_OK;
     return move_to_object(shown.text, object_at(place, key).text); // which needs no room
 }
 

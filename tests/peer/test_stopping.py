@@ -305,6 +305,10 @@ def test_python_reads_and_appends_after_a_kill(change):
     assert seen == {"old", "new"}
 
 
+def objects_shown():
+    return [link for link in links() if link.is_file() and ".tshell-.part" not in link.parts]
+
+
 def links():
     return [path for path in Path().rglob("*") if path.is_symlink()]
 
@@ -316,6 +320,9 @@ def test_a_store_is_whole_while_it_has_links():
     for _, path, state in each_stop(CHANGES["zarr2 append"], signal.SIGKILL.value):
         if Path(path, "n/.zarray").is_symlink():
             before = state()
+            # Or else a reader that came just before the commit would take a new object for old.
+            sealed = Path(path, ".tshell-.journal").stat().st_mtime_ns
+            assert all(link.stat().st_ctime_ns > sealed for link in objects_shown())
             Path(path, ".tshell-.journal").unlink()
             open_once(path)
             assert (state(), leftovers(), links()) == (before, [], [])
