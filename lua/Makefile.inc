@@ -544,7 +544,8 @@ library_lua = \
 	lua/tshell/train/parts.lua \
 	lua/tshell/train/saliency.lua \
 	lua/tshell/train/samples.lua \
-	lua/tshell/train/schedules.lua
+	lua/tshell/train/schedules.lua \
+	lua/tshell/train/start.lua
 EXTRA_DIST += lua/embed.lua $(library_lua)
 EXTRA_DIST += lua/coastlines.py
 CLEANFILES += generated/library_chunks.c

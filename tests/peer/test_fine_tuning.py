@@ -295,6 +295,53 @@ def test_a_cut_off_checkpoint_says_how_to_go_on(kept):
     output_of(fit % "resume = false")
 
 
+TO_EPOCH = TINY_FIT % ("net", "checkpoint = 'run.safetensors', epochs = %d")
+LINEAR = "ts.nn.Linear(1, 1)"
+
+
+@pytest.fixture
+def two_starts():
+    for number in (1, 2):
+        text_model(f"""g (float[n, 1] x) => (float[n, 1] y) <float[1, 1] w = {{{number + 1}}}> {{
+          p = MatMul(x, w)  y = Tanh(p) }}""")
+        Path("model.onnx").rename(f"{number}.onnx")
+        np.savez(f"{number}.npz", weight=np.full((1, 1), number, "f4"), bias=np.ones(1, "f4"))
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        "net = ts.open('#.onnx')",
+        "net = ts.open('#.onnx'):lora{rank = 1}",
+        f"net = ts.open('#.onnx'):insert('Tanh', {LINEAR})",
+        f"net = ts.nn.Sequential{{ts.open('#.onnx'):freeze(), {LINEAR}}}",
+        f"net = {LINEAR}; net:load_state_dict('#.npz')",
+        f"net = {LINEAR}:freeze('weight'); net.weight['...'] = #",
+    ],
+)
+def test_a_checkpoint_goes_on_only_from_the_same_weights(two_starts, net):
+    same, other = (net.replace("#", number) + ";" for number in "12")
+    output_of(same + TO_EPOCH % 1 + TO_EPOCH % 2)
+    kept = Path("run.safetensors").read_bytes()
+    assert "other values of the weight" in error_of(other + TO_EPOCH % 3)
+    assert Path("run.safetensors").read_bytes() == kept
+    assert output_of(f"{same} return #{TO_EPOCH % 3}.loss") == "3"
+
+
+@pytest.mark.parametrize(
+    ("net", "then"),
+    [
+        (LINEAR, ""),
+        (f"ts.compile({LINEAR}):to_model(ts.ones{{4, 1}})", ""),
+        ("ts.open('1.onnx')", "ts.save('1.onnx', net)"),
+    ],
+)
+def test_a_checkpoint_goes_on_with_a_new_net_or_its_own_result(two_starts, net, then):
+    output_of(f"net = {net}; {TO_EPOCH % 1} {then}")
+    done = tshell("-e", f"net = {net}; {TO_EPOCH % 2}")
+    assert done.returncode == 0 and "after step 1" in done.stderr, done.stderr
+
+
 def test_max_length_counts_the_prompt():
     llama = Llama()
     write_json(llama.folder / "generation_config.json", max_length=6, eos_token_id=END)

@@ -313,6 +313,34 @@ def test_parameters_that_dynamo_has_dropped_are_named():
 
 
 @pytest.mark.full
+def test_parameters_that_dynamo_has_computed_with_are_named_but_not_those_it_rearranged():
+    import torch
+    from torch import nn
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.log, self.gain = nn.Parameter(torch.randn(4)), nn.Parameter(torch.randn(4))
+            self.token, self.scale = (
+                nn.Parameter(torch.randn(1, 1, 4)),
+                nn.Parameter(torch.rand(())),
+            )
+            self.matrix = nn.Parameter(torch.randn(4, 4))
+            self.lstm = nn.LSTM(4, 4, batch_first=True)
+            self.attention = nn.MultiheadAttention(4, 2, bias=False, batch_first=True)
+            self.n = nn.utils.weight_norm(nn.Linear(4, 2))
+
+        def forward(self, x):
+            x = torch.cat([self.token.expand(2, -1, -1), x * self.log.exp().view(1, 1, 4)], 1)
+            x = self.lstm((x @ self.matrix.T).tanh() * self.gain[None, None])[0]
+            return self.n(self.attention(x.tanh(), x, x)[0]) * self.scale.exp()
+
+    torch.onnx.export(Net().eval(), (torch.randn(2, 3, 4),), "model.onnx", verbose=False)
+    named = "'log', 'n.weight_g', 'n.weight_v', 'scale', 'token'"
+    assert f"the parameters {named} have been dropped" in tshell("-e", script(COUNT)).stderr
+
+
+@pytest.mark.full
 def test_an_inserted_batch_norm_trains_as_in_pytorch():
     import torch
     from torch import nn

@@ -7,6 +7,27 @@ local tree = require("tshell.nn.tree")
 
 local M = {}
 
+-- By tensor, its version when it was loaded from a file.
+local loaded_versions = setmetatable({}, { __mode = "k" })
+
+local function version_of(x)
+  return (select(3, core.identity(x)))
+end
+
+--- Whether a parameter was loaded from a file.
+---@param x Tensor
+---@return boolean
+function M.was_loaded(x)
+  return loaded_versions[x] ~= nil
+end
+
+--- Whether it was, and has not been written to since.
+---@param x Tensor
+---@return boolean
+function M.is_as_loaded(x)
+  return loaded_versions[x] == version_of(x)
+end
+
 local function open_weights(path)
   return require("tshell.dataset.open").open_as_data(path, { decode = false })
 end
@@ -114,6 +135,10 @@ function M.load(module, source, options)
   end
   for _, entry in ipairs(parameters) do
     replace(entry, sources[entry.value] or entry.value)
+    if sources[entry.value] and not kinds.is_plain(source) then
+      local x = entry.is_in_model and entry.value or sources[entry.value]
+      loaded_versions[x] = version_of(x)
+    end
   end
   return faults.missing, faults.unexpected
 end

@@ -131,6 +131,22 @@ function M.learnable(m)
   function home.is_taken(name)
     return training.taken[name] ~= nil
   end
+  function home.is_added(name)
+    local added = private.facts(training.opened).added
+    return added ~= nil and added[name] == true
+  end
+  function home.as_opened(name)
+    return training.constants[name] or core.model_weight(private.facts(training.opened).handle, name)
+  end
+  function home.every_name()
+    local names = {}
+    for _, named in ipairs({ private.facts(training.opened).weights, training.constants }) do
+      for name in pairs(named) do
+        names[name] = true
+      end
+    end
+    return names
+  end
   return home
 end
 

@@ -366,7 +366,9 @@ function M.finish(net, path, options)
     refuse("its family gives no output: call net:output")
   end
   graph:rename(net.whole.renamed)
-  return graph:model(path, options)
+  local m = graph:model(path, options)
+  require("tshell.onnx.private").facts(m).added = nil -- they are all the files' own
+  return m
 end
 
 return M

@@ -1,11 +1,12 @@
 -- A training run on disk: one safetensors file, which is replaced in one transaction.
 --
---   run                 JSON as bytes: the `format`, the `identity` of the run, its seed, and how far it has come
+--   run                 JSON as bytes: the `format`, the `identity` of the run, its `start`, seed and steps
 --   weights/NAME        every parameter and buffer that training can change
 --   optimiser/NAME      its state_dict
 --   history/NAME        float64
 local core = require("tshell.core")
 local json = require("tshell.base.json")
+local start = require("tshell.train.start")
 local text = require("tshell.base.text")
 local tree = require("tshell.nn.tree")
 local ts = require("tshell")
@@ -52,6 +53,7 @@ end
 ---@param run table see fit.lua
 function M.save(run)
   local about = { format = FORMAT, identity = run.identity, seed = tostring(run.seed), steps = run.steps }
+  about.start = run.start
   about.optimiser = tostring(run.optimiser)
   local all = { run = core.from_string(json.encode(about)) }
   add_section(all, "weights", M.weights_of(run.net))
@@ -116,6 +118,10 @@ local function require_same_run(run, about, saved)
       refuse(run, ("the further weight '%s'"):format(name))
     end
   end
+  local changed = start.first_changed(run.start, about.start or {}, saved.weights)
+  if changed then
+    refuse(run, ("other values of the weight '%s' at its start"):format(changed))
+  end
   return weights
 end
 
@@ -136,6 +142,9 @@ function M.restore(run)
   run.optimiser:load_state_dict(run.net, saved.optimiser)
   for name, values in pairs(saved.history) do
     run.history[name] = core.totable(values)
+  end
+  for name, digest in pairs(about.start or {}) do
+    run.start[name] = run.start[name] or digest -- a net that has been trained no longer tells
   end
   run.seed = math.tointeger(tonumber(about.seed))
   run.steps = about.steps

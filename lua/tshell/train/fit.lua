@@ -347,6 +347,7 @@ function M.fit(net, options)
   local run = new_run(net, check(net, options))
   local _ <close> = scope_of(net)
   local _ <close> = run.checkpoint and dist.rank() == 0 and checkpoint.take_turn(run.checkpoint)
+  run.start = run.checkpoint and require("tshell.train.start").of(net, checkpoint.weights_of(net))
   agree(run)
   if run.checkpoint then
     take_up_checkpoint(run)

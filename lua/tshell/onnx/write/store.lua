@@ -217,6 +217,17 @@ local function frozen_names(root)
   return names
 end
 
+-- The set of the weights that were made in this process, and not read from the model's file.
+local function added_names(graph)
+  local names = {}
+  local origin = graph.origin and private.facts(graph.origin) or { weights = {} }
+  local before = origin.added or {}
+  for name, weight in pairs(graph.weights) do
+    names[name] = not weight.message or not origin.weights[name] or before[name]
+  end
+  return names
+end
+
 --- A model that was made of another is opened as that one was, and finds its external weights.
 ---@param graph table
 ---@param path? string
@@ -241,6 +252,7 @@ function M.model(graph, path, options)
     core.model_attach(private.facts(m).handle, entry.location, entry.bytes)
   end
   private.facts(m).frozen_before = frozen_names(graph)
+  private.facts(m).added = added_names(graph)
   private.facts(m).pretrained = graph.origin and private.facts(graph.origin).pretrained
   private.facts(m).trace = graph.origin and private.facts(graph.origin).trace
   return m

@@ -24,6 +24,12 @@ local RECURRENT = text.set_of("GRU LSTM RNN")
 -- Functions that take a weight and a bias, and may become several nodes.
 local SPELT_OUT = text.set_of("linear group_norm layer_norm native_group_norm native_layer_norm")
 
+-- Functions that only put elements in other places, so that training their result is training their argument.
+local REARRANGING = text.set_of([[
+  alias cat chunk clone concat contiguous flatten getitem numpy_t permute reshape select slice split split_with_sizes
+  squeeze stack t transpose unbind unflatten unsqueeze view _unsafe_view
+]])
+
 local WEIGHT, BIAS, LAST_RECURRENT_WEIGHT = 2, 3, 4
 
 local Notes = {}
@@ -125,8 +131,31 @@ function Notes:real_name(owner)
   return self.names[owner]
 end
 
+-- A value is named for its function, as `exp` or `view_2`. A `val_N` is a step or a setting within one function.
+local function is_rearranged(name)
+  local made_by = name:gsub("_%d+$", ""):lower()
+  return made_by == "val" or REARRANGING[made_by] ~= nil
+end
+
+-- The real names of the parameters that a weight was computed from, as by `p.exp()`, unless it just rearranges them.
+function Notes:folded_into(name)
+  local weight, parameters = self.graph.weights[name], {}
+  local is_computed = not is_rearranged(name)
+  for source in (declaration(weight, FOLDED_FROM) or ""):gmatch("'([^']*)'") do
+    if self.is_parameter[source] then
+      table.insert(parameters, source)
+    elseif not is_rearranged(source) then
+      is_computed = true
+    end
+  end
+  if is_computed and weight.dtype:find("float") and not self.is_parameter[name] then
+    return parameters
+  end
+  return {}
+end
+
 --- The real names of the parameters that the exporter has left out or merged into others, as it does with a bias of
---- zeros and a batch norm. They cannot be trained as they would be in PyTorch.
+--- zeros, a batch norm, and a function of parameters alone. They would be trained otherwise in PyTorch.
 function Notes:lost_parameters()
   local is_lost, is_read = {}, {}
   for node, call in pairs(self.calls) do
@@ -142,13 +171,26 @@ function Notes:lost_parameters()
       is_lost[parameter] = true
     end
   end
-  local names = {}
-  for _, parameter in ipairs(text.sorted_keys(is_lost)) do
-    if not is_read[parameter] and self.names[parameter] and not self.graph.weights[self.names[parameter]] then
-      table.insert(names, self.names[parameter])
+  local names, is_stood_for = {}, {}
+  for parameter in pairs(is_read) do
+    local name = self.names[parameter]
+    if name and not self.graph.weights[name] then
+      is_stood_for[name] = true -- its layer reads it in another layout
     end
   end
-  return names
+  for parameter in pairs(is_lost) do
+    if not is_read[parameter] and self.names[parameter] and not self.graph.weights[self.names[parameter]] then
+      names[self.names[parameter]] = true
+    end
+  end
+  for name in pairs(self.graph.weights) do
+    for _, parameter in ipairs(self:folded_into(name)) do
+      if not is_stood_for[parameter] then
+        names[parameter] = true
+      end
+    end
+  end
+  return text.sorted_keys(names)
 end
 
 --- The notes of the outermost graph.
