@@ -107,6 +107,13 @@ static ts_status require_long_missing(const folder_store *s, ts_path path) {
     return slash == path.text || is_newer(s, &info) ? ts_file_fail_changed("store") : TS_OK;
 }
 
+// A missing chunk stands for fill values, but a link that leads nowhere is data that was lost.
+static ts_status require_absent(const folder_store *s, const char *key, ts_path path) {
+    bool is_dangling = ts_path_exists(path.text);
+    TS_TRY(require_long_missing(s, path));
+    return is_dangling ? ts_fail("%s is a link to a file that is missing", key) : TS_OK;
+}
+
 static ts_status read_object(int descriptor, int64_t total, int64_t offset, int64_t size,
                              ts_bytes *bytes) {
     TS_TRY(ts_range_resolve(total, &offset, &size));
@@ -120,7 +127,7 @@ static ts_status get_current(const folder_store *s, const char *key, int64_t off
     struct stat info;
     int descriptor = ts_file_open(path.text, &info);
     if (descriptor < 0)
-        return ts_error_last_code() == TS_ERROR_MISSING ? require_long_missing(s, path) : TS_FAILED;
+        return ts_error_last_code() == TS_ERROR_MISSING ? require_absent(s, key, path) : TS_FAILED;
     ts_status status = ts_file_require_content(info.st_size);
     if (status == TS_OK)
         status = read_object(descriptor, info.st_size, offset, size, bytes);

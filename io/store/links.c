@@ -46,8 +46,9 @@ static ts_status fail_unless_lacking(bool *is_possible) {
 }
 
 ts_status ts_links_begin(const ts_place *place, const ts_access *access, bool *is_possible) {
-    if (symlink(".", in_draft(place, "next").text))
+    if (symlink("new", in_draft(place, "next").text))
         return fail_unless_lacking(is_possible);
+    TS_TRY(ts_access_create_folder(access, in_draft(place, "new").text));
     return ts_access_create_folder(access, in_draft(place, "old").text);
 }
 
@@ -59,9 +60,13 @@ ts_status ts_links_prepare(const ts_place *place, int number, const char *key, b
     return TS_OK;
 }
 
-ts_status ts_links_show_old(const ts_place *place) {
+ts_status ts_links_show_old(const ts_place *place, const ts_access *access) {
     if (symlink("old", in_draft(place, "shown").text))
         return ts_file_fail_system();
+    int sign = ts_access_create_file(access, in_draft(place, "by-links").text);
+    if (sign < 0)
+        return ts_file_fail_system();
+    close(sign);
     ts_folder_sync(in_draft(place, "old").text);
     ts_folder_sync(ts_place_side(place, "part").text);
     return TS_OK;
@@ -73,10 +78,12 @@ ts_status ts_links_put(const ts_place *place, int number, const char *key) {
     const struct timespec accessed_now[] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
     if (utimensat(AT_FDCWD, numbered(place, "", number).text, accessed_now, 0))
         return ts_file_fail_system();
+    TS_TRY(ts_file_rename(numbered(place, "", number).text, numbered(place, "new/", number).text));
     return ts_file_rename(numbered(place, "link-", number).text, object_at(place, key).text);
 }
 
 ts_status ts_links_show_new(const ts_place *place) {
+    ts_folder_sync(in_draft(place, "new").text);
     TS_TRY(ts_file_rename(in_draft(place, "next").text, in_draft(place, "shown").text));
     ts_folder_sync(ts_place_side(place, "part").text);
     return TS_OK;
@@ -120,9 +127,20 @@ bool ts_links_are_in_use(const ts_place *place) {
     if (*place->name || !is_real_folder(ts_place_side(place, "part").text))
         return false;
     ts_path shown = read_link(in_draft(place, "shown").text);
-    if (strcmp(shown.text, "old") == 0)
-        return is_real_folder(in_draft(place, "old").text);
-    return strcmp(shown.text, ".") == 0;
+    bool is_ours = strcmp(shown.text, "old") == 0 || strcmp(shown.text, "new") == 0;
+    return is_ours && is_real_folder(in_draft(place, shown.text).text);
+}
+
+bool ts_links_were_lost(const ts_place *place) {
+    return !*place->name && ts_path_exists(in_draft(place, "by-links").text);
+}
+
+ts_status ts_links_require_followed(const ts_place *place) {
+    if (is_real_folder(in_draft(place, "shown").text))
+        return TS_OK;
+    return ts_fail("it was copied without its symbolic links, so some of its objects are only in "
+                   "%s. Open the original with tshell, and then copy it again",
+                   ts_place_side(place, "part").text);
 }
 
 static ts_status recover_object(const ts_place *place, const char *key, bool *has_changed) {

@@ -30,6 +30,8 @@ static ts_status recover(const ts_place *place, bool for_writer) {
         status = ts_links_recover(place);
     else if (journal.header.kind == TS_JOURNAL_PATCH)
         status = ts_patch_recover(&journal, place, for_writer);
+    else if (journal.header.kind == TS_JOURNAL_STAGING && ts_links_were_lost(place))
+        status = ts_links_require_followed(place);
     else if (journal.header.kind == TS_JOURNAL_STAGING)
         status = ts_unfinished_settle(&journal, place);
     if (status == TS_OK && journal.descriptor >= 0)

@@ -185,7 +185,7 @@ static ts_status prepare_links(ts_staging *s) {
     for (int i = 0; i < s->count && is_possible; i++)
         TS_TRY(ts_links_prepare(&s->place, i, s->items[i].key, &is_possible));
     if (is_possible)
-        TS_TRY(ts_links_show_old(&s->place));
+        TS_TRY(ts_links_show_old(&s->place, &s->file_access));
     s->has_links = is_possible;
     return TS_OK;
 }

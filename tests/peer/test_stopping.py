@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import h5py
@@ -328,6 +329,48 @@ def test_a_store_is_whole_while_it_has_links():
             assert (state(), leftovers(), links()) == (before, [], [])
             seen.add(before)
     assert seen == {"old", "new"}
+
+
+def copy_without_links(path, to):
+    """As `rsync -r` does."""
+    shutil.copytree(
+        path, to, ignore=lambda at, names: [n for n in names if Path(at, n).is_symlink()]
+    )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("change", ["short append", "zarr2 region"])
+def test_copies_that_drop_or_follow_the_links_of_a_killed_change(change):
+    refusals = 0
+    for _, path, state in each_stop(CHANGES[change], signal.SIGKILL.value):
+        if not links():
+            continue
+        before = state()
+        os.rename(path, "original")
+        subprocess.run(["cp", "-rL", "original", path], capture_output=True, timeout=10)
+        assert not list(Path(path).glob(".tshell-.part/*/*/*")), "the links have a loop"
+        open_once(path)
+        assert state() == before
+        shutil.rmtree(path)
+
+        copy_without_links("original", path)
+        files = sorted(Path(path).rglob("[!.]*"))
+        done = tshell("-e", f"ts.open('{path}');")
+        if done.returncode == 0:
+            assert state() == before
+        else:
+            assert "copied without its symbolic links" in done.stderr
+            assert sorted(Path(path).rglob("[!.]*")) == files
+            refusals += 1
+    assert refusals > 1
+
+
+def test_a_chunk_that_links_to_nothing_is_not_read_as_missing_values():
+    xr.Dataset({"v": ("x", [1.0, 2.0])}).to_zarr("a.zarr", zarr_format=2)
+    os.remove("a.zarr/v/0")
+    assert output_of("ts.open('a.zarr').v:read():isnan():all()") == "true"
+    os.symlink("../gone", "a.zarr/v/0")
+    assert "v/0 is a link to a file that is missing" in error_of("ts.open('a.zarr').v:read()")
 
 
 @pytest.mark.full
