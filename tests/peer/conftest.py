@@ -13,6 +13,9 @@ from harness import CORPUS, KERNEL_CACHE, TSHELL, Cases
 def pytest_configure():
     # A shell starts its background jobs with Ctrl-C ignored, and tshell would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The same goes for SIGHUP under nohup. A handler that does nothing is not inherited.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_addoption(parser):
