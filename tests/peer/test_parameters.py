@@ -5,22 +5,15 @@ import onnx
 import pytest
 from harness import error_of, output_of, tshell
 from model_tools import answer, assert_close, checked, script, text_model
-from onnx import helper
 from onnx_tools import model_of, noise, reference, saved
 from pretrained_tools import Llama
 from safetensors.numpy import load_file
+from test_fine_tuning import named as node
+from test_fine_tuning import weights_in
 
 SGD = "optimizer = ts.optim.SGD{lr = 0.25}, shuffle = false"
 FIT = f"ts.fit(m, {{inputs = given.x, targets = given.y, loss = ts.mse_loss, {SGD}, %s}})"
 COUNT = "local n = 0; for _ in m:trainable_parameters() do n = n + 1 end; print(n)"
-
-
-def node(op, inputs, output, name=None, **attributes):
-    return helper.make_node(op, inputs.split(), [output], name or output, **attributes)
-
-
-def weights_in(path):
-    return {w.name: onnx.numpy_helper.to_array(w) for w in onnx.load(path).graph.initializer}
 
 
 @pytest.mark.parametrize("start", ["m", "m:simplify()"])
